@@ -1,0 +1,8 @@
+//! rackd takes blank machines to a configured operating system.
+//!
+//! This library is internal to the three binaries and promises no stable
+//! interface. `docs/architecture.md` maps its modules and what may import what.
+
+pub mod link;
+
+pub mod model;

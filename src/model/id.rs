@@ -1,0 +1,85 @@
+//! Random identifiers, content digests and secrets.
+
+use super::{Invalid, serde_as_text};
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr};
+
+macro_rules! hex_type {
+    ($(#[$meta:meta])* $type:ident, $len:literal, $what:literal) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $type(pub [u8; $len]);
+
+        impl FromStr for $type {
+            type Err = Invalid;
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                let mut bytes = [0; $len];
+                hex::decode_to_slice(text, &mut bytes).map_err(|_| {
+                    Invalid::new(text, $what, format!("write {} hex digits", $len * 2))
+                })?;
+                Ok(Self(bytes))
+            }
+        }
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&hex::encode(self.0))
+            }
+        }
+        impl fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+        serde_as_text!($type);
+    };
+}
+
+hex_type!(
+    /// 128 random bits: any rack can mint one alone, and nobody can guess one.
+    Id, 16, "an id"
+);
+hex_type!(
+    /// A SHA-256 sum.
+    Digest, 32, "a SHA-256 digest"
+);
+
+impl Id {
+    pub fn random() -> Self {
+        Self(rand::random())
+    }
+}
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        ring::digest::digest(&ring::digest::SHA256, bytes).into()
+    }
+}
+
+impl From<ring::digest::Digest> for Digest {
+    fn from(sum: ring::digest::Digest) -> Self {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(sum.as_ref());
+        Self(bytes)
+    }
+}
+
+/// Text that never appears in a log: it has no `Display`, and `Debug` hides it.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(value: impl Into<String>) -> Self {
+        Self(value.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}

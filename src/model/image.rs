@@ -1,0 +1,115 @@
+//! Images: named sets of files, each stored by its SHA-256.
+
+use super::{Digest, Name, word_enum};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+word_enum!(Arch, "an architecture" {
+    Amd64 = "amd64" | "x86_64" | "x86-64",
+    Arm64 = "arm64" | "aarch64",
+});
+
+word_enum!(
+    /// The firmware and processor that a loader runs on.
+    Platform, "a platform" {
+    Bios = "bios",
+    UefiAmd64 = "uefi-amd64",
+    UefiArm64 = "uefi-arm64",
+});
+
+impl Platform {
+    pub fn arch(self) -> Arch {
+        match self {
+            Self::Bios | Self::UefiAmd64 => Arch::Amd64,
+            Self::UefiArm64 => Arch::Arm64,
+        }
+    }
+}
+
+word_enum!(
+    /// The files that rackd looks for in the image called `loaders`.
+    Loader, "a loader" {
+    IpxeBios = "undionly.kpxe",
+    IpxeAmd64 = "snponly.efi",
+    IpxeArm64 = "snponly-arm64.efi",
+    ShimAmd64 = "shimx64.efi",
+    GrubAmd64 = "grubx64.efi",
+    ShimArm64 = "shimaa64.efi",
+    GrubArm64 = "grubaa64.efi",
+});
+
+/// A stored file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Blob {
+    pub sha256: Digest,
+    pub size: u64,
+}
+
+impl Blob {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self {
+            sha256: Digest::of(bytes),
+            size: bytes.len() as u64,
+        }
+    }
+}
+
+/// What an image boots.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Payload {
+    Kernel {
+        kernel: Blob,
+        initrds: Vec<Blob>,
+    },
+    /// Nothing but named files, like the loaders.
+    Files,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    pub name: Name,
+    /// Only the loaders, which serve every architecture, have none.
+    pub arch: Option<Arch>,
+    /// Served like a node's configuration, and sent only to racks that need it.
+    #[serde(default)]
+    pub secret: bool,
+    #[serde(flatten)]
+    pub payload: Payload,
+    #[serde(default)]
+    pub files: BTreeMap<Name, Blob>,
+}
+
+impl Image {
+    /// The name of the image that holds every [`Loader`].
+    pub const LOADERS: &str = "loaders";
+
+    /// The name of the image that runs the agent on `arch`.
+    pub fn enlist_name(arch: Arch) -> &'static str {
+        match arch {
+            Arch::Amd64 => "enlist",
+            Arch::Arm64 => "enlist-arm64",
+        }
+    }
+
+    /// Every file, under the name by which a node asks for it.
+    pub fn parts(&self) -> Vec<(String, Blob)> {
+        let mut parts = Vec::new();
+        if let Payload::Kernel { kernel, initrds } = &self.payload {
+            parts.push(("kernel".to_owned(), *kernel));
+            let numbered = initrds.iter().enumerate();
+            parts.extend(numbered.map(|(n, blob)| (format!("initrd{n}"), *blob)));
+        }
+        parts.extend(
+            self.files
+                .iter()
+                .map(|(name, blob)| (name.to_string(), *blob)),
+        );
+        parts
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> + use<> {
+        self.parts().into_iter().map(|(_, blob)| blob)
+    }
+}

@@ -1,0 +1,161 @@
+//! What the agent finds in a machine. A stranger may have written it, so
+//! [`Inventory::checked`] stands between the wire and everything else.
+
+use super::{Arch, Mac, limits, printable, word_enum};
+use serde::{Deserialize, Serialize};
+
+/// SMBIOS strings and disk models are far shorter in practice.
+const TEXT_CHARS: usize = 128;
+
+word_enum!(Firmware, "a firmware mode" {
+    Bios = "bios",
+    Uefi = "uefi",
+});
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub arch: Arch,
+    pub firmware: Firmware,
+    pub secure_boot: bool,
+    pub cpu: Cpu,
+    /// What is fitted, where SMBIOS tells; otherwise what the kernel can use.
+    pub memory_bytes: u64,
+    pub disks: Vec<Disk>,
+    pub nics: Vec<Nic>,
+    pub system: System,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cpu {
+    pub model: String,
+    pub sockets: u32,
+    pub cores: u32,
+    pub threads: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Disk {
+    /// Such as `/dev/sda`; it may differ in the next boot.
+    pub path: String,
+    pub model: Option<String>,
+    pub serial: Option<String>,
+    pub wwn: Option<String>,
+    pub size_bytes: u64,
+    pub rotational: bool,
+    pub removable: bool,
+    /// It has an EFI system partition, or boot code and a partition table.
+    pub bootable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Nic {
+    pub mac: Mac,
+    pub name: String,
+    pub driver: Option<String>,
+    pub link: bool,
+    pub speed_mbps: Option<u32>,
+    pub usb: bool,
+}
+
+/// The SMBIOS identity.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct System {
+    pub vendor: Option<String>,
+    pub product: Option<String>,
+    pub serial: Option<String>,
+    pub uuid: Option<String>,
+}
+
+impl Inventory {
+    /// Bounds the lists, and makes every string short and printable.
+    pub fn checked(mut self) -> Result<Self, String> {
+        if self.nics.len() > limits::NICS || self.disks.len() > limits::DISKS {
+            let (nics, disks) = (limits::NICS, limits::DISKS);
+            return Err(format!(
+                "an inventory holds at most {nics} NICs and {disks} disks"
+            ));
+        }
+        let System {
+            vendor,
+            product,
+            serial,
+            uuid,
+        } = &mut self.system;
+        let mut texts = vec![&mut self.cpu.model];
+        texts.extend([vendor, product, serial, uuid].into_iter().flatten());
+        for disk in &mut self.disks {
+            texts.push(&mut disk.path);
+            texts.extend(
+                [&mut disk.model, &mut disk.serial, &mut disk.wwn]
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        for nic in &mut self.nics {
+            texts.push(&mut nic.name);
+            texts.extend(&mut nic.driver);
+        }
+        for text in texts {
+            *text = printable(text, TEXT_CHARS);
+        }
+        Ok(self)
+    }
+
+    /// The MACs that identify the machine, `boot` first. USB NICs are left out,
+    /// since many BMCs present one with the same address in every server,
+    /// unless the machine booted from one and has no other.
+    pub fn identity(&self, boot: Mac) -> Vec<Mac> {
+        let counted = self
+            .nics
+            .iter()
+            .filter(|nic| !nic.usb && nic.mac.is_unicast());
+        let mut macs: Vec<Mac> = counted.map(|nic| nic.mac).collect();
+        macs.sort_by_key(|mac| (*mac != boot, *mac));
+        macs.dedup();
+        if macs.is_empty() {
+            macs.push(boot);
+        }
+        macs
+    }
+
+    /// Whether firmware would find something to start on a fixed disk.
+    pub fn has_os(&self) -> bool {
+        self.disks
+            .iter()
+            .any(|disk| disk.bootable && !disk.removable)
+    }
+
+    /// Why `report` cannot come from the machine that this inventory describes.
+    /// Disks, memory and cards get swapped, so only the board's identity counts.
+    pub fn contradiction(&self, report: &Self) -> Option<String> {
+        if self.arch != report.arch {
+            return Some(format!("it is {}, not {}", report.arch, self.arch));
+        }
+        [
+            ("serial number", &self.system.serial, &report.system.serial),
+            ("UUID", &self.system.uuid, &report.system.uuid),
+        ]
+        .into_iter()
+        .find_map(|(what, known, told)| {
+            let known = known.as_deref().filter(|text| !is_placeholder(text))?;
+            let told = told.as_deref().unwrap_or("missing");
+            (!known.eq_ignore_ascii_case(told))
+                .then(|| format!("its {what} is {told}, not {known}"))
+        })
+    }
+}
+
+/// Whether a vendor left an SMBIOS field unset.
+fn is_placeholder(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    let filled_with = |digit: char| text.chars().all(|c| c == digit || c == '-');
+    let stock = [
+        "not specified",
+        "to be filled",
+        "default string",
+        "system serial",
+        "none",
+        "0123456789",
+    ];
+    filled_with('0') || filled_with('f') || stock.iter().any(|words| text.starts_with(words))
+}

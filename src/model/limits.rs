@@ -1,0 +1,31 @@
+//! The limits that the manual states. Past one comes a refusal that names it.
+
+const MIB: usize = 1 << 20;
+
+/// Nodes that one region holds, accepted or waiting.
+pub const REGION_NODES: usize = 200_000;
+/// Nodes that one rack holds, accepted or waiting.
+pub const RACK_NODES: usize = 40_000;
+/// Machines waiting for a decision on one rack. It is less than
+/// [`RACK_NODES`] so that strangers never crowd out a declared node.
+pub const RACK_WAITING: usize = 20_000;
+/// Facts that a rack keeps for a region that is away.
+pub const OUTBOX_FACTS: usize = 1_100_000;
+/// The part of the outbox that machines nobody has accepted may fill.
+pub const OUTBOX_STRANGER_FACTS: usize = 1_000_000;
+/// A site file or a node table.
+pub const SITE_BYTES: usize = 64 * MIB;
+/// A profile's configuration file, before and after rendering.
+pub const CONFIG_BYTES: usize = 16 * MIB;
+/// An inventory as the agent sends it.
+pub const REPORT_BYTES: usize = MIB;
+/// One secret: room for a certificate chain or a pull secret.
+pub const SECRET_BYTES: usize = MIB;
+/// NICs and disks in one inventory: a full SAS shelf chain fits.
+pub const NICS: usize = 256;
+pub const DISKS: usize = 1024;
+/// Tags on one node.
+pub const TAGS: usize = 64;
+/// A profile's own kernel arguments. x86 takes 2,047 bytes in all, and rackd
+/// needs the rest for the arguments that it adds.
+pub const CMDLINE_BYTES: usize = 1024;

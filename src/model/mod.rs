@@ -1,0 +1,105 @@
+//! The types that every role shares, and the rules over them. No I/O.
+
+mod fact;
+mod id;
+mod image;
+mod inventory;
+mod mac;
+mod name;
+mod node;
+mod nodes;
+mod problem;
+mod site;
+mod time;
+mod url;
+mod view;
+
+pub mod limits;
+
+pub use fact::{Fact, Happening};
+pub use id::{Digest, Id, Secret};
+pub use image::{Arch, Blob, Image, Loader, Payload, Platform};
+pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
+pub use mac::Mac;
+pub use name::{Label, Name};
+pub use node::{Boot, Deployment, Node, NodeSpec, Origin, State};
+pub use nodes::{Identified, Nodes};
+pub use problem::{Invalid, Problem};
+pub use site::{
+    BootMode, ConfigFile, ConfigKind, Declaration, DhcpMode, Evidence, ImageChoice, Pool, Profile,
+    Role, Route, Site, Subnet, Unknown,
+};
+pub use time::{Span, Time};
+pub use url::{BootPath, Dialect, base_url};
+pub use view::View;
+
+/// Serialises a type as the text of its `Display`, and reads it back through
+/// `FromStr`, so that JSON passes the same checks as a command line.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
+
+/// Declares an enum that is written as one word. The first spelling of each
+/// variant is the one printed; the others are accepted.
+macro_rules! word_enum {
+    ($(#[$meta:meta])* $type:ident, $what:literal {
+        $($(#[$variant_meta:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $type { $($(#[$variant_meta])* $variant,)+ }
+
+        impl $type {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word,)+ }
+            }
+        }
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+        impl std::str::FromStr for $type {
+            type Err = $crate::model::Invalid;
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                match text.to_ascii_lowercase().as_str() {
+                    $($word $(| $alias)* => Ok(Self::$variant),)+
+                    _ => Err($crate::model::Invalid::new(
+                        text, $what, format!("use one of: {}", [$($word),+].join(", ")),
+                    )),
+                }
+            }
+        }
+        $crate::model::serde_as_text!($type);
+    };
+}
+pub(crate) use word_enum;
+
+/// Makes a stranger's text fit for a terminal, a log or a script comment: at
+/// most `max` characters, none of them a control or a direction override.
+pub fn printable(text: &str, max: usize) -> String {
+    let hidden =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let shown: String = text
+        .chars()
+        .take(max)
+        .map(|c| if hidden(c) { ' ' } else { c })
+        .collect();
+    shown.trim().to_owned()
+}

@@ -1,0 +1,77 @@
+//! Names that are safe in a host name, a path, a script and a URL.
+
+use super::{Invalid, Mac, serde_as_text};
+use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
+
+/// One DNS label holds no more.
+const MAX_LEN: usize = 63;
+
+macro_rules! name_type {
+    ($(#[$meta:meta])* $type:ident, $what:literal, $inner:literal, $fix:literal) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $type(Arc<str>);
+
+        impl $type {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+        impl FromStr for $type {
+            type Err = Invalid;
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                let plain = |c: char| c.is_ascii_alphanumeric();
+                let valid = text.len() <= MAX_LEN
+                    && text.starts_with(plain)
+                    && text.ends_with(plain)
+                    && text.chars().all(|c| plain(c) || $inner.contains(c));
+                if !valid {
+                    return Err(Invalid::new(text, $what, $fix));
+                }
+                Ok(Self(text.to_ascii_lowercase().into()))
+            }
+        }
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+        impl Borrow<str> for $type {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+        serde_as_text!($type);
+    };
+}
+
+name_type!(
+    /// A node's name: a host name without dots, folded to lower case.
+    Label,
+    "a host name",
+    "-",
+    "use 1 to 63 letters, digits and hyphens, with a letter or digit at each end"
+);
+
+name_type!(
+    /// The name of anything else (rack, subnet, profile, role, zone, image,
+    /// secret), folded to lower case.
+    Name,
+    "a name",
+    "-_.",
+    "use 1 to 63 letters, digits, hyphens, underscores and dots, with a letter or digit at each end"
+);
+
+impl Label {
+    /// What a machine is called until an operator names it.
+    pub fn for_mac(mac: Mac) -> Self {
+        Self(format!("node-{}", hex::encode(mac.0)).into())
+    }
+}
+
+impl Name {
+    /// For a name written in this program, which is known to be valid.
+    pub fn fixed(name: &'static str) -> Self {
+        Self(name.into())
+    }
+}

@@ -1,0 +1,284 @@
+//! A node, its deployment, and the steps that an operator can take with it.
+//! The steps that a rack takes are in `fact`.
+
+use super::{
+    Arch, Blob, Evidence, Id, Image, Inventory, Label, Mac, Name, Profile, Site, Time, word_enum,
+};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
+
+word_enum!(State, "a node state" {
+    /// Written down, never seen.
+    Declared = "declared",
+    /// Enlisted, and waiting for `enlist accept`.
+    New = "new",
+    Rejected = "rejected",
+    Ready = "ready",
+    Deploying = "deploying",
+    Deployed = "deployed",
+    Failed = "failed",
+});
+
+word_enum!(
+    /// Who decides a node's name and spec.
+    Origin, "an owner" {
+    File = "file",
+    Commands = "commands",
+});
+
+/// What an operator says about a node: a `[node.NAME]` table or an imported row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeSpec {
+    /// The boot NIC.
+    pub mac: Mac,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ip: Option<Ipv4Addr>,
+    /// Needed only to deploy a node that has no `ip` and was never seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rack: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Name>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub tags: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secure_boot: Option<bool>,
+}
+
+impl NodeSpec {
+    pub fn new(mac: Mac) -> Self {
+        Self {
+            mac,
+            ip: None,
+            rack: None,
+            role: None,
+            zone: None,
+            tags: BTreeSet::new(),
+            profile: None,
+            secure_boot: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub id: Id,
+    pub name: Label,
+    pub origin: Origin,
+    pub spec: NodeSpec,
+    pub state: State,
+    /// Why it is `failed`.
+    pub cause: Option<String>,
+    /// The rack that serves it. Without one, every rack knows the node.
+    pub rack: Option<Name>,
+    /// The MACs that its last enlistment showed.
+    pub seen_macs: Vec<Mac>,
+    /// The address that it enlisted from.
+    pub seen_ip: Option<Ipv4Addr>,
+    /// The pool address that it keeps from deployment until release.
+    pub held_ip: Option<Ipv4Addr>,
+    pub enlisted: Option<Time>,
+    pub inventory: Option<Arc<Inventory>>,
+    /// There is one exactly while it is `deploying` or `deployed`.
+    pub deployment: Option<Box<Deployment>>,
+}
+
+/// A snapshot of a profile and its images, and how far the node has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deployment {
+    pub id: Id,
+    pub started: Time,
+    pub profile_name: Name,
+    pub profile: Profile,
+    /// One for each architecture that the profile serves.
+    pub images: Vec<Image>,
+    pub boot: Option<Boot>,
+    pub evidence: Option<Evidence>,
+    /// What went wrong in the OS during its latest boot.
+    pub warnings: Vec<String>,
+}
+
+/// The latest boot of a deployment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Boot {
+    /// The unguessable part of this boot's URLs.
+    pub token: Id,
+    pub mac: Mac,
+    pub arch: Arch,
+    pub started: Time,
+    /// The OS has reported, so its configuration is served no longer.
+    pub closed: bool,
+}
+
+impl Deployment {
+    pub fn new(id: Id, now: Time, name: Name, profile: Profile, images: Vec<Image>) -> Self {
+        Self {
+            id,
+            started: now,
+            profile_name: name,
+            profile,
+            images,
+            boot: None,
+            evidence: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn image(&self, arch: Arch) -> Option<&Image> {
+        self.images.iter().find(|image| image.arch == Some(arch))
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> {
+        let config = self.profile.config.iter().map(|file| file.content);
+        self.images.iter().flat_map(Image::blobs).chain(config)
+    }
+}
+
+impl Node {
+    pub fn declared(id: Id, name: Label, spec: NodeSpec, origin: Origin, site: &Site) -> Self {
+        let mut node = Self {
+            id,
+            name,
+            origin,
+            spec,
+            state: State::Declared,
+            cause: None,
+            rack: None,
+            seen_macs: Vec::new(),
+            seen_ip: None,
+            held_ip: None,
+            enlisted: None,
+            inventory: None,
+            deployment: None,
+        };
+        node.place(site);
+        node
+    }
+
+    /// Every MAC that means this node, the boot NIC first.
+    pub fn macs(&self) -> impl Iterator<Item = Mac> {
+        let others = self.seen_macs.iter().filter(|mac| **mac != self.spec.mac);
+        std::iter::once(self.spec.mac).chain(others.copied())
+    }
+
+    /// The address that no other machine may be given.
+    pub fn reserved_ip(&self) -> Option<Ipv4Addr> {
+        self.spec.ip.or(self.held_ip)
+    }
+
+    /// Whether an operator has written it down or accepted it.
+    pub fn is_accepted(&self) -> bool {
+        !matches!(self.state, State::New | State::Rejected)
+    }
+
+    /// The profiles whose files and secrets its rack needs.
+    pub fn profiles<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Profile> {
+        let default = site
+            .profile_of(&self.spec)
+            .and_then(|name| site.profiles.get(name));
+        let deployed = self.deployment.iter().map(|deployment| &deployment.profile);
+        deployed.chain(default.filter(|_| self.is_accepted()))
+    }
+
+    /// Gives it the rack that its address or its spec names. With neither, it
+    /// stays where it was last seen or deployed. Call it after either changes.
+    pub fn place(&mut self, site: &Site) {
+        if self.spec.ip.is_some() {
+            self.held_ip = None;
+        }
+        let subnet = self.reserved_ip().and_then(|ip| site.subnet_of(ip));
+        let named = subnet
+            .and_then(|(_, subnet)| subnet.racks.first())
+            .or(self.spec.rack.as_ref());
+        if named.is_some() || (self.enlisted.is_none() && self.deployment.is_none()) {
+            self.rack = named.cloned();
+        }
+    }
+
+    /// Takes a name and a spec from an operator, which also accepts the machine.
+    pub fn redeclare(&mut self, name: Label, spec: NodeSpec, origin: Origin, site: &Site) {
+        (self.name, self.spec, self.origin) = (name, spec, origin);
+        self.accept();
+        self.place(site);
+    }
+
+    pub fn accept(&mut self) {
+        if !self.is_accepted() {
+            self.rest();
+        }
+    }
+
+    pub fn reject(&mut self) -> Result<(), String> {
+        if self.is_accepted() {
+            return Err(self.not_now("only a waiting machine can be rejected; use `node delete`"));
+        }
+        self.state = State::Rejected;
+        Ok(())
+    }
+
+    /// Leaves a node that has a deployment alone, so that asking twice is safe.
+    pub fn deploy(&mut self, deployment: Deployment) -> Result<(), String> {
+        match self.state {
+            State::New | State::Rejected => {
+                Err(self.not_now(&format!("run `rackctl enlist accept {}` first", self.name)))
+            }
+            State::Deploying | State::Deployed => Ok(()),
+            State::Declared | State::Ready | State::Failed => {
+                (self.state, self.cause) = (State::Deploying, None);
+                self.deployment = Some(Box::new(deployment));
+                Ok(())
+            }
+        }
+    }
+
+    /// Stops a deployment that has not finished. Asking again is safe, which is
+    /// how an operator learns that a rack that was away has acknowledged.
+    pub fn abort(&mut self) -> Result<(), String> {
+        match self.state {
+            State::Deployed => Err(self.not_now("it has finished; use `node release`")),
+            State::Deploying => {
+                self.rest();
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn release(&mut self) -> Result<(), String> {
+        match self.state {
+            State::New | State::Rejected => Err(self.not_now("it was never accepted")),
+            State::Deploying => Err(self.not_now("use `node abort` to stop it")),
+            _ => {
+                self.rest();
+                Ok(())
+            }
+        }
+    }
+
+    /// Forgets what enlistments showed, so that a replaced board can enlist.
+    pub fn forget_hardware(&mut self) {
+        (self.inventory, self.enlisted, self.seen_ip) = (None, None, None);
+        self.seen_macs.clear();
+        if self.state == State::Ready {
+            self.state = State::Declared;
+        }
+    }
+
+    /// To the state of an accepted node that has nothing to do.
+    fn rest(&mut self) {
+        (self.deployment, self.cause, self.held_ip) = (None, None, None);
+        self.state = if self.inventory.is_some() {
+            State::Ready
+        } else {
+            State::Declared
+        };
+    }
+
+    fn not_now(&self, advice: &str) -> String {
+        format!("{} is {}: {advice}", self.name, self.state)
+    }
+}

@@ -1,0 +1,127 @@
+//! A set of nodes, found by id, MAC, name or reserved address without a scan.
+
+use super::{Id, Inventory, Label, Mac, Node};
+use std::{collections::HashMap, hash::Hash, net::Ipv4Addr, sync::Arc};
+
+#[derive(Clone, Debug, Default)]
+pub struct Nodes {
+    by_id: HashMap<Id, Arc<Node>>,
+    by_mac: HashMap<Mac, Id>,
+    by_name: HashMap<Label, Id>,
+    by_ip: HashMap<Ipv4Addr, Id>,
+}
+
+/// Whom an enlistment comes from.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Identified<'a> {
+    Nobody,
+    Node(&'a Arc<Node>),
+    /// It would join two nodes or contradicts one, and must change nothing.
+    Conflict {
+        node: &'a Arc<Node>,
+        reason: String,
+    },
+}
+
+impl Nodes {
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    /// In no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.by_id.values()
+    }
+
+    pub fn get(&self, id: Id) -> Option<&Arc<Node>> {
+        self.by_id.get(&id)
+    }
+
+    pub fn by_mac(&self, mac: Mac) -> Option<&Arc<Node>> {
+        self.get(*self.by_mac.get(&mac)?)
+    }
+
+    pub fn by_name(&self, name: &str) -> Option<&Arc<Node>> {
+        self.get(*self.by_name.get(name)?)
+    }
+
+    /// The node that `ip` is reserved for.
+    pub fn by_ip(&self, ip: Ipv4Addr) -> Option<&Arc<Node>> {
+        self.get(*self.by_ip.get(&ip)?)
+    }
+
+    /// By what an operator typed: a name, or any of its MACs.
+    pub fn find(&self, text: &str) -> Option<&Arc<Node>> {
+        self.by_name(&text.to_ascii_lowercase())
+            .or_else(|| self.by_mac(text.parse().ok()?))
+    }
+
+    /// Adds or replaces a node. Where it shares a key with another, it wins.
+    pub fn insert(&mut self, node: impl Into<Arc<Node>>) {
+        let node = node.into();
+        self.remove(node.id);
+        self.by_mac.extend(node.macs().map(|mac| (mac, node.id)));
+        self.by_name.insert(node.name.clone(), node.id);
+        self.by_ip
+            .extend(node.reserved_ip().map(|ip| (ip, node.id)));
+        self.by_id.insert(node.id, node);
+    }
+
+    pub fn remove(&mut self, id: Id) -> Option<Arc<Node>> {
+        fn unlink<K: Eq + Hash>(index: &mut HashMap<K, Id>, key: &K, id: Id) {
+            if index.get(key) == Some(&id) {
+                index.remove(key);
+            }
+        }
+        let node = self.by_id.remove(&id)?;
+        for mac in node.macs() {
+            unlink(&mut self.by_mac, &mac, id);
+        }
+        unlink(&mut self.by_name, &node.name, id);
+        if let Some(ip) = node.reserved_ip() {
+            unlink(&mut self.by_ip, &ip, id);
+        }
+        Some(node)
+    }
+
+    /// Decides whom a report from the NIC `boot` belongs to.
+    pub fn identify(&self, boot: Mac, report: &Inventory) -> Identified<'_> {
+        // A USB boot NIC identifies nothing by itself, but an operator may
+        // have declared it.
+        let macs = std::iter::once(boot).chain(report.identity(boot));
+        let mut owners = macs.filter_map(|mac| self.by_mac(mac));
+        let Some(node) = owners.next() else {
+            return Identified::Nobody;
+        };
+        let reason = if let Some(other) = owners.find(|other| other.id != node.id) {
+            format!(
+                "one machine has the MACs of both {} and {}",
+                node.name, other.name
+            )
+        } else if let Some(how) = node
+            .inventory
+            .as_ref()
+            .and_then(|known| known.contradiction(report))
+        {
+            format!(
+                "a machine with a MAC of {} is other hardware: {how}",
+                node.name
+            )
+        } else {
+            return Identified::Node(node);
+        };
+        Identified::Conflict { node, reason }
+    }
+}
+
+impl<N: Into<Arc<Node>>> FromIterator<N> for Nodes {
+    fn from_iter<I: IntoIterator<Item = N>>(nodes: I) -> Self {
+        let mut set = Self::default();
+        nodes.into_iter().for_each(|node| set.insert(node));
+        set
+    }
+}

@@ -1,0 +1,49 @@
+//! Everything that a rack knows when it answers a packet.
+
+use super::{Blob, Image, Loader, Name, Nodes, Secret, Site, Subnet};
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+#[derive(Clone, Debug)]
+pub struct View {
+    pub rack: Name,
+    /// The whole site, other racks' subnets included.
+    pub site: Site,
+    pub images: BTreeMap<Name, Image>,
+    /// Only those that this rack's nodes need.
+    pub secrets: BTreeMap<Name, Secret>,
+    /// This rack's nodes, and those that belong to no rack yet.
+    pub nodes: Nodes,
+}
+
+impl View {
+    pub fn new(rack: Name) -> Self {
+        Self {
+            rack,
+            site: Site::default(),
+            images: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            nodes: Nodes::default(),
+        }
+    }
+
+    /// The subnets of this rack.
+    pub fn subnets(&self) -> impl Iterator<Item = (&Name, &Subnet)> {
+        self.site
+            .subnets
+            .iter()
+            .filter(|(_, subnet)| subnet.racks.contains(&self.rack))
+    }
+
+    /// The subnet of this rack that holds `ip`.
+    pub fn subnet_of(&self, ip: Ipv4Addr) -> Option<(&Name, &Subnet)> {
+        self.subnets().find(|(_, subnet)| subnet.cidr.contains(&ip))
+    }
+
+    pub fn loader(&self, loader: Loader) -> Option<Blob> {
+        self.images
+            .get(Image::LOADERS)?
+            .files
+            .get(loader.as_str())
+            .copied()
+    }
+}
