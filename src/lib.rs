@@ -6,3 +6,5 @@
 pub mod link;
 
 pub mod model;
+
+pub mod recipes;

@@ -1,0 +1,16 @@
+#!/bin/bash
+# The programs that firmware fetches first: iPXE, and the signed shim and GRUB.
+# shellcheck source=images/lib/cache.sh
+. "$(dirname "$0")/lib/cache.sh"
+
+amd64=$(layer "the amd64 loaders' packages" packages amd64 ipxe,shim-signed,grub-efi-amd64-signed \
+    boot usr/lib/ipxe usr/lib/shim usr/lib/grub/x86_64-efi-signed)
+arm64=$(layer "the arm64 loaders' packages" packages arm64 shim-signed,grub-efi-arm64-signed \
+    usr/lib/shim usr/lib/grub/arm64-efi-signed)
+
+echo "file undionly.kpxe $amd64/usr/lib/ipxe/undionly.kpxe"
+echo "file snponly.efi $amd64/usr/lib/ipxe/snponly.efi"
+echo "file shimx64.efi $amd64/usr/lib/shim/shimx64.efi.signed"
+echo "file grubx64.efi $amd64/usr/lib/grub/x86_64-efi-signed/grubnetx64.efi.signed"
+echo "file shimaa64.efi $arm64/usr/lib/shim/shimaa64.efi.signed"
+echo "file grubaa64.efi $arm64/usr/lib/grub/arm64-efi-signed/grubnetaa64.efi.signed"

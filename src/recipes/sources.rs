@@ -1,0 +1,46 @@
+//! The contents of `images/`, embedded so that recipes work outside a checkout.
+
+use std::{fs, io, os::unix::fs::PermissionsExt, path::Path};
+
+macro_rules! embed {
+    ($($path:literal,)+) => {
+        &[$(($path, include_str!(concat!("../../images/", $path))),)+]
+    };
+}
+
+const SOURCES: &[(&str, &str)] = embed![
+    "layers/packages.sh",
+    "layers/root.sh",
+    "lib/cache.sh",
+    "lib/linux.sh",
+    "lib/tools.sh",
+    "loaders.sh",
+];
+
+pub fn unpack(folder: &Path) -> io::Result<()> {
+    for (name, text) in SOURCES {
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(&path, text)?;
+        let mode = if text.starts_with("#!") { 0o755 } else { 0o644 };
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    #[test]
+    fn the_binaries_hold_every_file_of_the_recipes() {
+        let unpacked = tempfile::tempdir().unwrap();
+        super::unpack(unpacked.path()).unwrap();
+        let diff = Command::new("diff")
+            .args(["-rq", concat!(env!("CARGO_MANIFEST_DIR"), "/images")])
+            .arg(unpacked.path())
+            .output()
+            .expect("install the package diffutils");
+        assert!(diff.status.success(), "{diff:?}");
+    }
+}
