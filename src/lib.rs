@@ -3,6 +3,7 @@
 //! This library is internal to the three binaries and promises no stable
 //! interface. `docs/architecture.md` maps its modules and what may import what.
 
+pub mod api;
 pub mod link;
 
 pub mod model;

@@ -1,0 +1,90 @@
+//! The answers of `why`, `doctor` and `lease list`.
+
+use crate::model::{Label, Mac, Name, State, Time, word_enum};
+use serde::{Deserialize, Serialize};
+use std::net::Ipv4Addr;
+
+word_enum!(
+    /// The steps of a boot, in order.
+    Stage, "a boot stage" {
+    Discover = "discover",
+    Offer = "offer",
+    Lease = "lease",
+    Loader = "loader",
+    Script = "script",
+    Kernel = "kernel",
+    Initrd = "initrd",
+    Agent = "agent",
+    Configuration = "configuration",
+    Report = "report",
+});
+
+word_enum!(Verdict, "a verdict" {
+    Healthy = "healthy",
+    /// Under way, and not yet late.
+    Booting = "booting",
+    Stopped = "stopped",
+});
+
+/// One row of a timeline: something that the rack saw.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Moment {
+    pub time: Time,
+    pub stage: Stage,
+    pub mac: Mac,
+    pub detail: String,
+    pub fault: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Why {
+    /// Null for a MAC that never became a node, like `state`.
+    pub node: Option<Label>,
+    pub state: Option<State>,
+    pub macs: Vec<Mac>,
+    pub rack: Name,
+    pub verdict: Verdict,
+    /// Where the boot stopped, or how far it has come.
+    pub stage: Stage,
+    /// A word for the cause that scripts can match, such as `pool_exhausted`.
+    pub code: String,
+    /// The likeliest cause, in one sentence.
+    pub cause: String,
+    /// False where the rack saw the cause itself.
+    pub inferred: bool,
+    pub advice: String,
+    pub timeline: Vec<Moment>,
+}
+
+word_enum!(Severity, "a severity" {
+    Ok = "ok",
+    Warning = "warning",
+    Error = "error",
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub rack: Name,
+    /// Which check it comes from, such as `interfaces` or `clock`.
+    pub check: String,
+    pub severity: Severity,
+    pub message: String,
+    /// Null only where all is well.
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Doctor {
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lease {
+    /// For InfiniBand, which has no MAC, the client id.
+    pub mac: String,
+    pub ip: Ipv4Addr,
+    pub expires: Time,
+    pub node: Option<Label>,
+    pub subnet: Option<Name>,
+    pub rack: Name,
+}

@@ -1,0 +1,25 @@
+//! The bodies of the public API, shared by the servers and by `rackctl`.
+//! `docs/api.md` lists the routes. Fields may be added, never changed.
+
+mod diagnosis;
+mod error;
+mod nodes;
+mod paging;
+mod site;
+mod status;
+
+pub use diagnosis::{Doctor, Finding, Lease, Moment, Severity, Stage, Verdict, Why};
+pub use error::{Code, Error};
+pub use nodes::{
+    Accept, Declare, Declared, DeclaredNode, Deploy, DeploymentView, NodeFilter, NodeView,
+    Selection, SetNodes,
+};
+pub use paging::{Page, Paging};
+pub use site::{
+    Apply, Changed, Event, EventFilter, JoinToken, LiveSite, NewToken, SecretInfo, SetSecret,
+    TokenInfo, TokenRequest, TokenRole,
+};
+pub use status::{InterfaceStatus, Link, RackInfo, RackStatus, RegionStatus, Status, Transfer};
+
+/// The default path of the local socket.
+pub const DEFAULT_SOCKET: &str = "/run/rackd/rackd.sock";

@@ -1,0 +1,168 @@
+//! Nodes as operators see them, and the requests that change them.
+
+use crate::model::{
+    Evidence, Id, Inventory, Label, Mac, Name, Node, NodeSpec, Origin, Site, State, Time,
+};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeView {
+    pub id: Id,
+    pub name: Label,
+    pub state: State,
+    /// Why it is `failed`.
+    pub cause: Option<String>,
+    /// The boot NIC first.
+    pub macs: Vec<Mac>,
+    /// Its own address, the one that it keeps while deployed, or else the one
+    /// that it enlisted from.
+    pub ip: Option<Ipv4Addr>,
+    /// Whether an operator chose `ip`.
+    pub fixed_ip: bool,
+    pub role: Option<Name>,
+    pub rack: Option<Name>,
+    pub zone: Option<Name>,
+    pub tags: BTreeSet<String>,
+    /// What `node deploy` uses when given none: its own or its role's.
+    pub profile: Option<Name>,
+    pub secure_boot: Option<bool>,
+    pub owner: Origin,
+    pub enlisted: Option<Time>,
+    pub inventory: Option<Arc<Inventory>>,
+    pub deployment: Option<DeploymentView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeploymentView {
+    pub id: Id,
+    pub profile: Name,
+    pub started: Time,
+    /// What made the node `deployed`.
+    pub evidence: Option<Evidence>,
+    pub warnings: Vec<String>,
+}
+
+impl NodeView {
+    pub fn new(node: &Node, site: &Site) -> Self {
+        let enlisted_from = node.seen_ip.filter(|_| node.deployment.is_none());
+        Self {
+            id: node.id,
+            name: node.name.clone(),
+            state: node.state,
+            cause: node.cause.clone(),
+            macs: node.macs().collect(),
+            ip: node.reserved_ip().or(enlisted_from),
+            fixed_ip: node.spec.ip.is_some(),
+            role: node.spec.role.clone(),
+            rack: node.rack.clone(),
+            zone: node.spec.zone.clone(),
+            tags: node.spec.tags.clone(),
+            profile: site.profile_of(&node.spec).cloned(),
+            secure_boot: node.spec.secure_boot,
+            owner: node.origin,
+            enlisted: node.enlisted,
+            inventory: node.inventory.clone(),
+            deployment: node.deployment.as_ref().map(|deployment| DeploymentView {
+                id: deployment.id,
+                profile: deployment.profile_name.clone(),
+                started: deployment.started,
+                evidence: deployment.evidence,
+                warnings: deployment.warnings.clone(),
+            }),
+        }
+    }
+}
+
+/// The query of the node list. A node must meet every condition given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeFilter {
+    pub state: Option<State>,
+    pub role: Option<Name>,
+    pub tag: Option<String>,
+    pub rack: Option<Name>,
+}
+
+impl NodeFilter {
+    pub fn admits(&self, node: &Node) -> bool {
+        self.state.is_none_or(|state| state == node.state)
+            && (self.role.is_none() || self.role == node.spec.role)
+            && (self.rack.is_none() || self.rack == node.rack)
+            && self
+                .tag
+                .as_ref()
+                .is_none_or(|tag| node.spec.tags.contains(tag))
+    }
+}
+
+/// The nodes that an action is for, by name or MAC. It is all or nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    pub nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Accept {
+    pub nodes: Vec<String>,
+    /// Like `ip`, only for a single node.
+    pub name: Option<Label>,
+    pub role: Option<Name>,
+    pub ip: Option<Ipv4Addr>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Deploy {
+    pub nodes: Vec<String>,
+    pub profile: Option<Name>,
+}
+
+/// Absent fields stay as they are.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SetNodes {
+    pub nodes: Vec<String>,
+    pub name: Option<Label>,
+    pub ip: Option<Ipv4Addr>,
+    pub rack: Option<Name>,
+    pub role: Option<Name>,
+    pub zone: Option<Name>,
+    pub profile: Option<Name>,
+    pub secure_boot: Option<bool>,
+    pub add_tags: BTreeSet<String>,
+    pub remove_tags: BTreeSet<String>,
+    /// Any of `ip`, `rack`, `role`, `zone`, `profile` and `secure_boot`.
+    pub unset: BTreeSet<String>,
+    /// Drops the inventory, so that a replaced board can enlist as this node.
+    pub forget_hardware: bool,
+}
+
+/// Declares nodes, or updates those that have the same MAC.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Declare {
+    pub nodes: Vec<DeclaredNode>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// A problem with one is reported under the path `nodes`, its index, the key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeclaredNode {
+    /// A new node without one is named after its MAC.
+    pub name: Option<Label>,
+    /// What it leaves out stays as it is on a node that exists.
+    pub spec: NodeSpec,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Declared {
+    /// Each node as it is, or would be, afterwards, in the order given.
+    pub nodes: Vec<NodeView>,
+    pub created: usize,
+    pub updated: usize,
+}

@@ -1,0 +1,64 @@
+//! Every list comes in pages: `?limit=N&cursor=C` gives `{"items", "next"}`.
+
+use super::Error;
+use serde::{Deserialize, Serialize};
+
+/// Keeps a page of nodes, inventories included, to a few megabytes.
+const MAX_LIMIT: usize = 1000;
+const DEFAULT_LIMIT: usize = 200;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Paging {
+    pub limit: Option<usize>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Null on the last page.
+    pub next: Option<String>,
+}
+
+impl Paging {
+    pub fn limit(&self) -> Result<usize, Error> {
+        match self.limit.unwrap_or(DEFAULT_LIMIT) {
+            limit @ 1..=MAX_LIMIT => Ok(limit),
+            _ => Err(Error::invalid(format!(
+                "limit must be from 1 to {MAX_LIMIT}"
+            ))),
+        }
+    }
+
+    pub fn cursor(&self) -> &str {
+        self.cursor.as_deref().unwrap_or_default()
+    }
+
+    /// Cuts the page out of a list that may be longer and in any order.
+    pub fn cut<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        key: impl Fn(&T) -> String,
+    ) -> Result<Page<T>, Error> {
+        let limit = self.limit()?;
+        let keyed = items.into_iter().map(|item| (key(&item), item));
+        let mut rest: Vec<_> = keyed
+            .filter(|(key, _)| key.as_str() > self.cursor())
+            .collect();
+        rest.sort_by(|a, b| a.0.cmp(&b.0));
+        let next = (rest.len() > limit).then(|| rest[limit - 1].0.clone());
+        let items = rest.into_iter().take(limit).map(|(_, item)| item).collect();
+        Ok(Page { items, next })
+    }
+}
+
+impl<T> Page<T> {
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
+        Page {
+            items: self.items.into_iter().map(convert).collect(),
+            next: self.next,
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! How a daemon and its racks are doing.
+
+use crate::model::{Name, State, Time, word_enum};
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    /// `region`, `rack` or both.
+    pub roles: Vec<String>,
+    pub region: Option<RegionStatus>,
+    pub rack: Option<RackStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RegionStatus {
+    /// Counts operators' changes; `apply --if-revision` takes it.
+    pub revision: u64,
+    pub nodes: BTreeMap<State, u64>,
+    pub racks: Vec<RackInfo>,
+}
+
+/// A rack as its region knows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RackInfo {
+    pub name: Name,
+    pub connected: bool,
+    pub joined: Time,
+    pub last_seen: Option<Time>,
+    pub version: Option<String>,
+    /// Facts that it had yet to send when it last spoke.
+    pub backlog: u64,
+    pub transfer: Transfer,
+}
+
+/// The files that a rack needs and does not have whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub files: u64,
+    pub total_bytes: u64,
+    pub received_bytes: u64,
+}
+
+word_enum!(Link, "a link state" {
+    /// It has no certificate yet.
+    Joining = "joining",
+    Up = "up",
+    Down = "down",
+});
+
+/// A rack as it knows itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RackStatus {
+    pub name: Name,
+    pub link: Link,
+    /// Why the link is not up.
+    pub link_error: Option<String>,
+    /// Facts that the region has not acknowledged.
+    pub backlog: u64,
+    pub nodes: u64,
+    pub transfer: Transfer,
+    pub interfaces: Vec<InterfaceStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InterfaceStatus {
+    pub name: String,
+    pub up: bool,
+    pub mtu: u32,
+    pub addresses: Vec<Ipv4Net>,
+    pub serving: bool,
+    /// What keeps a service from listening there.
+    pub errors: Vec<String>,
+}
