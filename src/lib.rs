@@ -4,6 +4,7 @@
 //! interface. `docs/architecture.md` maps its modules and what may import what.
 
 pub mod api;
+pub mod boot;
 pub mod link;
 
 pub mod model;

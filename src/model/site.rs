@@ -37,6 +37,14 @@ impl Site {
             .find(|(_, subnet)| subnet.cidr.contains(&ip))
     }
 
+    /// The name under the site's domain, if it has one.
+    pub fn fqdn(&self, name: &Label) -> String {
+        match &self.domain {
+            Some(domain) => format!("{name}.{domain}"),
+            None => name.to_string(),
+        }
+    }
+
     fn role_of(&self, spec: &NodeSpec) -> Option<&Role> {
         self.roles.get(spec.role.as_ref()?)
     }

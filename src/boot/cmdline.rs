@@ -1,0 +1,187 @@
+//! The kernel's arguments: the profile's own, then those that point at the
+//! node's configuration.
+
+use super::{
+    Part, Session, cloud_init,
+    template::{self, Context},
+};
+use crate::{
+    link::agent::{MAC_ARGUMENT, URL_ARGUMENT},
+    model::{Arch, ConfigKind, Image, Mac, Name, Profile, base_url, limits},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use std::{collections::BTreeMap, net::SocketAddrV4};
+
+/// x86 and arm64 kernels silently cut off anything longer.
+const KERNEL_BYTES: usize = 2047;
+/// Kept free for what the loader adds: the kernel's name and `initrd=`.
+const LOADER_BYTES: usize = 200;
+
+pub fn for_agent(server: SocketAddrV4, mac: Mac, arch: Arch) -> Vec<String> {
+    let serial = match arch {
+        Arch::Amd64 => "console=ttyS0,115200",
+        Arch::Arm64 => "console=ttyAMA0,115200",
+    };
+    vec![
+        format!("{URL_ARGUMENT}={}", base_url(server)),
+        format!("{MAC_ARGUMENT}={mac}"),
+        "console=tty0".to_owned(),
+        serial.to_owned(),
+    ]
+}
+
+pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String>, String> {
+    let profile = &session.deployment.profile;
+    let url = |(name, blob): (&Name, &_)| {
+        (
+            name.clone(),
+            session.path(image, name.clone(), *blob).url(session.server),
+        )
+    };
+    let files: BTreeMap<Name, String> = image.files.iter().map(url).collect();
+    let kind = profile.config.as_ref().map(|file| file.kind);
+    let config_url = kind.map(|kind| match kind {
+        ConfigKind::CloudInit => cloud_init::seed_url(session),
+        ConfigKind::Ignition => session.url(Part::Ignition),
+        ConfigKind::Other => session.url(Part::Config),
+    });
+    let rootfs = files.get("rootfs").cloned();
+    let own = render(
+        &profile.cmdline,
+        &session.context().with_urls(files, config_url.clone()),
+    )?;
+
+    let mut added = vec![format!("BOOTIF=01-{}", session.boot.mac.dashed())];
+    match (kind, config_url) {
+        (Some(ConfigKind::CloudInit), Some(url)) => {
+            // Releases up to 23.1 fetch a URL only under the name nocloud-net,
+            // and those before 24.3 never fetch network-config.
+            added.push(format!("ds=nocloud-net;s={url}"));
+            added.push(format!(
+                "network-config={}",
+                STANDARD.encode(cloud_init::network_config(session))
+            ));
+        }
+        (Some(ConfigKind::Ignition), Some(url)) => {
+            added.extend(
+                [
+                    "ignition.firstboot",
+                    "ignition.platform.id=metal",
+                    "flatcar.first_boot=1",
+                ]
+                .map(String::from),
+            );
+            added.push(format!("ignition.config.url={url}"));
+            added.extend(rootfs.map(|url| format!("coreos.live.rootfs_url={url}")));
+            added.extend(dracut_address(session));
+        }
+        _ => {}
+    }
+    // What the profile sets itself is not set a second time.
+    added.retain(|argument| !own.iter().any(|theirs| key(theirs) == key(argument)));
+    // Whatever follows `--` or `---` is for init or for an installed system.
+    let cut = own
+        .iter()
+        .position(|argument| argument == "--" || argument == "---")
+        .unwrap_or(own.len());
+    let all = [&own[..cut], &added, &own[cut..]].concat();
+    let length: usize = all.iter().map(|argument| argument.len() + 1).sum();
+    if length + LOADER_BYTES > KERNEL_BYTES {
+        return Err(format!(
+            "the command line is {length} bytes with what rackd adds, too long for a kernel"
+        ));
+    }
+    Ok(all)
+}
+
+fn key(argument: &str) -> &str {
+    argument.split('=').next().unwrap_or(argument)
+}
+
+/// A static address in the form that dracut, and so CoreOS and Flatcar, read.
+fn dracut_address(session: &Session<'_>) -> Vec<String> {
+    let Some((ip, subnet)) = session.static_address() else {
+        return Vec::new();
+    };
+    let gateway = subnet
+        .gateway
+        .map(|gateway| gateway.to_string())
+        .unwrap_or_default();
+    let mtu = subnet.mtu.map(|mtu| format!(":{mtu}")).unwrap_or_default();
+    let mut arguments = vec![
+        format!("ifname=bootnic:{}", session.boot.mac),
+        format!(
+            "ip={ip}::{gateway}:{}:{}:bootnic:none{mtu}",
+            subnet.cidr.netmask(),
+            session.node.name
+        ),
+    ];
+    arguments.extend(
+        subnet
+            .dns
+            .iter()
+            .map(|server| format!("nameserver={server}")),
+    );
+    arguments.extend(
+        subnet
+            .routes
+            .iter()
+            .map(|route| format!("rd.route={}:{}", route.to, route.via)),
+    );
+    arguments
+}
+
+/// Tries a profile's command line for one node. `files` are those of its image;
+/// where the image is not known, any file that the line names is assumed.
+pub fn check(profile: &Profile, context: Context, files: Option<&Image>) -> Result<(), String> {
+    let names = match files {
+        Some(image) => image.files.keys().cloned().collect(),
+        None => {
+            template::members_named(&profile.cmdline, "files").map_err(|error| error.message)?
+        }
+    };
+    let url = || "http://rack/file".to_owned();
+    let files = names.into_iter().map(|name| (name, url())).collect();
+    let config_url = profile.config.as_ref().map(|_| url());
+    render(&profile.cmdline, &context.with_urls(files, config_url)).map(drop)
+}
+
+/// Renders a profile's own arguments, and splits them as the kernel does.
+fn render(source: &str, context: &Context) -> Result<Vec<String>, String> {
+    if source.len() > limits::CMDLINE_BYTES {
+        return Err(format!(
+            "it is longer than the limit of {} bytes",
+            limits::CMDLINE_BYTES
+        ));
+    }
+    let text = template::render(source, context).map_err(|error| error.message)?;
+    // iPXE has no quoting, so what it would read as syntax cannot be passed on.
+    if text.contains("${") {
+        return Err(
+            "iPXE would expand `${`; use a variable such as {{ node.mac }} instead".to_owned(),
+        );
+    }
+    for word in text.split_ascii_whitespace() {
+        if matches!(word, "&&" | "||" | ";") || word.starts_with('#') || word.ends_with('\\') {
+            return Err(format!("iPXE would read {word:?} as syntax; take it out"));
+        }
+        if !word.chars().all(|c| c.is_ascii_graphic()) {
+            return Err(format!(
+                "{word:?} is not plain ASCII, which is all that loaders pass on"
+            ));
+        }
+    }
+    let mut arguments: Vec<String> = Vec::new();
+    let mut quoted = false;
+    for word in text.split_ascii_whitespace() {
+        match arguments.last_mut() {
+            Some(open) if quoted => open.extend([" ", word]),
+            _ => arguments.push(word.to_owned()),
+        }
+        quoted ^= word.matches('"').count() % 2 == 1;
+    }
+    if quoted {
+        return Err("a double quote is never closed".to_owned());
+    }
+    Ok(arguments)
+}

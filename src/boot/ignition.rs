@@ -1,0 +1,65 @@
+//! The wrapper around a user's Ignition config. It points at the untouched
+//! file, and adds the host name, the site's keys and a unit that reports.
+
+use super::{Part, Session};
+use serde::Deserialize;
+use serde_json::json;
+
+const REPORT_UNIT: &str = include_str!("templates/report.service");
+
+#[derive(Deserialize)]
+struct Config {
+    ignition: Header,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    version: String,
+}
+
+/// The wrapper keeps the user's spec version, since a node refuses a newer one
+/// than it knows. The user's file is applied last, so it wins.
+pub fn wrapper(session: &Session<'_>, user: &[u8]) -> Result<String, String> {
+    let config: Config = serde_json::from_slice(user).map_err(|error| {
+        // serde's own message may quote the file, which may hold secrets.
+        format!(
+            "it is not an Ignition config with ignition.version (line {})",
+            error.line()
+        )
+    })?;
+    let version = config.ignition.version;
+    let site = &session.view.site;
+    let source = json!([{ "source": session.url(Part::UserIgnition) }]);
+    let mut host_name = json!({
+        "path": "/etc/hostname",
+        "mode": 0o644,
+        "contents": { "source": format!("data:,{}%0A", site.fqdn(&session.node.name)) },
+    });
+    let mut unit = json!({
+        "name": "rackd-report.service",
+        "contents": REPORT_UNIT.replace("@URL@", &session.url(Part::Report)),
+    });
+    // Spec 2.0 has only the older spelling.
+    unit[if version.starts_with("2.0.") {
+        "enable"
+    } else {
+        "enabled"
+    }] = json!(true);
+    let included = if version.starts_with("2.") {
+        host_name["filesystem"] = json!("root");
+        json!({ "append": source })
+    } else {
+        host_name["overwrite"] = json!(true);
+        json!({ "merge": source })
+    };
+    let mut wrapper = json!({
+        "ignition": { "version": version, "config": included },
+        "storage": { "files": [host_name] },
+        "systemd": { "units": [unit] },
+    });
+    if !site.ssh_keys.is_empty() {
+        wrapper["passwd"] =
+            json!({ "users": [{ "name": "core", "sshAuthorizedKeys": site.ssh_keys }] });
+    }
+    Ok(format!("{wrapper:#}\n"))
+}

@@ -1,0 +1,18 @@
+//! What a node boots next, and the text that makes it do so. No I/O.
+//!
+//! The files read like a boot: `next` decides, `script` tells the loader,
+//! `cmdline` tells the kernel, and `cloud_init` or `ignition` tells the OS.
+
+pub mod cloud_init;
+pub mod cmdline;
+pub mod ignition;
+pub mod next;
+pub mod script;
+pub mod template;
+
+mod session;
+
+pub use session::{Part, Session};
+
+#[cfg(test)]
+mod tests;

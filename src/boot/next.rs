@@ -1,0 +1,76 @@
+//! Decides what a machine boots when its loader asks.
+
+use crate::model::{Arch, Deployment, Image, Node, State, Subnet, Unknown, View};
+
+#[derive(Debug, PartialEq)]
+pub enum Next<'a> {
+    /// The agent, which takes inventory and waits.
+    Enlist(&'a Image),
+    Deployment(&'a Deployment, &'a Image),
+    /// Whatever the machine would boot without us.
+    LocalDisk(Reason),
+    /// Nothing, until an operator acts.
+    Hold(Lack),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Unknown,
+    Rejected,
+    /// It has enlisted, has an OS, and nobody has accepted it.
+    Unaccepted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    EnlistImage(Arch),
+    /// Its deployment has no image for this architecture.
+    Architecture(Arch),
+}
+
+pub fn decide<'a>(view: &'a View, subnet: &Subnet, node: Option<&'a Node>, arch: Arch) -> Next<'a> {
+    let enlist = || {
+        let image = view.images.get(Image::enlist_name(arch));
+        image
+            .filter(|image| image.arch == Some(arch))
+            .map_or(Next::Hold(Lack::EnlistImage(arch)), Next::Enlist)
+    };
+    let Some(node) = node else {
+        return match subnet.unknown {
+            Unknown::Enlist => enlist(),
+            Unknown::Ignore => Next::LocalDisk(Reason::Unknown),
+        };
+    };
+    let has_os = node
+        .inventory
+        .as_ref()
+        .is_some_and(|inventory| inventory.has_os());
+    match (node.state, &node.deployment) {
+        (State::Rejected, _) => Next::LocalDisk(Reason::Rejected),
+        (State::New, _) if has_os => Next::LocalDisk(Reason::Unaccepted),
+        (_, Some(deployment)) => match deployment.image(arch) {
+            Some(image) => Next::Deployment(deployment, image),
+            None => Next::Hold(Lack::Architecture(arch)),
+        },
+        (_, None) => enlist(),
+    }
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Unknown => "this subnet ignores unknown machines",
+            Self::Rejected => "an operator rejected this machine",
+            Self::Unaccepted => "it has an OS and has not been accepted",
+        })
+    }
+}
+
+impl std::fmt::Display for Lack {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::EnlistImage(arch) => write!(f, "the site has no enlist image for {arch}"),
+            Self::Architecture(arch) => write!(f, "its profile has no image for {arch}"),
+        }
+    }
+}

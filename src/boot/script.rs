@@ -1,0 +1,124 @@
+//! Writes iPXE and GRUB scripts from the templates beside this file.
+
+use super::template;
+use crate::model::{BootPath, Dialect, Label, Mac, Name, Platform};
+use minijinja::{Value, value::Serde};
+use serde::Serialize;
+use std::net::SocketAddrV4;
+
+/// Sends GRUB on to the script for the NIC that it booted from.
+pub const GRUB_ENTRY: &str = include_str!("templates/entry.grub");
+
+const IPXE: &str = include_str!("templates/script.ipxe");
+const GRUB: &str = include_str!("templates/script.grub");
+
+pub enum Action {
+    Boot {
+        kernel: BootPath,
+        initrds: Vec<BootPath>,
+        arguments: Vec<String>,
+    },
+    LocalDisk,
+    /// Pause, and ask for the script again.
+    Retry,
+}
+
+pub struct Script<'a> {
+    pub mac: Mac,
+    pub platform: Platform,
+    pub dialect: Dialect,
+    pub server: SocketAddrV4,
+    pub rack: &'a Name,
+    pub node: Option<&'a Label>,
+    /// For the node's screen.
+    pub message: &'a str,
+    pub action: Action,
+}
+
+#[derive(Default, Serialize)]
+struct Variables {
+    banner: String,
+    bios: bool,
+    kernel: Option<String>,
+    initrds: Vec<String>,
+    arguments: Vec<String>,
+    again: Option<String>,
+}
+
+impl Script<'_> {
+    pub fn render(self) -> Result<String, minijinja::Error> {
+        let Self {
+            mac,
+            platform,
+            dialect,
+            ..
+        } = self;
+        // Debian's signed GRUB has no HTTP, so it fetches from its TFTP root.
+        let locate = |path: &BootPath| match dialect {
+            Dialect::Ipxe => path.url(self.server),
+            Dialect::Grub => format!("/{path}"),
+        };
+        let who = self.node.map_or(mac.to_string(), Label::to_string);
+        let mut variables = Variables {
+            banner: plain(&format!(
+                "rackd: {who} on rack {}: {}",
+                self.rack, self.message
+            )),
+            bios: platform == Platform::Bios,
+            ..Variables::default()
+        };
+        match &self.action {
+            Action::Boot {
+                kernel,
+                initrds,
+                arguments,
+            } => {
+                variables.kernel = Some(locate(kernel));
+                variables.initrds = initrds.iter().map(locate).collect();
+                variables.arguments = match dialect {
+                    Dialect::Grub => arguments
+                        .iter()
+                        .map(|argument| grub_word(argument))
+                        .collect(),
+                    Dialect::Ipxe if variables.bios => arguments.clone(),
+                    // Kernels before 5.7 and iPXE before 2023 find no initrd without this.
+                    Dialect::Ipxe => {
+                        let names = variables
+                            .initrds
+                            .iter()
+                            .filter_map(|url| url.rsplit('/').next());
+                        names
+                            .map(|name| format!("initrd={name}"))
+                            .chain(arguments.clone())
+                            .collect()
+                    }
+                };
+            }
+            Action::Retry => {
+                variables.again = Some(locate(&BootPath::Script {
+                    mac,
+                    platform,
+                    dialect,
+                }))
+            }
+            Action::LocalDisk => {}
+        }
+        let source = match dialect {
+            Dialect::Ipxe => IPXE,
+            Dialect::Grub => GRUB,
+        };
+        template::environment().render_str(source, Value::from(Serde(variables)))
+    }
+}
+
+/// Keeps only characters that mean nothing to either loader.
+fn plain(text: &str) -> String {
+    let safe = |c: &char| c.is_ascii_alphanumeric() || " .,:-_/()=%".contains(*c);
+    text.chars().filter(safe).collect()
+}
+
+/// GRUB puts double quotes around a word with a space by itself, and would
+/// escape those that it is given.
+fn grub_word(argument: &str) -> String {
+    format!("'{}'", argument.replace('"', "").replace('\'', r"'\''"))
+}

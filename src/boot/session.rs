@@ -1,0 +1,75 @@
+//! One boot of one deployed node, and the URLs that belong to it.
+
+use super::template::Context;
+use crate::model::{
+    Blob, Boot, BootPath, Deployment, DhcpMode, Image, Name, Node, Subnet, View, word_enum,
+};
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+word_enum!(
+    /// What a boot's private folder holds beside a secret image's files.
+    Part, "a part of a configuration" {
+    MetaData = "meta-data",
+    UserData = "user-data",
+    VendorData = "vendor-data",
+    NetworkConfig = "network-config",
+    /// rackd's wrapper, which merges the user's file.
+    Ignition = "config.ign",
+    UserIgnition = "user.ign",
+    /// A file in a format that rackd does not know.
+    Config = "config",
+    /// Where the OS posts its report.
+    Report = "report",
+});
+
+#[derive(Clone, Copy)]
+pub struct Session<'a> {
+    pub view: &'a View,
+    pub node: &'a Node,
+    pub deployment: &'a Deployment,
+    pub boot: &'a Boot,
+    /// The rack's HTTP server, at the address that the node asked.
+    pub server: SocketAddrV4,
+    /// The address that the node asked from.
+    pub peer: Ipv4Addr,
+}
+
+impl<'a> Session<'a> {
+    pub fn url(&self, part: Part) -> String {
+        self.private(Name::fixed(part.as_str())).url(self.server)
+    }
+
+    /// Where the node finds a part of its image.
+    pub fn path(&self, image: &Image, part: Name, blob: Blob) -> BootPath {
+        match image.secret {
+            true => self.private(part),
+            false => BootPath::Public {
+                sha256: blob.sha256,
+                part,
+            },
+        }
+    }
+
+    fn private(&self, part: Name) -> BootPath {
+        BootPath::Private {
+            mac: self.boot.mac,
+            token: self.boot.token,
+            part,
+        }
+    }
+
+    /// The address that the OS must set itself, since another server leases.
+    pub fn static_address(&self) -> Option<(Ipv4Addr, &'a Subnet)> {
+        let ip = self.node.spec.ip?;
+        let (_, subnet) = self.view.site.subnet_of(ip)?;
+        (subnet.dhcp == DhcpMode::Proxy).then_some((ip, subnet))
+    }
+
+    pub fn context(&self) -> Context {
+        let named = self.deployment.profile.secrets();
+        let secrets =
+            named.filter_map(|name| Some((name.clone(), self.view.secrets.get(name)?.clone())));
+        let ip = self.node.spec.ip.unwrap_or(self.peer);
+        Context::new(&self.view.site, self.node, ip, secrets.collect())
+    }
+}

@@ -1,0 +1,258 @@
+//! Renders users' `.j2` files and kernel command lines over a node.
+
+use crate::model::{Label, Mac, Name, Node, Secret, Site, Subnet, limits};
+use ipnet::Ipv4Net;
+use minijinja::{
+    AutoEscape, Environment, UndefinedBehavior, Value, syntax::SyntaxConfig, value::Serde,
+};
+use serde::Serialize;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+/// Ends a runaway loop within about a second; real templates use thousands.
+const FUEL: u64 = 5_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
+pub struct Error {
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+/// The variables of a template. What a node lacks, such as a role, is left
+/// undefined, so that using it is an error and `default` can stand in for it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Context {
+    node: NodeVariables,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subnet: Option<SubnetVariables>,
+    subnets: BTreeMap<Name, SubnetVariables>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    domain: Option<String>,
+    ssh_keys: Vec<String>,
+    #[serde(flatten)]
+    extra: Extra,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+enum Extra {
+    File {
+        secrets: BTreeMap<Name, Secret>,
+    },
+    /// No secrets: anybody on the node can read its command line.
+    Cmdline {
+        files: BTreeMap<Name, String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        config_url: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct NodeVariables {
+    name: Label,
+    fqdn: String,
+    mac: Mac,
+    macs: Vec<Mac>,
+    ip: Ipv4Addr,
+    tags: BTreeSet<String>,
+    #[serde(flatten)]
+    optional: BTreeMap<&'static str, Name>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct SubnetVariables {
+    name: Name,
+    cidr: Ipv4Net,
+    prefix: u8,
+    netmask: Ipv4Addr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gateway: Option<Ipv4Addr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mtu: Option<u16>,
+    dns: Vec<Ipv4Addr>,
+    ntp: Vec<Ipv4Addr>,
+}
+
+impl SubnetVariables {
+    fn new((name, subnet): (&Name, &Subnet)) -> Self {
+        Self {
+            name: name.clone(),
+            cidr: subnet.cidr,
+            prefix: subnet.cidr.prefix_len(),
+            netmask: subnet.cidr.netmask(),
+            gateway: subnet.gateway,
+            mtu: subnet.mtu,
+            dns: subnet.dns.clone(),
+            ntp: subnet.ntp.clone(),
+        }
+    }
+}
+
+impl Context {
+    /// For `node` at the address `ip`.
+    pub fn new(site: &Site, node: &Node, ip: Ipv4Addr, secrets: BTreeMap<Name, Secret>) -> Self {
+        let optional = [
+            ("role", &node.spec.role),
+            ("zone", &node.spec.zone),
+            ("rack", &node.rack),
+        ];
+        Self {
+            node: NodeVariables {
+                name: node.name.clone(),
+                fqdn: site.fqdn(&node.name),
+                mac: node.spec.mac,
+                macs: node.macs().collect(),
+                ip,
+                tags: node.spec.tags.clone(),
+                optional: optional
+                    .into_iter()
+                    .filter_map(|(key, value)| Some((key, value.clone()?)))
+                    .collect(),
+            },
+            subnet: site.subnet_of(ip).map(SubnetVariables::new),
+            subnets: site
+                .subnets
+                .iter()
+                .map(|entry| (entry.0.clone(), SubnetVariables::new(entry)))
+                .collect(),
+            domain: site.domain.clone(),
+            ssh_keys: site.ssh_keys.clone(),
+            extra: Extra::File { secrets },
+        }
+    }
+
+    /// For trying a template before the node boots. A likely address and rack
+    /// stand in for those it does not have yet, and a word for each secret.
+    pub fn sample(site: &Site, node: &Node, secrets: &BTreeSet<Name>) -> Self {
+        let reachable = |subnet: &&Subnet| match &node.rack {
+            Some(rack) => subnet.racks.contains(rack),
+            None => !subnet.racks.is_empty(),
+        };
+        let subnet = site.subnets.values().find(reachable);
+        let likely = subnet.and_then(|subnet| subnet.cidr.hosts().next());
+        let ip = node
+            .reserved_ip()
+            .or(node.seen_ip)
+            .or(likely)
+            .unwrap_or(Ipv4Addr::UNSPECIFIED);
+        let words = secrets
+            .iter()
+            .map(|name| (name.clone(), Secret::new("secret")));
+        let mut context = Self::new(site, node, ip, words.collect());
+        let rack = subnet.and_then(|subnet| subnet.racks.first()).cloned();
+        context
+            .node
+            .optional
+            .entry("rack")
+            .or_insert(rack.unwrap_or(Name::fixed("rack")));
+        context
+    }
+
+    pub fn with_secrets(self, secrets: BTreeMap<Name, Secret>) -> Self {
+        Self {
+            extra: Extra::File { secrets },
+            ..self
+        }
+    }
+
+    /// For a kernel command line, which sees URLs where a file sees secrets.
+    pub fn with_urls(self, files: BTreeMap<Name, String>, config_url: Option<String>) -> Self {
+        Self {
+            extra: Extra::Cmdline { files, config_url },
+            ..self
+        }
+    }
+}
+
+pub(super) fn environment() -> Environment<'static> {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(FUEL));
+    // Errors name the undefined variable only in debug mode.
+    environment.set_debug(true);
+    if let Ok(syntax) = SyntaxConfig::builder().keep_trailing_newline(true).build() {
+        environment.set_syntax(syntax);
+    }
+    environment
+}
+
+pub fn render(source: &str, context: &Context) -> Result<String, Error> {
+    let text = environment()
+        .render_str(source, Value::from(Serde(context)))
+        .map_err(describe)?;
+    if text.len() > limits::CONFIG_BYTES {
+        let message = format!(
+            "it renders to more than the limit of {} MiB",
+            limits::CONFIG_BYTES >> 20
+        );
+        return Err(Error {
+            line: None,
+            message,
+        });
+    }
+    Ok(text)
+}
+
+/// Takes the kind and the detail alone: the full error prints the variables,
+/// secrets among them.
+fn describe(error: minijinja::Error) -> Error {
+    let message = match error.detail() {
+        Some(detail) => format!("{}: {detail}", error.kind()),
+        None => error.kind().to_string(),
+    };
+    Error {
+        line: error.line(),
+        message,
+    }
+}
+
+/// The secrets that a template uses. They must be spelled out, as `secrets.NAME`
+/// or `secrets["NAME"]`, so that a rack can be sent those and no others.
+pub fn secrets_named(source: &str) -> Result<BTreeSet<Name>, Error> {
+    members_named(source, "secrets")
+}
+
+pub(super) fn members_named(source: &str, variable: &str) -> Result<BTreeSet<Name>, Error> {
+    let environment = environment();
+    let template = environment.template_from_str(source).map_err(describe)?;
+    let mut names = BTreeSet::new();
+    for used in template.undeclared_variables(true) {
+        let mut path = used.split('.');
+        if path.next() != Some(variable) {
+            continue;
+        }
+        match path.next() {
+            Some(member) => names.extend(member.parse::<Name>()),
+            None => {
+                let quoted = quoted_members(source, variable);
+                if quoted.is_empty() {
+                    let message =
+                        format!("write each name out, as {variable}.NAME or {variable}[\"NAME\"]");
+                    return Err(Error {
+                        line: None,
+                        message,
+                    });
+                }
+                names.extend(quoted);
+            }
+        }
+    }
+    Ok(names)
+}
+
+/// The parser reports `secrets["a"]` as a use of all of `secrets`.
+fn quoted_members(source: &str, variable: &str) -> Vec<Name> {
+    let member = |rest: &str| {
+        let quoted = rest
+            .trim_start()
+            .strip_prefix('[')?
+            .trim_start()
+            .strip_prefix(['"', '\''])?;
+        quoted.split(['"', '\'']).next()?.parse().ok()
+    };
+    source.split(variable).skip(1).filter_map(member).collect()
+}
