@@ -14,7 +14,9 @@ mod time;
 mod url;
 mod view;
 
+pub mod check;
 pub mod limits;
+pub mod plan;
 
 pub use fact::{Fact, Happening};
 pub use id::{Digest, Id, Secret};

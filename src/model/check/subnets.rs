@@ -1,0 +1,220 @@
+//! The rules for `[subnet.*]`.
+
+use super::Table;
+use crate::model::{DhcpMode, Problem, Site, Span, Subnet, Unknown};
+use ipnet::Ipv4Net;
+use std::{collections::HashSet, net::Ipv4Addr, ops::RangeInclusive};
+
+/// Clients renew at half the lease and retry after 4 s, so a shorter one lapses
+/// at the first lost packet. A longer one would hold an address for years.
+const LEASE: RangeInclusive<Span> = Span::seconds(10)..=Span::seconds(366 * 86_400);
+/// Every IPv4 host must take 576 bytes, and no Ethernet frame passes 16 KiB.
+const MTU: RangeInclusive<u16> = 576..=16_384;
+/// A /31 has no room for a rack, a node and a broadcast address.
+const PREFIX: RangeInclusive<u8> = 8..=30;
+/// A client need take only a 576-byte reply, which has 308 bytes for options.
+/// Those in every reply, a host name and an echoed client id take up to 136.
+const OPTION_BYTES: usize = 172;
+
+pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
+    for (name, subnet) in &site.subnets {
+        let mut table = Table {
+            kind: "subnet",
+            name: name.as_str(),
+            problems,
+        };
+        racks(subnet, &mut table);
+        mode(subnet, &mut table);
+        options(subnet, site.domain.as_deref(), &mut table);
+        if cidr(subnet.cidr, &mut table) {
+            addresses(subnet, &mut table);
+        }
+    }
+    overlaps(site, problems);
+}
+
+/// Why no machine on `cidr` can have `ip`, and the fix.
+pub(in crate::model) fn host_fault(cidr: Ipv4Net, ip: Ipv4Addr) -> Option<(String, String)> {
+    let message = if !cidr.contains(&ip) {
+        format!("{ip} is outside {cidr}")
+    } else if ip == cidr.network() {
+        format!("{ip} is the network address of {cidr}")
+    } else if ip == cidr.broadcast() {
+        format!("{ip} is the broadcast address of {cidr}")
+    } else {
+        return None;
+    };
+    let first = Ipv4Addr::from_bits(cidr.network().to_bits().saturating_add(1));
+    let last = Ipv4Addr::from_bits(cidr.broadcast().to_bits().saturating_sub(1));
+    Some((message, format!("use an address from {first} to {last}")))
+}
+
+fn racks(subnet: &Subnet, table: &mut Table) {
+    if subnet.racks.len() > 1 {
+        let message = "several racks on one subnet are not supported by this version";
+        table.fault(&["rack"], message, "name one rack");
+    } else if subnet.racks.is_empty() && subnet.dhcp != DhcpMode::Off {
+        let message = format!("no rack is named for dhcp = \"{}\"", subnet.dhcp);
+        let fix = "add rack = \"NAME\", with the name from that rack's rackd.toml";
+        table.fault(&["rack"], message, fix);
+    }
+}
+
+/// Whether addresses can be checked against it.
+fn cidr(cidr: Ipv4Net, table: &mut Table) -> bool {
+    if !PREFIX.contains(&cidr.prefix_len()) {
+        let fix = format!("use a prefix from /{} to /{}", PREFIX.start(), PREFIX.end());
+        table.fault(&["cidr"], format!("{cidr} cannot be a subnet"), fix);
+        return false;
+    }
+    if !is_unicast(cidr.network()) {
+        let message = format!("{cidr} is reserved or multicast");
+        table.fault(&["cidr"], message, "use a network like 10.12.0.0/22");
+        return false;
+    }
+    if cidr != cidr.trunc() {
+        let fix = format!("write the network's address: {}", cidr.trunc());
+        table.fault(&["cidr"], format!("{cidr} has host bits set"), fix);
+    }
+    true
+}
+
+fn is_unicast(ip: Ipv4Addr) -> bool {
+    (1..224).contains(&ip.octets()[0])
+}
+
+/// Refuses the keys that the DHCP mode would leave without effect.
+fn mode(subnet: &Subnet, table: &mut Table) {
+    let dhcp = subnet.dhcp;
+    let default = Subnet::new(Vec::new(), subnet.cidr, dhcp);
+    let (leases, boots) = (dhcp == DhcpMode::Serve, dhcp != DhcpMode::Off);
+    for (key, set, honoured, lacks) in [
+        ("pool", subnet.pool.is_some(), leases, "gives no leases"),
+        (
+            "lease",
+            subnet.lease != default.lease,
+            leases,
+            "gives no leases",
+        ),
+        (
+            "unknown",
+            subnet.unknown == Unknown::Enlist,
+            boots,
+            "boots no machine",
+        ),
+        ("secure_boot", subnet.secure_boot, boots, "boots no machine"),
+    ] {
+        if set && !honoured {
+            let message = format!("{key} has no effect, since dhcp = \"{dhcp}\" {lacks}");
+            let fix = format!("remove {key}, or set dhcp = \"serve\"");
+            table.fault(&[key], message, fix);
+        }
+    }
+    if leases && (!LEASE.contains(&subnet.lease) || subnet.lease.0.subsec_nanos() != 0) {
+        let message = format!("a lease cannot last {}", subnet.lease);
+        let fix = format!("use whole seconds, from {} to 366d", LEASE.start());
+        table.fault(&["lease"], message, fix);
+    }
+}
+
+fn options(subnet: &Subnet, domain: Option<&str>, table: &mut Table) {
+    if let Some(mtu) = subnet.mtu.filter(|mtu| !MTU.contains(mtu)) {
+        let fix = format!("use {} to {}, like 1500 or 9000", MTU.start(), MTU.end());
+        table.fault(&["mtu"], format!("{mtu} is not a usable MTU"), fix);
+    }
+    for (key, servers) in [("dns", &subnet.dns), ("ntp", &subnet.ntp)] {
+        for (index, ip) in servers.iter().enumerate() {
+            if !is_unicast(*ip) {
+                let message = format!("no server can have the address {ip}");
+                let fix = "write the address by which nodes reach the server";
+                table.fault(&[key, &index.to_string()], message, fix);
+            }
+        }
+    }
+    if subnet.dhcp != DhcpMode::Serve {
+        return;
+    }
+    // A route is its prefix length, the octets that the prefix covers, and a
+    // router. Clients that take routes want the default route among them.
+    let route = |prefix: u8| 5 + usize::from(prefix.div_ceil(8));
+    let listed = subnet.routes.iter().map(|each| route(each.to.prefix_len()));
+    let default = subnet.gateway.filter(|_| !subnet.routes.is_empty());
+    let routes = listed.chain(default.map(|_| route(0))).sum();
+    let sizes = [
+        (domain.map_or(0, str::len), "dhcp"),
+        (4 * subnet.dns.len(), "dns"),
+        (4 * subnet.ntp.len(), "ntp"),
+        (routes, "routes"),
+    ];
+    let sent = sizes.iter().filter(|(bytes, _)| *bytes > 0);
+    let total: usize = sent.map(|(bytes, _)| 2 + bytes).sum();
+    if let Some((_, largest)) = sizes.iter().max().filter(|_| total > OPTION_BYTES) {
+        let message = format!(
+            "the domain, dns, ntp and routes take {total} bytes of a DHCP reply, \
+             which has room for {OPTION_BYTES}"
+        );
+        let fix = "merge routes into wider ones, list fewer servers or shorten the domain";
+        table.fault(&[largest], message, fix);
+    }
+}
+
+fn addresses(subnet: &Subnet, table: &mut Table) {
+    if let Some(pool) = subnet.pool {
+        let mut ends = [pool.first, pool.last].into_iter();
+        if let Some((message, fix)) = ends.find_map(|ip| host_fault(subnet.cidr, ip)) {
+            table.fault(&["pool"], message, fix);
+        }
+    }
+    if let Some(gateway) = subnet.gateway {
+        router(subnet, gateway, &["gateway"], table);
+    }
+    let mut targets = HashSet::new();
+    for (index, route) in subnet.routes.iter().enumerate() {
+        let (index, to) = (index.to_string(), route.to);
+        router(subnet, route.via, &["routes", &index, "via"], table);
+        let keys = ["routes", &index, "to"];
+        if to != to.trunc() {
+            let fix = format!("write the network's address: {}", to.trunc());
+            table.fault(&keys, format!("{to} has host bits set"), fix);
+        } else if to.prefix_len() == 0 && subnet.gateway.is_some() {
+            let message = "the gateway is already the default route";
+            table.fault(&keys, message, "remove this route or the gateway");
+        } else if !targets.insert(to) {
+            table.fault(&keys, format!("{to} has two routes"), "remove one");
+        }
+    }
+}
+
+fn router(subnet: &Subnet, ip: Ipv4Addr, keys: &[&str], table: &mut Table) {
+    if let Some((message, fix)) = host_fault(subnet.cidr, ip) {
+        table.fault(keys, message, fix);
+    } else if let Some(pool) = subnet.pool.filter(|pool| pool.contains(ip)) {
+        let message = format!("the router {ip} lies in the pool {pool}");
+        table.fault(keys, message, "narrow the pool so that it leaves it out");
+    }
+}
+
+fn overlaps(site: &Site, problems: &mut Vec<Problem>) {
+    let mut sorted: Vec<_> = site.subnets.iter().collect();
+    sorted.sort_by_key(|(_, subnet)| (subnet.cidr.network(), subnet.cidr.prefix_len()));
+    // Two networks are apart or nested, so each need only meet the last outer one.
+    let mut sorted = sorted.into_iter();
+    let Some(mut outer) = sorted.next() else {
+        return;
+    };
+    for (name, subnet) in sorted {
+        let (other, wider) = (outer.0, outer.1.cidr);
+        if wider.contains(&subnet.cidr) {
+            problems.push(Problem::new(
+                &["subnet", name.as_str(), "cidr"],
+                format!(
+                    "subnet {name} ({}) overlaps subnet {other} ({wider})",
+                    subnet.cidr
+                ),
+                "give each subnet addresses of its own",
+            ));
+        } else {
+            outer = (name, subnet);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What applying a declaration would change. `plan` shows the outcome and
+//! `apply` stores the same one.
+
+mod diff;
+mod needs;
+mod nodes;
+
+pub use diff::{Action, Change, Field, Kind, Plan};
+
+use super::{Declaration, Id, Image, Name, Node, Nodes, Problem, Site, check};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
+
+/// Names that one message lists; it counts the rest.
+const LISTED: usize = 5;
+
+/// What the region holds now.
+#[derive(Clone, Copy)]
+pub struct Current<'a> {
+    pub revision: u64,
+    pub site: &'a Site,
+    pub nodes: &'a Nodes,
+    pub images: &'a BTreeMap<Name, Image>,
+    pub secrets: &'a BTreeSet<Name>,
+    /// The racks that have joined.
+    pub racks: &'a BTreeSet<Name>,
+}
+
+/// Names and addresses may change hands within one outcome, so they are unique
+/// only once all of `remove` and `put` is stored.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub plan: Plan,
+    pub site: Site,
+    /// The nodes that are new or changed.
+    pub put: Vec<Node>,
+    pub remove: Vec<Id>,
+}
+
+/// What the steps of a plan have to say.
+#[derive(Default)]
+struct Findings {
+    problems: Vec<Problem>,
+    warnings: Vec<String>,
+}
+
+/// Lays `declaration` over the current state. New nodes get random ids.
+pub fn make(
+    current: Current<'_>,
+    declaration: &Declaration,
+    prune: bool,
+) -> Result<Outcome, Vec<Problem>> {
+    let mut found = Findings::default();
+    let mut site = declaration.site.clone();
+    if !prune {
+        keep_absent(current.site, &mut site, &mut found);
+    }
+    for mut problem in check::site(&site) {
+        if let Some(kept) = kept_subnet(&problem, &site, &declaration.site) {
+            problem.fix += &format!("; subnet {kept} is not in the file, and --prune removes it");
+        }
+        found.problems.push(problem);
+    }
+    if site.subnets.len() > check::TABLES {
+        return Err(found.problems);
+    }
+    needs::check(current, &site, &mut found);
+    let nodes = nodes::merge(current, &site, &declaration.nodes, prune, &mut found);
+    if !found.problems.is_empty() {
+        return Err(found.problems);
+    }
+    let mut changes = diff::site(current.site, &site);
+    changes.extend(diff::nodes(current.nodes, &nodes.put, &nodes.remove));
+    Ok(Outcome {
+        plan: Plan {
+            revision: current.revision,
+            changes,
+            warnings: found.warnings,
+        },
+        site,
+        put: nodes.put,
+        remove: nodes.remove,
+    })
+}
+
+/// Copies into `site` whatever the file leaves out.
+fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
+    fn tables<T: Clone>(old: &BTreeMap<Name, T>, new: &mut BTreeMap<Name, T>) -> Vec<Name> {
+        let absent = old.keys().filter(|name| !new.contains_key(*name));
+        let absent: Vec<_> = absent.cloned().collect();
+        new.extend(absent.iter().map(|name| (name.clone(), old[name].clone())));
+        absent
+    }
+    if site.domain.is_none() && old.domain.is_some() {
+        site.domain.clone_from(&old.domain);
+        found.kept("domain");
+    }
+    if site.ssh_keys.is_empty() && !old.ssh_keys.is_empty() {
+        site.ssh_keys.clone_from(&old.ssh_keys);
+        found.kept("ssh_keys");
+    }
+    for (kind, absent) in [
+        ("subnet", tables(&old.subnets, &mut site.subnets)),
+        ("profile", tables(&old.profiles, &mut site.profiles)),
+        ("role", tables(&old.roles, &mut site.roles)),
+    ] {
+        if !absent.is_empty() {
+            found.kept(&some(kind, &absent));
+        }
+    }
+}
+
+/// The subnet that a faulty `cidr` overlaps and that only the live site has,
+/// as after a subnet was renamed in the file.
+fn kept_subnet<'a>(problem: &Problem, merged: &'a Site, file: &Site) -> Option<&'a Name> {
+    let [kind, name, key] = problem.path.as_slice() else {
+        return None;
+    };
+    let cidr = merged.subnets.get(name.as_str())?.cidr;
+    let mut kept = merged.subnets.iter().filter(|(name, subnet)| {
+        !file.subnets.contains_key(*name)
+            && (subnet.cidr.contains(&cidr) || cidr.contains(&subnet.cidr))
+    });
+    (kind == "subnet" && key == "cidr").then(|| Some(kept.next()?.0))?
+}
+
+impl Findings {
+    fn kept(&mut self, what: &str) {
+        self.warnings.push(format!(
+            "not in the file, and kept: {what}; --prune removes what the file leaves out"
+        ));
+    }
+}
+
+/// Such as "node a", or "nodes a, b, c, d, e and 7 more".
+fn some(kind: &str, names: &[impl Display]) -> String {
+    let listed: Vec<_> = names.iter().take(LISTED).map(ToString::to_string).collect();
+    let listed = listed.join(", ");
+    match names.len() {
+        1 => format!("{kind} {listed}"),
+        count if count <= LISTED => format!("{kind}s {listed}"),
+        count => format!("{kind}s {listed} and {} more", count - LISTED),
+    }
+}

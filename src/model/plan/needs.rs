@@ -1,0 +1,80 @@
+//! What a site needs from outside its file: images, secrets and racks. One
+//! that is missing may still come, so it is a warning; one that is there and
+//! cannot serve is a problem.
+
+use super::{Current, Findings, some};
+use crate::model::{Arch, DhcpMode, Image, Name, Payload, Problem, Profile, Site, Unknown};
+use std::collections::BTreeMap;
+
+pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
+    let mut absent_racks: BTreeMap<&Name, Vec<&Name>> = BTreeMap::new();
+    for (name, subnet) in &site.subnets {
+        let racks = subnet.racks.iter();
+        for rack in racks.filter(|rack| !current.racks.contains(*rack)) {
+            absent_racks.entry(rack).or_default().push(name);
+        }
+        if (subnet.dhcp, subnet.unknown, subnet.pool) == (DhcpMode::Serve, Unknown::Enlist, None) {
+            found.warnings.push(format!(
+                "subnet {name} has no pool, so only nodes with an ip can boot there; \
+                 add a pool, or set unknown = \"ignore\""
+            ));
+        }
+    }
+    for (rack, subnets) in absent_racks {
+        found.warnings.push(format!(
+            "rack {rack} has not joined, so nothing serves {}; run `rackctl enlist rack {rack}`",
+            some("subnet", &subnets)
+        ));
+    }
+    for (name, profile) in &site.profiles {
+        let mut has_kernel = false;
+        for (arch, wanted) in profile.image.named() {
+            let Some(image) = current.images.get(wanted) else {
+                found.warnings.push(format!(
+                    "profile {name} cannot be deployed until image {wanted} exists; \
+                     run `rackctl image add {wanted}`"
+                ));
+                continue;
+            };
+            has_kernel |= matches!(image.payload, Payload::Kernel { .. });
+            found.problems.extend(unfit(name, arch, image));
+        }
+        if has_kernel && profile.boot.is_none() {
+            found.problems.push(Problem::new(
+                &["profile", name.as_str(), "boot"],
+                "its image is a kernel, and the profile does not say when to boot it",
+                "add boot = \"always\" for a system that runs from RAM",
+            ));
+        }
+        secrets(current, name, profile, found);
+    }
+}
+
+fn unfit(profile: &Name, arch: Option<Arch>, image: &Image) -> Option<Problem> {
+    let mut path = vec!["profile", profile.as_str(), "image"];
+    path.extend(arch.map(Arch::as_str));
+    let name = &image.name;
+    if image.payload == Payload::Files {
+        let fix = "name an image that was added with --kernel";
+        let message = format!("image {name} has no kernel");
+        return Some(Problem::new(&path, message, fix));
+    }
+    let (listed, real) = arch.zip(image.arch).filter(|(a, b)| a != b)?;
+    let message = format!("image {name} is for {real}, not {listed}");
+    Some(Problem::new(
+        &path,
+        message,
+        format!("list it under {real}"),
+    ))
+}
+
+fn secrets(current: Current<'_>, name: &Name, profile: &Profile, found: &mut Findings) {
+    for secret in profile.secrets() {
+        if !current.secrets.contains(secret) {
+            found.warnings.push(format!(
+                "profile {name} cannot be deployed until secret {secret} exists; \
+                 run `rackctl secret set {secret}`"
+            ));
+        }
+    }
+}

@@ -1,0 +1,326 @@
+//! Which stored node each declared one is, and what becomes of the others.
+
+use super::{Current, Findings, some};
+use crate::model::{Id, Label, Name, Node, NodeSpec, Origin, Problem, Site, check};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+#[derive(Default)]
+pub(super) struct Changes {
+    pub put: Vec<Node>,
+    pub remove: Vec<Id>,
+}
+
+pub(super) fn merge(
+    current: Current<'_>,
+    site: &Site,
+    declared: &BTreeMap<Label, NodeSpec>,
+    prune: bool,
+    found: &mut Findings,
+) -> Changes {
+    let mut merge = Merge {
+        current,
+        site,
+        prune,
+        claimed: HashMap::new(),
+        remove: Vec::new(),
+        broken: BTreeMap::new(),
+        found,
+    };
+    merge.found.problems.extend(check::duplicates(declared));
+    for (name, spec) in declared {
+        merge.found.problems.extend(check::node(site, name, spec));
+        merge.claim(name, spec);
+    }
+    let mut after: Vec<Node> = declared
+        .iter()
+        .map(|(name, spec)| merge.declare(name, spec))
+        .collect();
+    after.extend(merge.others());
+    after.iter_mut().for_each(|node| merge.settle(node));
+    merge.clashes(&after, declared.len());
+    merge.warn(&after);
+    merge.finish(after)
+}
+
+struct Merge<'a> {
+    current: Current<'a>,
+    site: &'a Site,
+    prune: bool,
+    /// The stored nodes that the file accounts for, and under which name.
+    claimed: HashMap<Id, &'a Label>,
+    remove: Vec<Id>,
+    /// The nodes that each change to the site would break.
+    broken: BTreeMap<Break<'a>, Vec<Label>>,
+    found: &'a mut Findings,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Break<'a> {
+    Subnet(&'a Name),
+    Gateway(&'a Name),
+    Rack(&'a Name),
+    Profile(&'a Name),
+}
+
+impl<'a> Merge<'a> {
+    fn fault(&mut self, name: &Label, key: &str, message: String, fix: impl Into<String>) {
+        let path = ["node", name.as_str(), key];
+        self.found.problems.push(Problem::new(&path, message, fix));
+    }
+
+    /// MACs are matched before any name is, so that names can be swapped.
+    fn claim(&mut self, name: &'a Label, spec: &NodeSpec) {
+        let Some(stored) = self.current.nodes.by_mac(spec.mac) else {
+            return;
+        };
+        if let Some(first) = self.claimed.insert(stored.id, name) {
+            let message = format!(
+                "{first} and {name} are one machine, now called {}",
+                stored.name
+            );
+            self.fault(name, "mac", message, "remove one of them");
+        }
+    }
+
+    fn declare(&mut self, name: &'a Label, spec: &NodeSpec) -> Node {
+        let nodes = self.current.nodes;
+        let mut node = nodes.by_mac(spec.mac).map(|stored| Node::clone(stored));
+        let namesake = nodes.by_name(name.as_str());
+        if let Some(old) = namesake.filter(|old| !self.claimed.contains_key(&old.id)) {
+            self.claimed.insert(old.id, name);
+            self.take_name(old, &mut node);
+        }
+        let (name, spec) = (name.clone(), spec.clone());
+        let Some(mut node) = node else {
+            return Node::declared(Id::random(), name, spec, Origin::File, self.site);
+        };
+        node.redeclare(name, spec, Origin::File, self.site);
+        node
+    }
+
+    /// The file gives the name of `old`, and none of its MACs, to `heir`.
+    fn take_name(&mut self, old: &Node, heir: &mut Option<Node>) {
+        let (name, mac) = (&old.name, old.spec.mac);
+        if old.origin == Origin::Commands {
+            let message = format!("the name {name} belongs to another machine, {mac}");
+            let fix = format!(
+                "write that MAC to take the node over, or free the name with \
+                 `rackctl node set {name} --name NEW` or `rackctl node delete {name}`"
+            );
+            return self.fault(name, "mac", message, fix);
+        }
+        if old.deployment.is_some() {
+            let message = format!("{name} is {} on the machine {mac}", old.state);
+            let fix = "keep that MAC, or first end the deployment with \
+                       `rackctl node abort` or `rackctl node release`";
+            return self.fault(name, "mac", message, fix);
+        }
+        match heir {
+            None => heir.insert(old.clone()).forget_hardware(),
+            // With the wrong MAC in the file, the real machine enlisted as a
+            // stranger. Correcting the MAC leaves nothing of the old record.
+            Some(heir) if heir.origin == Origin::Commands || self.prune => self.remove.push(old.id),
+            Some(heir) => {
+                let message = format!(
+                    "{} cannot be renamed to {name}, which is still the name of {mac}",
+                    heir.name
+                );
+                let fix = "list that machine under another name, or remove it with --prune";
+                self.fault(name, "mac", message, fix);
+            }
+        }
+    }
+
+    /// The stored nodes that the file does not name, and that stay.
+    fn others(&mut self) -> Vec<Node> {
+        let stored = self.current.nodes.iter();
+        let mut others: Vec<_> = stored
+            .filter(|node| !self.claimed.contains_key(&node.id))
+            .collect();
+        others.sort_by_key(|node| &node.name);
+        let (mut stay, mut kept) = (Vec::new(), Vec::new());
+        for node in others {
+            if node.origin == Origin::File {
+                if self.prune && node.deployment.is_none() {
+                    self.remove.push(node.id);
+                    continue;
+                }
+                kept.push(&node.name);
+            }
+            self.still_fits(node);
+            stay.push(Node::clone(node));
+        }
+        match (kept.is_empty(), self.prune) {
+            (true, _) => {}
+            (false, false) => self.found.kept(&some("node", &kept)),
+            (false, true) => self.found.warnings.push(format!(
+                "not in the file, and kept while deploying or deployed: {}; \
+                 run `rackctl node release` and prune again",
+                some("node", &kept)
+            )),
+        }
+        stay
+    }
+
+    /// Blames the site for what it would do to a node outside the file.
+    fn still_fits(&mut self, node: &'a Node) {
+        let subnet_in = |site: &'a Site| site.subnet_of(node.spec.ip?);
+        for problem in check::node(self.site, &node.name, &node.spec) {
+            let cause = match (
+                problem.path.get(2).map(String::as_str),
+                subnet_in(self.site),
+            ) {
+                (Some("profile"), _) => node.spec.profile.as_ref().map(Break::Profile),
+                (Some("rack"), Some((name, _))) => Some(Break::Rack(name)),
+                (Some("ip"), Some((name, subnet))) if subnet.gateway == node.spec.ip => {
+                    Some(Break::Gateway(name))
+                }
+                (Some("ip"), _) => subnet_in(self.current.site).map(|old| Break::Subnet(old.0)),
+                // Nothing that this file did.
+                _ => None,
+            };
+            if let Some(cause) = cause {
+                self.breaks(cause, node);
+            }
+        }
+    }
+
+    fn breaks(&mut self, cause: Break<'a>, node: &Node) {
+        let nodes = self.broken.entry(cause).or_default();
+        nodes.push(node.name.clone());
+    }
+
+    /// Brings a node's held address and its rack in line with the new site.
+    fn settle(&mut self, node: &mut Node) {
+        let (old, new) = (self.current.site, self.site);
+        if let Some(ip) = node.held_ip {
+            match (new.subnet_of(ip), old.subnet_of(ip)) {
+                (Some((name, subnet)), _) if subnet.gateway == Some(ip) => {
+                    self.breaks(Break::Gateway(name), node);
+                }
+                (Some((_, subnet)), _) if check::host_fault(subnet.cidr, ip).is_none() => {}
+                (None, Some((name, _))) if !new.subnets.contains_key(name) => {
+                    self.breaks(Break::Subnet(name), node);
+                }
+                _ => node.held_ip = None,
+            }
+        }
+        // A node with no address of its own follows the subnet it enlisted from.
+        let rack_in = |site: &'a Site| site.subnet_of(node.seen_ip?)?.1.racks.first();
+        if let (Some(was), Some(now)) = (rack_in(old), rack_in(new))
+            && node.rack.as_ref() == Some(was)
+        {
+            node.rack = Some(now.clone());
+        }
+        node.place(new);
+    }
+
+    /// Finds declared addresses that some other node keeps. The first
+    /// `declared` of `after` are the file's.
+    fn clashes(&mut self, after: &[Node], declared: usize) {
+        let (file, others) = after.split_at(declared);
+        let holders = file.iter().filter(|node| node.spec.ip.is_none());
+        let taken: HashMap<_, _> = holders
+            .chain(others)
+            .filter_map(|node| Some((node.reserved_ip()?, node)))
+            .collect();
+        for node in file {
+            let Some((ip, holder)) = node.spec.ip.and_then(|ip| taken.get_key_value(&ip)) else {
+                continue;
+            };
+            let other = &holder.name;
+            let free = match (holder.spec.ip, holder.origin) {
+                (None, _) => format!("run `rackctl node release {other}`"),
+                (_, Origin::Commands) => format!("run `rackctl node set {other} --ip NEW`"),
+                (_, Origin::File) => format!("give {other} another in the file, or prune it"),
+            };
+            let message = format!("duplicate address: node {other} has {ip}");
+            let fix = format!("choose another address, or {free}");
+            self.fault(&node.name, "ip", message, fix);
+        }
+    }
+
+    fn warn(&mut self, after: &[Node]) {
+        let (mut readdressed, mut moved) = (Vec::new(), Vec::new());
+        for node in after.iter().filter(|node| node.deployment.is_some()) {
+            let Some(before) = self.current.nodes.get(node.id) else {
+                continue;
+            };
+            if before.reserved_ip() != node.reserved_ip() {
+                readdressed.push(&node.name);
+            }
+            if before.rack != node.rack {
+                moved.push(&node.name);
+            }
+        }
+        for (nodes, what, effect) in [
+            (
+                readdressed,
+                "address",
+                "a running system keeps the old one until it renews its lease or boots again",
+            ),
+            (moved, "rack", "the new rack must serve the next boot"),
+        ] {
+            if !nodes.is_empty() {
+                let nodes = some("node", &nodes);
+                let warning = format!("the {what} changes during a deployment: {nodes}; {effect}");
+                self.found.warnings.push(warning);
+            }
+        }
+        // The racks of subnets have had their warning.
+        let subnets = self.site.subnets.values();
+        let warned: HashSet<_> = subnets.flat_map(|subnet| &subnet.racks).collect();
+        let named: BTreeSet<_> = after.iter().flat_map(|node| &node.spec.rack).collect();
+        let absent: Vec<_> = named
+            .into_iter()
+            .filter(|rack| !self.current.racks.contains(*rack) && !warned.contains(rack))
+            .collect();
+        if !absent.is_empty() {
+            self.found.warnings.push(format!(
+                "named by nodes, and not joined: {}; run `rackctl enlist rack NAME`",
+                some("rack", &absent)
+            ));
+        }
+    }
+
+    fn finish(self, mut after: Vec<Node>) -> Changes {
+        let problems = &mut self.found.problems;
+        let broken = self.broken.iter();
+        problems.extend(broken.map(|(cause, nodes)| cause.problem(&some("node", nodes))));
+        problems.extend(check::overfull(after.iter().map(|node| node.rack.as_ref())));
+        let stored = self.current.nodes;
+        after.retain(|node| stored.get(node.id).is_none_or(|before| **before != *node));
+        Changes {
+            put: after,
+            remove: self.remove,
+        }
+    }
+}
+
+impl Break<'_> {
+    fn problem(&self, nodes: &str) -> Problem {
+        let fix = "or first change, release or delete those nodes";
+        match self {
+            Self::Subnet(name) => Problem::new(
+                &["subnet", name.as_str(), "cidr"],
+                format!("subnet {name} is still needed for the address of {nodes}"),
+                format!("keep the subnet as it is, {fix}"),
+            ),
+            Self::Gateway(name) => Problem::new(
+                &["subnet", name.as_str(), "gateway"],
+                format!("the gateway's address is in use by {nodes}"),
+                format!("correct the gateway, {fix}"),
+            ),
+            Self::Rack(name) => Problem::new(
+                &["subnet", name.as_str(), "rack"],
+                format!("this contradicts the rack that is set on {nodes}"),
+                format!("keep the subnet's rack, {fix}"),
+            ),
+            Self::Profile(name) => Problem::new(
+                &["profile", name.as_str()],
+                format!("profile {name} is still needed by {nodes}"),
+                format!("keep the profile in the file, {fix}"),
+            ),
+        }
+    }
+}
