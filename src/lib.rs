@@ -3,8 +3,10 @@
 //! This library is internal to the three binaries and promises no stable
 //! interface. `docs/architecture.md` maps its modules and what may import what.
 
+pub mod agent;
 pub mod api;
 pub mod boot;
+
 pub mod link;
 
 pub mod model;

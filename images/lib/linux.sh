@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The layers that the recipes with a kernel share. Each prints its folder.
+# The layers that the recipes with a kernel share.
 
 # linux_packages ARCH: Debian's signed kernel, its modules, and busybox.
 linux_packages() {
@@ -12,4 +12,26 @@ firmware_packages() {
     layer "the firmware packages" packages amd64 \
         firmware-bnx2,firmware-bnx2x,firmware-misc-nonfree,firmware-qlogic,firmware-realtek \
         lib/firmware
+}
+
+# drivers ARCH LIST...: reports the kernel, and the initrd with its modules.
+drivers() {
+    local arch=$1 linux firmware drivers
+    shift
+    linux=$(linux_packages "$arch")
+    firmware=$(firmware_packages)
+    drivers=$(layer "the drivers" drivers "$linux" "$firmware" "${@/#/$IMAGES/modules/}")
+    echo kernel "$linux"/boot/vmlinuz-*
+    echo "initrd $drivers/drivers.cpio"
+}
+
+# ram_system NAME IGNITION: reports all of a Debian that runs from RAM.
+ram_system() {
+    local root settings
+    drivers amd64 hardware system
+    root=$(layer "Debian's root file system" root)
+    settings=$(layer "the settings" settings "$2" \
+        "$IMAGES/files/early" "$IMAGES/files/system" "$IMAGES/files/$1")
+    echo "initrd $root/root.cpio"
+    echo "initrd $settings/settings.cpio.zst"
 }

@@ -9,12 +9,34 @@ macro_rules! embed {
 }
 
 const SOURCES: &[(&str, &str)] = embed![
+    "debian-ignition.sh",
+    "debian-live.sh",
+    "enlist.sh",
+    "files/debian-ignition/sbin/configure",
+    "files/debian-ignition/settings/etc/ssh/sshd_config.d/90-ignition.conf",
+    "files/debian-ignition/settings/etc/systemd/network/90-boot.network",
+    "files/debian-ignition/settings/etc/systemd/system-preset/80-rackd.preset",
+    "files/debian-live/sbin/configure",
+    "files/debian-live/settings/etc/cloud/cloud.cfg.d/90-rackd.cfg",
+    "files/early/sbin/load-drivers",
+    "files/early/sbin/prepare",
+    "files/early/sbin/use-lease",
+    "files/enlist/etc/inittab",
+    "files/enlist/etc/modprobe.d/scsi.conf",
+    "files/enlist/init",
+    "files/system/init",
+    "files/system/settings/etc/systemd/system/ssh.service.d/host-key.conf",
+    "layers/agent.sh",
+    "layers/drivers.sh",
     "layers/packages.sh",
     "layers/root.sh",
+    "layers/settings.sh",
     "lib/cache.sh",
     "lib/linux.sh",
     "lib/tools.sh",
     "loaders.sh",
+    "modules/hardware",
+    "modules/system",
 ];
 
 pub fn unpack(folder: &Path) -> io::Result<()> {

@@ -1,0 +1,24 @@
+#!/bin/bash
+# enlist.sh ARCH AGENT static|dynamic: the kernel, its drivers and the agent.
+# shellcheck source=images/lib/cache.sh
+. "$(dirname "$0")/lib/cache.sh"
+# shellcheck source=images/lib/linux.sh
+. "$IMAGES/lib/linux.sh"
+
+arch=$1 agent=$2 linking=$3
+
+# The agent was linked against this host's libraries, not against Debian's.
+libraries=
+if [ "$linking" = dynamic ]; then
+    needed=$(env -u LD_LIBRARY_PATH -u LD_PRELOAD ldd "$agent")
+    if grep 'not found' <<<"$needed" >&2; then
+        echo "this host lacks libraries that $agent needs: build it here, or link it statically" >&2
+        exit 1
+    fi
+    libraries=$(grep -o '/[^ ]*' <<<"$needed" | xargs sha256sum)
+fi
+
+drivers "$arch" hardware
+top=$(layer "the agent's initrd" agent "$agent" "$libraries" \
+    "$IMAGES/files/early" "$IMAGES/files/enlist")
+echo "initrd $top/agent.cpio.zst"

@@ -1,0 +1,93 @@
+//! The machine's disks. Virtio, SCSI, SATA and NVMe each keep their identity in
+//! a different place; the values are spelled as `lsblk` spells them.
+
+use super::{
+    partitions,
+    sysfs::{flag, names, number, text, unpadded},
+};
+use crate::model::Disk;
+use std::{
+    fs::{self, File},
+    path::Path,
+};
+
+/// The unit of a disk's `size`, whatever its own block size.
+const SECTOR_BYTES: u64 = 512;
+/// The SCSI device type of an optical drive.
+const OPTICAL: u32 = 5;
+/// Where the ATA Information page holds the model: words 27 to 46 of the
+/// IDENTIFY data, which starts at byte 60.
+const ATA_MODEL: std::ops::Range<usize> = 114..154;
+
+/// Block devices that are hardware, hold a medium and can take an OS.
+pub fn disk_names(root: &Path) -> Vec<String> {
+    let folder = root.join("sys/block");
+    let mut names = names(&folder);
+    names.retain(|name| {
+        let disk = folder.join(name);
+        disk.join("device").exists()
+            // Each path to a multipath NVMe namespace is a hidden disk.
+            && !flag(disk.join("hidden"))
+            && number::<u64>(disk.join("size")).is_some_and(|sectors| sectors > 0)
+            && number(disk.join("device/type")) != Some(OPTICAL)
+            // An eMMC's boot areas pose as disks.
+            && !name.contains("boot")
+    });
+    names
+}
+
+pub fn disks(root: &Path) -> Vec<Disk> {
+    let read = |name: String| {
+        let disk = root.join("sys/block").join(&name);
+        let block_bytes = number(disk.join("queue/logical_block_size")).unwrap_or(SECTOR_BYTES);
+        let sectors: u64 = number(disk.join("size")).unwrap_or(0);
+        let contents = File::open(root.join("dev").join(&name));
+        Disk {
+            path: format!("/dev/{name}"),
+            model: model(&disk),
+            serial: serial(&disk),
+            wwn: wwn(&disk),
+            size_bytes: sectors.saturating_mul(SECTOR_BYTES),
+            rotational: flag(disk.join("queue/rotational")),
+            removable: flag(disk.join("removable")),
+            bootable: contents.is_ok_and(|mut file| partitions::bootable(&mut file, block_bytes)),
+        }
+    };
+    disk_names(root).into_iter().map(read).collect()
+}
+
+fn model(disk: &Path) -> Option<String> {
+    // SCSI cuts a SATA disk's model to 16 characters. ATA swaps each two bytes.
+    let ata = || {
+        let page = fs::read(disk.join("device/vpd_pg89")).ok()?;
+        let words = page.get(ATA_MODEL)?.chunks_exact(2);
+        unpadded(
+            &words
+                .flat_map(|word| [word[1], word[0]])
+                .collect::<Vec<_>>(),
+        )
+    };
+    ata()
+        .or_else(|| text(disk.join("device/model")))
+        .or_else(|| text(disk.join("device/name")))
+}
+
+fn serial(disk: &Path) -> Option<String> {
+    // The Unit Serial Number page: four bytes of header, then the text.
+    let scsi = || unpadded(fs::read(disk.join("device/vpd_pg80")).ok()?.get(4..)?);
+    text(disk.join("serial"))
+        .or_else(|| text(disk.join("device/serial")))
+        .or_else(scsi)
+}
+
+/// For a disk without a WWN the kernel makes an id of its model and serial,
+/// which starts with `t10.` or `nvme.` and is left out.
+fn wwn(disk: &Path) -> Option<String> {
+    if let Some(id) = text(disk.join("wwid")) {
+        return (!id.starts_with("nvme.")).then_some(id);
+    }
+    match text(disk.join("device/wwid"))?.split_once('.')? {
+        ("naa" | "eui", digits) => Some(format!("0x{digits}")),
+        _ => None,
+    }
+}

@@ -1,0 +1,86 @@
+//! Reads a machine's hardware from `/sys`, `/proc` and the disks' first blocks.
+//!
+//! Every function takes the root of those trees, so that tests can lay out a
+//! machine in a folder. Nothing here opens anything for writing.
+
+mod disks;
+mod nics;
+mod partitions;
+mod smbios;
+mod sysfs;
+#[cfg(test)]
+mod tests;
+
+pub use disks::disk_names;
+pub use nics::{has_link, is_up, nic_names, nics};
+
+use crate::model::{Cpu, Firmware, Inventory, Mac, System};
+use anyhow::{Result, anyhow};
+use smbios::Smbios;
+use std::{collections::BTreeSet, fs, path::Path};
+use sysfs::{names, text};
+
+const SECURE_BOOT: &str =
+    "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c";
+
+/// `boot` is the MAC of the NIC that the machine booted from.
+pub fn take(root: &Path, boot: Mac) -> Result<Inventory> {
+    let table = fs::read(root.join("sys/firmware/dmi/tables/DMI")).unwrap_or_default();
+    let smbios = Smbios::parse(&table);
+    let identity = |name: &str| text(root.join("sys/class/dmi/id").join(name));
+    let inventory = Inventory {
+        arch: std::env::consts::ARCH.parse()?,
+        firmware: if root.join("sys/firmware/efi").exists() {
+            Firmware::Uefi
+        } else {
+            Firmware::Bios
+        },
+        // Four bytes of attributes come before the value.
+        secure_boot: fs::read(root.join(SECURE_BOOT)).is_ok_and(|bytes| bytes.get(4) == Some(&1)),
+        cpu: cpu(root, &smbios),
+        // A table that lists less than the kernel uses is incomplete.
+        memory_bytes: usable_memory(root).max(smbios.memory_bytes().unwrap_or(0)),
+        disks: disks::disks(root),
+        nics: nics(root, boot),
+        system: System {
+            vendor: identity("sys_vendor"),
+            product: identity("product_name"),
+            serial: identity("product_serial"),
+            uuid: identity("product_uuid"),
+        },
+    };
+    inventory.checked().map_err(|limit| anyhow!(limit))
+}
+
+fn cpu(root: &Path, smbios: &Smbios) -> Cpu {
+    let folder = root.join("sys/devices/system/cpu");
+    let topology = |file: &str| -> Vec<String> {
+        let read = |cpu: String| text(folder.join(cpu).join("topology").join(file));
+        names(&folder).into_iter().filter_map(read).collect()
+    };
+    let distinct = |values: &[String]| values.iter().collect::<BTreeSet<_>>().len() as u32;
+    let siblings = topology("thread_siblings_list");
+    Cpu {
+        // An arm64 kernel names no model.
+        model: field(root, "proc/cpuinfo", "model name")
+            .or_else(|| smbios.processor())
+            .unwrap_or_else(|| "unknown".to_owned()),
+        sockets: distinct(&topology("physical_package_id")),
+        cores: distinct(&siblings),
+        threads: siblings.len() as u32,
+    }
+}
+
+fn usable_memory(root: &Path) -> u64 {
+    let total = field(root, "proc/meminfo", "MemTotal");
+    let kib = total.and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
+    kib.unwrap_or(0).saturating_mul(1024)
+}
+
+/// The first value of `name` in a file of `name: value` lines.
+fn field(root: &Path, file: &str, name: &str) -> Option<String> {
+    let contents = text(root.join(file))?;
+    let mut pairs = contents.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = pairs.find(|(key, _)| key.trim() == name)?;
+    Some(value.trim().to_owned())
+}

@@ -1,0 +1,56 @@
+//! The machine's Ethernet ports.
+
+use super::sysfs::{flag, link_name, names, number, text};
+use crate::model::{Mac, Nic};
+use std::path::{Path, PathBuf};
+
+/// `type` for Ethernet, `addr_assign_type` for an address that the kernel made
+/// up, and the bit of `flags` for a NIC that has been started.
+const ETHERNET: u32 = 1;
+const RANDOM_ADDRESS: u32 = 1;
+const UP: u32 = 1;
+
+fn folder(root: &Path) -> PathBuf {
+    root.join("sys/class/net")
+}
+
+/// The interfaces that are Ethernet hardware.
+pub fn nic_names(root: &Path) -> Vec<String> {
+    let mut names = names(&folder(root));
+    names.retain(|name| {
+        let nic = folder(root).join(name);
+        nic.join("device").exists() && number(nic.join("type")) == Some(ETHERNET)
+    });
+    names
+}
+
+/// Nothing in the image sets a MAC, so each is the permanent one. A MAC that
+/// the kernel made up differs at every boot, and identifies nothing.
+pub fn nics(root: &Path, boot: Mac) -> Vec<Nic> {
+    let read = |name: String| {
+        let nic = folder(root).join(&name);
+        let mac: Mac = text(nic.join("address"))?.parse().ok()?;
+        if number(nic.join("addr_assign_type")) == Some(RANDOM_ADDRESS) && mac != boot {
+            return None;
+        }
+        Some(Nic {
+            mac,
+            driver: link_name(nic.join("device/driver")),
+            link: has_link(root, &name),
+            // An unknown speed reads as -1, or on some drivers as 0.
+            speed_mbps: number(nic.join("speed")).filter(|speed| (1..u32::MAX).contains(speed)),
+            usb: link_name(nic.join("device/subsystem")).is_some_and(|bus| bus == "usb"),
+            name,
+        })
+    };
+    nic_names(root).into_iter().filter_map(read).collect()
+}
+
+pub fn has_link(root: &Path, name: &str) -> bool {
+    flag(folder(root).join(name).join("carrier"))
+}
+
+pub fn is_up(root: &Path, name: &str) -> bool {
+    let flags = text(folder(root).join(name).join("flags")).unwrap_or_default();
+    u32::from_str_radix(flags.trim_start_matches("0x"), 16).is_ok_and(|flags| flags & UP != 0)
+}

@@ -1,0 +1,173 @@
+//! Machines laid out in a folder, as the kernel would show them.
+
+use super::*;
+use tempfile::TempDir;
+
+const BOOT: Mac = Mac([2, 0, 0, 0, 0, 1]);
+
+struct Machine(TempDir);
+
+impl Machine {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn place(&self, path: &str) -> std::path::PathBuf {
+        let path = self.0.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    fn file(&self, path: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.place(path), contents).unwrap();
+    }
+
+    /// Writes `name=value` attributes, and `name>target` links, under `folder`.
+    fn device(&self, folder: &str, attributes: &str) {
+        for attribute in attributes.split(',') {
+            if let Some((name, value)) = attribute.split_once('=') {
+                self.file(&format!("{folder}/{name}"), format!("{value}\n"));
+            } else if let Some((name, target)) = attribute.split_once('>') {
+                let link = self.place(&format!("{folder}/{name}"));
+                std::os::unix::fs::symlink(target, link).unwrap();
+            }
+        }
+    }
+
+    fn inventory(&self) -> Inventory {
+        take(self.0.path(), BOOT).unwrap()
+    }
+}
+
+#[test]
+fn cores_are_counted_across_sockets() {
+    let machine = Machine::new();
+    machine.file("proc/cpuinfo", "model\t: 85\nmodel name\t: Xeon Gold\n");
+    machine.file("sys/devices/system/cpu/online", "0-7\n");
+    for cpu in 0..8 {
+        let (socket, first) = (cpu / 4, cpu / 2 * 2);
+        machine.device(
+            &format!("sys/devices/system/cpu/cpu{cpu}/topology"),
+            &format!("physical_package_id={socket},thread_siblings_list={first}-"),
+        );
+    }
+    let cpu = machine.inventory().cpu;
+    assert_eq!(cpu.model, "Xeon Gold");
+    assert_eq!((cpu.sockets, cpu.cores, cpu.threads), (2, 4, 8));
+}
+
+#[test]
+fn memory_is_what_is_fitted_or_else_what_is_usable() {
+    let machine = Machine::new();
+    machine.file("proc/meminfo", "MemTotal:        1000000 kB\n");
+    assert_eq!(machine.inventory().memory_bytes, 1_024_000_000);
+    let table = "sys/firmware/dmi/tables/DMI";
+    machine.file(table, smbios::tests::module(1, 1024, 0));
+    assert_eq!(machine.inventory().memory_bytes, 1 << 30);
+    machine.file(table, smbios::tests::module(1, 512, 0));
+    assert_eq!(machine.inventory().memory_bytes, 1_024_000_000);
+}
+
+#[test]
+fn firmware_and_identity_are_read() {
+    let machine = Machine::new();
+    let mode = || {
+        (
+            machine.inventory().firmware,
+            machine.inventory().secure_boot,
+        )
+    };
+    assert_eq!(mode(), (Firmware::Bios, false));
+    machine.file(SECURE_BOOT, [6, 0, 0, 0, 0]);
+    assert_eq!(mode(), (Firmware::Uefi, false));
+    machine.file(SECURE_BOOT, [6, 0, 0, 0, 1]);
+    assert_eq!(mode(), (Firmware::Uefi, true));
+
+    machine.device("sys/class/dmi/id", "sys_vendor=A\x1bB ,product_serial=  ");
+    let system = machine.inventory().system;
+    assert_eq!((system.vendor, system.serial), (Some("A B".into()), None));
+}
+
+#[test]
+fn each_kind_of_disk_gives_its_identity() {
+    let machine = Machine::new();
+    for (name, attributes) in [
+        ("sda", "device/model=Samsung SSD 870 ,device/wwid=naa.5002"),
+        ("sdb", "device/model=PERC H730 ,device/wwid=t10.ATA X"),
+        ("vda", "serial=root,device/vendor=0x1af4"),
+        ("nvme0n1", "device/model=P5 ,device/serial=N1 ,wwid=eui.01"),
+        ("nvme1n1", "device/serial=N2,wwid=nvme.1b36-4e32"),
+    ] {
+        machine.device(&format!("sys/block/{name}"), attributes);
+        machine.device(&format!("sys/block/{name}"), "size=2048");
+    }
+    machine.file("sys/block/sda/device/vpd_pg80", b"\0\x80\0\x08  S6PN\0\0");
+    let model = format!("{:40}", "aSsmnu gSS D78 0VE OT1 B");
+    let page = [&[0; 114], model.as_bytes(), &[0; 418]].concat();
+    machine.file("sys/block/sda/device/vpd_pg89", page);
+
+    let identity = |disk: crate::model::Disk| {
+        assert_eq!(disk.size_bytes, 1 << 20);
+        let parts = [Some(disk.path), disk.model, disk.serial, disk.wwn];
+        parts.map(Option::unwrap_or_default).join("|")
+    };
+    let disks = machine.inventory().disks.into_iter().map(identity);
+    assert_eq!(
+        disks.collect::<Vec<_>>(),
+        [
+            "/dev/sda|Samsung SSD 870 EVO 1TB|S6PN|0x5002",
+            "/dev/sdb|PERC H730||",
+            "/dev/vda||root|",
+            "/dev/nvme0n1|P5|N1|eui.01",
+            "/dev/nvme1n1||N2|",
+        ]
+    );
+}
+
+#[test]
+fn what_only_looks_like_a_disk_is_left_out() {
+    let machine = Machine::new();
+    for (name, attributes) in [
+        ("loop0", "size=9"),
+        ("sr0", "size=9,device/type=5"),
+        ("sdc", "size=0,device/type=0"),
+        ("nvme0c0n1", "size=9,hidden=1,device/serial=N1"),
+        ("mmcblk0boot0", "size=9,device/name=M"),
+    ] {
+        machine.device(&format!("sys/block/{name}"), attributes);
+    }
+    assert_eq!(machine.inventory().disks, []);
+}
+
+#[test]
+fn nics_are_the_ports_with_a_lasting_address() {
+    let machine = Machine::new();
+    let nic = |name: &str, last: u8, attributes: &str| {
+        let attributes = format!("address=02:00:00:00:00:{last:02x},{attributes}");
+        machine.device(&format!("sys/class/net/{name}"), &attributes);
+    };
+    nic(
+        "eth0",
+        1,
+        "type=1,device/driver>../ice,carrier=1,speed=25000",
+    );
+    nic("eth1", 2, "type=1,device/driver>../ice,carrier=0,speed=-1");
+    nic("usb0", 3, "type=1,device/subsystem>../bus/usb");
+    nic("eth2", 4, "type=1,device/driver>../x,addr_assign_type=1");
+    nic("ib0", 5, "type=32,device/driver>../mlx5_core");
+    nic("bond0", 6, "type=1");
+
+    let nics = machine.inventory().nics;
+    let seen = nics
+        .iter()
+        .map(|nic| (nic.mac.0[5], nic.link, nic.speed_mbps, nic.usb));
+    assert_eq!(
+        seen.collect::<Vec<_>>(),
+        [
+            (1, true, Some(25000), false),
+            (2, false, None, false),
+            (3, false, None, true),
+        ]
+    );
+    assert_eq!(nics[0].driver.as_deref(), Some("ice"));
+}
