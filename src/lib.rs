@@ -7,6 +7,10 @@ pub mod agent;
 pub mod api;
 pub mod boot;
 
+pub mod dhcp;
+
+pub mod interfaces;
+
 pub mod link;
 
 pub mod model;

@@ -1,0 +1,39 @@
+//! The DHCPv4 server.
+//!
+//! [`decide`] is the whole protocol: a function of the site, the leases, one
+//! packet and the time. [`Server`] is the shell that gives it sockets, a clock
+//! and a disk.
+
+mod assign;
+mod client;
+mod clock;
+mod decide;
+mod firmware;
+mod frame;
+mod leases;
+mod link;
+mod probe;
+mod proxy;
+mod reply;
+mod report;
+mod server;
+mod store;
+mod wire;
+mod writer;
+
+pub use client::Client;
+pub use decide::{Arrival, Decision, decide};
+pub use firmware::{BootFile, ClientKind, NoBoot};
+pub use leases::{Lease, Leases, PoolUse, Write};
+pub use link::BindError;
+pub use probe::{OtherServer, probe};
+pub use reply::{Destination, Reply};
+pub use report::{Nak, Outcome, Report, Shortage};
+pub use server::Server;
+pub use store::StoreError;
+pub use wire::Malformed;
+
+pub const SERVER_PORT: u16 = 67;
+pub const CLIENT_PORT: u16 = 68;
+/// Where firmware asks a proxy for its boot file.
+pub const PROXY_PORT: u16 = 4011;
