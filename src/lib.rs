@@ -11,6 +11,7 @@ pub mod dhcp;
 
 pub mod interfaces;
 
+pub mod lab;
 pub mod link;
 
 pub mod model;

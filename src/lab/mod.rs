@@ -1,0 +1,31 @@
+//! Whole sites on one machine: network namespaces, daemons and QEMU nodes.
+//!
+//! `rackctl lab` and the integration tests are both built from these blocks.
+//! They are synchronous and need root. Every link and every process lives in a
+//! namespace of one [`Sandbox`], so the host's own network is never touched.
+
+mod ctl;
+mod daemon;
+mod firmware;
+mod host;
+mod layout;
+mod process;
+mod record;
+mod sandbox;
+mod switch;
+mod tools;
+mod vm;
+mod wait;
+
+pub use ctl::{Ctl, Programs};
+pub use daemon::{Daemon, RackRole, RegionRole, Roles};
+pub use firmware::Firmware;
+pub use host::Host;
+pub use layout::{ADMIN_IP, Layout, RACK, REGION_IP, REGION_PORT};
+pub use nix::sys::signal::Signal;
+pub use process::{Process, tail};
+pub use sandbox::{Sandbox, Survey};
+pub use switch::{Cable, Switch};
+pub use tools::{output, tool};
+pub use vm::{Disk, Machine, Nic, Vm};
+pub use wait::wait_for;

@@ -1,0 +1,85 @@
+//! Boot images for a site: fakes of a few kilobytes for scripted clients, and
+//! the real ones for VMs.
+
+use super::{Site, programs};
+use rackd::{
+    model::{Arch, Blob, Image, Loader, Payload},
+    recipes::{self, Recipe},
+};
+use rand::{Rng, SeedableRng, rngs::StdRng};
+
+/// Several TFTP blocks of any usual size, and a short last one.
+const FAKE_BYTES: usize = 5000;
+
+/// Bytes that depend only on the seed.
+pub fn noise(seed: &str, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    StdRng::from_seed(Blob::of(seed.as_bytes()).sha256.0).fill_bytes(&mut bytes);
+    bytes
+}
+
+/// The content of a fake's part: `kernel`, `initrd0`, or a loader's file name.
+pub fn fake(image: &str, part: &str) -> Vec<u8> {
+    noise(&format!("{image}/{part}"), FAKE_BYTES)
+}
+
+/// Adds `loaders`, `enlist`, and an amd64 system called `live`.
+pub fn add_fakes(site: &Site) {
+    let files = Loader::ALL.iter().map(|loader| {
+        let content = fake(Image::LOADERS, loader.as_str());
+        (loader.as_str().parse().unwrap(), upload(site, &content))
+    });
+    put(
+        site,
+        &Image {
+            name: Image::LOADERS.parse().unwrap(),
+            arch: None,
+            secret: false,
+            payload: Payload::Files,
+            files: files.collect(),
+        },
+    );
+    for name in ["enlist", "live"] {
+        put(site, &fake_system(site, name, Arch::Amd64));
+    }
+}
+
+/// Uploads a kernel and an initrd. The image is not added until [`put`].
+pub fn fake_system(site: &Site, name: &str, arch: Arch) -> Image {
+    Image {
+        name: name.parse().unwrap(),
+        arch: Some(arch),
+        secret: false,
+        payload: Payload::Kernel {
+            kernel: upload(site, &fake(name, "kernel")),
+            initrds: vec![upload(site, &fake(name, "initrd0"))],
+        },
+        files: Default::default(),
+    }
+}
+
+pub fn upload(site: &Site, content: &[u8]) -> Blob {
+    site.api("POST", "/v1/blobs", content).ok().json()
+}
+
+pub fn put(site: &Site, image: &Image) {
+    let path = format!("/v1/images/{}", image.name);
+    let body = serde_json::to_vec(image).unwrap();
+    site.api("PUT", &path, &body).ok();
+}
+
+/// Builds real images, or finds them in the cache, and adds them.
+pub fn add_real(site: &Site, recipes: &[Recipe]) {
+    for recipe in recipes {
+        site.ctl().ok(&format!("image build {recipe}"));
+    }
+}
+
+/// Builds a real image without adding it, for a test that takes it apart.
+pub fn build(recipe: Recipe) -> recipes::Built {
+    let options = recipes::Options {
+        agent: (recipe == Recipe::Enlist).then(|| programs().agent),
+        ..Default::default()
+    };
+    recipes::build(recipe, &options, &mut |_| {}).unwrap()
+}

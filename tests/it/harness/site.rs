@@ -1,0 +1,222 @@
+//! A running site. It derefs to `Layout`: `site.rack.kill()`, `site.uplink.cut()`.
+
+use super::{Client, PATIENCE, Rackctl, Scratch, VM_PATIENCE, http, images, programs};
+use rackd::{
+    api::{Lease, NodeView, Why},
+    lab::{Daemon, Firmware, Host, Layout, Machine, Switch, Vm},
+    model::{Mac, State},
+};
+use std::{fmt::Display, ops::Deref, os::unix::net::UnixStream, time::Duration};
+
+/// The admin network's table. Keys that follow it in a site file are its own.
+pub const SUBNET: &str = r#"
+[subnet.admin]
+rack = "dc0"
+cidr = "198.19.0.0/24"
+pool = "198.19.0.100-198.19.0.199"
+dhcp = "serve"
+"#;
+
+pub struct Site {
+    layout: Layout,
+    pub scratch: Scratch,
+}
+
+/// A network behind a router, from [`Site::routed_network`].
+pub struct Routed {
+    pub switch: Switch,
+    /// Its interfaces are `up` (198.19.0.2) and `down` (198.19.1.1).
+    pub router: Host,
+}
+
+impl Site {
+    /// A region and a rack that has joined it, with nothing applied.
+    pub fn split() -> Self {
+        Self::split_stopped().started()
+    }
+
+    /// One daemon with both roles, with nothing applied.
+    pub fn single() -> Self {
+        Self::single_stopped().started()
+    }
+
+    /// For a test that changes the network or `rackd.toml` first.
+    pub fn split_stopped() -> Self {
+        let scratch = Scratch::new();
+        let layout = Layout::split(&scratch, &programs()).unwrap();
+        Self { layout, scratch }
+    }
+
+    pub fn single_stopped() -> Self {
+        let scratch = Scratch::new();
+        let layout = Layout::single(&scratch, &programs()).unwrap();
+        Self { layout, scratch }
+    }
+
+    pub fn started(self) -> Self {
+        self.layout.start().unwrap();
+        self
+    }
+
+    /// With fake images (`loaders`, `enlist` and `live`) and [`SUBNET`].
+    pub fn ready(self) -> Self {
+        images::add_fakes(&self);
+        self.apply(SUBNET);
+        self
+    }
+
+    /// Applies a whole site file, and waits until the rack serves it.
+    #[track_caller]
+    pub fn apply(&self, site_file: &str) {
+        self.write("site.toml", site_file);
+        self.ctl().ok("apply site.toml --yes");
+        self.rack.wait_until_serving().unwrap();
+    }
+
+    /// Writes a file beside the site file, and returns its path.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        self.scratch.write(name, content)
+    }
+
+    /// `rackctl` on the region's socket.
+    pub fn ctl(&self) -> Rackctl {
+        self.ctl_of(&self.region)
+    }
+
+    pub fn ctl_of(&self, daemon: &Daemon) -> Rackctl {
+        Rackctl {
+            ctl: daemon.ctl.clone(),
+            dir: self.scratch.dir().to_owned(),
+        }
+    }
+
+    /// One request on the region's socket.
+    pub fn api(&self, method: &str, path: &str, body: &[u8]) -> http::Response {
+        let stream = UnixStream::connect(&self.region.ctl.socket).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let headers = [("Host", "localhost"), ("Content-Type", "application/json")];
+        http::exchange(stream, method, path, &headers, body)
+    }
+
+    #[track_caller]
+    pub fn node(&self, node: impl Display) -> NodeView {
+        self.ctl().json(&format!("node show {node}"))
+    }
+
+    /// It need not be a node yet. A node that turns `failed` ends the wait.
+    #[track_caller]
+    pub fn wait_for_state(&self, node: impl Display, state: State) -> NodeView {
+        self.wait_for_state_within(PATIENCE, node, state)
+    }
+
+    /// The same, with time for a VM to boot.
+    #[track_caller]
+    pub fn wait_for_boot(&self, node: impl Display, state: State) -> NodeView {
+        self.wait_for_state_within(VM_PATIENCE, node, state)
+    }
+
+    #[track_caller]
+    fn wait_for_state_within(&self, limit: Duration, node: impl Display, state: State) -> NodeView {
+        let found = rackd::lab::wait_for(&format!("{node} to be {state}"), limit, || {
+            self.rack.check()?;
+            let answer = self.api("GET", &format!("/v1/nodes/{node}"), b"");
+            let view = (answer.status == 200).then(|| answer.json::<NodeView>());
+            Ok(view.filter(|view| [state, State::Failed].contains(&view.state)))
+        });
+        match found {
+            Ok(view) if view.state == state => view,
+            other => {
+                let why = self.ctl().run(&format!("why {node}"));
+                panic!("{other:#?}\n{}{}", why.stdout, why.stderr)
+            }
+        }
+    }
+
+    /// Whatever the verdict, and so whatever the exit status.
+    #[track_caller]
+    pub fn why(&self, node: impl Display) -> Why {
+        self.ctl().run(&format!("why {node} --json")).json()
+    }
+
+    pub fn leases(&self) -> Vec<Lease> {
+        self.ctl_of(&self.rack).json("lease list")
+    }
+
+    /// A machine on the admin network, with no address yet.
+    pub fn client(&self, mac: Mac) -> Client {
+        Client::new(&self.scratch, &self.admin, mac)
+    }
+
+    /// A blank machine on the admin network, to change and give to [`Self::start_vm`].
+    pub fn machine(&self, firmware: Firmware, mac: Mac) -> Machine {
+        let name = format!("vm-{}", hex::encode(&mac.0[3..]));
+        Machine::new(&name, firmware, &self.admin, mac)
+    }
+
+    pub fn start_vm(&self, machine: Machine) -> Vm {
+        self.scratch.start_vm(machine)
+    }
+
+    /// Adds 198.19.1.0/24 behind a router that runs ISC's relay.
+    pub fn routed_network(&self) -> Routed {
+        let switch = self.scratch.switch("far").unwrap();
+        let router = self.scratch.host("router").unwrap();
+        let (up, down) = (Some("198.19.0.2/24"), Some("198.19.1.1/24"));
+        self.admin.plug(&router, "up", None, up).unwrap();
+        switch.plug(&router, "down", None, down).unwrap();
+        router.forward().unwrap();
+        let route = "route add 198.19.1.0/24 via 198.19.0.2";
+        self.rack.host.ip(route).unwrap();
+        let mut command = router.command("dhcrelay").unwrap();
+        command.args("-4 -d --no-pid -a -iu up -id down 198.19.0.1".split(' '));
+        let relay = router.spawn("dhcrelay", &mut command).unwrap();
+        super::wait_until("the relay to listen", || {
+            relay.check().unwrap();
+            relay.log().contains("Socket/fallback")
+        });
+        Routed { switch, router }
+    }
+
+    /// Joins one more rack. Its transit address ends in `number + 2`, and it is
+    /// 198.19.`number`.1/24 on the admin network of its own that is returned.
+    pub fn add_rack(&self, name: &str, number: u8) -> (Daemon, Switch) {
+        let admin = self.scratch.switch(name).unwrap();
+        let host = self.scratch.host(name).unwrap();
+        for (switch, interface, address) in [
+            (
+                &self.transit,
+                "transit",
+                format!("198.18.0.{}/24", number + 2),
+            ),
+            (&admin, "admin", format!("198.19.{number}.1/24")),
+        ] {
+            switch.plug(&host, interface, None, Some(&address)).unwrap();
+        }
+        let roles = Layout::remote_rack(&self.scratch, name);
+        let rack = Daemon::new(name, &host, &self.programs, &roles).unwrap();
+        self.invite(name).unwrap();
+        rack.start().unwrap();
+        rack.wait_until_linked().unwrap();
+        (rack, admin)
+    }
+}
+
+impl Deref for Site {
+    type Target = Layout;
+
+    fn deref(&self) -> &Layout {
+        &self.layout
+    }
+}
+
+impl Drop for Site {
+    /// A daemon that died or panicked fails the test, whatever else it showed.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            for daemon in [&self.region, &self.rack] {
+                daemon.check().unwrap();
+                assert!(!daemon.log().contains("panicked at"), "a daemon panicked");
+            }
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The integration tests, as one binary so that linking happens once.
+//! They need root; `docs/testing.md` says how to run them and write more.
+
+mod harness;
+
+mod sandbox;
