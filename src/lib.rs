@@ -6,6 +6,8 @@
 pub mod agent;
 pub mod api;
 pub mod boot;
+pub mod cli;
+pub mod client;
 
 pub mod dhcp;
 

@@ -1,0 +1,163 @@
+//! Nodes, for people to read.
+
+use super::{
+    output::count,
+    table::{cell, fields, joined, relative, table},
+};
+use crate::{
+    api::NodeView,
+    model::{Disk, Evidence, Inventory, Nic, Origin, Time},
+};
+use indicatif::{DecimalBytes, HumanBytes};
+
+pub fn nodes(nodes: &[NodeView]) -> String {
+    let header = ["NAME", "STATE", "MAC", "IP", "ROLE", "RACK", "PROFILE"];
+    let rows = nodes.iter().map(|node| {
+        let deployed = node.deployment.as_ref().map(|it| &it.profile);
+        [
+            node.name.to_string(),
+            state(node),
+            cell(node.macs.first()),
+            cell(node.ip),
+            cell(node.role.as_ref()),
+            cell(node.rack.as_ref()),
+            cell(deployed.or(node.profile.as_ref())),
+        ]
+    });
+    table(header, rows)
+}
+
+/// With what an operator needs to tell which machine is which.
+pub fn machines(nodes: &[NodeView]) -> String {
+    let header = [
+        "NAME", "STATE", "MAC", "IP", "RACK", "CPUS", "MEMORY", "DISKS", "SERIAL", "MODEL",
+    ];
+    let rows = nodes.iter().map(|node| {
+        let found = node.inventory.as_deref();
+        [
+            node.name.to_string(),
+            state(node),
+            cell(node.macs.first()),
+            cell(node.ip),
+            cell(node.rack.as_ref()),
+            cell(found.map(|it| it.cpu.threads)),
+            cell(found.map(|it| HumanBytes(it.memory_bytes))),
+            cell(found.map(|it| it.disks.len())),
+            cell(found.and_then(|it| it.system.serial.as_ref())),
+            cell(found.map(model)),
+        ]
+    });
+    table(header, rows)
+}
+
+pub fn node(node: &NodeView) -> String {
+    let now = Time::now();
+    let kind = if node.fixed_ip { "fixed" } else { "leased" };
+    let owner = match node.owner {
+        Origin::File => "the site file",
+        Origin::Commands => "commands",
+    };
+    let mut pairs = vec![
+        ("name", node.name.to_string()),
+        ("state", state(node)),
+        ("cause", cell(node.cause.as_ref())),
+        ("macs", joined(&node.macs, ", ")),
+        ("ip", cell(node.ip.map(|ip| format!("{ip} ({kind})")))),
+        ("rack", cell(node.rack.as_ref())),
+        ("role", cell(node.role.as_ref())),
+        ("zone", cell(node.zone.as_ref())),
+        ("tags", joined(&node.tags, ", ")),
+        ("profile", cell(node.profile.as_ref())),
+        ("secure boot", cell(node.secure_boot)),
+        ("owned by", owner.to_owned()),
+        ("enlisted", cell(node.enlisted.map(|at| relative(at, now)))),
+    ];
+    if let Some(deployment) = &node.deployment {
+        let started = relative(deployment.started, now);
+        pairs.push((
+            "deployment",
+            format!("{}, started {started}", deployment.profile),
+        ));
+        pairs.push(("evidence", cell(deployment.evidence.map(evidence))));
+        pairs.extend(deployment.warnings.iter().map(|it| ("warning", it.clone())));
+    }
+    pairs.extend(node.inventory.iter().flat_map(|found| hardware(found)));
+    fields(pairs)
+}
+
+pub fn warnings(node: &NodeView) -> &[String] {
+    node.deployment.as_ref().map_or(&[], |it| &it.warnings)
+}
+
+fn state(node: &NodeView) -> String {
+    match warnings(node).len() {
+        0 => node.state.to_string(),
+        number => format!("{} ({})", node.state, count(number, "warning")),
+    }
+}
+
+fn evidence(evidence: Evidence) -> &'static str {
+    match evidence {
+        Evidence::Report => "its OS reported in",
+        Evidence::Config => "it fetched its configuration",
+        Evidence::Kernel => "it fetched its kernel and initrds",
+    }
+}
+
+fn model(found: &Inventory) -> String {
+    joined(found.system.vendor.iter().chain(&found.system.product), " ")
+}
+
+fn hardware(found: &Inventory) -> Vec<(&'static str, String)> {
+    let secure = if found.secure_boot {
+        ", Secure Boot on"
+    } else {
+        ""
+    };
+    let cpu = [
+        found.cpu.model.clone(),
+        count(found.cpu.sockets as usize, "socket"),
+        count(found.cpu.cores as usize, "core"),
+        count(found.cpu.threads as usize, "thread"),
+    ];
+    let mut pairs = vec![
+        ("model", model(found)),
+        ("serial", cell(found.system.serial.as_ref())),
+        ("uuid", cell(found.system.uuid.as_ref())),
+        (
+            "firmware",
+            format!("{}, {}{secure}", found.arch, found.firmware),
+        ),
+        ("cpu", joined(cpu, ", ")),
+        ("memory", HumanBytes(found.memory_bytes).to_string()),
+    ];
+    pairs.extend(found.disks.iter().map(|it| ("disk", disk(it))));
+    pairs.extend(found.nics.iter().map(|it| ("nic", nic(it))));
+    pairs
+}
+
+fn disk(disk: &Disk) -> String {
+    let parts = [
+        disk.path.clone(),
+        DecimalBytes(disk.size_bytes).to_string(),
+        cell(disk.model.as_ref()),
+        cell(disk.serial.as_ref().map(|it| format!("serial {it}"))),
+        cell(disk.wwn.as_ref().map(|it| format!("WWN {it}"))),
+        cell(disk.rotational.then_some("rotational")),
+        cell(disk.removable.then_some("removable")),
+        cell(disk.bootable.then_some("bootable")),
+    ];
+    joined(parts, ", ")
+}
+
+fn nic(nic: &Nic) -> String {
+    let parts = [
+        nic.mac.to_string(),
+        nic.name.clone(),
+        cell(nic.driver.as_ref()),
+        if nic.link { "link up" } else { "no link" }.to_owned(),
+        cell(nic.speed_mbps.map(|it| format!("{it} Mbit/s"))),
+        cell(nic.usb.then_some("USB")),
+    ];
+    joined(parts, ", ")
+}

@@ -1,0 +1,112 @@
+//! `rackctl why` and `rackctl doctor`.
+
+use super::{
+    failure::Printed,
+    output::{Context, count},
+    table::{cell, columns, fields, joined, relative, table},
+};
+use crate::{
+    api::{Finding, Severity, Verdict, Why},
+    client::NodeRef,
+    model::{Name, Time},
+};
+use anyhow::{Result, ensure};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackctl why web-1
+  rackctl why 52:54:00:12:00:01 --json")]
+pub struct WhyArgs {
+    /// A node's name, or any MAC, even one that never became a node
+    node: NodeRef,
+}
+
+impl WhyArgs {
+    pub fn run(self, context: &Context) -> Result<()> {
+        context.show(&context.client()?.why(&self.node)?, |why| {
+            story(why, Time::now())
+        })
+    }
+}
+
+fn story(why: &Why, now: Time) -> String {
+    let macs = joined(&why.macs, ", ");
+    let heading = match (&why.node, why.state) {
+        (Some(name), Some(state)) => format!("{name} ({macs}) is {state}"),
+        _ => format!("{macs} is not a node"),
+    };
+    let timeline = match why.timeline.first() {
+        None => format!("Rack {} has no record of it.\n", why.rack),
+        Some(first) => {
+            let several = why.timeline.iter().any(|moment| moment.mac != first.mac);
+            let rows = columns(why.timeline.iter().map(|moment| {
+                [
+                    format!("+{:.1}s", moment.time.since(first.time).as_secs_f64()),
+                    moment.stage.to_string(),
+                    cell(several.then_some(moment.mac)),
+                    cell(moment.fault.then_some("!")),
+                    moment.detail.clone(),
+                ]
+            }));
+            let rows = joined(rows.lines().map(|line| format!("  {line}\n")), "");
+            format!(
+                "Rack {} saw this, from {}:\n{rows}",
+                why.rack,
+                relative(first.time, now)
+            )
+        }
+    };
+    let verdict = match why.verdict {
+        Verdict::Healthy => "healthy",
+        Verdict::Booting => "still booting",
+        Verdict::Stopped => "stopped here",
+    };
+    let heard = why.timeline.last().map(|last| relative(last.time, now));
+    let basis = if why.inferred { "inferred" } else { "seen" };
+    let conclusion = fields([
+        ("Last heard:", cell(heard)),
+        ("Stage:", format!("{} ({verdict})", why.stage)),
+        (&format!("Cause ({basis}):"), why.cause.clone()),
+        ("Advice:", why.advice.clone()),
+    ]);
+    format!("{heading}.\n\n{timeline}\n{conclusion}")
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackctl doctor
+  rackctl doctor --rack dc0 --json")]
+pub struct DoctorArgs {
+    /// Check only this rack
+    #[arg(long)]
+    rack: Option<Name>,
+}
+
+impl DoctorArgs {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let findings = context.client()?.doctor(self.rack.as_ref())?.findings;
+        context.show(&findings[..], report)?;
+        let errors = findings
+            .iter()
+            .filter(|it| it.severity == Severity::Error)
+            .count();
+        ensure!(
+            errors == 0,
+            Printed(format!("found {}", count(errors, "error")))
+        );
+        Ok(())
+    }
+}
+
+fn report(findings: &[Finding]) -> String {
+    let rows = findings.iter().map(|finding| {
+        let fix = cell(finding.fix.as_ref().map(|fix| format!("Fix: {fix}")));
+        [
+            finding.rack.to_string(),
+            finding.check.clone(),
+            finding.severity.to_string(),
+            joined([&finding.message, &fix], "  "),
+        ]
+    });
+    table(["RACK", "CHECK", "RESULT", "FINDING"], rows)
+}

@@ -1,0 +1,112 @@
+//! `rackctl events`.
+
+use super::{
+    output::{Context, note, print, warn},
+    table::{cell, columns, plain, table},
+};
+use crate::{
+    api::{Code, Event, EventFilter},
+    client::{Client, NodeRef},
+};
+use anyhow::Result;
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+/// Covers a restart or an upgrade of the daemon.
+const OUTAGE: Duration = Duration::from_secs(5 * 60);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// What a follower sees of the past: enough to know where things stand.
+const FOLLOW_FROM: u32 = 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackctl events --node web-1
+  rackctl events --follow --json")]
+pub struct Args {
+    /// Go on printing events as they happen; with --json, one object a line
+    #[arg(long, short)]
+    follow: bool,
+    /// Only this node's, by name or MAC
+    #[arg(long)]
+    node: Option<NodeRef>,
+    /// Start this many events before the end [default: all, or 20 with --follow]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    last: Option<u32>,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let client = context.client()?;
+        let mut filter = EventFilter {
+            node: self.node.map(|node| node.to_string()),
+            last: self.last.or(self.follow.then_some(FOLLOW_FROM)),
+            wait: false,
+        };
+        let mut events: Vec<Event> = Vec::new();
+        loop {
+            let page = client.events(&filter, events.last().map(|event| event.id))?;
+            let ended = page.next.is_none() || page.items.is_empty();
+            events.extend(page.items);
+            filter.last = None;
+            if ended {
+                break;
+            }
+        }
+        if self.follow {
+            filter.wait = true;
+            return follow(&client, &filter, events, context.json);
+        }
+        context.show(&events, |events| {
+            table(
+                ["TIME", "KIND", "NODE", "BY", "WHAT"],
+                events.iter().map(row),
+            )
+        })
+    }
+}
+
+/// Ends when nobody reads the output any more.
+fn follow(client: &Client, filter: &EventFilter, mut events: Vec<Event>, json: bool) -> Result<()> {
+    let (mut after, mut lost) = (None, None::<Instant>);
+    loop {
+        for event in events.drain(..) {
+            after = Some(event.id);
+            let line = match json {
+                true => serde_json::to_string(&event)? + "\n",
+                false => columns([row(&event)]),
+            };
+            if !print(&line)? {
+                return Ok(());
+            }
+        }
+        match client.events(filter, after) {
+            Ok(page) => {
+                lost.take().inspect(|_| note("The daemon is back."));
+                events = page.items;
+            }
+            Err(error)
+                if error.code == Code::Unavailable
+                    && lost.is_none_or(|since| since.elapsed() < OUTAGE) =>
+            {
+                lost.get_or_insert_with(|| {
+                    warn(format_args!("{}; trying again", plain(&error.message)));
+                    Instant::now()
+                });
+                sleep(RETRY_EVERY);
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+fn row(event: &Event) -> [String; 5] {
+    [
+        event.time.to_string(),
+        event.kind.clone(),
+        cell(event.node.as_ref()),
+        event.actor.clone(),
+        event.message.clone(),
+    ]
+}

@@ -1,0 +1,76 @@
+//! How a command that failed tells of it, and its exit status.
+
+use super::output::{note, print};
+use crate::{api, model::printable};
+use console::style;
+use std::{fmt::Write, process::ExitCode};
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+/// Of one problem, which can quote what a node sent.
+const PROBLEM_CHARS: usize = 2048;
+
+/// The command line is wrong in a way that its parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(String);
+
+impl Usage {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// The command has printed its result, and that result is a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Printed(pub String);
+
+pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
+    let known = error.downcast_ref::<api::Error>().cloned();
+    let shaped = api::Error {
+        message: format!("{error:#}"),
+        ..known.unwrap_or_else(|| api::Error::invalid(""))
+    };
+    let label = style("error:").for_stderr().red().bold();
+    note(format_args!("{label} {}", in_words(&shaped)));
+    if json && !error.is::<Printed>() {
+        print_json(&shaped);
+    }
+    ExitCode::from(if error.is::<Usage>() {
+        WRONG_USAGE
+    } else {
+        FAILED
+    })
+}
+
+/// For a command line that did not parse, or that asked for help.
+pub fn report_usage(error: &clap::Error) -> ExitCode {
+    error.print().ok();
+    if !error.use_stderr() {
+        return ExitCode::SUCCESS;
+    }
+    let mut flags = std::env::args_os().skip(1).take_while(|arg| arg != "--");
+    if flags.any(|flag| flag == "--json") {
+        let text = error.to_string();
+        let message = text.strip_prefix("error: ").unwrap_or(&text);
+        print_json(&api::Error::invalid(message.trim()));
+    }
+    ExitCode::from(WRONG_USAGE)
+}
+
+fn in_words(error: &api::Error) -> String {
+    let mut text = error.message.clone();
+    for problem in &error.problems {
+        let line = printable(&problem.to_string(), PROBLEM_CHARS);
+        // The message of a lone problem is that problem.
+        if !error.message.contains(&line) {
+            write!(text, "\n  {line}").ok();
+        }
+    }
+    text
+}
+
+fn print_json(error: &api::Error) {
+    print(&format!("{}\n", serde_json::json!({ "error": error }))).ok();
+}

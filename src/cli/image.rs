@@ -1,0 +1,170 @@
+//! `rackctl image`.
+
+use super::{
+    failure::Usage,
+    output::{Context, settled},
+    progress::{Board, Row},
+    source::Source,
+    table::{cell, joined, table},
+    upload::NewImage,
+};
+use crate::{
+    model::{Arch, Image, Loader, Name},
+    recipes::{self, Options, Recipe},
+};
+use anyhow::{Context as _, Result, ensure};
+use indicatif::HumanBytes;
+use std::{collections::BTreeMap, path::PathBuf};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add an image from paths or URLs, in place of any with its name
+    Add(AddArgs),
+    /// Build an image from Debian's packages, and add it
+    #[command(after_help = "Examples:
+  rackctl image build loaders
+  rackctl image build enlist --arch arm64 --agent ./rack-agent-arm64")]
+    Build {
+        /// One of loaders, enlist, debian-live and debian-ignition
+        recipe: Recipe,
+        /// amd64 or arm64 [default: amd64]
+        #[arg(long)]
+        arch: Option<Arch>,
+        /// For enlist: the agent to put in [default: rack-agent beside this program]
+        #[arg(long, value_name = "PATH")]
+        agent: Option<PathBuf>,
+    },
+    /// List the images
+    #[command(after_help = "Example:\n  rackctl image list")]
+    List,
+    /// Remove an image
+    #[command(after_help = "Example:\n  rackctl image remove fcos")]
+    Remove {
+        /// From `rackctl image list`
+        name: Name,
+    },
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let client = context.client()?;
+        let image = match self {
+            Self::List => return context.show(&client.images()?[..], describe),
+            Self::Remove { name } => {
+                let gone = settled(client.remove_image(&name)?);
+                return context.show(&gone, |_| format!("Removed image {name}."));
+            }
+            Self::Add(args) => args.checked()?,
+            Self::Build {
+                recipe,
+                arch,
+                agent,
+            } => {
+                ensure!(
+                    recipe != Recipe::Loaders || arch.is_none(),
+                    Usage::new("the loaders serve every architecture: leave out --arch")
+                );
+                // A build takes minutes, and needs a region to go to.
+                client.images()?;
+                let arch = arch.unwrap_or(Arch::Amd64);
+                build(recipe, &Options { arch, agent })?
+            }
+        };
+        context.show(&image.add(&client)?, |image| {
+            describe(std::slice::from_ref(image))
+        })
+    }
+}
+
+/// Runs a recipe, showing each slow step.
+pub fn build(recipe: Recipe, options: &Options) -> Result<NewImage> {
+    let mut board = Board::new(&format!("Building {recipe}"));
+    let built = recipes::build(recipe, options, &mut |step| {
+        board.show(vec![Row {
+            name: recipe.to_string(),
+            step: step.to_owned(),
+            detail: String::new(),
+        }]);
+    })?;
+    Ok(built.into())
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackctl image add fcos --kernel vmlinuz --initrd initramfs.img --file rootfs=rootfs.img
+  rackctl image add d-i --kernel https://mirror.example/linux --initrd https://mirror.example/initrd.gz
+  rackctl image add loaders --file undionly.kpxe=./undionly.kpxe")]
+pub struct AddArgs {
+    /// What profiles call it; `loaders` takes only --file, and keeps its other files
+    name: Name,
+    /// A path, or an HTTP or HTTPS URL
+    #[arg(long, value_name = "SOURCE")]
+    kernel: Option<Source>,
+    /// One or more, in the order in which the kernel must get them
+    #[arg(long = "initrd", value_name = "SOURCE", num_args = 1..)]
+    initrds: Vec<Source>,
+    /// A further file, which a profile's cmdline can name
+    #[arg(long = "file", value_name = "NAME=SOURCE", value_parser = named_source)]
+    files: Vec<(Name, Source)>,
+    /// Serve it only to a node that is being deployed with it
+    #[arg(long)]
+    secret: bool,
+    /// amd64 or arm64, where the kernel's header does not tell [default: amd64]
+    #[arg(long)]
+    arch: Option<Arch>,
+}
+
+impl AddArgs {
+    fn checked(self) -> Result<NewImage> {
+        let mut files = BTreeMap::new();
+        for (name, source) in self.files {
+            let twice = Usage::new(format!("--file {name} is given twice: keep one"));
+            ensure!(files.insert(name, source).is_none(), twice);
+        }
+        if self.name.as_str() == Image::LOADERS {
+            let others = self.kernel.is_some() || !self.initrds.is_empty();
+            ensure!(
+                !(others || self.secret || self.arch.is_some() || files.is_empty()),
+                Usage::new("the loaders take --file NAME=SOURCE, and nothing else")
+            );
+            for name in files.keys() {
+                name.as_str()
+                    .parse::<Loader>()
+                    .map_err(|error| Usage::new(error.to_string()))?;
+            }
+        } else {
+            ensure!(
+                self.kernel.is_some(),
+                Usage::new("an image needs a kernel: add --kernel")
+            );
+        }
+        Ok(NewImage {
+            name: self.name,
+            arch: self.arch,
+            secret: self.secret,
+            kernel: self.kernel,
+            initrds: self.initrds,
+            files,
+        })
+    }
+}
+
+fn named_source(text: &str) -> Result<(Name, Source)> {
+    let (name, source) = text
+        .split_once('=')
+        .context("write it like rootfs=./rootfs.img")?;
+    Ok((name.parse()?, source.parse()?))
+}
+
+fn describe(images: &[Image]) -> String {
+    let rows = images.iter().map(|image| {
+        [
+            image.name.to_string(),
+            cell(image.arch),
+            HumanBytes(image.blobs().map(|blob| blob.size).sum()).to_string(),
+            if image.secret { "yes" } else { "no" }.to_owned(),
+            joined(image.parts().into_iter().map(|(name, _)| name), ", "),
+        ]
+    });
+    table(["NAME", "ARCH", "SIZE", "SECRET", "FILES"], rows)
+}

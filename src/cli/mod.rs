@@ -1,0 +1,143 @@
+//! `rackctl`: its commands, and how each ends. `docs/rackctl.md` is the reference.
+//!
+//! Results go to standard output through [`Context`], and everything else
+//! (progress, questions, notes, errors) to standard error.
+
+pub mod image;
+pub mod progress;
+pub mod upload;
+pub mod watch;
+
+mod connect;
+mod describe;
+mod diagnose;
+mod enlist;
+mod events;
+mod failure;
+
+mod kernel;
+mod node;
+mod node_set;
+mod output;
+mod rack;
+mod secret;
+mod select;
+mod source;
+mod status;
+mod table;
+mod token;
+
+use clap::{Parser, Subcommand};
+use output::Context;
+use std::process::ExitCode;
+
+/// Take blank machines to a configured OS
+#[derive(Parser)]
+#[command(
+    name = "rackctl",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  rackctl apply site.toml
+  rackctl enlist accept --all --role worker
+  rackctl node deploy --role worker --wait
+  rackctl why web-1
+
+Exit status: 0 done, 1 failed, 2 wrong usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    context: Context,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the daemon's roles, racks, link and backlog
+    #[command(after_help = "Example:\n  until rackctl status; do sleep 1; done")]
+    Status,
+    /// Let racks join, and accept, reject or declare machines
+    #[command(subcommand, after_help = "Example:\n  rackctl enlist accept --all")]
+    Enlist(enlist::Command),
+    /// Look at nodes, change them, deploy and release them
+    #[command(
+        subcommand,
+        after_help = "Example:\n  rackctl node deploy web-1 --wait"
+    )]
+    Node(node::Command),
+    /// Tell how a machine's boot went, and why it stopped
+    Why(diagnose::WhyArgs),
+    /// Check the racks before anyone powers on; exit 1 on any error
+    Doctor(diagnose::DoctorArgs),
+    /// Show what happened, and who did it
+    Events(events::Args),
+    /// Look at DHCP leases
+    #[command(subcommand, after_help = "Example:\n  rackctl lease list")]
+    Lease(rack::LeaseCommand),
+    /// List and remove the racks that have joined
+    #[command(subcommand, after_help = "Example:\n  rackctl rack list")]
+    Rack(rack::Command),
+    /// Build, add and remove boot images
+    #[command(subcommand, after_help = "Example:\n  rackctl image build enlist")]
+    Image(image::Command),
+    /// Keep the secrets that templates name
+    #[command(
+        subcommand,
+        after_help = "Example:\n  rackctl secret set pull-secret < pull.json"
+    )]
+    Secret(secret::Command),
+    /// Give and take access over HTTPS
+    #[command(
+        subcommand,
+        after_help = "Example:\n  rackctl token create --role viewer"
+    )]
+    Token(token::Command),
+}
+
+impl Command {
+    fn run(self, context: &Context) -> anyhow::Result<()> {
+        match self {
+            Self::Status => status::run(context),
+            Self::Enlist(command) => command.run(context),
+            Self::Node(command) => command.run(context),
+            Self::Why(args) => args.run(context),
+            Self::Doctor(args) => args.run(context),
+            Self::Events(args) => args.run(context),
+            Self::Lease(command) => command.run(context),
+            Self::Rack(command) => command.run(context),
+            Self::Image(command) => command.run(context),
+            Self::Secret(command) => command.run(context),
+            Self::Token(command) => command.run(context),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    match Cli::try_parse() {
+        Ok(Cli { command, context }) => match command.run(&context) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => failure::report(&error, context.json),
+        },
+        Err(error) => failure::report_usage(&error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_command_has_an_example() {
+        Cli::command().debug_assert();
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string);
+            let shown = help.is_some_and(|help| help.contains("rackctl "));
+            assert!(shown, "{} has no example", command.get_name());
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
+}

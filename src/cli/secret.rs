@@ -1,0 +1,114 @@
+//! `rackctl secret`. A value comes only from standard input, so that it shows
+//! in no process list and no shell history.
+
+use super::{
+    output::{Context, settled},
+    table::{relative, table},
+};
+use crate::model::{Name, Secret, Time, limits::SECRET_BYTES};
+use anyhow::{Context as _, Result, ensure};
+use console::Term;
+use std::io::{self, IsTerminal, Read};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Store a secret from standard input, less one trailing newline
+    #[command(after_help = "Examples:
+  rackctl secret set pull-secret < pull.json
+  rackctl secret set bmc      # asks, without echo")]
+    Set {
+        /// What templates call it
+        name: Name,
+    },
+    /// List the secrets' names; a value is never shown
+    #[command(after_help = "Example:\n  rackctl secret list")]
+    List,
+    /// Remove a secret
+    #[command(after_help = "Example:\n  rackctl secret remove bmc")]
+    Remove {
+        /// From `rackctl secret list`
+        name: Name,
+    },
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let client = context.client()?;
+        match self {
+            Self::Set { name } => {
+                let value = if io::stdin().is_terminal() {
+                    ask(&name)?
+                } else {
+                    read(io::stdin())?
+                };
+                ensure!(
+                    !value.is_empty(),
+                    "the value is empty: give it on standard input"
+                );
+                let stored = settled(client.set_secret(&name, Secret::new(value))?);
+                context.show(&stored, |_| format!("Stored secret {name}."))
+            }
+            Self::List => context.show(&client.secrets()?, |secrets| {
+                let now = Time::now();
+                let rows = secrets
+                    .iter()
+                    .map(|it| [it.name.to_string(), relative(it.updated, now)]);
+                table(["NAME", "UPDATED"], rows)
+            }),
+            Self::Remove { name } => {
+                let gone = settled(client.remove_secret(&name)?);
+                context.show(&gone, |_| format!("Removed secret {name}."))
+            }
+        }
+    }
+}
+
+fn ask(name: &Name) -> Result<String> {
+    let terminal = Term::stderr();
+    ensure!(
+        terminal.is_term(),
+        "there is no terminal to ask on: pipe the value in"
+    );
+    terminal.write_str(&format!("Value of {name} (one line, not shown): "))?;
+    Ok(terminal.read_secure_line()?)
+}
+
+fn read(input: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    // Room for a line ending, and one byte to show that there is more.
+    let mut input = input.take(SECRET_BYTES as u64 + 3);
+    input
+        .read_to_end(&mut bytes)
+        .context("cannot read standard input")?;
+    let value = bytes
+        .strip_suffix(b"\r\n")
+        .or(bytes.strip_suffix(b"\n"))
+        .unwrap_or(&bytes);
+    ensure!(
+        value.len() <= SECRET_BYTES,
+        "a secret holds at most {} MiB",
+        SECRET_BYTES >> 20
+    );
+    let text = str::from_utf8(value).ok().map(str::to_owned);
+    text.context("the value is not UTF-8 text: encode it first, with base64 for example")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_line_ending_is_dropped_and_no_more() {
+        for (input, value) in [("a", "a"), ("a\n", "a"), ("a\r\n", "a"), (" a\n\n", " a\n")] {
+            assert_eq!(read(input.as_bytes()).unwrap(), value);
+        }
+    }
+
+    #[test]
+    fn a_value_past_the_limit_is_refused_and_not_cut() {
+        let full = "x".repeat(SECRET_BYTES);
+        assert_eq!(read(format!("{full}\r\n").as_bytes()).unwrap(), full);
+        assert!(read(format!("{full}\r\nx").as_bytes()).is_err());
+        assert!(read(io::repeat(b'x')).is_err());
+    }
+}

@@ -1,0 +1,158 @@
+//! Which nodes a command is for: those named, or those that selectors match.
+
+use super::{
+    failure::Usage,
+    output::{note, some_of},
+};
+use crate::{
+    api::{Error, NodeFilter, NodeView, Selection},
+    client::{Client, NodeRef},
+    model::{Name, State},
+};
+use anyhow::{Result, bail};
+use std::collections::HashSet;
+
+/// A node must meet every selector given.
+#[derive(clap::Args, Default)]
+pub struct Selectors {
+    /// Select the nodes of this role
+    #[arg(long)]
+    pub role: Option<Name>,
+    /// Select the nodes that have this tag; repeat to ask for several
+    #[arg(long = "tag", value_name = "TAG")]
+    pub tags: Vec<String>,
+    /// Select the nodes of this rack
+    #[arg(long)]
+    pub rack: Option<Name>,
+    /// Select every node
+    #[arg(long)]
+    pub all: bool,
+}
+
+impl Selectors {
+    /// Whether any is given that could leave a node out.
+    pub fn narrow(&self) -> bool {
+        self.role.is_some() || self.rack.is_some() || !self.tags.is_empty()
+    }
+
+    pub fn list(&self, client: &Client, state: Option<State>) -> Result<Vec<NodeView>> {
+        let mut nodes = client.nodes(&NodeFilter {
+            state,
+            role: self.role.clone(),
+            tag: self.tags.first().cloned(),
+            rack: self.rack.clone(),
+        })?;
+        nodes.retain(|node| self.tags.iter().all(|tag| node.tags.contains(tag)));
+        Ok(nodes)
+    }
+
+    fn spelled(&self) -> String {
+        let mut flags = Vec::from_iter(self.all.then(|| "--all".to_owned()));
+        flags.extend(self.role.iter().map(|role| format!("--role {role}")));
+        flags.extend(self.tags.iter().map(|tag| format!("--tag {tag:?}")));
+        flags.extend(self.rack.iter().map(|rack| format!("--rack {rack}")));
+        flags.join(" ")
+    }
+}
+
+/// The nodes that selectors choose from. A node that is named is never passed
+/// over, so that the daemon can say why the command does not fit it.
+#[derive(Clone, Copy)]
+pub enum Among {
+    Every,
+    Waiting,
+    Accepted,
+    /// Accepted, and not `deployed`.
+    Unfinished,
+}
+
+impl Among {
+    fn admits(self, state: State) -> bool {
+        let accepted = !matches!(state, State::New | State::Rejected);
+        match self {
+            Self::Every => true,
+            Self::Waiting => state == State::New,
+            Self::Accepted => accepted,
+            Self::Unfinished => accepted && state != State::Deployed,
+        }
+    }
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Every => "node",
+            Self::Waiting => "waiting machine",
+            Self::Accepted => "accepted node",
+            Self::Unfinished => "node that can be aborted",
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Chosen {
+    /// A node's name, or any of its MACs
+    #[arg(value_name = "NODE")]
+    pub nodes: Vec<NodeRef>,
+    #[command(flatten)]
+    pub selectors: Selectors,
+}
+
+impl Chosen {
+    /// Whether it names nodes, rather than selecting them.
+    pub fn is_named(&self) -> Result<bool> {
+        let selects = self.selectors.all || self.selectors.narrow();
+        match (self.nodes.is_empty(), selects) {
+            (true, false) => bail!(Usage::new(
+                "name a node, or select some with --role, --tag, --rack or --all"
+            )),
+            (false, true) => bail!(Usage::new(format!(
+                "name nodes or select them, not both: leave out the names or {}",
+                self.selectors.spelled()
+            ))),
+            (unnamed, _) => Ok(!unnamed),
+        }
+    }
+
+    /// The nodes as they are now, each once. There is at least one.
+    pub fn views(&self, client: &Client, among: Among) -> Result<Vec<NodeView>> {
+        if self.is_named()? {
+            let found = self.nodes.iter().map(|node| client.node(node));
+            let mut nodes = found.collect::<Result<Vec<_>, _>>()?;
+            let mut seen = HashSet::new();
+            nodes.retain(|node| seen.insert(node.id));
+            return Ok(nodes);
+        }
+        let state = matches!(among, Among::Waiting).then_some(State::New);
+        let matched = self.selectors.list(client, state)?.into_iter();
+        let (nodes, others): (Vec<_>, Vec<_>) = matched.partition(|n| among.admits(n.state));
+        if !others.is_empty() {
+            let others = others.iter().map(|n| format!("{} ({})", n.name, n.state));
+            note(format_args!("Passing over {}.", some_of(others)));
+        }
+        if nodes.is_empty() {
+            bail!(Error::not_found(format!(
+                "{} matches no {}: see `rackctl node list`",
+                self.selectors.spelled(),
+                among.noun()
+            )));
+        }
+        Ok(nodes)
+    }
+
+    /// Like [`Self::views`], without looking up those that are named.
+    pub fn refs(&self, client: &Client, among: Among) -> Result<Vec<NodeRef>> {
+        if self.is_named()? {
+            return Ok(self.nodes.clone());
+        }
+        Ok(refs(&self.views(client, among)?))
+    }
+}
+
+pub fn refs(nodes: &[NodeView]) -> Vec<NodeRef> {
+    nodes.iter().map(NodeRef::from).collect()
+}
+
+pub fn selection(nodes: &[NodeRef]) -> Selection {
+    Selection {
+        nodes: nodes.iter().map(NodeRef::to_string).collect(),
+    }
+}

@@ -1,0 +1,82 @@
+//! `rackctl status`.
+
+use super::{
+    output::Context,
+    rack,
+    table::{cell, fields, joined, table},
+};
+use crate::api::{RackStatus, RegionStatus, Status};
+use anyhow::Result;
+
+pub fn run(context: &Context) -> Result<()> {
+    context.show(&context.client()?.status()?, describe)
+}
+
+fn describe(status: &Status) -> String {
+    let mut parts = vec![format!(
+        "rackd {}: {}\n",
+        status.version,
+        status.roles.join(" and ")
+    )];
+    parts.extend(status.region.iter().flat_map(region));
+    parts.extend(status.rack.iter().flat_map(rack));
+    parts.join("\n")
+}
+
+fn region(region: &RegionStatus) -> [String; 2] {
+    let states = region.nodes.iter().filter(|(_, number)| **number > 0);
+    let nodes = joined(
+        states.map(|(state, number)| format!("{number} {state}")),
+        ", ",
+    );
+    let summary = fields([
+        ("revision", region.revision.to_string()),
+        (
+            "nodes",
+            if nodes.is_empty() {
+                "none".into()
+            } else {
+                nodes
+            },
+        ),
+    ]);
+    let racks = match region.racks.as_slice() {
+        [] => "No rack has joined: see `rackctl enlist rack`.\n".to_owned(),
+        racks => rack::describe(racks),
+    };
+    [summary, racks]
+}
+
+fn rack(rack: &RackStatus) -> [String; 2] {
+    let summary = fields([
+        ("this rack", rack.name.to_string()),
+        (
+            "link",
+            joined(
+                [rack.link.to_string(), cell(rack.link_error.as_ref())],
+                ": ",
+            ),
+        ),
+        ("backlog", rack.backlog.to_string()),
+        ("nodes", rack.nodes.to_string()),
+        ("images", rack::transfer(rack.transfer)),
+    ]);
+    let rows = rack.interfaces.iter().map(|interface| {
+        [
+            interface.name.clone(),
+            if interface.up { "up" } else { "down" }.to_owned(),
+            interface.mtu.to_string(),
+            joined(&interface.addresses, ", "),
+            if interface.serving { "yes" } else { "no" }.to_owned(),
+            interface.errors.join("; "),
+        ]
+    });
+    let interfaces = match rack.interfaces.is_empty() {
+        true => "No interface matches `admin`: see `rackctl doctor`.\n".to_owned(),
+        false => table(
+            ["INTERFACE", "LINK", "MTU", "ADDRESSES", "SERVING", "ERRORS"],
+            rows,
+        ),
+    };
+    [summary, interfaces]
+}

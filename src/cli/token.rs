@@ -1,0 +1,109 @@
+//! `rackctl token`: access to a region over HTTPS.
+
+use super::{
+    output::{Context, note},
+    table::{cell, relative, table},
+};
+use crate::{
+    api::{Error, TokenInfo, TokenRequest, TokenRole},
+    client::Client,
+    model::{Id, Name, Span, Time},
+};
+use anyhow::{Result, bail};
+use serde_json::json;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a token and print it, this once
+    #[command(after_help = "Example:
+  export RACKCTL_TOKEN=$(rackctl token create --role operator --name ci --expires 90d)")]
+    Create {
+        /// viewer reads; operator changes the site, nodes and images; admin also racks, secrets
+        /// and tokens
+        #[arg(long)]
+        role: TokenRole,
+        /// Who or what it is for; events name it
+        #[arg(long)]
+        name: Option<Name>,
+        /// How long it lasts, like 12h or 90d [default: until revoked]
+        #[arg(long)]
+        expires: Option<Span>,
+    },
+    /// List the tokens
+    #[command(after_help = "Example:\n  rackctl token list")]
+    List,
+    /// Make a token stop working
+    #[command(after_help = "Example:\n  rackctl token revoke ci")]
+    Revoke {
+        /// Its id or its name, from `rackctl token list`
+        id: Name,
+    },
+    /// Print the region's CA certificate, for --ca
+    #[command(after_help = "Example:\n  rackctl token ca > ca.pem")]
+    Ca,
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let client = context.client()?;
+        match self {
+            Self::Create {
+                role,
+                name,
+                expires: expires_in,
+            } => {
+                let made = client.create_token(&TokenRequest {
+                    role,
+                    name,
+                    expires_in,
+                })?;
+                context.show(&made, |made| made.token.expose().to_owned())?;
+                note(format_args!(
+                    "Keep the token: it cannot be shown again. Its id is {}.",
+                    made.info.id
+                ));
+                Ok(())
+            }
+            Self::List => context.show(&client.tokens()?[..], describe),
+            Self::Revoke { id } => {
+                let gone = client.revoke_token(find(&client, &id)?)?;
+                context.show(&gone, |gone| format!("Revoked token {}.", gone.id))
+            }
+            Self::Ca => {
+                let pem = client.ca()?;
+                context.show(&json!({ "pem": pem }), |_| pem)
+            }
+        }
+    }
+}
+
+fn find(client: &Client, given: &Name) -> Result<Id> {
+    if let Ok(id) = given.as_str().parse() {
+        return Ok(id);
+    }
+    let mut tokens = client.tokens()?;
+    tokens.retain(|token| token.name.as_ref() == Some(given));
+    match tokens.as_slice() {
+        [only] => Ok(only.id),
+        [] => bail!(Error::not_found(format!(
+            "no token is called {given}: see `rackctl token list`"
+        ))),
+        _ => bail!(Error::conflict(format!(
+            "several tokens are called {given}: give an id from `rackctl token list`"
+        ))),
+    }
+}
+
+fn describe(tokens: &[TokenInfo]) -> String {
+    let now = Time::now();
+    let rows = tokens.iter().map(|token| {
+        [
+            token.id.to_string(),
+            cell(token.name.as_ref()),
+            token.role.to_string(),
+            relative(token.created, now),
+            token.expires.map_or("never".into(), |at| relative(at, now)),
+        ]
+    });
+    table(["ID", "NAME", "ROLE", "CREATED", "EXPIRES"], rows)
+}

@@ -1,0 +1,241 @@
+//! Waits for nodes, showing how far each one's boot has come.
+
+use super::{
+    describe::warnings,
+    output::{count, some_of},
+    progress::{Board, Row},
+};
+use crate::{
+    api::{Code, Error, NodeFilter, NodeView, Verdict, Why},
+    client::{self, Client, NodeRef},
+    model::{Problem, Span, State},
+};
+use anyhow::{Result, bail};
+use std::{
+    collections::{HashMap, HashSet},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+/// Quick enough to feel live.
+const POLL_EVERY: Duration = Duration::from_millis(500);
+/// A wait keeps the daemon busy for at most one part in this many.
+const REST_FACTOR: u32 = 4;
+/// How far a silent daemon can hold a wait past its timeout.
+const GRACE: Duration = Duration::from_secs(5);
+/// More nodes than this are read from the list, not one by one.
+const LOOKUPS: usize = 16;
+/// Nodes whose stage is asked for in one round: about a screenful.
+const EXPLAINED: usize = 32;
+
+/// Calls `look` until it gives a value, or `None` after `timeout`. A daemon
+/// that has answered once may restart meanwhile.
+pub fn poll<T>(
+    client: &Client,
+    timeout: Span,
+    mut look: impl FnMut(&Client) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let deadline = Instant::now() + timeout.0;
+    let left = || deadline.saturating_duration_since(Instant::now());
+    let mut answered = false;
+    loop {
+        let began = Instant::now();
+        match look(&client.with_patience(left() + GRACE)) {
+            Ok(None) => answered = true,
+            Err(error) if answered && is_away(&error) && !left().is_zero() => {}
+            ended => return ended,
+        }
+        if left().is_zero() {
+            return Ok(None);
+        }
+        sleep(POLL_EVERY.max(began.elapsed() * REST_FACTOR).min(left()));
+    }
+}
+
+fn is_away(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<Error>();
+    error.is_some_and(|error| error.code == Code::Unavailable)
+}
+
+pub struct Wait {
+    /// A MAC that is no node's yet is waited for; an unknown name is an error.
+    pub nodes: Vec<NodeRef>,
+    pub state: State,
+    pub timeout: Span,
+    /// They were just given deployments, so one that has none was aborted.
+    pub deploying: bool,
+}
+
+/// A node that is waited for, and what is known of it.
+type Seen<'a> = (&'a NodeRef, Option<NodeView>);
+
+impl Wait {
+    /// The nodes once all are in the state. It fails as soon as one fails, and
+    /// at the end if one is deployed with warnings. `check` runs in each round,
+    /// and ends the wait by failing.
+    pub fn run(
+        &self,
+        client: &Client,
+        check: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Vec<NodeView>> {
+        let nodes = count(self.nodes.len(), "node");
+        let mut board = Board::new(&format!("Waiting for {nodes} to be {}", self.state));
+        let mut seen = Vec::new();
+        let arrived = poll(client, self.timeout, |client| {
+            check()?;
+            seen = self.look(client)?;
+            board.show(self.rows(client, &seen));
+            self.check_hope(client, &seen)?;
+            Ok(seen.iter().all(|it| self.has_arrived(it)).then_some(()))
+        })?;
+        if arrived.is_none() {
+            let late: Vec<_> = seen.iter().filter(|it| !self.has_arrived(it)).collect();
+            let message = format!(
+                "timed out after {} waiting for {} to be {}",
+                self.timeout,
+                some_of(late.iter().map(|it| name(it))),
+                self.state
+            );
+            bail!(explained(&client.with_patience(GRACE), message, &late));
+        }
+        let mut ids = HashSet::new();
+        let nodes = seen.into_iter().filter_map(|(_, node)| node);
+        let nodes: Vec<_> = nodes.filter(|node| ids.insert(node.id)).collect();
+        if self.state == State::Deployed {
+            check_warnings(&nodes)?;
+        }
+        Ok(nodes)
+    }
+
+    fn has_arrived(&self, (_, node): &Seen) -> bool {
+        node.as_ref().is_some_and(|node| node.state == self.state)
+    }
+
+    fn look(&self, client: &Client) -> client::Result<Vec<Seen<'_>>> {
+        let one = |wanted: &NodeRef| match client.node(wanted) {
+            Err(error) if error.code == Code::NotFound && wanted.mac().is_some() => Ok(None),
+            found => found.map(Some),
+        };
+        if self.nodes.len() <= LOOKUPS {
+            return self.nodes.iter().map(|it| Ok((it, one(it)?))).collect();
+        }
+        let all = client.nodes(&NodeFilter::default())?;
+        let by_name: HashMap<_, _> = all.iter().map(|it| (it.name.as_str(), it)).collect();
+        let macs = all
+            .iter()
+            .flat_map(|it| it.macs.iter().map(move |mac| (*mac, it)));
+        let by_mac: HashMap<_, _> = macs.collect();
+        let find = |wanted: &NodeRef| match (by_name.get(wanted.as_str()), wanted.mac()) {
+            (Some(&node), _) => Ok(Some(node.clone())),
+            (None, Some(mac)) => Ok(by_mac.get(&mac).map(|&node| node.clone())),
+            (None, None) => one(wanted),
+        };
+        self.nodes.iter().map(|it| Ok((it, find(it)?))).collect()
+    }
+
+    /// Those that are still under way come first.
+    fn rows(&self, client: &Client, seen: &[Seen]) -> Vec<Row> {
+        let (done, pending): (Vec<_>, Vec<_>) = seen.iter().partition(|it| self.has_arrived(it));
+        let mut whys = diagnoses(&client.with_patience(GRACE), &pending).into_iter();
+        let row = |it: &Seen| {
+            let mut step =
+                it.1.as_ref()
+                    .map_or("unknown", |n| n.state.as_str())
+                    .to_owned();
+            let mut detail = String::new();
+            if let Some(why) = whys.next().flatten() {
+                (step, detail) = match (why.verdict, why.timeline.last()) {
+                    (_, None) => (format!("{step}, not heard from"), detail),
+                    (Verdict::Stopped, _) => {
+                        (format!("{step}, stopped at {}", why.stage), why.cause)
+                    }
+                    (_, Some(last)) => (format!("{step}, at {}", why.stage), last.detail.clone()),
+                };
+            }
+            Row {
+                name: name(it),
+                step,
+                detail,
+            }
+        };
+        pending.into_iter().chain(done).map(row).collect()
+    }
+
+    /// Fails if a node will not arrive without an operator's help.
+    fn check_hope(&self, client: &Client, seen: &[Seen]) -> Result<()> {
+        let state = |it: &Seen| it.1.as_ref().map(|node| node.state);
+        let failed = |it: &&Seen| state(it) == Some(State::Failed) && !self.has_arrived(it);
+        let failed: Vec<_> = seen.iter().filter(failed).collect();
+        if !failed.is_empty() {
+            let message = format!("{} failed", some_of(failed.iter().map(|it| name(it))));
+            bail!(explained(&client.with_patience(GRACE), message, &failed));
+        }
+        let dropped = |it: &&Seen| !matches!(state(it), Some(State::Deploying | State::Deployed));
+        if self.deploying
+            && let Some(it) = seen.iter().find(dropped)
+        {
+            bail!(Error::conflict(format!(
+                "{} is no longer being deployed: `rackctl events` shows who stopped it",
+                name(it)
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn name((wanted, node): &Seen) -> String {
+    node.as_ref()
+        .map_or(wanted.to_string(), |node| node.name.to_string())
+}
+
+/// What the racks say of the first few. A rack that is away says nothing, and
+/// the round ends there, since each further question might wait as long.
+fn diagnoses(client: &Client, nodes: &[&Seen]) -> Vec<Option<Why>> {
+    let asked = nodes.iter().take(EXPLAINED).map(|it| client.why(it.0));
+    let answers = asked.map_while(|answer| match answer {
+        Err(error) if error.code == Code::Unavailable => None,
+        answer => Some(answer.ok()),
+    });
+    answers.collect()
+}
+
+/// An error that gives each node's cause and advice.
+fn explained(client: &Client, message: String, nodes: &[&Seen]) -> Error {
+    let mut whys = diagnoses(client, nodes).into_iter();
+    let problems = nodes.iter().take(EXPLAINED).map(|it| {
+        let (name, node, why) = (name(it), it.1.as_ref(), whys.next().flatten());
+        let state = node.map_or("not a node".into(), |node| node.state.to_string());
+        let cause = node.and_then(|node| node.cause.as_ref());
+        let cause = match (cause, &why) {
+            (Some(cause), _) => cause.clone(),
+            (None, Some(why)) => format!("it is {state}, at stage {}: {}", why.stage, why.cause),
+            (None, None) => format!("it is {state}, and no rack can say more now"),
+        };
+        let advice = why
+            .map(|why| why.advice)
+            .filter(|advice| !advice.is_empty());
+        let advice = advice.unwrap_or_else(|| format!("see `rackctl why {name}`"));
+        Problem::new(&["node", &name], cause.trim_end_matches('.'), advice)
+    });
+    Error {
+        problems: problems.collect(),
+        ..Error::conflict(message)
+    }
+}
+
+fn check_warnings(nodes: &[NodeView]) -> Result<()> {
+    let warned: Vec<_> = nodes.iter().filter(|it| !warnings(it).is_empty()).collect();
+    if warned.is_empty() {
+        return Ok(());
+    }
+    let problems = warned.iter().flat_map(|node| {
+        let fix = format!("see `rackctl why {}`", node.name);
+        let problem = move |text| Problem::new(&["node", node.name.as_str()], text, &fix);
+        warnings(node).iter().map(problem)
+    });
+    let names = some_of(warned.iter().map(|node| &node.name));
+    bail!(Error {
+        problems: problems.collect(),
+        ..Error::conflict(format!("deployed with warnings: {names}"))
+    })
+}

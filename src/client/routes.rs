@@ -1,0 +1,159 @@
+//! The routes of `docs/api.md`, in its order.
+
+use super::{Client, NodeRef, Result, exchange::Upload, with_query};
+use crate::{
+    api::{
+        Accept, Changed, Declare, Declared, Deploy, Doctor, Event, EventFilter, JoinToken, Lease,
+        LiveSite, NewToken, NodeFilter, NodeView, Page, RackInfo, SecretInfo, Selection, SetNodes,
+        SetSecret, Status, TokenInfo, TokenRequest, Why,
+    },
+    model::{Blob, Id, Image, Name, Secret},
+};
+use hyper::Method;
+use serde::{Deserialize, Serialize};
+use std::io::Read;
+
+type Nodes = Changed<Vec<NodeView>>;
+
+impl Client {
+    pub fn status(&self) -> Result<Status> {
+        self.get("/v1/status")
+    }
+
+    pub fn site(&self) -> Result<LiveSite> {
+        self.get("/v1/site")
+    }
+
+    pub fn nodes(&self, filter: &NodeFilter) -> Result<Vec<NodeView>> {
+        self.list("/v1/nodes", filter)
+    }
+
+    pub fn node(&self, node: &NodeRef) -> Result<NodeView> {
+        self.get(&format!("/v1/nodes/{node}"))
+    }
+
+    pub fn declare(&self, request: &Declare) -> Result<Changed<Declared>> {
+        self.send(Method::POST, "/v1/actions/declare", request)
+    }
+
+    pub fn accept(&self, request: &Accept) -> Result<Nodes> {
+        self.act("accept", request)
+    }
+
+    pub fn set(&self, request: &SetNodes) -> Result<Nodes> {
+        self.act("set", request)
+    }
+
+    pub fn deploy(&self, request: &Deploy) -> Result<Nodes> {
+        self.act("deploy", request)
+    }
+
+    pub fn reject(&self, nodes: &Selection) -> Result<Nodes> {
+        self.act("reject", nodes)
+    }
+
+    pub fn abort(&self, nodes: &Selection) -> Result<Nodes> {
+        self.act("abort", nodes)
+    }
+
+    pub fn release(&self, nodes: &Selection) -> Result<Nodes> {
+        self.act("release", nodes)
+    }
+
+    pub fn delete(&self, nodes: &Selection) -> Result<Nodes> {
+        self.act("delete", nodes)
+    }
+
+    fn act(&self, action: &str, request: &impl Serialize) -> Result<Nodes> {
+        self.send(Method::POST, &format!("/v1/actions/{action}"), request)
+    }
+
+    pub fn why(&self, node: &NodeRef) -> Result<Why> {
+        self.get(&format!("/v1/why/{node}"))
+    }
+
+    pub fn doctor(&self, rack: Option<&Name>) -> Result<Doctor> {
+        self.get(&with_query("/v1/doctor", &[("rack", rack)])?)
+    }
+
+    pub fn leases(&self, rack: Option<&Name>) -> Result<Vec<Lease>> {
+        self.list("/v1/leases", &[("rack", rack)])
+    }
+
+    /// One page of the events that come after the one numbered `after`.
+    pub fn events(&self, filter: &EventFilter, after: Option<u64>) -> Result<Page<Event>> {
+        let cursor = after.map(|id| id.to_string());
+        self.page("/v1/events", filter, cursor.as_deref())
+    }
+
+    /// Streams a file to the region. To show progress, wrap `source`.
+    pub fn upload(&self, source: &mut dyn Read, size: Option<u64>) -> Result<Blob> {
+        let upload = Upload {
+            content_type: "application/octet-stream",
+            size,
+            source,
+        };
+        self.exchange(Method::POST, "/v1/blobs", Some(upload))
+    }
+
+    pub fn images(&self) -> Result<Vec<Image>> {
+        self.list("/v1/images", &())
+    }
+
+    pub fn put_image(&self, image: &Image) -> Result<Changed<Image>> {
+        self.send(Method::PUT, &format!("/v1/images/{}", image.name), image)
+    }
+
+    pub fn remove_image(&self, name: &Name) -> Result<Changed<Image>> {
+        self.bare(Method::DELETE, &format!("/v1/images/{name}"))
+    }
+
+    pub fn racks(&self) -> Result<Vec<RackInfo>> {
+        self.list("/v1/racks", &())
+    }
+
+    pub fn join_token(&self, rack: &Name) -> Result<JoinToken> {
+        self.bare(Method::POST, &format!("/v1/racks/{rack}/join-token"))
+    }
+
+    pub fn remove_rack(&self, rack: &Name) -> Result<RackInfo> {
+        self.bare(Method::DELETE, &format!("/v1/racks/{rack}"))
+    }
+
+    pub fn secrets(&self) -> Result<Vec<SecretInfo>> {
+        self.list("/v1/secrets", &())
+    }
+
+    pub fn set_secret(&self, name: &Name, value: Secret) -> Result<Changed<SecretInfo>> {
+        self.send(
+            Method::PUT,
+            &format!("/v1/secrets/{name}"),
+            &SetSecret { value },
+        )
+    }
+
+    pub fn remove_secret(&self, name: &Name) -> Result<Changed<SecretInfo>> {
+        self.bare(Method::DELETE, &format!("/v1/secrets/{name}"))
+    }
+
+    pub fn tokens(&self) -> Result<Vec<TokenInfo>> {
+        self.list("/v1/tokens", &())
+    }
+
+    pub fn create_token(&self, request: &TokenRequest) -> Result<NewToken> {
+        self.send(Method::POST, "/v1/tokens", request)
+    }
+
+    pub fn revoke_token(&self, id: Id) -> Result<TokenInfo> {
+        self.bare(Method::DELETE, &format!("/v1/tokens/{id}"))
+    }
+
+    /// The region's CA certificate, as PEM.
+    pub fn ca(&self) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Ca {
+            pem: String,
+        }
+        self.get("/v1/ca").map(|Ca { pem }| pem)
+    }
+}
