@@ -19,3 +19,5 @@ pub mod link;
 pub mod model;
 
 pub mod recipes;
+
+pub mod tftp;

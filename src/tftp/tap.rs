@@ -1,0 +1,214 @@
+//! Listens beside async-tftp for the packets that it keeps to itself.
+//!
+//! To the crate's reader, a size probe and a stall on the first block look the
+//! same, and so do a last block that arrived and one that did not. It also
+//! drops the requests of some old ROMs. A raw socket sees those packets, behind
+//! a kernel filter that keeps out the ACKs in the middle of a transfer.
+
+use super::{PORT, lock, progress::Progress};
+use async_io::Async;
+use socket2::{Domain, Protocol, SockFilter, Socket, Type};
+use std::{
+    collections::HashMap,
+    io::{self, Read},
+    net::{Ipv4Addr, SocketAddrV4},
+    num::NonZeroU32,
+    sync::Mutex,
+    time::Instant,
+};
+
+const READ_REQUEST: u16 = 1;
+const ACK: u16 = 4;
+const ERROR: u16 = 5;
+/// Blocks in flight to one client. More overruns the receive rings of firmware.
+pub const MAX_WINDOW: u16 = 16;
+/// Block numbers that the filter lets through. A jump in it spans 255 at most.
+const MAX_WATCHED: usize = 200;
+/// Packets taken at one go. The smallest socket buffer holds more, so a shorter
+/// queue shows that none was lost.
+const BACKLOG: usize = 128;
+/// RFC 2347 allows a request no more.
+const MAX_REQUEST: usize = 512;
+/// Room for the requests of a whole storm, if `net.core.rmem_max` allows.
+pub const SOCKET_BUFFER: usize = 4 << 20;
+
+pub struct Tap {
+    server: Ipv4Addr,
+    socket: Async<Socket>,
+    /// Hands a mended request to the listener, as coming from its client.
+    requeue: Socket,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    transfers: HashMap<SocketAddrV4, Progress>,
+    /// The numbers of last blocks. They stay, since most files are asked for again.
+    watched: Vec<u16>,
+    overrun: Option<Instant>,
+}
+
+impl Tap {
+    pub fn open(server: Ipv4Addr, device: NonZeroU32) -> io::Result<Self> {
+        let raw = |protocol| Socket::new(Domain::IPV4, Type::RAW.nonblocking(), Some(protocol));
+        let socket = raw(Protocol::UDP)?;
+        socket.attach_filter(&filter(&[]))?;
+        socket.bind_device_by_index_v4(Some(device))?;
+        socket.bind(&SocketAddrV4::new(server, 0).into())?;
+        socket.set_recv_buffer_size(SOCKET_BUFFER)?;
+        Ok(Self {
+            server,
+            socket: Async::new(socket)?,
+            requeue: raw(libc::IPPROTO_RAW.into())?,
+            state: Mutex::default(),
+        })
+    }
+
+    /// Returns only if the socket breaks.
+    pub async fn run(&self) -> io::Error {
+        loop {
+            if let Err(error) = self.socket.readable().await {
+                return error;
+            }
+            self.drain(&mut lock(&self.state));
+        }
+    }
+
+    pub fn begin(&self, client: SocketAddrV4) {
+        let mut state = lock(&self.state);
+        // What is queued belongs to an earlier transfer from this port.
+        self.drain(&mut state);
+        state.transfers.insert(client, Progress::default());
+    }
+
+    /// Call it before the last block is sent.
+    pub fn expect_last(&self, client: SocketAddrV4, block: u16) -> io::Result<()> {
+        let mut state = lock(&self.state);
+        self.drain(&mut state);
+        state.transfers.entry(client).or_default().last_block = Some(block);
+        if block <= MAX_WINDOW || state.watched.contains(&block) {
+            return Ok(());
+        }
+        state.watched.push(block);
+        if state.watched.len() > MAX_WATCHED {
+            state.watched = state
+                .transfers
+                .values()
+                .filter_map(|it| it.last_block)
+                .collect();
+        }
+        self.socket.get_ref().attach_filter(&filter(&state.watched))
+    }
+
+    /// What the client said, and when packets were last at risk of being lost.
+    /// The kernel gives a raw socket its copy first, so nothing is still to come.
+    pub fn end(&self, client: SocketAddrV4) -> (Progress, Option<Instant>) {
+        let mut state = lock(&self.state);
+        self.drain(&mut state);
+        (
+            state.transfers.remove(&client).unwrap_or_default(),
+            state.overrun,
+        )
+    }
+
+    fn drain(&self, state: &mut State) {
+        let mut buffer = [0; 2 * MAX_REQUEST];
+        for _ in 0..BACKLOG {
+            let Ok(length) = self.socket.get_ref().read(&mut buffer) else {
+                return;
+            };
+            self.hear(state, &buffer[..length]);
+        }
+        state.overrun = Some(Instant::now());
+    }
+
+    fn hear(&self, state: &mut State, packet: &[u8]) -> Option<()> {
+        let word =
+            |bytes: &[u8], at: usize| Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
+        let source: [u8; 4] = *packet.get(12..)?.first_chunk()?;
+        let udp = packet.get(usize::from(packet[0] & 0x0f) * 4..)?;
+        let client = SocketAddrV4::new(source.into(), word(udp, 0)?);
+        let payload = udp.get(8..usize::from(word(udp, 4)?))?;
+        match (word(udp, 2)?, word(payload, 0)?) {
+            (PORT, READ_REQUEST) => self.requeue(client, &mend(payload)?),
+            (_, ACK) => state
+                .transfers
+                .get_mut(&client)?
+                .ack(word(payload, 2)?, Instant::now()),
+            (_, ERROR) => state.transfers.get_mut(&client)?.error(Instant::now()),
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// The packet is addressed to this host, and never leaves it.
+    fn requeue(&self, client: SocketAddrV4, request: &[u8]) {
+        // The kernel fills in the IP length and checksum. UDP needs no checksum.
+        let mut packet = vec![0x45, 0, 0, 0, 0, 0, 0, 0, 1, libc::IPPROTO_UDP as u8, 0, 0];
+        packet.extend([client.ip().octets(), self.server.octets()].as_flattened());
+        let udp = [client.port(), PORT, 8 + request.len() as u16, 0];
+        packet.extend(udp.map(u16::to_be_bytes).as_flattened());
+        packet.extend_from_slice(request);
+        let server = SocketAddrV4::new(self.server, 0);
+        if let Err(error) = self.requeue.send_to(&packet, &server.into()) {
+            tracing::debug!("cannot pass on a TFTP request from {client}: {error}");
+        }
+    }
+}
+
+/// A read request as the crate will take it, if it would not take this one.
+///
+/// Old ROMs read the boot file's name past its end, into DHCP's closing 0xFF.
+/// Others pad a request with bytes that are no whole option.
+pub(super) fn mend(request: &[u8]) -> Option<Vec<u8>> {
+    let (opcode, rest) = request
+        .split_at_checked(2)
+        .filter(|_| request.len() <= MAX_REQUEST)?;
+    let mut fields: Vec<&[u8]> = rest.split(|byte| *byte == 0).collect();
+    // What follows the last NUL is no field, and fields come in pairs.
+    fields.truncate((fields.len() - 1) & !1);
+    let name = fields.first_mut()?;
+    *name = name.split(|byte| *byte == 0xff).next()?;
+    let mut mended = opcode.to_vec();
+    for field in fields {
+        mended.extend(String::from_utf8_lossy(field).bytes().chain([0]));
+    }
+    (mended != request).then_some(mended)
+}
+
+/// Lets through read requests, errors, and the ACKs of the options, of the first
+/// window and of the `watched` blocks. With too many to list, every ACK passes.
+fn filter(watched: &[u16]) -> Vec<SockFilter> {
+    use libc::{
+        BPF_B, BPF_H, BPF_IND, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET,
+    };
+    let (watched, highest) = match watched.len() {
+        0..=MAX_WATCHED => (watched, MAX_WINDOW),
+        _ => (&[][..], u16::MAX),
+    };
+    let step = |code: u32, yes, no, value: u32| SockFilter::new(code as u16, yes, no, value);
+    let load_udp = |offset| step(BPF_LD | BPF_H | BPF_IND, 0, 0, offset);
+    let equals = |value: u16, yes, no| step(BPF_JMP | BPF_JEQ, yes, no, value.into());
+    // Jumps count the steps to skip. The program ends with "drop", then "keep".
+    let listed = watched.len() as u8;
+    let mut program = vec![
+        step(BPF_LDX | BPF_B | BPF_MSH, 0, 0, 0),
+        load_udp(8),
+        equals(ERROR, listed + 7, 0),
+        equals(ACK, 3, 0),
+        equals(READ_REQUEST, 0, listed + 4),
+        load_udp(2),
+        equals(PORT, listed + 3, listed + 2),
+        load_udp(10),
+        step(BPF_JMP | BPF_JGT, 0, listed + 1, highest.into()),
+    ];
+    let skips = (1..=listed).rev();
+    program.extend(
+        watched
+            .iter()
+            .zip(skips)
+            .map(|(block, skip)| equals(*block, skip, 0)),
+    );
+    program.extend([step(BPF_RET, 0, 0, 0), step(BPF_RET, 0, 0, u32::MAX)]);
+    program
+}
