@@ -21,3 +21,4 @@ pub mod model;
 pub mod recipes;
 
 pub mod tftp;
+pub mod sitefile;

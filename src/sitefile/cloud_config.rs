@@ -1,0 +1,212 @@
+//! Checks a `#cloud-config` file as YAML 1.1, which is what cloud-init reads.
+//! It follows the parser's events and builds no document, so aliases and deep
+//! nesting cost nothing.
+
+use super::Fault;
+use libyaml_safer::{EventData, Mark, Parser};
+use std::collections::HashSet;
+
+/// The types that cloud-init's loader can construct, after `!!`.
+const TAGS: &str =
+    "binary bool float int map merge null omap pairs python/unicode seq set str timestamp value";
+/// Python's recursion limit stops cloud-init at about this depth.
+const DEPTH: usize = 300;
+const SYNTAX_FIX: &str = "check the indentation (spaces, never tabs), and quote any value that \
+                          holds \": \" or starts with a sign such as * or @";
+
+pub(super) fn check(bytes: &[u8], wants_report: bool) -> Vec<Fault> {
+    let text = match std::str::from_utf8(bytes) {
+        Ok(text) => text,
+        Err(error) => {
+            let place = place_of(bytes, error.valid_up_to());
+            let message = "cloud-config must be UTF-8 text";
+            return vec![Fault::new(place, message, "save the file as UTF-8")];
+        }
+    };
+    let forbidden = |c: char| c.is_control() && !matches!(c, '\t' | '\n' | '\r' | '\u{85}');
+    if let Some(offset) = text.find(forbidden) {
+        let message = "invalid YAML: it holds a control character";
+        let fix = "remove it, or write it as an escape in double quotes, like \"\\e\"";
+        return vec![Fault::new(place_of(bytes, offset), message, fix)];
+    }
+    let mut walk = Walk {
+        wants_report,
+        ..Walk::default()
+    };
+    // The parser panics on a block scalar that ends without a line break.
+    let ended = format!("{text}\n");
+    let mut parser = Parser::new();
+    parser.set_input(ended.as_bytes());
+    for event in parser {
+        let outcome = match event {
+            Ok(event) => walk.event(event.data, place(event.start_mark)),
+            Err(error) => Err(syntax(&error, text.lines().count())),
+        };
+        if let Err(fault) = outcome {
+            walk.faults.push(fault);
+            break;
+        }
+    }
+    walk.faults
+}
+
+fn syntax(error: &libyaml_safer::Error, lines: usize) -> Fault {
+    let mut message = format!("invalid YAML: {}", error.problem());
+    let mut at = error.problem_mark().map_or((1, 1), place);
+    if let (Some(context), Some(start)) = (error.context(), error.context_mark().map(place)) {
+        message += &format!(" {context} that starts in line {}", start.0);
+        // What was never closed is found only at the end of the file.
+        if at.0 > lines {
+            at = start;
+        }
+    }
+    Fault::new(at, message, SYNTAX_FIX)
+}
+
+fn place(mark: Mark) -> (usize, usize) {
+    (mark.line as usize + 1, mark.column as usize + 1)
+}
+
+fn place_of(bytes: &[u8], offset: usize) -> (usize, usize) {
+    let before = String::from_utf8_lossy(&bytes[..offset]);
+    let column = before.chars().rev().take_while(|c| *c != '\n').count();
+    (before.matches('\n').count() + 1, column + 1)
+}
+
+#[derive(Default)]
+struct Walk {
+    wants_report: bool,
+    documents: usize,
+    anchors: HashSet<String>,
+    /// The collections that are open, outermost first.
+    open: Vec<Open>,
+    faults: Vec<Fault>,
+}
+
+enum Open {
+    Sequence,
+    Mapping {
+        keys: HashSet<String>,
+        /// The key whose value comes next.
+        key: Option<String>,
+    },
+}
+
+impl Walk {
+    fn event(&mut self, event: EventData, at: (usize, usize)) -> Result<(), Fault> {
+        match event {
+            EventData::DocumentStart { .. } => {
+                self.documents += 1;
+                if self.documents > 1 {
+                    let message = "cloud-init reads only a file with one YAML document";
+                    return Err(Fault::new(at, message, "remove this separator"));
+                }
+            }
+            EventData::Alias { anchor } => {
+                if !self.anchors.contains(&anchor) {
+                    let message = "invalid YAML: this alias has no anchor before it";
+                    return Err(Fault::new(at, message, "quote a value that starts with *"));
+                }
+                self.scalar(format!("*{anchor}"), at);
+            }
+            EventData::Scalar {
+                anchor, tag, value, ..
+            } => {
+                self.properties(anchor, tag, at)?;
+                if self.open.is_empty() && !value.is_empty() {
+                    return Err(not_a_mapping(at));
+                }
+                self.scalar(value, at);
+            }
+            EventData::SequenceStart { anchor, tag, .. } => {
+                self.properties(anchor, tag, at)?;
+                self.enter(Open::Sequence, at)?;
+            }
+            EventData::MappingStart { anchor, tag, .. } => {
+                self.properties(anchor, tag, at)?;
+                let (keys, key) = Default::default();
+                self.enter(Open::Mapping { keys, key }, at)?;
+            }
+            EventData::SequenceEnd | EventData::MappingEnd => {
+                self.open.pop();
+                if let Some(Open::Mapping { key, .. }) = self.open.last_mut() {
+                    *key = None;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn properties(
+        &mut self,
+        anchor: Option<String>,
+        tag: Option<String>,
+        at: (usize, usize),
+    ) -> Result<(), Fault> {
+        if anchor.is_some_and(|anchor| !self.anchors.insert(anchor)) {
+            let message = "invalid YAML: an earlier anchor has the same name";
+            return Err(Fault::new(at, message, "rename one of them"));
+        }
+        let known = |tag: &str| {
+            let kind = tag.strip_prefix("tag:yaml.org,2002:");
+            tag == "!" || TAGS.split(' ').any(|known| Some(known) == kind)
+        };
+        if tag.is_some_and(|tag| !known(&tag)) {
+            let message = "cloud-init does not know this YAML tag, and would ignore the file";
+            return Err(Fault::new(at, message, "quote a value that starts with !"));
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, collection: Open, at: (usize, usize)) -> Result<(), Fault> {
+        match (self.open.last(), &collection) {
+            (None, Open::Sequence) => return Err(not_a_mapping(at)),
+            (Some(Open::Mapping { key: None, .. }), _) => {
+                let message = "invalid YAML: a list or a mapping cannot be a key";
+                let fix = "quote a value that starts with {{; for rackd to fill it in, \
+                           end the file's name with .j2";
+                return Err(Fault::new(at, message, fix));
+            }
+            _ if self.open.len() == DEPTH => {
+                let message = format!("it is nested more than {DEPTH} deep");
+                return Err(Fault::new(at, message, "flatten it"));
+            }
+            _ => self.open.push(collection),
+        }
+        Ok(())
+    }
+
+    fn scalar(&mut self, value: String, at: (usize, usize)) {
+        if self.wants_report && self.turns_vendor_data_off(&value) {
+            let message = "with vendor-data off the node cannot report, so its deployment \
+                           would time out";
+            let fix = "leave vendor-data on, or set deployed_when = \"config\" in the profile";
+            self.faults.push(Fault::new(at, message, fix).warning());
+        }
+        let Some(Open::Mapping { keys, key }) = self.open.last_mut() else {
+            return;
+        };
+        if key.take().is_some() {
+            return;
+        }
+        if !keys.insert(value.clone()) && value != "<<" {
+            let message = "this key appears twice, and cloud-init keeps only the last";
+            let fault = Fault::new(at, message, "merge the two");
+            self.faults.push(fault.warning());
+        }
+        *key = Some(value);
+    }
+
+    fn turns_vendor_data_off(&self, value: &str) -> bool {
+        let is = |open: &Open, name: &str| matches!(open, Open::Mapping { key: Some(key), .. } if key == name);
+        let on = ["true", "yes", "on", "1"];
+        matches!(&self.open[..], [outer, inner] if is(outer, "vendor_data") && is(inner, "enabled"))
+            && !on.iter().any(|word| value.eq_ignore_ascii_case(word))
+    }
+}
+
+fn not_a_mapping(at: (usize, usize)) -> Fault {
+    let fix = "write settings as `key: value`, with a space after the colon";
+    Fault::new(at, "cloud-config must be a mapping of settings", fix)
+}

@@ -1,0 +1,254 @@
+//! Reads the file that each profile names, and tries it and the profile's
+//! command line as a rack would, so that a mistake shows before any boot.
+
+use super::{Diagnostic, Fault, Severity, ignition, read_bounded, user_data};
+use crate::{
+    boot::{
+        cmdline,
+        template::{self, Context},
+    },
+    model::{
+        Blob, ConfigFile, ConfigKind, Declaration, Evidence, Id, Label, Mac, Name, Node, NodeSpec,
+        Origin, Problem, Profile, Site, limits,
+    },
+};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    path::Path,
+};
+
+/// Nodes that one profile is tried for. They differ in role, zone, tags or
+/// subnet, which is what templates branch on.
+const TRIED_NODES: usize = 64;
+/// Output after which a large template is tried for no further node.
+const TRIED_BYTES: usize = limits::CONFIG_BYTES;
+
+#[derive(Default)]
+pub(super) struct Configs {
+    pub files: BTreeMap<Blob, Vec<u8>>,
+    /// Mistakes that belong to a line of the site file.
+    pub problems: Vec<Problem>,
+    /// Mistakes inside the profiles' files.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// A node to try a profile for, and the words for it in a message.
+type Trial = (Node, String);
+
+/// Fills in the content and the secrets of each profile's file.
+pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
+    let mut configs = Configs::default();
+    let mut users = users(declaration);
+    let mut profiles = declaration.site.profiles.clone();
+    let site = &declaration.site;
+    for (name, profile) in &mut profiles {
+        let trials = users.remove(name).unwrap_or_else(|| samples(site, name));
+        configs.cmdline(site, name, profile, &trials);
+        let wants_report = profile.evidence() == Evidence::Report;
+        let Some(file) = &mut profile.config else {
+            continue;
+        };
+        let path = folder.join(&file.path);
+        let bytes = match read_bounded(&path, limits::CONFIG_BYTES) {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                configs.problems.push(Problem::new(
+                    &["profile", name.as_str(), file.kind.as_str()],
+                    format!("cannot read {}: {error}", path.display()),
+                    "name a file that you can read; the path is relative to the site file",
+                ));
+                continue;
+            }
+        };
+        let content = Content {
+            name: path.display().to_string(),
+            bytes: &bytes,
+            kind: file.kind,
+            wants_report,
+        };
+        configs.diagnostics.extend(if file.is_template() {
+            content.try_template(site, file, &trials)
+        } else {
+            let faults = content.faults(&bytes).into_iter();
+            faults.map(|fault| content.place(fault, &bytes)).collect()
+        });
+        file.content = Blob::of(&bytes);
+        configs.files.insert(file.content, bytes);
+    }
+    declaration.site.profiles = profiles;
+    configs
+}
+
+/// One declared node of each sort, by the profile that it uses.
+fn users(Declaration { site, nodes }: &Declaration) -> BTreeMap<Name, Vec<Trial>> {
+    let mut users: BTreeMap<Name, Vec<Trial>> = BTreeMap::new();
+    let mut sorts = HashSet::new();
+    for (name, spec) in nodes {
+        let Some(profile) = site.profile_of(spec) else {
+            continue;
+        };
+        let trials = users.entry(profile.clone()).or_default();
+        if trials.len() == TRIED_NODES {
+            continue;
+        }
+        let subnet = spec.ip.map(|ip| site.subnet_of(ip).map(|(name, _)| name));
+        // A node outside every subnet has had its message.
+        if subnet != Some(None)
+            && sorts.insert((profile, &spec.role, &spec.zone, &spec.tags, subnet))
+        {
+            trials.push((node(site, name, spec), format!("for node {name}")));
+        }
+    }
+    users.retain(|_, trials| !trials.is_empty());
+    users
+}
+
+/// Stand-ins for a profile that no declared node uses: one for each role that
+/// names it. They have everything that a node may have.
+fn samples(site: &Site, profile: &Name) -> Vec<Trial> {
+    let roles = site.roles.iter();
+    let roles = roles.filter(|(_, role)| role.profile.as_ref() == Some(profile));
+    let mut roles: Vec<_> = roles.map(|(name, _)| name.clone()).collect();
+    roles.truncate(TRIED_NODES);
+    if roles.is_empty() {
+        roles.push(Name::fixed("sample"));
+    }
+    let sample = |role| {
+        let spec = NodeSpec {
+            role: Some(role),
+            zone: Some(Name::fixed("sample")),
+            ..NodeSpec::new(Mac([2, 0, 0, 0, 0, 1]))
+        };
+        let node = node(site, &Label::for_mac(spec.mac), &spec);
+        (node, "for a sample node".to_owned())
+    };
+    roles.into_iter().map(sample).collect()
+}
+
+fn node(site: &Site, name: &Label, spec: &NodeSpec) -> Node {
+    Node::declared(Id([0; 16]), name.clone(), spec.clone(), Origin::File, site)
+}
+
+impl Configs {
+    fn cmdline(&mut self, site: &Site, name: &Name, profile: &Profile, trials: &[Trial]) {
+        // The site's own rules refuse a longer one.
+        if !(1..=limits::CMDLINE_BYTES).contains(&profile.cmdline.len()) {
+            return;
+        }
+        let failure = trials.iter().find_map(|(node, whom)| {
+            let context = Context::sample(site, node, &BTreeSet::new());
+            let message = cmdline::check(profile, context, None).err()?;
+            Some(format!("{message} ({whom})"))
+        });
+        self.problems.extend(failure.map(|message| {
+            let fix = "write plain kernel arguments; their variables are node, subnet, subnets, \
+                       domain, ssh_keys, files and config_url";
+            Problem::new(&["profile", name.as_str(), "cmdline"], message, fix)
+        }));
+    }
+}
+
+/// A profile's file as it is on disk.
+struct Content<'a> {
+    name: String,
+    bytes: &'a [u8],
+    kind: ConfigKind,
+    wants_report: bool,
+}
+
+impl Content<'_> {
+    /// What is wrong with the bytes that a node would get.
+    fn faults(&self, served: &[u8]) -> Vec<Fault> {
+        match self.kind {
+            ConfigKind::CloudInit => user_data::check(served, self.wants_report),
+            ConfigKind::Ignition => ignition::check(served).err().into_iter().collect(),
+            ConfigKind::Other => Vec::new(),
+        }
+    }
+
+    /// Quotes the fault's line from `text`.
+    fn place(&self, fault: Fault, text: &[u8]) -> Diagnostic {
+        let mut diagnostic = Diagnostic::new(&self.name, fault.message, fault.fix);
+        diagnostic.severity = fault.severity;
+        let Some(place) = fault.place else {
+            return diagnostic;
+        };
+        let mut lines = text.split(|byte| *byte == b'\n');
+        let line = lines.nth(place.0.saturating_sub(1)).unwrap_or_default();
+        diagnostic.placed(place, &String::from_utf8_lossy(line))
+    }
+
+    /// Stops at the first node that it fails for: the rest would say the same.
+    fn try_template(
+        &self,
+        site: &Site,
+        file: &mut ConfigFile,
+        trials: &[Trial],
+    ) -> Vec<Diagnostic> {
+        let broken = |line: Option<usize>, message: String, fix: &str| {
+            let place = line.map(|line| (line, 1));
+            let fault = Fault::new((1, 1), message, fix);
+            vec![self.place(Fault { place, ..fault }, self.bytes)]
+        };
+        let Ok(source) = std::str::from_utf8(self.bytes) else {
+            let message = "a template must be UTF-8 text".to_owned();
+            return broken(None, message, "save it as UTF-8, or drop .j2 from its name");
+        };
+        match template::secrets_named(source) {
+            Ok(secrets) => file.secrets = secrets,
+            Err(error) => {
+                let fix = "correct the template; put text for other tools between \
+                           {% raw %} and {% endraw %}";
+                return broken(error.line, error.message, fix);
+            }
+        }
+        let (mut warnings, mut rendered) = (Vec::new(), 0);
+        for (node, whom) in trials {
+            let output = match template::render(source, &Context::sample(site, node, &file.secrets))
+            {
+                Ok(output) => output,
+                Err(error) => {
+                    let fix = "the variables are node, subnet, subnets, domain, ssh_keys and \
+                               secrets; use `| default(…)` for one that may be unset, and \
+                               {% raw %} around text for other tools";
+                    return broken(error.line, format!("{} ({whom})", error.message), fix);
+                }
+            };
+            let faults = self.faults(output.as_bytes()).into_iter();
+            let found: Vec<_> = faults
+                .map(|fault| self.place_in_output(fault, source, &output, whom))
+                .collect();
+            if found.iter().any(|one| one.severity == Severity::Error) {
+                return found;
+            }
+            if warnings.is_empty() {
+                warnings = found;
+            }
+            rendered += output.len();
+            if rendered > TRIED_BYTES {
+                break;
+            }
+        }
+        warnings
+    }
+
+    /// A line of the output is the template's only if no line was added or lost.
+    fn place_in_output(
+        &self,
+        mut fault: Fault,
+        source: &str,
+        output: &str,
+        whom: &str,
+    ) -> Diagnostic {
+        let aligned = source.lines().count() == output.lines().count();
+        fault.message += &match fault.place {
+            Some((line, _)) if !aligned => format!(" (in line {line} of the output {whom})"),
+            _ => format!(" (in the output {whom})"),
+        };
+        let mut diagnostic = self.place(fault, output.as_bytes());
+        if !aligned {
+            (diagnostic.line, diagnostic.column) = (None, None);
+        }
+        diagnostic
+    }
+}
