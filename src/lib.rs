@@ -20,5 +20,5 @@ pub mod model;
 
 pub mod recipes;
 
-pub mod tftp;
 pub mod sitefile;
+pub mod tftp;

@@ -3,7 +3,12 @@
 use super::output::{note, print};
 use crate::{api, model::printable};
 use console::style;
-use std::{fmt::Write, process::ExitCode};
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::{
+    fmt::{Display, Write},
+    process::ExitCode,
+};
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -26,16 +31,41 @@ impl Usage {
 #[error("{0}")]
 pub struct Printed(pub String);
 
+/// Mistakes in a file, each with its place there.
+#[derive(Debug, thiserror::Error)]
+#[error("{summary}")]
+pub struct Mistakes {
+    summary: String,
+    listing: String,
+    problems: Value,
+}
+
+impl Mistakes {
+    /// In JSON, each must have at least the fields of the API's problems.
+    pub fn new(each: &[impl Display + Serialize], summary: String) -> Self {
+        Self {
+            summary,
+            listing: each.iter().map(|one| format!("{one}\n")).collect(),
+            problems: json!(each),
+        }
+    }
+}
+
 pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
     let known = error.downcast_ref::<api::Error>().cloned();
     let shaped = api::Error {
         message: format!("{error:#}"),
         ..known.unwrap_or_else(|| api::Error::invalid(""))
     };
+    let mut value = json!(shaped);
+    if let Some(mistakes) = error.downcast_ref::<Mistakes>() {
+        note(&mistakes.listing);
+        value["problems"] = mistakes.problems.clone();
+    }
     let label = style("error:").for_stderr().red().bold();
     note(format_args!("{label} {}", in_words(&shaped)));
     if json && !error.is::<Printed>() {
-        print_json(&shaped);
+        print_json(&value);
     }
     ExitCode::from(if error.is::<Usage>() {
         WRONG_USAGE
@@ -71,6 +101,6 @@ fn in_words(error: &api::Error) -> String {
     text
 }
 
-fn print_json(error: &api::Error) {
-    print(&format!("{}\n", serde_json::json!({ "error": error }))).ok();
+fn print_json(error: &impl Serialize) {
+    print(&format!("{}\n", json!({ "error": error }))).ok();
 }

@@ -22,6 +22,7 @@ mod output;
 mod rack;
 mod secret;
 mod select;
+mod site;
 mod source;
 mod status;
 mod table;
@@ -58,6 +59,8 @@ enum Command {
     /// Show the daemon's roles, racks, link and backlog
     #[command(after_help = "Example:\n  until rackctl status; do sleep 1; done")]
     Status,
+    #[command(flatten)]
+    Site(site::Command),
     /// Let racks join, and accept, reject or declare machines
     #[command(subcommand, after_help = "Example:\n  rackctl enlist accept --all")]
     Enlist(enlist::Command),
@@ -100,6 +103,7 @@ impl Command {
     fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
             Self::Status => status::run(context),
+            Self::Site(command) => command.run(context),
             Self::Enlist(command) => command.run(context),
             Self::Node(command) => command.run(context),
             Self::Why(args) => args.run(context),

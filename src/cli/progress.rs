@@ -42,6 +42,14 @@ impl Board {
         }
     }
 
+    /// For one step that is seldom long, and not worth a line in a log.
+    pub fn quiet(title: &str) -> Self {
+        Self {
+            bar: bar("{spinner} {prefix} ({elapsed})", title),
+            logged: HashMap::new(),
+        }
+    }
+
     pub fn show(&mut self, rows: Vec<Row>) {
         if self.bar.is_hidden() {
             for Row { name, step, detail } in rows {

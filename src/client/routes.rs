@@ -3,11 +3,11 @@
 use super::{Client, NodeRef, Result, exchange::Upload, with_query};
 use crate::{
     api::{
-        Accept, Changed, Declare, Declared, Deploy, Doctor, Event, EventFilter, JoinToken, Lease,
-        LiveSite, NewToken, NodeFilter, NodeView, Page, RackInfo, SecretInfo, Selection, SetNodes,
-        SetSecret, Status, TokenInfo, TokenRequest, Why,
+        Accept, Apply, Changed, Declare, Declared, Deploy, Doctor, Event, EventFilter, JoinToken,
+        Lease, LiveSite, NewToken, NodeFilter, NodeView, Page, RackInfo, SecretInfo, Selection,
+        SetNodes, SetSecret, Status, TokenInfo, TokenRequest, Why,
     },
-    model::{Blob, Id, Image, Name, Secret},
+    model::{Blob, Id, Image, Name, Secret, plan::Plan},
 };
 use hyper::Method;
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,15 @@ impl Client {
 
     pub fn site(&self) -> Result<LiveSite> {
         self.get("/v1/site")
+    }
+
+    pub fn plan(&self, request: &Apply) -> Result<Plan> {
+        self.send(Method::POST, "/v1/site/plan", request)
+    }
+
+    /// The declaration's files must have been uploaded.
+    pub fn apply(&self, request: &Apply) -> Result<Changed<Plan>> {
+        self.send(Method::POST, "/v1/site/apply", request)
     }
 
     pub fn nodes(&self, filter: &NodeFilter) -> Result<Vec<NodeView>> {

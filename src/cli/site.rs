@@ -1,0 +1,187 @@
+//! `rackctl check`, `plan`, `apply` and `export`: the site file's commands.
+
+use super::{
+    failure::Mistakes,
+    output::{Context, count, note, print, settled},
+    progress::Board,
+};
+use crate::{
+    api::{Apply, Error},
+    client::Client,
+    model::plan::Plan,
+    sitefile::{self, Diagnostics, Loaded},
+};
+use anyhow::{Result, ensure};
+use console::Style;
+use serde_json::json;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Validate a site file and the files that it names, without a daemon
+    #[command(after_help = "Example:\n  rackctl check site.toml")]
+    Check {
+        /// The site file
+        file: PathBuf,
+    },
+    /// Show what applying a site file would change
+    #[command(after_help = "Example:\n  rackctl plan site.toml --prune")]
+    Plan(Wanted),
+    /// Make the site match a file, all or nothing; it deploys and erases nothing
+    #[command(after_help = "Examples:
+  rackctl apply site.toml
+  rackctl apply site.toml --yes --if-revision 41")]
+    Apply {
+        #[command(flatten)]
+        wanted: Wanted,
+        /// Apply only if the site is still at the revision that a plan showed
+        #[arg(long, value_name = "N")]
+        if_revision: Option<u64>,
+    },
+    /// Print the live site as a site file
+    #[command(after_help = "Example:\n  rackctl export > site.toml")]
+    Export,
+}
+
+#[derive(clap::Args)]
+pub struct Wanted {
+    /// The site file
+    file: PathBuf,
+    /// Also remove what a file once declared and this one does not
+    #[arg(long)]
+    prune: bool,
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Check { file } => check(context, &file),
+            Self::Plan(wanted) => {
+                let (_, _, plan) = wanted.plan(&context.client()?)?;
+                context.show(&plan, |plan| coloured(plan, Style::new()))
+            }
+            Self::Apply {
+                wanted,
+                if_revision,
+            } => apply(context, &wanted, if_revision),
+            Self::Export => context.show(&context.client()?.site()?, |live| {
+                sitefile::export(&live.declaration)
+            }),
+        }
+    }
+}
+
+impl Wanted {
+    fn plan(&self, client: &Client) -> Result<(Loaded, Apply, Plan)> {
+        let mut loaded = load(&self.file)?;
+        let request = Apply {
+            declaration: std::mem::take(&mut loaded.declaration),
+            prune: self.prune,
+            if_revision: None,
+        };
+        let _busy = Board::quiet("Planning");
+        let plan = client
+            .plan(&request)
+            .map_err(|error| located(&loaded, error))?;
+        Ok((loaded, request, plan))
+    }
+}
+
+fn check(context: &Context, file: &Path) -> Result<()> {
+    let Loaded {
+        declaration,
+        warnings,
+        ..
+    } = load(file)?;
+    context.show(&json!({ "warnings": warnings }), |_| {
+        format!(
+            "{} is valid: {}, {}, {} and {}.",
+            file.display(),
+            count(declaration.site.subnets.len(), "subnet"),
+            count(declaration.site.profiles.len(), "profile"),
+            count(declaration.site.roles.len(), "role"),
+            count(declaration.nodes.len(), "node"),
+        )
+    })
+}
+
+fn apply(context: &Context, wanted: &Wanted, if_revision: Option<u64>) -> Result<()> {
+    let client = &context.client()?;
+    let (loaded, mut request, plan) = wanted.plan(client)?;
+    ensure!(
+        if_revision.is_none_or(|reviewed| reviewed == plan.revision),
+        Error::conflict(format!(
+            "the site is at revision {}, not the one given: review a new plan; nothing was changed",
+            plan.revision
+        ))
+    );
+    request.if_revision = if_revision;
+    let asks = !context.yes && !plan.changes.is_empty();
+    if asks {
+        match context.json {
+            true => note(coloured(&plan, Style::new().for_stderr()).trim_end()),
+            false => print(&coloured(&plan, Style::new())).map(drop)?,
+        }
+        context.confirm("apply this plan")?;
+    }
+    if !context.yes {
+        request.if_revision = Some(plan.revision);
+    }
+    let busy = Board::quiet("Applying");
+    for (blob, content) in &loaded.files {
+        client.upload(&mut content.as_slice(), Some(blob.size))?;
+    }
+    let changed = client
+        .apply(&request)
+        .map_err(|error| located(&loaded, error))?;
+    drop(busy);
+    context.show(&settled(changed), |applied| {
+        let unseen = if asks {
+            String::new()
+        } else {
+            coloured(applied, Style::new())
+        };
+        unseen
+            + if applied.changes.is_empty() {
+                ""
+            } else {
+                "Applied."
+            }
+    })
+}
+
+fn load(file: &Path) -> Result<Loaded> {
+    let loaded = sitefile::load(file).map_err(|found| mistakes(&found))?;
+    for warning in &loaded.warnings {
+        note(format_args!("{warning}\n"));
+    }
+    Ok(loaded)
+}
+
+/// Gives the region's problems their lines in the file.
+fn located(loaded: &Loaded, error: Error) -> anyhow::Error {
+    match error.problems.as_slice() {
+        [] => error.into(),
+        problems => mistakes(&loaded.locator.locate(problems)).into(),
+    }
+}
+
+fn mistakes(found: &Diagnostics) -> Mistakes {
+    Mistakes::new(
+        &found.0,
+        format!("{}; nothing was changed", found.summary()),
+    )
+}
+
+fn coloured(plan: &Plan, plain: Style) -> String {
+    let line = |line: &str| {
+        let style = match line.chars().next() {
+            Some('+') => plain.clone().green(),
+            Some('-') => plain.clone().red(),
+            Some('~') => plain.clone().yellow(),
+            _ => plain.clone(),
+        };
+        format!("{}\n", style.apply_to(line.replace(char::is_control, " ")))
+    };
+    plan.to_string().lines().map(line).collect()
+}
