@@ -21,4 +21,5 @@ pub mod model;
 pub mod recipes;
 
 pub mod sitefile;
+pub mod table;
 pub mod tftp;
