@@ -4,6 +4,7 @@
 # shellcheck source=images/lib/tools.sh
 . "$IMAGES/lib/tools.sh"
 need depmod kmod
+need mksquashfs squashfs-tools
 
 linux=$1 firmware=$2
 shift 2
@@ -20,12 +21,26 @@ with_dependencies() {
         sed -n 's|^insmod .*/\(kernel/[^ ]*\).*|\1|p'
 }
 
+mapfile -t patterns < <(grep -hv -e '^#' -e '^$' "$@")
+
+# listed PATH: whether the last pattern that matches it asks for it.
+listed() {
+    local pattern verdict=1
+    # shellcheck disable=SC2053 # The lists hold patterns.
+    for pattern in "${patterns[@]}"; do
+        if [[ $1 == $pattern ]]; then
+            verdict=0
+        elif [[ -$1 == $pattern ]]; then
+            verdict=1
+        fi
+    done
+    return $verdict
+}
+
 names=()
-while read -r pattern; do
-    mapfile -t -O "${#names[@]}" names < <(
-        find "all/$modules/kernel" -type f -path "all/$modules/kernel/$pattern" -printf '%f\n'
-    )
-done < <(grep -hv -e '^#' -e '^$' "$@")
+while read -r file; do
+    ! listed "$file" || names+=("${file##*/}")
+done < <(find "all/$modules/kernel" -name '*.ko' -printf '%P\n')
 with_dependencies "${names[@]%.ko}" | sort -u >files
 
 chosen=$PWD/chosen/usr
@@ -33,11 +48,14 @@ chosen=$PWD/chosen/usr
 depmod --basedir chosen/usr "$version"
 
 (cd "all/$modules" && xargs modinfo --field firmware) <files | sort -u | while read -r blob; do
-    [ ! -f "$firmware/lib/firmware/$blob" ] ||
+    if [ -f "$firmware/lib/firmware/$blob" ] && listed "firmware/$blob"; then
         install -D -m 644 "$firmware/lib/firmware/$blob" "$chosen/lib/firmware/$blob"
+    fi
 done
 
-squash chosen tree/drivers.squashfs -all-root -no-xattrs
+# All of it is fetched, often by TFTP, and little is read: xz makes it smallest.
+mksquashfs chosen tree/drivers.squashfs -quiet -no-progress -exit-on-error \
+    -all-root -no-xattrs -comp xz -b 256K
 ln -s ../drivers/usr/lib/modules ../drivers/usr/lib/firmware tree/lib/
 cp "$linux/bin/busybox" tree/bin/
 ln -s busybox tree/bin/sh

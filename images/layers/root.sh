@@ -14,15 +14,19 @@ packages=(
 )
 
 mkdir tree
+# Left to merge /usr by itself, Debian would install all of Perl to do it.
 # shellcheck disable=SC2016 # mmdebstrap gives each hook the new root as $1.
 debian amd64 --variant=apt --include="${packages[*]}" \
+    --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr \
+    --dpkgopt='path-exclude=/lib/udev/hwdb.d/*' \
     --dpkgopt='path-exclude=/usr/share/doc/*' \
     --dpkgopt='path-include=/usr/share/doc/*/copyright' \
     --dpkgopt='path-exclude=/usr/share/info/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*/*' \
     --dpkgopt='path-exclude=/usr/share/man/*/*' \
     --customize-hook='rm -f "$1"/etc/ssh/ssh_host_* "$1"/var/lib/dbus/machine-id' \
+    --customize-hook='chroot "$1" systemctl enable systemd-networkd' \
     --customize-hook='echo localhost >"$1"/etc/hostname' \
-    --customize-hook='ln -sf ../run/systemd/resolve/resolv.conf "$1"/etc/resolv.conf' |
+    --customize-hook='ln -sf ../run/systemd/resolve/stub-resolv.conf "$1"/etc/resolv.conf' |
     squash - tree/root.squashfs -tar -no-xattrs -root-mode 755 -root-uid 0 -root-gid 0
 pack tree >"$OUT/root.cpio"

@@ -3,4 +3,5 @@
 
 mod harness;
 
+mod recipes;
 mod sandbox;
