@@ -1,21 +1,37 @@
 //! What a column's heading means. A heading counts only if every word of it is
 //! known, so that "BMC MAC", "Public IP" and "Service Tag" are left alone.
 
-use crate::model::word_enum;
+use std::fmt;
 
 /// A longer cell is a title or a note.
 const HEADING_BYTES: usize = 100;
 
-word_enum!(Field, "a column" {
-    Name = "name",
-    Mac = "mac",
-    Ip = "ip",
-    Role = "role",
-    Zone = "zone",
-    Rack = "rack controller",
-    Tags = "tags",
-    Profile = "profile",
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Field {
+    Name,
+    Mac,
+    Ip,
+    Role,
+    Zone,
+    Rack,
+    Tags,
+    Profile,
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Name => "name",
+            Self::Mac => "MAC",
+            Self::Ip => "IP address",
+            Self::Role => "role",
+            Self::Zone => "zone",
+            Self::Rack => "rack controller",
+            Self::Tags => "tags",
+            Self::Profile => "profile",
+        })
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Meaning {
