@@ -1,7 +1,7 @@
 //! `rackctl enlist`: how racks and machines come to be known.
 
 use super::{
-    describe,
+    describe, import,
     output::{Context, count, note, settled},
     progress::{Board, Row},
     select::{Among, Chosen, Selectors, refs, selection},
@@ -38,6 +38,8 @@ pub enum Command {
     Reject(Chosen),
     /// Declare one node, whether or not it has ever booted
     Add(AddArgs),
+    /// Declare a table of nodes, all or none; importing twice changes nothing
+    Import(import::Args),
     /// Wait until enough machines have enlisted, accepted or not
     #[command(after_help = "Example:\n  rackctl enlist wait --count 6 --timeout 20m")]
     Wait {
@@ -75,6 +77,7 @@ impl Command {
             Self::Wait { count, timeout } => {
                 return context.show(&wait(client, count, timeout)?[..], describe::machines);
             }
+            Self::Import(args) => return args.run(context),
             Self::Accept(args) => args.run(client)?,
             Self::Reject(chosen) => {
                 settled(client.reject(&selection(&chosen.refs(client, Among::Waiting)?))?)

@@ -15,6 +15,7 @@ mod enlist;
 mod events;
 mod failure;
 
+mod import;
 mod kernel;
 mod node;
 mod node_set;

@@ -1,0 +1,141 @@
+//! `rackctl enlist import`.
+
+use super::{
+    describe,
+    failure::Mistakes,
+    output::{Context, count, note, settled},
+    progress::Board,
+    table::{joined, plain},
+};
+use crate::{
+    api::{Declare, Declared, DeclaredNode},
+    model::{Problem, limits::SITE_BYTES},
+    table::{self, Row},
+};
+use anyhow::{Context as _, Result, ensure};
+use serde::Serialize;
+use std::{
+    fmt,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackctl enlist import nodes.csv --dry-run
+  rackctl enlist import nodes.csv")]
+pub struct Args {
+    /// A table with a MAC in each row, such as CSV or TSV
+    file: PathBuf,
+    /// Show the nodes as they would be, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// A mistake in a table, in the shape of the API's problems.
+#[derive(Serialize)]
+struct Mistake {
+    file: String,
+    path: Vec<String>,
+    #[serde(flatten)]
+    error: table::Error,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&plain(&format!("{}: {}", self.file, self.error)))
+    }
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let client = context.client()?;
+        let bytes =
+            read(&self.file).with_context(|| format!("cannot read {}", self.file.display()))?;
+        let table = table::read(&bytes)
+            .map_err(|errors| self.mistakes(errors.into_iter().map(|it| (Vec::new(), it))))?;
+        for text in &table.notes {
+            note(plain(text));
+        }
+        if !table.unused_columns.is_empty() {
+            let names = table.unused_columns.iter().map(|name| plain(name));
+            note(format_args!("Unused columns: {}", joined(names, ", ")));
+        }
+        let declared = |row: &Row| DeclaredNode {
+            name: row.name.clone(),
+            spec: row.spec.clone(),
+        };
+        let request = Declare {
+            nodes: table.rows.iter().map(declared).collect(),
+            dry_run: self.dry_run,
+        };
+        let busy = Board::quiet("Importing");
+        let changed = client.declare(&request).map_err(|error| {
+            if error.problems.is_empty() {
+                return anyhow::Error::from(error);
+            }
+            let placed = error.problems.into_iter().map(|it| in_row(it, &table.rows));
+            self.mistakes(placed).into()
+        })?;
+        drop(busy);
+        let Declared {
+            nodes,
+            created,
+            updated,
+        } = settled(changed);
+        context.show(&nodes[..], describe::nodes)?;
+        let same = nodes.len().saturating_sub(created + updated);
+        let lead = if self.dry_run {
+            "Would import"
+        } else {
+            "Imported"
+        };
+        note(format_args!(
+            "{lead} {}: {created} new, {updated} changed, {same} unchanged.",
+            count(nodes.len(), "node")
+        ));
+        Ok(())
+    }
+
+    fn mistakes(&self, errors: impl Iterator<Item = (Vec<String>, table::Error)>) -> Mistakes {
+        let file = self.file.display().to_string();
+        let each = errors.map(|(path, error)| Mistake {
+            file: file.clone(),
+            path,
+            error,
+        });
+        let mut each: Vec<_> = each.collect();
+        each.sort_by_key(|it| it.error.line);
+        let summary = format!("{}; nothing was imported", count(each.len(), "mistake"));
+        Mistakes::new(&each, summary)
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(SITE_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() <= SITE_BYTES,
+        "a table holds at most {} MiB: split it",
+        SITE_BYTES >> 20
+    );
+    Ok(bytes)
+}
+
+/// The region names a node by its index in the request: `nodes`, 3, `ip`.
+fn in_row(Problem { path, message, fix }: Problem, rows: &[Row]) -> (Vec<String>, table::Error) {
+    let row = path
+        .get(1)
+        .and_then(|index| rows.get(index.parse::<usize>().ok()?));
+    let error = table::Error {
+        line: row.map(|row| row.line),
+        column: path.get(2).cloned(),
+        value: None,
+        message,
+        fix,
+    };
+    (path, error)
+}
