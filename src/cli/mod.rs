@@ -17,6 +17,7 @@ mod failure;
 
 mod import;
 mod kernel;
+mod lab;
 mod node;
 mod node_set;
 mod output;
@@ -98,6 +99,8 @@ enum Command {
         after_help = "Example:\n  rackctl token create --role viewer"
     )]
     Token(token::Command),
+    /// Run a whole site, with real VMs, on this machine
+    Lab(lab::Args),
 }
 
 impl Command {
@@ -115,6 +118,7 @@ impl Command {
             Self::Image(command) => command.run(context),
             Self::Secret(command) => command.run(context),
             Self::Token(command) => command.run(context),
+            Self::Lab(args) => args.run(context),
         }
     }
 }

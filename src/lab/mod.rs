@@ -4,6 +4,8 @@
 //! They are synchronous and need root. Every link and every process lives in a
 //! namespace of one [`Sandbox`], so the host's own network is never touched.
 
+pub mod demo;
+
 mod ctl;
 mod daemon;
 mod firmware;

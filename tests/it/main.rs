@@ -3,5 +3,10 @@
 
 mod harness;
 
+mod boot;
+mod clients;
+mod lab;
+mod malformed;
 mod recipes;
 mod sandbox;
+mod units;

@@ -18,12 +18,14 @@ mod client;
 pub mod dhcp;
 pub mod http;
 pub mod images;
+mod lab;
 mod rackctl;
 mod scratch;
 mod site;
 pub mod tftp;
 
 pub use client::{Booted, Client, Pxe, inventory};
+pub use lab::Lab;
 pub use rackctl::{Outcome, Rackctl};
 pub use rackd::lab::{ADMIN_IP, Firmware, Machine, RACK, REGION_IP, REGION_PORT};
 pub use scratch::Scratch;

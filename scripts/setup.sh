@@ -1,0 +1,110 @@
+# shellcheck shell=bash
+# What `demo` and `test` start with: root, packages and Rust, on Debian 12 or
+# later and Ubuntu 22.04 or later. Nothing installed here runs a service.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+TARGET=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# Programs whose packages would start a daemon are unpacked here instead.
+UNPACKED=$TARGET/unpacked
+export PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH:/usr/sbin:/sbin:$UNPACKED/usr/sbin:$UNPACKED/sbin"
+
+RUST=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+
+# To compile, to build the boot images, and to run the lab.
+# shellcheck disable=SC2034
+LAB_PACKAGES=(
+    ca-certificates curl gcc libc6-dev
+    cpio debian-archive-keyring kmod mmdebstrap squashfs-tools zstd
+    iproute2 ipxe-qemu openssh-client ovmf qemu-system-x86
+)
+
+say() {
+    echo "==> $*" >&2
+}
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# What to put before a command that needs root.
+AS_ROOT=(env)
+if [ "$(id -u)" != 0 ]; then
+    command -v sudo >/dev/null || fail "this needs root: install sudo, or run it as root"
+    AS_ROOT=(sudo '--preserve-env=http_proxy,https_proxy,no_proxy,RACKD_MIRROR,RUST_BACKTRACE' env)
+fi
+
+command -v apt-get >/dev/null || fail "this script needs Debian or Ubuntu; docs/lab.md lists what the lab needs"
+[ "$(uname -m)" = x86_64 ] || fail "the lab's nodes run the agent built here, so this needs an x86-64 machine"
+
+apt_get() {
+    # A machine that has just booted may be busy with its own upgrades.
+    "${AS_ROOT[@]}" DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+        apt-get -qq -o DPkg::Lock::Timeout=600 -o Acquire::Retries=3 "$@" >&2
+}
+
+update_lists() {
+    [ -n "${lists_updated:-}" ] || apt_get update
+    lists_updated=yes
+}
+
+# need_packages PACKAGE...
+need_packages() {
+    local package missing=()
+    for package; do
+        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} != 0 ] || return 0
+    say "Installing ${missing[*]}"
+    update_lists
+    apt_get install -y --no-install-recommends --no-remove "${missing[@]}"
+}
+
+# need_unpacked PROGRAM PACKAGE...: takes PROGRAM from the first of these
+# packages that the distribution has, and installs only that one's libraries.
+need_unpacked() {
+    local program=$1 package depends libraries
+    shift
+    ! command -v "$program" >/dev/null || return 0
+    update_lists
+    for package; do
+        depends=$(LC_ALL=C apt-cache depends --important "$package" 2>/dev/null) || continue
+        mapfile -t libraries < <(sed -n 's/^  Depends: \(lib.*\|.*-common\)$/\1/p' <<<"$depends")
+        [ ${#libraries[@]} != 0 ] || continue
+        need_packages "${libraries[@]}"
+        say "Unpacking $package into $UNPACKED"
+        mkdir -p "$UNPACKED"
+        (
+            cd "$UNPACKED"
+            apt-get -qq download "$package"
+            dpkg-deb --extract "$package"_*.deb .
+            rm "$package"_*.deb
+        )
+        return
+    done
+    fail "$program is missing, and apt knows none of: $*"
+}
+
+# Prints cargo's version, like 1.95, or 0 if there is none.
+rust_version() {
+    { cargo --version 2>/dev/null || echo cargo 0; } | cut -d' ' -f2 | cut -d. -f1,2
+}
+
+# Installs the release that Cargo.toml names, and uses it for this run only.
+use_project_rust() {
+    say "Installing Rust $RUST with rustup"
+    if ! command -v rustup >/dev/null; then
+        curl --proto '=https' --tlsv1.2 -fsS https://sh.rustup.rs |
+            sh -s -- -y --no-modify-path --profile minimal --default-toolchain "$RUST"
+    fi
+    rustup toolchain install "$RUST" --no-self-update --profile minimal --component clippy,rustfmt
+    PATH=$(dirname "$(rustup which --toolchain "$RUST" cargo)"):$PATH
+    export RUSTUP_TOOLCHAIN=$RUST
+}
+
+need_rust() {
+    dpkg --compare-versions "$(rust_version)" ge "$RUST" || use_project_rust
+}

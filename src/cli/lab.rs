@@ -1,0 +1,61 @@
+//! `rackctl lab`: a whole site on one machine. `docs/lab.md` describes it.
+
+mod console;
+mod status;
+mod up;
+
+use super::output::Context;
+use crate::{lab::Sandbox, model::Label};
+use anyhow::{Context as _, Result};
+use serde_json::json;
+use std::path::PathBuf;
+
+const DEFAULT_DIR: &str = "/var/lib/rackd-lab";
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sudo rackctl lab up")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// The lab's folder, which `down` removes; each folder is a lab of its own
+    #[arg(long, global = true, value_name = "FOLDER", default_value = DEFAULT_DIR)]
+    dir: PathBuf,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Build a site in network namespaces, and take two blank VMs to a configured OS
+    #[command(after_help = "Example:\n  sudo rackctl lab up")]
+    Up,
+    /// Show the lab's nodes, and how to reach them; exit 1 unless it is up
+    #[command(after_help = "Example:\n  sudo rackctl lab status --json")]
+    Status,
+    /// Attach to a node's serial console, or without a terminal print what it has shown
+    #[command(after_help = "Example:\n  sudo rackctl lab console uefi-1")]
+    Console {
+        /// bios-1 or uefi-1
+        node: Label,
+    },
+    /// End and remove all that the lab made, except the cache of images
+    #[command(after_help = "Example:\n  sudo rackctl lab down")]
+    Down,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> Result<()> {
+        Sandbox::need_root()?;
+        let dir = std::path::absolute(&self.dir).context("--dir must name a folder")?;
+        match self.command {
+            Command::Up => up::run(context, &dir),
+            Command::Status => status::run(context, &dir),
+            Command::Console { node } => console::run(context, &dir, &node),
+            Command::Down => {
+                let removed = Sandbox::remove_at(&dir)?;
+                context.show(&json!({ "removed": removed }), |_| match removed {
+                    true => "The lab is gone.".to_owned(),
+                    false => format!("There is no lab in {}.", dir.display()),
+                })
+            }
+        }
+    }
+}
