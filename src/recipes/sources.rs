@@ -26,6 +26,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "files/enlist/init",
     "files/system/init",
     "files/system/masks",
+    "files/system/settings/etc/systemd/system.conf.d/90-rackd.conf",
     "files/system/settings/etc/systemd/system/ssh.service.d/rackd.conf",
     "layers/agent.sh",
     "layers/drivers.sh",
