@@ -14,4 +14,6 @@ done <<<"$libraries"
 for folder; do
     cp -r "$folder/." tree/
 done
+# The folders may have been written under any umask.
+chmod -R u=rwX,go=rX tree
 pack_small tree "$OUT/agent.cpio.zst"

@@ -13,4 +13,6 @@ for folder; do
 done
 [ "$ignition" = none ] ||
     install -D "$ignition/usr/lib/dracut/modules.d/30ignition/ignition" tree/ignition/ignition
+# The folders may have been written under any umask.
+chmod -R u=rwX,go=rX tree
 pack_small tree "$OUT/settings.cpio.zst"
