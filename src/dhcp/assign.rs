@@ -102,6 +102,10 @@ impl Exchange<'_> {
         let addressed = self.request.option(code::SERVER_ID).is_some()
             || (self.request.header.giaddr.is_none() && self.arrival.is_unicast());
         let pool = self.subnet.pool.filter(|_| self.in_pool(ip));
+        // A stale copy of an old request must not move a client off its lease.
+        if !promised && last.is_some_and(|other| leases.holds(self.client, other)) {
+            return nak(Nak::NotItsLease);
+        }
         if !promised && !addressed && last != Some(ip) {
             // It may be another server's client. One that is already using a
             // free pool address is taken at its word, which is how a rack that
@@ -188,8 +192,10 @@ impl Exchange<'_> {
             lease.seconds = left.try_into().unwrap_or(u32::MAX);
         }
         let expires = lease.expires;
+        // Only a client that started over has surely let go of its old address.
         if let Some(other) = leases.last_address(self.client, self.subnet.cidr)
             && other != ip
+            && (leases.offered_to(self.client) == Some(ip) || !leases.holds(self.client, other))
         {
             leases.forget(other);
         }

@@ -18,6 +18,8 @@ mod reply;
 mod report;
 mod server;
 mod store;
+#[cfg(test)]
+mod tests;
 mod wire;
 mod writer;
 

@@ -106,6 +106,11 @@ impl Exchange<'_> {
             // UEFI asks from port 4011, and BIOS from 68.
             return Destination::Routed(source);
         }
+        if let (MessageType::Inform, Some(ip)) = (self.request.kind, asked.ciaddr)
+            && self.subnet.cidr.contains(&ip)
+        {
+            return routed(ip, CLIENT_PORT);
+        }
         if let Some(relay) = asked.giaddr {
             return match self.request.relay_option(RELAY_SOURCE_PORT) {
                 Some(_) => routed(relay, source.port()),

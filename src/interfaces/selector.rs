@@ -126,3 +126,71 @@ fn fits(glob: &str, name: &str) -> bool {
     }
     reached[name.len()]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NIC: &str = "52:54:00:00:00:01";
+
+    /// Each is a name, a kind and the place of its master. All have one MAC.
+    fn host(devices: &[(&str, Kind, Option<u32>)]) -> Vec<Interface> {
+        let device = |(&(name, kind, master), index): (&(&str, _, _), _)| Interface {
+            index,
+            name: name.into(),
+            mac: NIC.parse().ok(),
+            kind,
+            master,
+            ..Interface::default()
+        };
+        devices.iter().zip(1..).map(device).collect()
+    }
+
+    fn chosen(text: &str, all: &[Interface]) -> Vec<String> {
+        let found = select(&[text.parse().unwrap()], all);
+        found.into_iter().map(|it| it.name).collect()
+    }
+
+    #[test]
+    fn names_and_patterns_match_whole_names() {
+        let all = host(&["enp1s0", "enp1s0.7", "enp2s0"].map(|name| (name, Kind::Nic, None)));
+        assert_eq!(chosen("enp1s0", &all), ["enp1s0"]);
+        assert_eq!(chosen("enp1*", &all), ["enp1s0", "enp1s0.7"]);
+        assert_eq!(chosen("*p?s0", &all), ["enp1s0", "enp2s0"]);
+        for bad in [
+            "",
+            "a b",
+            "en[12]",
+            "52:54:00:00:01",
+            "sixteen-letters-",
+            "ff:ff:ff:ff:ff:ff",
+        ] {
+            assert!(bad.parse::<Selector>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_mac_never_means_a_vlan_or_its_bridge() {
+        let all = host(&[
+            ("eth0", Kind::Nic, None),
+            ("eth0.7", Kind::Stacked, Some(3)),
+            ("transit", Kind::Aggregate, None),
+        ]);
+        assert_eq!(chosen(NIC, &all), ["eth0"]);
+        assert!(chosen(NIC, &all[1..]).is_empty());
+    }
+
+    #[test]
+    fn a_ports_mac_means_the_device_that_gets_its_packets() {
+        let mut all = host(&[
+            ("eth0", Kind::Nic, Some(3)),
+            ("eth1", Kind::Nic, Some(3)),
+            ("bond0", Kind::Aggregate, Some(4)),
+            ("br0", Kind::Aggregate, None),
+            ("bond0.7", Kind::Stacked, None),
+        ]);
+        all[1].permanent_mac = "52:54:00:00:00:02".parse().ok();
+        assert_eq!(chosen(NIC, &all), ["br0"]);
+        assert_eq!(chosen("52:54:00:00:00:02", &all), ["br0"]);
+    }
+}

@@ -54,3 +54,56 @@ fn open_inside(folder: &Path, name: &str) -> io::Result<(File, u64)> {
     }
     Ok((File::open(handle)?, metadata.len()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn names_are_tidied_or_refused() {
+        for name in ["a/b", "/a/b", "//a//b/", "\\a\\b", "./a/./b"] {
+            assert_eq!(tidy(name).as_deref(), Some("a/b"), "{name}");
+        }
+        for name in [
+            "",
+            "/",
+            "..",
+            "a/../b",
+            "a\\..\\b",
+            "a\0",
+            "a\nb",
+            &"a".repeat(1025),
+        ] {
+            assert_eq!(tidy(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn only_regular_files_inside_the_folder_open() {
+        let dir = tempfile::tempdir().unwrap();
+        let (folder, outside) = (dir.path().join("files"), dir.path().join("files-private"));
+        fs::create_dir_all(folder.join("sub")).unwrap();
+        fs::write(folder.join("sub/a"), "abc").unwrap();
+        fs::write(&outside, "secret").unwrap();
+        symlink("sub/a", folder.join("relative")).unwrap();
+        symlink(folder.join("sub"), folder.join("absolute")).unwrap();
+        symlink(&outside, folder.join("out")).unwrap();
+        symlink("..", folder.join("up")).unwrap();
+        nix::unistd::mkfifo(&folder.join("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+
+        let open = |name| {
+            let (file, length) = open_beneath(&folder, name)?;
+            Ok((io::read_to_string(file).unwrap(), length))
+        };
+        for name in ["/sub/a", "relative", "absolute/a"] {
+            assert_eq!(open(name), Ok(("abc".into(), 3)), "{name}");
+        }
+        for name in ["out", "up/files-private", "../files-private"] {
+            assert_eq!(open(name), Err(Refusal::Denied), "{name}");
+        }
+        for name in ["none", "sub", "fifo", "sub/a/b", outside.to_str().unwrap()] {
+            assert_eq!(open(name), Err(Refusal::NotFound), "{name}");
+        }
+    }
+}

@@ -108,3 +108,21 @@ impl Progress {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_error_is_a_stall_and_a_prompt_one_is_a_choice() {
+        let start = Instant::now();
+        let hangs_up_after = |millis| {
+            let mut progress = Progress::default();
+            progress.ack(0, start);
+            progress.error(start + Duration::from_millis(millis));
+            progress.ending(start)
+        };
+        assert_eq!(hangs_up_after(5), Ending::Cancelled);
+        assert_eq!(hangs_up_after(3000), Ending::Stalled { first_block: true });
+    }
+}

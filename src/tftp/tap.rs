@@ -160,7 +160,7 @@ impl Tap {
 ///
 /// Old ROMs read the boot file's name past its end, into DHCP's closing 0xFF.
 /// Others pad a request with bytes that are no whole option.
-pub(super) fn mend(request: &[u8]) -> Option<Vec<u8>> {
+fn mend(request: &[u8]) -> Option<Vec<u8>> {
     let (opcode, rest) = request
         .split_at_checked(2)
         .filter(|_| request.len() <= MAX_REQUEST)?;
@@ -211,4 +211,41 @@ fn filter(watched: &[u16]) -> Vec<SockFilter> {
     );
     program.extend([step(BPF_RET, 0, 0, 0), step(BPF_RET, 0, 0, u32::MAX)]);
     program
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    #[test]
+    fn only_requests_that_the_crate_would_drop_are_mended() {
+        let good = b"\0\x01boot\0octet\0tsize\x000\0";
+        assert_eq!(mend(good), None);
+        assert_eq!(mend(&[good, &b"\0\0"[..]].concat()), None);
+        for odd in [
+            &b"\0\x01boot\xff\0octet\0tsize\x000\0"[..],
+            b"\0\x01boot\xffjunk\0octet\0tsize\x000\0",
+            b"\0\x01boot\0octet\0tsize\x000\0\0",
+            b"\0\x01boot\0octet\0tsize\x000\0blk",
+        ] {
+            assert_eq!(mend(odd).unwrap(), good);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1350),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        /// A mended request is heard again, so anything else would loop.
+        #[test]
+        fn mending_ends_after_one_round(
+            request in prop::collection::vec(prop_oneof![Just(0), any::<u8>()], 0..600),
+        ) {
+            prop_assert_eq!(mend(&request).and_then(|mended| mend(&mended)), None);
+        }
+    }
 }

@@ -5,8 +5,11 @@ mod harness;
 
 mod boot;
 mod clients;
+mod dhcp_server;
+mod interfaces;
 mod lab;
 mod malformed;
 mod recipes;
 mod sandbox;
+mod tftp_server;
 mod units;
