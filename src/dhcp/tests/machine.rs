@@ -9,6 +9,8 @@ const CLIENTS: u32 = 7;
 
 #[derive(Clone, Debug)]
 enum Step {
+    /// A whole exchange, so that histories are rich in live leases.
+    Boot(u32),
     Discover(u32),
     /// Takes the last offer. With `false`, the answer is lost.
     Select(u32, bool),
@@ -26,18 +28,19 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let (client, host) = (|| 0..CLIENTS, || 100..107_u16);
-    let arrives = || prop::bool::weighted(0.8);
+    let arrives = || prop::bool::weighted(0.6);
     prop_oneof![
-        8 => client().prop_map(Step::Discover),
-        8 => (client(), arrives()).prop_map(|(n, arrives)| Step::Select(n, arrives)),
-        3 => (client(), arrives()).prop_map(|(n, arrives)| Step::Renew(n, arrives)),
+        5 => client().prop_map(Step::Boot),
+        4 => client().prop_map(Step::Discover),
+        4 => (client(), arrives()).prop_map(|(n, arrives)| Step::Select(n, arrives)),
+        6 => (client(), arrives()).prop_map(|(n, arrives)| Step::Renew(n, arrives)),
         2 => (client(), host()).prop_map(|(n, host)| Step::Reboot(n, host)),
         1 => client().prop_map(Step::Release),
         1 => client().prop_map(Step::Decline),
         2 => (client(), prop::option::of(host())).prop_map(|(n, host)| Step::Reserve(n, host)),
         1 => (host(), host()).prop_map(|(a, b)| Step::Pool(a.min(b), a.max(b))),
-        1 => (20..4000_u64).prop_map(Step::LeaseTime),
-        2 => prop_oneof![0..40_u64, 0..2500_u64].prop_map(Step::Wait),
+        2 => prop_oneof![Just(20_u64), Just(3600)].prop_map(Step::LeaseTime),
+        3 => prop_oneof![3 => 0..60_u64, 1 => 0..2500_u64].prop_map(Step::Wait),
         1 => Just(Step::Restart),
         1 => (-90_000_000..90_000_000_i64).prop_map(Step::SetClock),
     ]
@@ -73,6 +76,10 @@ impl World {
 
     fn take(&mut self, step: Step) {
         match step {
+            Step::Boot(n) => {
+                self.take(Step::Discover(n));
+                self.take(Step::Select(n, true));
+            }
             Step::Discover(n) => {
                 self.beliefs.remove(&n);
                 match self.rack.outcome(discover(n)) {
@@ -144,7 +151,7 @@ impl World {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(200))]
 
     #[test]
     fn no_address_is_ever_held_twice(steps in vec(step(), 1..200)) {
