@@ -5,6 +5,8 @@
 mod nodes;
 mod profiles;
 mod subnets;
+#[cfg(test)]
+mod tests;
 
 pub(super) use nodes::{duplicates, overfull};
 pub use nodes::{node, tag};

@@ -4,6 +4,8 @@
 mod diff;
 mod needs;
 mod nodes;
+#[cfg(test)]
+mod tests;
 
 pub use diff::{Action, Change, Field, Kind, Plan};
 

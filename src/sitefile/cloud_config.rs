@@ -3,8 +3,8 @@
 //! nesting cost nothing.
 
 use super::Fault;
-use libyaml_safer::{EventData, Mark, Parser};
-use std::collections::HashSet;
+use libyaml_safer::{EventData, Mark, Parser, ScalarStyle};
+use std::{collections::HashSet, ops::Range};
 
 /// The types that cloud-init's loader can construct, after `!!`.
 const TAGS: &str =
@@ -33,21 +33,62 @@ pub(super) fn check(bytes: &[u8], wants_report: bool) -> Vec<Fault> {
         wants_report,
         ..Walk::default()
     };
-    // The parser panics on a block scalar that ends without a line break.
-    let ended = format!("{text}\n");
+    let prepared = prepare(text);
     let mut parser = Parser::new();
-    parser.set_input(ended.as_bytes());
+    parser.set_input(prepared.as_bytes());
+    // The text up to here has been searched for tabs.
+    let mut searched = 0;
     for event in parser {
-        let outcome = match event {
-            Ok(event) => walk.event(event.data, place(event.start_mark)),
-            Err(error) => Err(syntax(&error, text.lines().count())),
-        };
+        let event = event.map_err(|error| syntax(&error, text.lines().count()));
+        let outcome = event.and_then(|event| {
+            let span = event.start_mark.index as usize..event.end_mark.index as usize;
+            let may_hold_tabs = match &event.data {
+                EventData::Scalar { style, .. } => *style != ScalarStyle::Plain,
+                other => *other == EventData::StreamEnd,
+            };
+            if may_hold_tabs {
+                no_tabs(&prepared, searched..span.start)?;
+                searched = span.end;
+            }
+            walk.event(event.data, place(event.start_mark))
+        });
         if let Err(fault) = outcome {
             walk.faults.push(fault);
             break;
         }
     }
     walk.faults
+}
+
+/// The parser panics on a comma straight after a tag, and on a block scalar
+/// that ends without a line break. A space and a line feed change no meaning.
+fn prepare(text: &str) -> String {
+    let mut prepared = String::with_capacity(text.len() + 1);
+    let mut in_tag = false;
+    for c in text.chars() {
+        if in_tag && c == ',' {
+            prepared.push(' ');
+        }
+        in_tag = c == '!' || (in_tag && c != ',' && !c.is_whitespace());
+        prepared.push(c);
+    }
+    prepared + "\n"
+}
+
+/// cloud-init takes a tab only in quotes, a block scalar or a comment, where
+/// YAML itself also allows one between words.
+fn no_tabs(text: &str, unquoted: Range<usize>) -> Result<(), Fault> {
+    let mut offset = unquoted.start;
+    for line in text.get(unquoted).unwrap_or_default().split_inclusive('\n') {
+        let code = line.split(" #").next().filter(|_| !line.starts_with('#'));
+        if let Some(tab) = code.and_then(|code| code.find('\t')) {
+            let at = place_of(text.as_bytes(), offset + tab);
+            let message = "invalid YAML: cloud-init takes no tab here";
+            return Err(Fault::new(at, message, "use spaces, or quote the value"));
+        }
+        offset += line.len();
+    }
+    Ok(())
 }
 
 fn syntax(error: &libyaml_safer::Error, lines: usize) -> Fault {
@@ -60,7 +101,7 @@ fn syntax(error: &libyaml_safer::Error, lines: usize) -> Fault {
             at = start;
         }
     }
-    Fault::new(at, message, SYNTAX_FIX)
+    Fault::new((at.0.min(lines), at.1), message, SYNTAX_FIX)
 }
 
 fn place(mark: Mark) -> (usize, usize) {
@@ -112,7 +153,15 @@ impl Walk {
             EventData::Scalar {
                 anchor, tag, value, ..
             } => {
-                self.properties(anchor, tag, at)?;
+                // In `[test, !, -f]` cloud-init takes the comma as part of a tag.
+                let lone = |tag: String| {
+                    if tag == "!" && value.is_empty() {
+                        "!,".into()
+                    } else {
+                        tag
+                    }
+                };
+                self.properties(anchor, tag.map(lone), at)?;
                 if self.open.is_empty() && !value.is_empty() {
                     return Err(not_a_mapping(at));
                 }

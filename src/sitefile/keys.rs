@@ -63,7 +63,8 @@ fn section<N: FromStr<Err = Invalid> + Ord, T>(
             (name, _) => {
                 root.notes.lost_subnet |= kind == "subnet";
                 if let Err(invalid) = name {
-                    root.fault(&[kind, text], offset, &invalid.message, &invalid.fix);
+                    root.notes
+                        .report(&[kind, text], offset, &invalid.message, &invalid.fix);
                 }
             }
         }
@@ -98,6 +99,12 @@ fn subnet(mut keys: Keys, _: &str) -> Option<Subnet> {
         routes: routes(&mut keys),
         ..default
     };
+    // The site's rules cannot tell the default lease from one that was not set.
+    let idle = dhcp != DhcpMode::Serve && subnet.lease == default.lease;
+    if let Some(lease) = keys.peek("lease").filter(|_| idle) {
+        let message = format!("lease has no effect, since dhcp = \"{dhcp}\" gives no leases");
+        keys.fault(&["lease"], lease.span().start, &message, "remove it");
+    }
     keys.finish(&[]);
     cidr.map(|_| subnet)
 }

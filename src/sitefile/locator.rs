@@ -34,7 +34,10 @@ pub(super) fn locate(source: &Source, root: &DeTable, problems: &[Problem]) -> V
     for (kind, section) in root {
         for (name, table) in section.get_ref().as_table().into_iter().flatten() {
             let folded = (&**kind.get_ref(), name.get_ref().to_ascii_lowercase());
-            tables.entry(folded).or_insert((name.span().start, table));
+            // Of two that differ only in case, the first in the file was read.
+            let found = (name.span().start, table);
+            let first = tables.entry(folded).or_insert(found);
+            *first = std::cmp::min_by_key(*first, found, |(offset, _)| *offset);
         }
     }
     let offset = |path: &[String]| match path {

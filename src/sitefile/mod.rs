@@ -9,6 +9,8 @@ mod ignition;
 mod keys;
 mod locator;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod user_data;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
@@ -51,9 +53,17 @@ pub fn load(path: &Path) -> Result<Loaded, Diagnostics> {
     problems.append(&mut configs.problems);
     problems.retain(|problem| !notes.explains(problem, &declaration));
 
-    let mut all = locator::locate(&source, root.get_ref(), &problems);
-    all.append(&mut notes.diagnostics);
+    for diagnostic in locator::locate(&source, root.get_ref(), &problems) {
+        notes.add(diagnostic);
+    }
+    let mut all = notes.diagnostics;
     all.append(&mut configs.diagnostics);
+    if all.is_empty() && declaration == Declaration::default() {
+        let message = "the file declares nothing, so --prune would remove the whole site";
+        let mut empty = Diagnostic::new(source.name(), message, "start with a [subnet.NAME]");
+        empty.severity = Severity::Warning;
+        all.push(empty);
+    }
     // The site file's own mistakes come first.
     all.sort_by_key(|each| (each.file != source.name(), each.file.clone(), each.line));
     all.dedup();

@@ -65,9 +65,20 @@ impl<'a> Notes<'a> {
 
     pub fn fault(&mut self, path: &[&str], offset: usize, message: &str, fix: &str) {
         self.give_up(path);
-        if !self.garbled.contains(&self.source.line(offset).0) {
-            let path = path.iter().map(|key| (*key).to_owned()).collect();
-            let diagnostic = self.source.at(offset, message, fix).under(path);
+        self.report(path, offset, message, fix);
+    }
+
+    /// Like `fault`, but what is at `path` is still checked.
+    pub fn report(&mut self, path: &[&str], offset: usize, message: &str, fix: &str) {
+        let path = path.iter().map(|key| (*key).to_owned()).collect();
+        self.add(self.source.at(offset, message, fix).under(path));
+    }
+
+    pub fn add(&mut self, diagnostic: Diagnostic) {
+        if diagnostic
+            .line
+            .is_none_or(|line| !self.garbled.contains(&line))
+        {
             self.diagnostics.push(diagnostic);
         }
     }
@@ -104,6 +115,10 @@ fn syntax_fix(message: &str, line: &str) -> &'static str {
     let value = line.split_once('=').map(|(_, value)| value.trim_start());
     if message.contains("duplicate") {
         "each table and key may appear once; remove or rename one"
+    } else if message.contains("carriage return") {
+        "save the file with LF or CRLF line endings"
+    } else if line.starts_with("```") {
+        "remove this line, which is Markdown's"
     } else if line.contains(['“', '”', '‘', '’']) {
         "use straight quotes: \"like these\""
     } else if line.contains('\u{a0}') {
@@ -184,6 +199,11 @@ impl<'a, 'n, 's> Keys<'a, 'n, 's> {
 
     pub fn get(&mut self, key: &'static str) -> Option<Value<'a>> {
         self.known.push(key);
+        self.table.get(key)
+    }
+
+    /// A second look at a key that has been asked for.
+    pub fn peek(&self, key: &str) -> Option<Value<'a>> {
         self.table.get(key)
     }
 
@@ -275,6 +295,7 @@ impl<'a, 'n, 's> Keys<'a, 'n, 's> {
                     "move it to the top of the file, above the first [table]".to_owned()
                 }
                 (None, [kind, table]) if value.get_ref().is_table() && *kind != "node" => {
+                    self.missing.clear();
                     format!("a name with a dot needs quotes: [{kind}.\"{table}.{name}\"]")
                 }
                 (None, _) => format!("use one of: {}", self.known.join(", ")),

@@ -20,7 +20,10 @@ pub(super) fn tidy(text: &str) -> String {
         ("'", ""),
     ];
     let inner = |(open, close)| text.strip_prefix::<&str>(open)?.strip_suffix::<&str>(close);
-    let unwrapped = wrappers.into_iter().find_map(inner);
+    let unwrapped = wrappers
+        .into_iter()
+        .find_map(inner)
+        .filter(|_| !text.starts_with("```"));
     unwrapped.unwrap_or(text).trim().to_owned()
 }
 

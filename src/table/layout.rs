@@ -31,7 +31,12 @@ impl Layout {
             .max_by_key(|(count, row)| (*count, !row.is_comment()));
         let header = match (best, first) {
             (Some((2.., row)), _) => Some(row),
-            (_, Some(first)) => above.last().filter(|row| heads(row, &sample[first])),
+            (_, Some(first)) => {
+                let names_mac =
+                    |cell: &str| matches!(heading::meaning(cell), Meaning::Field(Field::Mac, _));
+                let headed = above.iter().find(|row| row.filled().any(names_mac));
+                headed.or(above.last().filter(|row| heads(row, &sample[first])))
+            }
             (Some((1, row)), None) => Some(row),
             (_, None) => {
                 let (message, fix) = if sample.is_empty() {
@@ -177,9 +182,11 @@ impl Layout {
 /// Whether the row above the first node is its header, though few of its words
 /// are known, and not a title.
 fn heads(row: &Record, node: &Record) -> bool {
-    let known = |cell: &str| match heading::meaning(cell) {
-        Meaning::Field(field, _) => field == Field::Mac,
-        meaning => meaning != Meaning::Other,
+    let known = |cell: &str| {
+        matches!(
+            heading::meaning(cell),
+            Meaning::Address | Meaning::Declined(_)
+        )
     };
     let names_macs = |cell: &str| cell.to_lowercase().split(' ').any(|word| word == "mac");
     row.filled().any(known)

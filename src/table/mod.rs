@@ -11,6 +11,8 @@ mod heading;
 mod layout;
 mod rows;
 mod split;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use crate::model::{Label, NodeSpec, printable};

@@ -218,6 +218,9 @@ impl Reader<'_> {
                 layout.heading(column).or_else(|| filled.then(unnamed))
             });
         let mut notes = layout.notes.clone();
+        if !layout.columns.contains_key(&Field::Name) {
+            notes.push("no column is read as the name, so new nodes are named by MAC".to_owned());
+        }
         for (lines, what) in [
             (&self.skipped, "skipped as a comment, title or footer"),
             (&self.repeated, "skipped as a copy of an earlier row"),

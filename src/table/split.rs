@@ -34,10 +34,13 @@ impl Record {
         self.filled().any(cell::is_mac)
     }
 
-    /// Blank, or a rule drawn between rows.
+    /// Blank, a rule drawn between rows, or a Markdown fence.
     pub fn is_blank(&self) -> bool {
         let drawn = |c: char| "-=+_:|~* ".contains(c) || ('\u{2500}'..='\u{257f}').contains(&c);
-        self.damage.is_none() && self.filled().all(|cell| cell.chars().all(drawn))
+        self.damage.is_none()
+            && self
+                .filled()
+                .all(|cell| cell.starts_with("```") || cell.chars().all(drawn))
     }
 
     /// `#1` is a row's number and `#N/A` a spreadsheet's error.

@@ -185,12 +185,10 @@ fn addresses(subnet: &Subnet, table: &mut Table) {
     }
 }
 
+/// It may lie in the pool, which skips it.
 fn router(subnet: &Subnet, ip: Ipv4Addr, keys: &[&str], table: &mut Table) {
     if let Some((message, fix)) = host_fault(subnet.cidr, ip) {
         table.fault(keys, message, fix);
-    } else if let Some(pool) = subnet.pool.filter(|pool| pool.contains(ip)) {
-        let message = format!("the router {ip} lies in the pool {pool}");
-        table.fault(keys, message, "narrow the pool so that it leaves it out");
     }
 }
 
