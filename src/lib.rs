@@ -18,8 +18,14 @@ pub mod link;
 
 pub mod model;
 
+pub mod daemon;
+pub mod http;
+pub mod rack;
 pub mod recipes;
 
+pub mod region;
 pub mod sitefile;
+pub mod storage;
+pub mod sync;
 pub mod table;
 pub mod tftp;

@@ -56,6 +56,18 @@ pub struct Why {
     pub timeline: Vec<Moment>,
 }
 
+impl Why {
+    /// The `code` of a machine that the rack knows nothing of.
+    pub const NEVER_HEARD: &str = "never_heard";
+}
+
+/// The query of `doctor` and of the lease list.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RackFilter {
+    pub rack: Option<Name>,
+}
+
 word_enum!(Severity, "a severity" {
     Ok = "ok",
     Warning = "warning",

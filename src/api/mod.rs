@@ -8,7 +8,7 @@ mod paging;
 mod site;
 mod status;
 
-pub use diagnosis::{Doctor, Finding, Lease, Moment, Severity, Stage, Verdict, Why};
+pub use diagnosis::{Doctor, Finding, Lease, Moment, RackFilter, Severity, Stage, Verdict, Why};
 pub use error::{Code, Error};
 pub use nodes::{
     Accept, Declare, Declared, DeclaredNode, Deploy, DeploymentView, NodeFilter, NodeView,

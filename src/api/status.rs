@@ -43,6 +43,19 @@ pub struct Transfer {
     pub received_bytes: u64,
 }
 
+impl std::fmt::Display for Transfer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let percent = (self.received_bytes * 100)
+            .checked_div(self.total_bytes)
+            .unwrap_or(0);
+        write!(
+            f,
+            "{percent}% of {}",
+            indicatif::BinaryBytes(self.total_bytes)
+        )
+    }
+}
+
 word_enum!(Link, "a link state" {
     /// It has no certificate yet.
     Joining = "joining",

@@ -17,9 +17,8 @@ struct Header {
     version: String,
 }
 
-/// The wrapper keeps the user's spec version, since a node refuses a newer one
-/// than it knows. The user's file is applied last, so it wins.
-pub fn wrapper(session: &Session<'_>, user: &[u8]) -> Result<String, String> {
+/// The spec version of a user's config.
+pub fn version(user: &[u8]) -> Result<String, String> {
     let config: Config = serde_json::from_slice(user).map_err(|error| {
         // serde's own message may quote the file, which may hold secrets.
         format!(
@@ -27,7 +26,12 @@ pub fn wrapper(session: &Session<'_>, user: &[u8]) -> Result<String, String> {
             error.line()
         )
     })?;
-    let version = config.ignition.version;
+    Ok(config.ignition.version)
+}
+
+/// The wrapper keeps the user's spec `version`, since a node refuses a newer one
+/// than it knows. The user's file is applied last, so it wins.
+pub fn wrapper(session: &Session<'_>, version: &str) -> String {
     let site = &session.view.site;
     let source = json!([{ "source": session.url(Part::UserIgnition) }]);
     let mut host_name = json!({
@@ -61,5 +65,5 @@ pub fn wrapper(session: &Session<'_>, user: &[u8]) -> Result<String, String> {
         wrapper["passwd"] =
             json!({ "users": [{ "name": "core", "sshAuthorizedKeys": site.ssh_keys }] });
     }
-    Ok(format!("{wrapper:#}\n"))
+    format!("{wrapper:#}\n")
 }

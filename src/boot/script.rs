@@ -1,7 +1,7 @@
 //! Writes iPXE and GRUB scripts from the templates beside this file.
 
 use super::template;
-use crate::model::{BootPath, Dialect, Label, Mac, Name, Platform};
+use crate::model::{Blob, BootPath, Dialect, Image, Label, Mac, Name, Payload, Platform};
 use minijinja::{Value, value::Serde};
 use serde::Serialize;
 use std::net::SocketAddrV4;
@@ -21,6 +21,29 @@ pub enum Action {
     LocalDisk,
     /// Pause, and ask for the script again.
     Retry,
+    /// Pause, and start again from the firmware.
+    Restart,
+}
+
+impl Action {
+    /// Boots an image whose parts are where `locate` says.
+    pub fn boot(
+        image: &Image,
+        locate: impl Fn(Name, Blob) -> BootPath,
+        arguments: Vec<String>,
+    ) -> Self {
+        let Payload::Kernel { kernel, initrds } = &image.payload else {
+            return Self::Restart;
+        };
+        let numbered = initrds.iter().enumerate();
+        Self::Boot {
+            kernel: locate(Name::fixed("kernel"), *kernel),
+            initrds: numbered
+                .filter_map(|(n, blob)| Some(locate(Image::initrd_name(n).parse().ok()?, *blob)))
+                .collect(),
+            arguments,
+        }
+    }
 }
 
 pub struct Script<'a> {
@@ -39,6 +62,7 @@ pub struct Script<'a> {
 struct Variables {
     banner: String,
     bios: bool,
+    local_disk: bool,
     kernel: Option<String>,
     initrds: Vec<String>,
     arguments: Vec<String>,
@@ -101,7 +125,8 @@ impl Script<'_> {
                     dialect,
                 }))
             }
-            Action::LocalDisk => {}
+            Action::LocalDisk => variables.local_disk = true,
+            Action::Restart => {}
         }
         let source = match dialect {
             Dialect::Ipxe => IPXE,

@@ -2,3 +2,12 @@
 //! version in its paths, since racks and images upgrade at different times.
 
 pub mod agent;
+pub mod rack;
+pub mod trust;
+
+use std::time::Duration;
+
+/// Both ends ping a quiet link this often, and give it up after the timeout,
+/// so that a path that died silently is noticed within 15 s.
+pub const PING_INTERVAL: Duration = Duration::from_secs(4);
+pub const PING_TIMEOUT: Duration = Duration::from_secs(10);

@@ -93,13 +93,17 @@ impl Image {
         }
     }
 
+    pub fn initrd_name(index: usize) -> String {
+        format!("initrd{index}")
+    }
+
     /// Every file, under the name by which a node asks for it.
     pub fn parts(&self) -> Vec<(String, Blob)> {
         let mut parts = Vec::new();
         if let Payload::Kernel { kernel, initrds } = &self.payload {
             parts.push(("kernel".to_owned(), *kernel));
             let numbered = initrds.iter().enumerate();
-            parts.extend(numbered.map(|(n, blob)| (format!("initrd{n}"), *blob)));
+            parts.extend(numbered.map(|(n, blob)| (Self::initrd_name(n), *blob)));
         }
         parts.extend(
             self.files

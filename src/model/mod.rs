@@ -33,7 +33,7 @@ pub use site::{
 };
 pub use time::{Span, Time};
 pub use url::{BootPath, Dialect, base_url};
-pub use view::View;
+pub use view::{View, public_blobs};
 
 /// Serialises a type as the text of its `Display`, and reads it back through
 /// `FromStr`, so that JSON passes the same checks as a command line.

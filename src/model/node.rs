@@ -5,7 +5,11 @@ use super::{
     Arch, Blob, Evidence, Id, Image, Inventory, Label, Mac, Name, Profile, Site, Time, word_enum,
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
 
 word_enum!(State, "a node state" {
     /// Written down, never seen.
@@ -132,9 +136,15 @@ impl Deployment {
         self.images.iter().find(|image| image.arch == Some(arch))
     }
 
+    /// What one boot needs: one of its images, and its configuration.
+    pub fn blobs_for(&self, image: &Image) -> impl Iterator<Item = Blob> {
+        image
+            .blobs()
+            .chain(self.profile.config.iter().map(|file| file.content))
+    }
+
     pub fn blobs(&self) -> impl Iterator<Item = Blob> {
-        let config = self.profile.config.iter().map(|file| file.content);
-        self.images.iter().flat_map(Image::blobs).chain(config)
+        self.images.iter().flat_map(|image| self.blobs_for(image))
     }
 }
 
@@ -184,6 +194,25 @@ impl Node {
         deployed.chain(default.filter(|_| self.is_accepted()))
     }
 
+    /// The files that its rack needs for it: its deployment's, and the secret
+    /// images of its profile.
+    pub fn blobs<'a>(
+        &'a self,
+        site: &'a Site,
+        images: &'a BTreeMap<Name, Image>,
+    ) -> impl Iterator<Item = Blob> {
+        let named = self
+            .profiles(site)
+            .flat_map(|profile| profile.image.named());
+        let secret = named
+            .filter_map(|(_, name)| images.get(name))
+            .filter(|image| image.secret);
+        self.deployment
+            .iter()
+            .flat_map(|deployment| deployment.blobs())
+            .chain(secret.flat_map(Image::blobs))
+    }
+
     /// Gives it the rack that its address or its spec names. With neither, it
     /// stays where it was last seen or deployed. Call it after either changes.
     pub fn place(&mut self, site: &Site) {
@@ -222,16 +251,18 @@ impl Node {
 
     /// Leaves a node that has a deployment alone, so that asking twice is safe.
     pub fn deploy(&mut self, deployment: Deployment) -> Result<(), String> {
-        match self.state {
-            State::New | State::Rejected => {
-                Err(self.not_now(&format!("run `rackctl enlist accept {}` first", self.name)))
-            }
-            State::Deploying | State::Deployed => Ok(()),
-            State::Declared | State::Ready | State::Failed => {
-                (self.state, self.cause) = (State::Deploying, None);
-                self.deployment = Some(Box::new(deployment));
-                Ok(())
-            }
+        self.check_accepted()?;
+        if self.deployment.is_none() {
+            (self.state, self.cause) = (State::Deploying, None);
+            self.deployment = Some(Box::new(deployment));
+        }
+        Ok(())
+    }
+
+    pub fn check_accepted(&self) -> Result<(), String> {
+        match self.is_accepted() {
+            true => Ok(()),
+            false => Err(self.not_now(&format!("run `rackctl enlist accept {}` first", self.name))),
         }
     }
 

@@ -9,6 +9,29 @@ pub struct Nodes {
     by_mac: HashMap<Mac, Id>,
     by_name: HashMap<Label, Id>,
     by_ip: HashMap<Ipv4Addr, Id>,
+    unaccepted: Crowd,
+}
+
+/// How much a number of machines take to remember.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Crowd {
+    pub nodes: usize,
+    /// Their NICs and disks.
+    pub devices: usize,
+}
+
+impl Crowd {
+    fn unaccepted(node: &Node) -> Self {
+        let devices = node
+            .inventory
+            .as_ref()
+            .map_or(0, |inventory| inventory.nics.len() + inventory.disks.len());
+        if node.is_accepted() {
+            Self::default()
+        } else {
+            Self { nodes: 1, devices }
+        }
+    }
 }
 
 /// Whom an enlistment comes from.
@@ -30,6 +53,11 @@ impl Nodes {
 
     pub fn is_empty(&self) -> bool {
         self.by_id.is_empty()
+    }
+
+    /// Those that are waiting or rejected.
+    pub fn unaccepted(&self) -> Crowd {
+        self.unaccepted
     }
 
     /// In no particular order.
@@ -68,6 +96,9 @@ impl Nodes {
         self.by_name.insert(node.name.clone(), node.id);
         self.by_ip
             .extend(node.reserved_ip().map(|ip| (ip, node.id)));
+        let added = Crowd::unaccepted(&node);
+        self.unaccepted.nodes += added.nodes;
+        self.unaccepted.devices += added.devices;
         self.by_id.insert(node.id, node);
     }
 
@@ -78,6 +109,9 @@ impl Nodes {
             }
         }
         let node = self.by_id.remove(&id)?;
+        let gone = Crowd::unaccepted(&node);
+        self.unaccepted.nodes -= gone.nodes;
+        self.unaccepted.devices -= gone.devices;
         for mac in node.macs() {
             unlink(&mut self.by_mac, &mac, id);
         }

@@ -3,6 +3,19 @@
 use super::{Blob, Image, Loader, Name, Nodes, Secret, Site, Subnet};
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
+/// The files that every rack keeps, ahead of need.
+pub fn public_blobs(site: &Site, images: &BTreeMap<Name, Image>) -> impl Iterator<Item = Blob> {
+    let configs = site
+        .profiles
+        .values()
+        .filter_map(|profile| Some(profile.config.as_ref()?.content));
+    images
+        .values()
+        .filter(|image| !image.secret)
+        .flat_map(Image::blobs)
+        .chain(configs)
+}
+
 #[derive(Clone, Debug)]
 pub struct View {
     pub rack: Name,

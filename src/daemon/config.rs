@@ -1,0 +1,282 @@
+//! `rackd.toml`: facts about this host, and nothing about the site.
+
+use crate::{
+    api::DEFAULT_SOCKET,
+    interfaces::Selector,
+    model::Name,
+    rack::{RegionUrl, Settings},
+};
+use serde::{Deserialize, Deserializer, de};
+use std::{
+    io::Read,
+    net::SocketAddr,
+    num::NonZeroU16,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+use toml::Spanned;
+
+/// Far more than any such file; it keeps a wrong path from filling memory.
+const FILE_BYTES: u64 = 1 << 20;
+/// What `sockaddr_un` holds.
+const SOCKET_PATH_BYTES: usize = 107;
+
+#[derive(Debug)]
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub socket: PathBuf,
+    pub rack: Option<Settings>,
+    /// Where the region listens, if this host is one.
+    pub region: Option<SocketAddr>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    state_dir: Option<PathBuf>,
+    socket: Option<Spanned<PathBuf>>,
+    rack: Option<Spanned<RackTable>>,
+    region: Option<RegionTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RackTable {
+    name: Name,
+    admin: Spanned<OneOrMore<Selector>>,
+    http_port: Option<NonZeroU16>,
+    files: Option<Spanned<PathBuf>>,
+    regions: Option<Spanned<OneOrMore<RegionUrl>>>,
+    join_token_file: Option<Spanned<PathBuf>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RegionTable {
+    listen: Option<Spanned<String>>,
+    database: Option<Spanned<toml::Value>>,
+}
+
+/// A string, or a list of them.
+struct OneOrMore<T>(Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let items = match toml::Value::deserialize(from)? {
+            toml::Value::Array(items) if items.is_empty() => {
+                return Err(de::Error::custom("the list is empty; name at least one"));
+            }
+            toml::Value::Array(items) => items,
+            one => vec![one],
+        };
+        let parsed = items
+            .into_iter()
+            .map(|item| T::deserialize(item).map_err(|error| de::Error::custom(error.message())));
+        parsed.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Config {
+    /// The error has one line for each mistake, as `file:line: what; fix`.
+    pub fn load(path: &Path) -> Result<Self, String> {
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(FILE_BYTES + 1).read_to_string(&mut text))
+            .map_err(|error| format!("cannot read {} as UTF-8 text: {error}", path.display()))?;
+        if text.len() as u64 > FILE_BYTES {
+            return Err(format!(
+                "{} is over the limit of {FILE_BYTES} bytes",
+                path.display()
+            ));
+        }
+        let absolute = std::path::absolute(path).map_err(|error| error.to_string())?;
+        Self::parse(&text, absolute.parent().unwrap_or(Path::new("/"))).map_err(|mistakes| {
+            let describe = |(span, message): (Range<usize>, String)| {
+                let line = text
+                    .bytes()
+                    .take(span.start)
+                    .filter(|byte| *byte == b'\n')
+                    .count();
+                let source = text.lines().nth(line).unwrap_or_default().trim();
+                // A database URL may hold a password.
+                let key = source.split_once("://").map_or(source, |(key, _)| key);
+                format!(
+                    "{}:{}: {message}\n    {}",
+                    path.display(),
+                    line + 1,
+                    crate::model::printable(key, 100)
+                )
+            };
+            mistakes
+                .into_iter()
+                .map(describe)
+                .collect::<Vec<_>>()
+                .join("\n")
+        })
+    }
+
+    fn parse(text: &str, folder: &Path) -> Result<Self, Vec<(Range<usize>, String)>> {
+        let file: File = toml::from_str(text)
+            .map_err(|error| vec![(error.span().unwrap_or(0..0), error.message().to_owned())])?;
+        let mut mistakes = Vec::new();
+        let mut mistake =
+            |span: Range<usize>, message: &str| mistakes.push((span, message.to_owned()));
+
+        let state_dir = folder.join(file.state_dir.unwrap_or("/var/lib/rackd".into()));
+        let socket = file
+            .socket
+            .as_ref()
+            .map_or(DEFAULT_SOCKET.into(), |path| folder.join(path.get_ref()));
+        if let Some(path) = file
+            .socket
+            .filter(|_| socket.as_os_str().len() > SOCKET_PATH_BYTES)
+        {
+            mistake(
+                path.span(),
+                &format!(
+                    "a socket's path is at most {SOCKET_PATH_BYTES} bytes; choose a shorter one"
+                ),
+            );
+        }
+        if file.rack.is_none() && file.region.is_none() {
+            mistake(
+                0..0,
+                "this host has no role; add a [rack] table, a [region] table, or both",
+            );
+        }
+        let region = file.region.map(|table| {
+            if let Some(database) = table.database {
+                mistake(database.span(), "database is not supported by this version; leave it out to use SQLite in state_dir");
+            }
+            let default = SocketAddr::from(([0, 0, 0, 0], RegionUrl::DEFAULT_PORT));
+            table.listen.map_or(default, |listen| {
+                listen.get_ref().parse().unwrap_or_else(|_| {
+                    mistake(listen.span(), "listen is not an address and a port; write it like \"0.0.0.0:7443\"");
+                    default
+                })
+            })
+        });
+        let rack = file.rack.map(|table| {
+            let (span, table) = (table.span(), table.into_inner());
+            let remote = [table.regions.as_ref().map(Spanned::span), table.join_token_file.as_ref().map(Spanned::span)];
+            if region.is_some() {
+                for span in remote.into_iter().flatten() {
+                    mistake(span, "this host is its own region, so regions and join_token_file have no use; take this out, or [region]");
+                }
+            } else if table.regions.is_none() {
+                mistake(span, "the rack has no region; add regions = [\"https://HOST:7443\"], or a [region] table to be its own");
+            }
+            let files = table.files.map(|files| {
+                let path = folder.join(files.get_ref());
+                let resolved = |path: &Path| path.canonicalize().unwrap_or(path.to_owned());
+                if resolved(&state_dir).starts_with(resolved(&path)) {
+                    mistake(files.span(), "files holds state_dir, so it would serve the secrets; choose a folder of its own");
+                }
+                path
+            });
+            Settings {
+                name: table.name,
+                admin: table.admin.into_inner().0,
+                http_port: table.http_port.map_or(80, NonZeroU16::get),
+                files,
+                regions: table.regions.map(|regions| regions.into_inner().0).unwrap_or_default(),
+                join_token_file: table.join_token_file.map(|path| folder.join(path.into_inner())),
+            }
+        });
+        if mistakes.is_empty() {
+            Ok(Self {
+                state_dir,
+                socket,
+                rack,
+                region,
+            })
+        } else {
+            Err(mistakes)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: &str) -> Result<Config, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("rackd.toml");
+        std::fs::write(&path, text).unwrap();
+        Config::load(&path)
+    }
+
+    #[test]
+    fn the_examples_have_the_roles_that_their_names_say() {
+        for (name, rack, region) in [
+            ("rackd", true, true),
+            ("rackd-rack", true, false),
+            ("rackd-region", false, true),
+        ] {
+            let path = format!("{}/config/{name}.toml", env!("CARGO_MANIFEST_DIR"));
+            let config = Config::load(Path::new(&path)).unwrap();
+            assert_eq!(
+                (config.rack.is_some(), config.region.is_some()),
+                (rack, region),
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn each_mistake_names_its_line() {
+        let rack = "[rack]\nname = \"dc0\"\nadmin = \"eth1\"\n";
+        for (text, expected) in [
+            (String::new(), ":1: this host has no role"),
+            (rack.to_owned(), ":1: the rack has no region"),
+            (
+                format!("{rack}htp_port = 80\n"),
+                ":4: unknown field `htp_port`",
+            ),
+            (
+                format!("{rack}http_port = 0\n[region]"),
+                ":4: invalid value",
+            ),
+            (
+                format!("{rack}regions = [\"http://a\"]\n"),
+                ":4: \"http://a\" is not a region's URL",
+            ),
+            (format!("{rack}regions = []\n"), ":4: the list is empty"),
+            (
+                format!("{rack}regions = [\"https://a\"]\n[region]"),
+                ":4: this host is its own region",
+            ),
+            (
+                format!("{rack}files = \"/var\"\n[region]"),
+                ":4: files holds state_dir",
+            ),
+            (
+                "[region]\nlisten = \"7443\"".to_owned(),
+                ":2: listen is not an address",
+            ),
+            (
+                "[region]\ndatabase = \"postgres://u:hunter2@h\"".to_owned(),
+                ":2: database is not supported",
+            ),
+        ] {
+            let error = load(&text).unwrap_err();
+            assert!(
+                error.contains(expected) && !error.contains("hunter2"),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_loads() {
+        let config = load(
+            "\u{feff}[rack]\r\nname = \"DC0\"\r\nadmin = [\"enp1*\", \"52:54:00:12:00:01\"]\r\n[region]\r\n",
+        );
+        let rack = config.unwrap().rack.unwrap();
+        assert_eq!(
+            (rack.name.as_str(), rack.admin.len(), rack.http_port),
+            ("dc0", 2, 80)
+        );
+    }
+}

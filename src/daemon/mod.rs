@@ -1,0 +1,193 @@
+//! The `rackd` process: starts the roles that its file names, joins them if it
+//! has both, and talks to systemd. A service that ends takes the process down.
+
+mod config;
+mod logging;
+mod socket;
+
+pub use config::Config;
+
+use crate::{
+    api::{Error, Status},
+    http::{Nothing, Params},
+    rack::{OwnRegion, Rack},
+    region::Region,
+};
+use anyhow::{Context, anyhow, bail};
+use axum::{Json, routing::get};
+use nix::sys::{
+    resource::{Resource, getrlimit, setrlimit},
+    stat::{Mode, umask},
+};
+use sd_notify::NotifyState;
+use std::{
+    fs::{File, TryLockError},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+
+/// How often the services' threads are checked, at the least.
+const HEALTH_INTERVAL: Duration = Duration::from_secs(2);
+/// Time for a transaction in progress to finish when stopping.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+pub fn run(config: Config) -> anyhow::Result<()> {
+    logging::start()?;
+    // SQLite and others make files that must be private too.
+    umask(Mode::from_bits_truncate(0o077));
+    // Every waiting agent holds a connection.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let _lock = lock_state(&config.state_dir)?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(serve(config));
+    runtime.shutdown_timeout(STOP_GRACE);
+    outcome
+}
+
+fn lock_state(folder: &Path) -> anyhow::Result<File> {
+    let open =
+        || crate::storage::private_folder(folder).and_then(|()| File::create(folder.join("lock")));
+    let file = open().with_context(|| format!("cannot use state_dir {}", folder.display()))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            bail!(
+                "another rackd is using {}; stop it, or give this one another state_dir",
+                folder.display()
+            )
+        }
+        Err(TryLockError::Error(error)) => Err(error).context("cannot lock state_dir"),
+    }
+}
+
+async fn serve(config: Config) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let socket = socket::Socket::bind(&config.socket)?;
+    let mut services = JoinSet::new();
+
+    let region = match config.region {
+        Some(address) => {
+            let region = Region::open(&config.state_dir.join("region"))?;
+            let listener = TcpListener::bind(address).await;
+            Some((
+                region,
+                listener.with_context(|| format!("the region cannot listen on {address}"))?,
+            ))
+        }
+        None => None,
+    };
+    let rack = match config.rack {
+        Some(settings) => {
+            let own = match &region {
+                Some((region, _)) => Some(own_region(region, &settings.name).await?),
+                None => None,
+            };
+            Some(Rack::start(settings, &config.state_dir.join("rack"), own, &mut services).await?)
+        }
+        None => None,
+    };
+
+    let roles = (
+        region.as_ref().map(|(region, _)| region.clone()),
+        rack.clone(),
+    );
+    let status =
+        async move |_: Params<Nothing>| status(roles.0.clone(), roles.1.clone()).await.map(Json);
+    let api = match (region, &rack) {
+        (Some((region, listener)), _) => {
+            tracing::info!("the region listens on {}", listener.local_addr()?);
+            let api = region.api(get(status));
+            services.spawn(region.clone().listen(listener, api.clone()));
+            services.spawn(region.keep_house());
+            api
+        }
+        (None, Some(rack)) => rack.api(get(status)),
+        (None, None) => bail!("this host has no role"),
+    };
+    services.spawn(socket.serve(api));
+
+    tracing::info!(
+        "rackd {} is ready, at {}",
+        env!("CARGO_PKG_VERSION"),
+        config.socket.display()
+    );
+    notify(NotifyState::Ready);
+    let outcome = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        ended = services.join_next() => Err(anyhow!("a service ended: {ended:?}")),
+        fault = watch_health(rack.as_deref()) => Err(anyhow!(fault)),
+    };
+    notify(NotifyState::Stopping);
+    services.shutdown().await;
+    if let Some(rack) = rack {
+        rack.stop().await;
+    }
+    tracing::info!("stopped");
+    outcome
+}
+
+/// Lets a rack reach the region in its own process by the same protocol as any other.
+async fn own_region(region: &Arc<Region>, rack: &crate::model::Name) -> anyhow::Result<OwnRegion> {
+    region.adopt_own_rack(rack.clone()).await?;
+    let (blobs, region, rack) = (region.blobs().clone(), region.clone(), rack.clone());
+    let accept = move |stream| {
+        drop(tokio::spawn(
+            region.clone().serve_own_rack(rack.clone(), stream),
+        ))
+    };
+    Ok(OwnRegion {
+        blobs,
+        accept: Box::new(accept),
+    })
+}
+
+async fn status(region: Option<Arc<Region>>, rack: Option<Arc<Rack>>) -> Result<Status, Error> {
+    let roles = [("region", region.is_some()), ("rack", rack.is_some())];
+    Ok(Status {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        roles: roles
+            .into_iter()
+            .filter(|(_, held)| *held)
+            .map(|(role, _)| role.to_owned())
+            .collect(),
+        region: match region {
+            Some(region) => Some(region.status().await?),
+            None => None,
+        },
+        rack: rack.map(|rack| rack.status()),
+    })
+}
+
+/// Feeds systemd's watchdog until a thread dies or hangs.
+async fn watch_health(rack: Option<&Rack>) -> String {
+    let watchdog = sd_notify::watchdog_enabled();
+    loop {
+        if let Some(fault) = rack.and_then(Rack::fault) {
+            return fault;
+        }
+        if watchdog.is_some() {
+            notify(NotifyState::Watchdog);
+        }
+        tokio::time::sleep(
+            watchdog.map_or(HEALTH_INTERVAL, |limit| HEALTH_INTERVAL.min(limit / 3)),
+        )
+        .await;
+    }
+}
+
+fn notify(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}

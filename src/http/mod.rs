@@ -1,0 +1,9 @@
+//! The HTTP plumbing that every listener shares.
+
+mod content;
+mod extract;
+mod serve;
+
+pub use content::{Content, Sent, respond};
+pub use extract::{Input, Listing, Nothing, Params, Segment, read_body, with_error_shape};
+pub use serve::{accept, serve_api};

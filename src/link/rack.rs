@@ -1,0 +1,142 @@
+//! What a rack and its region say to each other: JSON over one HTTP/2
+//! connection, which the rack opens. Each concern has a stream of its own, so
+//! an image on its way down holds up neither orders nor facts.
+
+use crate::{
+    api::{Finding, Lease, Page, Paging, Transfer, Why},
+    model::{Blob, Fact, Id, Image, Mac, Name, Node, Secret, Site, Time, public_blobs},
+};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, time::Duration};
+
+/// [`Join`] → [`Joined`]. The only call that needs no certificate.
+pub const JOIN: &str = "/link/v1/join";
+/// [`Poll`] → [`News`], held until there is any.
+pub const POLL: &str = "/link/v1/poll";
+/// [`Facts`] → the sequence number of the last fact applied.
+pub const FACTS: &str = "/link/v1/facts";
+/// [`Heartbeat`] → the region's [`Time`].
+pub const HEARTBEAT: &str = "/link/v1/heartbeat";
+/// The question's [`Id`] and its [`Answer`] → nothing.
+pub const ANSWER: &str = "/link/v1/answer";
+/// GET with a digest after it; takes a range.
+pub const BLOBS: &str = "/link/v1/blobs";
+
+pub const POLL_HOLD: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Join {
+    pub rack: Name,
+    pub secret: Id,
+    /// A PEM certificate request, of which only the key is used.
+    pub request: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Joined {
+    /// PEM.
+    pub certificate: String,
+}
+
+/// A state of the region. A region with another epoch has another history, so
+/// its revisions say nothing about this one's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub epoch: Id,
+    pub revision: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Poll {
+    pub incarnation: Id,
+    pub have: Option<Position>,
+    /// The last fact that the rack knows to be applied.
+    pub applied: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct News {
+    pub update: Option<Update>,
+    pub questions: Vec<(Id, Question)>,
+}
+
+/// What changed in a rack's share since the position that it has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Update {
+    pub position: Position,
+    /// It replaces the share instead of changing it.
+    pub whole: bool,
+    /// The nodes show every fact up to this one, and none after it.
+    pub applied: u64,
+    pub catalog: Option<Catalog>,
+    /// Applied before `nodes`, which may bring one back.
+    pub removed: Vec<Id>,
+    pub nodes: Vec<Node>,
+    /// With a catalog, all that the rack needs; otherwise what `nodes` need.
+    pub secrets: BTreeMap<Name, Secret>,
+}
+
+/// The part of a share that is the same for every rack.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Catalog {
+    pub site: Site,
+    pub images: BTreeMap<Name, Image>,
+}
+
+impl Catalog {
+    pub fn public_blobs(&self) -> impl Iterator<Item = Blob> {
+        public_blobs(&self.site, &self.images)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Facts {
+    /// A rack that lost its disk counts from 1 again, under a new incarnation.
+    pub incarnation: Id,
+    pub facts: Vec<(u64, Fact)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub version: String,
+    /// The position that the rack is serving.
+    pub have: Option<Position>,
+    pub backlog: u64,
+    pub transfer: Transfer,
+}
+
+/// What only a rack knows, and an operator has asked the region.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "ask", rename_all = "snake_case")]
+pub enum Question {
+    Why {
+        macs: Vec<Mac>,
+    },
+    Leases {
+        paging: Paging,
+    },
+    Doctor,
+    /// A question from a newer region.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Why(Why),
+    Leases(Page<Lease>),
+    Doctor(Vec<Finding>),
+    Refused(String),
+}
+
+/// Orders leases by address across racks; also the cursor of their list.
+pub fn lease_key(lease: &Lease) -> String {
+    format!("{:08x}.{}", lease.ip.to_bits(), lease.rack)
+}
+
+/// How far a rack's clock is ahead of the region's, in milliseconds, from one
+/// heartbeat: the region read its clock about halfway through the exchange.
+pub fn clock_lead(sent: Time, region: Time, received: Time) -> i64 {
+    sent.0.midpoint(received.0).cast_signed() - region.0.cast_signed()
+}

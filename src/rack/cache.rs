@@ -1,0 +1,177 @@
+//! Which files the rack needs, which it has, and how far the rest have come.
+
+use super::Rack;
+use crate::{
+    api::Transfer,
+    model::{Blob, Digest, Node, View, public_blobs},
+    storage::Blobs,
+    sync::lock,
+};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+use tokio::sync::watch;
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(600);
+
+pub struct Cache {
+    pub blobs: Blobs,
+    stock: Mutex<Stock>,
+    changes: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Stock {
+    held: HashSet<Digest>,
+    missing: BTreeMap<Blob, Arrival>,
+}
+
+/// A file on its way.
+#[derive(Clone, Debug, Default)]
+pub struct Arrival {
+    pub received: u64,
+    pub progressed: Option<Instant>,
+    /// When the last attempt failed, and why.
+    pub failure: Option<(Instant, String)>,
+}
+
+impl Cache {
+    pub fn new(blobs: Blobs) -> Self {
+        Self {
+            blobs,
+            stock: Mutex::default(),
+            changes: watch::Sender::new(()),
+        }
+    }
+
+    /// Tells of every change in what is missing.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Works out from scratch what the rack needs, and returns it.
+    pub fn review(&self, view: &View) -> HashSet<Blob> {
+        let nodes = view.nodes.iter().map(Arc::as_ref);
+        let needed: HashSet<Blob> = public_blobs(&view.site, &view.images)
+            .chain(blobs_of(view, nodes))
+            .collect();
+        let mut stock = lock(&self.stock);
+        stock.held.clear();
+        stock.missing.retain(|blob, _| needed.contains(blob));
+        self.need(&mut stock, needed.iter().copied());
+        needed
+    }
+
+    /// Adds what some nodes need.
+    pub fn provide_for(&self, view: &View, nodes: &[Node]) {
+        self.need(&mut lock(&self.stock), blobs_of(view, nodes.iter()));
+    }
+
+    fn need(&self, stock: &mut Stock, blobs: impl Iterator<Item = Blob>) {
+        for blob in blobs {
+            if stock.held.contains(&blob.sha256) || stock.missing.contains_key(&blob) {
+                continue;
+            }
+            if self.blobs.has(blob) {
+                stock.held.insert(blob.sha256);
+            } else {
+                stock.missing.insert(blob, Arrival::default());
+            }
+        }
+        self.changes.send_replace(());
+    }
+
+    pub fn missing(&self) -> Vec<(Blob, Arrival)> {
+        lock(&self.stock)
+            .missing
+            .iter()
+            .map(|(blob, arrival)| (*blob, arrival.clone()))
+            .collect()
+    }
+
+    pub fn transfer(&self) -> Transfer {
+        let missing: Vec<Blob> = lock(&self.stock).missing.keys().copied().collect();
+        self.lacking(missing).unwrap_or_default()
+    }
+
+    /// How far a set of files has come, unless all of it is here.
+    pub fn lacking(&self, blobs: impl IntoIterator<Item = Blob>) -> Option<Transfer> {
+        let stock = lock(&self.stock);
+        let mut transfer = Transfer::default();
+        for blob in blobs {
+            let held = stock.held.contains(&blob.sha256);
+            transfer.files += u64::from(!held);
+            transfer.total_bytes += blob.size;
+            transfer.received_bytes += if held {
+                blob.size
+            } else {
+                stock
+                    .missing
+                    .get(&blob)
+                    .map_or(0, |arrival| arrival.received)
+            };
+        }
+        (transfer.files > 0).then_some(transfer)
+    }
+
+    pub fn arriving(&self, blob: Blob, change: impl FnOnce(&mut Arrival)) {
+        lock(&self.stock).missing.get_mut(&blob).map(change);
+        self.changes.send_replace(());
+    }
+
+    pub fn arrived(&self, blob: Blob) {
+        let mut stock = lock(&self.stock);
+        stock.missing.remove(&blob);
+        stock.held.insert(blob.sha256);
+        self.changes.send_replace(());
+    }
+
+    /// A file that was here is gone or damaged, so it is fetched again.
+    pub fn lost(&self, blob: Blob) {
+        let mut stock = lock(&self.stock);
+        stock.held.remove(&blob.sha256);
+        stock.missing.entry(blob).or_default();
+        self.changes.send_replace(());
+    }
+}
+
+fn blobs_of<'a>(
+    view: &'a View,
+    nodes: impl Iterator<Item = &'a Node>,
+) -> impl Iterator<Item = Blob> {
+    nodes
+        .filter(|node| node.rack.as_ref() == Some(&view.rack))
+        .flat_map(|node| node.blobs(&view.site, &view.images))
+}
+
+impl Rack {
+    /// Evicts the files that nothing has needed for two rounds, so that a boot
+    /// that began before an image was replaced can finish.
+    pub(super) async fn keep_cache_tidy(self: Arc<Self>) {
+        let digests = |rack: &Self| -> HashSet<Digest> {
+            rack.cache
+                .review(&rack.ledger.view())
+                .into_iter()
+                .map(|blob| blob.sha256)
+                .collect()
+        };
+        let mut before = digests(&self);
+        loop {
+            tokio::time::sleep(TIDY_INTERVAL).await;
+            let now = digests(&self);
+            let needed = |sha256| {
+                now.contains(&sha256)
+                    || before.contains(&sha256)
+                    || lock(&self.cache.stock).held.contains(&sha256)
+            };
+            if let Err(error) =
+                tokio::task::block_in_place(|| self.cache.blobs.sweep(needed, TIDY_INTERVAL))
+            {
+                tracing::warn!("cannot remove unused files: {error}");
+            }
+            before = now;
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! The rack's database: its share as the region last sent it, and its outbox.
+
+use crate::{
+    link::rack::{Catalog, Position, Update},
+    model::{Fact, Id, Name, Node, Secret},
+    storage::{Vault, open_database},
+};
+use anyhow::{Result, bail};
+use rusqlite::{Connection, OptionalExtension};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+};
+
+const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+/// One batch is one transaction at the region, and should not hold it for long.
+const BATCH_FACTS: u32 = 500;
+const BATCH_BYTES: usize = 4 << 20;
+
+pub struct Disk {
+    sql: Connection,
+    vault: Vault,
+    pub header: Header,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Header {
+    pub rack: Name,
+    pub incarnation: Id,
+    pub have: Option<Position>,
+    /// The last fact that the stored nodes show.
+    pub applied: u64,
+    /// The last sequence number given out, as of the last update.
+    pub last: u64,
+}
+
+/// A fact with its number and its JSON.
+pub struct Numbered {
+    pub sequence: u64,
+    pub fact: Fact,
+    pub body: String,
+}
+
+/// A node as the rack should see it, before the facts that are not yet written.
+pub struct Rebased {
+    pub node: Option<Node>,
+    /// The region has sent it, so it is more than an enlistment on its way.
+    pub confirmed: bool,
+}
+
+/// How much the outbox holds.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub facts: u64,
+    pub bytes: u64,
+}
+
+impl Disk {
+    pub fn open(folder: &Path, rack: &Name) -> Result<Self> {
+        let sql = open_database(&folder.join("rack.db"), MIGRATIONS)?;
+        let stored: Option<Header> = get(&sql, "header")?;
+        let vault = Vault::open(&folder.join("secret.key"), stored.is_some())?;
+        let fresh = Header {
+            rack: rack.clone(),
+            incarnation: Id::random(),
+            have: None,
+            applied: 0,
+            last: 0,
+        };
+        let mut header = stored.unwrap_or(fresh);
+        if header.rack != *rack {
+            bail!(
+                "{} belongs to rack {}; put that name back, or remove the folder to start afresh as {rack}",
+                folder.display(),
+                header.rack
+            );
+        }
+        let newest: Option<i64> =
+            sql.query_row("SELECT MAX(sequence) FROM outbox", [], |row| row.get(0))?;
+        header.last = header.last.max(newest.unwrap_or(0).unsigned_abs());
+        put(&sql, "header", &header)?;
+        Ok(Self { sql, vault, header })
+    }
+
+    pub fn catalog(&self) -> Result<Catalog> {
+        Ok(get(&self.sql, "catalog")?.unwrap_or_default())
+    }
+
+    pub fn secrets(&self) -> Result<BTreeMap<Name, Secret>> {
+        Ok(self.sealed("secrets")?.unwrap_or_default())
+    }
+
+    pub fn sealed<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let unseal = |text: String| {
+            Ok(serde_json::from_str(
+                self.vault.unseal(key, &hex::decode(text)?)?.expose(),
+            )?)
+        };
+        get(&self.sql, key)?.map(unseal).transpose()
+    }
+
+    pub fn seal(&self, key: &str, value: &impl Serialize) -> Result<()> {
+        let sealed = self
+            .vault
+            .seal(key, &Secret::new(serde_json::to_string(value)?))?;
+        put(&self.sql, key, &hex::encode(sealed))
+    }
+
+    pub fn load(&self, up_to: u64) -> Result<Load> {
+        let sql = "SELECT COUNT(*), COALESCE(SUM(OCTET_LENGTH(body)), 0) FROM outbox WHERE sequence <= $1";
+        let (facts, bytes): (i64, i64) = self
+            .sql
+            .prepare_cached(sql)?
+            .query_row([up_to.cast_signed()], |row| row.try_into())?;
+        Ok(Load {
+            facts: facts.unsigned_abs(),
+            bytes: bytes.unsigned_abs(),
+        })
+    }
+
+    pub fn append(&mut self, facts: &[Numbered]) -> Result<()> {
+        let transaction = self.sql.transaction()?;
+        for Numbered {
+            sequence,
+            fact,
+            body,
+        } in facts
+        {
+            let row = (sequence.cast_signed(), fact.node.to_string(), body);
+            transaction
+                .prepare_cached("INSERT OR REPLACE INTO outbox VALUES ($1, $2, $3)")?
+                .execute(row)?;
+        }
+        transaction.commit()?;
+        self.header.last = facts.last().map_or(self.header.last, |fact| fact.sequence);
+        Ok(())
+    }
+
+    pub fn batch(&self, after: u64) -> Result<Vec<(u64, Fact)>> {
+        let mut statement = self.sql.prepare_cached(
+            "SELECT sequence, body FROM outbox WHERE sequence > $1 ORDER BY sequence LIMIT $2",
+        )?;
+        let mut rows = statement.query((after.cast_signed(), BATCH_FACTS))?;
+        let (mut facts, mut bytes) = (Vec::new(), 0);
+        while let Some(row) = rows.next()?.filter(|_| bytes < BATCH_BYTES) {
+            let (sequence, body): (i64, String) = row.try_into()?;
+            bytes += body.len();
+            facts.push((sequence.unsigned_abs(), serde_json::from_str(&body)?));
+        }
+        Ok(facts)
+    }
+
+    /// Stores an update, forgets the facts that it shows, and returns every node
+    /// that either may have changed.
+    pub fn apply(
+        &mut self,
+        update: &Update,
+        secrets: Option<&BTreeMap<Name, Secret>>,
+    ) -> Result<HashMap<Id, Rebased>> {
+        let transaction = self.sql.unchecked_transaction()?;
+        let mut touched = self.ids(
+            "DELETE FROM outbox WHERE sequence <= $1 RETURNING node",
+            [update.applied.cast_signed()],
+        )?;
+        if update.whole {
+            touched.extend(self.ids("DELETE FROM nodes RETURNING id", [])?);
+        }
+        for id in &update.removed {
+            self.sql
+                .prepare_cached("DELETE FROM nodes WHERE id = $1")?
+                .execute([id.to_string()])?;
+        }
+        for node in &update.nodes {
+            let row = (node.id.to_string(), serde_json::to_string(node)?);
+            self.sql
+                .prepare_cached("INSERT OR REPLACE INTO nodes VALUES ($1, $2)")?
+                .execute(row)?;
+        }
+        touched.extend(
+            update
+                .removed
+                .iter()
+                .copied()
+                .chain(update.nodes.iter().map(|node| node.id)),
+        );
+        if let Some(catalog) = &update.catalog {
+            put(&self.sql, "catalog", catalog)?;
+        }
+        if let Some(secrets) = secrets {
+            self.seal("secrets", secrets)?;
+        }
+        let header = Header {
+            have: Some(update.position),
+            applied: update.applied,
+            ..self.header.clone()
+        };
+        put(&self.sql, "header", &header)?;
+        let rebased = self.rebase(touched)?;
+        transaction.commit()?;
+        self.header = header;
+        Ok(rebased)
+    }
+
+    pub fn all_nodes(&self) -> Result<HashMap<Id, Rebased>> {
+        self.rebase(self.ids("SELECT id FROM nodes UNION SELECT node FROM outbox", [])?)
+    }
+
+    /// Replays each node's facts over what the region sent.
+    fn rebase(&self, ids: Vec<Id>) -> Result<HashMap<Id, Rebased>> {
+        let mut sent = self
+            .sql
+            .prepare_cached("SELECT body FROM nodes WHERE id = $1")?;
+        let mut facts = self
+            .sql
+            .prepare_cached("SELECT body FROM outbox WHERE node = $1 ORDER BY sequence")?;
+        let mut rebased = HashMap::new();
+        for id in ids {
+            if rebased.contains_key(&id) {
+                continue;
+            }
+            let body: Option<String> = sent
+                .query_row([id.to_string()], |row| row.get(0))
+                .optional()?;
+            let mut node: Option<Node> = body.as_deref().map(serde_json::from_str).transpose()?;
+            for fact in facts.query_map([id.to_string()], |row| row.get::<_, String>(0))? {
+                node =
+                    serde_json::from_str::<Fact>(&fact?)?.apply(node.as_ref(), &self.header.rack);
+            }
+            rebased.insert(
+                id,
+                Rebased {
+                    node,
+                    confirmed: body.is_some(),
+                },
+            );
+        }
+        Ok(rebased)
+    }
+
+    fn ids(&self, sql: &str, params: impl rusqlite::Params) -> Result<Vec<Id>> {
+        let mut statement = self.sql.prepare_cached(sql)?;
+        statement
+            .query_map(params, |row| row.get::<_, String>(0))?
+            .map(|id| Ok(id?.parse()?))
+            .collect()
+    }
+}
+
+fn get<T: DeserializeOwned>(sql: &Connection, key: &str) -> Result<Option<T>> {
+    let body: Option<String> = sql
+        .query_row("SELECT body FROM settings WHERE key = $1", [key], |row| {
+            row.get(0)
+        })
+        .optional()?;
+    Ok(body.as_deref().map(serde_json::from_str).transpose()?)
+}
+
+fn put(sql: &Connection, key: &str, value: &impl Serialize) -> Result<()> {
+    sql.prepare_cached("INSERT OR REPLACE INTO settings VALUES ($1, $2)")?
+        .execute((key, serde_json::to_string(value)?))?;
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! What a rack can tell an operator by itself: on its own socket, or through
+//! the region.
+
+use super::Rack;
+use crate::{
+    api::{Doctor, Error, Lease, NodeFilter, NodeView, Page, Paging, RackFilter, Why},
+    http::{Listing, Nothing, Params, Segment, with_error_shape},
+    link::rack::{Answer, Question, lease_key},
+    model::{Node, Time, printable},
+};
+use axum::{
+    Json, Router,
+    extract::State,
+    routing::{MethodRouter, get},
+};
+use std::sync::Arc;
+
+type Shared = State<Arc<Rack>>;
+type Reply<T> = Result<Json<T>, Error>;
+
+impl Rack {
+    /// The API of a host that is only a rack.
+    pub fn api(self: &Arc<Self>, status: MethodRouter<Arc<Self>>) -> Router {
+        let routes = Router::new()
+            .route("/v1/status", status)
+            .route("/v1/nodes", get(nodes))
+            .route("/v1/nodes/{node}", get(node))
+            .route("/v1/why/{node}", get(why))
+            .route("/v1/doctor", get(doctor))
+            .route("/v1/leases", get(leases));
+        with_error_shape(
+            routes.with_state(self.clone()),
+            "this host is only a rack; give that command to its region",
+        )
+    }
+
+    pub(super) async fn answer(self: &Arc<Self>, question: Question) -> Answer {
+        match question {
+            Question::Why { macs } => Answer::Why(self.why(&macs)),
+            Question::Doctor => Answer::Doctor(self.doctor().await),
+            Question::Leases { paging } => self
+                .leases(&paging)
+                .map_or_else(|error| Answer::Refused(error.message), Answer::Leases),
+            Question::Unknown => {
+                Answer::Refused("it is older than the region; upgrade it".to_owned())
+            }
+        }
+    }
+
+    fn leases(&self, paging: &Paging) -> Result<Page<Lease>, Error> {
+        let live = self.dhcp.leases().list(Time::now());
+        let view = self.ledger.view();
+        let describe = |lease: crate::dhcp::Lease| Lease {
+            node: lease
+                .client
+                .mac()
+                .and_then(|mac| view.nodes.by_mac(mac))
+                .map(|node| node.name.clone()),
+            mac: lease.client.to_string(),
+            ip: lease.ip,
+            expires: lease.expires,
+            subnet: view.subnet_of(lease.ip).map(|(name, _)| name.clone()),
+            rack: view.rack.clone(),
+        };
+        // They come in the order of their keys, so only one page is described.
+        let after = |lease: &crate::dhcp::Lease| {
+            lease_key(&describe(lease.clone())).as_str() <= paging.cursor()
+        };
+        let start = live.partition_point(after);
+        paging.cut(
+            live.into_iter()
+                .skip(start)
+                .take(paging.limit()? + 1)
+                .map(describe),
+            lease_key,
+        )
+    }
+
+    fn find(&self, text: &str) -> Result<Arc<Node>, Error> {
+        let missing = || {
+            Error::not_found(format!(
+                "no node of this rack has the name or MAC {}",
+                printable(text, 80)
+            ))
+        };
+        self.ledger
+            .view()
+            .nodes
+            .find(text)
+            .cloned()
+            .ok_or_else(missing)
+    }
+
+    fn is_meant(&self, filter: &RackFilter) -> Result<(), Error> {
+        match filter
+            .rack
+            .as_ref()
+            .filter(|rack| **rack != self.settings.name)
+        {
+            Some(other) => Err(Error::not_found(format!(
+                "this is rack {}; ask the region about {other}",
+                self.settings.name
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+async fn nodes(
+    rack: Shared,
+    Listing(paging, filter): Listing<NodeFilter>,
+) -> Reply<Page<NodeView>> {
+    let admitted: Vec<_> = rack
+        .ledger
+        .view()
+        .nodes
+        .iter()
+        .filter(|node| filter.admits(node))
+        .cloned()
+        .collect();
+    let page = paging.cut(admitted, |node| node.name.to_string())?;
+    let view = rack.ledger.view();
+    Ok(Json(page.map(|node| NodeView::new(&node, &view.site))))
+}
+
+async fn node(rack: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<NodeView> {
+    let node = rack.find(&text)?;
+    Ok(Json(NodeView::new(&node, &rack.ledger.view().site)))
+}
+
+async fn why(rack: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<Why> {
+    let macs = match (rack.find(&text), text.parse()) {
+        (Ok(node), _) => node.macs().collect(),
+        (Err(_), Ok(mac)) => vec![mac],
+        (Err(error), Err(_)) => return Err(error),
+    };
+    Ok(Json(rack.why(&macs)))
+}
+
+async fn doctor(rack: Shared, Params(filter): Params<RackFilter>) -> Reply<Doctor> {
+    rack.is_meant(&filter)?;
+    Ok(Json(Doctor {
+        findings: rack.doctor().await,
+    }))
+}
+
+async fn leases(rack: Shared, Listing(paging, filter): Listing<RackFilter>) -> Reply<Page<Lease>> {
+    rack.is_meant(&filter)?;
+    rack.leases(&paging).map(Json)
+}

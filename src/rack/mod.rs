@@ -1,0 +1,179 @@
+//! The rack role: answers the admin network from memory, keeps what it saw
+//! until the region has it, and carries on when the region is away.
+
+mod cache;
+mod deadlines;
+mod ledger;
+mod local;
+mod network;
+mod serve;
+mod timeline;
+mod uplink;
+mod why;
+
+pub use uplink::{OwnRegion, RegionUrl};
+
+use crate::{
+    api::RackStatus,
+    dhcp,
+    interfaces::{self, Selector},
+    model::{Happening, Name, Time},
+    storage::{Blobs, private_folder},
+    tftp,
+};
+use anyhow::Context;
+use cache::Cache;
+use ledger::Ledger;
+use network::Network;
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+use timeline::{Step, Timelines};
+use tokio::task::JoinSet;
+use uplink::Uplink;
+
+/// How long a starting rack waits to hear from its region before it calls
+/// itself ready. It serves from its own disk meanwhile.
+const FIRST_CONTACT: Duration = Duration::from_secs(3);
+
+/// The `[rack]` table.
+#[derive(Debug)]
+pub struct Settings {
+    pub name: Name,
+    pub admin: Vec<Selector>,
+    pub http_port: u16,
+    pub files: Option<PathBuf>,
+    pub regions: Vec<RegionUrl>,
+    pub join_token_file: Option<PathBuf>,
+}
+
+pub struct Rack {
+    settings: Settings,
+    ledger: Arc<Ledger>,
+    cache: Cache,
+    timelines: Arc<Timelines>,
+    dhcp: dhcp::Server,
+    tftp: tftp::Server,
+    network: Network,
+    uplink: Uplink,
+}
+
+impl Rack {
+    /// Returns once it is serving. Its tasks go into `services`.
+    pub async fn start(
+        settings: Settings,
+        folder: &Path,
+        own_region: Option<OwnRegion>,
+        services: &mut JoinSet<()>,
+    ) -> anyhow::Result<Arc<Self>> {
+        if let Some(files) = &settings.files {
+            std::fs::read_dir(files).with_context(|| {
+                format!(
+                    "cannot serve files from {}; make that folder, or take the key out",
+                    files.display()
+                )
+            })?;
+        }
+        private_folder(folder)?;
+        let ledger = Arc::new(Ledger::open(folder, &settings.name)?);
+        let cache = Cache::new(Blobs::open(folder.join("blobs"))?);
+        cache.review(&ledger.view());
+        let timelines = Arc::new(Timelines::new(Time::now()));
+        let heard = (ledger.clone(), timelines.clone());
+        let on_report = move |report| heard_dhcp(&heard.0, &heard.1, report);
+        let dhcp = dhcp::Server::start(
+            &folder.join("leases.db"),
+            ledger.shared_view(),
+            settings.http_port,
+            on_report,
+        )?;
+        let rack = Arc::new_cyclic(|rack: &Weak<Self>| {
+            let rack = rack.clone();
+            Self {
+                tftp: tftp::Server::new(move |request| {
+                    rack.upgrade()
+                        .ok_or(tftp::Refusal::Denied)?
+                        .open_tftp(request)
+                }),
+                network: Network::default(),
+                uplink: Uplink::new(own_region),
+                settings,
+                ledger,
+                cache,
+                timelines,
+                dhcp,
+            }
+        });
+
+        let links = interfaces::watch()
+            .await
+            .context("cannot list the network interfaces")?;
+        services.spawn(rack.clone().follow_interfaces(links));
+        services.spawn(rack.ledger.clone().keep_writing());
+        services.spawn(rack.clone().keep_linked());
+        services.spawn(rack.clone().keep_deadlines());
+        services.spawn(rack.clone().keep_cache_tidy());
+        // A region that is slow to answer is no reason to wait longer.
+        let _ = tokio::time::timeout(FIRST_CONTACT, rack.uplink.tried()).await;
+        Ok(rack)
+    }
+
+    pub fn status(&self) -> RackStatus {
+        let link = self.uplink.state();
+        let nodes = self.ledger.view().nodes.len() as u64;
+        RackStatus {
+            name: self.settings.name.clone(),
+            link: link.link,
+            link_error: link.error,
+            backlog: self.ledger.backlog(),
+            nodes,
+            transfer: self.cache.transfer(),
+            interfaces: self.network.status(),
+        }
+    }
+
+    /// What is wrong, if a thread has died or hangs.
+    pub fn fault(&self) -> Option<String> {
+        self.dhcp.fault().or_else(|| self.tftp.fault())
+    }
+
+    /// Stops answering, and writes out the facts that nobody was waiting for.
+    pub async fn stop(&self) {
+        self.dhcp.set_interfaces(&[]);
+        self.tftp.set_interfaces(&[]);
+        self.ledger.flush().await;
+    }
+}
+
+/// Runs on DHCP's threads, so it only touches memory.
+fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, report: dhcp::Report) {
+    let Some(mac) = report.mac() else {
+        return timelines.log(format_args!("dhcp: {report}"));
+    };
+    let node = ledger.view().nodes.by_mac(mac).cloned();
+    if let (Some(node), dhcp::Outcome::Acked { ip, .. }) = (&node, &report.outcome)
+        && let Some(deployment) = node
+            .deployment
+            .as_ref()
+            .filter(|_| node.reserved_ip().is_none())
+        && (report.kind != dhcp::ClientKind::Os || mac == node.spec.mac)
+    {
+        ledger.note(
+            node.id,
+            Happening::Addressed {
+                deployment: deployment.id,
+                ip: *ip,
+            },
+        );
+    }
+    if report.outcome != dhcp::Outcome::OwnProbe {
+        timelines.add(
+            mac,
+            node.as_deref(),
+            Time::now(),
+            Step::Dhcp(Box::new(report)),
+        );
+    }
+}

@@ -1,0 +1,186 @@
+//! Keeps DHCP, TFTP and HTTP on the admin interfaces, and off all others, as
+//! links and addresses come and go.
+
+use super::Rack;
+use crate::{
+    api::InterfaceStatus,
+    interfaces::{Interface, Transport, port_holder, select},
+    sync::lock,
+};
+use socket2::{Domain, Socket, Type};
+use std::{
+    collections::HashMap,
+    io,
+    net::SocketAddrV4,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+use tokio::{net::TcpListener, sync::watch};
+use tokio_util::task::AbortOnDropHandle;
+
+/// How soon a port that another program held is tried again.
+const RETRY: Duration = Duration::from_secs(3);
+/// A whole rack may connect at once; the kernel caps this at `somaxconn`.
+const BACKLOG: i32 = 4096;
+
+#[derive(Default)]
+pub struct Network {
+    status: Mutex<Vec<InterfaceStatus>>,
+}
+
+/// An interface's index and name, and an address on it.
+type Place = (u32, String, SocketAddrV4);
+
+impl Network {
+    pub fn status(&self) -> Vec<InterfaceStatus> {
+        lock(&self.status).clone()
+    }
+}
+
+impl Rack {
+    /// Serves what is there now before it returns, and the rest as it comes.
+    pub(super) fn follow_interfaces(
+        self: Arc<Self>,
+        mut links: watch::Receiver<Vec<Interface>>,
+    ) -> impl Future<Output = ()> {
+        let mut listeners = HashMap::new();
+        let all = links.borrow_and_update().clone();
+        let mut troubled = self.serve_on(&all, &mut listeners);
+        if self.network.status().is_empty() {
+            let names: Vec<&str> = all.iter().map(|link| link.name.as_str()).collect();
+            tracing::warn!(
+                "no interface matches `admin` yet, so nothing is served; this host has {}",
+                names.join(", ")
+            );
+        }
+        async move {
+            loop {
+                tokio::select! {
+                    changed = links.changed() => if changed.is_err() { return },
+                    () = tokio::time::sleep(RETRY), if troubled => {}
+                }
+                let all = links.borrow_and_update().clone();
+                troubled = tokio::task::block_in_place(|| self.serve_on(&all, &mut listeners));
+            }
+        }
+    }
+
+    /// Returns whether a service could not listen somewhere.
+    fn serve_on(
+        self: &Arc<Self>,
+        all: &[Interface],
+        listeners: &mut HashMap<Place, AbortOnDropHandle<()>>,
+    ) -> bool {
+        let admin = select(&self.settings.admin, all);
+        // A link with no carrier keeps its sockets, so it serves the moment it has one.
+        let usable: Vec<Interface> = admin
+            .iter()
+            .filter(|link| !link.addresses.is_empty())
+            .cloned()
+            .collect();
+        let dhcp = self
+            .dhcp
+            .set_interfaces(&usable)
+            .into_iter()
+            .map(|error| (error.to_string(), error.interface));
+        let tftp = self
+            .tftp
+            .set_interfaces(&usable)
+            .into_iter()
+            .map(|error| (error.to_string(), error.interface));
+        let mut errors: Vec<(String, String)> = dhcp.chain(tftp).collect();
+
+        let mut kept = HashMap::new();
+        for link in &usable {
+            for address in &link.addresses {
+                let address = SocketAddrV4::new(address.addr(), self.settings.http_port);
+                let place = (link.index, link.name.clone(), address);
+                let start = || {
+                    let serve = self.clone().serve_http(
+                        listen(link, address)?,
+                        link.name.as_str().into(),
+                        address,
+                    );
+                    Ok(AbortOnDropHandle::new(tokio::spawn(serve)))
+                };
+                match listeners.remove(&place).map_or_else(start, Ok) {
+                    Ok(task) => drop(kept.insert(place, task)),
+                    Err(error) => errors.push((describe(address, &error), link.name.clone())),
+                }
+            }
+        }
+        *listeners = kept;
+
+        let status = |link: Interface| {
+            let errors: Vec<String> = errors
+                .iter()
+                .filter(|(_, name)| *name == link.name)
+                .map(|(error, _)| error.clone())
+                .collect();
+            let serving = link.up && !link.addresses.is_empty() && errors.is_empty();
+            InterfaceStatus {
+                name: link.name,
+                up: link.up,
+                mtu: link.mtu,
+                addresses: link.addresses,
+                serving,
+                errors,
+            }
+        };
+        let now: Vec<InterfaceStatus> = admin.into_iter().map(status).collect();
+        let before = std::mem::replace(&mut *lock(&self.network.status), now.clone());
+        log_changes(&before, &now);
+        !errors.is_empty()
+    }
+}
+
+/// Bound to the device as well as the address, since Linux would otherwise take
+/// connections to that address from the transit leg too.
+fn listen(link: &Interface, address: SocketAddrV4) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.bind_device(Some(link.name.as_bytes()))?;
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}
+
+fn describe(address: SocketAddrV4, error: &io::Error) -> String {
+    let holder = (error.kind() == io::ErrorKind::AddrInUse)
+        .then(|| port_holder(Transport::Tcp, address.port()));
+    match holder.flatten() {
+        Some(program) => format!(
+            "cannot serve HTTP on {address}: {program} holds the port; stop it, or set http_port"
+        ),
+        None => format!("cannot serve HTTP on {address}: {error}"),
+    }
+}
+
+fn log_changes(before: &[InterfaceStatus], now: &[InterfaceStatus]) {
+    for gone in before
+        .iter()
+        .filter(|old| now.iter().all(|link| link.name != old.name))
+    {
+        tracing::warn!("{} is gone", gone.name);
+    }
+    for link in now.iter().filter(|link| !before.contains(link)) {
+        let (name, addresses) = (&link.name, &link.addresses);
+        if link.serving {
+            tracing::info!("serving DHCP, TFTP and HTTP on {name} at {addresses:?}");
+        } else if !link.errors.is_empty() {
+            link.errors
+                .iter()
+                .for_each(|error| tracing::error!("{error}"));
+        } else {
+            tracing::warn!(
+                "waiting for {name} to {}",
+                if link.up {
+                    "have an IPv4 address"
+                } else {
+                    "come up"
+                }
+            );
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The agent has started: it enlists, and then waits for orders.
+
+use super::{Denial, Visitor};
+use crate::{
+    link::agent::{Enlistment, Order, Orders, POLL_HOLD, Poll},
+    model::{
+        Fact, Happening, Id, Identified, Inventory, Mac, Node, State, Time, Unknown, View, limits,
+    },
+    rack::{Rack, timeline::Step},
+};
+use std::{sync::Arc, time::Duration};
+use tokio::time::{Instant, timeout_at};
+
+/// The same report within this time is an agent that missed its answer.
+const RESEND: Duration = Duration::from_secs(60);
+/// A conflict is told to the region no more often than this.
+const CONFLICT_INTERVAL_MILLIS: u64 = 600_000;
+/// NICs and disks of all waiting machines together, which bounds their memory.
+const WAITING_DEVICES: usize = 25 * limits::RACK_WAITING;
+
+impl Rack {
+    pub(super) async fn enlist(
+        &self,
+        visitor: &Visitor,
+        enlistment: Enlistment,
+    ) -> Result<Orders, Denial> {
+        let mac = enlistment.mac;
+        match self.record_enlistment(visitor, enlistment).await {
+            Ok(()) => {
+                self.saw_about(mac, visitor, Step::Enlisted);
+                Ok(self.tell(visitor, mac))
+            }
+            Err(denial) => {
+                self.saw(visitor, Step::EnlistRefused(denial.to_string()));
+                Err(denial)
+            }
+        }
+    }
+
+    async fn record_enlistment(
+        &self,
+        visitor: &Visitor,
+        Enlistment { mac, inventory }: Enlistment,
+    ) -> Result<(), Denial> {
+        let inventory = Arc::new(inventory.checked().map_err(Denial::Forbidden)?);
+        if !visitor.is(mac) {
+            return Err(not_its_address(visitor, mac));
+        }
+        let (at, ip, mut conflict) = (Time::now(), visitor.ip, None);
+        let receipt = self.ledger.record(|view| {
+            let node = match view.nodes.identify(mac, &inventory) {
+                Identified::Conflict { node, reason } => {
+                    let lately = Time(at.0.saturating_sub(CONFLICT_INTERVAL_MILLIS));
+                    let told = self.timelines.saw(
+                        mac,
+                        lately,
+                        |step| matches!(step, Step::EnlistRefused(said) if *said == reason),
+                    );
+                    conflict = Some(reason.clone());
+                    return Ok((!told).then_some(Fact {
+                        at,
+                        node: node.id,
+                        what: Happening::Conflict { mac, reason },
+                    }));
+                }
+                Identified::Node(node) if is_resend(node, &inventory, visitor, at) => {
+                    return Ok(None);
+                }
+                Identified::Node(node) => node.id,
+                Identified::Nobody => admit_stranger(view, visitor).map(|()| Id::random())?,
+            };
+            if view.nodes.unaccepted().devices >= WAITING_DEVICES
+                && !view.nodes.get(node).is_some_and(|node| node.is_accepted())
+            {
+                return Err(Denial::NotYet(format!(
+                    "the waiting machines are at the limit of {WAITING_DEVICES} NICs and disks"
+                )));
+            }
+            Ok(Some(Fact {
+                at,
+                node,
+                what: Happening::Enlisted {
+                    mac,
+                    ip,
+                    inventory: inventory.clone(),
+                },
+            }))
+        })?;
+        receipt.durable().await?;
+        conflict.map_or(Ok(()), |reason| Err(Denial::Forbidden(reason)))
+    }
+
+    /// Holds the request until the orders differ from the agent's last.
+    pub(super) async fn await_orders(
+        &self,
+        visitor: &Visitor,
+        poll: Poll,
+    ) -> Result<Orders, Denial> {
+        if !visitor.is(poll.mac) {
+            return Err(not_its_address(visitor, poll.mac));
+        }
+        let (mut bell, deadline) = (self.ledger.bell(poll.mac), Instant::now() + POLL_HOLD);
+        while self.orders(poll.mac) == poll.last
+            && matches!(timeout_at(deadline, bell.changed()).await, Ok(Ok(())))
+        {}
+        Ok(self.tell(visitor, poll.mac))
+    }
+
+    fn tell(&self, visitor: &Visitor, mac: Mac) -> Orders {
+        let orders = self.orders(mac);
+        self.saw_about(
+            mac,
+            visitor,
+            Step::Agent {
+                message: orders.message.clone(),
+                rebooting: orders.order == Order::Reboot,
+            },
+        );
+        orders
+    }
+
+    fn orders(&self, mac: Mac) -> Orders {
+        let view = self.ledger.view();
+        let node = view.nodes.by_mac(mac);
+        let (order, message) = match node {
+            Some(node) => self.order_for(node),
+            None => (
+                Order::Wait,
+                "This machine is not a node of this rack any more. Restart it to enlist again."
+                    .to_owned(),
+            ),
+        };
+        Orders {
+            rack: view.rack.clone(),
+            name: node.map(|node| node.name.clone()),
+            state: node.map(|node| node.state),
+            message,
+            order,
+        }
+    }
+
+    fn order_for(&self, node: &Node) -> (Order, String) {
+        let Some(inventory) = &node.inventory else {
+            return (
+                Order::Enlist,
+                "The rack needs this machine's inventory.".to_owned(),
+            );
+        };
+        if let Some(deployment) = &node.deployment {
+            let profile = &deployment.profile_name;
+            return match deployment.image(inventory.arch) {
+                None => (
+                    Order::Wait,
+                    format!("The profile {profile} has no image for {}.", inventory.arch),
+                ),
+                Some(image) if self.cache.lacking(deployment.blobs_for(image)).is_some() => (
+                    Order::Wait,
+                    format!("Waiting for the image {} to reach this rack.", image.name),
+                ),
+                Some(_) => (
+                    Order::Reboot,
+                    format!("Restarting into the profile {profile}."),
+                ),
+            };
+        }
+        match node.state {
+            State::New | State::Rejected if inventory.has_os() => (
+                Order::Reboot,
+                "Enlisted. Returning to the OS on the disk.".to_owned(),
+            ),
+            State::New => (
+                Order::Wait,
+                format!("Waiting for `rackctl enlist accept {}`.", node.name),
+            ),
+            State::Rejected => (Order::Wait, "An operator rejected this machine.".to_owned()),
+            State::Failed => (
+                Order::Wait,
+                format!(
+                    "The deployment failed. {}",
+                    node.cause.as_deref().unwrap_or_default()
+                ),
+            ),
+            _ => (
+                Order::Wait,
+                format!("Waiting for `rackctl node deploy {}`.", node.name),
+            ),
+        }
+    }
+}
+
+fn not_its_address(visitor: &Visitor, mac: Mac) -> Denial {
+    Denial::Forbidden(format!("{} is not the address of {mac}", visitor.ip))
+}
+
+fn is_resend(node: &Node, inventory: &Arc<Inventory>, visitor: &Visitor, now: Time) -> bool {
+    node.inventory.as_ref() == Some(inventory)
+        && node.seen_ip == Some(visitor.ip)
+        && node
+            .enlisted
+            .is_some_and(|enlisted| now.since(enlisted) < RESEND)
+}
+
+fn admit_stranger(view: &View, visitor: &Visitor) -> Result<(), Denial> {
+    if view
+        .subnet_of(visitor.ip)
+        .is_none_or(|(_, subnet)| subnet.unknown == Unknown::Ignore)
+    {
+        return Err(Denial::Forbidden(
+            "this subnet ignores unknown machines".to_owned(),
+        ));
+    }
+    if view.nodes.unaccepted().nodes >= limits::RACK_WAITING
+        || view.nodes.len() >= limits::RACK_NODES
+    {
+        let (waiting, nodes) = (limits::RACK_WAITING, limits::RACK_NODES);
+        return Err(Denial::NotYet(format!(
+            "the rack is at its limit of {waiting} waiting machines or {nodes} nodes"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! The OS has started, and asks for its configuration or reports on it.
+
+use super::{Denial, Visitor, session};
+use crate::{
+    boot::{Part, Session, cloud_init, ignition, template},
+    model::{ConfigFile, ConfigKind, Evidence, Happening, Id, Mac},
+    rack::{Rack, timeline::Step},
+};
+use bytes::Bytes;
+
+/// A request in one boot's private folder.
+#[derive(Clone, Copy)]
+pub struct Private<'a> {
+    pub rack: &'a Rack,
+    pub visitor: &'a Visitor,
+    pub mac: Mac,
+    pub token: Id,
+}
+
+impl Private<'_> {
+    fn with<T>(&self, work: impl FnOnce(&Session<'_>) -> T) -> Result<T, Denial> {
+        Ok(work(&session(
+            &self.rack.ledger.view(),
+            self.visitor,
+            self.mac,
+            self.token,
+        )?))
+    }
+
+    /// With `size_only`, for HEAD, it changes nothing.
+    pub async fn document(&self, part: Part, size_only: bool) -> Result<Bytes, Denial> {
+        let file = self
+            .with(|session| session.deployment.profile.config.clone())?
+            .ok_or(Denial::NotFound)?;
+        let user = match (file.kind, part) {
+            (ConfigKind::CloudInit, Part::MetaData) => {
+                return self.with(cloud_init::meta_data).map(Bytes::from);
+            }
+            (ConfigKind::CloudInit, Part::VendorData) => {
+                return self.with(cloud_init::vendor_data).map(Bytes::from);
+            }
+            (ConfigKind::CloudInit, Part::NetworkConfig) => {
+                return self.with(cloud_init::network_config).map(Bytes::from);
+            }
+            (ConfigKind::CloudInit, Part::UserData)
+            | (ConfigKind::Ignition, Part::Ignition | Part::UserIgnition)
+            | (ConfigKind::Other, Part::Config) => self.users_file(&file).await?,
+            _ => return Err(Denial::NotFound),
+        };
+        let document = user.and_then(|user| match part {
+            Part::Ignition => ignition::version(&user)
+                .map(|version| self.with(|session| ignition::wrapper(session, &version).into())),
+            _ => Ok(Ok(user)),
+        });
+        let (node, deployment) = self.with(|session| (session.node.id, session.deployment.id))?;
+        let (what, answer) = match document {
+            Ok(document) => (
+                (part != Part::Ignition).then_some(Happening::Showed {
+                    deployment,
+                    evidence: Evidence::Config,
+                }),
+                Ok(document?),
+            ),
+            // Asking again cannot help, so the deployment need not wait for its deadline.
+            Err(error) => {
+                let cause = format!("{} cannot be served: {error}", file.path);
+                (
+                    Some(Happening::Failed {
+                        deployment,
+                        cause: cause.clone(),
+                    }),
+                    Err(Denial::Forbidden(cause)),
+                )
+            }
+        };
+        if let Some(what) = what.filter(|_| !size_only) {
+            self.rack.ledger.note(node, what);
+        }
+        answer
+    }
+
+    /// The inner error is a fault in the file itself.
+    async fn users_file(&self, file: &ConfigFile) -> Result<Result<Bytes, String>, Denial> {
+        let source = self.rack.cached(file.content)?;
+        if !file.is_template() {
+            return Ok(Ok(source));
+        }
+        let lacking = |session: &Session<'_>| {
+            file.secrets
+                .iter()
+                .find(|name| !session.view.secrets.contains_key(*name))
+        };
+        if let Some(secret) = self.with(lacking)? {
+            return Err(Denial::NotYet(format!(
+                "the secret {secret} has not reached this rack"
+            )));
+        }
+        let context = self.with(|session| session.context())?;
+        let render = move || template::render(&String::from_utf8_lossy(&source), &context);
+        let rendered = tokio::task::spawn_blocking(render)
+            .await
+            .map_err(|error| Denial::NotYet(error.to_string()))?;
+        Ok(rendered.map(Bytes::from).map_err(|error| error.to_string()))
+    }
+
+    /// Returns once what the report shows is durable.
+    pub async fn report(&self, body: &[u8]) -> Result<(), Denial> {
+        let (node, deployment, kind) = self.with(|session| {
+            (
+                session.node.id,
+                session.deployment.id,
+                session
+                    .deployment
+                    .profile
+                    .config
+                    .as_ref()
+                    .map(|file| file.kind),
+            )
+        })?;
+        let progress = match kind {
+            Some(ConfigKind::CloudInit) => cloud_init::read_report(body).map_err(|_| {
+                Denial::Forbidden("it is not one of cloud-init's events".to_owned())
+            })?,
+            _ => cloud_init::Progress {
+                stage: Some("it is up".to_owned()),
+                failure: None,
+                finished: true,
+            },
+        };
+        let ledger = &self.rack.ledger;
+        if let Some(warning) = progress.failure {
+            self.rack.saw(self.visitor, Step::OsFailed(warning.clone()));
+            ledger
+                .happened(
+                    node,
+                    Happening::Warned {
+                        deployment,
+                        warning,
+                    },
+                )?
+                .durable()
+                .await?;
+        }
+        if let Some(stage) = progress.stage {
+            self.rack.saw(
+                self.visitor,
+                Step::Reported {
+                    stage,
+                    finished: progress.finished,
+                },
+            );
+        }
+        if progress.finished {
+            ledger
+                .happened(
+                    node,
+                    Happening::Showed {
+                        deployment,
+                        evidence: Evidence::Report,
+                    },
+                )?
+                .durable()
+                .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,219 @@
+//! Finds what a path names, for TFTP and HTTP alike.
+
+use super::{Denial, Visitor, script::Asking, session};
+use crate::{
+    boot::script::GRUB_ENTRY,
+    http::Content,
+    model::{Blob, BootPath, Digest, Evidence, Happening, Image, Name, Payload, View, printable},
+    rack::{
+        Rack,
+        ledger::Receipt,
+        timeline::{Item, Step},
+    },
+    tftp::{Refusal, open_beneath},
+};
+use bytes::Bytes;
+
+/// How much of a stranger's path is kept in a timeline.
+const PATH_CHARS: usize = 100;
+
+pub struct Found {
+    pub content: Content,
+    /// What to call the transfer. A script has no item: its step is recorded already.
+    pub item: Option<Item>,
+    /// It must be durable before the content leaves.
+    pub receipt: Option<Receipt>,
+}
+
+impl Rack {
+    /// `own` is the path within the operator's folder, if it may be looked for
+    /// there. Every refusal is recorded.
+    pub(super) fn find_file(
+        &self,
+        visitor: &Visitor,
+        path: &str,
+        own: Option<&str>,
+        size_only: bool,
+    ) -> Result<Found, Denial> {
+        let parsed = BootPath::parse(path);
+        let (item, content) = match &parsed {
+            Some(BootPath::Script {
+                mac,
+                platform,
+                dialect,
+            }) => {
+                let asking = Asking {
+                    mac: *mac,
+                    platform: *platform,
+                    dialect: *dialect,
+                    size_only,
+                };
+                match self.script(visitor, asking) {
+                    Ok((text, receipt)) => {
+                        return Ok(Found {
+                            content: Content::Bytes(text.into()),
+                            item: None,
+                            receipt: Some(receipt),
+                        });
+                    }
+                    Err(denial) => (Item::Other("its script".to_owned()), Err(denial)),
+                }
+            }
+            Some(BootPath::GrubEntry) => (
+                Item::GrubEntry,
+                Ok(Content::Bytes(Bytes::from_static(GRUB_ENTRY.as_bytes()))),
+            ),
+            Some(BootPath::Loader(name)) => {
+                let blob = self
+                    .ledger
+                    .view()
+                    .images
+                    .get(Image::LOADERS)
+                    .and_then(|image| image.files.get(name).copied());
+                (
+                    Item::Loader(name.clone()),
+                    self.content(blob.ok_or(Denial::NotFound)),
+                )
+            }
+            Some(BootPath::Public { sha256, part }) => {
+                let blob = public_blob(&self.ledger.view(), visitor, *sha256);
+                (image_item(part), self.content(blob.ok_or(Denial::NotFound)))
+            }
+            Some(BootPath::Private { mac, token, part }) => {
+                let blob =
+                    session(&self.ledger.view(), visitor, *mac, *token).and_then(|session| {
+                        let parts = session
+                            .deployment
+                            .image(session.boot.arch)
+                            .map(Image::parts)
+                            .unwrap_or_default();
+                        parts
+                            .into_iter()
+                            .find(|(name, _)| name == part.as_str())
+                            .map(|(_, blob)| blob)
+                            .ok_or(Denial::NotFound)
+                    });
+                (image_item(part), self.content(blob))
+            }
+            None => (Item::Other(printable(path, PATH_CHARS)), self.own_file(own)),
+        };
+        match content {
+            Ok(content) => {
+                if !size_only && !matches!(item, Item::Other(_) | Item::GrubEntry) {
+                    self.saw(visitor, Step::Asked(item.clone()));
+                }
+                Ok(Found {
+                    content,
+                    item: Some(item),
+                    receipt: None,
+                })
+            }
+            Err(denial) => {
+                match (&denial, parsed) {
+                    (Denial::NotFound, _) => self.saw(visitor, Step::NotFound(item)),
+                    (_, Some(BootPath::Private { mac, .. })) => {
+                        self.saw_about(mac, visitor, Step::Refused(item, denial.to_string()))
+                    }
+                    _ => self.saw(visitor, Step::Refused(item, denial.to_string())),
+                }
+                Err(denial)
+            }
+        }
+    }
+
+    fn content(&self, blob: Result<Blob, Denial>) -> Result<Content, Denial> {
+        self.cached(blob?).map(Content::Bytes)
+    }
+
+    pub(super) fn cached(&self, blob: Blob) -> Result<Bytes, Denial> {
+        if let Some(transfer) = self.cache.lacking([blob]) {
+            return Err(Denial::NotYet(format!(
+                "it has not reached this rack yet ({transfer})"
+            )));
+        }
+        match self.cache.blobs.map(blob.sha256) {
+            Ok(bytes) if bytes.len() as u64 == blob.size => Ok(bytes),
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                Err(Denial::NotYet(format!("the rack cannot read it: {error}")))
+            }
+            _ => {
+                self.cache.lost(blob);
+                Err(Denial::NotYet(
+                    "the rack's copy is gone or cut short, and is being fetched again".to_owned(),
+                ))
+            }
+        }
+    }
+
+    fn own_file(&self, name: Option<&str>) -> Result<Content, Denial> {
+        // Newer iPXE would run this instead of asking for its script.
+        let name = name.filter(|name| *name != "autoexec.ipxe");
+        let (folder, name) = self
+            .settings
+            .files
+            .as_ref()
+            .zip(name)
+            .ok_or(Denial::NotFound)?;
+        match open_beneath(folder, name) {
+            Ok((file, size)) => Ok(Content::File { file, size }),
+            Err(Refusal::NotFound) => Err(Denial::NotFound),
+            Err(Refusal::Denied) => Err(Denial::Forbidden(
+                "it is unreadable, or outside the served folder".to_owned(),
+            )),
+        }
+    }
+
+    /// Records how a transfer ended, and what that shows about a deployment.
+    pub(super) fn transferred(&self, visitor: &Visitor, at: crate::model::Time, step: Step) {
+        let shown = step.delivered().and_then(|item| {
+            let node = visitor.node.as_ref()?;
+            let deployment = node.deployment.as_ref()?;
+            let Payload::Kernel { initrds, .. } =
+                &deployment.image(deployment.boot.as_ref()?.arch)?.payload
+            else {
+                return None;
+            };
+            let last = match item {
+                Item::Kernel => initrds.is_empty(),
+                Item::Initrd(name) => {
+                    name.as_str() == Image::initrd_name(initrds.len().checked_sub(1)?)
+                }
+                _ => false,
+            };
+            last.then_some((node.id, deployment.id))
+        });
+        self.saw_at(visitor, at, step);
+        if let Some((node, deployment)) = shown {
+            self.ledger.note(
+                node,
+                Happening::Showed {
+                    deployment,
+                    evidence: Evidence::Kernel,
+                },
+            );
+        }
+    }
+}
+
+fn image_item(part: &Name) -> Item {
+    match part.as_str() {
+        "kernel" => Item::Kernel,
+        name if name.starts_with("initrd") => Item::Initrd(part.clone()),
+        _ => Item::ImageFile(part.clone()),
+    }
+}
+
+/// A deployment keeps its images even after the site has replaced them.
+fn public_blob(view: &View, visitor: &Visitor, sha256: Digest) -> Option<Blob> {
+    let deployed = visitor
+        .node
+        .iter()
+        .flat_map(|node| &node.deployment)
+        .flat_map(|deployment| &deployment.images);
+    let images = deployed
+        .chain(view.images.values())
+        .filter(|image| !image.secret);
+    images
+        .flat_map(Image::blobs)
+        .find(|blob| blob.sha256 == sha256)
+}

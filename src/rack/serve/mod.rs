@@ -1,0 +1,155 @@
+//! Answers what machines ask for by name. TFTP and HTTP are two doors to the
+//! same files and scripts; configuration and the agent use HTTP alone.
+
+mod agent;
+mod config;
+mod files;
+mod gate;
+mod script;
+mod tftp;
+mod web;
+
+use super::{Rack, timeline::Step};
+use crate::{
+    boot::Session,
+    interfaces::neighbour,
+    model::{DhcpMode, Id, Mac, Node, State, Time, View},
+};
+use std::{
+    net::{Ipv4Addr, SocketAddrV4},
+    sync::Arc,
+};
+
+/// Who is asking, and where.
+#[derive(Clone, Debug)]
+struct Visitor {
+    ip: Ipv4Addr,
+    /// The NIC that has that address, if the rack can tell.
+    mac: Option<Mac>,
+    node: Option<Arc<Node>>,
+    /// The rack's HTTP server, at the address that was asked.
+    server: SocketAddrV4,
+}
+
+/// Why a request gets no content.
+#[derive(Debug, thiserror::Error)]
+enum Denial {
+    #[error("there is no such file")]
+    NotFound,
+    #[error("{0}")]
+    Forbidden(String),
+    /// Ignition and cloud-init try again after this, and after nothing else.
+    #[error("{0}")]
+    NotYet(String),
+}
+
+impl From<super::ledger::Refused> for Denial {
+    fn from(refused: super::ledger::Refused) -> Self {
+        Self::NotYet(refused.to_string())
+    }
+}
+
+impl Visitor {
+    /// Whether this is the NIC `mac`, or another NIC of the same node.
+    fn is(&self, mac: Mac) -> bool {
+        self.mac == Some(mac)
+            || self
+                .node
+                .as_ref()
+                .is_some_and(|node| node.macs().any(|own| own == mac))
+    }
+}
+
+impl Rack {
+    fn visitor(&self, interface: &str, server: Ipv4Addr, ip: Ipv4Addr) -> Visitor {
+        let view = self.ledger.view();
+        let mac = view
+            .subnet_of(ip)
+            .and_then(|(_, subnet)| match subnet.dhcp {
+                DhcpMode::Serve => self.dhcp.leases().holder(ip, Time::now()),
+                // Behind a router there is no MAC to see, which leaves the address
+                // that the node was given, or else the one it was heard asking for.
+                DhcpMode::Proxy => neighbour(interface, ip)
+                    .or_else(|| Some(view.nodes.by_ip(ip)?.spec.mac))
+                    .or_else(|| self.dhcp.leases().observed_holder(ip)),
+                DhcpMode::Off => None,
+            });
+        let node = mac.and_then(|mac| view.nodes.by_mac(mac)).cloned();
+        Visitor {
+            ip,
+            mac,
+            node,
+            server: SocketAddrV4::new(server, self.settings.http_port),
+        }
+    }
+
+    fn saw(&self, visitor: &Visitor, step: Step) {
+        self.saw_at(visitor, Time::now(), step);
+    }
+
+    fn saw_at(&self, visitor: &Visitor, at: Time, step: Step) {
+        match visitor.mac {
+            Some(mac) => self.timelines.add(mac, visitor.node.as_deref(), at, step),
+            None => self.timelines.log(format_args!("{}: {step}", visitor.ip)),
+        }
+    }
+
+    /// For a request about the node with `mac`, whoever made it. What concerns
+    /// no node goes to the visitor, so that a URL cannot make up a machine.
+    fn saw_about(&self, mac: Mac, visitor: &Visitor, step: Step) {
+        let node = self.ledger.view().nodes.by_mac(mac).cloned();
+        match node {
+            Some(node) => self.timelines.add(mac, Some(&node), Time::now(), step),
+            None => self.saw(visitor, step),
+        }
+    }
+}
+
+/// The boot that a private URL belongs to, if it is open and the visitor's own.
+fn session<'a>(
+    view: &'a View,
+    visitor: &Visitor,
+    mac: Mac,
+    token: Id,
+) -> Result<Session<'a>, Denial> {
+    let refuse = |reason: String| Err(Denial::Forbidden(reason));
+    // Whoever lacks the token learns nothing, unless it is the node itself.
+    let explain = |reason: String| {
+        if visitor.is(mac) {
+            refuse(reason)
+        } else {
+            Err(Denial::NotFound)
+        }
+    };
+    let Some(node) = view.nodes.by_mac(mac) else {
+        return Err(Denial::NotFound);
+    };
+    let Some(deployment) = &node.deployment else {
+        return explain(format!(
+            "{} is {}, not being deployed",
+            node.name, node.state
+        ));
+    };
+    let Some(boot) = deployment.boot.as_ref().filter(|boot| boot.token == token) else {
+        return explain("the URL is from an earlier boot or deployment".to_owned());
+    };
+    if !visitor.is(mac) {
+        return refuse(format!(
+            "it was asked for from {}, which is not this node's address",
+            visitor.ip
+        ));
+    }
+    let late = node.state == State::Deployed
+        && Time::now().since(boot.started) > deployment.profile.timeout.0;
+    if boot.closed || late {
+        return refuse("this boot is over; the next one gets a new URL".to_owned());
+    }
+    Ok(Session {
+        view,
+        node,
+        deployment,
+        boot,
+        server: visitor.server,
+        peer: visitor.ip,
+    })
+}

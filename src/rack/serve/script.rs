@@ -1,0 +1,229 @@
+//! A loader has started, and asks what to do.
+
+use super::{Denial, Visitor};
+use crate::{
+    boot::{
+        Session, cmdline,
+        next::{self, Next},
+        script::{Action, Script},
+    },
+    dhcp::ClientKind,
+    model::{
+        Blob, Boot, BootPath, Deployment, Dialect, Fact, Happening, Id, Image, Mac, Name, Node,
+        Platform, State, Time, View,
+    },
+    rack::{
+        Rack,
+        ledger::Receipt,
+        timeline::{Step, Told},
+    },
+};
+use std::time::Duration;
+
+/// A loader that asks again within this time is still in the same boot.
+const SAME_BOOT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub struct Asking {
+    pub mac: Mac,
+    pub platform: Platform,
+    pub dialect: Dialect,
+    /// HEAD, which must change nothing.
+    pub size_only: bool,
+}
+
+impl Rack {
+    /// The script must not leave before the receipt is durable.
+    pub(super) fn script(
+        &self,
+        visitor: &Visitor,
+        asking: Asking,
+    ) -> Result<(String, Receipt), Denial> {
+        let Asking {
+            mac,
+            platform,
+            dialect,
+            size_only,
+        } = asking;
+        let mut written = Err(Denial::NotFound);
+        let receipt = self.ledger.record(|view| {
+            let node = view.nodes.by_mac(mac);
+            let (told, action, what) = self.choose(view, visitor, asking)?;
+            let message = told.to_string();
+            let script = Script {
+                mac,
+                platform,
+                dialect,
+                server: visitor.server,
+                rack: &view.rack,
+                node: node.map(|node| &node.name),
+                message: &message,
+                action,
+            };
+            written = script
+                .render()
+                .map(|text| (text, told))
+                .map_err(|error| Denial::NotYet(error.to_string()));
+            let fact = node.zip(what).map(|(node, what)| Fact {
+                at: Time::now(),
+                node: node.id,
+                what,
+            });
+            Ok::<_, Denial>(fact.filter(|_| !size_only))
+        })?;
+        let (text, told) = written?;
+        if !size_only {
+            self.saw_about(mac, visitor, Step::Script(dialect, told));
+        }
+        Ok((text, receipt))
+    }
+
+    fn choose(
+        &self,
+        view: &View,
+        visitor: &Visitor,
+        asking: Asking,
+    ) -> Result<(Told, Action, Option<Happening>), Denial> {
+        let (_, subnet) = view.subnet_of(visitor.ip).ok_or_else(|| {
+            Denial::Forbidden(format!("{} is in no subnet of this rack", visitor.ip))
+        })?;
+        let (node, arch) = (view.nodes.by_mac(asking.mac), asking.platform.arch());
+        let awaiting = |image: &Image, transfer| {
+            (
+                Told::Await {
+                    image: image.name.clone(),
+                    transfer,
+                },
+                Action::Retry,
+                None,
+            )
+        };
+        Ok(
+            match (
+                next::decide(view, subnet, node.map(AsRef::as_ref), arch),
+                node,
+            ) {
+                (Next::LocalDisk(reason), _) => (Told::LocalDisk(reason), Action::LocalDisk, None),
+                (Next::Hold(lack), _) => (Told::Hold(lack), Action::Retry, None),
+                (Next::Enlist(image), _) => match self.cache.lacking(image.blobs()) {
+                    Some(transfer) => awaiting(image, transfer),
+                    None => {
+                        let public = |part, blob: Blob| BootPath::Public {
+                            sha256: blob.sha256,
+                            part,
+                        };
+                        (
+                            Told::Enlist,
+                            Action::boot(
+                                image,
+                                public,
+                                cmdline::for_agent(visitor.server, asking.mac, arch),
+                            ),
+                            None,
+                        )
+                    }
+                },
+                (Next::Deployment(deployment, image), Some(node)) => {
+                    match self.cache.lacking(deployment.blobs_for(image)) {
+                        Some(transfer) => awaiting(image, transfer),
+                        None => self.start_boot(view, visitor, asking, (node, deployment, image)),
+                    }
+                }
+                (Next::Deployment(..), None) => return Err(Denial::NotFound),
+            },
+        )
+    }
+
+    fn start_boot(
+        &self,
+        view: &View,
+        visitor: &Visitor,
+        asking: Asking,
+        (node, deployment, image): (&Node, &Deployment, &Image),
+    ) -> (Told, Action, Option<Happening>) {
+        let refuse = |reason: String, what| (Told::Refused(reason), Action::Restart, what);
+        let (mac, arch, now) = (asking.mac, asking.platform.arch(), Time::now());
+        if !visitor.is(mac) {
+            return refuse(
+                format!(
+                    "the script was asked for from {}, which is not the address of this node",
+                    visitor.ip
+                ),
+                None,
+            );
+        }
+        let boot = match &deployment.boot {
+            Some(boot)
+                if !boot.closed
+                    && (boot.mac, boot.arch) == (mac, arch)
+                    && now.since(boot.started) < SAME_BOOT =>
+            {
+                boot.clone()
+            }
+            // Any program on a running node can ask for a script. Only firmware
+            // and root can also speak DHCP, so that is what opens a new boot.
+            Some(boot)
+                if node.state == State::Deployed
+                    && !self.timelines.saw(mac, boot.started, is_firmware) =>
+            {
+                return refuse(
+                    "the node is deployed, and its firmware has not asked to boot again".to_owned(),
+                    None,
+                );
+            }
+            _ => Boot {
+                token: Id::random(),
+                mac,
+                arch,
+                started: now,
+                closed: false,
+            },
+        };
+        let session = Session {
+            view,
+            node,
+            deployment,
+            boot: &boot,
+            server: visitor.server,
+            peer: visitor.ip,
+        };
+        match cmdline::for_deployment(&session, image) {
+            Ok(arguments) => {
+                let action = Action::boot(
+                    image,
+                    |part: Name, blob| session.path(image, part, blob),
+                    arguments,
+                );
+                let fresh = deployment.boot.as_ref() != Some(&boot);
+                let what = fresh.then_some(Happening::Booted {
+                    deployment: deployment.id,
+                    boot,
+                });
+                (
+                    Told::Deploy {
+                        profile: deployment.profile_name.clone(),
+                    },
+                    action,
+                    what,
+                )
+            }
+            Err(error) => {
+                let cause = format!(
+                    "the cmdline of profile {} cannot be used: {error}",
+                    deployment.profile_name
+                );
+                refuse(
+                    cause.clone(),
+                    Some(Happening::Failed {
+                        deployment: deployment.id,
+                        cause,
+                    }),
+                )
+            }
+        }
+    }
+}
+
+fn is_firmware(step: &Step) -> bool {
+    matches!(step, Step::Dhcp(report) if report.kind != ClientKind::Os)
+}

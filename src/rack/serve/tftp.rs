@@ -1,0 +1,48 @@
+//! The TFTP door. The operator's folder is its root, with rackd's own paths on top.
+
+use super::{Denial, files::Found};
+use crate::{
+    http::Content,
+    model::Time,
+    rack::{Rack, timeline::Step},
+    tftp::{Body, Ending, Opened, Ready, Refusal, Request, Transfer},
+};
+use std::sync::Arc;
+
+impl Rack {
+    pub(in crate::rack) fn open_tftp(
+        self: Arc<Self>,
+        request: &Request,
+    ) -> Result<Opened, Refusal> {
+        let visitor = self.visitor(&request.interface, request.server, *request.client.ip());
+        let found = self.find_file(&visitor, &request.path, Some(&request.path), false);
+        let Found {
+            content,
+            item,
+            receipt,
+        } = found.map_err(|denial| match denial {
+            Denial::NotFound => Refusal::NotFound,
+            Denial::Forbidden(_) | Denial::NotYet(_) => Refusal::Denied,
+        })?;
+        Ok(Opened {
+            body: match content {
+                Content::Bytes(bytes) => Body::Bytes(bytes),
+                Content::File { file, size } => Body::File { file, length: size },
+            },
+            known: visitor.node.as_ref().is_some_and(|node| node.is_accepted()),
+            ready: receipt
+                .map(|receipt| Box::pin(async { receipt.durable().await.is_ok() }) as Ready),
+            done: Box::new(move |transfer: Transfer| {
+                // The other endings are known long after the fact.
+                let at = if transfer.ending == Ending::Complete {
+                    Time::now()
+                } else {
+                    transfer.started
+                };
+                if let Some(item) = item {
+                    self.transferred(&visitor, at, Step::Tftp(item, transfer));
+                }
+            }),
+        })
+    }
+}

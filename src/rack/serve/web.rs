@@ -1,0 +1,283 @@
+//! The HTTP door on the admin network.
+
+use super::{Denial, Visitor, config::Private, files::Found, gate};
+use crate::{
+    api::Code,
+    boot::Part,
+    http::{Content, accept, read_body, respond},
+    link::agent::{ENLIST_PATH, ORDERS_PATH},
+    model::{BootPath, Time, limits},
+    rack::{
+        Rack,
+        timeline::{Item, Step},
+    },
+    tftp::tidy,
+};
+use axum::{
+    Json,
+    body::{Body, Bytes},
+    http::{Method, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use percent_encoding::percent_decode_str;
+use serde::de::DeserializeOwned;
+use std::{
+    convert::Infallible,
+    net::{IpAddr, SocketAddrV4},
+    sync::Arc,
+    time::Duration,
+};
+use tokio::{net::TcpListener, sync::Semaphore};
+
+/// How long a machine may take over a request's head or body, or leave a
+/// connection idle or its window shut.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Bounds a request's head, and what is queued for each client.
+const BUFFER_BYTES: usize = 64 << 10;
+/// Bodies up to this size cost no more than the connection that carries them.
+const SMALL_BODY: usize = 16 << 10;
+
+/// Larger bodies take turns, so that they cannot fill the memory together.
+/// Strangers and accepted nodes each have a queue.
+static LARGE_BODIES: [Semaphore; 2] = [Semaphore::const_new(16), Semaphore::const_new(16)];
+
+impl Rack {
+    pub(in crate::rack) async fn serve_http(
+        self: Arc<Self>,
+        listener: TcpListener,
+        interface: Arc<str>,
+        address: SocketAddrV4,
+    ) {
+        loop {
+            let (stream, from) = accept(|| listener.accept()).await;
+            let IpAddr::V4(from) = from.ip() else {
+                continue;
+            };
+            let accepted = self
+                .visitor(&interface, *address.ip(), from)
+                .node
+                .is_some_and(|node| node.is_accepted());
+            let Some(pass) = gate::admit(from, accepted) else {
+                self.timelines.log(format_args!(
+                    "{from}: refused an HTTP connection, as too many are open"
+                ));
+                continue;
+            };
+            // A socket that refuses these is already closed, which serving it will show.
+            let _ = stream
+                .set_nodelay(true)
+                .and(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(PATIENCE)));
+            let (rack, interface) = (self.clone(), interface.clone());
+            let service = service_fn(move |request| {
+                let (rack, visitor) = (rack.clone(), rack.visitor(&interface, *address.ip(), from));
+                async move {
+                    Ok::<_, Infallible>(
+                        rack.answer_http(visitor, request)
+                            .await
+                            .unwrap_or_else(|refusal| refusal.into_response()),
+                    )
+                }
+            });
+            let connection = http1::Builder::new()
+                // Some firmware knows a header by one spelling alone.
+                .title_case_headers(true)
+                .half_close(true)
+                .timer(TokioTimer::new())
+                .header_read_timeout(PATIENCE)
+                .max_buf_size(BUFFER_BYTES)
+                .serve_connection(TokioIo::new(stream), service);
+            tokio::spawn(async move {
+                if let Err(error) = connection.await {
+                    tracing::debug!("{from}: an HTTP connection ended: {error}");
+                }
+                drop(pass);
+            });
+        }
+    }
+
+    async fn answer_http(
+        self: Arc<Self>,
+        visitor: Visitor,
+        request: Request<Incoming>,
+    ) -> Result<Response, Refusal> {
+        let (request, body) = request.into_parts();
+        let decoded = percent_decode_str(request.uri.path()).decode_utf8();
+        let path = decoded
+            .ok()
+            .and_then(|path| tidy(&path))
+            .ok_or(Denial::NotFound)?;
+        let private = match BootPath::parse(&path) {
+            Some(BootPath::Private { mac, token, part }) => part
+                .as_str()
+                .parse::<Part>()
+                .ok()
+                .map(|part| (mac, token, part)),
+            _ => None,
+        };
+        let reading = matches!(request.method, Method::GET | Method::HEAD);
+        match (private, request.method == Method::POST) {
+            (Some((mac, token, part)), posting)
+                if (part == Part::Report && posting) || (part != Part::Report && reading) =>
+            {
+                let private = Private {
+                    rack: &self,
+                    visitor: &visitor,
+                    mac,
+                    token,
+                };
+                let answer = match part {
+                    Part::Report => private
+                        .report(&read(&visitor, body).await?)
+                        .await
+                        .map(|()| StatusCode::OK.into_response()),
+                    _ => private
+                        .document(part, request.method == Method::HEAD)
+                        .await
+                        .map(|document| {
+                            let found = Found {
+                                content: Content::Bytes(document),
+                                item: Some(Item::Config(part)),
+                                receipt: None,
+                            };
+                            self.clone().send(
+                                visitor.clone(),
+                                &request,
+                                found,
+                                "application/octet-stream",
+                            )
+                        }),
+                };
+                if let Err(denial @ (Denial::Forbidden(_) | Denial::NotYet(_))) = &answer {
+                    self.saw_about(
+                        mac,
+                        &visitor,
+                        Step::Refused(Item::Config(part), denial.to_string()),
+                    );
+                }
+                Ok(answer?)
+            }
+            (None, true) if path == ENLIST_PATH[1..] => Ok(Json(
+                self.enlist(&visitor, read_json(&visitor, body).await?)
+                    .await?,
+            )
+            .into_response()),
+            (None, true) if path == ORDERS_PATH[1..] => Ok(Json(
+                self.await_orders(&visitor, read_json(&visitor, body).await?)
+                    .await?,
+            )
+            .into_response()),
+            (None, true) if path.starts_with("rackd/agent/") => Err(Refusal(
+                StatusCode::NOT_FOUND,
+                "this rack does not speak that version of the agent's protocol".to_owned(),
+            )),
+            (None, _) if reading => {
+                let mut found = self.find_file(
+                    &visitor,
+                    &path,
+                    path.strip_prefix("files/"),
+                    request.method == Method::HEAD,
+                )?;
+                if let Some(receipt) = found.receipt.take() {
+                    receipt.durable().await.map_err(Denial::from)?;
+                }
+                Ok(self.send(visitor, &request, found, content_type(&path)))
+            }
+            _ => Ok((
+                StatusCode::METHOD_NOT_ALLOWED,
+                [(header::ALLOW, "GET, HEAD")],
+            )
+                .into_response()),
+        }
+    }
+
+    fn send(
+        self: Arc<Self>,
+        visitor: Visitor,
+        request: &Parts,
+        found: Found,
+        content_type: &'static str,
+    ) -> Response {
+        let size_only = request.method == Method::HEAD;
+        respond(
+            &request.headers,
+            found.content,
+            content_type,
+            move |sent| match found.item {
+                Some(item) if size_only => self.saw(&visitor, Step::Sized(item)),
+                Some(item) => self.transferred(&visitor, Time::now(), Step::Http(item, sent)),
+                None => {}
+            },
+        )
+    }
+}
+
+/// UEFI firmware picks how to start a file by its type.
+fn content_type(path: &str) -> &'static str {
+    match path
+        .rsplit_once('.')
+        .map(|(_, extension)| extension.to_ascii_lowercase())
+        .as_deref()
+    {
+        Some("efi") => "application/efi",
+        Some("iso") => "application/vnd.efi-iso",
+        Some("ipxe" | "grub" | "cfg" | "txt") => "text/plain",
+        _ => "application/octet-stream",
+    }
+}
+
+async fn read(visitor: &Visitor, body: Incoming) -> Result<Bytes, Refusal> {
+    let accepted = visitor.node.as_ref().is_some_and(|node| node.is_accepted());
+    let small = hyper::body::Body::size_hint(&body)
+        .upper()
+        .is_some_and(|size| size <= SMALL_BODY as u64);
+    let read = async {
+        let _turn = if small {
+            None
+        } else {
+            Some(LARGE_BODIES[usize::from(accepted)].acquire().await)
+        };
+        read_body(Body::new(body), limits::REPORT_BYTES).await
+    };
+    match tokio::time::timeout(PATIENCE, read).await {
+        Ok(Ok(body)) => Ok(body),
+        Ok(Err(error)) if error.code == Code::TooLarge => {
+            Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, error.message))
+        }
+        Ok(Err(error)) => Err(Refusal(StatusCode::BAD_REQUEST, error.message)),
+        Err(_) => Err(Refusal(
+            StatusCode::REQUEST_TIMEOUT,
+            "the request's body took too long".to_owned(),
+        )),
+    }
+}
+
+async fn read_json<T: DeserializeOwned>(visitor: &Visitor, body: Incoming) -> Result<T, Refusal> {
+    serde_json::from_slice(&read(visitor, body).await?).map_err(|error| {
+        Refusal(
+            StatusCode::BAD_REQUEST,
+            format!("the request's body is wrong: {error}"),
+        )
+    })
+}
+
+/// A status, with one sentence for the machine's console.
+struct Refusal(StatusCode, String);
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        let status = match denial {
+            Denial::NotFound => StatusCode::NOT_FOUND,
+            Denial::Forbidden(_) => StatusCode::FORBIDDEN,
+            Denial::NotYet(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self(status, denial.to_string())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, self.1 + "\n").into_response()
+    }
+}

@@ -1,0 +1,188 @@
+//! One HTTP/2 connection to the region, and calls over it.
+
+use crate::{
+    api,
+    link::{
+        PING_INTERVAL, PING_TIMEOUT,
+        trust::{LINK_NAME, PinnedAuthority, crypto},
+    },
+    model::{Digest, Invalid, serde_as_text},
+};
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, Response, Uri, body::Incoming, client::conn::http2, header};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::{
+    ClientConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
+
+/// For TCP and TLS together, before the next address is tried.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
+/// 40 MB/s for one download over 100 ms, and room beside two for everything else.
+const STREAM_WINDOW: u32 = 4 << 20;
+const CONNECTION_WINDOW: u32 = 16 << 20;
+
+/// One of the addresses at which a rack can reach its region.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RegionUrl {
+    host: String,
+    port: u16,
+}
+
+impl RegionUrl {
+    pub const DEFAULT_PORT: u16 = 7443;
+}
+
+impl FromStr for RegionUrl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parse = || {
+            let uri: Uri = text.parse().ok()?;
+            let (authority, host) = (uri.authority()?.as_str(), uri.host()?);
+            let port = if authority == host {
+                Self::DEFAULT_PORT
+            } else {
+                uri.port_u16().filter(|port| *port != 0)?
+            };
+            let bare = uri.scheme_str()? == "https"
+                && uri.path_and_query()? == "/"
+                && !authority.contains('@');
+            (bare && !host.is_empty()).then(|| Self {
+                host: host.to_owned(),
+                port,
+            })
+        };
+        parse().ok_or_else(|| {
+            Invalid::new(
+                text,
+                "a region's URL",
+                "write it like https://10.10.0.10:7443",
+            )
+        })
+    }
+}
+
+impl fmt::Display for RegionUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "https://{}:{}", self.host, self.port)
+    }
+}
+
+serde_as_text!(RegionUrl);
+
+/// Closes when its last clone is dropped.
+#[derive(Clone)]
+pub struct Connection {
+    sender: http2::SendRequest<Full<Bytes>>,
+    _driver: Arc<AbortOnDropHandle<hyper::Result<()>>>,
+    /// A second handle on the TCP socket, for asking the kernel about the path.
+    socket: Option<Arc<socket2::Socket>>,
+}
+
+impl Connection {
+    pub async fn dial(
+        url: &RegionUrl,
+        authority: Digest,
+        own: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
+    ) -> Result<Self> {
+        let builder = ClientConfig::builder_with_provider(crypto())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(PinnedAuthority::new(authority)));
+        let mut config = match own {
+            Some((certificate, key)) => builder.with_client_auth_cert(vec![certificate], key)?,
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        let dial = async {
+            let tcp = TcpStream::connect((url.host.trim_matches(['[', ']']), url.port)).await?;
+            tcp.set_nodelay(true)?;
+            let socket = socket2::SockRef::from(&tcp).try_clone()?;
+            let tls = TlsConnector::from(Arc::new(config))
+                .connect(ServerName::try_from(LINK_NAME)?, tcp)
+                .await;
+            let tls = tls.context("no TLS with the region that the join token is from")?;
+            Ok(Self {
+                socket: Some(Arc::new(socket)),
+                ..Self::over(tls).await?
+            })
+        };
+        tokio::time::timeout(DIAL_TIMEOUT, dial)
+            .await
+            .context("no answer")?
+    }
+
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> Result<Self> {
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        Ok(Self {
+            sender,
+            _driver: Arc::new(AbortOnDropHandle::new(tokio::spawn(connection))),
+            socket: None,
+        })
+    }
+
+    /// The largest packet that the kernel believes to reach the region.
+    pub fn path_mtu(&self) -> Option<u32> {
+        let mtu = nix::sys::socket::getsockopt(
+            &**self.socket.as_ref()?,
+            nix::sys::socket::sockopt::IpMtu,
+        )
+        .ok()?;
+        u32::try_from(mtu).ok()
+    }
+
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &(impl Serialize + Sync),
+    ) -> Result<T> {
+        let request = Request::post(format!("https://{LINK_NAME}{path}"))
+            .body(serde_json::to_vec(body)?.into())?;
+        let body = self
+            .send(request)
+            .await?
+            .into_body()
+            .collect()
+            .await?
+            .to_bytes();
+        serde_json::from_slice(&body)
+            .context("the region's answer cannot be read; upgrade this rack")
+    }
+
+    /// The body of a GET, from an offset on.
+    pub async fn fetch(&self, path: &str, offset: u64) -> Result<Incoming> {
+        let request = Request::get(format!("https://{LINK_NAME}{path}"))
+            .header(header::RANGE, format!("bytes={offset}-"));
+        Ok(self.send(request.body(Full::default())?).await?.into_body())
+    }
+
+    /// A refusal comes back as an [`api::Error`].
+    async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
+        let response = self.sender.clone().send_request(request).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        Err(api::Error::from_body(status, &response.into_body().collect().await?.to_bytes()).into())
+    }
+}

@@ -1,0 +1,253 @@
+//! The rack's end of the link: one connection, opened again whenever it breaks,
+//! with a loop on it for each concern.
+
+mod connection;
+mod download;
+mod identity;
+
+pub use connection::RegionUrl;
+
+use super::Rack;
+use crate::{
+    api::{self, Code, Link},
+    link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, clock_lead},
+    model::Time,
+    storage::Blobs,
+};
+use anyhow::{Context, Result};
+use connection::Connection;
+use std::{sync::Arc, time::Duration};
+use tokio::{io::DuplexStream, sync::watch, task::JoinSet, time::sleep};
+
+/// The pause after every address has failed doubles between these.
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
+/// Progress is told no more often than this.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+const PIPE_BYTES: usize = 64 << 10;
+
+/// A region in the same process.
+pub struct OwnRegion {
+    /// Its files, which the rack links to instead of copying.
+    pub blobs: Blobs,
+    /// Serves the link on one end of a pipe.
+    pub accept: Box<dyn Fn(DuplexStream) + Send + Sync>,
+}
+
+pub struct Uplink {
+    own: Option<OwnRegion>,
+    state: watch::Sender<LinkState>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LinkState {
+    pub link: Link,
+    pub error: Option<String>,
+    /// As of the last heartbeat.
+    pub path: Option<Path>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub round_trip: Duration,
+    /// How far this rack's clock is ahead of the region's.
+    pub clock_lead_millis: i64,
+    /// `None` for a region in the same process.
+    pub mtu: Option<u32>,
+}
+
+impl Uplink {
+    pub fn new(own: Option<OwnRegion>) -> Self {
+        Self {
+            own,
+            state: watch::Sender::new(LinkState {
+                link: Link::Down,
+                error: None,
+                path: None,
+            }),
+        }
+    }
+
+    pub fn state(&self) -> LinkState {
+        self.state.borrow().clone()
+    }
+
+    /// Ends once the link has come up or failed for the first time.
+    pub async fn tried(&self) {
+        // The sender is `self`, so the wait cannot fail.
+        let _ = self
+            .state
+            .subscribe()
+            .wait_for(|state| state.link == Link::Up || state.error.is_some())
+            .await;
+    }
+}
+
+impl Rack {
+    pub(super) async fn keep_linked(self: Arc<Self>) {
+        let (mut pause, mut refused) = (FIRST_PAUSE, false);
+        let urls: Vec<Option<&RegionUrl>> = match self.uplink.own {
+            Some(_) => vec![None],
+            None => self.settings.regions.iter().map(Some).collect(),
+        };
+        loop {
+            let mut errors = Vec::new();
+            for url in &urls {
+                let Err(error) = self.link(*url, refused).await else {
+                    continue;
+                };
+                refused = is_refusal(&error);
+                if self.uplink.state().link == Link::Up {
+                    pause = FIRST_PAUSE;
+                }
+                errors.push(url.map_or(format!("{error:#}"), |url| format!("{url}: {error:#}")));
+                let joined =
+                    self.uplink.own.is_some() || matches!(self.identity().await, Ok(Some(_)));
+                self.uplink.state.send_modify(|state| {
+                    if state.link == Link::Up
+                        || (errors.len() == urls.len() && state.error != Some(errors.join("; ")))
+                    {
+                        tracing::warn!("no link to the region: {}", errors.join("; "));
+                    }
+                    (state.link, state.path) =
+                        (if joined { Link::Down } else { Link::Joining }, None);
+                    if errors.len() == urls.len() || state.error.is_none() {
+                        state.error = Some(errors.join("; "));
+                    }
+                });
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Runs one connection until it fails. After a region has `refused` the
+    /// rack's certificate, a new token in the file makes it join again.
+    async fn link(self: &Arc<Self>, url: Option<&RegionUrl>, refused: bool) -> Result<()> {
+        let region = match (url, &self.uplink.own) {
+            (Some(url), _) => {
+                let identity = match self.identity().await? {
+                    None => self.join(url, self.unspent_token(None)?).await?,
+                    Some(known) => match refused.then(|| self.unspent_token(Some(&known))) {
+                        Some(Ok(token)) => self.join(url, token).await?,
+                        _ => known,
+                    },
+                };
+                self.dial_as(url, &identity).await?
+            }
+            (None, own) => {
+                let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
+                (own.as_ref().context("the rack has no region")?.accept)(theirs);
+                Connection::over(ours).await?
+            }
+        };
+        tokio::try_join!(
+            self.keep_listening(&region),
+            self.keep_sending(&region),
+            self.keep_beating(&region),
+            self.keep_fetching(&region, |blob| blob.size <= download::SMALL),
+            self.keep_fetching(&region, |blob| blob.size > download::SMALL),
+        )?;
+        Ok(())
+    }
+
+    /// Takes updates and questions.
+    async fn keep_listening(self: &Arc<Self>, region: &Connection) -> Result<()> {
+        let mut answering = JoinSet::new();
+        loop {
+            let poll = self.ledger.progress().borrow().poll;
+            let news: News = region.call(POLL, &poll).await?;
+            if let Some(update) = news.update {
+                let rack = self.clone();
+                let stock = move |view: &_, update: &crate::link::rack::Update| match update.catalog
+                {
+                    Some(_) => drop(rack.cache.review(view)),
+                    None => rack.cache.provide_for(view, &update.nodes),
+                };
+                self.ledger
+                    .apply(update, stock)
+                    .await
+                    .context("cannot store what the region sent")?;
+            }
+            while answering.try_join_next().is_some() {}
+            for (id, question) in news.questions {
+                let (rack, region) = (self.clone(), region.clone());
+                answering.spawn(async move {
+                    region
+                        .call::<()>(ANSWER, &(id, rack.answer(question).await))
+                        .await
+                });
+            }
+        }
+    }
+
+    /// Sends facts in order. They stay in the outbox until an update shows them.
+    async fn keep_sending(&self, region: &Connection) -> Result<()> {
+        let (mut progress, mut sent) = (self.ledger.progress(), 0);
+        loop {
+            let durable = progress.wait_for(|now| now.durable > sent).await?.durable;
+            let batch = self.ledger.batch(sent).await?;
+            sent = match batch.facts.last() {
+                Some((last, _)) => region.call::<u64>(FACTS, &batch).await.map(|_| *last)?,
+                None => durable,
+            };
+        }
+    }
+
+    /// Tells the region what the rack is serving: at once when that changes.
+    async fn keep_beating(&self, region: &Connection) -> Result<()> {
+        let (mut progress, mut files) = (self.ledger.progress(), self.cache.changes());
+        loop {
+            let have = progress.borrow_and_update().poll.have;
+            files.mark_unchanged();
+            let (backlog, transfer) = (self.ledger.backlog(), self.cache.transfer());
+            let heartbeat = Heartbeat {
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                have,
+                backlog,
+                transfer,
+            };
+            let sent = Time::now();
+            let theirs: Time = region.call(HEARTBEAT, &heartbeat).await?;
+            let received = Time::now();
+            let path = Path {
+                round_trip: received.since(sent),
+                clock_lead_millis: clock_lead(sent, theirs, received),
+                mtu: region.path_mtu(),
+            };
+            self.uplink.state.send_modify(|state| {
+                state.path = Some(path);
+                if have.is_some() && state.link != Link::Up {
+                    tracing::info!("the link to the region is up");
+                    (state.link, state.error) = (Link::Up, None);
+                }
+            });
+            let progressed = async {
+                files.changed().await?;
+                let finished = async {
+                    while self.cache.transfer().files > 0 && files.changed().await.is_ok() {}
+                };
+                // Either the end of the transfer or the interval ends the wait.
+                let _ = tokio::time::timeout(PROGRESS_INTERVAL, finished).await;
+                anyhow::Ok(())
+            };
+            tokio::select! {
+                moved = async { progress.wait_for(|now| now.poll.have != have).await.map(drop) } => moved?,
+                progressed = progressed => progressed?,
+                () = sleep(HEARTBEAT_INTERVAL) => {}
+            }
+        }
+    }
+}
+
+/// Whether the other end is no longer the region that gave the rack its certificate.
+fn is_refusal(error: &anyhow::Error) -> bool {
+    let tls = error
+        .downcast_ref::<std::io::Error>()
+        .and_then(|error| error.get_ref()?.downcast_ref::<rustls::Error>());
+    matches!(tls, Some(rustls::Error::InvalidCertificate(_)))
+        || error
+            .downcast_ref::<api::Error>()
+            .is_some_and(|error| error.code == Code::Unauthorized)
+}

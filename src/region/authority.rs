@@ -1,0 +1,135 @@
+//! The region's own certificate authority.
+//!
+//! Certificates carry rcgen's widest dates, because a controller in a site with
+//! no way out often starts with a wrong clock. A rack's certificate counts only
+//! while the region's record of that rack names it.
+
+use super::store::{SealedSecret, Tx, tables};
+use crate::{
+    api::Error,
+    model::{Digest, Id, Name, Secret},
+};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertificateSigningRequestParams,
+    DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    PublicKeyData,
+};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, pem::PemObject};
+use serde::{Deserialize, Serialize};
+
+const RECORD: &str = "authority";
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredAuthority {
+    certificate: String,
+    key: SealedSecret,
+}
+
+pub struct Authority {
+    pub pem: String,
+    pub der: CertificateDer<'static>,
+    issuer: Issuer<'static, KeyPair>,
+    /// Lives as long as this process.
+    server_key: KeyPair,
+}
+
+/// A rack's request for a certificate, with its signature checked.
+pub struct Request(CertificateSigningRequestParams);
+
+impl Request {
+    pub fn parse(pem: &str) -> Result<Self, Error> {
+        CertificateSigningRequestParams::from_pem(pem)
+            .map(Self)
+            .map_err(|error| Error::invalid(format!("the certificate request is wrong: {error}")))
+    }
+
+    pub fn key(&self) -> Digest {
+        Digest::of(self.0.public_key.der_bytes())
+    }
+}
+
+impl From<rcgen::Error> for Error {
+    fn from(error: rcgen::Error) -> Self {
+        Self::internal(format!("cannot make a certificate: {error}"))
+    }
+}
+
+impl Authority {
+    pub fn load_or_create(tx: &mut Tx<'_>) -> Result<Self, Error> {
+        let stored = match tx.get(tables::AUTHORITY, RECORD)? {
+            Some(stored) => stored,
+            None => {
+                let key = KeyPair::generate()?;
+                let mut params = named(Vec::new(), &format!("rackd region {}", Id::random()))?;
+                params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+                params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+                let stored = StoredAuthority {
+                    certificate: params.self_signed(&key)?.pem(),
+                    key: tx.seal(Name::fixed(RECORD), &Secret::new(key.serialize_pem()))?,
+                };
+                tx.put(tables::AUTHORITY, RECORD, &stored)?;
+                stored
+            }
+        };
+        let key = KeyPair::from_pem(tx.unseal(&stored.key)?.expose())?;
+        Ok(Self {
+            der: CertificateDer::from_pem_slice(stored.certificate.as_bytes())
+                .map_err(Error::internal)?,
+            issuer: Issuer::from_ca_cert_pem(&stored.certificate, key)?,
+            pem: stored.certificate,
+            server_key: KeyPair::generate()?,
+        })
+    }
+
+    /// A chain that ends in the CA, which racks look for there, and its key.
+    pub fn server_identity(
+        &self,
+        names: Vec<String>,
+    ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
+        let params = named(names, "rackd region")?;
+        let certificate = self.issue(
+            params,
+            ExtendedKeyUsagePurpose::ServerAuth,
+            &self.server_key,
+        )?;
+        let key = PrivatePkcs8KeyDer::from(self.server_key.serialize_der());
+        Ok((
+            vec![certificate.der().clone(), self.der.clone()],
+            key.into(),
+        ))
+    }
+
+    /// Good for a client only, so no rack can pose as the region.
+    pub fn rack_certificate(&self, rack: &Name, request: &Request) -> Result<Certificate, Error> {
+        let params = named(Vec::new(), rack.as_str())?;
+        self.issue(
+            params,
+            ExtendedKeyUsagePurpose::ClientAuth,
+            &request.0.public_key,
+        )
+    }
+
+    fn issue(
+        &self,
+        mut params: CertificateParams,
+        purpose: ExtendedKeyUsagePurpose,
+        key: &impl PublicKeyData,
+    ) -> Result<Certificate, Error> {
+        params.extended_key_usages = vec![purpose];
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        Ok(params.signed_by(key, &self.issuer)?)
+    }
+}
+
+fn named(alternatives: Vec<String>, common_name: &str) -> Result<CertificateParams, Error> {
+    let mut params = CertificateParams::new(alternatives)?;
+    params.distinguished_name = DistinguishedName::new();
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
+    // Browsers refuse two certificates with one serial number.
+    params.serial_number = Some(Id::random().0.to_vec().into());
+    Ok(params)
+}

@@ -1,0 +1,208 @@
+//! Operators' commands on nodes. Each takes all its nodes or none.
+
+use super::store::Tx;
+use crate::{
+    api::{Accept, Error, NodeView, SetNodes},
+    model::{Node, Nodes, Origin, Problem, Site, check},
+};
+use std::collections::HashSet;
+
+/// Runs `step` on each named node, checks the results against the rest of the
+/// site, and stores those that changed, with a `node.<verb>` event for each.
+pub fn each(
+    tx: &mut Tx<'_>,
+    names: &[String],
+    verb: &str,
+    mut step: impl FnMut(&Tx<'_>, &Site, &mut Node) -> Result<(), Error>,
+) -> Result<Vec<NodeView>, Error> {
+    let site = tx.site()?;
+    let (mut views, mut changed, mut messages) = (Vec::new(), Vec::new(), Vec::new());
+    for before in select(tx, names)? {
+        let mut node = before.clone();
+        step(tx, &site, &mut node)?;
+        tx.concerns(node.rack.as_ref());
+        views.push(NodeView::new(&node, &site));
+        if node == before {
+            continue;
+        }
+        if (&node.name, &node.spec) != (&before.name, &before.spec) {
+            let problems = problems(tx, &site, &node, &Nodes::default())?;
+            if !problems.is_empty() {
+                return Err(problems.into());
+            }
+            tx.intent_changed();
+        }
+        messages.push(match &node.deployment {
+            _ if node.name != before.name => {
+                format!("{} {verb}, and named {}", before.name, node.name)
+            }
+            Some(deployment) if before.deployment.is_none() => {
+                format!(
+                    "{} is {verb} with the profile {}",
+                    node.name, deployment.profile_name
+                )
+            }
+            _ => format!("{} {verb}", node.name),
+        });
+        changed.push(node);
+    }
+    tx.put_nodes(&changed)?;
+    for (node, message) in changed.iter().zip(messages) {
+        tx.node_event(&format!("node.{verb}"), node, message)?;
+    }
+    Ok(views)
+}
+
+fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, Error> {
+    let mut nodes = names
+        .iter()
+        .map(|name| tx.find_node(name))
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut seen = HashSet::new();
+    nodes.retain(|node| seen.insert(node.id));
+    Ok(nodes)
+}
+
+/// What is wrong with a node's name and spec, given the stored nodes. Those in
+/// `changing` are about to be replaced, so their stored names do not count.
+pub fn problems(
+    tx: &Tx<'_>,
+    site: &Site,
+    node: &Node,
+    changing: &Nodes,
+) -> Result<Vec<Problem>, Error> {
+    let mut problems = check::node(site, &node.name, &node.spec);
+    let name = node.name.as_str();
+    let rival = |other: &Node| other.id != node.id && changing.get(other.id).is_none();
+    if let Some(other) = tx.node_by_name(name)?.filter(rival) {
+        let message = format!(
+            "the name {name} belongs to the node with the MAC {}",
+            other.spec.mac
+        );
+        problems.push(Problem::new(
+            &["node", name, "name"],
+            message,
+            "choose another, or rename that node",
+        ));
+    }
+    if let Some(ip) = node.reserved_ip()
+        && let Some(other) = tx.node_by_ip(ip)?.filter(rival)
+    {
+        let message = format!("{ip} belongs to {}", other.name);
+        problems.push(Problem::new(
+            &["node", name, "ip"],
+            message,
+            "choose a free address",
+        ));
+    }
+    Ok(problems)
+}
+
+/// A command may not contradict the site file.
+pub fn respect_file(before: &Node, after: &Node) -> Result<(), String> {
+    if before.origin == Origin::File && (&before.name, &before.spec) != (&after.name, &after.spec) {
+        return Err(format!(
+            "the site file declares {0}; edit [node.{0}] there, and apply it",
+            before.name
+        ));
+    }
+    Ok(())
+}
+
+pub fn accept(tx: &mut Tx<'_>, accept: Accept) -> Result<Vec<NodeView>, Error> {
+    let Accept {
+        nodes,
+        name,
+        role,
+        ip,
+    } = accept;
+    edit(
+        tx,
+        &SetNodes {
+            nodes,
+            name,
+            role,
+            ip,
+            ..SetNodes::default()
+        },
+        "accepted",
+        Node::accept,
+    )
+}
+
+pub fn set(tx: &mut Tx<'_>, set: &SetNodes) -> Result<Vec<NodeView>, Error> {
+    edit(tx, set, "changed", |_| {})
+}
+
+fn edit(
+    tx: &mut Tx<'_>,
+    set: &SetNodes,
+    verb: &str,
+    also: fn(&mut Node),
+) -> Result<Vec<NodeView>, Error> {
+    if (set.name.is_some() || set.ip.is_some()) && select(tx, &set.nodes)?.len() != 1 {
+        return Err(Error::invalid(
+            "a name or an address belongs to one node; name exactly one",
+        ));
+    }
+    each(tx, &set.nodes, verb, |_, site, node| {
+        let before = node.clone();
+        let spec = &mut node.spec;
+        for key in &set.unset {
+            match key.as_str() {
+                "ip" => spec.ip = None,
+                "rack" => spec.rack = None,
+                "role" => spec.role = None,
+                "zone" => spec.zone = None,
+                "profile" => spec.profile = None,
+                "secure_boot" => spec.secure_boot = None,
+                other => {
+                    let keys = "ip, rack, role, zone, profile and secure_boot";
+                    return Err(Error::invalid(format!(
+                        "{other:?} cannot be unset; {keys} can"
+                    )));
+                }
+            }
+        }
+        spec.ip = set.ip.or(spec.ip);
+        spec.rack = set.rack.clone().or(spec.rack.take());
+        spec.role = set.role.clone().or(spec.role.take());
+        spec.zone = set.zone.clone().or(spec.zone.take());
+        spec.profile = set.profile.clone().or(spec.profile.take());
+        spec.secure_boot = set.secure_boot.or(spec.secure_boot);
+        spec.tags.retain(|tag| !set.remove_tags.contains(tag));
+        spec.tags.extend(set.add_tags.iter().cloned());
+        node.name = set.name.clone().unwrap_or(before.name.clone());
+        respect_file(&before, node).map_err(Error::conflict)?;
+        if set.forget_hardware {
+            node.forget_hardware();
+        }
+        also(node);
+        node.place(site);
+        Ok(())
+    })
+}
+
+pub fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>, Error> {
+    let site = tx.site()?;
+    let mut views = Vec::new();
+    for node in select(tx, names)? {
+        let name = &node.name;
+        if node.origin == Origin::File {
+            return Err(Error::conflict(format!(
+                "the site file declares {name}; edit the file to take [node.{name}] out, and apply it with --prune"
+            )));
+        }
+        if node.deployment.is_some() {
+            return Err(Error::conflict(format!(
+                "{name} is {}; abort or release it first",
+                node.state
+            )));
+        }
+        tx.remove_node(node.id)?;
+        tx.intent_changed();
+        tx.node_event("node.deleted", &node, format!("{name} deleted"))?;
+        views.push(NodeView::new(&node, &site));
+    }
+    Ok(views)
+}

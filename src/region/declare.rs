@@ -1,0 +1,217 @@
+//! Takes declarations: a site file, or rows of a table.
+
+use super::{
+    commands::{problems, respect_file},
+    store::{Tx, tables},
+};
+use crate::{
+    api::{Apply, Declare, Declared, DeclaredNode, Error, LiveSite, NodeView},
+    model::{
+        Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Problem, Site,
+        plan::{self, Current, Outcome, Plan},
+    },
+    storage::Blobs,
+};
+use std::collections::BTreeSet;
+
+pub fn live(tx: &Tx<'_>) -> Result<LiveSite, Error> {
+    let all = tx.all_nodes()?;
+    let accepted = all.iter().filter(|node| node.is_accepted());
+    let nodes = accepted
+        .map(|node| (node.name.clone(), node.spec.clone()))
+        .collect();
+    Ok(LiveSite {
+        revision: tx.intent_revision(),
+        declaration: Declaration {
+            site: tx.site()?,
+            nodes,
+        },
+    })
+}
+
+pub fn plan(tx: &Tx<'_>, request: &Apply) -> Result<Outcome, Error> {
+    let revision = tx.intent_revision();
+    if let Some(reviewed) = request.if_revision.filter(|reviewed| *reviewed != revision) {
+        return Err(Error::conflict(format!(
+            "the site is at revision {revision}, not {reviewed}, so nothing was changed; plan again"
+        )));
+    }
+    let names = |keys: Vec<String>| -> BTreeSet<Name> {
+        keys.iter().filter_map(|key| key.parse().ok()).collect()
+    };
+    let catalog = tx.catalog()?;
+    let current = Current {
+        revision,
+        site: &catalog.site,
+        nodes: &tx.all_nodes()?,
+        images: &catalog.images,
+        secrets: &names(tx.keys(tables::SECRETS)?),
+        racks: &names(tx.keys(tables::RACKS)?),
+    };
+    Ok(plan::make(current, &request.declaration, request.prune)?)
+}
+
+/// Returns the plan that was carried out, with the revision that it led to.
+pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Error> {
+    let Outcome {
+        mut plan,
+        site,
+        put,
+        remove,
+    } = plan(tx, request)?;
+    for (name, profile) in &site.profiles {
+        if let Some(file) = profile
+            .config
+            .as_ref()
+            .filter(|file| !blobs.has(file.content))
+        {
+            return Err(Error::invalid(format!(
+                "upload {} of profile {name} to /v1/blobs first",
+                file.path
+            )));
+        }
+    }
+    let site_changed = site != tx.site()?;
+    if !site_changed && put.is_empty() && remove.is_empty() {
+        return Ok(plan);
+    }
+    if site_changed {
+        tx.put_site(&site)?;
+    }
+    remove.into_iter().try_for_each(|id| tx.remove_node(id))?;
+    tx.put_nodes(&put)?;
+    if !put.is_empty() {
+        tx.check_node_limits()?;
+    }
+    tx.intent_changed();
+    plan.revision = tx.intent_revision();
+    tx.event(
+        "site.applied",
+        None,
+        format!("revision {}: {}", plan.revision, plan.summary()),
+    )?;
+    Ok(plan)
+}
+
+pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
+    let site = tx.site()?;
+    let mut report = Declared {
+        nodes: Vec::new(),
+        created: 0,
+        updated: 0,
+    };
+    let (mut batch, mut rows, mut changed, mut found) =
+        (Nodes::default(), Vec::new(), Vec::new(), Vec::new());
+    let mut complain = |row: usize, key: &str, message: String, fix: &str| {
+        found.push((
+            row,
+            Problem::new(&["nodes", &row.to_string(), key], message, fix),
+        ));
+    };
+    for (row, declared) in request.nodes.into_iter().enumerate() {
+        let mac = declared.spec.mac;
+        let before = tx.node_by_mac(mac)?;
+        let node = merged(before.as_ref(), declared, &site);
+        if let Some(Err(advice)) = before.as_ref().map(|before| respect_file(before, &node)) {
+            complain(
+                row,
+                "mac",
+                format!("this would change the node with the MAC {mac}"),
+                &advice,
+            );
+        }
+        let twins = [
+            ("mac", "machine", batch.by_mac(mac)),
+            ("name", "name", batch.by_name(node.name.as_str())),
+            (
+                "ip",
+                "address",
+                node.reserved_ip().and_then(|ip| batch.by_ip(ip)),
+            ),
+        ];
+        if let Some((key, what, twin)) = twins
+            .into_iter()
+            .find_map(|(key, what, twin)| Some((key, what, twin?)))
+        {
+            complain(
+                row,
+                key,
+                format!("{} has the same {what}", twin.name),
+                "correct or remove one of the two",
+            );
+        }
+        report.nodes.push(NodeView::new(&node, &site));
+        if before.as_ref() != Some(&node) {
+            *(if before.is_some() {
+                &mut report.updated
+            } else {
+                &mut report.created
+            }) += 1;
+            rows.push(row);
+            changed.push(node.clone());
+        }
+        batch.insert(node);
+    }
+    for (row, node) in rows.into_iter().zip(&changed) {
+        for problem in problems(tx, &site, node, &batch)? {
+            complain(
+                row,
+                problem.path.get(2).map_or("name", String::as_str),
+                problem.message,
+                &problem.fix,
+            );
+        }
+    }
+    if !found.is_empty() {
+        found.sort_by_key(|(row, _)| *row);
+        return Err(found
+            .into_iter()
+            .map(|(_, problem)| problem)
+            .collect::<Vec<_>>()
+            .into());
+    }
+    if request.dry_run || changed.is_empty() {
+        return Ok(report);
+    }
+    tx.put_nodes(&changed)?;
+    if report.created > 0 {
+        tx.check_node_limits()?;
+    }
+    tx.intent_changed();
+    for node in &changed {
+        tx.node_event(
+            "node.declared",
+            node,
+            format!("{} declared with the MAC {}", node.name, node.spec.mac),
+        )?;
+    }
+    Ok(report)
+}
+
+/// What a row leaves out stays as it is.
+fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
+    let DeclaredNode { name, spec } = declared;
+    let Some(before) = before else {
+        let name = name.unwrap_or_else(|| Label::for_mac(spec.mac));
+        return Node::declared(Id::random(), name, spec, Origin::Commands, site);
+    };
+    let old = before.spec.clone();
+    let spec = NodeSpec {
+        mac: spec.mac,
+        ip: spec.ip.or(old.ip),
+        rack: spec.rack.or(old.rack),
+        role: spec.role.or(old.role),
+        zone: spec.zone.or(old.zone),
+        tags: &spec.tags | &old.tags,
+        profile: spec.profile.or(old.profile),
+        secure_boot: spec.secure_boot.or(old.secure_boot),
+    };
+    let mut node = before.clone();
+    node.redeclare(
+        name.unwrap_or(before.name.clone()),
+        spec,
+        before.origin,
+        site,
+    );
+    node
+}

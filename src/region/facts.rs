@@ -1,0 +1,129 @@
+//! Takes in what a rack saw. A fact and the note that it was applied are one
+//! transaction, so a fact that arrives again changes nothing.
+
+use super::{
+    share::applied_key,
+    store::{Tx, tables},
+};
+use crate::{
+    api::Error,
+    link::rack::Facts,
+    model::{Fact, Happening, Id, Identified, Inventory, Mac, Name, Node, Nodes, State},
+};
+use std::slice;
+
+/// Returns the sequence number of the last fact applied.
+pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, Error> {
+    let key = applied_key(rack, batch.incarnation);
+    let mut applied = tx.get(tables::APPLIED, &key)?.unwrap_or(0);
+    for (sequence, fact) in batch.facts {
+        if sequence > applied {
+            // Its events tell when it happened, not when the link came back.
+            tx.now = fact.at;
+            apply(tx, rack, fact)?;
+            applied = sequence;
+        }
+    }
+    tx.put(tables::APPLIED, &key, &applied)?;
+    tx.concerns(Some(rack));
+    Ok(applied)
+}
+
+fn apply(tx: &mut Tx<'_>, rack: &Name, fact: Fact) -> Result<(), Error> {
+    match &fact.what {
+        Happening::Enlisted { mac, inventory, .. } => {
+            return enlist(tx, rack, *mac, inventory, &fact);
+        }
+        Happening::Addressed { ip, .. } if tx.node_by_ip(*ip)?.is_some() => return Ok(()),
+        _ => {}
+    }
+    // A rack speaks only for the nodes in its share.
+    let Some(before) = tx
+        .node(fact.node)?
+        .filter(|node| node.rack.as_ref().is_none_or(|own| own == rack))
+    else {
+        return Ok(());
+    };
+    if let Happening::Conflict { reason, .. } = &fact.what {
+        return conflict(tx, &before, reason);
+    }
+    let Some(node) = fact
+        .apply(Some(&before), rack)
+        .filter(|node| *node != before)
+    else {
+        return Ok(());
+    };
+    tx.put_nodes(slice::from_ref(&node))?;
+    let name = &node.name;
+    let (kind, message) = match fact.what {
+        Happening::Booted { .. } => ("node.booting", format!("{name} is booting its deployment")),
+        Happening::Warned { warning, .. } => ("node.warning", format!("{name}: {warning}")),
+        Happening::Failed { cause, .. } => ("node.failed", format!("{name} failed: {cause}")),
+        Happening::Showed { evidence, .. }
+            if before.state != node.state && node.state == State::Deployed =>
+        {
+            (
+                "node.deployed",
+                format!("{name} is deployed (evidence: {evidence})"),
+            )
+        }
+        _ => return Ok(()),
+    };
+    tx.node_event(kind, &node, message)
+}
+
+/// The rack chose a node from what it knew, which may be behind. Here the MACs
+/// decide again, against the whole site.
+fn enlist(
+    tx: &mut Tx<'_>,
+    rack: &Name,
+    mac: Mac,
+    inventory: &Inventory,
+    fact: &Fact,
+) -> Result<(), Error> {
+    let mut owners = Nodes::default();
+    for mac in inventory.identity(mac).into_iter().chain([mac]) {
+        tx.node_by_mac(mac)?
+            .into_iter()
+            .for_each(|node| owners.insert(node));
+    }
+    let known = match owners.identify(mac, inventory) {
+        Identified::Conflict { node, reason } => return conflict(tx, node, &reason),
+        Identified::Node(node)
+            if node.is_accepted() && node.rack.as_ref().is_some_and(|own| own != rack) =>
+        {
+            let reason = format!(
+                "it enlisted on rack {rack}, which is not its own; if it has moved, change its ip or rack"
+            );
+            return conflict(tx, node, &reason);
+        }
+        Identified::Node(node) => Some(node.as_ref()),
+        Identified::Nobody => None,
+    };
+    let Some(mut node) = fact.apply(known, rack) else {
+        return Ok(());
+    };
+    node.rack = Some(rack.clone());
+    if known.is_none() {
+        if tx.node(node.id)?.is_some() {
+            node.id = Id::random();
+        }
+        if tx.node_by_name(node.name.as_str())?.is_some() {
+            node.name = format!("node-{}", node.id)
+                .parse()
+                .map_err(Error::internal)?;
+        }
+    }
+    tx.put_nodes(slice::from_ref(&node))?;
+    tx.node_event(
+        "node.enlisted",
+        &node,
+        format!("{} enlisted from {mac}", node.name),
+    )
+}
+
+fn conflict(tx: &mut Tx<'_>, node: &Node, reason: &str) -> Result<(), Error> {
+    let message = format!("an enlistment as {} changed nothing: {reason}", node.name);
+    tracing::warn!("{message}");
+    tx.node_event("node.conflict", node, message)
+}

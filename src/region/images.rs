@@ -1,0 +1,182 @@
+//! Images and secrets: what profiles refer to by name.
+
+use super::{
+    share::profiles_using,
+    store::{Tx, tables},
+};
+use crate::{
+    api::{Code, Error, SecretInfo},
+    boot::Part,
+    model::{Arch, Blob, Image, Name, Payload, Secret, limits},
+    storage::Blobs,
+};
+use std::{collections::HashSet, time::Duration};
+
+/// An upload is referred to only once the rest of its image has arrived too.
+const UPLOAD_GRACE: Duration = Duration::from_secs(86_400);
+/// Each initrd costs a place on the kernel's command line.
+const INITRDS: usize = 8;
+const FILES: usize = 64;
+
+pub fn put_image(tx: &mut Tx<'_>, blobs: &Blobs, image: Image) -> Result<Image, Error> {
+    check(&image).map_err(|reason| Error::invalid(format!("image {}: {reason}", image.name)))?;
+    if let Some((part, _)) = image
+        .parts()
+        .into_iter()
+        .find(|(_, blob)| !blobs.has(*blob))
+    {
+        return Err(Error::invalid(format!("upload {part} to /v1/blobs first")));
+    }
+    if tx.get(tables::IMAGES, image.name.as_str())?.as_ref() != Some(&image) {
+        tx.put(tables::IMAGES, image.name.as_str(), &image)?;
+        tx.catalog_changed();
+        tx.event("image.added", None, format!("image {} added", image.name))?;
+    }
+    tx.concerns(None);
+    Ok(image)
+}
+
+fn check(image: &Image) -> Result<(), String> {
+    let name = image.name.as_str();
+    let enlists = Arch::ALL
+        .iter()
+        .find(|arch| Image::enlist_name(**arch) == name);
+    if image.secret && (name == Image::LOADERS || enlists.is_some()) {
+        return Err(
+            "machines that nobody knows yet boot from it, so it cannot be secret".to_owned(),
+        );
+    }
+    match &image.payload {
+        Payload::Files if name == Image::LOADERS => {}
+        Payload::Files => {
+            return Err("it needs a kernel; only `loaders` is made of files alone".to_owned());
+        }
+        Payload::Kernel { .. } if name == Image::LOADERS => {
+            return Err("it holds only named files".to_owned());
+        }
+        Payload::Kernel { .. } if image.arch.is_none() => {
+            return Err("a kernel needs an architecture".to_owned());
+        }
+        Payload::Kernel { initrds, .. } if initrds.len() > INITRDS => {
+            return Err(format!("it has more than the limit of {INITRDS} initrds"));
+        }
+        Payload::Kernel { .. } => {}
+    }
+    if let Some(arch) = enlists.filter(|arch| image.arch != Some(**arch)) {
+        return Err(format!("that name is for the agent on {arch}"));
+    }
+    if image.files.len() > FILES {
+        return Err(format!("it has more than the limit of {FILES} files"));
+    }
+    let taken = |file: &&Name| {
+        let file = file.as_str();
+        file == "kernel" || file.starts_with("initrd") || file.parse::<Part>().is_ok()
+    };
+    if let Some(file) = image.files.keys().find(taken) {
+        return Err(format!(
+            "rackd uses the file name {file} itself; choose another"
+        ));
+    }
+    match image.parts().into_iter().find(|(_, blob)| blob.size == 0) {
+        Some((part, _)) => Err(format!("its {part} is empty")),
+        None => Ok(()),
+    }
+}
+
+/// Deployments keep the files that they were started with.
+pub fn remove_image(tx: &mut Tx<'_>, name: &Name) -> Result<Image, Error> {
+    let image = tx.get(tables::IMAGES, name.as_str())?.ok_or_else(|| {
+        Error::not_found(format!(
+            "there is no image {name}; see `rackctl image list`"
+        ))
+    })?;
+    if let Some(profile) = profiles_using(tx, &image)?.first() {
+        return Err(Error::conflict(format!(
+            "profile {profile} uses the image {name}; change the site file first"
+        )));
+    }
+    tx.delete(tables::IMAGES, name.as_str())?;
+    tx.catalog_changed();
+    tx.event("image.removed", None, format!("image {name} removed"))?;
+    Ok(image)
+}
+
+/// Removes files that nothing refers to: those `released` at once, and others
+/// once no upload can still be meaning to use them.
+pub fn sweep(tx: &Tx<'_>, blobs: &Blobs, released: &[Blob]) -> Result<(), Error> {
+    let catalog = tx.catalog()?;
+    let deployed = tx.nodes_with_deployments()?;
+    let needed: HashSet<_> = catalog
+        .public_blobs()
+        .chain(catalog.images.values().flat_map(Image::blobs))
+        .chain(
+            deployed
+                .iter()
+                .flat_map(|node| node.blobs(&catalog.site, &catalog.images)),
+        )
+        .map(|blob| blob.sha256)
+        .collect();
+    let unused: HashSet<_> = released
+        .iter()
+        .map(|blob| blob.sha256)
+        .filter(|sha256| !needed.contains(sha256))
+        .collect();
+    let removed = unused
+        .into_iter()
+        .try_for_each(|sha256| std::fs::remove_file(blobs.path(sha256)));
+    removed
+        .and(blobs.sweep(|sha256| needed.contains(&sha256), UPLOAD_GRACE))
+        .map_err(Error::internal)
+}
+
+pub fn put_secret(tx: &mut Tx<'_>, name: Name, value: &Secret) -> Result<SecretInfo, Error> {
+    match value.expose().len() {
+        0 => return Err(Error::invalid("the secret is empty")),
+        1..=limits::SECRET_BYTES => {}
+        _ => {
+            let message = format!(
+                "the secret is over the limit of {} bytes",
+                limits::SECRET_BYTES
+            );
+            return Err(Error::new(Code::TooLarge, message));
+        }
+    }
+    tx.put(
+        tables::SECRETS,
+        name.as_str(),
+        &tx.seal(name.clone(), value)?,
+    )?;
+    tx.catalog_changed();
+    tx.event("secret.set", None, format!("secret {name} set"))?;
+    Ok(SecretInfo {
+        name,
+        updated: tx.now,
+    })
+}
+
+pub fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, Error> {
+    let secret = tx.get(tables::SECRETS, name.as_str())?.ok_or_else(|| {
+        Error::not_found(format!(
+            "there is no secret {name}; see `rackctl secret list`"
+        ))
+    })?;
+    let needs = |node: &&crate::model::Node| {
+        node.deployment
+            .iter()
+            .flat_map(|deployment| deployment.profile.secrets())
+            .any(|used| *used == name)
+    };
+    if let Some(node) = tx.nodes_with_deployments()?.iter().find(needs) {
+        return Err(Error::conflict(format!(
+            "the deployment of {} uses the secret {name}; release it first",
+            node.name
+        )));
+    }
+    tx.delete(tables::SECRETS, name.as_str())?;
+    tx.catalog_changed();
+    tx.event("secret.removed", None, format!("secret {name} removed"))?;
+    Ok(SecretInfo {
+        name,
+        updated: secret.updated,
+    })
+}

@@ -1,0 +1,137 @@
+//! The region's one port: the link for those who ask for it by name in the TLS
+//! handshake, and the API for everybody else.
+
+use super::{Caller, Region, routes};
+use crate::{
+    api::Error,
+    http::{accept, serve_api},
+    link::trust::{LINK_NAME, crypto},
+    model::{Digest, Name},
+};
+use axum::Router;
+use rustls::{RootCertStore, ServerConfig, server::WebPkiClientVerifier};
+use std::{net::IpAddr, sync::Arc, time::Duration};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+};
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
+
+/// One for each rack of the largest estate, and as many again for clients.
+const CONNECTIONS: usize = 4096;
+/// Generous for a slow, lossy link; it only frees what a stranger left open.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+
+const UNSENT_BYTES: u32 = 32 << 10;
+
+/// The other end of a link connection.
+#[derive(Clone, Debug)]
+pub enum Peer {
+    /// It has no certificate, or one that no rack has any more: it may only join.
+    Stranger { had_certificate: bool },
+    Rack {
+        name: Name,
+        certificate: Option<Digest>,
+    },
+}
+
+impl Region {
+    /// Serves `api` and the link on `listener`, for as long as the region runs.
+    pub async fn listen(self: Arc<Self>, listener: TcpListener, api: Router) {
+        let slots = Arc::new(Semaphore::new(CONNECTIONS));
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let (stream, from) = accept(|| listener.accept()).await;
+            let (region, api) = (self.clone(), api.clone());
+            tokio::spawn(async move {
+                if let Err(error) = region.serve_tls(stream, api).await {
+                    tracing::debug!("no TLS connection with {from}: {error:#}");
+                }
+                drop(slot);
+            });
+        }
+    }
+
+    async fn serve_tls(self: Arc<Self>, stream: TcpStream, api: Router) -> anyhow::Result<()> {
+        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.handshake(stream)).await??;
+        let session = stream.get_ref().1;
+        if session.server_name() != Some(LINK_NAME) {
+            serve_api(stream, api, Caller::Remote).await;
+            return Ok(());
+        }
+        let certificate = session
+            .peer_certificates()
+            .and_then(<[_]>::first)
+            .map(|der| Digest::of(der));
+        let peer = self.identify(certificate).await?;
+        self.serve_link(stream, peer).await;
+        Ok(())
+    }
+
+    /// Makes a certificate for each connection, naming the address and the name
+    /// that were dialled, so that no list of the region's names must be kept.
+    async fn handshake(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
+        stream.set_nodelay(true)?;
+        // What waits in the kernel cannot be overtaken, so on a slow link an
+        // image would otherwise hold up orders and pings.
+        socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES)?;
+        let dialled: IpAddr = stream.local_addr()?.ip().to_canonical();
+        let hello = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
+        let asked = hello.client_hello().server_name().map(str::to_owned);
+        let builder =
+            ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+        let builder = if asked.as_deref() == Some(LINK_NAME) {
+            let mut roots = RootCertStore::empty();
+            roots.add(self.authority.der.clone())?;
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto());
+            builder.with_client_cert_verifier(verifier.allow_unauthenticated().build()?)
+        } else {
+            builder.with_no_client_auth()
+        };
+        let names = asked.into_iter().chain([dialled.to_string()]).collect();
+        let (chain, key) = self.authority.server_identity(names)?;
+        let mut config = builder.with_single_cert(chain, key)?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(hello.into_stream(Arc::new(config)).await?)
+    }
+
+    /// Serves the link to the rack that shares this process.
+    pub async fn serve_own_rack(
+        self: Arc<Self>,
+        name: Name,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) {
+        self.serve_link(
+            stream,
+            Peer::Rack {
+                name,
+                certificate: None,
+            },
+        )
+        .await;
+    }
+
+    async fn serve_link(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Peer,
+    ) {
+        let rack = match &peer {
+            Peer::Rack { name, .. } => Some(name.clone()),
+            Peer::Stranger { .. } => None,
+        };
+        let note = async |kind, what| -> Result<(), Error> {
+            match &rack {
+                Some(rack) => self.note_link(rack.clone(), kind, what).await,
+                None => Ok(()),
+            }
+        };
+        let connection = rack.as_ref().map(|rack| self.presence.connect(rack));
+        let opened = note("rack.connected", "connected").await;
+        serve_api(stream, routes::link(self.clone()), peer).await;
+        drop(connection);
+        if let Err(error) = opened.and(note("rack.disconnected", "disconnected").await) {
+            tracing::warn!("cannot record a change of link: {error}");
+        }
+    }
+}

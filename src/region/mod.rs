@@ -1,0 +1,131 @@
+//! The region role: holds what operators want, tells each rack its share, and
+//! takes in what the racks saw.
+
+mod access;
+mod authority;
+mod commands;
+mod declare;
+mod deploy;
+mod facts;
+mod images;
+mod listen;
+mod presence;
+mod racks;
+mod routes;
+mod share;
+mod store;
+
+pub use access::Caller;
+
+use crate::{
+    api::{Changed, Error, RegionStatus},
+    model::Time,
+    storage::{Blobs, private_folder},
+};
+use authority::Authority;
+use presence::Presence;
+use std::{path::Path, sync::Arc, time::Duration};
+use store::{Effects, Store, Tx};
+use tokio::sync::watch;
+
+/// How often files that nothing refers to are looked for.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+
+pub struct Region {
+    store: Store,
+    blobs: Blobs,
+    authority: Authority,
+    presence: Presence,
+    /// Wakes those who follow the events.
+    events: watch::Sender<()>,
+}
+
+/// Whether a change brings files that the racks must fetch before they serve it.
+#[derive(Clone, Copy, PartialEq)]
+enum Brings {
+    Nothing,
+    Files,
+}
+
+impl Region {
+    pub fn open(folder: &Path) -> anyhow::Result<Arc<Self>> {
+        private_folder(folder)?;
+        let store = Store::open(folder)?;
+        let (authority, _) = store.transact("region", Time::now(), Authority::load_or_create)?;
+        Ok(Arc::new(Self {
+            store,
+            blobs: Blobs::open(folder.join("blobs"))?,
+            authority,
+            presence: Presence::default(),
+            events: watch::Sender::new(()),
+        }))
+    }
+
+    pub fn blobs(&self) -> &Blobs {
+        &self.blobs
+    }
+
+    pub async fn status(self: &Arc<Self>) -> Result<RegionStatus, Error> {
+        let (revision, nodes) = self
+            .read(|tx| Ok((tx.intent_revision(), tx.node_counts()?)))
+            .await?;
+        Ok(RegionStatus {
+            revision,
+            nodes,
+            racks: self.racks().await?,
+        })
+    }
+
+    /// Removes unused files for as long as the region runs.
+    pub async fn keep_house(self: Arc<Self>) {
+        loop {
+            let blobs = self.blobs.clone();
+            if let Err(error) = self.read(move |tx| images::sweep(tx, &blobs, &[])).await {
+                tracing::warn!("cannot remove unused files: {error}");
+            }
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+        }
+    }
+
+    async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        Ok(self.write(String::new(), |tx| work(tx)).await?.0)
+    }
+
+    /// Commits, and wakes whom it concerns, even if the caller has gone by then.
+    async fn write<T: Send + 'static>(
+        self: &Arc<Self>,
+        actor: String,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<(T, Effects), Error> {
+        let region = self.clone();
+        let commit = move || {
+            let (result, effects) = region.store.transact(&actor, Time::now(), work)?;
+            region.presence.wake(&effects);
+            if effects.events {
+                region.events.send_replace(());
+            }
+            Ok((result, effects))
+        };
+        tokio::task::spawn_blocking(commit)
+            .await
+            .map_err(Error::internal)?
+    }
+
+    /// An operator's change, which returns once the racks are serving it.
+    async fn change<T: Send + 'static>(
+        self: &Arc<Self>,
+        actor: String,
+        brings: Brings,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<Changed<T>, Error> {
+        let (result, effects) = self.write(actor, work).await?;
+        let racks_away = self
+            .presence
+            .settle(&effects, brings == Brings::Files)
+            .await;
+        Ok(Changed { result, racks_away })
+    }
+}

@@ -1,0 +1,167 @@
+//! Which racks are connected to this process, and the waits that depend on it.
+//! Nothing here is truth: losing it costs only a reconnection.
+
+use super::store::Effects;
+use crate::{
+    api::{Error, Transfer},
+    link::rack::{Answer, Heartbeat, Question},
+    model::{Id, Name, Time},
+    sync::lock,
+};
+use futures_util::future::join_all;
+use std::{collections::HashMap, sync::Mutex, time::Duration};
+use tokio::{
+    sync::{oneshot, watch},
+    time::timeout,
+};
+
+/// A rack that takes longer to apply a change is named as away. It is longer
+/// than the link takes to notice that it is dead.
+const ACKNOWLEDGE: Duration = Duration::from_secs(30);
+/// How long a change also waits for its files to reach a rack. Small ones make
+/// it; for the rest, the client shows progress.
+const FILES: Duration = Duration::from_secs(3);
+/// `doctor` spends a few seconds listening for other DHCP servers.
+const ANSWER: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Presence {
+    racks: Mutex<HashMap<Name, watch::Sender<Line>>>,
+    answers: Mutex<HashMap<(Name, Id), oneshot::Sender<Answer>>>,
+}
+
+/// The line to one rack.
+#[derive(Default)]
+pub struct Line {
+    connections: usize,
+    /// The revision that somebody is waiting for the rack to have.
+    wanted: u64,
+    /// Counts the commits that concerned the rack.
+    wakes: u64,
+    pub heard: Option<(Time, Heartbeat)>,
+    pub questions: Vec<(Id, Question)>,
+}
+
+/// Keeps a rack counted as connected.
+pub struct Connection(watch::Sender<Line>);
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.0.send_modify(|line| line.connections -= 1);
+    }
+}
+
+impl Line {
+    pub fn connected(&self) -> bool {
+        self.connections > 0
+    }
+
+    /// How often the rack was woken, and the revision that it should have.
+    pub fn woken(&self) -> (u64, u64) {
+        (self.wakes, self.wanted)
+    }
+
+    fn serves(&self, revision: u64) -> bool {
+        let have = self
+            .heard
+            .as_ref()
+            .and_then(|(_, heartbeat)| heartbeat.have);
+        have.is_some_and(|have| have.revision >= revision)
+    }
+
+    pub fn transfer(&self) -> Transfer {
+        self.heard
+            .as_ref()
+            .map(|(_, heartbeat)| heartbeat.transfer)
+            .unwrap_or_default()
+    }
+}
+
+impl Presence {
+    pub fn line(&self, rack: &Name) -> watch::Sender<Line> {
+        lock(&self.racks).entry(rack.clone()).or_default().clone()
+    }
+
+    pub fn connect(&self, rack: &Name) -> Connection {
+        let line = self.line(rack);
+        line.send_modify(|line| line.connections += 1);
+        Connection(line)
+    }
+
+    pub fn wake(&self, effects: &Effects) {
+        for rack in &effects.racks {
+            self.line(rack).send_modify(|line| {
+                line.wanted = line.wanted.max(effects.revision);
+                line.wakes += 1;
+            });
+        }
+    }
+
+    /// Waits for the racks that a change concerns, and returns those that are away.
+    pub async fn settle(&self, effects: &Effects, with_files: bool) -> Vec<Name> {
+        let away = async |rack: &Name| {
+            let mut line = self.line(rack).subscribe();
+            let settled = |line: &Line| !line.connected() || line.serves(effects.revision);
+            // Running out of time is one of the answers: the line is read again below.
+            drop(timeout(ACKNOWLEDGE, line.wait_for(settled)).await);
+            if with_files {
+                drop(
+                    timeout(
+                        FILES,
+                        line.wait_for(|line| !line.connected() || line.transfer().files == 0),
+                    )
+                    .await,
+                );
+            }
+            let line = line.borrow();
+            (!line.connected() || !line.serves(effects.revision)).then(|| rack.clone())
+        };
+        join_all(effects.racks.iter().map(away))
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    pub async fn ask(&self, rack: &Name, question: Question) -> Result<Answer, Error> {
+        let away = || {
+            Error::unavailable(format!(
+                "rack {rack} is away; run the same command on that rack's own socket, where it works without the region"
+            ))
+        };
+        let (line, id) = (self.line(rack), Id::random());
+        if !line.borrow().connected() {
+            return Err(away());
+        }
+        let (sender, receiver) = oneshot::channel();
+        {
+            // Those who asked and went away left their entries behind.
+            let mut answers = lock(&self.answers);
+            answers.retain(|_, waiting| !waiting.is_closed());
+            line.send_modify(|line| {
+                line.questions
+                    .retain(|(id, _)| answers.contains_key(&(rack.clone(), *id)));
+                line.questions.push((id, question));
+            });
+            answers.insert((rack.clone(), id), sender);
+        }
+        let mut line = line.subscribe();
+        let answer = tokio::select! {
+            answer = timeout(ANSWER, receiver) => answer.ok().and_then(Result::ok),
+            _ = line.wait_for(|line| !line.connected()) => None,
+        };
+        match answer.ok_or_else(away)? {
+            Answer::Refused(reason) => Err(Error::unavailable(format!(
+                "rack {rack} did not answer: {reason}"
+            ))),
+            answer => Ok(answer),
+        }
+    }
+
+    pub fn answer(&self, rack: &Name, id: Id, answer: Answer) {
+        if let Some(waiting) = lock(&self.answers).remove(&(rack.clone(), id)) {
+            // Whoever asked may have gone.
+            drop(waiting.send(answer));
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! How racks join, are recognised, and are removed.
+
+use super::{
+    Region,
+    authority::Request,
+    listen::Peer,
+    store::{Invitation, RackRecord, Tx, tables},
+};
+use crate::{
+    api::{self, Code, Error, RackInfo},
+    link::{
+        rack::{Join, Joined},
+        trust::JoinToken,
+    },
+    model::{Digest, Id, Name},
+};
+use std::{sync::Arc, time::Duration};
+
+/// Long enough to carry a token to a data centre after a weekend.
+const TOKEN_LIFE: Duration = Duration::from_secs(7 * 86_400);
+
+impl Region {
+    pub(super) async fn racks(self: &Arc<Self>) -> Result<Vec<RackInfo>, Error> {
+        let records = self.read(|tx| tx.all(tables::RACKS)).await?;
+        Ok(records
+            .into_iter()
+            .map(|record| self.describe(record))
+            .collect())
+    }
+
+    fn describe(&self, record: RackRecord) -> RackInfo {
+        let line = self.presence.line(&record.name);
+        let line = line.borrow();
+        let heard = line.heard.as_ref();
+        RackInfo {
+            name: record.name,
+            connected: line.connected(),
+            joined: record.joined,
+            last_seen: heard.map(|(time, _)| *time).or(record.last_seen),
+            version: heard
+                .map(|(_, heartbeat)| heartbeat.version.clone())
+                .or(record.version),
+            backlog: heard.map_or(0, |(_, heartbeat)| heartbeat.backlog),
+            transfer: line.transfer(),
+        }
+    }
+
+    /// Records the rack that shares this process, which needs no token.
+    pub async fn adopt_own_rack(self: &Arc<Self>, name: Name) -> Result<(), Error> {
+        let adopt = move |tx: &mut Tx<'_>| match tx.get(tables::RACKS, name.as_str())? {
+            Some(RackRecord {
+                certificate: None, ..
+            }) => Ok(()),
+            Some(_) => Err(Error::conflict(format!(
+                "another host has joined as rack {name}; give [rack] another name, or remove that rack first"
+            ))),
+            None => enrol(tx, name, None),
+        };
+        self.write("region".to_owned(), adopt).await.map(drop)
+    }
+
+    pub(super) async fn invite(
+        self: &Arc<Self>,
+        actor: String,
+        rack: Name,
+    ) -> Result<api::JoinToken, Error> {
+        let token = JoinToken {
+            rack,
+            secret: Id::random(),
+            authority: Digest::of(&self.authority.der),
+        };
+        let connected = self.presence.line(&token.rack).borrow().connected();
+        let invite = move |tx: &mut Tx<'_>| {
+            let rack = token.rack.clone();
+            let record = tx.get(tables::RACKS, rack.as_str())?;
+            if connected && record.is_some_and(|record| record.certificate.is_none()) {
+                return Err(Error::conflict(format!(
+                    "rack {rack} runs in the region's own process, and needs no token"
+                )));
+            }
+            let expires = tx.now + TOKEN_LIFE;
+            let invitation = Invitation {
+                hash: Digest::of(&token.secret.0),
+                expires,
+                spent: None,
+            };
+            tx.put(tables::JOIN_TOKENS, rack.as_str(), &invitation)?;
+            tx.event(
+                "rack.invited",
+                Some(&rack),
+                format!("a join token for rack {rack} was made"),
+            )?;
+            Ok(api::JoinToken {
+                rack,
+                token: token.text(),
+                expires,
+            })
+        };
+        Ok(self.write(actor, invite).await?.0)
+    }
+
+    /// Spends a token. The certificate replaces any that the rack had before.
+    pub(super) async fn join(self: &Arc<Self>, join: Join) -> Result<Joined, Error> {
+        let (region, request) = (self.clone(), Request::parse(&join.request)?);
+        let actor = format!("rack {}", join.rack);
+        let spend = move |tx: &mut Tx<'_>| {
+            let rack = join.rack;
+            let refuse = |why: &str| {
+                let message =
+                    format!("the join token {why}; get another with `rackctl enlist rack {rack}`");
+                Error::new(Code::Unauthorized, message)
+            };
+            let mut invitation = tx
+                .get(tables::JOIN_TOKENS, rack.as_str())?
+                .filter(|invitation| invitation.hash == Digest::of(&join.secret.0))
+                .ok_or_else(|| refuse("is not known here, or a newer one replaced it"))?;
+            match invitation.spent {
+                Some((key, certificate)) if key == request.key() => {
+                    return Ok(Joined { certificate });
+                }
+                Some(_) => return Err(refuse("has been used")),
+                None if invitation.expires <= tx.now => return Err(refuse("has expired")),
+                None => {}
+            }
+            let certificate = region.authority.rack_certificate(&rack, &request)?;
+            invitation.spent = Some((request.key(), certificate.pem()));
+            tx.put(tables::JOIN_TOKENS, rack.as_str(), &invitation)?;
+            enrol(tx, rack, Some(Digest::of(certificate.der())))?;
+            Ok(Joined {
+                certificate: certificate.pem(),
+            })
+        };
+        Ok(self.write(actor, spend).await?.0)
+    }
+
+    pub(super) async fn identify(
+        self: &Arc<Self>,
+        certificate: Option<Digest>,
+    ) -> Result<Peer, Error> {
+        if certificate.is_none() {
+            return Ok(Peer::Stranger {
+                had_certificate: false,
+            });
+        }
+        let racks = self.read(|tx| tx.all(tables::RACKS)).await?;
+        let owner = racks
+            .into_iter()
+            .find(|rack| rack.certificate == certificate);
+        Ok(owner.map_or(
+            Peer::Stranger {
+                had_certificate: true,
+            },
+            |rack| Peer::Rack {
+                name: rack.name,
+                certificate,
+            },
+        ))
+    }
+
+    pub(super) async fn note_link(
+        self: &Arc<Self>,
+        rack: Name,
+        kind: &'static str,
+        what: &'static str,
+    ) -> Result<(), Error> {
+        tracing::info!("rack {rack} {what}");
+        let heard = self.presence.line(&rack).borrow().heard.clone();
+        let actor = format!("rack {rack}");
+        let note = move |tx: &mut Tx<'_>| {
+            if let (Some(mut record), Some((time, heartbeat))) =
+                (tx.get(tables::RACKS, rack.as_str())?, heard)
+            {
+                (record.last_seen, record.version) = (Some(time), Some(heartbeat.version));
+                tx.put(tables::RACKS, rack.as_str(), &record)?;
+            }
+            tx.event(kind, Some(&rack), format!("rack {rack} {what}"))
+        };
+        self.write(actor, note).await.map(drop)
+    }
+
+    /// Revokes a rack's certificate and any token for it. Its subnets and nodes
+    /// stay, for whichever host joins under that name next.
+    pub(super) async fn remove_rack(
+        self: &Arc<Self>,
+        actor: String,
+        rack: Name,
+    ) -> Result<RackInfo, Error> {
+        let connected = self.presence.line(&rack).borrow().connected();
+        let remove = move |tx: &mut Tx<'_>| {
+            let record = tx.get(tables::RACKS, rack.as_str())?.ok_or_else(|| {
+                Error::not_found(format!(
+                    "no rack {rack} has joined; see `rackctl rack list`"
+                ))
+            })?;
+            if connected && record.certificate.is_none() {
+                return Err(Error::conflict(format!(
+                    "rack {rack} runs in the region's own process; take [rack] out of rackd.toml and restart first"
+                )));
+            }
+            tx.delete(tables::RACKS, rack.as_str())?;
+            tx.delete(tables::JOIN_TOKENS, rack.as_str())?;
+            // Wakes its poll, which then finds that it is no longer welcome.
+            tx.concerns(Some(&rack));
+            tx.event("rack.removed", Some(&rack), format!("rack {rack} removed"))?;
+            Ok(record)
+        };
+        let record = self.write(actor, remove).await?.0;
+        Ok(RackInfo {
+            connected: false,
+            ..self.describe(record)
+        })
+    }
+}
+
+fn enrol(tx: &mut Tx<'_>, name: Name, certificate: Option<Digest>) -> Result<(), Error> {
+    let record = RackRecord {
+        name,
+        joined: tx.now,
+        certificate,
+        last_seen: None,
+        version: None,
+    };
+    tx.put(tables::RACKS, record.name.as_str(), &record)?;
+    tx.event(
+        "rack.joined",
+        Some(&record.name),
+        format!("rack {} joined", record.name),
+    )
+}
+
+impl Peer {
+    pub fn rack(&self) -> Result<&Name, Error> {
+        match self {
+            Self::Rack { name, .. } => Ok(name),
+            Self::Stranger {
+                had_certificate: true,
+            } => Err(revoked()),
+            Self::Stranger { .. } => Err(Error::new(Code::Unauthorized, "a rack must join first")),
+        }
+    }
+
+    /// Checked in each transaction, so that removing a rack takes hold at once.
+    pub fn verified(&self, tx: &Tx<'_>) -> Result<&Name, Error> {
+        let name = self.rack()?;
+        let record = tx.get(tables::RACKS, name.as_str())?;
+        let current = matches!((self, record), (Self::Rack { certificate, .. }, Some(record)) if record.certificate == *certificate);
+        current.then_some(name).ok_or_else(revoked)
+    }
+}
+
+fn revoked() -> Error {
+    let message = "the region has removed or replaced this rack; to join again, \
+                   put a new token from `rackctl enlist rack` in join_token_file";
+    Error::new(Code::Unauthorized, message)
+}

@@ -1,0 +1,211 @@
+//! Routes for finding out what happened. Most pass the question on to racks.
+
+use super::{Reply, Shared};
+use crate::{
+    api::{
+        Code, Doctor, Error, Event, EventFilter, Finding, Lease, Page, RackFilter, Severity,
+        Verdict, Why,
+    },
+    http::{Listing, Nothing, Params, Segment},
+    link::rack::{Answer, Question, lease_key},
+    model::{Mac, Name, Node},
+    region::Region,
+};
+use axum::Json;
+use futures_util::future::join_all;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+/// Short of the time after which proxies and clients give up on a quiet request.
+const EVENT_HOLD: Duration = Duration::from_secs(25);
+
+type Answers = Vec<(Name, Result<Answer, Error>)>;
+
+/// Asks one rack, or every rack that has joined.
+async fn ask(
+    region: &Arc<Region>,
+    only: Option<&Name>,
+    question: Question,
+) -> Result<Answers, Error> {
+    let mut racks: Vec<Name> = region
+        .racks()
+        .await?
+        .into_iter()
+        .map(|rack| rack.name)
+        .collect();
+    if let Some(only) = only {
+        racks.retain(|rack| rack == only);
+        if racks.is_empty() {
+            return Err(Error::not_found(format!(
+                "rack {only} has not joined; `rackctl enlist rack {only}` makes its token"
+            )));
+        }
+    }
+    let answers = join_all(
+        racks
+            .iter()
+            .map(|rack| region.presence.ask(rack, question.clone())),
+    )
+    .await;
+    Ok(racks.into_iter().zip(answers).collect())
+}
+
+pub async fn why(region: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<Why> {
+    let bare = text.parse::<Mac>();
+    let (node, macs) = match (region.read(move |tx| tx.find_node(&text)).await, bare) {
+        (Ok(node), _) => (Some(node.clone()), node.macs().collect()),
+        (Err(error), Ok(mac)) if error.code == Code::NotFound => (None, vec![mac]),
+        (Err(error), _) => return Err(error),
+    };
+    let home = node.as_ref().and_then(|node| node.rack.as_ref());
+    let question = Question::Why { macs };
+    let mut why = freshest(ask(&region, home, question.clone()).await?)?;
+    if let Some(node) = node
+        .as_ref()
+        .filter(|node| node.rack.is_some() && why.code == Why::NEVER_HEARD)
+    {
+        let elsewhere = freshest(ask(&region, None, question).await?)?;
+        if !elsewhere.timeline.is_empty() && elsewhere.rack != why.rack {
+            why = strayed(node, &why.rack, elsewhere);
+        }
+    }
+    Ok(Json(why))
+}
+
+/// The answer of the rack that heard the machine last, or else has most to say.
+fn freshest(answers: Answers) -> Result<Why, Error> {
+    let mut failure =
+        Error::unavailable("no rack has joined yet, so nothing can have heard a machine");
+    let mut heard = Vec::new();
+    for (_, answer) in answers {
+        match answer {
+            Ok(Answer::Why(why)) => heard.push(why),
+            Ok(_) => {}
+            Err(error) => failure = error,
+        }
+    }
+    heard
+        .into_iter()
+        .max_by_key(|why| {
+            (
+                why.timeline.last().map(|moment| moment.time),
+                why.cause.len(),
+            )
+        })
+        .ok_or(failure)
+}
+
+fn strayed(node: &Node, home: &Name, heard: Why) -> Why {
+    Why {
+        node: Some(node.name.clone()),
+        state: Some(node.state),
+        verdict: Verdict::Stopped,
+        code: "wrong_subnet".to_owned(),
+        cause: format!(
+            "It was heard on rack {}, and it belongs to a subnet of rack {home}.",
+            heard.rack
+        ),
+        inferred: false,
+        advice: format!(
+            "Move its cable to rack {home}, or give it an address on rack {}.",
+            heard.rack
+        ),
+        ..heard
+    }
+}
+
+pub async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -> Reply<Doctor> {
+    let unreachable = |rack: Name, message: &str, fix: String| Finding {
+        rack,
+        check: "link".to_owned(),
+        severity: Severity::Error,
+        message: message.to_owned(),
+        fix: Some(fix),
+    };
+    let answers = ask(&region, filter.rack.as_ref(), Question::Doctor).await?;
+    let site = region.read(|tx| tx.site()).await?;
+    let mut absent: BTreeSet<_> = site
+        .subnets
+        .into_values()
+        .flat_map(|subnet| subnet.racks)
+        .collect();
+    let mut findings = Vec::new();
+    for (rack, answer) in answers {
+        absent.remove(&rack);
+        match answer {
+            Ok(Answer::Doctor(found)) => findings.extend(found),
+            _ => findings.push(unreachable(
+                rack,
+                "it does not answer the region",
+                "run `rackctl doctor` on that rack".to_owned(),
+            )),
+        }
+    }
+    for rack in absent.into_iter().filter(|_| filter.rack.is_none()) {
+        let fix = format!("run `rackctl enlist rack {rack}`, and start rackd there with the token");
+        findings.push(unreachable(
+            rack,
+            "the site gives it subnets, and it has not joined",
+            fix,
+        ));
+    }
+    if findings.is_empty() {
+        return Err(Error::unavailable(
+            "there is no rack to check; `rackctl enlist rack NAME` lets one join",
+        ));
+    }
+    Ok(Json(Doctor { findings }))
+}
+
+pub async fn leases(
+    region: Shared,
+    Listing(paging, filter): Listing<RackFilter>,
+) -> Reply<Page<Lease>> {
+    paging.limit()?;
+    let (mut leases, mut more) = (Vec::new(), false);
+    for (_, answer) in ask(
+        &region,
+        filter.rack.as_ref(),
+        Question::Leases {
+            paging: paging.clone(),
+        },
+    )
+    .await?
+    {
+        match answer {
+            Ok(Answer::Leases(page)) => {
+                more |= page.next.is_some();
+                leases.extend(page.items);
+            }
+            Err(error) if filter.rack.is_some() => return Err(error),
+            _ => {}
+        }
+    }
+    let mut page = paging.cut(leases, lease_key)?;
+    if more {
+        page.next = page.items.last().map(lease_key);
+    }
+    Ok(Json(page))
+}
+
+pub async fn events(
+    region: Shared,
+    Listing(mut paging, filter): Listing<EventFilter>,
+) -> Reply<Page<Event>> {
+    let mut news = region.events.subscribe();
+    let deadline = tokio::time::Instant::now() + EVENT_HOLD;
+    loop {
+        let (asked, wanted) = (paging.clone(), filter.clone());
+        let (page, last) = region
+            .read(move |tx| Ok((tx.events(&asked, &wanted)?, tx.last_event())))
+            .await?;
+        if !page.items.is_empty()
+            || !filter.wait
+            || tokio::time::timeout_at(deadline, news.changed())
+                .await
+                .is_err()
+        {
+            return Ok(Json(page));
+        }
+        paging.cursor.get_or_insert(last.to_string());
+    }
+}

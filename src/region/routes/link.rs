@@ -1,0 +1,144 @@
+//! The region's end of the link.
+
+use super::{Reply, Shared};
+use crate::{
+    api::{Code, Error},
+    http::{Content, Input, Segment, read_body, respond, with_error_shape},
+    link::rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll},
+    model::{Digest, Id, Time},
+    region::{Region, facts, listen::Peer, share},
+};
+use axum::{
+    Extension, Json, Router,
+    body::Body,
+    extract::Request,
+    http::HeaderMap,
+    middleware::{self, Next},
+    response::Response,
+    routing::{get, post},
+};
+use std::sync::Arc;
+use tokio::time::{Instant, timeout_at};
+
+/// Anybody may try to join, so that request is kept small.
+const JOIN_BYTES: usize = 16 << 10;
+
+type Calling = Extension<Peer>;
+
+pub fn router(region: Arc<Region>) -> Router {
+    let routes = Router::new()
+        .route(rack::POLL, post(poll))
+        .route(rack::FACTS, post(receive))
+        .route(rack::HEARTBEAT, post(heartbeat))
+        .route(rack::ANSWER, post(answer))
+        .route(&format!("{}/{{sha256}}", rack::BLOBS), get(blob))
+        .route_layer(middleware::from_fn(racks_only))
+        .route(rack::JOIN, post(join));
+    with_error_shape(
+        routes.with_state(region),
+        "the region does not speak this version of the link; upgrade the region first",
+    )
+}
+
+/// Turns a stranger away before any of its request is read.
+async fn racks_only(peer: Calling, request: Request, next: Next) -> Result<Response, Error> {
+    peer.rack()?;
+    Ok(next.run(request).await)
+}
+
+async fn join(region: Shared, body: Body) -> Reply<Joined> {
+    let join: Join = serde_json::from_slice(&read_body(body, JOIN_BYTES).await?)
+        .map_err(|error| Error::invalid(format!("the request to join is wrong: {error}")))?;
+    region.join(join).await.map(Json)
+}
+
+async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>) -> Reply<News> {
+    let line = region.presence.line(peer.rack()?);
+    let (mut changes, deadline) = (line.subscribe(), Instant::now() + rack::POLL_HOLD);
+    loop {
+        let (peer, (wakes, wanted)) = (peer.clone(), changes.borrow_and_update().woken());
+        let update = region
+            .read(move |tx| share::update(tx, peer.verified(tx)?, poll, wanted))
+            .await?;
+        let mut news = News {
+            update,
+            questions: Vec::new(),
+        };
+        line.send_if_modified(|line| {
+            news.questions = std::mem::take(&mut line.questions);
+            false
+        });
+        if news.update.is_some() || !news.questions.is_empty() {
+            return Ok(Json(news));
+        }
+        let woken = changes.wait_for(|line| line.woken().0 != wakes || !line.questions.is_empty());
+        if timeout_at(deadline, woken).await.is_err() {
+            return Ok(Json(news));
+        }
+    }
+}
+
+async fn receive(
+    region: Shared,
+    Extension(peer): Calling,
+    Input(batch): Input<Facts>,
+) -> Reply<u64> {
+    let actor = format!("rack {}", peer.rack()?);
+    let receive = region.write(actor, move |tx| {
+        facts::receive(tx, peer.verified(tx)?, batch)
+    });
+    Ok(Json(receive.await?.0))
+}
+
+async fn heartbeat(
+    region: Shared,
+    peer: Calling,
+    Input(mut heartbeat): Input<Heartbeat>,
+) -> Reply<Time> {
+    // A position from another history says nothing about this one.
+    heartbeat.have = heartbeat
+        .have
+        .filter(|have| have.epoch == region.store.epoch);
+    let now = Time::now();
+    region
+        .presence
+        .line(peer.rack()?)
+        .send_modify(|line| line.heard = Some((now, heartbeat)));
+    Ok(Json(now))
+}
+
+async fn answer(
+    region: Shared,
+    peer: Calling,
+    Input((id, answer)): Input<(Id, Answer)>,
+) -> Reply<()> {
+    region.presence.answer(peer.rack()?, id, answer);
+    Ok(Json(()))
+}
+
+async fn blob(
+    region: Shared,
+    Extension(peer): Calling,
+    Segment(sha256): Segment<Digest>,
+    headers: HeaderMap,
+) -> Result<Response, Error> {
+    if !region
+        .read(move |tx| share::may_fetch(tx, peer.verified(tx)?, sha256))
+        .await?
+    {
+        return Err(Error::new(
+            Code::Forbidden,
+            format!("nothing in this rack's share needs {sha256}"),
+        ));
+    }
+    let content = region
+        .blobs
+        .map(sha256)
+        .map_err(|error| Error::internal(format!("the region cannot read {sha256}: {error}")))?;
+    Ok(respond(
+        &headers,
+        Content::Bytes(content),
+        "application/octet-stream",
+        drop,
+    ))
+}

@@ -1,0 +1,107 @@
+//! Routes that show and change nodes.
+
+use super::{Acting, Reply, Shared};
+use crate::{
+    api::{
+        Accept, Changed, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page, Selection,
+        SetNodes,
+    },
+    http::{Input, Listing, Nothing, Params, Segment},
+    model::Node,
+    region::{Brings, commands, declare, deploy, store::Tx},
+};
+use axum::Json;
+
+type Nodes = Reply<Changed<Vec<NodeView>>>;
+
+pub async fn list(
+    region: Shared,
+    Listing(paging, filter): Listing<NodeFilter>,
+) -> Reply<Page<NodeView>> {
+    let (site, page) = region
+        .read(move |tx| Ok((tx.site()?, tx.node_page(&paging, &filter)?)))
+        .await?;
+    Ok(Json(page.map(|node| NodeView::new(&node, &site))))
+}
+
+pub async fn show(
+    region: Shared,
+    Segment(node): Segment<String>,
+    _: Params<Nothing>,
+) -> Reply<NodeView> {
+    region
+        .read(move |tx| Ok(NodeView::new(&tx.find_node(&node)?, &tx.site()?)))
+        .await
+        .map(Json)
+}
+
+async fn change<T: Send + 'static>(
+    region: Shared,
+    actor: Acting,
+    work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
+) -> Reply<Changed<T>> {
+    region
+        .change(actor.0.0, Brings::Nothing, work)
+        .await
+        .map(Json)
+}
+
+pub async fn declare(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Declare>,
+) -> Reply<Changed<Declared>> {
+    change(region, actor, |tx| declare::declare(tx, request)).await
+}
+
+pub async fn accept(region: Shared, actor: Acting, Input(request): Input<Accept>) -> Nodes {
+    change(region, actor, |tx| commands::accept(tx, request)).await
+}
+
+pub async fn set(region: Shared, actor: Acting, Input(request): Input<SetNodes>) -> Nodes {
+    change(region, actor, move |tx| commands::set(tx, &request)).await
+}
+
+pub async fn delete(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
+    change(region, actor, move |tx| {
+        commands::delete(tx, &request.nodes)
+    })
+    .await
+}
+
+pub async fn deploy(region: Shared, actor: Acting, Input(request): Input<Deploy>) -> Nodes {
+    let blobs = region.blobs.clone();
+    region
+        .change(actor.0.0, Brings::Files, move |tx| {
+            deploy::deploy(tx, &blobs, &request)
+        })
+        .await
+        .map(Json)
+}
+
+pub async fn reject(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
+    step(region, actor, request, "rejected", Node::reject).await
+}
+
+pub async fn abort(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
+    step(region, actor, request, "aborted", Node::abort).await
+}
+
+pub async fn release(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
+    step(region, actor, request, "released", Node::release).await
+}
+
+async fn step(
+    region: Shared,
+    actor: Acting,
+    request: Selection,
+    verb: &'static str,
+    step: fn(&mut Node) -> Result<(), String>,
+) -> Nodes {
+    let work = move |tx: &mut Tx<'_>| {
+        commands::each(tx, &request.nodes, verb, |_, _, node| {
+            step(node).map_err(Error::conflict)
+        })
+    };
+    change(region, actor, work).await
+}

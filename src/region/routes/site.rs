@@ -1,0 +1,101 @@
+//! Routes for the site file, images and their files.
+
+use super::{Acting, Reply, Shared};
+use crate::{
+    api::{Apply, Changed, Error, LiveSite, Page},
+    http::{Input, Listing, Nothing, Params, Segment},
+    model::{Blob, Image, Name, plan::Plan},
+    region::{Brings, declare, images, store::tables},
+};
+use axum::{Json, body::Body};
+use futures_util::StreamExt;
+
+pub async fn live(region: Shared, _: Params<Nothing>) -> Reply<LiveSite> {
+    region.read(declare::live).await.map(Json)
+}
+
+pub async fn plan(region: Shared, Input(request): Input<Apply>) -> Reply<Plan> {
+    region
+        .read(move |tx| Ok(declare::plan(tx, &request)?.plan))
+        .await
+        .map(Json)
+}
+
+pub async fn apply(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Apply>,
+) -> Reply<Changed<Plan>> {
+    let blobs = region.blobs.clone();
+    region
+        .change(actor.0.0, Brings::Files, move |tx| {
+            declare::apply(tx, &blobs, &request)
+        })
+        .await
+        .map(Json)
+}
+
+pub async fn upload(region: Shared, body: Body) -> Reply<Blob> {
+    let failed = |error| Error::internal(format!("the region cannot store the file: {error}"));
+    let mut intake = region.blobs.receive().await.map_err(failed)?;
+    let mut pieces = body.into_data_stream();
+    while let Some(piece) = pieces.next().await {
+        let piece =
+            piece.map_err(|error| Error::invalid(format!("the upload broke off: {error}")))?;
+        intake.write(&piece).await.map_err(failed)?;
+    }
+    intake.finish(None).await.map(Json).map_err(failed)
+}
+
+pub async fn images(region: Shared, Listing(paging, _): Listing) -> Reply<Page<Image>> {
+    paging
+        .cut(region.read(|tx| tx.all(tables::IMAGES)).await?, |image| {
+            image.name.to_string()
+        })
+        .map(Json)
+}
+
+pub async fn put_image(
+    region: Shared,
+    actor: Acting,
+    Segment(name): Segment<Name>,
+    Input(image): Input<Image>,
+) -> Reply<Changed<Image>> {
+    if name != image.name {
+        return Err(Error::invalid(format!(
+            "the path names {name}, and the body {}",
+            image.name
+        )));
+    }
+    let blobs = region.blobs.clone();
+    region
+        .change(actor.0.0, Brings::Files, move |tx| {
+            images::put_image(tx, &blobs, image)
+        })
+        .await
+        .map(Json)
+}
+
+pub async fn remove_image(
+    region: Shared,
+    actor: Acting,
+    Segment(name): Segment<Name>,
+) -> Reply<Changed<Image>> {
+    let removed = region
+        .change(actor.0.0, Brings::Nothing, move |tx| {
+            images::remove_image(tx, &name)
+        })
+        .await?;
+    let (blobs, released): (_, Vec<Blob>) =
+        (region.blobs.clone(), removed.result.blobs().collect());
+    if let Err(error) = region
+        .read(move |tx| images::sweep(tx, &blobs, &released))
+        .await
+    {
+        tracing::warn!(
+            "cannot remove the files of image {}: {error}",
+            removed.result.name
+        );
+    }
+    Ok(Json(removed))
+}

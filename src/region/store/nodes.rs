@@ -1,0 +1,195 @@
+//! Nodes, and which rack's share each belongs to at which revision.
+
+use super::{Tx, encode, integer};
+use crate::{
+    api::{Error, NodeFilter, Page, Paging},
+    model::{Id, Mac, Name, Node, Nodes, State, limits, printable},
+};
+use rusqlite::OptionalExtension;
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+fn rack_key(rack: Option<&Name>) -> &str {
+    rack.map_or("", Name::as_str)
+}
+
+impl Tx<'_> {
+    fn node_where(&self, condition: &str, value: impl ToString) -> Result<Option<Node>, Error> {
+        Ok(self
+            .bodies(
+                &format!("SELECT body FROM nodes WHERE {condition}"),
+                [value.to_string()],
+            )?
+            .pop())
+    }
+
+    pub fn node(&self, id: Id) -> Result<Option<Node>, Error> {
+        self.node_where("id = $1", id)
+    }
+
+    pub fn node_by_mac(&self, mac: Mac) -> Result<Option<Node>, Error> {
+        self.node_where("id = (SELECT node FROM macs WHERE mac = $1)", mac)
+    }
+
+    pub fn node_by_name(&self, name: &str) -> Result<Option<Node>, Error> {
+        self.node_where("name = $1", name)
+    }
+
+    pub fn node_by_ip(&self, ip: Ipv4Addr) -> Result<Option<Node>, Error> {
+        self.node_where("ip = $1", ip)
+    }
+
+    /// By what an operator typed: a name, or any of its MACs.
+    pub fn find_node(&self, text: &str) -> Result<Node, Error> {
+        let node = match (self.node_by_name(&text.to_ascii_lowercase())?, text.parse()) {
+            (None, Ok(mac)) => self.node_by_mac(mac)?,
+            (named, _) => named,
+        };
+        let shown = printable(text, 80);
+        node.ok_or_else(|| {
+            Error::not_found(format!(
+                "no node has the name or MAC {shown}; see `rackctl node list`"
+            ))
+        })
+    }
+
+    pub fn all_nodes(&self) -> Result<Nodes, Error> {
+        Ok(self
+            .bodies::<Node>("SELECT body FROM nodes", [])?
+            .into_iter()
+            .collect())
+    }
+
+    pub fn nodes_with_deployments(&self) -> Result<Vec<Node>, Error> {
+        let states = [State::Deploying.as_str(), State::Deployed.as_str()];
+        self.bodies("SELECT body FROM nodes WHERE state IN ($1, $2)", states)
+    }
+
+    pub fn node_page(&self, paging: &Paging, filter: &NodeFilter) -> Result<Page<Node>, Error> {
+        let limit = paging.limit()?;
+        let mut found = Vec::new();
+        let keep = |node: Node| {
+            found.extend(filter.admits(&node).then_some(node));
+            found.len() <= limit
+        };
+        match filter.state {
+            Some(state) => self.scan(
+                "SELECT body FROM nodes WHERE state = $1 AND name > $2 ORDER BY name",
+                [state.as_str(), paging.cursor()],
+                keep,
+            ),
+            None => self.scan(
+                "SELECT body FROM nodes WHERE name > $1 ORDER BY name",
+                [paging.cursor()],
+                keep,
+            ),
+        }?;
+        paging.cut(found, |node| node.name.to_string())
+    }
+
+    pub fn node_counts(&self) -> Result<BTreeMap<State, u64>, Error> {
+        let counts = self.counts_by("state")?.into_iter();
+        counts
+            .map(|(state, count)| Ok((state.parse().map_err(Error::internal)?, count)))
+            .collect()
+    }
+
+    fn counts_by(&self, column: &str) -> Result<BTreeMap<String, u64>, Error> {
+        let mut statement = self.sql.prepare_cached(&format!(
+            "SELECT {column}, COUNT(*) FROM nodes GROUP BY {column}"
+        ))?;
+        let rows = statement.query_map([], |row| {
+            Ok((row.get(0)?, row.get::<_, i64>(1)?.unsigned_abs()))
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    /// Call it after an operator has added nodes.
+    pub fn check_node_limits(&self) -> Result<(), Error> {
+        let counts = self.counts_by("rack")?;
+        let over = |what: String, limit| {
+            let message = format!(
+                "{what} would hold more than the limit of {limit} nodes; nothing was changed"
+            );
+            Err(Error::new(crate::api::Code::TooLarge, message))
+        };
+        if counts.values().sum::<u64>() > limits::REGION_NODES as u64 {
+            return over("the region".to_owned(), limits::REGION_NODES);
+        }
+        match counts
+            .iter()
+            .find(|(rack, count)| !rack.is_empty() && **count > limits::RACK_NODES as u64)
+        {
+            Some((rack, _)) => over(format!("rack {rack}"), limits::RACK_NODES),
+            None => Ok(()),
+        }
+    }
+
+    /// The nodes in a rack's share that changed after a revision.
+    pub fn share_since(&self, rack: &Name, revision: u64) -> Result<Vec<Node>, Error> {
+        let sql = "SELECT body FROM nodes WHERE rack IN ($1, '') AND revision > $2";
+        self.bodies(sql, (rack.as_str(), integer(revision)))
+    }
+
+    pub fn departures_since(&self, rack: &Name, revision: u64) -> Result<Vec<Id>, Error> {
+        let sql =
+            "SELECT '\"' || node || '\"' FROM departures WHERE rack IN ($1, '') AND revision > $2";
+        self.bodies(sql, (rack.as_str(), integer(revision)))
+    }
+
+    /// Takes all the old rows out first, so that nodes can swap names or addresses.
+    pub fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
+        for node in nodes {
+            self.take_out(node.id, Some(rack_key(node.rack.as_ref())))?;
+        }
+        for node in nodes {
+            let (id, revision) = (node.id.to_string(), integer(self.next_revision()));
+            let ip = node.reserved_ip().map(|ip| ip.to_string());
+            let rack = rack_key(node.rack.as_ref());
+            self.run(
+                "INSERT INTO nodes VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                (
+                    &id,
+                    node.name.as_str(),
+                    ip,
+                    rack,
+                    node.state.as_str(),
+                    revision,
+                    encode(node)?,
+                ),
+            )?;
+            for mac in node.macs() {
+                self.run("INSERT INTO macs VALUES ($1, $2)", (mac.to_string(), &id))?;
+            }
+            self.concerns(node.rack.as_ref());
+        }
+        Ok(())
+    }
+
+    pub fn remove_node(&mut self, id: Id) -> Result<(), Error> {
+        self.take_out(id, None)
+    }
+
+    /// Deletes a node's rows, and tells its rack unless it is `staying` there.
+    fn take_out(&mut self, id: Id, staying: Option<&str>) -> Result<(), Error> {
+        let id = id.to_string();
+        let sql = "DELETE FROM nodes WHERE id = $1 RETURNING rack";
+        let rack: Option<String> = self
+            .sql
+            .prepare_cached(sql)?
+            .query_row([&id], |row| row.get(0))
+            .optional()?;
+        let Some(rack) = rack else {
+            return Ok(());
+        };
+        self.run("DELETE FROM macs WHERE node = $1", [&id])?;
+        if staying != Some(&rack) {
+            let revision = integer(self.next_revision());
+            self.run(
+                "INSERT INTO departures VALUES ($1, $2, $3) ON CONFLICT (rack, node) DO UPDATE SET revision = $3",
+                (&rack, &id, revision),
+            )?;
+            self.concerns(rack.parse().ok().as_ref());
+        }
+        Ok(())
+    }
+}

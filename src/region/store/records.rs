@@ -1,0 +1,143 @@
+//! The small tables, each a JSON record under a key.
+
+use super::{Tx, encode};
+use crate::{
+    api::Error,
+    link::rack::Catalog,
+    model::{Digest, Name, Secret, Time},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{collections::BTreeMap, marker::PhantomData};
+
+pub struct Table<T>(&'static str, PhantomData<T>);
+
+pub mod tables {
+    use super::{Invitation, PhantomData, RackRecord, SealedSecret, Table};
+    use crate::{
+        api::TokenInfo,
+        model::{Image, Site},
+        region::{authority::StoredAuthority, store::Counters},
+    };
+
+    pub(in super::super) const COUNTERS: Table<Counters> = Table("settings", PhantomData);
+    pub(in super::super) const SITE: Table<Site> = Table("settings", PhantomData);
+    pub const AUTHORITY: Table<StoredAuthority> = Table("settings", PhantomData);
+    pub const IMAGES: Table<Image> = Table("images", PhantomData);
+    pub const SECRETS: Table<SealedSecret> = Table("secrets", PhantomData);
+    pub const RACKS: Table<RackRecord> = Table("racks", PhantomData);
+    pub const JOIN_TOKENS: Table<Invitation> = Table("join_tokens", PhantomData);
+    pub const TOKENS: Table<TokenInfo> = Table("tokens", PhantomData);
+    pub const APPLIED: Table<u64> = Table("applied", PhantomData);
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SealedSecret {
+    pub name: Name,
+    pub updated: Time,
+    /// Hex.
+    sealed: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RackRecord {
+    pub name: Name,
+    pub joined: Time,
+    /// The SHA-256 of the one certificate that speaks for it. A rack in the
+    /// region's own process has none.
+    pub certificate: Option<Digest>,
+    pub last_seen: Option<Time>,
+    pub version: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Invitation {
+    /// The SHA-256 of the token's secret.
+    pub hash: Digest,
+    pub expires: Time,
+    /// Once spent: the SHA-256 of the key that it was spent on, and the PEM
+    /// certificate, for a rack whose answer was lost on the way.
+    pub spent: Option<(Digest, String)>,
+}
+
+impl Tx<'_> {
+    pub fn get<T: DeserializeOwned>(&self, table: Table<T>, key: &str) -> Result<Option<T>, Error> {
+        Ok(self
+            .bodies(
+                &format!("SELECT body FROM {} WHERE key = $1", table.0),
+                [key],
+            )?
+            .pop())
+    }
+
+    pub fn all<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<T>, Error> {
+        self.bodies(&format!("SELECT body FROM {} ORDER BY key", table.0), [])
+    }
+
+    pub fn keys<T>(&self, table: Table<T>) -> Result<Vec<String>, Error> {
+        let mut statement = self
+            .sql
+            .prepare_cached(&format!("SELECT key FROM {} ORDER BY key", table.0))?;
+        Ok(statement
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
+    }
+
+    pub fn put<T: Serialize>(&self, table: Table<T>, key: &str, record: &T) -> Result<(), Error> {
+        let sql = format!(
+            "INSERT INTO {} VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET body = $2",
+            table.0
+        );
+        self.run(&sql, (key, encode(record)?))
+    }
+
+    pub fn delete<T>(&self, table: Table<T>, key: &str) -> Result<(), Error> {
+        self.run(&format!("DELETE FROM {} WHERE key = $1", table.0), [key])
+    }
+
+    pub fn catalog(&self) -> Result<Catalog, Error> {
+        let images = self
+            .all(tables::IMAGES)?
+            .into_iter()
+            .map(|image| (image.name.clone(), image));
+        Ok(Catalog {
+            site: self.site()?,
+            images: images.collect(),
+        })
+    }
+
+    pub fn seal(&self, name: Name, value: &Secret) -> Result<SealedSecret, Error> {
+        let sealed = hex::encode(
+            self.vault
+                .seal(name.as_str(), value)
+                .map_err(Error::internal)?,
+        );
+        Ok(SealedSecret {
+            name,
+            updated: self.now,
+            sealed,
+        })
+    }
+
+    pub fn unseal(&self, secret: &SealedSecret) -> Result<Secret, Error> {
+        let sealed = hex::decode(&secret.sealed).map_err(Error::internal)?;
+        self.vault
+            .unseal(secret.name.as_str(), &sealed)
+            .map_err(Error::internal)
+    }
+
+    /// Those of `names` that are set.
+    pub fn secrets<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a Name>,
+    ) -> Result<BTreeMap<Name, Secret>, Error> {
+        let mut secrets = BTreeMap::new();
+        for name in names {
+            if !secrets.contains_key(name)
+                && let Some(sealed) = self.get(tables::SECRETS, name.as_str())?
+            {
+                secrets.insert(name.clone(), self.unseal(&sealed)?);
+            }
+        }
+        Ok(secrets)
+    }
+}

@@ -1,0 +1,64 @@
+//! Opens a SQLite file and brings it to the current format.
+
+use anyhow::{Context, bail};
+use rusqlite::Connection;
+use std::{path::Path, time::Duration};
+
+/// `migrations[n]` takes format `n` to format `n + 1`. A file in a later format
+/// is refused before anything is written to it.
+pub fn open_database(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
+    let open = || {
+        let mut connection = Connection::open(path)?;
+        connection.busy_timeout(Duration::from_secs(10))?;
+        let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        let Some(pending) = migrations.get(format as usize..) else {
+            let known = migrations.len();
+            bail!(
+                "it has format {format}, and this rackd knows up to {known}; run the newer rackd that wrote it"
+            );
+        };
+        connection.pragma_update(None, "journal_mode", "WAL")?;
+        connection.pragma_update(None, "synchronous", "FULL")?;
+        connection.set_prepared_statement_cache_capacity(64);
+        if !pending.is_empty() {
+            let transaction = connection.transaction()?;
+            pending
+                .iter()
+                .try_for_each(|sql| transaction.execute_batch(sql))?;
+            transaction.pragma_update(None, "user_version", u32::try_from(migrations.len())?)?;
+            transaction.commit()?;
+        }
+        Ok(connection)
+    };
+    open().with_context(|| format!("cannot open {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn migrates_forward_and_leaves_a_newer_file_untouched() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("state.db");
+        let steps = [
+            "CREATE TABLE t (a); INSERT INTO t VALUES (7)",
+            "ALTER TABLE t ADD b",
+        ];
+        drop(open_database(&path, &steps[..1]).unwrap());
+        let migrated = open_database(&path, &steps).unwrap();
+        let row = migrated.query_row("SELECT a FROM t WHERE b IS NULL", [], |row| {
+            row.get::<_, u8>(0)
+        });
+        assert_eq!(row.unwrap(), 7);
+        drop(migrated);
+
+        let before = std::fs::read(&path).unwrap();
+        let error = open_database(&path, &steps[..1]).unwrap_err();
+        assert!(
+            format!("{error:#}").contains("it has format 2"),
+            "{error:#}"
+        );
+        assert_eq!(std::fs::read(&path).unwrap(), before);
+    }
+}
