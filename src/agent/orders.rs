@@ -45,8 +45,8 @@ impl Conversation {
         match last.order {
             Order::Reboot => Step::Reboot,
             Order::Enlist => Step::Enlist,
-            Order::Wait | Order::Unknown if self.must_enlist => Step::Enlist,
-            Order::Wait | Order::Unknown => Step::Poll(last.clone()),
+            Order::Wait | Order::Unknown | Order::Work { .. } if self.must_enlist => Step::Enlist,
+            Order::Wait | Order::Unknown | Order::Work { .. } => Step::Poll(last.clone()),
         }
     }
 

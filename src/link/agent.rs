@@ -3,7 +3,7 @@
 //! A refusal is a 4xx or 5xx status with one sentence of plain text, for the
 //! console. The agent retries after a 5xx and after a broken connection.
 
-use crate::model::{Inventory, Label, Mac, Name, State};
+use crate::model::{Disk, DiskImage, Erase, Id, Inventory, Label, Mac, Name, State};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -52,7 +52,92 @@ pub enum Order {
     /// Send the inventory again.
     Enlist,
     Reboot,
+    /// There is a grant: claim it.
+    Work {
+        grant: Id,
+    },
     /// An order from a newer rack. The agent says so, and waits.
     #[serde(other)]
     Unknown,
+}
+
+/// POST a [`Claim`]; the answer is a [`Job`], sent once the attempt is durable.
+/// Only that answer lets an agent write. The same claim may be sent again.
+pub const CLAIM_PATH: &str = "/rackd/agent/v1/claim";
+/// POST a [`Progress`] every few seconds. A 4xx means: stop writing at once.
+pub const PROGRESS_PATH: &str = "/rackd/agent/v1/progress";
+/// POST a [`Finish`] until it is answered; the answer is [`Orders`].
+pub const FINISH_PATH: &str = "/rackd/agent/v1/finish";
+
+/// One try at one grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub mac: Mac,
+    pub grant: Id,
+    /// Random, and new for each try.
+    pub id: Id,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub attempt: Attempt,
+    /// Taken a moment ago: the disks are chosen from it.
+    pub inventory: Inventory,
+}
+
+/// Each disk is as the claim described it. The agent opens it, checks that it
+/// is still so, and touches no other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum Job {
+    Install(Box<Install>),
+    Erase { disks: Vec<Disk>, how: Erase },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Install {
+    pub disk: Disk,
+    pub image: DiskImage,
+    /// Both take ranges.
+    pub index_url: String,
+    pub data_url: String,
+    pub seed: Option<Seed>,
+    /// Start the new OS directly when ordered to reboot, where that is possible.
+    pub kexec: bool,
+    /// What the UEFI boot entry is called.
+    pub label: String,
+}
+
+/// The configuration to put on the disk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Seed {
+    /// `meta-data`, `user-data`, `vendor-data` and `network-config` lie under
+    /// this URL, which ends in a slash.
+    CloudInit {
+        url: String,
+    },
+    Ignition {
+        url: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub attempt: Attempt,
+    /// A few words, such as "writing /dev/sda".
+    pub doing: String,
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finish {
+    pub attempt: Attempt,
+    /// Why it could not be done.
+    pub failure: Option<String>,
+    /// What did not stop it, such as a boot entry that the firmware refused.
+    pub warnings: Vec<String>,
+    /// Taken afterwards.
+    pub inventory: Inventory,
 }

@@ -55,6 +55,16 @@ impl Blob {
     }
 }
 
+/// A disk's content, packed so that only blocks that hold data are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskImage {
+    /// Where each chunk of `data` belongs, and its SHA-256.
+    pub index: Blob,
+    pub data: Blob,
+    /// The least that a disk must hold.
+    pub size_bytes: u64,
+}
+
 /// What an image boots.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -63,6 +73,7 @@ pub enum Payload {
         kernel: Blob,
         initrds: Vec<Blob>,
     },
+    Disk(DiskImage),
     /// Nothing but named files, like the loaders.
     Files,
 }
@@ -100,6 +111,12 @@ impl Image {
     /// Every file, under the name by which a node asks for it.
     pub fn parts(&self) -> Vec<(String, Blob)> {
         let mut parts = Vec::new();
+        if let Payload::Disk(disk) = &self.payload {
+            parts.extend([
+                ("disk-index".to_owned(), disk.index),
+                ("disk-data".to_owned(), disk.data),
+            ]);
+        }
         if let Payload::Kernel { kernel, initrds } = &self.payload {
             parts.push(("kernel".to_owned(), *kernel));
             let numbered = initrds.iter().enumerate();

@@ -1,7 +1,7 @@
 //! What the agent finds in a machine. A stranger may have written it, so
 //! [`Inventory::checked`] stands between the wire and everything else.
 
-use super::{Arch, Mac, limits, printable, word_enum};
+use super::{Arch, Digest, Mac, limits, printable, word_enum};
 use serde::{Deserialize, Serialize};
 
 /// SMBIOS strings and disk models are far shorter in practice.
@@ -45,6 +45,13 @@ pub struct Disk {
     pub removable: bool,
     /// It has an EFI system partition, or boot code and a partition table.
     pub bootable: bool,
+    /// Its first and last MiB could be read, and hold only zeros.
+    #[serde(default)]
+    pub blank: bool,
+    /// The SHA-256 of its first MiB, where the partition table is; absent if
+    /// that could not be read.
+    #[serde(default)]
+    pub fingerprint: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

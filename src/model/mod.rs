@@ -1,5 +1,6 @@
 //! The types that every role shares, and the rules over them. No I/O.
 
+mod disk;
 mod fact;
 mod id;
 mod image;
@@ -18,9 +19,10 @@ pub mod check;
 pub mod limits;
 pub mod plan;
 
+pub use disk::{DiskHints, DiskId, Erase, Pick, Size};
 pub use fact::{Fact, Happening};
 pub use id::{Digest, Id, Secret};
-pub use image::{Arch, Blob, Image, Loader, Payload, Platform};
+pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};
 pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
 pub use mac::Mac;
 pub use name::{Label, Name};

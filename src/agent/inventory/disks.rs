@@ -50,6 +50,8 @@ pub fn disks(root: &Path) -> Vec<Disk> {
             size_bytes: sectors.saturating_mul(SECTOR_BYTES),
             rotational: flag(disk.join("queue/rotational")),
             removable: flag(disk.join("removable")),
+            blank: false,
+            fingerprint: None,
             bootable: contents.is_ok_and(|mut file| partitions::bootable(&mut file, block_bytes)),
         }
     };

@@ -1,0 +1,250 @@
+//! Choosing a disk, and recognising it again.
+
+use super::{Digest, Disk, Invalid, serde_as_text, word_enum};
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr};
+
+/// A number of bytes, written like `100GiB` or `2TB`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+const UNITS: [(&str, u64); 9] = [
+    ("TiB", 1 << 40),
+    ("TB", 1_000_000_000_000),
+    ("GiB", 1 << 30),
+    ("GB", 1_000_000_000),
+    ("MiB", 1 << 20),
+    ("MB", 1_000_000),
+    ("KiB", 1 << 10),
+    ("kB", 1000),
+    ("B", 1),
+];
+
+impl FromStr for Size {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parse = || {
+            let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
+            let (_, unit) = UNITS
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
+            let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+            let scaled: u128 = format!("{whole}{fraction}").parse().ok()?;
+            let scale = 10_u128.checked_pow(u32::try_from(fraction.len()).ok()?)?;
+            u64::try_from(scaled.checked_mul(u128::from(*unit))? / scale).ok()
+        };
+        let fix = "write a number and one of MiB, GiB, TiB, MB, GB and TB, like 100GiB";
+        parse()
+            .map(Self)
+            .ok_or_else(|| Invalid::new(text, "a size", fix))
+    }
+}
+
+/// Exact, in the largest unit that allows it.
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, unit) = UNITS
+            .iter()
+            .find(|(_, unit)| self.0.is_multiple_of(*unit))
+            .unwrap_or(&("B", 1));
+        write!(f, "{}{name}", self.0 / unit)
+    }
+}
+
+serde_as_text!(Size);
+
+word_enum!(
+    /// How to choose among several disks that fit.
+    Pick, "a rule to choose by" {
+    Smallest = "smallest",
+    Largest = "largest",
+});
+
+/// Which disk an OS goes on. A disk must meet every hint given.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DiskHints {
+    pub serial: Option<String>,
+    pub wwn: Option<String>,
+    pub min_size: Option<Size>,
+    pub max_size: Option<Size>,
+    pub rotational: Option<bool>,
+    pub pick: Option<Pick>,
+}
+
+impl DiskHints {
+    /// The one disk that fits and holds `needed` bytes. The error lists the disks.
+    pub fn choose<'a>(&self, disks: &'a [Disk], needed: u64) -> Result<&'a Disk, String> {
+        let mut fitting: Vec<&Disk> = disks
+            .iter()
+            .filter(|disk| self.admits(disk) && disk.size_bytes >= needed)
+            .collect();
+        let best = match self.pick {
+            Some(Pick::Smallest) => fitting.iter().map(|disk| disk.size_bytes).min(),
+            Some(Pick::Largest) => fitting.iter().map(|disk| disk.size_bytes).max(),
+            None => None,
+        };
+        fitting.retain(|disk| best.is_none_or(|size| disk.size_bytes == size));
+        let trouble = match fitting[..] {
+            [disk] => return Ok(disk),
+            [] => format!(
+                "no disk fits the hints and holds the image's {}",
+                indicatif::BinaryBytes(needed)
+            ),
+            _ => format!(
+                "{} disks fit, and nothing chooses among them",
+                fitting.len()
+            ),
+        };
+        Err(format!(
+            "{trouble}; set `disk` on the node or the profile. It has {}",
+            list(disks)
+        ))
+    }
+
+    /// A removable disk is chosen only by name.
+    fn admits(&self, disk: &Disk) -> bool {
+        let named = self.serial.is_some() || self.wwn.is_some();
+        self.serial
+            .as_ref()
+            .is_none_or(|serial| disk.serial.as_ref() == Some(serial))
+            && self
+                .wwn
+                .as_deref()
+                .is_none_or(|wwn| disk.wwn.as_deref().map(bare_wwn) == Some(bare_wwn(wwn)))
+            && self.min_size.is_none_or(|size| disk.size_bytes >= size.0)
+            && self.max_size.is_none_or(|size| disk.size_bytes <= size.0)
+            && self
+                .rotational
+                .is_none_or(|rotational| disk.rotational == rotational)
+            && (named || !disk.removable)
+    }
+}
+
+/// Tools print one WWN as `0x5000…`, `naa.5000…` or `eui.…`, in either case.
+fn bare_wwn(text: &str) -> String {
+    let text = text.to_ascii_lowercase().replace([':', '-'], "");
+    ["wwn", "0x", "naa.", "eui."]
+        .iter()
+        .fold(text.as_str(), |rest, prefix| {
+            rest.strip_prefix(prefix).unwrap_or(rest)
+        })
+        .to_owned()
+}
+
+pub fn list<'a>(disks: impl IntoIterator<Item = &'a Disk>) -> String {
+    let disks: Vec<String> = disks.into_iter().map(Disk::to_string).collect();
+    if disks.is_empty() {
+        "no disks".to_owned()
+    } else {
+        disks.join("; ")
+    }
+}
+
+impl fmt::Display for Disk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} ({}",
+            self.path,
+            indicatif::BinaryBytes(self.size_bytes)
+        )?;
+        self.model
+            .iter()
+            .try_for_each(|model| write!(f, ", {model}"))?;
+        self.serial
+            .iter()
+            .try_for_each(|serial| write!(f, ", serial {serial}"))?;
+        self.wwn
+            .iter()
+            .try_for_each(|wwn| write!(f, ", WWN {wwn}"))?;
+        f.write_str(match (self.blank, self.bootable) {
+            (true, _) => ", blank)",
+            (false, true) => ", holds an OS)",
+            (false, false) => ", holds data)",
+        })
+    }
+}
+
+/// How a grant names a disk, in a way that holds in the next boot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DiskId {
+    Serial {
+        serial: String,
+        size_bytes: u64,
+    },
+    /// For a disk whose serial number is missing, or is another disk's too.
+    Place {
+        path: String,
+        size_bytes: u64,
+        fingerprint: Option<Digest>,
+    },
+}
+
+impl DiskId {
+    pub fn of(disk: &Disk, all: &[Disk]) -> Self {
+        let size_bytes = disk.size_bytes;
+        let unique = |serial: &&String| {
+            all.iter()
+                .filter(|other| other.serial.as_ref() == Some(serial))
+                .count()
+                == 1
+        };
+        match disk
+            .serial
+            .as_ref()
+            .filter(|serial| !serial.is_empty())
+            .filter(unique)
+        {
+            Some(serial) => Self::Serial {
+                serial: serial.clone(),
+                size_bytes,
+            },
+            None => Self::Place {
+                path: disk.path.clone(),
+                size_bytes,
+                fingerprint: disk.fingerprint,
+            },
+        }
+    }
+
+    /// The one disk that this names. A disk that was `begun` on has lost its
+    /// partition table, since every job starts by clearing it; it is taken if
+    /// it is blank, when there is nothing on it to lose.
+    pub fn find<'a>(&self, disks: &'a [Disk], begun: bool) -> Option<&'a Disk> {
+        let mut named = disks.iter().filter(|disk| match self {
+            Self::Serial { serial, size_bytes } => {
+                disk.serial.as_ref() == Some(serial) && disk.size_bytes == *size_bytes
+            }
+            Self::Place {
+                path,
+                size_bytes,
+                fingerprint,
+            } => {
+                let unchanged = fingerprint.is_some() && disk.fingerprint == *fingerprint;
+                disk.path == *path
+                    && disk.size_bytes == *size_bytes
+                    && (unchanged || (begun && disk.blank))
+            }
+        });
+        named.next().filter(|_| named.next().is_none())
+    }
+}
+
+impl fmt::Display for DiskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Serial { serial, .. } => write!(f, "the disk with the serial number {serial}"),
+            Self::Place { path, .. } => write!(f, "the disk that was {path}"),
+        }
+    }
+}
+
+word_enum!(Erase, "a way to erase" {
+    /// Clears the partition table and each file system's signature, and discards the rest.
+    Quick = "quick",
+    /// Makes every byte read as zero.
+    Full = "full",
+});
