@@ -11,8 +11,8 @@ mod status;
 pub use diagnosis::{Doctor, Finding, Lease, Moment, RackFilter, Severity, Stage, Verdict, Why};
 pub use error::{Code, Error};
 pub use nodes::{
-    Accept, Declare, Declared, DeclaredNode, Deploy, DeploymentView, NodeFilter, NodeView,
-    Selection, SetNodes,
+    Accept, Declare, Declared, DeclaredNode, Deploy, DeploymentView, Destroys, GrantView,
+    NodeFilter, NodeView, Release, Rescue, Selection, SetNodes,
 };
 pub use paging::{Page, Paging};
 pub use site::{

@@ -1,10 +1,15 @@
 //! Nodes as operators see them, and the requests that change them.
 
 use crate::model::{
-    Evidence, Id, Inventory, Label, Mac, Name, Node, NodeSpec, Origin, Site, State, Time,
+    DiskHints, Erase, Evidence, Id, Inventory, Label, Mac, Name, Node, NodeSpec, Origin, Site,
+    State, Time,
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeView {
@@ -31,7 +36,21 @@ pub struct NodeView {
     pub enlisted: Option<Time>,
     pub inventory: Option<Arc<Inventory>>,
     pub deployment: Option<DeploymentView>,
+    pub protected: bool,
+    /// Its leave to write to disks, while it has one.
+    pub grant: Option<GrantView>,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantView {
+    /// One line for each disk.
+    pub destroys: Vec<String>,
+    pub expires: Time,
+    pub attempts: usize,
+}
+
+/// For each node, the `destroys` that a dry run showed.
+pub type Destroys = BTreeMap<Label, Vec<String>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeploymentView {
@@ -61,6 +80,12 @@ impl NodeView {
             profile: site.profile_of(&node.spec).cloned(),
             secure_boot: node.spec.secure_boot,
             owner: node.origin,
+            protected: node.is_protected(),
+            grant: node.grant.as_ref().map(|grant| GrantView {
+                destroys: node.destroys(),
+                expires: grant.expires,
+                attempts: grant.attempts.len(),
+            }),
             enlisted: node.enlisted,
             inventory: node.inventory.clone(),
             deployment: node.deployment.as_ref().map(|deployment| DeploymentView {
@@ -118,6 +143,38 @@ pub struct Accept {
 pub struct Deploy {
     pub nodes: Vec<String>,
     pub profile: Option<Name>,
+    /// Lets a machine that was never seen lose a disk that is not blank.
+    #[serde(default)]
+    pub overwrite: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Refuse to destroy anything else than this.
+    pub if_destroys: Option<Destroys>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    pub nodes: Vec<String>,
+    pub erase: Option<Erase>,
+    /// Every fixed disk, not only the one that it was installed on.
+    #[serde(default)]
+    pub all_disks: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+    pub if_destroys: Option<Destroys>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rescue {
+    pub nodes: Vec<String>,
+    /// Beside the site's.
+    #[serde(default)]
+    pub ssh_keys: Vec<String>,
+    /// Ends the rescue instead.
+    #[serde(default)]
+    pub exit: bool,
 }
 
 /// Absent fields stay as they are.
@@ -132,9 +189,11 @@ pub struct SetNodes {
     pub zone: Option<Name>,
     pub profile: Option<Name>,
     pub secure_boot: Option<bool>,
+    pub protected: Option<bool>,
+    pub disk: Option<DiskHints>,
     pub add_tags: BTreeSet<String>,
     pub remove_tags: BTreeSet<String>,
-    /// Any of `ip`, `rack`, `role`, `zone`, `profile` and `secure_boot`.
+    /// Any of `ip`, `rack`, `role`, `zone`, `profile`, `secure_boot`, `protected` and `disk`.
     pub unset: BTreeSet<String>,
     /// Drops the inventory, so that a replaced board can enlist as this node.
     pub forget_hardware: bool,

@@ -62,6 +62,17 @@ pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String
                 STANDARD.encode(cloud_init::network_config(session))
             ));
         }
+        // ignition.config.url would configure the live system that installs.
+        (Some(ConfigKind::Ignition), Some(url))
+            if own
+                .iter()
+                .any(|argument| key(argument) == "coreos.inst.install_dev") =>
+        {
+            added.extend(["ignition.firstboot", "ignition.platform.id=metal"].map(String::from));
+            added.push(format!("coreos.inst.ignition_url={url}"));
+            added.extend(rootfs.map(|url| format!("coreos.live.rootfs_url={url}")));
+            added.extend(dracut_address(session));
+        }
         (Some(ConfigKind::Ignition), Some(url)) => {
             added.extend(
                 [

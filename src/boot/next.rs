@@ -1,6 +1,6 @@
 //! Decides what a machine boots when its loader asks.
 
-use crate::model::{Arch, Deployment, Image, Node, State, Subnet, Unknown, View};
+use crate::model::{Arch, Deployment, Image, Node, State, Subnet, Task, Unknown, View};
 
 #[derive(Debug, PartialEq)]
 pub enum Next<'a> {
@@ -19,6 +19,7 @@ pub enum Reason {
     Rejected,
     /// It has enlisted, has an OS, and nobody has accepted it.
     Unaccepted,
+    Deployed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,10 +46,17 @@ pub fn decide<'a>(view: &'a View, subnet: &Subnet, node: Option<&'a Node>, arch:
         .inventory
         .as_ref()
         .is_some_and(|inventory| inventory.has_os());
+    let installer_is_due = node
+        .grant
+        .as_ref()
+        .is_some_and(|grant| grant.task == Task::Installer && !grant.needs_inspection());
     match (node.state, &node.deployment) {
         (State::Rejected, _) => Next::LocalDisk(Reason::Rejected),
         (State::New, _) if has_os => Next::LocalDisk(Reason::Unaccepted),
+        (State::Deployed, None) => Next::LocalDisk(Reason::Deployed),
+        (_, Some(deployment)) if deployment.on_disk => Next::LocalDisk(Reason::Deployed),
         (_, Some(deployment)) => match deployment.image(arch) {
+            Some(_) if deployment.installs() && !installer_is_due => enlist(),
             Some(image) => Next::Deployment(deployment, image),
             None => Next::Hold(Lack::Architecture(arch)),
         },
@@ -61,6 +69,7 @@ impl std::fmt::Display for Reason {
         f.write_str(match self {
             Self::Unknown => "this subnet ignores unknown machines",
             Self::Rejected => "an operator rejected this machine",
+            Self::Deployed => "its OS is there",
             Self::Unaccepted => "it has an OS and has not been accepted",
         })
     }

@@ -41,7 +41,8 @@ impl<'a> Session<'a> {
 
     /// Where the node finds a part of its image.
     pub fn path(&self, image: &Image, part: Name, blob: Blob) -> BootPath {
-        match image.secret {
+        // Fetching an installer spends its grant, so only the node may.
+        match image.secret || self.deployment.profile.boot == Some(crate::model::BootMode::Once) {
             true => self.private(part),
             false => BootPath::Public {
                 sha256: blob.sha256,

@@ -81,6 +81,15 @@ pub fn node(node: &NodeView) -> String {
         pairs.push(("evidence", cell(deployment.evidence.map(evidence))));
         pairs.extend(deployment.warnings.iter().map(|it| ("warning", it.clone())));
     }
+    if node.protected {
+        pairs.push(("protected", "yes".to_owned()));
+    }
+    pairs.extend(
+        node.grant
+            .iter()
+            .flat_map(|grant| &grant.destroys)
+            .map(|disk| ("may write to", disk.clone())),
+    );
     pairs.extend(node.inventory.iter().flat_map(|found| hardware(found)));
     fields(pairs)
 }
@@ -100,6 +109,7 @@ fn evidence(evidence: Evidence) -> &'static str {
     match evidence {
         Evidence::Report => "its OS reported in",
         Evidence::Config => "it fetched its configuration",
+        Evidence::Written => "its image was written to its disk",
         Evidence::Kernel => "it fetched its kernel and initrds",
     }
 }

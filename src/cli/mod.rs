@@ -18,6 +18,7 @@ mod failure;
 mod import;
 mod kernel;
 mod lab;
+mod life;
 mod node;
 mod node_set;
 mod output;

@@ -1,21 +1,18 @@
 //! `rackctl node`: a node's life cycle.
 
 use super::{
-    describe, node_set,
-    output::{Context, count, note, settled, some_of},
+    describe,
+    life::{DeployArgs, ReleaseArgs, RescueArgs, acknowledged, named},
+    node_set,
+    output::{Context, settled},
     select::{Among, Chosen, Selectors, refs, selection},
     watch::Wait,
 };
 use crate::{
-    api::{Deploy, Error, NodeView},
     client::NodeRef,
-    model::{Name, Span, State},
+    model::{Span, State},
 };
-use anyhow::{Result, bail};
-
-/// Twice a profile's default timeout, so that a stalled node fails first and
-/// says why.
-const DEPLOY_WAIT: Span = Span::seconds(60 * 60);
+use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -24,7 +21,7 @@ pub enum Command {
   rackctl node list --state failed
   rackctl node list --role worker --json")]
     List {
-        /// Only those in this state: declared, new, rejected, ready, deploying, deployed or failed
+        /// Only those in this state: declared, new, rejected, ready, deploying, deployed, releasing, rescue or failed
         #[arg(long)]
         state: Option<State>,
         #[command(flatten)]
@@ -47,7 +44,7 @@ pub enum Command {
     Wait {
         #[command(flatten)]
         chosen: Chosen,
-        /// One of declared, new, rejected, ready, deploying, deployed and failed
+        /// One of declared, new, rejected, ready, deploying, deployed, releasing, rescue and failed
         #[arg(long, default_value = "deployed")]
         state: State,
         /// How long to wait
@@ -56,12 +53,16 @@ pub enum Command {
     },
     /// Give nodes an OS; one that already has a deployment is left alone
     Deploy(DeployArgs),
-    /// Stop deployments that have not finished; exit 1 until their racks know
+    /// Stop deployments and erases that have not finished; exit 1 until their racks know
     #[command(after_help = "Example:\n  rackctl node abort web-1")]
     Abort(Chosen),
-    /// Take back nodes' deployments, so that they are ready again
-    #[command(after_help = "Example:\n  rackctl node release --tag stage=test --yes")]
-    Release(Chosen),
+    /// Take back nodes' deployments, and erase their disks if asked
+    Release(ReleaseArgs),
+    /// Mark machines that are in service as deployed and protected, writing nothing
+    #[command(after_help = "Example:\n  rackctl node adopt db-1")]
+    Adopt(Chosen),
+    /// Boot a system from RAM with SSH, leaving the disks alone
+    Rescue(RescueArgs),
     /// Forget nodes; a machine enlists as new when it next boots
     #[command(after_help = "Example:\n  rackctl node delete web-1")]
     Delete(Chosen),
@@ -93,22 +94,16 @@ impl Command {
                 .run(client, &mut || Ok(()))?
             }
             Self::Deploy(args) => args.run(context)?,
-            Self::Abort(chosen) => {
-                let changed = client.abort(&selection(&chosen.refs(client, Among::Unfinished)?))?;
-                if !changed.racks_away.is_empty() {
-                    bail!(Error::unavailable(format!(
-                        "the abort is recorded, but rack {} is away and may go on deploying: \
-                         power the machines off, or run this again once the rack is back",
-                        some_of(&changed.racks_away)
-                    )));
-                }
-                changed.result
-            }
-            Self::Release(chosen) => {
-                let nodes = chosen.views(client, Among::Accepted)?;
-                context.confirm(&format!("release {}", named(&nodes)))?;
-                settled(client.release(&selection(&refs(&nodes)))?)
-            }
+            Self::Abort(chosen) => acknowledged(
+                client.abort(&selection(&chosen.refs(client, Among::Unfinished)?))?,
+                "abort",
+            )?,
+            Self::Release(args) => args.run(context)?,
+            Self::Adopt(chosen) => acknowledged(
+                client.adopt(&selection(&chosen.refs(client, Among::Accepted)?))?,
+                "protection",
+            )?,
+            Self::Rescue(args) => args.run(context)?,
             Self::Delete(chosen) => {
                 let nodes = chosen.views(client, Among::Every)?;
                 context.confirm(&format!("delete {}", named(&nodes)))?;
@@ -117,83 +112,5 @@ impl Command {
             }
         };
         context.show(&nodes[..], describe::nodes)
-    }
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  rackctl node deploy web-1 --profile live --wait
-  rackctl node deploy --role worker --yes")]
-pub struct DeployArgs {
-    #[command(flatten)]
-    chosen: Chosen,
-    /// Instead of each node's own profile, or its role's
-    #[arg(long)]
-    profile: Option<Name>,
-    /// Show each node's boot until all are deployed
-    #[arg(long)]
-    wait: bool,
-    /// How long to wait; the deployments go on after it [default: 1h]
-    #[arg(long, requires = "wait")]
-    timeout: Option<Span>,
-}
-
-impl DeployArgs {
-    fn run(self, context: &Context) -> Result<Vec<NodeView>> {
-        let client = &context.client()?;
-        let nodes = self.chosen.views(client, Among::Accepted)?;
-        let (busy, idle): (Vec<_>, Vec<_>) = nodes
-            .iter()
-            .cloned()
-            .partition(|node| node.deployment.is_some());
-        if !busy.is_empty() {
-            let told = busy.iter().filter_map(|node| {
-                let profile = &node.deployment.as_ref()?.profile;
-                Some(format!("{} ({} with {profile})", node.name, node.state))
-            });
-            note(format_args!(
-                "Left alone: {}. To deploy again, first abort or release.",
-                some_of(told)
-            ));
-        }
-        if !idle.is_empty() {
-            let with = self.profile.as_ref().map(|name| format!(" with {name}"));
-            context.confirm(&format!(
-                "deploy {}{}",
-                named(&idle),
-                with.unwrap_or_default()
-            ))?;
-        }
-        // Without --yes, only what the operator agreed to may be deployed.
-        let asked = if context.yes { &nodes } else { &idle };
-        let mut after = Vec::new();
-        if !asked.is_empty() {
-            after = settled(client.deploy(&Deploy {
-                nodes: selection(&refs(asked)).nodes,
-                profile: self.profile,
-            })?);
-        }
-        if !context.yes {
-            after.extend(busy);
-        }
-        if !self.wait {
-            return Ok(after);
-        }
-        let wait = Wait {
-            nodes: refs(&nodes),
-            state: State::Deployed,
-            timeout: self.timeout.unwrap_or(DEPLOY_WAIT),
-            deploying: true,
-        };
-        wait.run(client, &mut || Ok(()))
-    }
-}
-
-/// "web-1", or "2 nodes (web-1, web-2)".
-fn named(nodes: &[NodeView]) -> String {
-    let names = some_of(nodes.iter().map(|node| &node.name));
-    match nodes.len() {
-        1 => names,
-        number => format!("{} ({names})", count(number, "node")),
     }
 }

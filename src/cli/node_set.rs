@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{NodeView, SetNodes},
     client::{Client, NodeRef},
-    model::{Label, Name},
+    model::{DiskHints, Label, Name},
 };
 use anyhow::{Result, bail, ensure};
 use std::{mem::take, net::Ipv4Addr};
@@ -57,6 +57,12 @@ pub struct Args {
     /// Whether it starts from the signed shim, whatever its subnet says
     #[arg(long, value_name = "true|false", hide_possible_values = true)]
     secure_boot: Option<bool>,
+    /// Whether deploy, release and delete are refused
+    #[arg(long, value_name = "true|false", hide_possible_values = true, num_args = 0..=1, default_missing_value = "true")]
+    protected: Option<bool>,
+    /// The serial number of the disk to install on
+    #[arg(long, value_name = "SERIAL")]
+    disk_serial: Option<String>,
     /// The new role
     #[arg(long, value_name = "ROLE")]
     set_role: Option<Name>,
@@ -70,7 +76,7 @@ pub struct Args {
     #[arg(long, value_name = "TAG")]
     remove_tag: Vec<String>,
     /// A value to clear
-    #[arg(long, value_name = "KEY", value_parser = ["ip", "rack", "role", "zone", "profile", "secure_boot"])]
+    #[arg(long, value_name = "KEY", value_parser = ["ip", "rack", "role", "zone", "profile", "secure_boot", "protected", "disk"])]
     unset: Vec<String>,
     /// Drop the inventory, so that a replaced board can enlist as this node
     #[arg(long)]
@@ -81,7 +87,11 @@ impl Args {
     pub fn run(self, client: &Client) -> Result<Vec<NodeView>> {
         let (chosen, mut request) = self.split()?;
         request.nodes = selection(&chosen.refs(client, Among::Accepted)?).nodes;
-        Ok(settled(client.set(&request)?))
+        let changed = client.set(&request)?;
+        match request.protected {
+            Some(true) => super::life::acknowledged(changed, "protection"),
+            _ => Ok(settled(changed)),
+        }
     }
 
     /// Tells the flags that select from those that change.
@@ -101,6 +111,11 @@ impl Args {
             zone: self.zone,
             profile: self.profile,
             secure_boot: self.secure_boot,
+            protected: self.protected,
+            disk: self.disk_serial.map(|serial| DiskHints {
+                serial: Some(serial),
+                ..DiskHints::default()
+            }),
             add_tags: self.add_tag.into_iter().collect(),
             remove_tags: self.remove_tag.into_iter().collect(),
             unset: self.unset.into_iter().collect(),

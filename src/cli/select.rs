@@ -73,7 +73,7 @@ impl Among {
             Self::Every => true,
             Self::Waiting => state == State::New,
             Self::Accepted => accepted,
-            Self::Unfinished => accepted && state != State::Deployed,
+            Self::Unfinished => accepted && !matches!(state, State::Deployed | State::Rescue),
         }
     }
 

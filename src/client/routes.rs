@@ -4,8 +4,8 @@ use super::{Client, NodeRef, Result, exchange::Upload, with_query};
 use crate::{
     api::{
         Accept, Apply, Changed, Declare, Declared, Deploy, Doctor, Event, EventFilter, JoinToken,
-        Lease, LiveSite, NewToken, NodeFilter, NodeView, Page, RackInfo, SecretInfo, Selection,
-        SetNodes, SetSecret, Status, TokenInfo, TokenRequest, Why,
+        Lease, LiveSite, NewToken, NodeFilter, NodeView, Page, RackInfo, Release, Rescue,
+        SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo, TokenRequest, Why,
     },
     model::{Blob, Id, Image, Name, Secret, plan::Plan},
 };
@@ -65,8 +65,16 @@ impl Client {
         self.act("abort", nodes)
     }
 
-    pub fn release(&self, nodes: &Selection) -> Result<Nodes> {
-        self.act("release", nodes)
+    pub fn adopt(&self, nodes: &Selection) -> Result<Nodes> {
+        self.act("adopt", nodes)
+    }
+
+    pub fn rescue(&self, request: &Rescue) -> Result<Nodes> {
+        self.act("rescue", request)
+    }
+
+    pub fn release(&self, request: &Release) -> Result<Nodes> {
+        self.act("release", request)
     }
 
     pub fn delete(&self, nodes: &Selection) -> Result<Nodes> {

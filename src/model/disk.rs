@@ -103,6 +103,23 @@ impl DiskHints {
         ))
     }
 
+    /// Why no disk could ever meet them.
+    pub fn fault(&self) -> Option<&'static str> {
+        if self
+            .min_size
+            .zip(self.max_size)
+            .is_some_and(|(least, most)| least > most)
+        {
+            return Some("min_size is more than max_size");
+        }
+        let odd = |text: &String| text.is_empty() || *text != super::printable(text, 128);
+        self.serial
+            .iter()
+            .chain(&self.wwn)
+            .any(odd)
+            .then_some("no disk reports such a serial number or WWN")
+    }
+
     /// A removable disk is chosen only by name.
     fn admits(&self, disk: &Disk) -> bool {
         let named = self.serial.is_some() || self.wwn.is_some();
@@ -119,6 +136,13 @@ impl DiskHints {
                 .rotational
                 .is_none_or(|rotational| disk.rotational == rotational)
             && (named || !disk.removable)
+    }
+}
+
+/// As the site file spells it.
+impl fmt::Display for DiskHints {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        toml::Value::try_from(self).map_err(|_| fmt::Error)?.fmt(f)
     }
 }
 
@@ -208,6 +232,16 @@ impl DiskId {
                 fingerprint: disk.fingerprint,
             },
         }
+    }
+
+    /// The same disk, after it was written to in the boot that reported `disks`.
+    pub fn rewritten(&self, disks: &[Disk]) -> Self {
+        let same_place =
+            |disk: &&Disk| matches!(self, Self::Place { path, .. } if *path == disk.path);
+        disks
+            .iter()
+            .find(same_place)
+            .map_or(self.clone(), |disk| Self::of(disk, disks))
     }
 
     /// The one disk that this names. A disk that was `begun` on has lost its

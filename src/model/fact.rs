@@ -5,8 +5,8 @@
 //! as a report for an aborted deployment, changes nothing.
 
 use super::{
-    Boot, Deployment, Evidence, Id, Inventory, Label, Mac, Name, Node, NodeSpec, Origin, Site,
-    State, Time,
+    Boot, Covers, Deployment, DiskId, Evidence, Id, Inventory, Label, Mac, Name, Node, NodeSpec,
+    Origin, Site, State, Task, Time,
 };
 use serde::{Deserialize, Serialize};
 use std::{net::Ipv4Addr, sync::Arc};
@@ -51,9 +51,26 @@ pub enum Happening {
         deployment: Id,
         evidence: Evidence,
     },
+    /// A try at a grant begins, on these disks.
+    Attempted {
+        grant: Id,
+        attempt: Id,
+        disks: Vec<DiskId>,
+        boot: Option<Boot>,
+    },
+    /// A grant's work is done, or its installer has been handed over.
+    Spent {
+        grant: Id,
+        warnings: Vec<String>,
+    },
+    /// `job` is the id of the deployment or of the grant.
     Failed {
-        deployment: Id,
+        job: Id,
         cause: String,
+    },
+    /// The rack has taken up a request to start the machine.
+    Woken {
+        wake: Id,
     },
 }
 
@@ -85,6 +102,9 @@ impl Fact {
                 node.enlisted = Some(self.at);
                 node.inventory = Some(inventory.clone());
                 node.rack.get_or_insert_with(|| rack.clone());
+                node.grant
+                    .iter_mut()
+                    .for_each(|grant| grant.inspected = true);
                 if node.state == State::Declared {
                     node.state = State::Ready;
                 }
@@ -112,6 +132,8 @@ impl Fact {
                 evidence,
             } => {
                 let deployment = current(node, *deployment)?;
+                // What the agent fetches for a disk shows nothing about the OS.
+                (deployment.on_disk || !deployment.installs()).then_some(())?;
                 if *evidence == Evidence::Report {
                     deployment.boot.as_mut()?.closed = true;
                 }
@@ -122,17 +144,63 @@ impl Fact {
                         .evidence
                         .map_or(*evidence, |had| had.min(*evidence)),
                 );
-                node.state = State::Deployed;
+                if node.state == State::Deploying {
+                    (node.state, node.wake) = (State::Deployed, None);
+                }
             }
-            Happening::Failed { deployment, cause } => {
-                current(node, *deployment)?;
-                (node.state == State::Deploying).then_some(())?;
-                (node.state, node.cause) = (State::Failed, Some(cause.clone()));
-                node.deployment = None;
+            Happening::Attempted {
+                grant,
+                attempt,
+                disks,
+                boot,
+            } => {
+                let grant = node
+                    .grant
+                    .as_mut()
+                    .filter(|open| open.id == *grant && !open.attempts.contains(attempt))?;
+                grant.attempts.push(*attempt);
+                // From now on it covers these disks and no others.
+                if grant.task != Task::Installer {
+                    grant.covers = Covers::Disks(disks.clone());
+                }
+                node.wake = None;
+                node.deployment.as_mut()?.boot = boot.clone();
             }
+            Happening::Spent { grant, warnings } => spend(node, *grant, warnings)?,
+            Happening::Failed { job, cause } => {
+                let its_grant = node.grant.as_ref().is_some_and(|grant| grant.id == *job);
+                (its_grant || node.job() == Some(*job)).then(|| node.fail(cause))?;
+            }
+            Happening::Woken { wake } => drop(node.wake.take_if(|asked| asked == wake)?),
         }
         Some(())
     }
+}
+
+fn spend(node: &mut Node, id: Id, warnings: &[String]) -> Option<()> {
+    let grant = node
+        .grant
+        .take_if(|grant| grant.id == id && !grant.attempts.is_empty())?;
+    let Some(deployment) = &mut node.deployment else {
+        node.system_disk = None;
+        node.rest();
+        return Some(());
+    };
+    deployment.on_disk = true;
+    deployment.warnings = warnings.iter().take(WARNINGS).cloned().collect();
+    node.system_disk = None;
+    if let (Task::Install(_), Covers::Disks(disks)) = (grant.task, grant.covers) {
+        // Writing changed the fingerprint, so it is named anew from the agent's last report.
+        let reported = node
+            .inventory
+            .as_ref()
+            .map_or(&[][..], |inventory| &inventory.disks);
+        node.system_disk = disks.first().map(|disk| disk.rewritten(reported));
+        if deployment.profile.evidence() != Evidence::Report {
+            (deployment.evidence, node.state) = (Some(Evidence::Written), State::Deployed);
+        }
+    }
+    Some(())
 }
 
 fn current(node: &mut Node, id: Id) -> Option<&mut Deployment> {

@@ -2,9 +2,11 @@
 
 mod disk;
 mod fact;
+mod grant;
 mod id;
 mod image;
 mod inventory;
+mod life;
 mod mac;
 mod name;
 mod node;
@@ -21,12 +23,13 @@ pub mod plan;
 
 pub use disk::{DiskHints, DiskId, Erase, Pick, Size};
 pub use fact::{Fact, Happening};
+pub use grant::{Covers, Grant, Task};
 pub use id::{Digest, Id, Secret};
 pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};
 pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
 pub use mac::Mac;
 pub use name::{Label, Name};
-pub use node::{Boot, Deployment, Node, NodeSpec, Origin, State};
+pub use node::{Boot, Deployment, Node, NodeSpec, Origin, State, Suspended};
 pub use nodes::{Identified, Nodes};
 pub use problem::{Invalid, Problem};
 pub use site::{

@@ -1,8 +1,9 @@
-//! A node, its deployment, and the steps that an operator can take with it.
-//! The steps that a rack takes are in `fact`.
+//! A node and its deployment. The steps that an operator takes with it are in
+//! `life`, and those that a rack takes in `fact`.
 
 use super::{
-    Arch, Blob, Evidence, Id, Image, Inventory, Label, Mac, Name, Profile, Site, Time, word_enum,
+    Arch, Blob, DiskHints, DiskId, Evidence, Grant, Id, Image, Inventory, Label, Mac, Name,
+    Profile, Site, Time, word_enum,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -20,6 +21,9 @@ word_enum!(State, "a node state" {
     Ready = "ready",
     Deploying = "deploying",
     Deployed = "deployed",
+    /// Its disks are being erased.
+    Releasing = "releasing",
+    Rescue = "rescue",
     Failed = "failed",
 });
 
@@ -51,6 +55,11 @@ pub struct NodeSpec {
     pub profile: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secure_boot: Option<bool>,
+    /// They replace the profile's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Box<DiskHints>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protected: Option<bool>,
 }
 
 impl NodeSpec {
@@ -64,6 +73,8 @@ impl NodeSpec {
             tags: BTreeSet::new(),
             profile: None,
             secure_boot: None,
+            disk: None,
+            protected: None,
         }
     }
 }
@@ -87,7 +98,25 @@ pub struct Node {
     pub held_ip: Option<Ipv4Addr>,
     pub enlisted: Option<Time>,
     pub inventory: Option<Arc<Inventory>>,
-    /// There is one exactly while it is `deploying` or `deployed`.
+    /// There is one while it is `deploying` or in `rescue`, and while it is
+    /// `deployed` unless it was adopted.
+    pub deployment: Option<Box<Deployment>>,
+    /// Nothing is written to its disks without one.
+    pub grant: Option<Box<Grant>>,
+    /// The disk that rackd last wrote an image to.
+    pub system_disk: Option<DiskId>,
+    /// It was in service before rackd knew it.
+    pub adopted: bool,
+    pub suspended: Option<Box<Suspended>>,
+    /// Asks its rack, once, to start the machine from the network.
+    pub wake: Option<Id>,
+}
+
+/// What a node in `rescue` goes back to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspended {
+    pub state: State,
+    pub cause: Option<String>,
     pub deployment: Option<Box<Deployment>>,
 }
 
@@ -101,6 +130,8 @@ pub struct Deployment {
     /// One for each architecture that the profile serves.
     pub images: Vec<Image>,
     pub boot: Option<Boot>,
+    /// Its grant is spent, so the machine boots from its disk.
+    pub on_disk: bool,
     pub evidence: Option<Evidence>,
     /// What went wrong in the OS during its latest boot.
     pub warnings: Vec<String>,
@@ -127,6 +158,7 @@ impl Deployment {
             profile,
             images,
             boot: None,
+            on_disk: false,
             evidence: None,
             warnings: Vec::new(),
         }
@@ -134,6 +166,11 @@ impl Deployment {
 
     pub fn image(&self, arch: Arch) -> Option<&Image> {
         self.images.iter().find(|image| image.arch == Some(arch))
+    }
+
+    /// Whether it ends on the machine's disk.
+    pub fn installs(&self) -> bool {
+        self.profile.boot != Some(super::BootMode::Always)
     }
 
     /// What one boot needs: one of its images, and its configuration.
@@ -164,6 +201,11 @@ impl Node {
             enlisted: None,
             inventory: None,
             deployment: None,
+            grant: None,
+            system_disk: None,
+            adopted: false,
+            suspended: None,
+            wake: None,
         };
         node.place(site);
         node
@@ -185,12 +227,54 @@ impl Node {
         !matches!(self.state, State::New | State::Rejected)
     }
 
+    /// Whether it runs, or is on its way to or from, something of an operator's.
+    pub fn in_service(&self) -> bool {
+        matches!(
+            self.state,
+            State::Deploying | State::Deployed | State::Releasing | State::Rescue
+        )
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.spec.protected.unwrap_or(self.adopted)
+    }
+
+    /// The id of the deployment or the erase that is under way.
+    pub fn job(&self) -> Option<Id> {
+        match self.state {
+            State::Deploying => Some(self.deployment.as_ref()?.id),
+            State::Releasing => Some(self.grant.as_ref()?.id),
+            _ => None,
+        }
+    }
+
+    /// What its grant lets be destroyed, one line for each disk.
+    pub fn destroys(&self) -> Vec<String> {
+        let disks = self
+            .inventory
+            .as_ref()
+            .map_or(&[][..], |inventory| &inventory.disks);
+        self.grant
+            .as_ref()
+            .map(|grant| grant.destroys(disks))
+            .unwrap_or_default()
+    }
+
+    /// Its deployment, and the one that a rescue has set aside.
+    pub fn deployments(&self) -> impl Iterator<Item = &Deployment> {
+        let suspended = self
+            .suspended
+            .iter()
+            .flat_map(|suspended| suspended.deployment.as_deref());
+        self.deployment.as_deref().into_iter().chain(suspended)
+    }
+
     /// The profiles whose files and secrets its rack needs.
     pub fn profiles<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Profile> {
         let default = site
             .profile_of(&self.spec)
             .and_then(|name| site.profiles.get(name));
-        let deployed = self.deployment.iter().map(|deployment| &deployment.profile);
+        let deployed = self.deployments().map(|deployment| &deployment.profile);
         deployed.chain(default.filter(|_| self.is_accepted()))
     }
 
@@ -207,8 +291,7 @@ impl Node {
         let secret = named
             .filter_map(|(_, name)| images.get(name))
             .filter(|image| image.secret);
-        self.deployment
-            .iter()
+        self.deployments()
             .flat_map(|deployment| deployment.blobs())
             .chain(secret.flat_map(Image::blobs))
     }
@@ -223,7 +306,7 @@ impl Node {
         let named = subnet
             .and_then(|(_, subnet)| subnet.racks.first())
             .or(self.spec.rack.as_ref());
-        if named.is_some() || (self.enlisted.is_none() && self.deployment.is_none()) {
+        if named.is_some() || (self.enlisted.is_none() && !self.in_service()) {
             self.rack = named.cloned();
         }
     }
@@ -232,84 +315,7 @@ impl Node {
     pub fn redeclare(&mut self, name: Label, spec: NodeSpec, origin: Origin, site: &Site) {
         (self.name, self.spec, self.origin) = (name, spec, origin);
         self.accept();
+        self.honour_protection();
         self.place(site);
-    }
-
-    pub fn accept(&mut self) {
-        if !self.is_accepted() {
-            self.rest();
-        }
-    }
-
-    pub fn reject(&mut self) -> Result<(), String> {
-        if self.is_accepted() {
-            return Err(self.not_now("only a waiting machine can be rejected; use `node delete`"));
-        }
-        self.state = State::Rejected;
-        Ok(())
-    }
-
-    /// Leaves a node that has a deployment alone, so that asking twice is safe.
-    pub fn deploy(&mut self, deployment: Deployment) -> Result<(), String> {
-        self.check_accepted()?;
-        if self.deployment.is_none() {
-            (self.state, self.cause) = (State::Deploying, None);
-            self.deployment = Some(Box::new(deployment));
-        }
-        Ok(())
-    }
-
-    pub fn check_accepted(&self) -> Result<(), String> {
-        match self.is_accepted() {
-            true => Ok(()),
-            false => Err(self.not_now(&format!("run `rackctl enlist accept {}` first", self.name))),
-        }
-    }
-
-    /// Stops a deployment that has not finished. Asking again is safe, which is
-    /// how an operator learns that a rack that was away has acknowledged.
-    pub fn abort(&mut self) -> Result<(), String> {
-        match self.state {
-            State::Deployed => Err(self.not_now("it has finished; use `node release`")),
-            State::Deploying => {
-                self.rest();
-                Ok(())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub fn release(&mut self) -> Result<(), String> {
-        match self.state {
-            State::New | State::Rejected => Err(self.not_now("it was never accepted")),
-            State::Deploying => Err(self.not_now("use `node abort` to stop it")),
-            _ => {
-                self.rest();
-                Ok(())
-            }
-        }
-    }
-
-    /// Forgets what enlistments showed, so that a replaced board can enlist.
-    pub fn forget_hardware(&mut self) {
-        (self.inventory, self.enlisted, self.seen_ip) = (None, None, None);
-        self.seen_macs.clear();
-        if self.state == State::Ready {
-            self.state = State::Declared;
-        }
-    }
-
-    /// To the state of an accepted node that has nothing to do.
-    fn rest(&mut self) {
-        (self.deployment, self.cause, self.held_ip) = (None, None, None);
-        self.state = if self.inventory.is_some() {
-            State::Ready
-        } else {
-            State::Declared
-        };
-    }
-
-    fn not_now(&self, advice: &str) -> String {
-        format!("{} is {}: {advice}", self.name, self.state)
     }
 }

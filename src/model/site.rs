@@ -1,6 +1,9 @@
 //! What the operator wants: subnets, profiles, roles and declared nodes.
 
-use super::{Arch, Blob, Invalid, Label, Name, NodeSpec, Span, serde_as_text, word_enum};
+use super::{
+    Arch, Blob, DiskHints, Image, Invalid, Label, Name, NodeSpec, Payload, Span, serde_as_text,
+    word_enum,
+};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use std::{
@@ -167,6 +170,8 @@ serde_as_text!(Pool);
 word_enum!(BootMode, "a boot mode" {
     /// The system runs from RAM, and is served at every boot.
     Always = "always",
+    /// It is an installer: served once, under a grant, and then the disk boots.
+    Once = "once",
 });
 
 word_enum!(
@@ -178,6 +183,8 @@ word_enum!(
     Config = "config",
     /// The node fetched its kernel and every initrd.
     Kernel = "kernel",
+    /// The agent wrote the image to the disk.
+    Written = "written",
 });
 
 word_enum!(
@@ -239,6 +246,10 @@ pub struct Profile {
     pub deployed_when: Option<Evidence>,
     /// How long a deployment may take before it fails.
     pub timeout: Span,
+    /// For a disk image, unless the node has hints of its own.
+    pub disk: Option<DiskHints>,
+    /// Start the installed OS without going through the firmware.
+    pub kexec: bool,
 }
 
 impl Profile {
@@ -253,6 +264,68 @@ impl Profile {
                 Some(ConfigKind::Other) => Evidence::Config,
                 None => Evidence::Kernel,
             })
+    }
+
+    /// The key that makes no sense with this kind of image, why, and the fix.
+    pub fn misfit(&self, image: &Image) -> Option<(&'static str, String, &'static str)> {
+        let (kind, when) = (
+            self.config.as_ref().map(|file| file.kind),
+            self.deployed_when,
+        );
+        let (key, what, fix) = match image.payload {
+            Payload::Files => (
+                "image",
+                "has no kernel",
+                "name an image that was added with --kernel or --disk",
+            ),
+            Payload::Kernel { .. } => match self {
+                Self { boot: None, .. } => (
+                    "boot",
+                    "is a kernel, and the profile does not say when to boot it",
+                    "add boot = \"always\" for a system that runs from RAM, or \"once\" for an installer",
+                ),
+                Self { disk: Some(_), .. } => (
+                    "disk",
+                    "is a kernel, so rackd chooses no disk",
+                    "remove disk",
+                ),
+                Self { kexec: true, .. } => (
+                    "kexec",
+                    "is a kernel, so the firmware starts it",
+                    "remove kexec",
+                ),
+                _ if when == Some(Evidence::Written) => (
+                    "deployed_when",
+                    "is a kernel, so rackd writes nothing",
+                    "remove deployed_when",
+                ),
+                _ => return None,
+            },
+            Payload::Disk(_) => match self {
+                Self { boot: Some(_), .. } => (
+                    "boot",
+                    "is a disk image, which is written once and then boots from the disk",
+                    "remove boot",
+                ),
+                _ if !self.cmdline.is_empty() => (
+                    "cmdline",
+                    "is a disk image, whose own loader sets the kernel's arguments",
+                    "remove cmdline",
+                ),
+                _ if kind == Some(ConfigKind::Other) => (
+                    "config",
+                    "is a disk image, which has no place for it",
+                    "use cloud_init or ignition",
+                ),
+                _ if matches!(when, Some(Evidence::Config | Evidence::Kernel)) => (
+                    "deployed_when",
+                    "is a disk image, whose OS fetches nothing",
+                    "use \"report\" or \"written\"",
+                ),
+                _ => return None,
+            },
+        };
+        Some((key, format!("image {} {what}", image.name), fix))
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = &Name> {

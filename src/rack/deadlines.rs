@@ -54,7 +54,12 @@ impl Rack {
         let why = self.why(&node.macs().collect::<Vec<Mac>>());
         let cause = format!("It was not deployed within {timeout}. {}", why.cause);
         tracing::warn!("{} failed: {cause}", node.name);
-        self.ledger
-            .note(node.id, Happening::Failed { deployment, cause });
+        self.ledger.note(
+            node.id,
+            Happening::Failed {
+                job: deployment,
+                cause,
+            },
+        );
     }
 }

@@ -82,6 +82,9 @@ pub enum Step {
         message: String,
         rebooting: bool,
     },
+    /// What the agent is doing under a grant.
+    Working(String),
+    WorkFailed(String),
     /// A stage of the OS's start ended; `finished` if it was the last.
     Reported {
         stage: String,
@@ -255,7 +258,11 @@ impl Step {
             | Self::NotFound(item)
             | Self::Refused(item, _) => item.stage(),
             Self::Script(..) => Stage::Script,
-            Self::Enlisted | Self::EnlistRefused(_) | Self::Agent { .. } => Stage::Agent,
+            Self::Working(_)
+            | Self::WorkFailed(_)
+            | Self::Enlisted
+            | Self::EnlistRefused(_)
+            | Self::Agent { .. } => Stage::Agent,
             Self::Reported { .. } | Self::OsFailed(_) => Stage::Report,
         }
     }
@@ -333,6 +340,8 @@ impl fmt::Display for Step {
             Self::Agent { message, .. } => write!(f, "told the agent: {message}"),
             Self::Reported { stage, .. } => write!(f, "the OS reported: {stage}"),
             Self::OsFailed(failure) => failure.fmt(f),
+            Self::Working(doing) => write!(f, "the agent's job: {doing}"),
+            Self::WorkFailed(cause) => write!(f, "the agent's job failed: {cause}"),
         }
     }
 }

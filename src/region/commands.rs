@@ -3,7 +3,7 @@
 use super::store::Tx;
 use crate::{
     api::{Accept, Error, NodeView, SetNodes},
-    model::{Node, Nodes, Origin, Problem, Site, check},
+    model::{Node, Nodes, Origin, Problem, Site, State, check},
 };
 use std::collections::HashSet;
 
@@ -13,6 +13,7 @@ pub fn each(
     tx: &mut Tx<'_>,
     names: &[String],
     verb: &str,
+    dry_run: bool,
     mut step: impl FnMut(&Tx<'_>, &Site, &mut Node) -> Result<(), Error>,
 ) -> Result<Vec<NodeView>, Error> {
     let site = tx.site()?;
@@ -20,8 +21,11 @@ pub fn each(
     for before in select(tx, names)? {
         let mut node = before.clone();
         step(tx, &site, &mut node)?;
-        tx.concerns(node.rack.as_ref());
         views.push(NodeView::new(&node, &site));
+        if dry_run {
+            continue;
+        }
+        tx.concerns(node.rack.as_ref());
         if node == before {
             continue;
         }
@@ -32,17 +36,24 @@ pub fn each(
             }
             tx.intent_changed();
         }
-        messages.push(match &node.deployment {
+        let message = match &node.deployment {
             _ if node.name != before.name => {
                 format!("{} {verb}, and named {}", before.name, node.name)
             }
-            Some(deployment) if before.deployment.is_none() => {
+            Some(deployment) if node.state == State::Deploying && before.deployment.is_none() => {
                 format!(
                     "{} is {verb} with the profile {}",
                     node.name, deployment.profile_name
                 )
             }
             _ => format!("{} {verb}", node.name),
+        };
+        messages.push(match node.grant != before.grant && node.grant.is_some() {
+            true => format!(
+                "{message}, with leave to destroy {}",
+                node.destroys().join("; ")
+            ),
+            false => message,
         });
         changed.push(node);
     }
@@ -145,7 +156,7 @@ fn edit(
             "a name or an address belongs to one node; name exactly one",
         ));
     }
-    each(tx, &set.nodes, verb, |_, site, node| {
+    each(tx, &set.nodes, verb, false, |_, site, node| {
         let before = node.clone();
         let spec = &mut node.spec;
         for key in &set.unset {
@@ -156,8 +167,10 @@ fn edit(
                 "zone" => spec.zone = None,
                 "profile" => spec.profile = None,
                 "secure_boot" => spec.secure_boot = None,
+                "protected" => spec.protected = None,
+                "disk" => spec.disk = None,
                 other => {
-                    let keys = "ip, rack, role, zone, profile and secure_boot";
+                    let keys = "ip, rack, role, zone, profile, secure_boot, protected and disk";
                     return Err(Error::invalid(format!(
                         "{other:?} cannot be unset; {keys} can"
                     )));
@@ -170,6 +183,8 @@ fn edit(
         spec.zone = set.zone.clone().or(spec.zone.take());
         spec.profile = set.profile.clone().or(spec.profile.take());
         spec.secure_boot = set.secure_boot.or(spec.secure_boot);
+        spec.protected = set.protected.or(spec.protected);
+        spec.disk = set.disk.clone().map(Box::new).or(spec.disk.take());
         spec.tags.retain(|tag| !set.remove_tags.contains(tag));
         spec.tags.extend(set.add_tags.iter().cloned());
         node.name = set.name.clone().unwrap_or(before.name.clone());
@@ -178,6 +193,7 @@ fn edit(
             node.forget_hardware();
         }
         also(node);
+        node.honour_protection();
         node.place(site);
         Ok(())
     })
@@ -188,12 +204,13 @@ pub fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>, Error>
     let mut views = Vec::new();
     for node in select(tx, names)? {
         let name = &node.name;
+        node.check_unprotected().map_err(Error::conflict)?;
         if node.origin == Origin::File {
             return Err(Error::conflict(format!(
                 "the site file declares {name}; edit the file to take [node.{name}] out, and apply it with --prune"
             )));
         }
-        if node.deployment.is_some() {
+        if node.in_service() {
             return Err(Error::conflict(format!(
                 "{name} is {}; abort or release it first",
                 node.state

@@ -205,6 +205,8 @@ fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
         tags: &spec.tags | &old.tags,
         profile: spec.profile.or(old.profile),
         secure_boot: spec.secure_boot.or(old.secure_boot),
+        disk: spec.disk.or(old.disk),
+        protected: spec.protected.or(old.protected),
     };
     let mut node = before.clone();
     node.redeclare(

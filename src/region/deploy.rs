@@ -1,7 +1,7 @@
 //! Starts deployments. Whatever would stop one at boot, and can be known now,
 //! is an error now.
 
-use super::{commands::each, store::Tx};
+use super::{commands::each, grants, store::Tx};
 use crate::{
     api::{Deploy, Error, NodeView},
     boot::{
@@ -9,74 +9,78 @@ use crate::{
         template::{self, Context},
     },
     link::rack::Catalog,
-    model::{Deployment, DhcpMode, Id, Image, Name, Node, Payload, Profile, Site},
+    model::{Deployment, DhcpMode, Id, Image, Name, Node, Profile, Site},
     storage::Blobs,
 };
 use std::collections::BTreeSet;
 
 pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<NodeView>, Error> {
     let catalog = tx.catalog()?;
-    each(tx, &request.nodes, "deploying", |tx, site, node| {
-        if node.deployment.is_some() {
-            return Ok(());
-        }
-        node.check_accepted().map_err(Error::conflict)?;
-        let label = node.name.clone();
-        let refuse = |reason: String| Error::conflict(format!("cannot deploy {label}: {reason}"));
-        let name = request
-            .profile
-            .as_ref()
-            .or(site.profile_of(&node.spec))
-            .cloned();
-        let name = name.ok_or_else(|| {
-            refuse("neither it nor its role has a profile; give one with --profile".to_owned())
-        })?;
-        let profile = site.profiles.get(&name).ok_or_else(|| {
-            let known: Vec<&str> = site.profiles.keys().map(Name::as_str).collect();
-            refuse(format!(
-                "the site has no profile {name}; it has [{}]",
-                known.join(", ")
-            ))
-        })?;
-        let images = images(&catalog, &name, profile, node).map_err(refuse)?;
-        node.rack = Some(rack(site, node).map_err(refuse)?);
-
-        let context = Context::sample(site, node, &BTreeSet::new());
-        for image in &images {
-            cmdline::check(profile, context.clone(), Some(image))
-                .map_err(|error| refuse(format!("the cmdline of profile {name}: {error}")))?;
-        }
-        if let Some(file) = profile.config.as_ref().filter(|file| file.is_template()) {
-            let secrets = tx.secrets(&file.secrets)?;
-            if let Some(missing) = file
-                .secrets
-                .iter()
-                .find(|name| !secrets.contains_key(*name))
-            {
-                return Err(refuse(format!(
-                    "{} needs the secret {missing}; run `rackctl secret set {missing}`",
-                    file.path
-                )));
+    each(
+        tx,
+        &request.nodes,
+        "deploying",
+        request.dry_run,
+        |tx, site, node| {
+            if !node.wants_deployment().map_err(Error::conflict)? {
+                return Ok(());
             }
-            let source = blobs.map(file.content.sha256).map_err(Error::internal)?;
-            template::render(
-                &String::from_utf8_lossy(&source),
-                &context.with_secrets(secrets),
-            )
-            .map_err(|error| refuse(format!("{}: {error}", file.path)))?;
-        }
-        node.deploy(Deployment::new(
-            Id::random(),
-            tx.now,
-            name,
-            profile.clone(),
-            images,
-        ))
-        .map_err(Error::conflict)
-    })
+            let label = node.name.clone();
+            let refuse =
+                |reason: String| Error::conflict(format!("cannot deploy {label}: {reason}"));
+            let name = request
+                .profile
+                .as_ref()
+                .or(site.profile_of(&node.spec))
+                .cloned();
+            let name = name.ok_or_else(|| {
+                refuse("neither it nor its role has a profile; give one with --profile".to_owned())
+            })?;
+            let profile = site.profiles.get(&name).ok_or_else(|| {
+                let known: Vec<&str> = site.profiles.keys().map(Name::as_str).collect();
+                refuse(format!(
+                    "the site has no profile {name}; it has [{}]",
+                    known.join(", ")
+                ))
+            })?;
+            let images = images(&catalog, &name, profile, node).map_err(refuse)?;
+            let rack = rack(site, node).map_err(refuse)?;
+            node.rack = Some(rack.clone());
+
+            let context = Context::sample(site, node, &BTreeSet::new());
+            for image in &images {
+                cmdline::check(profile, context.clone(), Some(image))
+                    .map_err(|error| refuse(format!("the cmdline of profile {name}: {error}")))?;
+            }
+            if let Some(file) = profile.config.as_ref().filter(|file| file.is_template()) {
+                let secrets = tx.secrets(&file.secrets)?;
+                if let Some(missing) = file
+                    .secrets
+                    .iter()
+                    .find(|name| !secrets.contains_key(*name))
+                {
+                    return Err(refuse(format!(
+                        "{} needs the secret {missing}; run `rackctl secret set {missing}`",
+                        file.path
+                    )));
+                }
+                let source = blobs.map(file.content.sha256).map_err(Error::internal)?;
+                template::render(
+                    &String::from_utf8_lossy(&source),
+                    &context.with_secrets(secrets),
+                )
+                .map_err(|error| refuse(format!("{}: {error}", file.path)))?;
+            }
+            let deployment = Deployment::new(Id::random(), tx.now, name, profile.clone(), images);
+            let grant = grants::for_deployment(node, &rack, &deployment, request.overwrite)
+                .map_err(refuse)?;
+            node.deploy(deployment, grant).map_err(Error::conflict)?;
+            grants::check_agreed(node, request.if_destroys.as_ref())
+        },
+    )
 }
 
-fn images(
+pub fn images(
     catalog: &Catalog,
     name: &Name,
     profile: &Profile,
@@ -94,14 +98,8 @@ fn images(
         let image = catalog.images.get(image).ok_or_else(|| {
             format!("profile {name} needs the image {image}, which is missing; add it with `rackctl image add`")
         })?;
-        if !matches!(image.payload, Payload::Kernel { .. }) {
-            return Err(format!("the image {} has no kernel", image.name));
-        }
-        if profile.boot.is_none() {
-            return Err(format!(
-                "the image {} is a kernel, so profile {name} must set `boot`",
-                image.name
-            ));
+        if let Some((_, message, fix)) = profile.misfit(image) {
+            return Err(format!("profile {name}: {message}; {fix}"));
         }
         if let Some(wanted) = meant_for
             .or(arch)
@@ -123,7 +121,7 @@ fn images(
 }
 
 /// A deployment belongs to one rack, since that rack gets its secrets.
-fn rack(site: &Site, node: &Node) -> Result<Name, String> {
+pub fn rack(site: &Site, node: &Node) -> Result<Name, String> {
     let booting = site
         .subnets
         .values()

@@ -51,12 +51,30 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, fact: Fact) -> Result<(), Error> {
         .apply(Some(&before), rack)
         .filter(|node| *node != before)
     else {
+        if let Happening::Attempted { .. } = fact.what {
+            let message = format!(
+                "rack {rack} began writing to {} before it heard that the grant was taken back",
+                before.name
+            );
+            return tx.node_event("node.conflict", &before, message);
+        }
         return Ok(());
     };
     tx.put_nodes(slice::from_ref(&node))?;
     let name = &node.name;
     let (kind, message) = match fact.what {
         Happening::Booted { .. } => ("node.booting", format!("{name} is booting its deployment")),
+        Happening::Attempted { .. } => (
+            "node.writing",
+            format!("{name} may now write to {}", node.destroys().join("; ")),
+        ),
+        Happening::Spent { .. } if node.deployment.is_none() => {
+            ("node.erased", format!("{name} is erased"))
+        }
+        Happening::Spent { .. } => (
+            "node.installed",
+            format!("{name} has spent its grant, and boots from its disk"),
+        ),
         Happening::Warned { warning, .. } => ("node.warning", format!("{name}: {warning}")),
         Happening::Failed { cause, .. } => ("node.failed", format!("{name} failed: {cause}")),
         Happening::Showed { evidence, .. }

@@ -49,18 +49,23 @@ fn check(image: &Image) -> Result<(), String> {
     match &image.payload {
         Payload::Files if name == Image::LOADERS => {}
         Payload::Files => {
-            return Err("it needs a kernel; only `loaders` is made of files alone".to_owned());
+            return Err(
+                "it needs a kernel or a disk; only `loaders` is made of files alone".to_owned(),
+            );
         }
-        Payload::Kernel { .. } if name == Image::LOADERS => {
+        Payload::Disk(_) if enlists.is_some() || !image.files.is_empty() => {
+            return Err("a disk image has no further files, and cannot run the agent".to_owned());
+        }
+        _ if name == Image::LOADERS => {
             return Err("it holds only named files".to_owned());
         }
-        Payload::Kernel { .. } if image.arch.is_none() => {
-            return Err("a kernel needs an architecture".to_owned());
+        _ if image.arch.is_none() => {
+            return Err("it needs an architecture".to_owned());
         }
         Payload::Kernel { initrds, .. } if initrds.len() > INITRDS => {
             return Err(format!("it has more than the limit of {INITRDS} initrds"));
         }
-        Payload::Kernel { .. } => {}
+        Payload::Kernel { .. } | Payload::Disk(_) => {}
     }
     if let Some(arch) = enlists.filter(|arch| image.arch != Some(**arch)) {
         return Err(format!("that name is for the agent on {arch}"));
@@ -77,7 +82,11 @@ fn check(image: &Image) -> Result<(), String> {
             "rackd uses the file name {file} itself; choose another"
         ));
     }
-    match image.parts().into_iter().find(|(_, blob)| blob.size == 0) {
+    match image
+        .parts()
+        .into_iter()
+        .find(|(part, blob)| blob.size == 0 && part != "disk-data")
+    {
         Some((part, _)) => Err(format!("its {part} is empty")),
         None => Ok(()),
     }
@@ -161,8 +170,7 @@ pub fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, Error> {
         ))
     })?;
     let needs = |node: &&crate::model::Node| {
-        node.deployment
-            .iter()
+        node.deployments()
             .flat_map(|deployment| deployment.profile.secrets())
             .any(|used| *used == name)
     };

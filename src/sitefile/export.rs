@@ -105,6 +105,8 @@ impl Writer {
             self.text(file.kind.as_str(), Some(&file.path));
         }
         self.text("boot", profile.boot);
+        self.bare("disk", profile.disk.as_ref());
+        self.bare("kexec", unless(profile.kexec, false));
         self.text("deployed_when", profile.deployed_when);
         self.text("timeout", unless(profile.timeout, Profile::DEFAULT_TIMEOUT));
     }
@@ -118,6 +120,8 @@ impl Writer {
         self.list("tags", spec.tags.iter().map(quoted));
         self.text("profile", spec.profile.as_ref());
         self.bare("secure_boot", spec.secure_boot);
+        self.bare("disk", spec.disk.as_ref());
+        self.bare("protected", spec.protected);
     }
 }
 

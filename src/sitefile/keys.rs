@@ -3,7 +3,7 @@
 
 use super::reader::{Keys, Notes, Value};
 use crate::model::{
-    Arch, Blob, BootMode, ConfigFile, ConfigKind, Declaration, DhcpMode, Digest, ImageChoice,
+    Arch, Blob, ConfigFile, ConfigKind, Declaration, DhcpMode, Digest, DiskHints, ImageChoice,
     Invalid, Mac, Name, NodeSpec, Profile, Role, Route, Site, Subnet, check,
 };
 use ipnet::Ipv4Net;
@@ -130,12 +130,33 @@ fn profile(mut keys: Keys, _: &str) -> Option<Profile> {
         image: image.unwrap_or(ImageChoice::One(Name::fixed("unread"))),
         cmdline: keys.text("cmdline", text).unwrap_or_default(),
         config: config(&mut keys),
-        boot: keys.text("boot", boot),
+        boot: keys.word("boot"),
+        disk: disk(&mut keys),
+        kexec: keys.flag("kexec").unwrap_or(false),
         deployed_when: keys.word("deployed_when"),
         timeout: keys.word("timeout").unwrap_or(Profile::DEFAULT_TIMEOUT),
     };
-    keys.finish(&["disk", "kexec"]);
+    keys.finish(&[]);
     Some(profile)
+}
+
+fn disk(owner: &mut Keys) -> Option<DiskHints> {
+    let value = owner.get("disk")?;
+    let mut keys = owner.inner(
+        &["disk"],
+        value,
+        "write it like { min_size = \"100GiB\", rotational = false }",
+    )?;
+    let hints = DiskHints {
+        serial: keys.text("serial", text),
+        wwn: keys.text("wwn", text),
+        min_size: keys.word("min_size"),
+        max_size: keys.word("max_size"),
+        rotational: keys.flag("rotational"),
+        pick: keys.word("pick"),
+    };
+    keys.finish(&[]);
+    Some(hints)
 }
 
 fn image<'a>(keys: &mut Keys<'a, '_, '_>, value: Value<'a>) -> Option<ImageChoice> {
@@ -188,7 +209,7 @@ fn role(mut keys: Keys, _: &str) -> Option<Role> {
         profile: keys.word("profile"),
         secure_boot: keys.flag("secure_boot"),
     };
-    keys.finish(&["vm", "power", "disk", "protected"]);
+    keys.finish(&["vm", "power"]);
     Some(role)
 }
 
@@ -208,8 +229,10 @@ fn node(mut keys: Keys, name: &str) -> Option<NodeSpec> {
         tags: keys.list("tags", tag).into_iter().collect(),
         profile: keys.word("profile"),
         secure_boot: keys.flag("secure_boot"),
+        disk: disk(&mut keys).map(Box::new),
+        protected: keys.flag("protected"),
     };
-    keys.finish(&["nic", "power", "vm", "disk", "protected"]);
+    keys.finish(&["nic", "power", "vm"]);
     Some(spec)
 }
 
@@ -219,16 +242,6 @@ fn text(text: &str) -> Result<String, Invalid> {
 
 fn domain(text: &str) -> Result<String, Invalid> {
     Ok(text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase())
-}
-
-fn boot(text: &str) -> Result<BootMode, Invalid> {
-    if text.eq_ignore_ascii_case("once") {
-        return Err(Invalid {
-            message: "boot = \"once\" is not supported by this version".to_owned(),
-            fix: "use a system that runs from RAM, with boot = \"always\"".to_owned(),
-        });
-    }
-    text.parse()
 }
 
 fn address(text: &str) -> Result<Ipv4Addr, Invalid> {

@@ -61,6 +61,13 @@ impl Blobs {
         fs::hard_link(other.path(sha256), self.path(sha256))
     }
 
+    /// Stores something small. It blocks.
+    pub fn put(&self, content: &[u8]) -> io::Result<Blob> {
+        let blob = Blob::of(content);
+        super::write_private(&self.path(blob.sha256), content)?;
+        Ok(blob)
+    }
+
     /// For an upload, whose digest is not known until it ends.
     pub async fn receive(&self) -> io::Result<Intake> {
         self.intake(&Id::random().to_string(), false).await

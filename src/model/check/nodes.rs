@@ -36,6 +36,7 @@ pub fn node(site: &Site, name: &Label, spec: &NodeSpec) -> Vec<Problem> {
         address(site, ip, spec.rack.as_ref(), &mut table);
     }
     profiles::reference(site, spec.profile.as_ref(), &mut table);
+    profiles::hints(spec.disk.as_deref(), &mut table);
     if spec.tags.len() > limits::TAGS {
         let (count, limit) = (spec.tags.len(), limits::TAGS);
         let message = format!("it has {count} tags, and the limit is {limit}");

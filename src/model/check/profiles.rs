@@ -25,6 +25,7 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
             let message = "every deployment would fail at once with this timeout";
             table.fault(&["timeout"], message, "allow time for a boot, like 30m");
         }
+        hints(profile.disk.as_ref(), &mut table);
         cmdline(profile, &mut table);
         evidence(profile, &mut table);
         if let Some(file) = &profile.config {
@@ -38,6 +39,13 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
             problems,
         };
         reference(site, role.profile.as_ref(), &mut table);
+    }
+}
+
+/// Checks the `disk` key of a profile or a node.
+pub(super) fn hints(hints: Option<&crate::model::DiskHints>, table: &mut Table) {
+    if let Some(fault) = hints.and_then(|hints| hints.fault()) {
+        table.fault(&["disk"], fault, "`rackctl node show` lists a node's disks");
     }
 }
 
@@ -69,7 +77,7 @@ fn cmdline(profile: &Profile, table: &mut Table) {
     if profile.boot == Some(BootMode::Always) && text.contains("coreos.inst.install_dev") {
         let message = "with boot = \"always\", coreos.inst.install_dev would wipe the disk \
                        at every network boot";
-        let fix = "remove the argument, so that the system runs from RAM";
+        let fix = "set boot = \"once\", or remove the argument so that the system runs from RAM";
         table.fault(&["cmdline"], message, fix);
     }
 }

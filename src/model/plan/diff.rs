@@ -205,6 +205,8 @@ fn profile(profile: &Profile) -> Values {
         ("boot", list(profile.boot)),
         ("deployed_when", list(profile.deployed_when)),
         ("timeout", list([profile.timeout])),
+        ("disk", list(&profile.disk)),
+        ("kexec", list(profile.kexec.then_some(true))),
     ]);
     values
 }
@@ -230,6 +232,8 @@ fn node(node: &Node) -> Values {
         ("tags", list(&spec.tags)),
         ("profile", list(&spec.profile)),
         ("secure_boot", list(spec.secure_boot)),
+        ("disk", list(&spec.disk)),
+        ("protected", list(spec.protected)),
         ("state", list([node.state])),
         ("owner", list([node.origin])),
     ]

@@ -3,7 +3,7 @@
 //! cannot serve is a problem.
 
 use super::{Current, Findings, some};
-use crate::model::{Arch, DhcpMode, Image, Name, Payload, Problem, Profile, Site, Unknown};
+use crate::model::{Arch, DhcpMode, Image, Name, Problem, Profile, Site, Unknown};
 use std::collections::BTreeMap;
 
 pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
@@ -27,7 +27,6 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
         ));
     }
     for (name, profile) in &site.profiles {
-        let mut has_kernel = false;
         for (arch, wanted) in profile.image.named() {
             let Some(image) = current.images.get(wanted) else {
                 found.warnings.push(format!(
@@ -36,15 +35,12 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
                 ));
                 continue;
             };
-            has_kernel |= matches!(image.payload, Payload::Kernel { .. });
-            found.problems.extend(unfit(name, arch, image));
-        }
-        if has_kernel && profile.boot.is_none() {
-            found.problems.push(Problem::new(
-                &["profile", name.as_str(), "boot"],
-                "its image is a kernel, and the profile does not say when to boot it",
-                "add boot = \"always\" for a system that runs from RAM",
-            ));
+            let misfit = profile.misfit(image).map(|(key, message, fix)| {
+                Problem::new(&["profile", name.as_str(), key], message, fix)
+            });
+            found
+                .problems
+                .extend(misfit.into_iter().chain(unfit(name, arch, image)));
         }
         secrets(current, name, profile, found);
     }
@@ -54,11 +50,7 @@ fn unfit(profile: &Name, arch: Option<Arch>, image: &Image) -> Option<Problem> {
     let mut path = vec!["profile", profile.as_str(), "image"];
     path.extend(arch.map(Arch::as_str));
     let name = &image.name;
-    if image.payload == Payload::Files {
-        let fix = "name an image that was added with --kernel";
-        let message = format!("image {name} has no kernel");
-        return Some(Problem::new(&path, message, fix));
-    }
+
     let (listed, real) = arch.zip(image.arch).filter(|(a, b)| a != b)?;
     let message = format!("image {name} is for {real}, not {listed}");
     Some(Problem::new(

@@ -109,7 +109,7 @@ impl<'a> Merge<'a> {
             );
             return self.fault(name, "mac", message, fix);
         }
-        if old.deployment.is_some() {
+        if old.in_service() || old.is_protected() {
             let message = format!("{name} is {} on the machine {mac}", old.state);
             let fix = "keep that MAC, or first end the deployment with \
                        `rackctl node abort` or `rackctl node release`";
@@ -141,7 +141,7 @@ impl<'a> Merge<'a> {
         let (mut stay, mut kept) = (Vec::new(), Vec::new());
         for node in others {
             if node.origin == Origin::File {
-                if self.prune && node.deployment.is_none() {
+                if self.prune && !node.in_service() && !node.is_protected() {
                     self.remove.push(node.id);
                     continue;
                 }
@@ -154,7 +154,7 @@ impl<'a> Merge<'a> {
             (true, _) => {}
             (false, false) => self.found.kept(&some("node", &kept)),
             (false, true) => self.found.warnings.push(format!(
-                "not in the file, and kept while deploying or deployed: {}; \
+                "not in the file, and kept while in use or protected: {}; \
                  run `rackctl node release` and prune again",
                 some("node", &kept)
             )),

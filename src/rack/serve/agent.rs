@@ -4,7 +4,8 @@ use super::{Denial, Visitor};
 use crate::{
     link::agent::{Enlistment, Order, Orders, POLL_HOLD, Poll},
     model::{
-        Fact, Happening, Id, Identified, Inventory, Mac, Node, State, Time, Unknown, View, limits,
+        Fact, Happening, Id, Identified, Inventory, Mac, Node, State, Task, Time, Unknown, View,
+        limits,
     },
     rack::{Rack, timeline::Step},
 };
@@ -26,7 +27,7 @@ impl Rack {
     ) -> Result<Orders, Denial> {
         let mac = enlistment.mac;
         match self.record_enlistment(visitor, enlistment).await {
-            Ok(()) => {
+            Ok(_) => {
                 self.saw_about(mac, visitor, Step::Enlisted);
                 Ok(self.tell(visitor, mac))
             }
@@ -37,11 +38,12 @@ impl Rack {
         }
     }
 
-    async fn record_enlistment(
+    /// Returns the inventory as it was recorded.
+    pub(super) async fn record_enlistment(
         &self,
         visitor: &Visitor,
         Enlistment { mac, inventory }: Enlistment,
-    ) -> Result<(), Denial> {
+    ) -> Result<Arc<Inventory>, Denial> {
         let inventory = Arc::new(inventory.checked().map_err(Denial::Forbidden)?);
         if !visitor.is(mac) {
             return Err(not_its_address(visitor, mac));
@@ -87,7 +89,7 @@ impl Rack {
             }))
         })?;
         receipt.durable().await?;
-        conflict.map_or(Ok(()), |reason| Err(Denial::Forbidden(reason)))
+        conflict.map_or(Ok(inventory), |reason| Err(Denial::Forbidden(reason)))
     }
 
     /// Holds the request until the orders differ from the agent's last.
@@ -106,7 +108,7 @@ impl Rack {
         Ok(self.tell(visitor, poll.mac))
     }
 
-    fn tell(&self, visitor: &Visitor, mac: Mac) -> Orders {
+    pub(super) fn tell(&self, visitor: &Visitor, mac: Mac) -> Orders {
         let orders = self.orders(mac);
         self.saw_about(
             mac,
@@ -140,15 +142,27 @@ impl Rack {
     }
 
     fn order_for(&self, node: &Node) -> (Order, String) {
-        let Some(inventory) = &node.inventory else {
+        let inspecting = node
+            .grant
+            .as_ref()
+            .is_some_and(|grant| grant.needs_inspection());
+        let Some(inventory) = node.inventory.as_ref().filter(|_| !inspecting) else {
             return (
                 Order::Enlist,
                 "The rack needs this machine's inventory.".to_owned(),
             );
         };
+        let work = node
+            .grant
+            .as_ref()
+            .filter(|grant| grant.task != Task::Installer)
+            .map(|grant| Order::Work { grant: grant.id });
         if let Some(deployment) = &node.deployment {
             let profile = &deployment.profile_name;
             return match deployment.image(inventory.arch) {
+                _ if deployment.on_disk => {
+                    (Order::Reboot, "Starting the OS on the disk.".to_owned())
+                }
                 None => (
                     Order::Wait,
                     format!("The profile {profile} has no image for {}.", inventory.arch),
@@ -157,13 +171,20 @@ impl Rack {
                     Order::Wait,
                     format!("Waiting for the image {} to reach this rack.", image.name),
                 ),
-                Some(_) => (
-                    Order::Reboot,
-                    format!("Restarting into the profile {profile}."),
-                ),
+                Some(_) => match work {
+                    Some(work) => (work, format!("Installing the profile {profile}.")),
+                    None => (
+                        Order::Reboot,
+                        format!("Restarting into the profile {profile}."),
+                    ),
+                },
             };
         }
+        if let Some(work) = work {
+            return (work, "Erasing.".to_owned());
+        }
         match node.state {
+            State::Deployed => (Order::Reboot, "Returning to the OS on the disk.".to_owned()),
             State::New | State::Rejected if inventory.has_os() => (
                 Order::Reboot,
                 "Enlisted. Returning to the OS on the disk.".to_owned(),
@@ -195,6 +216,7 @@ fn not_its_address(visitor: &Visitor, mac: Mac) -> Denial {
 fn is_resend(node: &Node, inventory: &Arc<Inventory>, visitor: &Visitor, now: Time) -> bool {
     node.inventory.as_ref() == Some(inventory)
         && node.seen_ip == Some(visitor.ip)
+        && node.grant.as_ref().is_none_or(|grant| grant.inspected)
         && node
             .enlisted
             .is_some_and(|enlisted| now.since(enlisted) < RESEND)

@@ -66,7 +66,7 @@ impl Private<'_> {
                 let cause = format!("{} cannot be served: {error}", file.path);
                 (
                     Some(Happening::Failed {
-                        deployment,
+                        job: deployment,
                         cause: cause.clone(),
                     }),
                     Err(Denial::Forbidden(cause)),

@@ -4,7 +4,10 @@ use super::{Denial, Visitor, script::Asking, session};
 use crate::{
     boot::script::GRUB_ENTRY,
     http::Content,
-    model::{Blob, BootPath, Digest, Evidence, Happening, Image, Name, Payload, View, printable},
+    model::{
+        Blob, BootPath, Digest, Evidence, Fact, Happening, Image, Name, Payload, Task, Time, View,
+        printable,
+    },
     rack::{
         Rack,
         ledger::Receipt,
@@ -102,10 +105,16 @@ impl Rack {
                 if !size_only && !matches!(item, Item::Other(_) | Item::GrubEntry) {
                     self.saw(visitor, Step::Asked(item.clone()));
                 }
+                let installer = item == Item::Kernel
+                    && !size_only
+                    && matches!(parsed, Some(BootPath::Private { .. }));
+                let receipt = installer
+                    .then(|| self.spend_installer(visitor))
+                    .transpose()?;
                 Ok(Found {
                     content,
                     item: Some(item),
-                    receipt: None,
+                    receipt,
                 })
             }
             Err(denial) => {
@@ -119,6 +128,31 @@ impl Rack {
                 Err(denial)
             }
         }
+    }
+
+    /// An installer's grant is spent before the first byte of its kernel
+    /// leaves, so that no crash can lead to serving it again.
+    fn spend_installer(&self, visitor: &Visitor) -> Result<Receipt, Denial> {
+        self.ledger.record(|view| {
+            let node = visitor
+                .node
+                .as_ref()
+                .and_then(|node| view.nodes.get(node.id));
+            Ok(node.and_then(|node| {
+                let grant = node
+                    .grant
+                    .as_ref()
+                    .filter(|grant| grant.task == Task::Installer)?;
+                Some(Fact {
+                    at: Time::now(),
+                    node: node.id,
+                    what: Happening::Spent {
+                        grant: grant.id,
+                        warnings: Vec::new(),
+                    },
+                })
+            }))
+        })
     }
 
     fn content(&self, blob: Result<Blob, Denial>) -> Result<Content, Denial> {
@@ -164,7 +198,7 @@ impl Rack {
     }
 
     /// Records how a transfer ended, and what that shows about a deployment.
-    pub(super) fn transferred(&self, visitor: &Visitor, at: crate::model::Time, step: Step) {
+    pub(super) fn transferred(&self, visitor: &Visitor, at: Time, step: Step) {
         let shown = step.delivered().and_then(|item| {
             let node = visitor.node.as_ref()?;
             let deployment = node.deployment.as_ref()?;

@@ -5,6 +5,7 @@ mod agent;
 mod config;
 mod files;
 mod gate;
+mod jobs;
 mod script;
 mod tftp;
 mod web;
@@ -139,7 +140,7 @@ fn session<'a>(
             visitor.ip
         ));
     }
-    let late = node.state == State::Deployed
+    let late = node.state != State::Deploying
         && Time::now().since(boot.started) > deployment.profile.timeout.0;
     if boot.closed || late {
         return refuse("this boot is over; the next one gets a new URL".to_owned());

@@ -163,7 +163,7 @@ impl Rack {
             // Any program on a running node can ask for a script. Only firmware
             // and root can also speak DHCP, so that is what opens a new boot.
             Some(boot)
-                if node.state == State::Deployed
+                if node.state != State::Deploying
                     && !self.timelines.saw(mac, boot.started, is_firmware) =>
             {
                 return refuse(
@@ -179,6 +179,23 @@ impl Rack {
                 closed: false,
             },
         };
+        // The token names the attempt, so a loader that asks twice uses up one.
+        let disks = node
+            .inventory
+            .as_ref()
+            .map_or(&[][..], |inventory| &inventory.disks);
+        if let Some(grant) = &node.grant
+            && let Err(reason) = grant.permit(&view.rack, now, boot.token, disks, 0)
+        {
+            let cause = format!("The installer was not started: {reason}.");
+            return refuse(
+                cause.clone(),
+                Some(Happening::Failed {
+                    job: grant.id,
+                    cause,
+                }),
+            );
+        }
         let session = Session {
             view,
             node,
@@ -195,9 +212,17 @@ impl Rack {
                     arguments,
                 );
                 let fresh = deployment.boot.as_ref() != Some(&boot);
-                let what = fresh.then_some(Happening::Booted {
-                    deployment: deployment.id,
-                    boot,
+                let what = fresh.then_some(match &node.grant {
+                    Some(grant) => Happening::Attempted {
+                        grant: grant.id,
+                        attempt: boot.token,
+                        disks: Vec::new(),
+                        boot: Some(boot),
+                    },
+                    None => Happening::Booted {
+                        deployment: deployment.id,
+                        boot,
+                    },
                 });
                 (
                     Told::Deploy {
@@ -215,7 +240,7 @@ impl Rack {
                 refuse(
                     cause.clone(),
                     Some(Happening::Failed {
-                        deployment: deployment.id,
+                        job: deployment.id,
                         cause,
                     }),
                 )

@@ -5,7 +5,7 @@ use crate::{
     api::Code,
     boot::Part,
     http::{Content, accept, read_body, respond},
-    link::agent::{ENLIST_PATH, ORDERS_PATH},
+    link::agent::{CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, PROGRESS_PATH},
     model::{BootPath, Time, limits},
     rack::{
         Rack,
@@ -165,6 +165,20 @@ impl Rack {
             .into_response()),
             (None, true) if path == ORDERS_PATH[1..] => Ok(Json(
                 self.await_orders(&visitor, read_json(&visitor, body).await?)
+                    .await?,
+            )
+            .into_response()),
+            (None, true) if path == CLAIM_PATH[1..] => Ok(Json(
+                self.claim(&visitor, read_json(&visitor, body).await?)
+                    .await?,
+            )
+            .into_response()),
+            (None, true) if path == PROGRESS_PATH[1..] => Ok(Json(
+                self.progress(&visitor, &read_json(&visitor, body).await?)?,
+            )
+            .into_response()),
+            (None, true) if path == FINISH_PATH[1..] => Ok(Json(
+                self.finish(&visitor, read_json(&visitor, body).await?)
                     .await?,
             )
             .into_response()),

@@ -46,6 +46,8 @@ impl Region {
             .route("/v1/actions/deploy", post(nodes::deploy))
             .route("/v1/actions/abort", post(nodes::abort))
             .route("/v1/actions/release", post(nodes::release))
+            .route("/v1/actions/adopt", post(nodes::adopt))
+            .route("/v1/actions/rescue", post(nodes::rescue))
             .route("/v1/actions/delete", post(nodes::delete))
             .route("/v1/blobs", post(site::upload))
             .route(

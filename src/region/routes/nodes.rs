@@ -3,12 +3,12 @@
 use super::{Acting, Reply, Shared};
 use crate::{
     api::{
-        Accept, Changed, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page, Selection,
-        SetNodes,
+        Accept, Changed, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page, Release,
+        Rescue, Selection, SetNodes,
     },
     http::{Input, Listing, Nothing, Params, Segment},
     model::Node,
-    region::{Brings, commands, declare, deploy, store::Tx},
+    region::{Brings, commands, declare, deploy, grants, rescue, store::Tx},
 };
 use axum::Json;
 
@@ -87,8 +87,22 @@ pub async fn abort(region: Shared, actor: Acting, Input(request): Input<Selectio
     step(region, actor, request, "aborted", Node::abort).await
 }
 
-pub async fn release(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
-    step(region, actor, request, "released", Node::release).await
+pub async fn adopt(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
+    step(region, actor, request, "adopted", Node::adopt).await
+}
+
+pub async fn release(region: Shared, actor: Acting, Input(request): Input<Release>) -> Nodes {
+    change(region, actor, move |tx| grants::release(tx, &request)).await
+}
+
+pub async fn rescue(region: Shared, actor: Acting, Input(request): Input<Rescue>) -> Nodes {
+    let blobs = region.blobs.clone();
+    region
+        .change(actor.0.0, Brings::Files, move |tx| {
+            rescue::rescue(tx, &blobs, &request)
+        })
+        .await
+        .map(Json)
 }
 
 async fn step(
@@ -99,7 +113,7 @@ async fn step(
     step: fn(&mut Node) -> Result<(), String>,
 ) -> Nodes {
     let work = move |tx: &mut Tx<'_>| {
-        commands::each(tx, &request.nodes, verb, |_, _, node| {
+        commands::each(tx, &request.nodes, verb, false, |_, _, node| {
             step(node).map_err(Error::conflict)
         })
     };

@@ -60,8 +60,12 @@ impl Tx<'_> {
     }
 
     pub fn nodes_with_deployments(&self) -> Result<Vec<Node>, Error> {
-        let states = [State::Deploying.as_str(), State::Deployed.as_str()];
-        self.bodies("SELECT body FROM nodes WHERE state IN ($1, $2)", states)
+        let states = [
+            State::Deploying.as_str(),
+            State::Deployed.as_str(),
+            State::Rescue.as_str(),
+        ];
+        self.bodies("SELECT body FROM nodes WHERE state IN ($1, $2, $3)", states)
     }
 
     pub fn node_page(&self, paging: &Paging, filter: &NodeFilter) -> Result<Page<Node>, Error> {

@@ -1,0 +1,270 @@
+//! The `rackctl node` commands that may destroy something, or restart a machine.
+
+use super::{
+    output::{Context, count, note, settled, some_of},
+    select::{Among, Chosen, refs, selection},
+    watch::{Wait, poll},
+};
+use crate::{
+    api::{Changed, Deploy, Destroys, Error, NodeView, Release, Rescue},
+    client::Client,
+    model::{Erase, Name, Span, State, printable},
+};
+use anyhow::{Context as _, Result, bail};
+use std::path::PathBuf;
+
+/// Twice a profile's default timeout, so that a stalled node fails first and
+/// says why.
+const WAIT: Span = Span::seconds(60 * 60);
+
+#[derive(clap::Args)]
+struct Waiting {
+    /// Show each node's progress until all are done
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait; the work goes on after it [default: 1h]
+    #[arg(long, requires = "wait")]
+    timeout: Option<Span>,
+}
+
+impl Waiting {
+    fn until(&self, client: &Client, nodes: Vec<NodeView>, state: State) -> Result<Vec<NodeView>> {
+        if !self.wait {
+            return Ok(nodes);
+        }
+        let (timeout, deploying) = (self.timeout.unwrap_or(WAIT), state == State::Deployed);
+        Wait {
+            nodes: refs(&nodes),
+            state,
+            timeout,
+            deploying,
+        }
+        .run(client, &mut || Ok(()))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackctl node deploy web-1 --profile live --wait
+  rackctl node deploy --role worker --yes")]
+pub struct DeployArgs {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Instead of each node's own profile, or its role's
+    #[arg(long)]
+    profile: Option<Name>,
+    /// Write to a disk that is not blank, on a machine that has never been seen
+    #[arg(long)]
+    overwrite: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+impl DeployArgs {
+    pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
+        let client = &context.client()?;
+        let nodes = self.chosen.views(client, Among::Accepted)?;
+        let request = |nodes: &[NodeView], dry_run| Deploy {
+            nodes: selection(&refs(nodes)).nodes,
+            profile: self.profile.clone(),
+            overwrite: self.overwrite,
+            dry_run,
+            if_destroys: None,
+        };
+        let planned = client.deploy(&request(&nodes, true))?.result;
+        let is_busy = |node: &NodeView| {
+            nodes
+                .iter()
+                .any(|now| now.id == node.id && now.state == node.state)
+        };
+        let (busy, idle): (Vec<_>, Vec<_>) = planned.into_iter().partition(is_busy);
+        if !busy.is_empty() {
+            let told = busy.iter().map(|node| match &node.deployment {
+                Some(deployment) => {
+                    format!("{} ({} with {})", node.name, node.state, deployment.profile)
+                }
+                None => format!("{} ({})", node.name, node.state),
+            });
+            note(format_args!(
+                "Left alone: {}. To deploy again, first abort or release.",
+                some_of(told)
+            ));
+        }
+        let mut after = Vec::new();
+        if !idle.is_empty() {
+            let with = self.profile.as_ref().map(|name| format!(" with {name}"));
+            confirm_loss(
+                context,
+                &idle,
+                &format!("deploy {}{}", named(&idle), with.unwrap_or_default()),
+            )?;
+            after = settled(client.deploy(&Deploy {
+                if_destroys: shown(&idle),
+                ..request(&idle, false)
+            })?);
+        }
+        after.extend(busy);
+        self.waiting.until(client, after, State::Deployed)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackctl node release --tag stage=test --yes
+  rackctl node release web-1 --erase quick --wait")]
+pub struct ReleaseArgs {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Erase the disk that it was installed on: quick clears what makes it readable, full zeroes all of it
+    #[arg(long, value_name = "quick|full")]
+    erase: Option<Erase>,
+    /// Erase every fixed disk
+    #[arg(long, requires = "erase")]
+    all_disks: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+impl ReleaseArgs {
+    pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
+        let client = &context.client()?;
+        let nodes = selection(&self.chosen.refs(client, Among::Accepted)?).nodes;
+        let request = Release {
+            nodes,
+            erase: self.erase,
+            all_disks: self.all_disks,
+            dry_run: true,
+            if_destroys: None,
+        };
+        let planned = client.release(&request)?.result;
+        confirm_loss(context, &planned, &format!("release {}", named(&planned)))?;
+        let after = settled(client.release(&Release {
+            dry_run: false,
+            if_destroys: shown(&planned),
+            ..request
+        })?);
+        match self.erase {
+            Some(_) => self.waiting.until(client, after, State::Ready),
+            None => Ok(after),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackctl node rescue web-1 --ssh-key ~/.ssh/id_ed25519.pub --wait
+  rackctl node rescue web-1 --exit")]
+pub struct RescueArgs {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// A public key to let in, beside the site's
+    #[arg(long, value_name = "FILE", conflicts_with = "exit")]
+    ssh_key: Vec<PathBuf>,
+    /// End the rescue: the node is again what it was
+    #[arg(long, conflicts_with = "wait")]
+    exit: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+impl RescueArgs {
+    pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
+        let client = &context.client()?;
+        let mut ssh_keys = Vec::new();
+        for path in &self.ssh_key {
+            let text = std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            if text.contains("PRIVATE KEY") {
+                bail!(
+                    "{} is a private key; give the .pub file beside it",
+                    path.display()
+                );
+            }
+            ssh_keys.extend(
+                text.lines()
+                    .map(str::trim)
+                    .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                    .map(String::from),
+            );
+        }
+        let nodes = self.chosen.views(client, Among::Accepted)?;
+        let direction = if self.exit { "out of" } else { "into" };
+        context.confirm(&format!(
+            "restart {} {direction} the rescue system",
+            named(&nodes)
+        ))?;
+        let wanted = refs(&nodes);
+        let after = settled(client.rescue(&Rescue {
+            nodes: selection(&wanted).nodes,
+            ssh_keys,
+            exit: self.exit,
+        })?);
+        if !self.waiting.wait {
+            return Ok(after);
+        }
+        note("Waiting for the rescue system to start.");
+        let up = poll(client, self.waiting.timeout.unwrap_or(WAIT), |client| {
+            let nodes = wanted
+                .iter()
+                .map(|node| client.node(node))
+                .collect::<Result<Vec<_>, _>>()?;
+            let reported = |node: &NodeView| {
+                node.deployment
+                    .as_ref()
+                    .is_some_and(|it| it.evidence.is_some())
+            };
+            Ok(nodes.iter().all(reported).then_some(nodes))
+        })?;
+        up.context("the rescue system has not reported; `rackctl why NODE` tells how far it came")
+    }
+}
+
+/// Names every disk at stake, however many, and then asks.
+fn confirm_loss(context: &Context, planned: &[NodeView], action: &str) -> Result<()> {
+    let losses = planned
+        .iter()
+        .flat_map(|node| destroys(node).iter().map(move |disk| (node, disk)));
+    let losses: Vec<String> = losses
+        .map(|(node, disk)| format!("  {}: {}", node.name, printable(disk, 400)))
+        .collect();
+    if !losses.is_empty() {
+        note("This destroys all data on:");
+        losses.iter().for_each(note);
+    }
+    context.confirm(action)
+}
+
+fn destroys(node: &NodeView) -> &[String] {
+    node.grant.as_ref().map_or(&[], |grant| &grant.destroys)
+}
+
+/// What was shown, so that the region refuses to destroy anything else.
+fn shown(planned: &[NodeView]) -> Option<Destroys> {
+    Some(
+        planned
+            .iter()
+            .map(|node| (node.name.clone(), destroys(node).to_vec()))
+            .collect(),
+    )
+}
+
+/// For a change that takes a grant away, which holds only once the rack knows.
+pub fn acknowledged(changed: Changed<Vec<NodeView>>, what: &str) -> Result<Vec<NodeView>> {
+    if !changed.racks_away.is_empty() {
+        bail!(Error::unavailable(format!(
+            "the {what} is recorded, but rack {} is away and may go on deploying: \
+             power the machines off, or run this again once the rack is back",
+            some_of(&changed.racks_away)
+        )));
+    }
+    Ok(changed.result)
+}
+
+/// "web-1", or "2 nodes (web-1, web-2)".
+pub fn named(nodes: &[NodeView]) -> String {
+    let names = some_of(nodes.iter().map(|node| &node.name));
+    match nodes.len() {
+        1 => names,
+        number => format!("{} ({names})", count(number, "node")),
+    }
+}

@@ -1,0 +1,145 @@
+//! Leave to write to a machine's disks, once.
+//!
+//! Only an operator's command makes a grant, and [`Grant::permit`] is the only
+//! way from a grant to a write.
+
+use super::{Disk, DiskHints, DiskId, Erase, Id, Name, Time, disk::list};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// Power may fail twice in the middle; a third time is a fault to look at.
+pub const ATTEMPTS: usize = 3;
+/// Covers a night in which the machine or its rack was off. A profile with a
+/// longer timeout gets that instead.
+const LIFE: Duration = Duration::from_secs(86_400);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: Id,
+    pub rack: Name,
+    pub expires: Time,
+    pub task: Task,
+    pub covers: Covers,
+    pub attempts: Vec<Id>,
+    /// The agent has reported the disks since the grant was made.
+    pub inspected: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    /// The agent writes an image to one disk.
+    Install(DiskHints),
+    /// A vendor's installer is served, and may write wherever it likes.
+    Installer,
+    Erase(Erase),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Covers {
+    Disks(Vec<DiskId>),
+    /// The machine was never seen, so its MAC may be a mistake.
+    Blank,
+    /// The operator said `--overwrite`.
+    Any,
+}
+
+impl Grant {
+    pub fn new(rack: Name, now: Time, timeout: Duration, task: Task, covers: Covers) -> Self {
+        let expires = now + LIFE.max(timeout);
+        Self {
+            id: Id::random(),
+            rack,
+            expires,
+            task,
+            covers,
+            attempts: Vec::new(),
+            inspected: false,
+        }
+    }
+
+    /// An installer cannot be held to a disk, so the agent must look first.
+    pub fn needs_inspection(&self) -> bool {
+        self.task == Task::Installer && self.covers != Covers::Any && !self.inspected
+    }
+
+    /// The disks that `attempt` may write, out of those that the machine has
+    /// now, or why it may write none. `needed` is the size of the image.
+    pub fn permit<'a>(
+        &self,
+        rack: &Name,
+        now: Time,
+        attempt: Id,
+        disks: &'a [Disk],
+        needed: u64,
+    ) -> Result<Vec<&'a Disk>, String> {
+        if *rack != self.rack {
+            return Err(format!(
+                "the grant to write is for rack {}, and the machine is on rack {rack}",
+                self.rack
+            ));
+        }
+        if now >= self.expires {
+            return Err(format!("the grant to write expired at {}", self.expires));
+        }
+        if self.attempts.last() != Some(&attempt)
+            && (self.attempts.len() >= ATTEMPTS || self.attempts.contains(&attempt))
+        {
+            return Err(format!(
+                "it was started {ATTEMPTS} times and never finished; the machine keeps losing power or restarting"
+            ));
+        }
+        let begun = !self.attempts.is_empty();
+        let named = |ids: &[DiskId]| -> Result<Vec<&'a Disk>, String> {
+            let find = |id: &DiskId| {
+                id.find(disks, begun).ok_or_else(|| {
+                    format!(
+                        "{id} is gone or has changed; the machine has {}",
+                        list(disks)
+                    )
+                })
+            };
+            ids.iter().map(find).collect()
+        };
+        let chosen = match (&self.task, &self.covers) {
+            (Task::Installer, _) if self.needs_inspection() => {
+                return Err("the agent has not looked at the disks".to_owned());
+            }
+            (Task::Installer, _) => disks.iter().filter(|disk| !disk.removable).collect(),
+            (_, Covers::Disks(ids)) => return named(ids),
+            (Task::Install(hints), _) => vec![hints.choose(disks, needed)?],
+            (Task::Erase(_), _) => return Err("the grant to erase names no disk".to_owned()),
+        };
+        let covered = |disk: &Disk| match &self.covers {
+            Covers::Disks(ids) => {
+                disk.blank || ids.iter().any(|id| id.find(disks, false) == Some(disk))
+            }
+            Covers::Blank => disk.blank,
+            Covers::Any => true,
+        };
+        match chosen.iter().find(|disk| !covered(disk)) {
+            None => Ok(chosen),
+            Some(disk) => Err(format!(
+                "{disk} is not blank, and was not known when the deployment was ordered; if this is the right machine, deploy it again"
+            )),
+        }
+    }
+
+    /// What will be destroyed, one line for each disk, given those last reported.
+    pub fn destroys(&self, disks: &[Disk]) -> Vec<String> {
+        let which = if self.task == Task::Installer {
+            "every disk"
+        } else {
+            "the disk that fits the hints"
+        };
+        match &self.covers {
+            Covers::Disks(ids) => ids
+                .iter()
+                .map(|id| id.find(disks, true).map_or(id.to_string(), Disk::to_string))
+                .collect(),
+            Covers::Blank => vec![format!("{which}, and only if blank")],
+            Covers::Any => vec![format!("{which}, whatever it holds")],
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The steps that an operator can take with a node. A step that is refused
+//! changes nothing. `docs/life-cycle.md` has the whole table.
+
+use super::{Deployment, Grant, Id, Node, State, Suspended};
+
+impl Node {
+    pub fn accept(&mut self) {
+        if !self.is_accepted() {
+            self.rest();
+        }
+    }
+
+    pub fn reject(&mut self) -> Result<(), String> {
+        if self.is_accepted() {
+            return Err(self.not_now("only a waiting machine can be rejected; use `node delete`"));
+        }
+        self.state = State::Rejected;
+        Ok(())
+    }
+
+    /// Whether a deployment should start. One that is deploying or deployed is
+    /// left alone, so that asking twice is safe.
+    pub fn wants_deployment(&self) -> Result<bool, String> {
+        self.check_accepted()?;
+        self.check_unprotected()?;
+        match self.state {
+            State::Deploying | State::Deployed => Ok(false),
+            _ => self.check_idle().map(|()| true),
+        }
+    }
+
+    pub fn deploy(&mut self, deployment: Deployment, grant: Option<Grant>) -> Result<(), String> {
+        if self.wants_deployment()? {
+            self.start(State::Deploying, Some(deployment), grant);
+        }
+        Ok(())
+    }
+
+    /// Stops what has not finished. Asking again is safe, which is how an
+    /// operator learns that a rack that was away has acknowledged.
+    pub fn abort(&mut self) -> Result<(), String> {
+        match self.state {
+            State::Deployed => return Err(self.not_now("it has finished; use `node release`")),
+            State::Rescue => self.check_idle()?,
+            State::Deploying | State::Releasing => self.rest(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// With a grant, the node is `releasing` until the agent has erased its disks.
+    pub fn release(&mut self, erase: Option<Grant>) -> Result<(), String> {
+        self.check_accepted()?;
+        self.check_unprotected()?;
+        if self.state == State::Releasing {
+            return Ok(());
+        }
+        self.check_idle()?;
+        match erase {
+            Some(grant) => self.start(State::Releasing, None, Some(grant)),
+            None => self.rest(),
+        }
+        Ok(())
+    }
+
+    /// Takes over a machine that is in service, writing nothing.
+    pub fn adopt(&mut self) -> Result<(), String> {
+        if self.spec.protected == Some(false) {
+            return Err(format!(
+                "{} has protected = false, and adopting protects it; take that setting out first",
+                self.name
+            ));
+        }
+        self.check_idle()?;
+        (self.state, self.cause, self.adopted) = (State::Deployed, None, true);
+        Ok(())
+    }
+
+    /// Boots `system` from RAM until [`Self::end_rescue`], and sets aside what the node was.
+    pub fn rescue(&mut self, system: Deployment) -> Result<(), String> {
+        self.check_accepted()?;
+        if self.state != State::Rescue {
+            self.check_idle()?;
+            let suspended = Suspended {
+                state: self.state,
+                cause: self.cause.take(),
+                deployment: self.deployment.take(),
+            };
+            self.suspended = Some(Box::new(suspended));
+            self.start(State::Rescue, Some(system), None);
+        }
+        Ok(())
+    }
+
+    pub fn end_rescue(&mut self) {
+        let Some(suspended) = self.suspended.take() else {
+            return;
+        };
+        (self.state, self.cause, self.deployment) =
+            (suspended.state, suspended.cause, suspended.deployment);
+        if matches!(self.state, State::Declared | State::Ready) {
+            self.rest();
+        }
+        self.wake = Some(Id::random());
+    }
+
+    /// Protecting a node takes back its grant. Call it after its spec changes.
+    pub fn honour_protection(&mut self) {
+        if self.is_protected() && self.grant.is_some() {
+            self.rest();
+        }
+    }
+
+    /// Forgets what enlistments showed, so that a replaced board can enlist.
+    pub fn forget_hardware(&mut self) {
+        (
+            self.inventory,
+            self.enlisted,
+            self.seen_ip,
+            self.system_disk,
+        ) = (None, None, None, None);
+        self.seen_macs.clear();
+        if self.state == State::Ready || self.grant.is_some() {
+            self.rest();
+        }
+    }
+
+    pub fn check_accepted(&self) -> Result<(), String> {
+        match self.is_accepted() {
+            true => Ok(()),
+            false => Err(self.not_now(&format!("run `rackctl enlist accept {}` first", self.name))),
+        }
+    }
+
+    pub fn check_unprotected(&self) -> Result<(), String> {
+        let name = &self.name;
+        match (self.is_protected(), self.origin) {
+            (false, _) => Ok(()),
+            (true, super::Origin::File) => Err(format!(
+                "{name} is protected; to lift that, set protected = false under [node.{name}]"
+            )),
+            (true, _) => Err(format!(
+                "{name} is protected; to lift that, run `rackctl node set {name} --protected false`"
+            )),
+        }
+    }
+
+    fn check_idle(&self) -> Result<(), String> {
+        match self.state {
+            State::Deploying | State::Releasing => {
+                Err(self.not_now("wait, or stop it with `node abort`"))
+            }
+            State::Rescue => Err(self.not_now("end that with `node rescue --exit`")),
+            _ => Ok(()),
+        }
+    }
+
+    fn start(&mut self, state: State, deployment: Option<Deployment>, grant: Option<Grant>) {
+        (self.state, self.cause) = (state, None);
+        (self.deployment, self.grant) = (deployment.map(Box::new), grant.map(Box::new));
+        self.wake = Some(Id::random());
+    }
+
+    /// To the state of an accepted node that has nothing to do.
+    pub(super) fn rest(&mut self) {
+        (self.deployment, self.grant, self.cause) = (None, None, None);
+        (self.held_ip, self.wake, self.adopted) = (None, None, false);
+        self.state = if self.inventory.is_some() {
+            State::Ready
+        } else {
+            State::Declared
+        };
+    }
+
+    /// Ends a deployment or an erase that cannot go on.
+    pub(super) fn fail(&mut self, cause: &str) {
+        (self.state, self.cause) = (State::Failed, Some(cause.to_owned()));
+        (self.deployment, self.grant, self.wake) = (None, None, None);
+    }
+
+    fn not_now(&self, advice: &str) -> String {
+        format!("{} is {}: {advice}", self.name, self.state)
+    }
+}

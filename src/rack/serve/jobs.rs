@@ -1,0 +1,272 @@
+//! The agent has been told that there is a grant: it claims it, works, and
+//! reports. No job leaves the rack before its attempt is on disk.
+
+use super::{Denial, Visitor};
+use crate::{
+    boot::{Part, Session, cloud_init},
+    link::agent::{Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed},
+    model::{
+        Boot, ConfigKind, Disk, DiskId, Fact, Grant, Happening, Id, Inventory, Name, Node, Payload,
+        Task, Time, View, printable,
+    },
+    rack::{Rack, timeline::Step},
+};
+use std::sync::Arc;
+
+/// A cause or a warning is a sentence, though it may list a few disks.
+const TEXT_CHARS: usize = 600;
+const WARNINGS: usize = 8;
+
+impl Rack {
+    pub(super) async fn claim(
+        &self,
+        visitor: &Visitor,
+        Claim { attempt, inventory }: Claim,
+    ) -> Result<Job, Denial> {
+        // Also the check that this is the hardware that the node stands for.
+        let inventory = self
+            .record_enlistment(
+                visitor,
+                Enlistment {
+                    mac: attempt.mac,
+                    inventory,
+                },
+            )
+            .await?;
+        let mut answer = Err(no_grant());
+        let receipt = self.ledger.record(|view| {
+            let (node, grant) = granted(view, visitor, attempt)?;
+            let what = match job(view, visitor, (node, grant), attempt, &inventory) {
+                Ok((job, what)) => {
+                    answer = Ok(job);
+                    what
+                }
+                Err(cause) => {
+                    let cause = format!("Nothing more was written: {cause}.");
+                    answer = Err(Denial::Forbidden(cause.clone()));
+                    Happening::Failed {
+                        job: grant.id,
+                        cause,
+                    }
+                }
+            };
+            Ok::<_, Denial>(Some(Fact {
+                at: Time::now(),
+                node: node.id,
+                what,
+            }))
+        })?;
+        receipt.durable().await?;
+        self.saw(
+            visitor,
+            match &answer {
+                Ok(Job::Install(install)) => {
+                    Step::Working(format!("installing on {}", install.disk))
+                }
+                Ok(Job::Erase { disks, how }) => {
+                    Step::Working(format!("erasing {} disks ({how})", disks.len()))
+                }
+                Err(denial) => Step::WorkFailed(denial.to_string()),
+            },
+        );
+        answer
+    }
+
+    pub(super) fn progress(&self, visitor: &Visitor, progress: &Progress) -> Result<(), Denial> {
+        under_way(&self.ledger.view(), visitor, progress.attempt)?;
+        // In tenths, so that a long job takes few rows of the timeline.
+        let tenths =
+            (u128::from(progress.done_bytes) * 10).checked_div(progress.total_bytes.into());
+        let share = tenths
+            .map(|tenths| format!(", {}%", tenths.min(10) * 10))
+            .unwrap_or_default();
+        self.saw(
+            visitor,
+            Step::Working(printable(&progress.doing, 100) + &share),
+        );
+        Ok(())
+    }
+
+    /// A report that comes again finds the grant spent, and only gets its orders.
+    pub(super) async fn finish(&self, visitor: &Visitor, finish: Finish) -> Result<Orders, Denial> {
+        let Finish {
+            attempt,
+            failure,
+            warnings,
+            inventory,
+        } = finish;
+        self.record_enlistment(
+            visitor,
+            Enlistment {
+                mac: attempt.mac,
+                inventory,
+            },
+        )
+        .await?;
+        let failure = failure.map(|text| printable(&text, TEXT_CHARS));
+        let warnings = warnings
+            .iter()
+            .take(WARNINGS)
+            .map(|text| printable(text, TEXT_CHARS))
+            .collect();
+        let mut step = None;
+        let receipt = self.ledger.record(|view| {
+            let Ok(node) = under_way(view, visitor, attempt) else {
+                return Ok(None);
+            };
+            step = Some(
+                failure
+                    .clone()
+                    .map_or(Step::Working("finished".to_owned()), Step::WorkFailed),
+            );
+            let what = match failure {
+                Some(cause) => Happening::Failed {
+                    job: attempt.grant,
+                    cause,
+                },
+                None => Happening::Spent {
+                    grant: attempt.grant,
+                    warnings,
+                },
+            };
+            Ok::<_, Denial>(Some(Fact {
+                at: Time::now(),
+                node: node.id,
+                what,
+            }))
+        })?;
+        receipt.durable().await?;
+        step.into_iter().for_each(|step| self.saw(visitor, step));
+        Ok(self.tell(visitor, attempt.mac))
+    }
+}
+
+fn no_grant() -> Denial {
+    Denial::Forbidden("there is no such grant any more, so nothing may be written".to_owned())
+}
+
+fn granted<'a>(
+    view: &'a View,
+    visitor: &Visitor,
+    attempt: Attempt,
+) -> Result<(&'a Arc<Node>, &'a Grant), Denial> {
+    let node = view
+        .nodes
+        .by_mac(attempt.mac)
+        .filter(|_| visitor.is(attempt.mac))
+        .ok_or_else(no_grant)?;
+    let grant = node
+        .grant
+        .as_deref()
+        .filter(|grant| grant.id == attempt.grant && grant.task != Task::Installer);
+    // An attempt that a later one has replaced is a replay, and must not fail the job.
+    let replaced = |grant: &&Grant| {
+        grant
+            .attempts
+            .split_last()
+            .is_some_and(|(_, earlier)| earlier.contains(&attempt.id))
+    };
+    Ok((
+        node,
+        grant
+            .filter(|grant| !replaced(grant))
+            .ok_or_else(no_grant)?,
+    ))
+}
+
+fn under_way<'a>(
+    view: &'a View,
+    visitor: &Visitor,
+    attempt: Attempt,
+) -> Result<&'a Arc<Node>, Denial> {
+    let (node, grant) = granted(view, visitor, attempt)?;
+    (grant.attempts.last() == Some(&attempt.id))
+        .then_some(node)
+        .ok_or_else(no_grant)
+}
+
+fn job(
+    view: &View,
+    visitor: &Visitor,
+    (node, grant): (&Node, &Grant),
+    attempt: Attempt,
+    found: &Inventory,
+) -> Result<(Job, Happening), String> {
+    let now = Time::now();
+    let attempted = |disks: &[&Disk], boot| Happening::Attempted {
+        grant: grant.id,
+        attempt: attempt.id,
+        disks: disks
+            .iter()
+            .map(|disk| DiskId::of(disk, &found.disks))
+            .collect(),
+        boot,
+    };
+    if let Task::Erase(how) = grant.task {
+        let disks = grant.permit(&view.rack, now, attempt.id, &found.disks, 0)?;
+        let what = attempted(&disks, None);
+        return Ok((
+            Job::Erase {
+                disks: disks.into_iter().cloned().collect(),
+                how,
+            },
+            what,
+        ));
+    }
+    let unfit = || format!("its profile has no disk image for {}", found.arch);
+    let deployment = node.deployment.as_deref().ok_or_else(unfit)?;
+    let image = deployment.image(found.arch).ok_or_else(unfit)?;
+    let Payload::Disk(packed) = image.payload else {
+        return Err(unfit());
+    };
+    let disks = grant.permit(&view.rack, now, attempt.id, &found.disks, packed.size_bytes)?;
+    let resent = deployment
+        .boot
+        .clone()
+        .filter(|_| grant.attempts.last() == Some(&attempt.id));
+    let boot = resent.unwrap_or(Boot {
+        token: Id::random(),
+        mac: attempt.mac,
+        arch: found.arch,
+        started: now,
+        closed: false,
+    });
+    let session = Session {
+        view,
+        node,
+        deployment,
+        boot: &boot,
+        server: visitor.server,
+        peer: visitor.ip,
+    };
+    let url = |part, blob| {
+        session
+            .path(image, Name::fixed(part), blob)
+            .url(visitor.server)
+    };
+    let install = Install {
+        disk: disks
+            .first()
+            .copied()
+            .cloned()
+            .ok_or("the grant names no disk")?,
+        image: packed,
+        index_url: url("disk-index", packed.index),
+        data_url: url("disk-data", packed.data),
+        seed: match deployment.profile.config.as_ref().map(|file| file.kind) {
+            Some(ConfigKind::CloudInit) => Some(Seed::CloudInit {
+                url: cloud_init::seed_url(&session),
+            }),
+            Some(ConfigKind::Ignition) => Some(Seed::Ignition {
+                url: session.url(Part::Ignition),
+            }),
+            Some(ConfigKind::Other) | None => None,
+        },
+        kexec: deployment.profile.kexec,
+        label: image.name.to_string(),
+    };
+    Ok((
+        Job::Install(Box::new(install)),
+        attempted(&disks, Some(boot)),
+    ))
+}
