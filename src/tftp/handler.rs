@@ -66,7 +66,8 @@ impl async_tftp::server::Handler for Handler {
         };
         Ok((
             Reader::new(listener.clone(), client, opened, permit),
-            Some(length),
+            // curl refuses a `tsize` of 0, and an option may go unanswered.
+            (length > 0).then_some(length),
         ))
     }
 
