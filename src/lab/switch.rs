@@ -52,10 +52,10 @@ impl Switch {
         if let Some(address) = address {
             host.ip(&format!("address add {address} dev {interface}"))?;
         }
-        host.ip(&format!("link set {interface} up"))?;
+        host.ip(&format!("link set dev {interface} up"))?;
         cable.wait_until_forwarding()?;
         wait_for(&format!("a carrier on {interface}"), CARRIER_LIMIT, || {
-            let link = host.ip(&format!("link show {interface}"))?;
+            let link = host.ip(&format!("link show dev {interface}"))?;
             Ok(link.contains("state UP").then_some(()))
         })?;
         Ok(cable)
