@@ -245,6 +245,18 @@ impl Profile {
     /// Servers can spend ten minutes in firmware, and may need two boots.
     pub const DEFAULT_TIMEOUT: Span = Span::seconds(30 * 60);
 
+    /// A profile with every optional key at its default.
+    pub fn new(image: ImageChoice) -> Self {
+        Self {
+            image,
+            cmdline: String::new(),
+            config: None,
+            boot: None,
+            deployed_when: None,
+            timeout: Self::DEFAULT_TIMEOUT,
+        }
+    }
+
     /// What the profile asks for, or else the best that its system can give.
     pub fn evidence(&self) -> Evidence {
         self.deployed_when

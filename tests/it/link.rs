@@ -1,0 +1,225 @@
+//! A rack and its region: joining, parting, and coming together again.
+
+use crate::harness::{Pxe, SUBNET, Site, assert_contains, images, mac, wait_until};
+use rackd::{
+    api::{Event, Link, NodeView},
+    lab::{Daemon, Layout},
+    model::{Arch, Payload, State},
+};
+use std::fs;
+
+fn wait_for_error(rack: &Daemon, words: &str) {
+    let says = |status: &rackd::api::RackStatus| {
+        status.link != Link::Up
+            && status
+                .link_error
+                .as_ref()
+                .is_some_and(|error| error.contains(words))
+    };
+    rack.wait_for_rack(words, says).unwrap();
+}
+
+fn token_file(site: &Site) -> std::path::PathBuf {
+    Layout::remote_rack(&site.scratch, "dc0")
+        .rack
+        .unwrap()
+        .join_token_file
+        .unwrap()
+}
+
+#[test]
+fn a_token_joins_one_rack_once() {
+    let site = Site::split().ready();
+    let token = fs::read(token_file(&site)).unwrap();
+    fs::remove_file(token_file(&site)).unwrap();
+    site.rack.restart().unwrap();
+    site.rack.wait_until_linked().unwrap();
+
+    // Another host with the same token is one that has lost its disk.
+    site.rack.stop().unwrap();
+    fs::remove_dir_all(site.rack.state_dir()).unwrap();
+    fs::write(token_file(&site), token).unwrap();
+    site.rack.start().unwrap();
+    wait_for_error(&site.rack, "has been used");
+
+    site.invite("dc0").unwrap();
+    site.rack.wait_until_linked().unwrap();
+    let client = site.client(mac(1));
+    site.rack
+        .wait_for_rack("its images", |status| status.transfer.files == 0)
+        .unwrap();
+    client.boot(Pxe::Bios);
+    client.enlist();
+    site.wait_for_state(mac(1), State::New);
+}
+
+#[test]
+fn a_removed_rack_is_shut_out_until_it_has_a_new_token() {
+    let site = Site::split().ready();
+    site.ctl().ok("rack remove dc0");
+    wait_for_error(&site.rack, "removed or replaced");
+    let client = site.client(mac(1));
+    client.boot(Pxe::Bios);
+    client.enlist();
+    assert!(site.ctl().json::<Vec<NodeView>>("enlist list").is_empty());
+    site.invite("dc0").unwrap();
+    site.wait_for_state(mac(1), State::New);
+}
+
+#[test]
+fn a_rack_tells_its_token_to_no_other_region() {
+    let site = Site::split();
+    let token = site.ctl().ok("enlist rack dc0");
+    for daemon in [&site.rack, &site.region] {
+        daemon.stop().unwrap();
+        fs::remove_dir_all(daemon.state_dir()).unwrap();
+    }
+    fs::write(token_file(&site), token).unwrap();
+    site.region.start().unwrap();
+    site.rack.start().unwrap();
+    wait_for_error(
+        &site.rack,
+        "no TLS with the region that the join token is from",
+    );
+}
+
+#[test]
+fn enlistments_made_while_the_link_is_down_arrive_exactly_once() {
+    let site = Site::split().ready();
+    site.uplink.cut().unwrap();
+    let clients: Vec<_> = (1..=4).map(|number| site.client(mac(number))).collect();
+    for client in &clients {
+        client.boot(Pxe::Uefi);
+        // An agent that missed its answer asks again.
+        client.enlist();
+        client.enlist();
+        site.rack.kill().unwrap();
+        site.rack.start().unwrap();
+    }
+    assert_eq!(site.rack.status().unwrap().rack.unwrap().backlog, 4);
+    // The operator has written one of them down meanwhile.
+    site.region.restart().unwrap();
+    site.ctl()
+        .ok(&format!("enlist add --mac {} --name db-1", mac(4)));
+
+    // A rack that never heard the acknowledgement sends everything again.
+    site.rack.kill().unwrap();
+    let (state, copy) = (site.rack.state_dir(), site.scratch.dir().join("before"));
+    assert!(
+        std::process::Command::new("cp")
+            .arg("-a")
+            .args([&state, &copy])
+            .status()
+            .unwrap()
+            .success()
+    );
+    site.uplink.mend().unwrap();
+    let drained = || {
+        site.rack.start().unwrap();
+        site.rack
+            .wait_for_rack("an empty outbox", |status| status.backlog == 0)
+            .unwrap();
+    };
+    drained();
+    site.rack.kill().unwrap();
+    fs::remove_dir_all(&state).unwrap();
+    fs::rename(copy, state).unwrap();
+    drained();
+
+    let events: Vec<Event> = site.ctl().json("events");
+    assert_eq!(
+        events
+            .iter()
+            .filter(|event| event.kind == "node.enlisted")
+            .count(),
+        4,
+        "{events:#?}"
+    );
+    for ctl in [site.ctl(), site.ctl_of(&site.rack)] {
+        let states: Vec<State> = ctl
+            .json::<Vec<NodeView>>("node list")
+            .iter()
+            .map(|node| node.state)
+            .collect();
+        assert_eq!(states, [State::Ready, State::New, State::New, State::New]);
+    }
+}
+
+#[test]
+fn a_rack_gets_only_its_own_nodes_secrets_and_secret_images() {
+    let site = Site::split().ready();
+    let (other, _) = site.add_rack("dc1", 1);
+    let mut image = images::fake_system(&site, "private", Arch::Amd64);
+    image.secret = true;
+    images::put(&site, &image);
+    site.apply(&format!(
+        "{SUBNET}\n[subnet.far]\nrack = \"dc1\"\ncidr = \"198.19.1.0/24\"\ndhcp = \"serve\"\n\
+         [profile.p]\nimage = \"private\"\nboot = \"always\"\n\
+         [node.a]\nmac = \"{}\"\nip = \"198.19.0.11\"\nprofile = \"p\"\n[node.b]\nmac = \"{}\"\nip = \"198.19.1.11\"\n",
+        mac(1),
+        mac(2)
+    ));
+    let holds = |rack: &Daemon| {
+        rack.wait_for_rack("its images", |status| status.transfer.files == 0)
+            .unwrap();
+        image.blobs().any(|blob| {
+            rack.state_dir()
+                .join(format!("rack/blobs/{}", blob.sha256))
+                .exists()
+        })
+    };
+    assert_eq!((holds(&site.rack), holds(&other)), (true, false));
+    let nodes: Vec<NodeView> = site.ctl_of(&other).json("node list");
+    assert_eq!(
+        nodes
+            .iter()
+            .map(|node| node.name.as_str())
+            .collect::<Vec<_>>(),
+        ["b"]
+    );
+}
+
+#[test]
+fn a_file_that_is_damaged_on_the_way_is_never_served() {
+    let site = Site::split().ready();
+    site.rack.stop().unwrap();
+    let mut image = images::fake_system(&site, "newer", Arch::Amd64);
+    image.name = "enlist".parse().unwrap();
+    images::put(&site, &image);
+    let Payload::Kernel { kernel, .. } = image.payload else {
+        unreachable!()
+    };
+    let stored = site
+        .region
+        .state_dir()
+        .join(format!("region/blobs/{}", kernel.sha256));
+    fs::write(&stored, images::fake("damaged", "kernel")).unwrap();
+    site.rack.start().unwrap();
+    wait_until("the rack to notice", || {
+        site.rack.log().contains("arrived with the SHA-256")
+    });
+
+    let client = site.client(mac(1));
+    assert_contains(
+        &client.fetch_script(Pxe::Bios).script,
+        "waiting for the image enlist",
+    );
+    images::upload(&site, &images::fake("newer", "kernel"));
+    site.rack
+        .wait_for_rack("its images", |status| status.transfer.files == 0)
+        .unwrap();
+    assert_eq!(
+        client.boot(Pxe::Bios).kernel,
+        images::fake("newer", "kernel")
+    );
+}
+
+#[test]
+fn a_second_daemon_on_the_same_state_is_refused() {
+    let site = Site::single();
+    let mut second = site.rack.host.command(&site.programs.rackd).unwrap();
+    let outcome =
+        crate::harness::Outcome::of(second.arg("--config").arg(site.rack.config_path())).expect(1);
+    assert_contains(&outcome.stderr, "another rackd is using");
+    site.ctl().ok("status");
+}
