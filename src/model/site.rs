@@ -265,6 +265,8 @@ impl Profile {
             boot: None,
             deployed_when: None,
             timeout: Self::DEFAULT_TIMEOUT,
+            disk: None,
+            kexec: false,
         }
     }
 

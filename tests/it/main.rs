@@ -7,6 +7,7 @@ mod boot;
 mod clients;
 mod dhcp_server;
 mod enlisting;
+mod grants;
 mod interfaces;
 mod lab;
 mod link;

@@ -20,6 +20,8 @@ fn sound() -> Declaration {
         boot: Some(BootMode::Always),
         deployed_when: None,
         timeout: Profile::DEFAULT_TIMEOUT,
+        disk: None,
+        kexec: false,
     };
     let node = NodeSpec {
         ip: Some(of("10.0.0.10")),

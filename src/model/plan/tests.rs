@@ -28,6 +28,8 @@ fn file(nodes: &[(&str, u8, u8)]) -> Declaration {
         boot: Some(BootMode::Always),
         deployed_when: None,
         timeout: Profile::DEFAULT_TIMEOUT,
+        disk: None,
+        kexec: false,
     };
     let site = Site {
         subnets: [(of("s"), subnet)].into(),
@@ -129,7 +131,7 @@ impl Region {
     fn deploy(&mut self, name: &str) {
         let profile = self.site.profiles["p"].clone();
         let deployment = Deployment::new(Id::random(), Time(0), of("p"), profile, Vec::new());
-        self.edit(name, |node| node.deploy(deployment).unwrap());
+        self.edit(name, |node| node.deploy(deployment, None).unwrap());
     }
 }
 

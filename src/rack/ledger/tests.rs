@@ -61,7 +61,7 @@ fn happening(node: Option<&Node>, number: u8, kind: u8) -> Happening {
             ip: [10, 0, 0, number].into(),
         },
         _ => Happening::Failed {
-            deployment,
+            job: deployment,
             cause: "stalled".to_owned(),
         },
     }
@@ -69,20 +69,20 @@ fn happening(node: Option<&Node>, number: u8, kind: u8) -> Happening {
 
 fn command(node: &mut Node, kind: u8) {
     let (before, name) = (node.clone(), Name::fixed("live"));
-    let profile = Profile::new(ImageChoice::One(name.clone()));
+    let profile = Profile {
+        boot: Some(BootMode::Always),
+        ..Profile::new(ImageChoice::One(name.clone()))
+    };
     let outcome = match kind {
         0 => node.reject(),
         1 => node.abort(),
-        2 => node.release(),
+        2 => node.release(None),
         _ => {
             node.accept();
-            node.deploy(Deployment::new(
-                Id::random(),
-                Time(0),
-                name,
-                profile,
-                Vec::new(),
-            ))
+            node.deploy(
+                Deployment::new(Id::random(), Time(0), name, profile, Vec::new()),
+                None,
+            )
         }
     };
     assert!(

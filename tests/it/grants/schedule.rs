@@ -1,0 +1,203 @@
+//! Seeded schedules of commands, boots, crashes and replays against the real
+//! daemons, beside a plain record of what the operator has allowed.
+
+use super::*;
+use rackd::api::NodeView;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use std::collections::HashSet;
+
+const STEPS: usize = 120;
+
+/// What the last command that destroys something showed, until it is used or taken back.
+struct Allowed {
+    shown: String,
+    attempts: HashSet<Id>,
+}
+
+struct Play {
+    site: Site,
+    machine: Machine,
+    allowed: Option<Allowed>,
+    /// Every request that the machine ever made, for replaying.
+    attempts: Vec<Attempt>,
+    writes: usize,
+}
+
+impl Play {
+    fn command(&mut self, line: &str) {
+        self.site.rack.wait_until_linked().unwrap();
+        self.site
+            .rack
+            .wait_for_rack("an empty outbox", |status| status.backlog == 0)
+            .unwrap();
+        let idle = self.site.ctl().run("node show n --json");
+        let idle = idle.code == 0 && idle.json::<NodeView>().grant.is_none();
+        let outcome = self.site.ctl().run(&format!("{line} --yes"));
+        if outcome.code != 0 {
+            return;
+        }
+        if idle && outcome.stderr.contains("This destroys") {
+            self.allowed = Some(Allowed {
+                shown: outcome.stderr,
+                attempts: HashSet::new(),
+            });
+        } else if line.contains("abort") || line.contains("--protected true") {
+            self.allowed = None;
+        }
+    }
+
+    #[track_caller]
+    fn write(&mut self, disks: &[Disk], attempt: Id) {
+        let allowed = self.allowed.as_mut().expect("a write without a grant");
+        for disk in disks {
+            let named = allowed
+                .shown
+                .contains(&format!("serial {},", disk.serial.as_ref().unwrap()));
+            assert!(
+                named || disk.blank,
+                "{disk} was written, and the operator saw:\n{}",
+                allowed.shown
+            );
+        }
+        allowed.attempts.insert(attempt);
+        assert!(allowed.attempts.len() <= 3, "a fourth attempt");
+        self.writes += 1;
+    }
+
+    fn claim(&mut self, attempt: Attempt, finishes: bool) {
+        let answer = self.machine.claim(attempt);
+        if answer.status != 200 {
+            return;
+        }
+        let (disks, content) = match answer.json() {
+            Job::Install(install) => (vec![install.disk], "an OS"),
+            Job::Erase { disks, .. } => (disks, ""),
+        };
+        self.write(&disks, attempt.id);
+        for own in self
+            .machine
+            .disks
+            .iter_mut()
+            .filter(|own| disks.iter().any(|disk| disk.path == own.path))
+        {
+            *own = disk(
+                "sda",
+                own.serial.as_deref(),
+                100,
+                if finishes { content } else { "" },
+            );
+        }
+        if finishes {
+            self.machine.finish(attempt).ok();
+            self.allowed = None;
+        }
+    }
+
+    fn boot(&mut self, finishes: bool) {
+        let booted = self.machine.client.fetch_script(Pxe::Bios);
+        if booted.cmdline.contains("rackd.url=") {
+            let orders: Orders = self
+                .machine
+                .client
+                .enlist_as(self.machine.inventory())
+                .ok()
+                .json();
+            match orders.order {
+                Order::Work { grant } => {
+                    self.attempts.push(Attempt {
+                        mac: mac(2),
+                        grant,
+                        id: Id::random(),
+                    });
+                    self.claim(self.attempts[self.attempts.len() - 1], finishes);
+                }
+                Order::Reboot if orders.state == Some(State::Deploying) => self.boot(finishes),
+                _ => {}
+            }
+        } else if !booted.kernel_url.is_empty() {
+            self.machine.client.get(&booted.kernel_url).ok();
+            self.write(&self.machine.disks.clone(), Id::random());
+            self.allowed = None;
+        }
+    }
+
+    fn step(&mut self, random: &mut StdRng) {
+        let declare = format!("enlist add --mac {} --name n", mac(2));
+        match random.random_range(0..24) {
+            0..=2 => self.command("node deploy n --profile bare"),
+            3 => self.command("node deploy n --profile once"),
+            4 => self.command("node abort n"),
+            5..=6 => self.command("node release n"),
+            7..=8 => self.command("node release n --erase quick"),
+            9 => self.command(&format!(
+                "node set n --protected {}",
+                random.random_ratio(1, 4)
+            )),
+            10 => {
+                self.command("node delete n");
+                self.boot(true);
+                self.command(&declare);
+            }
+            11 => {
+                let (serial, content) = (
+                    format!("S{}", random.random::<u32>()),
+                    ["", "data"][random.random_range(0..2)],
+                );
+                self.machine.disks = vec![disk("sda", Some(&serial), 100, content)];
+            }
+            12 => {
+                self.site.rack.kill().unwrap();
+                self.site.rack.start().unwrap();
+            }
+            13 => {
+                let timeout = format!(
+                    "[profile.bare]\ntimeout = \"{}m\"",
+                    random.random_range(30..90)
+                );
+                self.site.apply(&format!(
+                    "{SUBNET}{}",
+                    PROFILES.replace("[profile.bare]", &timeout)
+                ));
+            }
+            14..=17 if !self.attempts.is_empty() => {
+                let old = self.attempts[random.random_range(0..self.attempts.len())];
+                let id = if random.random() {
+                    old.id
+                } else {
+                    Id::random()
+                };
+                self.claim(Attempt { id, ..old }, false);
+            }
+            _ => self.boot(random.random_ratio(2, 3)),
+        }
+    }
+}
+
+#[test]
+fn no_schedule_leads_to_a_write_without_a_grant() {
+    for seed in 1..=3 {
+        let (site, machine) = site_with("");
+        site.write("site.toml", format!("{SUBNET}{PROFILES}"));
+        site.ctl().ok("apply site.toml --prune --yes");
+        site.ctl()
+            .ok(&format!("enlist add --mac {} --name n", mac(2)));
+        let machine = Machine {
+            client: site.client(mac(2)),
+            ..machine
+        };
+        let mut play = Play {
+            site,
+            machine,
+            allowed: None,
+            attempts: Vec::new(),
+            writes: 0,
+        };
+        let mut random = StdRng::seed_from_u64(seed);
+        (0..STEPS).for_each(|_| play.step(&mut random));
+        println!("seed {seed}: {} writes", play.writes);
+        assert!(
+            play.writes >= 3,
+            "seed {seed} hardly wrote, so it shows nothing"
+        );
+    }
+}
