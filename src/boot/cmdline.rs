@@ -151,7 +151,7 @@ pub fn check(profile: &Profile, context: Context, files: Option<&Image>) -> Resu
             template::members_named(&profile.cmdline, "files").map_err(|error| error.message)?
         }
     };
-    let url = || "http://rack/file".to_owned();
+    let url = || template::SAMPLE_URL.to_owned();
     let files = names.into_iter().map(|name| (name, url())).collect();
     let config_url = profile.config.as_ref().map(|_| url());
     render(&profile.cmdline, &context.with_urls(files, config_url)).map(drop)

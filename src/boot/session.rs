@@ -71,6 +71,6 @@ impl<'a> Session<'a> {
         let secrets =
             named.filter_map(|name| Some((name.clone(), self.view.secrets.get(name)?.clone())));
         let ip = self.node.spec.ip.unwrap_or(self.peer);
-        Context::new(&self.view.site, self.node, ip, secrets.collect())
+        Context::new(&self.view.site, self.node, ip, secrets.collect(), self.url(Part::Report))
     }
 }

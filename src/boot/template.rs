@@ -13,6 +13,8 @@ use std::{
 
 /// Ends a runaway loop within about a second; real templates use thousands.
 const FUEL: u64 = 5_000_000;
+/// Stands in for a URL that exists only once the node boots.
+pub(super) const SAMPLE_URL: &str = "http://rack/file";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}{message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
@@ -39,9 +41,7 @@ pub struct Context {
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 enum Extra {
-    File {
-        secrets: BTreeMap<Name, Secret>,
-    },
+    File { secrets: BTreeMap<Name, Secret>, report_url: String },
     /// No secrets: anybody on the node can read its command line.
     Cmdline {
         files: BTreeMap<Name, String>,
@@ -93,7 +93,7 @@ impl SubnetVariables {
 
 impl Context {
     /// For `node` at the address `ip`.
-    pub fn new(site: &Site, node: &Node, ip: Ipv4Addr, secrets: BTreeMap<Name, Secret>) -> Self {
+    pub fn new(site: &Site, node: &Node, ip: Ipv4Addr, secrets: BTreeMap<Name, Secret>, report_url: String) -> Self {
         let optional = [
             ("role", &node.spec.role),
             ("zone", &node.spec.zone),
@@ -120,7 +120,7 @@ impl Context {
                 .collect(),
             domain: site.domain.clone(),
             ssh_keys: site.ssh_keys.clone(),
-            extra: Extra::File { secrets },
+            extra: Extra::File { secrets, report_url },
         }
     }
 
@@ -141,7 +141,7 @@ impl Context {
         let words = secrets
             .iter()
             .map(|name| (name.clone(), Secret::new("secret")));
-        let mut context = Self::new(site, node, ip, words.collect());
+        let mut context = Self::new(site, node, ip, words.collect(), SAMPLE_URL.to_owned());
         let rack = subnet.and_then(|subnet| subnet.racks.first()).cloned();
         context
             .node
@@ -151,9 +151,10 @@ impl Context {
         context
     }
 
+    /// For trying a template with the real secrets.
     pub fn with_secrets(self, secrets: BTreeMap<Name, Secret>) -> Self {
         Self {
-            extra: Extra::File { secrets },
+            extra: Extra::File { secrets, report_url: SAMPLE_URL.to_owned() },
             ..self
         }
     }

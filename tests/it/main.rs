@@ -17,3 +17,4 @@ mod sandbox;
 mod seeds;
 mod tftp_server;
 mod units;
+mod installers;

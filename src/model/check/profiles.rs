@@ -85,8 +85,9 @@ fn cmdline(profile: &Profile, table: &mut Table) {
 fn evidence(profile: &Profile, table: &mut Table) {
     let kind = profile.config.as_ref().map(|file| file.kind);
     let (message, fix) = match (profile.deployed_when, kind) {
+        (Some(Evidence::Report), Some(ConfigKind::Other)) if profile.config.as_ref().is_some_and(ConfigFile::is_template) => return,
         (Some(Evidence::Report), None | Some(ConfigKind::Other)) => (
-            "only a system with cloud-init or Ignition can report",
+            "only a system with cloud-init or Ignition can report, or one whose .j2 file posts to {{ report_url }}",
             "add cloud_init or ignition, or remove deployed_when",
         ),
         (Some(Evidence::Config), None) => (

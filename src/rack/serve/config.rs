@@ -121,6 +121,7 @@ impl Private<'_> {
             Some(ConfigKind::CloudInit) => cloud_init::read_report(body).map_err(|_| {
                 Denial::Forbidden("it is not one of cloud-init's events".to_owned())
             })?,
+            // Ignition's unit, or a command of the user's own.
             _ => cloud_init::Progress {
                 stage: Some("it is up".to_owned()),
                 failure: None,
