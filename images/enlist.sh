@@ -18,7 +18,7 @@ if [ "$linking" = dynamic ]; then
     libraries=$(grep -o '/[^ ]*' <<<"$needed" | xargs sha256sum)
 fi
 
-drivers "$arch" hardware
+drivers "$arch" hardware install
 top=$(layer "the agent's initrd" agent "$agent" "$libraries" \
     "$IMAGES/files/early" "$IMAGES/files/enlist")
 echo "initrd $top/agent.cpio.zst"

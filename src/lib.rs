@@ -10,6 +10,7 @@ pub mod cli;
 pub mod client;
 
 pub mod dhcp;
+pub mod disk;
 
 pub mod interfaces;
 

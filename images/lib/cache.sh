@@ -38,9 +38,11 @@ fingerprint() {
 
 # layer WHAT SCRIPT ARGUMENT...: prints the folder that layers/SCRIPT.sh makes
 # from these arguments, and runs it only if no earlier build has. The script
-# starts in an empty folder, and puts its result in $OUT.
+# starts in an empty folder, and puts its result in $OUT. A SCRIPT that lies
+# elsewhere is given by its whole path.
 layer() (
     what=$1 name=$2 script=$IMAGES/layers/$2.sh
+    [[ $2 != /* ]] || name=$(basename "$2" .sh) script=$2
     shift 2
     hash=$(fingerprint "$IMAGES/lib/tools.sh" "$script" "$@" | sha256sum)
     result=$CACHE/layers/$name-${hash:0:16}

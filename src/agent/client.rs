@@ -1,13 +1,13 @@
 //! One request to the rack, on a connection of its own, so that a rack that
 //! restarts or an address that changes leaves nothing stale behind.
 
-use crate::link::agent::{Orders, POLL_HOLD};
+use crate::link::agent::POLL_HOLD;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Request, StatusCode, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use std::{fmt, net::SocketAddrV4, time::Duration};
 use tokio::{net::TcpStream, time::timeout};
 
@@ -15,7 +15,7 @@ use tokio::{net::TcpStream, time::timeout};
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 /// A held poll, and time for a busy rack to answer it.
 const ANSWER_WAIT: Duration = POLL_HOLD.saturating_add(Duration::from_secs(20));
-/// Orders are a few hundred bytes.
+/// Orders are a few hundred bytes, and a job as much for each disk.
 const ANSWER_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,16 +33,24 @@ impl Rack {
         Self(address)
     }
 
-    pub async fn post(&self, path: &str, message: &impl Serialize) -> Result<Orders, Failure> {
+    pub async fn post<A: DeserializeOwned>(
+        &self,
+        path: &str,
+        message: &impl Serialize,
+    ) -> Result<A, Failure> {
+        serde_json::from_slice(&self.send(path, message).await?).map_err(|error| {
+            let fix = "rebuild the enlist image";
+            Failure::Unavailable(format!("cannot read the rack's answer ({error}): {fix}"))
+        })
+    }
+
+    pub async fn send(&self, path: &str, message: &impl Serialize) -> Result<Bytes, Failure> {
         let (status, body) = self
             .exchange(path, message)
             .await
             .map_err(|error| Failure::Unavailable(format!("no answer from {self}: {error:#}")))?;
         if status.is_success() {
-            return serde_json::from_slice(&body).map_err(|error| {
-                let fix = "rebuild the enlist image";
-                Failure::Unavailable(format!("cannot read the rack's answer ({error}): {fix}"))
-            });
+            return Ok(body);
         }
         let reason = match String::from_utf8_lossy(&body).trim() {
             "" => status.to_string(),
@@ -87,7 +95,7 @@ impl fmt::Display for Rack {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::link::agent::Order;
+    use crate::link::agent::{Order, Orders};
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
         net::TcpListener,

@@ -5,11 +5,12 @@ mod client;
 mod console;
 mod devices;
 mod inventory;
+mod job;
 mod network;
 mod orders;
 mod settings;
 
-use crate::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Poll};
+use crate::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Order, Poll};
 use anyhow::{Context, Result, ensure};
 use client::Rack;
 use console::Console;
@@ -49,6 +50,7 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
     let rack = Rack::new(rack);
     let mut conversation = Conversation::default();
     let mut reported = Devices::default();
+    let mut jump = false;
     loop {
         dhcp.wait_for_address(console).await?;
         let present = Devices::scan().await?;
@@ -63,7 +65,20 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
                 rack.post(ENLIST_PATH, &Enlistment { mac, inventory }).await
             }
             Step::Poll(last) => rack.post(ORDERS_PATH, &Poll { mac, last }).await,
+            Step::Work(grant) => {
+                let ending = job::work(&rack, mac, grant, console).await?;
+                // A later order to reboot may be meant for another system.
+                let answer = ending.answer.as_ref();
+                jump = ending.kernel_loaded && answer.is_ok_and(|it| it.order == Order::Reboot);
+                ending.answer
+            }
             Step::Reboot => {
+                if jump {
+                    console.say("starting the installed kernel");
+                    console.drain();
+                    let Err(error) = reboot(RebootMode::RB_KEXEC);
+                    console.say(&format!("warning: kexec failed: {error}"));
+                }
                 console.say("rebooting");
                 console.drain();
                 return reboot(RebootMode::RB_AUTOBOOT).context("cannot reboot");

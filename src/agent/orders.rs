@@ -4,7 +4,10 @@
 //! the loop in the parent module carries out.
 
 use super::client::Failure;
-use crate::link::agent::{Order, Orders};
+use crate::{
+    link::agent::{Order, Orders},
+    model::Id,
+};
 use std::time::Duration;
 
 /// The wait after a first failure. It doubles with each further one.
@@ -16,6 +19,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub enum Step {
     Enlist,
     Poll(Orders),
+    /// Make one attempt at this grant.
+    Work(Id),
     Reboot,
 }
 
@@ -46,7 +51,8 @@ impl Conversation {
             Order::Reboot => Step::Reboot,
             Order::Enlist => Step::Enlist,
             Order::Wait | Order::Unknown | Order::Work { .. } if self.must_enlist => Step::Enlist,
-            Order::Wait | Order::Unknown | Order::Work { .. } => Step::Poll(last.clone()),
+            Order::Work { grant } => Step::Work(grant),
+            Order::Wait | Order::Unknown => Step::Poll(last.clone()),
         }
     }
 
@@ -158,6 +164,18 @@ mod tests {
         let mut agent = Conversation::default();
         agent.hear(Ok(deleted.clone()));
         assert_eq!(agent.next(true), Step::Poll(deleted));
+    }
+
+    #[test]
+    fn after_a_refusal_it_works_again_only_if_ordered_again() {
+        let grant = Id::random();
+        let mut agent = Conversation::default();
+        agent.hear(Ok(orders(Order::Work { grant })));
+        assert_eq!(agent.next(false), Step::Work(grant));
+        agent.hear(Err(Failure::Refused("no such grant".into())));
+        assert_eq!(agent.next(false), Step::Enlist);
+        agent.hear(outage());
+        assert_eq!(agent.next(false), Step::Enlist);
     }
 
     #[test]

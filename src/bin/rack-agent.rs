@@ -6,7 +6,8 @@ use std::process::ExitCode;
 /// Reports a machine's hardware to its rack, then waits for orders.
 ///
 /// It runs only in the image that `rackctl image build enlist` makes, and takes
-/// its settings from the kernel's command line. It writes to no disk.
+/// its settings from the kernel's command line. It writes to a disk only under a
+/// grant from its rack.
 #[derive(Parser)]
 #[command(name = "rack-agent", version)]
 struct Arguments {}

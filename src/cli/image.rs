@@ -91,12 +91,16 @@ pub fn build(recipe: Recipe, options: &Options) -> Result<NewImage> {
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  rackctl image add ubuntu-24.04 --disk noble-server-cloudimg-amd64.img
   rackctl image add fcos --kernel vmlinuz --initrd initramfs.img --file rootfs=rootfs.img
   rackctl image add d-i --kernel https://mirror.example/linux --initrd https://mirror.example/initrd.gz
   rackctl image add loaders --file undionly.kpxe=./undionly.kpxe")]
 pub struct AddArgs {
     /// What profiles call it; `loaders` takes only --file, and keeps its other files
     name: Name,
+    /// A disk image to install: qcow2 or raw, plain or in gzip, xz or zstd
+    #[arg(long, value_name = "SOURCE", conflicts_with_all = ["kernel", "initrds", "files"])]
+    disk: Option<Source>,
     /// A path, or an HTTP or HTTPS URL
     #[arg(long, value_name = "SOURCE")]
     kernel: Option<Source>,
@@ -109,7 +113,7 @@ pub struct AddArgs {
     /// Serve it only to a node that is being deployed with it
     #[arg(long)]
     secret: bool,
-    /// amd64 or arm64, where the kernel's header does not tell [default: amd64]
+    /// amd64 or arm64, for a disk or where a kernel's header does not tell [default: amd64]
     #[arg(long)]
     arch: Option<Arch>,
 }
@@ -134,14 +138,15 @@ impl AddArgs {
             }
         } else {
             ensure!(
-                self.kernel.is_some(),
-                Usage::new("an image needs a kernel: add --kernel")
+                self.kernel.is_some() || self.disk.is_some(),
+                Usage::new("an image needs a kernel or a disk: add --kernel or --disk")
             );
         }
         Ok(NewImage {
             name: self.name,
             arch: self.arch,
             secret: self.secret,
+            disk: self.disk,
             kernel: self.kernel,
             initrds: self.initrds,
             files,

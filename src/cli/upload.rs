@@ -12,12 +12,19 @@ use super::{
 use crate::{
     api::{Error, RackInfo},
     client::Client,
-    model::{Arch, Blob, Image, Name, Payload, Span},
+    disk::{self, Input},
+    model::{Arch, Blob, DiskImage, Image, Name, Payload, Span},
     recipes::Built,
 };
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanBytes;
-use std::{collections::BTreeMap, io::Read};
+use std::{
+    collections::BTreeMap,
+    env,
+    fs::File,
+    io::{Read, Seek},
+    path::PathBuf,
+};
 
 /// Racks that receive nothing for this long are stuck, not slow.
 const STALL: Span = Span::seconds(120);
@@ -28,7 +35,8 @@ pub struct NewImage {
     /// What the operator says; the kernel's header must not contradict it.
     pub arch: Option<Arch>,
     pub secret: bool,
-    /// Only the loaders have none.
+    pub disk: Option<Source>,
+    /// Only disks and the loaders have none.
     pub kernel: Option<Source>,
     pub initrds: Vec<Source>,
     pub files: BTreeMap<Name, Source>,
@@ -41,6 +49,7 @@ impl From<Built> for NewImage {
             name: built.name,
             arch: built.arch,
             secret: false,
+            disk: None,
             kernel: built.kernel.map(Source::Path),
             initrds: built.initrds.into_iter().map(Source::Path).collect(),
             files: files
@@ -58,6 +67,7 @@ impl NewImage {
         for source in self
             .kernel
             .iter()
+            .chain(&self.disk)
             .chain(&self.initrds)
             .chain(self.files.values())
         {
@@ -73,7 +83,11 @@ impl NewImage {
             payload: Payload::Files,
             files: BTreeMap::new(),
         };
-        if let Some(source) = &self.kernel {
+        if let Some(source) = &self.disk {
+            let disk = self.send_disk(client, source);
+            image.payload = Payload::Disk(disk.with_context(|| format!("cannot add {source}"))?);
+            image.arch = Some(self.arch.unwrap_or(Arch::Amd64));
+        } else if let Some(source) = &self.kernel {
             let kernel = self.send(client, "kernel", source, |head| {
                 image.arch = Some(kernel::arch(head, self.arch)?);
                 Ok(())
@@ -94,6 +108,39 @@ impl NewImage {
         let image = settled(client.put_image(&image)?);
         await_racks(client).with_context(|| format!("{} is stored", self.name))?;
         Ok(image)
+    }
+
+    /// Packs the disk into a temporary file, so that a bad image uploads nothing.
+    fn send_disk(&self, client: &Client, source: &Source) -> Result<DiskImage> {
+        // /tmp is often in RAM.
+        let scratch = PathBuf::from(env::var_os("TMPDIR").unwrap_or("/var/tmp".into()));
+        let mut data = tempfile::tempfile_in(&scratch)
+            .with_context(|| format!("cannot write in {}: set TMPDIR", scratch.display()))?;
+        let (stream, size) = source.open()?;
+        let label = format!("{} disk", self.name);
+        note(format_args!("{label}: converting {source}"));
+        let input = Input {
+            stream: Box::new(Metered::new(stream, &label, size)),
+            file: match source {
+                Source::Path(path) if size.is_some() => Some(File::open(path)?),
+                _ => None,
+            },
+            scratch: &scratch,
+        };
+        let index = disk::convert(input, &mut data)?;
+
+        let packed = Some(data.stream_position()?);
+        data.rewind()?;
+        let data = client.upload(&mut Metered::new(data, &label, packed), packed)?;
+        let (size_bytes, index) = (index.size_bytes, index.encode());
+        let index = client.upload(&mut &index[..], Some(index.len() as u64))?;
+        let (whole, packed) = (HumanBytes(size_bytes), HumanBytes(data.size));
+        note(format_args!("{label}: {whole}, packed into {packed}"));
+        Ok(DiskImage {
+            index,
+            data,
+            size_bytes,
+        })
     }
 
     /// Streams one file, once `inspect` has passed its first bytes.

@@ -38,6 +38,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "lib/tools.sh",
     "loaders.sh",
     "modules/hardware",
+    "modules/install",
     "modules/system",
 ];
 

@@ -5,7 +5,7 @@ use super::{
     partitions,
     sysfs::{flag, names, number, text, unpadded},
 };
-use crate::model::Disk;
+use crate::{disk::glance, model::Disk};
 use std::{
     fs::{self, File},
     path::Path,
@@ -42,16 +42,19 @@ pub fn disks(root: &Path) -> Vec<Disk> {
         let block_bytes = number(disk.join("queue/logical_block_size")).unwrap_or(SECTOR_BYTES);
         let sectors: u64 = number(disk.join("size")).unwrap_or(0);
         let contents = File::open(root.join("dev").join(&name));
+        let size_bytes = sectors.saturating_mul(SECTOR_BYTES);
+        let seen = contents.as_ref().map(|file| glance(file, size_bytes));
+        let (blank, fingerprint) = seen.unwrap_or((false, None));
         Disk {
             path: format!("/dev/{name}"),
             model: model(&disk),
             serial: serial(&disk),
             wwn: wwn(&disk),
-            size_bytes: sectors.saturating_mul(SECTOR_BYTES),
+            size_bytes,
             rotational: flag(disk.join("queue/rotational")),
             removable: flag(disk.join("removable")),
-            blank: false,
-            fingerprint: None,
+            blank,
+            fingerprint,
             bootable: contents.is_ok_and(|mut file| partitions::bootable(&mut file, block_bytes)),
         }
     };

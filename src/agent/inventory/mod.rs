@@ -1,4 +1,4 @@
-//! Reads a machine's hardware from `/sys`, `/proc` and the disks' first blocks.
+//! Reads a machine's hardware from `/sys`, `/proc` and the disks' ends.
 //!
 //! Every function takes the root of those trees, so that tests can lay out a
 //! machine in a folder. Nothing here opens anything for writing.

@@ -125,6 +125,26 @@ fn each_kind_of_disk_gives_its_identity() {
 }
 
 #[test]
+fn a_disk_is_blank_only_if_both_ends_are_read_as_zero() {
+    let machine = Machine::new();
+    machine.device("sys/block/sda", "size=6144,device/type=0");
+    let with_byte_at = |at: usize| {
+        let mut content = vec![0; 3 << 20];
+        content[at] = 1;
+        machine.file("dev/sda", content);
+        let disk = machine.inventory().disks.remove(0);
+        (disk.blank, disk.fingerprint)
+    };
+    let unread = machine.inventory().disks.remove(0);
+    assert_eq!((unread.blank, unread.fingerprint), (false, None));
+    let zeros = Some(crate::model::Digest::of(&vec![0; 1 << 20]));
+    assert_eq!(with_byte_at(1 << 20), (true, zeros));
+    assert_eq!(with_byte_at(2 << 20), (false, zeros));
+    let (blank, fingerprint) = with_byte_at((1 << 20) - 1);
+    assert!(!blank && fingerprint.is_some() && fingerprint != zeros);
+}
+
+#[test]
 fn what_only_looks_like_a_disk_is_left_out() {
     let machine = Machine::new();
     for (name, attributes) in [

@@ -1,0 +1,118 @@
+//! Downloads from the rack. One that breaks goes on from where it was, for as
+//! long as the job stands.
+
+use crate::{disk::Meter, model::printable};
+use anyhow::{Context, Result, bail, ensure};
+use std::{
+    io::{self, Read, Seek, SeekFrom},
+    time::Duration,
+};
+use ureq::http::StatusCode;
+
+/// A connection that is silent for this long is given up for a new one.
+const SILENCE: Duration = Duration::from_secs(30);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// A refusal is one sentence.
+const REASON_CHARS: usize = 300;
+
+/// A file that takes ranges.
+pub struct Download<'a> {
+    url: &'a str,
+    meter: &'a Meter,
+    position: u64,
+    size_bytes: u64,
+    body: Option<Box<dyn Read>>,
+}
+
+impl<'a> Download<'a> {
+    pub fn new(url: &'a str, size_bytes: u64, meter: &'a Meter) -> Self {
+        Self {
+            url,
+            meter,
+            position: 0,
+            size_bytes,
+            body: None,
+        }
+    }
+
+    fn next(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        while self.position < self.size_bytes && !buffer.is_empty() {
+            let mut body = match self.body.take() {
+                Some(body) => body,
+                None => get(self.url, self.position, self.meter)?,
+            };
+            if let Ok(length @ 1..) = body.read(buffer) {
+                self.position += length as u64;
+                self.body = Some(body);
+                return Ok(length);
+            }
+            std::thread::sleep(RETRY_EVERY);
+        }
+        Ok(0)
+    }
+}
+
+impl Read for Download<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.next(buffer).map_err(io::Error::other)
+    }
+}
+
+impl Seek for Download<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let SeekFrom::Start(position) = to else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
+        (self.position, self.body) = (position, None);
+        Ok(position)
+    }
+}
+
+/// A file that is small enough to start again.
+pub fn whole(url: &str, what: &str, limit: u64, meter: &Meter) -> Result<Vec<u8>> {
+    loop {
+        let body = get(url, 0, meter).with_context(|| format!("cannot fetch {what}"))?;
+        let mut bytes = Vec::new();
+        if body.take(limit + 1).read_to_end(&mut bytes).is_ok() {
+            ensure!(bytes.len() as u64 <= limit, "{what} is over {limit} bytes");
+            return Ok(bytes);
+        }
+        std::thread::sleep(RETRY_EVERY);
+    }
+}
+
+/// The body from `offset` on. Errors leave out the URL, which is a secret.
+fn get(url: &str, offset: u64, meter: &Meter) -> Result<Box<dyn Read>> {
+    let agent: ureq::Agent = ureq::Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .timeout_connect(Some(SILENCE))
+        .timeout_per_read(Some(SILENCE))
+        .timeout_per_write(Some(SILENCE))
+        .build()
+        .into();
+    loop {
+        meter.check()?;
+        let (request, expected) = match offset {
+            0 => (agent.get(url), StatusCode::OK),
+            _ => (
+                agent.get(url).header("Range", format!("bytes={offset}-")),
+                StatusCode::PARTIAL_CONTENT,
+            ),
+        };
+        if let Ok(response) = request.call() {
+            let status = response.status();
+            let body = response.into_body().into_reader();
+            if status == expected {
+                return Ok(Box::new(body));
+            }
+            if !status.is_server_error() {
+                let reason = io::read_to_string(body.take(REASON_CHARS as u64));
+                let reason = printable(reason.unwrap_or_default().trim(), REASON_CHARS);
+                bail!("the rack answers {status}: {reason}");
+            }
+        }
+        std::thread::sleep(RETRY_EVERY);
+    }
+}

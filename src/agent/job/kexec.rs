@@ -1,0 +1,69 @@
+//! Loads the installed system's kernel, to be started without the firmware.
+
+use super::{
+    menu::{self, Entry},
+    tree::Tree,
+    volume::{Access, Volume},
+};
+use anyhow::{Context, Result, bail};
+use std::{
+    ffi::CString,
+    io::{self, Seek, Write},
+    os::fd::AsRawFd,
+};
+
+pub fn load(volumes: &[Volume<'_>]) -> Result<()> {
+    // The smallest first: /boot or the ESP has the menu more often than the root.
+    for volume in volumes.iter().rev() {
+        let Ok(tree) = volume.mount(Access::Read, "") else {
+            continue;
+        };
+        if let Some(entry) = menu::default_entry(&tree)? {
+            return load_entry(&tree, &entry);
+        }
+    }
+    bail!("the image has no boot loader entries and no grub.cfg with a kernel")
+}
+
+fn load_entry(tree: &Tree, entry: &Entry) -> Result<()> {
+    let kernel = tree.file(&entry.kernel)?;
+    let mut initrd = tempfile::tempfile()?;
+    for path in &entry.initrds {
+        // The kernel looks for the next archive only at a multiple of four bytes.
+        let length = initrd.stream_position()?;
+        initrd.write_all(&[0; 3][..(length.next_multiple_of(4) - length) as usize])?;
+        io::copy(&mut tree.file(path)?, &mut initrd)?;
+    }
+    // The kernel reads no file that is open for writing.
+    let written = initrd;
+    let initrd = std::fs::File::open(format!("/proc/self/fd/{}", written.as_raw_fd()))?;
+    drop(written);
+
+    let flags = match entry.initrds[..] {
+        [] => libc::KEXEC_FILE_NO_INITRAMFS,
+        _ => 0,
+    };
+    let cmdline = CString::new(entry.cmdline.as_str())?;
+    // SAFETY: the command line has the length given, and outlives the call.
+    let status = unsafe {
+        libc::syscall(
+            libc::SYS_kexec_file_load,
+            kernel.as_raw_fd(),
+            initrd.as_raw_fd(),
+            cmdline.as_bytes_with_nul().len(),
+            cmdline.as_ptr(),
+            flags as libc::c_ulong,
+        )
+    };
+    if status == 0 {
+        return Ok(());
+    }
+    let error = io::Error::last_os_error();
+    let hint = match error.raw_os_error() {
+        Some(libc::EPERM | libc::ENOKEY | libc::EKEYREJECTED) => {
+            " (under Secure Boot, it must be signed with a key that the agent's kernel trusts)"
+        }
+        _ => "",
+    };
+    Err(error).with_context(|| format!("cannot load {}{hint}", entry.kernel))
+}

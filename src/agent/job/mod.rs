@@ -1,0 +1,190 @@
+//! Claims a grant, carries out the job, and reports on it. No other part of the
+//! agent opens a disk for writing, and this one only with the rack's job in hand.
+
+mod fetch;
+mod install;
+mod kexec;
+mod menu;
+mod seed;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod uefi;
+mod volume;
+
+use super::{
+    client::{Failure, Rack},
+    console::Console,
+    inventory,
+};
+use crate::{
+    disk::{self, Device, Meter},
+    link::agent::{
+        Attempt, CLAIM_PATH, Claim, FINISH_PATH, Finish, Job, Orders, PROGRESS_PATH, Progress,
+    },
+    model::{Disk, Id, Inventory, Mac},
+};
+use anyhow::{Result, anyhow, ensure};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
+use tokio::{sync::oneshot, time::sleep};
+
+/// Also how long a job may go on after the rack has withdrawn it.
+const REPORT_EVERY: Duration = Duration::from_secs(2);
+/// The wait for a rack that is away. Few machines are in a job at one time.
+const RETRY_EVERY: Duration = Duration::from_secs(3);
+
+/// What a job that succeeded leaves behind.
+#[derive(Debug, Default)]
+struct Done {
+    warnings: Vec<String>,
+    kernel_loaded: bool,
+}
+
+pub struct Ending {
+    pub answer: Result<Orders, Failure>,
+    /// The installed system's kernel waits for a jump.
+    pub kernel_loaded: bool,
+}
+
+/// Makes one attempt at `grant`.
+pub async fn work(rack: &Rack, mac: Mac, grant: Id, console: &mut Console) -> Result<Ending> {
+    let look = move || inventory::take(Path::new("/"), mac);
+    let id = Id::random();
+    let attempt = Attempt { mac, grant, id };
+    let act = move |job, meter: &Meter| carry_out(job, look, meter);
+    converse(rack, attempt, look, act, &mut |line| console.say(line)).await
+}
+
+/// `look` takes an inventory, and `act` does the job on a thread of its own.
+async fn converse(
+    rack: &Rack,
+    attempt: Attempt,
+    look: impl Fn() -> Result<Inventory>,
+    act: impl FnOnce(Job, &Meter) -> Result<Done> + Send + 'static,
+    say: &mut dyn FnMut(&str),
+) -> Result<Ending> {
+    let claim = || look().map(|inventory| Claim { attempt, inventory });
+    let job = match insist(rack, CLAIM_PATH, claim, say).await? {
+        Ok(job) => job,
+        Err(refusal) => {
+            return Ok(Ending {
+                answer: Err(refusal),
+                kernel_loaded: false,
+            });
+        }
+    };
+
+    let meter = Arc::new(Meter::default());
+    meter.begin("preparing", 0)?;
+    let (sender, result) = oneshot::channel();
+    let shared = Arc::clone(&meter);
+    std::thread::Builder::new().spawn(move || sender.send(act(job, &shared)))?;
+    let result = tokio::select! {
+        result = result => result.unwrap_or_else(|_| Err(anyhow!("the agent crashed"))),
+        never = report(rack, attempt, &meter, say) => match never {},
+    };
+
+    let failure = result.as_ref().err().map(|error| format!("{error:#}"));
+    let done = result.unwrap_or_default();
+    for warning in &done.warnings {
+        say(&format!("warning: {warning}"));
+    }
+    say(failure.as_deref().unwrap_or("the job is done"));
+    let finish = || {
+        Ok(Finish {
+            attempt,
+            failure: failure.clone(),
+            warnings: done.warnings.clone(),
+            inventory: look()?,
+        })
+    };
+    Ok(Ending {
+        answer: insist(rack, FINISH_PATH, finish, say).await?,
+        kernel_loaded: done.kernel_loaded && meter.check().is_ok(),
+    })
+}
+
+/// Asks until the rack says yes or no.
+async fn insist<M: Serialize, A: DeserializeOwned>(
+    rack: &Rack,
+    path: &str,
+    message: impl Fn() -> Result<M>,
+    say: &mut dyn FnMut(&str),
+) -> Result<Result<A, Failure>> {
+    loop {
+        match rack.post(path, &message()?).await {
+            Err(Failure::Unavailable(reason)) => say(&format!("{reason}; trying again")),
+            answer => return Ok(answer),
+        }
+        sleep(RETRY_EVERY).await;
+    }
+}
+
+/// A rack that is away has withdrawn nothing, so only a refusal stops the job.
+async fn report(
+    rack: &Rack,
+    attempt: Attempt,
+    meter: &Meter,
+    say: &mut dyn FnMut(&str),
+) -> Infallible {
+    let mut said = String::new();
+    loop {
+        let (doing, done_bytes, total_bytes) = meter.read();
+        let line = match (done_bytes * 10).checked_div(total_bytes) {
+            Some(tenths) => format!("{doing}, {}%", tenths * 10),
+            None => doing.clone(),
+        };
+        if line != said {
+            say(&line);
+            said = line;
+        }
+        let progress = Progress {
+            attempt,
+            doing,
+            done_bytes,
+            total_bytes,
+        };
+        if let Err(Failure::Refused(reason)) = rack.send(PROGRESS_PATH, &progress).await {
+            meter.stop(&reason);
+            return std::future::pending().await;
+        }
+        sleep(REPORT_EVERY).await;
+    }
+}
+
+fn carry_out(job: Job, look: impl Fn() -> Result<Inventory>, meter: &Meter) -> Result<Done> {
+    match job {
+        Job::Install(install) => {
+            let device = Device::open(&install.disk.path, meter)?;
+            let machine = look()?;
+            recognise(&device, &install.disk, &machine)?;
+            install::run(&install, &device, &machine)
+        }
+        Job::Erase { disks, how } => {
+            let devices = disks.iter().map(|disk| Device::open(&disk.path, meter));
+            let devices = devices.collect::<Result<Vec<_>>>()?;
+            let machine = look()?;
+            for (device, disk) in devices.iter().zip(&disks) {
+                recognise(device, disk, &machine)?;
+            }
+            for device in &devices {
+                disk::erase(device, how)?;
+            }
+            Ok(Done::default())
+        }
+    }
+}
+
+/// The kernel gives no other disk the name of one that is open, so an inventory
+/// taken since then describes this very device.
+fn recognise(device: &Device<'_>, claimed: &Disk, machine: &Inventory) -> Result<()> {
+    let content = disk::glance(&device.file, device.size_bytes);
+    ensure!(
+        machine.disks.contains(claimed)
+            && device.size_bytes == claimed.size_bytes
+            && content == (claimed.blank, claimed.fingerprint),
+        "{claimed} has changed since the rack chose it. Nothing was written"
+    );
+    Ok(())
+}

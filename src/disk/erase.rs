@@ -1,0 +1,44 @@
+//! Erases a disk, leaving it blank.
+
+use super::{Device, END_BYTES, Table};
+use crate::model::Erase;
+use anyhow::Result;
+
+/// How far into a volume its signatures lie. The furthest is the second header
+/// of LUKS2, at up to 4 MiB. RAID and ZFS keep more in the last MiB.
+const SIGNATURE_BYTES: u64 = 5 << 20;
+
+pub fn erase(device: &Device<'_>, how: Erase) -> Result<()> {
+    let doing = format!("erasing {}", device.path);
+    device.meter.begin(doing, device.size_bytes)?;
+    let inside = device.inner(&(0..device.size_bytes));
+    match how {
+        Erase::Quick => {
+            // While the table still says where they are, in case the power fails.
+            clear_signatures(device)?;
+            device.clear_ends()?;
+            device.discard(inside)?;
+        }
+        Erase::Full => {
+            device.clear_ends()?;
+            device.zero(inside)?;
+        }
+    }
+    device.flush()
+}
+
+fn clear_signatures(device: &Device<'_>) -> Result<()> {
+    let mut head = vec![0; device.head().end as usize];
+    device.read(0, &mut head)?;
+    let partitions = Table::parse(&head).map_or(Vec::new(), |it| it.all_partitions(&device.file));
+    // Logical partitions go before the extended one, whose start leads to them.
+    let volumes = partitions.into_iter().rev().map(|it| it.bytes);
+    let sector = device.sector_bytes;
+    for volume in volumes.chain(std::iter::once(0..device.size_bytes)) {
+        let start = volume.start - volume.start % sector;
+        let end = volume.end.next_multiple_of(sector);
+        device.zero(device.inner(&(start..end.min(start + SIGNATURE_BYTES))))?;
+        device.zero(device.inner(&(start.max(end.saturating_sub(END_BYTES))..end)))?;
+    }
+    device.flush()
+}

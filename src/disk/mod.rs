@@ -1,0 +1,37 @@
+//! Disk images: from the formats that distributions publish to one packed form,
+//! and from that form onto a disk. `docs/installing.md` tells the whole way.
+//!
+//! Everything here blocks, and holds only a few MiB and the index in memory.
+
+mod convert;
+mod device;
+mod erase;
+mod index;
+mod meter;
+mod pack;
+mod qcow2;
+mod table;
+mod write;
+
+pub use convert::{Input, convert};
+pub use device::{Device, glance};
+pub use erase::erase;
+pub use index::Index;
+pub use meter::Meter;
+pub use table::{Partition, Role, Scheme, Table};
+pub use write::{Unpacker, Unsealed};
+
+/// What counts as each end of a disk. The partition tables and boot code lie there.
+pub const END_BYTES: u64 = 1 << 20;
+
+/// Compared as slices, which is quick even in a build without optimisation.
+fn is_zero(bytes: &[u8]) -> bool {
+    static ZEROS: [u8; 4096] = [0; 4096];
+    let mut pieces = bytes.chunks(ZEROS.len());
+    pieces.all(|piece| piece == &ZEROS[..piece.len()])
+}
+
+/// The `N` bytes at `at`, which the caller knows to be there.
+fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    std::array::from_fn(|index| bytes[at + index])
+}
