@@ -9,7 +9,7 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, time::Duration};
 
-/// [`Join`] → [`Joined`]. The only call that needs no certificate.
+/// [`Join`] → [`Joined`]. It needs no certificate.
 pub const JOIN: &str = "/link/v1/join";
 /// [`Poll`] → [`News`], held until there is any.
 pub const POLL: &str = "/link/v1/poll";
@@ -19,9 +19,14 @@ pub const FACTS: &str = "/link/v1/facts";
 pub const HEARTBEAT: &str = "/link/v1/heartbeat";
 /// The question's [`Id`] and its [`Answer`] → nothing.
 pub const ANSWER: &str = "/link/v1/answer";
+/// Text → the same text. It needs no certificate, so that `doctor` can test
+/// the path on connections that do not count as the rack's.
+pub const ECHO: &str = "/link/v1/echo";
 /// GET with a digest after it; takes a range.
 pub const BLOBS: &str = "/link/v1/blobs";
 
+/// The most that [`ECHO`] takes: more than two jumbo packets.
+pub const ECHO_BYTES: usize = 20 << 10;
 pub const POLL_HOLD: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -51,8 +51,12 @@ impl Rack {
     }
 
     fn give_up(&self, node: &Node, deployment: Id, timeout: Span) {
-        let why = self.why(&node.macs().collect::<Vec<Mac>>());
-        let cause = format!("It was not deployed within {timeout}. {}", why.cause);
+        let found = self.post_mortem(&node.macs().collect::<Vec<Mac>>());
+        let cause = format!(
+            "Not deployed within {timeout}, at stage {}: {}",
+            found.stage, found.cause
+        );
+        self.timelines.keep_failure(node.spec.mac, found);
         tracing::warn!("{} failed: {cause}", node.name);
         self.ledger
             .note(node.id, Happening::Failed { deployment, cause });

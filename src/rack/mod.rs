@@ -3,6 +3,7 @@
 
 mod cache;
 mod deadlines;
+mod doctor;
 mod ledger;
 mod local;
 mod network;

@@ -3,6 +3,7 @@
 //!
 //! Timelines are telemetry: bounded, and lost when the rack restarts.
 
+use super::why::Diagnosis;
 use crate::{
     api::{Stage, Transfer},
     boot::{
@@ -21,8 +22,8 @@ use std::{
     sync::Mutex,
 };
 
-/// Three whole boots, which is what it takes to show a loop.
-const ENTRIES: usize = 96;
+/// Four whole boots, which is what it takes to show a loop.
+const ENTRIES: usize = 128;
 /// MACs that are no accepted node's; the oldest makes way.
 const STRANGERS: usize = limits::RACK_WAITING;
 /// A stranger gets one boot's worth once there are this many of them.
@@ -118,6 +119,8 @@ struct Lines {
 struct Line {
     accepted: bool,
     entries: VecDeque<Entry>,
+    /// Kept apart, so that the boots that follow a failure cannot push it out.
+    failure: Option<Box<Diagnosis>>,
 }
 
 impl Timelines {
@@ -153,8 +156,8 @@ impl Timelines {
         let line = lines.by_mac.entry(mac).or_default();
         line.accepted |= accepted;
         let entries = &mut line.entries;
-        if let Some(same) = entries.back_mut().filter(|last| last.step == step) {
-            (same.last, same.count) = (at, same.count.saturating_add(1));
+        if let Some(same) = entries.back_mut().filter(|last| step.repeats(&last.step)) {
+            (same.last, same.count, same.step) = (at, same.count.saturating_add(1), step);
             return;
         }
         entries.drain(..entries.len().saturating_sub(room - 1));
@@ -208,6 +211,28 @@ impl Timelines {
         entries
     }
 
+    /// The MACs that `wanted` picks, and when each was last heard.
+    pub fn heard(&self, wanted: impl Fn(Mac) -> bool) -> Vec<(Mac, Time)> {
+        // DHCP waits for the lock, so the picking is done without it.
+        let mut macs: Vec<Mac> = lock(&self.lines).by_mac.keys().copied().collect();
+        macs.retain(|mac| wanted(*mac));
+        let lines = lock(&self.lines);
+        let last = |mac| Some((mac, lines.by_mac.get(&mac)?.entries.back()?.last));
+        macs.into_iter().filter_map(last).collect()
+    }
+
+    /// Keeps why the deployment of the node with this boot NIC failed.
+    pub fn keep_failure(&self, mac: Mac, failure: Diagnosis) {
+        let mut lines = lock(&self.lines);
+        let line = lines.by_mac.entry(mac).or_default();
+        (line.accepted, line.failure) = (true, Some(Box::new(failure)));
+    }
+
+    pub fn failure(&self, mac: Mac) -> Option<Diagnosis> {
+        let lines = lock(&self.lines);
+        lines.by_mac.get(&mac)?.failure.as_deref().cloned()
+    }
+
     /// Whether a MAC did something of a kind after a time.
     pub fn saw(&self, mac: Mac, after: Time, kind: impl Fn(&Step) -> bool) -> bool {
         let lines = lock(&self.lines);
@@ -258,6 +283,29 @@ impl Step {
             Self::Enlisted | Self::EnlistRefused(_) | Self::Agent { .. } => Stage::Agent,
             Self::Reported { .. } | Self::OsFailed(_) => Stage::Report,
         }
+    }
+
+    /// Whether it says nothing new. Renewals and a loader that waits for its
+    /// image would otherwise push the boot out of the timeline.
+    fn repeats(&self, earlier: &Self) -> bool {
+        let renewed = |report: &dhcp::Report| match report.outcome {
+            Outcome::Acked { ip, renewal, .. } => renewal.then_some((ip, report.kind)),
+            _ => None,
+        };
+        match (self, earlier) {
+            (Self::Dhcp(new), Self::Dhcp(old)) if renewed(new).is_some() => {
+                renewed(new) == renewed(old)
+            }
+            (
+                Self::Script(_, Told::Await { image: new, .. }),
+                Self::Script(_, Told::Await { image: old, .. }),
+            ) => new == old,
+            _ => self == earlier,
+        }
+    }
+
+    pub fn is_os_dhcp(&self) -> bool {
+        matches!(self, Self::Dhcp(report) if report.kind == dhcp::ClientKind::Os)
     }
 
     /// The item, if the machine now has all of it.

@@ -41,6 +41,10 @@ pub struct RegionUrl {
 
 impl RegionUrl {
     pub const DEFAULT_PORT: u16 = 7443;
+
+    pub(super) fn address(&self) -> (&str, u16) {
+        (self.host.trim_matches(['[', ']']), self.port)
+    }
 }
 
 impl FromStr for RegionUrl {
@@ -96,6 +100,15 @@ impl Connection {
         authority: Digest,
         own: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
     ) -> Result<Self> {
+        Self::secure(TcpStream::connect(url.address()), authority, own).await
+    }
+
+    /// Starts TLS on the stream that `connect` opens.
+    pub async fn secure(
+        connect: impl Future<Output = std::io::Result<TcpStream>>,
+        authority: Digest,
+        own: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
+    ) -> Result<Self> {
         let builder = ClientConfig::builder_with_provider(crypto())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .dangerous()
@@ -106,7 +119,7 @@ impl Connection {
         };
         config.alpn_protocols = vec![b"h2".to_vec()];
         let dial = async {
-            let tcp = TcpStream::connect((url.host.trim_matches(['[', ']']), url.port)).await?;
+            let tcp = connect.await?;
             tcp.set_nodelay(true)?;
             let socket = socket2::SockRef::from(&tcp).try_clone()?;
             let tls = TlsConnector::from(Arc::new(config))

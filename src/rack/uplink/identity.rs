@@ -21,7 +21,7 @@ const IDENTITY: &str = "identity";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
-    authority: Digest,
+    pub(super) authority: Digest,
     certificate: String,
     /// The SHA-256 of the token that was spent on it.
     token: Digest,

@@ -4,8 +4,10 @@
 mod connection;
 mod download;
 mod identity;
+mod sounding;
 
 pub use connection::RegionUrl;
+pub use sounding::Sounding;
 
 use super::Rack;
 use crate::{

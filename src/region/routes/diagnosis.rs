@@ -61,7 +61,7 @@ pub async fn why(region: Shared, Segment(text): Segment<String>, _: Params<Nothi
     let mut why = freshest(ask(&region, home, question.clone()).await?)?;
     if let Some(node) = node
         .as_ref()
-        .filter(|node| node.rack.is_some() && why.code == Why::NEVER_HEARD)
+        .filter(|node| node.rack.is_some() && why.timeline.is_empty())
     {
         let elsewhere = freshest(ask(&region, None, question).await?)?;
         if !elsewhere.timeline.is_empty() && elsewhere.rack != why.rack {

@@ -10,7 +10,7 @@ use crate::{
 };
 use axum::{
     Extension, Json, Router,
-    body::Body,
+    body::{Body, Bytes},
     extract::Request,
     http::HeaderMap,
     middleware::{self, Next},
@@ -33,7 +33,8 @@ pub fn router(region: Arc<Region>) -> Router {
         .route(rack::ANSWER, post(answer))
         .route(&format!("{}/{{sha256}}", rack::BLOBS), get(blob))
         .route_layer(middleware::from_fn(racks_only))
-        .route(rack::JOIN, post(join));
+        .route(rack::JOIN, post(join))
+        .route(rack::ECHO, post(echo));
     with_error_shape(
         routes.with_state(region),
         "the region does not speak this version of the link; upgrade the region first",
@@ -50,6 +51,10 @@ async fn join(region: Shared, body: Body) -> Reply<Joined> {
     let join: Join = serde_json::from_slice(&read_body(body, JOIN_BYTES).await?)
         .map_err(|error| Error::invalid(format!("the request to join is wrong: {error}")))?;
     region.join(join).await.map(Json)
+}
+
+async fn echo(body: Body) -> Result<Bytes, Error> {
+    read_body(body, rack::ECHO_BYTES).await
 }
 
 async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>) -> Reply<News> {

@@ -1,0 +1,146 @@
+//! `rackctl doctor`: checks a rack before anyone powers a machine on.
+//!
+//! This file gathers the facts, the slow ones side by side. The checks are
+//! functions of those facts, and each says either what is wrong or that all is well.
+
+mod link;
+mod neighbours;
+mod network;
+mod stock;
+
+use super::Rack;
+use crate::{
+    api::{Finding, Severity},
+    dhcp,
+    interfaces::{self, Interface, Transport, port_holder, select},
+    model::{Name, Time},
+    tftp,
+};
+use futures_util::future::join_all;
+use std::{sync::Arc, time::Duration};
+use tokio::task::{block_in_place, spawn_blocking};
+
+/// dnsmasq pings an address for 3 s before it offers it.
+const LISTEN: Duration = Duration::from_secs(4);
+
+/// The findings of one check.
+struct Check {
+    name: &'static str,
+    found: Vec<(Severity, String, Option<String>)>,
+}
+
+impl Check {
+    fn new(name: &'static str) -> Self {
+        let found = Vec::new();
+        Self { name, found }
+    }
+
+    fn add(&mut self, severity: Severity, message: impl Into<String>, fix: impl Into<String>) {
+        self.found
+            .push((severity, message.into(), Some(fix.into())));
+    }
+
+    fn error(&mut self, message: impl Into<String>, fix: impl Into<String>) {
+        self.add(Severity::Error, message, fix);
+    }
+
+    fn warn(&mut self, message: impl Into<String>, fix: impl Into<String>) {
+        self.add(Severity::Warning, message, fix);
+    }
+
+    fn ok(&mut self, message: impl Into<String>) {
+        self.found.push((Severity::Ok, message.into(), None));
+    }
+
+    /// Says `message` if nothing else was found.
+    fn or_ok(mut self, message: impl Into<String>) -> Self {
+        if self.found.is_empty() {
+            self.ok(message);
+        }
+        self
+    }
+
+    fn findings(self, rack: &Name) -> impl Iterator<Item = Finding> {
+        let finding = move |(severity, message, fix)| Finding {
+            rack: rack.clone(),
+            check: self.name.to_owned(),
+            severity,
+            message,
+            fix,
+        };
+        self.found.into_iter().map(finding)
+    }
+}
+
+impl Rack {
+    pub(super) async fn doctor(self: &Arc<Self>) -> Vec<Finding> {
+        let listed = interfaces::list().await;
+        let all = listed.as_deref().unwrap_or_default();
+        let admin = select(&self.settings.admin, all);
+        let live = admin.iter().filter(|it| it.up && it.mac.is_some());
+        let probes = join_all(live.map(|interface| self.probe(interface)));
+        let rack = self.clone();
+        let holders = spawn_blocking(move || rack.port_holders());
+        let (probes, soundings, holders) = tokio::join!(probes, self.sound_paths(), holders);
+
+        let checks = block_in_place(|| {
+            let (status, link) = (self.network.status(), self.uplink.state());
+            let view = self.ledger.view();
+            // This looks at the disk, and so finds files that were removed by hand.
+            self.cache.review(&view);
+            let missing = self.cache.missing();
+            let own = all.iter().flat_map(|it| &it.addresses);
+            let own: Vec<_> = own.map(|net| net.addr()).collect();
+            let pools = stock::pool_uses(&view, &self.dhcp, &own, Time::now());
+            let mut interfaces = network::interfaces(&self.settings.admin, all, &admin, &view);
+            if let Err(error) = &listed {
+                interfaces = Check::new("interfaces");
+                interfaces.error(
+                    format!("the interfaces cannot be listed: {error}"),
+                    "let rackd open netlink sockets",
+                );
+            }
+            [
+                interfaces,
+                network::subnets(all, &admin, &view, network::route_source),
+                neighbours::ports(&status, &holders.unwrap_or_default()),
+                neighbours::servers(&probes, &view),
+                stock::loaders(&view),
+                stock::images(&view, &missing),
+                stock::pools(&pools),
+                stock::disk(self.cache.blobs.free_bytes(), &missing),
+                link::clock(&link),
+                link::link(&link, self.ledger.backlog()),
+                link::path_mtu(&link, &soundings),
+            ]
+        });
+        let findings = |check: Check| check.findings(&self.settings.name);
+        checks.into_iter().flat_map(findings).collect()
+    }
+
+    async fn probe(&self, interface: &Interface) -> neighbours::Probe {
+        let (asked, rack) = (interface.clone(), self.settings.name.clone());
+        let answers = spawn_blocking(move || dhcp::probe(&asked, &rack, LISTEN)).await;
+        neighbours::Probe {
+            interface: interface.clone(),
+            answers: answers.unwrap_or_else(|error| Err(error.into())),
+        }
+    }
+
+    fn port_holders(&self) -> Vec<neighbours::Holder> {
+        let ports = [
+            ("DHCP", Transport::Udp, dhcp::SERVER_PORT),
+            ("TFTP", Transport::Udp, tftp::PORT),
+            ("proxy DHCP", Transport::Udp, dhcp::PROXY_PORT),
+            ("HTTP", Transport::Tcp, self.settings.http_port),
+        ];
+        let holder = |(service, transport, port)| {
+            Some(neighbours::Holder {
+                service,
+                port,
+                program: port_holder(transport, port)?,
+            })
+        };
+        ports.into_iter().filter_map(holder).collect()
+    }
+}

@@ -1,0 +1,266 @@
+//! Judges a boot that ended in DHCP.
+
+use super::{
+    Case,
+    boots::{Boot, Phase},
+    diagnosis::{Diagnosis, PACKET_PATIENCE},
+    silence, system,
+};
+use crate::{
+    api::Stage,
+    dhcp::{BootFile, ClientKind, Nak, NoBoot, Outcome, Report, Shortage},
+    model::State,
+    rack::timeline::{Entry, Item, Step},
+};
+
+pub fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+    let telling = telling(boot);
+    if let Some(fault) = telling.and_then(|(entry, report)| fault(case, entry, report)) {
+        return fault;
+    }
+    if boot.phase == Phase::Idle {
+        return only_an_os(case, boot);
+    }
+    let (entry, by_http) = telling.map_or((boot.last(), false), |(entry, report)| {
+        (entry, matches!(report.kind, ClientKind::HttpBoot { .. }))
+    });
+    let port = if by_http {
+        "the rack's HTTP port"
+    } else {
+        "UDP ports 69 and 4011"
+    };
+    let found = Diagnosis::inferred(
+        Stage::Loader,
+        "loader_not_requested",
+        "It has a lease and never asked for the loader",
+    )
+    .advise(format!(
+        "Let {port} through any firewall on the rack or on the way to it, and give a relayed \
+         subnet its `gateway`. `rackctl doctor` finds another boot server that it may have followed."
+    ))
+    .after(entry, PACKET_PATIENCE);
+    match boot.of(Phase::Idle).find_map(other_file) {
+        Some(path) => found.and(&format!("it asked for {path} instead")).advise(
+            "Another DHCP server or the firmware's own settings name that file: take it out there.",
+        ),
+        None => found.and("a firewall is the likely cause"),
+    }
+}
+
+fn other_file(entry: &Entry) -> Option<&str> {
+    match &entry.step {
+        Step::NotFound(Item::Other(path)) | Step::Tftp(Item::Other(path), _) => Some(path),
+        _ => None,
+    }
+}
+
+/// The exchange that says how the boot's last try at DHCP ended.
+pub fn telling<'a>(boot: &Boot<'a>) -> Option<(&'a Entry, &'a Report)> {
+    let firmware = boot.dhcp().find(|(_, it)| it.kind != ClientKind::Os);
+    // A DECLINE names no class, and some REQUESTs do not. Other packets without
+    // one come from the OS on the disk, which says nothing of why PXE failed.
+    let is_ours = |(entry, report): &(&Entry, &Report)| match (firmware, &report.outcome) {
+        (None, _) => true,
+        _ if report.kind != ClientKind::Os => true,
+        (Some((last, asked)), Outcome::Declined { .. } | Outcome::ChoseOther { .. })
+            if !matches!(asked.outcome, Outcome::ProxyOffered { .. }) =>
+        {
+            entry.first.since(last.last) <= PACKET_PATIENCE
+        }
+        (Some((_, asked)), Outcome::Acked { .. }) => {
+            matches!(asked.outcome, Outcome::Offered { .. })
+        }
+        _ => false,
+    };
+    let exchanges: Vec<_> = boot.dhcp().filter(is_ours).collect();
+    let mut decisive = exchanges.iter().copied().filter(|(_, it)| !is_aside(it));
+    let Some((entry, report)) = decisive.next() else {
+        return exchanges.first().copied();
+    };
+    let better = match report.outcome {
+        // Beside a proxy, the request to the other server is the lease.
+        Outcome::ProxyOffered { ref boot } if boot.name().is_some() => {
+            let mut later = exchanges.iter().take_while(|it| it.0.first >= entry.first);
+            let observed =
+                |it: &&(_, &Report)| matches!(it.1.outcome, Outcome::ProxyObserved { .. });
+            later.find(observed).copied()
+        }
+        // A machine that turned an offer down asks again at once.
+        Outcome::Offered { .. } => decisive.next().filter(|(before, it)| {
+            matches!(
+                it.outcome,
+                Outcome::ChoseOther { .. } | Outcome::Declined { .. }
+            ) && entry.first.since(before.last) <= PACKET_PATIENCE
+        }),
+        _ => None,
+    };
+    better.or(Some((entry, report)))
+}
+
+/// What tells something only where nothing else does.
+fn is_aside(report: &Report) -> bool {
+    matches!(
+        report.outcome,
+        Outcome::ProxyObserved { .. }
+            | Outcome::ProxyIgnored
+            | Outcome::NoRecord { .. }
+            | Outcome::Released { .. }
+            | Outcome::Informed { .. }
+            | Outcome::Malformed(_)
+            | Outcome::OwnProbe
+    )
+}
+
+/// `None` if the machine got all that it asked for.
+pub fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosis> {
+    let (name, rack) = (case.name(), &case.view.rack);
+    let subnet = report.subnet.as_ref();
+    let subnet = subnet.map_or("its subnet".to_owned(), |name| format!("subnet {name}"));
+    let seen = |code, cause: String| Diagnosis::seen(entry.step.stage(), code, cause);
+    let found = match &report.outcome {
+        Outcome::Offered {
+            boot: BootFile::Unavailable(why),
+            ..
+        }
+        | Outcome::Acked {
+            boot: BootFile::Unavailable(why),
+            ..
+        }
+        | Outcome::ProxyNoBoot(why) => no_loader(*why),
+        Outcome::Offered { ip, .. } => Diagnosis::inferred(
+            Stage::Offer,
+            "offer_unanswered",
+            format!("Offers of {ip} go out and no request comes back, so they probably do not reach it"),
+        )
+        .advise(match report.relay {
+            Some(relay) => format!("Check the rack's route to the relay at {relay}, and that UDP port 67 is open on the way back to it."),
+            None => "Make the rack's switch port trusted for DHCP snooping, and check that no firewall drops UDP to port 68.".to_owned(),
+        })
+        .after(entry, PACKET_PATIENCE),
+        Outcome::ProxyOffered { .. } => Diagnosis::inferred(
+            Stage::Offer,
+            "no_lease_beside_proxy",
+            format!("Proxy offers go out and no request comes back, so the DHCP server of {subnet} probably gave it no address"),
+        )
+        .advise("Check that the subnet's own DHCP server runs, has a free address, and serves this MAC.")
+        .after(entry, PACKET_PATIENCE),
+        Outcome::IgnoredUnknown => {
+            seen("ignored", format!("It was ignored, because it is unknown and {subnet} has `unknown = \"ignore\"`"))
+                .advise(unknown_advice(case))
+        }
+        Outcome::IgnoredRejected => rejected(case),
+        Outcome::DhcpOff => seen("dhcp_off", format!("It was ignored, because {subnet} has `dhcp = \"off\"`"))
+            .advise("Boot it from a NIC on the admin network, or set that subnet's `dhcp` to \"serve\" or \"proxy\"."),
+        Outcome::PoolExhausted(shortage) | Outcome::Nak { reason: Nak::Short(shortage), .. } => {
+            seen("pool_exhausted", format!("It got no address on {subnet}: {shortage}")).advise(match shortage {
+                Shortage::NoPool => "Give the subnet a `pool`, or declare the machine with an `ip` of its own.",
+                _ => "Widen the subnet's `pool`, shorten its `lease`, or declare the machine with an `ip` of its own. `rackctl lease list` shows who has the addresses.",
+            })
+        }
+        Outcome::UnknownRelay { network } => {
+            seen("unknown_relay", format!("It was relayed from {network}, a network that no subnet of rack {rack} covers"))
+                .advise(format!("Add a subnet that covers {network} with `rack = \"{rack}\"`, or point that relay at the right rack."))
+        }
+        Outcome::NoSubnet => seen("no_subnet", format!("It was heard on an interface whose address is in no subnet of rack {rack}"))
+            .advise("Apply a site file with a subnet for that interface. `rackctl doctor` compares the two."),
+        Outcome::WrongSubnet { ip } => {
+            let home = case.view.site.subnet_of(*ip);
+            let home = home.map_or("another subnet".to_owned(), |(name, _)| format!("subnet {name}"));
+            seen("wrong_subnet", format!("It was heard on {subnet}, and its address {ip} is on {home}"))
+                .advise(format!("Move its cable or VLAN to {home}, or give it an `ip` on {subnet}."))
+        }
+        Outcome::FixedLeased { ip, holder, until } => {
+            seen("address_leased", format!("Its address {ip} is leased to another machine, {holder}, until {until}"))
+                .advise(format!("Restart {holder}, which then moves to another address, or give {name} another `ip`."))
+        }
+        Outcome::Declined { ip } | Outcome::FixedDeclined { ip, .. } => {
+            Diagnosis::seen(Stage::Lease, "address_declined", format!("It declined its address {ip}, which something else holds"))
+                .advise(format!("Find the holder with `arping {ip}` and move it, or keep that address out of the `pool` and off this node."))
+        }
+        Outcome::FixedUnusable { ip } => {
+            seen("address_unusable", format!("Its address {ip} belongs to the rack, a router or the network itself"))
+                .advise(format!("Give {name} another `ip`."))
+        }
+        Outcome::ChoseOther { server } => {
+            seen("other_server", format!("It took the offer of another DHCP server, at {server}"))
+                .advise(format!("Stop the DHCP server at {server}, or leave the addresses to it with `dhcp = \"proxy\"` on {subnet}."))
+        }
+        Outcome::Nak { ip, reason } => seen("request_refused", format!("It asked for {ip} and was refused, as {reason}"))
+            .advise("A client starts over after a refusal. Restart the machine if this one does not.")
+            .after(entry, PACKET_PATIENCE),
+        Outcome::NotStored { error, .. } => {
+            seen("lease_not_stored", format!("It got no lease, because the rack could not store one: {error}"))
+                .advise("Free or repair the disk under the rack's `state_dir`.")
+        }
+        Outcome::NotSent { error } => seen("reply_not_sent", format!("The rack could not send its reply: {error}"))
+            .advise("Check the rack's own firewall, and its route to the machine or its relay."),
+        Outcome::Malformed(why) => seen("malformed_request", format!("Its DHCP packets were dropped: {why}"))
+            .advise("Update the NIC's firmware, or that of a relay on the way."),
+        Outcome::Acked { .. }
+        | Outcome::ProxyAcked { .. }
+        | Outcome::ProxyObserved { .. }
+        | Outcome::ProxyIgnored
+        | Outcome::NoRecord { .. }
+        | Outcome::Released { .. }
+        | Outcome::Informed { .. }
+        | Outcome::OwnProbe => return None,
+    };
+    Some(found.at(entry))
+}
+
+pub fn unknown_advice(case: &Case<'_>) -> String {
+    match case.node {
+        Some(_) => "It has been declared since: start it from the network again.".to_owned(),
+        None => format!(
+            "Declare it with `rackctl enlist add --mac {} --name NAME`, or set `unknown = \"enlist\"` on the subnet.",
+            case.name()
+        ),
+    }
+}
+
+pub fn rejected(case: &Case<'_>) -> Diagnosis {
+    let cause = "It is ignored, because an operator rejected it";
+    Diagnosis::seen(Stage::Discover, "rejected", cause).advise(match case.state() {
+        Some(State::Rejected) => format!(
+            "If it is wanted after all, run `rackctl enlist accept {}` and restart it.",
+            case.name()
+        ),
+        _ => "It is rejected no longer: start it from the network again.".to_owned(),
+    })
+}
+
+fn no_loader(why: NoBoot) -> Diagnosis {
+    let (code, cause, advice) = match why {
+        NoBoot::Architecture(number) => (
+            "no_loader",
+            format!("There is no loader for its architecture, number {number} in DHCP option 93"),
+            "Set its firmware to boot as BIOS, x86-64 UEFI or arm64 UEFI.".to_owned(),
+        ),
+        NoBoot::Missing(loader) => (
+            "loader_missing",
+            format!("There is no loader for its architecture: the image `loaders` lacks {loader}"),
+            format!("Run `rackctl image build loaders`, or add {loader} to that image yourself."),
+        ),
+        NoBoot::NoMac => (
+            "no_loader",
+            "There is no loader for a NIC that has no Ethernet MAC".to_owned(),
+            "Boot it from an Ethernet NIC.".to_owned(),
+        ),
+    };
+    Diagnosis::seen(Stage::Loader, code, cause).advise(advice)
+}
+
+/// No firmware was heard, only a system that is running.
+fn only_an_os(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+    match case.deployment() {
+        Some(_) if case.state() == Some(State::Deployed) => system::deployed(case, None),
+        Some(deployment) if deployment.boot.is_some() => silence::history_lost(case),
+        _ => Diagnosis::inferred(
+            Stage::Loader,
+            "no_network_boot",
+            "It asks for a lease as an OS does and never asked for the loader, so it probably started from its disk",
+        )
+        .advise("Turn on network boot for this NIC in its firmware, put it first in the boot order, and restart it.")
+        .at(boot.last()),
+    }
+}

@@ -1,0 +1,109 @@
+//! What a judge finds, and how long each kind of silence may last.
+
+use crate::{
+    api::{Stage, Verdict},
+    model::Time,
+    rack::timeline::Entry,
+};
+use std::time::Duration;
+
+/// Firmware collects offers for up to 8 s, and TFTP gives up after 6 s.
+pub const PACKET_PATIENCE: Duration = Duration::from_secs(15);
+/// A loader brings the link up again, and spanning tree may block it for 30 s.
+pub const LOADER_PATIENCE: Duration = Duration::from_secs(45);
+/// A large initrd by TFTP, or a kernel that probes a big server's hardware.
+pub const KERNEL_PATIENCE: Duration = Duration::from_secs(3 * 60);
+/// A server's self-test, or user-data that installs packages.
+pub const SLOW_PATIENCE: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    Healthy,
+    /// The next step is not late before this time.
+    Due(Time),
+    Stopped,
+}
+
+#[derive(Clone, Debug)]
+pub struct Diagnosis {
+    pub stage: Stage,
+    /// Promised to scripts, and listed in `docs/troubleshooting.md`.
+    pub code: &'static str,
+    pub cause: String,
+    pub advice: String,
+    pub inferred: bool,
+    pub outlook: Outlook,
+    /// The entry that shows the fault, or after which nothing came.
+    pub evidence: Option<Entry>,
+}
+
+impl Diagnosis {
+    /// A fault that the rack saw for itself.
+    pub fn seen(stage: Stage, code: &'static str, cause: impl AsRef<str>) -> Self {
+        Self {
+            stage,
+            code,
+            cause: sentence(cause.as_ref()),
+            advice: String::new(),
+            inferred: false,
+            outlook: Outlook::Stopped,
+            evidence: None,
+        }
+    }
+
+    /// The likeliest reason for what the rack saw, or did not see.
+    pub fn inferred(stage: Stage, code: &'static str, cause: impl AsRef<str>) -> Self {
+        Self {
+            inferred: true,
+            ..Self::seen(stage, code, cause)
+        }
+    }
+
+    /// `state` ends the sentence that calls it healthy.
+    pub fn healthy(stage: Stage, state: &str) -> Self {
+        Self {
+            outlook: Outlook::Healthy,
+            ..Self::seen(stage, "healthy", format!("The boot is healthy: {state}"))
+        }
+        .advise("There is nothing to do.")
+    }
+
+    pub fn advise(self, advice: impl Into<String>) -> Self {
+        let advice = advice.into();
+        Self { advice, ..self }
+    }
+
+    pub fn at(self, entry: &Entry) -> Self {
+        let evidence = Some(entry.clone());
+        Self { evidence, ..self }
+    }
+
+    /// Nothing has followed `entry`, which is no fault until `patience` has passed.
+    pub fn after(self, entry: &Entry, patience: Duration) -> Self {
+        self.at(entry).due(entry.first + patience)
+    }
+
+    pub fn due(self, time: Time) -> Self {
+        let outlook = Outlook::Due(time);
+        Self { outlook, ..self }
+    }
+
+    /// Adds a clause to the cause.
+    pub fn and(self, clause: &str) -> Self {
+        let cause = sentence(&format!("{}; {clause}", self.cause.trim_end_matches('.')));
+        Self { cause, ..self }
+    }
+
+    pub fn verdict(&self, now: Time) -> Verdict {
+        match self.outlook {
+            Outlook::Healthy => Verdict::Healthy,
+            Outlook::Due(time) if now < time => Verdict::Booting,
+            Outlook::Due(_) | Outlook::Stopped => Verdict::Stopped,
+        }
+    }
+}
+
+/// With exactly one full stop at its end.
+pub fn sentence(text: &str) -> String {
+    format!("{}.", text.trim_end_matches('.'))
+}

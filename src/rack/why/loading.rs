@@ -1,0 +1,185 @@
+//! Judges a boot that ended between its loader and its kernel.
+
+use super::{
+    Case, address,
+    boots::{Boot, Phase},
+    diagnosis::{Diagnosis, KERNEL_PATIENCE, LOADER_PATIENCE, PACKET_PATIENCE},
+    system, transfers,
+};
+use crate::{
+    api::Stage,
+    boot::next::{Lack, Reason},
+    model::{Arch, Dialect, Image, Loader, Payload},
+    rack::timeline::{Entry, Item, Step, Told},
+};
+
+/// A loader was asked for, and has shown no sign of running.
+pub fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+    let (item, entry) = match transfers::last_file(case, boot, Phase::Loader) {
+        Some(Ok(arrived)) => arrived,
+        Some(Err(fault)) => return fault,
+        None => return address::judge(case, boot),
+    };
+    let (likely, advice) = match item.to_string().parse() {
+        Ok(Loader::IpxeBios) => (
+            "BIOS has no Secure Boot to refuse it, so the NIC's PXE ROM is the likely cause",
+            "Read its console. Update the NIC's firmware, or boot it by UEFI.".to_owned(),
+        ),
+        Ok(Loader::ShimAmd64 | Loader::ShimArm64) => (
+            "Secure Boot is the likely cause, if the firmware has revoked this shim or lacks its signer",
+            "Allow Microsoft's third-party UEFI CA in the firmware, and run `rackctl image build loaders` for a current shim.".to_owned(),
+        ),
+        Ok(Loader::GrubAmd64 | Loader::GrubArm64) => (
+            "Secure Boot is the likely cause, if shim does not trust this GRUB",
+            "Run `rackctl image build loaders` for a shim and a GRUB that belong together.".to_owned(),
+        ),
+        _ => (
+            "Secure Boot is the likely cause, since iPXE is not signed",
+            "Set `secure_boot = true` on its subnet or on the node, and boot it by PXE, so that it gets the signed shim. Or turn Secure Boot off in its firmware.".to_owned(),
+        ),
+    };
+    let cause = format!("The loader {item} arrived and never ran");
+    Diagnosis::inferred(Stage::Loader, "loader_never_ran", cause)
+        .and(likely)
+        .advise(advice)
+        .after(entry, LOADER_PATIENCE)
+}
+
+/// iPXE or GRUB runs, and has not asked for its script.
+pub fn running(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+    let fault = match transfers::last_file(case, boot, Phase::LoaderRunning) {
+        Some(grub_entry) => grub_entry.err(),
+        None => address::telling(boot).and_then(|(entry, it)| address::fault(case, entry, it)),
+    };
+    fault.unwrap_or_else(|| {
+        Diagnosis::inferred(
+            Stage::Script,
+            "script_not_requested",
+            "The loader runs and never asked for its script, so a firewall probably blocks the rack's HTTP port",
+        )
+        .advise("Let the rack's `http_port` through any firewall on the rack or on the way to it, and give a relayed subnet its `gateway`.")
+        .after(boot.furthest(), PACKET_PATIENCE)
+    })
+}
+
+/// It was given a script, and has asked for nothing since.
+pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+    let Some((entry, _, told)) = boot.script() else {
+        return running(case, boot);
+    };
+    let found = match told {
+        Told::Enlist | Told::Deploy { .. } => Diagnosis::inferred(
+            Stage::Kernel,
+            "kernel_not_requested",
+            "It was sent its script and never asked for the kernel, so the loader probably could not read or run the script",
+        )
+        .advise("Read its console for the loader's message. If the NIC has an old iPXE of its own, update that.")
+        .after(entry, PACKET_PATIENCE),
+        Told::LocalDisk(Reason::Unknown) => Diagnosis::seen(
+            Stage::Script,
+            "ignored",
+            "It was sent to its own disk, because it is unknown and its subnet has `unknown = \"ignore\"`",
+        )
+        .advise(address::unknown_advice(case)),
+        Told::LocalDisk(Reason::Rejected) => address::rejected(case),
+        Told::LocalDisk(reason) => {
+            Diagnosis::healthy(Stage::Script, &format!("it was sent to its own disk, as {reason}"))
+        }
+        Told::Hold(Lack::EnlistImage(arch)) => Diagnosis::seen(
+            Stage::Script,
+            "enlist_image_missing",
+            format!("It waits in its loader, because the site has no enlist image for {arch}"),
+        )
+        .advise(match arch {
+            Arch::Amd64 => "Run `rackctl image build enlist`. The machine goes on by itself.",
+            Arch::Arm64 => "Build the image enlist-arm64, which needs an arm64 agent; or declare the node and deploy it, which needs none.",
+        }),
+        Told::Hold(Lack::Architecture(arch)) => wrong_architecture(case, Stage::Script, *arch),
+        Told::Await { image, .. } => {
+            let public = || transfers::awaited_image(case, Stage::Script, case.view.images.get(image)?);
+            let awaited = transfers::awaited_deployment(case, Stage::Script).or_else(public);
+            awaited.unwrap_or_else(|| {
+                let cause = format!("Its image {image} had not reached this rack when it last asked, and is here now");
+                Diagnosis::seen(Stage::Script, "image_pending", cause)
+                    .advise("Restart it, since its loader has stopped asking.")
+                    .due(entry.last + PACKET_PATIENCE)
+            })
+        }
+        Told::Refused(reason) => script_refused(entry, reason),
+    };
+    found.at(entry)
+}
+
+pub fn script_refused(entry: &Entry, reason: &str) -> Diagnosis {
+    let cause = format!("Its script was refused: {reason}");
+    Diagnosis::seen(Stage::Script, "script_refused", cause)
+        .advise("Restart it from its firmware, so that it asks with an address of its own.")
+        .at(entry)
+}
+
+pub fn wrong_architecture(case: &Case<'_>, stage: Stage, arch: Arch) -> Diagnosis {
+    let cause =
+        format!("It is an {arch} machine, and its profile has no image for that architecture");
+    Diagnosis::seen(stage, "wrong_architecture", cause).advise(format!(
+        "Run `rackctl node abort {}`, and deploy it with a profile that has an {arch} image.",
+        case.name()
+    ))
+}
+
+/// It has asked for its kernel, and nothing has spoken to the rack since.
+pub fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+    let (item, entry) = match transfers::last_file(case, boot, Phase::Image) {
+        Some(Ok(arrived)) => arrived,
+        Some(Err(fault)) => return fault,
+        None => return script(case, boot),
+    };
+    let silent = |likely: &str| {
+        let cause = "The kernel was fetched, and then silence";
+        Diagnosis::inferred(Stage::Kernel, "kernel_silent", cause).and(likely)
+    };
+    if *item == Item::Kernel && has_initrd(case, boot) {
+        let advice = match boot.script() {
+            Some((_, Dialect::Grub, _)) => {
+                "Under Secure Boot, use a kernel that is signed for the shim."
+            }
+            _ => {
+                "Check that the image's kernel is one for this machine's architecture and firmware."
+            }
+        };
+        return silent("it never asked for the initrd, so the loader probably refused the kernel")
+            .advise(format!("Read its console. {advice}"))
+            .after(entry, LOADER_PATIENCE);
+    }
+    if let Some(done) = system::without_report(case, boot, entry) {
+        return done;
+    }
+    let mut pieces = boot.of(Phase::Image);
+    let kernel = pieces.find(|it| matches!(it.step, Step::Asked(Item::Kernel)));
+    let started = kernel.unwrap_or(entry).first;
+    let is_new = |it: &Entry| it.first >= started && it.step.is_os_dhcp();
+    let exchanges: Vec<_> = boot.dhcp().filter(|(it, _)| is_new(it)).collect();
+    // One NIC with an address is enough, whatever became of the others.
+    let mut leases = exchanges.iter();
+    let lease = leases.find(|(entry, report)| address::fault(case, entry, report).is_none());
+    match (lease, exchanges.first(), item) {
+        (Some((lease, _)), ..) => system::silent(boot, lease),
+        (None, _, Item::ImageFile(_)) => system::silent(boot, entry),
+        (None, Some((entry, report)), _) => address::fault(case, entry, report)
+            .unwrap_or_else(|| system::silent(boot, entry))
+            .and("that was after its kernel had started"),
+        (None, None, _) => silent("it probably panicked, or has no driver for the NIC")
+            .advise("Read its console, with `console=` set in the profile's `cmdline`. Check that the initrd suits the kernel and has the NIC's driver, and that the machine has memory for both.")
+            .after(entry, KERNEL_PATIENCE),
+    }
+}
+
+fn has_initrd(case: &Case<'_>, boot: &Boot<'_>) -> bool {
+    let has = |image: &Image| matches!(&image.payload, Payload::Kernel { initrds, .. } if !initrds.is_empty());
+    match boot.told() {
+        Some(Told::Enlist) => true,
+        _ => case.deployment().is_some_and(|it| {
+            let image = it.boot.as_ref().and_then(|boot| it.image(boot.arch));
+            image.is_some_and(has)
+        }),
+    }
+}

@@ -1,0 +1,216 @@
+//! `rackctl why`: reads a machine's timeline, and says where its boot stopped.
+//!
+//! [`explain`] is a pure function of a [`Case`]. It cuts the timeline into boots
+//! (`boots`), takes the one that matters, and hands it to the judge of the
+//! furthest phase that it reached: `address`, `loading` or `system`. A new kind
+//! of step needs a phase in `boots`, and an arm in that phase's judge.
+
+mod address;
+mod boots;
+mod diagnosis;
+mod loading;
+mod loops;
+mod rows;
+mod silence;
+mod system;
+mod transfers;
+
+pub use diagnosis::Diagnosis;
+
+use super::{
+    Rack,
+    cache::Arrival,
+    timeline::{Entry, Step, Told},
+};
+use crate::{
+    api::{InterfaceStatus, Link, Stage, Verdict, Why},
+    model::{Blob, Deployment, Mac, Node, State, Time, View},
+};
+use boots::{Boot, Phase};
+use diagnosis::Outlook;
+
+/// All that is known about one machine.
+struct Case<'a> {
+    macs: &'a [Mac],
+    /// Oldest first.
+    entries: &'a [Entry],
+    node: Option<&'a Node>,
+    /// What was found when its deployment ran out of time.
+    failure: Option<&'a Diagnosis>,
+    view: &'a View,
+    /// The files that the rack needs and lacks.
+    missing: &'a [(Blob, Arrival)],
+    link: Link,
+    interfaces: &'a [InterfaceStatus],
+    /// For a machine with no entries: other MACs like its own, and when each was heard.
+    similar: &'a [(Mac, Time)],
+    /// When the rack started.
+    since: Time,
+    now: Time,
+}
+
+impl Case<'_> {
+    fn state(&self) -> Option<State> {
+        self.node.map(|node| node.state)
+    }
+
+    fn deployment(&self) -> Option<&Deployment> {
+        self.node?.deployment.as_deref()
+    }
+
+    /// What to call it in a command.
+    fn name(&self) -> String {
+        let name = self.node.map(|node| node.name.to_string());
+        name.or_else(|| Some(self.macs.first()?.to_string()))
+            .unwrap_or_default()
+    }
+}
+
+impl Rack {
+    pub(super) fn why(&self, macs: &[Mac]) -> Why {
+        self.study(macs, explain)
+    }
+
+    /// Why a deployment has not finished, now that its time is up.
+    pub(super) fn post_mortem(&self, macs: &[Mac]) -> Diagnosis {
+        self.study(macs, post_mortem)
+    }
+
+    fn study<T>(&self, macs: &[Mac], judge: fn(&Case<'_>) -> T) -> T {
+        let entries = self.timelines.of(macs.iter().copied());
+        let similar = match entries.is_empty() {
+            true => self.timelines.heard(|other| silence::is_like(macs, other)),
+            false => Vec::new(),
+        };
+        let failure = macs.iter().find_map(|mac| self.timelines.failure(*mac));
+        let (missing, interfaces) = (self.cache.missing(), self.network.status());
+        let link = self.uplink.state().link;
+        let view = self.ledger.view();
+        let node = macs.iter().find_map(|mac| view.nodes.by_mac(*mac));
+        judge(&Case {
+            macs,
+            entries: &entries,
+            node: node.map(AsRef::as_ref),
+            failure: failure.as_ref(),
+            view: &view,
+            missing: &missing,
+            link,
+            interfaces: &interfaces,
+            similar: &similar,
+            since: self.timelines.since,
+            now: Time::now(),
+        })
+    }
+}
+
+fn explain(case: &Case<'_>) -> Why {
+    let found = match case.node.and_then(|node| node.cause.as_deref()) {
+        Some(cause) => failed(case, cause),
+        None => diagnose(case, &boots::split(case.entries)),
+    };
+    let verdict = found.verdict(case.now);
+    let at_fault = found.evidence.as_ref();
+    let timeline = rows::of(
+        case.entries,
+        at_fault.filter(|_| verdict == Verdict::Stopped),
+    );
+    let advice = match verdict {
+        Verdict::Booting => format!("It may still be under way. If not: {}", found.advice),
+        _ => found.advice,
+    };
+    Why {
+        node: case.node.map(|node| node.name.clone()),
+        state: case.state(),
+        macs: case.macs.to_vec(),
+        rack: case.view.rack.clone(),
+        verdict,
+        stage: found.stage,
+        code: found.code.to_owned(),
+        cause: found.cause,
+        inferred: found.inferred,
+        advice,
+        timeline,
+    }
+}
+
+/// Firmware that fails tries again, and a deadline may fall early in such a try.
+/// The try before it then tells more.
+fn post_mortem(case: &Case<'_>) -> Diagnosis {
+    let boots = boots::split(case.entries);
+    let found = diagnose(case, &boots);
+    let began = case.deployment().map(|deployment| deployment.started);
+    match &boots[..] {
+        [.., before, last]
+            if found.verdict(case.now) == Verdict::Booting
+                && last.phase < before.phase
+                && began.is_some_and(|began| before.started() >= began) =>
+        {
+            let earlier = diagnose(case, &boots[..boots.len() - 1]);
+            match earlier.outlook {
+                Outlook::Healthy => found,
+                _ => earlier,
+            }
+        }
+        _ => found,
+    }
+}
+
+fn diagnose(case: &Case<'_>, boots: &[Boot<'_>]) -> Diagnosis {
+    let Some(boot) = boots::latest(boots) else {
+        return silence::judge(case);
+    };
+    if case.state() == Some(State::Rejected) {
+        return address::rejected(case).at(boot.last());
+    }
+    if predates_deployment(case, boot) {
+        return silence::not_restarted(case);
+    }
+    let found = match boot.phase {
+        Phase::Idle | Phase::Firmware => address::judge(case, boot),
+        Phase::Loader => loading::loader(case, boot),
+        Phase::LoaderRunning => loading::running(case, boot),
+        Phase::Script => loading::script(case, boot),
+        Phase::Image => loading::image(case, boot),
+        Phase::Contact => system::judge(case, boot),
+    };
+    loops::judge(case, boots, found)
+}
+
+/// Whether the node is to be deployed, and this boot ended before that was asked.
+fn predates_deployment(case: &Case<'_>, boot: &Boot<'_>) -> bool {
+    let unbooted = case.deployment().is_some_and(|it| it.boot.is_none());
+    unbooted && matches!(boot.told(), Some(Told::Deploy { .. } | Told::LocalDisk(_)))
+}
+
+/// A failed node boots the agent, which must not hide what it failed with.
+fn failed(case: &Case<'_>, cause: &str) -> Diagnosis {
+    let timed_out = case.failure.filter(|found| cause.ends_with(&found.cause));
+    let refused = || {
+        let mut entries = case.entries.iter().rev();
+        entries.find_map(|entry| match &entry.step {
+            Step::Refused(_, reason) if reason == cause => Some(
+                system::refused(entry, reason).advise("Correct that file, and apply the site."),
+            ),
+            Step::Script(_, Told::Refused(reason)) if reason == cause => Some(
+                loading::script_refused(entry, reason)
+                    .advise("Correct the profile's `cmdline`, and apply the site."),
+            ),
+            _ => None,
+        })
+    };
+    let found = timed_out.cloned().or_else(refused).unwrap_or_else(|| {
+        Diagnosis::inferred(Stage::Report, "deployment_failed", cause).advise(
+            "Correct what the cause names; the rack no longer has the timeline of that boot.",
+        )
+    });
+    Diagnosis {
+        cause: diagnosis::sentence(cause),
+        advice: format!(
+            "{} Then run `rackctl node deploy {}` again.",
+            found.advice,
+            case.name()
+        ),
+        outlook: Outlook::Stopped,
+        ..found
+    }
+}

@@ -1,0 +1,149 @@
+//! Judges a machine of which the rack has heard nothing.
+
+use super::{
+    Case, address,
+    diagnosis::{Diagnosis, KERNEL_PATIENCE, SLOW_PATIENCE},
+    system, transfers,
+};
+use crate::{
+    api::{Stage, Why},
+    model::{Mac, State},
+};
+use std::cmp::Reverse;
+
+/// A card's ports, and often its BMC, are numbered within this distance.
+const SIBLING_PORTS: u64 = 8;
+/// More wrong digits than this are another machine, not a slip.
+const WRONG_DIGITS: usize = 2;
+
+pub fn judge(case: &Case<'_>) -> Diagnosis {
+    match case.state() {
+        Some(State::Deployed) => return system::deployed(case, None),
+        Some(State::Rejected) => return address::rejected(case),
+        _ => {}
+    }
+    if !case.interfaces.iter().any(|interface| interface.serving) {
+        return not_serving(case);
+    }
+    let booted = case.deployment().is_some_and(|it| it.boot.is_some());
+    if booted || case.node.is_some_and(|node| node.enlisted.is_some()) {
+        return history_lost(case);
+    }
+    let cause = format!(
+        "Rack {} has never heard from it since it started at {}",
+        case.view.rack, case.since
+    );
+    let found = Diagnosis::seen(Stage::Discover, Why::NEVER_HEARD, cause);
+    if let Some((own, other)) = nearest(case) {
+        let (what, advice) = match is_sibling(own, other) {
+            true => (
+                "may be another port of the same machine",
+                "move the cable or use that MAC",
+            ),
+            false => ("looks like a slip in typing", "use that MAC"),
+        };
+        return found
+            .and(&format!(
+                "it did hear the near-identical MAC {other}, which {what}"
+            ))
+            .advise(format!(
+                "If {other} is this machine, {advice}. `rackctl why {other}` shows what it did."
+            ));
+    }
+    if let Some(awaited) = transfers::awaited_deployment(case, Stage::Discover) {
+        return awaited.and("the rack has never heard from the machine, either");
+    }
+    let found = found.advise(
+        "Check that it is on, that network boot comes first in its firmware, and that this NIC's cable and VLAN lead to the rack or to a DHCP relay. Then run `rackctl doctor`.",
+    );
+    match case.deployment() {
+        Some(deployment) => found.due(deployment.started + SLOW_PATIENCE),
+        None => found,
+    }
+}
+
+fn not_serving(case: &Case<'_>) -> Diagnosis {
+    let reason = match case.interfaces.first() {
+        None => "none matches `admin` in its rackd.toml".to_owned(),
+        Some(interface) => match interface.errors.first() {
+            Some(error) => error.clone(),
+            None if interface.up => format!("{} has no IPv4 address", interface.name),
+            None => format!("{} is down", interface.name),
+        },
+    };
+    let rack = &case.view.rack;
+    let cause = format!("Rack {rack} has never heard from it, and serves no interface: {reason}");
+    Diagnosis::seen(Stage::Discover, "rack_not_serving", cause)
+        .advise("Run `rackctl doctor`, and mend what it finds.")
+}
+
+pub fn history_lost(case: &Case<'_>) -> Diagnosis {
+    let cause = format!(
+        "The rack has seen no boot of it since {}, when rackd started and lost the earlier timelines",
+        case.since
+    );
+    Diagnosis::seen(Stage::Discover, "timeline_lost", cause)
+        .advise("Start it from the network again, and ask once more. `rackctl events` has what it did before.")
+        .due(case.since + KERNEL_PATIENCE)
+}
+
+pub fn not_restarted(case: &Case<'_>) -> Diagnosis {
+    let cause = "It has not started from the network since its deployment began";
+    let began = case.deployment().map_or(case.now, |it| it.started);
+    Diagnosis::seen(Stage::Discover, "not_restarted", cause)
+        .advise("Restart it, with the network first in its boot order.")
+        .due(began + SLOW_PATIENCE)
+}
+
+/// One of the machine's MACs, and the heard one that is most likely meant.
+fn nearest(case: &Case<'_>) -> Option<(Mac, Mac)> {
+    // A batch of machines has near-identical MACs, so another node's is no hint.
+    let is_spoken_for = |mac| {
+        let owner = case.view.nodes.by_mac(mac);
+        case.node.is_some() && owner.is_some_and(|node| node.is_accepted())
+    };
+    let others = case.similar.iter().filter(|(mac, _)| !is_spoken_for(*mac));
+    let pairs = others.flat_map(|(other, heard)| {
+        let own = case.macs.iter().filter(|own| is_like(&[**own], *other));
+        own.map(move |own| (*own, *other, *heard))
+    });
+    pairs
+        .min_by_key(|(own, other, heard)| (wrong_digits(*own, *other), Reverse(*heard)))
+        .map(|(own, other, _)| (own, other))
+}
+
+/// Whether `other` could be what was meant by one of `macs`.
+pub fn is_like(macs: &[Mac], other: Mac) -> bool {
+    let like = |own: &Mac| {
+        wrong_digits(*own, other) <= WRONG_DIGITS
+            || is_sibling(*own, other)
+            || has_swapped_pairs(*own, other)
+    };
+    !macs.contains(&other) && macs.iter().any(like)
+}
+
+fn number(mac: Mac) -> u64 {
+    mac.0
+        .iter()
+        .fold(0, |all, byte| all << 8 | u64::from(*byte))
+}
+
+/// Two swapped digits are two wrong ones.
+fn wrong_digits(a: Mac, b: Mac) -> usize {
+    let different = number(a) ^ number(b);
+    (0..12)
+        .filter(|digit| different >> (4 * digit) & 15 != 0)
+        .count()
+}
+
+fn has_swapped_pairs(a: Mac, b: Mac) -> bool {
+    (1..a.0.len()).any(|place| {
+        let mut swapped = a.0;
+        swapped.swap(place - 1, place);
+        swapped == b.0
+    })
+}
+
+fn is_sibling(a: Mac, b: Mac) -> bool {
+    number(a).abs_diff(number(b)) <= SIBLING_PORTS
+}

@@ -1,0 +1,240 @@
+//! Judges a boot whose kernel runs: the agent, or an OS and its configuration.
+
+use super::{
+    Case,
+    boots::{Boot, Phase},
+    diagnosis::{Diagnosis, KERNEL_PATIENCE, PACKET_PATIENCE, SLOW_PATIENCE},
+    loading, transfers,
+};
+use crate::{
+    api::Stage,
+    boot::Part,
+    link::agent::POLL_HOLD,
+    model::{Evidence, State},
+    rack::timeline::{Entry, Item, Step, Told},
+};
+use std::time::Duration;
+
+/// A waiting agent is heard once in each hold; this allows for two lost polls.
+const AGENT_PATIENCE: Duration = POLL_HOLD.saturating_mul(3);
+
+pub fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+    let agent = boot.of(Phase::Contact).find_map(|it| agent(case, it));
+    agent.unwrap_or_else(|| os(case, boot))
+}
+
+/// `None` for an entry that is not the agent's.
+fn agent(case: &Case<'_>, entry: &Entry) -> Option<Diagnosis> {
+    let found = match &entry.step {
+        Step::EnlistRefused(reason) => enlist_refused(reason),
+        Step::Agent {
+            rebooting: true, ..
+        } => restarting(case, entry),
+        Step::Enlisted | Step::Agent { .. } => waiting(case, entry),
+        _ => return None,
+    };
+    Some(found.at(entry))
+}
+
+fn enlist_refused(reason: &str) -> Diagnosis {
+    let cause = format!("The agent's enlistment was refused: {reason}");
+    // Both kinds of conflict say whose MAC the machine has.
+    match reason.contains("MAC of") || reason.contains("MACs of") {
+        true => Diagnosis::seen(Stage::Agent, "enlist_conflict", cause).advise(
+            "If the board was replaced, run `rackctl node set NODE --forget-hardware`. If two nodes are one machine, delete one. Then restart it.",
+        ),
+        false => Diagnosis::seen(Stage::Agent, "enlist_refused", cause)
+            .advise("Declare the machine, or make room by deleting waiting ones, and restart it."),
+    }
+}
+
+fn restarting(case: &Case<'_>, entry: &Entry) -> Diagnosis {
+    if case.deployment().is_none() {
+        return Diagnosis::healthy(
+            Stage::Agent,
+            "the agent enlisted, and restarted the machine",
+        );
+    }
+    Diagnosis::inferred(
+        Stage::Discover,
+        "not_restarted",
+        "The agent was told to restart it, and its firmware has not been heard since",
+    )
+    .advise("Put the network first in its boot order, and restart it.")
+    .after(entry, SLOW_PATIENCE)
+}
+
+fn waiting(case: &Case<'_>, entry: &Entry) -> Diagnosis {
+    let name = case.name();
+    if case.now.since(entry.last) > AGENT_PATIENCE {
+        let cause = format!(
+            "The agent has been silent since {}, so the machine is probably off or unplugged",
+            entry.last
+        );
+        return Diagnosis::inferred(Stage::Agent, "agent_silent", cause)
+            .advise("Start it from the network when it is needed.");
+    }
+    let Some(node) = case.node else {
+        let cause = "The agent runs, and its node has been deleted";
+        return Diagnosis::seen(Stage::Agent, "node_deleted", cause)
+            .advise("Restart the machine to enlist it again.");
+    };
+    if let Some(deployment) = case.deployment() {
+        let arch = node.inventory.as_ref().map(|it| it.arch);
+        if let Some(arch) = arch.filter(|arch| deployment.image(*arch).is_none()) {
+            return loading::wrong_architecture(case, Stage::Agent, arch);
+        }
+        return transfers::awaited_deployment(case, Stage::Agent).unwrap_or_else(|| {
+            let cause = "The agent has not collected its order, so the machine is probably off or unplugged";
+            Diagnosis::inferred(Stage::Agent, "agent_silent", cause)
+                .advise("Start it from the network.")
+                .due(entry.last + AGENT_PATIENCE)
+        });
+    }
+    let (awaited, command) = match node.state {
+        State::New => ("accepted", "enlist accept"),
+        _ => ("deployed", "node deploy"),
+    };
+    let state = format!("the agent enlisted, and waits for the machine to be {awaited}");
+    Diagnosis::healthy(Stage::Agent, &state).advise(format!("Run `rackctl {command} {name}`."))
+}
+
+fn os(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+    let steps = || boot.of(Phase::Contact);
+    // A module's failure comes before that of its stage, and says more.
+    let failures = steps().filter_map(|entry| match &entry.step {
+        Step::OsFailed(failure) => Some(os_failed(failure).at(entry)),
+        _ => None,
+    });
+    if let Some(first) = failures.last() {
+        return first;
+    }
+    let progress = steps().find(|entry| {
+        matches!(entry.step, Step::Reported { .. }) || entry.step.delivered().is_some()
+    });
+    let refusal = steps().find_map(|entry| match &entry.step {
+        Step::Refused(item, reason) => Some((entry, item, reason)),
+        _ => None,
+    });
+    let refusal = refusal.filter(|(entry, ..)| progress.is_none_or(|it| it.last <= entry.last));
+    let finished = steps().any(|it| matches!(it.step, Step::Reported { finished: true, .. }));
+    let done = match (finished, case.deployment()) {
+        (true, Some(_)) => Some(deployed(case, Some(Stage::Report))),
+        (true, None) => Some(released(case, Stage::Report)),
+        (false, _) => None,
+    };
+    match (done, refusal) {
+        (Some(done), Some((_, item, reason))) if *item != Item::Config(Part::Report) => {
+            done.and(&format!("a later request for {item} was refused: {reason}"))
+        }
+        (Some(done), _) => done,
+        (None, Some((entry, item, reason))) => {
+            let awaited = transfers::awaited(case, item);
+            awaited.map_or_else(|| refused(entry, reason), |it| it.at(entry))
+        }
+        (None, None) => match progress {
+            Some(entry) => without_report(case, boot, entry).unwrap_or_else(|| unreported(entry)),
+            None => match transfers::last_file(case, boot, Phase::Contact) {
+                Some(Err(fault)) if fault.code != "transfer_abandoned" => fault,
+                _ => silent(boot, boot.furthest()).due(boot.furthest().last + PACKET_PATIENCE),
+            },
+        },
+    }
+}
+
+pub fn refused(entry: &Entry, reason: &str) -> Diagnosis {
+    let item = transfers::item(&entry.step);
+    let what = match item {
+        Some(Item::Config(Part::Report)) => "Its report was refused",
+        _ => "Its configuration was refused",
+    };
+    Diagnosis::seen(entry.step.stage(), "configuration_refused", format!("{what}: {reason}"))
+        .advise("A configuration is served during one boot of a deployment, and only to the node's own address. Restart the node from the network for a new URL, and check that its OS asks from its boot NIC.")
+        .at(entry)
+}
+
+fn os_failed(failure: &str) -> Diagnosis {
+    let cause = format!("The OS reported an error: {failure}");
+    Diagnosis::seen(Stage::Report, "cloud_init_error", cause).advise(
+        "Read /var/log/cloud-init.log on the node. Correct that module's part of the user-data, apply the site, and release and deploy the node.",
+    )
+}
+
+fn unreported(entry: &Entry) -> Diagnosis {
+    let (cause, advice) = match &entry.step {
+        Step::Reported { stage, .. } => (
+            format!("cloud-init finished its stage {stage} and has not reported since, so a later module probably hangs"),
+            "Read its console, or run `cloud-init status --long` on it.",
+        ),
+        _ => (
+            "It fetched its configuration and has not reported, so the OS probably stopped while applying it".to_owned(),
+            "Read its console. If the user-data turns vendor-data off, or the OS cannot report, set `deployed_when` in the profile.",
+        ),
+    };
+    Diagnosis::inferred(Stage::Report, "no_report", cause)
+        .advise(advice)
+        .after(entry, SLOW_PATIENCE)
+}
+
+/// The kernel has a network, and nothing has come of it.
+pub fn silent(boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
+    let found = match boot.told() {
+        Some(Told::Enlist) => Diagnosis::inferred(
+            Stage::Agent,
+            "agent_not_started",
+            "The kernel runs and has a network, and then silence: the agent never enlisted",
+        )
+        .advise("Read its console, where the agent says what it is trying. Run `rackctl image build enlist` if the image is older than the rack."),
+        _ => Diagnosis::inferred(
+            Stage::Configuration,
+            "configuration_not_requested",
+            "The kernel runs and has a network, and then silence: it never asked for its configuration",
+        )
+        .advise("Read its console. Check that the image has cloud-init or Ignition, whichever the profile uses, and that the `cmdline` lets it find its root."),
+    };
+    found.after(entry, KERNEL_PATIENCE)
+}
+
+/// For a boot that is over with no report: its profile asks for none, or its
+/// deployment has ended. `entry` is the furthest that it came.
+pub fn without_report(case: &Case<'_>, boot: &Boot<'_>, entry: &Entry) -> Option<Diagnosis> {
+    let stage = entry.step.stage();
+    let Some(deployment) = case.deployment() else {
+        return matches!(boot.told(), Some(Told::Deploy { .. })).then(|| released(case, stage));
+    };
+    let enough = match deployment.profile.evidence() {
+        Evidence::Report => false,
+        Evidence::Config => boot.phase == Phase::Contact,
+        Evidence::Kernel => true,
+    };
+    (enough && case.state() == Some(State::Deployed)).then(|| deployed(case, Some(stage)))
+}
+
+/// A deployed node, whose warnings outlive its timeline. `stage` is how far its
+/// boot was seen to come.
+pub fn deployed(case: &Case<'_>, stage: Option<Stage>) -> Diagnosis {
+    let deployment = case.deployment();
+    if let Some(warning) = deployment.and_then(|it| it.warnings.first()) {
+        return os_failed(warning);
+    }
+    let (shown, state) = match deployment.and_then(|it| it.evidence) {
+        Some(Evidence::Kernel) => (
+            Stage::Initrd,
+            "it fetched its kernel, which is all that its profile asks",
+        ),
+        Some(Evidence::Config) => (
+            Stage::Configuration,
+            "it fetched its configuration, which is all that its profile asks",
+        ),
+        _ => (Stage::Report, "its OS is up, and reported no error"),
+    };
+    Diagnosis::healthy(stage.unwrap_or(shown), state)
+}
+
+fn released(case: &Case<'_>, stage: Stage) -> Diagnosis {
+    let cause = "Its last boot was for a deployment that has since been released or aborted";
+    Diagnosis::seen(stage, "deployment_ended", cause).advise(format!(
+        "Restart it from the network to boot the agent, or run `rackctl node deploy {}` first.",
+        case.name()
+    ))
+}
