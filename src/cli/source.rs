@@ -1,5 +1,6 @@
 //! Where an image's file comes from: a path, or an HTTP or HTTPS URL.
 
+use crate::link::trust::crypto;
 use anyhow::{Result, bail, ensure};
 use std::{fmt, fs::File, io::Read, path::PathBuf, str::FromStr, time::Duration};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
@@ -52,7 +53,7 @@ fn agent(url: &str) -> ureq::Agent {
         .collect();
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::new_with_certs(&roots))
-        .unversioned_rustls_crypto_provider(crate::client::crypto())
+        .unversioned_rustls_crypto_provider(crypto())
         .build();
     ureq::Agent::config_builder()
         .tls_config(tls)

@@ -3,6 +3,7 @@
 use super::Result;
 use crate::{
     api::{Code, Error},
+    link::trust::crypto,
     model::Secret,
 };
 use hyper::{Uri, header::HeaderValue};
@@ -128,11 +129,6 @@ fn split_url(url: &str) -> Option<(String, ServerName<'static>, u16)> {
     };
     let host = authority.host().trim_matches(['[', ']']).to_owned();
     Some((authority.to_string(), host.try_into().ok()?, port))
-}
-
-#[expect(deprecated, reason = "ring lacks only post-quantum key exchange")]
-pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn trusting(ca_pem: &[u8]) -> Result<ClientConfig> {

@@ -10,7 +10,6 @@ mod exchange;
 mod node_ref;
 mod routes;
 
-pub(crate) use dial::crypto;
 pub use node_ref::NodeRef;
 
 use crate::{

@@ -4,6 +4,7 @@
 mod harness;
 
 mod boot;
+mod cli;
 mod clients;
 mod dhcp_server;
 mod enlisting;

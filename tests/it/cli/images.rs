@@ -1,0 +1,84 @@
+//! Adding images from paths and URLs.
+
+use super::read_until;
+use crate::harness::{Outcome, Site, assert_contains, images::noise};
+use rackd::model::{Arch, Blob, Image, Payload};
+use std::{io::Write, net::TcpListener, thread};
+
+/// Answers one request on the loopback, and returns the URL to ask.
+fn serve_once(head: String, body: Vec<u8>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/file?key=hush", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        read_until(&stream, "\r\n\r\n");
+        write!(stream, "HTTP/1.1 {head}\r\n\r\n").unwrap();
+        stream.write_all(&body).unwrap();
+    });
+    url
+}
+
+fn add(site: &Site, words: &str) -> Outcome {
+    let mut command = site.ctl().command(&format!("image add {words} --json"));
+    Outcome::of(command.env("NO_PROXY", "127.0.0.1"))
+}
+
+#[test]
+fn an_image_is_streamed_whole_or_not_added() {
+    let site = Site::split();
+    let mut kernel = noise("kernel", 100_000);
+    kernel[0x38..0x3c].copy_from_slice(b"ARM\x64");
+    site.write("kernel", &kernel);
+    site.write("empty", "");
+    let initrd = noise("initrd", 3_000_000);
+    let whole = format!("200 OK\r\nContent-Length: {}", initrd.len());
+
+    let cut = serve_once(whole.clone(), initrd[..1_000_000].to_vec());
+    let chunked = "200 OK\r\nTransfer-Encoding: chunked".to_owned();
+    let unended = serve_once(
+        chunked,
+        [b"20000\r\n", &initrd[..0x20000], b"\r\n"].concat(),
+    );
+    let missing = serve_once("404 Not Found\r\nContent-Length: 0".into(), Vec::new());
+    for (words, cause) in [
+        ("--arch amd64".to_owned(), "an arm64 kernel"),
+        ("--initrd typo".to_owned(), "cannot read typo"),
+        ("--initrd empty".to_owned(), "it is empty"),
+        (format!("--initrd {cut}"), "reading failed"),
+        (format!("--initrd {unended}"), "reading failed"),
+        (format!("--initrd {missing}"), "404"),
+    ] {
+        let refused = add(&site, &format!("os --kernel kernel {words}")).expect(1);
+        assert_contains(&refused.stdout, cause);
+        assert!(!refused.stderr.contains("hush"), "{}", refused.stderr);
+    }
+    assert_eq!(site.ctl().json::<Vec<Image>>("image list"), []);
+
+    let url = serve_once(whole, initrd.clone());
+    let words = format!("os --kernel kernel --initrd {url} kernel --file rootfs=kernel");
+    let image: Image = add(&site, &words).expect(0).json();
+    let (kernel, initrd) = (Blob::of(&kernel), Blob::of(&initrd));
+    let initrds = vec![initrd, kernel];
+    assert_eq!(image.payload, Payload::Kernel { kernel, initrds });
+    assert_eq!(
+        (image.arch, image.files["rootfs"]),
+        (Some(Arch::Arm64), kernel)
+    );
+    assert_eq!(site.rack.status().unwrap().rack.unwrap().transfer.files, 0);
+    site.ctl().ok("image remove os");
+    assert_eq!(site.ctl().json::<Vec<Image>>("image list"), []);
+}
+
+#[test]
+fn ones_own_loader_replaces_only_its_namesake_and_is_served_at_once() {
+    let site = Site::split().ready();
+    let client = site.client(crate::harness::mac(1));
+    client.lease();
+    let own = noise("own", 2_000_000);
+    site.write("own", &own);
+    let image: Image = add(&site, "loaders --file snponly.efi=own")
+        .expect(0)
+        .json();
+    assert_eq!(image.files.len(), rackd::model::Loader::ALL.len());
+    assert!(client.fetch_loader(crate::harness::Pxe::UefiHttp) == own);
+}
