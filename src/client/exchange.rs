@@ -1,6 +1,6 @@
 //! One request and its answer, on a connection of their own.
 
-use super::{Client, Result, dial::Endpoint};
+use super::{Client, Result, attentive::Attentive, dial::Endpoint};
 use crate::{
     api::Error,
     model::{Span, printable},
@@ -105,7 +105,7 @@ impl Client {
                 doubt(&method)
             ))
         };
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream))
+        let (mut sender, connection) = http1::handshake(TokioIo::new(Attentive(stream)))
             .await
             .map_err(|error| broken(&error))?;
         let answer = async {

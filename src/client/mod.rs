@@ -5,6 +5,7 @@
 //!
 //! [`api::Error`]: crate::api::Error
 
+mod attentive;
 mod dial;
 mod exchange;
 mod node_ref;

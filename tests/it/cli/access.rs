@@ -38,12 +38,12 @@ fn https_needs_the_regions_ca_and_a_token_that_may() {
     let no_ca = remote(&site, &viewer, "kernel", "status").expect(2);
     assert_contains(&no_ca.stderr, "no PEM certificate");
 
-    // The refusal comes while the file is still being sent.
+    // The refusal races with the file that is still being sent.
     let upload = "image add os --kernel kernel --json";
-    assert_contains(
-        &remote(&site, &viewer, "ca.pem", upload).expect(1).stdout,
-        "\"forbidden\"",
-    );
+    for _ in 0..20 {
+        let refused = remote(&site, &viewer, "ca.pem", upload).expect(1);
+        assert_contains(&refused.stdout, "\"forbidden\"");
+    }
     remote(&site, &operator, "ca.pem", upload).expect(0);
 
     ctl.ok("token revoke eyes");
@@ -69,6 +69,15 @@ fn a_daemon_that_never_answers_is_given_up_on() {
         assert_eq!(error.code, Code::Unavailable);
         assert_contains(&error.message, "did not answer within 1s");
     }
+}
+
+#[test]
+fn a_daemon_that_dies_during_an_upload_is_noticed() {
+    let (_folder, ctl) = alone();
+    let listener = UnixListener::bind(&ctl.ctl.socket).unwrap();
+    std::thread::spawn(move || super::read_until(listener.accept().unwrap().0, "\r\n\r\n"));
+    let upload = Client::socket(&ctl.ctl.socket).upload(&mut std::io::repeat(0), None);
+    assert_contains(&upload.unwrap_err().message, "broke");
 }
 
 #[test]
