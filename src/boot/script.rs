@@ -1,7 +1,9 @@
 //! Writes iPXE and GRUB scripts from the templates beside this file.
 
 use super::template;
-use crate::model::{Blob, BootPath, Dialect, Image, Label, Mac, Name, Payload, Platform};
+use crate::model::{
+    Arch, Blob, BootPath, Dialect, Image, Label, Loader, Mac, Name, Payload, Platform,
+};
 use minijinja::{Value, value::Serde};
 use serde::Serialize;
 use std::net::SocketAddrV4;
@@ -62,6 +64,10 @@ pub struct Script<'a> {
 struct Variables {
     banner: String,
     bios: bool,
+    /// How the names of UEFI programs end on this architecture.
+    efi: &'static str,
+    server: String,
+    shim: String,
     local_disk: bool,
     kernel: Option<String>,
     initrds: Vec<String>,
@@ -83,12 +89,19 @@ impl Script<'_> {
             Dialect::Grub => format!("/{path}"),
         };
         let who = self.node.map_or(mac.to_string(), Label::to_string);
+        let (efi, shim) = match platform.arch() {
+            Arch::Amd64 => ("x64", Loader::ShimAmd64),
+            Arch::Arm64 => ("aa64", Loader::ShimArm64),
+        };
         let mut variables = Variables {
             banner: plain(&format!(
                 "rackd: {who} on rack {}: {}",
                 self.rack, self.message
             )),
             bios: platform == Platform::Bios,
+            efi,
+            server: self.server.ip().to_string(),
+            shim: BootPath::Loader(Name::fixed(shim.as_str())).to_string(),
             ..Variables::default()
         };
         match &self.action {
@@ -142,8 +155,30 @@ fn plain(text: &str) -> String {
     text.chars().filter(safe).collect()
 }
 
+/// Gives back a kernel's arguments if this loader can pass them on unchanged.
+pub fn passable(dialect: Dialect, arguments: Vec<String>) -> Result<Vec<String>, String> {
+    let spoilt = |argument: &&String| unquoted(argument).contains(['"', '\'', '\\']);
+    match arguments.iter().find(spoilt) {
+        Some(argument) if dialect == Dialect::Grub => Err(format!(
+            "GRUB would add backslashes to {argument}. Use no single quote or backslash, \
+             and double quotes only around a whole value"
+        )),
+        _ => Ok(arguments),
+    }
+}
+
+/// An argument as the kernel reads it: without the quotes around it or its value.
+fn unquoted(argument: &str) -> String {
+    let bare = || {
+        let (before, inside) = argument.strip_suffix('"')?.split_once('"')?;
+        let whole = before.is_empty() || before.find('=') == Some(before.len() - 1);
+        whole.then(|| format!("{before}{inside}"))
+    };
+    bare().unwrap_or_else(|| argument.to_owned())
+}
+
 /// GRUB puts double quotes around a word with a space by itself, and would
 /// escape those that it is given.
 fn grub_word(argument: &str) -> String {
-    format!("'{}'", argument.replace('"', "").replace('\'', r"'\''"))
+    format!("'{}'", unquoted(argument).replace('\'', r"'\''"))
 }

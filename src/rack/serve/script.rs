@@ -5,7 +5,7 @@ use crate::{
     boot::{
         Session, cmdline,
         next::{self, Next},
-        script::{Action, Script},
+        script::{Action, Script, passable},
     },
     dhcp::ClientKind,
     model::{
@@ -187,7 +187,8 @@ impl Rack {
             server: visitor.server,
             peer: visitor.ip,
         };
-        match cmdline::for_deployment(&session, image) {
+        let arguments = cmdline::for_deployment(&session, image);
+        match arguments.and_then(|arguments| passable(asking.dialect, arguments)) {
             Ok(arguments) => {
                 let action = Action::boot(
                     image,
