@@ -18,6 +18,8 @@ pub enum Firmware {
     UefiHttp,
     /// OVMF's own PXE client, trusting only Microsoft's keys.
     SecureBoot,
+    /// The same keys, and the iPXE in QEMU's NIC ROM.
+    SecureBootIpxe,
     /// AAVMF's own PXE client.
     Arm64,
 }
@@ -45,7 +47,7 @@ impl Firmware {
 
     /// Whether the boot NIC keeps QEMU's ROM, which would take over from the firmware.
     pub(super) fn uses_rom(self) -> bool {
-        matches!(self, Self::Bios | Self::UefiIpxe)
+        matches!(self, Self::Bios | Self::UefiIpxe | Self::SecureBootIpxe)
     }
 
     /// Debian and Ubuntu share these paths. Their newer releases have only the
@@ -54,7 +56,7 @@ impl Firmware {
         let (family, package, builds): (_, _, &[&str]) = match self {
             Self::Bios => return Ok(None),
             Self::Uefi | Self::UefiIpxe | Self::UefiHttp => ("OVMF", "ovmf", &["_4M", ""]),
-            Self::SecureBoot => ("OVMF", "ovmf", &["_4M.ms", ".ms"]),
+            Self::SecureBoot | Self::SecureBootIpxe => ("OVMF", "ovmf", &["_4M.ms", ".ms"]),
             Self::Arm64 => ("AAVMF", "qemu-efi-aarch64", &[""]),
         };
         let folder = Path::new("/usr/share").join(family);
@@ -73,7 +75,7 @@ impl Firmware {
             // Without graphics, SeaBIOS and iPXE write to the serial port.
             Self::Bios => vec!["-machine", "q35,graphics=off"],
             Self::Uefi | Self::UefiIpxe | Self::UefiHttp => vec!["-machine", "q35"],
-            Self::SecureBoot => vec![
+            Self::SecureBoot | Self::SecureBootIpxe => vec![
                 "-machine",
                 "q35,smm=on",
                 "-global",
@@ -94,6 +96,7 @@ impl Firmware {
         ]);
         // Each kind of network boot that gets no answer costs a minute.
         arguments.extend(["-fw_cfg", "name=opt/org.tianocore/IPv6PXESupport,string=n"]);
+        arguments.extend(["-fw_cfg", "name=opt/org.tianocore/IPv6Support,string=n"]);
         if self == Self::UefiHttp {
             arguments.extend(["-fw_cfg", "name=opt/org.tianocore/IPv4PXESupport,string=n"]);
         }

@@ -16,6 +16,8 @@ const PACKAGES: &[(&str, &str)] = &[
     ("dnsmasq", "dnsmasq-base"),
     ("ip", "iproute2"),
     ("kea-dhcp4", "kea-dhcp4-server"),
+    ("mcopy", "mtools"),
+    ("mformat", "mtools"),
     ("nft", "nftables"),
     ("qemu-system-aarch64", "qemu-system-arm"),
     ("qemu-system-x86_64", "qemu-system-x86"),

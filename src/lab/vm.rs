@@ -212,9 +212,10 @@ impl Vm {
             let (port, mac) = (cable.port(), nic.mac);
             let tap = format!("tap,id={port},ifname={port},script=no,downscript=no");
             add("-netdev", tap);
+            // Place 0 is kept for a `-kernel` among the extra arguments.
             let boot = match (index == machine.boot_nic, machine.firmware.uses_rom()) {
-                (true, true) => "bootindex=0",
-                (true, false) => "bootindex=0,romfile=",
+                (true, true) => "bootindex=1",
+                (true, false) => "bootindex=1,romfile=",
                 (false, _) => "romfile=",
             };
             let device = format!("virtio-net-pci,netdev={port},mac={mac},{boot}");
@@ -235,7 +236,7 @@ impl Vm {
                 Some(wwn) => format!("scsi-hd,wwn={wwn:#x}"),
                 None => "virtio-blk-pci".to_owned(),
             };
-            let order = index + 1;
+            let order = index + 2;
             let device = format!("{kind},drive=disk{index},serial={serial},bootindex={order}");
             add("-device", device);
         }

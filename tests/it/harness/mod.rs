@@ -29,7 +29,7 @@ pub use lab::Lab;
 pub use rackctl::{Outcome, Rackctl};
 pub use rackd::lab::{ADMIN_IP, Firmware, Machine, RACK, REGION_IP, REGION_PORT};
 pub use scratch::Scratch;
-pub use site::{SUBNET, Site};
+pub use site::{PROXY_SUBNET, SUBNET, Site};
 
 use rackd::{lab::Programs, model::Mac};
 use std::{path::Path, time::Duration};

@@ -3,7 +3,7 @@
 use super::{Client, PATIENCE, Rackctl, Scratch, VM_PATIENCE, http, images, programs};
 use rackd::{
     api::{Lease, NodeView, Why},
-    lab::{Daemon, Firmware, Host, Layout, Machine, Switch, Vm},
+    lab::{Daemon, Firmware, Host, Layout, Machine, Process, Switch, Vm},
     model::{Mac, State},
 };
 use std::{fmt::Display, ops::Deref, os::unix::net::UnixStream, time::Duration};
@@ -15,6 +15,14 @@ rack = "dc0"
 cidr = "198.19.0.0/24"
 pool = "198.19.0.100-198.19.0.199"
 dhcp = "serve"
+"#;
+
+/// The same network where another server leases the addresses.
+pub const PROXY_SUBNET: &str = r#"
+[subnet.admin]
+rack = "dc0"
+cidr = "198.19.0.0/24"
+dhcp = "proxy"
 "#;
 
 pub struct Site {
@@ -175,6 +183,23 @@ impl Site {
             relay.log().contains("Socket/fallback")
         });
         Routed { switch, router }
+    }
+
+    /// Starts a dnsmasq at 198.19.0.3 that leases 198.19.0.200 and up.
+    pub fn other_dhcp_server(&self, arguments: &[&str]) -> Process {
+        let host = self.scratch.host("dnsmasq").unwrap();
+        let address = Some("198.19.0.3/24");
+        self.admin.plug(&host, "eth0", None, address).unwrap();
+        let mut command = host.command("dnsmasq").unwrap();
+        command.args(["--no-daemon", "--conf-file=/dev/null", "--port=0"]);
+        command.args(["--leasefile-ro", "--no-ping", "--dhcp-option=3"]);
+        command.arg("--dhcp-range=198.19.0.200,198.19.0.250");
+        let server = host.spawn("dnsmasq", command.args(arguments)).unwrap();
+        super::wait_until("dnsmasq to listen", || {
+            server.check().unwrap();
+            server.log().contains("IP range")
+        });
+        server
     }
 
     /// Joins one more rack. Its transit address ends in `number + 2`, and it is
