@@ -30,7 +30,7 @@ fn blank_bios_and_uefi_machines_come_up_configured() {
     }
     the_inventories_are_true(&lab);
     the_users_files_were_applied(&lab);
-    the_boots_read_as_healthy(&lab);
+    the_firmware_fetched_its_own_loader(&lab);
     the_rack_has_two_legs_and_no_way_out(&report);
     the_console_answers(&lab, &scratch);
 
@@ -38,6 +38,7 @@ fn blank_bios_and_uefi_machines_come_up_configured() {
     assert_contains(&again.stderr, "up already");
     assert_contains(&again.stdout, &format!("{}/ssh bios-1", lab.dir.display()));
     assert_eq!(lab.processes().len(), 4, "two daemons and two VMs");
+    the_boots_read_as_healthy(&lab);
     lab.down();
 }
 
@@ -93,7 +94,9 @@ fn the_boots_read_as_healthy(lab: &Lab) {
         let summary = (why.verdict, why.stage, faults);
         assert_eq!(summary, (Verdict::Healthy, Stage::Report, 0), "{why:#?}");
     }
-    // This NIC has no ROM, so the firmware itself fetched the loader.
+}
+
+fn the_firmware_fetched_its_own_loader(lab: &Lab) {
     let console = lab.run("console uefi-1").expect(0).stdout;
     assert_contains(&console, "Start PXE over IPv4");
     assert_contains(&console, "NBP filename is rackd/snponly.efi");

@@ -255,9 +255,7 @@ fn on_the_regions_port() {
     let ca = site.ctl().ok("token ca");
     let ca = CertificateDer::from_pem_slice(ca.as_bytes()).unwrap();
     roots.add(ca).unwrap();
-    #[expect(deprecated, reason = "the daemons use ring too")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = rustls::ClientConfig::builder_with_provider(provider);
+    let config = rustls::ClientConfig::builder_with_provider(rackd::link::trust::crypto());
     let config = config.with_safe_default_protocol_versions().unwrap();
     let config = config.with_root_certificates(roots);
     let config = Arc::new(config.with_no_client_auth());
