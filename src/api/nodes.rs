@@ -16,7 +16,7 @@ pub struct NodeView {
     /// The boot NIC first.
     pub macs: Vec<Mac>,
     /// Its own address, the one that it keeps while deployed, or else the one
-    /// that it enlisted from.
+    /// that it last spoke from.
     pub ip: Option<Ipv4Addr>,
     /// Whether an operator chose `ip`.
     pub fixed_ip: bool,
@@ -45,14 +45,15 @@ pub struct DeploymentView {
 
 impl NodeView {
     pub fn new(node: &Node, site: &Site) -> Self {
-        let enlisted_from = node.seen_ip.filter(|_| node.deployment.is_none());
+        // While it is deploying, the OS may yet get another address than the agent had.
+        let seen = node.seen_ip.filter(|_| node.state != State::Deploying);
         Self {
             id: node.id,
             name: node.name.clone(),
             state: node.state,
             cause: node.cause.clone(),
             macs: node.macs().collect(),
-            ip: node.reserved_ip().or(enlisted_from),
+            ip: node.reserved_ip().or(seen),
             fixed_ip: node.spec.ip.is_some(),
             role: node.spec.role.clone(),
             rack: node.rack.clone(),

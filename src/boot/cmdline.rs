@@ -148,13 +148,13 @@ pub fn check(profile: &Profile, context: Context, files: Option<&Image>) -> Resu
 
 /// Renders a profile's own arguments, and splits them as the kernel does.
 fn render(source: &str, context: &Context) -> Result<Vec<String>, String> {
-    if source.len() > limits::CMDLINE_BYTES {
+    let text = template::render(source, context).map_err(|error| error.message)?;
+    if text.len() > limits::CMDLINE_BYTES {
         return Err(format!(
-            "it is longer than the limit of {} bytes",
+            "it renders to more than the limit of {} bytes",
             limits::CMDLINE_BYTES
         ));
     }
-    let text = template::render(source, context).map_err(|error| error.message)?;
     // iPXE has no quoting, so what it would read as syntax cannot be passed on.
     if text.contains("${") {
         return Err(

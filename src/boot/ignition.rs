@@ -61,9 +61,10 @@ pub fn wrapper(session: &Session<'_>, version: &str) -> String {
         "storage": { "files": [host_name] },
         "systemd": { "units": [unit] },
     });
-    if !site.ssh_keys.is_empty() {
-        wrapper["passwd"] =
-            json!({ "users": [{ "name": "core", "sshAuthorizedKeys": site.ssh_keys }] });
+    // Ignition refuses a list that has a key twice.
+    let keys: std::collections::BTreeSet<_> = site.ssh_keys.iter().collect();
+    if !keys.is_empty() {
+        wrapper["passwd"] = json!({ "users": [{ "name": "core", "sshAuthorizedKeys": keys }] });
     }
     format!("{wrapper:#}\n")
 }

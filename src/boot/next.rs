@@ -1,6 +1,6 @@
 //! Decides what a machine boots when its loader asks.
 
-use crate::model::{Arch, Deployment, Image, Node, State, Subnet, Unknown, View};
+use crate::model::{Arch, Deployment, Image, Node, State, Subnet, Unknown};
 
 #[derive(Debug, PartialEq)]
 pub enum Next<'a> {
@@ -19,6 +19,8 @@ pub enum Reason {
     Rejected,
     /// It has enlisted, has an OS, and nobody has accepted it.
     Unaccepted,
+    /// It has an OS, and has just failed to enlist.
+    Conflict,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,10 +30,15 @@ pub enum Lack {
     Architecture(Arch),
 }
 
-pub fn decide<'a>(view: &'a View, subnet: &Subnet, node: Option<&'a Node>, arch: Arch) -> Next<'a> {
+/// `agent` is the enlist image for `arch`, if there is one.
+pub fn decide<'a>(
+    subnet: &Subnet,
+    node: Option<&'a Node>,
+    arch: Arch,
+    agent: Option<&'a Image>,
+) -> Next<'a> {
     let enlist = || {
-        let image = view.images.get(Image::enlist_name(arch));
-        image
+        agent
             .filter(|image| image.arch == Some(arch))
             .map_or(Next::Hold(Lack::EnlistImage(arch)), Next::Enlist)
     };
@@ -61,6 +68,7 @@ impl std::fmt::Display for Reason {
         f.write_str(match self {
             Self::Unknown => "this subnet ignores unknown machines",
             Self::Rejected => "an operator rejected this machine",
+            Self::Conflict => "it has an OS, and its enlistment was a conflict",
             Self::Unaccepted => "it has an OS and has not been accepted",
         })
     }

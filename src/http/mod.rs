@@ -2,8 +2,10 @@
 
 mod content;
 mod extract;
+mod gate;
 mod serve;
 
 pub use content::{Content, Sent, respond};
 pub use extract::{Input, Listing, Nothing, Params, Segment, read_body, with_error_shape};
+pub use gate::Gate;
 pub use serve::{accept, serve_api};

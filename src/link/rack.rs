@@ -43,8 +43,8 @@ pub struct Joined {
     pub certificate: String,
 }
 
-/// A state of the region. A region with another epoch has another history, so
-/// its revisions say nothing about this one's.
+/// A state of the region. The epoch tells apart histories that have the same
+/// revisions, as after a restore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub epoch: Id,

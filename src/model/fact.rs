@@ -50,6 +50,8 @@ pub enum Happening {
     Showed {
         deployment: Id,
         evidence: Evidence,
+        /// Where it did so from.
+        ip: Ipv4Addr,
     },
     Failed {
         deployment: Id,
@@ -110,6 +112,7 @@ impl Fact {
             Happening::Showed {
                 deployment,
                 evidence,
+                ip,
             } => {
                 let deployment = current(node, *deployment)?;
                 if *evidence == Evidence::Report {
@@ -122,6 +125,7 @@ impl Fact {
                         .evidence
                         .map_or(*evidence, |had| had.min(*evidence)),
                 );
+                node.seen_ip = Some(*ip);
                 node.state = State::Deployed;
             }
             Happening::Failed { deployment, cause } => {

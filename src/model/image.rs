@@ -93,6 +93,15 @@ impl Image {
         }
     }
 
+    /// Whether it is the loaders or an enlist image, which every boot may need.
+    pub fn is_basic(&self) -> bool {
+        let name = self.name.as_str();
+        name == Self::LOADERS
+            || Arch::ALL
+                .iter()
+                .any(|arch| name == Self::enlist_name(*arch))
+    }
+
     pub fn initrd_name(index: usize) -> String {
         format!("initrd{index}")
     }

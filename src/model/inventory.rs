@@ -125,8 +125,18 @@ impl Inventory {
             .any(|disk| disk.bootable && !disk.removable)
     }
 
+    /// Whether its board has a serial number or UUID that a stranger would not know.
+    pub fn has_identity(&self) -> bool {
+        self.system
+            .serial
+            .iter()
+            .chain(&self.system.uuid)
+            .any(|text| !is_placeholder(text))
+    }
+
     /// Why `report` cannot come from the machine that this inventory describes.
     /// Disks, memory and cards get swapped, so only the board's identity counts.
+    /// The sender hears the reason, so it gives away nothing that is known.
     pub fn contradiction(&self, report: &Self) -> Option<String> {
         if self.arch != report.arch {
             return Some(format!("it is {}, not {}", report.arch, self.arch));
@@ -139,8 +149,7 @@ impl Inventory {
         .find_map(|(what, known, told)| {
             let known = known.as_deref().filter(|text| !is_placeholder(text))?;
             let told = told.as_deref().unwrap_or("missing");
-            (!known.eq_ignore_ascii_case(told))
-                .then(|| format!("its {what} is {told}, not {known}"))
+            (!known.eq_ignore_ascii_case(told)).then(|| format!("its {what} is {told}"))
         })
     }
 }

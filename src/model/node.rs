@@ -81,7 +81,7 @@ pub struct Node {
     pub rack: Option<Name>,
     /// The MACs that its last enlistment showed.
     pub seen_macs: Vec<Mac>,
-    /// The address that it enlisted from.
+    /// The address that it last enlisted or reported from.
     pub seen_ip: Option<Ipv4Addr>,
     /// The pool address that it keeps from deployment until release.
     pub held_ip: Option<Ipv4Addr>,
@@ -192,6 +192,11 @@ impl Node {
             .and_then(|name| site.profiles.get(name));
         let deployed = self.deployment.iter().map(|deployment| &deployment.profile);
         deployed.chain(default.filter(|_| self.is_accepted()))
+    }
+
+    /// The secrets that its rack needs for it.
+    pub fn secrets<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Name> {
+        self.profiles(site).flat_map(Profile::secrets)
     }
 
     /// The files that its rack needs for it: its deployment's, and the secret

@@ -145,6 +145,17 @@ impl Nodes {
                 "a machine with a MAC of {} is other hardware: {how}",
                 node.name
             )
+        } else if self.by_mac(boot).is_none()
+            && node
+                .inventory
+                .as_ref()
+                .is_some_and(|known| !known.has_identity())
+        {
+            // Anybody can list a neighbour's MAC beside their own.
+            format!(
+                "{boot} is no NIC of {}, which has no serial number to prove that this is the same machine",
+                node.name
+            )
         } else {
             return Identified::Node(node);
         };

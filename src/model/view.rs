@@ -22,6 +22,9 @@ pub struct View {
     /// The whole site, other racks' subnets included.
     pub site: Site,
     pub images: BTreeMap<Name, Image>,
+    /// The loaders and enlist images that were last replaced. They serve until
+    /// their successors have arrived, and for boots that began with them.
+    pub replaced: BTreeMap<Name, Image>,
     /// Only those that this rack's nodes need.
     pub secrets: BTreeMap<Name, Secret>,
     /// This rack's nodes, and those that belong to no rack yet.
@@ -34,6 +37,7 @@ impl View {
             rack,
             site: Site::default(),
             images: BTreeMap::new(),
+            replaced: BTreeMap::new(),
             secrets: BTreeMap::new(),
             nodes: Nodes::default(),
         }

@@ -3,7 +3,7 @@
 use super::Rack;
 use crate::{
     api::Transfer,
-    model::{Blob, Digest, Node, View, public_blobs},
+    model::{Blob, Digest, Image, Node, View, public_blobs},
     storage::Blobs,
     sync::lock,
 };
@@ -60,6 +60,13 @@ impl Cache {
         let mut stock = lock(&self.stock);
         stock.held.clear();
         stock.missing.retain(|blob, _| needed.contains(blob));
+        // These are kept while they are here, and never fetched.
+        let replaced = view.replaced.values().flat_map(Image::blobs);
+        stock.held.extend(
+            replaced
+                .filter(|blob| self.blobs.has(*blob))
+                .map(|blob| blob.sha256),
+        );
         self.need(&mut stock, needed.iter().copied());
         needed
     }
@@ -81,6 +88,21 @@ impl Cache {
             }
         }
         self.changes.send_replace(());
+    }
+
+    pub fn is_whole(&self, image: &Image) -> bool {
+        self.lacking(image.blobs()).is_none()
+    }
+
+    /// The loaders or an enlist image; while it is on its way, the one that it replaced.
+    pub fn basic<'a>(&self, view: &'a View, name: &str) -> Option<&'a Image> {
+        let current = view.images.get(name)?;
+        Some(
+            view.replaced
+                .get(name)
+                .filter(|old| !self.is_whole(current) && self.is_whole(old))
+                .unwrap_or(current),
+        )
     }
 
     pub fn missing(&self) -> Vec<(Blob, Arrival)> {
@@ -147,8 +169,8 @@ fn blobs_of<'a>(
 }
 
 impl Rack {
-    /// Evicts the files that nothing has needed for two rounds, so that a boot
-    /// that began before an image was replaced can finish.
+    /// Evicts the files that nothing has needed for two rounds, so that a
+    /// node that is released and deployed again does not wait for them.
     pub(super) async fn keep_cache_tidy(self: Arc<Self>) {
         let digests = |rack: &Self| -> HashSet<Digest> {
             rack.cache

@@ -6,6 +6,7 @@ mod deadlines;
 mod doctor;
 mod ledger;
 mod local;
+mod marks;
 mod network;
 mod serve;
 mod timeline;
@@ -25,6 +26,7 @@ use crate::{
 use anyhow::Context;
 use cache::Cache;
 use ledger::Ledger;
+use marks::{Mark, Marks};
 use network::Network;
 use std::{
     path::{Path, PathBuf},
@@ -55,6 +57,7 @@ pub struct Rack {
     ledger: Arc<Ledger>,
     cache: Cache,
     timelines: Arc<Timelines>,
+    marks: Arc<Marks>,
     dhcp: dhcp::Server,
     tftp: tftp::Server,
     network: Network,
@@ -82,8 +85,9 @@ impl Rack {
         let cache = Cache::new(Blobs::open(folder.join("blobs"))?);
         cache.review(&ledger.view());
         let timelines = Arc::new(Timelines::new(Time::now()));
-        let heard = (ledger.clone(), timelines.clone());
-        let on_report = move |report| heard_dhcp(&heard.0, &heard.1, report);
+        let marks = Arc::<Marks>::default();
+        let heard = (ledger.clone(), timelines.clone(), marks.clone());
+        let on_report = move |report| heard_dhcp(&heard.0, &heard.1, &heard.2, report);
         let dhcp = dhcp::Server::start(
             &folder.join("leases.db"),
             ledger.shared_view(),
@@ -105,6 +109,7 @@ impl Rack {
                 cache,
                 timelines,
                 dhcp,
+                marks,
             }
         });
 
@@ -149,7 +154,7 @@ impl Rack {
 }
 
 /// Runs on DHCP's threads, so it only touches memory.
-fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, report: dhcp::Report) {
+fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, marks: &Marks, report: dhcp::Report) {
     let Some(mac) = report.mac() else {
         return timelines.log(format_args!("dhcp: {report}"));
     };
@@ -168,6 +173,11 @@ fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, report: dhcp::Report) {
                 ip: *ip,
             },
         );
+    }
+    if report.kind != dhcp::ClientKind::Os
+        && node.as_ref().is_some_and(|node| node.deployment.is_some())
+    {
+        marks.set(mac, Mark::Starting);
     }
     if report.outcome != dhcp::Outcome::OwnProbe {
         timelines.add(

@@ -15,16 +15,18 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 /// How a connection came in.
 #[derive(Clone, Debug)]
 pub enum Caller {
     /// Through the socket, whose permissions let this user in.
-    Local {
-        user: String,
-    },
-    Remote,
+    Local { user: String },
+    /// `proven` is set once the connection has shown a good token.
+    Remote { proven: Arc<AtomicBool> },
 }
 
 /// The caller's name in events.
@@ -40,8 +42,9 @@ pub async fn require(
 ) -> Result<Response, Error> {
     let actor = match caller {
         Caller::Local { user } => format!("user {user}"),
-        Caller::Remote => {
+        Caller::Remote { proven } => {
             let token = bearer(&region, request.headers()).await?;
+            proven.store(true, Ordering::Relaxed);
             if token.role < role {
                 let message = format!(
                     "this needs the role {role}, and the token has {}",

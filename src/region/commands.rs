@@ -73,6 +73,20 @@ pub fn problems(
 ) -> Result<Vec<Problem>, Error> {
     let mut problems = check::node(site, &node.name, &node.spec);
     let name = node.name.as_str();
+    if node
+        .spec
+        .rack
+        .as_ref()
+        .zip(node.rack.as_ref())
+        .is_some_and(|(asked, has)| asked != has)
+        && node.spec.ip.is_none()
+    {
+        problems.push(Problem::new(
+            &["node", name, "rack"],
+            "it keeps an address on another rack",
+            "release it first",
+        ));
+    }
     let rival = |other: &Node| other.id != node.id && changing.get(other.id).is_none();
     if let Some(other) = tx.node_by_name(name)?.filter(rival) {
         let message = format!(

@@ -41,7 +41,7 @@ fn check(image: &Image) -> Result<(), String> {
     let enlists = Arch::ALL
         .iter()
         .find(|arch| Image::enlist_name(**arch) == name);
-    if image.secret && (name == Image::LOADERS || enlists.is_some()) {
+    if image.secret && image.is_basic() {
         return Err(
             "machines that nobody knows yet boot from it, so it cannot be secret".to_owned(),
         );

@@ -4,24 +4,32 @@
 use super::{Caller, Region, routes};
 use crate::{
     api::Error,
-    http::{accept, serve_api},
+    http::{Gate, accept, serve_api},
     link::trust::{LINK_NAME, crypto},
     model::{Digest, Name},
 };
 use axum::Router;
 use rustls::{RootCertStore, ServerConfig, server::WebPkiClientVerifier};
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
+    time::{sleep, timeout},
 };
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 /// One for each rack of the largest estate, and as many again for clients.
 const CONNECTIONS: usize = 4096;
-/// Generous for a slow, lossy link; it only frees what a stranger left open.
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a connection may take over its handshake, and then again to show a
+/// token or a certificate. It is generous for a slow, lossy link.
+const STRANGER_TIME: Duration = Duration::from_secs(20);
 
 const UNSENT_BYTES: u32 = 32 << 10;
 
@@ -39,24 +47,38 @@ pub enum Peer {
 impl Region {
     /// Serves `api` and the link on `listener`, for as long as the region runs.
     pub async fn listen(self: Arc<Self>, listener: TcpListener, api: Router) {
-        let slots = Arc::new(Semaphore::new(CONNECTIONS));
-        while let Ok(slot) = slots.clone().acquire_owned().await {
+        let gate = Gate::default();
+        loop {
             let (stream, from) = accept(|| listener.accept()).await;
+            let Some(pass) = gate.admit(from.ip(), CONNECTIONS) else {
+                tracing::debug!("refused {from}, as too many connections are open");
+                continue;
+            };
             let (region, api) = (self.clone(), api.clone());
             tokio::spawn(async move {
                 if let Err(error) = region.serve_tls(stream, api).await {
                     tracing::debug!("no TLS connection with {from}: {error:#}");
                 }
-                drop(slot);
+                drop(pass);
             });
         }
     }
 
     async fn serve_tls(self: Arc<Self>, stream: TcpStream, api: Router) -> anyhow::Result<()> {
-        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.handshake(stream)).await??;
+        let stream = timeout(STRANGER_TIME, self.handshake(stream)).await??;
         let session = stream.get_ref().1;
         if session.server_name() != Some(LINK_NAME) {
-            serve_api(stream, api, Caller::Remote).await;
+            let proven = Arc::new(AtomicBool::new(false));
+            let unproven = async {
+                sleep(STRANGER_TIME).await;
+                if proven.load(Ordering::Relaxed) {
+                    std::future::pending::<()>().await;
+                }
+            };
+            tokio::select! {
+                () = serve_api(stream, api, Caller::Remote { proven: proven.clone() }) => {}
+                () = unproven => {}
+            }
             return Ok(());
         }
         let certificate = session
@@ -64,7 +86,10 @@ impl Region {
             .and_then(<[_]>::first)
             .map(|der| Digest::of(der));
         let peer = self.identify(certificate).await?;
-        self.serve_link(stream, peer).await;
+        match peer {
+            Peer::Rack { .. } => self.serve_link(stream, peer).await,
+            Peer::Stranger { .. } => timeout(STRANGER_TIME, self.serve_link(stream, peer)).await?,
+        }
         Ok(())
     }
 

@@ -15,9 +15,10 @@ pub fn applied_key(rack: &Name, incarnation: Id) -> String {
 /// in the update, when somebody has `wanted` it to have a later revision.
 pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Option<Update>, Error> {
     let position = tx.position();
-    let have = poll
-        .have
-        .filter(|have| have.epoch == position.epoch && have.revision <= position.revision);
+    let have = match poll.have {
+        Some(have) if tx.has_passed(have)? => Some(have),
+        _ => None,
+    };
     let (whole, since) = (have.is_none(), have.map_or(0, |have| have.revision));
     let applied = tx
         .get(tables::APPLIED, &applied_key(rack, poll.incarnation))?
@@ -36,6 +37,7 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
         && removed.is_empty()
         && applied <= poll.applied
         && wanted <= since
+        && have.is_some_and(|have| have.epoch == position.epoch)
     {
         return Ok(None);
     }
@@ -54,11 +56,7 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
             .transpose()?;
         let site = tx.site()?;
         let needing = own(everyone.as_ref().unwrap_or(&update.nodes), rack);
-        update.secrets = tx.secrets(
-            needing
-                .flat_map(|node| node.profiles(&site))
-                .flat_map(Profile::secrets),
-        )?;
+        update.secrets = tx.secrets(needing.flat_map(|node| node.secrets(&site)))?;
     }
     Ok(Some(update))
 }

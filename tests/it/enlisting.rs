@@ -285,3 +285,76 @@ fn nothing_is_served_on_the_transit_leg() {
     });
     assert!(site.why(mac(1)).timeline.is_empty());
 }
+
+#[test]
+fn listing_a_nodes_mac_does_not_make_a_neighbour_that_node() {
+    let site = Site::single().ready();
+    let neighbour = leased(&site, 9);
+    for (number, serial) in [(1, Some("SECRET-SERIAL")), (2, None)] {
+        let mut own = inventory(mac(number));
+        own.system.serial = serial.map(String::from);
+        leased(&site, number).enlist_as(own).ok();
+        let mut claim = with_nics(mac(9), &[(mac(9), false), (mac(number), false)]);
+        claim.system.serial = None;
+        let answer = neighbour.enlist_as(claim);
+        assert!(
+            answer.status == 403 && !answer.text().contains("SECRET"),
+            "{}",
+            answer.text()
+        );
+    }
+    assert!(nodes(&site).iter().all(|node| node.macs.len() == 1));
+}
+
+#[test]
+fn a_machine_that_cannot_enlist_is_told_why_and_returns_to_its_os() {
+    let site = Site::single().ready();
+    let client = leased(&site, 1);
+    let mut machine = with_nics(mac(1), &[(mac(1), true), (mac(2), false)]);
+    assert_contains(&client.enlist_as(machine.clone()).text(), "is a USB NIC");
+    machine.disks[0].bootable = true;
+    assert_eq!(
+        client
+            .enlist_as(machine)
+            .ok()
+            .json::<rackd::link::agent::Orders>()
+            .order,
+        Order::Reboot
+    );
+    assert_contains(
+        &client.fetch_script(Pxe::Bios).script,
+        "booting its own disk",
+    );
+    assert_contains(&client.fetch_script(Pxe::Bios).script, "booting the agent");
+}
+
+#[test]
+fn a_machine_cannot_report_without_end() {
+    let site = Site::single().ready();
+    let client = leased(&site, 1);
+    let report = |memory_bytes| {
+        client
+            .enlist_as(Inventory {
+                memory_bytes,
+                ..inventory(mac(1))
+            })
+            .status
+    };
+    assert_eq!((0..110).position(|bytes| report(bytes) == 503), Some(101));
+}
+
+#[test]
+fn a_loader_that_waits_restarts_before_its_lease_ends() {
+    let site = Site::single().ready();
+    site.apply(&format!("{SUBNET}lease = \"10s\"\n"));
+    site.ctl().ok("image remove enlist");
+    let client = site.client(mac(1));
+    let url = client
+        .lease_with(&client.ipxe_discover(Pxe::Bios))
+        .boot_file()
+        .unwrap();
+    wait_until("the script to stop asking again", || {
+        !client.get(&url).ok().text().contains("chain")
+    });
+    assert!(client.get(&url).text().ends_with("reboot\n"));
+}

@@ -103,27 +103,15 @@ fn enlistments_made_while_the_link_is_down_arrive_exactly_once() {
         .ok(&format!("enlist add --mac {} --name db-1", mac(4)));
 
     // A rack that never heard the acknowledgement sends everything again.
-    site.rack.kill().unwrap();
-    let (state, copy) = (site.rack.state_dir(), site.scratch.dir().join("before"));
-    assert!(
-        std::process::Command::new("cp")
-            .arg("-a")
-            .args([&state, &copy])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let restore = snapshot(&site.rack);
     site.uplink.mend().unwrap();
     let drained = || {
-        site.rack.start().unwrap();
         site.rack
             .wait_for_rack("an empty outbox", |status| status.backlog == 0)
             .unwrap();
     };
     drained();
-    site.rack.kill().unwrap();
-    fs::remove_dir_all(&state).unwrap();
-    fs::rename(copy, state).unwrap();
+    restore();
     drained();
 
     let events: Vec<Event> = site.ctl().json("events");
@@ -200,9 +188,11 @@ fn a_file_that_is_damaged_on_the_way_is_never_served() {
     });
 
     let client = site.client(mac(1));
-    assert_contains(
-        &client.fetch_script(Pxe::Bios).script,
-        "waiting for the image enlist",
+    // The image that it replaces serves meanwhile, also after a restart.
+    site.rack.restart().unwrap();
+    assert_eq!(
+        client.boot(Pxe::Bios).kernel,
+        images::fake("enlist", "kernel")
     );
     images::upload(&site, &images::fake("newer", "kernel"));
     site.rack
@@ -222,4 +212,72 @@ fn a_second_daemon_on_the_same_state_is_refused() {
         crate::harness::Outcome::of(second.arg("--config").arg(site.rack.config_path())).expect(1);
     assert_contains(&outcome.stderr, "another rackd is using");
     site.ctl().ok("status");
+}
+
+fn snapshot(daemon: &Daemon) -> impl FnOnce() {
+    daemon.stop().unwrap();
+    let (state, copy) = (
+        daemon.state_dir(),
+        daemon.state_dir().with_extension("copy"),
+    );
+    assert!(
+        std::process::Command::new("cp")
+            .arg("-a")
+            .args([&state, &copy])
+            .status()
+            .unwrap()
+            .success()
+    );
+    daemon.start().unwrap();
+    move || {
+        daemon.kill().unwrap();
+        fs::remove_dir_all(&state).unwrap();
+        fs::rename(copy, state).unwrap();
+        daemon.start().unwrap();
+    }
+}
+
+#[test]
+fn a_rack_that_goes_back_to_a_snapshot_loses_no_later_fact() {
+    let site = Site::split().ready();
+    let restore = snapshot(&site.rack);
+    let enlist = |number| {
+        let client = site.client(mac(number));
+        client.lease();
+        client.enlist();
+        site.wait_for_state(mac(number), State::New);
+    };
+    enlist(1);
+    restore();
+    enlist(2);
+}
+
+#[test]
+fn a_rack_follows_a_region_that_was_put_back_from_a_copy() {
+    let site = Site::split().ready();
+    let restore = snapshot(&site.region);
+    let add = |number| {
+        site.ctl().ok(&format!(
+            "enlist add --mac {} --name n{number}",
+            mac(number)
+        ))
+    };
+    let names = || {
+        Vec::from_iter(
+            site.ctl_of(&site.rack)
+                .json::<Vec<NodeView>>("node list")
+                .iter()
+                .map(|node| node.name.to_string()),
+        )
+    };
+    add(1);
+    wait_until("the rack to have the first node", || names() == ["n1"]);
+    site.rack.stop().unwrap();
+    restore();
+    add(2);
+    add(3);
+    site.rack.start().unwrap();
+    wait_until("the rack to have only the later nodes", || {
+        names() == ["n2", "n3"]
+    });
 }

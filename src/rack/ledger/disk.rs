@@ -2,7 +2,7 @@
 
 use crate::{
     link::rack::{Catalog, Position, Update},
-    model::{Fact, Id, Name, Node, Secret},
+    model::{Fact, Id, Image, Name, Node, Secret, Time},
     storage::{Vault, open_database},
 };
 use anyhow::{Result, bail};
@@ -78,13 +78,23 @@ impl Disk {
         }
         let newest: Option<i64> =
             sql.query_row("SELECT MAX(sequence) FROM outbox", [], |row| row.get(0))?;
-        header.last = header.last.max(newest.unwrap_or(0).unsigned_abs());
+        // Numbers also jump ahead with the clock. Otherwise a host that went back
+        // to a snapshot would use them again, and the region would skip its facts.
+        let by_clock = Time::now().0 * 1000;
+        header.last = header
+            .last
+            .max(newest.unwrap_or(0).unsigned_abs())
+            .max(by_clock);
         put(&sql, "header", &header)?;
         Ok(Self { sql, vault, header })
     }
 
     pub fn catalog(&self) -> Result<Catalog> {
         Ok(get(&self.sql, "catalog")?.unwrap_or_default())
+    }
+
+    pub fn replaced(&self) -> Result<BTreeMap<Name, Image>> {
+        Ok(get(&self.sql, "replaced")?.unwrap_or_default())
     }
 
     pub fn secrets(&self) -> Result<BTreeMap<Name, Secret>> {
@@ -157,6 +167,7 @@ impl Disk {
         &mut self,
         update: &Update,
         secrets: Option<&BTreeMap<Name, Secret>>,
+        replaced: &BTreeMap<Name, Image>,
     ) -> Result<HashMap<Id, Rebased>> {
         let transaction = self.sql.unchecked_transaction()?;
         let mut touched = self.ids(
@@ -186,6 +197,7 @@ impl Disk {
         );
         if let Some(catalog) = &update.catalog {
             put(&self.sql, "catalog", catalog)?;
+            put(&self.sql, "replaced", replaced)?;
         }
         if let Some(secrets) = secrets {
             self.seal("secrets", secrets)?;

@@ -12,13 +12,13 @@ mod tests;
 
 use crate::{
     link::rack::{Facts, Poll, Update},
-    model::{Fact, Happening, Id, Mac, Name, Node, Time, View, limits},
+    model::{Fact, Happening, Id, Image, Mac, Name, Node, Secret, Time, View, limits},
     sync::{lock, read, write},
 };
 use disk::{Disk, Load, Numbered, Rebased};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap, HashSet},
     path::Path,
     sync::{Arc, Mutex, RwLock, RwLockReadGuard},
     time::Duration,
@@ -93,6 +93,7 @@ impl Ledger {
             site: catalog.site,
             images: catalog.images,
             secrets: disk.secrets()?,
+            replaced: disk.replaced()?,
             ..View::new(rack.clone())
         };
         place(&mut view, disk.all_nodes()?);
@@ -243,18 +244,19 @@ impl Ledger {
     pub async fn apply(
         self: &Arc<Self>,
         update: Update,
+        is_whole: impl Fn(&Image) -> bool + Send + 'static,
         then: impl FnOnce(&View, &Update) + Send + 'static,
     ) -> anyhow::Result<()> {
         self.on_disk(move |ledger, disk| {
-            let mut secrets = if update.catalog.is_some() {
-                Default::default()
-            } else {
-                ledger.view().secrets.clone()
+            let (secrets, replaced) = {
+                let view = ledger.view();
+                (
+                    secrets_after(&view, &update),
+                    replaced_after(&view, &update, is_whole),
+                )
             };
-            secrets.extend(update.secrets.clone());
-            let secrets = (secrets != ledger.view().secrets).then_some(secrets);
             let shown = disk.load(update.applied)?;
-            let mut rebased = disk.apply(&update, secrets.as_ref())?;
+            let mut rebased = disk.apply(&update, secrets.as_ref(), &replaced)?;
 
             let mut outbox = lock(&ledger.outbox);
             outbox.load = Load {
@@ -278,7 +280,7 @@ impl Ledger {
             }
             place(&mut view, rebased);
             if let Some(catalog) = update.catalog.clone() {
-                (view.site, view.images) = (catalog.site, catalog.images);
+                (view.site, view.images, view.replaced) = (catalog.site, catalog.images, replaced);
             }
             if let Some(secrets) = secrets {
                 view.secrets = secrets;
@@ -324,7 +326,13 @@ impl Outbox {
             true => (limits::OUTBOX_STRANGER_FACTS as u64, UNWRITTEN / 2),
             false => (limits::OUTBOX_FACTS as u64, UNWRITTEN),
         };
-        if self.load.facts >= limit || (stranger && self.load.bytes >= STRANGER_BYTES) {
+        // Only an inventory can be large.
+        let bytes = match fact.what {
+            _ if stranger => STRANGER_BYTES,
+            Happening::Enlisted { .. } => 2 * STRANGER_BYTES,
+            _ => u64::MAX,
+        };
+        if self.load.facts >= limit || self.load.bytes >= bytes {
             return Err(Refused::Full(limit));
         }
         if self.unwritten.len() >= room {
@@ -344,6 +352,50 @@ impl Outbox {
         });
         Ok(())
     }
+}
+
+/// What the rack's nodes need after an update, if that is a change.
+fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Name, Secret>> {
+    let mut secrets = update.secrets.clone();
+    if update.catalog.is_none() && !view.secrets.is_empty() {
+        let changed: HashSet<Id> = update
+            .nodes
+            .iter()
+            .map(|node| node.id)
+            .chain(update.removed.iter().copied())
+            .collect();
+        let unchanged = view.nodes.iter().filter(|node| !changed.contains(&node.id));
+        let needed: HashSet<&Name> = unchanged
+            .flat_map(|node| node.secrets(&view.site))
+            .collect();
+        let kept = view
+            .secrets
+            .iter()
+            .filter(|(name, _)| needed.contains(name) && !update.secrets.contains_key(*name));
+        secrets.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
+    }
+    (secrets != view.secrets).then_some(secrets)
+}
+
+fn replaced_after(
+    view: &View,
+    update: &Update,
+    is_whole: impl Fn(&Image) -> bool,
+) -> BTreeMap<Name, Image> {
+    let mut replaced = view.replaced.clone();
+    if let Some(catalog) = &update.catalog {
+        let outgoing = |old: &&Image| {
+            old.is_basic() && catalog.images.get(&old.name) != Some(old) && is_whole(old)
+        };
+        replaced.extend(
+            view.images
+                .values()
+                .filter(outgoing)
+                .map(|old| (old.name.clone(), old.clone())),
+        );
+        replaced.retain(|name, _| catalog.images.contains_key(name));
+    }
+    replaced
 }
 
 fn poll(disk: &Disk) -> Poll {

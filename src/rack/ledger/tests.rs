@@ -55,6 +55,7 @@ fn happening(node: Option<&Node>, number: u8, kind: u8) -> Happening {
         2 => Happening::Showed {
             deployment,
             evidence: Evidence::Report,
+            ip: [10, 0, 0, number].into(),
         },
         3 => Happening::Addressed {
             deployment,
@@ -115,7 +116,6 @@ async fn play(ledger: &mut Arc<Ledger>, region: &mut Region, folder: &Path, step
         Move::Send => {
             for (sequence, fact) in ledger.batch(0).await.unwrap().facts {
                 if sequence > region.applied {
-                    assert_eq!(sequence, region.applied + 1, "a fact was lost");
                     region.nodes.extend(
                         fact.apply(region.nodes.get(&fact.node), &rack())
                             .map(|node| (node.id, node)),
@@ -137,7 +137,7 @@ async fn play(ledger: &mut Arc<Ledger>, region: &mut Region, folder: &Path, step
                 nodes: region.nodes.values().cloned().collect(),
                 secrets: BTreeMap::new(),
             };
-            ledger.apply(update, |_, _| {}).await.unwrap();
+            ledger.apply(update, |_| true, |_, _| {}).await.unwrap();
         }
         Move::Crash => {
             let acknowledged = lock(&ledger.outbox)

@@ -6,7 +6,7 @@ use crate::{
     model::{
         Fact, Happening, Id, Identified, Inventory, Mac, Node, State, Time, Unknown, View, limits,
     },
-    rack::{Rack, timeline::Step},
+    rack::{Rack, marks::Mark, timeline::Step},
 };
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
@@ -24,7 +24,7 @@ impl Rack {
         visitor: &Visitor,
         enlistment: Enlistment,
     ) -> Result<Orders, Denial> {
-        let mac = enlistment.mac;
+        let (mac, has_os) = (enlistment.mac, enlistment.inventory.has_os());
         match self.record_enlistment(visitor, enlistment).await {
             Ok(()) => {
                 self.saw_about(mac, visitor, Step::Enlisted);
@@ -32,7 +32,21 @@ impl Rack {
             }
             Err(denial) => {
                 self.saw(visitor, Step::EnlistRefused(denial.to_string()));
-                Err(denial)
+                if !(has_os && visitor.is(mac) && matches!(denial, Denial::Forbidden(_))) {
+                    return Err(denial);
+                }
+                self.marks.set(mac, Mark::TurnedAway);
+                let (rack, message) = (
+                    self.settings.name.clone(),
+                    format!("Not enlisted: {denial}. Returning to the OS on the disk."),
+                );
+                Ok(Orders {
+                    rack,
+                    name: None,
+                    state: None,
+                    message,
+                    order: Order::Reboot,
+                })
             }
         }
     }
@@ -48,6 +62,9 @@ impl Rack {
         }
         let (at, ip, mut conflict) = (Time::now(), visitor.ip, None);
         let receipt = self.ledger.record(|view| {
+            if view.nodes.by_mac(mac).is_none() && !inventory.identity(mac).contains(&mac) {
+                return Err(Denial::Forbidden(format!("{mac} is a USB NIC, which identifies no machine; boot from another NIC, or declare that MAC")));
+            }
             let node = match view.nodes.identify(mac, &inventory) {
                 Identified::Conflict { node, reason } => {
                     let lately = Time(at.0.saturating_sub(CONFLICT_INTERVAL_MILLIS));
@@ -57,7 +74,8 @@ impl Rack {
                         |step| matches!(step, Step::EnlistRefused(said) if *said == reason),
                     );
                     conflict = Some(reason.clone());
-                    return Ok((!told).then_some(Fact {
+                    let quiet = told || self.marks.reports_too_often(node.id);
+                    return Ok((!quiet).then_some(Fact {
                         at,
                         node: node.id,
                         what: Happening::Conflict { mac, reason },
@@ -65,6 +83,9 @@ impl Rack {
                 }
                 Identified::Node(node) if is_resend(node, &inventory, visitor, at) => {
                     return Ok(None);
+                }
+                Identified::Node(node) if self.marks.reports_too_often(node.id) => {
+                    return Err(Denial::NotYet("this machine has reported too often in the last ten minutes".to_owned()));
                 }
                 Identified::Node(node) => node.id,
                 Identified::Nobody => admit_stranger(view, visitor).map(|()| Id::random())?,
@@ -96,18 +117,31 @@ impl Rack {
         visitor: &Visitor,
         poll: Poll,
     ) -> Result<Orders, Denial> {
-        if !visitor.is(poll.mac) {
+        // Behind a router and beside another DHCP server, a rack that restarted
+        // knows a waiting agent only by the address that it enlisted from.
+        let node = self.ledger.view().nodes.by_mac(poll.mac).cloned();
+        let remembered =
+            visitor.mac.is_none() && node.is_some_and(|node| node.seen_ip == Some(visitor.ip));
+        if !visitor.is(poll.mac) && !remembered {
             return Err(not_its_address(visitor, poll.mac));
         }
         let (mut bell, deadline) = (self.ledger.bell(poll.mac), Instant::now() + POLL_HOLD);
         while self.orders(poll.mac) == poll.last
             && matches!(timeout_at(deadline, bell.changed()).await, Ok(Ok(())))
         {}
-        Ok(self.tell(visitor, poll.mac))
+        let mut orders = self.tell(visitor, poll.mac);
+        // That is too little to act on, and a restart lets the rack hear its DHCP.
+        if remembered && orders.order != Order::Wait {
+            orders.order = Order::Reboot;
+        }
+        Ok(orders)
     }
 
     fn tell(&self, visitor: &Visitor, mac: Mac) -> Orders {
         let orders = self.orders(mac);
+        if orders.order == Order::Reboot && orders.state == Some(State::New) {
+            self.marks.set(mac, Mark::Homeward);
+        }
         self.saw_about(
             mac,
             visitor,

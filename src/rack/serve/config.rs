@@ -58,6 +58,7 @@ impl Private<'_> {
                 (part != Part::Ignition).then_some(Happening::Showed {
                     deployment,
                     evidence: Evidence::Config,
+                    ip: self.visitor.ip,
                 }),
                 Ok(document?),
             ),
@@ -157,6 +158,7 @@ impl Private<'_> {
                     Happening::Showed {
                         deployment,
                         evidence: Evidence::Report,
+                        ip: self.visitor.ip,
                     },
                 )?
                 .durable()

@@ -65,10 +65,8 @@ impl Rack {
             ),
             Some(BootPath::Loader(name)) => {
                 let blob = self
-                    .ledger
-                    .view()
-                    .images
-                    .get(Image::LOADERS)
+                    .cache
+                    .basic(&self.ledger.view(), Image::LOADERS)
                     .and_then(|image| image.files.get(name).copied());
                 (
                     Item::Loader(name.clone()),
@@ -189,6 +187,7 @@ impl Rack {
                 Happening::Showed {
                     deployment,
                     evidence: Evidence::Kernel,
+                    ip: visitor.ip,
                 },
             );
         }
@@ -212,6 +211,7 @@ fn public_blob(view: &View, visitor: &Visitor, sha256: Digest) -> Option<Blob> {
         .flat_map(|deployment| &deployment.images);
     let images = deployed
         .chain(view.images.values())
+        .chain(view.replaced.values())
         .filter(|image| !image.secret);
     images
         .flat_map(Image::blobs)

@@ -4,7 +4,7 @@
 mod agent;
 mod config;
 mod files;
-mod gate;
+
 mod script;
 mod tftp;
 mod web;

@@ -4,17 +4,17 @@ use super::{Denial, Visitor};
 use crate::{
     boot::{
         Session, cmdline,
-        next::{self, Next},
+        next::{self, Next, Reason},
         script::{Action, Script, passable},
     },
-    dhcp::ClientKind,
     model::{
-        Blob, Boot, BootPath, Deployment, Dialect, Fact, Happening, Id, Image, Mac, Name, Node,
-        Platform, State, Time, View,
+        Blob, Boot, BootPath, Deployment, DhcpMode, Dialect, Fact, Happening, Id, Image, Mac, Name,
+        Node, Platform, State, Time, View,
     },
     rack::{
         Rack,
         ledger::Receipt,
+        marks::Mark,
         timeline::{Step, Told},
     },
 };
@@ -88,23 +88,45 @@ impl Rack {
             Denial::Forbidden(format!("{} is in no subnet of this rack", visitor.ip))
         })?;
         let (node, arch) = (view.nodes.by_mac(asking.mac), asking.platform.arch());
+        // A loader never renews, so it must start afresh before its address can go to another.
+        let lease = self
+            .dhcp
+            .leases()
+            .lease(visitor.ip, Time::now())
+            .map(|lease| lease.expires.since(Time::now()));
+        let stale =
+            subnet.dhcp == DhcpMode::Serve && lease.is_none_or(|left| left < subnet.lease.0 / 2);
+        let wait = || {
+            if stale {
+                Action::Restart
+            } else {
+                Action::Retry
+            }
+        };
+        let marked =
+            |mark| !asking.size_only && visitor.is(asking.mac) && self.marks.take(asking.mac, mark);
+        // The region may since have found that its enlistment was a conflict.
+        if (marked(Mark::Homeward) && node.is_none()) | marked(Mark::TurnedAway) {
+            return Ok((Told::LocalDisk(Reason::Conflict), Action::LocalDisk, None));
+        }
+        let agent = self.cache.basic(view, Image::enlist_name(arch));
         let awaiting = |image: &Image, transfer| {
             (
                 Told::Await {
                     image: image.name.clone(),
                     transfer,
                 },
-                Action::Retry,
+                wait(),
                 None,
             )
         };
         Ok(
             match (
-                next::decide(view, subnet, node.map(AsRef::as_ref), arch),
+                next::decide(subnet, node.map(AsRef::as_ref), arch, agent),
                 node,
             ) {
                 (Next::LocalDisk(reason), _) => (Told::LocalDisk(reason), Action::LocalDisk, None),
-                (Next::Hold(lack), _) => (Told::Hold(lack), Action::Retry, None),
+                (Next::Hold(lack), _) => (Told::Hold(lack), wait(), None),
                 (Next::Enlist(image), _) => match self.cache.lacking(image.blobs()) {
                     Some(transfer) => awaiting(image, transfer),
                     None => {
@@ -152,6 +174,10 @@ impl Rack {
                 None,
             );
         }
+        let starting = self.marks.take(mac, Mark::Starting);
+        if starting && asking.size_only {
+            self.marks.set(mac, Mark::Starting);
+        }
         let boot = match &deployment.boot {
             Some(boot)
                 if !boot.closed
@@ -162,10 +188,7 @@ impl Rack {
             }
             // Any program on a running node can ask for a script. Only firmware
             // and root can also speak DHCP, so that is what opens a new boot.
-            Some(boot)
-                if node.state == State::Deployed
-                    && !self.timelines.saw(mac, boot.started, is_firmware) =>
-            {
+            Some(_) if node.state == State::Deployed && !starting => {
                 return refuse(
                     "the node is deployed, and its firmware has not asked to boot again".to_owned(),
                     None,
@@ -223,8 +246,4 @@ impl Rack {
             }
         }
     }
-}
-
-fn is_firmware(step: &Step) -> bool {
-    matches!(step, Step::Dhcp(report) if report.kind != ClientKind::Os)
 }

@@ -1,10 +1,10 @@
 //! The HTTP door on the admin network.
 
-use super::{Denial, Visitor, config::Private, files::Found, gate};
+use super::{Denial, Visitor, config::Private, files::Found};
 use crate::{
     api::Code,
     boot::Part,
-    http::{Content, accept, read_body, respond},
+    http::{Content, Gate, accept, read_body, respond},
     link::agent::{ENLIST_PATH, ORDERS_PATH},
     model::{BootPath, Time, limits},
     rack::{
@@ -21,12 +21,13 @@ use axum::{
 };
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use nix::sys::resource::{Resource, getrlimit};
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use std::{
     convert::Infallible,
     net::{IpAddr, SocketAddrV4},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 use tokio::{net::TcpListener, sync::Semaphore};
@@ -38,6 +39,20 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const BUFFER_BYTES: usize = 64 << 10;
 /// Bodies up to this size cost no more than the connection that carries them.
 const SMALL_BODY: usize = 16 << 10;
+
+/// Descriptors kept for TFTP's transfers, the databases and the link.
+const OTHER_DESCRIPTORS: usize = 5000;
+
+/// Descriptors belong to the process, so all listeners share one gate. A
+/// quarter of its places are kept for accepted nodes.
+static GATE: LazyLock<Gate> = LazyLock::new(Gate::default);
+static CONNECTIONS: LazyLock<usize> = LazyLock::new(|| {
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft as usize);
+    descriptors
+        .saturating_sub(OTHER_DESCRIPTORS)
+        .max(descriptors / 2)
+        .min(limits::RACK_NODES)
+});
 
 /// Larger bodies take turns, so that they cannot fill the memory together.
 /// Strangers and accepted nodes each have a queue.
@@ -59,7 +74,14 @@ impl Rack {
                 .visitor(&interface, *address.ip(), from)
                 .node
                 .is_some_and(|node| node.is_accepted());
-            let Some(pass) = gate::admit(from, accepted) else {
+            let Some(pass) = GATE.admit(
+                from.into(),
+                if accepted {
+                    *CONNECTIONS
+                } else {
+                    *CONNECTIONS / 4 * 3
+                },
+            ) else {
                 self.timelines.log(format_args!(
                     "{from}: refused an HTTP connection, as too many are open"
                 ));

@@ -167,8 +167,10 @@ impl Rack {
                     Some(_) => drop(rack.cache.review(view)),
                     None => rack.cache.provide_for(view, &update.nodes),
                 };
+                let rack = self.clone();
+                let is_whole = move |image: &_| rack.cache.is_whole(image);
                 self.ledger
-                    .apply(update, stock)
+                    .apply(update, is_whole, stock)
                     .await
                     .context("cannot store what the region sent")?;
             }

@@ -37,5 +37,8 @@ CREATE TABLE tokens (key TEXT PRIMARY KEY, body TEXT NOT NULL);
 -- By rack and incarnation: the sequence number of the last fact applied.
 CREATE TABLE applied (key TEXT PRIMARY KEY, body TEXT NOT NULL);
 
+-- By epoch: the revision at which it ended.
+CREATE TABLE epochs (key TEXT PRIMARY KEY, body TEXT NOT NULL);
+
 CREATE TABLE events (id BIGINT PRIMARY KEY, node TEXT, body TEXT NOT NULL);
 CREATE INDEX events_by_node ON events (node, id);

@@ -93,12 +93,13 @@ impl Store {
             "INSERT INTO settings VALUES ('counters', $1) ON CONFLICT DO NOTHING",
             [encode(&counters)?],
         )?;
-        let epoch = Counters::read(&connection)?.epoch;
-        Ok(Self {
+        let store = Self {
             connection: Mutex::new(connection),
             vault,
-            epoch,
-        })
+            epoch: Id::random(),
+        };
+        store.transact("region", Time::now(), |tx| tx.begin_epoch(store.epoch))?;
+        Ok(store)
     }
 
     /// Runs `work` in one transaction, which an error rolls back. It blocks.
@@ -151,6 +152,27 @@ impl Tx<'_> {
             epoch: self.counters.epoch,
             revision: self.counters.revision,
         }
+    }
+
+    /// Whether a position lies in this region's own past.
+    pub fn has_passed(&self, position: Position) -> Result<bool, Error> {
+        let end = match position.epoch == self.counters.epoch {
+            true => Some(self.counters.revision),
+            false => self.get(tables::EPOCHS, &position.epoch.to_string())?,
+        };
+        Ok(end.is_some_and(|end| position.revision <= end))
+    }
+
+    /// Every start begins an epoch, and notes where the last one ended. A region
+    /// that was put back from a copy thus disowns all that came after the copy.
+    fn begin_epoch(&mut self, epoch: Id) -> Result<(), Error> {
+        self.put(
+            tables::EPOCHS,
+            &self.counters.epoch.to_string(),
+            &self.counters.revision,
+        )?;
+        self.counters.epoch = epoch;
+        Ok(())
     }
 
     pub fn catalog_revision(&self) -> u64 {

@@ -87,25 +87,28 @@ impl Tx<'_> {
     }
 
     pub fn node_counts(&self) -> Result<BTreeMap<State, u64>, Error> {
-        let counts = self.counts_by("state")?.into_iter();
+        let counts = self
+            .counts("SELECT state, COUNT(*) FROM nodes GROUP BY state")?
+            .into_iter();
         counts
             .map(|(state, count)| Ok((state.parse().map_err(Error::internal)?, count)))
             .collect()
     }
 
-    fn counts_by(&self, column: &str) -> Result<BTreeMap<String, u64>, Error> {
-        let mut statement = self.sql.prepare_cached(&format!(
-            "SELECT {column}, COUNT(*) FROM nodes GROUP BY {column}"
-        ))?;
+    fn counts(&self, sql: &str) -> Result<BTreeMap<String, u64>, Error> {
+        let mut statement = self.sql.prepare_cached(sql)?;
         let rows = statement.query_map([], |row| {
             Ok((row.get(0)?, row.get::<_, i64>(1)?.unsigned_abs()))
         })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    /// Call it after an operator has added nodes.
+    /// Call it after an operator has added nodes. Machines that nobody has
+    /// accepted do not count: each rack bounds those.
     pub fn check_node_limits(&self) -> Result<(), Error> {
-        let counts = self.counts_by("rack")?;
+        let counts = self.counts(
+            "SELECT rack, COUNT(*) FROM nodes WHERE state NOT IN ('new', 'rejected') GROUP BY rack",
+        )?;
         let over = |what: String, limit| {
             let message = format!(
                 "{what} would hold more than the limit of {limit} nodes; nothing was changed"

@@ -1,0 +1,64 @@
+//! Bounds a listener's open connections, in all and for each address.
+
+use crate::sync::lock;
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::{Arc, Mutex},
+};
+
+/// A machine needs one or two; this leaves room for a mirror, a load test, or
+/// many clients behind one translated address.
+const PER_ADDRESS: usize = 256;
+
+#[derive(Clone, Default)]
+pub struct Gate(Arc<Mutex<Open>>);
+
+#[derive(Default)]
+struct Open {
+    all: usize,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+/// A connection's place, given back when dropped.
+pub struct Pass(Gate, IpAddr);
+
+impl Gate {
+    /// Admits a connection while fewer than `room` are open.
+    pub fn admit(&self, ip: IpAddr, room: usize) -> Option<Pass> {
+        let mut open = lock(&self.0);
+        if open.all >= room || open.by_address.get(&ip) >= Some(&PER_ADDRESS) {
+            return None;
+        }
+        open.all += 1;
+        *open.by_address.entry(ip).or_default() += 1;
+        Some(Pass(self.clone(), ip))
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let mut open = lock(&self.0.0);
+        open.all -= 1;
+        match open.by_address.get_mut(&self.1) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(open.by_address.remove(&self.1)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_address_cannot_take_every_place() {
+        let (gate, one, other) = (Gate::default(), [10, 0, 0, 1].into(), [10, 0, 0, 2].into());
+        let mut passes: Vec<Pass> = (0..300).filter_map(|_| gate.admit(one, 257)).collect();
+        assert_eq!(passes.len(), PER_ADDRESS);
+        passes.extend(gate.admit(other, 257));
+        assert!(passes.len() == 257 && gate.admit(other, 257).is_none());
+        passes.swap_remove(0);
+        assert!(gate.admit(one, 257).is_some());
+    }
+}
