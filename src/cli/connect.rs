@@ -31,6 +31,11 @@ pub struct Daemon {
 }
 
 impl Daemon {
+    /// Whether a flag names a daemon.
+    pub fn is_named(&self) -> bool {
+        self.socket.is_some() || self.url.is_some() || self.token.is_some() || self.ca.is_some()
+    }
+
     pub fn client(&self) -> Result<Client> {
         let (socket, url) = match (&self.socket, &self.url) {
             (None, None) => (

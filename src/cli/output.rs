@@ -23,7 +23,7 @@ pub struct Context {
     #[arg(long, short, global = true)]
     pub yes: bool,
     #[command(flatten)]
-    daemon: Daemon,
+    pub daemon: Daemon,
 }
 
 impl Context {

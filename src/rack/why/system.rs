@@ -38,8 +38,8 @@ fn agent(case: &Case<'_>, entry: &Entry) -> Option<Diagnosis> {
 
 fn enlist_refused(reason: &str) -> Diagnosis {
     let cause = format!("The agent's enlistment was refused: {reason}");
-    // Both kinds of conflict say whose MAC the machine has.
-    match reason.contains("MAC of") || reason.contains("MACs of") {
+    // Every kind of conflict says whose NIC the machine has.
+    match ["MAC of", "MACs of", "NIC of"].iter().any(|words| reason.contains(words)) {
         true => Diagnosis::seen(Stage::Agent, "enlist_conflict", cause).advise(
             "If the board was replaced, run `rackctl node set NODE --forget-hardware`. If two nodes are one machine, delete one. Then restart it.",
         ),
