@@ -41,7 +41,10 @@ pub struct Context {
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 enum Extra {
-    File { secrets: BTreeMap<Name, Secret>, report_url: String },
+    File {
+        secrets: BTreeMap<Name, Secret>,
+        report_url: String,
+    },
     /// No secrets: anybody on the node can read its command line.
     Cmdline {
         files: BTreeMap<Name, String>,
@@ -93,7 +96,13 @@ impl SubnetVariables {
 
 impl Context {
     /// For `node` at the address `ip`.
-    pub fn new(site: &Site, node: &Node, ip: Ipv4Addr, secrets: BTreeMap<Name, Secret>, report_url: String) -> Self {
+    pub fn new(
+        site: &Site,
+        node: &Node,
+        ip: Ipv4Addr,
+        secrets: BTreeMap<Name, Secret>,
+        report_url: String,
+    ) -> Self {
         let optional = [
             ("role", &node.spec.role),
             ("zone", &node.spec.zone),
@@ -120,7 +129,10 @@ impl Context {
                 .collect(),
             domain: site.domain.clone(),
             ssh_keys: site.ssh_keys.clone(),
-            extra: Extra::File { secrets, report_url },
+            extra: Extra::File {
+                secrets,
+                report_url,
+            },
         }
     }
 
@@ -154,7 +166,10 @@ impl Context {
     /// For trying a template with the real secrets.
     pub fn with_secrets(self, secrets: BTreeMap<Name, Secret>) -> Self {
         Self {
-            extra: Extra::File { secrets, report_url: SAMPLE_URL.to_owned() },
+            extra: Extra::File {
+                secrets,
+                report_url: SAMPLE_URL.to_owned(),
+            },
             ..self
         }
     }

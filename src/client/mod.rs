@@ -5,12 +5,12 @@
 //!
 //! [`api::Error`]: crate::api::Error
 
+mod attentive;
 mod dial;
 mod exchange;
 mod node_ref;
 mod routes;
 
-pub(crate) use dial::crypto;
 pub use node_ref::NodeRef;
 
 use crate::{

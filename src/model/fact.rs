@@ -50,6 +50,8 @@ pub enum Happening {
     Showed {
         deployment: Id,
         evidence: Evidence,
+        /// Where it did so from.
+        ip: Ipv4Addr,
     },
     /// A try at a grant begins, on these disks.
     Attempted {
@@ -130,6 +132,7 @@ impl Fact {
             Happening::Showed {
                 deployment,
                 evidence,
+                ip,
             } => {
                 let deployment = current(node, *deployment)?;
                 // What the agent fetches for a disk shows nothing about the OS.
@@ -144,6 +147,7 @@ impl Fact {
                         .evidence
                         .map_or(*evidence, |had| had.min(*evidence)),
                 );
+                node.seen_ip = Some(*ip);
                 if node.state == State::Deploying {
                     (node.state, node.wake) = (State::Deployed, None);
                 }

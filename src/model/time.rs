@@ -3,7 +3,7 @@
 use super::{Invalid, serde_as_text};
 use std::{
     fmt,
-    ops::Add,
+    ops::{Add, Sub},
     str::FromStr,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -39,6 +39,14 @@ impl Add<Duration> for Time {
     fn add(self, later: Duration) -> Self {
         let millis = u64::try_from(later.as_millis()).unwrap_or(LAST);
         Self(self.0.saturating_add(millis).min(LAST))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, earlier: Duration) -> Self {
+        Self(self.0.saturating_sub((Self(0) + earlier).0))
     }
 }
 

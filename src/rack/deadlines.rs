@@ -1,7 +1,7 @@
-//! Fails deployments that stall, with the cause that `why` gives.
+//! Fails deployments and erases that stall, with the cause that `why` gives.
 
-use super::Rack;
-use crate::model::{Happening, Id, Mac, Node, Span, State};
+use super::{Rack, timeline::Step};
+use crate::model::{Happening, Id, Mac, Node, Profile, Span, Time};
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -11,55 +11,65 @@ use std::{
 const INTERVAL: Duration = Duration::from_secs(1);
 
 impl Rack {
-    /// Time counts from when this process first saw the deployment, on a clock
-    /// that cannot be set, so neither a region's wrong clock nor a rack that
-    /// was down fails one. It starts again while the deployment's files arrive.
+    /// Time counts from when this process first saw the job, on a clock that
+    /// cannot be set, so neither a region's wrong clock nor a rack that was down
+    /// fails one. It starts again while the job's files arrive or its disk is written.
     pub(super) async fn keep_deadlines(self: Arc<Self>) {
         let mut clocks: HashMap<Id, Instant> = HashMap::new();
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let deploying: Vec<Arc<Node>> = self
-                .ledger
-                .view()
-                .nodes
-                .iter()
-                .filter(|node| node.state == State::Deploying)
-                .cloned()
-                .collect();
+            let busy = |node: &Arc<Node>| Some((node.job()?, node.clone()));
+            let jobs: Vec<(Id, Arc<Node>)> =
+                self.ledger.view().nodes.iter().filter_map(busy).collect();
             let (missing, before) = (self.cache.missing(), std::mem::take(&mut clocks));
-            for node in &deploying {
-                let Some(deployment) = &node.deployment else {
-                    continue;
+            for (job, node) in jobs {
+                let needs = |blob| {
+                    node.deployment
+                        .iter()
+                        .flat_map(|it| it.blobs())
+                        .any(|needed| needed == blob)
                 };
-                let its_own = missing
+                let progressed = missing
                     .iter()
-                    .filter(|(blob, _)| deployment.blobs().any(|needed| needed == *blob));
-                let progressed = its_own.filter_map(|(_, arrival)| arrival.progressed);
+                    .filter(|(blob, _)| needs(*blob))
+                    .filter_map(|(_, arrival)| arrival.progressed);
                 let started = progressed.fold(
-                    before
-                        .get(&deployment.id)
-                        .copied()
-                        .unwrap_or_else(Instant::now),
+                    before.get(&job).copied().unwrap_or_else(Instant::now),
                     Instant::max,
                 );
-                clocks.insert(deployment.id, started);
-                if started.elapsed() >= deployment.profile.timeout.0 {
-                    self.give_up(node, deployment.id, deployment.profile.timeout);
+                clocks.insert(job, started);
+                let timeout = node
+                    .deployment
+                    .as_ref()
+                    .map_or(Profile::DEFAULT_TIMEOUT, |it| it.profile.timeout);
+                if started.elapsed() >= timeout.0 && !self.has_worked(&node, timeout) {
+                    self.give_up(&node, job, timeout);
                 }
             }
         }
     }
 
-    fn give_up(&self, node: &Node, deployment: Id, timeout: Span) {
-        let why = self.why(&node.macs().collect::<Vec<Mac>>());
-        let cause = format!("It was not deployed within {timeout}. {}", why.cause);
-        tracing::warn!("{} failed: {cause}", node.name);
-        self.ledger.note(
-            node.id,
-            Happening::Failed {
-                job: deployment,
-                cause,
-            },
+    fn has_worked(&self, node: &Node, within: Span) -> bool {
+        let since = Time::now() - within.0;
+        node.macs().any(|mac| {
+            self.timelines
+                .saw(mac, since, |step| matches!(step, Step::Working(_)))
+        })
+    }
+
+    fn give_up(&self, node: &Node, job: Id, timeout: Span) {
+        let found = self.post_mortem(&node.macs().collect::<Vec<Mac>>());
+        let goal = if node.deployment.is_some() {
+            "deployed"
+        } else {
+            "erased"
+        };
+        let cause = format!(
+            "Not {goal} within {timeout}, at stage {}: {}",
+            found.stage, found.cause
         );
+        self.timelines.keep_failure(node.spec.mac, found);
+        tracing::warn!("{} failed: {cause}", node.name);
+        self.ledger.note(node.id, Happening::Failed { job, cause });
     }
 }

@@ -4,17 +4,20 @@
 mod harness;
 
 mod boot;
+mod cli;
 mod clients;
 mod dhcp_server;
 mod enlisting;
+mod firmware;
 mod grants;
+mod installers;
 mod interfaces;
 mod lab;
 mod link;
+mod long;
 mod malformed;
 mod recipes;
 mod sandbox;
 mod seeds;
 mod tftp_server;
 mod units;
-mod installers;

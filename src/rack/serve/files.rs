@@ -68,10 +68,8 @@ impl Rack {
             ),
             Some(BootPath::Loader(name)) => {
                 let blob = self
-                    .ledger
-                    .view()
-                    .images
-                    .get(Image::LOADERS)
+                    .cache
+                    .basic(&self.ledger.view(), Image::LOADERS)
                     .and_then(|image| image.files.get(name).copied());
                 (
                     Item::Loader(name.clone()),
@@ -223,6 +221,7 @@ impl Rack {
                 Happening::Showed {
                     deployment,
                     evidence: Evidence::Kernel,
+                    ip: visitor.ip,
                 },
             );
         }
@@ -246,6 +245,7 @@ fn public_blob(view: &View, visitor: &Visitor, sha256: Digest) -> Option<Blob> {
         .flat_map(|deployment| &deployment.images);
     let images = deployed
         .chain(view.images.values())
+        .chain(view.replaced.values())
         .filter(|image| !image.secret);
     images
         .flat_map(Image::blobs)

@@ -4,7 +4,6 @@
 mod agent;
 mod config;
 mod files;
-mod gate;
 mod jobs;
 mod script;
 mod tftp;
