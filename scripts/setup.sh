@@ -8,7 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 TARGET=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 # Programs whose packages would start a daemon are unpacked here instead.
 UNPACKED=$TARGET/unpacked
-export PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH:/usr/sbin:/sbin:$UNPACKED/usr/sbin:$UNPACKED/sbin"
+export PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH:/usr/sbin:/sbin:$UNPACKED/usr/sbin:$UNPACKED/sbin:$UNPACKED/usr/bin"
 
 RUST=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 

@@ -20,6 +20,8 @@ pub struct NodeView {
     pub ip: Option<Ipv4Addr>,
     /// Whether an operator chose `ip`.
     pub fixed_ip: bool,
+    /// Its further networks, by subnet.
+    pub nic: std::collections::BTreeMap<Name, crate::model::PlaneView>,
     pub role: Option<Name>,
     pub rack: Option<Name>,
     pub zone: Option<Name>,
@@ -54,6 +56,7 @@ impl NodeView {
             macs: node.macs().collect(),
             ip: node.reserved_ip().or(enlisted_from),
             fixed_ip: node.spec.ip.is_some(),
+            nic: node.planes(site).collect(),
             role: node.spec.role.clone(),
             rack: node.rack.clone(),
             zone: node.spec.zone.clone(),

@@ -44,32 +44,6 @@ pub fn vendor_data(session: &Session<'_>) -> String {
     format!("#cloud-config\n{document:#}\n")
 }
 
-/// Compact, since it also travels on the kernel's command line.
-pub fn network_config(session: &Session<'_>) -> String {
-    let mut nic = json!({ "match": { "macaddress": session.boot.mac } });
-    match session.static_address() {
-        None => nic["dhcp4"] = json!(true),
-        Some((ip, subnet)) => {
-            nic["addresses"] = json!([format!("{ip}/{}", subnet.cidr.prefix_len())]);
-            let default = subnet
-                .gateway
-                .map(|via| json!({ "to": "0.0.0.0/0", "via": via }));
-            let routes = default
-                .into_iter()
-                .chain(subnet.routes.iter().map(|route| json!(route)));
-            nic["routes"] = routes.collect();
-            if !subnet.dns.is_empty() {
-                let search = Vec::from_iter(&session.view.site.domain);
-                nic["nameservers"] = json!({ "addresses": subnet.dns, "search": search });
-            }
-            if let Some(mtu) = subnet.mtu {
-                nic["mtu"] = json!(mtu);
-            }
-        }
-    }
-    json!({ "version": 2, "ethernets": { "bootnic": nic } }).to_string()
-}
-
 /// What one call of the webhook means.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Progress {

@@ -7,10 +7,15 @@ use super::{
 };
 use crate::{
     link::agent::{MAC_ARGUMENT, URL_ARGUMENT},
-    model::{Arch, ConfigKind, Image, Mac, Name, Profile, base_url, limits},
+    model::{
+        Arch, Boot, ConfigKind, Id, Image, Mac, Name, Node, Payload, Profile, View, base_url,
+        limits,
+    },
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
-use std::{collections::BTreeMap, net::SocketAddrV4};
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddrV4},
+};
 
 /// x86 and arm64 kernels silently cut off anything longer.
 const KERNEL_BYTES: usize = 2047;
@@ -59,7 +64,7 @@ pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String
             added.push(format!("ds=nocloud-net;s={url}"));
             added.push(format!(
                 "network-config={}",
-                STANDARD.encode(cloud_init::network_config(session))
+                session.network().kernel_argument()
             ));
         }
         (Some(ConfigKind::Ignition), Some(url)) => {
@@ -88,10 +93,39 @@ pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String
     let length: usize = all.iter().map(|argument| argument.len() + 1).sum();
     if length + LOADER_BYTES > KERNEL_BYTES {
         return Err(format!(
-            "the command line is {length} bytes with what rackd adds, too long for a kernel"
+            "the command line is {length} bytes with what rackd adds, and a kernel has room \
+             for {}; shorten the cmdline, or give the node fewer planes or routes",
+            KERNEL_BYTES - LOADER_BYTES
         ));
     }
     Ok(all)
+}
+
+/// Tries the whole command line of a node's deployment, with the longest
+/// address that its rack could have.
+pub fn fits(view: &View, node: &Node) -> Result<(), String> {
+    let Some(deployment) = &node.deployment else {
+        return Ok(());
+    };
+    let boot = Boot {
+        token: Id::random(),
+        mac: node.spec.mac,
+        arch: Arch::Amd64,
+        started: deployment.started,
+        closed: false,
+    };
+    let session = Session {
+        view,
+        node,
+        deployment,
+        boot: &boot,
+        server: SocketAddrV4::new(Ipv4Addr::BROADCAST, u16::MAX),
+        peer: Context::sample(&view.site, node, &Default::default()).ip(),
+    };
+    let images = deployment.images.iter();
+    images
+        .filter(|image| matches!(image.payload, Payload::Kernel { .. }))
+        .try_for_each(|image| for_deployment(&session, image).map(drop))
 }
 
 fn key(argument: &str) -> &str {

@@ -1,7 +1,8 @@
 //! The wrapper around a user's Ignition config. It points at the untouched
-//! file, and adds the host name, the site's keys and a unit that reports.
+//! file, and adds the host name, the network, the site's keys and a unit that reports.
 
 use super::{Part, Session};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -56,9 +57,18 @@ pub fn wrapper(session: &Session<'_>, version: &str) -> String {
         host_name["overwrite"] = json!(true);
         json!({ "merge": source })
     };
+    let mut files = vec![host_name.clone()];
+    files.extend(session.network().files().into_iter().map(|file| {
+        // The host name's entry has the keys that this spec version wants.
+        let mut entry = host_name.clone();
+        let source = format!("data:;base64,{}", STANDARD.encode(file.text));
+        (entry["path"], entry["mode"]) = (json!(file.path), json!(file.mode));
+        entry["contents"]["source"] = json!(source);
+        entry
+    }));
     let mut wrapper = json!({
         "ignition": { "version": version, "config": included },
-        "storage": { "files": [host_name] },
+        "storage": { "files": files },
         "systemd": { "units": [unit] },
     });
     if !site.ssh_keys.is_empty() {

@@ -6,6 +6,7 @@
 pub mod cloud_init;
 pub mod cmdline;
 pub mod ignition;
+pub mod network;
 pub mod next;
 pub mod script;
 pub mod template;

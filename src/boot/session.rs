@@ -1,6 +1,6 @@
 //! One boot of one deployed node, and the URLs that belong to it.
 
-use super::template::Context;
+use super::{network::Network, template::Context};
 use crate::model::{
     Blob, Boot, BootPath, Deployment, DhcpMode, Image, Name, Node, Subnet, View, word_enum,
 };
@@ -63,6 +63,10 @@ impl<'a> Session<'a> {
         let ip = self.node.spec.ip?;
         let (_, subnet) = self.view.site.subnet_of(ip)?;
         (subnet.dhcp == DhcpMode::Proxy).then_some((ip, subnet))
+    }
+
+    pub fn network(&self) -> Network {
+        Network::of(&self.view.site, self.node, self.boot.mac)
     }
 
     pub fn context(&self) -> Context {

@@ -1,6 +1,6 @@
 //! Renders users' `.j2` files and kernel command lines over a node.
 
-use crate::model::{Label, Mac, Name, Node, Secret, Site, Subnet, limits};
+use crate::model::{Label, Mac, Name, Node, PlaneView, Secret, Site, Subnet, limits};
 use ipnet::Ipv4Net;
 use minijinja::{
     AutoEscape, Environment, UndefinedBehavior, Value, syntax::SyntaxConfig, value::Serde,
@@ -57,6 +57,7 @@ struct NodeVariables {
     mac: Mac,
     macs: Vec<Mac>,
     ip: Ipv4Addr,
+    nic: BTreeMap<Name, PlaneView>,
     tags: BTreeSet<String>,
     #[serde(flatten)]
     optional: BTreeMap<&'static str, Name>,
@@ -72,6 +73,8 @@ struct SubnetVariables {
     gateway: Option<Ipv4Addr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     mtu: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vlan: Option<u16>,
     dns: Vec<Ipv4Addr>,
     ntp: Vec<Ipv4Addr>,
 }
@@ -85,6 +88,7 @@ impl SubnetVariables {
             netmask: subnet.cidr.netmask(),
             gateway: subnet.gateway,
             mtu: subnet.mtu,
+            vlan: subnet.vlan,
             dns: subnet.dns.clone(),
             ntp: subnet.ntp.clone(),
         }
@@ -105,6 +109,7 @@ impl Context {
                 fqdn: site.fqdn(&node.name),
                 mac: node.spec.mac,
                 macs: node.macs().collect(),
+                nic: node.planes(site).collect(),
                 ip,
                 tags: node.spec.tags.clone(),
                 optional: optional
@@ -141,7 +146,13 @@ impl Context {
         let words = secrets
             .iter()
             .map(|name| (name.clone(), Secret::new("secret")));
-        let mut context = Self::new(site, node, ip, words.collect());
+        let mut node = node.clone();
+        for name in node.spec.nic.keys() {
+            if let Some(ip) = site.subnets.get(name).and_then(|it| it.cidr.hosts().next()) {
+                node.allocated.entry(name.clone()).or_insert(ip);
+            }
+        }
+        let mut context = Self::new(site, &node, ip, words.collect());
         let rack = subnet.and_then(|subnet| subnet.racks.first()).cloned();
         context
             .node
@@ -149,6 +160,10 @@ impl Context {
             .entry("rack")
             .or_insert(rack.unwrap_or(Name::fixed("rack")));
         context
+    }
+
+    pub fn ip(&self) -> Ipv4Addr {
+        self.node.ip
     }
 
     pub fn with_secrets(self, secrets: BTreeMap<Name, Secret>) -> Self {

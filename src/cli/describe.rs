@@ -72,6 +72,8 @@ pub fn node(node: &NodeView) -> String {
         ("owned by", owner.to_owned()),
         ("enlisted", cell(node.enlisted.map(|at| relative(at, now)))),
     ];
+    let planes = node.nic.iter();
+    pairs.extend(planes.map(|(subnet, plane)| ("plane", format!("{subnet}: {plane}"))));
     if let Some(deployment) = &node.deployment {
         let started = relative(deployment.started, now);
         pairs.push((

@@ -14,6 +14,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("dhcpcd", "dhcpcd-base"),
     ("dhcrelay", "isc-dhcp-relay"),
     ("dnsmasq", "dnsmasq-base"),
+    ("ignition-validate", "ignition"),
     ("ip", "iproute2"),
     ("kea-dhcp4", "kea-dhcp4-server"),
     ("mcopy", "mtools"),

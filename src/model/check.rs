@@ -3,6 +3,7 @@
 //! been a file. Each problem's path is made of the site file's keys.
 
 mod nodes;
+mod planes;
 mod profiles;
 mod subnets;
 #[cfg(test)]

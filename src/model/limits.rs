@@ -24,6 +24,10 @@ pub const SECRET_BYTES: usize = MIB;
 /// NICs and disks in one inventory: a full SAS shelf chain fits.
 pub const NICS: usize = 256;
 pub const DISKS: usize = 1024;
+/// Planes on one node: a hypervisor may carry a VLAN for each of many tenants.
+pub const PLANES: usize = 64;
+/// NICs in one bond: the most that switches aggregate.
+pub const BOND_NICS: usize = 16;
 /// Tags on one node.
 pub const TAGS: usize = 64;
 /// A profile's own kernel arguments. x86 takes 2,047 bytes in all, and rackd

@@ -8,6 +8,7 @@ mod mac;
 mod name;
 mod node;
 mod nodes;
+mod planes;
 mod problem;
 mod site;
 mod time;
@@ -26,6 +27,7 @@ pub use mac::Mac;
 pub use name::{Label, Name};
 pub use node::{Boot, Deployment, Node, NodeSpec, Origin, State};
 pub use nodes::{Identified, Nodes};
+pub use planes::{Bond, ETHERNET_MTU, Plane, PlaneView};
 pub use problem::{Invalid, Problem};
 pub use site::{
     BootMode, ConfigFile, ConfigKind, Declaration, DhcpMode, Evidence, ImageChoice, Pool, Profile,

@@ -38,6 +38,9 @@ pub struct NodeSpec {
     pub mac: Mac,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ip: Option<Ipv4Addr>,
+    /// Its further networks, by subnet.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub nic: BTreeMap<Name, super::Plane>,
     /// Needed only to deploy a node that has no `ip` and was never seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rack: Option<Name>,
@@ -58,6 +61,7 @@ impl NodeSpec {
         Self {
             mac,
             ip: None,
+            nic: BTreeMap::new(),
             rack: None,
             role: None,
             zone: None,
@@ -85,6 +89,9 @@ pub struct Node {
     pub seen_ip: Option<Ipv4Addr>,
     /// The pool address that it keeps from deployment until release.
     pub held_ip: Option<Ipv4Addr>,
+    /// The addresses that the region gave to its planes with no `ip`, by subnet.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub allocated: BTreeMap<Name, Ipv4Addr>,
     pub enlisted: Option<Time>,
     pub inventory: Option<Arc<Inventory>>,
     /// There is one exactly while it is `deploying` or `deployed`.
@@ -161,6 +168,7 @@ impl Node {
             seen_macs: Vec::new(),
             seen_ip: None,
             held_ip: None,
+            allocated: BTreeMap::new(),
             enlisted: None,
             inventory: None,
             deployment: None,
@@ -171,8 +179,10 @@ impl Node {
 
     /// Every MAC that means this node, the boot NIC first.
     pub fn macs(&self) -> impl Iterator<Item = Mac> {
-        let others = self.seen_macs.iter().filter(|mac| **mac != self.spec.mac);
-        std::iter::once(self.spec.mac).chain(others.copied())
+        let planes = self.spec.plane_macs().into_iter();
+        let unseen = planes.filter(|mac| !self.seen_macs.contains(mac));
+        let others = self.seen_macs.iter().copied().chain(unseen);
+        std::iter::once(self.spec.mac).chain(others.filter(|mac| *mac != self.spec.mac))
     }
 
     /// The address that no other machine may be given.

@@ -94,8 +94,7 @@ impl Nodes {
         self.remove(node.id);
         self.by_mac.extend(node.macs().map(|mac| (mac, node.id)));
         self.by_name.insert(node.name.clone(), node.id);
-        self.by_ip
-            .extend(node.reserved_ip().map(|ip| (ip, node.id)));
+        self.by_ip.extend(node.addresses().map(|ip| (ip, node.id)));
         let added = Crowd::unaccepted(&node);
         self.unaccepted.nodes += added.nodes;
         self.unaccepted.devices += added.devices;
@@ -116,7 +115,7 @@ impl Nodes {
             unlink(&mut self.by_mac, &mac, id);
         }
         unlink(&mut self.by_name, &node.name, id);
-        if let Some(ip) = node.reserved_ip() {
+        for ip in node.addresses() {
             unlink(&mut self.by_ip, &ip, id);
         }
         Some(node)

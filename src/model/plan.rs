@@ -4,6 +4,7 @@
 mod diff;
 mod needs;
 mod nodes;
+mod planes;
 #[cfg(test)]
 mod tests;
 

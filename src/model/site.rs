@@ -89,6 +89,8 @@ pub struct Subnet {
     pub lease: Span,
     pub secure_boot: bool,
     pub mtu: Option<u16>,
+    /// The tag of the planes on it. A boot NIC is always untagged.
+    pub vlan: Option<u16>,
     pub gateway: Option<Ipv4Addr>,
     pub dns: Vec<Ipv4Addr>,
     pub ntp: Vec<Ipv4Addr>,
@@ -110,6 +112,7 @@ impl Subnet {
             lease: Span::seconds(3600),
             secure_boot: false,
             mtu: None,
+            vlan: None,
             gateway: None,
             dns: Vec::new(),
             ntp: Vec::new(),

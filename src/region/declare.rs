@@ -111,6 +111,10 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
     for (row, declared) in request.nodes.into_iter().enumerate() {
         let mac = declared.spec.mac;
         let before = tx.node_by_mac(mac)?;
+        if !declared.spec.nic.is_empty() {
+            let message = "only the site file declares planes".to_owned();
+            complain(row, "nic", message, "list the node there");
+        }
         let node = merged(before.as_ref(), declared, &site);
         if let Some(Err(advice)) = before.as_ref().map(|before| respect_file(before, &node)) {
             complain(
@@ -199,6 +203,7 @@ fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
     let spec = NodeSpec {
         mac: spec.mac,
         ip: spec.ip.or(old.ip),
+        nic: old.nic,
         rack: spec.rack.or(old.rack),
         role: spec.role.or(old.role),
         zone: spec.zone.or(old.zone),

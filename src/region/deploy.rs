@@ -16,6 +16,8 @@ use std::collections::BTreeSet;
 
 pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<NodeView>, Error> {
     let catalog = tx.catalog()?;
+    let mut view = crate::model::View::new(Name::fixed("rack"));
+    view.site = catalog.site.clone();
     each(tx, &request.nodes, "deploying", |tx, site, node| {
         if node.deployment.is_some() {
             return Ok(());
@@ -72,7 +74,8 @@ pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<No
             profile.clone(),
             images,
         ))
-        .map_err(Error::conflict)
+        .map_err(Error::conflict)?;
+        cmdline::fits(&view, node).map_err(refuse)
     })
 }
 

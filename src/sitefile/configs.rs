@@ -92,9 +92,10 @@ fn users(Declaration { site, nodes }: &Declaration) -> BTreeMap<Name, Vec<Trial>
             continue;
         }
         let subnet = spec.ip.map(|ip| site.subnet_of(ip).map(|(name, _)| name));
+        let planes = Vec::from_iter(spec.nic.keys());
         // A node outside every subnet has had its message.
         if subnet != Some(None)
-            && sorts.insert((profile, &spec.role, &spec.zone, &spec.tags, subnet))
+            && sorts.insert((profile, &spec.role, &spec.zone, &spec.tags, subnet, planes))
         {
             trials.push((node(site, name, spec), format!("for node {name}")));
         }
@@ -113,10 +114,19 @@ fn samples(site: &Site, profile: &Name) -> Vec<Trial> {
     if roles.is_empty() {
         roles.push(Name::fixed("sample"));
     }
+    let plane = crate::model::Plane {
+        mac: Some(Mac([2, 0, 0, 0, 0, 2])),
+        ..Default::default()
+    };
     let sample = |role| {
         let spec = NodeSpec {
             role: Some(role),
             zone: Some(Name::fixed("sample")),
+            nic: site
+                .subnets
+                .keys()
+                .map(|name| (name.clone(), plane.clone()))
+                .collect(),
             ..NodeSpec::new(Mac([2, 0, 0, 0, 0, 1]))
         };
         let node = node(site, &Label::for_mac(spec.mac), &spec);

@@ -82,6 +82,7 @@ impl Writer {
         self.text("lease", unless(subnet.lease, default.lease));
         self.bare("secure_boot", unless(subnet.secure_boot, false));
         self.bare("mtu", subnet.mtu);
+        self.bare("vlan", subnet.vlan);
         self.text("gateway", subnet.gateway);
         self.list("dns", subnet.dns.iter().map(quoted));
         self.list("ntp", subnet.ntp.iter().map(quoted));
@@ -112,6 +113,14 @@ impl Writer {
     fn node(&mut self, spec: &NodeSpec) {
         self.text("mac", Some(spec.mac));
         self.text("ip", spec.ip);
+        for (subnet, plane) in &spec.nic {
+            let quote = if subnet.as_str().contains('.') {
+                "\""
+            } else {
+                ""
+            };
+            self.bare(&format!("nic.{quote}{subnet}{quote}"), Some(plane));
+        }
         self.text("rack", spec.rack.as_ref());
         self.text("role", spec.role.as_ref());
         self.text("zone", spec.zone.as_ref());

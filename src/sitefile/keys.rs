@@ -93,6 +93,7 @@ fn subnet(mut keys: Keys, _: &str) -> Option<Subnet> {
         lease: keys.word("lease").unwrap_or(default.lease),
         secure_boot: keys.flag("secure_boot").unwrap_or(default.secure_boot),
         mtu: keys.number("mtu", "write a number without quotes, like 1500 or 9000"),
+        vlan: keys.number("vlan", super::planes::VLAN_FIX),
         gateway: keys.text("gateway", address),
         dns: keys.list("dns", address),
         ntp: keys.list("ntp", address),
@@ -202,6 +203,7 @@ fn node(mut keys: Keys, name: &str) -> Option<NodeSpec> {
     let spec = NodeSpec {
         mac: keys.word("mac").unwrap_or_else(stand_in),
         ip: keys.text("ip", address),
+        nic: super::planes::planes(&mut keys),
         rack: keys.word("rack"),
         role: keys.word("role"),
         zone: keys.word("zone"),
@@ -209,7 +211,7 @@ fn node(mut keys: Keys, name: &str) -> Option<NodeSpec> {
         profile: keys.word("profile"),
         secure_boot: keys.flag("secure_boot"),
     };
-    keys.finish(&["nic", "power", "vm", "disk", "protected"]);
+    keys.finish(&["power", "vm", "disk", "protected"]);
     Some(spec)
 }
 
@@ -231,7 +233,7 @@ fn boot(text: &str) -> Result<BootMode, Invalid> {
     text.parse()
 }
 
-fn address(text: &str) -> Result<Ipv4Addr, Invalid> {
+pub(super) fn address(text: &str) -> Result<Ipv4Addr, Invalid> {
     text.trim().parse().map_err(|_| {
         let fix = match text.parse::<Ipv4Net>() {
             Ok(with_prefix) => format!("leave out the prefix: {}", with_prefix.addr()),

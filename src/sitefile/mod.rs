@@ -8,6 +8,7 @@ mod export;
 mod ignition;
 mod keys;
 mod locator;
+mod planes;
 mod reader;
 #[cfg(test)]
 mod tests;

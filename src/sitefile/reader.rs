@@ -103,6 +103,7 @@ impl<'a> Notes<'a> {
         (1..=keys.len().min(3)).any(|depth| unread(&keys[..depth]))
             || match keys[..] {
                 ["node", name, "ip"] => (self.lost_subnet || unread(&["subnet"])) && stranded(name),
+                ["node", _, "nic", ..] => self.lost_subnet || unread(&["subnet"]),
                 ["node" | "role", _, "profile"] => unread(&["profile"]),
                 ["subnet", name, "rack"] => unread(&["subnet", name, "dhcp"]),
                 ["profile", name, "config"] => unread(&["profile", name, "cmdline"]),

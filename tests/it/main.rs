@@ -14,6 +14,7 @@ mod lab;
 mod link;
 mod long;
 mod malformed;
+mod planes;
 mod recipes;
 mod sandbox;
 mod seeds;

@@ -35,6 +35,7 @@ pub fn node(site: &Site, name: &Label, spec: &NodeSpec) -> Vec<Problem> {
     if let Some(ip) = spec.ip {
         address(site, ip, spec.rack.as_ref(), &mut table);
     }
+    super::planes::check(site, spec, &mut table);
     profiles::reference(site, spec.profile.as_ref(), &mut table);
     if spec.tags.len() > limits::TAGS {
         let (count, limit) = (spec.tags.len(), limits::TAGS);
@@ -85,7 +86,7 @@ fn address(site: &Site, ip: Ipv4Addr, rack: Option<&Name>, table: &mut Table) {
 
 /// The MACs and addresses that two declared nodes share.
 pub(in crate::model) fn duplicates(nodes: &BTreeMap<Label, NodeSpec>) -> Vec<Problem> {
-    let mut problems = Vec::new();
+    let mut problems = super::planes::duplicates(nodes);
     let (mut macs, mut ips) = (HashMap::new(), HashMap::new());
     for (name, spec) in nodes {
         let first = *macs.entry(spec.mac).or_insert(name);

@@ -1,6 +1,6 @@
 //! The rules for `[subnet.*]`.
 
-use super::Table;
+use super::{Table, planes::VLAN_IDS};
 use crate::model::{DhcpMode, Problem, Site, Span, Subnet, Unknown};
 use ipnet::Ipv4Net;
 use std::{collections::HashSet, net::Ipv4Addr, ops::RangeInclusive};
@@ -89,7 +89,12 @@ fn mode(subnet: &Subnet, table: &mut Table) {
     let default = Subnet::new(Vec::new(), subnet.cidr, dhcp);
     let (leases, boots) = (dhcp == DhcpMode::Serve, dhcp != DhcpMode::Off);
     for (key, set, honoured, lacks) in [
-        ("pool", subnet.pool.is_some(), leases, "gives no leases"),
+        (
+            "pool",
+            subnet.pool.is_some(),
+            dhcp != DhcpMode::Proxy,
+            "gives no leases",
+        ),
         (
             "lease",
             subnet.lease != default.lease,
@@ -121,6 +126,10 @@ fn options(subnet: &Subnet, domain: Option<&str>, table: &mut Table) {
     if let Some(mtu) = subnet.mtu.filter(|mtu| !MTU.contains(mtu)) {
         let fix = format!("use {} to {}, like 1500 or 9000", MTU.start(), MTU.end());
         table.fault(&["mtu"], format!("{mtu} is not a usable MTU"), fix);
+    }
+    if let Some(id) = subnet.vlan.filter(|id| !VLAN_IDS.contains(id)) {
+        let fix = "use 1 to 4094, or leave vlan out";
+        table.fault(&["vlan"], format!("{id} is not a VLAN id"), fix);
     }
     for (key, servers) in [("dns", &subnet.dns), ("ntp", &subnet.ntp)] {
         for (index, ip) in servers.iter().enumerate() {

@@ -76,7 +76,11 @@ pub(super) fn site(old: &Site, new: &Site) -> Vec<Change> {
 pub(super) fn nodes(stored: &Nodes, put: &[Node], remove: &[Id]) -> Vec<Change> {
     let removed = remove.iter().filter_map(|id| stored.get(*id));
     let mut changes: Vec<_> = removed
-        .map(|old| change(Kind::Node, &old.name, Some(node(old)), None))
+        .map(|old| {
+            let mut change = change(Kind::Node, &old.name, Some(node(old)), None);
+            change.fields.extend(super::planes::fields(Some(old), None));
+            change
+        })
         .collect();
     for new in put {
         let before = stored.get(new.id).map(|old| node(old));
@@ -86,6 +90,8 @@ pub(super) fn nodes(stored: &Nodes, put: &[Node], remove: &[Id]) -> Vec<Change> 
             let told = |field: &Field| !matches!(&*field.key, "name" | "state" | "owner");
             change.fields.retain(told);
         }
+        let old = stored.get(new.id).map(AsRef::as_ref);
+        change.fields.extend(super::planes::fields(old, Some(new)));
         changes.push(change);
     }
     changes.sort_by(|a, b| a.name.cmp(&b.name));
@@ -176,6 +182,7 @@ fn subnet(subnet: &Subnet) -> Values {
         ("lease", list(lease)),
         ("secure_boot", list([subnet.secure_boot])),
         ("mtu", list(subnet.mtu)),
+        ("vlan", list(subnet.vlan)),
         ("gateway", list(subnet.gateway)),
         ("dns", list(&subnet.dns)),
         ("ntp", list(&subnet.ntp)),

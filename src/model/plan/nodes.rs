@@ -38,6 +38,9 @@ pub(super) fn merge(
     after.extend(merge.others());
     after.iter_mut().for_each(|node| merge.settle(node));
     merge.clashes(&after, declared.len());
+    if merge.broken.is_empty() {
+        super::planes::settle(current.nodes, site, &mut after, merge.found);
+    }
     merge.warn(&after);
     merge.finish(after)
 }
@@ -59,6 +62,7 @@ enum Break<'a> {
     Subnet(&'a Name),
     Gateway(&'a Name),
     Rack(&'a Name),
+    Plane(&'a Name),
     Profile(&'a Name),
 }
 
@@ -171,6 +175,12 @@ impl<'a> Merge<'a> {
                 subnet_in(self.site),
             ) {
                 (Some("profile"), _) => node.spec.profile.as_ref().map(Break::Profile),
+                (Some("nic"), _) => {
+                    let mut names = node.spec.nic.keys();
+                    let named = names
+                        .find(|name| problem.path.get(3).is_some_and(|key| key == name.as_str()));
+                    named.map(Break::Plane)
+                }
                 (Some("rack"), Some((name, _))) => Some(Break::Rack(name)),
                 (Some("ip"), Some((name, subnet))) if subnet.gateway == node.spec.ip => {
                     Some(Break::Gateway(name))
@@ -310,6 +320,11 @@ impl Break<'_> {
                 &["subnet", name.as_str(), "gateway"],
                 format!("the gateway's address is in use by {nodes}"),
                 format!("correct the gateway, {fix}"),
+            ),
+            Self::Plane(name) => Problem::new(
+                &["subnet", name.as_str()],
+                format!("this would break the plane nic.{name} of {nodes}"),
+                format!("keep the subnets as they are, {fix}"),
             ),
             Self::Rack(name) => Problem::new(
                 &["subnet", name.as_str(), "rack"],

@@ -40,7 +40,9 @@ impl Private<'_> {
                 return self.with(cloud_init::vendor_data).map(Bytes::from);
             }
             (ConfigKind::CloudInit, Part::NetworkConfig) => {
-                return self.with(cloud_init::network_config).map(Bytes::from);
+                return self
+                    .with(|session| session.network().netplan())
+                    .map(Bytes::from);
             }
             (ConfigKind::CloudInit, Part::UserData)
             | (ConfigKind::Ignition, Part::Ignition | Part::UserIgnition)

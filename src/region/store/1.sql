@@ -18,6 +18,9 @@ CREATE INDEX nodes_by_state ON nodes (state, name);
 CREATE TABLE macs (mac TEXT PRIMARY KEY, node TEXT NOT NULL);
 CREATE INDEX macs_by_node ON macs (node);
 
+CREATE TABLE plane_ips (ip TEXT PRIMARY KEY, node TEXT NOT NULL);
+CREATE INDEX plane_ips_by_node ON plane_ips (node);
+
 -- Nodes that have left a rack's share, so that the rack can be told.
 CREATE TABLE departures (
     rack     TEXT NOT NULL,

@@ -35,7 +35,10 @@ impl Tx<'_> {
     }
 
     pub fn node_by_ip(&self, ip: Ipv4Addr) -> Result<Option<Node>, Error> {
-        self.node_where("ip = $1", ip)
+        self.node_where(
+            "ip = $1 OR id = (SELECT node FROM plane_ips WHERE ip = $1)",
+            ip,
+        )
     }
 
     /// By what an operator typed: a name, or any of its MACs.
@@ -160,6 +163,12 @@ impl Tx<'_> {
             for mac in node.macs() {
                 self.run("INSERT INTO macs VALUES ($1, $2)", (mac.to_string(), &id))?;
             }
+            for (_, ip) in node.plane_ips() {
+                self.run(
+                    "INSERT INTO plane_ips VALUES ($1, $2)",
+                    (ip.to_string(), &id),
+                )?;
+            }
             self.concerns(node.rack.as_ref());
         }
         Ok(())
@@ -182,6 +191,7 @@ impl Tx<'_> {
             return Ok(());
         };
         self.run("DELETE FROM macs WHERE node = $1", [&id])?;
+        self.run("DELETE FROM plane_ips WHERE node = $1", [&id])?;
         if staying != Some(&rack) {
             let revision = integer(self.next_revision());
             self.run(

@@ -1,0 +1,62 @@
+//! The network as cloud-init's network-config, version 2, which is netplan's.
+
+use super::{Addressing, Device, Kind, LINK_CHECK_MS, Network};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::{Compression, read::GzEncoder};
+use serde_json::{Value, json};
+use std::io::Read;
+
+impl Network {
+    /// JSON, which is also YAML, and compact for the kernel's command line.
+    pub fn netplan(&self) -> String {
+        let mut config = json!({ "version": 2 });
+        for device in &self.devices {
+            let (group, mut entry) = match &device.kind {
+                Kind::Nic { mac, .. } => ("ethernets", json!({ "match": { "macaddress": mac } })),
+                Kind::Vlan { tag, parent } => ("vlans", json!({ "id": tag, "link": parent })),
+                Kind::Bond { mac, mode } => (
+                    "bonds",
+                    json!({
+                        "interfaces": Vec::from_iter(self.attached(&device.id, false)),
+                        "macaddress": mac,
+                        "parameters": { "mode": mode, "mii-monitor-interval": LINK_CHECK_MS },
+                    }),
+                ),
+            };
+            address(device, &mut entry);
+            config[group][&device.id] = entry;
+        }
+        config.to_string()
+    }
+
+    /// The value of `network-config=`: base64, of gzip where that is shorter.
+    pub fn kernel_argument(&self) -> String {
+        let (plain, mut packed) = (self.netplan(), Vec::new());
+        match GzEncoder::new(plain.as_bytes(), Compression::best()).read_to_end(&mut packed) {
+            Ok(length) if length < plain.len() => STANDARD.encode(packed),
+            _ => STANDARD.encode(plain),
+        }
+    }
+}
+
+fn address(device: &Device, entry: &mut Value) {
+    if let Some(mtu) = device.mtu {
+        entry["mtu"] = json!(mtu);
+    }
+    let fixed = match &device.addressing {
+        Addressing::None => return,
+        Addressing::Dhcp => return entry["dhcp4"] = json!(true),
+        Addressing::Static(fixed) => fixed,
+    };
+    entry["addresses"] = json!([fixed.address]);
+    if !fixed.routes.is_empty() {
+        let routes = fixed.routes.iter();
+        entry["routes"] = routes
+            .map(|route| json!({ "to": route.to, "via": route.via, "metric": fixed.metric }))
+            .collect();
+    }
+    if !fixed.dns.is_empty() {
+        let search = Vec::from_iter(&fixed.search);
+        entry["nameservers"] = json!({ "addresses": fixed.dns, "search": search });
+    }
+}

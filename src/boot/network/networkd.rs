@@ -1,0 +1,69 @@
+//! The network as systemd-networkd's files, which Flatcar reads.
+
+use super::{Addressing, BOOT_METRIC, Device, File, Ini, Kind, LINK_CHECK_MS, Network};
+
+impl Network {
+    pub(super) fn networkd(&self) -> impl Iterator<Item = File> {
+        self.devices.iter().flat_map(|device| {
+            // The first file to match wins: a user's 10- before, an image's 90- after.
+            let file = |ending: &str, ini: Ini| File {
+                path: format!("/etc/systemd/network/50-rackd-{}.{ending}", device.id),
+                mode: 0o644,
+                text: ini.0,
+            };
+            let netdev = netdev(device).map(|ini| file("netdev", ini));
+            netdev
+                .into_iter()
+                .chain([file("network", self.dot_network(device))])
+        })
+    }
+
+    fn dot_network(&self, device: &Device) -> Ini {
+        let mut ini = Ini::default();
+        match &device.kind {
+            Kind::Nic { mac, .. } => ini.section("Match").set("PermanentMACAddress", mac),
+            _ => ini.section("Match").set("Name", &device.id),
+        };
+        if let Some(mtu) = device.mtu {
+            ini.section("Link").set("MTUBytes", mtu);
+        }
+        ini.section("Network")
+            .each("VLAN", self.attached(&device.id, true));
+        if let Kind::Nic { bond, .. } = &device.kind {
+            ini.each("Bond", bond);
+        }
+        match &device.addressing {
+            Addressing::None => {}
+            Addressing::Dhcp => {
+                ini.set("DHCP", "ipv4").section("DHCPv4");
+                ini.set("ClientIdentifier", "mac")
+                    .set("RouteMetric", BOOT_METRIC);
+                ini.set("UseMTU", "yes").set("UseDomains", "yes");
+            }
+            Addressing::Static(fixed) => {
+                ini.set("Address", &fixed.address);
+                ini.each("DNS", &fixed.dns).each("Domains", &fixed.search);
+                for route in &fixed.routes {
+                    ini.section("Route").set("Destination", route.to);
+                    ini.set("Gateway", route.via).set("Metric", fixed.metric);
+                }
+            }
+        }
+        ini
+    }
+}
+
+fn netdev(device: &Device) -> Option<Ini> {
+    let mut ini = Ini::default();
+    ini.section("NetDev").set("Name", &device.id);
+    match &device.kind {
+        Kind::Nic { .. } => return None,
+        Kind::Vlan { tag, .. } => ini.set("Kind", "vlan").section("VLAN").set("Id", tag),
+        Kind::Bond { mac, mode } => {
+            ini.set("Kind", "bond").set("MACAddress", mac);
+            ini.section("Bond").set("Mode", mode);
+            ini.set("MIIMonitorSec", format!("{LINK_CHECK_MS}ms"))
+        }
+    };
+    Some(ini)
+}
