@@ -69,7 +69,9 @@ impl Screen {
         let shown = wait_for(&format!("{text:?} on the screen"), VM_PATIENCE, || {
             self.vm.check()?;
             let console = self.vm.console();
-            anyhow::ensure!(!console.contains("that did not start"), "it gave up");
+            for end in ["that did not start", "Kernel panic"] {
+                anyhow::ensure!(!console.contains(end), "the screen says {end:?}");
+            }
             Ok(joined(&console).contains(&joined(text)).then_some(()))
         });
         shown.unwrap();
