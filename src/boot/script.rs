@@ -1,9 +1,7 @@
 //! Writes iPXE and GRUB scripts from the templates beside this file.
 
 use super::template;
-use crate::model::{
-    Arch, Blob, BootPath, Dialect, Image, Label, Loader, Mac, Name, Payload, Platform,
-};
+use crate::model::{Arch, Blob, BootPath, Dialect, Image, Label, Mac, Name, Payload, Platform};
 use minijinja::{Value, value::Serde};
 use serde::Serialize;
 use std::net::SocketAddrV4;
@@ -66,8 +64,6 @@ struct Variables {
     bios: bool,
     /// How the names of UEFI programs end on this architecture.
     efi: &'static str,
-    server: String,
-    shim: String,
     local_disk: bool,
     kernel: Option<String>,
     initrds: Vec<String>,
@@ -89,19 +85,16 @@ impl Script<'_> {
             Dialect::Grub => format!("/{path}"),
         };
         let who = self.node.map_or(mac.to_string(), Label::to_string);
-        let (efi, shim) = match platform.arch() {
-            Arch::Amd64 => ("x64", Loader::ShimAmd64),
-            Arch::Arm64 => ("aa64", Loader::ShimArm64),
-        };
         let mut variables = Variables {
             banner: plain(&format!(
                 "rackd: {who} on rack {}: {}",
                 self.rack, self.message
             )),
             bios: platform == Platform::Bios,
-            efi,
-            server: self.server.ip().to_string(),
-            shim: BootPath::Loader(Name::fixed(shim.as_str())).to_string(),
+            efi: match platform.arch() {
+                Arch::Amd64 => "x64",
+                Arch::Arm64 => "aa64",
+            },
             ..Variables::default()
         };
         match &self.action {

@@ -1,7 +1,7 @@
 //! Each kind of firmware, on a subnet that the rack serves directly.
 
 use super::{Screen, TINY, add_tiny, assert_healthy, deploy, disk};
-use crate::harness::{Firmware, SUBNET, Site, assert_contains, images, mac};
+use crate::harness::{Firmware, SUBNET, Site, VM_PATIENCE, assert_contains, images, mac};
 use rackd::{
     model::{self, Arch, Inventory, State},
     recipes::Recipe,
@@ -94,13 +94,16 @@ fn one_secure_node_waits_in_grub_until_it_is_deployed() {
 }
 
 #[test]
-fn secure_boot_works_from_a_nic_whose_rom_is_ipxe() {
+fn secure_boot_from_an_ipxe_rom_says_what_to_change() {
     let site = tiny_site("secure_boot = true", "");
     deploy(&site, "n1", "tiny");
     let screen = Screen::start(&site, site.machine(Firmware::SecureBootIpxe, mac(1)));
-    screen.runs_tiny();
-    assert_contains(&screen.vm.console(), "trying the signed shim");
-    site.wait_for_state("n1", State::Deployed);
+    let gave_up = screen
+        .vm
+        .wait_for_console("that did not start", VM_PATIENCE);
+    gave_up.unwrap();
+    assert_contains(&screen.vm.console(), "turn off the iPXE ROM of this NIC");
+    assert_eq!(site.node("n1").state, State::Deploying);
 }
 
 #[test]
