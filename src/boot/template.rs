@@ -1,6 +1,6 @@
 //! Renders users' `.j2` files and kernel command lines over a node.
 
-use crate::model::{Label, Mac, Name, Node, Secret, Site, Subnet, limits};
+use crate::model::{Label, Mac, Name, Node, PlaneView, Secret, Site, Subnet, limits};
 use ipnet::Ipv4Net;
 use minijinja::{
     AutoEscape, Environment, UndefinedBehavior, Value, syntax::SyntaxConfig, value::Serde,
@@ -60,6 +60,7 @@ struct NodeVariables {
     mac: Mac,
     macs: Vec<Mac>,
     ip: Ipv4Addr,
+    nic: BTreeMap<Name, PlaneView>,
     tags: BTreeSet<String>,
     #[serde(flatten)]
     optional: BTreeMap<&'static str, Name>,
@@ -75,6 +76,8 @@ struct SubnetVariables {
     gateway: Option<Ipv4Addr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     mtu: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vlan: Option<u16>,
     dns: Vec<Ipv4Addr>,
     ntp: Vec<Ipv4Addr>,
 }
@@ -88,6 +91,7 @@ impl SubnetVariables {
             netmask: subnet.cidr.netmask(),
             gateway: subnet.gateway,
             mtu: subnet.mtu,
+            vlan: subnet.vlan,
             dns: subnet.dns.clone(),
             ntp: subnet.ntp.clone(),
         }
@@ -114,6 +118,7 @@ impl Context {
                 fqdn: site.fqdn(&node.name),
                 mac: node.spec.mac,
                 macs: node.macs().collect(),
+                nic: node.planes(site).collect(),
                 ip,
                 tags: node.spec.tags.clone(),
                 optional: optional
@@ -153,7 +158,13 @@ impl Context {
         let words = secrets
             .iter()
             .map(|name| (name.clone(), Secret::new("secret")));
-        let mut context = Self::new(site, node, ip, words.collect(), SAMPLE_URL.to_owned());
+        let mut node = node.clone();
+        for name in node.spec.nic.keys() {
+            if let Some(ip) = site.subnets.get(name).and_then(|it| it.cidr.hosts().next()) {
+                node.allocated.entry(name.clone()).or_insert(ip);
+            }
+        }
+        let mut context = Self::new(site, &node, ip, words.collect(), SAMPLE_URL.to_owned());
         let rack = subnet.and_then(|subnet| subnet.racks.first()).cloned();
         context
             .node
@@ -161,6 +172,10 @@ impl Context {
             .entry("rack")
             .or_insert(rack.unwrap_or(Name::fixed("rack")));
         context
+    }
+
+    pub fn ip(&self) -> Ipv4Addr {
+        self.node.ip
     }
 
     /// For trying a template with the real secrets.

@@ -9,75 +9,91 @@ use crate::{
         template::{self, Context},
     },
     link::rack::Catalog,
-    model::{Deployment, DhcpMode, Id, Image, Name, Node, Profile, Site},
+    model::{Deployment, DhcpMode, Id, Image, Name, Node, Profile, Secret, Site, View},
     storage::Blobs,
 };
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<NodeView>, Error> {
     let catalog = tx.catalog()?;
-    each(
-        tx,
-        &request.nodes,
-        "deploying",
-        request.dry_run,
-        |tx, site, node| {
-            if !node.wants_deployment().map_err(Error::conflict)? {
-                return Ok(());
-            }
-            let label = node.name.clone();
-            let refuse =
-                |reason: String| Error::conflict(format!("cannot deploy {label}: {reason}"));
-            let name = request
-                .profile
-                .as_ref()
-                .or(site.profile_of(&node.spec))
-                .cloned();
-            let name = name.ok_or_else(|| {
-                refuse("neither it nor its role has a profile; give one with --profile".to_owned())
-            })?;
-            let profile = site.profiles.get(&name).ok_or_else(|| {
-                let known: Vec<&str> = site.profiles.keys().map(Name::as_str).collect();
-                refuse(format!(
-                    "the site has no profile {name}; it has [{}]",
-                    known.join(", ")
-                ))
-            })?;
-            let images = images(&catalog, &name, profile, node).map_err(refuse)?;
-            let rack = rack(site, node).map_err(refuse)?;
-            node.rack = Some(rack.clone());
+    let view = View {
+        site: catalog.site.clone(),
+        ..View::new(Name::fixed("rack"))
+    };
+    let start = |tx: &Tx<'_>, site: &Site, node: &mut Node| {
+        if !node.wants_deployment().map_err(Error::conflict)? {
+            return Ok(());
+        }
+        let label = node.name.clone();
+        let refuse = |reason: String| Error::conflict(format!("cannot deploy {label}: {reason}"));
+        let (name, profile) = profile(
+            site,
+            request.profile.as_ref().or(site.profile_of(&node.spec)),
+        )
+        .map_err(refuse)?;
+        let images = images(&catalog, name, profile, node).map_err(refuse)?;
+        let rack = rack(site, node).map_err(refuse)?;
+        node.rack = Some(rack.clone());
 
-            let context = Context::sample(site, node, &BTreeSet::new());
-            for image in &images {
-                cmdline::check(profile, context.clone(), Some(image))
-                    .map_err(|error| refuse(format!("the cmdline of profile {name}: {error}")))?;
-            }
-            if let Some(file) = profile.config.as_ref().filter(|file| file.is_template()) {
-                let secrets = tx.secrets(&file.secrets)?;
-                if let Some(missing) = file
-                    .secrets
-                    .iter()
-                    .find(|name| !secrets.contains_key(*name))
-                {
-                    return Err(refuse(format!(
-                        "{} needs the secret {missing}; run `rackctl secret set {missing}`",
-                        file.path
-                    )));
-                }
-                let source = blobs.map(file.content.sha256).map_err(Error::internal)?;
-                template::render(
-                    &String::from_utf8_lossy(&source),
-                    &context.with_secrets(secrets),
-                )
-                .map_err(|error| refuse(format!("{}: {error}", file.path)))?;
-            }
-            let deployment = Deployment::new(Id::random(), tx.now, name, profile.clone(), images);
-            let grant = grants::for_deployment(node, &rack, &deployment, request.overwrite)
-                .map_err(refuse)?;
-            node.deploy(deployment, grant).map_err(Error::conflict)?;
-            grants::check_agreed(node, request.if_destroys.as_ref())
-        },
-    )
+        let deployment =
+            Deployment::new(Id::random(), tx.now, name.clone(), profile.clone(), images);
+        let context = Context::sample(site, node, &BTreeSet::new());
+        try_templates(&deployment, context, tx.secrets(profile.secrets())?, blobs)
+            .map_err(refuse)?;
+        let grant =
+            grants::for_deployment(node, &rack, &deployment, request.overwrite).map_err(refuse)?;
+        node.deploy(deployment, grant).map_err(Error::conflict)?;
+        cmdline::fits(&view, node).map_err(refuse)?;
+        grants::check_agreed(node, request.if_destroys.as_ref())
+    };
+    each(tx, &request.nodes, "deploying", request.dry_run, start)
+}
+
+fn profile<'a>(site: &'a Site, name: Option<&Name>) -> Result<(&'a Name, &'a Profile), String> {
+    let name = name.ok_or("neither it nor its role has a profile; give one with --profile")?;
+    site.profiles.get_key_value(name).ok_or_else(|| {
+        let known: Vec<&str> = site.profiles.keys().map(Name::as_str).collect();
+        format!(
+            "the site has no profile {name}; it has [{}]",
+            known.join(", ")
+        )
+    })
+}
+
+fn try_templates(
+    deployment: &Deployment,
+    context: Context,
+    secrets: BTreeMap<Name, Secret>,
+    blobs: &Blobs,
+) -> Result<(), String> {
+    let (name, profile) = (&deployment.profile_name, &deployment.profile);
+    for image in &deployment.images {
+        cmdline::check(profile, context.clone(), Some(image))
+            .map_err(|error| format!("the cmdline of profile {name}: {error}"))?;
+    }
+    let Some(file) = profile.config.as_ref().filter(|file| file.is_template()) else {
+        return Ok(());
+    };
+    if let Some(missing) = file
+        .secrets
+        .iter()
+        .find(|name| !secrets.contains_key(*name))
+    {
+        return Err(format!(
+            "{} needs the secret {missing}; run `rackctl secret set {missing}`",
+            file.path
+        ));
+    }
+    let source = blobs
+        .map(file.content.sha256)
+        .map_err(|error| format!("the region cannot read {}: {error}", file.path))?;
+    let rendered = template::render(
+        &String::from_utf8_lossy(&source),
+        &context.with_secrets(secrets),
+    );
+    rendered
+        .map(drop)
+        .map_err(|error| format!("{}: {error}", file.path))
 }
 
 pub fn images(

@@ -93,6 +93,7 @@ fn subnet(mut keys: Keys, _: &str) -> Option<Subnet> {
         lease: keys.word("lease").unwrap_or(default.lease),
         secure_boot: keys.flag("secure_boot").unwrap_or(default.secure_boot),
         mtu: keys.number("mtu", "write a number without quotes, like 1500 or 9000"),
+        vlan: keys.number("vlan", super::planes::VLAN_FIX),
         gateway: keys.text("gateway", address),
         dns: keys.list("dns", address),
         ntp: keys.list("ntp", address),
@@ -223,6 +224,7 @@ fn node(mut keys: Keys, name: &str) -> Option<NodeSpec> {
     let spec = NodeSpec {
         mac: keys.word("mac").unwrap_or_else(stand_in),
         ip: keys.text("ip", address),
+        nic: super::planes::planes(&mut keys),
         rack: keys.word("rack"),
         role: keys.word("role"),
         zone: keys.word("zone"),
@@ -232,7 +234,7 @@ fn node(mut keys: Keys, name: &str) -> Option<NodeSpec> {
         disk: disk(&mut keys).map(Box::new),
         protected: keys.flag("protected"),
     };
-    keys.finish(&["nic", "power", "vm"]);
+    keys.finish(&["power", "vm"]);
     Some(spec)
 }
 
@@ -244,7 +246,7 @@ fn domain(text: &str) -> Result<String, Invalid> {
     Ok(text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase())
 }
 
-fn address(text: &str) -> Result<Ipv4Addr, Invalid> {
+pub(super) fn address(text: &str) -> Result<Ipv4Addr, Invalid> {
     text.trim().parse().map_err(|_| {
         let fix = match text.parse::<Ipv4Net>() {
             Ok(with_prefix) => format!("leave out the prefix: {}", with_prefix.addr()),
