@@ -245,6 +245,9 @@ impl Timelines {
 }
 
 impl Item {
+    /// What a script that could not be made is called, as an [`Item::Other`].
+    pub const SCRIPT: &str = "its script";
+
     pub fn stage(&self) -> Stage {
         match self {
             Self::Loader(_) | Self::Other(_) => Stage::Loader,

@@ -55,7 +55,8 @@ pub fn link(link: &LinkState, backlog: u64) -> Check {
         )),
         (Link::Joining, _) => check.error(
             format!("the rack has not joined its region: {error}"),
-            "check `regions` in rackd.toml, and put a token from `rackctl enlist rack` in `join_token_file`",
+            "check `regions` in rackd.toml, and put a token from `rackctl enlist rack` in \
+             `join_token_file`",
         ),
         _ => check.error(
             format!("the link to the region is down: {error}"),
@@ -81,8 +82,14 @@ pub fn path_mtu(link: &LinkState, soundings: &[(RegionUrl, Sounding)]) -> Check 
         match sounding {
             Sounding::Clear => check.ok(format!("full-size packets reach {url}{believed}")),
             Sounding::BlackHole { passes } => check.error(
-                format!("the path to {url} is an MTU black hole: packets of {passes} bytes pass, and full-size ones vanish{believed}"),
-                format!("lower the MTU of this host's route or interface to {passes}, or let ICMP \"fragmentation needed\" through"),
+                format!(
+                    "the path to {url} is an MTU black hole: packets of {passes} bytes pass, and \
+                     full-size ones vanish{believed}"
+                ),
+                format!(
+                    "lower the MTU of this host's route or interface to {passes}, or let ICMP \
+                     \"fragmentation needed\" through"
+                ),
             ),
             Sounding::Unknown => check.warn(
                 format!("the path MTU to {url} cannot be tested, as no call came back in time"),

@@ -111,8 +111,11 @@ fn judge(check: &mut Check, interface: &Interface, answers: &[OtherServer], view
         && answers.iter().all(|other| other.offered.is_none())
     {
         check.error(
-            format!("no DHCP server offered an address on {link}, and {name} has `dhcp = \"proxy\"`"),
-            "start that network's DHCP server, or set `dhcp = \"serve\"`; a server that answers only known MACs must know this interface's",
+            format!(
+                "no DHCP server offered an address on {link}, and {name} has `dhcp = \"proxy\"`"
+            ),
+            "start that network's DHCP server, or set `dhcp = \"serve\"`; a server that answers \
+             only known MACs must know this interface's",
         );
     }
     if check.found.len() == before {

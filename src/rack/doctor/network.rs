@@ -46,7 +46,10 @@ pub fn interfaces(
             );
         } else if own.all(|net| view.subnet_of(net.addr()).is_none()) {
             check.warn(
-                format!("{name} has {addresses}, in no subnet of this rack, so only relayed machines are served there"),
+                format!(
+                    "{name} has {addresses}, in no subnet of this rack, so only relayed machines \
+                     are served there"
+                ),
                 "add its subnet to the site file, or correct its address",
             );
         } else {
@@ -177,11 +180,17 @@ fn relayed(check: &mut Check, (name, subnet): (&Name, &Subnet), routed: bool) {
     if !routed {
         check.error(
             format!("{name} ({cidr}) is on no admin interface, and no route to it leaves by one"),
-            format!("give an admin interface an address in {cidr}; or, behind a relay, run `ip route add {cidr} via ROUTER`"),
+            format!(
+                "give an admin interface an address in {cidr}; or, behind a relay, run `ip route \
+                 add {cidr} via ROUTER`"
+            ),
         );
     } else if subnet.dhcp == DhcpMode::Serve && subnet.gateway.is_none() {
         check.error(
-            format!("{name} ({cidr}) is on no admin interface, and has no gateway by which its firmware could reach the rack"),
+            format!(
+                "{name} ({cidr}) is on no admin interface, and has no gateway by which its \
+                 firmware could reach the rack"
+            ),
             format!("set `gateway` on the subnet, or give an admin interface an address in {cidr}"),
         );
     }

@@ -56,7 +56,7 @@ impl Rack {
                             receipt: Some(receipt),
                         });
                     }
-                    Err(denial) => (Item::Other("its script".to_owned()), Err(denial)),
+                    Err(denial) => (Item::Other(Item::SCRIPT.to_owned()), Err(denial)),
                 }
             }
             Some(BootPath::GrubEntry) => (

@@ -36,7 +36,8 @@ pub fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     )
     .advise(format!(
         "Let {port} through any firewall on the rack or on the way to it, and give a relayed \
-         subnet its `gateway`. `rackctl doctor` finds another boot server that it may have followed."
+         subnet its `gateway`. `rackctl doctor` finds another boot server that it may have \
+         followed."
     ))
     .after(entry, PACKET_PATIENCE);
     match boot.of(Phase::Idle).find_map(other_file) {
@@ -130,72 +131,148 @@ pub fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosi
         Outcome::Offered { ip, .. } => Diagnosis::inferred(
             Stage::Offer,
             "offer_unanswered",
-            format!("Offers of {ip} go out and no request comes back, so they probably do not reach it"),
+            format!(
+                "Offers of {ip} go out and no request comes back, so they probably do not reach \
+                 it"
+            ),
         )
         .advise(match report.relay {
-            Some(relay) => format!("Check the rack's route to the relay at {relay}, and that UDP port 67 is open on the way back to it."),
-            None => "Make the rack's switch port trusted for DHCP snooping, and check that no firewall drops UDP to port 68.".to_owned(),
+            Some(relay) => format!(
+                "Check the rack's route to the relay at {relay}, and that UDP port 67 is open on \
+                 the way back to it."
+            ),
+            None => "Make the rack's switch port trusted for DHCP snooping, and check that no \
+                     firewall drops UDP to port 68."
+                .to_owned(),
         })
         .after(entry, PACKET_PATIENCE),
         Outcome::ProxyOffered { .. } => Diagnosis::inferred(
             Stage::Offer,
             "no_lease_beside_proxy",
-            format!("Proxy offers go out and no request comes back, so the DHCP server of {subnet} probably gave it no address"),
+            format!(
+                "Proxy offers go out and no request comes back, so the DHCP server of {subnet} \
+                 probably gave it no address"
+            ),
         )
-        .advise("Check that the subnet's own DHCP server runs, has a free address, and serves this MAC.")
+        .advise(
+            "Check that the subnet's own DHCP server runs, has a free address, and serves this \
+             MAC.",
+        )
         .after(entry, PACKET_PATIENCE),
-        Outcome::IgnoredUnknown => {
-            seen("ignored", format!("It was ignored, because it is unknown and {subnet} has `unknown = \"ignore\"`"))
-                .advise(unknown_advice(case))
-        }
+        Outcome::IgnoredUnknown => seen(
+            "ignored",
+            format!(
+                "It was ignored, because it is unknown and {subnet} has `unknown = \"ignore\"`"
+            ),
+        )
+        .advise(unknown_advice(case)),
         Outcome::IgnoredRejected => rejected(case),
-        Outcome::DhcpOff => seen("dhcp_off", format!("It was ignored, because {subnet} has `dhcp = \"off\"`"))
-            .advise("Boot it from a NIC on the admin network, or set that subnet's `dhcp` to \"serve\" or \"proxy\"."),
-        Outcome::PoolExhausted(shortage) | Outcome::Nak { reason: Nak::Short(shortage), .. } => {
-            seen("pool_exhausted", format!("It got no address on {subnet}: {shortage}")).advise(match shortage {
-                Shortage::NoPool => "Give the subnet a `pool`, or declare the machine with an `ip` of its own.",
-                _ => "Widen the subnet's `pool`, shorten its `lease`, or declare the machine with an `ip` of its own. `rackctl lease list` shows who has the addresses.",
-            })
-        }
-        Outcome::UnknownRelay { network } => {
-            seen("unknown_relay", format!("It was relayed from {network}, a network that no subnet of rack {rack} covers"))
-                .advise(format!("Add a subnet that covers {network} with `rack = \"{rack}\"`, or point that relay at the right rack."))
-        }
-        Outcome::NoSubnet => seen("no_subnet", format!("It was heard on an interface whose address is in no subnet of rack {rack}"))
-            .advise("Apply a site file with a subnet for that interface. `rackctl doctor` compares the two."),
+        Outcome::DhcpOff => seen(
+            "dhcp_off",
+            format!("It was ignored, because {subnet} has `dhcp = \"off\"`"),
+        )
+        .advise(
+            "Boot it from a NIC on the admin network, or set that subnet's `dhcp` to \"serve\" or \
+             \"proxy\".",
+        ),
+        Outcome::PoolExhausted(shortage)
+        | Outcome::Nak {
+            reason: Nak::Short(shortage),
+            ..
+        } => seen(
+            "pool_exhausted",
+            format!("It got no address on {subnet}: {shortage}"),
+        )
+        .advise(match shortage {
+            Shortage::NoPool => {
+                "Give the subnet a `pool`, or declare the machine with an `ip` of its own."
+            }
+            _ => {
+                "Widen the subnet's `pool`, shorten its `lease`, or declare the machine with an \
+                 `ip` of its own. `rackctl lease list` shows who has the addresses."
+            }
+        }),
+        Outcome::UnknownRelay { network } => seen(
+            "unknown_relay",
+            format!(
+                "It was relayed from {network}, a network that no subnet of rack {rack} covers"
+            ),
+        )
+        .advise(format!(
+            "Add a subnet that covers {network} with `rack = \"{rack}\"`, or point that relay at \
+             the right rack."
+        )),
+        Outcome::NoSubnet => seen(
+            "no_subnet",
+            format!("It was heard on an interface whose address is in no subnet of rack {rack}"),
+        )
+        .advise(
+            "Apply a site file with a subnet for that interface. `rackctl doctor` compares the \
+             two.",
+        ),
         Outcome::WrongSubnet { ip } => {
             let home = case.view.site.subnet_of(*ip);
-            let home = home.map_or("another subnet".to_owned(), |(name, _)| format!("subnet {name}"));
-            seen("wrong_subnet", format!("It was heard on {subnet}, and its address {ip} is on {home}"))
-                .advise(format!("Move its cable or VLAN to {home}, or give it an `ip` on {subnet}."))
+            let home = home.map_or("another subnet".to_owned(), |(name, _)| {
+                format!("subnet {name}")
+            });
+            seen(
+                "wrong_subnet",
+                format!("It was heard on {subnet}, and its address {ip} is on {home}"),
+            )
+            .advise(format!(
+                "Move its cable or VLAN to {home}, or give it an `ip` on {subnet}."
+            ))
         }
-        Outcome::FixedLeased { ip, holder, until } => {
-            seen("address_leased", format!("Its address {ip} is leased to another machine, {holder}, until {until}"))
-                .advise(format!("Restart {holder}, which then moves to another address, or give {name} another `ip`."))
-        }
-        Outcome::Declined { ip } | Outcome::FixedDeclined { ip, .. } => {
-            Diagnosis::seen(Stage::Lease, "address_declined", format!("It declined its address {ip}, which something else holds"))
-                .advise(format!("Find the holder with `arping {ip}` and move it, or keep that address out of the `pool` and off this node."))
-        }
-        Outcome::FixedUnusable { ip } => {
-            seen("address_unusable", format!("Its address {ip} belongs to the rack, a router or the network itself"))
-                .advise(format!("Give {name} another `ip`."))
-        }
-        Outcome::ChoseOther { server } => {
-            seen("other_server", format!("It took the offer of another DHCP server, at {server}"))
-                .advise(format!("Stop the DHCP server at {server}, or leave the addresses to it with `dhcp = \"proxy\"` on {subnet}."))
-        }
-        Outcome::Nak { ip, reason } => seen("request_refused", format!("It asked for {ip} and was refused, as {reason}"))
-            .advise("A client starts over after a refusal. Restart the machine if this one does not.")
-            .after(entry, PACKET_PATIENCE),
-        Outcome::NotStored { error, .. } => {
-            seen("lease_not_stored", format!("It got no lease, because the rack could not store one: {error}"))
-                .advise("Free or repair the disk under the rack's `state_dir`.")
-        }
-        Outcome::NotSent { error } => seen("reply_not_sent", format!("The rack could not send its reply: {error}"))
-            .advise("Check the rack's own firewall, and its route to the machine or its relay."),
-        Outcome::Malformed(why) => seen("malformed_request", format!("Its DHCP packets were dropped: {why}"))
-            .advise("Update the NIC's firmware, or that of a relay on the way."),
+        Outcome::FixedLeased { ip, holder, until } => seen(
+            "address_leased",
+            format!("Its address {ip} is leased to another machine, {holder}, until {until}"),
+        )
+        .advise(format!(
+            "Restart {holder}, which then moves to another address, or give {name} another `ip`."
+        )),
+        Outcome::Declined { ip } | Outcome::FixedDeclined { ip, .. } => Diagnosis::seen(
+            Stage::Lease,
+            "address_declined",
+            format!("It declined its address {ip}, which something else holds"),
+        )
+        .advise(format!(
+            "Find the holder with `arping {ip}` and move it, or keep that address out of the \
+             `pool` and off this node."
+        )),
+        Outcome::FixedUnusable { ip } => seen(
+            "address_unusable",
+            format!("Its address {ip} belongs to the rack, a router or the network itself"),
+        )
+        .advise(format!("Give {name} another `ip`.")),
+        Outcome::ChoseOther { server } => seen(
+            "other_server",
+            format!("It took the offer of another DHCP server, at {server}"),
+        )
+        .advise(format!(
+            "Stop the DHCP server at {server}, or leave the addresses to it with `dhcp = \
+             \"proxy\"` on {subnet}."
+        )),
+        Outcome::Nak { ip, reason } => seen(
+            "request_refused",
+            format!("It asked for {ip} and was refused, as {reason}"),
+        )
+        .advise("A client starts over after a refusal. Restart the machine if this one does not.")
+        .after(entry, PACKET_PATIENCE),
+        Outcome::NotStored { error, .. } => seen(
+            "lease_not_stored",
+            format!("It got no lease, because the rack could not store one: {error}"),
+        )
+        .advise("Free or repair the disk under the rack's `state_dir`."),
+        Outcome::NotSent { error } => seen(
+            "reply_not_sent",
+            format!("The rack could not send its reply: {error}"),
+        )
+        .advise("Check the rack's own firewall, and its route to the machine or its relay."),
+        Outcome::Malformed(why) => seen(
+            "malformed_request",
+            format!("Its DHCP packets were dropped: {why}"),
+        )
+        .advise("Update the NIC's firmware, or that of a relay on the way."),
         Outcome::Acked { .. }
         | Outcome::ProxyAcked { .. }
         | Outcome::ProxyObserved { .. }
@@ -212,7 +289,8 @@ pub fn unknown_advice(case: &Case<'_>) -> String {
     match case.node {
         Some(_) => "It has been declared since: start it from the network again.".to_owned(),
         None => format!(
-            "Declare it with `rackctl enlist add --mac {} --name NAME`, or set `unknown = \"enlist\"` on the subnet.",
+            "Declare it with `rackctl enlist add --mac {} --name NAME`, or set `unknown = \
+             \"enlist\"` on the subnet.",
             case.name()
         ),
     }
@@ -258,9 +336,13 @@ fn only_an_os(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         _ => Diagnosis::inferred(
             Stage::Loader,
             "no_network_boot",
-            "It asks for a lease as an OS does and never asked for the loader, so it probably started from its disk",
+            "It asks for a lease as an OS does and never asked for the loader, so it probably \
+             started from its disk",
         )
-        .advise("Turn on network boot for this NIC in its firmware, put it first in the boot order, and restart it.")
+        .advise(
+            "Turn on network boot for this NIC in its firmware, put it first in the boot order, \
+             and restart it.",
+        )
         .at(boot.last()),
     }
 }

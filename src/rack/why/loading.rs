@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::Stage,
     boot::next::{Lack, Reason},
-    model::{Arch, Dialect, Image, Loader, Payload},
+    model::{Arch, Image, Loader, Payload},
     rack::timeline::{Entry, Item, Step, Told},
 };
 
@@ -26,16 +26,22 @@ pub fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
             "Read its console. Update the NIC's firmware, or boot it by UEFI.".to_owned(),
         ),
         Ok(Loader::ShimAmd64 | Loader::ShimArm64) => (
-            "Secure Boot is the likely cause, if the firmware has revoked this shim or lacks its signer",
-            "Allow Microsoft's third-party UEFI CA in the firmware, and run `rackctl image build loaders` for a current shim.".to_owned(),
+            "Secure Boot is the likely cause, if the firmware has revoked this shim or lacks its \
+             signer",
+            "Allow Microsoft's third-party UEFI CA in the firmware, and run `rackctl image build \
+             loaders` for a current shim."
+                .to_owned(),
         ),
         Ok(Loader::GrubAmd64 | Loader::GrubArm64) => (
             "Secure Boot is the likely cause, if shim does not trust this GRUB",
-            "Run `rackctl image build loaders` for a shim and a GRUB that belong together.".to_owned(),
+            "Run `rackctl image build loaders` for a shim and a GRUB that belong together."
+                .to_owned(),
         ),
         _ => (
             "Secure Boot is the likely cause, since iPXE is not signed",
-            "Set `secure_boot = true` on its subnet or on the node, and boot it by PXE, so that it gets the signed shim. Or turn Secure Boot off in its firmware.".to_owned(),
+            "Set `secure_boot = true` on its subnet or on the node, and boot it by PXE, so that \
+             it gets the signed shim. Or turn Secure Boot off in its firmware."
+                .to_owned(),
         ),
     };
     let cause = format!("The loader {item} arrived and never ran");
@@ -47,6 +53,13 @@ pub fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
 
 /// iPXE or GRUB runs, and has not asked for its script.
 pub fn running(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+    for entry in boot.of(Phase::Idle) {
+        if let Step::Refused(Item::Other(what), reason) = &entry.step
+            && what == Item::SCRIPT
+        {
+            return script_refused(entry, reason).advise("Run `rackctl doctor`, and restart it.");
+        }
+    }
     let fault = match transfers::last_file(case, boot, Phase::LoaderRunning) {
         Some(grub_entry) => grub_entry.err(),
         None => address::telling(boot).and_then(|(entry, it)| address::fault(case, entry, it)),
@@ -55,9 +68,13 @@ pub fn running(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         Diagnosis::inferred(
             Stage::Script,
             "script_not_requested",
-            "The loader runs and never asked for its script, so a firewall probably blocks the rack's HTTP port",
+            "The loader runs and never asked for its script, so a firewall probably blocks the \
+             rack's HTTP port",
         )
-        .advise("Let the rack's `http_port` through any firewall on the rack or on the way to it, and give a relayed subnet its `gateway`.")
+        .advise(
+            "Let the rack's `http_port` through any firewall on the rack or on the way to it, and \
+             give a relayed subnet its `gateway`.",
+        )
         .after(boot.furthest(), PACKET_PATIENCE)
     })
 }
@@ -71,20 +88,26 @@ pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         Told::Enlist | Told::Deploy { .. } => Diagnosis::inferred(
             Stage::Kernel,
             "kernel_not_requested",
-            "It was sent its script and never asked for the kernel, so the loader probably could not read or run the script",
+            "It was sent its script and never asked for the kernel, so the loader probably could \
+             not read or run the script",
         )
-        .advise("Read its console for the loader's message. If the NIC has an old iPXE of its own, update that.")
+        .advise(
+            "Read its console for the loader's message. If the NIC has an old iPXE of its own, \
+             update that.",
+        )
         .after(entry, PACKET_PATIENCE),
         Told::LocalDisk(Reason::Unknown) => Diagnosis::seen(
             Stage::Script,
             "ignored",
-            "It was sent to its own disk, because it is unknown and its subnet has `unknown = \"ignore\"`",
+            "It was sent to its own disk, because it is unknown and its subnet has `unknown = \
+             \"ignore\"`",
         )
         .advise(address::unknown_advice(case)),
         Told::LocalDisk(Reason::Rejected) => address::rejected(case),
-        Told::LocalDisk(reason) => {
-            Diagnosis::healthy(Stage::Script, &format!("it was sent to its own disk, as {reason}"))
-        }
+        Told::LocalDisk(reason) => Diagnosis::healthy(
+            Stage::Script,
+            &format!("it was sent to its own disk, as {reason}"),
+        ),
         Told::Hold(Lack::EnlistImage(arch)) => Diagnosis::seen(
             Stage::Script,
             "enlist_image_missing",
@@ -92,14 +115,21 @@ pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         )
         .advise(match arch {
             Arch::Amd64 => "Run `rackctl image build enlist`. The machine goes on by itself.",
-            Arch::Arm64 => "Build the image enlist-arm64, which needs an arm64 agent; or declare the node and deploy it, which needs none.",
+            Arch::Arm64 => {
+                "Build the image enlist-arm64, which needs an arm64 agent; or declare the node \
+                 and deploy it, which needs none."
+            }
         }),
         Told::Hold(Lack::Architecture(arch)) => wrong_architecture(case, Stage::Script, *arch),
         Told::Await { image, .. } => {
-            let public = || transfers::awaited_image(case, Stage::Script, case.view.images.get(image)?);
+            let public =
+                || transfers::awaited_image(case, Stage::Script, case.view.images.get(image)?);
             let awaited = transfers::awaited_deployment(case, Stage::Script).or_else(public);
             awaited.unwrap_or_else(|| {
-                let cause = format!("Its image {image} had not reached this rack when it last asked, and is here now");
+                let cause = format!(
+                    "Its image {image} had not reached this rack when it last asked, and is here \
+                     now"
+                );
                 Diagnosis::seen(Stage::Script, "image_pending", cause)
                     .advise("Restart it, since its loader has stopped asking.")
                     .due(entry.last + PACKET_PATIENCE)
@@ -138,16 +168,11 @@ pub fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         Diagnosis::inferred(Stage::Kernel, "kernel_silent", cause).and(likely)
     };
     if *item == Item::Kernel && has_initrd(case, boot) {
-        let advice = match boot.script() {
-            Some((_, Dialect::Grub, _)) => {
-                "Under Secure Boot, use a kernel that is signed for the shim."
-            }
-            _ => {
-                "Check that the image's kernel is one for this machine's architecture and firmware."
-            }
-        };
         return silent("it never asked for the initrd, so the loader probably refused the kernel")
-            .advise(format!("Read its console. {advice}"))
+            .advise(
+                "Read its console. The kernel must suit the machine's architecture and firmware \
+                 and, under Secure Boot, be signed for the shim.",
+            )
             .after(entry, LOADER_PATIENCE);
     }
     if let Some(done) = system::without_report(case, boot, entry) {
@@ -168,13 +193,20 @@ pub fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
             .unwrap_or_else(|| system::silent(boot, entry))
             .and("that was after its kernel had started"),
         (None, None, _) => silent("it probably panicked, or has no driver for the NIC")
-            .advise("Read its console, with `console=` set in the profile's `cmdline`. Check that the initrd suits the kernel and has the NIC's driver, and that the machine has memory for both.")
+            .advise(
+                "Read its console, with `console=` set in the profile's `cmdline`. Check that the \
+                 initrd suits the kernel and has the NIC's driver, and that the machine has \
+                 memory for both.",
+            )
             .after(entry, KERNEL_PATIENCE),
     }
 }
 
 fn has_initrd(case: &Case<'_>, boot: &Boot<'_>) -> bool {
-    let has = |image: &Image| matches!(&image.payload, Payload::Kernel { initrds, .. } if !initrds.is_empty());
+    let has = |image: &Image| match &image.payload {
+        Payload::Kernel { initrds, .. } => !initrds.is_empty(),
+        _ => false,
+    };
     match boot.told() {
         Some(Told::Enlist) => true,
         _ => case.deployment().is_some_and(|it| {

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     api::Stage,
     boot::next::Reason,
-    model::Evidence,
+    model::{Dialect, Evidence},
     rack::timeline::{Step, Told},
 };
 use std::time::Duration;
@@ -28,6 +28,13 @@ pub fn judge(case: &Case<'_>, boots: &[Boot<'_>], found: Diagnosis) -> Diagnosis
     }
     let run = run(case, boots);
     let failed = run.iter().take_while(|boot| !came_up(case, boot)).count();
+    // The latest may simply not have come up yet.
+    let earlier = run.iter().skip(failed).take_while(|it| came_up(case, it));
+    let good = if failed > 1 {
+        0
+    } else {
+        failed + earlier.count()
+    };
     let going_on = run
         .first()
         .is_some_and(|it| case.now.since(it.started()) <= GAP);
@@ -39,13 +46,16 @@ pub fn judge(case: &Case<'_>, boots: &[Boot<'_>], found: Diagnosis) -> Diagnosis
         ),
         Some(Told::Enlist | Told::Deploy { .. }) if failed >= FAILED_BOOTS => (
             failed,
-            "started over each time before it came up, as after a kernel panic or a watchdog's reset",
-            "Read its console, with `console=` and `panic=0` in the profile's `cmdline`. Check that the image suits the machine, and that it has enough memory.",
+            "started over each time before it came up, as after a kernel panic or a watchdog's \
+             reset",
+            "Read its console, with `console=` and `panic=0` in the profile's `cmdline`. Check \
+             that the image suits the machine, and that it has enough memory.",
         ),
-        Some(Told::Enlist | Told::Deploy { .. }) if run.len() >= GOOD_BOOTS && going_on => (
-            run.len(),
+        Some(Told::Enlist | Told::Deploy { .. }) if good >= GOOD_BOOTS && going_on => (
+            good,
             "restarted each time soon after it came up",
-            "A system in RAM applies its configuration at every boot: take any reboot out of it. Check for a watchdog, too.",
+            "A system in RAM applies its configuration at every boot: take any reboot out of it. \
+             Check for a watchdog, too.",
         ),
         _ => return loader_loop(boots, found),
     };
@@ -63,9 +73,15 @@ fn run<'b, 'a>(case: &Case<'_>, boots: &'b [Boot<'a>]) -> Vec<&'b Boot<'a>> {
     let mut next = boots.last().map(Boot::started);
     let mut run: Vec<&Boot<'_>> = Vec::new();
     for boot in boots.iter().rev() {
-        let Some((script, _, told)) = boot.script() else {
+        let Some((script, dialect, told)) = boot.script() else {
             continue;
         };
+        // An iPXE that may not start the kernel hands over to GRUB, with no restart.
+        let later = run.last().map(|it| &it.entries[0].step);
+        if dialect == Dialect::Ipxe && matches!(later, Some(Step::Script(Dialect::Grub, _))) {
+            next = Some(boot.started());
+            continue;
+        }
         if next.is_some_and(|next| next.since(boot.started()) > GAP)
             || began.is_some_and(|began| script.last < began)
             || run.first().is_some_and(|it| it.told() != Some(told))

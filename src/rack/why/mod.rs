@@ -13,6 +13,8 @@ mod loops;
 mod rows;
 mod silence;
 mod system;
+#[cfg(test)]
+mod tests;
 mod transfers;
 
 pub use diagnosis::Diagnosis;

@@ -54,7 +54,8 @@ pub fn judge(case: &Case<'_>) -> Diagnosis {
         return awaited.and("the rack has never heard from the machine, either");
     }
     let found = found.advise(
-        "Check that it is on, that network boot comes first in its firmware, and that this NIC's cable and VLAN lead to the rack or to a DHCP relay. Then run `rackctl doctor`.",
+        "Check that it is on, that network boot comes first in its firmware, and that this NIC's \
+         cable and VLAN lead to the rack or to a DHCP relay. Then run `rackctl doctor`.",
     );
     match case.deployment() {
         Some(deployment) => found.due(deployment.started + SLOW_PATIENCE),
@@ -79,11 +80,15 @@ fn not_serving(case: &Case<'_>) -> Diagnosis {
 
 pub fn history_lost(case: &Case<'_>) -> Diagnosis {
     let cause = format!(
-        "The rack has seen no boot of it since {}, when rackd started and lost the earlier timelines",
+        "The rack has seen no boot of it since {}, when rackd started and lost the earlier \
+         timelines",
         case.since
     );
     Diagnosis::seen(Stage::Discover, "timeline_lost", cause)
-        .advise("Start it from the network again, and ask once more. `rackctl events` has what it did before.")
+        .advise(
+            "Start it from the network again, and ask once more. `rackctl events` has what it did \
+             before.",
+        )
         .due(case.since + KERNEL_PATIENCE)
 }
 

@@ -41,7 +41,8 @@ fn enlist_refused(reason: &str) -> Diagnosis {
     // Every kind of conflict says whose NIC the machine has.
     match ["MAC of", "MACs of", "NIC of"].iter().any(|words| reason.contains(words)) {
         true => Diagnosis::seen(Stage::Agent, "enlist_conflict", cause).advise(
-            "If the board was replaced, run `rackctl node set NODE --forget-hardware`. If two nodes are one machine, delete one. Then restart it.",
+            "If the board was replaced, run `rackctl node set NODE --forget-hardware`. If two \
+             nodes are one machine, delete one. Then restart it.",
         ),
         false => Diagnosis::seen(Stage::Agent, "enlist_refused", cause)
             .advise("Declare the machine, or make room by deleting waiting ones, and restart it."),
@@ -85,7 +86,8 @@ fn waiting(case: &Case<'_>, entry: &Entry) -> Diagnosis {
             return loading::wrong_architecture(case, Stage::Agent, arch);
         }
         return transfers::awaited_deployment(case, Stage::Agent).unwrap_or_else(|| {
-            let cause = "The agent has not collected its order, so the machine is probably off or unplugged";
+            let cause = "The agent has not collected its order, so the machine is probably off or \
+                         unplugged";
             Diagnosis::inferred(Stage::Agent, "agent_silent", cause)
                 .advise("Start it from the network.")
                 .due(entry.last + AGENT_PATIENCE)
@@ -148,27 +150,42 @@ pub fn refused(entry: &Entry, reason: &str) -> Diagnosis {
         Some(Item::Config(Part::Report)) => "Its report was refused",
         _ => "Its configuration was refused",
     };
-    Diagnosis::seen(entry.step.stage(), "configuration_refused", format!("{what}: {reason}"))
-        .advise("A configuration is served during one boot of a deployment, and only to the node's own address. Restart the node from the network for a new URL, and check that its OS asks from its boot NIC.")
-        .at(entry)
+    Diagnosis::seen(
+        entry.step.stage(),
+        "configuration_refused",
+        format!("{what}: {reason}"),
+    )
+    .advise(
+        "A configuration is served during one boot of a deployment, and only to the node's own \
+         address. Restart the node from the network for a new URL, and check that its OS asks \
+         from its boot NIC.",
+    )
+    .at(entry)
 }
 
 fn os_failed(failure: &str) -> Diagnosis {
     let cause = format!("The OS reported an error: {failure}");
     Diagnosis::seen(Stage::Report, "cloud_init_error", cause).advise(
-        "Read /var/log/cloud-init.log on the node. Correct that module's part of the user-data, apply the site, and release and deploy the node.",
+        "Read /var/log/cloud-init.log on the node. Correct that module's part of the user-data, \
+         apply the site, and release and deploy the node.",
     )
 }
 
 fn unreported(entry: &Entry) -> Diagnosis {
     let (cause, advice) = match &entry.step {
         Step::Reported { stage, .. } => (
-            format!("cloud-init finished its stage {stage} and has not reported since, so a later module probably hangs"),
+            format!(
+                "cloud-init finished its stage {stage} and has not reported since, so a later \
+                 module probably hangs"
+            ),
             "Read its console, or run `cloud-init status --long` on it.",
         ),
         _ => (
-            "It fetched its configuration and has not reported, so the OS probably stopped while applying it".to_owned(),
-            "Read its console. If the user-data turns vendor-data off, or the OS cannot report, set `deployed_when` in the profile.",
+            "It fetched its configuration and has not reported, so the OS probably stopped while \
+             applying it"
+                .to_owned(),
+            "Read its console. If the user-data turns vendor-data off, or the OS cannot report, \
+             set `deployed_when` in the profile.",
         ),
     };
     Diagnosis::inferred(Stage::Report, "no_report", cause)
@@ -184,13 +201,20 @@ pub fn silent(boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
             "agent_not_started",
             "The kernel runs and has a network, and then silence: the agent never enlisted",
         )
-        .advise("Read its console, where the agent says what it is trying. Run `rackctl image build enlist` if the image is older than the rack."),
+        .advise(
+            "Read its console, where the agent says what it is trying. Run `rackctl image build \
+             enlist` if the image is older than the rack.",
+        ),
         _ => Diagnosis::inferred(
             Stage::Configuration,
             "configuration_not_requested",
-            "The kernel runs and has a network, and then silence: it never asked for its configuration",
+            "The kernel runs and has a network, and then silence: it never asked for its \
+             configuration",
         )
-        .advise("Read its console. Check that the image has cloud-init or Ignition, whichever the profile uses, and that the `cmdline` lets it find its root."),
+        .advise(
+            "Read its console. Check that the image has cloud-init or Ignition, whichever the \
+             profile uses, and that the `cmdline` lets it find its root.",
+        ),
     };
     found.after(entry, KERNEL_PATIENCE)
 }

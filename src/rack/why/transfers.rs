@@ -14,8 +14,9 @@ use crate::{
     tftp::Ending,
 };
 
-const MTU_ADVICE: &str = "Give every switch and tunnel on the way the MTU of the rack's interface, \
-    or lower that interface's MTU to theirs. A firewall must pass UDP from any port of the rack.";
+const MTU_ADVICE: &str = "Give every switch and tunnel on the way the MTU of the rack's \
+                          interface, or lower that interface's MTU to theirs. A firewall must \
+                          pass UDP from any port of the rack.";
 
 /// The file that a step is about.
 pub fn item(step: &Step) -> Option<&Item> {
@@ -58,7 +59,10 @@ pub fn last_file<'a>(
         false => Diagnosis::inferred(
             wanted.stage(),
             "transfer_abandoned",
-            format!("It asked about {wanted} and then did not take it, as firmware does with a file too large for it"),
+            format!(
+                "It asked about {wanted} and then did not take it, as firmware does with a file \
+                 too large for it"
+            ),
         )
         .advise("Read the machine's console for the firmware's message, and update the firmware.")
         .after(latest, PACKET_PATIENCE),
@@ -84,7 +88,8 @@ fn unfinished(boot: &Boot<'_>, entry: &Entry, item: &Item) -> Diagnosis {
         _ => KERNEL_PATIENCE,
     };
     let cause = format!(
-        "The {protocol} transfer of {item} has begun and not ended, as when an MTU or a firewall stops full-size {unit}"
+        "The {protocol} transfer of {item} has begun and not ended, as when an MTU or a firewall \
+         stops full-size {unit}"
     );
     Diagnosis::inferred(item.stage(), code, cause)
         .advise(MTU_ADVICE)
@@ -97,21 +102,28 @@ fn fault(case: &Case<'_>, entry: &Entry, item: &Item) -> Option<Diagnosis> {
     let found = match &entry.step {
         Step::Tftp(_, transfer) => match &transfer.ending {
             Ending::Stalled { first_block: true } => stalled(format!(
-                "The TFTP transfer of {item} stalls on full-size blocks of {} bytes, which points to an MTU or a firewall",
+                "The TFTP transfer of {item} stalls on full-size blocks of {} bytes, which points \
+                 to an MTU or a firewall",
                 transfer.block_size.unwrap_or_default()
             ))
             .advise(MTU_ADVICE),
             Ending::Stalled { .. } => stalled(format!(
-                "The TFTP transfer of {item} stalled at {} of {} bytes, which points to packet loss or a reset more than to an MTU or a firewall",
+                "The TFTP transfer of {item} stalled at {} of {} bytes, which points to packet \
+                 loss or a reset more than to an MTU or a firewall",
                 transfer.sent, transfer.length
             ))
             .advise("Check its cable and the error counters of its switch port."),
             Ending::Unanswered => stalled(format!(
-                "The TFTP transfer of {item} stalls on its first packet, which points to a firewall or an MTU"
+                "The TFTP transfer of {item} stalls on its first packet, which points to a \
+                 firewall or an MTU"
             ))
             .advise(MTU_ADVICE),
-            Ending::Busy => Diagnosis::seen(stage, "rack_busy", format!("It was refused {item}, as too many TFTP transfers were open"))
-                .advise("Restart it once fewer machines are booting."),
+            Ending::Busy => Diagnosis::seen(
+                stage,
+                "rack_busy",
+                format!("It was refused {item}, as too many TFTP transfers were open"),
+            )
+            .advise("Restart it once fewer machines are booting."),
             Ending::Failed(error) => unserved(item, error),
             Ending::Complete | Ending::SizeProbe | Ending::Cancelled => return None,
         },
@@ -119,16 +131,19 @@ fn fault(case: &Case<'_>, entry: &Entry, item: &Item) -> Option<Diagnosis> {
             stage,
             "http_stalled",
             format!(
-                "The HTTP transfer of {item} broke off at {} of {} bytes, which points to an MTU, a firewall or too little memory",
+                "The HTTP transfer of {item} broke off at {} of {} bytes, which points to an MTU, \
+                 a firewall or too little memory",
                 sent.reached, sent.size
             ),
         )
         .advise("Check the MTU on the way to it, and read its console for the loader's message."),
         Step::Refused(_, reason) => awaited(case, item).unwrap_or_else(|| unserved(item, reason)),
-        Step::NotFound(Item::Loader(name)) => {
-            Diagnosis::seen(stage, "loader_missing", format!("It asked for {name}, which the image `loaders` lacks"))
-                .advise("Run `rackctl image build loaders`.")
-        }
+        Step::NotFound(Item::Loader(name)) => Diagnosis::seen(
+            stage,
+            "loader_missing",
+            format!("It asked for {name}, which the image `loaders` lacks"),
+        )
+        .advise("Run `rackctl image build loaders`."),
         Step::NotFound(_) => unserved(item, "its image has been replaced or removed"),
         _ => return None,
     };
@@ -186,7 +201,8 @@ fn shortfall(
         image.name
     );
     let found = Diagnosis::seen(stage, "image_pending", cause).advise(
-        "Run `rackctl doctor`, which checks the link and the rack's disk. The boot goes on once the image is here.",
+        "Run `rackctl doctor`, which checks the link and the rack's disk. The boot goes on once \
+         the image is here.",
     );
     Some(match (case.link, failure) {
         (Link::Up, None) => found.due(case.now + PACKET_PATIENCE),

@@ -1,0 +1,287 @@
+//! What depends on time, or cannot be staged against a daemon.
+
+use super::*;
+use crate::{
+    boot::{Part, next::Reason},
+    dhcp::{BootFile, Client, ClientKind, Outcome, Report},
+    http::Sent,
+    model::{Arch, Dialect, Evidence, Id, Loader, Name, NodeSpec, Origin, Profile},
+    rack::timeline::Item,
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+use std::net::Ipv4Addr;
+
+const MACS: [Mac; 2] = [Mac([2, 0, 0, 0, 0, 1]), Mac([2, 0, 0, 0, 0, 2])];
+const IP: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 11);
+const FIRMWARE: ClientKind = ClientKind::Pxe { arch: 7 };
+
+fn dhcp(kind: ClientKind, outcome: Outcome) -> Step {
+    Step::Dhcp(Box::new(Report {
+        client: Some(Client::Mac(MACS[0])),
+        subnet: None,
+        kind,
+        relay: None,
+        outcome,
+        left_out: Vec::new(),
+    }))
+}
+
+fn offered(kind: ClientKind) -> Step {
+    let boot = BootFile::NotAsked;
+    dhcp(kind, Outcome::Offered { ip: IP, boot })
+}
+
+fn acked(kind: ClientKind) -> Step {
+    let outcome = Outcome::Acked {
+        ip: IP,
+        renewal: false,
+        expires: Time(0),
+        boot: BootFile::NotAsked,
+    };
+    dhcp(kind, outcome)
+}
+
+fn sent(item: Item) -> Step {
+    let (reached, end, size) = (9, 9, 9);
+    Step::Http(item, Sent { reached, end, size })
+}
+
+fn loader(loader: Loader) -> Item {
+    Item::Loader(Name::fixed(loader.as_str()))
+}
+
+fn whole_boot() -> Vec<Step> {
+    let (profile, stage) = (Name::fixed("p"), "modules-final".to_owned());
+    vec![
+        offered(FIRMWARE),
+        acked(FIRMWARE),
+        sent(loader(Loader::IpxeAmd64)),
+        Step::Script(Dialect::Ipxe, Told::Deploy { profile }),
+        sent(Item::Kernel),
+        sent(Item::Initrd(Name::fixed("initrd0"))),
+        acked(ClientKind::Os),
+        sent(Item::Config(Part::UserData)),
+        Step::Reported {
+            stage,
+            finished: true,
+        },
+    ]
+}
+
+fn node(state: State) -> Node {
+    let (name, spec) = ("web-1".parse().unwrap(), NodeSpec::new(MACS[0]));
+    let mut node = Node::declared(Id::random(), name, spec, Origin::File, &Default::default());
+    node.state = state;
+    if matches!(state, State::Deploying | State::Deployed) {
+        let profile = Profile {
+            deployed_when: Some(Evidence::Report),
+            ..serde_json::from_str(r#"{"image": "live", "cmdline": "", "timeout": "30m"}"#).unwrap()
+        };
+        let name = Name::fixed("p");
+        let mut deployment = Deployment::new(Id::random(), Time(0), name, profile, Vec::new());
+        deployment.boot = Some(crate::model::Boot {
+            token: Id::random(),
+            mac: MACS[0],
+            arch: Arch::Amd64,
+            started: Time(0),
+            closed: false,
+        });
+        node.deployment = Some(Box::new(deployment));
+    }
+    node
+}
+
+/// Steps of one NIC that all happen in one second.
+fn at(second: u64, nic: usize, steps: impl IntoIterator<Item = Step>) -> Vec<Entry> {
+    let entry = |(step, place)| {
+        let time = Time(second * 1000 + place);
+        Entry {
+            mac: MACS[nic],
+            first: time,
+            last: time,
+            count: 1,
+            step,
+        }
+    };
+    steps.into_iter().zip(0..).map(entry).collect()
+}
+
+fn ask<T>(judge: fn(&Case<'_>) -> T, state: State, entries: &[Entry], second: u64) -> T {
+    judge(&Case {
+        macs: &MACS,
+        entries,
+        node: Some(&node(state)),
+        failure: None,
+        view: &View::new(Name::fixed("dc0")),
+        missing: &[],
+        link: Link::Up,
+        interfaces: &[],
+        similar: &[],
+        since: Time(0),
+        now: Time(second * 1000),
+    })
+}
+
+fn verdict(state: State, entries: &[Entry], second: u64) -> (String, Verdict) {
+    let why = ask(explain, state, entries, second);
+    (why.code, why.verdict)
+}
+
+#[test]
+fn patience_changes_the_verdict_and_never_the_cause() {
+    for length in 1..whole_boot().len() {
+        let entries = at(0, 0, whole_boot().into_iter().take(length));
+        let [soon, late] = [1, 3600].map(|second| ask(explain, State::Deploying, &entries, second));
+        assert_eq!(
+            (soon.verdict, late.verdict),
+            (Verdict::Booting, Verdict::Stopped)
+        );
+        assert_eq!((&soon.code, &soon.cause), (&late.code, &late.cause));
+        let faults = |why: &Why| why.timeline.iter().filter(|row| row.fault).count();
+        assert_eq!((faults(&soon), faults(&late)), (0, 1), "{}", late.code);
+    }
+}
+
+#[test]
+fn reboots_are_a_loop_only_while_they_come_close_together() {
+    let every =
+        |seconds: u64| Vec::from_iter((0..4).flat_map(|n| at(n * seconds, 0, whole_boot())));
+    assert_eq!(verdict(State::Deployed, &every(3600), 10_801).0, "healthy");
+    assert_eq!(verdict(State::Deployed, &every(120), 361).0, "boot_loop");
+    assert_eq!(verdict(State::Deployed, &every(120), 7200).0, "healthy");
+}
+
+#[test]
+fn ipxe_and_the_grub_that_it_hands_over_to_are_one_boot() {
+    let scripts = [Dialect::Ipxe, Dialect::Grub].map(|it| Step::Script(it, Told::Enlist));
+    let mut steps = vec![offered(FIRMWARE)];
+    steps.extend(scripts.into_iter().flat_map(|it| [it, sent(Item::Kernel)]));
+    let tries = |count: u64| Vec::from_iter((0..count).flat_map(|n| at(n * 60, 0, steps.clone())));
+    assert_eq!(verdict(State::Declared, &tries(2), 61).0, "kernel_silent");
+    assert_eq!(verdict(State::Declared, &tries(3), 121).0, "boot_loop");
+}
+
+#[test]
+fn a_disk_that_does_not_boot_is_a_loop() {
+    let to_disk = Step::Script(Dialect::Ipxe, Told::LocalDisk(Reason::Unaccepted));
+    let tries = (0..3).flat_map(|n| at(n * 60, 0, [offered(FIRMWARE), to_disk.clone()]));
+    let tries: Vec<Entry> = tries.collect();
+    assert_eq!(verdict(State::New, &tries[..4], 61).0, "healthy");
+    assert_eq!(verdict(State::New, &tries, 121).0, "boot_loop");
+}
+
+#[test]
+fn an_agent_that_stops_polling_has_gone_silent() {
+    let entries = at(0, 0, [Step::Enlisted]);
+    assert_eq!(verdict(State::Ready, &entries, 30).1, Verdict::Healthy);
+    assert_eq!(verdict(State::Ready, &entries, 300).0, "agent_silent");
+}
+
+#[test]
+fn a_lease_that_cannot_be_stored_names_the_error() {
+    let error = "disk full".to_owned();
+    let steps = [
+        offered(FIRMWARE),
+        dhcp(FIRMWARE, Outcome::NotStored { ip: IP, error }),
+    ];
+    let why = ask(explain, State::Declared, &at(0, 0, steps), 1);
+    assert_eq!(
+        (why.code.as_str(), why.inferred),
+        ("lease_not_stored", false)
+    );
+    assert!(why.cause.contains("disk full"));
+}
+
+#[test]
+fn a_step_that_is_recorded_late_starts_no_new_boot() {
+    let mut steps = whole_boot();
+    steps.swap(1, 2);
+    steps.swap(5, 6);
+    assert_eq!(boots::split(&at(0, 0, steps)).len(), 1);
+}
+
+#[test]
+fn shim_is_judged_by_the_grub_that_it_loads_and_not_by_its_misses() {
+    let miss = Step::NotFound(Item::Loader(Name::fixed("revocations_sku.efi")));
+    let mut steps = vec![offered(FIRMWARE), sent(loader(Loader::ShimAmd64)), miss];
+    assert_eq!(
+        verdict(State::Declared, &at(0, 0, steps.clone()), 1).0,
+        "loader_never_ran"
+    );
+    steps.push(Step::NotFound(loader(Loader::GrubAmd64)));
+    assert_eq!(
+        verdict(State::Declared, &at(0, 0, steps), 1).0,
+        "loader_missing"
+    );
+}
+
+#[test]
+fn an_old_boot_on_one_nic_does_not_hide_a_new_one_on_another() {
+    let entries = [at(0, 0, whole_boot()), at(3600, 1, [offered(FIRMWARE)])].concat();
+    assert_eq!(
+        verdict(State::Deployed, &entries, 3601).0,
+        "offer_unanswered"
+    );
+}
+
+#[test]
+fn a_deadline_early_in_a_retry_blames_the_try_before() {
+    let refused = at(0, 0, whole_boot().into_iter().take(3));
+    let entries = [refused, at(60, 0, [offered(FIRMWARE)])].concat();
+    assert_eq!(
+        ask(post_mortem, State::Deploying, &entries, 61).code,
+        "loader_never_ran"
+    );
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    let ipxe = ClientKind::Ipxe {
+        arch: 7,
+        capable: true,
+    };
+    let mut steps = whole_boot();
+    steps.extend([
+        offered(ipxe),
+        acked(ipxe),
+        offered(ClientKind::Os),
+        dhcp(ClientKind::Os, Outcome::Declined { ip: IP }),
+        dhcp(FIRMWARE, Outcome::ChoseOther { server: IP }),
+        dhcp(FIRMWARE, Outcome::ProxyIgnored),
+        Step::Asked(Item::Kernel),
+        Step::Sized(Item::Config(Part::UserData)),
+        Step::Refused(Item::Config(Part::UserData), "no".to_owned()),
+        Step::NotFound(Item::Other("x".to_owned())),
+        sent(Item::GrubEntry),
+        Step::Script(Dialect::Grub, Told::Enlist),
+        Step::Script(Dialect::Ipxe, Told::Refused("no".to_owned())),
+        Step::Enlisted,
+        Step::OsFailed("it failed".to_owned()),
+    ]);
+    proptest::sample::select(steps)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_timeline_gets_a_documented_code_a_cause_and_advice(
+        steps in prop::collection::vec((any_step(), 0..2_usize, 0..400_u64), 0..30),
+        state in prop::sample::select(State::ALL),
+    ) {
+        let (mut entries, mut second) = (Vec::new(), 0);
+        for (step, nic, pause) in steps {
+            second += pause;
+            entries.extend(at(second, nic, [step]));
+        }
+        let why = ask(explain, state, &entries, second + 1);
+        let manual = include_str!("../../../docs/troubleshooting.md");
+        prop_assert!(manual.contains(&format!("`{}`", why.code)), "{}", why.code);
+        prop_assert!(why.cause.ends_with('.') && why.advice.ends_with('.'));
+        prop_assert!(why.timeline.len() >= entries.len());
+        prop_assert!(why.verdict == Verdict::Stopped || why.timeline.iter().all(|row| !row.fault));
+    }
+}
