@@ -10,6 +10,7 @@ use std::time::Duration;
 /// Firmware collects offers for up to 8 s, and TFTP gives up after 6 s.
 pub const PACKET_PATIENCE: Duration = Duration::from_secs(15);
 /// A loader brings the link up again, and spanning tree may block it for 30 s.
+/// iPXE may also pause for 16 s after its lease.
 pub const LOADER_PATIENCE: Duration = Duration::from_secs(45);
 /// A large initrd by TFTP, or a kernel that probes a big server's hardware.
 pub const KERNEL_PATIENCE: Duration = Duration::from_secs(3 * 60);

@@ -75,7 +75,7 @@ pub fn running(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
             "Let the rack's `http_port` through any firewall on the rack or on the way to it, and \
              give a relayed subnet its `gateway`.",
         )
-        .after(boot.furthest(), PACKET_PATIENCE)
+        .after(boot.furthest(), LOADER_PATIENCE)
     })
 }
 

@@ -117,7 +117,7 @@ fn explain(case: &Case<'_>) -> Why {
         at_fault.filter(|_| verdict == Verdict::Stopped),
     );
     let advice = match verdict {
-        Verdict::Booting => format!("It may still be under way. If not: {}", found.advice),
+        Verdict::Booting => format!("It may still be under way, so wait first. {}", found.advice),
         _ => found.advice,
     };
     Why {
