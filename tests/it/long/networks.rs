@@ -33,7 +33,7 @@ fn behind_a_relay_a_node_with_six_nics_enlists_from_its_fourth() {
     screen.shows("rack-agent: ");
     let node = site.wait_for_boot("n1", State::Ready);
     screen.shows("rackctl node deploy n1");
-    assert_eq!(node.macs, Vec::from_iter((1..=6).map(mac)));
+    assert_eq!(node.macs, [1, 4, 2, 3, 5, 6].map(mac));
     assert_eq!(site.ctl().json::<Vec<NodeView>>("node list").len(), 1);
     let [lease] = &site.leases()[..] else {
         panic!("{:?}", site.leases())
