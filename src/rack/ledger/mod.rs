@@ -161,7 +161,8 @@ impl Ledger {
             let after = fact.apply(before.as_deref(), &view.rack);
             drop(view);
             let conflict = matches!(fact.what, Happening::Conflict { .. });
-            if conflict || after.as_ref() != before.as_deref() {
+            let always = conflict || matches!(fact.what, Happening::Power { .. });
+            if always || after.as_ref() != before.as_deref() {
                 outbox.push(
                     fact,
                     conflict || !before.is_some_and(|node| node.is_accepted()),
