@@ -63,6 +63,15 @@ pub enum Command {
     Adopt(Chosen),
     /// Boot a system from RAM with SSH, leaving the disks alone
     Rescue(RescueArgs),
+    /// Switch nodes on and off, and see which they are
+    #[command(subcommand, after_help = "Example:\n  rackctl node power cycle web-1")]
+    Power(super::power::Command),
+    /// Make nodes' VMs, powered off and ready to boot from the network
+    #[command(after_help = "Example:\n  rackctl node compose --role control")]
+    Compose(Chosen),
+    /// Destroy the VMs that `compose` made, with their disks
+    #[command(after_help = "Example:\n  rackctl node decompose control-01")]
+    Decompose(Chosen),
     /// Forget nodes; a machine enlists as new when it next boots
     #[command(after_help = "Example:\n  rackctl node delete web-1")]
     Delete(Chosen),
@@ -104,6 +113,9 @@ impl Command {
                 "protection",
             )?,
             Self::Rescue(args) => args.run(context)?,
+            Self::Power(command) => return command.run(context),
+            Self::Compose(chosen) => return super::power::compose(&chosen, context),
+            Self::Decompose(chosen) => return super::power::decompose(&chosen, context),
             Self::Delete(chosen) => {
                 let nodes = chosen.views(client, Among::Every)?;
                 context.confirm(&format!("delete {}", named(&nodes)))?;

@@ -1,6 +1,7 @@
 //! The types that every role shares, and the rules over them. No I/O.
 
 mod disk;
+mod address;
 mod fact;
 mod grant;
 mod id;
@@ -12,19 +13,24 @@ mod name;
 mod node;
 mod nodes;
 mod planes;
+mod power;
 mod problem;
 mod site;
+mod size;
 mod time;
 mod url;
 mod view;
+mod vm;
 
 pub mod check;
 pub mod limits;
 pub mod plan;
 
-pub use disk::{DiskHints, DiskId, Erase, Pick, Size};
+pub use disk::{DiskHints, DiskId, Erase, Pick};
 pub use fact::{Fact, Happening};
 pub use grant::{Covers, Grant, Task};
+pub use address::{IpmiAddress, LibvirtUri, WebAddress};
+pub use fact::{Fact, Happening, PowerChange};
 pub use id::{Digest, Id, Secret};
 pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};
 pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
@@ -33,14 +39,17 @@ pub use name::{Label, Name};
 pub use node::{Boot, Deployment, Node, NodeSpec, Origin, State, Suspended};
 pub use nodes::{Identified, Nodes};
 pub use planes::{Bond, ETHERNET_MTU, Plane, PlaneView};
+pub use power::{Control, Driver, Fingerprint, PowerKeys, SecretRef, Server};
 pub use problem::{Invalid, Problem};
 pub use site::{
     BootMode, ConfigFile, ConfigKind, Declaration, DhcpMode, Evidence, ImageChoice, Pool, Profile,
     Role, Route, Site, Subnet, Unknown,
 };
+pub use size::Size;
 pub use time::{Span, Time};
 pub use url::{BootPath, Dialect, base_url};
 pub use view::{View, public_blobs};
+pub use vm::{Blueprint, Host, Hypervisor, Vm, VmKeys};
 
 /// Serialises a type as the text of its `Display`, and reads it back through
 /// `FromStr`, so that JSON passes the same checks as a command line.

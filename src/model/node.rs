@@ -27,6 +27,13 @@ word_enum!(State, "a node state" {
     Failed = "failed",
 });
 
+impl State {
+    /// Whether it runs, or is on its way to or from, something of an operator's.
+    pub fn is_in_service(self) -> bool {
+        matches!(self, Self::Deploying | Self::Deployed | Self::Releasing | Self::Rescue)
+    }
+}
+
 word_enum!(
     /// Who decides a node's name and spec.
     Origin, "an owner" {
@@ -63,6 +70,10 @@ pub struct NodeSpec {
     pub disk: Option<Box<DiskHints>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protected: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power: Option<Box<super::PowerKeys>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<Box<super::VmKeys>>,
 }
 
 impl NodeSpec {
@@ -79,6 +90,8 @@ impl NodeSpec {
             secure_boot: None,
             disk: None,
             protected: None,
+            power: None,
+            vm: None,
         }
     }
 }
@@ -237,12 +250,8 @@ impl Node {
         !matches!(self.state, State::New | State::Rejected)
     }
 
-    /// Whether it runs, or is on its way to or from, something of an operator's.
     pub fn in_service(&self) -> bool {
-        matches!(
-            self.state,
-            State::Deploying | State::Deployed | State::Releasing | State::Rescue
-        )
+        self.state.is_in_service()
     }
 
     pub fn is_protected(&self) -> bool {
@@ -320,7 +329,16 @@ impl Node {
         let subnet = self.reserved_ip().and_then(|ip| site.subnet_of(ip));
         let named = subnet
             .and_then(|(_, subnet)| subnet.racks.first())
-            .or(self.spec.rack.as_ref());
+            
+            .or(self.spec.rack.as_ref())
+            .or_else(|| {
+                Some(
+                    &site
+                        .host_of(&self.spec)
+                        .filter(|_| self.enlisted.is_none())?
+                        .rack,
+                )
+            });
         if named.is_some() || (self.enlisted.is_none() && !self.in_service()) {
             self.rack = named.cloned();
         }

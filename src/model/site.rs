@@ -30,6 +30,7 @@ pub struct Site {
     pub subnets: BTreeMap<Name, Subnet>,
     pub profiles: BTreeMap<Name, Profile>,
     pub roles: BTreeMap<Name, Role>,
+    pub hosts: BTreeMap<Name, super::Host>,
 }
 
 impl Site {
@@ -48,7 +49,7 @@ impl Site {
         }
     }
 
-    fn role_of(&self, spec: &NodeSpec) -> Option<&Role> {
+    pub(super) fn role_of(&self, spec: &NodeSpec) -> Option<&Role> {
         self.roles.get(spec.role.as_ref()?)
     }
 
@@ -356,4 +357,6 @@ impl Profile {
 pub struct Role {
     pub profile: Option<Name>,
     pub secure_boot: Option<bool>,
+    pub power: Option<super::PowerKeys>,
+    pub vm: Option<super::VmKeys>,
 }

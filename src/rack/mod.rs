@@ -8,9 +8,11 @@ mod ledger;
 mod local;
 mod marks;
 mod network;
+mod power;
 mod serve;
 mod timeline;
 mod uplink;
+mod wake;
 mod why;
 
 pub use uplink::{OwnRegion, RegionUrl};
@@ -61,6 +63,7 @@ pub struct Rack {
     dhcp: dhcp::Server,
     tftp: tftp::Server,
     network: Network,
+    power: Arc<crate::power::Controller>,
     uplink: Uplink,
 }
 
@@ -103,6 +106,7 @@ impl Rack {
                         .open_tftp(request)
                 }),
                 network: Network::default(),
+                power: Arc::new(crate::power::Controller::new(folder.join("certificates"))),
                 uplink: Uplink::new(own_region),
                 settings,
                 ledger,
@@ -120,6 +124,7 @@ impl Rack {
         services.spawn(rack.ledger.clone().keep_writing());
         services.spawn(rack.clone().keep_linked());
         services.spawn(rack.clone().keep_deadlines());
+        services.spawn(rack.clone().keep_waking());
         services.spawn(rack.clone().keep_cache_tidy());
         // A region that is slow to answer is no reason to wait longer.
         let _ = tokio::time::timeout(FIRST_CONTACT, rack.uplink.tried()).await;

@@ -212,6 +212,8 @@ fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
         secure_boot: spec.secure_boot.or(old.secure_boot),
         disk: spec.disk.or(old.disk),
         protected: spec.protected.or(old.protected),
+        power: spec.power.or(old.power),
+        vm: spec.vm.or(old.vm),
     };
     let mut node = before.clone();
     node.redeclare(

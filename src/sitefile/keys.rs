@@ -22,9 +22,10 @@ pub(super) fn declaration<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> Decla
         subnets: section(&mut keys, "subnet", subnet),
         profiles: section(&mut keys, "profile", profile),
         roles: section(&mut keys, "role", role),
+        hosts: section(&mut keys, "host", super::power::host),
     };
-    let nodes = section(&mut keys, "node", node);
-    keys.finish(&["host", "cluster"]);
+    let nodes = section(&mut keys, "node", |keys, name| node(keys, name, &site));
+    keys.finish();
     Declaration { site, nodes }
 }
 
@@ -32,7 +33,7 @@ pub(super) fn declaration<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> Decla
 fn section<N: FromStr<Err = Invalid> + Ord, T>(
     root: &mut Keys,
     kind: &'static str,
-    read: fn(Keys, &str) -> Option<T>,
+    read: impl Fn(Keys, &str) -> Option<T>,
 ) -> BTreeMap<N, T> {
     let mut all = BTreeMap::new();
     let Some(value) = root.get(kind) else {
@@ -106,7 +107,7 @@ fn subnet(mut keys: Keys, _: &str) -> Option<Subnet> {
         let message = format!("lease has no effect, since dhcp = \"{dhcp}\" gives no leases");
         keys.fault(&["lease"], lease.span().start, &message, "remove it");
     }
-    keys.finish(&[]);
+    keys.finish();
     cidr.map(|_| subnet)
 }
 
@@ -118,7 +119,7 @@ fn routes(subnet: &mut Keys) -> Vec<Route> {
         keys.require("to", "\"10.10.0.0/22\"");
         keys.require("via", "\"10.12.0.1\"");
         let (to, via) = (keys.text("to", network), keys.text("via", address));
-        keys.finish(&[]);
+        keys.finish();
         Some(Route { to: to?, via: via? })
     });
     routes.collect()
@@ -137,7 +138,7 @@ fn profile(mut keys: Keys, _: &str) -> Option<Profile> {
         deployed_when: keys.word("deployed_when"),
         timeout: keys.word("timeout").unwrap_or(Profile::DEFAULT_TIMEOUT),
     };
-    keys.finish(&[]);
+    keys.finish();
     Some(profile)
 }
 
@@ -156,7 +157,7 @@ fn disk(owner: &mut Keys) -> Option<DiskHints> {
         rotational: keys.flag("rotational"),
         pick: keys.word("pick"),
     };
-    keys.finish(&[]);
+    keys.finish();
     Some(hints)
 }
 
@@ -209,19 +210,20 @@ fn role(mut keys: Keys, _: &str) -> Option<Role> {
     let role = Role {
         profile: keys.word("profile"),
         secure_boot: keys.flag("secure_boot"),
+        power: super::power::power(&mut keys),
+        vm: super::power::vm(&mut keys),
     };
-    keys.finish(&["vm", "power"]);
+    keys.finish();
     Some(role)
 }
 
-fn node(mut keys: Keys, name: &str) -> Option<NodeSpec> {
-    keys.require("mac", "\"52:54:00:12:00:01\", the address of its boot NIC");
+fn node(mut keys: Keys, name: &str, site: &Site) -> Option<NodeSpec> {
     let stand_in = || {
         let [a, b, c, d, e, ..] = Digest::of(name.as_bytes()).0;
         Mac([0xfe, a, b, c, d, e])
     };
     let tag = |text: &str| check::tag(text).map(|()| text.to_owned());
-    let spec = NodeSpec {
+    let mut spec = NodeSpec {
         mac: keys.word("mac").unwrap_or_else(stand_in),
         ip: keys.text("ip", address),
         nic: super::planes::planes(&mut keys),
@@ -233,8 +235,16 @@ fn node(mut keys: Keys, name: &str) -> Option<NodeSpec> {
         secure_boot: keys.flag("secure_boot"),
         disk: disk(&mut keys).map(Box::new),
         protected: keys.flag("protected"),
+    
+        power: super::power::power(&mut keys).map(Box::new),
+        vm: super::power::vm(&mut keys).map(Box::new),
     };
-    keys.finish(&["power", "vm"]);
+    if site.vm_keys(&spec).is_none() {
+        keys.require("mac", "\"52:54:00:12:00:01\", the address of its boot NIC");
+    } else {
+        super::power::derive_macs(&mut spec, name, keys.peek("mac").is_some());
+    }
+    keys.finish();
     Some(spec)
 }
 

@@ -30,7 +30,7 @@ pub(super) fn planes(node: &mut Keys) -> BTreeMap<Name, Plane> {
             vlan: keys.number("vlan", VLAN_FIX),
             ip: keys.text("ip", address),
         };
-        keys.finish(&[]);
+        keys.finish();
         match path[1].parse::<Name>() {
             Err(invalid) => node.fault(&path, offset, &invalid.message, &invalid.fix),
             Ok(name) if planes.contains_key(&name) => {

@@ -178,6 +178,11 @@ impl<'a, 'n, 's> Keys<'a, 'n, 's> {
         self.notes.fault(&path, offset, message, fix);
     }
 
+    /// Nothing more is worth saying about this table.
+    pub fn give_up(&mut self) {
+        self.notes.give_up(&self.path);
+    }
+
     pub fn wrong_type<T>(
         &mut self,
         keys: &[&str],
@@ -277,14 +282,13 @@ impl<'a, 'n, 's> Keys<'a, 'n, 's> {
     }
 
     /// Reports the keys that nobody asked for, then those that are missing.
-    /// `unbuilt` belong to features that this version lacks.
-    pub fn finish(mut self, unbuilt: &[&str]) {
+    pub fn finish(mut self) {
         for (key, value) in self.table {
             let (name, offset) = (&**key.get_ref(), key.span().start);
             if self.known.contains(&name) {
                 continue;
             }
-            if unbuilt.contains(&name) {
+            if self.path.is_empty() && name == "cluster" {
                 let message = format!("{name} is not supported by this version");
                 self.fault(&[name], offset, &message, "remove it");
                 continue;

@@ -1,0 +1,61 @@
+//! Starts a machine from the network when a deployment, an erase or a rescue
+//! begins, if it has a power driver and is not waiting in the agent already.
+
+use super::{Rack, timeline::Step};
+use crate::{
+    link::agent::POLL_HOLD,
+    model::{Happening, Id, Node, Time},
+};
+use std::{sync::Arc, time::Duration};
+use tokio::task::JoinSet;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+/// A waiting agent is heard once in each hold.
+const AGENT_SILENCE: Duration = POLL_HOLD.saturating_add(Duration::from_secs(10));
+
+impl Rack {
+    pub(super) async fn keep_waking(self: Arc<Self>) {
+        let mut waking = JoinSet::new();
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            while waking.try_join_next().is_some() {}
+            let due: Vec<(Id, Arc<Node>)> = {
+                let view = self.ledger.view();
+                let own = view.nodes.iter().filter(|node| node.rack.as_ref() == Some(&view.rack));
+                own.filter_map(|node| Some((node.wake?, node.clone()))).collect()
+            };
+            for (wake, node) in due {
+                // There is no use in starting a machine before its image is here.
+                if self.cache.lacking(node.deployment.iter().flat_map(|it| it.blobs())).is_some() {
+                    continue;
+                }
+                // Noted first, so that a restart of the rack never cuts the power twice.
+                let Ok(receipt) = self.ledger.happened(node.id, Happening::Woken { wake }) else { continue };
+                let rack = self.clone();
+                waking.spawn(async move {
+                    if receipt.durable().await.is_ok() && !rack.is_in_agent(&node) {
+                        rack.wake(&node).await;
+                    }
+                });
+            }
+        }
+    }
+
+    /// A waiting agent is told of a change at once, so it has spoken since.
+    fn is_in_agent(&self, node: &Node) -> bool {
+        let is_agent = |step: &Step| matches!(step, Step::Agent { .. } | Step::Working(_));
+        let entries = self.timelines.of(node.macs());
+        let recent = |entry: &&super::timeline::Entry| Time::now().since(entry.last) < AGENT_SILENCE;
+        let last = entries.iter().filter(recent).rfind(|entry| !matches!(entry.step, Step::Dhcp(_)));
+        last.is_some_and(|entry| is_agent(&entry.step))
+    }
+
+    async fn wake(&self, node: &Node) {
+        let Err(error) = self.network_boot(node).await else { return };
+        let cause = format!("It could not be powered on: {}", error.message);
+        tracing::warn!("{}: {cause}", node.name);
+        if let Some(job) = node.job() {
+            self.ledger.note(node.id, Happening::Failed { job, cause });
+        }
+    }
+}
