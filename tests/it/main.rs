@@ -8,6 +8,7 @@ mod clients;
 mod dhcp_server;
 mod enlisting;
 mod grants;
+mod install;
 mod interfaces;
 mod lab;
 mod link;
