@@ -53,7 +53,10 @@ impl Order {
     }
 
     pub fn fits(self, node: &Node) -> Result<(), String> {
-        if self == Self::Decompose && node.deployment.is_some() {
+        if self == Self::Decompose {
+            node.check_unprotected()?;
+        }
+        if self == Self::Decompose && node.in_service() {
             return Err(format!(
                 "{} is {}; abort or release it before its VM is destroyed",
                 node.name, node.state

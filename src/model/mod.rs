@@ -1,7 +1,7 @@
 //! The types that every role shares, and the rules over them. No I/O.
 
-mod disk;
 mod address;
+mod disk;
 mod fact;
 mod grant;
 mod id;
@@ -26,11 +26,11 @@ pub mod check;
 pub mod limits;
 pub mod plan;
 
+pub use address::{IpmiAddress, LibvirtUri, WebAddress};
 pub use disk::{DiskHints, DiskId, Erase, Pick};
 pub use fact::{Fact, Happening};
-pub use grant::{Covers, Grant, Task};
-pub use address::{IpmiAddress, LibvirtUri, WebAddress};
 pub use fact::{Fact, Happening, PowerChange};
+pub use grant::{Covers, Grant, Task};
 pub use id::{Digest, Id, Secret};
 pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};
 pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};

@@ -30,7 +30,10 @@ word_enum!(State, "a node state" {
 impl State {
     /// Whether it runs, or is on its way to or from, something of an operator's.
     pub fn is_in_service(self) -> bool {
-        matches!(self, Self::Deploying | Self::Deployed | Self::Releasing | Self::Rescue)
+        matches!(
+            self,
+            Self::Deploying | Self::Deployed | Self::Releasing | Self::Rescue
+        )
     }
 }
 
@@ -329,7 +332,6 @@ impl Node {
         let subnet = self.reserved_ip().and_then(|ip| site.subnet_of(ip));
         let named = subnet
             .and_then(|(_, subnet)| subnet.racks.first())
-            
             .or(self.spec.rack.as_ref())
             .or_else(|| {
                 Some(

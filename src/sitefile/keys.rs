@@ -235,7 +235,7 @@ fn node(mut keys: Keys, name: &str, site: &Site) -> Option<NodeSpec> {
         secure_boot: keys.flag("secure_boot"),
         disk: disk(&mut keys).map(Box::new),
         protected: keys.flag("protected"),
-    
+
         power: super::power::power(&mut keys).map(Box::new),
         vm: super::power::vm(&mut keys).map(Box::new),
     };

@@ -4,7 +4,8 @@
 mod schedule;
 
 use crate::harness::{
-    Client, Pxe, SUBNET, Site, assert_contains, http::Response, images, inventory, mac,
+    Bmc, Client, Pxe, SUBNET, Site, assert_contains, http::Response, images, inventory, mac,
+    wait_until,
 };
 use rackd::{
     link::agent::{
@@ -409,4 +410,30 @@ fn protecting_takes_a_grant_back_once_the_rack_knows() {
     site.rack.wait_until_linked().unwrap();
     site.ctl().ok("node set m --protected true");
     assert_eq!(machine.claim(attempt).status, 403);
+}
+
+#[test]
+fn a_job_powers_a_machine_on_once_unless_it_waits_in_the_agent() {
+    let (site, machine) = site_with(Bmc::POWER);
+    let bmc = Bmc::alone(&site);
+    site.ctl().ok("node deploy n --yes");
+    wait_until("the BMC to be told", || bmc.machine().changes == ["On Pxe"]);
+    site.rack.restart().unwrap();
+    site.rack.wait_until_linked().unwrap();
+
+    site.ctl().ok("node abort n");
+    machine.start_agent();
+    site.ctl().ok("node deploy n --yes");
+    wait_until("the rack to leave it to the agent", || {
+        site.rack.log().contains("is in the agent")
+    });
+    assert_eq!(bmc.machine().changes, ["On Pxe"]);
+
+    site.ctl().ok("node abort n");
+    site.ctl().with_input("secret set bmc", "wrong").expect(0);
+    machine.client.fetch_script(Pxe::Uefi);
+    assert_contains(
+        &site.ctl().fails("node deploy n --yes --wait"),
+        "could not be powered on",
+    );
 }

@@ -11,6 +11,7 @@ mod doctor;
 mod enlisting;
 mod firmware;
 mod grants;
+mod install;
 mod installers;
 mod interfaces;
 mod lab;

@@ -105,9 +105,10 @@ pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         .advise(address::unknown_advice(case)),
         Told::LocalDisk(Reason::Rejected) => address::rejected(case),
         Told::LocalDisk(Reason::Deployed) => super::disks::handed_over(case, entry),
-        Told::LocalDisk(reason) => {
-            Diagnosis::healthy(Stage::Script, &format!("it was sent to its own disk, as {reason}"))
-        }
+        Told::LocalDisk(reason) => Diagnosis::healthy(
+            Stage::Script,
+            &format!("it was sent to its own disk, as {reason}"),
+        ),
         Told::Hold(Lack::EnlistImage(arch)) => Diagnosis::seen(
             Stage::Script,
             "enlist_image_missing",
