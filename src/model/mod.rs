@@ -28,7 +28,6 @@ pub mod plan;
 
 pub use address::{IpmiAddress, LibvirtUri, WebAddress};
 pub use disk::{DiskHints, DiskId, Erase, Pick};
-pub use fact::{Fact, Happening};
 pub use fact::{Fact, Happening, PowerChange};
 pub use grant::{Covers, Grant, Task};
 pub use id::{Digest, Id, Secret};
