@@ -228,7 +228,7 @@ fn confirm_loss(context: &Context, planned: &[NodeView], action: &str) -> Result
         .map(|(node, disk)| format!("  {}: {}", node.name, printable(disk, 400)))
         .collect();
     if !losses.is_empty() {
-        note("This destroys all data on:");
+        note("This destroys all data on these disks, shown as the agent last saw them:");
         losses.iter().for_each(note);
     }
     context.confirm(action)
@@ -249,7 +249,7 @@ fn shown(planned: &[NodeView]) -> Option<Destroys> {
 }
 
 /// For a change that takes a grant away, which holds only once the rack knows.
-pub fn acknowledged(changed: Changed<Vec<NodeView>>, what: &str) -> Result<Vec<NodeView>> {
+pub fn acknowledged<T>(changed: Changed<T>, what: &str) -> Result<T> {
     if !changed.racks_away.is_empty() {
         bail!(Error::unavailable(format!(
             "the {what} is recorded, but rack {} is away and may go on deploying: \

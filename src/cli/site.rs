@@ -135,7 +135,18 @@ fn apply(context: &Context, wanted: &Wanted, if_revision: Option<u64>) -> Result
         .apply(&request)
         .map_err(|error| located(&loaded, error))?;
     drop(busy);
-    context.show(&settled(changed), |applied| {
+    let mut fields = changed
+        .result
+        .changes
+        .iter()
+        .flat_map(|change| &change.fields);
+    let applied = match fields
+        .any(|field| field.key == "protected" && field.after.as_deref() == Some("true"))
+    {
+        true => super::life::acknowledged(changed, "protection")?,
+        false => settled(changed),
+    };
+    context.show(&applied, |applied| {
         let unseen = if asks {
             String::new()
         } else {

@@ -24,7 +24,7 @@ const BLKZEROOUT: libc::Ioctl = 0x127f;
 const ZERO_STEP: u64 = 64 << 20;
 const DISCARD_STEP: u64 = 1 << 30;
 
-/// Whether both ends of a disk hold only zeros, and the digest of the first.
+/// Whether both ends of a disk hold only zeros, and the fingerprint of the first.
 pub fn glance(disk: &File, size_bytes: u64) -> (bool, Option<Digest>) {
     let length = END_BYTES.min(size_bytes);
     let read = |offset| {
@@ -34,7 +34,7 @@ pub fn glance(disk: &File, size_bytes: u64) -> (bool, Option<Digest>) {
     let head = read(0);
     let blank = head.as_deref().is_some_and(is_zero)
         && read(size_bytes - length).as_deref().is_some_and(is_zero);
-    (blank, head.as_deref().map(Digest::of))
+    (blank, head.as_deref().map(super::fingerprint::of))
 }
 
 pub struct Device<'a> {

@@ -6,6 +6,7 @@
 mod convert;
 mod device;
 mod erase;
+mod fingerprint;
 mod index;
 mod meter;
 mod pack;

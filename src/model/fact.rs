@@ -28,6 +28,8 @@ pub enum Happening {
         mac: Mac,
         ip: Ipv4Addr,
         inventory: Arc<Inventory>,
+        /// The grant that the rack knew of at the time.
+        grant: Option<Id>,
     },
     /// An enlistment was refused. It changes nothing, but the operator must know.
     Conflict {
@@ -115,15 +117,25 @@ impl Fact {
     /// `None` where the fact does not fit.
     fn step(&self, node: &mut Node, rack: &Name) -> Option<()> {
         match &self.what {
-            Happening::Enlisted { mac, ip, inventory } => {
+            Happening::Enlisted {
+                mac,
+                ip,
+                inventory,
+                grant,
+            } => {
                 node.seen_macs = inventory.identity(*mac);
                 node.seen_ip = Some(*ip);
                 node.enlisted = Some(self.at);
                 node.inventory = Some(inventory.clone());
                 node.rack.get_or_insert_with(|| rack.clone());
-                node.grant
-                    .iter_mut()
-                    .for_each(|grant| grant.inspected = true);
+                if let Some(open) = node
+                    .grant
+                    .as_mut()
+                    .filter(|open| Some(open.id) == *grant && open.needs_inspection())
+                {
+                    // The boot that the machine was started for has gone to the agent.
+                    (open.inspected, node.wake) = (true, Some(open.id));
+                }
                 if node.state == State::Declared {
                     node.state = State::Ready;
                 }
@@ -140,6 +152,7 @@ impl Fact {
                 let deployment = current(node, *deployment)?;
                 deployment.boot = Some(boot.clone());
                 deployment.warnings.clear();
+                node.wake = None;
             }
             Happening::Warned {
                 deployment,
@@ -168,8 +181,8 @@ impl Fact {
                         .map_or(*evidence, |had| had.min(*evidence)),
                 );
                 node.seen_ip = Some(*ip);
-                if node.state == State::Deploying {
-                    (node.state, node.wake) = (State::Deployed, None);
+                if matches!(node.state, State::Deploying | State::Failed) {
+                    (node.state, node.cause, node.wake) = (State::Deployed, None, None);
                 }
             }
             Happening::Attempted {
@@ -187,7 +200,7 @@ impl Fact {
                 if grant.task != Task::Installer {
                     grant.covers = Covers::Disks(disks.clone());
                 }
-                node.wake = None;
+                (node.wake, node.unconfirmed) = (None, false);
                 node.deployment.as_mut()?.boot = boot.clone();
             }
             Happening::Spent { grant, warnings } => spend(node, *grant, warnings)?,

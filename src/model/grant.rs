@@ -106,7 +106,16 @@ impl Grant {
             (Task::Installer, _) if self.needs_inspection() => {
                 return Err("the agent has not looked at the disks".to_owned());
             }
-            (Task::Installer, _) => disks.iter().filter(|disk| !disk.removable).collect(),
+            (Task::Installer, covers) => {
+                if let Covers::Disks(ids) = covers {
+                    named(ids)?;
+                }
+                let fixed: Vec<&Disk> = disks.iter().filter(|disk| !disk.removable).collect();
+                if fixed.is_empty() && *covers != Covers::Any {
+                    return Err("the agent found no fixed disk, so it cannot tell what the installer would destroy; if this is the right machine, deploy it with --overwrite".to_owned());
+                }
+                fixed
+            }
             (_, Covers::Disks(ids)) => return named(ids),
             (Task::Install(hints), _) => vec![hints.choose(disks, needed)?],
             (Task::Erase(_), _) => return Err("the grant to erase names no disk".to_owned()),
@@ -121,7 +130,7 @@ impl Grant {
         match chosen.iter().find(|disk| !covered(disk)) {
             None => Ok(chosen),
             Some(disk) => Err(format!(
-                "{disk} is not blank, and was not known when the deployment was ordered; if this is the right machine, deploy it again"
+                "{disk} is not blank, and was not known when the deployment was ordered; if this is the right machine, deploy it again with --overwrite"
             )),
         }
     }

@@ -1,7 +1,7 @@
 //! The steps that an operator can take with a node. A step that is refused
 //! changes nothing. `docs/life-cycle.md` has the whole table.
 
-use super::{Deployment, Grant, Id, Node, State, Suspended};
+use super::{Covers, Deployment, Grant, Id, Node, State, Suspended};
 
 impl Node {
     pub fn accept(&mut self) {
@@ -31,6 +31,9 @@ impl Node {
 
     pub fn deploy(&mut self, deployment: Deployment, grant: Option<Grant>) -> Result<(), String> {
         if self.wants_deployment()? {
+            self.unconfirmed |= grant
+                .as_ref()
+                .is_some_and(|grant| grant.covers == Covers::Blank);
             self.start(State::Deploying, Some(deployment), grant);
         }
         Ok(())
@@ -52,7 +55,10 @@ impl Node {
     pub fn release(&mut self, erase: Option<Grant>) -> Result<(), String> {
         self.check_accepted()?;
         self.check_unprotected()?;
-        if self.state == State::Releasing {
+        let what = |grant: &Grant| (grant.task.clone(), grant.covers.clone());
+        if self.state == State::Releasing
+            && (erase.is_none() || erase.as_ref().map(what) == self.grant.as_deref().map(what))
+        {
             return Ok(());
         }
         self.check_idle()?;
@@ -73,6 +79,7 @@ impl Node {
         }
         self.check_idle()?;
         (self.state, self.cause, self.adopted) = (State::Deployed, None, true);
+        self.wake = None;
         Ok(())
     }
 
@@ -96,12 +103,14 @@ impl Node {
         let Some(suspended) = self.suspended.take() else {
             return;
         };
+        // A machine that was never restarted into the rescue is left running.
+        let restarted = self.wake.is_none();
         (self.state, self.cause, self.deployment) =
             (suspended.state, suspended.cause, suspended.deployment);
         if matches!(self.state, State::Declared | State::Ready) {
             self.rest();
         }
-        self.wake = Some(Id::random());
+        self.wake = restarted.then(Id::random);
     }
 
     /// Protecting a node takes back its grant. Call it after its spec changes.
@@ -120,6 +129,7 @@ impl Node {
             self.system_disk,
         ) = (None, None, None, None);
         self.seen_macs.clear();
+        self.unconfirmed = false;
         if self.state == State::Ready || self.grant.is_some() {
             self.rest();
         }
@@ -172,10 +182,12 @@ impl Node {
         };
     }
 
-    /// Ends a deployment or an erase that cannot go on.
-    pub(super) fn fail(&mut self, cause: &str) {
+    /// Ends a deployment or an erase that cannot go on. An OS that is on the
+    /// disk may only have lost its report, so it goes on booting, and may yet send one.
+    pub fn fail(&mut self, cause: &str) {
         (self.state, self.cause) = (State::Failed, Some(cause.to_owned()));
-        (self.deployment, self.grant, self.wake) = (None, None, None);
+        self.deployment.take_if(|deployment| !deployment.on_disk);
+        (self.grant, self.wake) = (None, None);
     }
 
     fn not_now(&self, advice: &str) -> String {

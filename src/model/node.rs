@@ -122,7 +122,7 @@ pub struct Node {
     pub enlisted: Option<Time>,
     pub inventory: Option<Arc<Inventory>>,
     /// There is one while it is `deploying` or in `rescue`, and while it is
-    /// `deployed` unless it was adopted.
+    /// `deployed` unless it was adopted. A `failed` node keeps one that is on its disk.
     pub deployment: Option<Box<Deployment>>,
     /// Nothing is written to its disks without one.
     pub grant: Option<Box<Grant>>,
@@ -130,6 +130,9 @@ pub struct Node {
     pub system_disk: Option<DiskId>,
     /// It was in service before rackd knew it.
     pub adopted: bool,
+    /// It was deployed unseen, and no job has been let onto its disks since, so
+    /// its inventory may be that of a machine with a mistyped MAC.
+    pub unconfirmed: bool,
     pub suspended: Option<Box<Suspended>>,
     /// Asks its rack, once, to start the machine from the network.
     pub wake: Option<Id>,
@@ -229,6 +232,7 @@ impl Node {
             system_disk: None,
             adopted: false,
             suspended: None,
+            unconfirmed: false,
             wake: None,
         };
         node.place(site);
@@ -268,6 +272,17 @@ impl Node {
             State::Releasing => Some(self.grant.as_ref()?.id),
             _ => None,
         }
+    }
+
+    /// Whether it has the job that it had `before`, and has come no further with it.
+    pub fn stands_as(&self, before: &Self) -> bool {
+        let attempts = |node: &Self| {
+            node.grant
+                .as_ref()
+                .map(|grant| (grant.id, grant.attempts.len()))
+        };
+        (self.state, &self.deployment, attempts(self))
+            == (before.state, &before.deployment, attempts(before))
     }
 
     /// What its grant lets be destroyed, one line for each disk.

@@ -15,16 +15,18 @@ const SETTLE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_secs(1);
 
 pub trait Driver {
+    /// Whether the choice of a network boot is kept until it is changed.
+    const ORDER_LASTS: bool = false;
     /// `On` or `Off`.
     async fn state(&self) -> Result<Power>;
     /// Starts the change, which may take a while. Off is without a shutdown.
     async fn switch(&self, to: Power) -> Result<()>;
-    /// Called while it is off, just before it is switched on.
+    /// Called just before it is switched on.
     async fn boot_from_network(&self) -> Result<()>;
 }
 
 /// With no action, only asks.
-pub async fn drive(device: impl Driver, action: Option<Switch>, network: bool) -> Result<Done> {
+pub async fn drive<D: Driver>(device: D, action: Option<Switch>, network: bool) -> Result<Done> {
     let power = retry(|| device.state()).await?;
     let done = |power, changed| Ok(Done { power, changed });
     match (action, power) {
@@ -40,6 +42,10 @@ pub async fn drive(device: impl Driver, action: Option<Switch>, network: bool) -
         }
         (Some(Switch::On | Switch::Cycle), _) => {
             if power == Power::On {
+                // It also finds out, before any harm, that a VM of this name has other MACs.
+                if network && D::ORDER_LASTS {
+                    retry(|| device.boot_from_network()).await?;
+                }
                 reach(&device, Power::Off).await?;
             }
             let start = async {

@@ -1,7 +1,7 @@
 //! Fails deployments and erases that stall, with the cause that `why` gives.
 
-use super::{Rack, timeline::Step};
-use crate::model::{Happening, Id, Mac, Node, Profile, Span, Time};
+use super::Rack;
+use crate::model::{Happening, Id, Mac, Node, Profile, Span};
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -22,6 +22,9 @@ impl Rack {
             let jobs: Vec<(Id, Arc<Node>)> =
                 self.ledger.view().nodes.iter().filter_map(busy).collect();
             let (missing, before) = (self.cache.missing(), std::mem::take(&mut clocks));
+            let worked = self
+                .marks
+                .progress(&jobs.iter().map(|(_, node)| node.id).collect());
             for (job, node) in jobs {
                 let needs = |blob| {
                     node.deployment
@@ -32,7 +35,8 @@ impl Rack {
                 let progressed = missing
                     .iter()
                     .filter(|(blob, _)| needs(*blob))
-                    .filter_map(|(_, arrival)| arrival.progressed);
+                    .filter_map(|(_, arrival)| arrival.progressed)
+                    .chain(worked.get(&node.id).copied());
                 let started = progressed.fold(
                     before.get(&job).copied().unwrap_or_else(Instant::now),
                     Instant::max,
@@ -42,19 +46,11 @@ impl Rack {
                     .deployment
                     .as_ref()
                     .map_or(Profile::DEFAULT_TIMEOUT, |it| it.profile.timeout);
-                if started.elapsed() >= timeout.0 && !self.has_worked(&node, timeout) {
+                if started.elapsed() >= timeout.0 {
                     self.give_up(&node, job, timeout);
                 }
             }
         }
-    }
-
-    fn has_worked(&self, node: &Node, within: Span) -> bool {
-        let since = Time::now() - within.0;
-        node.macs().any(|mac| {
-            self.timelines
-                .saw(mac, since, |step| matches!(step, Step::Working(_)))
-        })
     }
 
     fn give_up(&self, node: &Node, job: Id, timeout: Span) {

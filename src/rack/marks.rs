@@ -7,6 +7,7 @@ use crate::{
 };
 use std::{
     collections::{HashMap, HashSet},
+    hash::{BuildHasher, Hash},
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -28,6 +29,7 @@ pub enum Mark {
 #[derive(Default)]
 pub struct Marks {
     marked: Mutex<HashMap<Mark, HashSet<Mac>>>,
+    jobs: Mutex<HashMap<Id, (u64, Instant)>>,
     /// When the period began, and each node's reports in it.
     reports: Mutex<(Option<Instant>, HashMap<Id, u32>)>,
 }
@@ -48,6 +50,24 @@ impl Marks {
         lock(&self.marked)
             .get_mut(&mark)
             .is_some_and(|macs| macs.remove(&mac))
+    }
+
+    /// Notes where a node's job stands. Saying the same again is no progress.
+    pub fn worked(&self, node: Id, stand: impl Hash) {
+        let mut jobs = lock(&self.jobs);
+        let stand = jobs.hasher().hash_one(stand);
+        if jobs.get(&node).is_none_or(|(before, _)| *before != stand) {
+            jobs.insert(node, (stand, Instant::now()));
+        }
+    }
+
+    /// When each of the `busy` nodes last made progress. The others are forgotten.
+    pub fn progress(&self, busy: &HashSet<Id>) -> HashMap<Id, Instant> {
+        let mut jobs = lock(&self.jobs);
+        jobs.retain(|node, _| busy.contains(node));
+        jobs.iter()
+            .map(|(node, (_, when))| (*node, *when))
+            .collect()
     }
 
     /// Counts a report about a node, and tells whether it is one too many.

@@ -10,13 +10,17 @@ use crate::{
 };
 use axum::{Json, extract::State};
 use futures_util::future::join_all;
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 type Shared = State<Arc<Rack>>;
 type Reports = Result<Json<Vec<PowerReport>>, Error>;
 
 impl Rack {
     /// Forces the node off if it is on, and powers it on to boot from the network.
+    /// Nothing is done if, by its turn, the node's job has ended or moved on.
     pub async fn network_boot(&self, node: &Node) -> Result<Booting, power::Error> {
         let unset = {
             let site = &self.ledger.view().site;
@@ -29,7 +33,10 @@ impl Rack {
             action: Switch::Cycle,
             network: true,
         };
-        match self.carry_out(node.id, order, None).await {
+        match self
+            .carry_out(node.id, order, None, Some(node.clone()))
+            .await
+        {
             Ok(_) => Ok(Booting::Started),
             Err(error) if error.code == PowerFault::Manual => Ok(Booting::Manual),
             Err(error) => Err(error),
@@ -44,7 +51,7 @@ impl Rack {
     ) -> Vec<PowerReport> {
         let actor = &actor;
         let each = |(id, name)| async move {
-            match self.carry_out(id, order, actor.clone()).await {
+            match self.carry_out(id, order, actor.clone(), None).await {
                 Ok(Done { power, changed }) => PowerReport {
                     name,
                     power,
@@ -65,8 +72,16 @@ impl Rack {
         node: Id,
         order: Order,
         actor: Option<String>,
+        as_of: Option<Node>,
     ) -> Result<Done, power::Error> {
-        let work = work(self.ledger.clone(), self.power.clone(), node, order, actor);
+        let work = work(
+            self.ledger.clone(),
+            self.power.clone(),
+            node,
+            order,
+            actor,
+            as_of,
+        );
         tokio::spawn(work).await.map_err(power::Error::refused)?
     }
 }
@@ -77,9 +92,32 @@ async fn work(
     node: Id,
     order: Order,
     actor: Option<String>,
+    as_of: Option<Node>,
 ) -> Result<Done, power::Error> {
-    let job = || Job::new(&ledger.view(), node, order);
+    let outdated = || {
+        as_of.as_ref().is_some_and(|then| {
+            ledger
+                .view()
+                .nodes
+                .get(node)
+                .is_none_or(|now| !now.stands_as(then))
+        })
+    };
+    let skipped = AtomicBool::new(false);
+    let job = || {
+        skipped.store(outdated(), Ordering::Relaxed);
+        match skipped.load(Ordering::Relaxed) {
+            true => Err(power::Error::refused("it is no longer needed")),
+            false => Job::new(&ledger.view(), node, order),
+        }
+    };
     let result = controller.run(node, job).await;
+    if skipped.into_inner() {
+        return Ok(Done {
+            power: Power::Unknown,
+            changed: false,
+        });
+    }
     if let Some((change, detail)) = told(order, &result) {
         let what = Happening::Power {
             change,

@@ -1,10 +1,10 @@
 //! Starts a machine from the network when a deployment, an erase or a rescue
-//! begins, if it has a power driver and is not waiting in the agent already.
+//! begins, if it has a power driver and its waiting agent cannot do the job.
 
 use super::{Rack, timeline::Step};
 use crate::{
     link::agent::POLL_HOLD,
-    model::{Happening, Id, Node, Time},
+    model::{Happening, Id, Node, Task, Time},
 };
 use std::{sync::Arc, time::Duration};
 use tokio::task::JoinSet;
@@ -12,6 +12,14 @@ use tokio::task::JoinSet;
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A waiting agent is heard once in each hold.
 const AGENT_SILENCE: Duration = POLL_HOLD.saturating_add(Duration::from_secs(10));
+
+/// Any other job needs a network boot, which the agent's own restart cannot
+/// promise: the disk may come first in the machine's boot order.
+fn is_for_agent(node: &Node) -> bool {
+    node.grant
+        .as_ref()
+        .is_some_and(|grant| grant.task != Task::Installer || grant.needs_inspection())
+}
 
 impl Rack {
     pub(super) async fn keep_waking(self: Arc<Self>) {
@@ -37,15 +45,17 @@ impl Rack {
                 {
                     continue;
                 }
+                // The request stays open, in case the agent turns out to be gone.
+                if is_for_agent(&node) && self.is_in_agent(&node) {
+                    continue;
+                }
                 // Noted first, so that a restart of the rack never cuts the power twice.
                 let Ok(receipt) = self.ledger.happened(node.id, Happening::Woken { wake }) else {
                     continue;
                 };
                 let rack = self.clone();
                 waking.spawn(async move {
-                    if rack.is_in_agent(&node) {
-                        tracing::info!("{} is in the agent, and needs no restart", node.name);
-                    } else if receipt.durable().await.is_ok() {
+                    if receipt.durable().await.is_ok() {
                         rack.wake(&node).await;
                     }
                 });

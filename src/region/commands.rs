@@ -40,7 +40,7 @@ pub fn each(
             _ if node.name != before.name => {
                 format!("{} {verb}, and named {}", before.name, node.name)
             }
-            Some(deployment) if node.state == State::Deploying && before.deployment.is_none() => {
+            Some(deployment) if node.state == State::Deploying && before.state != node.state => {
                 format!(
                     "{} is {verb} with the profile {}",
                     node.name, deployment.profile_name
@@ -204,6 +204,12 @@ fn edit(
         node.name = set.name.clone().unwrap_or(before.name.clone());
         respect_file(&before, node).map_err(Error::conflict)?;
         if set.forget_hardware {
+            if node.grant.is_some() {
+                return Err(Error::conflict(format!(
+                    "{} has a grant to write to that hardware; abort it first",
+                    node.name
+                )));
+            }
             node.forget_hardware();
         }
         also(node);

@@ -1,8 +1,12 @@
 //! Where grants are made: for a deployment that writes, and for an erase.
 
-use super::{commands::each, store::Tx};
+use super::{
+    commands::each,
+    store::{Tx, tables},
+};
 use crate::{
     api::{Destroys, Error, NodeView, Release},
+    link::rack::Poll,
     model::{
         BootMode, Covers, Deployment, Disk, DiskId, Erase, Grant, Name, Node, Payload, Profile,
         Task, Time,
@@ -20,6 +24,7 @@ pub fn for_deployment(
     let disks = node
         .inventory
         .as_ref()
+        .filter(|_| overwrite || !node.unconfirmed)
         .map(|inventory| &inventory.disks[..]);
     let unseen = if overwrite {
         Covers::Any
@@ -84,6 +89,38 @@ pub fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Erro
             check_agreed(node, request.if_destroys.as_ref())
         },
     )
+}
+
+/// Takes back a rack's grants when it, or the region, has lost part of its past
+/// and so may not know that one was spent.
+pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(), Error> {
+    let known = tx.get(tables::INCARNATIONS, rack.as_str())?;
+    tx.put(tables::INCARNATIONS, rack.as_str(), &poll.incarnation)?;
+    let forgetful = match poll.have {
+        Some(have) if !tx.has_passed(have)? => "the region was restored",
+        _ if known.is_some_and(|known| known != poll.incarnation) => "its rack was rebuilt",
+        _ => return Ok(()),
+    };
+    for mut node in tx
+        .share_since(rack, 0)?
+        .into_iter()
+        .filter(|node| node.grant.is_some() || node.wake.is_some())
+    {
+        node.wake = None;
+        if node.grant.is_some() {
+            let cause = format!(
+                "Its grant is void, since {forgetful} and it may have been spent. If its OS is installed, run `rackctl node adopt`."
+            );
+            node.fail(&cause);
+            tx.node_event(
+                "node.failed",
+                &node,
+                format!("{} failed: {cause}", node.name),
+            )?;
+        }
+        tx.put_nodes(&[node])?;
+    }
+    Ok(())
 }
 
 /// The disks or the profile may have changed while the operator was reading the prompt.

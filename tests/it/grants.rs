@@ -236,7 +236,9 @@ fn a_machine_never_seen_loses_only_a_blank_disk() {
     site.ctl().ok("node deploy n --yes");
     assert_fails_with(&site, &machine.claim(machine.attempt()), "is not blank");
 
-    site.ctl().ok("node set n --forget-hardware");
+    // Neither does the same command a second time, though the disk is now known.
+    site.ctl().ok("node deploy n --yes");
+    assert_fails_with(&site, &machine.claim(machine.attempt()), "--overwrite");
     site.ctl()
         .ok("node deploy n --profile bare --overwrite --yes");
     let attempt = machine.attempt();
@@ -422,11 +424,21 @@ fn a_job_powers_a_machine_on_once_unless_it_waits_in_the_agent() {
     site.rack.wait_until_linked().unwrap();
 
     site.ctl().ok("node abort n");
-    machine.start_agent();
+    let waiting = machine.start_agent();
     site.ctl().ok("node deploy n --yes");
-    wait_until("the rack to leave it to the agent", || {
-        site.rack.log().contains("is in the agent")
-    });
+    let Order::Work { grant } = machine.client.poll(&waiting).order else {
+        panic!("it was not told to work")
+    };
+    machine
+        .claim(Attempt {
+            mac: mac(1),
+            grant,
+            id: Id::random(),
+        })
+        .ok();
+    site.rack
+        .wait_for_rack("an empty outbox", |status| status.backlog == 0)
+        .unwrap();
     assert_eq!(bmc.machine().changes, ["On Pxe"]);
 
     site.ctl().ok("node abort n");
@@ -435,5 +447,85 @@ fn a_job_powers_a_machine_on_once_unless_it_waits_in_the_agent() {
     assert_contains(
         &site.ctl().fails("node deploy n --yes --wait"),
         "could not be powered on",
+    );
+}
+
+#[test]
+fn a_restored_region_does_not_bring_back_a_spent_grant() {
+    let (site, machine) = site_with("");
+    site.ctl().ok("node deploy n --profile bare --yes");
+    let restore = crate::link::snapshot(&site.region);
+    let attempt = machine.attempt();
+    machine.claim(attempt).ok();
+    machine.finish(attempt).ok();
+    site.wait_for_state("n", State::Deployed);
+    site.rack
+        .wait_for_rack("an empty outbox", |status| status.backlog == 0)
+        .unwrap();
+    restore();
+    assert_contains(
+        &site.wait_for_state("n", State::Failed).cause.unwrap(),
+        "the region was restored",
+    );
+    assert_eq!(
+        machine
+            .claim(Attempt {
+                id: Id::random(),
+                ..attempt
+            })
+            .status,
+        403
+    );
+}
+
+#[test]
+fn a_written_os_that_is_late_to_report_still_boots_and_counts() {
+    let (site, machine) = site_with("");
+    let file = std::fs::read_to_string(site.scratch.dir().join("site.toml")).unwrap();
+    site.apply(&file.replace("[profile.disk]", "[profile.disk]\ntimeout = \"8s\""));
+    let waiting = machine.start_agent();
+    site.ctl().ok("node deploy n --yes");
+    let Order::Work { grant } = machine.client.poll(&waiting).order else {
+        panic!("it was not told to work")
+    };
+    let attempt = Attempt {
+        mac: mac(1),
+        grant,
+        id: Id::random(),
+    };
+    let Job::Install(install) = machine.claim(attempt).ok().json() else {
+        panic!("it was told to erase")
+    };
+    machine.finish(attempt).ok();
+    site.wait_for_state("n", State::Failed);
+    assert!(machine.boots_its_disk());
+
+    let Some(Seed::CloudInit { url }) = install.seed else {
+        panic!("no seed")
+    };
+    for _boot in 0..2 {
+        machine
+            .client
+            .post(
+                &format!("{url}report"),
+                &serde_json::json!({ "name": "modules-final", "event_type": "finish" }),
+            )
+            .ok();
+    }
+    wait_until("the report to count", || {
+        site.node("n").state == State::Deployed
+    });
+}
+
+#[test]
+fn an_installer_is_not_served_where_the_agent_sees_no_disk() {
+    let (site, mut machine) = site_with("");
+    machine.disks.clear();
+    site.ctl().ok("node deploy n --profile once --yes");
+    machine.start_agent();
+    assert!(machine.client.fetch_script(Pxe::Uefi).kernel_url.is_empty());
+    assert_contains(
+        &site.wait_for_state("n", State::Failed).cause.unwrap(),
+        "no fixed disk",
     );
 }

@@ -214,7 +214,7 @@ fn a_second_daemon_on_the_same_state_is_refused() {
     site.ctl().ok("status");
 }
 
-fn snapshot(daemon: &Daemon) -> impl FnOnce() {
+pub fn snapshot(daemon: &Daemon) -> impl FnOnce() {
     daemon.stop().unwrap();
     let (state, copy) = (
         daemon.state_dir(),

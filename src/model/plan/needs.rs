@@ -35,6 +35,11 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
                 ));
                 continue;
             };
+            if matches!(image.payload, crate::model::Payload::Disk(_)) && profile.config.is_none() {
+                found.warnings.push(format!(
+                    "profile {name} has no cloud_init or ignition, so its nodes get no keys, host name or networks; an empty file is enough"
+                ));
+            }
             let misfit = profile.misfit(image).map(|(key, message, fix)| {
                 Problem::new(&["profile", name.as_str(), key], message, fix)
             });

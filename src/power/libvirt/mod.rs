@@ -84,6 +84,8 @@ impl<'a> Libvirt<'a> {
 }
 
 impl Driver for Libvirt<'_> {
+    const ORDER_LASTS: bool = true;
+
     async fn state(&self) -> Result<Power> {
         // A paused or crashed guest still has its process.
         Ok(match self.on_domain("domstate", &[]).await?.trim() {

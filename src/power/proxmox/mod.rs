@@ -247,6 +247,8 @@ impl<'a> Proxmox<'a> {
 }
 
 impl Driver for Proxmox<'_> {
+    const ORDER_LASTS: bool = true;
+
     /// The cluster's list has a state too, which is some seconds old.
     async fn state(&self) -> Result<Power> {
         let status: Status = self.get(&self.vm().await?.path("/status/current")).await?;

@@ -50,6 +50,7 @@ fn happening(node: Option<&Node>, number: u8, kind: u8) -> Happening {
             mac,
             ip: [10, 0, 0, number].into(),
             inventory: serde_json::from_str(inventory).unwrap(),
+            grant: None,
         },
         1 => Happening::Booted { deployment, boot },
         2 => Happening::Showed {

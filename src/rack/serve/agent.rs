@@ -105,7 +105,7 @@ impl Rack {
                 what: Happening::Enlisted {
                     mac,
                     ip,
-                    inventory: inventory.clone(),
+                    inventory: inventory.clone(), grant: view.nodes.get(node).and_then(|node| Some(node.grant.as_ref()?.id)),
                 },
             }))
         })?;
@@ -250,7 +250,10 @@ fn not_its_address(visitor: &Visitor, mac: Mac) -> Denial {
 fn is_resend(node: &Node, inventory: &Arc<Inventory>, visitor: &Visitor, now: Time) -> bool {
     node.inventory.as_ref() == Some(inventory)
         && node.seen_ip == Some(visitor.ip)
-        && node.grant.as_ref().is_none_or(|grant| grant.inspected)
+        && node
+            .grant
+            .as_ref()
+            .is_none_or(|grant| !grant.needs_inspection())
         && node
             .enlisted
             .is_some_and(|enlisted| now.since(enlisted) < RESEND)

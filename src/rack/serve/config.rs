@@ -108,6 +108,19 @@ impl Private<'_> {
 
     /// Returns once what the report shows is durable.
     pub async fn report(&self, body: &[u8]) -> Result<(), Denial> {
+        // An OS on a disk reports at every boot, and would retry a refusal.
+        let deployment = self
+            .visitor
+            .node
+            .as_ref()
+            .and_then(|node| node.deployment.as_ref())
+            .filter(|it| it.on_disk);
+        if deployment
+            .and_then(|it| it.boot.as_ref())
+            .is_some_and(|boot| boot.closed && boot.token == self.token)
+        {
+            return Ok(());
+        }
         let (node, deployment, kind) = self.with(|session| {
             (
                 session.node.id,

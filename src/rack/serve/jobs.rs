@@ -6,8 +6,8 @@ use crate::{
     boot::{Part, Session, cloud_init},
     link::agent::{Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed},
     model::{
-        Boot, ConfigKind, Disk, DiskId, Fact, Grant, Happening, Id, Inventory, Name, Node, Payload,
-        Task, Time, View, printable,
+        Boot, ConfigKind, Disk, DiskId, Fact, Firmware, Grant, Happening, Id, Inventory, Name,
+        Node, Payload, Task, Time, View, printable,
     },
     rack::{Rack, timeline::Step},
 };
@@ -73,7 +73,11 @@ impl Rack {
     }
 
     pub(super) fn progress(&self, visitor: &Visitor, progress: &Progress) -> Result<(), Denial> {
-        under_way(&self.ledger.view(), visitor, progress.attempt)?;
+        let node = under_way(&self.ledger.view(), visitor, progress.attempt)?.id;
+        self.marks.worked(
+            node,
+            (progress.attempt.id, &progress.doing, progress.done_bytes),
+        );
         // In tenths, so that a long job takes few rows of the timeline.
         let tenths =
             (u128::from(progress.done_bytes) * 10).checked_div(progress.total_bytes.into());
@@ -95,20 +99,33 @@ impl Rack {
             warnings,
             inventory,
         } = finish;
-        self.record_enlistment(
-            visitor,
-            Enlistment {
-                mac: attempt.mac,
-                inventory,
-            },
-        )
-        .await?;
+        let found = self
+            .record_enlistment(
+                visitor,
+                Enlistment {
+                    mac: attempt.mac,
+                    inventory,
+                },
+            )
+            .await?;
         let failure = failure.map(|text| printable(&text, TEXT_CHARS));
-        let warnings = warnings
+        let mut warnings: Vec<String> = warnings
             .iter()
             .take(WARNINGS)
             .map(|text| printable(text, TEXT_CHARS))
             .collect();
+        // Only plain UEFI is sent on by its boot entries; the other loaders take the first disk that boots.
+        let bootable = found
+            .disks
+            .iter()
+            .filter(|disk| disk.bootable && !disk.removable)
+            .count();
+        if bootable > 1 && (found.firmware == Firmware::Bios || found.secure_boot) {
+            warnings.push(
+                "another disk holds an OS too, and a network boot starts the first that it finds"
+                    .to_owned(),
+            );
+        }
         let mut step = None;
         let receipt = self.ledger.record(|view| {
             let Ok(node) = under_way(view, visitor, attempt) else {

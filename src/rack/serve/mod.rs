@@ -139,7 +139,9 @@ fn session<'a>(
             visitor.ip
         ));
     }
+    // An OS on a disk has its token there, and may first start at any time.
     let late = node.state != State::Deploying
+        && !deployment.on_disk
         && Time::now().since(boot.started) > deployment.profile.timeout.0;
     if boot.closed || late {
         return refuse("this boot is over; the next one gets a new URL".to_owned());

@@ -6,7 +6,7 @@ use crate::{
     http::{Content, Input, Segment, read_body, respond, with_error_shape},
     link::rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll},
     model::{Digest, Id, Time},
-    region::{Region, facts, listen::Peer, share},
+    region::{Region, facts, grants, listen::Peer, share},
 };
 use axum::{
     Extension, Json, Router,
@@ -58,6 +58,17 @@ async fn echo(body: Body) -> Result<Bytes, Error> {
 }
 
 async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>) -> Reply<News> {
+    if poll
+        .have
+        .is_none_or(|have| have.epoch != region.store.epoch)
+    {
+        let peer = peer.clone();
+        region
+            .write("region".to_owned(), move |tx| {
+                grants::void_if_forgotten(tx, peer.verified(tx)?, poll)
+            })
+            .await?;
+    }
     let line = region.presence.line(peer.rack()?);
     let (mut changes, deadline) = (line.subscribe(), Instant::now() + rack::POLL_HOLD);
     loop {

@@ -40,6 +40,8 @@ CREATE TABLE tokens (key TEXT PRIMARY KEY, body TEXT NOT NULL);
 -- By rack and incarnation: the sequence number of the last fact applied.
 CREATE TABLE applied (key TEXT PRIMARY KEY, body TEXT NOT NULL);
 
+-- By rack: the incarnation that it last connected as.
+CREATE TABLE incarnations (key TEXT PRIMARY KEY, body TEXT NOT NULL);
 -- By epoch: the revision at which it ended.
 CREATE TABLE epochs (key TEXT PRIMARY KEY, body TEXT NOT NULL);
 

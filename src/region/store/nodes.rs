@@ -67,8 +67,12 @@ impl Tx<'_> {
             State::Deploying.as_str(),
             State::Deployed.as_str(),
             State::Rescue.as_str(),
+            State::Failed.as_str(),
         ];
-        self.bodies("SELECT body FROM nodes WHERE state IN ($1, $2, $3)", states)
+        self.bodies(
+            "SELECT body FROM nodes WHERE state IN ($1, $2, $3, $4)",
+            states,
+        )
     }
 
     pub fn node_page(&self, paging: &Paging, filter: &NodeFilter) -> Result<Page<Node>, Error> {

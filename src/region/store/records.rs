@@ -28,6 +28,7 @@ pub mod tables {
     pub const RACKS: Table<RackRecord> = Table("racks", PhantomData);
     pub const JOIN_TOKENS: Table<Invitation> = Table("join_tokens", PhantomData);
     pub const TOKENS: Table<TokenInfo> = Table("tokens", PhantomData);
+    pub const INCARNATIONS: Table<crate::model::Id> = Table("incarnations", PhantomData);
     pub const APPLIED: Table<u64> = Table("applied", PhantomData);
 }
 
