@@ -274,7 +274,7 @@ fn prune_spares_deployments_and_what_commands_own() {
     region.edit("busy", |node| node.held_ip = spec(0, 100).ip);
     let plan = region.apply(&file(&[]), true).unwrap();
     assert!(region.nodes.by_name("idle").is_none() && region.nodes.len() == 2);
-    assert!(plan.warnings[0].contains("deployed: node busy"), "{plan}");
+    assert!(plan.warnings[0].contains("protected: node busy"), "{plan}");
 
     let (mut no_subnet, mut no_profile) = (file(&[]), file(&[]));
     no_subnet.site.subnets.clear();

@@ -75,7 +75,8 @@ fn node(state: State) -> Node {
     if matches!(state, State::Deploying | State::Deployed) {
         let profile = Profile {
             deployed_when: Some(Evidence::Report),
-            ..serde_json::from_str(r#"{"image": "live", "cmdline": "", "timeout": "30m"}"#).unwrap()
+            boot: Some(crate::model::BootMode::Always),
+            ..Profile::new(crate::model::ImageChoice::One(Name::fixed("live")))
         };
         let name = Name::fixed("p");
         let mut deployment = Deployment::new(Id::random(), Time(0), name, profile, Vec::new());
