@@ -88,6 +88,24 @@ need_unpacked() {
     fail "$program is missing, and apt knows none of: $*"
 }
 
+# The daemon and its drivers, without libvirt-daemon-system, which would set up
+# the host's own service and network.
+need_libvirt() {
+    need_packages libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu qemu-utils
+    # Later releases have the storage driver in a package of its own.
+    compgen -G '/usr/lib/*/libvirt/connection-driver/libvirt_driver_storage.so' >/dev/null ||
+        need_packages libvirt-daemon-driver-storage
+}
+
+# A Redfish emulator, which Debian 12 does not package.
+need_sushy() {
+    [ ! -x "$TARGET/sushy/bin/sushy-emulator" ] || return 0
+    need_packages python3-venv
+    say "Installing sushy-tools into $TARGET/sushy"
+    python3 -m venv "$TARGET/sushy"
+    "$TARGET/sushy/bin/pip" install --quiet sushy-tools==2.2.0
+}
+
 # Prints cargo's version, like 1.95, or 0 if there is none.
 rust_version() {
     { cargo --version 2>/dev/null || echo cargo 0; } | cut -d' ' -f2 | cut -d. -f1,2

@@ -20,6 +20,7 @@ pub mod model;
 
 pub mod daemon;
 pub mod http;
+pub mod power;
 pub mod rack;
 pub mod recipes;
 

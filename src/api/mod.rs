@@ -5,6 +5,7 @@ mod diagnosis;
 mod error;
 mod nodes;
 mod paging;
+mod power;
 mod site;
 mod status;
 
@@ -15,6 +16,7 @@ pub use nodes::{
     Selection, SetNodes,
 };
 pub use paging::{Page, Paging};
+pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
 pub use site::{
     Apply, Changed, Event, EventFilter, JoinToken, LiveSite, NewToken, SecretInfo, SetSecret,
     TokenInfo, TokenRequest, TokenRole,

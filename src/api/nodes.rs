@@ -21,6 +21,7 @@ pub struct NodeView {
     /// Whether an operator chose `ip`.
     pub fixed_ip: bool,
     /// Its further networks, by subnet.
+    #[serde(default)]
     pub nic: std::collections::BTreeMap<Name, crate::model::PlaneView>,
     pub role: Option<Name>,
     pub rack: Option<Name>,
@@ -29,6 +30,10 @@ pub struct NodeView {
     /// What `node deploy` uses when given none: its own or its role's.
     pub profile: Option<Name>,
     pub secure_boot: Option<bool>,
+    /// What switches its power.
+    pub power_driver: Option<crate::model::Driver>,
+    /// What `node compose` makes for it.
+    pub vm: Option<crate::model::Vm>,
     pub owner: Origin,
     pub enlisted: Option<Time>,
     pub inventory: Option<Arc<Inventory>>,
@@ -64,6 +69,8 @@ impl NodeView {
             tags: node.spec.tags.clone(),
             profile: site.profile_of(&node.spec).cloned(),
             secure_boot: node.spec.secure_boot,
+            power_driver: site.control(&node.spec).map(|control| control.driver()),
+            vm: site.vm_keys(&node.spec).and_then(|vm| vm.complete().ok()),
             owner: node.origin,
             enlisted: node.enlisted,
             inventory: node.inventory.clone(),

@@ -69,6 +69,8 @@ pub fn node(node: &NodeView) -> String {
         ("tags", joined(&node.tags, ", ")),
         ("profile", cell(node.profile.as_ref())),
         ("secure boot", cell(node.secure_boot)),
+        ("power", cell(node.power_driver)),
+        ("vm on", cell(node.vm.as_ref().map(|vm| &vm.host))),
         ("owned by", owner.to_owned()),
         ("enlisted", cell(node.enlisted.map(|at| relative(at, now)))),
     ];

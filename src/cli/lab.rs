@@ -44,7 +44,9 @@ enum Command {
 impl Args {
     pub fn run(self, context: &Context) -> Result<()> {
         if context.daemon.is_named() {
-            anyhow::bail!(super::failure::Usage::new("a lab has daemons of its own: choose it with --dir, not --socket or --url"));
+            anyhow::bail!(super::failure::Usage::new(
+                "a lab has daemons of its own: choose it with --dir, not --socket or --url"
+            ));
         }
         Sandbox::need_root()?;
         let dir = std::path::absolute(&self.dir).context("--dir must name a folder")?;

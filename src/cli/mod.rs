@@ -4,7 +4,8 @@
 //! (progress, questions, notes, errors) to standard error.
 
 pub mod image;
-pub mod progress;
+pub mod power;
+mod progress;
 pub mod upload;
 pub mod watch;
 

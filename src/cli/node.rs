@@ -62,6 +62,15 @@ pub enum Command {
     /// Take back nodes' deployments, so that they are ready again
     #[command(after_help = "Example:\n  rackctl node release --tag stage=test --yes")]
     Release(Chosen),
+    /// Switch nodes on and off, and see which they are
+    #[command(subcommand, after_help = "Example:\n  rackctl node power cycle web-1")]
+    Power(super::power::Command),
+    /// Make nodes' VMs, powered off and ready to boot from the network
+    #[command(after_help = "Example:\n  rackctl node compose --role control")]
+    Compose(Chosen),
+    /// Destroy the VMs that `compose` made, with their disks
+    #[command(after_help = "Example:\n  rackctl node decompose control-01")]
+    Decompose(Chosen),
     /// Forget nodes; a machine enlists as new when it next boots
     #[command(after_help = "Example:\n  rackctl node delete web-1")]
     Delete(Chosen),
@@ -109,6 +118,9 @@ impl Command {
                 context.confirm(&format!("release {}", named(&nodes)))?;
                 settled(client.release(&selection(&refs(&nodes)))?)
             }
+            Self::Power(command) => return command.run(context),
+            Self::Compose(chosen) => return super::power::compose(&chosen, context),
+            Self::Decompose(chosen) => return super::power::decompose(&chosen, context),
             Self::Delete(chosen) => {
                 let nodes = chosen.views(client, Among::Every)?;
                 context.confirm(&format!("delete {}", named(&nodes)))?;

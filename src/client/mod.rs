@@ -9,6 +9,7 @@ mod attentive;
 mod dial;
 mod exchange;
 mod node_ref;
+mod power;
 mod routes;
 
 pub use node_ref::NodeRef;

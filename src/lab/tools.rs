@@ -16,14 +16,17 @@ const PACKAGES: &[(&str, &str)] = &[
     ("dnsmasq", "dnsmasq-base"),
     ("ignition-validate", "ignition"),
     ("ip", "iproute2"),
+    ("ipmi_sim", "openipmi"),
     ("kea-dhcp4", "kea-dhcp4-server"),
     ("mcopy", "mtools"),
     ("mformat", "mtools"),
+    ("libvirtd", "libvirt-daemon"),
     ("nft", "nftables"),
     ("qemu-system-aarch64", "qemu-system-arm"),
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("script", "bsdutils"),
     ("setpriv", "util-linux"),
+    ("ss", "iproute2"),
     ("ssh", "openssh-client"),
     ("ssh-keygen", "openssh-client"),
     ("stty", "coreutils"),
@@ -32,6 +35,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("tc", "iproute2"),
     ("tftp", "tftp-hpa"),
     ("unshare", "util-linux"),
+    ("virsh", "libvirt-clients"),
 ];
 
 /// The path of a program, or an error that names its package.

@@ -82,10 +82,17 @@ impl Machine {
 
     /// Builds it, and powers it on.
     pub fn start(self) -> Result<Vm> {
+        let mut vm = self.build()?;
+        vm.power_on()?;
+        Ok(vm)
+    }
+
+    /// Builds it, and leaves it off.
+    pub fn build(self) -> Result<Vm> {
         let boot = self.nics.get(self.boot_nic);
         let boot = boot.with_context(|| format!("{} has no NIC {}", self.name, self.boot_nic))?;
         let taps = self.nics.iter().map(|nic| nic.switch.tap());
-        let mut vm = Vm {
+        let vm = Vm {
             wires: boot.switch.wires.clone(),
             cables: taps.collect::<Result<_>>()?,
             machine: self,
@@ -98,7 +105,6 @@ impl Machine {
         for (index, disk) in vm.machine.disks.iter().enumerate() {
             File::create(vm.disk_path(index))?.set_len(disk.size_bytes)?;
         }
-        vm.power_on()?;
         Ok(vm)
     }
 }

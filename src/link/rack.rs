@@ -121,6 +121,11 @@ pub enum Question {
         paging: Paging,
     },
     Doctor,
+    Power {
+        nodes: Vec<(Id, crate::model::Label)>,
+        order: super::power::Order,
+        actor: String,
+    },
     /// A question from a newer region.
     #[serde(other)]
     Unknown,
@@ -132,6 +137,7 @@ pub enum Answer {
     Why(Why),
     Leases(Page<Lease>),
     Doctor(Vec<Finding>),
+    Power(Vec<crate::api::PowerReport>),
     Refused(String),
 }
 

@@ -4,6 +4,7 @@
 
 mod nodes;
 mod planes;
+mod power;
 mod profiles;
 mod subnets;
 #[cfg(test)]
@@ -53,6 +54,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
         ("subnet", site.subnets.len()),
         ("profile", site.profiles.len()),
         ("role", site.roles.len()),
+        ("host", site.hosts.len()),
     ] {
         if count > TABLES {
             let message = format!("the site has {count} {key}s, and the limit is {TABLES}");
@@ -61,6 +63,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
     }
     subnets::check(site, &mut problems);
     profiles::check(site, &mut problems);
+    power::check(site, &mut problems);
     problems
 }
 

@@ -57,7 +57,24 @@ pub enum Happening {
         deployment: Id,
         cause: String,
     },
+    /// The rack switched the node or worked on its VM, or tried to.
+    Power {
+        change: PowerChange,
+        /// Follows the node's name in an event.
+        detail: String,
+        /// Who asked the region for it.
+        actor: Option<String>,
+    },
 }
+
+super::word_enum!(
+    /// Each is the kind of an event, after `node.`.
+    PowerChange, "a change of power" {
+    Switched = "power",
+    Failed = "power_failed",
+    Composed = "composed",
+    Decomposed = "decomposed",
+});
 
 impl Fact {
     /// The node after this fact, as seen by `rack`; `None` if there is none.
@@ -92,6 +109,9 @@ impl Fact {
                 }
             }
             Happening::Conflict { .. } => {}
+            Happening::Power { change, .. } => {
+                (*change == PowerChange::Decomposed).then(|| node.forget_hardware())?;
+            }
             Happening::Addressed { deployment, ip } => {
                 current(node, *deployment)?;
                 node.spec.ip.is_none().then(|| node.held_ip = Some(*ip))?;

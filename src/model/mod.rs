@@ -1,5 +1,6 @@
 //! The types that every role shares, and the rules over them. No I/O.
 
+mod address;
 mod fact;
 mod id;
 mod image;
@@ -9,17 +10,21 @@ mod name;
 mod node;
 mod nodes;
 mod planes;
+mod power;
 mod problem;
 mod site;
+mod size;
 mod time;
 mod url;
 mod view;
+mod vm;
 
 pub mod check;
 pub mod limits;
 pub mod plan;
 
-pub use fact::{Fact, Happening};
+pub use address::{IpmiAddress, LibvirtUri, WebAddress};
+pub use fact::{Fact, Happening, PowerChange};
 pub use id::{Digest, Id, Secret};
 pub use image::{Arch, Blob, Image, Loader, Payload, Platform};
 pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
@@ -28,14 +33,17 @@ pub use name::{Label, Name};
 pub use node::{Boot, Deployment, Node, NodeSpec, Origin, State};
 pub use nodes::{Identified, Nodes};
 pub use planes::{Bond, ETHERNET_MTU, Plane, PlaneView};
+pub use power::{Control, Driver, Fingerprint, PowerKeys, SecretRef, Server};
 pub use problem::{Invalid, Problem};
 pub use site::{
     BootMode, ConfigFile, ConfigKind, Declaration, DhcpMode, Evidence, ImageChoice, Pool, Profile,
     Role, Route, Site, Subnet, Unknown,
 };
+pub use size::Size;
 pub use time::{Span, Time};
 pub use url::{BootPath, Dialect, base_url};
 pub use view::{View, public_blobs};
+pub use vm::{Blueprint, Host, Hypervisor, Vm, VmKeys};
 
 /// Serialises a type as the text of its `Display`, and reads it back through
 /// `FromStr`, so that JSON passes the same checks as a command line.

@@ -54,6 +54,10 @@ pub struct NodeSpec {
     pub profile: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secure_boot: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power: Option<Box<super::PowerKeys>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<Box<super::VmKeys>>,
 }
 
 impl NodeSpec {
@@ -68,6 +72,8 @@ impl NodeSpec {
             tags: BTreeSet::new(),
             profile: None,
             secure_boot: None,
+            power: None,
+            vm: None,
         }
     }
 }
@@ -237,7 +243,15 @@ impl Node {
         let subnet = self.reserved_ip().and_then(|ip| site.subnet_of(ip));
         let named = subnet
             .and_then(|(_, subnet)| subnet.racks.first())
-            .or(self.spec.rack.as_ref());
+            .or(self.spec.rack.as_ref())
+            .or_else(|| {
+                Some(
+                    &site
+                        .host_of(&self.spec)
+                        .filter(|_| self.enlisted.is_none())?
+                        .rack,
+                )
+            });
         if named.is_some() || (self.enlisted.is_none() && self.deployment.is_none()) {
             self.rack = named.cloned();
         }

@@ -5,6 +5,7 @@ mod diff;
 mod needs;
 mod nodes;
 mod planes;
+mod power;
 #[cfg(test)]
 mod tests;
 
@@ -71,6 +72,7 @@ pub fn make(
     }
     needs::check(current, &site, &mut found);
     let nodes = nodes::merge(current, &site, &declaration.nodes, prune, &mut found);
+    power::check(current, &site, &nodes, &mut found);
     if !found.problems.is_empty() {
         return Err(found.problems);
     }
@@ -108,6 +110,7 @@ fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
         ("subnet", tables(&old.subnets, &mut site.subnets)),
         ("profile", tables(&old.profiles, &mut site.profiles)),
         ("role", tables(&old.roles, &mut site.roles)),
+        ("host", tables(&old.hosts, &mut site.hosts)),
     ] {
         if !absent.is_empty() {
             found.kept(&some(kind, &absent));

@@ -27,6 +27,7 @@ pub struct Site {
     pub subnets: BTreeMap<Name, Subnet>,
     pub profiles: BTreeMap<Name, Profile>,
     pub roles: BTreeMap<Name, Role>,
+    pub hosts: BTreeMap<Name, super::Host>,
 }
 
 impl Site {
@@ -45,7 +46,7 @@ impl Site {
         }
     }
 
-    fn role_of(&self, spec: &NodeSpec) -> Option<&Role> {
+    pub(super) fn role_of(&self, spec: &NodeSpec) -> Option<&Role> {
         self.roles.get(spec.role.as_ref()?)
     }
 
@@ -281,4 +282,6 @@ impl Profile {
 pub struct Role {
     pub profile: Option<Name>,
     pub secure_boot: Option<bool>,
+    pub power: Option<super::PowerKeys>,
+    pub vm: Option<super::VmKeys>,
 }

@@ -11,7 +11,7 @@ use crate::{
 use axum::{
     Json, Router,
     extract::State,
-    routing::{MethodRouter, get},
+    routing::{MethodRouter, get, post},
 };
 use std::sync::Arc;
 
@@ -25,6 +25,8 @@ impl Rack {
             .route("/v1/status", status)
             .route("/v1/nodes", get(nodes))
             .route("/v1/nodes/{node}", get(node))
+            .route("/v1/power/status", post(super::power::status))
+            .route("/v1/actions/power", post(super::power::switch))
             .route("/v1/why/{node}", get(why))
             .route("/v1/doctor", get(doctor))
             .route("/v1/leases", get(leases));
@@ -41,6 +43,11 @@ impl Rack {
             Question::Leases { paging } => self
                 .leases(&paging)
                 .map_or_else(|error| Answer::Refused(error.message), Answer::Leases),
+            Question::Power {
+                nodes,
+                order,
+                actor,
+            } => Answer::Power(self.obey(nodes, order, Some(actor)).await),
             Question::Unknown => {
                 Answer::Refused("it is older than the region; upgrade it".to_owned())
             }
@@ -76,7 +83,7 @@ impl Rack {
         )
     }
 
-    fn find(&self, text: &str) -> Result<Arc<Node>, Error> {
+    pub(super) fn find(&self, text: &str) -> Result<Arc<Node>, Error> {
         let missing = || {
             Error::not_found(format!(
                 "no node of this rack has the name or MAC {}",

@@ -8,6 +8,7 @@ mod ledger;
 mod local;
 mod marks;
 mod network;
+mod power;
 mod serve;
 mod timeline;
 mod uplink;
@@ -61,6 +62,7 @@ pub struct Rack {
     dhcp: dhcp::Server,
     tftp: tftp::Server,
     network: Network,
+    power: Arc<crate::power::Controller>,
     uplink: Uplink,
 }
 
@@ -103,6 +105,7 @@ impl Rack {
                         .open_tftp(request)
                 }),
                 network: Network::default(),
+                power: Arc::new(crate::power::Controller::new(folder.join("certificates"))),
                 uplink: Uplink::new(own_region),
                 settings,
                 ledger,

@@ -210,6 +210,8 @@ fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
         tags: &spec.tags | &old.tags,
         profile: spec.profile.or(old.profile),
         secure_boot: spec.secure_boot.or(old.secure_boot),
+        power: spec.power.or(old.power),
+        vm: spec.vm.or(old.vm),
     };
     let mut node = before.clone();
     node.redeclare(

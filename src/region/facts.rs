@@ -47,6 +47,18 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, fact: Fact) -> Result<(), Error> {
     if let Happening::Conflict { reason, .. } = &fact.what {
         return conflict(tx, &before, reason);
     }
+    if let Happening::Power {
+        change,
+        detail,
+        actor,
+    } = &fact.what
+    {
+        let own = tx.actor.clone();
+        tx.actor = actor.clone().unwrap_or_else(|| own.clone());
+        let message = format!("{} {detail}", before.name);
+        tx.node_event(&format!("node.{change}"), &before, message)?;
+        tx.actor = own;
+    }
     let Some(node) = fact
         .apply(Some(&before), rack)
         .filter(|node| *node != before)

@@ -3,7 +3,7 @@
 
 use super::store::Effects;
 use crate::{
-    api::{Error, Transfer},
+    api::{Error, PowerReport, Transfer},
     link::rack::{Answer, Heartbeat, Question},
     model::{Id, Name, Time},
     sync::lock,
@@ -133,6 +133,10 @@ impl Presence {
         if !line.borrow().connected() {
             return Err(away());
         }
+        let patience = match question {
+            Question::Power { .. } => PowerReport::WITHIN,
+            _ => ANSWER,
+        };
         let (sender, receiver) = oneshot::channel();
         {
             // Those who asked and went away left their entries behind.
@@ -147,7 +151,7 @@ impl Presence {
         }
         let mut line = line.subscribe();
         let answer = tokio::select! {
-            answer = timeout(ANSWER, receiver) => answer.ok().and_then(Result::ok),
+            answer = timeout(patience, receiver) => answer.ok().and_then(Result::ok),
             _ = line.wait_for(|line| !line.connected()) => None,
         };
         match answer.ok_or_else(away)? {

@@ -6,6 +6,7 @@ use crate::{
     link::rack::{Poll, Update},
     model::{Digest, Id, Image, Name, Node, Profile},
 };
+use std::collections::BTreeSet;
 
 pub fn applied_key(rack: &Name, incarnation: Id) -> String {
     format!("{rack}/{incarnation}")
@@ -55,8 +56,16 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
             .then(|| tx.share_since(rack, 0))
             .transpose()?;
         let site = tx.site()?;
-        let needing = own(everyone.as_ref().unwrap_or(&update.nodes), rack);
-        update.secrets = tx.secrets(needing.flat_map(|node| node.secrets(&site)))?;
+        let nodes = everyone.as_ref().unwrap_or(&update.nodes);
+        let for_power: BTreeSet<Name> = nodes
+            .iter()
+            .filter_map(|node| site.power_secret(node, rack))
+            .collect();
+        update.secrets = tx.secrets(
+            own(nodes, rack)
+                .flat_map(|node| node.secrets(&site))
+                .chain(&for_power),
+        )?;
     }
     Ok(Some(update))
 }
@@ -94,4 +103,49 @@ pub fn profiles_using(tx: &Tx<'_>, image: &Image) -> Result<Vec<Name>, Error> {
         .filter(|(_, profile)| uses(profile))
         .map(|(name, _)| name)
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::{Mac, NodeSpec, Origin, Secret, Site, Time},
+        region::{images::put_secret, store::Store},
+    };
+
+    #[test]
+    fn a_rack_gets_the_power_secrets_of_its_own_nodes_only() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let sent = |tx: &mut Tx<'_>| {
+            for (number, name) in (1..).zip(["dc0", "dc1", "adrift"]) {
+                let power = serde_json::json!({
+                    "driver": "webhook", "address": "http://pdu", "token": { "secret": name }
+                });
+                let spec = NodeSpec {
+                    rack: Some(Name::fixed(name)).filter(|_| name != "adrift"),
+                    power: serde_json::from_value(power).unwrap(),
+                    ..NodeSpec::new(Mac([2, 0, 0, 0, 0, number]))
+                };
+                let (label, site) = (name.parse().unwrap(), Site::default());
+                tx.put_nodes(&[Node::declared(
+                    Id::random(),
+                    label,
+                    spec,
+                    Origin::File,
+                    &site,
+                )])?;
+                put_secret(tx, Name::fixed(name), &Secret::new("x"))?;
+            }
+            let poll = Poll {
+                incarnation: Id::random(),
+                have: None,
+                applied: 0,
+            };
+            update(tx, &Name::fixed("dc0"), poll, 0)
+        };
+        let (update, _) = store.transact("test", Time::now(), sent).unwrap();
+        let names: Vec<_> = update.unwrap().secrets.into_keys().collect();
+        assert_eq!(names, [Name::fixed("dc0")]);
+    }
 }

@@ -50,7 +50,15 @@ impl Diagnostic {
     }
 
     pub(super) fn under(self, path: Vec<String>) -> Self {
-        Self { path, ..self }
+        // A credential that was put here by mistake may have any key.
+        let risky = path.first().is_some_and(|key| key == "host")
+            || path.get(2).is_some_and(|key| key == "power");
+        let source = self.source.filter(|_| !risky);
+        Self {
+            path,
+            source,
+            ..self
+        }
     }
 
     /// Puts it at `column` of the line numbered `line`, whose text is `text`.
@@ -61,7 +69,8 @@ impl Diagnostic {
         let skip = before.saturating_sub(EXCERPT_CHARS).max(indent);
         let excerpt: String = text.chars().skip(skip).take(2 * EXCERPT_CHARS).collect();
         let lower = excerpt.to_lowercase();
-        if !excerpt.is_empty() && !SENSITIVE.iter().any(|word| lower.contains(word)) {
+        let login = lower.contains("://") && lower.contains('@');
+        if !excerpt.is_empty() && !login && !SENSITIVE.iter().any(|word| lower.contains(word)) {
             self.source = Some(printable(&excerpt, usize::MAX));
             self.caret = before.saturating_sub(skip);
         }

@@ -20,10 +20,18 @@ pub fn export(declaration: &Declaration) -> String {
         out.header("profile", name.as_str());
         out.profile(profile);
     }
+    for (name, host) in &site.hosts {
+        out.header("host", name.as_str());
+        for (key, value) in host.values() {
+            out.bare(key, value);
+        }
+    }
     for (name, role) in &site.roles {
         out.header("role", name.as_str());
         out.text("profile", role.profile.as_ref());
         out.bare("secure_boot", role.secure_boot);
+        out.bare("power", role.power.as_ref());
+        out.bare("vm", role.vm.as_ref());
     }
     for (name, spec) in nodes {
         out.header("node", name.as_str());
@@ -127,6 +135,8 @@ impl Writer {
         self.list("tags", spec.tags.iter().map(quoted));
         self.text("profile", spec.profile.as_ref());
         self.bare("secure_boot", spec.secure_boot);
+        self.bare("power", spec.power.as_ref());
+        self.bare("vm", spec.vm.as_ref());
     }
 }
 

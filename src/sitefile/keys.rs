@@ -22,9 +22,10 @@ pub(super) fn declaration<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> Decla
         subnets: section(&mut keys, "subnet", subnet),
         profiles: section(&mut keys, "profile", profile),
         roles: section(&mut keys, "role", role),
+        hosts: section(&mut keys, "host", super::power::host),
     };
-    let nodes = section(&mut keys, "node", node);
-    keys.finish(&["host", "cluster"]);
+    let nodes = section(&mut keys, "node", |keys, name| node(keys, name, &site));
+    keys.finish(&["cluster"]);
     Declaration { site, nodes }
 }
 
@@ -32,7 +33,7 @@ pub(super) fn declaration<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> Decla
 fn section<N: FromStr<Err = Invalid> + Ord, T>(
     root: &mut Keys,
     kind: &'static str,
-    read: fn(Keys, &str) -> Option<T>,
+    read: impl Fn(Keys, &str) -> Option<T>,
 ) -> BTreeMap<N, T> {
     let mut all = BTreeMap::new();
     let Some(value) = root.get(kind) else {
@@ -188,19 +189,20 @@ fn role(mut keys: Keys, _: &str) -> Option<Role> {
     let role = Role {
         profile: keys.word("profile"),
         secure_boot: keys.flag("secure_boot"),
+        power: super::power::power(&mut keys),
+        vm: super::power::vm(&mut keys),
     };
-    keys.finish(&["vm", "power", "disk", "protected"]);
+    keys.finish(&["disk", "protected"]);
     Some(role)
 }
 
-fn node(mut keys: Keys, name: &str) -> Option<NodeSpec> {
-    keys.require("mac", "\"52:54:00:12:00:01\", the address of its boot NIC");
+fn node(mut keys: Keys, name: &str, site: &Site) -> Option<NodeSpec> {
     let stand_in = || {
         let [a, b, c, d, e, ..] = Digest::of(name.as_bytes()).0;
         Mac([0xfe, a, b, c, d, e])
     };
     let tag = |text: &str| check::tag(text).map(|()| text.to_owned());
-    let spec = NodeSpec {
+    let mut spec = NodeSpec {
         mac: keys.word("mac").unwrap_or_else(stand_in),
         ip: keys.text("ip", address),
         nic: super::planes::planes(&mut keys),
@@ -210,8 +212,15 @@ fn node(mut keys: Keys, name: &str) -> Option<NodeSpec> {
         tags: keys.list("tags", tag).into_iter().collect(),
         profile: keys.word("profile"),
         secure_boot: keys.flag("secure_boot"),
+        power: super::power::power(&mut keys).map(Box::new),
+        vm: super::power::vm(&mut keys).map(Box::new),
     };
-    keys.finish(&["power", "vm", "disk", "protected"]);
+    if site.vm_keys(&spec).is_none() {
+        keys.require("mac", "\"52:54:00:12:00:01\", the address of its boot NIC");
+    } else {
+        super::power::derive_macs(&mut spec, name, keys.peek("mac").is_some());
+    }
+    keys.finish(&["disk", "protected"]);
     Some(spec)
 }
 

@@ -9,6 +9,7 @@ mod ignition;
 mod keys;
 mod locator;
 mod planes;
+mod power;
 mod reader;
 #[cfg(test)]
 mod tests;

@@ -178,6 +178,11 @@ impl<'a, 'n, 's> Keys<'a, 'n, 's> {
         self.notes.fault(&path, offset, message, fix);
     }
 
+    /// Nothing more is worth saying about this table.
+    pub fn give_up(&mut self) {
+        self.notes.give_up(&self.path);
+    }
+
     pub fn wrong_type<T>(
         &mut self,
         keys: &[&str],

@@ -16,6 +16,7 @@ mod link;
 mod long;
 mod malformed;
 mod planes;
+mod power;
 mod recipes;
 mod sandbox;
 mod seeds;

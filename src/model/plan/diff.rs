@@ -2,7 +2,7 @@
 //! configuration file by path, size and digest, never by content.
 
 use crate::model::{
-    DhcpMode, Id, ImageChoice, Name, Node, Nodes, Profile, Role, Site, Subnet, word_enum,
+    DhcpMode, Host, Id, ImageChoice, Name, Node, Nodes, Profile, Role, Site, Subnet, word_enum,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -33,6 +33,7 @@ word_enum!(Kind, "a part of a site" {
     Subnet = "subnet",
     Profile = "profile",
     Role = "role",
+    Host = "host",
     Node = "node",
 });
 
@@ -70,6 +71,7 @@ pub(super) fn site(old: &Site, new: &Site) -> Vec<Change> {
     changes.extend(tables(Kind::Subnet, &old.subnets, &new.subnets, subnet));
     changes.extend(tables(Kind::Profile, &old.profiles, &new.profiles, profile));
     changes.extend(tables(Kind::Role, &old.roles, &new.roles, role));
+    changes.extend(tables(Kind::Host, &old.hosts, &new.hosts, Host::values));
     changes
 }
 
@@ -220,6 +222,8 @@ fn role(role: &Role) -> Values {
     vec![
         ("profile", list(&role.profile)),
         ("secure_boot", list(role.secure_boot)),
+        ("power", list(&role.power)),
+        ("vm", list(&role.vm)),
     ]
 }
 
@@ -237,6 +241,8 @@ fn node(node: &Node) -> Values {
         ("tags", list(&spec.tags)),
         ("profile", list(&spec.profile)),
         ("secure_boot", list(spec.secure_boot)),
+        ("power", list(&spec.power)),
+        ("vm", list(&spec.vm)),
         ("state", list([node.state])),
         ("owner", list([node.origin])),
     ]

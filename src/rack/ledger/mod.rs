@@ -161,7 +161,8 @@ impl Ledger {
             let after = fact.apply(before.as_deref(), &view.rack);
             drop(view);
             let conflict = matches!(fact.what, Happening::Conflict { .. });
-            if conflict || after.as_ref() != before.as_deref() {
+            let always = conflict || matches!(fact.what, Happening::Power { .. });
+            if always || after.as_ref() != before.as_deref() {
                 outbox.push(
                     fact,
                     conflict || !before.is_some_and(|node| node.is_accepted()),
@@ -365,13 +366,16 @@ fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Name, Secret>>
             .chain(update.removed.iter().copied())
             .collect();
         let unchanged = view.nodes.iter().filter(|node| !changed.contains(&node.id));
-        let needed: HashSet<&Name> = unchanged
-            .flat_map(|node| node.secrets(&view.site))
+        let needed: HashSet<Name> = unchanged
+            .flat_map(|node| {
+                let for_power = view.site.power_secret(node, &view.rack);
+                node.secrets(&view.site).cloned().chain(for_power)
+            })
             .collect();
         let kept = view
             .secrets
             .iter()
-            .filter(|(name, _)| needed.contains(name) && !update.secrets.contains_key(*name));
+            .filter(|(name, _)| needed.contains(*name) && !update.secrets.contains_key(*name));
         secrets.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
     }
     (secrets != view.secrets).then_some(secrets)

@@ -39,7 +39,10 @@ fn agent(case: &Case<'_>, entry: &Entry) -> Option<Diagnosis> {
 fn enlist_refused(reason: &str) -> Diagnosis {
     let cause = format!("The agent's enlistment was refused: {reason}");
     // Every kind of conflict says whose NIC the machine has.
-    match ["MAC of", "MACs of", "NIC of"].iter().any(|words| reason.contains(words)) {
+    match ["MAC of", "MACs of", "NIC of"]
+        .iter()
+        .any(|words| reason.contains(words))
+    {
         true => Diagnosis::seen(Stage::Agent, "enlist_conflict", cause).advise(
             "If the board was replaced, run `rackctl node set NODE --forget-hardware`. If two \
              nodes are one machine, delete one. Then restart it.",

@@ -5,6 +5,7 @@ mod admin;
 mod diagnosis;
 mod link;
 mod nodes;
+mod power;
 mod site;
 
 pub use link::router as link;
@@ -30,6 +31,7 @@ impl Region {
             .route("/v1/site/plan", post(site::plan))
             .route("/v1/nodes", get(nodes::list))
             .route("/v1/nodes/{node}", get(nodes::show))
+            .route("/v1/power/status", post(power::status))
             .route("/v1/why/{node}", get(diagnosis::why))
             .route("/v1/doctor", get(diagnosis::doctor))
             .route("/v1/leases", get(diagnosis::leases))
@@ -47,6 +49,9 @@ impl Region {
             .route("/v1/actions/abort", post(nodes::abort))
             .route("/v1/actions/release", post(nodes::release))
             .route("/v1/actions/delete", post(nodes::delete))
+            .route("/v1/actions/power", post(power::switch))
+            .route("/v1/actions/compose", post(power::compose))
+            .route("/v1/actions/decompose", post(power::decompose))
             .route("/v1/blobs", post(site::upload))
             .route(
                 "/v1/images/{name}",

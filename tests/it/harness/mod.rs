@@ -14,18 +14,23 @@
 // Not every story needs every part.
 #![allow(dead_code, unused_imports)]
 
+pub mod bmc;
 mod client;
 pub mod dhcp;
 pub mod http;
 pub mod images;
 mod lab;
+pub mod libvirt;
 mod rackctl;
 mod scratch;
 mod site;
+pub mod stand_in;
 pub mod tftp;
 
+pub use bmc::Bmc;
 pub use client::{Booted, Client, Pxe, inventory};
 pub use lab::Lab;
+pub use libvirt::Libvirt;
 pub use rackctl::{Outcome, Rackctl};
 pub use rackd::lab::{ADMIN_IP, Firmware, Machine, RACK, REGION_IP, REGION_PORT};
 pub use scratch::Scratch;

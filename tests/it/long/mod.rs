@@ -4,6 +4,7 @@
 mod disk;
 mod loaders;
 mod networks;
+mod power;
 mod proxy;
 
 use crate::harness::{Machine, Site, VM_PATIENCE, assert_contains, source_tree};

@@ -1,0 +1,360 @@
+//! How a node's power is switched: the `power` table as it is written, and the
+//! complete settings that a rack needs.
+
+use super::{
+    DhcpMode, Digest, Hypervisor, Invalid, Name, Node, NodeSpec, Problem, Site, WebAddress,
+    address::{IpmiAddress, LibvirtUri},
+    printable, serde_as_text, word_enum,
+};
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr};
+
+/// IPMI has no room for a longer user name.
+const IPMI_USER_BYTES: usize = 16;
+/// Of any other user's or VM's name: libvirt uses the latter in file names.
+const WORD_BYTES: usize = 200;
+
+word_enum!(Driver, "a power driver" {
+    Redfish = "redfish",
+    Ipmi = "ipmi",
+    Libvirt = "libvirt",
+    Proxmox = "proxmox",
+    Webhook = "webhook",
+    /// A person presses the button.
+    Manual = "manual",
+});
+
+/// Stands for a value from `rackctl secret set`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    pub secret: Name,
+}
+
+/// The SHA-256 of a certificate, spelled as OpenSSL and Proxmox show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint(pub Digest);
+
+impl FromStr for Fingerprint {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let lower = text.trim().to_ascii_lowercase();
+        let digits = lower.strip_prefix("sha256:").unwrap_or(&lower);
+        let fix = "write the certificate's SHA-256 as 64 hex digits, with or without colons";
+        (digits.replace([':', ' '], "").parse().map(Self))
+            .map_err(|_| Invalid::new(text, "a fingerprint", fix))
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.0.map(|byte| format!("{byte:02X}")).join(":"))
+    }
+}
+
+serde_as_text!(Fingerprint);
+
+/// The `power` table of a node or a role. Either may leave keys to the other.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PowerKeys {
+    pub driver: Option<Driver>,
+    pub address: Option<String>,
+    pub user: Option<String>,
+    pub password: Option<SecretRef>,
+    pub token: Option<SecretRef>,
+    pub fingerprint: Option<Fingerprint>,
+    /// What its hypervisor calls a VM, if not by the node's name.
+    pub name: Option<String>,
+}
+
+/// A server that speaks HTTP, and the certificate that it must show.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    pub address: WebAddress,
+    pub fingerprint: Option<Fingerprint>,
+}
+
+/// Complete and checked settings for one node's power.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Control {
+    Redfish {
+        server: Server,
+        login: Option<(String, Name)>,
+    },
+    Ipmi {
+        address: IpmiAddress,
+        user: String,
+        password: Name,
+    },
+    /// A VM that somebody else made.
+    Guest {
+        on: Hypervisor,
+        name: Option<String>,
+    },
+    /// A VM that `node compose` makes.
+    Composed(Hypervisor),
+    Webhook {
+        server: Server,
+        token: Option<Name>,
+    },
+    Manual,
+}
+
+impl Control {
+    pub fn driver(&self) -> Driver {
+        match self {
+            Self::Redfish { .. } => Driver::Redfish,
+            Self::Ipmi { .. } => Driver::Ipmi,
+            Self::Guest { on, .. } | Self::Composed(on) => match on {
+                Hypervisor::Libvirt(_) => Driver::Libvirt,
+                Hypervisor::Proxmox { .. } => Driver::Proxmox,
+            },
+            Self::Webhook { .. } => Driver::Webhook,
+            Self::Manual => Driver::Manual,
+        }
+    }
+
+    pub fn secret(&self) -> Option<&Name> {
+        match self {
+            Self::Redfish { login, .. } => login.as_ref().map(|(_, password)| password),
+            Self::Ipmi { password, .. } => Some(password),
+            Self::Guest { on, .. } | Self::Composed(on) => on.secret(),
+            Self::Webhook { token, .. } => token.as_ref(),
+            Self::Manual => None,
+        }
+    }
+}
+
+impl PowerKeys {
+    /// These keys, with the role's for those left out. A node with a driver
+    /// other than its role's takes nothing from it.
+    fn over(&self, role: &Self) -> Self {
+        if self.driver.zip(role.driver).is_some_and(|(a, b)| a != b) {
+            return self.clone();
+        }
+        let (own, role) = (self.clone(), role.clone());
+        Self {
+            driver: own.driver.or(role.driver),
+            address: own.address.or(role.address),
+            user: own.user.or(role.user),
+            password: own.password.or(role.password),
+            token: own.token.or(role.token),
+            fingerprint: own.fingerprint.or(role.fingerprint),
+            name: own.name.or(role.name),
+        }
+    }
+
+    /// Each key that is set, with its value in TOML.
+    fn pairs(&self) -> Vec<(&'static str, String)> {
+        let all = [
+            ("driver", self.driver.map(quoted)),
+            ("address", self.address.as_ref().map(quoted)),
+            ("user", self.user.as_ref().map(quoted)),
+            ("password", self.password.as_ref().map(SecretRef::to_string)),
+            ("token", self.token.as_ref().map(SecretRef::to_string)),
+            ("fingerprint", self.fingerprint.map(quoted)),
+            ("name", self.name.as_ref().map(quoted)),
+        ];
+        let set = all.into_iter().filter_map(|(key, it)| Some((key, it?)));
+        set.collect()
+    }
+
+    /// What is wrong with the keys that are set. Paths start at this table.
+    pub fn faults(&self) -> Vec<Problem> {
+        let Some(driver) = self.driver else {
+            let fix = "add driver = \"redfish\", or ipmi, libvirt, proxmox, webhook or manual";
+            return vec![Problem::new(&["driver"], "driver is missing", fix)];
+        };
+        let takes: &[&str] = match driver {
+            Driver::Redfish => &["address", "user", "password", "fingerprint"],
+            Driver::Ipmi => &["address", "user", "password"],
+            Driver::Libvirt => &["address", "name"],
+            Driver::Proxmox => &["address", "token", "fingerprint", "name"],
+            Driver::Webhook => &["address", "token", "fingerprint"],
+            Driver::Manual => &[],
+        };
+        let keys = self.pairs().into_iter().map(|(key, _)| key);
+        let idle = keys.filter(|key| *key != "driver" && !takes.contains(key));
+        let mut faults: Vec<_> = idle
+            .map(|key| Problem::new(&[key], format!("{driver} takes no {key}"), "remove it"))
+            .collect();
+        if self.address.is_some() {
+            faults.extend(match driver {
+                Driver::Ipmi => self.address::<IpmiAddress>().err(),
+                Driver::Libvirt => self.address::<LibvirtUri>().err(),
+                Driver::Manual => None,
+                _ => self.server().err(),
+            });
+        }
+        let user_bytes = match driver {
+            Driver::Ipmi => IPMI_USER_BYTES,
+            _ => WORD_BYTES,
+        };
+        for (key, word, limit) in [
+            ("user", &self.user, user_bytes),
+            ("name", &self.name, WORD_BYTES),
+        ] {
+            if word.as_ref().is_some_and(|word| {
+                !(1..=limit).contains(&word.len())
+                    || printable(word, limit) != *word
+                    || word.starts_with('-')
+                    || (key == "user" && word.contains(':'))
+            }) {
+                let fix = format!("write 1 to {limit} bytes of text, with no hyphen at the start");
+                let fix = fix + if key == "user" { " and no colon" } else { "" };
+                faults.push(Problem::new(&[key], format!("this cannot be a {key}"), fix));
+            }
+        }
+        faults
+    }
+
+    /// The complete settings. A problem's path starts at this table.
+    pub fn control(&self) -> Result<Control, Vec<Problem>> {
+        match (self.driver, self.faults()) {
+            (Some(driver), faults) if faults.is_empty() => {
+                self.complete(driver).map_err(|missing| vec![missing])
+            }
+            (_, faults) => Err(faults),
+        }
+    }
+
+    fn complete(&self, driver: Driver) -> Result<Control, Problem> {
+        let secret = |key, value: &Option<SecretRef>| {
+            need(key, value, "{ secret = \"NAME\" }").map(|it| it.secret.clone())
+        };
+        let login = || {
+            let user = need("user", &self.user, "\"admin\"")?.clone();
+            Ok((user, secret("password", &self.password)?))
+        };
+        let guest = |on| Control::Guest {
+            on,
+            name: self.name.clone(),
+        };
+        Ok(match driver {
+            Driver::Redfish => Control::Redfish {
+                server: self.server()?,
+                login: (self.user.is_some() || self.password.is_some())
+                    .then(login)
+                    .transpose()?,
+            },
+            Driver::Ipmi => {
+                let (address, (user, password)) = (self.address()?, login()?);
+                Control::Ipmi {
+                    address,
+                    user,
+                    password,
+                }
+            }
+            Driver::Libvirt => guest(Hypervisor::Libvirt(self.address()?)),
+            Driver::Proxmox => guest(Hypervisor::Proxmox {
+                server: self.server()?,
+                token: secret("token", &self.token)?,
+            }),
+            Driver::Webhook => Control::Webhook {
+                server: self.server()?,
+                token: self.token.as_ref().map(|it| it.secret.clone()),
+            },
+            Driver::Manual => Control::Manual,
+        })
+    }
+
+    fn address<T: FromStr<Err = Invalid>>(&self) -> Result<T, Problem> {
+        let example = match self.driver {
+            Some(Driver::Ipmi) => "\"10.12.8.11\"",
+            Some(Driver::Libvirt) => "\"qemu+ssh://ops@10.12.0.2/system\"",
+            Some(Driver::Proxmox) => "\"https://10.12.0.2:8006\"",
+            _ => "\"https://10.12.8.11\"",
+        };
+        let parsed = need("address", &self.address, example)?.parse();
+        parsed.map_err(|it: Invalid| Problem::new(&["address"], it.message, it.fix))
+    }
+
+    fn server(&self) -> Result<Server, Problem> {
+        let address: WebAddress = self.address()?;
+        if self.fingerprint.is_some() && !address.tls {
+            let message = "an http:// address shows no certificate";
+            let fix = "use https://, or remove the fingerprint";
+            return Err(Problem::new(&["fingerprint"], message, fix));
+        }
+        let path = address.path.trim_end_matches('/');
+        let fix = match self.driver {
+            Some(Driver::Redfish) if !path.is_empty() && !path.starts_with("/redfish/v1") => {
+                "leave it out, or name one system, like /redfish/v1/Systems/1"
+            }
+            Some(Driver::Proxmox) if !matches!(path, "" | "/api2/json") => "leave it out",
+            _ => {
+                return Ok(Server {
+                    address,
+                    fingerprint: self.fingerprint,
+                });
+            }
+        };
+        Err(Problem::new(&["address"], "its path is not the API's", fix))
+    }
+}
+
+/// As the site file writes it.
+impl fmt::Display for PowerKeys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&inline_table(self.pairs()))
+    }
+}
+
+pub(super) fn inline_table(pairs: impl IntoIterator<Item = (impl fmt::Display, String)>) -> String {
+    let pairs = pairs.into_iter().map(|(key, it)| format!("{key} = {it}"));
+    format!("{{ {} }}", pairs.collect::<Vec<_>>().join(", "))
+}
+
+pub(super) fn quoted(text: impl fmt::Display) -> String {
+    toml::Value::String(text.to_string()).to_string()
+}
+
+impl fmt::Display for SecretRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{{ secret = \"{}\" }}", self.secret)
+    }
+}
+
+pub(super) fn need<'a, T>(key: &str, value: &'a Option<T>, like: &str) -> Result<&'a T, Problem> {
+    let (message, fix) = (format!("{key} is missing"), format!("add {key} = {like}"));
+    value.as_ref().ok_or(Problem::new(&[key], message, fix))
+}
+
+impl Site {
+    /// A node's `power` table, filled in from its role's.
+    pub fn power_keys(&self, spec: &NodeSpec) -> Option<PowerKeys> {
+        let role = self.role_of(spec).and_then(|role| role.power.as_ref());
+        match (spec.power.as_deref(), role) {
+            (Some(own), Some(role)) => Some(own.over(role)),
+            // A node that is a VM on its own account has no use for its role's BMC.
+            (None, _) if spec.vm.is_some() => None,
+            (own, role) => own.or(role).cloned(),
+        }
+    }
+
+    /// The rack that powers a node: its own, or else the only one that boots any.
+    pub fn rack_of<'a>(&'a self, node: &'a Node) -> Option<&'a Name> {
+        node.rack.as_ref().or_else(|| {
+            let booting = self.subnets.values().filter(|it| it.dhcp != DhcpMode::Off);
+            let mut racks = booting.flat_map(|subnet| &subnet.racks);
+            let first = racks.next()?;
+            racks.all(|rack| rack == first).then_some(first)
+        })
+    }
+
+    /// The secret that `rack` needs to power a node, if the node is its own.
+    pub fn power_secret(&self, node: &Node, rack: &Name) -> Option<Name> {
+        let secret = self.control(&node.spec)?.secret()?.clone();
+        (self.rack_of(node) == Some(rack)).then_some(secret)
+    }
+
+    /// How a node is powered, if its settings say so completely.
+    pub fn control(&self, spec: &NodeSpec) -> Option<Control> {
+        match self.host_of(spec) {
+            Some(host) => host.hypervisor().ok().map(Control::Composed),
+            None => self.power_keys(spec)?.control().ok(),
+        }
+    }
+}

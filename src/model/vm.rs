@@ -1,0 +1,285 @@
+//! Hypervisors, and the VMs that `node compose` makes on them.
+
+use super::{
+    Control, DhcpMode, Digest, Driver, Fingerprint, LibvirtUri, Mac, Name, NodeSpec, PowerKeys,
+    Problem, SecretRef, Server, Site, Size,
+    power::{inline_table, need, quoted},
+};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, fmt};
+
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+/// Proxmox has 16 virtio disks, and as many fit beside the NICs in libvirt.
+const DISKS: usize = 16;
+/// Proxmox has no more.
+const NICS: usize = 32;
+/// Proxmox takes no less.
+const LEAST_MEMORY: Size = Size(16 * MIB);
+
+/// A `[host.NAME]` table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Host {
+    pub driver: Driver,
+    pub rack: Name,
+    pub address: String,
+    /// What the host calls the network or bridge of each subnet.
+    pub networks: BTreeMap<Name, String>,
+    /// A libvirt pool, or a Proxmox storage.
+    pub storage: Option<String>,
+    /// The member of a Proxmox cluster.
+    pub node: Option<String>,
+    pub token: Option<SecretRef>,
+    pub fingerprint: Option<Fingerprint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hypervisor {
+    Libvirt(LibvirtUri),
+    Proxmox { server: Server, token: Name },
+}
+
+impl Hypervisor {
+    pub fn secret(&self) -> Option<&Name> {
+        match self {
+            Self::Libvirt(_) => None,
+            Self::Proxmox { token, .. } => Some(token),
+        }
+    }
+}
+
+impl Host {
+    /// Every key, with its value in TOML.
+    pub fn values(&self) -> Vec<(&'static str, Option<String>)> {
+        let key = |subnet: &Name| match subnet.as_str().contains('.') {
+            true => quoted(subnet),
+            false => subnet.to_string(),
+        };
+        let networks = self.networks.iter();
+        let networks = networks.map(|(subnet, network)| (key(subnet), quoted(network)));
+        vec![
+            ("driver", Some(quoted(self.driver))),
+            ("rack", Some(quoted(&self.rack))),
+            ("address", Some(quoted(&self.address))),
+            ("networks", Some(inline_table(networks))),
+            ("storage", self.storage.as_ref().map(quoted)),
+            ("node", self.node.as_ref().map(quoted)),
+            ("token", self.token.as_ref().map(SecretRef::to_string)),
+            ("fingerprint", self.fingerprint.map(quoted)),
+        ]
+    }
+
+    /// How to reach it. A problem's path starts at this table.
+    pub fn hypervisor(&self) -> Result<Hypervisor, Vec<Problem>> {
+        let keys = PowerKeys {
+            driver: Some(self.driver),
+            address: Some(self.address.clone()),
+            token: self.token.clone(),
+            fingerprint: self.fingerprint,
+            ..PowerKeys::default()
+        };
+        match matches!(self.driver, Driver::Libvirt | Driver::Proxmox).then(|| keys.control()) {
+            Some(Ok(Control::Guest { on, .. })) => Ok(on),
+            Some(Err(problems)) => Err(problems),
+            _ => {
+                let message = format!("{} cannot make VMs", self.driver);
+                let fix = "use libvirt or proxmox";
+                Err(vec![Problem::new(&["driver"], message, fix)])
+            }
+        }
+    }
+}
+
+/// The `vm` table of a node or a role. Either may leave keys to the other.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct VmKeys {
+    pub host: Option<Name>,
+    pub cpus: Option<u16>,
+    pub memory: Option<Size>,
+    pub disks: Option<Vec<Size>>,
+}
+
+/// A VM's host and sizes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vm {
+    pub host: Name,
+    pub cpus: u16,
+    pub memory: Size,
+    pub disks: Vec<Size>,
+}
+
+/// All that a hypervisor is told to make.
+#[derive(Clone, Debug)]
+pub struct Blueprint {
+    pub vm: Vm,
+    pub host: Host,
+    /// Each NIC and the host's name for its network, the boot NIC first.
+    pub nics: Vec<(Mac, String)>,
+}
+
+/// As the site file writes it.
+impl fmt::Display for VmKeys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |sizes: &Vec<Size>| {
+            let sizes: Vec<_> = sizes.iter().map(quoted).collect();
+            format!("[{}]", sizes.join(", "))
+        };
+        let all = [
+            ("host", self.host.as_ref().map(quoted)),
+            ("cpus", self.cpus.map(|it| it.to_string())),
+            ("memory", self.memory.map(quoted)),
+            ("disks", self.disks.as_ref().map(list)),
+        ];
+        let set = all.into_iter().filter_map(|(key, it)| Some((key, it?)));
+        f.write_str(&inline_table(set))
+    }
+}
+
+impl VmKeys {
+    /// What is wrong with the keys that are set. Paths start at this table.
+    pub fn faults(&self, site: &Site) -> Vec<Problem> {
+        let mut faults = Vec::new();
+        let mut fault = |key, message: String, fix: &str| {
+            faults.push(Problem::new(&[key], message, fix));
+        };
+        let host = self.host.as_ref().map(|name| (name, site.hosts.get(name)));
+        if let Some((name, None)) = host {
+            let fix = format!("add [host.{name}] to the site file");
+            fault("host", format!("there is no host {name}"), &fix);
+        }
+        if self.cpus == Some(0) {
+            fault("cpus", "a VM needs a CPU".into(), "give it at least 1");
+        }
+        if let Some(size) = self.memory
+            && (size < LEAST_MEMORY || !size.0.is_multiple_of(MIB))
+        {
+            let fix = format!("write whole MiB or GiB, at least {LEAST_MEMORY}");
+            fault("memory", format!("no VM can have exactly {size}"), &fix);
+        }
+        let (unit, units) = match host {
+            Some((_, Some(host))) if host.driver == Driver::Proxmox => (GIB, "GiB, for Proxmox"),
+            _ => (MIB, "MiB or GiB"),
+        };
+        let disks = self.disks.as_deref().unwrap_or_default();
+        if disks.len() > DISKS {
+            let message = format!("it has {} disks, and the limit is {DISKS}", disks.len());
+            fault("disks", message, "remove some");
+        }
+        let odd = |size: &&Size| size.0 == 0 || !size.0.is_multiple_of(unit);
+        if let Some(size) = disks.iter().find(odd) {
+            let message = format!("no disk can have exactly {size}");
+            fault("disks", message, &format!("write whole {units}"));
+        }
+        faults
+    }
+
+    pub fn complete(&self) -> Result<Vm, Problem> {
+        Ok(Vm {
+            host: need("host", &self.host, "\"NAME\", from a [host.NAME]")?.clone(),
+            cpus: *need("cpus", &self.cpus, "2")?,
+            memory: *need("memory", &self.memory, "\"4GiB\"")?,
+            disks: self.disks.clone().unwrap_or_default(),
+        })
+    }
+}
+
+impl Mac {
+    /// The address of a VM's NIC that was given none: locally administered,
+    /// and the same whenever `name` is.
+    pub fn derived(name: &str) -> Self {
+        let [a, b, c, d, e, ..] = Digest::of(name.to_ascii_lowercase().as_bytes()).0;
+        Self([0x52, a, b, c, d, e])
+    }
+}
+
+impl Site {
+    /// A node's `vm` table, filled in from its role's.
+    pub fn vm_keys(&self, spec: &NodeSpec) -> Option<VmKeys> {
+        let role = self.role_of(spec).and_then(|role| role.vm.clone());
+        match (spec.vm.as_deref().cloned(), role) {
+            (Some(own), Some(role)) => Some(VmKeys {
+                host: own.host.or(role.host),
+                cpus: own.cpus.or(role.cpus),
+                memory: own.memory.or(role.memory),
+                disks: own.disks.or(role.disks),
+            }),
+            // A node with a BMC of its own is not one of its role's VMs.
+            (None, _) if spec.power.is_some() => None,
+            (own, role) => own.or(role),
+        }
+    }
+
+    pub fn host_of(&self, spec: &NodeSpec) -> Option<&Host> {
+        self.hosts.get(&self.vm_keys(spec)?.host?)
+    }
+
+    /// What to make for a node that is a VM. Paths start at its `vm` table.
+    pub fn blueprint(&self, spec: &NodeSpec) -> Option<Result<Blueprint, Vec<Problem>>> {
+        let keys = self.vm_keys(spec)?;
+        let faults = keys.faults(self);
+        Some(match faults.is_empty() {
+            true => self.draw(spec, &keys).map_err(|problem| vec![problem]),
+            false => Err(faults),
+        })
+    }
+
+    fn draw(&self, spec: &NodeSpec, keys: &VmKeys) -> Result<Blueprint, Problem> {
+        let vm = keys.complete()?;
+        let (name, host) = (&vm.host, self.hosts[&vm.host].clone());
+        let fault = |message: String, fix: String| Problem::new(&["host"], message, fix);
+        let boots = |subnet: &&Name| {
+            let subnet = self.subnets.get(*subnet);
+            subnet.is_some_and(|it| it.dhcp != DhcpMode::Off && it.racks.contains(&host.rack))
+        };
+        let booting: Vec<_> = host.networks.keys().filter(boots).collect();
+        let boot = match (spec.ip.and_then(|ip| self.subnet_of(ip)), &booting[..]) {
+            (Some((subnet, _)), _) => subnet,
+            (None, [only]) => *only,
+            (None, all) => {
+                let (count, rack) = (all.len(), &host.rack);
+                return Err(fault(
+                    format!("host {name} has {count} networks that rack {rack} boots nodes on"),
+                    "give the node an ip, which tells its boot network".to_owned(),
+                ));
+            }
+        };
+        let subnet_rack = self.subnets[boot].racks.first();
+        let mut racks = subnet_rack.into_iter().chain(&spec.rack);
+        if let Some(other) = racks.find(|rack| **rack != host.rack) {
+            return Err(fault(
+                format!(
+                    "host {name} is on rack {}, and the node on {other}",
+                    host.rack
+                ),
+                "choose a host of the node's rack".to_owned(),
+            ));
+        }
+        let nic = |(subnet, mac): (&Name, Mac)| match host.networks.get(subnet) {
+            Some(network) => Ok((mac, network.clone())),
+            None => Err(fault(
+                format!("host {name} has no network for subnet {subnet}"),
+                format!("add {subnet} = \"BRIDGE\" to the networks of [host.{name}]"),
+            )),
+        };
+        // A NIC that planes share is plugged into the network of the first.
+        let mut wiring = vec![(boot, spec.mac)];
+        for (subnet, plane) in &spec.nic {
+            for mac in plane.nics() {
+                if wiring.iter().all(|(_, known)| *known != mac) {
+                    wiring.push((subnet, mac));
+                }
+            }
+        }
+        if wiring.len() > NICS {
+            let message = format!("the VM has {} NICs, and the limit is {NICS}", wiring.len());
+            return Err(fault(
+                message,
+                "let planes share one, with VLANs".to_owned(),
+            ));
+        }
+        let nics = wiring.into_iter().map(nic).collect::<Result<_, _>>()?;
+        Ok(Blueprint { vm, host, nics })
+    }
+}

@@ -1,0 +1,104 @@
+//! On, off and cycle, in terms of the three things that every device can do.
+
+use super::{Done, Error, Result};
+use crate::{
+    api::{Power, PowerFault, Switch},
+    model::Span,
+};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// The pauses before the second and the third try.
+const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
+/// Servers take up to half a minute to report a change of power.
+const SETTLE: Duration = Duration::from_secs(90);
+const POLL: Duration = Duration::from_secs(1);
+
+pub trait Driver {
+    /// `On` or `Off`.
+    async fn state(&self) -> Result<Power>;
+    /// Starts the change, which may take a while. Off is without a shutdown.
+    async fn switch(&self, to: Power) -> Result<()>;
+    /// Called while it is off, just before it is switched on.
+    async fn boot_from_network(&self) -> Result<()>;
+}
+
+/// With no action, only asks.
+pub async fn drive(device: impl Driver, action: Option<Switch>, network: bool) -> Result<Done> {
+    let power = retry(|| device.state()).await?;
+    let done = |power, changed| Ok(Done { power, changed });
+    match (action, power) {
+        (Some(Switch::On), Power::On) if network => Err(Error::refused(
+            "it is on already; `node power cycle --network` boots it from the network",
+        )),
+        (None, _) | (Some(Switch::On), Power::On) | (Some(Switch::Off), Power::Off) => {
+            done(power, false)
+        }
+        (Some(Switch::Off), _) => {
+            reach(&device, Power::Off).await?;
+            done(Power::Off, true)
+        }
+        (Some(Switch::On | Switch::Cycle), _) => {
+            if power == Power::On {
+                reach(&device, Power::Off).await?;
+            }
+            let start = async {
+                // Last, since IPMI forgets the choice after a minute.
+                if network {
+                    retry(|| device.boot_from_network()).await?;
+                }
+                reach(&device, Power::On).await
+            };
+            start.await.map_err(|mut error| {
+                if power == Power::On {
+                    error
+                        .message
+                        .insert_str(0, "it was powered off, and then: ");
+                }
+                error
+            })?;
+            done(Power::On, true)
+        }
+    }
+}
+
+async fn reach(device: &impl Driver, wanted: Power) -> Result<()> {
+    retry(|| async {
+        match device.switch(wanted).await {
+            // An answer may have been lost, or somebody else was quicker.
+            Err(error) if error.passing || error.code == PowerFault::Refused => {
+                match device.state().await {
+                    Ok(power) if power == wanted => Ok(()),
+                    _ => Err(error),
+                }
+            }
+            result => result,
+        }
+    })
+    .await?;
+    let deadline = Instant::now() + SETTLE;
+    loop {
+        let late = Instant::now() >= deadline;
+        match device.state().await {
+            Ok(power) if power == wanted => return Ok(()),
+            // A BMC that shares the node's port loses its link for a while.
+            Err(error) if late || !error.passing => return Err(error),
+            Ok(power) if late => {
+                let limit = Span::rounded(SETTLE);
+                let message = format!("it took the order, and is still {power} after {limit}");
+                return Err(Error::new(PowerFault::Timeout, message));
+            }
+            _ => sleep(POLL).await,
+        }
+    }
+}
+
+pub async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    for pause in PAUSES {
+        match attempt().await {
+            Err(error) if error.passing => sleep(pause).await,
+            result => return result,
+        }
+    }
+    attempt().await
+}

@@ -1,0 +1,54 @@
+//! Why a job failed, in words that hold no credential.
+
+use crate::{api::PowerFault, model::printable};
+use std::fmt::Display;
+
+/// Of a device's own words: a sentence or two.
+const QUOTE_CHARS: usize = 400;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub code: PowerFault,
+    pub message: String,
+    /// Whether trying again may help. A refused password is never tried
+    /// again, since BMCs lock the account.
+    pub(super) passing: bool,
+}
+
+impl Error {
+    pub(super) fn new(code: PowerFault, message: impl Display) -> Self {
+        Self {
+            code,
+            message: message.to_string(),
+            passing: code == PowerFault::Unreachable,
+        }
+    }
+
+    pub fn refused(message: impl Display) -> Self {
+        Self::new(PowerFault::Refused, message)
+    }
+
+    pub(super) fn unconfigured(message: impl Display) -> Self {
+        Self::new(PowerFault::Unconfigured, message)
+    }
+
+    pub(super) fn unreachable(what: impl Display, cause: impl Display) -> Self {
+        let message = format!(
+            "{what} is unreachable: {cause}; check the address, and the rack's route to it"
+        );
+        Self::new(PowerFault::Unreachable, message)
+    }
+
+    pub(super) fn passing(self, passing: bool) -> Self {
+        Self { passing, ..self }
+    }
+}
+
+/// A device's words, without the secrets that it may have repeated.
+pub fn quote<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
+    let secrets = secrets.into_iter().filter(|secret| !secret.is_empty());
+    let text = secrets.fold(text.to_owned(), |text, it| text.replace(it, "(secret)"));
+    let words: Vec<_> = text.split_whitespace().take(QUOTE_CHARS).collect();
+    printable(&words.join(" "), QUOTE_CHARS)
+}

@@ -1,0 +1,159 @@
+//! IPMI 2.0 over the network, through `ipmitool`.
+
+use super::{Error, Result, driver::Driver, error::quote, program};
+use crate::{
+    api::{Power, PowerFault},
+    model::{Firmware, IpmiAddress, Node, Secret},
+};
+use std::sync::OnceLock;
+use tokio::process::Command;
+
+/// Recent BMCs offer only the first, and old ones only the second.
+const CIPHER_SUITES: [&str; 2] = ["17", "3"];
+/// The protocol has no room for more.
+const PASSWORD_BYTES: usize = 20;
+
+pub struct Ipmi<'a> {
+    address: &'a IpmiAddress,
+    user: &'a str,
+    password: &'a Secret,
+    uefi: bool,
+    /// The one that has worked.
+    suite: OnceLock<&'static str>,
+}
+
+impl<'a> Ipmi<'a> {
+    pub fn new(
+        address: &'a IpmiAddress,
+        user: &'a str,
+        password: &'a Secret,
+        node: &Node,
+    ) -> Result<Self> {
+        if password.expose().len() > PASSWORD_BYTES || password.expose().contains('\0') {
+            return Err(Error::unconfigured(format!(
+                "an IPMI password is text of at most {PASSWORD_BYTES} bytes; set the secret again"
+            )));
+        }
+        let firmware = node.inventory.as_ref().map(|it| it.firmware);
+        Ok(Self {
+            address,
+            user,
+            password,
+            uefi: firmware != Some(Firmware::Bios),
+            suite: OnceLock::new(),
+        })
+    }
+
+    fn command(&self, suite: &str, words: &[&str]) -> Command {
+        let mut command = Command::new("ipmitool");
+        // Only -v tells a wrong password from silence. -E keeps the password
+        // out of the process list.
+        command.args([
+            "-v", "-E", "-I", "lanplus", "-N", "2", "-R", "1", "-C", suite,
+        ]);
+        command.args(["-H", &self.address.host, "-U", self.user]);
+        command.arg("-p").arg(self.address.port.to_string());
+        command.env("IPMI_PASSWORD", self.password.expose());
+        command.env_remove("IPMITOOL_PASSWORD");
+        command.arg("chassis").args(words);
+        command
+    }
+
+    fn boot_words(&self) -> &'static [&'static str] {
+        // Never `persistent`, which ipmitool 1.8.18 cannot combine with `efiboot`.
+        match self.uefi {
+            true => &["bootdev", "pxe", "options=efiboot"],
+            false => &["bootdev", "pxe"],
+        }
+    }
+
+    /// Runs a chassis command, which has worked only if it prints `expected`.
+    async fn chassis(&self, words: &[&str], expected: &str) -> Result<String> {
+        let (address, mut said) = (self.address, String::new());
+        for suite in CIPHER_SUITES {
+            if self.suite.get().is_some_and(|known| *known != suite) {
+                continue;
+            }
+            let output = program::run(&mut self.command(suite, words), "", "ipmitool").await?;
+            if output.success && output.stdout.contains(expected) {
+                self.suite.get_or_init(|| suite);
+                return Ok(output.stdout);
+            }
+            said = output.stderr + &output.stdout;
+            let has = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
+            if has(&[
+                "HMAC is invalid",
+                "unauthorized",
+                "Privilege Level",
+                "nsufficient privilege",
+            ]) {
+                let message = format!(
+                    "{address} refused the user {} or its password; check both, \
+                     and that the user is an administrator",
+                    self.user
+                );
+                return Err(Error::new(PowerFault::Denied, message));
+            }
+            if has(&[
+                "Get Auth Capabilities error",
+                "Address lookup",
+                "Could not open socket",
+            ]) {
+                let cause = "nothing answers IPMI, which may be turned off in the BMC";
+                return Err(Error::unreachable(address, cause));
+            }
+            if !has(&["Unable to establish"]) {
+                break;
+            }
+        }
+        let busy = ["busy", "resources", "imeout", "no response", "No response"];
+        let passing = busy.iter().any(|sign| said.contains(sign));
+        let lines: Vec<_> = said.lines().filter(|it| !it.is_empty()).collect();
+        let last = lines[lines.len().saturating_sub(2)..].join("; ");
+        let last = quote(&last, [self.password.expose()]);
+        Err(Error::refused(format!("ipmitool failed at {address}: {last}")).passing(passing))
+    }
+}
+
+impl Driver for Ipmi<'_> {
+    async fn state(&self) -> Result<Power> {
+        let said = self.chassis(&["power", "status"], "Power is o").await?;
+        Ok(match said.contains("Power is on") {
+            true => Power::On,
+            false => Power::Off,
+        })
+    }
+
+    async fn switch(&self, to: Power) -> Result<()> {
+        let words = ["power", to.as_str()];
+        self.chassis(&words, "Chassis Power Control")
+            .await
+            .map(drop)
+    }
+
+    async fn boot_from_network(&self) -> Result<()> {
+        // Some versions exit with 0 after the BMC has refused.
+        let expected = "Set Boot Device to pxe";
+        self.chassis(self.boot_words(), expected).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Id, Label, Mac, NodeSpec, Origin, Site};
+
+    #[test]
+    fn the_password_is_in_no_argument_and_a_machine_never_seen_boots_as_uefi() {
+        let spec = NodeSpec::new(Mac([2, 0, 0, 0, 0, 1]));
+        let name = Label::for_mac(spec.mac);
+        let node = Node::declared(Id::random(), name, spec, Origin::File, &Site::default());
+        let (address, password) = ("198.18.0.9".parse().unwrap(), Secret::new("hunter2"));
+        let ipmi = Ipmi::new(&address, "admin", &password, &node).unwrap();
+        let command = ipmi.command("17", ipmi.boot_words());
+        let words = command.as_std().get_args().map(|it| it.to_str().unwrap());
+        let line = words.collect::<Vec<_>>().join(" ");
+        assert!(line.contains(" -E ") && !line.contains("hunter2"), "{line}");
+        assert!(line.ends_with("chassis bootdev pxe options=efiboot"));
+    }
+}

@@ -1,0 +1,153 @@
+//! One order for one node, with all that it needs, and the choice of driver.
+
+use super::{
+    Done, Error, Result, Trust,
+    driver::{drive, retry},
+    ipmi::Ipmi,
+    libvirt::Libvirt,
+    proxmox::Proxmox,
+    redfish::Redfish,
+    webhook::Webhook,
+};
+use crate::{
+    api::{Power, PowerFault},
+    link::power::Order,
+    model::{Blueprint, Control, Hypervisor, Id, Node, Problem, Secret, View},
+};
+use std::sync::Arc;
+
+pub struct Job {
+    node: Arc<Node>,
+    order: Order,
+    control: Control,
+    /// Empty where the control names none.
+    secret: Secret,
+    /// Only for composing and decomposing.
+    blueprint: Option<Blueprint>,
+}
+
+/// Which VM on a hypervisor is meant.
+#[derive(Clone, Copy)]
+pub enum Guest<'a> {
+    /// The one that rackd made for the node.
+    Composed,
+    Named(&'a str),
+}
+
+impl Job {
+    pub fn new(view: &View, node: Id, order: Order) -> Result<Self> {
+        let (site, rack) = (&view.site, &view.rack);
+        let node = view.nodes.get(node);
+        let Some(node) = node.filter(|node| site.rack_of(node) == Some(rack)) else {
+            return Err(Error::unconfigured(format!(
+                "it is not a node of rack {rack}; give it an ip or a rack"
+            )));
+        };
+        order.fits(node).map_err(Error::refused)?;
+        let incomplete = |table: &str, problems: Vec<Problem>| {
+            let problems: Vec<_> = problems.iter().map(|it| format!("{table}.{it}")).collect();
+            Error::unconfigured(problems.join("; "))
+        };
+        let blueprint = match order {
+            Order::Compose | Order::Decompose => {
+                let none = || Error::unconfigured("it is not a VM; set vm on it or on its role");
+                let drawn = site.blueprint(&node.spec).ok_or_else(none)?;
+                Some(drawn.map_err(|problems| incomplete("vm", problems))?)
+            }
+            Order::Status | Order::Switch { .. } => None,
+        };
+        let control = match (site.control(&node.spec), site.power_keys(&node.spec)) {
+            (Some(control), _) => control,
+            (None, Some(keys)) => keys.control().map_err(|all| incomplete("power", all))?,
+            (None, None) => {
+                let message = "it has no power driver; set power on it in the site file";
+                return Err(Error::unconfigured(message));
+            }
+        };
+        let secret = match control.secret() {
+            None => Secret::new(""),
+            Some(name) => view.secrets.get(name).cloned().ok_or_else(|| {
+                Error::unconfigured(format!(
+                    "there is no secret {name}; run `rackctl secret set {name}`"
+                ))
+            })?,
+        };
+        Ok(Self {
+            node: node.clone(),
+            order,
+            control,
+            secret,
+            blueprint,
+        })
+    }
+
+    /// The same for all jobs that go to one device.
+    pub(super) fn address(&self) -> String {
+        match &self.control {
+            Control::Redfish { server, .. } | Control::Webhook { server, .. } => {
+                server.address.to_string()
+            }
+            Control::Ipmi { address, .. } => address.to_string(),
+            Control::Guest { on, .. } | Control::Composed(on) => match on {
+                Hypervisor::Libvirt(uri) => uri.to_string(),
+                Hypervisor::Proxmox { server, .. } => server.address.to_string(),
+            },
+            Control::Manual => String::new(),
+        }
+    }
+
+    pub(super) async fn run(self, trust: &Arc<Trust>) -> Result<Done> {
+        let (node, secret) = (&*self.node, &self.secret);
+        let (action, network) = match self.order {
+            Order::Switch { action, network } => (Some(action), network),
+            _ => (None, false),
+        };
+        let (on, guest) = match &self.control {
+            Control::Redfish { server, login } => {
+                let login = login.as_ref().map(|(user, _)| (user.as_str(), secret));
+                return drive(Redfish::new(server, trust, login)?, action, network).await;
+            }
+            Control::Ipmi { address, user, .. } => {
+                return drive(Ipmi::new(address, user, secret, node)?, action, network).await;
+            }
+            Control::Webhook { server, token } => {
+                let token = token.as_ref().map(|_| secret);
+                return drive(Webhook::new(server, trust, token, node)?, action, network).await;
+            }
+            Control::Manual if action.is_some() => {
+                let message = "its power driver is manual, so somebody must press its button";
+                return Err(Error::new(PowerFault::Manual, message));
+            }
+            Control::Manual => {
+                return Ok(Done {
+                    power: Power::Unknown,
+                    changed: false,
+                });
+            }
+            Control::Guest { on, name } => (
+                on,
+                Guest::Named(name.as_deref().unwrap_or(node.name.as_str())),
+            ),
+            Control::Composed(on) => (on, Guest::Composed),
+        };
+        let making = self.order == Order::Compose;
+        match on {
+            Hypervisor::Libvirt(uri) => {
+                let host = Libvirt::new(uri, node, guest);
+                match &self.blueprint {
+                    Some(blueprint) if making => retry(|| host.compose(blueprint)).await,
+                    Some(blueprint) => retry(|| host.decompose(blueprint)).await,
+                    None => drive(host, action, network).await,
+                }
+            }
+            Hypervisor::Proxmox { server, .. } => {
+                let host = Proxmox::new(server, trust, secret, node, guest)?;
+                match &self.blueprint {
+                    Some(blueprint) if making => retry(|| host.compose(blueprint)).await,
+                    Some(_) => retry(|| host.decompose()).await,
+                    None => drive(host, action, network).await,
+                }
+            }
+        }
+    }
+}

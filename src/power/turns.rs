@@ -1,0 +1,58 @@
+//! A queue for each key, which exists only while somebody is in it.
+
+use crate::sync::lock;
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Mutex, Weak},
+};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub struct Turns<K> {
+    at_once: usize,
+    queues: Mutex<HashMap<K, Weak<Semaphore>>>,
+}
+
+impl<K: Eq + Hash> Turns<K> {
+    pub fn new(at_once: usize) -> Self {
+        Self {
+            at_once,
+            queues: Mutex::default(),
+        }
+    }
+
+    /// The turn lasts until the result is dropped.
+    pub async fn take(&self, key: K) -> Option<OwnedSemaphorePermit> {
+        let queue = {
+            let mut queues = lock(&self.queues);
+            // Sweeping only before the map would grow keeps each call cheap.
+            if queues.len() == queues.capacity() {
+                queues.retain(|_, queue| queue.strong_count() > 0);
+            }
+            let slot = queues.entry(key).or_default();
+            let queue = slot.upgrade();
+            let queue = queue.unwrap_or_else(|| Arc::new(Semaphore::new(self.at_once)));
+            *slot = Arc::downgrade(&queue);
+            queue
+        };
+        queue.acquire_owned().await.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use futures_util::FutureExt;
+
+    #[test]
+    fn only_those_with_the_same_key_wait() {
+        let turns = Turns::new(2);
+        let now = |key| turns.take(key).now_or_never().flatten();
+        let (first, _second) = (now(0).unwrap(), now(0).unwrap());
+        (1..1000).for_each(|other| assert!(now(other).is_some()));
+        assert!(now(0).is_none());
+        assert!(lock(&turns.queues).len() < 16);
+        drop(first);
+        assert!(now(0).is_some());
+    }
+}

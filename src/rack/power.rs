@@ -1,0 +1,131 @@
+//! Carries out orders for power and VMs, and records what they changed.
+
+use super::{Rack, ledger::Ledger};
+use crate::{
+    api::{Error, Power, PowerFault, PowerReport, Selection, SetPower, Switch},
+    http::Input,
+    link::power::Order,
+    model::{Happening, Id, Label, Node, PowerChange},
+    power::{self, Booting, Controller, Done, Job},
+};
+use axum::{Json, extract::State};
+use futures_util::future::join_all;
+use std::sync::Arc;
+
+type Shared = State<Arc<Rack>>;
+type Reports = Result<Json<Vec<PowerReport>>, Error>;
+
+impl Rack {
+    /// Forces the node off if it is on, and powers it on to boot from the network.
+    pub async fn network_boot(&self, node: &Node) -> Result<Booting, power::Error> {
+        let unset = {
+            let site = &self.ledger.view().site;
+            site.power_keys(&node.spec).is_none() && site.vm_keys(&node.spec).is_none()
+        };
+        if unset {
+            return Ok(Booting::NoDriver);
+        }
+        let order = Order::Switch {
+            action: Switch::Cycle,
+            network: true,
+        };
+        match self.carry_out(node.id, order, None).await {
+            Ok(_) => Ok(Booting::Started),
+            Err(error) if error.code == PowerFault::Manual => Ok(Booting::Manual),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn obey(
+        &self,
+        nodes: Vec<(Id, Label)>,
+        order: Order,
+        actor: Option<String>,
+    ) -> Vec<PowerReport> {
+        let actor = &actor;
+        let each = |(id, name)| async move {
+            match self.carry_out(id, order, actor.clone()).await {
+                Ok(Done { power, changed }) => PowerReport {
+                    name,
+                    power,
+                    changed,
+                    error: None,
+                    code: None,
+                },
+                Err(error) => PowerReport::failed(name, error.code, error.message),
+            }
+        };
+        join_all(nodes.into_iter().map(each)).await
+    }
+
+    /// The work has a task of its own, so that a caller who goes away leaves
+    /// no machine half cycled and no VM half made.
+    async fn carry_out(
+        &self,
+        node: Id,
+        order: Order,
+        actor: Option<String>,
+    ) -> Result<Done, power::Error> {
+        let work = work(self.ledger.clone(), self.power.clone(), node, order, actor);
+        tokio::spawn(work).await.map_err(power::Error::refused)?
+    }
+}
+
+async fn work(
+    ledger: Arc<Ledger>,
+    controller: Arc<Controller>,
+    node: Id,
+    order: Order,
+    actor: Option<String>,
+) -> Result<Done, power::Error> {
+    let job = || Job::new(&ledger.view(), node, order);
+    let result = controller.run(node, job).await;
+    if let Some((change, detail)) = told(order, &result) {
+        let what = Happening::Power {
+            change,
+            detail,
+            actor,
+        };
+        ledger.note(node, what);
+    }
+    result
+}
+
+/// What an event says, after the node's name.
+fn told(order: Order, result: &Result<Done, power::Error>) -> Option<(PowerChange, String)> {
+    let (change, verb, past) = match order {
+        Order::Status => return None,
+        Order::Compose => (PowerChange::Composed, "compose", "composed"),
+        Order::Decompose => (PowerChange::Decomposed, "decompose", "decomposed"),
+        Order::Switch { action, .. } => match action {
+            Switch::On => (PowerChange::Switched, "power on", "powered on"),
+            Switch::Off => (PowerChange::Switched, "power off", "powered off"),
+            Switch::Cycle => (PowerChange::Switched, "power cycle", "power cycled"),
+        },
+    };
+    match result {
+        Ok(Done { changed: false, .. }) => None,
+        Ok(Done {
+            power: Power::On, ..
+        }) if matches!(order, Order::Switch { network: true, .. }) => {
+            Some((change, format!("{past} to boot from the network")))
+        }
+        Ok(_) => Some((change, past.to_owned())),
+        Err(error) if error.code == PowerFault::Manual => None,
+        Err(error) => Some((PowerChange::Failed, format!("failed to {verb}: {error}"))),
+    }
+}
+
+pub async fn status(rack: Shared, Input(request): Input<Selection>) -> Reports {
+    give(rack, Order::Status, &request.nodes).await
+}
+
+pub async fn switch(rack: Shared, Input(request): Input<SetPower>) -> Reports {
+    give(rack, Order::try_from(&request)?, &request.nodes).await
+}
+
+async fn give(rack: Shared, order: Order, names: &[String]) -> Reports {
+    let nodes = order.select(names, |name| Ok(Node::clone(&*rack.find(name)?)))?;
+    let nodes = nodes.into_iter().map(|node| (node.id, node.name)).collect();
+    Ok(Json(rack.obey(nodes, order, None).await))
+}

@@ -1,0 +1,78 @@
+//! Routes for power and VMs. Only racks reach BMCs and hypervisors, so each
+//! node's rack is given the order.
+
+use super::{Acting, Reply, Shared};
+use crate::{
+    api::{PowerFault, PowerReport, Selection, SetPower},
+    http::Input,
+    link::{
+        power::Order,
+        rack::{Answer, Question},
+    },
+    model::{Name, Node},
+    region::Region,
+};
+use axum::Json;
+use futures_util::future::join_all;
+use std::collections::BTreeMap;
+
+type Reports = Reply<Vec<PowerReport>>;
+
+pub async fn status(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Reports {
+    give(region, actor, Order::Status, request.nodes).await
+}
+
+pub async fn switch(region: Shared, actor: Acting, Input(request): Input<SetPower>) -> Reports {
+    give(region, actor, Order::try_from(&request)?, request.nodes).await
+}
+
+pub async fn compose(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Reports {
+    give(region, actor, Order::Compose, request.nodes).await
+}
+
+pub async fn decompose(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Reports {
+    give(region, actor, Order::Decompose, request.nodes).await
+}
+
+async fn give(region: Shared, actor: Acting, order: Order, names: Vec<String>) -> Reports {
+    let (site, nodes) = region
+        .read(move |tx| Ok((tx.site()?, order.select(&names, |name| tx.find_node(name))?)))
+        .await?;
+    let mut racks: BTreeMap<_, Vec<&Node>> = BTreeMap::new();
+    for node in &nodes {
+        racks.entry(site.rack_of(node)).or_default().push(node);
+    }
+    let asked = racks
+        .iter()
+        .map(|(rack, nodes)| ask(&region, *rack, nodes, order, &actor.0.0));
+    let mut reports = join_all(asked).await.concat();
+    reports.sort_by_key(|report| nodes.iter().position(|node| node.name == report.name));
+    Ok(Json(reports))
+}
+
+async fn ask(
+    region: &Region,
+    rack: Option<&Name>,
+    nodes: &[&Node],
+    order: Order,
+    actor: &str,
+) -> Vec<PowerReport> {
+    let all = |code, error: &str| {
+        let failed = |node: &&Node| PowerReport::failed(node.name.clone(), code, error.to_owned());
+        nodes.iter().map(failed).collect()
+    };
+    let Some(rack) = rack else {
+        let error = "nothing tells which rack reaches it; give it an ip or a rack";
+        return all(PowerFault::Unconfigured, error);
+    };
+    let question = Question::Power {
+        nodes: nodes.iter().map(|it| (it.id, it.name.clone())).collect(),
+        order,
+        actor: actor.to_owned(),
+    };
+    match region.presence.ask(rack, question).await {
+        Ok(Answer::Power(reports)) => reports,
+        Ok(_) => all(PowerFault::RackAway, "its rack answered another question"),
+        Err(error) => all(PowerFault::RackAway, &error.message),
+    }
+}

@@ -1,0 +1,152 @@
+//! A small HTTP or HTTPS server inside a namespace, answered by a closure.
+
+use super::PATIENCE;
+use rackd::{
+    lab::Host,
+    link::trust::crypto,
+    model::{Digest, Fingerprint},
+};
+use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivateKeyDer};
+use serde_json::Value;
+use std::{
+    collections::BTreeMap,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::TcpListener,
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Asked {
+    pub method: String,
+    pub path: String,
+    /// Their names are in lower case.
+    pub headers: BTreeMap<String, String>,
+    pub body: String,
+}
+
+/// A status line after the version, such as `200 OK`, with any headers after
+/// it; and a body.
+pub type Said = (String, Value);
+
+/// It serves until it is dropped, each connection on a thread of its own.
+pub struct StandIn {
+    pub url: String,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    answer: Box<dyn Fn(&Asked) -> Said + Send + Sync>,
+    tls: Mutex<Option<Arc<ServerConfig>>>,
+    asked: Mutex<Vec<Asked>>,
+}
+
+impl Asked {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(String::as_str)
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+}
+
+pub fn ok(body: Value) -> Said {
+    ("200 OK".to_owned(), body)
+}
+
+pub fn status(line: &str) -> Said {
+    (line.to_owned(), Value::Null)
+}
+
+impl StandIn {
+    /// On the loopback of `host`.
+    pub fn http(host: &Host, answer: impl Fn(&Asked) -> Said + Send + Sync + 'static) -> Self {
+        let listener = host.enter(|| TcpListener::bind("127.0.0.1:0"));
+        let listener = listener.unwrap().unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let shared = Arc::new(Shared {
+            answer: Box::new(answer),
+            tls: Mutex::default(),
+            asked: Mutex::default(),
+        });
+        let weak = Arc::downgrade(&shared);
+        thread::spawn(move || {
+            while let Some(shared) = weak.upgrade() {
+                let Ok((stream, _)) = listener.accept() else {
+                    thread::sleep(Duration::from_millis(10));
+                    continue;
+                };
+                stream.set_read_timeout(Some(PATIENCE)).unwrap();
+                let tls = shared.tls.lock().unwrap().clone();
+                thread::spawn(move || match tls {
+                    None => shared.serve(stream),
+                    Some(tls) => shared.serve(StreamOwned::new(
+                        ServerConnection::new(tls).unwrap(),
+                        stream,
+                    )),
+                });
+            }
+        });
+        Self { url, shared }
+    }
+
+    pub fn https(host: &Host, answer: impl Fn(&Asked) -> Said + Send + Sync + 'static) -> Self {
+        let mut server = Self::http(host, answer);
+        server.url = server.url.replace("http:", "https:");
+        server.renew_certificate();
+        server
+    }
+
+    /// Gives it a new self-signed one.
+    pub fn renew_certificate(&self) -> Fingerprint {
+        let made = rcgen::generate_simple_self_signed(["bmc".to_owned()]).unwrap();
+        let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+        let config = ServerConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![made.cert.der().clone()], key);
+        *self.shared.tls.lock().unwrap() = Some(Arc::new(config.unwrap()));
+        Fingerprint(Digest::of(made.cert.der()))
+    }
+
+    /// The requests since the last call.
+    pub fn take(&self) -> Vec<Asked> {
+        std::mem::take(&mut self.shared.asked.lock().unwrap())
+    }
+}
+
+impl Shared {
+    fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
+        let mut stream = BufReader::new(stream);
+        let mut lines = stream.by_ref().lines();
+        let first = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
+        let mut words = first.split(' ').map(str::to_owned);
+        let mut asked = Asked {
+            method: words.next().unwrap(),
+            path: words.next().unwrap(),
+            ..Asked::default()
+        };
+        for line in lines {
+            let Some((name, value)) = line?
+                .split_once(": ")
+                .map(|(a, b)| (a.to_owned(), b.into()))
+            else {
+                break;
+            };
+            asked.headers.insert(name.to_lowercase(), value);
+        }
+        let length = asked.header("content-length").unwrap_or("0").parse();
+        (stream.by_ref().take(length.unwrap())).read_to_string(&mut asked.body)?;
+        self.asked.lock().unwrap().push(asked.clone());
+        let (head, body) = (self.answer)(&asked);
+        let (body, stream) = (body.to_string(), stream.get_mut());
+        let length = body.len();
+        let answer = format!("HTTP/1.1 {head}\r\nContent-Length: {length}\r\n\r\n{body}");
+        stream.write_all(answer.as_bytes())?;
+        stream.flush()
+    }
+}

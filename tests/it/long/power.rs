@@ -1,0 +1,48 @@
+//! Machines that rackd itself powers on.
+
+use crate::harness::{Bmc, Firmware, Libvirt, SUBNET, Site, images, mac};
+use rackd::{model::State, recipes::Recipe};
+
+#[test]
+fn a_composed_vm_boots_from_the_network_and_enlists() {
+    let site = Site::single();
+    images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
+    site.scratch.take_turn();
+    let libvirt = Libvirt::start(&site);
+    let vm = "vm = { host = 'kvm0', cpus = 1, memory = '1GiB', disks = ['4GiB', '64MiB'] }";
+    let (host, plane) = (Libvirt::HOST, "nic.data = { ip = '198.18.9.5' }");
+    let host = host.replace("{ admin", "{ data = 'br-transit', admin");
+    let data = "[subnet.data]\ncidr = '198.18.9.0/24'\ndhcp = 'off'\n";
+    site.apply(&format!("{SUBNET}{data}{host}[node.guest]\n{vm}\n{plane}"));
+    let declared = site.node("guest").macs;
+
+    site.ctl().ok("node compose guest");
+    site.ctl().ok("node power on guest");
+    let node = site.wait_for_boot("guest", State::Ready);
+    let found = node.inventory.unwrap();
+    let disks = found.disks.iter();
+    let disks = disks.map(|disk| (disk.serial.clone().unwrap(), disk.size_bytes));
+    let serial = |index: u8| format!("rackd-{:.10}-{index}", node.id);
+    let expected = [(serial(0), 4 << 30), (serial(1), 64 << 20)];
+    assert_eq!(disks.collect::<Vec<_>>(), expected);
+    let macs: Vec<_> = found.nics.iter().map(|nic| nic.mac).collect();
+    assert_eq!((macs.len(), macs), (2, declared));
+    assert_eq!(found.memory_bytes, 1 << 30);
+
+    site.ctl().ok("node decompose guest --yes");
+    site.wait_for_state("guest", State::Declared);
+    assert_eq!(libvirt.virsh("list --all --name"), "");
+}
+
+#[test]
+fn a_machine_that_is_off_is_booted_through_redfish_and_enlists() {
+    let site = Site::single();
+    images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
+    let bmc = Bmc::in_front_of(&site, site.machine(Firmware::Bios, mac(1)));
+    let node = format!("[node.metal]\nmac = '{}'\n{}", mac(1), Bmc::POWER);
+    site.apply(&format!("{SUBNET}{node}"));
+
+    site.ctl().ok("node power on metal --network");
+    site.wait_for_boot("metal", State::Ready);
+    assert_eq!(bmc.machine().changes, ["On Pxe"]);
+}

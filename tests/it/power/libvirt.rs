@@ -1,0 +1,96 @@
+//! A real libvirtd. No guest is left on for long enough to boot.
+
+use super::{done, event, fails, node};
+use crate::harness::{Libvirt, SUBNET, Site, assert_contains, libvirt::URI};
+use rackd::api::{Power, PowerFault};
+use std::fs;
+
+const THEIRS: &str = include_str!("../../data/libvirt-domain.xml");
+
+fn declare(site: &Site, rest: &str) {
+    let role = "[role.guest]\n\
+        vm = { host = 'kvm0', cpus = 1, memory = '128MiB', disks = ['64MiB', '32MiB'] }\n";
+    let profile = "[profile.live]\nimage = 'live'\nboot = 'always'\n";
+    site.apply(&format!("{SUBNET}{}{profile}{role}{rest}", Libvirt::HOST));
+}
+
+#[test]
+fn vms_are_composed_once_and_only_rackds_own_are_removed() {
+    let site = Site::single().ready();
+    let libvirt = Libvirt::start(&site);
+    let volumes = || fs::read_dir(&libvirt.pool).unwrap().count();
+    libvirt.virsh(&format!("define {}", site.write("theirs.xml", THEIRS)));
+
+    for (sizes, lack) in [
+        ("cpus = 60000", "CPUs"),
+        ("memory = '900TiB'", "of memory"),
+        ("disks = ['9000TiB']", "of free storage"),
+    ] {
+        declare(
+            &site,
+            &format!("[node.a]\nrole = 'guest'\nvm = {{ {sizes} }}"),
+        );
+        fails(&site, "compose a", PowerFault::Refused, lack);
+    }
+    declare(
+        &site,
+        "[node.a]\nrole = 'guest'\n[node.theirs]\nrole = 'guest'",
+    );
+    fails(&site, "power on a", PowerFault::Refused, "node compose");
+    for line in ["compose theirs", "decompose theirs"] {
+        fails(&site, line, PowerFault::Refused, "did not make");
+    }
+    assert_eq!(volumes(), 0);
+
+    assert_eq!(done(&site, "compose a"), (Power::Off, true));
+    assert_eq!(done(&site, "compose a"), (Power::Off, false));
+    assert_eq!(event(&site, "a composed").kind, "node.composed");
+    let (made, view) = (libvirt.virsh("dumpxml a"), site.node("a"));
+    assert_eq!(view.rack.unwrap().as_str(), "dc0");
+    assert_contains(&made, &format!("<mac address='{}'/>", view.macs[0]));
+    assert_contains(&made, &format!("<serial>rackd-{:.10}-1</serial>", view.id));
+    assert_contains(&made, "<rng model='virtio'>");
+    assert_eq!(done(&site, "power on a --network"), (Power::On, true));
+    assert_eq!(libvirt.virsh("domstate a"), "running");
+
+    declare(
+        &site,
+        "[node.a]\nrole = 'guest'\nvm = { memory = '256MiB' }",
+    );
+    fails(
+        &site,
+        "compose a",
+        PowerFault::Refused,
+        "128MiB, not 256MiB",
+    );
+    site.ctl().ok("node deploy a --profile live --yes");
+    assert_contains(&site.ctl().fails("node decompose a --yes"), "deploying");
+    let direct = site.api("POST", "/v1/actions/decompose", br#"{"nodes":["a"]}"#);
+    assert_eq!(direct.status, 409);
+    site.ctl().ok("node abort a");
+    let unasked = site.ctl().run("node decompose a").expect(2).stderr;
+    assert_contains(&unasked, "a on kvm0 (64MiB + 32MiB)");
+    site.write("empty.toml", SUBNET);
+    assert_contains(&site.ctl().ok("plan empty.toml --prune"), "node decompose");
+
+    libvirt.virsh("vol-create-as default added 1M");
+    let added = libvirt.pool.join("added");
+    libvirt.virsh(&format!("attach-disk a {} vdz --config", added.display()));
+    assert_eq!(done(&site, "decompose a"), (Power::Off, true));
+    assert_eq!(done(&site, "decompose a"), (Power::Off, false));
+    assert_eq!(libvirt.virsh("list --all --name"), "theirs");
+    assert!(added.exists() && volumes() == 1);
+
+    // Somebody else's VM can still be powered.
+    let named = format!("driver = 'libvirt', address = '{URI}', name = 'theirs'");
+    let dead = "driver = 'libvirt', address = 'qemu+tcp://127.0.0.1:9/system'";
+    declare(&site, &(node("b", 1, &named) + &node("c", 2, dead)));
+    assert_eq!(done(&site, "power cycle b --network"), (Power::On, true));
+    let changed = libvirt.virsh("dumpxml theirs");
+    let (disk, nic) = changed.split_once("<interface").unwrap();
+    assert_contains(nic, "<boot order='1'/>");
+    assert_contains(disk, "<boot order='2'/>");
+    assert_eq!(done(&site, "power off b"), (Power::Off, true));
+    assert_eq!(libvirt.virsh("domstate theirs"), "shut off");
+    fails(&site, "power on c", PowerFault::Unreachable, "refused");
+}

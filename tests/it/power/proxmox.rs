@@ -1,0 +1,217 @@
+//! Proxmox cannot run in a test, so this stand-in is written from the API's
+//! schema in Proxmox's `qemu-server` source.
+
+use super::{assert_never_shown, done, fails, node, set_secret};
+use crate::harness::{
+    SUBNET, Site, mac,
+    stand_in::{Asked, Said, StandIn, ok, status},
+};
+use rackd::api::{Power, PowerFault};
+use serde_json::{Value, json};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+const TOKEN: &str = "ops@pve!rackd=0b5e55ed-0000-4000-8000-000000000000";
+const TASK: &str = "UPID:pve1:1:2:3:qmstart:100:ops@pve!rackd:";
+const OPTIONS: &str =
+    "vmid name description smbios1 ostype kvm cpu cores memory boot serial rng net virtio";
+
+type Config = BTreeMap<String, String>;
+
+#[derive(Default)]
+struct Cluster {
+    /// Each VM's options, and whether it runs.
+    vms: BTreeMap<u32, (Config, bool)>,
+    /// How the next tasks end.
+    ending: &'static str,
+    polled: bool,
+    rng_needs_root: bool,
+}
+
+fn data(value: Value) -> Said {
+    ok(json!({ "data": value }))
+}
+
+impl Cluster {
+    fn answer(&mut self, asked: &Asked) -> Said {
+        if asked.header("authorization") != Some(&format!("PVEAPIToken={TOKEN}")) {
+            return status("401 invalid token value!");
+        }
+        let form: Config = serde_urlencoded::from_str(&asked.body).unwrap();
+        let path = percent_encoding::percent_decode_str(&asked.path).decode_utf8_lossy();
+        let path: Vec<_> = path.split('?').next().unwrap().split('/').collect();
+        match (&*asked.method, &path[1..]) {
+            ("GET", ["api2", "json", "cluster", "resources"]) => {
+                let row = |(id, (config, _)): (&u32, &(Config, bool))| json!({ "vmid": id, "node": "pve1", "type": "qemu", "name": config["name"] });
+                data(self.vms.iter().map(row).collect())
+            }
+            (method, ["api2", "json", "nodes", "pve1", rest @ ..]) => {
+                self.member(method, rest, form)
+            }
+            _ => status("501 Method not implemented"),
+        }
+    }
+
+    fn member(&mut self, method: &str, path: &[&str], form: Config) -> Said {
+        match (method, path) {
+            ("GET", ["status"]) => data(json!({
+                "cpuinfo": { "cpus": 8, "flags": "fpu vmx" },
+                "memory": { "total": 16_u64 << 30 },
+            })),
+            ("GET", ["storage", "local-lvm", "status"]) => data(json!({ "avail": 100_u64 << 30 })),
+            ("GET", ["tasks", TASK, "status"]) => match std::mem::replace(&mut self.polled, true) {
+                false => data(json!({ "status": "running" })),
+                true => data(json!({ "status": "stopped", "exitstatus": self.ending })),
+            },
+            ("POST", ["qemu"]) => self.create(form),
+            (_, ["qemu", id, rest @ ..]) => self.vm(method, id.parse().unwrap(), rest, form),
+            _ => status("501 Method not implemented"),
+        }
+    }
+
+    fn task(&mut self) -> Said {
+        self.polled = false;
+        data(TASK.into())
+    }
+
+    fn create(&mut self, mut form: Config) -> Said {
+        if self.rng_needs_root && form.contains_key("rng0") {
+            return status("500 only root can set 'rng0' config");
+        }
+        let id = form["vmid"].parse().unwrap();
+        assert!((100..=999_999_999).contains(&id) && !self.vms.contains_key(&id));
+        for (key, value) in &mut form {
+            let known = |it| it == key || it == key.trim_end_matches(char::is_numeric);
+            assert!(OPTIONS.split(' ').any(known), "{key}");
+            if let Some(disk) = value.strip_prefix("local-lvm:") {
+                let (gib, rest) = disk.split_once(',').unwrap();
+                *value = format!("local-lvm:vm-{id}-disk-0,{rest},size={gib}G");
+            }
+        }
+        self.vms.insert(id, (form, false));
+        self.task()
+    }
+
+    fn vm(&mut self, method: &str, id: u32, path: &[&str], form: Config) -> Said {
+        let works = !self.ending.contains("failed");
+        let (config, running) = self.vms.get_mut(&id).unwrap();
+        match (method, path) {
+            ("GET", ["config"]) => {
+                let typed = |text: &str| text.parse::<u64>().map_or(json!(text), |it| json!(it));
+                return data(config.iter().map(|(key, it)| (key, typed(it))).collect());
+            }
+            ("PUT", ["config"]) => {
+                config.extend(form);
+                return data(Value::Null);
+            }
+            ("GET", ["status", "current"]) => {
+                return data(json!({ "status": if *running { "running" } else { "stopped" } }));
+            }
+            ("POST", ["status", "start"]) => *running = works,
+            ("POST", ["status", "stop"]) => *running = false,
+            ("DELETE", []) if *running => return status("500 VM is running - destroy failed"),
+            ("DELETE", []) => drop(self.vms.remove(&id)),
+            _ => return status("501 Method not implemented"),
+        }
+        self.task()
+    }
+}
+
+fn cluster(site: &Site) -> (StandIn, Arc<Mutex<Cluster>>) {
+    let state = Arc::new(Mutex::new(Cluster {
+        ending: "OK",
+        ..Cluster::default()
+    }));
+    let shared = state.clone();
+    let answer = move |asked: &Asked| shared.lock().unwrap().answer(asked);
+    set_secret(site, "pve", TOKEN);
+    (StandIn::https(&site.rack.host, answer), state)
+}
+
+#[test]
+fn a_vm_is_switched_by_tasks_which_may_warn_or_fail() {
+    let site = Site::single();
+    let (server, state) = cluster(&site);
+    let url = &server.url;
+    let keys = format!("driver = 'proxmox', address = '{url}', token = {{ secret = 'pve' }}");
+    site.apply(&format!("{SUBNET}{}", node("a", 1, &keys)));
+    fails(
+        &site,
+        "power on a",
+        PowerFault::Refused,
+        "without permissions",
+    );
+
+    let nic = format!("virtio={},bridge=vmbr0", mac(1));
+    let config = [("name", "a"), ("net1", &nic), ("boot", "order=scsi0;net1")];
+    let config = config.map(|(key, value)| (key.to_owned(), value.to_owned()));
+    state.lock().unwrap().vms.insert(100, (config.into(), true));
+    state.lock().unwrap().ending = "WARNINGS: 1";
+    assert_eq!(done(&site, "power cycle a --network"), (Power::On, true));
+    assert_eq!(
+        state.lock().unwrap().vms[&100].0["boot"],
+        "order=net1;scsi0"
+    );
+    state.lock().unwrap().ending = "start failed: QEMU exited with code 1";
+    fails(&site, "power cycle a", PowerFault::Refused, "QEMU exited");
+
+    set_secret(&site, "pve", "ops@pve!rackd=stale");
+    fails(&site, "power on a", PowerFault::Denied, "refused the token");
+    set_secret(&site, "pve", "0b5e55ed");
+    fails(
+        &site,
+        "power on a",
+        PowerFault::Unconfigured,
+        "USER@REALM!ID",
+    );
+    assert_never_shown(&site, "0b5e55ed");
+}
+
+#[test]
+fn a_composed_vm_is_removed_unless_it_has_somebodys_disk() {
+    let site = Site::single();
+    let (server, state) = cluster(&site);
+    let declare = |disk: &str| {
+        site.apply(&format!(
+            "{SUBNET}[host.pve]\ndriver = 'proxmox'\nrack = 'dc0'\naddress = '{}'\nnode = 'pve1'\n\
+             storage = 'local-lvm'\ntoken = {{ secret = 'pve' }}\nnetworks = {{ admin = 'vmbr0' }}\n\
+             [node.a]\nvm = {{ host = 'pve', cpus = 4, memory = '2GiB', disks = ['{disk}'] }}",
+            server.url
+        ));
+    };
+    let config = || state.lock().unwrap().vms.values().next().unwrap().0.clone();
+    let change = |edit: fn(&mut Config)| {
+        edit(&mut state.lock().unwrap().vms.values_mut().next().unwrap().0);
+    };
+    declare("101GiB");
+    fails(&site, "compose a", PowerFault::Refused, "of free storage");
+    declare("40GiB");
+    assert_eq!(done(&site, "compose a"), (Power::Off, true));
+    assert_eq!(done(&site, "power on a"), (Power::On, true));
+    assert_eq!(done(&site, "compose a"), (Power::On, false));
+    let made = ["boot", "memory", "cores", "rng0"].map(|key| config()[key].clone());
+    assert_eq!(
+        made,
+        ["order=net0;virtio0", "2048", "4", "source=/dev/urandom"]
+    );
+    declare("50GiB");
+    fails(
+        &site,
+        "compose a",
+        PowerFault::Refused,
+        "[40GiB], not [50GiB]",
+    );
+
+    change(|it| drop(it.insert("scsi1".into(), "local-lvm:vm-1-disk-1,size=1G".into())));
+    fails(&site, "decompose a", PowerFault::Refused, "scsi1");
+    change(|it| drop(it.remove("scsi1")));
+    assert_eq!(done(&site, "decompose a"), (Power::Off, true));
+    assert!(state.lock().unwrap().vms.is_empty());
+
+    state.lock().unwrap().rng_needs_root = true;
+    assert_eq!(done(&site, "compose a"), (Power::Off, true));
+    change(|it| drop(it.remove("description")));
+    fails(&site, "decompose a", PowerFault::Refused, "did not make");
+}
