@@ -26,6 +26,7 @@ pub struct NodeView {
     /// Whether an operator chose `ip`.
     pub fixed_ip: bool,
     /// Its further networks, by subnet.
+    #[serde(default)]
     pub nic: std::collections::BTreeMap<Name, crate::model::PlaneView>,
     pub role: Option<Name>,
     pub rack: Option<Name>,

@@ -344,6 +344,12 @@ impl Site {
         })
     }
 
+    /// The secret that `rack` needs to power a node, if the node is its own.
+    pub fn power_secret(&self, node: &Node, rack: &Name) -> Option<Name> {
+        let secret = self.control(&node.spec)?.secret()?.clone();
+        (self.rack_of(node) == Some(rack)).then_some(secret)
+    }
+
     /// How a node is powered, if its settings say so completely.
     pub fn control(&self, spec: &NodeSpec) -> Option<Control> {
         match self.host_of(spec) {

@@ -57,9 +57,9 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
             .transpose()?;
         let site = tx.site()?;
         let nodes = everyone.as_ref().unwrap_or(&update.nodes);
-        let powered = nodes.iter().filter(|node| site.rack_of(node) == Some(rack));
-        let for_power: BTreeSet<Name> = powered
-            .filter_map(|node| site.control(&node.spec)?.secret().cloned())
+        let for_power: BTreeSet<Name> = nodes
+            .iter()
+            .filter_map(|node| site.power_secret(node, rack))
             .collect();
         update.secrets = tx.secrets(
             own(nodes, rack)
