@@ -8,23 +8,17 @@ pub mod api;
 pub mod boot;
 pub mod cli;
 pub mod client;
-
+pub mod daemon;
 pub mod dhcp;
 pub mod disk;
-
+pub mod http;
 pub mod interfaces;
-
 pub mod lab;
 pub mod link;
-
 pub mod model;
-
-pub mod daemon;
-pub mod http;
 pub mod power;
 pub mod rack;
 pub mod recipes;
-
 pub mod region;
 pub mod sitefile;
 pub mod storage;

@@ -3,19 +3,13 @@
 //! Results go to standard output through [`Context`], and everything else
 //! (progress, questions, notes, errors) to standard error.
 
-pub mod image;
-pub mod power;
-mod progress;
-pub mod upload;
-pub mod watch;
-
 mod connect;
 mod describe;
 mod diagnose;
 mod enlist;
 mod events;
 mod failure;
-
+pub mod image;
 mod import;
 mod kernel;
 mod lab;
@@ -23,6 +17,8 @@ mod life;
 mod node;
 mod node_set;
 mod output;
+pub mod power;
+mod progress;
 mod rack;
 mod secret;
 mod select;
@@ -31,6 +27,8 @@ mod source;
 mod status;
 mod table;
 mod token;
+pub mod upload;
+pub mod watch;
 
 use clap::{Parser, Subcommand};
 use output::Context;
@@ -139,7 +137,6 @@ pub fn main() -> ExitCode {
 mod tests {
     use super::*;
     use clap::CommandFactory;
-
     #[test]
     fn every_command_has_an_example() {
         Cli::command().debug_assert();

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     interfaces::Interface,
     model::{Time, View},
+    sync::{lock, read},
 };
 use nix::{
     errno::Errno,
@@ -24,7 +25,7 @@ use std::{
     os::{fd::AsFd, unix::net::UnixDatagram},
     path::Path,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, RwLock,
+        Arc, Mutex, MutexGuard, RwLock,
         atomic::{AtomicBool, Ordering},
     },
     thread::{self, JoinHandle},
@@ -71,11 +72,6 @@ struct Ack {
     sender: Arc<Sender>,
     reply: Reply,
     report: Report,
-}
-
-/// A panic elsewhere is told by [`Server::fault`], and need not spread.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Server {
@@ -224,7 +220,7 @@ impl Shared {
                     http_port: self.http_port,
                 };
                 let now = self.now(clock);
-                let view = self.view.read().unwrap_or_else(PoisonError::into_inner);
+                let view = read(&self.view);
                 let decision = decide(
                     &view,
                     &mut lock(&self.leases),

@@ -11,7 +11,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::{Child, ExitStatus},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -68,7 +68,7 @@ pub struct Process {
 
 impl Process {
     fn with_child<T>(&self, work: impl FnOnce(&mut Child) -> T) -> T {
-        work(&mut self.child.lock().unwrap_or_else(PoisonError::into_inner))
+        work(&mut crate::sync::lock(&self.child))
     }
 
     pub fn pid(&self) -> u32 {

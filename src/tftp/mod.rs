@@ -15,6 +15,7 @@ pub use files::{open_beneath, tidy};
 pub use progress::{Ending, Transfer};
 pub use server::{BindError, Server};
 
+use crate::sync::lock;
 use bytes::Bytes;
 use std::{
     fs::File,
@@ -74,10 +75,3 @@ pub struct Opened {
 
 /// Runs on the server's thread for each request, and must not block.
 type Opener = dyn Fn(&Request) -> Result<Opened, Refusal> + Send + Sync;
-
-/// A panic in a caller's hook ends one transfer, and need not spread.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

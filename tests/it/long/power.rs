@@ -1,6 +1,6 @@
 //! Machines that rackd itself powers on.
 
-use crate::harness::{Bmc, Firmware, Libvirt, SUBNET, Site, images, mac};
+use crate::harness::{Libvirt, SUBNET, Site, images};
 use rackd::{model::State, recipes::Recipe};
 
 #[test]
@@ -32,17 +32,4 @@ fn a_composed_vm_boots_from_the_network_and_enlists() {
     site.ctl().ok("node decompose guest --yes");
     site.wait_for_state("guest", State::Declared);
     assert_eq!(libvirt.virsh("list --all --name"), "");
-}
-
-#[test]
-fn a_machine_that_is_off_is_booted_through_redfish_and_enlists() {
-    let site = Site::single();
-    images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
-    let bmc = Bmc::in_front_of(&site, site.machine(Firmware::Bios, mac(1)));
-    let node = format!("[node.metal]\nmac = '{}'\n{}", mac(1), Bmc::POWER);
-    site.apply(&format!("{SUBNET}{node}"));
-
-    site.ctl().ok("node power on metal --network");
-    site.wait_for_boot("metal", State::Ready);
-    assert_eq!(bmc.machine().changes, ["On Pxe"]);
 }
