@@ -8,7 +8,7 @@ use crate::{
     api::NodeView,
     model::{Disk, Evidence, Inventory, Nic, Origin, Time},
 };
-use indicatif::{DecimalBytes, HumanBytes};
+use indicatif::HumanBytes;
 
 pub fn nodes(nodes: &[NodeView]) -> String {
     let header = ["NAME", "STATE", "MAC", "IP", "ROLE", "RACK", "PROFILE"];
@@ -153,7 +153,7 @@ fn hardware(found: &Inventory) -> Vec<(&'static str, String)> {
 fn disk(disk: &Disk) -> String {
     let parts = [
         disk.path.clone(),
-        DecimalBytes(disk.size_bytes).to_string(),
+        HumanBytes(disk.size_bytes).to_string(),
         cell(disk.model.as_ref()),
         cell(disk.serial.as_ref().map(|it| format!("serial {it}"))),
         cell(disk.wwn.as_ref().map(|it| format!("WWN {it}"))),

@@ -63,10 +63,14 @@ fn story(why: &Why, now: Time) -> String {
     };
     let heard = why.timeline.last().map(|last| relative(last.time, now));
     let basis = if why.inferred { "inferred" } else { "seen" };
+    let label = match why.verdict {
+        crate::api::Verdict::Booting => "If it stops here:".to_owned(),
+        _ => format!("Cause ({basis}):"),
+    };
     let conclusion = fields([
         ("Last heard:", cell(heard)),
         ("Stage:", format!("{} ({verdict})", why.stage)),
-        (&format!("Cause ({basis}):"), why.cause.clone()),
+        (&label, why.cause.clone()),
         ("Advice:", why.advice.clone()),
     ]);
     format!("{heading}.\n\n{timeline}\n{conclusion}")

@@ -10,6 +10,10 @@ pub const HEAD_BYTES: u64 = 64 << 10;
 
 /// The architecture that the header shows, else the one `stated`, else amd64.
 pub fn arch(head: &[u8], stated: Option<Arch>) -> Result<Arch> {
+    anyhow::ensure!(
+        !head.starts_with(b"QFI\xfb"),
+        "it is a qcow2 disk image: add it with --disk"
+    );
     // Distributions ship arm64 kernels gzipped. The stream is cut short here,
     // so an error after the first bytes is expected.
     let mut inflated = Vec::new();

@@ -63,7 +63,7 @@ pub struct DeployArgs {
 impl DeployArgs {
     pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
-        let nodes = self.chosen.views(client, Among::Accepted)?;
+        let nodes = self.chosen.views(client, Among::Unprotected)?;
         let request = |nodes: &[NodeView], dry_run| Deploy {
             nodes: selection(&refs(nodes)).nodes,
             profile: self.profile.clone(),
@@ -128,7 +128,7 @@ pub struct ReleaseArgs {
 impl ReleaseArgs {
     pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
-        let nodes = selection(&self.chosen.refs(client, Among::Accepted)?).nodes;
+        let nodes = selection(&self.chosen.refs(client, Among::Unprotected)?).nodes;
         let request = Release {
             nodes,
             erase: self.erase,
@@ -228,7 +228,7 @@ fn confirm_loss(context: &Context, planned: &[NodeView], action: &str) -> Result
         .map(|(node, disk)| format!("  {}: {}", node.name, printable(disk, 400)))
         .collect();
     if !losses.is_empty() {
-        note("This destroys all data on these disks, shown as the agent last saw them:");
+        note("This destroys all data on:");
         losses.iter().for_each(note);
     }
     context.confirm(action)
@@ -252,8 +252,8 @@ fn shown(planned: &[NodeView]) -> Option<Destroys> {
 pub fn acknowledged<T>(changed: Changed<T>, what: &str) -> Result<T> {
     if !changed.racks_away.is_empty() {
         bail!(Error::unavailable(format!(
-            "the {what} is recorded, but rack {} is away and may go on deploying: \
-             power the machines off, or run this again once the rack is back",
+            "the {what} is recorded, but rack {} is away, and goes on with any deployment \
+             or erase that it has; run this again once the rack is back",
             some_of(&changed.racks_away)
         )));
     }

@@ -62,17 +62,21 @@ pub enum Among {
     Every,
     Waiting,
     Accepted,
+    /// Accepted, and not protected.
+    Unprotected,
     /// Accepted, and not `deployed`.
     Unfinished,
 }
 
 impl Among {
-    fn admits(self, state: State) -> bool {
+    fn admits(self, node: &NodeView) -> bool {
+        let state = node.state;
         let accepted = !matches!(state, State::New | State::Rejected);
         match self {
             Self::Every => true,
             Self::Waiting => state == State::New,
             Self::Accepted => accepted,
+            Self::Unprotected => accepted && !node.protected,
             Self::Unfinished => accepted && !matches!(state, State::Deployed | State::Rescue),
         }
     }
@@ -82,6 +86,7 @@ impl Among {
             Self::Every => "node",
             Self::Waiting => "waiting machine",
             Self::Accepted => "accepted node",
+            Self::Unprotected => "accepted node that is not protected",
             Self::Unfinished => "node that can be aborted",
         }
     }
@@ -123,9 +128,16 @@ impl Chosen {
         }
         let state = matches!(among, Among::Waiting).then_some(State::New);
         let matched = self.selectors.list(client, state)?.into_iter();
-        let (nodes, others): (Vec<_>, Vec<_>) = matched.partition(|n| among.admits(n.state));
+        let (nodes, others): (Vec<_>, Vec<_>) = matched.partition(|n| among.admits(n));
         if !others.is_empty() {
-            let others = others.iter().map(|n| format!("{} ({})", n.name, n.state));
+            let others = others.iter().map(|n| {
+                format!(
+                    "{} ({}{})",
+                    n.name,
+                    n.state,
+                    if n.protected { ", protected" } else { "" }
+                )
+            });
             note(format_args!("Passing over {}.", some_of(others)));
         }
         if nodes.is_empty() {

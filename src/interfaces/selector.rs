@@ -26,6 +26,13 @@ impl FromStr for Selector {
             let valid = mac.is_unicast().then_some(Self::Mac(mac));
             return valid.ok_or_else(|| Invalid::new(text, "an interface's MAC", fix));
         }
+        if text.parse::<std::net::Ipv4Addr>().is_ok() {
+            return Err(Invalid::new(
+                text,
+                "an interface",
+                "write the name of the interface that has this address",
+            ));
+        }
         let odd = |c: char| c.is_whitespace() || c.is_control() || "/:[]{},".contains(c);
         if text.is_empty() || text.replace('*', "").len() > MAX_NAME || text.contains(odd) {
             let fix = "write a name of up to 15 characters, a pattern with * or ? like \"enp1*\", or a MAC";

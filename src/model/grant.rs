@@ -145,7 +145,10 @@ impl Grant {
         match &self.covers {
             Covers::Disks(ids) => ids
                 .iter()
-                .map(|id| id.find(disks, true).map_or(id.to_string(), Disk::to_string))
+                .map(|id| {
+                    id.find(disks, true)
+                        .map_or(id.to_string(), |disk| format!("{disk}, when last seen"))
+                })
                 .collect(),
             Covers::Blank => vec![format!("{which}, and only if blank")],
             Covers::Any => vec![format!("{which}, whatever it holds")],

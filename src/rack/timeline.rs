@@ -344,7 +344,7 @@ impl fmt::Display for Item {
 impl fmt::Display for Told {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Enlist => f.write_str("booting the agent, which writes to no disk"),
+            Self::Enlist => f.write_str("booting the agent"),
             Self::Deploy { profile } => write!(f, "booting the profile {profile}"),
             Self::LocalDisk(reason) => write!(f, "booting its own disk: {reason}"),
             Self::Hold(lack) => write!(f, "waiting: {lack}"),

@@ -255,9 +255,12 @@ fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_strangers_alone() {
 #[test]
 fn a_refusal_shows_on_the_nodes_screen() {
     let site = Site::single().ready();
-    let too_long = "cmdline = \"a={{ 'x' * 1900 }}\"";
-    site.apply(&format!("{SUBNET}{LIVE}{too_long}{}", node(1)));
+    let too_long = "cmdline = \"a={{ 'x' * (1900 if node.zone == 'long' else 1) }}\"";
+    site.apply(&format!("{SUBNET}{LIVE}{too_long}"));
+    site.ctl()
+        .ok(&format!("enlist add --mac {} --name n1", mac(1)));
     site.ctl().ok("node deploy n1 --profile live --yes");
+    site.ctl().ok("node set n1 --zone long");
     let vm = site.start_vm(site.machine(Firmware::Bios, mac(1)));
     let banner = "rackd: n1 on rack dc0: refused: the cmdline of profile live cannot be used";
     vm.wait_for_console(banner, VM_PATIENCE).unwrap();

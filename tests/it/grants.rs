@@ -261,7 +261,7 @@ fn hints_that_fit_none_or_several_list_the_disks() {
     site.ctl().ok("node deploy n --yes");
     assert_fails_with(&site, &machine.claim(machine.attempt()), "2 disks fit");
     apply(&site, "disk = { min_size = \"1TB\" }");
-    let refusal = site.ctl().fails("node deploy n --yes");
+    let refusal = site.ctl().fails("node deploy n --overwrite --yes");
     for words in ["no disk fits", "serial ONE", "serial TWO"] {
         assert_contains(&refusal, words);
     }

@@ -31,7 +31,7 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
             let Some(image) = current.images.get(wanted) else {
                 found.warnings.push(format!(
                     "profile {name} cannot be deployed until image {wanted} exists; \
-                     run `rackctl image add {wanted}`"
+                     run `rackctl image add {wanted}`, or `image build` for one of rackd's own"
                 ));
                 continue;
             };

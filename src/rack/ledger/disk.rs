@@ -69,6 +69,10 @@ impl Disk {
             last: 0,
         };
         let mut header = stored.unwrap_or(fresh);
+        // A rack that has never had a share can still correct its name.
+        if header.have.is_none() && get::<String>(&sql, "identity")?.is_none() {
+            header.rack = rack.clone();
+        }
         if header.rack != *rack {
             bail!(
                 "{} belongs to rack {}; put that name back, or remove the folder to start afresh as {rack}",

@@ -57,6 +57,11 @@ pub async fn why(region: Shared, Segment(text): Segment<String>, _: Params<Nothi
         (Err(error), _) => return Err(error),
     };
     let home = node.as_ref().and_then(|node| node.rack.as_ref());
+    if let Some((node, home)) = node.as_ref().zip(home)
+        && region.racks().await?.iter().all(|rack| rack.name != *home)
+    {
+        return Ok(Json(unserved(node, home)));
+    }
     let question = Question::Why { macs };
     let mut why = freshest(ask(&region, home, question.clone()).await?)?;
     if let Some(node) = node
@@ -92,6 +97,22 @@ fn freshest(answers: Answers) -> Result<Why, Error> {
             )
         })
         .ok_or(failure)
+}
+
+fn unserved(node: &Node, home: &Name) -> Why {
+    Why {
+        node: Some(node.name.clone()),
+        state: Some(node.state),
+        macs: node.macs().collect(),
+        rack: home.clone(),
+        verdict: Verdict::Stopped,
+        stage: crate::api::Stage::Discover,
+        code: "rack_not_joined".to_owned(),
+        cause: format!("Its rack, {home}, has not joined, so nothing serves it."),
+        inferred: false,
+        advice: format!("Run `rackctl enlist rack {home}`, and start rackd there with the token."),
+        timeline: Vec::new(),
+    }
 }
 
 fn strayed(node: &Node, home: &Name, heard: Why) -> Why {

@@ -58,7 +58,7 @@ fn a_wait_fails_on_a_node_that_is_deployed_with_warnings() {
     let (_folder, ctl) = alone();
     let id = "0".repeat(32);
     let node = json!({
-        "id": id, "name": "a", "state": "deployed", "macs": [], "fixed_ip": false, "tags": [], "owner": "file",
+        "id": id, "name": "a", "state": "deployed", "macs": [], "fixed_ip": false, "tags": [], "owner": "file", "protected": false,
         "deployment": {"id": id, "profile": "p", "started": "2020-01-01T00:00:00Z", "warnings": ["runcmd failed"]},
     });
     answer(&ctl, vec![node]);
