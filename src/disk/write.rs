@@ -25,7 +25,10 @@ const FLUSH_BYTES: u64 = 32 << 20;
 /// An image whose partition table has been read. Nothing is written yet.
 pub struct Unpacker<R> {
     index: Index,
+    /// It has been read up to `position`, which gave the first MiB.
     data: R,
+    position: u64,
+    head: Vec<u8>,
     pub table: Table,
 }
 
@@ -45,7 +48,13 @@ impl<R: Read + Seek> Unpacker<R> {
             head[chunk.offset as usize..][..bytes.len()].copy_from_slice(&bytes);
         }
         let table = Table::parse(&head).context("the image cannot be used")?;
-        Ok(Self { index, data, table })
+        Ok(Self {
+            index,
+            data,
+            position,
+            head,
+            table,
+        })
     }
 
     /// Refuses a disk that the image does not suit before it writes to it.
@@ -70,12 +79,14 @@ impl<R: Read + Seek> Unpacker<R> {
         let mut disk = Unsealed {
             device,
             table: self.table,
-            ends: [0, device.tail().start].map(|start| (start, vec![0; END_BYTES as usize])),
+            ends: [
+                (0, self.head),
+                (device.tail().start, vec![0; END_BYTES as usize]),
+            ],
         };
-        let (mut position, mut reached, mut unflushed) = (0, 0, 0);
-        self.data.rewind()?;
-        for chunk in &self.index.chunks {
-            let bytes = fetch(&mut self.data, &mut position, chunk)?;
+        let (mut reached, mut unflushed) = (END_BYTES, 0);
+        for chunk in self.index.chunks.iter().filter(|it| it.offset >= END_BYTES) {
+            let bytes = fetch(&mut self.data, &mut self.position, chunk)?;
             device.zero(device.inner(&(reached..chunk.offset)))?;
             disk.put(chunk.offset, &bytes)?;
             device.meter.advance(chunk.length.into());

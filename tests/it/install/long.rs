@@ -124,6 +124,8 @@ fn a_bios_machine_is_deployed_in_one_boot_keeps_its_data_and_is_erased() {
     let mut vm = site.start_vm(machine);
     assert_deployed(&site);
     assert_eq!(vm.console().matches("SeaBIOS (version").count(), 1);
+    let timeline = site.why("n").timeline;
+    assert!(!timeline.iter().any(|moment| moment.fault), "{timeline:#?}");
     assert_configured_and_grown(&site);
     ssh(&site, "debian", "echo mine >marker; sync");
 
@@ -154,14 +156,14 @@ fn a_secure_boot_machine_survives_a_power_cut_and_boots_without_the_region() {
     let (profile, hint) = ("cloud_init = \"user-data\"", "disk = { serial = \"ROOT\" }");
     let site = site_with("cloud", "secure_boot = true", profile, hint);
     let mut machine = site.machine(Firmware::SecureBoot, mac(1));
-    machine.disks = vec![disk("ROOT"), disk("DATA")];
+    machine.disks = vec![disk("DATA"), disk("ROOT")];
     // Even a fast host then writes for long enough to be caught at it.
-    machine.extra = ["-set", "drive.disk0.throttling.bps-write=50000000"]
+    machine.extra = ["-set", "drive.disk1.throttling.bps-write=50000000"]
         .map(String::from)
         .into();
     let mut vm = site.start_vm(machine);
     vm.power_off().unwrap();
-    let (root, data) = (vm.disk_path(0), vm.disk_path(1));
+    let (data, root) = (vm.disk_path(0), vm.disk_path(1));
     let data = File::options().read(true).write(true).open(data).unwrap();
     let noise = images::noise("data", MIB as usize);
     let offsets = || (0..DISK_BYTES).step_by(MIB as usize);
@@ -170,7 +172,7 @@ fn a_secure_boot_machine_survives_a_power_cut_and_boots_without_the_region() {
 
     let found = site.wait_for_boot("n", State::Ready).inventory.unwrap();
     let blank: Vec<bool> = found.disks.iter().map(|disk| disk.blank).collect();
-    assert_eq!((found.secure_boot, blank), (true, vec![true, false]));
+    assert_eq!((found.secure_boot, blank), (true, vec![false, true]));
     site.ctl().ok("node deploy n --yes");
     wait_within(VM_PATIENCE, "the disk to fill", || {
         (root.metadata().unwrap().blocks() * 512 > 20 * MIB).then_some(())
@@ -189,7 +191,7 @@ fn a_secure_boot_machine_survives_a_power_cut_and_boots_without_the_region() {
         "the job is done",
         "Start PXE over IPv4",
         "booting its own disk",
-        "os (rackd)",
+        "rackd: starting (hd1,gpt15)",
     ];
     assert_in_order(&console, &boot);
     assert!(!console.contains("rack-agent: warning"));
@@ -205,7 +207,7 @@ fn a_secure_boot_machine_survives_a_power_cut_and_boots_without_the_region() {
     let mut bytes = vec![0; MIB as usize];
     for at in offsets() {
         data.read_exact_at(&mut bytes, at).unwrap();
-        assert!(bytes == noise, "the second disk changed near byte {at}");
+        assert!(bytes == noise, "the other disk changed near byte {at}");
     }
 }
 
@@ -225,7 +227,7 @@ fn a_uefi_machine_runs_ignition_once_and_keeps_the_network_first() {
 
     // QEMU sorts the entries at each start, but no firmware has run since the agent.
     let entries = "cd /sys/firmware/efi/efivars; for n in $(od -An -j4 -tx2 BootOrder-* | tr a-f A-F); \
-                   do tr -cd '[:print:]' <Boot$n-*; echo; done";
+                   do cat Boot$n-* | tr -cd '[:print:]'; echo; done";
     let entries = ssh(&site, "core", entries);
     assert_contains(entries.lines().next().unwrap(), "PXEv4");
     assert_in_order(&entries, &["os (rackd)", "\\EFI\\debian\\shimx64.efi"]);
