@@ -46,7 +46,8 @@ impl Sub<Duration> for Time {
     type Output = Self;
 
     fn sub(self, earlier: Duration) -> Self {
-        Self(self.0.saturating_sub((Self(0) + earlier).0))
+        let millis = u64::try_from(earlier.as_millis()).unwrap_or(LAST);
+        Self(self.0.saturating_sub(millis))
     }
 }
 

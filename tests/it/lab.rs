@@ -2,7 +2,7 @@
 
 use crate::harness::{Lab, assert_contains, wait_until};
 use nix::{
-    sys::signal::{Signal, killpg},
+    sys::signal::{SigHandler, Signal, killpg, signal},
     unistd::Pid,
 };
 use rackd::lab::{Sandbox, output, tool};
@@ -27,6 +27,14 @@ fn start_and_hold(lab: &Lab, tools: &tempfile::TempDir) -> Child {
     );
     let mut command = lab.command("up");
     command.env("PATH", path).env("TMPDIR", tools.path());
+    // A shell ignores SIGINT in a job that it puts in the background, and that is inherited.
+    let default = || {
+        // SAFETY: no handler is installed, and `signal` may be called between fork and exec.
+        let reset = unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) };
+        reset.map(drop).map_err(Into::into)
+    };
+    // SAFETY: as above.
+    unsafe { command.pre_exec(default) };
     let mut child = command
         .process_group(0)
         .stderr(Stdio::null())

@@ -35,7 +35,6 @@ fn sound() -> Declaration {
         subnets: [(of("s"), subnet)].into(),
         profiles: [(of("p"), profile)].into(),
         roles: [(of("r"), Role::default())].into(),
-        hosts: Default::default(),
     };
     let nodes = [(of("n"), node)].into();
     Declaration { site, nodes }
