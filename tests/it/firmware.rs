@@ -255,7 +255,8 @@ fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_strangers_alone() {
 #[test]
 fn a_refusal_shows_on_the_nodes_screen() {
     let site = Site::single().ready();
-    let too_long = "cmdline = \"a={{ 'x' * (1900 if node.zone == 'long' else 1) }}\"";
+    let too_long =
+        "cmdline = \"a={{ 'x' * (1900 if (node.zone | default('')) == 'long' else 1) }}\"";
     site.apply(&format!("{SUBNET}{LIVE}{too_long}"));
     site.ctl()
         .ok(&format!("enlist add --mac {} --name n1", mac(1)));
