@@ -63,14 +63,14 @@ fn story(why: &Why, now: Time) -> String {
     };
     let heard = why.timeline.last().map(|last| relative(last.time, now));
     let basis = if why.inferred { "inferred" } else { "seen" };
-    let label = match why.verdict {
-        crate::api::Verdict::Booting => "If it stops here:".to_owned(),
-        _ => format!("Cause ({basis}):"),
+    let cause = match why.verdict {
+        Verdict::Booting => format!("If it goes no further: {}", why.cause),
+        _ => why.cause.clone(),
     };
     let conclusion = fields([
         ("Last heard:", cell(heard)),
         ("Stage:", format!("{} ({verdict})", why.stage)),
-        (&label, why.cause.clone()),
+        (&format!("Cause ({basis}):"), cause),
         ("Advice:", why.advice.clone()),
     ]);
     format!("{heading}.\n\n{timeline}\n{conclusion}")
