@@ -18,6 +18,7 @@ mod share;
 mod store;
 
 pub use access::Caller;
+pub use store::Database;
 
 use crate::{
     api::{Changed, Error, RegionStatus},
@@ -52,7 +53,16 @@ enum Brings {
 impl Region {
     pub fn open(folder: &Path) -> anyhow::Result<Arc<Self>> {
         private_folder(folder)?;
-        let store = Store::open(folder)?;
+        Self::over(Store::open(folder)?, folder)
+    }
+
+    /// As one of any number of processes that share `database`.
+    pub fn open_shared(folder: &Path, database: &Database) -> anyhow::Result<Arc<Self>> {
+        private_folder(folder)?;
+        Self::over(Store::open_shared(folder, database)?, folder)
+    }
+
+    fn over(store: Store, folder: &Path) -> anyhow::Result<Arc<Self>> {
         let (authority, _) = store.transact("region", Time::now(), Authority::load_or_create)?;
         Ok(Arc::new(Self {
             store,
@@ -82,7 +92,10 @@ impl Region {
     pub async fn keep_house(self: Arc<Self>) {
         loop {
             let blobs = self.blobs.clone();
-            if let Err(error) = self.read(move |tx| images::sweep(tx, &blobs, &[])).await {
+            if let Err(error) = self
+                .write(String::new(), move |tx| images::sweep(tx, &blobs, &[]))
+                .await
+            {
                 tracing::warn!("cannot remove unused files: {error}");
             }
             tokio::time::sleep(SWEEP_INTERVAL).await;
@@ -93,7 +106,10 @@ impl Region {
         self: &Arc<Self>,
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        Ok(self.write(String::new(), |tx| work(tx)).await?.0)
+        let region = self.clone();
+        tokio::task::spawn_blocking(move || region.store.read(Time::now(), work))
+            .await
+            .map_err(Error::internal)?
     }
 
     /// Commits, and wakes whom it concerns, even if the caller has gone by then.

@@ -37,7 +37,7 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
         && nodes.is_empty()
         && removed.is_empty()
         && applied <= poll.applied
-        && wanted <= since
+        && wanted.min(position.revision) <= since
         && have.is_some_and(|have| have.epoch == position.epoch)
     {
         return Ok(None);

@@ -6,7 +6,7 @@ use crate::{
     http::{Content, Input, Segment, read_body, respond, with_error_shape},
     link::rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll},
     model::{Digest, Id, Time},
-    region::{Region, facts, grants, listen::Peer, share},
+    region::{Region, facts, grants, listen::Peer, share, store::Tx},
 };
 use axum::{
     Extension, Json, Router,
@@ -58,10 +58,13 @@ async fn echo(body: Body) -> Result<Bytes, Error> {
 }
 
 async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>) -> Reply<News> {
-    if poll
-        .have
-        .is_none_or(|have| have.epoch != region.store.epoch)
-    {
+    let in_this_epoch = move |tx: &Tx<'_>| {
+        let now = tx.position();
+        Ok(poll
+            .have
+            .is_some_and(|have| have.epoch == now.epoch && have.revision <= now.revision))
+    };
+    if !region.read(in_this_epoch).await? {
         let peer = peer.clone();
         region
             .write("region".to_owned(), move |tx| {
@@ -112,9 +115,11 @@ async fn heartbeat(
     Input(mut heartbeat): Input<Heartbeat>,
 ) -> Reply<Time> {
     // A position from another history says nothing about this one.
-    heartbeat.have = heartbeat
-        .have
-        .filter(|have| have.epoch == region.store.epoch);
+    if let Some(have) = heartbeat.have
+        && !region.read(move |tx| tx.has_passed(have)).await?
+    {
+        heartbeat.have = None;
+    }
     let now = Time::now();
     region
         .presence

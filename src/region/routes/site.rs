@@ -89,7 +89,9 @@ pub async fn remove_image(
     let (blobs, released): (_, Vec<Blob>) =
         (region.blobs.clone(), removed.result.blobs().collect());
     if let Err(error) = region
-        .read(move |tx| images::sweep(tx, &blobs, &released))
+        .write(String::new(), move |tx| {
+            images::sweep(tx, &blobs, &released)
+        })
         .await
     {
         tracing::warn!(

@@ -1,29 +1,33 @@
-//! The region's database. All of its SQL is in this folder, and is plain enough
-//! for any engine. Every use is one transaction, through [`Tx`].
+//! The region's database. All of its SQL is in this folder, and runs on both
+//! SQLite and PostgreSQL. Every use is one transaction, through [`Tx`].
 
+mod engine;
 mod events;
+mod lookup;
 mod nodes;
+mod open;
 mod records;
 
+pub use engine::Database;
 pub use records::{Invitation, RackRecord, SealedSecret, tables};
 
 use crate::{
     api::Error,
     link::rack::Position,
     model::{Id, Name, Site, Time},
-    storage::{Vault, open_database},
+    storage::Vault,
 };
-use rusqlite::{Connection, Params, Transaction, TransactionBehavior};
+use engine::{Access, Engine, Params, Row, Transaction};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{collections::BTreeSet, path::Path, sync::Mutex};
+use std::{cell::RefCell, collections::BTreeSet};
 
 const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
 
 pub struct Store {
-    connection: Mutex<Connection>,
+    engine: Engine,
     vault: Vault,
-    /// It cannot change while a region has the database open.
-    pub epoch: Id,
+    /// Whether other processes may be using the database.
+    shared: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -39,17 +43,10 @@ struct Counters {
     last_event: u64,
 }
 
-impl Counters {
-    fn read(connection: &Connection) -> Result<Self, Error> {
-        let mut statement =
-            connection.prepare_cached("SELECT body FROM settings WHERE key = 'counters'")?;
-        decode(&statement.query_row([], |row| row.get::<_, String>(0))?)
-    }
-}
-
 pub struct Tx<'a> {
     sql: Transaction<'a>,
-    vault: &'a Vault,
+    store: &'a Store,
+    lookups: RefCell<lookup::Lookups>,
     before: Counters,
     counters: Counters,
     effects: Effects,
@@ -67,41 +64,7 @@ pub struct Effects {
     every_rack: bool,
 }
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::internal(format!(
-            "the region's database failed, and nothing was changed: {error}"
-        ))
-    }
-}
-
 impl Store {
-    pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        let connection = open_database(&folder.join("region.db"), MIGRATIONS)?;
-        let counters = Counters {
-            epoch: Id::random(),
-            revision: 0,
-            catalog: 0,
-            intent: 0,
-            last_event: 0,
-        };
-        let sealed = connection
-            .prepare("SELECT 1 FROM settings WHERE key = 'authority'")?
-            .exists([])?;
-        let vault = Vault::open(&folder.join("secret.key"), sealed)?;
-        connection.execute(
-            "INSERT INTO settings VALUES ('counters', $1) ON CONFLICT DO NOTHING",
-            [encode(&counters)?],
-        )?;
-        let store = Self {
-            connection: Mutex::new(connection),
-            vault,
-            epoch: Id::random(),
-        };
-        store.transact("region", Time::now(), |tx| tx.begin_epoch(store.epoch))?;
-        Ok(store)
-    }
-
     /// Runs `work` in one transaction, which an error rolls back. It blocks.
     pub fn transact<T>(
         &self,
@@ -109,25 +72,48 @@ impl Store {
         now: Time,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error>,
     ) -> Result<(T, Effects), Error> {
-        // A panic inside `work` rolled its transaction back, so the connection is sound.
-        let mut connection = crate::sync::lock(&self.connection);
-        let sql = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let counters = Counters::read(&sql)?;
-        let mut tx = Tx {
+        let mut tx = Tx::over(self, self.engine.begin(Access::Write)?, actor, now)?;
+        // The server may have gone back in time since the last connection.
+        if tx.sql.is_first() {
+            tx.begin_epoch()?;
+        }
+        let result = work(&mut tx)?;
+        Ok((result, tx.commit()?))
+    }
+
+    /// Shows `work` one moment, and holds up no writer. It blocks.
+    pub fn read<T>(
+        &self,
+        now: Time,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        work(&Tx::over(self, self.engine.begin(Access::Read)?, "", now)?)
+    }
+}
+
+impl<'a> Tx<'a> {
+    fn over(store: &'a Store, sql: Transaction<'a>, actor: &str, now: Time) -> Result<Self, Error> {
+        if store.shared {
+            // A newer process may have started since this one did.
+            open::known_format(&sql)?;
+        }
+        let counters = "SELECT body FROM settings WHERE key = 'counters'";
+        let counters = match sql.rows(counters, Vec::new())?.pop() {
+            Some(mut row) => decode(&row.text()?)?,
+            None => return Err(Error::internal("the region's database has been emptied")),
+        };
+        Ok(Self {
             sql,
-            vault: &self.vault,
+            store,
+            lookups: RefCell::default(),
             before: counters,
             counters,
             effects: Effects::default(),
             actor: actor.to_owned(),
             now,
-        };
-        let result = work(&mut tx)?;
-        Ok((result, tx.commit()?))
+        })
     }
-}
 
-impl Tx<'_> {
     fn commit(mut self) -> Result<Effects, Error> {
         if self.counters != self.before {
             self.put(tables::COUNTERS, "counters", &self.counters)?;
@@ -165,13 +151,13 @@ impl Tx<'_> {
 
     /// Every start begins an epoch, and notes where the last one ended. A region
     /// that was put back from a copy thus disowns all that came after the copy.
-    fn begin_epoch(&mut self, epoch: Id) -> Result<(), Error> {
+    fn begin_epoch(&mut self) -> Result<(), Error> {
         self.put(
             tables::EPOCHS,
             &self.counters.epoch.to_string(),
             &self.counters.revision,
         )?;
-        self.counters.epoch = epoch;
+        self.counters.epoch = Id::random();
         Ok(())
     }
 
@@ -217,9 +203,13 @@ impl Tx<'_> {
         self.counters.revision
     }
 
+    /// Its failure may show only at the next read, or at the commit.
     fn run(&self, sql: &str, params: impl Params) -> Result<(), Error> {
-        self.sql.prepare_cached(sql)?.execute(params)?;
-        Ok(())
+        self.sql.run(sql, params.values())
+    }
+
+    fn rows(&self, sql: &str, params: impl Params) -> Result<Vec<Row>, Error> {
+        self.sql.rows(sql, params.values())
     }
 
     /// Feeds the JSON in each row's first column to `visit`, until it says stop.
@@ -229,23 +219,14 @@ impl Tx<'_> {
         params: impl Params,
         mut visit: impl FnMut(T) -> bool,
     ) -> Result<(), Error> {
-        let mut statement = self.sql.prepare_cached(sql)?;
-        let mut rows = statement.query(params)?;
-        while let Some(row) = rows.next()? {
-            if !visit(decode(row.get_ref(0)?.as_str().map_err(Error::internal)?)?) {
-                break;
-            }
-        }
-        Ok(())
+        self.sql.scan(sql, params.values(), &mut |mut row| {
+            Ok(visit(decode(&row.text()?)?))
+        })
     }
 
     fn bodies<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, Error> {
-        let mut bodies = Vec::new();
-        self.scan(sql, params, |body| {
-            bodies.push(body);
-            true
-        })?;
-        Ok(bodies)
+        let rows = self.rows(sql, params)?.into_iter();
+        rows.map(|mut row| decode(&row.text()?)).collect()
     }
 }
 

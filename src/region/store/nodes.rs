@@ -1,44 +1,34 @@
 //! Nodes, and which rack's share each belongs to at which revision.
 
-use super::{Tx, encode, integer};
+use super::{Tx, encode, engine::Value, integer, lookup::By};
 use crate::{
     api::{Error, NodeFilter, Page, Paging},
     model::{Id, Mac, Name, Node, Nodes, State, limits, printable},
 };
-use rusqlite::OptionalExtension;
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 fn rack_key(rack: Option<&Name>) -> &str {
     rack.map_or("", Name::as_str)
 }
 
-impl Tx<'_> {
-    fn node_where(&self, condition: &str, value: impl ToString) -> Result<Option<Node>, Error> {
-        Ok(self
-            .bodies(
-                &format!("SELECT body FROM nodes WHERE {condition}"),
-                [value.to_string()],
-            )?
-            .pop())
-    }
+/// How many nodes one statement asks about.
+const AT_ONCE: usize = 100;
 
+impl Tx<'_> {
     pub fn node(&self, id: Id) -> Result<Option<Node>, Error> {
-        self.node_where("id = $1", id)
+        self.look_up(By::Id, id.to_string())
     }
 
     pub fn node_by_mac(&self, mac: Mac) -> Result<Option<Node>, Error> {
-        self.node_where("id = (SELECT node FROM macs WHERE mac = $1)", mac)
+        self.look_up(By::Mac, mac.to_string())
     }
 
     pub fn node_by_name(&self, name: &str) -> Result<Option<Node>, Error> {
-        self.node_where("name = $1", name)
+        self.look_up(By::Name, name.to_owned())
     }
 
     pub fn node_by_ip(&self, ip: Ipv4Addr) -> Result<Option<Node>, Error> {
-        self.node_where(
-            "ip = $1 OR id = (SELECT node FROM plane_ips WHERE ip = $1)",
-            ip,
-        )
+        self.look_up(By::Ip, ip.to_string())
     }
 
     /// By what an operator typed: a name, or any of its MACs.
@@ -107,11 +97,9 @@ impl Tx<'_> {
     }
 
     fn counts(&self, sql: &str) -> Result<BTreeMap<String, u64>, Error> {
-        let mut statement = self.sql.prepare_cached(sql)?;
-        let rows = statement.query_map([], |row| {
-            Ok((row.get(0)?, row.get::<_, i64>(1)?.unsigned_abs()))
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
+        let rows = self.rows(sql, [])?.into_iter();
+        rows.map(|mut row| Ok((row.text()?, row.number()?)))
+            .collect()
     }
 
     /// Call it after an operator has added nodes. Machines that nobody has
@@ -152,8 +140,11 @@ impl Tx<'_> {
 
     /// Takes all the old rows out first, so that nodes can swap names or addresses.
     pub fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
-        for node in nodes {
-            self.take_out(node.id, Some(rack_key(node.rack.as_ref())))?;
+        for some in nodes.chunks(AT_ONCE) {
+            let staying = some
+                .iter()
+                .map(|node| (node.id, Some(rack_key(node.rack.as_ref()))));
+            self.take_out(staying)?;
         }
         for node in nodes {
             let (id, revision) = (node.id.to_string(), integer(self.next_revision()));
@@ -186,30 +177,39 @@ impl Tx<'_> {
     }
 
     pub fn remove_node(&mut self, id: Id) -> Result<(), Error> {
-        self.take_out(id, None)
+        self.take_out([(id, None)])
     }
 
-    /// Deletes a node's rows, and tells its rack unless it is `staying` there.
-    fn take_out(&mut self, id: Id, staying: Option<&str>) -> Result<(), Error> {
-        let id = id.to_string();
-        let sql = "DELETE FROM nodes WHERE id = $1 RETURNING rack";
-        let rack: Option<String> = self
-            .sql
-            .prepare_cached(sql)?
-            .query_row([&id], |row| row.get(0))
-            .optional()?;
-        let Some(rack) = rack else {
-            return Ok(());
-        };
-        self.run("DELETE FROM macs WHERE node = $1", [&id])?;
-        self.run("DELETE FROM plane_ips WHERE node = $1", [&id])?;
-        if staying != Some(&rack) {
-            let revision = integer(self.next_revision());
-            self.run(
-                "INSERT INTO departures VALUES ($1, $2, $3) ON CONFLICT (rack, node) DO UPDATE SET revision = $3",
-                (&rack, &id, revision),
-            )?;
-            self.concerns(rack.parse().ok().as_ref());
+    /// Deletes nodes' rows, and tells the rack of each unless it is staying there.
+    fn take_out<'n>(
+        &mut self,
+        nodes: impl IntoIterator<Item = (Id, Option<&'n str>)>,
+    ) -> Result<(), Error> {
+        self.lookups.take();
+        let staying: BTreeMap<_, _> = nodes
+            .into_iter()
+            .map(|(id, rack)| (id.to_string(), rack))
+            .collect();
+        // Two lengths of list make for only two prepared statements.
+        let mut ids: Vec<Value> = staying.keys().map(Value::from).collect();
+        ids.resize(if ids.len() == 1 { 1 } else { AT_ONCE }, Value::Null);
+        let list: Vec<_> = (1..=ids.len()).map(|place| format!("${place}")).collect();
+        let sql = format!(
+            "DELETE FROM nodes WHERE id IN ({}) RETURNING id, rack",
+            list.join(", ")
+        );
+        for mut row in self.rows(&sql, ids)? {
+            let (id, rack) = (row.text()?, row.text()?);
+            self.run("DELETE FROM macs WHERE node = $1", [&id])?;
+            self.run("DELETE FROM plane_ips WHERE node = $1", [&id])?;
+            if staying.get(&id) != Some(&Some(&rack)) {
+                let revision = integer(self.next_revision());
+                self.run(
+                    "INSERT INTO departures VALUES ($1, $2, $3) ON CONFLICT (rack, node) DO UPDATE SET revision = $3",
+                    (&rack, &id, revision),
+                )?;
+                self.concerns(rack.parse().ok().as_ref());
+            }
         }
         Ok(())
     }

@@ -76,12 +76,8 @@ impl Tx<'_> {
     }
 
     pub fn keys<T>(&self, table: Table<T>) -> Result<Vec<String>, Error> {
-        let mut statement = self
-            .sql
-            .prepare_cached(&format!("SELECT key FROM {} ORDER BY key", table.0))?;
-        Ok(statement
-            .query_map([], |row| row.get(0))?
-            .collect::<Result<_, _>>()?)
+        let rows = self.rows(&format!("SELECT key FROM {} ORDER BY key", table.0), [])?;
+        rows.into_iter().map(|mut row| row.text()).collect()
     }
 
     pub fn put<T: Serialize>(&self, table: Table<T>, key: &str, record: &T) -> Result<(), Error> {
@@ -109,7 +105,8 @@ impl Tx<'_> {
 
     pub fn seal(&self, name: Name, value: &Secret) -> Result<SealedSecret, Error> {
         let sealed = hex::encode(
-            self.vault
+            self.store
+                .vault
                 .seal(name.as_str(), value)
                 .map_err(Error::internal)?,
         );
@@ -122,7 +119,8 @@ impl Tx<'_> {
 
     pub fn unseal(&self, secret: &SealedSecret) -> Result<Secret, Error> {
         let sealed = hex::decode(&secret.sealed).map_err(Error::internal)?;
-        self.vault
+        self.store
+            .vault
             .unseal(secret.name.as_str(), &sealed)
             .map_err(Error::internal)
     }
