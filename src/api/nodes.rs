@@ -32,7 +32,11 @@ pub struct NodeView {
     pub rack: Option<Name>,
     pub zone: Option<Name>,
     pub tags: BTreeSet<String>,
-    /// What `node deploy` uses when given none: its own or its role's.
+    #[serde(default)]
+    pub cluster: Option<Label>,
+    #[serde(default)]
+    pub cluster_role: Option<Name>,
+    /// What `node deploy` uses when given none: its own, its cluster role's or its role's.
     pub profile: Option<Name>,
     pub secure_boot: Option<bool>,
     /// What switches its power.
@@ -86,7 +90,9 @@ impl NodeView {
             rack: node.rack.clone(),
             zone: node.spec.zone.clone(),
             tags: node.spec.tags.clone(),
-            profile: site.profile_of(&node.spec).cloned(),
+            cluster: node.membership.as_ref().map(|it| it.cluster.clone()),
+            cluster_role: node.membership.as_ref().map(|it| it.role.clone()),
+            profile: site.profile_for(node).cloned(),
             secure_boot: node.spec.secure_boot,
             power_driver: site.control(&node.spec).map(|control| control.driver()),
             vm: site.vm_keys(&node.spec).and_then(|vm| vm.complete().ok()),

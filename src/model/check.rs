@@ -2,6 +2,7 @@
 //! themselves, since a declaration may reach the region without ever having
 //! been a file. Each problem's path is made of the site file's keys.
 
+mod clusters;
 mod nodes;
 mod planes;
 mod power;
@@ -10,6 +11,7 @@ mod subnets;
 #[cfg(test)]
 mod tests;
 
+pub(super) use clusters::ODD;
 pub(super) use nodes::{duplicates, overfull};
 pub use nodes::{node, tag};
 pub(super) use subnets::host_fault;
@@ -55,6 +57,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
         ("profile", site.profiles.len()),
         ("role", site.roles.len()),
         ("host", site.hosts.len()),
+        ("cluster", site.clusters.len()),
     ] {
         if count > TABLES {
             let message = format!("the site has {count} {key}s, and the limit is {TABLES}");
@@ -64,6 +67,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
     subnets::check(site, &mut problems);
     profiles::check(site, &mut problems);
     power::check(site, &mut problems);
+    clusters::check(site, &mut problems);
     problems
 }
 

@@ -28,6 +28,8 @@ pub const DISKS: usize = 1024;
 pub const PLANES: usize = 64;
 /// NICs in one bond: the most that switches aggregate.
 pub const BOND_NICS: usize = 16;
+/// Nodes in one cluster: the most that Kubernetes supports.
+pub const CLUSTER_NODES: usize = 5000;
 /// Tags on one node.
 pub const TAGS: usize = 64;
 /// A profile's own kernel arguments. x86 takes 2,047 bytes in all, and rackd

@@ -1,6 +1,7 @@
 //! The types that every role shares, and the rules over them. No I/O.
 
 mod address;
+mod cluster;
 mod disk;
 mod fact;
 mod grant;
@@ -25,8 +26,12 @@ mod vm;
 pub mod check;
 pub mod limits;
 pub mod plan;
+pub mod seating;
 
 pub use address::{IpmiAddress, LibvirtUri, WebAddress};
+pub use cluster::{
+    Cluster, ClusterStage, Member, Membership, Minimum, Readiness, Seats, Var, Whom,
+};
 pub use disk::{DiskHints, DiskId, Erase, Pick};
 pub use fact::{Fact, Happening, PowerChange};
 pub use grant::{Covers, Grant, Task};

@@ -119,6 +119,9 @@ pub struct Node {
     /// The addresses that the region gave to its planes with no `ip`, by subnet.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub allocated: BTreeMap<Name, Ipv4Addr>,
+    /// The cluster that the region seated it in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub membership: Option<super::Membership>,
     pub enlisted: Option<Time>,
     pub inventory: Option<Arc<Inventory>>,
     /// There is one while it is `deploying` or in `rescue`, and while it is
@@ -225,6 +228,7 @@ impl Node {
             seen_ip: None,
             held_ip: None,
             allocated: BTreeMap::new(),
+            membership: None,
             enlisted: None,
             inventory: None,
             deployment: None,
@@ -309,7 +313,7 @@ impl Node {
     /// The profiles whose files and secrets its rack needs.
     pub fn profiles<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Profile> {
         let default = site
-            .profile_of(&self.spec)
+            .profile_for(self)
             .and_then(|name| site.profiles.get(name));
         let deployed = self.deployments().map(|deployment| &deployment.profile);
         deployed.chain(default.filter(|_| self.is_accepted()))

@@ -1,6 +1,7 @@
 //! What applying a declaration would change. `plan` shows the outcome and
 //! `apply` stores the same one.
 
+mod clusters;
 mod diff;
 mod needs;
 mod nodes;
@@ -71,7 +72,13 @@ pub fn make(
         return Err(found.problems);
     }
     needs::check(current, &site, &mut found);
-    let nodes = nodes::merge(current, &site, &declaration.nodes, prune, &mut found);
+    if !declaration.site.members.is_empty() {
+        let message = "the region works out each cluster's members";
+        (found.problems).push(Problem::new(&["members"], message, "leave them out"));
+    }
+    let mut nodes = nodes::merge(current, &site, &declaration.nodes, prune, &mut found);
+    clusters::settle(current.site, &mut site, &mut nodes.put, &mut found);
+    (nodes.put).retain(|node| current.nodes.get(node.id).is_none_or(|it| **it != *node));
     power::check(current, &site, &nodes, &mut found);
     if !found.problems.is_empty() {
         return Err(found.problems);
@@ -92,11 +99,14 @@ pub fn make(
 
 /// Copies into `site` whatever the file leaves out.
 fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
-    fn tables<T: Clone>(old: &BTreeMap<Name, T>, new: &mut BTreeMap<Name, T>) -> Vec<Name> {
+    fn tables<K: Clone + Display + Ord, T: Clone>(
+        old: &BTreeMap<K, T>,
+        new: &mut BTreeMap<K, T>,
+    ) -> Vec<String> {
         let absent = old.keys().filter(|name| !new.contains_key(*name));
         let absent: Vec<_> = absent.cloned().collect();
         new.extend(absent.iter().map(|name| (name.clone(), old[name].clone())));
-        absent
+        absent.iter().map(K::to_string).collect()
     }
     if site.domain.is_none() && old.domain.is_some() {
         site.domain.clone_from(&old.domain);
@@ -111,6 +121,7 @@ fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
         ("profile", tables(&old.profiles, &mut site.profiles)),
         ("role", tables(&old.roles, &mut site.roles)),
         ("host", tables(&old.hosts, &mut site.hosts)),
+        ("cluster", tables(&old.clusters, &mut site.clusters)),
     ] {
         if !absent.is_empty() {
             found.kept(&some(kind, &absent));
@@ -141,7 +152,7 @@ impl Findings {
 }
 
 /// Such as "node a", or "nodes a, b, c, d, e and 7 more".
-fn some(kind: &str, names: &[impl Display]) -> String {
+pub fn some(kind: &str, names: &[impl Display]) -> String {
     let listed: Vec<_> = names.iter().take(LISTED).map(ToString::to_string).collect();
     let listed = listed.join(", ");
     match names.len() {

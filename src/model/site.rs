@@ -31,6 +31,11 @@ pub struct Site {
     pub profiles: BTreeMap<Name, Profile>,
     pub roles: BTreeMap<Name, Role>,
     pub hosts: BTreeMap<Name, super::Host>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub clusters: BTreeMap<Label, super::Cluster>,
+    /// Each cluster's nodes, by name. The region works them out; no file says them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<Label, Vec<super::Member>>,
 }
 
 impl Site {
@@ -53,7 +58,7 @@ impl Site {
         self.roles.get(spec.role.as_ref()?)
     }
 
-    /// The profile that a node is deployed with when a command names none.
+    /// A node's own profile, or its role's. See also [`Self::profile_for`].
     pub fn profile_of<'a>(&'a self, spec: &'a NodeSpec) -> Option<&'a Name> {
         spec.profile
             .as_ref()

@@ -9,11 +9,13 @@ pub fn public_blobs(site: &Site, images: &BTreeMap<Name, Image>) -> impl Iterato
         .profiles
         .values()
         .filter_map(|profile| Some(profile.config.as_ref()?.content));
+    let templates = site.clusters.values().flat_map(|cluster| &cluster.render);
     images
         .values()
         .filter(|image| !image.secret)
         .flat_map(Image::blobs)
         .chain(configs)
+        .chain(templates.map(|file| file.content))
 }
 
 #[derive(Clone, Debug)]

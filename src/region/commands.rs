@@ -61,6 +61,7 @@ pub fn each(
     for (node, message) in changed.iter().zip(messages) {
         tx.node_event(&format!("node.{verb}"), node, message)?;
     }
+    super::seating::follow(tx, &site, &changed, &mut views)?;
     Ok(views)
 }
 
@@ -222,7 +223,8 @@ fn edit(
 pub fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>, Error> {
     let site = tx.site()?;
     let mut views = Vec::new();
-    for node in select(tx, names)? {
+    let nodes = select(tx, names)?;
+    for node in &nodes {
         let name = &node.name;
         node.check_unprotected().map_err(Error::conflict)?;
         if node.origin == Origin::File {
@@ -238,8 +240,9 @@ pub fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>, Error>
         }
         tx.remove_node(node.id)?;
         tx.intent_changed();
-        tx.node_event("node.deleted", &node, format!("{name} deleted"))?;
-        views.push(NodeView::new(&node, &site));
+        tx.node_event("node.deleted", node, format!("{name} deleted"))?;
+        views.push(NodeView::new(node, &site));
     }
+    super::seating::follow(tx, &site, &nodes, &mut [])?;
     Ok(views)
 }

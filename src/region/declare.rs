@@ -23,7 +23,10 @@ pub fn live(tx: &Tx<'_>) -> Result<LiveSite, Error> {
     Ok(LiveSite {
         revision: tx.intent_revision(),
         declaration: Declaration {
-            site: tx.site()?,
+            site: Site {
+                members: Default::default(),
+                ..tx.site()?
+            },
             nodes,
         },
     })
@@ -189,6 +192,7 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
             format!("{} declared with the MAC {}", node.name, node.spec.mac),
         )?;
     }
+    super::seating::follow(tx, &site, &changed, &mut report.nodes)?;
     Ok(report)
 }
 

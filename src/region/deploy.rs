@@ -26,11 +26,8 @@ pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<No
         }
         let label = node.name.clone();
         let refuse = |reason: String| Error::conflict(format!("cannot deploy {label}: {reason}"));
-        let (name, profile) = profile(
-            site,
-            request.profile.as_ref().or(site.profile_of(&node.spec)),
-        )
-        .map_err(refuse)?;
+        let (name, profile) =
+            profile(site, request.profile.as_ref().or(site.profile_for(node))).map_err(refuse)?;
         let images = images(&catalog, name, profile, node).map_err(refuse)?;
         let rack = rack(site, node).map_err(refuse)?;
         node.rack = Some(rack.clone());

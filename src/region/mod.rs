@@ -14,6 +14,7 @@ mod presence;
 mod racks;
 mod rescue;
 mod routes;
+mod seating;
 mod share;
 mod store;
 

@@ -33,6 +33,12 @@ pub fn export(declaration: &Declaration) -> String {
         out.bare("power", role.power.as_ref());
         out.bare("vm", role.vm.as_ref());
     }
+    for (name, cluster) in &site.clusters {
+        out.header("cluster", name.as_str());
+        for (key, value) in cluster.values() {
+            out.bare(key, value);
+        }
+    }
     for (name, spec) in nodes {
         out.header("node", name.as_str());
         out.node(spec);

@@ -23,6 +23,8 @@ pub(super) fn declaration<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> Decla
         profiles: section(&mut keys, "profile", profile),
         roles: section(&mut keys, "role", role),
         hosts: section(&mut keys, "host", super::power::host),
+        clusters: section(&mut keys, "cluster", super::clusters::cluster),
+        members: BTreeMap::new(),
     };
     let nodes = section(&mut keys, "node", |keys, name| node(keys, name, &site));
     keys.finish();
@@ -222,7 +224,6 @@ fn node(mut keys: Keys, name: &str, site: &Site) -> Option<NodeSpec> {
         let [a, b, c, d, e, ..] = Digest::of(name.as_bytes()).0;
         Mac([0xfe, a, b, c, d, e])
     };
-    let tag = |text: &str| check::tag(text).map(|()| text.to_owned());
     let mut spec = NodeSpec {
         mac: keys.word("mac").unwrap_or_else(stand_in),
         ip: keys.text("ip", address),
@@ -250,6 +251,10 @@ fn node(mut keys: Keys, name: &str, site: &Site) -> Option<NodeSpec> {
 
 fn text(text: &str) -> Result<String, Invalid> {
     Ok(text.to_owned())
+}
+
+pub(super) fn tag(text: &str) -> Result<String, Invalid> {
+    check::tag(text).map(|()| text.to_owned())
 }
 
 fn domain(text: &str) -> Result<String, Invalid> {

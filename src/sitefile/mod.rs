@@ -2,6 +2,7 @@
 //! at once with its line, and writes a declaration back as TOML.
 
 mod cloud_config;
+mod clusters;
 mod configs;
 mod diagnostic;
 mod export;

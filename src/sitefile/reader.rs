@@ -105,6 +105,10 @@ impl<'a> Notes<'a> {
                 ["node", name, "ip"] => (self.lost_subnet || unread(&["subnet"])) && stranded(name),
                 ["node", _, "nic", ..] => self.lost_subnet || unread(&["subnet"]),
                 ["node" | "role", _, "profile"] => unread(&["profile"]),
+                ["cluster", _, "api_vip" | "ingress_vip"] => self.lost_subnet,
+                ["cluster", name, "stages", ..] => ["roles", "api_vip", "ingress_vip"]
+                    .iter()
+                    .any(|key| unread(&["cluster", name, key])),
                 ["subnet", name, "rack"] => unread(&["subnet", name, "dhcp"]),
                 ["profile", name, "config"] => unread(&["profile", name, "cmdline"]),
                 _ => false,
@@ -286,11 +290,6 @@ impl<'a, 'n, 's> Keys<'a, 'n, 's> {
         for (key, value) in self.table {
             let (name, offset) = (&**key.get_ref(), key.span().start);
             if self.known.contains(&name) {
-                continue;
-            }
-            if self.path.is_empty() && name == "cluster" {
-                let message = format!("{name} is not supported by this version");
-                self.fault(&[name], offset, &message, "remove it");
                 continue;
             }
             let meant = nearest(name, &self.known);

@@ -39,6 +39,7 @@ pub fn node(site: &Site, name: &Label, spec: &NodeSpec) -> Vec<Problem> {
     profiles::reference(site, spec.profile.as_ref(), &mut table);
     profiles::hints(spec.disk.as_deref(), &mut table);
     super::power::node(site, spec, &mut table);
+    super::clusters::node(site, spec, &mut table);
     if spec.tags.len() > limits::TAGS {
         let (count, limit) = (spec.tags.len(), limits::TAGS);
         let message = format!("it has {count} tags, and the limit is {limit}");

@@ -29,12 +29,12 @@ fn sound() -> Declaration {
         ..NodeSpec::new(of("52:54:00:00:00:01"))
     };
     let site = Site {
-        hosts: Default::default(),
         domain: Some("lab.example".into()),
         ssh_keys: vec!["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 ops at home".into()],
         subnets: [(of("s"), subnet)].into(),
         profiles: [(of("p"), profile)].into(),
         roles: [(of("r"), Role::default())].into(),
+        ..Site::default()
     };
     let nodes = [(of("n"), node)].into();
     Declaration { site, nodes }

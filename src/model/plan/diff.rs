@@ -2,7 +2,8 @@
 //! configuration file by path, size and digest, never by content.
 
 use crate::model::{
-    DhcpMode, Host, Id, ImageChoice, Name, Node, Nodes, Profile, Role, Site, Subnet, word_enum,
+    Cluster, ConfigFile, DhcpMode, Host, Id, ImageChoice, Node, Nodes, Profile, Role, Site, Subnet,
+    word_enum,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -34,6 +35,7 @@ word_enum!(Kind, "a part of a site" {
     Profile = "profile",
     Role = "role",
     Host = "host",
+    Cluster = "cluster",
     Node = "node",
 });
 
@@ -72,6 +74,11 @@ pub(super) fn site(old: &Site, new: &Site) -> Vec<Change> {
     changes.extend(tables(Kind::Profile, &old.profiles, &new.profiles, profile));
     changes.extend(tables(Kind::Role, &old.roles, &new.roles, role));
     changes.extend(tables(Kind::Host, &old.hosts, &new.hosts, Host::values));
+    for mut change in tables(Kind::Cluster, &old.clusters, &new.clusters, Cluster::values) {
+        let [before, after] = [old, new].map(|site| site.clusters.get(change.name.as_str()));
+        (change.fields).extend(super::clusters::contents(before, after));
+        changes.push(change);
+    }
     changes
 }
 
@@ -122,10 +129,10 @@ fn top_level(old: &Site, new: &Site) -> Vec<Field> {
     fields
 }
 
-fn tables<T: PartialEq>(
+fn tables<K: Display + Ord, T: PartialEq>(
     kind: Kind,
-    old: &BTreeMap<Name, T>,
-    new: &BTreeMap<Name, T>,
+    old: &BTreeMap<K, T>,
+    new: &BTreeMap<K, T>,
     values: fn(&T) -> Values,
 ) -> Vec<Change> {
     let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
@@ -203,11 +210,7 @@ fn profile(profile: &Profile) -> Values {
     let mut values = vec![("image", image), ("cmdline", list(cmdline))];
     for kind in crate::model::ConfigKind::ALL {
         let file = profile.config.as_ref().filter(|file| file.kind == *kind);
-        let shown = file.map(|file| {
-            let (path, size, digest) = (&file.path, file.content.size, file.content.sha256);
-            format!("{path} ({size} bytes, sha256 {digest:.DIGEST_DIGITS$})")
-        });
-        values.push((kind.as_str(), shown));
+        values.push((kind.as_str(), file.map(self::file)));
     }
     values.extend([
         ("secrets", list(profile.secrets())),
@@ -220,6 +223,11 @@ fn profile(profile: &Profile) -> Values {
     values
 }
 
+pub(super) fn file(file: &ConfigFile) -> String {
+    let (path, size, digest) = (&file.path, file.content.size, file.content.sha256);
+    format!("{path} ({size} bytes, sha256 {digest:.DIGEST_DIGITS$})")
+}
+
 fn role(role: &Role) -> Values {
     vec![
         ("profile", list(&role.profile)),
@@ -230,7 +238,7 @@ fn role(role: &Role) -> Values {
 }
 
 fn node(node: &Node) -> Values {
-    let spec = &node.spec;
+    let (spec, seat) = (&node.spec, node.membership.as_ref());
     vec![
         ("name", list([&node.name])),
         ("mac", list([spec.mac])),
@@ -247,6 +255,8 @@ fn node(node: &Node) -> Values {
         ("protected", list(spec.protected)),
         ("power", list(&spec.power)),
         ("vm", list(&spec.vm)),
+        ("cluster", list(seat.map(|it| &it.cluster))),
+        ("cluster_role", list(seat.map(|it| &it.role))),
         ("state", list([node.state])),
         ("owner", list([node.origin])),
     ]

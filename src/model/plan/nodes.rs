@@ -10,6 +10,7 @@ pub(super) struct Changes {
     pub remove: Vec<Id>,
 }
 
+/// Its `put` is every node that stays, changed or not.
 pub(super) fn merge(
     current: Current<'_>,
     site: &Site,
@@ -169,6 +170,10 @@ impl<'a> Merge<'a> {
     /// Blames the site for what it would do to a node outside the file.
     fn still_fits(&mut self, node: &'a Node) {
         let subnet_in = |site: &'a Site| site.subnet_of(node.spec.ip?);
+        // A cluster that takes its address says so itself.
+        if (node.addresses()).any(|ip| self.site.vip_owner(ip).is_some()) {
+            return;
+        }
         for problem in check::node(self.site, &node.name, &node.spec) {
             let cause = match (
                 problem.path.get(2).map(String::as_str),
@@ -293,13 +298,11 @@ impl<'a> Merge<'a> {
         }
     }
 
-    fn finish(self, mut after: Vec<Node>) -> Changes {
+    fn finish(self, after: Vec<Node>) -> Changes {
         let problems = &mut self.found.problems;
         let broken = self.broken.iter();
         problems.extend(broken.map(|(cause, nodes)| cause.problem(&some("node", nodes))));
         problems.extend(check::overfull(after.iter().map(|node| node.rack.as_ref())));
-        let stored = self.current.nodes;
-        after.retain(|node| stored.get(node.id).is_none_or(|before| **before != *node));
         Changes {
             put: after,
             remove: self.remove,

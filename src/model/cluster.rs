@@ -1,0 +1,352 @@
+//! A `[cluster.NAME]` table: which nodes it wants, its addresses, and the
+//! stages in which it comes up.
+
+use super::{
+    ConfigFile, Invalid, Label, Mac, Name, Node, PlaneView, Site, Size, Span,
+    power::{inline_table, quoted},
+    serde_as_text, word_enum,
+};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::{self, Display},
+    net::Ipv4Addr,
+    str::FromStr,
+};
+
+/// Room for any health check's path and query.
+const PATH_BYTES: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    /// By cluster role.
+    pub roles: BTreeMap<Name, Seats>,
+    pub api_vip: Option<Ipv4Addr>,
+    pub ingress_vip: Option<Ipv4Addr>,
+    pub tags: BTreeSet<String>,
+    /// With none, every role comes up at once.
+    pub stages: Vec<ClusterStage>,
+    pub vars: BTreeMap<String, Var>,
+    /// The templates that `cluster render` fills in.
+    pub render: Vec<ConfigFile>,
+}
+
+/// The nodes that one cluster role wants: those in `nodes`, or else `count` or
+/// all of those with `role` and `tags`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Seats {
+    pub nodes: Vec<Label>,
+    pub role: Option<Name>,
+    pub tags: BTreeSet<String>,
+    pub count: Option<u16>,
+    /// It goes before the profile of the nodes' role.
+    pub profile: Option<Name>,
+    pub min: Minimum,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Minimum {
+    /// Threads, which is what an OS and a hypervisor call CPUs.
+    pub cpus: Option<u16>,
+    pub memory: Option<Size>,
+    /// A fixed disk of at least each size.
+    pub disks: Vec<Size>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterStage {
+    pub roles: Vec<Name>,
+    /// What must hold, once its nodes are deployed.
+    #[serde(default)]
+    pub ready: Vec<Readiness>,
+    /// The roles of earlier stages whose work is done once this one is ready.
+    #[serde(default)]
+    pub release: Vec<Name>,
+    pub timeout: Span,
+}
+
+word_enum!(
+    /// Whom a check asks. It is never a free address, so that a site file
+    /// cannot point a rack at anything but the cluster.
+    Whom, "a target" {
+    /// Each node of the stage.
+    Node = "node",
+    Api = "api",
+    Ingress = "ingress",
+});
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    /// Each node's own OS has reported.
+    Report,
+    /// Each node greets as an SSH server on port 22.
+    Ssh,
+    Tcp(Whom, u16),
+    /// A GET of the path succeeds.
+    Https(Whom, u16, String),
+}
+
+/// A value of the operator's own, for templates.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Var {
+    Flag(bool),
+    Number(i64),
+    Text(String),
+    List(Vec<Var>),
+    Table(BTreeMap<String, Var>),
+}
+
+/// A node's place in a cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    pub cluster: Label,
+    pub role: Name,
+}
+
+/// What every rack knows of a cluster's node, even one that is not in its share.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: Label,
+    /// Its cluster role.
+    pub role: Name,
+    pub mac: Mac,
+    /// Only an address that an operator chose: any other may change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ip: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Name>,
+    #[serde(default)]
+    pub nic: BTreeMap<Name, PlaneView>,
+}
+
+impl Cluster {
+    /// The role that holds the quorum.
+    pub const CONTROL: &str = "control";
+
+    /// Each virtual address, with its key.
+    pub fn vips(&self) -> impl Iterator<Item = (&'static str, Ipv4Addr)> {
+        let all = [("api_vip", self.api_vip), ("ingress_vip", self.ingress_vip)];
+        all.into_iter().filter_map(|(key, ip)| Some((key, ip?)))
+    }
+
+    /// The stages that it lists, or else one for all its roles.
+    pub fn steps(&self) -> Vec<ClusterStage> {
+        if !self.stages.is_empty() {
+            return self.stages.clone();
+        }
+        vec![ClusterStage {
+            roles: self.roles.keys().cloned().collect(),
+            ready: Vec::new(),
+            release: Vec::new(),
+            timeout: ClusterStage::DEFAULT_TIMEOUT,
+        }]
+    }
+
+    /// Every key, with its value in TOML.
+    pub fn values(&self) -> Vec<(&'static str, Option<String>)> {
+        let roles = self.roles.iter();
+        let roles = roles.map(|(name, seats)| (key(name.as_str()), seats.to_string()));
+        let vars = (!self.vars.is_empty()).then(|| Var::Table(self.vars.clone()).to_string());
+        vec![
+            ("roles", Some(inline_table(roles))),
+            ("api_vip", self.api_vip.map(quoted)),
+            ("ingress_vip", self.ingress_vip.map(quoted)),
+            ("tags", texts(&self.tags)),
+            ("stages", array(&self.stages)),
+            ("vars", vars),
+            ("render", texts(self.render.iter().map(|file| &file.path))),
+        ]
+    }
+}
+
+impl Seats {
+    /// Whether a node has the role and the tags that are asked for.
+    pub fn describes(&self, node: &Node) -> bool {
+        self.nodes.is_empty()
+            && (self.role.is_none() || self.role == node.spec.role)
+            && self.tags.is_subset(&node.spec.tags)
+    }
+
+    /// How many nodes it needs, unless it takes all that there are.
+    pub fn wanted(&self) -> Option<usize> {
+        let named = Some(self.nodes.len()).filter(|count| *count > 0);
+        named.or(self.count.map(usize::from))
+    }
+}
+
+impl ClusterStage {
+    /// A deployment's half hour, and as long again for the cluster's software.
+    pub const DEFAULT_TIMEOUT: Span = Span::seconds(3600);
+}
+
+impl ConfigFile {
+    /// The name of the file that `cluster render` makes of it.
+    pub fn output(&self) -> &str {
+        let name = self.path.rsplit('/').next().unwrap_or_default();
+        name.strip_suffix(".j2").unwrap_or(name)
+    }
+}
+
+impl Site {
+    /// `CLUSTER.DOMAIN`, if the site has a domain.
+    pub fn cluster_domain(&self, cluster: &Label) -> Option<String> {
+        self.domain.is_some().then(|| self.fqdn(cluster))
+    }
+
+    /// The cluster that has `ip` as a virtual address, and under which key.
+    pub fn vip_owner(&self, ip: Ipv4Addr) -> Option<(&Label, &'static str)> {
+        self.clusters.iter().find_map(|(name, cluster)| {
+            let (key, _) = cluster.vips().find(|(_, vip)| *vip == ip)?;
+            Some((name, key))
+        })
+    }
+
+    /// The profile that a node is deployed with when a command names none:
+    /// its own, its cluster role's, or its role's.
+    pub fn profile_for<'a>(&'a self, node: &'a Node) -> Option<&'a Name> {
+        let seated = || {
+            let Membership { cluster, role } = node.membership.as_ref()?;
+            self.clusters
+                .get(cluster)?
+                .roles
+                .get(role)?
+                .profile
+                .as_ref()
+        };
+        let own = node.spec.profile.as_ref();
+        own.or_else(seated).or_else(|| self.profile_of(&node.spec))
+    }
+}
+
+impl FromStr for Readiness {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let read = || {
+            let (scheme, rest) = text.split_once("://")?;
+            let (place, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+            let (whom, port) = match (place.split_once(':'), scheme) {
+                (None, "https") => (place, "443"),
+                (both, _) => both?,
+            };
+            let (whom, port) = (whom.parse().ok()?, port.parse().ok().filter(|it| *it > 0)?);
+            let plain = |c: char| c.is_ascii_alphanumeric() || "/-._~?=&%".contains(c);
+            match (scheme, path) {
+                ("tcp", "") => Some(Self::Tcp(whom, port)),
+                ("https", "") => Some(Self::Https(whom, port, "/".to_owned())),
+                ("https", _) if path.len() <= PATH_BYTES && path.chars().all(plain) => {
+                    Some(Self::Https(whom, port, path.to_owned()))
+                }
+                _ => None,
+            }
+        };
+        let fix = "write report, ssh, tcp://WHOM:PORT or https://WHOM:PORT/PATH, \
+                   where WHOM is the word node, api or ingress";
+        match text {
+            "report" => Ok(Self::Report),
+            "ssh" => Ok(Self::Ssh),
+            _ => read().ok_or_else(|| Invalid::new(text, "a check", fix)),
+        }
+    }
+}
+
+impl Display for Readiness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Report => f.write_str("report"),
+            Self::Ssh => f.write_str("ssh"),
+            Self::Tcp(whom, port) => write!(f, "tcp://{whom}:{port}"),
+            Self::Https(whom, port, path) => write!(f, "https://{whom}:{port}{path}"),
+        }
+    }
+}
+
+serde_as_text!(Readiness);
+
+impl Readiness {
+    pub fn whom(&self) -> Whom {
+        match self {
+            Self::Report | Self::Ssh => Whom::Node,
+            Self::Tcp(whom, _) | Self::Https(whom, ..) => *whom,
+        }
+    }
+}
+
+fn key(name: &str) -> String {
+    let bare = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    match !name.is_empty() && name.chars().all(bare) {
+        true => name.to_owned(),
+        false => quoted(name),
+    }
+}
+
+fn array(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    (!items.is_empty()).then(|| format!("[{}]", items.join(", ")))
+}
+
+fn texts(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
+    array(items.into_iter().map(quoted))
+}
+
+fn table<const N: usize>(keys: [(&str, Option<String>); N]) -> String {
+    inline_table(keys.into_iter().filter_map(|(key, it)| Some((key, it?))))
+}
+
+/// As the site file writes it, like those below.
+impl Display for Seats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain = Self {
+            role: self.role.clone(),
+            ..Self::default()
+        };
+        if let Some(role) = self.role.as_ref().filter(|_| *self == plain) {
+            return f.write_str(&quoted(role));
+        }
+        let min = table([
+            ("cpus", self.min.cpus.map(|it| it.to_string())),
+            ("memory", self.min.memory.map(quoted)),
+            ("disks", texts(&self.min.disks)),
+        ]);
+        f.write_str(&table([
+            ("nodes", texts(&self.nodes)),
+            ("role", self.role.as_ref().map(quoted)),
+            ("tags", texts(&self.tags)),
+            ("count", self.count.map(|it| it.to_string())),
+            ("profile", self.profile.as_ref().map(quoted)),
+            ("min", (self.min != Minimum::default()).then_some(min)),
+        ]))
+    }
+}
+
+impl Display for ClusterStage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let timeout = Some(self.timeout).filter(|it| *it != Self::DEFAULT_TIMEOUT);
+        f.write_str(&table([
+            ("roles", texts(&self.roles)),
+            ("ready", texts(&self.ready)),
+            ("release", texts(&self.release)),
+            ("timeout", timeout.map(quoted)),
+        ]))
+    }
+}
+
+impl Display for Var {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag(flag) => write!(f, "{flag}"),
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Text(text) => f.write_str(&quoted(text)),
+            Self::List(items) => f.write_str(array(items).as_deref().unwrap_or("[]")),
+            Self::Table(vars) => {
+                let vars = vars.iter().map(|(name, var)| (key(name), var.to_string()));
+                f.write_str(&inline_table(vars))
+            }
+        }
+    }
+}

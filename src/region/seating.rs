@@ -1,0 +1,51 @@
+//! Keeps clusters' members in step with commands that change nodes.
+
+use super::store::Tx;
+use crate::{
+    api::{Error, NodeView},
+    model::{Node, Site, seating},
+};
+use std::collections::HashMap;
+
+/// Call it once `changed` are stored or removed. It brings `views` up to date.
+pub fn follow(
+    tx: &mut Tx<'_>,
+    site: &Site,
+    changed: &[Node],
+    views: &mut [NodeView],
+) -> Result<(), Error> {
+    let concerns = |node: &Node| {
+        let mut roles = site.clusters.values().flat_map(|it| it.roles.values());
+        node.membership.is_some()
+            || roles.any(|seats| seats.describes(node) || seats.nodes.contains(&node.name))
+    };
+    if !changed.iter().any(concerns) {
+        return Ok(());
+    }
+    let (site, moved) = reseat(tx)?;
+    let moved: HashMap<_, _> = moved.iter().map(|node| (node.id, node)).collect();
+    for view in views {
+        if let Some(node) = moved.get(&view.id) {
+            *view = NodeView::new(node, &site);
+        }
+    }
+    Ok(())
+}
+
+/// Returns the site as it now is, and the nodes whose membership changed.
+pub fn reseat(tx: &mut Tx<'_>) -> Result<(Site, Vec<Node>), Error> {
+    let (before, stored) = (tx.site()?, tx.all_nodes()?);
+    let mut nodes: Vec<_> = stored.iter().map(|node| Node::clone(node)).collect();
+    let mut site = before.clone();
+    let problems = seating::seat(&mut site, &mut nodes);
+    if !problems.is_empty() {
+        return Err(problems.into());
+    }
+    nodes.retain(|node| (stored.get(node.id)).is_some_and(|it| it.membership != node.membership));
+    tx.put_nodes(&nodes)?;
+    if site != before {
+        tx.put_site(&site)?;
+        tx.intent_changed();
+    }
+    Ok((site, nodes))
+}
