@@ -1,6 +1,7 @@
 # shellcheck shell=bash
-# What `demo` and `test` start with: root, packages and Rust, on Debian 12 or
-# later and Ubuntu 22.04 or later. Nothing installed here runs a service.
+# What `demo`, `test` and the benchmark start with: root, packages and Rust, on
+# Debian 12 or later and Ubuntu 22.04 or later. Nothing installed here runs a
+# service.
 
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -72,7 +73,8 @@ need_unpacked() {
     update_lists
     for package; do
         depends=$(LC_ALL=C apt-cache depends --important "$package" 2>/dev/null) || continue
-        mapfile -t libraries < <(sed -n 's/^  Depends: \(lib.*\|.*-common\)$/\1/p' <<<"$depends")
+        # nginx keeps its service in nginx-common, which its modules need too.
+        mapfile -t libraries < <(sed -n '/nginx/d; s/^  Depends: \(lib.*\|.*-common\)$/\1/p' <<<"$depends")
         [ ${#libraries[@]} != 0 ] || continue
         need_packages "${libraries[@]}"
         say "Unpacking $package into $UNPACKED"

@@ -50,8 +50,12 @@ pub fn mac(number: u16) -> Mac {
     Mac([0x52, 0x54, 0, 0, high, low])
 }
 
-/// The binaries that Cargo built along with this one, which lies in `deps`.
+/// The binaries in the folder `RACKD_PROGRAMS`, or else those that Cargo built
+/// along with this one, which lies in `deps`.
 pub fn programs() -> Programs {
+    if let Some(folder) = std::env::var_os("RACKD_PROGRAMS") {
+        return Programs::in_folder(&std::path::absolute(folder).unwrap());
+    }
     let this = std::env::current_exe().unwrap();
     Programs::in_folder(this.ancestors().nth(2).unwrap())
 }

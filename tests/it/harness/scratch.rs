@@ -13,8 +13,6 @@ use std::{
     thread,
 };
 
-/// Not `TMPDIR`, which may be too long a path for sockets.
-const PARENT: &str = "/tmp";
 /// Of each log, when a test fails.
 const SHOWN_LINES: usize = 60;
 
@@ -38,7 +36,7 @@ impl Scratch {
         let prefix = format!("rackd-test-{tree:.6}-");
         SWEEP.call_once(|| sweep(&prefix));
         let (pid, salt) = (std::process::id(), rand::random::<u32>());
-        Path::new(PARENT).join(format!("{prefix}{pid}-{salt:08x}"))
+        parent().join(format!("{prefix}{pid}-{salt:08x}"))
     }
 
     /// Writes a file in the sandbox's folder, and returns its path.
@@ -88,9 +86,14 @@ impl Scratch {
     }
 }
 
+/// Not `TMPDIR`, which may be too long a path for sockets.
+fn parent() -> PathBuf {
+    std::env::var_os("RACKD_SCRATCH").map_or("/tmp".into(), PathBuf::from)
+}
+
 /// Removes the sandboxes of this source tree's test runs that have ended.
 fn sweep(prefix: &str) {
-    for entry in fs::read_dir(PARENT).unwrap().flatten() {
+    for entry in fs::read_dir(parent()).unwrap().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         if let Some((pid, _)) = name.strip_prefix(prefix).and_then(|n| n.split_once('-'))
             && !Path::new("/proc").join(pid).exists()

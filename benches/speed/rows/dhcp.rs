@@ -1,0 +1,203 @@
+//! New leases, each from a DISCOVER to an ACK.
+
+use super::{each, http};
+use crate::{
+    harness::ADMIN_IP,
+    load::{
+        dhcp::{Pace, Relay, Run, mac},
+        http::Clients,
+    },
+    peers::{Running, Server},
+    rig::{POOL, RELAY_IP, Rig},
+    table::{Line, Table},
+};
+use std::{collections::HashSet, fmt::Write, net::Ipv4Addr, thread, time::Duration};
+
+const POOL_SIZE: u32 = POOL[1].to_bits() - POOL[0].to_bits() + 1;
+/// The machines of one run, which the pool has room for.
+const MACHINES: u32 = 60_000;
+/// Kea takes as long over these.
+const KEA_MACHINES: u32 = 15_000;
+const DECLARED: u32 = 20_000;
+/// How long perfdhcp keeps up one rate.
+const TRIAL_SECONDS: f64 = 1.5;
+/// Each trial halves the range of rates that is left.
+const TRIALS: u32 = 4;
+
+/// A server with no leases.
+fn fresh(rig: &Rig, server: Server) -> Running {
+    rig.forget_leases();
+    server.start(rig)
+}
+
+struct Capacity {
+    perfdhcp: f64,
+    flat_out: f64,
+    microseconds: f64,
+}
+
+pub fn new_leases(table: &mut Table) {
+    let rig = Rig::new();
+    let [ours, kea] = table.alternate([Server::Rackd, Server::Kea], |server| {
+        let (running, mut relay) = (fresh(&rig, server), rig.drive(Relay::open));
+        let machines = match server {
+            Server::Kea => KEA_MACHINES,
+            _ => MACHINES,
+        };
+        let (run, cpu) = running.cost_of(|| relay.lease(0..machines, Pace::Flat));
+        if server == Server::Rackd {
+            check_stored(&rig, &relay.addresses());
+        }
+        drop((running, relay));
+        Capacity {
+            perfdhcp: best_rate(&rig, server, run.per_second()),
+            flat_out: run.per_second(),
+            microseconds: cpu.as_secs_f64() * 1e6 / f64::from(run.leased),
+        }
+    });
+    let line = |work, part: fn(&Capacity) -> f64| {
+        Line::new(work, each(&ours, part)).against(Server::Kea, each(&kea, part))
+    };
+    let work = "DHCP, perfdhcp, under 1% dropped: leases/s";
+    table.add(line(work, |it| it.perfdhcp).at_least(3.0));
+    table.add(line("DHCP, 128 in flight: leases/s", |it| it.flat_out));
+    table.add(line("DHCP, 128 in flight: CPU µs a lease", |it| {
+        it.microseconds
+    }));
+}
+
+/// Kills the rack, and looks for every lease that it acknowledged in its file.
+fn check_stored(rig: &Rig, acknowledged: &[Ipv4Addr]) {
+    rig.halt();
+    let file = rusqlite::Connection::open(rig.lease_file()).unwrap();
+    let mut query = file.prepare("SELECT ip FROM lease").unwrap();
+    let rows = query.query_map([], |row| row.get(0)).unwrap();
+    let stored: HashSet<u32> = rows.map(Result::unwrap).collect();
+    assert!(acknowledged.iter().all(|ip| stored.contains(&ip.to_bits())));
+}
+
+/// The most leases a second that perfdhcp gets with under 1% dropped, from a
+/// search around `estimate`.
+fn best_rate(rig: &Rig, server: Server, estimate: f64) -> f64 {
+    let (mut low, mut high, mut best) = (0.6 * estimate, 1.4 * estimate, None);
+    let mut trials = 0;
+    while trials < TRIALS || best.is_none() {
+        trials += 1;
+        assert!(trials < 5 * TRIALS, "{server} drops at every rate");
+        if trials > TRIALS {
+            low /= 2.0;
+        }
+        let asked = low.midpoint(high);
+        let _running = fresh(rig, server);
+        let (got, dropped) = perfdhcp(rig, asked);
+        let percent = dropped * 100.0;
+        eprintln!("{server}: perfdhcp asked {asked:.0}/s, got {got:.0}/s, {percent:.2}% dropped");
+        if dropped < 0.01 {
+            (low, best) = (asked, Some(got.max(best.unwrap_or(0.0))));
+        } else {
+            high = asked;
+        }
+    }
+    best.unwrap()
+}
+
+/// Leases a second, and the share of machines that had none when the last began.
+fn perfdhcp(rig: &Rig, rate: f64) -> (f64, f64) {
+    let count = MACHINES.min((rate * TRIAL_SECONDS) as u32);
+    let arguments =
+        format!("-4 -g single -u -l {RELAY_IP} -R {MACHINES} -n {count} -r {rate:.0} {ADMIN_IP}");
+    let mut command = rig.load.command("perfdhcp").unwrap();
+    // It exits with 3 if one packet is unanswered.
+    let output = command.args(arguments.split(' ')).output().unwrap();
+    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    // Most are given twice: for DISCOVER and OFFER, then for REQUEST and ACK.
+    let figures = |key: &str| -> Vec<f64> {
+        let lines = report.lines().filter_map(|line| line.strip_prefix(key));
+        let found: Vec<f64> = lines
+            .map(|rest| rest.split(' ').next().unwrap().parse().unwrap())
+            .collect();
+        assert!(!found.is_empty(), "no {key:?} in:\n{report}");
+        found
+    };
+    for fault in ["non unique addresses: ", "rejected leases: "] {
+        assert!(figures(fault).iter().all(|it| *it == 0.0), "{report}");
+    }
+    let leased = figures("received packets: ")[1] / figures("sent packets: ")[0];
+    (figures("Rate: ")[0], 1.0 - leased)
+}
+
+/// The last 1% of a pool would be gone in a moment, so a lease is released for
+/// each one that is taken. The nearly empty pool gets the same treatment.
+pub fn full_pool(table: &mut Table) {
+    let rig = Rig::new();
+    let [full, empty] = table.alternate([99, 1], |percent| {
+        let (_running, mut relay) = (fresh(&rig, Server::Rackd), rig.drive(Relay::open));
+        let held = POOL_SIZE * percent / 100;
+        relay.lease(0..held, Pace::Flat);
+        relay.lease(held..held + MACHINES, Pace::Churn).per_second()
+    });
+    let line = Line::new("DHCP, pool 99% full: leases/s", full);
+    table.add(line.against("1% full", empty).at_least(0.8));
+}
+
+/// Every third machine is a declared node, and half of those have an address of
+/// their own, inside the pool.
+pub fn declared_nodes(table: &mut Table) {
+    let (declared, plain) = (Rig::new(), Rig::new());
+    let mut nodes = String::new();
+    for node in 0..DECLARED {
+        writeln!(nodes, "[node.n{node}]\nmac = '{}'", mac(3 * node)).unwrap();
+        if node % 2 == 0 {
+            let ip = Ipv4Addr::from_bits(POOL[0].to_bits() + 3 * node);
+            writeln!(nodes, "ip = '{ip}'").unwrap();
+        }
+    }
+    declared.apply(&nodes);
+    let has_all = |rack: &rackd::api::RackStatus| rack.nodes == u64::from(DECLARED);
+    (declared.site.rack.wait_for_rack("the nodes", has_all)).unwrap();
+    let [with, without] = table.alternate([&declared, &plain], |rig| {
+        let (_running, mut relay) = (fresh(rig, Server::Rackd), rig.drive(Relay::open));
+        let run = relay.lease(0..MACHINES, Pace::Flat);
+        rig.halt();
+        run.per_second()
+    });
+    let line = Line::new("DHCP, 20,000 declared nodes: leases/s", with);
+    table.add(line.against("none", without).at_least(0.8));
+}
+
+pub fn beside_http(table: &mut Table) {
+    const RATE: u32 = 1000;
+    let rig = Rig::new();
+    let (file, addresses) = (rig.publish(http::IMAGE), rig.machines(http::CLIENTS));
+    let mut first = http::CLIENTS;
+    let pairs = [[Server::Rackd; 2], [Server::Kea, Server::Nginx]];
+    let [ours, theirs] = table.alternate(pairs, |servers| {
+        let _running = servers.map(|server| server.start(&rig));
+        let machines = first..first + 3 * RATE;
+        first = machines.end;
+        let (mut relay, mut clients) =
+            rig.drive(|| (Relay::open(), Clients::start(&addresses, &file)));
+        clients.fetch_for(http::WARM_UP);
+        thread::scope(|scope| {
+            let leasing = scope.spawn(|| relay.lease(machines, Pace::PerSecond(RATE)));
+            let bytes = clients.fetch_while(|| !leasing.is_finished());
+            (leasing.join().unwrap(), bytes)
+        })
+    });
+    let line = |work, part: fn(&(Run, u64)) -> f64| {
+        Line::new(work, each(&ours, part)).against("Kea and nginx", each(&theirs, part))
+    };
+    let work = "DHCP beside saturated HTTP, 99th percentile of replies: ms";
+    table.add(line(work, |(run, _)| p99(&[&run.offers[..], &run.acks].concat())).at_most(1.0));
+    table.add(line("the same, ACKs alone: ms", |(run, _)| p99(&run.acks)));
+    table.add(line("the same, HTTP meanwhile: GB/s", |(run, bytes)| {
+        *bytes as f64 / 1e9 / run.elapsed.as_secs_f64()
+    }));
+}
+
+/// In milliseconds.
+fn p99(times: &[Duration]) -> f64 {
+    let mut sorted = times.to_vec();
+    sorted.sort_unstable();
+    sorted[sorted.len() * 99 / 100].as_secs_f64() * 1e3
+}

@@ -1,0 +1,30 @@
+//! What is measured.
+
+mod dhcp;
+mod http;
+mod memory;
+mod tftp;
+
+use crate::table::Table;
+
+type Measure = fn(&mut Table);
+
+/// Each row by its name on the command line. It starts on the load's core.
+pub const ALL: &[(&str, Measure)] = &[
+    ("dhcp", dhcp::new_leases),
+    ("dhcp-full", dhcp::full_pool),
+    ("dhcp-declared", dhcp::declared_nodes),
+    ("dhcp-latency", dhcp::beside_http),
+    ("http", http::throughput),
+    ("http-memory", memory::under_http),
+    ("tftp", tftp::lock_step),
+    ("tftp-windows", tftp::windows),
+    ("tftp-alone", tftp::alone),
+    ("tftp-crowd", tftp::crowd),
+    ("idle-memory", memory::idle),
+];
+
+/// One part of each round's result.
+fn each<T>(rounds: &[T], part: impl Fn(&T) -> f64) -> Vec<f64> {
+    rounds.iter().map(part).collect()
+}
