@@ -33,6 +33,11 @@ impl Rack {
         Self(address)
     }
 
+    /// Turns to the rack at `address`, and returns the one that it was at.
+    pub fn turn_to(&mut self, address: SocketAddrV4) -> SocketAddrV4 {
+        std::mem::replace(&mut self.0, address)
+    }
+
     pub async fn post<A: DeserializeOwned>(
         &self,
         path: &str,

@@ -47,7 +47,7 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
     let mut dhcp = network::Dhcp::start(&nic)?;
     devices::settle(console).await?;
 
-    let rack = Rack::new(rack);
+    let (mut rack, mut peer) = (Rack::new(rack), Settings::peer(cmdline));
     let mut conversation = Conversation::default();
     let mut reported = Devices::default();
     let mut jump = false;
@@ -65,6 +65,10 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
                 rack.post(ENLIST_PATH, &Enlistment { mac, inventory }).await
             }
             Step::Poll(last) => rack.post(ORDERS_PATH, &Poll { mac, last }).await,
+            Step::Move(to) => {
+                peer = Some(rack.turn_to(to));
+                continue;
+            }
             Step::Work(grant) => {
                 let ending = job::work(&rack, mac, grant, console).await?;
                 // A later order to reboot may be meant for another system.
@@ -84,6 +88,10 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
                 return reboot(RebootMode::RB_AUTOBOOT).context("cannot reboot");
             }
         };
+        if let (Err(client::Failure::Unavailable(_)), Some(other)) = (&answer, peer) {
+            peer = Some(rack.turn_to(other));
+            conversation.start_over();
+        }
         let reaction = conversation.hear(answer);
         for line in &reaction.lines {
             console.say(line);

@@ -22,6 +22,8 @@ pub enum Step {
     /// Make one attempt at this grant.
     Work(Id),
     Reboot,
+    /// Talk to this rack from now on.
+    Move(std::net::SocketAddrV4),
 }
 
 /// What to say about an answer, and how long to wait before the next step.
@@ -50,10 +52,19 @@ impl Conversation {
         match last.order {
             Order::Reboot => Step::Reboot,
             Order::Enlist => Step::Enlist,
+            Order::Move { to } => {
+                self.last = None;
+                Step::Move(to)
+            }
             Order::Wait | Order::Unknown | Order::Work { .. } if self.must_enlist => Step::Enlist,
             Order::Work { grant } => Step::Work(grant),
             Order::Wait | Order::Unknown => Step::Poll(last.clone()),
         }
+    }
+
+    /// Call it on turning to another rack, which may not know the machine.
+    pub fn start_over(&mut self) {
+        self.last.take_if(|last| last.name.is_some());
     }
 
     pub fn hear(&mut self, answer: Result<Orders, Failure>) -> Reaction {

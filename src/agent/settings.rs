@@ -1,7 +1,7 @@
 //! What the rack tells the agent through the kernel's command line.
 
 use crate::{
-    link::agent::{MAC_ARGUMENT, URL_ARGUMENT},
+    link::agent::{MAC_ARGUMENT, PEER_ARGUMENT, URL_ARGUMENT},
     model::Mac,
 };
 use anyhow::{Context, Result};
@@ -17,6 +17,11 @@ pub struct Settings {
 impl Settings {
     pub fn are_in(cmdline: &str) -> bool {
         argument(cmdline, URL_ARGUMENT).is_some()
+    }
+
+    /// The other rack of the subnet, if there is one.
+    pub fn peer(cmdline: &str) -> Option<SocketAddrV4> {
+        address(argument(cmdline, PEER_ARGUMENT)?)
     }
 
     pub fn parse(cmdline: &str) -> Result<Self> {

@@ -30,6 +30,9 @@ pub struct NodeView {
     pub nic: std::collections::BTreeMap<Name, crate::model::PlaneView>,
     pub role: Option<Name>,
     pub rack: Option<Name>,
+    /// The rack that stands in for `rack`, on a subnet that two share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Name>,
     pub zone: Option<Name>,
     pub tags: BTreeSet<String>,
     #[serde(default)]
@@ -88,6 +91,7 @@ impl NodeView {
             nic: node.planes(site).collect(),
             role: node.spec.role.clone(),
             rack: node.rack.clone(),
+            peer: node.rack.as_ref().and(site.peer_of(node)).cloned(),
             zone: node.spec.zone.clone(),
             tags: node.spec.tags.clone(),
             cluster: node.membership.as_ref().map(|it| it.cluster.clone()),

@@ -6,7 +6,7 @@ use super::{
     template::{self, Context},
 };
 use crate::{
-    link::agent::{MAC_ARGUMENT, URL_ARGUMENT},
+    link::agent::{MAC_ARGUMENT, PEER_ARGUMENT, URL_ARGUMENT},
     model::{
         Arch, Boot, ConfigKind, Id, Image, Mac, Name, Node, Payload, Profile, View, base_url,
         limits,
@@ -33,6 +33,11 @@ pub fn for_agent(server: SocketAddrV4, mac: Mac, arch: Arch) -> Vec<String> {
         "console=tty0".to_owned(),
         serial.to_owned(),
     ]
+}
+
+/// Tells the agent where to turn if its rack stops answering.
+pub fn for_peer(door: SocketAddrV4) -> String {
+    format!("{PEER_ARGUMENT}={}", base_url(door))
 }
 
 pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String>, String> {

@@ -21,6 +21,8 @@ pub enum Action {
     LocalDisk,
     /// Pause, and ask for the script again.
     Retry,
+    /// Pause, and ask another rack for the script. Only iPXE can.
+    Elsewhere(SocketAddrV4),
     /// Pause, and start again from the firmware.
     Restart,
 }
@@ -130,6 +132,14 @@ impl Script<'_> {
                     platform,
                     dialect,
                 }))
+            }
+            Action::Elsewhere(rack) => {
+                let script = BootPath::Script {
+                    mac,
+                    platform,
+                    dialect,
+                };
+                variables.again = Some(script.url(*rack));
             }
             Action::LocalDisk => variables.local_disk = true,
             Action::Restart => {}

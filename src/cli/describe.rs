@@ -63,7 +63,13 @@ pub fn node(node: &NodeView) -> String {
         ("cause", cell(node.cause.as_ref())),
         ("macs", joined(&node.macs, ", ")),
         ("ip", cell(node.ip.map(|ip| format!("{ip} ({kind})")))),
-        ("rack", cell(node.rack.as_ref())),
+        (
+            "rack",
+            match (&node.rack, &node.peer) {
+                (Some(rack), Some(peer)) => format!("{rack} (with {peer})"),
+                _ => cell(node.rack.as_ref()),
+            },
+        ),
         ("role", cell(node.role.as_ref())),
         ("zone", cell(node.zone.as_ref())),
         ("tags", joined(&node.tags, ", ")),

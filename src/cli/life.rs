@@ -260,6 +260,24 @@ pub fn acknowledged<T>(changed: Changed<T>, what: &str) -> Result<T> {
     Ok(changed.result)
 }
 
+/// The same for nodes, whose peers hold no grant and so need not know yet.
+pub fn acknowledged_by_owners(
+    mut changed: Changed<Vec<NodeView>>,
+    what: &str,
+) -> Result<Vec<NodeView>> {
+    let nodes = &changed.result;
+    let (racks_away, owners) = changed.racks_away.into_iter().partition(|rack| {
+        nodes.iter().any(|node| node.peer.as_ref() == Some(rack))
+            && nodes.iter().all(|node| node.rack.as_ref() != Some(rack))
+    });
+    super::output::settled(Changed {
+        result: (),
+        racks_away,
+    });
+    changed.racks_away = owners;
+    acknowledged(changed, what)
+}
+
 /// "web-1", or "2 nodes (web-1, web-2)".
 pub fn named(nodes: &[NodeView]) -> String {
     let names = some_of(nodes.iter().map(|node| &node.name));

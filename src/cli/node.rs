@@ -2,7 +2,7 @@
 
 use super::{
     describe,
-    life::{DeployArgs, ReleaseArgs, RescueArgs, acknowledged, named},
+    life::{DeployArgs, ReleaseArgs, RescueArgs, acknowledged_by_owners, named},
     node_set,
     output::{Context, settled},
     select::{Among, Chosen, Selectors, refs, selection},
@@ -103,12 +103,12 @@ impl Command {
                 .run(client, &mut || Ok(()))?
             }
             Self::Deploy(args) => args.run(context)?,
-            Self::Abort(chosen) => acknowledged(
+            Self::Abort(chosen) => acknowledged_by_owners(
                 client.abort(&selection(&chosen.refs(client, Among::Unfinished)?))?,
                 "abort",
             )?,
             Self::Release(args) => args.run(context)?,
-            Self::Adopt(chosen) => acknowledged(
+            Self::Adopt(chosen) => acknowledged_by_owners(
                 client.adopt(&selection(&chosen.refs(client, Among::Accepted)?))?,
                 "protection",
             )?,

@@ -89,7 +89,7 @@ impl Args {
         request.nodes = selection(&chosen.refs(client, Among::Accepted)?).nodes;
         let changed = client.set(&request)?;
         match request.protected {
-            Some(true) => super::life::acknowledged(changed, "protection"),
+            Some(true) => super::life::acknowledged_by_owners(changed, "protection"),
             _ => Ok(settled(changed)),
         }
     }

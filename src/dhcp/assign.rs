@@ -50,7 +50,7 @@ impl Exchange<'_> {
         if let Some(ip) = self.misplaced() {
             return Outcome::WrongSubnet { ip };
         }
-        if let (Some(pool), Some(relay)) = (self.subnet.pool, relayed_from(self.request)) {
+        if let (Some(pool), Some(relay)) = (self.pool, relayed_from(self.request)) {
             leases.note_relay(pool, relay);
         }
         let ip = match self.fixed(leases) {
@@ -97,6 +97,9 @@ impl Exchange<'_> {
         if !self.is_free(leases, ip) {
             return nak(Nak::Taken);
         }
+        if self.peer().is_some() {
+            return self.request_shared(leases, ip);
+        }
         let last = leases.last_address(self.client, self.subnet.cidr);
         let promised = leases.holds(self.client, ip) || leases.offered_to(self.client) == Some(ip);
         let addressed = self.request.option(code::SERVER_ID).is_some()
@@ -131,11 +134,17 @@ impl Exchange<'_> {
     pub fn decline(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
         let offered = leases.offered_to(self.client) == Some(ip) && leases.in_force(ip).is_none();
         // Anyone could empty the pool by declining what was never theirs.
-        if self.other_server().is_some() || !(offered || leases.holds(self.client, ip)) {
+        let elsewhere = self.other_server().is_some() && self.peer().is_none();
+        if elsewhere || !(offered || leases.holds(self.client, ip)) {
             return Outcome::NoRecord { ip };
         }
         let seconds = match self.view.nodes.by_ip(ip) {
             Some(_) => FIXED_QUARANTINE_SECONDS,
+            // The peer's copy of the lease must not outlast it.
+            None if self.peer().is_some() => {
+                let left = leases.in_force(ip).map_or(0, |it| it.seconds);
+                QUARANTINE_SECONDS.max(left)
+            }
             None => QUARANTINE_SECONDS,
         };
         leases.put(Lease {
@@ -150,7 +159,10 @@ impl Exchange<'_> {
             return Outcome::NoRecord { ip };
         }
         leases.withdraw_offer(self.client);
-        leases.end(ip, self.now);
+        // The peer would still give it to this client, so there the lease runs out.
+        if self.peer().is_none() {
+            leases.end(ip, self.now);
+        }
         Outcome::Released { ip }
     }
 
@@ -180,7 +192,7 @@ impl Exchange<'_> {
         }
     }
 
-    fn grant(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
+    pub fn grant(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
         let mut lease = self.lease(ip, self.lease_seconds());
         // If this ACK is lost, the client goes on trusting its longer lease.
         if let Some(earlier) = leases.in_force(ip)
@@ -195,6 +207,7 @@ impl Exchange<'_> {
         // Only a client that started over has surely let go of its old address.
         if let Some(other) = leases.last_address(self.client, self.subnet.cidr)
             && other != ip
+            && self.peer().is_none()
             && (leases.offered_to(self.client) == Some(ip) || !leases.holds(self.client, other))
         {
             leases.forget(other);
@@ -257,7 +270,7 @@ impl Exchange<'_> {
     }
 
     /// Whether the pool gives out `ip`, leaving aside who has it now.
-    fn in_pool(&self, ip: Ipv4Addr) -> bool {
+    pub fn in_pool(&self, ip: Ipv4Addr) -> bool {
         self.subnet.pool.is_some_and(|pool| pool.contains(ip))
             && self.subnet.cidr.contains(&ip)
             && self.view.nodes.by_ip(ip).is_none()
@@ -266,7 +279,7 @@ impl Exchange<'_> {
     }
 
     /// Whether no other client has a claim on `ip`.
-    fn is_free(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
+    pub fn is_free(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
         let offer = leases.offer_on(ip);
         leases.holds(self.client, ip)
             || (leases.in_force(ip).is_none() && offer.is_none_or(|it| it.client == *self.client))
@@ -274,6 +287,9 @@ impl Exchange<'_> {
 
     /// A pool address, in the order of preference of RFC 2131, section 4.3.1.
     fn pick(&self, leases: &mut Leases) -> Result<Ipv4Addr, Shortage> {
+        if self.peer().is_some() {
+            return self.pick_shared(leases);
+        }
         let pool = self.subnet.pool.ok_or(Shortage::NoPool)?;
         let last = leases.last_address(self.client, self.subnet.cidr);
         let held = last.filter(|ip| leases.holds(self.client, *ip));
@@ -303,11 +319,11 @@ impl Exchange<'_> {
 
     /// Whether this client may take one more address. A lease cannot be taken
     /// back, so strangers must leave enough for the nodes that have none yet.
-    fn room(&self, leases: &mut Leases, pool: Pool) -> Result<(), Shortage> {
+    pub fn room(&self, leases: &mut Leases, pool: Pool) -> Result<(), Shortage> {
         if !self.is_stranger() {
             return Ok(());
         }
-        if leases.is_full() {
+        if leases.is_full() || (self.peer().is_some() && leases.is_crowded(self.subnet)) {
             return Err(Shortage::Limit(MAX_LEASES));
         }
         let (idle, nodes) = (leases.idle(pool), self.view.nodes.len());

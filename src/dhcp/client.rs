@@ -5,7 +5,10 @@ use std::{fmt, sync::Arc};
 
 /// Firmware, loader and OS send different client ids from one NIC, so an id
 /// counts only where there is no MAC.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 pub enum Client {
     Mac(Mac),
     /// The client id of a link that is not Ethernet, such as InfiniBand.

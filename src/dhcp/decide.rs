@@ -6,7 +6,7 @@ use super::{
     probe,
     wire::{self, Message, MessageType, code},
 };
-use crate::model::{DhcpMode, Name, Node, State, Subnet, Time, Unknown, View};
+use crate::model::{DhcpMode, Name, Node, Pool, State, Subnet, Time, Unknown, View};
 use ipnet::Ipv4Net;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
@@ -64,6 +64,8 @@ pub(super) struct Exchange<'a> {
     pub kind: ClientKind,
     pub node: Option<&'a Node>,
     pub subnet: &'a Subnet,
+    /// The part of its pool that this rack gives to new clients.
+    pub pool: Option<Pool>,
     /// The rack's address, as this client sees it.
     pub server: Ipv4Addr,
     pub now: Time,
@@ -148,6 +150,7 @@ fn answer(
             kind: report.kind,
             node: node.map(AsRef::as_ref),
             subnet,
+            pool: leases.allocatable(&view.rack, subnet),
             server,
             now,
         };
@@ -216,8 +219,13 @@ impl Exchange<'_> {
             (MessageType::Release, _) => self.release(leases, named?),
             (MessageType::Decline, _) => self.decline(leases, named?),
             (_, Some(refusal)) => refusal,
-            (MessageType::Discover, _) => self.discover(leases),
-            (MessageType::Request, _) => self.request(leases, named?),
+            (MessageType::Discover, _) => {
+                self.left_to_peer().unwrap_or_else(|| self.discover(leases))
+            }
+            (MessageType::Request, _) => {
+                let outcome = self.request(leases, named?);
+                self.spare_peers_client(leases, outcome)
+            }
             _ => self.inform(named?),
         })
     }

@@ -31,7 +31,9 @@ impl Exchange<'_> {
             boot => outcome(boot),
         };
         match (self.request.kind, named) {
-            (MessageType::Discover, _) => with_file(&|boot| Outcome::ProxyOffered { boot }),
+            (MessageType::Discover, _) => self
+                .left_to_peer()
+                .unwrap_or_else(|| with_file(&|boot| Outcome::ProxyOffered { boot })),
             (MessageType::Request | MessageType::Inform, ip) if at_proxy_port || names_us => {
                 with_file(&|boot| Outcome::ProxyAcked { ip, boot })
             }

@@ -25,6 +25,10 @@ pub enum Outcome {
     IgnoredUnknown,
     IgnoredRejected,
     DhcpOff,
+    /// Boot firmware, of a node whose grant belongs to the peer.
+    LeftToPeer {
+        rack: Name,
+    },
     PoolExhausted(Shortage),
     /// No subnet of this rack covers `network`, which a relay named.
     UnknownRelay {
@@ -91,7 +95,8 @@ pub enum Outcome {
     },
     /// As a proxy with no file to name, the rack said nothing.
     ProxyNoBoot(NoBoot),
-    /// It asked the subnet's own server for `ip`, as it should beside a proxy.
+    /// It asked the subnet's own server for `ip`, as it should beside a proxy,
+    /// or took the offer of this rack's peer.
     ProxyObserved {
         ip: Ipv4Addr,
         server: Option<Ipv4Addr>,
@@ -120,6 +125,8 @@ pub enum Shortage {
     KeptForNodes,
     #[error("the rack is at its limit of {0} leases")]
     Limit(usize),
+    #[error("this rack has no address that its peer is known to have let go of")]
+    Unsettled,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -155,6 +162,7 @@ impl Outcome {
             Self::IgnoredUnknown => "ignored_unknown",
             Self::IgnoredRejected => "ignored_rejected",
             Self::DhcpOff => "dhcp_off",
+            Self::LeftToPeer { .. } => "left_to_peer",
             Self::PoolExhausted(_) => "pool_exhausted",
             Self::UnknownRelay { .. } => "unknown_relay",
             Self::NoSubnet => "no_subnet",
@@ -190,6 +198,7 @@ impl fmt::Display for Outcome {
             Self::IgnoredUnknown => f.write_str("ignored: the subnet ignores unknown machines"),
             Self::IgnoredRejected => f.write_str("ignored: the machine was rejected"),
             Self::DhcpOff => f.write_str("ignored: the subnet has DHCP off"),
+            Self::LeftToPeer { rack } => write!(f, "left to rack {rack}, which has its grant"),
             Self::PoolExhausted(why) => write!(f, "no address: {why}"),
             Self::UnknownRelay { network } => write!(
                 f,

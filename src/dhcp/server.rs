@@ -152,6 +152,18 @@ impl Server {
         lock(&self.shared.leases)
     }
 
+    /// Changes the leases, and stores the writes that `change` returns.
+    pub fn change_leases(&self, change: impl FnOnce(&View, &mut Leases) -> Vec<Write>) {
+        let view = read(&self.shared.view);
+        let mut leases = self.leases();
+        self.shared.queue.write(change(&view, &mut leases));
+    }
+
+    /// Tells, each time it is called, whether the changes made until now are durable.
+    pub fn flush(&self) -> impl Fn() -> bool {
+        self.shared.queue.flush()
+    }
+
     /// What is wrong, if a thread has died or hangs.
     pub fn fault(&self) -> Option<String> {
         self.receiver.fault().or_else(|| self.writer.fault())

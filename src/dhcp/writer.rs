@@ -30,6 +30,8 @@ struct State<T> {
     writes: BTreeMap<Ipv4Addr, Write>,
     waiting: Vec<T>,
     closed: bool,
+    /// The commits begun, and the number of the last that succeeded.
+    rounds: (u64, u64),
 }
 
 impl<T> Queue<T> {
@@ -38,6 +40,7 @@ impl<T> Queue<T> {
             writes: BTreeMap::new(),
             waiting: Vec::new(),
             closed: false,
+            rounds: (0, 0),
         };
         Self {
             state: Mutex::new(state),
@@ -73,6 +76,13 @@ impl<T> Queue<T> {
         None
     }
 
+    /// Tells, each time it is called, whether all that was queued until now is durable.
+    pub fn flush(&self) -> impl Fn() -> bool {
+        let state = self.state();
+        let round = state.rounds.0 + u64::from(!state.writes.is_empty());
+        move || self.state().rounds.1 >= round
+    }
+
     pub fn close(&self) {
         self.state().closed = true;
         self.work.notify_one();
@@ -90,6 +100,8 @@ impl<T> Queue<T> {
         let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
         let mut writes = std::mem::take(&mut state.writes);
         let (waiting, closed) = (std::mem::take(&mut state.waiting), state.closed);
+        state.rounds.0 += 1;
+        let round = state.rounds.0;
         drop(state);
 
         let result = if writes.is_empty() {
@@ -102,7 +114,9 @@ impl<T> Queue<T> {
         for waiter in waiting {
             finish(waiter, result.as_ref().map_err(String::as_str).copied());
         }
-        if result.is_err() && !closed {
+        if result.is_ok() {
+            self.state().rounds.1 = round;
+        } else if !closed {
             // They are tried again, so the file catches up when there is room.
             let mut state = self.state();
             writes.append(&mut state.writes);

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 /// The kernel argument that holds the rack's URL, without a trailing slash.
 pub const URL_ARGUMENT: &str = "rackd.url";
+/// The same for the other rack of the subnet, where two share it.
+pub const PEER_ARGUMENT: &str = "rackd.peer";
 /// The kernel argument that holds the boot NIC's MAC.
 pub const MAC_ARGUMENT: &str = "rackd.mac";
 
@@ -55,6 +57,10 @@ pub enum Order {
     /// There is a grant: claim it.
     Work {
         grant: Id,
+    },
+    /// The other rack of the subnet has the grant: enlist there.
+    Move {
+        to: std::net::SocketAddrV4,
     },
     /// An order from a newer rack. The agent says so, and waits.
     #[serde(other)]

@@ -2,6 +2,7 @@
 //! version in its paths, since racks and images upgrade at different times.
 
 pub mod agent;
+pub mod peer;
 pub mod power;
 pub mod rack;
 pub mod trust;

@@ -41,7 +41,7 @@ pub fn declaration(declaration: &Declaration) -> Vec<Problem> {
     problems.extend(duplicates(nodes));
     problems.extend(overfull(nodes.values().map(|spec| {
         let subnet = spec.ip.and_then(|ip| site.subnet_of(ip));
-        let served_by = subnet.and_then(|(_, subnet)| subnet.racks.first());
+        let served_by = subnet.and_then(|(_, subnet)| subnet.racks.iter().min());
         served_by.or(spec.rack.as_ref())
     })));
     problems

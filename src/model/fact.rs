@@ -146,7 +146,10 @@ impl Fact {
             }
             Happening::Addressed { deployment, ip } => {
                 current(node, *deployment)?;
-                node.spec.ip.is_none().then(|| node.held_ip = Some(*ip))?;
+                // Two racks may each have given it one, and the first stands.
+                node.reserved_ip()
+                    .is_none()
+                    .then(|| node.held_ip = Some(*ip))?;
             }
             Happening::Booted { deployment, boot } => {
                 let deployment = current(node, *deployment)?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub const ATTEMPTS: usize = 3;
 /// Covers a night in which the machine or its rack was off. A profile with a
 /// longer timeout gets that instead.
-const LIFE: Duration = Duration::from_secs(86_400);
+pub(super) const LIFE: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {

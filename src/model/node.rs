@@ -350,7 +350,12 @@ impl Node {
         }
         let subnet = self.reserved_ip().and_then(|ip| site.subnet_of(ip));
         let named = subnet
-            .and_then(|(_, subnet)| subnet.racks.first())
+            .and_then(|(_, subnet)| {
+                let mut preferred = self.rack.iter().chain(&self.spec.rack);
+                preferred
+                    .find(|rack| subnet.racks.contains(rack))
+                    .or(subnet.racks.iter().min())
+            })
             .or(self.spec.rack.as_ref())
             .or_else(|| {
                 Some(
@@ -360,6 +365,10 @@ impl Node {
                         .rack,
                 )
             });
+        // A node that went to the peer of the rack that it names stays there.
+        if self.rack.is_some() && named.is_some() && site.peer_of(self) == named {
+            return;
+        }
         if named.is_some() || (self.enlisted.is_none() && !self.in_service()) {
             self.rack = named.cloned();
         }

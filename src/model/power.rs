@@ -2,7 +2,7 @@
 //! complete settings that a rack needs.
 
 use super::{
-    DhcpMode, Digest, Hypervisor, Invalid, Name, Node, NodeSpec, Problem, Site, WebAddress,
+    Digest, Hypervisor, Invalid, Name, Node, NodeSpec, Problem, Site, WebAddress,
     address::{IpmiAddress, LibvirtUri},
     printable, serde_as_text, word_enum,
 };
@@ -336,18 +336,13 @@ impl Site {
 
     /// The rack that powers a node: its own, or else the only one that boots any.
     pub fn rack_of<'a>(&'a self, node: &'a Node) -> Option<&'a Name> {
-        node.rack.as_ref().or_else(|| {
-            let booting = self.subnets.values().filter(|it| it.dhcp != DhcpMode::Off);
-            let mut racks = booting.flat_map(|subnet| &subnet.racks);
-            let first = racks.next()?;
-            racks.all(|rack| rack == first).then_some(first)
-        })
+        node.rack.as_ref().or_else(|| self.only_rack())
     }
 
-    /// The secret that `rack` needs to power a node, if the node is its own.
+    /// The secret that `rack` needs to power a node, if it serves the node.
     pub fn power_secret(&self, node: &Node, rack: &Name) -> Option<Name> {
         let secret = self.control(&node.spec)?.secret()?.clone();
-        (self.rack_of(node) == Some(rack)).then_some(secret)
+        self.serves(rack, node).then_some(secret)
     }
 
     /// How a node is powered, if its settings say so completely.

@@ -245,8 +245,12 @@ impl Site {
                 ));
             }
         };
-        let subnet_rack = self.subnets[boot].racks.first();
-        let mut racks = subnet_rack.into_iter().chain(&spec.rack);
+        let serving = &self.subnets[boot].racks;
+        let shared = |rack: &&Name| serving.contains(rack) && serving.contains(&host.rack);
+        let mut racks = serving
+            .iter()
+            .chain(&spec.rack)
+            .filter(|rack| !shared(rack));
         if let Some(other) = racks.find(|rack| **rack != host.rack) {
             return Err(fault(
                 format!(

@@ -38,7 +38,7 @@ impl Job {
     pub fn new(view: &View, node: Id, order: Order) -> Result<Self> {
         let (site, rack) = (&view.site, &view.rack);
         let node = view.nodes.get(node);
-        let Some(node) = node.filter(|node| site.rack_of(node) == Some(rack)) else {
+        let Some(node) = node.filter(|node| site.serves(rack, node)) else {
             return Err(Error::unconfigured(format!(
                 "it is not a node of rack {rack}; give it an ip or a rack"
             )));

@@ -164,7 +164,7 @@ fn blobs_of<'a>(
     nodes: impl Iterator<Item = &'a Node>,
 ) -> impl Iterator<Item = Blob> {
     nodes
-        .filter(|node| node.rack.as_ref() == Some(&view.rack))
+        .filter(|node| node.rack.is_some() && view.site.serves(&view.rack, node))
         .flat_map(|node| node.blobs(&view.site, &view.images))
 }
 

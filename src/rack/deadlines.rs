@@ -19,8 +19,12 @@ impl Rack {
         loop {
             tokio::time::sleep(INTERVAL).await;
             let busy = |node: &Arc<Node>| Some((node.job()?, node.clone()));
-            let jobs: Vec<(Id, Arc<Node>)> =
-                self.ledger.view().nodes.iter().filter_map(busy).collect();
+            let jobs: Vec<(Id, Arc<Node>)> = {
+                let view = self.ledger.view();
+                // Of two racks that serve a node, only its own keeps the time.
+                let own = |(_, node): &(Id, Arc<Node>)| view.site.peer_of(node) != Some(&view.rack);
+                view.nodes.iter().filter_map(busy).filter(own).collect()
+            };
             let (missing, before) = (self.cache.missing(), std::mem::take(&mut clocks));
             let worked = self
                 .marks

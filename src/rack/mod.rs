@@ -8,6 +8,7 @@ mod ledger;
 mod local;
 mod marks;
 mod network;
+mod peer;
 mod power;
 mod serve;
 mod timeline;
@@ -63,6 +64,7 @@ pub struct Rack {
     dhcp: dhcp::Server,
     tftp: tftp::Server,
     network: Network,
+    peers: peer::Peers,
     power: Arc<crate::power::Controller>,
     uplink: Uplink,
 }
@@ -90,13 +92,23 @@ impl Rack {
         let timelines = Arc::new(Timelines::new(Time::now()));
         let marks = Arc::<Marks>::default();
         let heard = (ledger.clone(), timelines.clone(), marks.clone());
-        let on_report = move |report| heard_dhcp(&heard.0, &heard.1, &heard.2, report);
+        let news = tokio::sync::watch::Sender::new(());
+        let granted = news.clone();
+        let on_report = move |report: dhcp::Report| {
+            if let dhcp::Outcome::Acked { .. } | dhcp::Outcome::Declined { .. } = report.outcome {
+                // Only a peer that is waiting for news listens.
+                let _ = granted.send(());
+            }
+            heard_dhcp(&heard.0, &heard.1, &heard.2, report);
+        };
+        let leases_kept = folder.join("leases.db").exists();
         let dhcp = dhcp::Server::start(
             &folder.join("leases.db"),
             ledger.shared_view(),
             settings.http_port,
             on_report,
         )?;
+        let peers = peer::Peers::open(&ledger, &dhcp, leases_kept, news).await?;
         let rack = Arc::new_cyclic(|rack: &Weak<Self>| {
             let rack = rack.clone();
             Self {
@@ -114,6 +126,7 @@ impl Rack {
                 timelines,
                 dhcp,
                 marks,
+                peers,
             }
         });
 
@@ -123,6 +136,7 @@ impl Rack {
         services.spawn(rack.clone().follow_interfaces(links));
         services.spawn(rack.ledger.clone().keep_writing());
         services.spawn(rack.clone().keep_linked());
+        services.spawn(rack.clone().keep_peers());
         services.spawn(rack.clone().keep_deadlines());
         services.spawn(rack.clone().keep_waking());
         services.spawn(rack.clone().keep_cache_tidy());

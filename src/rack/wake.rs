@@ -1,17 +1,24 @@
 //! Starts a machine from the network when a deployment, an erase or a rescue
 //! begins, if it has a power driver and its waiting agent cannot do the job.
 
-use super::{Rack, timeline::Step};
+use super::{Rack, peer::Writer, timeline::Step};
 use crate::{
     link::agent::POLL_HOLD,
     model::{Happening, Id, Node, Task, Time},
 };
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 use tokio::task::JoinSet;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A waiting agent is heard once in each hold.
 const AGENT_SILENCE: Duration = POLL_HOLD.saturating_add(Duration::from_secs(10));
+
+/// How long an agent that waits at the peer is given to come over.
+const MOVING: Duration = Duration::from_secs(5);
 
 /// Any other job needs a network boot, which the agent's own restart cannot
 /// promise: the disk may come first in the machine's boot order.
@@ -24,6 +31,7 @@ fn is_for_agent(node: &Node) -> bool {
 impl Rack {
     pub(super) async fn keep_waking(self: Arc<Self>) {
         let mut waking = JoinSet::new();
+        let mut seen: HashMap<Id, Instant> = HashMap::new();
         loop {
             tokio::time::sleep(INTERVAL).await;
             while waking.try_join_next().is_some() {}
@@ -33,7 +41,17 @@ impl Rack {
                     .nodes
                     .iter()
                     .filter(|node| node.rack.as_ref() == Some(&view.rack));
+                let before = std::mem::take(&mut seen);
+                let ripe = |(wake, node): &(Id, Arc<Node>)| {
+                    if view.site.peer_of(node).is_none() || !is_for_agent(node) {
+                        return self.peers.writer(&view, node) == Writer::Here;
+                    }
+                    let since = before.get(wake).copied().unwrap_or_else(Instant::now);
+                    seen.insert(*wake, since);
+                    since.elapsed() >= MOVING && self.peers.writer(&view, node) == Writer::Here
+                };
                 own.filter_map(|node| Some((node.wake?, node.clone())))
+                    .filter(ripe)
                     .collect()
             };
             for (wake, node) in due {

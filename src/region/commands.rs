@@ -1,6 +1,6 @@
 //! Operators' commands on nodes. Each takes all its nodes or none.
 
-use super::store::Tx;
+use super::{pairs, store::Tx};
 use crate::{
     api::{Accept, Error, NodeView, SetNodes},
     model::{Node, Nodes, Origin, Problem, Site, State, check},
@@ -21,6 +21,9 @@ pub fn each(
     for before in select(tx, names)? {
         let mut node = before.clone();
         step(tx, &site, &mut node)?;
+        if node.wake.is_some() && node.wake != before.wake {
+            pairs::assign(&site, &mut node, &tx.away);
+        }
         views.push(NodeView::new(&node, &site));
         if dry_run {
             continue;
@@ -90,7 +93,7 @@ pub fn problems(
         .rack
         .as_ref()
         .zip(node.rack.as_ref())
-        .is_some_and(|(asked, has)| asked != has)
+        .is_some_and(|(asked, _)| !site.serves(asked, node))
         && node.spec.ip.is_none()
     {
         problems.push(Problem::new(

@@ -138,11 +138,9 @@ pub fn rack(site: &Site, node: &Node) -> Result<Name, String> {
     let booting = site
         .subnets
         .values()
-        .filter(|subnet| subnet.dhcp != DhcpMode::Off);
-    let racks: BTreeSet<&Name> = booting.flat_map(|subnet| &subnet.racks).collect();
-    match (&node.rack, racks.first()) {
+        .find(|subnet| subnet.dhcp != DhcpMode::Off);
+    match (site.rack_of(node), booting) {
         (Some(rack), _) => Ok(rack.clone()),
-        (None, Some(only)) if racks.len() == 1 => Ok((*only).clone()),
         (None, Some(_)) => Err(
             "it could be on any of several racks; give it an ip or a rack, or boot it once"
                 .to_owned(),

@@ -2,6 +2,7 @@
 //! transaction, so a fact that arrives again changes nothing.
 
 use super::{
+    pairs,
     share::applied_key,
     store::{Tx, tables},
 };
@@ -38,12 +39,14 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, fact: Fact) -> Result<(), Error> {
         _ => {}
     }
     // A rack speaks only for the nodes in its share.
-    let Some(before) = tx
-        .node(fact.node)?
-        .filter(|node| node.rack.as_ref().is_none_or(|own| own == rack))
-    else {
+    let Some(before) = tx.node(fact.node)? else {
         return Ok(());
     };
+    if before.rack.as_ref().is_some_and(|own| own != rack)
+        && !pairs::peer_may_say(tx, rack, &before, &fact)?
+    {
+        return Ok(());
+    }
     if let Happening::Conflict { reason, .. } = &fact.what {
         return conflict(tx, &before, reason);
     }
@@ -117,10 +120,17 @@ fn enlist(
             .into_iter()
             .for_each(|node| owners.insert(node));
     }
-    let known = match owners.identify(mac, inventory) {
+    let identified = owners.identify(mac, inventory);
+    let at_peer = match identified {
+        Identified::Node(node) => pairs::enlists_at_peer(tx, rack, node, fact)?,
+        _ => false,
+    };
+    let known = match identified {
         Identified::Conflict { node, reason } => return conflict(tx, node, &reason),
         Identified::Node(node)
-            if node.is_accepted() && node.rack.as_ref().is_some_and(|own| own != rack) =>
+            if !at_peer
+                && node.is_accepted()
+                && node.rack.as_ref().is_some_and(|own| own != rack) =>
         {
             let reason = format!(
                 "it enlisted on rack {rack}, which is not its own; if it has moved, change its ip or rack"
@@ -133,7 +143,11 @@ fn enlist(
     let Some(mut node) = fact.apply(known, rack) else {
         return Ok(());
     };
-    node.rack = Some(rack.clone());
+    match known.filter(|_| at_peer) {
+        // It stays with its own rack, which alone looks at its disks for a grant.
+        Some(known) => (node.grant, node.wake) = (known.grant.clone(), known.wake),
+        None => node.rack = Some(rack.clone()),
+    }
     if known.is_none() {
         if tx.node(node.id)?.is_some() {
             node.id = Id::random();

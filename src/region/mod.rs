@@ -10,6 +10,7 @@ mod facts;
 mod grants;
 mod images;
 mod listen;
+mod pairs;
 mod presence;
 mod racks;
 mod rescue;
@@ -140,6 +141,11 @@ impl Region {
         brings: Brings,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<Changed<T>, Error> {
+        let away = self.away().await?;
+        let work = move |tx: &mut Tx<'_>| {
+            tx.away = away;
+            work(tx)
+        };
         let (result, effects) = self.write(actor, work).await?;
         let racks_away = self
             .presence

@@ -1,6 +1,9 @@
 //! What each rack is told, and which files and secrets it may have.
 
-use super::store::{Tx, tables};
+use super::{
+    pairs,
+    store::{Tx, tables},
+};
 use crate::{
     api::Error,
     link::rack::{Poll, Update},
@@ -17,18 +20,20 @@ pub fn applied_key(rack: &Name, incarnation: Id) -> String {
 pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Option<Update>, Error> {
     let position = tx.position();
     let have = match poll.have {
-        Some(have) if tx.has_passed(have)? => Some(have),
+        Some(have) if tx.has_passed(have)? && !pairs::redrawn_since(tx, rack, have.revision)? => {
+            Some(have)
+        }
         _ => None,
     };
     let (whole, since) = (have.is_none(), have.map_or(0, |have| have.revision));
     let applied = tx
         .get(tables::APPLIED, &applied_key(rack, poll.incarnation))?
         .unwrap_or(0);
-    let nodes = tx.share_since(rack, since)?;
+    let (nodes, unshared) = pairs::share_since(tx, rack, since)?;
     let removed = if whole {
         Vec::new()
     } else {
-        tx.departures_since(rack, since)?
+        [tx.departures_since(rack, since)?, unshared].concat()
     };
     let catalog = (whole || tx.catalog_revision() > since)
         .then(|| tx.catalog())
@@ -53,7 +58,7 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
     };
     if !tx.keys(tables::SECRETS)?.is_empty() {
         let everyone = (update.catalog.is_some() && !whole)
-            .then(|| tx.share_since(rack, 0))
+            .then(|| pairs::share_since(tx, rack, 0).map(|(nodes, _)| nodes))
             .transpose()?;
         let site = tx.site()?;
         let nodes = everyone.as_ref().unwrap_or(&update.nodes);
@@ -62,7 +67,7 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
             .filter_map(|node| site.power_secret(node, rack))
             .collect();
         update.secrets = tx.secrets(
-            own(nodes, rack)
+            own(nodes)
                 .flat_map(|node| node.secrets(&site))
                 .chain(&for_power),
         )?;
@@ -71,10 +76,8 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
 }
 
 /// Nodes that belong to no rack yet are in every share, and earn it no secrets.
-fn own<'a>(nodes: &'a [Node], rack: &'a Name) -> impl Iterator<Item = &'a Node> {
-    nodes
-        .iter()
-        .filter(move |node| node.rack.as_ref() == Some(rack))
+fn own(nodes: &[Node]) -> impl Iterator<Item = &Node> {
+    nodes.iter().filter(|node| node.rack.is_some())
 }
 
 pub fn may_fetch(tx: &Tx<'_>, rack: &Name, sha256: Digest) -> Result<bool, Error> {
@@ -82,8 +85,8 @@ pub fn may_fetch(tx: &Tx<'_>, rack: &Name, sha256: Digest) -> Result<bool, Error
     if catalog.public_blobs().any(|blob| blob.sha256 == sha256) {
         return Ok(true);
     }
-    let nodes = tx.share_since(rack, 0)?;
-    let mut needed = own(&nodes, rack).flat_map(|node| node.blobs(&catalog.site, &catalog.images));
+    let (nodes, _) = pairs::share_since(tx, rack, 0)?;
+    let mut needed = own(&nodes).flat_map(|node| node.blobs(&catalog.site, &catalog.images));
     Ok(needed.any(|blob| blob.sha256 == sha256))
 }
 

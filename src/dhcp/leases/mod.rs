@@ -4,11 +4,15 @@
 //! can make the table forget that an address is in use. Every change goes
 //! through `Leases::change`, which keeps the indexes true.
 
+mod copies;
 mod observed;
 mod pool;
 mod query;
+mod standing;
 
+pub use copies::{Copies, Want};
 pub use query::PoolUse;
+pub use standing::{Accords, GRACE};
 
 use super::Client;
 use crate::model::Time;
@@ -100,6 +104,7 @@ pub struct Leases {
     node_offers: Queue,
     stranger_offers: Queue,
     pools: Pools,
+    standings: standing::Standings,
     pub(super) observed: Observed,
     writes: Vec<Write>,
 }
@@ -128,6 +133,7 @@ impl Leases {
     /// its client believes it has left.
     pub fn clock_stepped(&mut self, millis: i64) -> Vec<Write> {
         let shift = |time: &mut Time| time.0 = time.0.saturating_add_signed(millis);
+        self.standings.shift(shift);
         for ip in self.slots.keys().copied().collect::<Vec<_>>() {
             self.change(ip, |slot| {
                 slot.lease.iter_mut().for_each(|it| shift(&mut it.expires));
@@ -216,6 +222,11 @@ impl Leases {
 
     /// Records a lease or a quarantine in place of whatever its address had.
     pub(super) fn put(&mut self, lease: Lease) {
+        self.standings.granted(lease.ip);
+        self.keep(lease);
+    }
+
+    fn keep(&mut self, lease: Lease) {
         self.writes.push(Write::Put(lease.clone()));
         self.change(lease.ip, |slot| {
             *slot = Slot {

@@ -66,7 +66,7 @@ impl Leases {
         own: &[Ipv4Addr],
         now: Time,
     ) -> Option<PoolUse> {
-        let pool = subnet.pool?;
+        let pool = subnet.part(&view.rack)?;
         let in_force = |ip| self.in_force(ip).filter(|lease| lease.expires > now);
         let mut usage = PoolUse {
             size: pool.size(),

@@ -50,9 +50,29 @@ pub(in crate::model) fn host_fault(cidr: Ipv4Net, ip: Ipv4Addr) -> Option<(Strin
 }
 
 fn racks(subnet: &Subnet, table: &mut Table) {
-    if subnet.racks.len() > 1 {
-        let message = "several racks on one subnet are not supported by this version";
-        table.fault(&["rack"], message, "name one rack");
+    if subnet.racks.len() > 2 {
+        let message = format!(
+            "{} racks are named, and at most two can share a subnet",
+            subnet.racks.len()
+        );
+        table.fault(&["rack"], message, "name one rack, or two");
+    } else if let [one, other] = &subnet.racks[..]
+        && one == other
+    {
+        table.fault(
+            &["rack"],
+            format!("rack {one} is named twice"),
+            "name it once",
+        );
+    } else if subnet.racks.len() == 2
+        && subnet.dhcp == DhcpMode::Serve
+        && subnet.pool.is_some_and(|pool| pool.size() < 2)
+    {
+        table.fault(
+            &["pool"],
+            "two racks cannot halve a pool of one address",
+            "widen the pool",
+        );
     } else if subnet.racks.is_empty() && subnet.dhcp != DhcpMode::Off {
         let message = format!("no rack is named for dhcp = \"{}\"", subnet.dhcp);
         let fix = "add rack = \"NAME\", with the name from that rack's rackd.toml";

@@ -156,8 +156,11 @@ fn a_setting_that_dhcp_cannot_honour_is_refused() {
         bare(d, Off).secure_boot = true
     });
     refused("subnet.s.rack", "no rack", |d| subnet(d).racks.clear());
-    refused("subnet.s.rack", "not supported", |d| {
-        subnet(d).racks.push(of("b"))
+    refused("subnet.s.rack", "at most two", |d| {
+        subnet(d).racks.extend([of("b"), of("c")])
+    });
+    refused("subnet.s.rack", "named twice", |d| {
+        subnet(d).racks.extend_from_within(..)
     });
     refused("subnet.s.mtu", "MTU", |d| subnet(d).mtu = Some(575));
     for lease in ["9s", "367d", "60s 500ms"] {

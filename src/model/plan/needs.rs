@@ -10,7 +10,12 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
     let mut absent_racks: BTreeMap<&Name, Vec<&Name>> = BTreeMap::new();
     for (name, subnet) in &site.subnets {
         let racks = subnet.racks.iter();
+        let served = subnet.racks.iter().any(|rack| current.racks.contains(rack));
         for rack in racks.filter(|rack| !current.racks.contains(*rack)) {
+            if served {
+                found.warnings.push(format!("rack {rack} has not joined, so subnet {name} has half its pool and no standby; run `rackctl enlist rack {rack}`"));
+                continue;
+            }
             absent_racks.entry(rack).or_default().push(name);
         }
         if (subnet.dhcp, subnet.unknown, subnet.pool) == (DhcpMode::Serve, Unknown::Enlist, None) {

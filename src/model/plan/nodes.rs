@@ -221,11 +221,13 @@ impl<'a> Merge<'a> {
             }
         }
         // A node with no address of its own follows the subnet it enlisted from.
-        let rack_in = |site: &'a Site| site.subnet_of(node.seen_ip?)?.1.racks.first();
-        if let (Some(was), Some(now)) = (rack_in(old), rack_in(new))
-            && node.rack.as_ref() == Some(was)
+        let racks_in = |site: &'a Site| Some(&site.subnet_of(node.seen_ip?)?.1.racks);
+        if let (Some(was), Some(now), Some(own)) = (racks_in(old), racks_in(new), &node.rack)
+            && was.contains(own)
+            && !now.contains(own)
+            && let Some(heir) = now.iter().min()
         {
-            node.rack = Some(now.clone());
+            node.rack = Some(heir.clone());
         }
         node.place(new);
     }

@@ -6,6 +6,7 @@
 mod link;
 mod neighbours;
 mod network;
+mod pairs;
 mod stock;
 
 use super::Rack;
@@ -105,6 +106,7 @@ impl Rack {
                 network::subnets(all, &admin, &view, network::route_source),
                 neighbours::ports(&status, &holders.unwrap_or_default()),
                 neighbours::servers(&probes, &view),
+                pairs::pairs(&view, &self.peers, &self.dhcp, Time::now()),
                 stock::loaders(&view),
                 stock::images(&view, &missing),
                 stock::pools(&pools),
@@ -121,9 +123,14 @@ impl Rack {
     async fn probe(&self, interface: &Interface) -> neighbours::Probe {
         let (asked, rack) = (interface.clone(), self.settings.name.clone());
         let answers = spawn_blocking(move || dhcp::probe(&asked, &rack, LISTEN)).await;
+        let mut answers = answers.unwrap_or_else(|error| Err(error.into()));
+        let (peers, leases) = (self.peer_names(), self.dhcp.leases());
+        if let Ok(servers) = &mut answers {
+            servers.retain(|it| !peers.iter().any(|peer| leases.is_at(peer, it.server)));
+        }
         neighbours::Probe {
             interface: interface.clone(),
-            answers: answers.unwrap_or_else(|error| Err(error.into())),
+            answers,
         }
     }
 

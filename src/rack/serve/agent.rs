@@ -7,7 +7,7 @@ use crate::{
         Fact, Happening, Id, Identified, Inventory, Mac, Node, State, Task, Time, Unknown, View,
         limits,
     },
-    rack::{Rack, marks::Mark, timeline::Step},
+    rack::{Rack, marks::Mark, peer::Writer, timeline::Step},
 };
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
@@ -105,7 +105,9 @@ impl Rack {
                 what: Happening::Enlisted {
                     mac,
                     ip,
-                    inventory: inventory.clone(), grant: view.nodes.get(node).and_then(|node| Some(node.grant.as_ref()?.id)),
+                    inventory: inventory.clone(), grant: view.nodes.get(node)
+                        .filter(|node| self.peers.writer(view, node) == Writer::Here)
+                        .and_then(|node| Some(node.grant.as_ref()?.id)),
                 },
             }))
         })?;
@@ -159,7 +161,17 @@ impl Rack {
         let view = self.ledger.view();
         let node = view.nodes.by_mac(mac);
         let (order, message) = match node {
-            Some(node) => self.order_for(node),
+            Some(node) => match self.peers.writer(&view, node) {
+                Writer::Here => self.order_for(node),
+                Writer::Unsure => (
+                    Order::Wait,
+                    "The rack is checking its grant with its peer.".to_owned(),
+                ),
+                Writer::Peer(rack, door) => (
+                    door.map_or(Order::Wait, |to| Order::Move { to }),
+                    format!("The grant for this machine belongs to rack {rack}."),
+                ),
+            },
             None => (
                 Order::Wait,
                 "This machine is not a node of this rack any more. Restart it to enlist again."

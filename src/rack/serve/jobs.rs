@@ -9,7 +9,7 @@ use crate::{
         Boot, ConfigKind, Disk, DiskId, Fact, Firmware, Grant, Happening, Id, Inventory, Name,
         Node, Payload, Task, Time, View, printable,
     },
-    rack::{Rack, timeline::Step},
+    rack::{Rack, peer::Writer, timeline::Step},
 };
 use std::sync::Arc;
 
@@ -36,6 +36,19 @@ impl Rack {
         let mut answer = Err(no_grant());
         let receipt = self.ledger.record(|view| {
             let (node, grant) = granted(view, visitor, attempt)?;
+            match self.peers.writer(view, node) {
+                Writer::Here => {}
+                Writer::Unsure => {
+                    return Err(Denial::NotYet(
+                        "the rack is checking its grant with its peer".to_owned(),
+                    ));
+                }
+                Writer::Peer(rack, _) => {
+                    return Err(Denial::Forbidden(format!(
+                        "the grant belongs to rack {rack}, so nothing may be written here"
+                    )));
+                }
+            }
             let what = match job(view, visitor, (node, grant), attempt, &inventory) {
                 Ok((job, what)) => {
                     answer = Ok(job);
@@ -197,7 +210,8 @@ fn under_way<'a>(
     attempt: Attempt,
 ) -> Result<&'a Arc<Node>, Denial> {
     let (node, grant) = granted(view, visitor, attempt)?;
-    (grant.attempts.last() == Some(&attempt.id))
+    let theirs = view.site.other_rack(&view.rack, node) == Some(&grant.rack);
+    (!theirs && grant.attempts.last() == Some(&attempt.id))
         .then_some(node)
         .ok_or_else(no_grant)
 }

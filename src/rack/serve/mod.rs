@@ -66,7 +66,16 @@ impl Rack {
         let mac = view
             .subnet_of(ip)
             .and_then(|(_, subnet)| match subnet.dhcp {
-                DhcpMode::Serve => self.dhcp.leases().holder(ip, Time::now()),
+                DhcpMode::Serve => {
+                    let holder = self.dhcp.leases().holder(ip, Time::now());
+                    // The peer may have leased it, and not have been able to say so.
+                    holder.or_else(|| {
+                        subnet.peer_of(&view.rack)?;
+                        neighbour(interface, ip)
+                            .or_else(|| self.dhcp.leases().overheard_holder(subnet, ip))
+                            .or_else(|| Some(view.nodes.by_ip(ip)?.spec.mac))
+                    })
+                }
                 // Behind a router there is no MAC to see, which leaves the address
                 // that the node was given, or else the one it was heard asking for.
                 DhcpMode::Proxy => neighbour(interface, ip)

@@ -15,6 +15,7 @@ use crate::{
         Rack,
         ledger::Receipt,
         marks::Mark,
+        peer::Writer,
         timeline::{Step, Told},
     },
 };
@@ -109,6 +110,19 @@ impl Rack {
         if (marked(Mark::Homeward) && node.is_none()) | marked(Mark::TurnedAway) {
             return Ok((Told::LocalDisk(Reason::Conflict), Action::LocalDisk, None));
         }
+        match node.map(|node| self.peers.writer(view, node)) {
+            Some(Writer::Peer(rack, door)) => {
+                let told = Told::Refused(format!("its grant belongs to rack {rack}"));
+                // GRUB cannot follow, and its firmware gets no offer from here.
+                let door = door.filter(|_| asking.dialect == Dialect::Ipxe);
+                return Ok((told, door.map_or(Action::Restart, Action::Elsewhere), None));
+            }
+            Some(Writer::Unsure) => {
+                let told = Told::Refused("the rack is checking its grant with its peer".to_owned());
+                return Ok((told, wait(), None));
+            }
+            Some(Writer::Here) | None => {}
+        }
         let agent = self.cache.basic(view, Image::enlist_name(arch));
         let awaiting = |image: &Image, transfer| {
             (
@@ -139,7 +153,10 @@ impl Rack {
                             Action::boot(
                                 image,
                                 public,
-                                cmdline::for_agent(visitor.server, asking.mac, arch),
+                                cmdline::for_agent(visitor.server, asking.mac, arch)
+                                    .into_iter()
+                                    .chain(self.peers.door(view, visitor.ip).map(cmdline::for_peer))
+                                    .collect(),
                             ),
                             None,
                         )

@@ -180,6 +180,13 @@ impl Rack {
                 }
                 Ok(answer?)
             }
+            (None, true) if path == crate::link::peer::PEER_PATH[1..] => {
+                let told = self.tell_peer(read_json(&visitor, body).await?).await;
+                Ok(
+                    Json(told.map_err(|error| Denial::Forbidden(format!("{error:#}")))?)
+                        .into_response(),
+                )
+            }
             (None, true) if path == ENLIST_PATH[1..] => Ok(Json(
                 self.enlist(&visitor, read_json(&visitor, body).await?)
                     .await?,

@@ -4,6 +4,7 @@
 mod connection;
 mod download;
 mod identity;
+mod meeting;
 mod sounding;
 
 pub use connection::RegionUrl;
@@ -148,6 +149,7 @@ impl Rack {
             self.keep_listening(&region),
             self.keep_sending(&region),
             self.keep_beating(&region),
+            self.keep_meeting(&region),
             self.keep_fetching(&region, |blob| blob.size <= download::SMALL),
             self.keep_fetching(&region, |blob| blob.size > download::SMALL),
         )?;

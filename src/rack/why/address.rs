@@ -184,7 +184,8 @@ pub fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosi
             format!("It got no address on {subnet}: {shortage}"),
         )
         .advise(match shortage {
-            Shortage::NoPool => {
+            Shortage::Unsettled => { "Run `rackctl doctor`: the two racks of this subnet must be in touch." }
+Shortage::NoPool => {
                 "Give the subnet a `pool`, or declare the machine with an `ip` of its own."
             }
             _ => {
@@ -244,7 +245,9 @@ pub fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosi
             format!("Its address {ip} belongs to the rack, a router or the network itself"),
         )
         .advise(format!("Give {name} another `ip`.")),
-        Outcome::ChoseOther { server } => seen(
+        Outcome::LeftToPeer { rack: peer } => seen("left_to_peer", format!("Its grant belongs to rack {peer}, so only that rack boots it"))
+.advise(format!("Ask rack {peer}. If that is down, see to it that it stays so, then run `rackctl node abort {name}` and order the job again.")),
+Outcome::ChoseOther { server } => seen(
             "other_server",
             format!("It took the offer of another DHCP server, at {server}"),
         )

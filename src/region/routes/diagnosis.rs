@@ -56,6 +56,11 @@ pub async fn why(region: Shared, Segment(text): Segment<String>, _: Params<Nothi
         (Err(error), Ok(mac)) if error.code == Code::NotFound => (None, vec![mac]),
         (Err(error), _) => return Err(error),
     };
+    if let Some(node) = &node
+        && let Some(why) = super::pairs::why(&region, node).await?
+    {
+        return Ok(Json(why));
+    }
     let home = node.as_ref().and_then(|node| node.rack.as_ref());
     if let Some((node, home)) = node.as_ref().zip(home)
         && region.racks().await?.iter().all(|rack| rack.name != *home)
@@ -179,9 +184,14 @@ pub async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -> Reply
 
 pub async fn leases(
     region: Shared,
-    Listing(paging, filter): Listing<RackFilter>,
+    Listing(mut paging, filter): Listing<RackFilter>,
 ) -> Reply<Page<Lease>> {
     paging.limit()?;
+    let site = region
+        .read(crate::region::pairs::site)
+        .await?
+        .unwrap_or_default();
+    super::pairs::pass_copy(&site, &mut paging);
     let (mut leases, mut more) = (Vec::new(), false);
     for (_, answer) in ask(
         &region,
@@ -201,6 +211,7 @@ pub async fn leases(
             _ => {}
         }
     }
+    super::pairs::drop_copies(&site, &mut leases);
     let mut page = paging.cut(leases, lease_key)?;
     if more {
         page.next = page.items.last().map(lease_key);

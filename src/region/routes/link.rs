@@ -4,9 +4,10 @@ use super::{Reply, Shared};
 use crate::{
     api::{Code, Error},
     http::{Content, Input, Segment, read_body, respond, with_error_shape},
+    link::peer::{Card, Introduction, MEET},
     link::rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll},
     model::{Digest, Id, Time},
-    region::{Region, facts, grants, listen::Peer, share, store::Tx},
+    region::{Region, facts, grants, listen::Peer, pairs, share, store::Tx},
 };
 use axum::{
     Extension, Json, Router,
@@ -31,6 +32,7 @@ pub fn router(region: Arc<Region>) -> Router {
         .route(rack::FACTS, post(receive))
         .route(rack::HEARTBEAT, post(heartbeat))
         .route(rack::ANSWER, post(answer))
+        .route(MEET, post(meet))
         .route(&format!("{}/{{sha256}}", rack::BLOBS), get(blob))
         .route_layer(middleware::from_fn(racks_only))
         .route(rack::JOIN, post(join))
@@ -135,6 +137,16 @@ async fn answer(
 ) -> Reply<()> {
     region.presence.answer(peer.rack()?, id, answer);
     Ok(Json(()))
+}
+
+async fn meet(
+    region: Shared,
+    Extension(peer): Calling,
+    Input(card): Input<Card>,
+) -> Reply<Introduction> {
+    let actor = format!("rack {}", peer.rack()?);
+    let meet = region.write(actor, move |tx| pairs::meet(tx, peer.verified(tx)?, card));
+    Ok(Json(meet.await?.0))
 }
 
 async fn blob(

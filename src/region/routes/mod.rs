@@ -5,6 +5,7 @@ mod admin;
 mod diagnosis;
 mod link;
 mod nodes;
+mod pairs;
 mod power;
 mod site;
 

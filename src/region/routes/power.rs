@@ -10,7 +10,7 @@ use crate::{
         rack::{Answer, Question},
     },
     model::{Name, Node},
-    region::Region,
+    region::{Region, pairs},
 };
 use axum::Json;
 use futures_util::future::join_all;
@@ -39,8 +39,12 @@ async fn give(region: Shared, actor: Acting, order: Order, names: Vec<String>) -
         .read(move |tx| Ok((tx.site()?, order.select(&names, |name| tx.find_node(name))?)))
         .await?;
     let mut racks: BTreeMap<_, Vec<&Node>> = BTreeMap::new();
+    let away = region.away().await?;
     for node in &nodes {
-        racks.entry(site.rack_of(node)).or_default().push(node);
+        racks
+            .entry(pairs::choose(&site, node, &away))
+            .or_default()
+            .push(node);
     }
     let asked = racks
         .iter()

@@ -53,6 +53,8 @@ pub struct Tx<'a> {
     /// Whom events name.
     pub actor: String,
     pub now: Time,
+    /// For an operator's change: the racks that should get no new work.
+    pub away: BTreeSet<Name>,
 }
 
 /// Who must hear of a committed transaction.
@@ -111,6 +113,7 @@ impl<'a> Tx<'a> {
             effects: Effects::default(),
             actor: actor.to_owned(),
             now,
+            away: BTreeSet::new(),
         })
     }
 
@@ -194,6 +197,7 @@ impl<'a> Tx<'a> {
 
     pub fn put_site(&mut self, site: &Site) -> Result<(), Error> {
         self.catalog_changed();
+        super::pairs::site_changed(self, &self.site()?, site)?;
         self.put(tables::SITE, "site", site)
     }
 

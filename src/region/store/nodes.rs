@@ -140,6 +140,7 @@ impl Tx<'_> {
 
     /// Takes all the old rows out first, so that nodes can swap names or addresses.
     pub fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
+        crate::region::pairs::concern_peers(self, None, nodes)?;
         for some in nodes.chunks(AT_ONCE) {
             let staying = some
                 .iter()
@@ -177,6 +178,7 @@ impl Tx<'_> {
     }
 
     pub fn remove_node(&mut self, id: Id) -> Result<(), Error> {
+        crate::region::pairs::concern_peers(self, Some(id), &[])?;
         self.take_out([(id, None)])
     }
 

@@ -1,0 +1,54 @@
+//! Checks that a rack is in touch with those that share its subnets.
+
+use super::Check;
+use crate::{
+    dhcp,
+    model::{Time, View},
+    rack::peer::Peers,
+};
+
+/// Says nothing on a rack that shares no subnet.
+pub fn pairs(view: &View, peers: &Peers, dhcp: &dhcp::Server, now: Time) -> Check {
+    let mut check = Check::new("pair");
+    for (name, subnet) in view.subnets() {
+        let Some(peer) = subnet.peer_of(&view.rack) else {
+            continue;
+        };
+        let gone = format!("if {peer} is off for good, take it out of `rack` on {name}");
+        match peers.get(peer).map(|it| it.heard) {
+            Some(Some(Ok(()))) => check.ok(format!("rack {peer}, which shares {name}, answers")),
+            Some(heard) => check.error(
+                format!(
+                    "rack {peer} shares {name} and does not answer, so addresses that lapse are not reused: {}",
+                    heard.and_then(Result::err).unwrap_or("it is being asked".to_owned())
+                ),
+                format!("start it, and let the two reach each other's HTTP port; {gone}"),
+            ),
+            None => check.error(
+                format!("rack {peer} shares {name}, and the region has not introduced it"),
+                format!("let both racks reach the region once; {gone}"),
+            ),
+        }
+        let leases = dhcp.leases();
+        let (part, usable) = (
+            subnet.part(&view.rack),
+            leases.allocatable(&view.rack, subnet),
+        );
+        if let Some(part) = part.filter(|part| usable != Some(*part)) {
+            let usable = usable.map_or("none".to_owned(), |it| format!("only {it}"));
+            let message =
+                format!("of its half of the pool of {name}, {part}, this rack gives out {usable}");
+            match leases.recovers_until(subnet, now) {
+                Some(until) => check.warn(
+                    format!("{message}, since it lost its leases"),
+                    format!("keep rack {peer} running until {until}"),
+                ),
+                None => check.warn(
+                    format!("{message} until rack {peer} has handed over the rest"),
+                    format!("let rack {peer} reach the region and this rack"),
+                ),
+            }
+        }
+    }
+    check
+}

@@ -1,0 +1,186 @@
+//! Both ends of the one request that peers make of each other. Each asks
+//! without pause, and the other holds the request until it has granted a lease.
+
+use super::Rack;
+use crate::{
+    dhcp::{Copies, GRACE, Want},
+    link::peer::{Ask, Card, PEER_PATH, Signed, Tell},
+    model::{Id, Name, Node, Time, View, printable},
+    sync::lock,
+};
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{Request, client::conn::http1, header};
+use hyper_util::rt::TokioIo;
+use std::{collections::BTreeSet, net::SocketAddrV4, sync::Arc, time::Duration};
+use tokio::{
+    net::TcpStream,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+const HOLD: Duration = Duration::from_secs(1);
+/// A later answer is dropped, since the rules count on copies being this fresh.
+const LIMIT: Duration = Duration::from_secs(GRACE.as_secs() / 2);
+/// Gathers a storm's leases into fewer answers.
+const PAUSE: Duration = Duration::from_millis(20);
+const RETRY: Duration = Duration::from_millis(250);
+/// Every lease that a rack can hold, and room to spare.
+const ANSWER_BYTES: usize = 64 << 20;
+/// The oldest grants, which keep a request under the limit for a body.
+const GRANTS: usize = 4096;
+
+/// The nodes that this rack has a grant for, and shares with `peer`.
+fn granted<'a>(view: &'a View, peer: &'a Name) -> impl Iterator<Item = &'a Arc<Node>> {
+    view.nodes.iter().filter(move |node| {
+        node.grant.as_ref().is_some_and(|it| it.rack == view.rack)
+            && view.site.other_rack(&view.rack, node) == Some(peer)
+    })
+}
+
+impl Rack {
+    pub(super) async fn keep_copying(self: Arc<Self>, name: Name) {
+        let mut failures = 0;
+        loop {
+            let card = lock(&self.peers.known).get(&name).map(|it| it.card.clone());
+            let Some(card) = card else {
+                sleep(RETRY).await;
+                continue;
+            };
+            let door = card.doors.get(failures % card.doors.len().max(1)).copied();
+            let heard = self.copy_from(&name, &card, door).await;
+            let heard = heard.map_err(|error| format!("{error:#}"));
+            if heard.is_err() {
+                failures += 1;
+                self.dhcp.leases().lost_touch(&name);
+            }
+            let pause = if heard.is_ok() { PAUSE } else { RETRY };
+            let mut changed = false;
+            if let Some(peer) = lock(&self.peers.known).get_mut(&name) {
+                changed = peer.heard.as_ref().map(Result::is_ok) != Some(heard.is_ok());
+                match &heard {
+                    Ok(()) => peer.door = door,
+                    Err(_) => peer.granted.clear(),
+                }
+                peer.heard = Some(heard.clone());
+            }
+            if changed {
+                match heard {
+                    Ok(()) => tracing::info!("in touch with rack {name}"),
+                    Err(error) => tracing::warn!("out of touch with rack {name}: {error}"),
+                }
+                self.ledger.ring_all();
+            }
+            sleep(pause).await;
+        }
+    }
+
+    async fn copy_from(&self, name: &Name, card: &Card, door: Option<SocketAddrV4>) -> Result<()> {
+        let door = door.context("it has no admin address")?;
+        let (own, nonce, began) = (&self.settings.name, Id::random(), Instant::now());
+        let describe =
+            |node: &Arc<Node>| Some((node.spec.mac, node.grant.as_ref()?.id, node.ordered()?));
+        let mut grants: Vec<_> = granted(&self.ledger.view(), name)
+            .filter_map(describe)
+            .collect();
+        grants.sort_by_key(|(.., ordered)| *ordered);
+        grants.truncate(GRANTS);
+        let wants = self.dhcp.leases().wants(name);
+        let ask = Signed::new(
+            &self.peers.key,
+            own,
+            name,
+            &Ask {
+                nonce,
+                wants,
+                grants,
+            },
+        )?;
+        let answer = timeout(LIMIT, post(door, &ask)).await;
+        let answer = answer.unwrap_or_else(|_| Err(anyhow!("it stayed silent")));
+        let answer = answer.with_context(|| format!("no answer from {door}"))?;
+        let tell: Tell<Vec<Copies>> = answer.open(card, own).context("its answer is refused")?;
+        ensure!(tell.nonce == nonce, "its answer is to another request");
+        ensure!(began.elapsed() <= LIMIT, "its answer came too late");
+        let now = Time::now();
+        self.dhcp.change_leases(|view, leases| {
+            leases.take_in(view, name, tell.copies, now - began.elapsed(), now)
+        });
+
+        // A peer that is behind the region may hold grants that were taken back.
+        let have = self.ledger.progress().borrow().poll.have;
+        let abreast = have.zip(tell.have).is_some_and(|(ours, theirs)| {
+            ours.epoch == theirs.epoch && ours.revision <= theirs.revision
+        });
+        let granted = tell.granted.into_iter().filter(|_| abreast).collect();
+        let replaced = tell.replaced.into_iter().collect();
+        if let Some(peer) = lock(&self.peers.known).get_mut(name)
+            && (&peer.granted, &peer.replaced) != (&granted, &replaced)
+        {
+            (peer.granted, peer.replaced) = (granted, replaced);
+            self.ledger.ring_all();
+        }
+        Ok(())
+    }
+
+    pub(in crate::rack) async fn tell_peer(&self, ask: Signed) -> Result<Signed> {
+        let (own, name) = (&self.settings.name, &ask.from);
+        let card = lock(&self.peers.known).get(name).map(|it| it.card.clone());
+        let card = card.with_context(|| format!("the region has not introduced rack {name}"))?;
+        let Ask {
+            nonce,
+            wants,
+            grants,
+        }: Ask<Vec<Want>> = ask.open(&card, own)?;
+        let (mut news, deadline) = (self.peers.news.subscribe(), Instant::now() + HOLD);
+        let quiet = || !self.dhcp.leases().has_news(&wants);
+        while quiet() && matches!(timeout_at(deadline, news.changed()).await, Ok(Ok(()))) {}
+
+        // The peer may take over what this rack says it has given up.
+        let _stored = self.tend(None).await?;
+        let admin = self
+            .network
+            .status()
+            .into_iter()
+            .flat_map(|it| it.addresses);
+        let have = self.ledger.progress().borrow().poll.have;
+        let view = self.ledger.view();
+        let reserved = view.nodes.iter().filter_map(|node| node.reserved_ip());
+        let kept: BTreeSet<_> = reserved.chain(admin.map(|net| net.addr())).collect();
+        let replaced = grants.into_iter().filter(|(mac, _, ordered)| {
+            let node = view.nodes.by_mac(*mac);
+            node.is_some_and(|it| it.rack.as_ref() == Some(own) && it.ordered() > Some(*ordered))
+        });
+        let tell = Tell {
+            replaced: replaced.map(|(_, id, _)| id).collect(),
+            granted: granted(&view, name).map(|node| node.spec.mac).collect(),
+            copies: self
+                .dhcp
+                .leases()
+                .tell(&view, name, &wants, &kept, Time::now()),
+            nonce,
+            have,
+        };
+        drop(view);
+        Signed::new(&self.peers.key, own, name, &tell)
+    }
+}
+
+async fn post(door: SocketAddrV4, ask: &Signed) -> Result<Signed> {
+    let request = Request::post(PEER_PATH)
+        .header(header::HOST, door.to_string())
+        .header(header::CONNECTION, "close")
+        .body(Full::new(Bytes::from(serde_json::to_vec(ask)?)))?;
+    let stream = TcpStream::connect(door).await?;
+    stream.set_nodelay(true)?;
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    let answer = async move {
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = Limited::new(body, ANSWER_BYTES).collect().await;
+        let body = body.map_err(|error| anyhow!(error))?.to_bytes();
+        let text = || printable(&String::from_utf8_lossy(&body), 200);
+        ensure!(head.status.is_success(), "it refuses: {}", text());
+        Ok(serde_json::from_slice(&body)?)
+    };
+    tokio::join!(answer, connection).0
+}

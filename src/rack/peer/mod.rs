@@ -1,0 +1,288 @@
+//! A rack's dealings with the racks that share its subnets: what it knows of
+//! them, what of that it stores, and whose a machine is to write.
+
+mod exchange;
+
+use super::{Rack, ledger::Ledger};
+use crate::{
+    dhcp::{self, Accords},
+    link::peer::{Card, DOORS, Introduction},
+    model::{Digest, Id, Mac, Name, Node, Subnet, Time, View},
+    sync::lock,
+};
+use anyhow::{Result, anyhow, ensure};
+use ring::signature::{Ed25519KeyPair, KeyPair};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    net::{Ipv4Addr, SocketAddrV4},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+use tokio::{sync::watch, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+const RECORD: &str = "pairs";
+const VERSION: u32 = 1;
+const INTERVAL: Duration = Duration::from_secs(1);
+/// What a restart may lose of how far the leases are settled. That only makes
+/// an address wait for the peer's next word.
+const STORE_INTERVAL: Duration = Duration::from_secs(60);
+/// How long the lease file may take over what it was given.
+const FLUSH: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    /// Of the rack's key.
+    seed: Digest,
+    /// When the seed was made, which is after any earlier leases were granted.
+    born: Time,
+    cards: BTreeMap<Name, Card>,
+    accords: Accords,
+}
+
+pub struct Peers {
+    key: Ed25519KeyPair,
+    /// What is on disk, and since when. Whoever holds it may align the leases.
+    stored: tokio::sync::Mutex<(Stored, Option<Instant>)>,
+    known: Mutex<BTreeMap<Name, Peer>>,
+    /// Rings when a lease was granted.
+    news: watch::Sender<()>,
+}
+
+#[derive(Clone)]
+pub struct Peer {
+    pub card: Card,
+    /// How the last exchange went; `None` until the first has ended.
+    pub heard: Option<Result<(), String>>,
+    /// The door that it last answered at.
+    door: Option<SocketAddrV4>,
+    /// This rack's grants that the region has since replaced with work for the peer.
+    replaced: HashSet<Id>,
+    granted: HashSet<Mac>,
+}
+
+/// Which rack a machine must go to for its disks to be written.
+#[derive(PartialEq)]
+pub enum Writer {
+    /// This one, if any.
+    Here,
+    /// The rack has just started, and its grant may be out of date.
+    Unsure,
+    Peer(Name, Option<SocketAddrV4>),
+}
+
+impl Peer {
+    fn new(card: Card) -> Self {
+        Self {
+            card,
+            heard: None,
+            door: None,
+            replaced: HashSet::new(),
+            granted: HashSet::new(),
+        }
+    }
+
+    /// Where a machine on `subnet` finds it.
+    fn door_on(&self, subnet: &Subnet) -> Option<SocketAddrV4> {
+        let mut doors = self.card.doors.iter().copied();
+        let near = doors.clone().find(|door| subnet.cidr.contains(door.ip()));
+        near.or(self.door).or(doors.next())
+    }
+}
+
+impl Peers {
+    /// What was agreed holds only for the leases that it was agreed over, so it
+    /// is dropped unless those were `kept`.
+    pub async fn open(
+        ledger: &Arc<Ledger>,
+        dhcp: &dhcp::Server,
+        kept: bool,
+        news: watch::Sender<()>,
+    ) -> Result<Self> {
+        let found: Option<Stored> = ledger.sealed(RECORD).await?;
+        ensure!(
+            found.as_ref().is_none_or(|it| it.version <= VERSION),
+            "rack.db was written by a newer rackd; run that one"
+        );
+        let (had, now) = (found.is_some(), Time::now());
+        let stored = found.filter(|_| kept).unwrap_or_else(|| Stored {
+            version: VERSION,
+            seed: Digest(rand::random()),
+            born: now,
+            cards: BTreeMap::new(),
+            accords: Accords::default(),
+        });
+        if had && !kept {
+            ledger.seal(RECORD, stored.clone()).await?;
+        }
+        let view = ledger.view();
+        let mut leases = dhcp.leases();
+        leases.resume(stored.accords.clone(), now);
+        leases.align(&view, now);
+        leases.locate_peers(addresses(&stored.cards));
+        let cards = stored.cards.clone().into_iter();
+        Ok(Self {
+            key: Ed25519KeyPair::from_seed_unchecked(&stored.seed.0)
+                .map_err(|error| anyhow!("cannot make the rack's key: {error}"))?,
+            known: Mutex::new(cards.map(|(name, card)| (name, Peer::new(card))).collect()),
+            stored: tokio::sync::Mutex::new((stored, None)),
+            news,
+        })
+    }
+
+    pub fn get(&self, name: &Name) -> Option<Peer> {
+        lock(&self.known).get(name).cloned()
+    }
+
+    pub fn is_heard(&self, name: &Name) -> bool {
+        let known = lock(&self.known);
+        known.get(name).is_some_and(|it| it.heard == Some(Ok(())))
+    }
+
+    /// Where the machine at `ip` finds the other rack of its subnet.
+    pub fn door(&self, view: &View, ip: Ipv4Addr) -> Option<SocketAddrV4> {
+        let (_, subnet) = view.subnet_of(ip)?;
+        lock(&self.known)
+            .get(subnet.peer_of(&view.rack)?)?
+            .door_on(subnet)
+    }
+
+    pub fn writer(&self, view: &View, node: &Node) -> Writer {
+        let Some(name) = view.site.other_rack(&view.rack, node) else {
+            return Writer::Here;
+        };
+        let known = lock(&self.known);
+        let peer = known.get(name);
+        let theirs = match (&node.grant, peer) {
+            (Some(grant), _) if grant.rack == *name => true,
+            (Some(_), Some(peer)) if peer.heard.is_none() => return Writer::Unsure,
+            (Some(grant), Some(peer)) => peer.replaced.contains(&grant.id),
+            // It was granted at the peer's own socket, with the region away.
+            (None, Some(peer)) => {
+                node.deployment.is_none() && peer.granted.contains(&node.spec.mac)
+            }
+            (_, None) => false,
+        };
+        if !theirs {
+            return Writer::Here;
+        }
+        let mut shared = view
+            .subnets()
+            .filter(|(_, it)| it.peer_of(&view.rack) == Some(name));
+        let subnet = node
+            .known_ip()
+            .and_then(|ip| view.subnet_of(ip))
+            .or(shared.next());
+        let door = peer
+            .zip(subnet)
+            .and_then(|(peer, (_, it))| peer.door_on(it));
+        Writer::Peer(name.clone(), door)
+    }
+}
+
+fn addresses(cards: &BTreeMap<Name, Card>) -> Vec<(Name, Ipv4Addr)> {
+    let each = cards
+        .iter()
+        .flat_map(|(name, card)| card.doors.iter().map(|door| (name.clone(), *door.ip())));
+    each.collect()
+}
+
+impl Rack {
+    /// Follows the site, and keeps an exchange going with each peer.
+    pub(super) async fn keep_peers(self: Arc<Self>) {
+        let (mut progress, mut exchanges) = (self.ledger.progress(), HashMap::new());
+        loop {
+            let have = progress.borrow_and_update().poll.have;
+            if let Err(error) = self.tend(None).await {
+                tracing::error!("cannot store what was agreed with the peer: {error:#}");
+            }
+            let peers = self.peer_names();
+            exchanges.retain(|name, _| peers.contains(name));
+            for name in peers {
+                exchanges.entry(name.clone()).or_insert_with(|| {
+                    AbortOnDropHandle::new(tokio::spawn(self.clone().keep_copying(name)))
+                });
+            }
+            drop(timeout(INTERVAL, progress.wait_for(|now| now.poll.have != have)).await);
+        }
+    }
+
+    pub(super) fn peer_names(&self) -> HashSet<Name> {
+        let view = self.ledger.view();
+        view.site.peers_of(&view.rack).cloned().collect()
+    }
+
+    /// The rack's card, once its key is on disk.
+    pub(super) async fn card(&self) -> Result<Card> {
+        drop(self.tend(None).await?);
+        let admin = self
+            .network
+            .status()
+            .into_iter()
+            .flat_map(|it| it.addresses);
+        let doors = admin.map(|net| SocketAddrV4::new(net.addr(), self.settings.http_port));
+        Ok(Card {
+            key: Digest(self.peers.key.public_key().as_ref().try_into()?),
+            doors: doors.take(DOORS).collect(),
+        })
+    }
+
+    pub(super) async fn introduced(&self, introduction: Introduction) -> Result<()> {
+        self.tend(Some(introduction)).await.map(drop)
+    }
+
+    /// Brings the leases in line with the site, and stores the outcome. Nothing
+    /// more is aligned while the guard lives.
+    async fn tend(
+        &self,
+        introduction: Option<Introduction>,
+    ) -> Result<tokio::sync::MutexGuard<'_, (Stored, Option<Instant>)>> {
+        let mut guard = self.peers.stored.lock().await;
+        let (stored, when) = &*guard;
+        let mut next = stored.clone();
+        {
+            let view = self.ledger.view();
+            let mut leases = self.dhcp.leases();
+            leases.align(&view, Time::now());
+            if let Some(introduction) = introduction {
+                if introduction.rebuilt {
+                    leases.rebuilt(stored.born);
+                }
+                for split in &introduction.fresh {
+                    leases.found(&view.rack, split);
+                }
+                leases.locate_peers(addresses(&introduction.cards));
+                next.cards = introduction.cards;
+            }
+            next.accords = leases.accords();
+        }
+        let due = when.is_none_or(|when| when.elapsed() >= STORE_INTERVAL);
+        if next.cards == stored.cards
+            && !next.accords.outdates(&stored.accords)
+            && !(due && next.accords != stored.accords)
+        {
+            return Ok(guard);
+        }
+        let (flushed, began) = (self.dhcp.flush(), Instant::now());
+        while !flushed() {
+            ensure!(
+                began.elapsed() < FLUSH,
+                "the lease file is not being written"
+            );
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        self.ledger.seal(RECORD, next.clone()).await?;
+        {
+            let mut known = lock(&self.peers.known);
+            known.retain(|name, _| next.cards.contains_key(name));
+            for (name, card) in &next.cards {
+                let peer = known.entry(name.clone());
+                peer.or_insert_with(|| Peer::new(card.clone())).card = card.clone();
+            }
+        }
+        *guard = (next, Some(Instant::now()));
+        Ok(guard)
+    }
+}

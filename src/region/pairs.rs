@@ -1,0 +1,194 @@
+//! The region's part where two racks share a subnet: it introduces them, gives
+//! each the nodes of the other, and sends new work to one that is there.
+
+use super::store::{Tx, tables};
+use crate::{
+    api::Error,
+    link::peer::{Card, DOORS, Introduction},
+    model::{DhcpMode, Digest, Fact, Happening, Id, Name, Node, Site, Split, Subnet},
+};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+const KEY: &str = "pairs.v1";
+
+/// A site that has never had a pair has no such record.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pairing {
+    /// By rack: the revision at which the nodes that it shares were last redrawn.
+    redrawn: BTreeMap<Name, u64>,
+    /// The subnets that were shared from the start and have not changed, with
+    /// the key of each rack that has been told so.
+    fresh: Vec<(Split, BTreeMap<Name, Digest>)>,
+    /// With the first key that each rack showed.
+    cards: BTreeMap<Name, (Card, Digest)>,
+}
+
+fn splits(site: &Site) -> Vec<Split> {
+    site.subnets.values().filter_map(Subnet::split).collect()
+}
+
+/// Call it after storing `new` in place of `old`.
+pub fn site_changed(tx: &Tx<'_>, old: &Site, new: &Site) -> Result<(), Error> {
+    let (before, after) = (splits(old), splits(new));
+    let pairs = before.iter().chain(&after).filter(|it| it.is_pair());
+    let paired: BTreeSet<&Name> = pairs.flat_map(|it| &it.racks).collect();
+    if paired.is_empty() {
+        return Ok(());
+    }
+    let mut pairing = tx.get(tables::PAIRING, KEY)?.unwrap_or_default();
+    if before != after {
+        let revision = tx.catalog_revision();
+        pairing
+            .redrawn
+            .extend(paired.into_iter().map(|rack| (rack.clone(), revision)));
+    }
+    pairing.fresh.retain(|(split, _)| after.contains(split));
+    for split in after.iter().filter(|it| it.is_pair()) {
+        let mut leasing = old.subnets.values().filter(|it| it.dhcp == DhcpMode::Serve);
+        if !before.contains(split) && !leasing.any(|it| split.overlaps(it.cidr)) {
+            pairing.fresh.push((split.clone(), BTreeMap::new()));
+        }
+    }
+    tx.put(tables::PAIRING, KEY, &pairing)
+}
+
+/// The site, if any node can have a peer. It spares other sites the reading.
+pub fn site(tx: &Tx<'_>) -> Result<Option<Site>, Error> {
+    let paired = tx.get(tables::PAIRING, KEY)?.is_some();
+    paired.then(|| tx.site()).transpose()
+}
+
+/// Makes a change to these nodes wait for their peers, old and new.
+pub fn concern_peers(tx: &mut Tx<'_>, gone: Option<Id>, nodes: &[Node]) -> Result<(), Error> {
+    let Some(site) = site(tx)? else {
+        return Ok(());
+    };
+    let ids = nodes.iter().map(|node| node.id).chain(gone);
+    let stored = ids.map(|id| tx.node(id)).collect::<Result<Vec<_>, _>>()?;
+    for node in stored.iter().flatten().chain(nodes) {
+        if let Some(peer) = site.peer_of(node) {
+            tx.concerns(Some(peer));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a rack that has the revision `since` needs its whole share again.
+pub fn redrawn_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<bool, Error> {
+    let pairing = tx.get(tables::PAIRING, KEY)?.unwrap_or_default();
+    Ok(pairing.redrawn.get(rack).is_some_and(|at| *at > since))
+}
+
+/// The nodes in a rack's share that changed after a revision, and the ids of
+/// its peers' nodes that it must not have.
+pub fn share_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<(Vec<Node>, Vec<Id>), Error> {
+    let (mut nodes, mut gone) = (tx.share_since(rack, since)?, Vec::new());
+    let site = site(tx)?.unwrap_or_default();
+    for peer in site.peers_of(rack).collect::<BTreeSet<_>>() {
+        gone.extend(tx.departures_since(peer, since)?);
+        let theirs = tx.share_since(peer, since)?.into_iter();
+        for node in theirs.filter(|node| node.rack.is_some()) {
+            match site.serves(rack, &node) {
+                true => nodes.push(node),
+                false => gone.push(node.id),
+            }
+        }
+    }
+    Ok((nodes, gone))
+}
+
+/// Whether `rack` is the peer of a node, and may say this of it. What becomes
+/// of a grant or a wake is for the node's own rack to say.
+pub fn peer_may_say(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Result<bool, Error> {
+    let fits = match &fact.what {
+        Happening::Woken { .. } => false,
+        // It fits no grant of the other rack, and so is shown as a conflict.
+        Happening::Attempted { grant, .. } => node.grant.as_ref().is_none_or(|it| it.id != *grant),
+        Happening::Conflict { .. } | Happening::Addressed { .. } | Happening::Power { .. } => true,
+        _ => node.grant.is_none(),
+    };
+    Ok(fits && site(tx)?.is_some_and(|site| site.peer_of(node) == Some(rack)))
+}
+
+/// Whether an enlistment at `rack` comes from the node's peer. It may be the
+/// first thing that tells the node's subnet.
+pub fn enlists_at_peer(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Result<bool, Error> {
+    let (Some(site), Happening::Enlisted { ip, .. }) = (site(tx)?, &fact.what) else {
+        return Ok(false);
+    };
+    let subnet = site.subnet_of(node.known_ip().unwrap_or(*ip));
+    let own = node.rack.as_ref();
+    Ok(own.is_some() && subnet.and_then(|(_, it)| it.peer_of(rack)) == own)
+}
+
+/// The rack to give work on a node to: the one that it names or has, unless
+/// only the other is there.
+pub fn choose<'a>(site: &'a Site, node: &'a Node, away: &BTreeSet<Name>) -> Option<&'a Name> {
+    let own = site.rack_of(node)?;
+    let Some(peer) = site.peer_of(node) else {
+        return Some(own);
+    };
+    Some(match (away.contains(own), away.contains(peer)) {
+        (true, false) => peer,
+        (false, false) if node.spec.rack.as_ref() == Some(peer) => peer,
+        _ => own,
+    })
+}
+
+/// Gives a job that has just been ordered, with its new grant, to a rack.
+pub fn assign(site: &Site, node: &mut Node, away: &BTreeSet<Name>) {
+    let chosen = choose(site, node, away).filter(|_| site.peer_of(node).is_some());
+    if let Some(rack) = chosen.cloned() {
+        node.grant.iter_mut().for_each(|it| it.rack = rack.clone());
+        node.rack = Some(rack);
+    }
+}
+
+/// Takes a rack's card, and gives it those of its peers.
+pub fn meet(tx: &Tx<'_>, rack: &Name, card: Card) -> Result<Introduction, Error> {
+    if card.doors.len() > DOORS {
+        return Err(Error::invalid(format!(
+            "a card holds at most {DOORS} addresses"
+        )));
+    }
+    let Some(before) = tx.get(tables::PAIRING, KEY)? else {
+        return Ok(Introduction::default());
+    };
+    let (mut pairing, key) = (before.clone(), card.key);
+    let first = pairing.cards.get(rack).map_or(key, |(_, first)| *first);
+    pairing.cards.insert(rack.clone(), (card, first));
+    let mut introduction = Introduction {
+        rebuilt: first != key,
+        ..Introduction::default()
+    };
+    for (split, told) in &mut pairing.fresh {
+        if split.racks.contains(rack) && *told.entry(rack.clone()).or_insert(key) == key {
+            introduction.fresh.push(split.clone());
+        }
+    }
+    for peer in tx.site()?.peers_of(rack).collect::<BTreeSet<_>>() {
+        let joined = tx.get(tables::RACKS, peer.as_str())?.is_some();
+        if let Some((card, _)) = pairing.cards.get(peer).filter(|_| joined) {
+            introduction.cards.insert(peer.clone(), card.clone());
+        }
+    }
+    if pairing != before {
+        tx.put(tables::PAIRING, KEY, &pairing)?;
+    }
+    Ok(introduction)
+}
+
+impl super::Region {
+    /// The racks of pairs that are not connected, or have not joined.
+    pub(super) async fn away(self: &std::sync::Arc<Self>) -> Result<BTreeSet<Name>, Error> {
+        let Some(site) = self.read(site).await? else {
+            return Ok(BTreeSet::new());
+        };
+        let mut away: BTreeSet<Name> = site.subnets.into_values().flat_map(|it| it.racks).collect();
+        for rack in self.racks().await?.iter().filter(|rack| rack.connected) {
+            away.remove(&rack.name);
+        }
+        Ok(away)
+    }
+}
