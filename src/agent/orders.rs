@@ -140,6 +140,24 @@ mod tests {
     }
 
     #[test]
+    fn it_enlists_again_at_the_rack_that_it_turns_to() {
+        let orders = |order| Orders {
+            rack: "a".parse().unwrap(),
+            name: "n".parse().ok(),
+            state: None,
+            message: String::new(),
+            order,
+        };
+        let (mut conversation, to) = (Conversation::default(), "198.19.0.4:80".parse().unwrap());
+        conversation.hear(Ok(orders(Order::Move { to })));
+        assert_eq!(conversation.next(false), Step::Move(to));
+        assert_eq!(conversation.next(false), Step::Enlist);
+        conversation.hear(Ok(orders(Order::Wait)));
+        conversation.start_over();
+        assert_eq!(conversation.next(false), Step::Enlist);
+    }
+
+    #[test]
     fn it_enlists_says_who_it_is_once_and_polls() {
         let mut agent = Conversation::default();
         assert_eq!(agent.next(true), Step::Enlist);

@@ -28,7 +28,7 @@ fn splits(site: &Site) -> Vec<Split> {
     site.subnets.values().filter_map(Subnet::split).collect()
 }
 
-/// Call it after storing `new` in place of `old`.
+/// Call it in the revision that stores `new` in place of `old`.
 pub fn site_changed(tx: &Tx<'_>, old: &Site, new: &Site) -> Result<(), Error> {
     let (before, after) = (splits(old), splits(new));
     let pairs = before.iter().chain(&after).filter(|it| it.is_pair());

@@ -18,6 +18,7 @@ mod lab;
 mod link;
 mod long;
 mod malformed;
+mod pairs;
 mod planes;
 mod power;
 mod recipes;

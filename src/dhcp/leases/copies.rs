@@ -106,7 +106,7 @@ impl Leases {
             };
             let leases = addresses.into_iter().filter_map(copy).collect();
             let pools = split.pool.iter();
-            let reserved = pools
+            let reserved: BTreeSet<_> = pools
                 .flat_map(|it| kept.range(it.first..=it.last))
                 .copied()
                 .collect();

@@ -278,7 +278,8 @@ impl Leases {
 
     pub(in crate::dhcp) fn overhear(&mut self, ip: Ipv4Addr, client: &Client, now: Time) {
         if let Some(standing) = self.standings.shared(ip)
-            && standing.overheard.len() < MAX_LEASES
+            // Until a rack has its half, the other may still be serving alone.
+&& standing.accord.mine.is_some() && standing.overheard.len() < MAX_LEASES
         {
             standing.overheard.insert(ip, (client.clone(), now));
         }

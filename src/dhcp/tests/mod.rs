@@ -6,6 +6,7 @@ mod booting;
 mod floods;
 mod machine;
 mod packets;
+mod pairs;
 mod relays;
 mod storage;
 

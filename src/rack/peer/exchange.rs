@@ -13,7 +13,12 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Request, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
-use std::{collections::BTreeSet, net::SocketAddrV4, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    net::SocketAddrV4,
+    sync::Arc,
+    time::Duration,
+};
 use tokio::{
     net::TcpStream,
     time::{Instant, sleep, timeout, timeout_at},
@@ -112,8 +117,8 @@ impl Rack {
         let abreast = have.zip(tell.have).is_some_and(|(ours, theirs)| {
             ours.epoch == theirs.epoch && ours.revision <= theirs.revision
         });
-        let granted = tell.granted.into_iter().filter(|_| abreast).collect();
-        let replaced = tell.replaced.into_iter().collect();
+        let granted: HashSet<_> = tell.granted.into_iter().filter(|_| abreast).collect();
+        let replaced: HashSet<_> = tell.replaced.into_iter().collect();
         if let Some(peer) = lock(&self.peers.known).get_mut(name)
             && (&peer.granted, &peer.replaced) != (&granted, &replaced)
         {

@@ -1,7 +1,10 @@
 //! Has the region introduce a rack to those that share its subnets.
 
 use super::{Rack, connection::Connection};
-use crate::link::peer::MEET;
+use crate::{
+    link::peer::{Card, MEET},
+    model::Split,
+};
 use anyhow::Result;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
@@ -13,7 +16,8 @@ const SELDOM: Duration = Duration::from_secs(60);
 
 impl Rack {
     pub(super) async fn keep_meeting(&self, region: &Connection) -> Result<()> {
-        let (mut progress, mut last) = (self.ledger.progress(), None);
+        let mut progress = self.ledger.progress();
+        let mut last: Option<((Card, Vec<Split>), Instant)> = None;
         loop {
             let have = progress.borrow_and_update().poll.have;
             let peers = self.peer_names();
@@ -27,8 +31,10 @@ impl Rack {
             {
                 let heard = peers.iter().all(|peer| self.peers.is_heard(peer));
                 let (said, pause) = ((card, splits), if heard { SELDOM } else { SOON });
-                let recent = |(before, at): &(_, Instant)| *before == said && at.elapsed() < pause;
-                if !last.as_ref().is_some_and(recent) {
+                if last
+                    .as_ref()
+                    .is_none_or(|(before, at)| *before != said || at.elapsed() >= pause)
+                {
                     let introduction = region.call(MEET, &said.0).await?;
                     let stored = self.introduced(introduction).await;
                     last = stored.ok().map(|()| (said, Instant::now()));

@@ -14,13 +14,7 @@ pub async fn why(region: &Arc<Region>, node: &Node) -> Result<Option<Why>, Error
     let Some((own, peer)) = site.rack_of(node).zip(site.peer_of(node)) else {
         return Ok(None);
     };
-    let ask = async |rack| {
-        let macs = node.macs().collect();
-        match region.presence.ask(rack, Question::Why { macs }).await {
-            Ok(Answer::Why(why)) => Some(why),
-            _ => None,
-        }
-    };
+
     // Both hear its DHCP, so the story is with the one that it went on to.
     let weight = |why: &Why| {
         let served = why.timeline.iter().rfind(|it| it.stage > Stage::Lease);
@@ -33,19 +27,29 @@ pub async fn why(region: &Arc<Region>, node: &Node) -> Result<Option<Why>, Error
             ended,
         )
     };
-    Ok(match tokio::join!(ask(own), ask(peer)) {
-        (None, Some(heard)) if node.grant.is_some() => Some(stuck(node, own, heard)),
-        (Some(ours), Some(theirs)) if node.grant.is_none() && node.cause.is_none() => {
-            Some(if weight(&theirs) > weight(&ours) {
-                theirs
-            } else {
-                ours
-            })
-            .filter(|why| !why.timeline.is_empty())
-        }
-        (None, theirs) => theirs,
-        (Some(_), _) => None,
-    })
+    Ok(
+        match tokio::join!(ask(region, own, node), ask(region, peer, node)) {
+            (None, Some(heard)) if node.grant.is_some() => Some(stuck(node, own, heard)),
+            (Some(ours), Some(theirs)) if node.grant.is_none() && node.cause.is_none() => {
+                Some(if weight(&theirs) > weight(&ours) {
+                    theirs
+                } else {
+                    ours
+                })
+                .filter(|why| !why.timeline.is_empty())
+            }
+            (None, theirs) => theirs,
+            (Some(_), _) => None,
+        },
+    )
+}
+
+async fn ask(region: &Arc<Region>, rack: &Name, node: &Node) -> Option<Why> {
+    let macs = node.macs().collect();
+    match region.presence.ask(rack, Question::Why { macs }).await {
+        Ok(Answer::Why(why)) => Some(why),
+        _ => None,
+    }
 }
 
 fn stuck(node: &Node, own: &Name, heard: Why) -> Why {

@@ -1,0 +1,347 @@
+//! Two racks on one subnet, in stories and in random histories of partitions,
+//! crashes, lost disks and site edits that reach them at different times.
+
+use super::*;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use std::collections::{BTreeMap, BTreeSet};
+
+const NAMES: [&str; 2] = ["a", "b"];
+const DOORS: [Ipv4Addr; 2] = [ip(1), ip(2)];
+const LEASE: u64 = 60;
+const BOTH: &[usize] = &[0, 1];
+
+struct Pair {
+    racks: [Rack; 2],
+    stored: [Accords; 2],
+    /// The answer on its way to each rack, and when it asked.
+    flying: [Option<(Vec<Copies>, Time)>; 2],
+    /// The subnet as the region has it.
+    latest: Subnet,
+    /// Each client's address, and until when it will use it.
+    beliefs: BTreeMap<u32, (Ipv4Addr, Time)>,
+}
+
+fn name(rack: usize) -> Name {
+    Name::fixed(NAMES[rack])
+}
+
+fn rebind(client: u32, address: Ipv4Addr) -> Packet {
+    Packet::new(3, client).at(12, address.octets())
+}
+
+impl Pair {
+    /// The pool is .100 to .107. Unless `shared`, the first rack has it alone.
+    fn new(shared: bool) -> Self {
+        let mut latest = Rack::new().admin().clone();
+        (latest.pool, latest.lease) = (pool(ip(100), ip(107)), Span::seconds(LEASE));
+        latest.racks = (0..=usize::from(shared)).map(name).collect();
+        let mut pair = Self {
+            racks: [Rack::new(), Rack::new()],
+            stored: Default::default(),
+            flying: [None, None],
+            latest,
+            beliefs: BTreeMap::new(),
+        };
+        for (rack, door) in DOORS.into_iter().enumerate() {
+            pair.racks[rack].view.rack = name(rack);
+            pair.racks[rack].addresses = vec![Ipv4Net::new(door, 16).unwrap()];
+            pair.hear(rack);
+            pair.crash(rack);
+            pair.hear(rack);
+            pair.found(rack);
+        }
+        pair
+    }
+
+    fn now(&self) -> Time {
+        self.racks[0].now
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.racks.iter_mut().for_each(|rack| rack.wait(seconds));
+        let now = self.now();
+        self.beliefs.retain(|_, (_, until)| *until > now);
+    }
+
+    fn found(&mut self, rack: usize) {
+        let leases = &mut self.racks[rack].leases;
+        leases.found(&name(rack), &self.latest.split().unwrap());
+        self.stored[rack] = leases.accords();
+    }
+
+    /// The region reaches a rack.
+    fn hear(&mut self, rack: usize) {
+        let rack = &mut self.racks[rack];
+        *rack.admin() = self.latest.clone();
+        rack.leases.align(&rack.view, rack.now);
+    }
+
+    fn crash(&mut self, which: usize) {
+        let rack = &mut self.racks[which];
+        rack.restart();
+        rack.leases.resume(self.stored[which].clone(), rack.now);
+        rack.leases.align(&rack.view, rack.now);
+        rack.leases
+            .locate_peers(vec![(name(1 - which), DOORS[1 - which])]);
+        self.flying[which] = None;
+    }
+
+    fn lose_disk(&mut self, which: usize) {
+        let rack = &mut self.racks[which];
+        rack.journal.clear();
+        *rack.admin() = self.latest.clone();
+        self.stored[which] = Accords::default();
+        self.crash(which);
+        let rack = &mut self.racks[which];
+        rack.leases.rebuilt(rack.now);
+        self.stored[which] = rack.leases.accords();
+    }
+
+    fn ask(&mut self, asker: usize) {
+        let wants = self.racks[asker].leases.wants(&name(1 - asker));
+        let Rack {
+            view, leases, now, ..
+        } = &mut self.racks[1 - asker];
+        self.stored[1 - asker] = leases.accords();
+        let kept = view
+            .nodes
+            .iter()
+            .filter_map(|node| node.reserved_ip())
+            .collect();
+        self.flying[asker] = Some((leases.tell(view, &name(asker), &wants, &kept, *now), *now));
+    }
+
+    fn take(&mut self, asker: usize) {
+        let Rack {
+            view,
+            leases,
+            now,
+            journal,
+            ..
+        } = &mut self.racks[asker];
+        match self.flying[asker].take() {
+            Some((answer, asked)) if now.since(asked) <= GRACE / 2 => {
+                journal.extend(leases.take_in(view, &name(1 - asker), answer, asked, *now));
+            }
+            _ => leases.lost_touch(&name(1 - asker)),
+        }
+    }
+
+    fn sync(&mut self) {
+        for rack in 0..2 {
+            self.ask(rack);
+            self.take(rack);
+        }
+    }
+
+    /// Sends a REQUEST to the racks that it reaches. The client acts on the first answer.
+    fn request(&mut self, client: u32, packet: &Packet, reach: &[usize]) -> Vec<Outcome> {
+        let send = |rack: &usize| self.racks[*rack].outcome(packet.clone());
+        let outcomes: Vec<Outcome> = reach.iter().map(send).collect();
+        let answer = |it: &&Outcome| matches!(it, Outcome::Acked { .. } | Outcome::Nak { .. });
+        match outcomes.iter().find(answer) {
+            Some(Outcome::Acked { ip, .. }) => {
+                let until = self.now() + Duration::from_secs(LEASE);
+                self.beliefs.insert(client, (*ip, until));
+            }
+            Some(_) => drop(self.beliefs.remove(&client)),
+            None => {}
+        }
+        outcomes
+    }
+
+    fn boot(&mut self, client: u32, reach: &[usize]) -> Option<Ipv4Addr> {
+        self.beliefs.remove(&client);
+        let offer = |rack: &usize| match self.racks[*rack].outcome(discover(client)) {
+            Outcome::Offered { ip, .. } => Some((ip, DOORS[*rack])),
+            _ => None,
+        };
+        let offers: Vec<_> = reach.iter().filter_map(offer).collect();
+        let (address, server) = *offers.first()?;
+        self.request(client, &discover(client).selecting(address, server), reach);
+        assert_eq!(self.beliefs.get(&client).map(|it| it.0), Some(address));
+        Some(address)
+    }
+
+    /// The addresses that strangers get from one rack, until it has no more.
+    fn drain(&mut self, rack: usize) -> BTreeSet<Ipv4Addr> {
+        (1000..)
+            .map_while(|client| self.boot(client, &[rack]))
+            .collect()
+    }
+}
+
+fn addresses(hosts: impl IntoIterator<Item = u16>) -> BTreeSet<Ipv4Addr> {
+    hosts.into_iter().map(ip).collect()
+}
+
+#[test]
+fn a_survivor_renews_for_as_long_as_it_takes_and_the_peer_comes_back_to_that() {
+    let mut pair = Pair::new(true);
+    assert_eq!(pair.boot(1, &[0]), Some(ip(100)));
+    assert_eq!(pair.boot(2, &[0]), Some(ip(101)));
+    pair.sync();
+    for _ in 0..10 {
+        pair.wait(LEASE - 5);
+        assert_eq!(pair.racks[1].ack(rebind(1, ip(100))), ip(100));
+    }
+    assert_eq!(pair.racks[1].ack(reboot(1, ip(100))), ip(100));
+    assert_eq!(pair.racks[1].nak(rebind(3, ip(100))), Nak::Taken);
+    pair.racks[1].silence(rebind(3, ip(102)));
+    assert_eq!(pair.drain(1), addresses(104..=107));
+
+    pair.crash(0);
+    assert_eq!(pair.drain(0), addresses(102..=103));
+    let short = Outcome::PoolExhausted(Shortage::Unsettled);
+    assert_eq!(pair.racks[0].silence(discover(9)), short);
+    pair.sync();
+    assert_eq!(pair.boot(9, &[0]), Some(ip(101)));
+    assert_eq!(pair.boot(10, &[0]), None);
+}
+
+#[test]
+fn a_lease_that_the_peer_could_not_report_is_renewed_if_it_was_overheard() {
+    let mut pair = Pair::new(true);
+    assert_eq!(pair.boot(1, BOTH), Some(ip(100)));
+    assert_eq!(pair.boot(2, &[0]), Some(ip(101)));
+    pair.wait(LEASE - 5);
+    pair.racks[1].silence(rebind(3, ip(100)));
+    assert_eq!(pair.racks[1].ack(rebind(1, ip(100))), ip(100));
+    pair.racks[1].silence(rebind(2, ip(101)));
+    pair.racks[1].silence(reboot(2, ip(101)));
+}
+
+#[test]
+fn a_rack_that_lost_its_disk_waits_for_its_peer_and_for_one_lease_time() {
+    let mut pair = Pair::new(true);
+    pair.boot(1, &[0]);
+    pair.sync();
+    pair.lose_disk(0);
+    pair.racks[0].silence(renew(1, ip(100)));
+    pair.sync();
+    pair.wait(LEASE - 5);
+    assert_eq!(pair.racks[0].ack(renew(1, ip(100))), ip(100));
+    pair.wait(5);
+    assert_eq!(pair.drain(0), addresses([]));
+    pair.sync();
+    assert_eq!(pair.drain(0), addresses(101..=103));
+}
+
+#[test]
+fn a_second_rack_takes_over_its_half_with_the_leases_in_it() {
+    let mut pair = Pair::new(false);
+    (1..=6).for_each(|client| assert!(pair.boot(client, &[0]).is_some()));
+    pair.latest.racks = vec![name(1), name(0)];
+    pair.hear(1);
+    pair.sync();
+    assert_eq!(pair.drain(1), addresses([]));
+    pair.hear(0);
+    assert_eq!(pair.racks[0].ack(renew(6, ip(105))), ip(105));
+    assert_eq!(pair.drain(0), addresses([]));
+    pair.sync();
+    assert_eq!(pair.drain(1), addresses(106..=107));
+}
+
+#[test]
+fn an_address_that_the_peer_keeps_for_a_node_is_given_to_no_other() {
+    let mut pair = Pair::new(true);
+    pair.racks[1].declare_with(1, |node| node.held_ip = Some(ip(100)));
+    pair.sync();
+    assert_eq!(pair.drain(0), addresses(101..=103));
+    assert_eq!(pair.boot(1, &[1]), Some(ip(100)));
+}
+
+#[test]
+fn firmware_hears_only_from_the_rack_that_has_its_grant_also_by_relay_and_proxy() {
+    for mode in [DhcpMode::Serve, DhcpMode::Proxy] {
+        let mut pair = Pair::new(true);
+        let grant = Grant::new(name(0), pair.now(), GRACE, Task::Installer, Covers::Any);
+        for rack in &mut pair.racks {
+            rack.admin().dhcp = mode;
+            rack.declare_with(1, |node| node.grant = Some(Box::new(grant.clone())));
+        }
+        for packet in [discover(1).pxe(7), discover(1).pxe(7).through(ip(9))] {
+            assert!(pair.racks[0].send(packet.clone()).reply.is_some());
+            let left = Outcome::LeftToPeer { rack: name(0) };
+            assert_eq!(pair.racks[1].silence(packet), left);
+        }
+    }
+}
+
+/// One random history. It returns how many leases a rack renewed outside its
+/// half, or the first address that two clients believed in at once.
+fn history(seed: u64, planted: bool) -> Result<usize, String> {
+    let mut random = StdRng::seed_from_u64(seed);
+    let (mut pair, mut stood_in) = (Pair::new(!seed.is_multiple_of(3)), 0);
+    let mut apart = false;
+    for step in 0..400 {
+        let (rack, client) = (random.random_range(0..2), random.random_range(0..9));
+        let reach: &[usize] = [&[0][..], &[1], BOTH, &[1, 0]][random.random_range(0..4)];
+        let (any, belief) = (ip(random.random_range(100..110)), pair.beliefs.get(&client));
+        match (random.random_range(0..100), belief.map(|it| it.0)) {
+            (0..18, None) | (0..3, _) => drop(pair.boot(client, reach)),
+            (3..45, Some(own)) => {
+                let outcomes = pair.request(client, &rebind(client, own), reach);
+                for (rack, outcome) in reach.iter().zip(outcomes) {
+                    let rack = &mut pair.racks[*rack];
+                    let subnet = rack.admin().clone();
+                    let half = subnet.part(&rack.view.rack);
+                    match outcome {
+                        Outcome::Acked { .. } if !half.is_some_and(|it| it.contains(own)) => {
+                            stood_in += 1
+                        }
+                        Outcome::Nak { reason, .. } if subnet.racks.len() == 2 => {
+                            return Err(format!("step {step}: {own} was refused: {reason}"));
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            // It claims an address that it has no lease on. A rack alone believes that.
+            (18..22, None) if pair.racks[0].admin().racks.len() == 2 => {
+                pair.request(client, &rebind(client, any), reach);
+            }
+            (22..25, None) => drop(pair.request(client, &reboot(client, any), reach)),
+            (45..47, Some(own)) => {
+                pair.beliefs.remove(&client);
+                let mut packet = [release, decline][usize::from(step % 4 == 0)](client, own);
+                packet.to.set_ip(DOORS[rack]);
+                pair.racks[rack].silence(packet);
+            }
+            (47..57, _) if !apart => pair.sync(),
+            (57..62, _) if !apart => pair.ask(rack),
+            (62..68, _) => pair.take(rack),
+            (68..70, _) => apart = !apart,
+            (70..72, _) => pair.crash(rack),
+            (72, _) if pair.latest.racks.len() == 2 && step % 2 == 0 => {
+                pair.lose_disk(rack);
+                if planted {
+                    pair.found(rack);
+                }
+            }
+            (73, _) => pair.latest.racks = vec![name(rack), name(1 - rack)],
+            (74, _) => pair.latest.pool = pool(any.min(ip(103)), ip(random.random_range(105..110))),
+            (75..79, _) => pair.hear(rack),
+            (79..88, _) => pair.wait(random.random_range(0..4)),
+            (88.., _) => pair.wait(random.random_range(0..25)),
+            _ => {}
+        }
+        let held: BTreeSet<_> = pair.beliefs.values().map(|it| it.0).collect();
+        if held.len() < pair.beliefs.len() {
+            return Err(format!("step {step}: held twice: {:?}", pair.beliefs));
+        }
+    }
+    Ok(stood_in)
+}
+
+#[test]
+fn no_address_is_held_twice_and_no_good_lease_is_refused() {
+    let run = |seed| history(seed, false).unwrap_or_else(|fault| panic!("seed {seed}, {fault}"));
+    let stood_in: usize = (0..300).map(run).sum();
+    assert!(stood_in > 300, "only {stood_in} renewals were for a peer");
+}
+
+#[test]
+fn the_histories_catch_a_rebuilt_rack_that_does_not_wait() {
+    assert!((0..600).any(|seed| history(seed, true).is_err_and(|it| it.contains("held twice"))));
+}

@@ -1,0 +1,240 @@
+//! Enlisting, grants, boots and power, with two racks to choose from.
+
+use super::{DOORS, Pair, answer, lease, lease_from, shared};
+use crate::harness::{
+    Booted, Client, Pxe, assert_contains,
+    http::Response,
+    images, inventory, mac,
+    stand_in::{StandIn, ok},
+    wait_for, wait_until,
+};
+use rackd::{
+    api::NodeView,
+    link::agent::{Attempt, CLAIM_PATH, Claim, FINISH_PATH, Finish, Order},
+    model::{Arch, DiskImage, Id, Image, Payload, State},
+};
+use std::net::SocketAddrV4;
+
+fn with_disk_image() -> Pair {
+    let pair = Pair::joined();
+    let (index, data) = (
+        images::upload(&pair, b"index"),
+        images::upload(&pair, b"data"),
+    );
+    let payload = Payload::Disk(DiskImage {
+        index,
+        data,
+        size_bytes: 1 << 30,
+    });
+    images::put(
+        &pair,
+        &Image {
+            payload,
+            ..images::fake_system(&pair, "cloud", Arch::Amd64)
+        },
+    );
+    pair.share(&format!(
+        "[profile.disk]\nimage = 'cloud'\n[node.n]\nmac = '{}'\nip = '198.19.0.11'\nprofile = 'disk'",
+        mac(1)
+    ))
+}
+
+fn script_from(client: &mut Client, rack: usize) -> Booted {
+    let discover = client.ipxe_discover(Pxe::Uefi);
+    let url = lease_from(client, rack, &discover).boot_file().unwrap();
+    Booted::parse(client.get(&url).ok().text())
+}
+
+fn attempt(client: &Client) -> Attempt {
+    let grant = wait_for("an order to work", || match client.enlist().order {
+        Order::Work { grant } => Some(grant),
+        _ => None,
+    });
+    Attempt {
+        mac: client.mac,
+        grant,
+        id: Id::random(),
+    }
+}
+
+fn claim(client: &mut Client, rack: usize, attempt: Attempt) -> Response {
+    client.rack = SocketAddrV4::new(DOORS[rack], 80);
+    client.post(
+        CLAIM_PATH,
+        &Claim {
+            attempt,
+            inventory: inventory(client.mac),
+        },
+    )
+}
+
+fn finish(client: &Client, attempt: Attempt) {
+    let inventory = inventory(client.mac);
+    let finish = Finish {
+        attempt,
+        failure: None,
+        warnings: Vec::new(),
+        inventory,
+    };
+    client.post(FINISH_PATH, &finish).ok();
+}
+
+#[test]
+fn a_grant_is_used_at_its_own_rack_alone_even_when_the_racks_are_cut_off() {
+    let pair = with_disk_image();
+    let (mut client, mut new) = (pair.client(mac(1)), pair.client(mac(2)));
+    assert_eq!(
+        script_from(&mut client, 1).argument("rackd.peer="),
+        "http://198.19.0.1"
+    );
+    let waiting = client.enlist();
+    pair.wait_for_state("n", State::Ready);
+    pair.ctl().ok("node deploy n --yes");
+    pair.partition();
+
+    let first = SocketAddrV4::new(DOORS[0], 80);
+    assert_eq!(client.poll(&waiting).order, Order::Move { to: first });
+    assert!(answer(&client, 1, &client.firmware_discover(Pxe::Uefi)).is_none());
+    let discover = client.ipxe_discover(Pxe::Uefi);
+    let url = lease_from(&mut client, 0, &discover).boot_file().unwrap();
+    let strayed = client.get(&url.replace("0.1/", "0.4/")).ok().text();
+    assert_contains(&strayed, &format!("chain --replace --autofree {url}"));
+
+    let attempt = attempt(&client);
+    assert_eq!(claim(&mut client, 1, attempt).status, 403);
+    claim(&mut client, 0, attempt).ok();
+    finish(&client, attempt);
+    let again = Attempt {
+        id: Id::random(),
+        ..attempt
+    };
+    assert_eq!(
+        [1, 0].map(|rack| claim(&mut client, rack, again).status),
+        [403, 403]
+    );
+    for rack in 0..2 {
+        lease(&mut new, rack);
+        new.enlist();
+    }
+
+    pair.mend();
+    pair.wait_for_state("n", State::Deployed);
+    for rack in 0..2 {
+        let daemon = pair.daemon(rack);
+        daemon
+            .wait_for_rack("its facts to arrive", |it| it.backlog == 0)
+            .unwrap();
+        assert_contains(
+            &script_from(&mut client, rack).script,
+            "booting its own disk",
+        );
+    }
+    assert_eq!(pair.ctl().json::<Vec<NodeView>>("node list").len(), 2);
+    assert!(!pair.ctl().ok("events").contains("changed nothing"));
+}
+
+#[test]
+fn a_grant_on_a_dead_rack_is_aborted_and_stays_dead_when_that_rack_returns() {
+    let pair = with_disk_image();
+    let mut client = pair.client(mac(1));
+    pair.ctl().ok("node deploy n --yes");
+    lease(&mut client, 0);
+    let old = attempt(&client);
+    claim(&mut client, 0, old).ok();
+    pair.kill(0);
+    assert_eq!(pair.why("n").code, "grant_on_absent_rack");
+    assert_contains(&pair.ctl().fails("node abort n"), "rack dc0 is away");
+
+    pair.ctl().ok("node deploy n --yes");
+    assert_eq!(pair.node("n").rack.unwrap().as_str(), "dc1");
+    // The rack that is away is now only the peer, and need not acknowledge.
+    pair.ctl().ok("node abort n");
+    pair.ctl().ok("node deploy n --yes");
+    script_from(&mut client, 1);
+    let new = attempt(&client);
+    claim(&mut client, 1, new).ok();
+    finish(&client, new);
+    pair.wait_for_state("n", State::Deployed);
+
+    pair.uplink.cut().unwrap();
+    pair.rack.start().unwrap();
+    pair.rack.wait_until_serving().unwrap();
+    let refusal = wait_for("the rack to have asked its peer", || {
+        Some(claim(&mut client, 0, old)).filter(|it| it.status != 503)
+    });
+    assert_contains(&refusal.text(), "belongs to rack dc1");
+}
+
+#[test]
+fn a_system_in_ram_is_woken_once_and_boots_with_its_secret_from_either_rack() {
+    let pair = Pair::joined();
+    let hook = {
+        let on = std::sync::atomic::AtomicBool::new(false);
+        StandIn::http(&pair.second.host, move |asked| {
+            use std::sync::atomic::Ordering::Relaxed;
+            if asked.json()["action"] != "status" {
+                on.store(asked.json()["action"] == "on", Relaxed);
+            }
+            ok(serde_json::json!({ "power": if on.load(Relaxed) { "on" } else { "off" } }))
+        })
+    };
+    pair.ctl().with_input("secret set word", "sesame").expect(0);
+    pair.write("user-data.j2", "#cloud-config\nfqdn: {{ secrets.word }}\n");
+    // The stand-in is on the second rack's loopback. A wake by the first would fail the node.
+    let rest = format!(
+        "[profile.ram]\nimage = 'live'\nboot = 'always'\ncloud_init = 'user-data.j2'\n\
+         [node.n]\nmac = '{}'\nprofile = 'ram'\npower = {{ driver = 'webhook', address = '{}/' }}\n\
+         [node.other]\nmac = '{}'\nip = '198.19.7.7'\n\
+         [subnet.own]\nrack = 'dc0'\ncidr = '198.19.7.0/24'\ndhcp = 'serve'\n",
+        mac(1),
+        hook.url,
+        mac(2),
+    );
+    let pair = pair.share(&rest);
+    let mut client = pair.client(mac(1));
+    lease(&mut client, 0);
+    client.enlist();
+    pair.wait_for_state("n", State::Ready);
+    let known = || pair.ctl_of(&pair.second).json::<Vec<NodeView>>("node list");
+    wait_until(
+        "the peer to have the shared node alone",
+        || matches!(&known()[..], [node] if node.state == State::Ready),
+    );
+
+    pair.kill(0);
+    pair.ctl().ok("node deploy n --yes");
+    let mut ons = 0;
+    let mut count = || {
+        ons += hook
+            .take()
+            .iter()
+            .filter(|it| it.json()["action"] == "on")
+            .count();
+        ons
+    };
+    wait_until("the machine to be woken", || count() > 0);
+    pair.ctl().ok("node power status n");
+    pair.rack.start().unwrap();
+    pair.rack.wait_until_linked().unwrap();
+    let mut addresses = Vec::new();
+    for rack in [1, 0] {
+        wait_until("the rack to have the deployment", || {
+            let node: NodeView = pair.ctl_of(pair.daemon(rack)).json("node show n");
+            node.state == State::Deploying && (rack == 1 || node.ip.is_some())
+        });
+        let booted = script_from(&mut client, rack);
+        let seed = booted.argument("ds=nocloud-net;s=");
+        assert_contains(
+            &client.get(&format!("{seed}user-data")).ok().text(),
+            "sesame",
+        );
+        addresses.push(lease(&mut client, rack));
+        assert_eq!(pair.why("n").rack.as_str(), super::NAMES[rack]);
+    }
+    assert_eq!((addresses[0], count()), (addresses[1], 1));
+    assert_eq!(pair.node("n").state, State::Deploying);
+
+    pair.apply(&(shared().replace("[\"dc1\", \"dc0\"]", "'dc0'") + &rest));
+    assert_eq!(pair.node("n").rack.unwrap().as_str(), "dc0");
+    assert!(known().is_empty());
+}
