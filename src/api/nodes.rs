@@ -74,6 +74,9 @@ pub struct DeploymentView {
     /// What made the node `deployed`.
     pub evidence: Option<Evidence>,
     pub warnings: Vec<String>,
+    /// The SSH host keys that its OS reported.
+    #[serde(default)]
+    pub host_keys: Vec<crate::model::HostKey>,
 }
 
 impl NodeView {
@@ -115,6 +118,7 @@ impl NodeView {
                 started: deployment.started,
                 evidence: deployment.evidence,
                 warnings: deployment.warnings.clone(),
+                host_keys: deployment.host_keys.clone(),
             }),
         }
     }
@@ -237,6 +241,23 @@ pub struct DeclaredNode {
     pub name: Option<Label>,
     /// What it leaves out stays as it is on a node that exists.
     pub spec: NodeSpec,
+    /// It is in service, as for `node adopt`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopt: bool,
+    /// Sets the secret that its `power` names, which takes the role `admin`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power_secret: Option<crate::model::Secret>,
+}
+
+impl DeclaredNode {
+    pub fn new(name: Option<Label>, spec: NodeSpec) -> Self {
+        Self {
+            name,
+            spec,
+            adopt: false,
+            power_secret: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -189,10 +189,7 @@ impl AddArgs {
             ..NodeSpec::new(self.mac)
         };
         let request = Declare {
-            nodes: vec![DeclaredNode {
-                name: Some(self.name),
-                spec,
-            }],
+            nodes: vec![DeclaredNode::new(Some(self.name), spec)],
             dry_run: false,
         };
         let changed = client.declare(&request).map_err(|mut error| {

@@ -24,10 +24,13 @@ use std::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rackctl enlist import nodes.csv --dry-run
-  rackctl enlist import nodes.csv")]
+  rackctl enlist import nodes.csv
+  rackctl enlist import /etc/dnsmasq.conf
+  rackctl enlist import maas-machines.json maas-power.json")]
 pub struct Args {
-    /// A table with a MAC in each row, such as CSV or TSV
-    file: PathBuf,
+    /// A table with a MAC in each row, or files of dnsmasq, ISC dhcpd, Kea, MAAS or NetBox
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Show the nodes as they would be, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -51,9 +54,11 @@ impl fmt::Display for Mistake {
 impl Args {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
-        let bytes =
-            read(&self.file).with_context(|| format!("cannot read {}", self.file.display()))?;
-        let table = table::read(&bytes)
+        let files = self
+            .files
+            .iter()
+            .map(|file| read(file).with_context(|| format!("cannot read {}", file.display())));
+        let table = table::read_together(&files.collect::<Result<Vec<_>>>()?)
             .map_err(|errors| self.mistakes(errors.into_iter().map(|it| (Vec::new(), it))))?;
         for text in &table.notes {
             note(plain(text));
@@ -62,9 +67,17 @@ impl Args {
             let names = table.unused_columns.iter().map(|name| plain(name));
             note(format_args!("Unused columns: {}", joined(names, ", ")));
         }
+        if !table.left_out.is_empty() {
+            note("Not carried over:");
+        }
+        for text in &table.left_out {
+            note(format_args!("  {}", plain(text)));
+        }
         let declared = |row: &Row| DeclaredNode {
             name: row.name.clone(),
             spec: row.spec.clone(),
+            adopt: row.adopt,
+            power_secret: row.power_secret.clone(),
         };
         let request = Declare {
             nodes: table.rows.iter().map(declared).collect(),
@@ -99,14 +112,15 @@ impl Args {
     }
 
     fn mistakes(&self, errors: impl Iterator<Item = (Vec<String>, table::Error)>) -> Mistakes {
-        let file = self.file.display().to_string();
         let each = errors.map(|(path, error)| Mistake {
-            file: file.clone(),
+            file: self.files[error.file.unwrap_or_default() as usize]
+                .display()
+                .to_string(),
             path,
             error,
         });
         let mut each: Vec<_> = each.collect();
-        each.sort_by_key(|it| it.error.line);
+        each.sort_by_key(|it| (it.error.file, it.error.line));
         let summary = format!("{}; nothing was imported", count(each.len(), "mistake"));
         Mistakes::new(&each, summary)
     }
@@ -131,6 +145,7 @@ fn in_row(Problem { path, message, fix }: Problem, rows: &[Row]) -> (Vec<String>
         .get(1)
         .and_then(|index| rows.get(index.parse::<usize>().ok()?));
     let error = table::Error {
+        file: row.and_then(|row| row.file),
         line: row.map(|row| row.line),
         column: path.get(2).cloned(),
         value: None,

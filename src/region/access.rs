@@ -40,11 +40,13 @@ pub async fn require(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Error> {
+    let mut held = TokenRole::Admin;
     let actor = match caller {
         Caller::Local { user } => format!("user {user}"),
         Caller::Remote { proven } => {
             let token = bearer(&region, request.headers()).await?;
             proven.store(true, Ordering::Relaxed);
+            held = token.role;
             if token.role < role {
                 let message = format!(
                     "this needs the role {role}, and the token has {}",
@@ -68,6 +70,7 @@ pub async fn require(
         ));
     }
     request.extensions_mut().insert(Actor(actor));
+    request.extensions_mut().insert(held);
     Ok(next.run(request).await)
 }
 

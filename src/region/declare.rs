@@ -2,12 +2,13 @@
 
 use super::{
     commands::{problems, respect_file},
+    images::put_secret,
     store::{Tx, tables},
 };
 use crate::{
     api::{Apply, Declare, Declared, DeclaredNode, Error, LiveSite, NodeView},
     model::{
-        Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Problem, Site,
+        Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Problem, Site, State,
         plan::{self, Current, Outcome, Plan},
     },
     storage::Blobs,
@@ -111,14 +112,29 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
             Problem::new(&["nodes", &row.to_string(), key], message, fix),
         ));
     };
-    for (row, declared) in request.nodes.into_iter().enumerate() {
+    let mut secrets = Vec::new();
+    for (row, mut declared) in request.nodes.into_iter().enumerate() {
         let mac = declared.spec.mac;
         let before = tx.node_by_mac(mac)?;
         if !declared.spec.nic.is_empty() {
             let message = "only the site file declares planes".to_owned();
             complain(row, "nic", message, "list the node there");
         }
-        let node = merged(before.as_ref(), declared, &site);
+        let (adopt, secret) = (declared.adopt, declared.power_secret.take());
+        let mut node = merged(before.as_ref(), declared, &site);
+        if let Some(Err(reason)) = (adopt && node.state != State::Deployed).then(|| node.adopt()) {
+            complain(row, "adopt", reason, "or leave this machine out");
+        }
+        if let Some(value) = secret {
+            let control = site.control(&node.spec);
+            match control.as_ref().and_then(|control| control.secret()) {
+                Some(name) => secrets.push((name.clone(), value)),
+                None => {
+                    let message = "its power names no secret".to_owned();
+                    complain(row, "power_secret", message, "leave this out");
+                }
+            }
+        }
         if let Some(Err(advice)) = before.as_ref().map(|before| respect_file(before, &node)) {
             complain(
                 row,
@@ -177,7 +193,15 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
             .collect::<Vec<_>>()
             .into());
     }
-    if request.dry_run || changed.is_empty() {
+    if request.dry_run {
+        return Ok(report);
+    }
+    for (name, value) in secrets {
+        if tx.secrets([&name])?.get(&name) != Some(&value) {
+            put_secret(tx, name, &value)?;
+        }
+    }
+    if changed.is_empty() {
         return Ok(report);
     }
     tx.put_nodes(&changed)?;
@@ -198,7 +222,7 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
 
 /// What a row leaves out stays as it is.
 fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
-    let DeclaredNode { name, spec } = declared;
+    let DeclaredNode { name, spec, .. } = declared;
     let Some(before) = before else {
         let name = name.unwrap_or_else(|| Label::for_mac(spec.mac));
         return Node::declared(Id::random(), name, spec, Origin::Commands, site);

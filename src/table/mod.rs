@@ -3,10 +3,11 @@
 //!
 //! `text` decodes the bytes, `split` and `aligned` cut lines into cells,
 //! `heading` and `layout` tell what each column is, and `rows` and `cell` read
-//! the nodes.
+//! the nodes. `foreign` reads other systems' files.
 
 mod aligned;
 mod cell;
+mod foreign;
 mod heading;
 mod layout;
 mod rows;
@@ -15,7 +16,7 @@ mod split;
 mod tests;
 mod text;
 
-use crate::model::{Label, NodeSpec, printable};
+use crate::model::{Label, NodeSpec, Secret, printable};
 use serde::Serialize;
 use std::fmt;
 
@@ -32,6 +33,8 @@ pub struct Table {
     /// What the operator should know of how the table was read, such as the
     /// lines that were skipped.
     pub notes: Vec<String>,
+    /// What another system's files say that rackd has no place for.
+    pub left_out: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,10 +43,32 @@ pub struct Row {
     pub line: usize,
     pub name: Option<Label>,
     pub spec: NodeSpec,
+    /// Which of another system's files has it. A table's rows have none.
+    pub file: Option<u32>,
+    /// It is in service.
+    pub adopt: bool,
+    /// The value of the secret that its `power` names.
+    pub power_secret: Option<Secret>,
+}
+
+impl Row {
+    fn new(line: usize, name: Option<Label>, spec: NodeSpec) -> Self {
+        Self {
+            line,
+            name,
+            spec,
+            file: None,
+            adopt: false,
+            power_secret: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 pub struct Error {
+    /// As in [`Row`].
+    #[serde(skip)]
+    pub file: Option<u32>,
     /// From 1. A fault of the whole file has none.
     pub line: Option<usize>,
     /// Its heading, or its number where it has none.
@@ -55,8 +80,20 @@ pub struct Error {
 
 /// Reads a whole table, or tells everything that is wrong with it.
 pub fn read(bytes: &[u8]) -> Result<Table, Vec<Error>> {
-    let text = text::decode(bytes).map_err(|error| vec![error])?;
-    let mut records = split::records(&text);
+    read_together(&[bytes])
+}
+
+/// Reads one table, or any number of other systems' files.
+pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Error>> {
+    let mut texts = Vec::new();
+    for (index, bytes) in (0..).zip(files) {
+        let file = (files.len() > 1).then_some(index);
+        texts.push(text::decode(bytes.as_ref()).map_err(|error| vec![Error { file, ..error }])?);
+    }
+    if let Some(read) = foreign::read(&texts) {
+        return read;
+    }
+    let mut records = split::records(&texts[0]);
     let sample: Vec<_> = records.by_ref().take(SAMPLE_ROWS).collect();
     let layout = layout::Layout::find(&sample)?;
     rows::read(&layout, sample.into_iter().chain(records))
@@ -65,6 +102,7 @@ pub fn read(bytes: &[u8]) -> Result<Table, Vec<Error>> {
 impl Error {
     fn new(line: Option<usize>, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
+            file: None,
             line,
             column: None,
             value: None,
@@ -85,6 +123,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.line, &self.column) {
+            (Some(line), _) if self.file.is_some() => write!(f, "line {line}: ")?,
             (Some(line), Some(column)) => write!(f, "row {line}, column {column}: ")?,
             (Some(line), None) => write!(f, "row {line}: ")?,
             (None, _) => {}

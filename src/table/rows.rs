@@ -11,7 +11,7 @@ use crate::model::{Invalid, Label, NodeSpec, limits};
 use std::collections::{BTreeSet, HashMap};
 
 /// With more errors than this, the file is no table of nodes.
-const ERRORS: usize = 1000;
+pub(super) const ERRORS: usize = 1000;
 /// Rows that a note lists; it counts the rest.
 const LISTED: usize = 10;
 /// How the rows that sum a table up begin.
@@ -140,20 +140,20 @@ impl Reader<'_> {
             self.shortened.push(record.line);
         }
         let Some(mac) = mac else { return };
-        let row = Row {
-            line: record.line,
-            name: name.map(|(name, _): (Label, bool)| name),
-            spec: NodeSpec {
-                ip,
-                rack,
-                role,
-                zone,
-                tags: tags.unwrap_or_default(),
-                profile,
-                ..NodeSpec::new(mac)
-            },
+        let name = name.map(|(name, _): (Label, bool)| name);
+        let spec = NodeSpec {
+            ip,
+            rack,
+            role,
+            zone,
+            tags: tags.unwrap_or_default(),
+            profile,
+            ..NodeSpec::new(mac)
         };
-        self.add(row, self.errors.len() == errors);
+        self.add(
+            Row::new(record.line, name, spec),
+            self.errors.len() == errors,
+        );
     }
 
     fn add(&mut self, row: Row, sound: bool) {
@@ -235,6 +235,7 @@ impl Reader<'_> {
             unused_columns: unused.collect(),
             rows: self.rows,
             notes,
+            left_out: Vec::new(),
         })
     }
 }

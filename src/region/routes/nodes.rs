@@ -3,14 +3,14 @@
 use super::{Acting, Reply, Shared};
 use crate::{
     api::{
-        Accept, Changed, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page, Release,
-        Rescue, Selection, SetNodes,
+        Accept, Changed, Code, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page,
+        Release, Rescue, Selection, SetNodes, TokenRole,
     },
     http::{Input, Listing, Nothing, Params, Segment},
     model::Node,
     region::{Brings, commands, declare, deploy, grants, rescue, store::Tx},
 };
-use axum::Json;
+use axum::{Extension, Json};
 
 type Nodes = Reply<Changed<Vec<NodeView>>>;
 
@@ -49,8 +49,14 @@ async fn change<T: Send + 'static>(
 pub async fn declare(
     region: Shared,
     actor: Acting,
+    Extension(role): Extension<TokenRole>,
     Input(request): Input<Declare>,
 ) -> Reply<Changed<Declared>> {
+    if role < TokenRole::Admin && request.nodes.iter().any(|it| it.power_secret.is_some()) {
+        let message =
+            format!("setting power secrets needs the role admin, and the token has {role}");
+        return Err(Error::new(Code::Forbidden, message));
+    }
     change(region, actor, |tx| declare::declare(tx, request)).await
 }
 

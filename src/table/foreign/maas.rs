@@ -1,0 +1,282 @@
+//! What `maas PROFILE machines read` prints. That names only each machine's kind
+//! of power; the settings are in what `machines power-parameters` prints.
+
+use super::{
+    Place,
+    harvest::{Harvest, Machine, quote},
+    json::{Json, Raw, list, object},
+};
+use crate::{
+    model::{Driver, Name, PowerKeys, Secret, SecretRef},
+    table::Error,
+};
+use serde::Deserialize;
+use std::collections::HashMap;
+
+const PROXMOX_PORT: u16 = 8006;
+/// A NIC, its bond, and a bridge on that.
+const LAYERS: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Export {
+    machines: Vec<(Place, Entry)>,
+    /// By system id.
+    power: HashMap<String, Power>,
+    power_file: Option<Place>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    system_id: String,
+    hostname: String,
+    status_name: String,
+    boot_interface: Option<Interface>,
+    #[serde(default)]
+    interface_set: Vec<Interface>,
+    #[serde(default)]
+    tag_names: Vec<String>,
+    zone: Option<Named>,
+    pool: Option<Named>,
+    owner: Option<String>,
+    power_type: Option<String>,
+    power_parameters: Option<Power>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Interface {
+    name: String,
+    #[serde(rename = "type")]
+    kind: String,
+    mac_address: Option<String>,
+    #[serde(default)]
+    children: Vec<String>,
+    #[serde(default)]
+    links: Vec<Link>,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    mode: String,
+    ip_address: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Power {
+    power_address: Option<String>,
+    power_user: Option<String>,
+    power_pass: Option<String>,
+    power_id: Option<String>,
+    node_id: Option<String>,
+    k_g: Option<String>,
+    power_token_name: Option<String>,
+    power_token_secret: Option<String>,
+    power_vm_name: Option<String>,
+}
+
+impl Export {
+    /// Whether the file is one of MAAS's two.
+    pub fn read<'a>(&mut self, json: &Json<'a>, root: Raw<'a>) -> Result<bool, Error> {
+        let has = |part: &Raw<'a>, wanted: fn(&str) -> bool| {
+            object(part).is_some_and(|keys| keys.keys().any(|key| wanted(key)))
+        };
+        let entries = list(root).unwrap_or(vec![root]);
+        if entries
+            .first()
+            .is_some_and(|first| has(first, |key| key == "system_id"))
+        {
+            for entry in entries {
+                let read = json.read(entry, "a machine of MAAS")?;
+                self.machines.push((json.place(entry), read));
+            }
+            return Ok(true);
+        }
+        let by_id = object(root).unwrap_or_default();
+        if !by_id
+            .values()
+            .any(|it| has(it, |key| key.starts_with("power_")))
+        {
+            return Ok(false);
+        }
+        self.power_file = Some(json.place(root));
+        for (id, settings) in by_id.into_iter().filter(|(_, it)| object(it).is_some()) {
+            self.power
+                .insert(id, json.read(settings, "a machine's power settings")?);
+        }
+        Ok(true)
+    }
+
+    pub fn finish(mut self, harvest: &mut Harvest) {
+        if let Some(place) = self.power_file.filter(|_| self.machines.is_empty()) {
+            let fix = "give the output of `maas PROFILE machines read` in the same command";
+            return harvest.mistake(place, "these power settings have no machines", fix);
+        }
+        if !self.machines.is_empty() {
+            let note = "MAAS's storage layouts, bonds, VLANs and inventories are not imported";
+            harvest.notes.push(note.to_owned());
+        }
+        for (place, mut entry) in self.machines {
+            let power = self.power.remove(&entry.system_id);
+            let power = power.or(entry.power_parameters.take());
+            if let Some(mut machine) = entry.machine(place, harvest) {
+                switch(&mut machine, entry.power_type.as_deref(), power);
+                harvest.add(machine);
+            }
+        }
+    }
+}
+
+impl Entry {
+    fn machine(&self, place: Place, harvest: &mut Harvest) -> Option<Machine> {
+        let physical = || self.interface_set.iter().find(|it| it.kind == "physical");
+        let boot = self.boot_interface.as_ref().or_else(physical);
+        let Some((boot, mac)) = boot.and_then(|it| Some((it, it.mac_address.as_ref()?))) else {
+            harvest.skip(place, &self.hostname, "MAAS knows no MAC of it");
+            return None;
+        };
+        let mut machine = Machine::new(place, Some(&self.hostname), harvest.mac(place, mac)?);
+        let carriers = self.carriers(boot);
+        for interface in carriers.iter().copied().chain(&self.interface_set) {
+            let on_boot_nic = carriers.iter().any(|it| it.name == interface.name);
+            let fixed = interface.links.iter().filter(|link| link.mode != "dhcp");
+            for text in fixed.filter_map(|link| link.ip_address.as_deref()) {
+                match text.parse() {
+                    Ok(ip) if on_boot_nic => machine.address(ip),
+                    Ok(_) => {
+                        machine.drop("other NICs' addresses; planes are declared in the site file")
+                    }
+                    Err(_) => machine.drop("IPv6 addresses"),
+                }
+            }
+        }
+        let chosen = |named: &'_ Option<Named>| {
+            let name = named.as_ref().map(|it| it.name.clone());
+            name.filter(|name| name != "default")
+        };
+        machine.row.spec.zone = chosen(&self.zone).and_then(|zone| machine.group("zone", &zone));
+        self.tag_names.iter().for_each(|tag| machine.tag(tag));
+        for (key, value) in [("pool", chosen(&self.pool)), ("owner", self.owner.clone())] {
+            value.inspect(|value| machine.tag(&format!("{key}={value}")));
+        }
+        // A machine in or near rescue mode has its OS on its disk too.
+        let status = self.status_name.to_lowercase();
+        machine.row.adopt = status == "deployed" || status.contains("rescue");
+        if !machine.row.adopt && status != "ready" {
+            let status = quote(&self.status_name);
+            machine.drop(format!("the status {status}; it is only declared"));
+        }
+        Some(machine)
+    }
+
+    /// The boot NIC, and the bonds and bridges that carry its untagged frames.
+    fn carriers<'a>(&'a self, boot: &'a Interface) -> Vec<&'a Interface> {
+        let above = |below: &&'a Interface| {
+            let mut all = self.interface_set.iter();
+            all.find(|it| it.kind != "vlan" && below.children.contains(&it.name))
+        };
+        std::iter::successors(Some(boot), above)
+            .take(LAYERS)
+            .collect()
+    }
+}
+
+fn switch(machine: &mut Machine, kind: Option<&str>, settings: Option<Power>) {
+    let driver = match kind.unwrap_or_default() {
+        "" => return,
+        "manual" => Driver::Manual,
+        "ipmi" => Driver::Ipmi,
+        "redfish" => Driver::Redfish,
+        "virsh" => Driver::Libvirt,
+        "proxmox" => Driver::Proxmox,
+        other => return machine.drop(format!("power by {}, which has no like", quote(other))),
+    };
+    let Some(settings) = settings.or((driver == Driver::Manual).then(Power::default)) else {
+        return machine.drop(
+            "power; give the output of `maas PROFILE machines power-parameters` as a further file",
+        );
+    };
+    let named = machine
+        .row
+        .name
+        .as_ref()
+        .map(|name| format!("power-{name}").parse::<Name>());
+    let by_mac = || format!("power-{}", machine.row.spec.mac.dashed()).parse();
+    let Ok(secret) = named.filter(Result::is_ok).unwrap_or_else(by_mac) else {
+        return;
+    };
+    let (keys, value) = settings.keys(driver, SecretRef { secret }, machine);
+    match keys.control().map_err(|faults| faults.into_iter().next()) {
+        Err(fault) => {
+            let reason = fault.map(|fault| fault.message).unwrap_or_default();
+            machine.drop(format!("power by {driver}: {reason}"));
+        }
+        Ok(_) => {
+            machine.row.spec.power = Some(Box::new(keys));
+            machine.row.power_secret = value.map(Secret::new);
+        }
+    }
+}
+
+impl Power {
+    /// The node's `power` table, and the value of the secret that it names.
+    fn keys(
+        self,
+        driver: Driver,
+        secret: SecretRef,
+        machine: &mut Machine,
+    ) -> (PowerKeys, Option<String>) {
+        let set = |value: Option<String>| value.filter(|text| !text.is_empty());
+        let (address, user) = (set(self.power_address), set(self.power_user));
+        let password = set(self.power_pass);
+        let url = |address: &str| match address.contains("://") {
+            true => address.trim_end_matches('/').to_owned(),
+            false => format!("https://{}", address.trim_end_matches('/')),
+        };
+        let mut keys = PowerKeys {
+            driver: Some(driver),
+            ..PowerKeys::default()
+        };
+        let value = match driver {
+            Driver::Ipmi | Driver::Redfish => {
+                if set(self.k_g).is_some() {
+                    machine.drop("the BMC's K_g key");
+                }
+                let system = set(self.node_id).map(|id| format!("/redfish/v1/Systems/{id}"));
+                keys.address = match driver {
+                    Driver::Redfish => address.map(|it| url(&it) + &system.unwrap_or_default()),
+                    _ => address,
+                };
+                (keys.user, keys.password) = (user, password.as_ref().map(|_| secret));
+                password
+            }
+            Driver::Libvirt => {
+                if password.is_some() {
+                    machine.drop("the hypervisor's password; give the rack an SSH key");
+                }
+                (keys.address, keys.name) = (address, set(self.power_id));
+                None
+            }
+            Driver::Proxmox => {
+                let with_port = |url: String| match url.matches(':').count() {
+                    1 => format!("{url}:{PROXMOX_PORT}"),
+                    _ => url,
+                };
+                let id = set(self.power_token_name).map(|name| match name.contains('!') {
+                    true => name,
+                    false => format!("{}!{name}", user.unwrap_or_default()),
+                });
+                let token = id.zip(set(self.power_token_secret));
+                keys.address = address.map(|it| with_port(url(&it)));
+                (keys.name, keys.token) = (set(self.power_vm_name), token.as_ref().map(|_| secret));
+                token.map(|(id, value)| format!("{id}={value}"))
+            }
+            Driver::Webhook | Driver::Manual => None,
+        };
+        (keys, value)
+    }
+}
