@@ -40,6 +40,8 @@ pub fn vendor_data(session: &Session<'_>) -> String {
             "timeout": REPORT_TIMEOUT_SECONDS,
             "retries": REPORT_RETRIES,
         }},
+        // For the SSH host keys. Any further key here would change a user's own `phone_home`.
+        "phone_home": { "url": session.url(Part::Report) },
     });
     format!("#cloud-config\n{document:#}\n")
 }

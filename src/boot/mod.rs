@@ -5,6 +5,7 @@
 
 pub mod cloud_init;
 pub mod cmdline;
+pub mod host_keys;
 pub mod ignition;
 pub mod network;
 pub mod next;

@@ -11,6 +11,8 @@ mod events;
 mod failure;
 pub mod image;
 mod import;
+mod init;
+mod inventory;
 mod kernel;
 mod lab;
 mod life;
@@ -61,6 +63,8 @@ enum Command {
     /// Show the daemon's roles, racks, link and backlog
     #[command(after_help = "Example:\n  until rackctl status; do sleep 1; done")]
     Status,
+    /// Write a first site folder, from a few questions or from flags
+    Init(init::Args),
     #[command(flatten)]
     Site(site::Command),
     /// Let racks join, and accept, reject or declare machines
@@ -78,6 +82,8 @@ enum Command {
     Doctor(diagnose::DoctorArgs),
     /// Show what happened, and who did it
     Events(events::Args),
+    /// Print the nodes for Ansible or SSH
+    Inventory(inventory::Args),
     /// Look at DHCP leases
     #[command(subcommand, after_help = "Example:\n  rackctl lease list")]
     Lease(rack::LeaseCommand),
@@ -107,6 +113,8 @@ impl Command {
     fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
             Self::Status => status::run(context),
+            Self::Init(args) => args.run(context),
+            Self::Inventory(args) => args.run(context),
             Self::Site(command) => command.run(context),
             Self::Enlist(command) => command.run(context),
             Self::Node(command) => command.run(context),

@@ -52,7 +52,7 @@ impl Context {
         if self.yes {
             return Ok(());
         }
-        if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        if !can_ask() {
             bail!(Usage::new(format!(
                 "there is no terminal to ask on: add --yes to {action}"
             )));
@@ -64,6 +64,10 @@ impl Context {
         ensure!(agreed, "not confirmed; nothing was changed");
         Ok(())
     }
+}
+
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
 /// Writes to standard output, and says whether anyone still reads it. A reader

@@ -10,6 +10,8 @@ use std::{
 
 /// The package of each program, on Debian and Ubuntu, where the names differ.
 const PACKAGES: &[(&str, &str)] = &[
+    ("ansible", "ansible-core"),
+    ("ansible-inventory", "ansible-core"),
     ("dhclient", "isc-dhcp-client"),
     ("dhcpcd", "dhcpcd-base"),
     ("dhcrelay", "isc-dhcp-relay"),

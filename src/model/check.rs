@@ -128,7 +128,7 @@ fn ssh_keys(keys: &[String], problems: &mut Vec<Problem>) {
     }
 }
 
-fn is_public_key(key: &str) -> bool {
+pub fn is_public_key(key: &str) -> bool {
     let mut words = key.split(' ').filter(|word| !word.is_empty());
     let (Some(kind), Some(body)) = (words.next(), words.next()) else {
         return false;

@@ -49,6 +49,11 @@ pub enum Happening {
         deployment: Id,
         warning: String,
     },
+    /// The OS told its SSH host keys.
+    Keyed {
+        deployment: Id,
+        keys: Vec<super::HostKey>,
+    },
     Showed {
         deployment: Id,
         evidence: Evidence,
@@ -155,6 +160,7 @@ impl Fact {
                 let deployment = current(node, *deployment)?;
                 deployment.boot = Some(boot.clone());
                 deployment.warnings.clear();
+                deployment.host_keys.clear();
                 node.wake = None;
             }
             Happening::Warned {
@@ -164,6 +170,10 @@ impl Fact {
                 let warnings = &mut current(node, *deployment)?.warnings;
                 (warnings.len() < WARNINGS && !warnings.contains(warning))
                     .then(|| warnings.push(warning.clone()))?;
+            }
+            Happening::Keyed { deployment, keys } => {
+                let keys = keys.iter().take(super::HostKey::PER_NODE);
+                current(node, *deployment)?.host_keys = keys.cloned().collect();
             }
             Happening::Showed {
                 deployment,

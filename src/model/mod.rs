@@ -5,6 +5,7 @@ mod cluster;
 mod disk;
 mod fact;
 mod grant;
+mod host_key;
 mod id;
 mod image;
 mod inventory;
@@ -36,6 +37,7 @@ pub use cluster::{
 pub use disk::{DiskHints, DiskId, Erase, Pick};
 pub use fact::{Fact, Happening, PowerChange};
 pub use grant::{Covers, Grant, Task};
+pub use host_key::HostKey;
 pub use id::{Digest, Id, Secret};
 pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};
 pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};

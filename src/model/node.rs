@@ -164,6 +164,9 @@ pub struct Deployment {
     pub evidence: Option<Evidence>,
     /// What went wrong in the OS during its latest boot.
     pub warnings: Vec<String>,
+    /// Those that the OS reported in its latest boot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_keys: Vec<super::HostKey>,
 }
 
 /// The latest boot of a deployment.
@@ -190,6 +193,7 @@ impl Deployment {
             on_disk: false,
             evidence: None,
             warnings: Vec::new(),
+            host_keys: Vec::new(),
         }
     }
 

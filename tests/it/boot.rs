@@ -82,7 +82,9 @@ fn the_users_files_were_applied(lab: &Lab) {
         assert_eq!(deployment.warnings, Vec::<String>::new());
 
         let mut ssh = Command::new(demo::ssh_path(&lab.dir));
-        let said = output(ssh.args([name, "hostname -s; sudo id -un; cat /etc/motd"])).unwrap();
+        let script = "hostname -s; sudo id -un; cat /etc/motd /etc/ssh/ssh_host_ed25519_key.pub";
+        let said = output(ssh.args([name, script])).unwrap();
+        assert_contains(&said, &deployment.host_keys[0].to_string());
         assert_contains(&said, &format!("{name}\nroot\nConfigured by {tool}"));
     }
 }

@@ -2,6 +2,8 @@
 
 mod access;
 mod images;
+mod inventory;
+mod moving_in;
 mod nodes;
 mod site;
 mod verdicts;
@@ -77,7 +79,14 @@ fn read_until(from: impl Read, words: &str) -> String {
 /// Runs a command on a terminal. Once it asks, `answer` gets all that it has
 /// shown. The outcome's `stdout` is the rest of the screen.
 fn on_terminal(ctl: &Rackctl, line: &str, answer: impl FnOnce(&str) -> &'static str) -> Outcome {
-    let inner = ctl.command("");
+    answering(ctl.command(line), "[y/N]", answer)
+}
+
+fn answering(inner: Command, question: &str, answer: impl FnOnce(&str) -> &'static str) -> Outcome {
+    let words = std::iter::once(inner.get_program()).chain(inner.get_args());
+    let line: Vec<_> = words
+        .map(|word| rackd::lab::demo::quoted(word.as_ref()))
+        .collect();
     let mut script = Command::new("script");
     for (name, value) in inner.get_envs() {
         match value {
@@ -86,15 +95,14 @@ fn on_terminal(ctl: &Rackctl, line: &str, answer: impl FnOnce(&str) -> &'static 
         };
     }
     let mut child = script
-        .args(["-qec", &format!("\"$PROGRAM\" {line}"), "/dev/null"])
-        .env("PROGRAM", inner.get_program())
+        .args(["-qec", &line.join(" "), "/dev/null"])
         .env("SHELL", "/bin/sh")
-        .current_dir(&ctl.dir)
+        .current_dir(inner.get_current_dir().unwrap())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
         .expect("script is missing: install the package bsdutils");
-    let shown = read_until(child.stdout.as_mut().unwrap(), "[y/N]");
+    let shown = read_until(child.stdout.as_mut().unwrap(), question);
     let mut keyboard = child.stdin.take().unwrap();
     writeln!(keyboard, "{}", answer(&shown)).unwrap();
     Running(child).end()

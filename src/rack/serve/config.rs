@@ -2,7 +2,7 @@
 
 use super::{Denial, Visitor, session};
 use crate::{
-    boot::{Part, Session, cloud_init, ignition, template},
+    boot::{Part, Session, cloud_init, host_keys, ignition, template},
     model::{ConfigFile, ConfigKind, Evidence, Happening, Id, Mac},
     rack::{Rack, timeline::Step},
 };
@@ -133,7 +133,9 @@ impl Private<'_> {
                     .map(|file| file.kind),
             )
         })?;
+        let keys = host_keys::read(body);
         let progress = match kind {
+            Some(ConfigKind::CloudInit) if keys.is_some() => cloud_init::Progress::default(),
             Some(ConfigKind::CloudInit) => cloud_init::read_report(body).map_err(|_| {
                 Denial::Forbidden("it is not one of cloud-init's events".to_owned())
             })?,
@@ -145,6 +147,10 @@ impl Private<'_> {
             },
         };
         let ledger = &self.rack.ledger;
+        if let Some(keys) = keys {
+            let keyed = Happening::Keyed { deployment, keys };
+            ledger.happened(node, keyed)?.durable().await?;
+        }
         if let Some(warning) = progress.failure {
             self.rack.saw(self.visitor, Step::OsFailed(warning.clone()));
             ledger

@@ -10,7 +10,7 @@ use rackd::{
 use std::{os::unix::net::UnixListener, time::Duration};
 
 /// Runs a command on the region's own host, over HTTPS.
-fn remote(site: &Site, token: &str, ca: &str, line: &str) -> Outcome {
+pub fn remote(site: &Site, token: &str, ca: &str, line: &str) -> Outcome {
     let mut command = site.region.host.command(&site.programs.rackctl).unwrap();
     command
         .current_dir(site.scratch.dir())
@@ -83,10 +83,7 @@ fn a_daemon_that_dies_during_an_upload_is_noticed() {
 #[test]
 fn a_list_of_several_pages_is_one_array() {
     let site = Site::single();
-    let node = |number| DeclaredNode {
-        name: None,
-        spec: NodeSpec::new(mac(number)),
-    };
+    let node = |number| DeclaredNode::new(None, NodeSpec::new(mac(number)));
     let request = Declare {
         nodes: (1..=2100).map(node).collect(),
         dry_run: false,

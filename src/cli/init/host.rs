@@ -1,0 +1,141 @@
+//! What `init` offers from this host: its networks, and the user's SSH keys.
+
+use crate::{
+    interfaces::{self, Selector},
+    model::{Mac, Pool, check},
+};
+use anyhow::{Context, Result, ensure};
+use ipnet::Ipv4Net;
+use std::{
+    fmt,
+    fs::File,
+    io::Read,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+};
+
+/// Holds the most keys that a site takes.
+const KEY_FILE_BYTES: u64 = 2 << 20;
+
+/// An interface with an IPv4 address.
+pub struct Leg {
+    pub name: String,
+    mac: Mac,
+    pub address: Ipv4Net,
+    /// The host's default router, if it is this way.
+    pub gateway: Option<Ipv4Addr>,
+}
+
+impl Leg {
+    pub fn is(&self, selector: &Selector) -> bool {
+        *selector == Selector::Mac(self.mac) || selector.to_string() == self.name
+    }
+}
+
+impl fmt::Display for Leg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:15} {}", self.name, self.address)?;
+        self.gateway
+            .map_or(Ok(()), |via| write!(f, ", default route by {via}"))
+    }
+}
+
+pub fn legs() -> Result<Vec<Leg>> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let all = runtime.block_on(interfaces::list());
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    let leg = |interface: interfaces::Interface| {
+        Some(Leg {
+            mac: interface.mac?,
+            address: *interface.addresses.first()?,
+            gateway: default_router(&routes, &interface.name),
+            name: interface.name,
+        })
+    };
+    let all = all.context("cannot list the network interfaces")?;
+    Ok(all.into_iter().filter_map(leg).collect())
+}
+
+/// The kernel prints each address as a number in the host's byte order.
+fn default_router(routes: &str, interface: &str) -> Option<Ipv4Addr> {
+    routes.lines().find_map(
+        |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [name, "00000000", via, ..] if name == interface => {
+                Some(u32::from_str_radix(via, 16).ok()?.to_ne_bytes().into())
+            }
+            _ => None,
+        },
+    )
+}
+
+/// The longest run in the upper half of a network that avoids `taken`. The
+/// lower half is left for fixed addresses.
+pub fn free_half(cidr: Ipv4Net, taken: impl Iterator<Item = Ipv4Addr>) -> Option<Pool> {
+    let (start, end) = (cidr.network().to_bits(), cidr.broadcast().to_bits());
+    let middle = start.midpoint(end);
+    let inside = taken
+        .map(Ipv4Addr::to_bits)
+        .filter(|ip| (middle..end).contains(ip));
+    let mut walls: Vec<u32> = inside.chain([middle, end]).collect();
+    walls.sort_unstable();
+    let gaps = walls.windows(2).filter(|pair| pair[1] - pair[0] > 1);
+    gaps.max_by_key(|pair| pair[1] - pair[0]).map(|pair| Pool {
+        first: (pair[0] + 1).into(),
+        last: (pair[1] - 1).into(),
+    })
+}
+
+/// The keys in these files, or else in the user's usual ones.
+pub fn public_keys(given: &[PathBuf]) -> Result<Vec<String>> {
+    let home = std::env::home_dir().unwrap_or_default();
+    let usual =
+        ["id_ed25519.pub", "id_ecdsa.pub", "id_rsa.pub"].map(|it| home.join(".ssh").join(it));
+    let usual = usual
+        .iter()
+        .filter(|path| given.is_empty() && path.is_file());
+    let each = given.iter().chain(usual).map(|path| keys_in(path));
+    Ok(each.collect::<Result<Vec<_>>>()?.concat())
+}
+
+fn keys_in(path: &Path) -> Result<Vec<String>> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(KEY_FILE_BYTES).read_to_string(&mut text))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let lines = text.lines().map(str::trim);
+    let keys: Vec<_> = lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .collect();
+    ensure!(
+        !keys.is_empty() && keys.iter().all(|key| check::is_public_key(key)),
+        "{} does not hold SSH public keys alone; give a .pub file with --ssh-key",
+        path.display()
+    );
+    Ok(keys.into_iter().map(str::to_owned).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pool_that_is_offered_avoids_the_host_and_its_router() {
+        for (cidr, taken, expected) in [
+            ("10.0.0.0/24", "10.0.0.1", Some("10.0.0.128-10.0.0.254")),
+            (
+                "10.0.0.0/24",
+                "10.0.0.254 10.0.0.130",
+                Some("10.0.0.131-10.0.0.253"),
+            ),
+            ("10.0.0.0/30", "10.0.0.1", Some("10.0.0.2-10.0.0.2")),
+            ("10.0.0.0/30", "10.0.0.2", None),
+            ("10.0.0.1/32", "10.0.0.1", None),
+        ] {
+            let taken = taken.split(' ').map(|ip| ip.parse().unwrap());
+            let pool = free_half(cidr.parse().unwrap(), taken).map(|pool| pool.to_string());
+            assert_eq!(pool.as_deref(), expected, "{cidr}");
+        }
+    }
+}
