@@ -10,6 +10,7 @@ mod dhcp_server;
 mod doctor;
 mod enlisting;
 mod firmware;
+mod formats;
 mod grants;
 mod install;
 mod installers;

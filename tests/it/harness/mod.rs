@@ -16,6 +16,7 @@
 
 pub mod bmc;
 mod client;
+pub mod clock;
 pub mod dhcp;
 pub mod http;
 pub mod images;
