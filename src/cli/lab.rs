@@ -1,11 +1,15 @@
 //! `rackctl lab`: a whole site on one machine. `docs/lab.md` describes it.
 
 mod console;
+mod estate;
 mod status;
 mod up;
 
 use super::output::Context;
-use crate::{lab::Sandbox, model::Label};
+use crate::{
+    lab::{LabFile, Loss, Sandbox, relay},
+    model::{Label, Name, Span},
+};
 use anyhow::{Context as _, Result};
 use serde_json::json;
 use std::path::PathBuf;
@@ -25,15 +29,49 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Build a site in network namespaces, and take two blank VMs to a configured OS
-    #[command(after_help = "Example:\n  sudo rackctl lab up")]
-    Up,
-    /// Show the lab's nodes, and how to reach them; exit 1 unless it is up
+    #[command(
+        after_help = "Examples:\n  sudo rackctl lab up\n  sudo rackctl lab up config/triangle.toml"
+    )]
+    Up {
+        /// A lab file, to build its racks, links and machines instead
+        file: Option<PathBuf>,
+    },
+    /// Drop all that crosses a link, and tell neither end
+    #[command(after_help = "Example:\n  sudo rackctl lab cut office-dc0 dc0-dc1")]
+    Cut {
+        /// From `rackctl lab status`
+        #[arg(required = true)]
+        link: Vec<Name>,
+    },
+    /// Undo `cut`
+    #[command(after_help = "Example:\n  sudo rackctl lab mend office-dc0")]
+    Mend {
+        /// From `rackctl lab status`
+        #[arg(required = true)]
+        link: Vec<Name>,
+    },
+    /// Carry one link's frames; `up` starts it
+    #[command(
+        hide = true,
+        after_help = "Example:\n  rackctl lab relay port0 port1 10ms 1%"
+    )]
+    Relay {
+        /// A tap
+        one: String,
+        /// Another tap
+        other: String,
+        /// Each way
+        delay: Span,
+        /// Each way
+        loss: Loss,
+    },
+    /// Show the lab's nodes and links, and how to reach them; exit 1 unless it is up
     #[command(after_help = "Example:\n  sudo rackctl lab status --json")]
     Status,
     /// Attach to a node's serial console, or without a terminal print what it has shown
     #[command(after_help = "Example:\n  sudo rackctl lab console uefi-1")]
     Console {
-        /// bios-1 or uefi-1
+        /// bios-1 or uefi-1, or a machine of the lab file
         node: Label,
     },
     /// End and remove all that the lab made, except the cache of images
@@ -51,7 +89,18 @@ impl Args {
         Sandbox::need_root()?;
         let dir = std::path::absolute(&self.dir).context("--dir must name a folder")?;
         match self.command {
-            Command::Up => up::run(context, &dir),
+            Command::Up { file } => {
+                let file = file.as_deref().map(LabFile::load).transpose()?;
+                up::run(context, &dir, file.as_ref())
+            }
+            Command::Cut { link } => estate::set(context, &dir, &link, false),
+            Command::Mend { link } => estate::set(context, &dir, &link, true),
+            Command::Relay {
+                one,
+                other,
+                delay,
+                loss,
+            } => relay([&one, &other], delay.0, loss),
             Command::Status => status::run(context, &dir),
             Command::Console { node } => console::run(context, &dir, &node),
             Command::Down => {

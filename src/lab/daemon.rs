@@ -176,12 +176,20 @@ impl Daemon {
     }
 
     /// Waits until it has an admin interface, serves on each, and holds its files.
+    /// On a slow link those may take any time, as long as they keep coming.
     pub fn wait_until_serving(&self) -> Result<()> {
-        self.wait_for_rack("the rack to serve", |rack| {
-            !rack.interfaces.is_empty()
-                && rack.interfaces.iter().all(|interface| interface.serving)
-                && rack.transfer.files == 0
-        })
+        loop {
+            let transfer = || anyhow::Ok(self.status()?.rack.map(|rack| rack.transfer));
+            let before = transfer()?;
+            let waited = self.wait_for_rack("the rack to serve", |rack| {
+                !rack.interfaces.is_empty()
+                    && rack.interfaces.iter().all(|interface| interface.serving)
+                    && rack.transfer.files == 0
+            });
+            if waited.is_ok() || transfer().ok().is_none_or(|now| now == before) {
+                return waited;
+            }
+        }
     }
 
     fn process(&self) -> MutexGuard<'_, Option<Process>> {

@@ -108,11 +108,7 @@ impl Layout {
 
     /// Asks the region for a join token, and puts it where that rack looks.
     pub fn invite(&self, rack: &str) -> Result<()> {
-        let token = self.region.ctl.run(&["enlist", "rack", rack])?;
-        let mut options = File::options();
-        options.write(true).create(true).truncate(true).mode(0o600);
-        let mut file = options.open(token_path(&self.sandbox, rack))?;
-        Ok(file.write_all(token.as_bytes())?)
+        invite(&self.sandbox, &self.region, rack)
     }
 
     /// Starts the daemons, and waits until the rack has joined.
@@ -124,6 +120,14 @@ impl Layout {
         }
         self.rack.wait_until_linked()
     }
+}
+
+pub(super) fn invite(sandbox: &Sandbox, region: &Daemon, rack: &str) -> Result<()> {
+    let token = region.ctl.run(&["enlist", "rack", rack])?;
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    let mut file = options.open(token_path(sandbox, rack))?;
+    Ok(file.write_all(token.as_bytes())?)
 }
 
 fn plug_admin(admin: &Switch, rack: &Host) -> Result<Cable> {

@@ -8,6 +8,8 @@ pub mod demo;
 
 mod ctl;
 mod daemon;
+mod estate;
+mod file;
 mod firmware;
 mod host;
 mod layout;
@@ -18,9 +20,12 @@ mod switch;
 mod tools;
 mod vm;
 mod wait;
+mod wire;
 
 pub use ctl::{Ctl, Programs};
 pub use daemon::{Daemon, RackRole, RegionRole, Roles};
+pub use estate::{Estate, LaidLink, RackPlace, Wiring};
+pub use file::LabFile;
 pub use firmware::Firmware;
 pub use host::Host;
 pub use layout::{ADMIN_IP, Layout, RACK, REGION_IP, REGION_PORT};
@@ -31,3 +36,4 @@ pub use switch::{Cable, Switch};
 pub use tools::{output, tool};
 pub use vm::{Disk, Machine, Nic, Vm};
 pub use wait::wait_for;
+pub use wire::{Loss, Quality, Wire, relay};

@@ -16,7 +16,7 @@ const CARRIER_LIMIT: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub struct Switch {
     pub(super) wires: Host,
-    bridge: String,
+    pub(super) bridge: String,
 }
 
 /// What joins one interface to a switch.
@@ -117,7 +117,7 @@ impl Cable {
         self.wires().ip(&words).map(drop)
     }
 
-    fn wait_until_forwarding(&self) -> Result<()> {
+    pub(super) fn wait_until_forwarding(&self) -> Result<()> {
         wait_for("a switch port to forward", CARRIER_LIMIT, || {
             let words = format!("-details link show {}", self.port);
             let link = self.wires().ip(&words)?;

@@ -18,6 +18,7 @@ mod pair;
 mod planes;
 mod power;
 mod problem;
+mod rate;
 mod site;
 mod size;
 mod time;
@@ -49,6 +50,7 @@ pub use pair::Split;
 pub use planes::{Bond, ETHERNET_MTU, Plane, PlaneView};
 pub use power::{Control, Driver, Fingerprint, PowerKeys, SecretRef, Server};
 pub use problem::{Invalid, Problem};
+pub use rate::Rate;
 pub use site::{
     BootMode, ConfigFile, ConfigKind, Declaration, DhcpMode, Evidence, ImageChoice, Pool, Profile,
     Role, Route, Site, Subnet, Unknown,

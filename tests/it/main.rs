@@ -26,5 +26,6 @@ mod recipes;
 mod sandbox;
 mod seeds;
 mod tftp_server;
+mod triangle;
 mod units;
 mod why;

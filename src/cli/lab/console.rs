@@ -3,7 +3,7 @@
 use super::status::lab_command;
 use crate::{
     cli::output::{Context, note, print, some_of},
-    lab::{Vm, demo::NODES, tail, tool},
+    lab::{Vm, Wiring, demo::NODES, tail, tool},
     model::Label,
 };
 use anyhow::{Context as _, Result, ensure};
@@ -23,9 +23,13 @@ const DETACH: u8 = 0x1d;
 const EARLIER_LINES: usize = 40;
 
 pub fn run(context: &Context, dir: &Path, node: &Label) -> Result<()> {
-    let names = NODES.map(|node| node.name);
+    let names: Vec<String> = match Wiring::read(dir)? {
+        Some(wiring) => wiring.machines.iter().map(Label::to_string).collect(),
+        None => NODES.iter().map(|node| node.name.to_owned()).collect(),
+    };
+    ensure!(!names.is_empty(), "the lab's file has no [machine.NAME]");
     ensure!(
-        names.contains(&node.as_str()),
+        names.contains(&node.to_string()),
         "the lab has no machine called {node}: use one of {}",
         some_of(names)
     );

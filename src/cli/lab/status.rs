@@ -1,6 +1,9 @@
 //! How a lab is doing, and how to use it.
 
-use super::DEFAULT_DIR;
+use super::{
+    DEFAULT_DIR,
+    estate::{self, LinkReport},
+};
 use crate::{
     api::{NodeFilter, NodeView},
     cli::{
@@ -9,7 +12,7 @@ use crate::{
         output::{Context, some_of, warn},
     },
     client::Client,
-    lab::{Daemon, Sandbox, demo, demo::quoted},
+    lab::{Daemon, RackPlace, Sandbox, Wiring, demo, demo::quoted},
 };
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -36,11 +39,17 @@ pub struct Report {
     dir: PathBuf,
     /// The region's.
     socket: PathBuf,
-    ssh: PathBuf,
+    /// A lab from a file has none: its site file says who may log in.
+    ssh: Option<PathBuf>,
+    /// The site file that was applied.
+    pub site: PathBuf,
     namespaces: Vec<String>,
     /// Whether each daemon and VM is running.
     pub running: BTreeMap<String, bool>,
     nodes: Vec<NodeView>,
+    /// Both are empty unless the lab is from a file.
+    racks: Vec<RackPlace>,
+    links: Vec<LinkReport>,
 }
 
 pub fn run(context: &Context, dir: &Path) -> Result<()> {
@@ -69,11 +78,17 @@ impl Report {
                 Err(error) => warn(format_args!("cannot list the nodes: {error}")),
             }
         }
+        let wiring = Wiring::read(dir)?;
+        let own_site = dir.join(demo::SITE_FOLDER).join("site.toml");
+        let links = wiring.iter().flat_map(|wiring| &wiring.links);
         Ok(Self {
             state,
             dir: dir.to_owned(),
             socket,
-            ssh: demo::ssh_path(dir),
+            ssh: wiring.is_none().then(|| demo::ssh_path(dir)),
+            site: wiring.as_ref().map_or(own_site, |it| it.site.clone()),
+            links: links.map(LinkReport::of).collect(),
+            racks: wiring.map(|wiring| wiring.racks).unwrap_or_default(),
             namespaces: survey.namespaces,
             running: survey.running,
             nodes,
@@ -94,14 +109,28 @@ impl Report {
             Phase::Unfinished => "`lab up` is still at work, or was cut short.".to_owned(),
             Phase::Broken => format!("Not running: {}. See {dir}/logs.", self.ended()),
         };
-        let site = self.dir.join(demo::SITE_FOLDER).join("site.toml");
+        let ctl = |socket: &Path| format!("sudo {} --socket {}", this_program(), quoted(socket));
+        let (nodes, site) = (describe::nodes(&self.nodes), quoted(&self.site));
+        let Some(ssh) = &self.ssh else {
+            let status = |rack: &RackPlace| format!("  {} status\n", ctl(&rack.socket));
+            return format!(
+                include_str!("estate.txt"),
+                heading = heading,
+                nodes = nodes.trim_end(),
+                links = estate::describe(&self.links).trim_end(),
+                ctl = ctl(&self.socket),
+                site = site,
+                racks = self.racks.iter().map(status).collect::<String>(),
+                lab = lab,
+            );
+        };
         format!(
             include_str!("status.txt"),
             heading = heading,
-            nodes = describe::nodes(&self.nodes).trim_end(),
-            ctl = format_args!("sudo {} --socket {}", this_program(), quoted(&self.socket)),
-            site = quoted(&site),
-            ssh = quoted(&self.ssh),
+            nodes = nodes.trim_end(),
+            ctl = ctl(&self.socket),
+            site = site,
+            ssh = quoted(ssh),
             lab = lab,
         )
     }

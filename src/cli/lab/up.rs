@@ -1,29 +1,40 @@
 //! `rackctl lab up`. It runs the commands that an operator would, and shows each.
 
-use super::status::{Phase, Report, lab_command};
+use super::{
+    estate,
+    status::{Phase, Report, lab_command},
+};
 use crate::{
     cli::{
         output::{Context, note},
         watch::Wait,
     },
     client::Client,
-    lab::{Layout, Programs, RACK, Sandbox, Vm, demo, demo::NODES, tail},
+    lab::{Daemon, LabFile, Layout, Programs, RACK, Sandbox, Vm, demo, demo::NODES, tail},
     model::{Span, State},
     recipes::Recipe,
 };
 use anyhow::{Result, bail, ensure};
 use console::style;
-use std::{io, path::Path, process::Stdio};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 /// For one boot. It takes a minute or two without KVM, and several on a busy host.
 const BOOT_LIMIT: Span = Span::seconds(15 * 60);
 /// Of each console, after a failure.
 const CONSOLE_LINES: usize = 15;
 
-pub fn run(context: &Context, dir: &Path) -> Result<()> {
+pub fn run(context: &Context, dir: &Path, file: Option<&LabFile>) -> Result<()> {
     let found = Report::of(dir)?;
     let lab = lab_command(dir);
     if found.state == Phase::Up {
+        ensure!(
+            file.is_none_or(|file| file.site_path == found.site),
+            "another lab is up in this folder: remove it with `{lab} down`, or choose another --dir"
+        );
         note("The lab was up already, and nothing was changed.");
         return context.show(&found, Report::describe);
     }
@@ -32,12 +43,16 @@ pub fn run(context: &Context, dir: &Path) -> Result<()> {
         bail!("part of the lab has ended ({ended}): remove it with `{lab} down`, and start again");
     }
     let programs = Programs::beside_this_one()?;
-    demo::check_tools()?;
+    file.map_or_else(demo::check_tools, estate::check_tools)?;
     if Sandbox::remove_at(dir)? {
         note("Removed what an earlier lab left behind.");
     }
     let sandbox = Sandbox::create(dir)?;
-    if let Err(error) = build(&sandbox, &programs) {
+    let built = match file {
+        Some(file) => estate::build(&sandbox, &programs, file),
+        None => build(&sandbox, &programs),
+    };
+    if let Err(error) = built {
         note(format_args!(
             "\nThe lab is left as it is, with its logs in {}/logs. To remove it: {lab} down",
             dir.display()
@@ -56,7 +71,13 @@ fn build(sandbox: &Sandbox, programs: &Programs) -> Result<()> {
     let layout = Layout::split(sandbox, programs)?;
     demo::write_files(&layout)?;
     layout.start()?;
-    rackctl(&layout, "status")?;
+    let operator = Operator {
+        lab: sandbox.dir(),
+        folder: sandbox.dir().join(demo::SITE_FOLDER),
+        region: &layout.region,
+        racks: vec![&layout.rack],
+    };
+    operator.rackctl("status")?;
 
     heading("Adding boot images; the first build takes some minutes");
     for recipe in [
@@ -65,67 +86,83 @@ fn build(sandbox: &Sandbox, programs: &Programs) -> Result<()> {
         Recipe::DebianLive,
         Recipe::DebianIgnition,
     ] {
-        rackctl(&layout, &format!("image build {recipe}"))?;
+        operator.rackctl(&format!("image build {recipe}"))?;
     }
 
     heading("Describing the site");
-    rackctl(&layout, "apply site.toml --yes")?;
+    operator.rackctl("apply site.toml --yes")?;
     layout.rack.wait_until_serving()?;
 
     heading("Powering on two blank machines, one BIOS and one UEFI");
     let vms = NODES.iter().map(|node| node.machine(&layout).start());
     let vms = vms.collect::<Result<Vec<Vm>>>()?;
-    watch(&layout, &vms, State::New)?;
-    rackctl(&layout, "enlist list")?;
+    operator.watch(&vms, State::New)?;
+    operator.rackctl("enlist list")?;
 
     heading("Accepting and deploying them");
     for node in &NODES {
         let (mac, name, ip, profile) = (node.mac, node.name, node.ip, node.profile);
         let accept = format!("enlist accept {mac} --name {name} --ip {ip}");
-        rackctl(&layout, &accept)?;
+        operator.rackctl(&accept)?;
         let deploy = format!("node deploy {name} --profile {profile} --yes");
-        rackctl(&layout, &deploy)?;
+        operator.rackctl(&deploy)?;
     }
-    watch(&layout, &vms, State::Deployed)
+    operator.watch(&vms, State::Deployed)
 }
 
-/// Shows each node's stage until all are in `state`, and else why they are not.
-fn watch(layout: &Layout, vms: &[Vm], state: State) -> Result<()> {
-    let nodes = NODES.iter().map(|node| node.mac.to_string().parse());
-    let wait = Wait {
-        nodes: nodes.collect::<Result<_, _>>()?,
-        state,
-        timeout: BOOT_LIMIT,
-        deploying: state == State::Deployed,
-    };
-    let outcome = wait.run(&Client::socket(&layout.region.ctl.socket), &mut || {
-        layout.region.check()?;
-        layout.rack.check()?;
-        vms.iter().try_for_each(Vm::check)
-    });
-    if outcome.is_err() {
-        for node in &NODES {
-            // A daemon that has ended cannot say; the outcome tells of that.
-            rackctl(layout, &format!("why {}", node.mac)).ok();
-            let log = Vm::console_log(layout.sandbox.dir(), node.name);
-            heading(&format!("The console of {} ends", node.name));
-            note(tail(&log, CONSOLE_LINES));
-        }
-    }
-    outcome.map(drop)
-}
-
-fn heading(text: &str) {
+pub fn heading(text: &str) {
     note(format_args!("\n{}", style(text).for_stderr().bold()));
 }
 
-/// Runs a command in the site's folder. All that it prints counts as progress.
-fn rackctl(layout: &Layout, line: &str) -> Result<()> {
-    note(style(format!("$ rackctl {line}")).for_stderr().cyan());
-    let words: Vec<&str> = line.split(' ').collect();
-    let mut command = layout.region.ctl.command(&words);
-    command.current_dir(layout.sandbox.dir().join(demo::SITE_FOLDER));
-    let status = command.stdin(Stdio::null()).stdout(io::stderr()).status()?;
-    ensure!(status.success(), "`rackctl {line}` failed");
-    Ok(())
+/// Runs commands at a lab's region.
+pub struct Operator<'a> {
+    pub lab: &'a Path,
+    /// That of the site file.
+    pub folder: PathBuf,
+    pub region: &'a Daemon,
+    pub racks: Vec<&'a Daemon>,
+}
+
+impl Operator<'_> {
+    /// Shows each node's stage until all are in `state`, and else why they are not.
+    pub fn watch(&self, vms: &[Vm], state: State) -> Result<()> {
+        let mac = |vm: &Vm| vm.machine.nics[vm.machine.boot_nic].mac;
+        let nodes = vms.iter().map(|vm| mac(vm).to_string().parse());
+        let wait = Wait {
+            nodes: nodes.collect::<Result<_, _>>()?,
+            state,
+            timeout: BOOT_LIMIT,
+            deploying: state == State::Deployed,
+        };
+        let outcome = wait.run(&Client::socket(&self.region.ctl.socket), &mut || {
+            self.region.check()?;
+            self.racks.iter().try_for_each(|rack| rack.check())?;
+            vms.iter().try_for_each(Vm::check)
+        });
+        if outcome.is_err() {
+            for vm in vms {
+                // A daemon that has ended cannot say; the outcome tells of that.
+                self.rackctl(&format!("why {}", mac(vm))).ok();
+                let name = &vm.machine.name;
+                heading(&format!("The console of {name} ends"));
+                note(tail(&Vm::console_log(self.lab, name), CONSOLE_LINES));
+            }
+        }
+        outcome.map(drop)
+    }
+
+    pub fn rackctl(&self, line: &str) -> Result<()> {
+        self.run(&Vec::from_iter(line.split(' ')))
+    }
+
+    /// All that the command prints counts as progress.
+    pub fn run(&self, words: &[&str]) -> Result<()> {
+        let line = words.join(" ");
+        note(style(format!("$ rackctl {line}")).for_stderr().cyan());
+        let mut command = self.region.ctl.command(words);
+        command.current_dir(&self.folder);
+        let status = command.stdin(Stdio::null()).stdout(io::stderr()).status()?;
+        ensure!(status.success(), "`rackctl {line}` failed");
+        Ok(())
+    }
 }

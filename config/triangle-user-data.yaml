@@ -1,0 +1,2 @@
+#cloud-config
+final_message: This node of the triangle is up.

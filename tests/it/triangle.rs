@@ -1,0 +1,59 @@
+//! The triangle of `config/triangle.toml`, through `rackctl lab`.
+
+use crate::harness::{Lab, Rackctl, assert_contains, source_tree, wait_until};
+use rackd::api::{Link, RackStatus, Status};
+use serde_json::Value;
+use std::fs;
+
+/// Builds the example up to the line that begins with `end`.
+fn triangle(end: &str) -> Lab {
+    let (lab, config) = (Lab::new(), source_tree().join("config"));
+    let text = fs::read_to_string(config.join("triangle.toml")).unwrap();
+    let site = config.join("triangle-site.toml");
+    let text =
+        text[..text.find(end).unwrap()].replace("triangle-site.toml", site.to_str().unwrap());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), text).unwrap();
+    lab.run(&format!("up {}", file.path().display())).expect(0);
+    lab
+}
+
+fn at_rack(lab: &Lab, rack: &str) -> Rackctl {
+    let mut ctl = lab.ctl();
+    ctl.ctl.socket = lab.dir.join(format!("rack-{rack}/rackd.sock"));
+    ctl
+}
+
+fn status(rack: &Rackctl) -> RackStatus {
+    rack.json::<Status>("status").rack.unwrap()
+}
+
+fn states(lab: &Lab) -> Vec<String> {
+    let report: Value = lab.run("status --json").expect(0).json();
+    let links = report["links"].as_array().unwrap().iter();
+    let state = |link: &Value| format!("{} {}", link["name"], link["state"]).replace('"', "");
+    links.map(state).collect()
+}
+
+#[test]
+fn a_rack_goes_round_a_cut_leg() {
+    let lab = triangle("[machine.");
+    let dc0 = at_rack(&lab, "dc0");
+    let refusal = lab.run("cut office-dc0 other").expect(1).stderr;
+    assert_contains(&refusal, "use one of dc0-dc1, office-dc0, office-dc1");
+    assert_eq!(
+        states(&lab),
+        ["dc0-dc1 up", "office-dc0 up", "office-dc1 up"]
+    );
+
+    lab.run("cut office-dc0").expect(0);
+    assert_eq!(states(&lab)[1], "office-dc0 cut");
+    lab.ctl()
+        .ok("enlist add --mac 52:54:00:00:00:09 --name late --ip 198.19.0.19");
+    wait_until("the order to arrive through dc1", || {
+        dc0.run("node show late").code == 0 && status(&dc0).link == Link::Up
+    });
+    lab.run("mend office-dc0").expect(0);
+    assert_eq!(states(&lab)[1], "office-dc0 up");
+    lab.down();
+}
