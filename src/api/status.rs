@@ -28,6 +28,9 @@ pub struct RackInfo {
     pub name: Name,
     pub connected: bool,
     pub joined: Time,
+    /// `None` for a certificate with no end, and for a rack in the region's process.
+    #[serde(default)]
+    pub certificate_expires: Option<Time>,
     pub last_seen: Option<Time>,
     pub version: Option<String>,
     /// Facts that it had yet to send when it last spoke.
@@ -70,6 +73,12 @@ pub struct RackStatus {
     pub link: Link,
     /// Why the link is not up.
     pub link_error: Option<String>,
+    /// The one of `regions` that the link uses.
+    #[serde(default)]
+    pub link_url: Option<String>,
+    /// Why facts or the region's changes cannot be stored.
+    #[serde(default)]
+    pub disk_error: Option<String>,
     /// Facts that the region has not acknowledged.
     pub backlog: u64,
     pub nodes: u64,

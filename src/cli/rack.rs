@@ -16,7 +16,7 @@ pub enum Command {
     /// List the racks that have joined
     #[command(after_help = "Example:\n  rackctl rack list")]
     List,
-    /// Remove a rack; it needs a new token to join again
+    /// Remove a rack and revoke its certificate; it needs a new token to join again
     #[command(after_help = "Example:\n  rackctl rack remove dc0")]
     Remove {
         /// From `rackctl rack list`

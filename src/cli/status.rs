@@ -53,11 +53,20 @@ fn rack(rack: &RackStatus) -> [String; 2] {
         (
             "link",
             joined(
-                [rack.link.to_string(), cell(rack.link_error.as_ref())],
+                [
+                    rack.link.to_string(),
+                    cell(rack.link_error.as_ref().or(rack.link_url.as_ref())),
+                ],
                 ": ",
             ),
         ),
-        ("backlog", rack.backlog.to_string()),
+        (
+            "backlog",
+            joined(
+                [rack.backlog.to_string(), cell(rack.disk_error.as_ref())],
+                "; ",
+            ),
+        ),
         ("nodes", rack.nodes.to_string()),
         ("images", rack::transfer(rack.transfer)),
     ]);

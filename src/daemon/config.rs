@@ -3,7 +3,7 @@
 use crate::{
     api::DEFAULT_SOCKET,
     interfaces::Selector,
-    model::Name,
+    model::{Name, Rate},
     rack::{RegionUrl, Settings},
 };
 use serde::{Deserialize, Deserializer, de};
@@ -48,6 +48,7 @@ struct RackTable {
     files: Option<Spanned<PathBuf>>,
     regions: Option<Spanned<OneOrMore<RegionUrl>>>,
     join_token_file: Option<Spanned<PathBuf>>,
+    image_rate: Option<Spanned<Rate>>,
 }
 
 #[derive(Deserialize)]
@@ -158,10 +159,10 @@ impl Config {
         });
         let rack = file.rack.map(|table| {
             let (span, table) = (table.span(), table.into_inner());
-            let remote = [table.regions.as_ref().map(Spanned::span), table.join_token_file.as_ref().map(Spanned::span)];
+            let remote = [table.regions.as_ref().map(Spanned::span), table.join_token_file.as_ref().map(Spanned::span), table.image_rate.as_ref().map(Spanned::span)];
             if region.is_some() {
                 for span in remote.into_iter().flatten() {
-                    mistake(span, "this host is its own region, so regions and join_token_file have no use; take this out, or [region]");
+                    mistake(span, "this host is its own region, so regions, join_token_file and image_rate have no use; take this out, or [region]");
                 }
             } else if table.regions.is_none() {
                 mistake(span, "the rack has no region; add regions = [\"https://HOST:7443\"], or a [region] table to be its own");
@@ -179,6 +180,7 @@ impl Config {
                 admin: table.admin.into_inner().0,
                 http_port: table.http_port.map_or(80, NonZeroU16::get),
                 files,
+                image_rate: table.image_rate.map(Spanned::into_inner),
                 regions: table.regions.map(|regions| regions.into_inner().0).unwrap_or_default(),
                 join_token_file: table.join_token_file.map(|path| folder.join(path.into_inner())),
             }

@@ -45,6 +45,9 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let _lock = lock_state(&config.state_dir)?;
+    // Before any is opened, so that a refusal leaves all of them as they were.
+    Region::inspect(&config.state_dir.join("region"))?;
+    Rack::inspect(&config.state_dir.join("rack"))?;
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(serve(config));
     runtime.shutdown_timeout(STOP_GRACE);

@@ -13,6 +13,7 @@ mod frame;
 mod leases;
 mod link;
 mod pair;
+mod pause;
 mod probe;
 mod proxy;
 mod reply;
@@ -33,7 +34,7 @@ pub use probe::{OtherServer, probe};
 pub use reply::{Destination, Reply};
 pub use report::{Nak, Outcome, Report, Shortage};
 pub use server::Server;
-pub use store::StoreError;
+pub use store::{StoreError, VERSION as STORE_FORMAT};
 pub use wire::Malformed;
 
 pub const SERVER_PORT: u16 = 67;

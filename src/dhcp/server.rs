@@ -6,6 +6,7 @@ use super::{
     clock::Clock,
     decide,
     link::{self, Link, Sender},
+    pause::{self, Pulse},
     store::Store,
     writer::Queue,
 };
@@ -85,7 +86,9 @@ impl Server {
         http_port: u16,
         on_report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Result<Self, StoreError> {
-        let (mut store, stored) = Store::open(store)?;
+        let mut pulse = Pulse::beside(store);
+        let (mut store, mut stored) = Store::open(store)?;
+        let extended = pause::resume(&mut stored, pulse.last(), Time::now());
         let mut clock = Clock::new();
         let (leases, repairs) = Leases::restore(stored, Time::now());
         let shared = Arc::new(Shared {
@@ -97,6 +100,7 @@ impl Server {
             on_report: Box::new(on_report),
             stopping: AtomicBool::new(false),
         });
+        shared.queue.write(extended);
         shared.queue.write(repairs);
         let (wake, woken) = UnixDatagram::pair()?;
         wake.set_nonblocking(true)?;
@@ -105,7 +109,9 @@ impl Server {
         let theirs = shared.clone();
         let writer = Worker::spawn("dhcp-store", move || {
             let finish = |ack, stored: Result<(), &str>| theirs.finish(ack, stored);
-            theirs.queue.commit_next(&mut store, finish)
+            let open = theirs.queue.commit_next(&mut store, finish);
+            pulse.beat();
+            open
         })?;
         let (theirs, mut buffer) = (shared.clone(), vec![0; MAX_PACKET]);
         let receiver = Worker::spawn("dhcp", move || {

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-const VERSION: i64 = 1;
+pub const VERSION: i64 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

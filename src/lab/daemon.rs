@@ -26,6 +26,7 @@ pub struct RackRole {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub regions: Vec<String>,
     pub join_token_file: Option<PathBuf>,
+    pub image_rate: Option<String>,
 }
 
 /// The `[region]` table of `rackd.toml`.

@@ -13,3 +13,6 @@ use std::time::Duration;
 /// so that a path that died silently is noticed within 15 s.
 pub const PING_INTERVAL: Duration = Duration::from_secs(4);
 pub const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// What may wait in the kernel, and again in TLS. It cannot be overtaken, so on a
+/// slow link more would make pings late, and the link seem dead.
+pub const UNSENT_BYTES: u32 = 16 << 10;

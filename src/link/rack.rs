@@ -1,6 +1,6 @@
 //! What a rack and its region say to each other: JSON over one HTTP/2
-//! connection, which the rack opens. Each concern has a stream of its own, so
-//! an image on its way down holds up neither orders nor facts.
+//! connection, which the rack opens, with a stream for each concern. Files come
+//! over further connections, so they hold up neither orders nor facts.
 
 use crate::{
     api::{Finding, Lease, Page, Paging, Transfer, Why},
@@ -11,6 +11,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 /// [`Join`] → [`Joined`]. It needs no certificate.
 pub const JOIN: &str = "/link/v1/join";
+/// A PEM certificate request → [`Joined`] if a new certificate is due, else null.
+pub const RENEW: &str = "/link/v1/renew";
 /// [`Poll`] → [`News`], held until there is any.
 pub const POLL: &str = "/link/v1/poll";
 /// [`Facts`] → the sequence number of the last fact applied.
@@ -20,9 +22,10 @@ pub const HEARTBEAT: &str = "/link/v1/heartbeat";
 /// The question's [`Id`] and its [`Answer`] → nothing.
 pub const ANSWER: &str = "/link/v1/answer";
 /// Text → the same text. It needs no certificate, so that `doctor` can test
-/// the path on connections that do not count as the rack's.
+/// the path on connections that do not count as the rack's; each may ask once.
 pub const ECHO: &str = "/link/v1/echo";
-/// GET with a digest after it; takes a range.
+/// GET with a digest after it; takes a range. With `Cache-Control: no-cache`, the
+/// region first reads its copy again to see that it is sound.
 pub const BLOBS: &str = "/link/v1/blobs";
 
 /// The most that [`ECHO`] takes: more than two jumbo packets.
@@ -35,6 +38,9 @@ pub struct Join {
     pub secret: Id,
     /// A PEM certificate request, of which only the key is used.
     pub request: String,
+    /// A rack that cannot renew gets a certificate with no end.
+    #[serde(default)]
+    pub renews: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

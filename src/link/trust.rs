@@ -11,12 +11,32 @@ use rustls::{
     crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
+    time_provider::TimeProvider,
 };
-use std::{str::FromStr, sync::Arc};
+use std::{str::FromStr, sync::Arc, time::Duration};
 
 /// The name that a rack asks for in its handshake, whatever address it dials.
 /// It selects the link instead of the API, and is never looked up.
 pub const LINK_NAME: &str = "link.rackd.internal";
+
+/// Offered beside `h2` by a connection that is only for files.
+pub const FILES_PROTOCOL: &[u8] = b"rackd-files";
+
+/// A day in 1980, on which every certificate of the link is valid. TLS checks
+/// only who signed: a rack's clock may be anything, and the region judges the
+/// end of a rack's certificate itself, so that it can say what to do about it.
+#[derive(Debug)]
+pub struct Timeless;
+
+impl Timeless {
+    const DAY: UnixTime = UnixTime::since_unix_epoch(Duration::from_secs(315_532_800));
+}
+
+impl TimeProvider for Timeless {
+    fn current_time(&self) -> Option<UnixTime> {
+        Some(Self::DAY)
+    }
+}
 
 const TOKEN_PREFIX: &str = "rackd-join1";
 
@@ -88,7 +108,7 @@ impl ServerCertVerifier for PinnedAuthority {
         chain: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
-        now: UnixTime,
+        _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let pinned = chain
             .iter()
@@ -105,7 +125,7 @@ impl ServerCertVerifier for PinnedAuthority {
             &ParsedCertificate::try_from(server)?,
             &roots,
             &[],
-            now,
+            Timeless::DAY,
             algorithms,
         )?;
         Ok(ServerCertVerified::assertion())

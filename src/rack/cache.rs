@@ -1,6 +1,5 @@
 //! Which files the rack needs, which it has, and how far the rest have come.
 
-use super::Rack;
 use crate::{
     api::Transfer,
     model::{Blob, Digest, Image, Node, View, public_blobs},
@@ -10,11 +9,12 @@ use crate::{
 use std::{
     collections::{BTreeMap, HashSet},
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Instant,
 };
 use tokio::sync::watch;
 
-const TIDY_INTERVAL: Duration = Duration::from_secs(600);
+/// A file up to this size is checked on the spot, and fetched beside larger ones.
+pub const SMALL: u64 = 16 << 20;
 
 pub struct Cache {
     pub blobs: Blobs,
@@ -28,13 +28,15 @@ struct Stock {
     missing: BTreeMap<Blob, Arrival>,
 }
 
-/// A file on its way.
+/// A file on its way, or one that is here and not yet checked.
 #[derive(Clone, Debug, Default)]
 pub struct Arrival {
     pub received: u64,
     pub progressed: Option<Instant>,
     /// When the last attempt failed, and why.
     pub failure: Option<(Instant, String)>,
+    /// That attempt brought other bytes than it should.
+    pub garbled: bool,
 }
 
 impl Cache {
@@ -64,7 +66,7 @@ impl Cache {
         let replaced = view.replaced.values().flat_map(Image::blobs);
         stock.held.extend(
             replaced
-                .filter(|blob| self.blobs.has(*blob))
+                .filter(|blob| self.is_sound(*blob))
                 .map(|blob| blob.sha256),
         );
         self.need(&mut stock, needed.iter().copied());
@@ -81,13 +83,36 @@ impl Cache {
             if stock.held.contains(&blob.sha256) || stock.missing.contains_key(&blob) {
                 continue;
             }
-            if self.blobs.has(blob) {
+            if self.is_sound(blob) {
                 stock.held.insert(blob.sha256);
             } else {
                 stock.missing.insert(blob, Arrival::default());
             }
         }
         self.changes.send_replace(());
+    }
+
+    /// Whether a file is here, and is known to be what its name says.
+    pub fn is_sound(&self, blob: Blob) -> bool {
+        self.blobs.has(blob)
+            && match blob.size {
+                ..=SMALL => self.blobs.check(blob.sha256).unwrap_or(false),
+                _ => self.blobs.verdict(blob.sha256) == Some(true),
+            }
+    }
+
+    /// Reads what every machine boots from, so that a rack starts with it in hand.
+    pub fn check_basics(&self, view: &View) {
+        let images = view.images.values().chain(view.replaced.values());
+        for blob in images.filter(|it| it.is_basic()).flat_map(Image::blobs) {
+            // `review` finds the verdict, or the lack of one.
+            drop(self.blobs.check(blob.sha256));
+        }
+    }
+
+    pub fn wants(&self, sha256: Digest) -> bool {
+        let stock = lock(&self.stock);
+        stock.held.contains(&sha256) || stock.missing.keys().any(|blob| blob.sha256 == sha256)
     }
 
     pub fn is_whole(&self, image: &Image) -> bool {
@@ -166,34 +191,4 @@ fn blobs_of<'a>(
     nodes
         .filter(|node| node.rack.is_some() && view.site.serves(&view.rack, node))
         .flat_map(|node| node.blobs(&view.site, &view.images))
-}
-
-impl Rack {
-    /// Evicts the files that nothing has needed for two rounds, so that a
-    /// node that is released and deployed again does not wait for them.
-    pub(super) async fn keep_cache_tidy(self: Arc<Self>) {
-        let digests = |rack: &Self| -> HashSet<Digest> {
-            rack.cache
-                .review(&rack.ledger.view())
-                .into_iter()
-                .map(|blob| blob.sha256)
-                .collect()
-        };
-        let mut before = digests(&self);
-        loop {
-            tokio::time::sleep(TIDY_INTERVAL).await;
-            let now = digests(&self);
-            let needed = |sha256| {
-                now.contains(&sha256)
-                    || before.contains(&sha256)
-                    || lock(&self.cache.stock).held.contains(&sha256)
-            };
-            if let Err(error) =
-                tokio::task::block_in_place(|| self.cache.blobs.sweep(needed, TIDY_INTERVAL))
-            {
-                tracing::warn!("cannot remove unused files: {error}");
-            }
-            before = now;
-        }
-    }
 }

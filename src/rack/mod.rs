@@ -2,6 +2,7 @@
 //! until the region has it, and carries on when the region is away.
 
 mod cache;
+mod clock;
 mod deadlines;
 mod doctor;
 mod ledger;
@@ -12,6 +13,7 @@ mod peer;
 mod power;
 mod serve;
 mod timeline;
+mod upkeep;
 mod uplink;
 mod wake;
 mod why;
@@ -22,8 +24,8 @@ use crate::{
     api::RackStatus,
     dhcp,
     interfaces::{self, Selector},
-    model::{Happening, Name, Time},
-    storage::{Blobs, private_folder},
+    model::{Happening, Name, Rate, Time},
+    storage::{Blobs, inspect_database, private_folder},
     tftp,
 };
 use anyhow::Context;
@@ -53,6 +55,7 @@ pub struct Settings {
     pub files: Option<PathBuf>,
     pub regions: Vec<RegionUrl>,
     pub join_token_file: Option<PathBuf>,
+    pub image_rate: Option<Rate>,
 }
 
 pub struct Rack {
@@ -70,6 +73,12 @@ pub struct Rack {
 }
 
 impl Rack {
+    /// Fails if what is stored is too new or damaged, and writes nothing.
+    pub fn inspect(folder: &Path) -> anyhow::Result<()> {
+        inspect_database(&folder.join("rack.db"), ledger::MIGRATIONS.len())?;
+        inspect_database(&folder.join("leases.db"), dhcp::STORE_FORMAT as usize)
+    }
+
     /// Returns once it is serving. Its tasks go into `services`.
     pub async fn start(
         settings: Settings,
@@ -88,6 +97,8 @@ impl Rack {
         private_folder(folder)?;
         let ledger = Arc::new(Ledger::open(folder, &settings.name)?);
         let cache = Cache::new(Blobs::open(folder.join("blobs"))?);
+        ledger.resume_clock().await?;
+        cache.check_basics(&ledger.view());
         cache.review(&ledger.view());
         let timelines = Arc::new(Timelines::new(Time::now()));
         let marks = Arc::<Marks>::default();
@@ -139,7 +150,11 @@ impl Rack {
         services.spawn(rack.clone().keep_peers());
         services.spawn(rack.clone().keep_deadlines());
         services.spawn(rack.clone().keep_waking());
+        services.spawn(rack.clone().keep_fetching());
+        services.spawn(rack.clone().keep_checking());
+        services.spawn(rack.clone().keep_scrubbing());
         services.spawn(rack.clone().keep_cache_tidy());
+        services.spawn(rack.ledger.clone().keep_clock());
         // A region that is slow to answer is no reason to wait longer.
         let _ = tokio::time::timeout(FIRST_CONTACT, rack.uplink.tried()).await;
         Ok(rack)
@@ -152,6 +167,8 @@ impl Rack {
             name: self.settings.name.clone(),
             link: link.link,
             link_error: link.error,
+            link_url: link.path.and_then(|path| path.url),
+            disk_error: self.disk_error(),
             backlog: self.ledger.backlog(),
             nodes,
             transfer: self.cache.transfer(),

@@ -1,13 +1,13 @@
 //! The region's own certificate authority.
 //!
 //! Certificates carry rcgen's widest dates, because a controller in a site with
-//! no way out often starts with a wrong clock. A rack's certificate counts only
-//! while the region's record of that rack names it.
+//! no way out often starts with a wrong clock. Only a rack's has an end, which
+//! `credentials` judges.
 
 use super::store::{SealedSecret, Tx, tables};
 use crate::{
     api::Error,
-    model::{Digest, Id, Name, Secret},
+    model::{Digest, Id, Name, Secret, Time},
 };
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertificateSigningRequestParams,
@@ -100,8 +100,23 @@ impl Authority {
     }
 
     /// Good for a client only, so no rack can pose as the region.
-    pub fn rack_certificate(&self, rack: &Name, request: &Request) -> Result<Certificate, Error> {
-        let params = named(Vec::new(), rack.as_str())?;
+    /// A renewal names the `first` certificate of its rack.
+    pub fn rack_certificate(
+        &self,
+        rack: &Name,
+        request: &Request,
+        first: Option<Digest>,
+        end: Option<Time>,
+    ) -> Result<Certificate, Error> {
+        let mut params = named(Vec::new(), rack.as_str())?;
+        if let Some(first) = first {
+            (params.distinguished_name).push(DnType::OrganizationalUnitName, first.to_string());
+        }
+        if let Some(end) = end {
+            let epoch = rcgen::date_time_ymd(1970, 1, 1);
+            let longest = (params.not_after - epoch).unsigned_abs();
+            params.not_after = epoch + end.since(Time(0)).min(longest);
+        }
         self.issue(
             params,
             ExtendedKeyUsagePurpose::ClientAuth,

@@ -1,12 +1,15 @@
 //! The region's one port: the link for those who ask for it by name in the TLS
 //! handshake, and the API for everybody else.
 
-use super::{Caller, Region, routes};
+use super::{Caller, Region, credentials::Credential, pacing::pace, routes};
 use crate::{
     api::Error,
     http::{Gate, accept, serve_api},
-    link::trust::{LINK_NAME, crypto},
-    model::{Digest, Name},
+    link::{
+        UNSENT_BYTES,
+        trust::{FILES_PROTOCOL, LINK_NAME, Timeless, crypto},
+    },
+    model::{Digest, Name, Time},
 };
 use axum::Router;
 use rustls::{RootCertStore, ServerConfig, server::WebPkiClientVerifier};
@@ -31,16 +34,17 @@ const CONNECTIONS: usize = 4096;
 /// token or a certificate. It is generous for a slow, lossy link.
 const STRANGER_TIME: Duration = Duration::from_secs(20);
 
-const UNSENT_BYTES: u32 = 32 << 10;
-
 /// The other end of a link connection.
 #[derive(Clone, Debug)]
 pub enum Peer {
-    /// It has no certificate, or one that no rack has any more: it may only join.
-    Stranger { had_certificate: bool },
+    /// It has no certificate, or one that no longer counts: it may only join.
+    Stranger { refusal: Error },
     Rack {
         name: Name,
+        /// The SHA-256 of the one that it joined with.
         certificate: Option<Digest>,
+        /// The end of the one that it showed.
+        expires: Option<Time>,
     },
 }
 
@@ -65,7 +69,7 @@ impl Region {
     }
 
     async fn serve_tls(self: Arc<Self>, stream: TcpStream, api: Router) -> anyhow::Result<()> {
-        let stream = timeout(STRANGER_TIME, self.handshake(stream)).await??;
+        let mut stream = timeout(STRANGER_TIME, self.handshake(stream)).await??;
         let session = stream.get_ref().1;
         if session.server_name() != Some(LINK_NAME) {
             let proven = Arc::new(AtomicBool::new(false));
@@ -81,14 +85,20 @@ impl Region {
             }
             return Ok(());
         }
-        let certificate = session
-            .peer_certificates()
-            .and_then(<[_]>::first)
-            .map(|der| Digest::of(der));
-        let peer = self.identify(certificate).await?;
-        match peer {
-            Peer::Rack { .. } => self.serve_link(stream, peer).await,
-            Peer::Stranger { .. } => timeout(STRANGER_TIME, self.serve_link(stream, peer)).await?,
+        let for_files = session.alpn_protocol() == Some(FILES_PROTOCOL);
+        let certificate = session.peer_certificates().and_then(<[_]>::first);
+        let credential = certificate.and_then(|der| Credential::of(der));
+        (stream.get_mut().1).set_buffer_limit(Some(UNSENT_BYTES as usize));
+        match self.identify(credential).await? {
+            peer @ Peer::Rack { .. } if for_files => {
+                let socket = socket2::SockRef::from(stream.get_ref().0).try_clone()?;
+                tokio::select! {
+                    () = self.serve_until_revoked(stream, peer) => {}
+                    Ok(()) = pace(socket) => {}
+                }
+            }
+            peer @ Peer::Rack { .. } => self.serve_link(stream, peer).await,
+            stranger => timeout(STRANGER_TIME, self.serve_link(stream, stranger)).await?,
         }
         Ok(())
     }
@@ -97,14 +107,12 @@ impl Region {
     /// that were dialled, so that no list of the region's names must be kept.
     async fn handshake(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
         stream.set_nodelay(true)?;
-        // What waits in the kernel cannot be overtaken, so on a slow link an
-        // image would otherwise hold up orders and pings.
         socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES)?;
         let dialled: IpAddr = stream.local_addr()?.ip().to_canonical();
         let hello = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
         let asked = hello.client_hello().server_name().map(str::to_owned);
-        let builder =
-            ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+        let builder = ServerConfig::builder_with_details(crypto(), Arc::new(Timeless))
+            .with_safe_default_protocol_versions()?;
         let builder = if asked.as_deref() == Some(LINK_NAME) {
             let mut roots = RootCertStore::empty();
             roots.add(self.authority.der.clone())?;
@@ -116,7 +124,7 @@ impl Region {
         let names = asked.into_iter().chain([dialled.to_string()]).collect();
         let (chain, key) = self.authority.server_identity(names)?;
         let mut config = builder.with_single_cert(chain, key)?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        config.alpn_protocols = [FILES_PROTOCOL, b"h2", b"http/1.1"].map(Vec::from).into();
         Ok(hello.into_stream(Arc::new(config)).await?)
     }
 
@@ -131,9 +139,25 @@ impl Region {
             Peer::Rack {
                 name,
                 certificate: None,
+                expires: None,
             },
         )
         .await;
+    }
+
+    async fn serve_until_revoked(
+        self: &Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Peer,
+    ) {
+        let served = serve_api(stream, routes::link(self.clone()), peer.clone());
+        let Ok(rack) = peer.rack() else {
+            return served.await;
+        };
+        tokio::select! {
+            () = served => {}
+            () = self.until_revoked(rack, &peer) => {}
+        }
     }
 
     async fn serve_link(
@@ -153,7 +177,7 @@ impl Region {
         };
         let connection = rack.as_ref().map(|rack| self.presence.connect(rack));
         let opened = note("rack.connected", "connected").await;
-        serve_api(stream, routes::link(self.clone()), peer).await;
+        self.serve_until_revoked(stream, peer).await;
         drop(connection);
         if let Err(error) = opened.and(note("rack.disconnected", "disconnected").await) {
             tracing::warn!("cannot record a change of link: {error}");

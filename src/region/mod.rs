@@ -4,12 +4,14 @@
 mod access;
 mod authority;
 mod commands;
+mod credentials;
 mod declare;
 mod deploy;
 mod facts;
 mod grants;
 mod images;
 mod listen;
+mod pacing;
 mod pairs;
 mod presence;
 mod racks;
@@ -73,6 +75,11 @@ impl Region {
             presence: Presence::default(),
             events: watch::Sender::new(()),
         }))
+    }
+
+    /// Fails if what is stored is too new or damaged, and writes nothing.
+    pub fn inspect(folder: &Path) -> anyhow::Result<()> {
+        crate::storage::inspect_database(&folder.join("region.db"), store::MIGRATIONS.len())
     }
 
     pub fn blobs(&self) -> &Blobs {

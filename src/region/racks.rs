@@ -3,7 +3,7 @@
 use super::{
     Region,
     authority::Request,
-    listen::Peer,
+    credentials::end_from,
     store::{Invitation, RackRecord, Tx, tables},
 };
 use crate::{
@@ -36,6 +36,7 @@ impl Region {
             name: record.name,
             connected: line.connected(),
             joined: record.joined,
+            certificate_expires: record.expires,
             last_seen: heard.map(|(time, _)| *time).or(record.last_seen),
             version: heard
                 .map(|(_, heartbeat)| heartbeat.version.clone())
@@ -122,39 +123,20 @@ impl Region {
                 None if invitation.expires <= tx.now => return Err(refuse("has expired")),
                 None => {}
             }
-            let certificate = region.authority.rack_certificate(&rack, &request)?;
+            let end = end_from(tx.now).filter(|_| join.renews);
+            let certificate = region
+                .authority
+                .rack_certificate(&rack, &request, None, end)?;
             invitation.spent = Some((request.key(), certificate.pem()));
             tx.put(tables::JOIN_TOKENS, rack.as_str(), &invitation)?;
+            // Cuts off a host that had the name before.
+            tx.concerns(Some(&rack));
             enrol(tx, rack, Some(Digest::of(certificate.der())))?;
             Ok(Joined {
                 certificate: certificate.pem(),
             })
         };
         Ok(self.write(actor, spend).await?.0)
-    }
-
-    pub(super) async fn identify(
-        self: &Arc<Self>,
-        certificate: Option<Digest>,
-    ) -> Result<Peer, Error> {
-        if certificate.is_none() {
-            return Ok(Peer::Stranger {
-                had_certificate: false,
-            });
-        }
-        let racks = self.read(|tx| tx.all(tables::RACKS)).await?;
-        let owner = racks
-            .into_iter()
-            .find(|rack| rack.certificate == certificate);
-        Ok(owner.map_or(
-            Peer::Stranger {
-                had_certificate: true,
-            },
-            |rack| Peer::Rack {
-                name: rack.name,
-                certificate,
-            },
-        ))
     }
 
     pub(super) async fn note_link(
@@ -199,7 +181,7 @@ impl Region {
             }
             tx.delete(tables::RACKS, rack.as_str())?;
             tx.delete(tables::JOIN_TOKENS, rack.as_str())?;
-            // Wakes its poll, which then finds that it is no longer welcome.
+            // Wakes its connections, which then find that they are no longer welcome.
             tx.concerns(Some(&rack));
             tx.event("rack.removed", Some(&rack), format!("rack {rack} removed"))?;
             Ok(record)
@@ -217,6 +199,7 @@ fn enrol(tx: &mut Tx<'_>, name: Name, certificate: Option<Digest>) -> Result<(),
         name,
         joined: tx.now,
         certificate,
+        expires: None,
         last_seen: None,
         version: None,
     };
@@ -226,30 +209,4 @@ fn enrol(tx: &mut Tx<'_>, name: Name, certificate: Option<Digest>) -> Result<(),
         Some(&record.name),
         format!("rack {} joined", record.name),
     )
-}
-
-impl Peer {
-    pub fn rack(&self) -> Result<&Name, Error> {
-        match self {
-            Self::Rack { name, .. } => Ok(name),
-            Self::Stranger {
-                had_certificate: true,
-            } => Err(revoked()),
-            Self::Stranger { .. } => Err(Error::new(Code::Unauthorized, "a rack must join first")),
-        }
-    }
-
-    /// Checked in each transaction, so that removing a rack takes hold at once.
-    pub fn verified(&self, tx: &Tx<'_>) -> Result<&Name, Error> {
-        let name = self.rack()?;
-        let record = tx.get(tables::RACKS, name.as_str())?;
-        let current = matches!((self, record), (Self::Rack { certificate, .. }, Some(record)) if record.certificate == *certificate);
-        current.then_some(name).ok_or_else(revoked)
-    }
-}
-
-fn revoked() -> Error {
-    let message = "the region has removed or replaced this rack; to join again, \
-                   put a new token from `rackctl enlist rack` in join_token_file";
-    Error::new(Code::Unauthorized, message)
 }

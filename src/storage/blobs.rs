@@ -1,6 +1,7 @@
 //! A folder of files named by their SHA-256. A file gets its name only once it
 //! is whole, checked and synced, and never changes afterwards.
 
+use super::checks::Verdicts;
 use crate::model::{Blob, Digest, Id};
 use bytes::Bytes;
 use ring::digest::{Context, SHA256};
@@ -19,6 +20,7 @@ const PARTIAL: &str = "partial";
 #[derive(Clone, Debug)]
 pub struct Blobs {
     folder: PathBuf,
+    pub(super) verdicts: Verdicts,
 }
 
 /// A file on its way in.
@@ -35,7 +37,10 @@ pub struct Intake {
 impl Blobs {
     pub fn open(folder: PathBuf) -> io::Result<Self> {
         super::private_folder(&folder)?;
-        Ok(Self { folder })
+        Ok(Self {
+            folder,
+            verdicts: Verdicts::default(),
+        })
     }
 
     pub fn path(&self, sha256: Digest) -> PathBuf {
@@ -56,9 +61,16 @@ impl Blobs {
         Ok(Bytes::from_owner(mapped))
     }
 
-    /// Shares another store's copy, where both are on one file system.
+    /// Shares another store's copy, if it is sound and both are on one file
+    /// system. It blocks.
     pub fn link_from(&self, other: &Self, sha256: Digest) -> io::Result<()> {
-        fs::hard_link(other.path(sha256), self.path(sha256))
+        if !other.check(sha256)? {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let path = self.path(sha256);
+        fs::hard_link(other.path(sha256), &path)?;
+        self.verdicts.note(sha256, &fs::metadata(path)?, true);
+        Ok(())
     }
 
     /// Stores something small. It blocks.
@@ -113,6 +125,7 @@ impl Blobs {
                 .and_then(|stem| stem.to_str()?.parse().ok());
             if !digest.is_some_and(&needed) && age(&path).is_some_and(|age| age >= grace) {
                 fs::remove_file(path)?;
+                digest.inspect(|digest| self.verdicts.forget(*digest));
             }
         }
         Ok(())
@@ -148,7 +161,7 @@ impl Intake {
     }
 
     /// Keeps what has arrived for the next attempt.
-    pub async fn pause(mut self) -> io::Result<()> {
+    pub async fn flush(&mut self) -> io::Result<()> {
         self.file.flush().await
     }
 
@@ -168,6 +181,8 @@ impl Intake {
         }
         self.file.flush().await?;
         self.file.get_ref().sync_all().await?;
+        let written = self.file.get_ref().metadata().await?;
+        self.blobs.verdicts.note(blob.sha256, &written, true);
         tokio::fs::rename(&self.path, self.blobs.path(blob.sha256)).await?;
         tokio::fs::File::open(&self.blobs.folder)
             .await?
@@ -204,7 +219,8 @@ mod tests {
         let mut first = blobs.resume(blob.sha256).await.unwrap();
         assert_eq!(first.size(), 0);
         first.write(b"ker").await.unwrap();
-        first.pause().await.unwrap();
+        first.flush().await.unwrap();
+        drop(first);
         let mut second = blobs.resume(blob.sha256).await.unwrap();
         assert_eq!(second.size(), 3);
         second.write(b"nel").await.unwrap();

@@ -2,11 +2,14 @@
 //! SQLite databases, and sealed secrets.
 
 mod blobs;
+mod checks;
 mod database;
+mod inspect;
 mod vault;
 
 pub use blobs::{Blobs, Intake};
 pub use database::open_database;
+pub use inspect::inspect_database;
 pub use vault::Vault;
 
 use std::{

@@ -170,6 +170,9 @@ fn opens_whole(archive: &Path) {
     wait_until("the outbox to arrive", || {
         site.ctl().json::<Vec<Value>>("enlist list").len() == 3
     });
+    wait_until("the certificate to have an end", || {
+        site.ctl().json::<Value>("rack list")[0]["certificate_expires"].is_string()
+    });
     assert_eq!(site.node("granted").state, State::Deploying);
     let authority = site.write("ca.pem", &said.authority);
     let mut remote = site.rack.host.command(&site.programs.rackctl).unwrap();

@@ -1,6 +1,11 @@
 //! A rack and its region: joining, parting, and coming together again.
 
-use crate::harness::{Pxe, SUBNET, Site, assert_contains, images, mac, wait_until};
+mod certificates;
+mod clocks;
+mod disks;
+mod files;
+
+use crate::harness::{Pxe, SUBNET, Site, images, mac, wait_until};
 use rackd::{
     api::{Event, Link, NodeView},
     lab::{Daemon, Layout},
@@ -17,6 +22,22 @@ fn wait_for_error(rack: &Daemon, words: &str) {
                 .is_some_and(|error| error.contains(words))
     };
     rack.wait_for_rack(words, says).unwrap();
+}
+
+fn rack_status(site: &Site) -> rackd::api::RackStatus {
+    site.rack.status().unwrap().rack.unwrap()
+}
+
+fn enlist(site: &Site, number: u16) -> crate::harness::Client {
+    let client = site.client(mac(number));
+    client.lease();
+    client.enlist();
+    client
+}
+
+fn events(site: &Site, kind: &str) -> usize {
+    let events: Vec<Event> = site.ctl().json("events");
+    events.iter().filter(|event| event.kind == kind).count()
 }
 
 fn token_file(site: &Site) -> std::path::PathBuf {
@@ -184,7 +205,7 @@ fn a_file_that_is_damaged_on_the_way_is_never_served() {
     fs::write(&stored, images::fake("damaged", "kernel")).unwrap();
     site.rack.start().unwrap();
     wait_until("the rack to notice", || {
-        site.rack.log().contains("arrived with the SHA-256")
+        site.rack.log().contains("is damaged; add its image again")
     });
 
     let client = site.client(mac(1));
@@ -202,16 +223,6 @@ fn a_file_that_is_damaged_on_the_way_is_never_served() {
         client.boot(Pxe::Bios).kernel,
         images::fake("newer", "kernel")
     );
-}
-
-#[test]
-fn a_second_daemon_on_the_same_state_is_refused() {
-    let site = Site::single();
-    let mut second = site.rack.host.command(&site.programs.rackd).unwrap();
-    let outcome =
-        crate::harness::Outcome::of(second.arg("--config").arg(site.rack.config_path())).expect(1);
-    assert_contains(&outcome.stderr, "another rackd is using");
-    site.ctl().ok("status");
 }
 
 pub fn snapshot(daemon: &Daemon) -> impl FnOnce() {

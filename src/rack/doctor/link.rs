@@ -8,9 +8,9 @@ use crate::{
 };
 use std::time::Duration;
 
-/// Beyond this, the times in events and timelines mislead.
+/// Beyond this, the times in timelines mislead.
 const NOTABLE_SKEW: Duration = Duration::from_secs(2);
-/// Beyond this, a certificate that was just made may not be valid yet.
+/// Beyond this, a BMC's or a node's new certificate may not be valid yet.
 const HARMFUL_SKEW: Duration = Duration::from_secs(60);
 /// A working link clears fewer facts than this in a moment.
 const NOTABLE_BACKLOG: u64 = 1000;
@@ -112,6 +112,7 @@ mod tests {
                 round_trip: Duration::from_millis(round_trip),
                 clock_lead_millis,
                 mtu: None,
+                url: None,
             });
             let (link, error) = (Link::Up, None);
             clock(&LinkState { link, error, path }).found.remove(0)

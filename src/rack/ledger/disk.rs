@@ -13,7 +13,7 @@ use std::{
     path::Path,
 };
 
-const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+pub const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
 /// One batch is one transaction at the region, and should not hold it for long.
 const BATCH_FACTS: u32 = 500;
 const BATCH_BYTES: usize = 4 << 20;

@@ -10,9 +10,12 @@ mod disk;
 #[cfg(test)]
 mod tests;
 
+pub use disk::MIGRATIONS;
+
+use super::clock::Clock;
 use crate::{
     link::rack::{Facts, Poll, Update},
-    model::{Fact, Happening, Id, Image, Mac, Name, Node, Secret, Time, View, limits},
+    model::{Fact, Happening, Id, Image, Mac, Name, Node, Secret, View, limits},
     sync::{lock, read, write},
 };
 use disk::{Disk, Load, Numbered, Rebased};
@@ -32,6 +35,7 @@ const UNWRITTEN: usize = 50_000;
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Ledger {
+    pub clock: Clock,
     disk: Mutex<Disk>,
     outbox: Mutex<Outbox>,
     view: Arc<RwLock<View>>,
@@ -105,6 +109,7 @@ impl Ledger {
                 unwritten: Vec::new(),
             }),
             view: Arc::new(RwLock::new(view)),
+            clock: Clock::default(),
             unwritten: Notify::new(),
             progress: watch::Sender::new(Progress {
                 durable: last,
@@ -184,7 +189,7 @@ impl Ledger {
     pub fn happened(&self, node: Id, what: Happening) -> Result<Receipt, Refused> {
         self.record(|_| {
             Ok(Some(Fact {
-                at: Time::now(),
+                at: self.clock.now(),
                 node,
                 what,
             }))

@@ -62,7 +62,7 @@ impl Rack {
         if !visitor.is(mac) {
             return Err(not_its_address(visitor, mac));
         }
-        let (at, ip, mut conflict) = (Time::now(), visitor.ip, None);
+        let (at, ip, mut conflict) = (self.ledger.clock.now(), visitor.ip, None);
         let receipt = self.ledger.record(|view| {
             if view.nodes.by_mac(mac).is_none() && !inventory.identity(mac).contains(&mac) {
                 return Err(Denial::Forbidden(format!("{mac} is a USB NIC, which identifies no machine; boot from another NIC, or declare that MAC")));

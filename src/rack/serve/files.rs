@@ -142,7 +142,7 @@ impl Rack {
                     .as_ref()
                     .filter(|grant| grant.task == Task::Installer)?;
                 Some(Fact {
-                    at: Time::now(),
+                    at: self.ledger.clock.now(),
                     node: node.id,
                     what: Happening::Spent {
                         grant: grant.id,
@@ -164,14 +164,14 @@ impl Rack {
             )));
         }
         match self.cache.blobs.map(blob.sha256) {
-            Ok(bytes) if bytes.len() as u64 == blob.size => Ok(bytes),
+            Ok(bytes) if bytes.len() as u64 == blob.size && self.cache.is_sound(blob) => Ok(bytes),
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
                 Err(Denial::NotYet(format!("the rack cannot read it: {error}")))
             }
             _ => {
                 self.cache.lost(blob);
                 Err(Denial::NotYet(
-                    "the rack's copy is gone or cut short, and is being fetched again".to_owned(),
+                    "the rack's copy is gone or damaged, and is being fetched again".to_owned(),
                 ))
             }
         }

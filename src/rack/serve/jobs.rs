@@ -7,7 +7,7 @@ use crate::{
     link::agent::{Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed},
     model::{
         Boot, ConfigKind, Disk, DiskId, Fact, Firmware, Grant, Happening, Id, Inventory, Name,
-        Node, Payload, Task, Time, View, printable,
+        Node, Payload, Task, View, printable,
     },
     rack::{Rack, peer::Writer, timeline::Step},
 };
@@ -64,7 +64,7 @@ impl Rack {
                 }
             };
             Ok::<_, Denial>(Some(Fact {
-                at: Time::now(),
+                at: self.ledger.clock.now(),
                 node: node.id,
                 what,
             }))
@@ -160,7 +160,7 @@ impl Rack {
                 },
             };
             Ok::<_, Denial>(Some(Fact {
-                at: Time::now(),
+                at: self.ledger.clock.now(),
                 node: node.id,
                 what,
             }))
@@ -223,7 +223,7 @@ fn job(
     attempt: Attempt,
     found: &Inventory,
 ) -> Result<(Job, Happening), String> {
-    let now = Time::now();
+    let now = visitor.now;
     let attempted = |disks: &[&Disk], boot| Happening::Attempted {
         grant: grant.id,
         attempt: attempt.id,

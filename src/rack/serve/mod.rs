@@ -23,6 +23,8 @@ use std::{
 /// Who is asking, and where.
 #[derive(Clone, Debug)]
 struct Visitor {
+    /// When it came, by the clock that grants and boots go by.
+    now: Time,
     ip: Ipv4Addr,
     /// The NIC that has that address, if the rack can tell.
     mac: Option<Mac>,
@@ -85,6 +87,7 @@ impl Rack {
             });
         let node = mac.and_then(|mac| view.nodes.by_mac(mac)).cloned();
         Visitor {
+            now: self.ledger.clock.now(),
             ip,
             mac,
             node,
@@ -151,7 +154,7 @@ fn session<'a>(
     // An OS on a disk has its token there, and may first start at any time.
     let late = node.state != State::Deploying
         && !deployment.on_disk
-        && Time::now().since(boot.started) > deployment.profile.timeout.0;
+        && visitor.now.since(boot.started) > deployment.profile.timeout.0;
     if boot.closed || late {
         return refuse("this boot is over; the next one gets a new URL".to_owned());
     }

@@ -66,7 +66,7 @@ impl Rack {
                 .map(|text| (text, told))
                 .map_err(|error| Denial::NotYet(error.to_string()));
             let fact = node.zip(what).map(|(node, what)| Fact {
-                at: Time::now(),
+                at: self.ledger.clock.now(),
                 node: node.id,
                 what,
             });
@@ -181,7 +181,7 @@ impl Rack {
         (node, deployment, image): (&Node, &Deployment, &Image),
     ) -> (Told, Action, Option<Happening>) {
         let refuse = |reason: String, what| (Told::Refused(reason), Action::Restart, what);
-        let (mac, arch, now) = (asking.mac, asking.platform.arch(), Time::now());
+        let (mac, arch, now) = (asking.mac, asking.platform.arch(), visitor.now);
         if !visitor.is(mac) {
             return refuse(
                 format!(

@@ -3,10 +3,10 @@
 use crate::{
     api,
     link::{
-        PING_INTERVAL, PING_TIMEOUT,
-        trust::{LINK_NAME, PinnedAuthority, crypto},
+        PING_INTERVAL, PING_TIMEOUT, UNSENT_BYTES,
+        trust::{FILES_PROTOCOL, LINK_NAME, PinnedAuthority, crypto},
     },
-    model::{Digest, Invalid, serde_as_text},
+    model::{Digest, Invalid, Rate, serde_as_text},
 };
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -28,9 +28,31 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// For TCP and TLS together, before the next address is tried.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
-/// 40 MB/s for one download over 100 ms, and room beside two for everything else.
+/// 40 MB/s for one download over 100 ms.
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
+/// Two frames.
+const LEAST_WINDOW: u32 = 32 << 10;
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Calls,
+    /// With the rate at which they will be read.
+    Files(Option<Rate>),
+}
+
+impl Purpose {
+    /// The region sends a window at the link's full speed, so under a cap it
+    /// holds only half a second.
+    fn window(self) -> u32 {
+        match self {
+            Self::Files(Some(rate)) => {
+                (rate.bytes() / 2).clamp(LEAST_WINDOW.into(), STREAM_WINDOW.into()) as u32
+            }
+            _ => STREAM_WINDOW,
+        }
+    }
+}
 
 /// One of the addresses at which a rack can reach its region.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,8 +121,9 @@ impl Connection {
         url: &RegionUrl,
         authority: Digest,
         own: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
+        purpose: Purpose,
     ) -> Result<Self> {
-        Self::secure(TcpStream::connect(url.address()), authority, own).await
+        Self::secure(TcpStream::connect(url.address()), authority, own, purpose).await
     }
 
     /// Starts TLS on the stream that `connect` opens.
@@ -108,6 +131,7 @@ impl Connection {
         connect: impl Future<Output = std::io::Result<TcpStream>>,
         authority: Digest,
         own: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
+        purpose: Purpose,
     ) -> Result<Self> {
         let builder = ClientConfig::builder_with_provider(crypto())
             .with_protocol_versions(&[&rustls::version::TLS13])?
@@ -118,17 +142,22 @@ impl Connection {
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![b"h2".to_vec()];
+        if let Purpose::Files(_) = purpose {
+            config.alpn_protocols.push(FILES_PROTOCOL.to_vec());
+        }
         let dial = async {
             let tcp = connect.await?;
             tcp.set_nodelay(true)?;
             let socket = socket2::SockRef::from(&tcp).try_clone()?;
+            socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
             let tls = TlsConnector::from(Arc::new(config))
                 .connect(ServerName::try_from(LINK_NAME)?, tcp)
                 .await;
-            let tls = tls.context("no TLS with the region that the join token is from")?;
+            let mut tls = tls.context("no TLS with the region that the join token is from")?;
+            (tls.get_mut().1).set_buffer_limit(Some(UNSENT_BYTES as usize));
             Ok(Self {
                 socket: Some(Arc::new(socket)),
-                ..Self::over(tls).await?
+                ..Self::over(tls, purpose).await?
             })
         };
         tokio::time::timeout(DIAL_TIMEOUT, dial)
@@ -138,12 +167,13 @@ impl Connection {
 
     pub async fn over(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        purpose: Purpose,
     ) -> Result<Self> {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
-            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_stream_window_size(purpose.window())
             .initial_connection_window_size(CONNECTION_WINDOW)
             .handshake(TokioIo::new(stream))
             .await?;
@@ -182,10 +212,13 @@ impl Connection {
             .context("the region's answer cannot be read; upgrade this rack")
     }
 
-    /// The body of a GET, from an offset on.
-    pub async fn fetch(&self, path: &str, offset: u64) -> Result<Incoming> {
-        let request = Request::get(format!("https://{LINK_NAME}{path}"))
+    /// The body of a GET, from an offset on. The region checks a `doubted` file first.
+    pub async fn fetch(&self, path: &str, offset: u64, doubted: bool) -> Result<Incoming> {
+        let mut request = Request::get(format!("https://{LINK_NAME}{path}"))
             .header(header::RANGE, format!("bytes={offset}-"));
+        if doubted {
+            request = request.header(header::CACHE_CONTROL, "no-cache");
+        }
         Ok(self.send(request.body(Full::default())?).await?.into_body())
     }
 

@@ -1,96 +1,195 @@
-//! Fetches the files that the rack lacks, resuming after a break.
+//! Fetches the files that the rack lacks, resuming after a break. They travel on
+//! connections of their own, so that no order or fact is ever behind their bytes.
 
-use super::connection::Connection;
-use crate::{link::rack::BLOBS, model::Blob, rack::Rack, storage::Intake};
-use anyhow::{Result, ensure};
+use super::{
+    connection::{Connection, Purpose, RegionUrl},
+    identity::Identity,
+};
+use crate::{
+    link::rack::BLOBS,
+    model::{Blob, Rate},
+    rack::{Rack, cache::SMALL},
+    storage::Intake,
+    sync::lock,
+};
+use anyhow::{Context, Result, ensure};
 use http_body_util::BodyExt;
-use std::time::{Duration, Instant};
+use std::{
+    io::ErrorKind,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+use tokio::{task::block_in_place, time::timeout};
+use tokio_util::sync::CancellationToken;
 
-/// Files up to this size travel beside the larger ones, so that a new
-/// configuration never waits behind a disk image.
-pub const SMALL: u64 = 16 << 20;
 /// How long a file that could not be fetched or stored is left alone.
 const RETRY: Duration = Duration::from_secs(5);
+/// The most of a transfer that a crash makes the rack fetch twice.
+const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// Time that a capped transfer may make up for, since timers run late.
+const SLACK: Duration = Duration::from_millis(50);
+
+/// The way that the link takes now.
+#[derive(Clone)]
+pub struct Route {
+    pub to: Source,
+    pub ended: CancellationToken,
+}
+
+#[derive(Clone)]
+pub enum Source {
+    /// A region in this process has no link to share.
+    Own(Connection),
+    Remote(RegionUrl, Identity),
+}
+
+/// `image_rate`, for all transfers together.
+struct Throttle {
+    rate: Option<Rate>,
+    paid_until: Mutex<Instant>,
+}
+
+impl Throttle {
+    async fn pay(&self, bytes: usize) {
+        let Some(rate) = self.rate else { return };
+        let cost = Duration::from_secs_f64(bytes as f64 / rate.bytes() as f64);
+        let until = {
+            let mut paid = lock(&self.paid_until);
+            *paid = (*paid + SLACK).max(Instant::now()) - SLACK + cost;
+            *paid
+        };
+        tokio::time::sleep_until(until.into()).await;
+    }
+}
+
+/// Fetches one file at a time.
+struct Lane<'a> {
+    rack: &'a Rack,
+    route: &'a Route,
+    throttle: &'a Throttle,
+    /// Open only while there is something to fetch.
+    connection: Option<Connection>,
+}
 
 impl Rack {
-    /// Fetches the files that `mine` picks, smallest first, for as long as it runs.
-    pub(super) async fn keep_fetching(
-        &self,
-        region: &Connection,
-        mine: fn(Blob) -> bool,
-    ) -> Result<()> {
-        let mut changes = self.cache.changes();
+    /// Small files travel beside the larger ones, so that a new configuration
+    /// never waits behind a disk image.
+    pub(in crate::rack) async fn keep_fetching(self: Arc<Self>) {
+        let throttle = Throttle {
+            rate: self.settings.image_rate,
+            paid_until: Mutex::new(Instant::now()),
+        };
+        let mut routes = self.uplink.route.subscribe();
         loop {
+            let route = routes.borrow_and_update().clone();
+            if let Some(route) = &route {
+                let lane = || Lane {
+                    rack: &self,
+                    route,
+                    throttle: &throttle,
+                    connection: None,
+                };
+                tokio::join!(
+                    lane().run(|blob| blob.size <= SMALL),
+                    lane().run(|blob| blob.size > SMALL)
+                );
+            }
+            drop(route);
+            // The sender is in `self`, so the wait cannot fail.
+            let _ = routes.changed().await;
+        }
+    }
+}
+
+impl Lane<'_> {
+    /// Fetches the files that `mine` picks, smallest first, until the route ends.
+    async fn run(mut self, mine: fn(Blob) -> bool) {
+        let (cache, ended) = (&self.rack.cache, &self.route.ended);
+        let mut changes = cache.changes();
+        while !ended.is_cancelled() {
             changes.mark_unchanged();
-            let due = self.cache.missing().into_iter().filter(|(blob, arrival)| {
+            let due = cache.missing().into_iter().filter(|(blob, arrival)| {
+                let rested = |(when, _): &(Instant, _)| when.elapsed() >= RETRY;
+                // A file that is here is being checked.
                 mine(*blob)
-                    && arrival
-                        .failure
-                        .as_ref()
-                        .is_none_or(|(when, _)| when.elapsed() >= RETRY)
+                    && arrival.failure.as_ref().is_none_or(rested)
+                    && !cache.blobs.has(*blob)
             });
             let Some((blob, arrival)) = due.min_by_key(|(blob, _)| blob.size) else {
-                // Either a change or the time for a retry ends the wait.
-                let _ = tokio::time::timeout(RETRY, changes.changed()).await;
+                self.connection = None;
+                // A change, the time for a retry or the end of the route ends the wait.
+                let _ = (ended.run_until_cancelled(timeout(RETRY, changes.changed()))).await;
                 continue;
             };
-            match self
-                .download(region, blob)
-                .await
-                .map_err(|error| format!("{error:#}"))
-            {
-                Ok(()) => {
-                    self.cache.arrived(blob);
-                    self.ledger.ring_all();
-                }
+            match self.download(blob, arrival.garbled).await {
+                Ok(()) => self.rack.stocked(blob),
+                Err(_) if ended.is_cancelled() => {}
                 Err(error) => {
+                    self.connection = None;
+                    let garbled = (error.downcast_ref::<std::io::Error>())
+                        .is_some_and(|error| error.kind() == ErrorKind::InvalidData);
+                    let error = format!("{error:#}");
                     if arrival.failure.is_none_or(|(_, before)| before != error) {
                         tracing::warn!("cannot fetch {}: {error}", blob.sha256);
                     }
-                    self.cache.arriving(blob, |arrival| {
-                        arrival.failure = Some((Instant::now(), error))
+                    cache.arriving(blob, |arrival| {
+                        (arrival.failure, arrival.garbled) =
+                            (Some((Instant::now(), error)), garbled);
                     });
                 }
             }
         }
     }
 
-    async fn download(&self, region: &Connection, blob: Blob) -> Result<()> {
-        let blobs = &self.cache.blobs;
-        if self
-            .uplink
-            .own
-            .as_ref()
-            .is_some_and(|own| blobs.link_from(&own.blobs, blob.sha256).is_ok())
+    async fn download(&mut self, blob: Blob, garbled: bool) -> Result<()> {
+        let blobs = &self.rack.cache.blobs;
+        if let Some(own) = &self.rack.uplink.own
+            && block_in_place(|| blobs.link_from(&own.blobs, blob.sha256)).is_ok()
         {
             return Ok(());
         }
         let mut intake = blobs.resume(blob.sha256).await?;
-        if intake.size() < blob.size
-            && let Err(error) = self.receive(region, blob, &mut intake).await
-        {
-            intake.pause().await?;
-            return Err(error);
+        if intake.size() < blob.size {
+            block_in_place(|| self.rack.make_room(blob.size - intake.size()))?;
+            let ended = &self.route.ended;
+            let received = ended.run_until_cancelled(self.receive(blob, garbled, &mut intake));
+            let received = received.await.context("the link went down");
+            intake.flush().await?;
+            received??;
         }
         intake.finish(Some(blob)).await?;
         Ok(())
     }
 
-    async fn receive(&self, region: &Connection, blob: Blob, intake: &mut Intake) -> Result<()> {
-        let mut body = region
-            .fetch(&format!("{BLOBS}/{}", blob.sha256), intake.size())
-            .await?;
+    async fn receive(&mut self, blob: Blob, garbled: bool, intake: &mut Intake) -> Result<()> {
+        let region = match (self.connection.take(), &self.route.to) {
+            (Some(open), _) => open,
+            (None, Source::Own(link)) => link.clone(),
+            (None, Source::Remote(url, identity)) => {
+                let purpose = Purpose::Files(self.throttle.rate);
+                self.rack.dial_as(url, identity, purpose).await?
+            }
+        };
+        let path = format!("{BLOBS}/{}", blob.sha256);
+        let region = self.connection.insert(region);
+        let mut body = region.fetch(&path, intake.size(), garbled).await?;
+        let mut flushed = Instant::now();
         while let Some(frame) = body.frame().await {
-            intake
-                .write(&frame?.into_data().unwrap_or_default())
-                .await?;
+            let bytes = frame?.into_data().unwrap_or_default();
+            intake.write(&bytes).await?;
             ensure!(
                 intake.size() <= blob.size,
                 "the region sent more than the file holds"
             );
-            self.cache.arriving(blob, |arrival| {
+            if flushed.elapsed() >= FLUSH_INTERVAL {
+                intake.flush().await?;
+                flushed = Instant::now();
+            }
+            self.rack.cache.arriving(blob, |arrival| {
                 (arrival.received, arrival.progressed) = (intake.size(), Some(Instant::now()));
+                arrival.failure = None;
             });
+            self.throttle.pay(bytes.len()).await;
         }
         Ok(())
     }

@@ -1,28 +1,37 @@
-//! The rack's key and certificate, and how it gets them with a join token.
+//! The rack's key and certificate, how it gets them with a join token, and how
+//! it renews them.
 
-use super::connection::{Connection, RegionUrl};
+use super::connection::{Connection, Purpose, RegionUrl};
 use crate::{
     link::{
-        rack::{JOIN, Join, Joined},
+        rack::{JOIN, Join, Joined, RENEW},
         trust::JoinToken,
     },
-    model::{Digest, Secret},
+    model::{Digest, Secret, Time},
     rack::Rack,
 };
 use anyhow::{Context, Result, ensure};
 use rcgen::{CertificateParams, KeyPair};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// Kept apart from the identity, and made before the first attempt to join, so
 /// that the region can recognise an attempt whose answer was lost.
-const KEY: &str = "key";
+const JOINING: &str = "joining";
 const IDENTITY: &str = "identity";
+/// Where an identity without a key of its own has it.
+const FIRST_KEY: &str = "key";
+/// How often the region is asked whether a new certificate is due.
+const ASK_INTERVAL: Duration = Duration::from_secs(3600);
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
     pub(super) authority: Digest,
     certificate: String,
+    #[serde(default)]
+    key: Option<Secret>,
     /// The SHA-256 of the token that was spent on it.
     token: Digest,
 }
@@ -32,10 +41,19 @@ impl Rack {
         self.ledger.sealed(IDENTITY).await
     }
 
-    pub(super) async fn dial_as(&self, url: &RegionUrl, identity: &Identity) -> Result<Connection> {
+    pub(super) async fn dial_as(
+        &self,
+        url: &RegionUrl,
+        identity: &Identity,
+        purpose: Purpose,
+    ) -> Result<Connection> {
         let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes())?;
-        let key = PrivateKeyDer::from_pem_slice(self.key().await?.expose().as_bytes())?;
-        Connection::dial(url, identity.authority, Some((certificate, key))).await
+        let key = match identity.key.clone() {
+            Some(key) => key,
+            None => (self.ledger.sealed(FIRST_KEY).await?).context("the rack has lost its key")?,
+        };
+        let key = PrivateKeyDer::from_pem_slice(key.expose().as_bytes())?;
+        Connection::dial(url, identity.authority, Some((certificate, key)), purpose).await
     }
 
     /// The token in `join_token_file`, unless it is the one that was spent.
@@ -64,11 +82,9 @@ impl Rack {
     }
 
     pub(super) async fn join(&self, url: &RegionUrl, token: JoinToken) -> Result<Identity> {
-        let key = KeyPair::from_pem(self.key().await?.expose())?;
-        let request = CertificateParams::default()
-            .serialize_request(&key)?
-            .pem()?;
-        let region = Connection::dial(url, token.authority, None).await?;
+        let key = self.joining_key(Digest::of(&token.secret.0)).await?;
+        let request = request_for(&key)?;
+        let region = Connection::dial(url, token.authority, None, Purpose::Calls).await?;
         let joined: Joined = region
             .call(
                 JOIN,
@@ -76,12 +92,14 @@ impl Rack {
                     rack: token.rack,
                     secret: token.secret,
                     request,
+                    renews: true,
                 },
             )
             .await?;
         let identity = Identity {
             authority: token.authority,
             certificate: joined.certificate,
+            key: Some(key),
             token: Digest::of(&token.secret.0),
         };
         self.ledger.seal(IDENTITY, identity.clone()).await?;
@@ -89,12 +107,58 @@ impl Rack {
         Ok(identity)
     }
 
-    async fn key(&self) -> Result<Secret> {
-        if let Some(key) = self.ledger.sealed(KEY).await? {
-            return Ok(key);
+    /// Each token gets a new key, since the last may be why the rack was removed.
+    async fn joining_key(&self, token: Digest) -> Result<Secret> {
+        match self.ledger.sealed::<(Digest, Secret)>(JOINING).await? {
+            Some((made_for, key)) if made_for == token => Ok(key),
+            _ => {
+                let key = new_key()?;
+                self.ledger.seal(JOINING, (token, key.clone())).await?;
+                Ok(key)
+            }
         }
-        let key = Secret::new(KeyPair::generate()?.serialize_pem());
-        self.ledger.seal(KEY, key.clone()).await?;
-        Ok(key)
     }
+
+    /// Ends once a new key and its certificate are stored. The old ones count
+    /// until the new ones are first used.
+    pub(super) async fn until_renewed(&self, region: &Connection, identity: &Identity) {
+        let mut asked: Option<Time> = None;
+        loop {
+            // By the region's clock, which is the one that ends a certificate.
+            let now = self.ledger.clock.now();
+            if asked.is_none_or(|then| now.since(then).max(then.since(now)) >= ASK_INTERVAL) {
+                asked = Some(now);
+                match self.renew(region, identity).await {
+                    Ok(true) => return tracing::info!("renewed this rack's certificate"),
+                    Ok(false) => {}
+                    Err(error) => tracing::warn!("cannot ask for a new certificate: {error:#}"),
+                }
+            }
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    async fn renew(&self, region: &Connection, identity: &Identity) -> Result<bool> {
+        let key = new_key()?;
+        let Some(Joined { certificate }) = region.call(RENEW, &request_for(&key)?).await? else {
+            return Ok(false);
+        };
+        let renewed = Identity {
+            certificate,
+            key: Some(key),
+            ..identity.clone()
+        };
+        self.ledger.seal(IDENTITY, renewed).await.map(|()| true)
+    }
+}
+
+fn new_key() -> Result<Secret> {
+    Ok(Secret::new(KeyPair::generate()?.serialize_pem()))
+}
+
+fn request_for(key: &Secret) -> Result<String> {
+    let key = KeyPair::from_pem(key.expose())?;
+    Ok(CertificateParams::default()
+        .serialize_request(&key)?
+        .pem()?)
 }

@@ -1,5 +1,5 @@
 //! The rack's end of the link: one connection, opened again whenever it breaks,
-//! with a loop on it for each concern.
+//! at the first of the region's addresses that works, with a loop for each concern.
 
 mod connection;
 mod download;
@@ -16,11 +16,23 @@ use crate::{
     link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, clock_lead},
     model::Time,
     storage::Blobs,
+    sync::lock,
 };
 use anyhow::{Context, Result};
-use connection::Connection;
-use std::{sync::Arc, time::Duration};
-use tokio::{io::DuplexStream, sync::watch, task::JoinSet, time::sleep};
+use connection::{Connection, Purpose};
+use download::{Route, Source};
+use identity::Identity;
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+use tokio::{
+    io::DuplexStream,
+    sync::watch,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
 
 /// The pause after every address has failed doubles between these.
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -28,6 +40,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
 /// Progress is told no more often than this.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// The pause before a change that could not be stored is asked for again.
+const STORE_PAUSE: Duration = Duration::from_secs(2);
+/// An earlier address is gone back to once it has passed this many tests in a
+/// row, so that a leg that flaps is left alone.
+const RETURN_TESTS: u32 = 3;
+const TEST_INTERVAL: Duration = Duration::from_secs(10);
 const PIPE_BYTES: usize = 64 << 10;
 
 /// A region in the same process.
@@ -41,6 +59,11 @@ pub struct OwnRegion {
 pub struct Uplink {
     own: Option<OwnRegion>,
     state: watch::Sender<LinkState>,
+    route: watch::Sender<Option<Route>>,
+    /// Why the last change from the region could not be stored.
+    unstored: Mutex<Option<String>>,
+    /// Each answer in the making holds a receiver.
+    answering: watch::Sender<()>,
 }
 
 #[derive(Clone, Debug)]
@@ -58,12 +81,16 @@ pub struct Path {
     pub clock_lead_millis: i64,
     /// `None` for a region in the same process.
     pub mtu: Option<u32>,
+    pub url: Option<String>,
 }
 
 impl Uplink {
     pub fn new(own: Option<OwnRegion>) -> Self {
         Self {
             own,
+            route: watch::Sender::new(None),
+            unstored: Mutex::default(),
+            answering: watch::Sender::new(()),
             state: watch::Sender::new(LinkState {
                 link: Link::Down,
                 error: None,
@@ -89,18 +116,21 @@ impl Uplink {
 
 impl Rack {
     pub(super) async fn keep_linked(self: Arc<Self>) {
-        let (mut pause, mut refused) = (FIRST_PAUSE, false);
+        let mut pause = FIRST_PAUSE;
         let urls: Vec<Option<&RegionUrl>> = match self.uplink.own {
             Some(_) => vec![None],
             None => self.settings.regions.iter().map(Some).collect(),
         };
-        loop {
+        let mut refused = vec![false; urls.len()];
+        'round: loop {
             let mut errors = Vec::new();
-            for url in &urls {
-                let Err(error) = self.link(*url, refused).await else {
-                    continue;
+            for (url, refused) in urls.iter().zip(&mut refused) {
+                let outcome = self.link(*url, *refused).await;
+                self.uplink.route.send_replace(None);
+                *refused = outcome.as_ref().is_err_and(is_refusal);
+                let Err(error) = outcome else {
+                    continue 'round;
                 };
-                refused = is_refusal(&error);
                 if self.uplink.state().link == Link::Up {
                     pause = FIRST_PAUSE;
                 }
@@ -125,10 +155,10 @@ impl Rack {
         }
     }
 
-    /// Runs one connection until it fails. After a region has `refused` the
-    /// rack's certificate, a new token in the file makes it join again.
+    /// Runs one connection until it fails, or a better one can be had. After a region
+    /// has `refused` the rack's certificate, a new token in the file makes it join again.
     async fn link(self: &Arc<Self>, url: Option<&RegionUrl>, refused: bool) -> Result<()> {
-        let region = match (url, &self.uplink.own) {
+        let (region, to) = match (url, &self.uplink.own) {
             (Some(url), _) => {
                 let identity = match self.identity().await? {
                     None => self.join(url, self.unspent_token(None)?).await?,
@@ -137,23 +167,60 @@ impl Rack {
                         _ => known,
                     },
                 };
-                self.dial_as(url, &identity).await?
+                let region = self.dial_as(url, &identity, Purpose::Calls).await?;
+                (region, Source::Remote(url.clone(), identity))
             }
             (None, own) => {
                 let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
                 (own.as_ref().context("the rack has no region")?.accept)(theirs);
-                Connection::over(ours).await?
+                let region = Connection::over(ours, Purpose::Calls).await?;
+                (region.clone(), Source::Own(region))
             }
         };
-        tokio::try_join!(
-            self.keep_listening(&region),
-            self.keep_sending(&region),
-            self.keep_beating(&region),
-            self.keep_meeting(&region),
-            self.keep_fetching(&region, |blob| blob.size <= download::SMALL),
-            self.keep_fetching(&region, |blob| blob.size > download::SMALL),
-        )?;
-        Ok(())
+        let route = Route {
+            to,
+            ended: CancellationToken::new(),
+        };
+        let _ending = route.ended.clone().drop_guard();
+        let outdone = async {
+            // Only a connection that works is worth fetching beside, or improving on.
+            let mut state = self.uplink.state.subscribe();
+            while state.changed().await.is_ok() && state.borrow().path.is_none() {}
+            self.uplink.route.send_replace(Some(route.clone()));
+            let Source::Remote(url, identity) = &route.to else {
+                return std::future::pending().await;
+            };
+            tokio::select! {
+                () = self.until_renewed(&region, identity) => {}
+                () = self.until_mended(url, identity) => {}
+            }
+            // A power cycle must not be left halfway.
+            self.uplink.answering.closed().await;
+        };
+        tokio::select! {
+            failed = self.keep_listening(&region) => failed,
+            failed = self.keep_sending(&region) => failed,
+            failed = self.keep_beating(&region, url) => failed,
+            failed = self.keep_meeting(&region) => failed,
+            () = outdone => Ok(()),
+        }
+    }
+
+    /// Ends when an address before `url` works again.
+    async fn until_mended(&self, url: &RegionUrl, identity: &Identity) {
+        let earlier = self.settings.regions.iter().take_while(|it| *it != url);
+        let mut passed: Vec<_> = earlier.map(|url| (url, 0)).collect();
+        loop {
+            sleep(TEST_INTERVAL).await;
+            for (url, passed) in &mut passed {
+                let test = timeout(TEST_INTERVAL, sounding::echo(url, identity.authority, None));
+                let works = matches!(test.await, Ok(Ok(())));
+                *passed = if works { *passed + 1 } else { 0 };
+                if *passed == RETURN_TESTS {
+                    return tracing::info!("going back to {url}");
+                }
+            }
+        }
     }
 
     /// Takes updates and questions.
@@ -162,6 +229,7 @@ impl Rack {
         loop {
             let poll = self.ledger.progress().borrow().poll;
             let news: News = region.call(POLL, &poll).await?;
+            let mut unstored = None;
             if let Some(update) = news.update {
                 let rack = self.clone();
                 let stock = move |view: &_, update: &crate::link::rack::Update| match update.catalog
@@ -171,21 +239,37 @@ impl Rack {
                 };
                 let rack = self.clone();
                 let is_whole = move |image: &_| rack.cache.is_whole(image);
-                self.ledger
-                    .apply(update, is_whole, stock)
-                    .await
-                    .context("cannot store what the region sent")?;
+                let stored = self.ledger.apply(update, is_whole, stock).await;
+                unstored = stored
+                    .err()
+                    .map(|error| format!("cannot store what the region sent: {error:#}"));
+                let before = std::mem::replace(&mut *lock(&self.uplink.unstored), unstored.clone());
+                if let Some(error) = unstored.as_ref().filter(|_| unstored != before) {
+                    tracing::error!("{error}");
+                }
             }
             while answering.try_join_next().is_some() {}
             for (id, question) in news.questions {
                 let (rack, region) = (self.clone(), region.clone());
+                let busy = self.uplink.answering.subscribe();
                 answering.spawn(async move {
+                    let _busy = busy;
                     region
                         .call::<()>(ANSWER, &(id, rack.answer(question).await))
                         .await
                 });
             }
+            // The link stays up, so that facts and questions still get through.
+            if unstored.is_some() {
+                sleep(STORE_PAUSE).await;
+            }
         }
+    }
+
+    pub(super) fn disk_error(&self) -> Option<String> {
+        let unwritten = self.ledger.progress().borrow().failure.clone();
+        let unwritten = unwritten.map(|error| format!("cannot store facts: {error}"));
+        unwritten.or_else(|| lock(&self.uplink.unstored).clone())
     }
 
     /// Sends facts in order. They stay in the outbox until an update shows them.
@@ -202,7 +286,7 @@ impl Rack {
     }
 
     /// Tells the region what the rack is serving: at once when that changes.
-    async fn keep_beating(&self, region: &Connection) -> Result<()> {
+    async fn keep_beating(&self, region: &Connection, url: Option<&RegionUrl>) -> Result<()> {
         let (mut progress, mut files) = (self.ledger.progress(), self.cache.changes());
         loop {
             let have = progress.borrow_and_update().poll.have;
@@ -214,12 +298,14 @@ impl Rack {
                 backlog,
                 transfer,
             };
-            let sent = Time::now();
+            let began = Instant::now();
             let theirs: Time = region.call(HEARTBEAT, &heartbeat).await?;
-            let received = Time::now();
+            let (received, round_trip) = (Time::now(), began.elapsed());
+            self.ledger.clock.set(theirs + round_trip / 2);
             let path = Path {
-                round_trip: received.since(sent),
-                clock_lead_millis: clock_lead(sent, theirs, received),
+                round_trip,
+                clock_lead_millis: clock_lead(received - round_trip, theirs, received),
+                url: url.map(RegionUrl::to_string),
                 mtu: region.path_mtu(),
             };
             self.uplink.state.send_modify(|state| {
@@ -235,7 +321,7 @@ impl Rack {
                     while self.cache.transfer().files > 0 && files.changed().await.is_ok() {}
                 };
                 // Either the end of the transfer or the interval ends the wait.
-                let _ = tokio::time::timeout(PROGRESS_INTERVAL, finished).await;
+                let _ = timeout(PROGRESS_INTERVAL, finished).await;
                 anyhow::Ok(())
             };
             tokio::select! {

@@ -4,7 +4,7 @@
 //! Each call has a connection of its own, since a packet that never arrives
 //! holds up everything behind it.
 
-use super::connection::{Connection, RegionUrl};
+use super::connection::{Connection, Purpose, RegionUrl};
 use crate::{
     link::rack::{ECHO, ECHO_BYTES},
     model::Digest,
@@ -68,8 +68,8 @@ async fn sound(url: &RegionUrl, authority: Digest) -> Sounding {
     }
 }
 
-async fn echo(url: &RegionUrl, authority: Digest, packet: Option<u32>) -> Result<()> {
-    let region = Connection::secure(connect(url, packet), authority, None).await?;
+pub(super) async fn echo(url: &RegionUrl, authority: Digest, packet: Option<u32>) -> Result<()> {
+    let region = Connection::secure(connect(url, packet), authority, None, Purpose::Calls).await?;
     // JSON adds two quotes.
     let padding = "x".repeat(ECHO_BYTES - 2);
     let answer: String = region.call(ECHO, &padding).await?;

@@ -13,12 +13,15 @@ use axum::{
     Extension, Json, Router,
     body::{Body, Bytes},
     extract::Request,
-    http::HeaderMap,
+    http::{HeaderMap, header},
     middleware::{self, Next},
     response::Response,
     routing::{get, post},
 };
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 use tokio::time::{Instant, timeout_at};
 
 /// Anybody may try to join, so that request is kept small.
@@ -26,17 +29,20 @@ const JOIN_BYTES: usize = 16 << 10;
 
 type Calling = Extension<Peer>;
 
+/// For one connection.
 pub fn router(region: Arc<Region>) -> Router {
+    let echoed = Arc::<AtomicBool>::default();
     let routes = Router::new()
         .route(rack::POLL, post(poll))
         .route(rack::FACTS, post(receive))
         .route(rack::HEARTBEAT, post(heartbeat))
         .route(rack::ANSWER, post(answer))
         .route(MEET, post(meet))
+        .route(rack::RENEW, post(renew))
         .route(&format!("{}/{{sha256}}", rack::BLOBS), get(blob))
         .route_layer(middleware::from_fn(racks_only))
         .route(rack::JOIN, post(join))
-        .route(rack::ECHO, post(echo));
+        .route(rack::ECHO, post(move |body: Body| echo(echoed, body)));
     with_error_shape(
         routes.with_state(region),
         "the region does not speak this version of the link; upgrade the region first",
@@ -55,7 +61,19 @@ async fn join(region: Shared, body: Body) -> Reply<Joined> {
     region.join(join).await.map(Json)
 }
 
-async fn echo(body: Body) -> Result<Bytes, Error> {
+async fn renew(
+    region: Shared,
+    Extension(peer): Calling,
+    Input(request): Input<String>,
+) -> Reply<Option<Joined>> {
+    region.renew(peer, &request).await.map(Json)
+}
+
+/// Anybody may ask, so one handshake buys one small answer.
+async fn echo(echoed: Arc<AtomicBool>, body: Body) -> Result<Bytes, Error> {
+    if echoed.swap(true, Ordering::Relaxed) {
+        return Err(Error::new(Code::Forbidden, "a connection gets one echo"));
+    }
     read_body(body, rack::ECHO_BYTES).await
 }
 
@@ -164,10 +182,26 @@ async fn blob(
             format!("nothing in this rack's share needs {sha256}"),
         ));
     }
-    let content = region
-        .blobs
-        .map(sha256)
-        .map_err(|error| Error::internal(format!("the region cannot read {sha256}: {error}")))?;
+    let (blobs, doubted) = (
+        region.blobs.clone(),
+        headers.contains_key(header::CACHE_CONTROL),
+    );
+    let read = move || {
+        let sound = match doubted {
+            true => blobs.recheck(sha256)?,
+            false => blobs.check(sha256)?,
+        };
+        sound.then(|| blobs.map(sha256)).transpose()
+    };
+    let content = tokio::task::spawn_blocking(read)
+        .await
+        .map_err(Error::internal)?
+        .map_err(|error| Error::internal(format!("the region cannot read {sha256}: {error}")))?
+        .ok_or_else(|| {
+            Error::unavailable(format!(
+                "the region's copy of {sha256} is damaged; add its image again, or apply the site file that names it"
+            ))
+        })?;
     Ok(respond(
         &headers,
         Content::Bytes(content),

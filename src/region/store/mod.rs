@@ -21,7 +21,7 @@ use engine::{Access, Engine, Params, Row, Transaction};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{cell::RefCell, collections::BTreeSet};
 
-const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+pub const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
 
 pub struct Store {
     engine: Engine,

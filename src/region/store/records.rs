@@ -45,9 +45,12 @@ pub struct SealedSecret {
 pub struct RackRecord {
     pub name: Name,
     pub joined: Time,
-    /// The SHA-256 of the one certificate that speaks for it. A rack in the
+    /// The SHA-256 of the certificate that it joined with. A rack in the
     /// region's own process has none.
     pub certificate: Option<Digest>,
+    /// The end of the latest certificate that it has shown.
+    #[serde(default)]
+    pub expires: Option<Time>,
     pub last_seen: Option<Time>,
     pub version: Option<String>,
 }
