@@ -1,6 +1,7 @@
 //! The bodies of the public API, shared by the servers and by `rackctl`.
 //! `docs/api.md` lists the routes. Fields may be added, never changed.
 
+mod audit;
 mod diagnosis;
 mod error;
 mod nodes;
@@ -9,6 +10,7 @@ mod power;
 mod site;
 mod status;
 
+pub use audit::{AuditEntry, AuditFilter};
 pub use diagnosis::{Doctor, Finding, Lease, Moment, RackFilter, Severity, Stage, Verdict, Why};
 pub use error::{Code, Error};
 pub use nodes::{

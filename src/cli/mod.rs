@@ -3,6 +3,7 @@
 //! Results go to standard output through [`Context`], and everything else
 //! (progress, questions, notes, errors) to standard error.
 
+mod audit;
 mod connect;
 mod describe;
 mod diagnose;
@@ -82,6 +83,8 @@ enum Command {
     Doctor(diagnose::DoctorArgs),
     /// Show what happened, and who did it
     Events(events::Args),
+    /// Show each change that a person made; nothing pushes these out
+    Audit(audit::Args),
     /// Print the nodes for Ansible or SSH
     Inventory(inventory::Args),
     /// Look at DHCP leases
@@ -121,6 +124,7 @@ impl Command {
             Self::Why(args) => args.run(context),
             Self::Doctor(args) => args.run(context),
             Self::Events(args) => args.run(context),
+            Self::Audit(args) => args.run(context),
             Self::Lease(command) => command.run(context),
             Self::Rack(command) => command.run(context),
             Self::Image(command) => command.run(context),

@@ -3,9 +3,10 @@
 use super::{Client, NodeRef, Result, exchange::Upload, with_query};
 use crate::{
     api::{
-        Accept, Apply, Changed, Declare, Declared, Deploy, Doctor, Event, EventFilter, JoinToken,
-        Lease, LiveSite, NewToken, NodeFilter, NodeView, Page, RackInfo, Release, Rescue,
-        SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo, TokenRequest, Why,
+        Accept, Apply, AuditEntry, AuditFilter, Changed, Declare, Declared, Deploy, Doctor, Event,
+        EventFilter, JoinToken, Lease, LiveSite, NewToken, NodeFilter, NodeView, Page, RackInfo,
+        Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo,
+        TokenRequest, Why,
     },
     model::{Blob, Id, Image, Name, Secret, plan::Plan},
 };
@@ -101,6 +102,11 @@ impl Client {
     pub fn events(&self, filter: &EventFilter, after: Option<u64>) -> Result<Page<Event>> {
         let cursor = after.map(|id| id.to_string());
         self.page("/v1/events", filter, cursor.as_deref())
+    }
+
+    /// One page of the audit log, newest first.
+    pub fn audit(&self, filter: &AuditFilter, cursor: Option<&str>) -> Result<Page<AuditEntry>> {
+        self.page("/v1/audit", filter, cursor)
     }
 
     /// Streams a file to the region. To show progress, wrap `source`.

@@ -2,7 +2,7 @@
 
 use crate::sync::lock;
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     net::IpAddr,
     sync::{Arc, Mutex},
 };
@@ -11,6 +11,9 @@ use std::{
 /// many clients behind one translated address.
 const PER_ADDRESS: usize = 256;
 
+/// Far more addresses than racks and operators have.
+const VOUCHED: usize = 1 << 16;
+
 #[derive(Clone, Default)]
 pub struct Gate(Arc<Mutex<Open>>);
 
@@ -18,12 +21,18 @@ pub struct Gate(Arc<Mutex<Open>>);
 struct Open {
     all: usize,
     by_address: HashMap<IpAddr, usize>,
+    vouched: HashSet<IpAddr>,
 }
 
 /// A connection's place, given back when dropped.
 pub struct Pass(Gate, IpAddr);
 
 impl Gate {
+    /// Whether a connection from this address has ever proved itself.
+    pub fn knows(&self, ip: IpAddr) -> bool {
+        lock(&self.0).vouched.contains(&ip)
+    }
+
     /// Admits a connection while fewer than `room` are open.
     pub fn admit(&self, ip: IpAddr, room: usize) -> Option<Pass> {
         let mut open = lock(&self.0);
@@ -33,6 +42,16 @@ impl Gate {
         open.all += 1;
         *open.by_address.entry(ip).or_default() += 1;
         Some(Pass(self.clone(), ip))
+    }
+}
+
+impl Pass {
+    /// Notes that the connection has proved itself.
+    pub fn vouch(&self) {
+        let vouched = &mut lock(&self.0.0).vouched;
+        if vouched.len() < VOUCHED {
+            vouched.insert(self.1);
+        }
     }
 }
 

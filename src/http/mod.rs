@@ -7,5 +7,5 @@ mod serve;
 
 pub use content::{Content, Sent, respond};
 pub use extract::{Input, Listing, Nothing, Params, Segment, read_body, with_error_shape};
-pub use gate::Gate;
+pub use gate::{Gate, Pass};
 pub use serve::{accept, serve_api};

@@ -10,15 +10,18 @@ use crate::{
 };
 use axum::{
     Extension,
+    body::Body,
     extract::{Request, State},
     http::{HeaderMap, Method, header},
     middleware::Next,
     response::Response,
 };
+use http_body_util::BodyExt;
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
 };
+use tokio::sync::Semaphore;
 
 /// How a connection came in.
 #[derive(Clone, Debug)]
@@ -33,6 +36,21 @@ pub enum Caller {
 #[derive(Clone)]
 pub struct Actor(pub String);
 
+/// What a request was let in on, for one that may outlast its token: the token's
+/// key, or nothing on the socket.
+#[derive(Clone)]
+pub struct Credential(Option<String>);
+
+impl Credential {
+    pub fn check(&self, tx: &Tx<'_>) -> Result<(), Error> {
+        self.0.iter().try_for_each(|key| valid(tx, key).map(drop))
+    }
+}
+
+/// Connections that have shown no good token take turns at the database, so
+/// that guessing cannot keep racks and operators waiting for it.
+static GUESSES: Semaphore = Semaphore::const_new(2);
+
 /// Lets a request through if its caller has at least the role in the state.
 pub async fn require(
     State((region, role)): State<(Arc<Region>, TokenRole)>,
@@ -41,10 +59,21 @@ pub async fn require(
     next: Next,
 ) -> Result<Response, Error> {
     let mut held = TokenRole::Admin;
-    let actor = match caller {
-        Caller::Local { user } => format!("user {user}"),
+    let (actor, credential) = match caller {
+        Caller::Local { user } => (format!("user {user}"), Credential(None)),
         Caller::Remote { proven } => {
-            let token = bearer(&region, request.headers()).await?;
+            let key = bearer(request.headers())?;
+            let turn = match proven.load(Ordering::Relaxed) {
+                true => None,
+                false => Some(GUESSES.acquire().await),
+            };
+            let credential = Credential(Some(key.clone()));
+            let look = move |tx: &Tx<'_>| {
+                // Held here, since the work goes on if the caller hangs up.
+                let _turn = turn;
+                valid(tx, &key)
+            };
+            let token = region.read(look).await?;
             proven.store(true, Ordering::Relaxed);
             held = token.role;
             if token.role < role {
@@ -54,12 +83,11 @@ pub async fn require(
                 );
                 return Err(Error::new(Code::Forbidden, message));
             }
-            format!(
-                "token {}",
-                token
-                    .name
-                    .map_or(token.id.to_string(), |name| name.to_string())
-            )
+            request = request.map(|body| checked_at_end(body, region, credential.clone()));
+            let name = token
+                .name
+                .map_or(token.id.to_string(), |name| name.to_string());
+            (format!("token {name}"), credential)
         }
     };
     if request.method() != Method::GET
@@ -71,33 +99,48 @@ pub async fn require(
     }
     request.extensions_mut().insert(Actor(actor));
     request.extensions_mut().insert(held);
+    request.extensions_mut().insert(credential);
     Ok(next.run(request).await)
 }
 
-async fn bearer(region: &Arc<Region>, headers: &HeaderMap) -> Result<TokenInfo, Error> {
-    let refuse = |message: &str| {
-        Error::new(
-            Code::Unauthorized,
-            format!("{message}; `rackctl token create` makes one"),
-        )
-    };
-    let presented = headers
+/// A caller could otherwise hold back a body until its token has been revoked.
+fn checked_at_end(body: Body, region: Arc<Region>, credential: Credential) -> Body {
+    Body::new(body.with_trailers(async move {
+        let checked = region.read(move |tx| credential.check(tx)).await;
+        Some(Err(axum::Error::new(checked.err()?.message)))
+    }))
+}
+
+fn unauthorized(message: &str) -> Error {
+    let message = format!("{message}; `rackctl token create` makes one");
+    Error::new(Code::Unauthorized, message)
+}
+
+/// The key of the token that a request carries.
+fn bearer(headers: &HeaderMap) -> Result<String, Error> {
+    headers
         .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.split_once(' '));
-    let Some((_, token)) = presented.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-    else {
-        return Err(refuse("send a token, as `Authorization: Bearer TOKEN`"));
-    };
-    let key = token_key(token.trim());
-    let (token, now) = region
-        .read(move |tx| Ok((tx.get(tables::TOKENS, &key)?, tx.now)))
-        .await?;
-    match token {
-        None => Err(refuse("the token is not known here, or was revoked")),
+        .and_then(|value| value.to_str().ok()?.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token_key(token.trim()))
+        .ok_or_else(|| unauthorized("send a token, as `Authorization: Bearer TOKEN`"))
+}
+
+fn valid(tx: &Tx<'_>, key: &str) -> Result<TokenInfo, Error> {
+    match tx.get(tables::TOKENS, key)? {
+        None => Err(unauthorized("the token is not known here, or was revoked")),
         Some(TokenInfo {
             expires: Some(end), ..
-        }) if end <= now => Err(refuse("the token has expired")),
+        }) if end <= tx.now => Err(unauthorized("the token has expired")),
         Some(token) => Ok(token),
+    }
+}
+
+/// Two tokens may share a name, so events give both.
+fn described(token: &TokenInfo) -> String {
+    match &token.name {
+        Some(name) => format!("token {} ({name})", token.id),
+        None => format!("token {}", token.id),
     }
 }
 
@@ -119,7 +162,7 @@ pub fn create_token(tx: &mut Tx<'_>, request: TokenRequest) -> Result<NewToken, 
     tx.event(
         "token.created",
         None,
-        format!("token {} created, with the role {}", info.id, info.role),
+        format!("{} created, with the role {}", described(&info), info.role),
     )?;
     Ok(NewToken { token, info })
 }
@@ -135,6 +178,10 @@ pub fn revoke_token(tx: &mut Tx<'_>, id: Id) -> Result<TokenInfo, Error> {
         ))
     })?;
     tx.delete(tables::TOKENS, &key)?;
-    tx.event("token.revoked", None, format!("token {id} revoked"))?;
+    tx.event(
+        "token.revoked",
+        None,
+        format!("{} revoked", described(&token)),
+    )?;
     Ok(token)
 }

@@ -4,7 +4,7 @@
 use super::{Caller, Region, credentials::Credential, pacing::pace, routes};
 use crate::{
     api::Error,
-    http::{Gate, accept, serve_api},
+    http::{Gate, Pass, accept, serve_api},
     link::{
         UNSENT_BYTES,
         trust::{FILES_PROTOCOL, LINK_NAME, Timeless, crypto},
@@ -30,6 +30,8 @@ use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 /// One for each rack of the largest estate, and as many again for clients.
 const CONNECTIONS: usize = 4096;
+/// The rest are kept for addresses that have shown a token or a certificate.
+const STRANGERS: usize = CONNECTIONS / 4 * 3;
 /// How long a connection may take over its handshake, and then again to show a
 /// token or a certificate. It is generous for a slow, lossy link.
 const STRANGER_TIME: Duration = Duration::from_secs(20);
@@ -54,13 +56,15 @@ impl Region {
         let gate = Gate::default();
         loop {
             let (stream, from) = accept(|| listener.accept()).await;
-            let Some(pass) = gate.admit(from.ip(), CONNECTIONS) else {
+            let known = gate.knows(from.ip());
+            let Some(pass) = gate.admit(from.ip(), if known { CONNECTIONS } else { STRANGERS })
+            else {
                 tracing::debug!("refused {from}, as too many connections are open");
                 continue;
             };
             let (region, api) = (self.clone(), api.clone());
             tokio::spawn(async move {
-                if let Err(error) = region.serve_tls(stream, api).await {
+                if let Err(error) = region.serve_tls(stream, api, &pass).await {
                     tracing::debug!("no TLS connection with {from}: {error:#}");
                 }
                 drop(pass);
@@ -68,7 +72,12 @@ impl Region {
         }
     }
 
-    async fn serve_tls(self: Arc<Self>, stream: TcpStream, api: Router) -> anyhow::Result<()> {
+    async fn serve_tls(
+        self: Arc<Self>,
+        stream: TcpStream,
+        api: Router,
+        pass: &Pass,
+    ) -> anyhow::Result<()> {
         let mut stream = timeout(STRANGER_TIME, self.handshake(stream)).await??;
         let session = stream.get_ref().1;
         if session.server_name() != Some(LINK_NAME) {
@@ -83,13 +92,20 @@ impl Region {
                 () = serve_api(stream, api, Caller::Remote { proven: proven.clone() }) => {}
                 () = unproven => {}
             }
+            if proven.load(Ordering::Relaxed) {
+                pass.vouch();
+            }
             return Ok(());
         }
         let for_files = session.alpn_protocol() == Some(FILES_PROTOCOL);
         let certificate = session.peer_certificates().and_then(<[_]>::first);
         let credential = certificate.and_then(|der| Credential::of(der));
         (stream.get_mut().1).set_buffer_limit(Some(UNSENT_BYTES as usize));
-        match self.identify(credential).await? {
+        let peer = self.identify(credential).await?;
+        if matches!(peer, Peer::Rack { .. }) {
+            pass.vouch();
+        }
+        match peer {
             peer @ Peer::Rack { .. } if for_files => {
                 let socket = socket2::SockRef::from(stream.get_ref().0).try_clone()?;
                 tokio::select! {

@@ -3,8 +3,8 @@
 use super::{Acting, Reply, Shared};
 use crate::{
     api::{
-        Changed, JoinToken, NewToken, Page, RackInfo, SecretInfo, SetSecret, TokenInfo,
-        TokenRequest,
+        AuditEntry, AuditFilter, Changed, JoinToken, NewToken, Page, RackInfo, SecretInfo,
+        SetSecret, TokenInfo, TokenRequest,
     },
     http::{Input, Listing, Nothing, Params, Segment},
     model::{Id, Name},
@@ -15,6 +15,16 @@ use std::collections::BTreeMap;
 
 pub async fn authority(region: Shared, _: Params<Nothing>) -> Json<BTreeMap<&'static str, String>> {
     Json([("pem", region.authority.pem.clone())].into())
+}
+
+pub async fn audit(
+    region: Shared,
+    Listing(paging, filter): Listing<AuditFilter>,
+) -> Reply<Page<AuditEntry>> {
+    region
+        .read(move |tx| tx.audit_page(&paging, &filter))
+        .await
+        .map(Json)
 }
 
 pub async fn racks(region: Shared, Listing(paging, _): Listing) -> Reply<Page<RackInfo>> {

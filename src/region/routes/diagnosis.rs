@@ -9,9 +9,9 @@ use crate::{
     http::{Listing, Nothing, Params, Segment},
     link::rack::{Answer, Question, lease_key},
     model::{Mac, Name, Node},
-    region::Region,
+    region::{Region, access::Credential},
 };
-use axum::Json;
+use axum::{Extension, Json};
 use futures_util::future::join_all;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -221,14 +221,19 @@ pub async fn leases(
 
 pub async fn events(
     region: Shared,
+    Extension(credential): Extension<Credential>,
     Listing(mut paging, filter): Listing<EventFilter>,
 ) -> Reply<Page<Event>> {
     let mut news = region.events.subscribe();
     let deadline = tokio::time::Instant::now() + EVENT_HOLD;
     loop {
-        let (asked, wanted) = (paging.clone(), filter.clone());
+        let (asked, wanted, credential) = (paging.clone(), filter.clone(), credential.clone());
         let (page, last) = region
-            .read(move |tx| Ok((tx.events(&asked, &wanted)?, tx.last_event())))
+            .read(move |tx| {
+                // Revoking a token is an event, so it wakes this loop.
+                credential.check(tx)?;
+                Ok((tx.events(&asked, &wanted)?, tx.last_event()))
+            })
             .await?;
         if !page.items.is_empty()
             || !filter.wait

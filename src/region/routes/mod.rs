@@ -37,6 +37,7 @@ impl Region {
             .route("/v1/doctor", get(diagnosis::doctor))
             .route("/v1/leases", get(diagnosis::leases))
             .route("/v1/events", get(diagnosis::events))
+            .route("/v1/audit", get(admin::audit))
             .route("/v1/images", get(site::images))
             .route("/v1/racks", get(admin::racks))
             .route("/v1/ca", get(admin::authority));

@@ -10,7 +10,7 @@ use crate::{
         rack::{Answer, Question},
     },
     model::{Name, Node},
-    region::{Region, pairs},
+    region::{Region, pairs, store::Tx},
 };
 use axum::Json;
 use futures_util::future::join_all;
@@ -38,6 +38,17 @@ async fn give(region: Shared, actor: Acting, order: Order, names: Vec<String>) -
     let (site, nodes) = region
         .read(move |tx| Ok((tx.site()?, order.select(&names, |name| tx.find_node(name))?)))
         .await?;
+    // Entered first, so that a rack which acts and then dies has not acted unseen.
+    if let Some(verb) = verb(order) {
+        let nodes = nodes.clone();
+        let enter = move |tx: &mut Tx<'_>| {
+            nodes.iter().try_for_each(|node| {
+                let message = format!("{} was ordered to {verb}", node.name);
+                tx.audit("node.ordered", Some(node), node.rack.as_ref(), message)
+            })
+        };
+        region.write(actor.0.0.clone(), enter).await?;
+    }
     let mut racks: BTreeMap<_, Vec<&Node>> = BTreeMap::new();
     let away = region.away().await?;
     for node in &nodes {
@@ -52,6 +63,16 @@ async fn give(region: Shared, actor: Acting, order: Order, names: Vec<String>) -
     let mut reports = join_all(asked).await.concat();
     reports.sort_by_key(|report| nodes.iter().position(|node| node.name == report.name));
     Ok(Json(reports))
+}
+
+/// `None` for an order that changes nothing.
+fn verb(order: Order) -> Option<String> {
+    match order {
+        Order::Status => None,
+        Order::Switch { action, .. } => Some(format!("power {action}")),
+        Order::Compose => Some("be composed".to_owned()),
+        Order::Decompose => Some("be decomposed".to_owned()),
+    }
 }
 
 async fn ask(

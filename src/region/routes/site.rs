@@ -35,7 +35,7 @@ pub async fn apply(
         .map(Json)
 }
 
-pub async fn upload(region: Shared, body: Body) -> Reply<Blob> {
+pub async fn upload(region: Shared, actor: Acting, body: Body) -> Reply<Blob> {
     let failed = |error| Error::internal(format!("the region cannot store the file: {error}"));
     let mut intake = region.blobs.receive().await.map_err(failed)?;
     let mut pieces = body.into_data_stream();
@@ -44,7 +44,14 @@ pub async fn upload(region: Shared, body: Body) -> Reply<Blob> {
             piece.map_err(|error| Error::invalid(format!("the upload broke off: {error}")))?;
         intake.write(&piece).await.map_err(failed)?;
     }
-    intake.finish(None).await.map(Json).map_err(failed)
+    let blob = intake.finish(None).await.map_err(failed)?;
+    let message = format!("{} bytes uploaded as {}", blob.size, blob.sha256);
+    region
+        .write(actor.0.0, |tx| {
+            tx.audit("file.uploaded", None, None, message)
+        })
+        .await?;
+    Ok(Json(blob))
 }
 
 pub async fn images(region: Shared, Listing(paging, _): Listing) -> Reply<Page<Image>> {

@@ -25,6 +25,9 @@ impl Tx<'_> {
         rack: Option<&Name>,
         message: String,
     ) -> Result<(), Error> {
+        if self.is_audited(kind) {
+            self.audit(kind, node, rack, message.clone())?;
+        }
         self.counters.last_event += 1;
         let event = Event {
             id: self.counters.last_event,

@@ -1,6 +1,7 @@
 //! The region's database. All of its SQL is in this folder, and runs on both
 //! SQLite and PostgreSQL. Every use is one transaction, through [`Tx`].
 
+mod audit;
 mod engine;
 mod events;
 mod lookup;
@@ -21,7 +22,7 @@ use engine::{Access, Engine, Params, Row, Transaction};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{cell::RefCell, collections::BTreeSet};
 
-pub const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+pub const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 
 pub struct Store {
     engine: Engine,
@@ -50,6 +51,7 @@ pub struct Tx<'a> {
     before: Counters,
     counters: Counters,
     effects: Effects,
+    trail: audit::Trail,
     /// Whom events name.
     pub actor: String,
     pub now: Time,
@@ -78,6 +80,7 @@ impl Store {
         // The server may have gone back in time since the last connection.
         if tx.sql.is_first() {
             tx.begin_epoch()?;
+            tx.trail = audit::Trail::new(actor);
         }
         let result = work(&mut tx)?;
         Ok((result, tx.commit()?))
@@ -111,6 +114,7 @@ impl<'a> Tx<'a> {
             before: counters,
             counters,
             effects: Effects::default(),
+            trail: audit::Trail::new(actor),
             actor: actor.to_owned(),
             now,
             away: BTreeSet::new(),
@@ -118,6 +122,7 @@ impl<'a> Tx<'a> {
     }
 
     fn commit(mut self) -> Result<Effects, Error> {
+        self.account()?;
         if self.counters != self.before {
             self.put(tables::COUNTERS, "counters", &self.counters)?;
         }
@@ -209,6 +214,7 @@ impl<'a> Tx<'a> {
 
     /// Its failure may show only at the next read, or at the commit.
     fn run(&self, sql: &str, params: impl Params) -> Result<(), Error> {
+        self.trail.written.set(true);
         self.sql.run(sql, params.values())
     }
 
