@@ -31,6 +31,12 @@ pub enum Lack {
     Architecture(Arch),
 }
 
+pub fn enlist(arch: Arch, agent: Option<&Image>) -> Next<'_> {
+    agent
+        .filter(|image| image.arch == Some(arch))
+        .map_or(Next::Hold(Lack::EnlistImage(arch)), Next::Enlist)
+}
+
 /// `agent` is the enlist image for `arch`, if there is one.
 pub fn decide<'a>(
     subnet: &Subnet,
@@ -38,11 +44,7 @@ pub fn decide<'a>(
     arch: Arch,
     agent: Option<&'a Image>,
 ) -> Next<'a> {
-    let enlist = || {
-        agent
-            .filter(|image| image.arch == Some(arch))
-            .map_or(Next::Hold(Lack::EnlistImage(arch)), Next::Enlist)
-    };
+    let enlist = || enlist(arch, agent);
     let Some(node) = node else {
         return match subnet.unknown {
             Unknown::Enlist => enlist(),

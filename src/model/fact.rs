@@ -129,6 +129,7 @@ impl Fact {
                 grant,
             } => {
                 node.seen_macs = inventory.identity(*mac);
+                node.hear(*mac, inventory);
                 node.seen_ip = Some(*ip);
                 node.enlisted = Some(self.at);
                 node.inventory = Some(inventory.clone());

@@ -5,6 +5,7 @@ mod cluster;
 mod disk;
 mod fact;
 mod grant;
+mod hearsay;
 mod host_key;
 mod id;
 mod image;

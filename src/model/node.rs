@@ -112,6 +112,10 @@ pub struct Node {
     pub rack: Option<Name>,
     /// The MACs that its last enlistment showed.
     pub seen_macs: Vec<Mac>,
+    /// The NICs that this hardware has enlisted through. It stays empty for
+    /// hardware that enlisted before they were kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub heard_macs: Vec<Mac>,
     /// The address that it last enlisted or reported from.
     pub seen_ip: Option<Ipv4Addr>,
     /// The pool address that it keeps from deployment until release.
@@ -229,6 +233,7 @@ impl Node {
             cause: None,
             rack: None,
             seen_macs: Vec::new(),
+            heard_macs: Vec::new(),
             seen_ip: None,
             held_ip: None,
             allocated: BTreeMap::new(),

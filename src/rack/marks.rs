@@ -2,6 +2,7 @@
 //! apart from the timelines, which a stranger can push entries out of.
 
 use crate::{
+    link::agent::POLL_HOLD,
     model::{Id, Mac, limits},
     sync::lock,
 };
@@ -15,6 +16,8 @@ use std::{
 /// A real machine reports a few times in a boot, as its disks appear.
 const REPORTS: u32 = 100;
 const REPORT_PERIOD: Duration = Duration::from_secs(600);
+/// A waiting agent is heard once in each hold.
+const AGENT_SILENCE: Duration = POLL_HOLD.saturating_add(Duration::from_secs(10));
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Mark {
@@ -24,14 +27,29 @@ pub enum Mark {
     Homeward,
     /// The same, after an enlistment that was a conflict.
     TurnedAway,
+    /// Other hardware has enlisted with this NIC of an accepted node. Whoever
+    /// has the MAC gets only the agent, until an enlistment from it fits.
+    Doubted,
 }
+
+/// Each has a count of its own, so that a neighbour's conflicts cannot use up
+/// the node's reports.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Report {
+    Inventory,
+    Conflict,
+}
+
+type Counts = HashMap<(Id, Report), u32>;
 
 #[derive(Default)]
 pub struct Marks {
     marked: Mutex<HashMap<Mark, HashSet<Mac>>>,
     jobs: Mutex<HashMap<Id, (u64, Instant)>>,
     /// When the period began, and each node's reports in it.
-    reports: Mutex<(Option<Instant>, HashMap<Id, u32>)>,
+    reports: Mutex<(Option<Instant>, Counts)>,
+    /// When each node's agent last spoke.
+    agents: Mutex<HashMap<Id, Instant>>,
 }
 
 impl Marks {
@@ -50,6 +68,32 @@ impl Marks {
         lock(&self.marked)
             .get_mut(&mark)
             .is_some_and(|macs| macs.remove(&mac))
+    }
+
+    pub fn has(&self, mac: Mac, mark: Mark) -> bool {
+        lock(&self.marked)
+            .get(&mark)
+            .is_some_and(|macs| macs.contains(&mac))
+    }
+
+    pub fn agent_spoke(&self, node: Id) {
+        let mut agents = lock(&self.agents);
+        // Deleted nodes would stay for ever.
+        if agents.len() >= 2 * limits::RACK_NODES {
+            agents.retain(|_, spoke| spoke.elapsed() < AGENT_SILENCE);
+        }
+        agents.insert(node, Instant::now());
+    }
+
+    pub fn agent_left(&self, node: Id) {
+        lock(&self.agents).remove(&node);
+    }
+
+    /// A waiting agent is told of a change at once, so it has spoken since.
+    pub fn is_in_agent(&self, node: Id) -> bool {
+        lock(&self.agents)
+            .get(&node)
+            .is_some_and(|spoke| spoke.elapsed() < AGENT_SILENCE)
     }
 
     /// Notes where a node's job stands. Saying the same again is no progress.
@@ -71,12 +115,12 @@ impl Marks {
     }
 
     /// Counts a report about a node, and tells whether it is one too many.
-    pub fn reports_too_often(&self, node: Id) -> bool {
+    pub fn reports_too_often(&self, node: Id, report: Report) -> bool {
         let (began, counts) = &mut *lock(&self.reports);
         if began.is_none_or(|began| began.elapsed() >= REPORT_PERIOD) {
             (*began, *counts) = (Some(Instant::now()), HashMap::new());
         }
-        let count = counts.entry(node).or_default();
+        let count = counts.entry((node, report)).or_default();
         *count = count.saturating_add(1);
         *count > REPORTS
     }

@@ -78,6 +78,8 @@ pub enum Step {
     Script(Dialect, Told),
     Enlisted,
     EnlistRefused(String),
+    /// It was refused because it joins two nodes, or contradicts one.
+    EnlistConflict(String),
     /// What the agent was last told.
     Agent {
         message: String,
@@ -290,6 +292,7 @@ impl Step {
             | Self::WorkFailed(_)
             | Self::Enlisted
             | Self::EnlistRefused(_)
+            | Self::EnlistConflict(_)
             | Self::Agent { .. } => Stage::Agent,
             Self::Reported { .. } | Self::OsFailed(_) => Stage::Report,
         }
@@ -387,7 +390,9 @@ impl fmt::Display for Step {
             Self::Refused(item, reason) => write!(f, "{item} was refused: {reason}"),
             Self::Script(dialect, told) => write!(f, "{dialect} script: {told}"),
             Self::Enlisted => f.write_str("the agent enlisted"),
-            Self::EnlistRefused(reason) => write!(f, "the agent was refused: {reason}"),
+            Self::EnlistRefused(reason) | Self::EnlistConflict(reason) => {
+                write!(f, "the agent was refused: {reason}")
+            }
             Self::Agent { message, .. } => write!(f, "told the agent: {message}"),
             Self::Reported { stage, .. } => write!(f, "the OS reported: {stage}"),
             Self::OsFailed(failure) => failure.fmt(f),

@@ -1,11 +1,8 @@
 //! Starts a machine from the network when a deployment, an erase or a rescue
 //! begins, if it has a power driver and its waiting agent cannot do the job.
 
-use super::{Rack, peer::Writer, timeline::Step};
-use crate::{
-    link::agent::POLL_HOLD,
-    model::{Happening, Id, Node, Task, Time},
-};
+use super::{Rack, peer::Writer};
+use crate::model::{Happening, Id, Node, Task};
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -14,8 +11,6 @@ use std::{
 use tokio::task::JoinSet;
 
 const INTERVAL: Duration = Duration::from_millis(500);
-/// A waiting agent is heard once in each hold.
-const AGENT_SILENCE: Duration = POLL_HOLD.saturating_add(Duration::from_secs(10));
 
 /// How long an agent that waits at the peer is given to come over.
 const MOVING: Duration = Duration::from_secs(5);
@@ -64,7 +59,7 @@ impl Rack {
                     continue;
                 }
                 // The request stays open, in case the agent turns out to be gone.
-                if is_for_agent(&node) && self.is_in_agent(&node) {
+                if is_for_agent(&node) && self.marks.is_in_agent(node.id) {
                     continue;
                 }
                 // Noted first, so that a restart of the rack never cuts the power twice.
@@ -79,19 +74,6 @@ impl Rack {
                 });
             }
         }
-    }
-
-    /// A waiting agent is told of a change at once, so it has spoken since.
-    fn is_in_agent(&self, node: &Node) -> bool {
-        let is_agent = |step: &Step| matches!(step, Step::Agent { .. } | Step::Working(_));
-        let entries = self.timelines.of(node.macs());
-        let recent =
-            |entry: &&super::timeline::Entry| Time::now().since(entry.last) < AGENT_SILENCE;
-        let last = entries
-            .iter()
-            .filter(recent)
-            .rfind(|entry| !matches!(entry.step, Step::Dhcp(_)));
-        last.is_some_and(|entry| is_agent(&entry.step))
     }
 
     async fn wake(&self, node: &Node) {

@@ -7,7 +7,12 @@ use crate::{
         Fact, Happening, Id, Identified, Inventory, Mac, Node, State, Task, Time, Unknown, View,
         limits,
     },
-    rack::{Rack, marks::Mark, peer::Writer, timeline::Step},
+    rack::{
+        Rack,
+        marks::{Mark, Report},
+        peer::Writer,
+        timeline::Step,
+    },
 };
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
@@ -32,8 +37,12 @@ impl Rack {
                 Ok(self.tell(visitor, mac))
             }
             Err(denial) => {
-                self.saw(visitor, Step::EnlistRefused(denial.to_string()));
-                if !(has_os && visitor.is(mac) && matches!(denial, Denial::Forbidden(_))) {
+                let step = match denial {
+                    Denial::Conflict(_) => Step::EnlistConflict,
+                    _ => Step::EnlistRefused,
+                };
+                self.saw(visitor, step(denial.to_string()));
+                if !has_os || !visitor.is(mac) || matches!(denial, Denial::NotYet(_)) {
                     return Err(denial);
                 }
                 self.marks.set(mac, Mark::TurnedAway);
@@ -62,6 +71,7 @@ impl Rack {
         if !visitor.is(mac) {
             return Err(not_its_address(visitor, mac));
         }
+        let nic = visitor.mac.unwrap_or(mac);
         let (at, ip, mut conflict) = (self.ledger.clock.now(), visitor.ip, None);
         let receipt = self.ledger.record(|view| {
             if view.nodes.by_mac(mac).is_none() && !inventory.identity(mac).contains(&mac) {
@@ -69,14 +79,17 @@ impl Rack {
             }
             let node = match view.nodes.identify(mac, &inventory) {
                 Identified::Conflict { node, reason } => {
+                    if is_other_hardware(view, visitor, &inventory) {
+                        self.marks.set(nic, Mark::Doubted);
+                    }
                     let lately = at - CONFLICT_INTERVAL;
                     let told = self.timelines.saw(
                         mac,
                         lately,
-                        |step| matches!(step, Step::EnlistRefused(said) if *said == reason),
+                        |step| matches!(step, Step::EnlistConflict(said) if *said == reason),
                     );
                     conflict = Some(reason.clone());
-                    let quiet = told || self.marks.reports_too_often(node.id);
+                    let quiet = told || self.marks.reports_too_often(node.id, Report::Conflict);
                     return Ok((!quiet).then_some(Fact {
                         at,
                         node: node.id,
@@ -86,7 +99,7 @@ impl Rack {
                 Identified::Node(node) if is_resend(node, &inventory, visitor, at) => {
                     return Ok(None);
                 }
-                Identified::Node(node) if self.marks.reports_too_often(node.id) => {
+                Identified::Node(node) if self.marks.reports_too_often(node.id, Report::Inventory) => {
                     return Err(Denial::NotYet("this machine has reported too often in the last ten minutes".to_owned()));
                 }
                 Identified::Node(node) => node.id,
@@ -112,7 +125,11 @@ impl Rack {
             }))
         })?;
         receipt.durable().await?;
-        conflict.map_or(Ok(inventory), |reason| Err(Denial::Forbidden(reason)))
+        if let Some(reason) = conflict {
+            return Err(Denial::Conflict(reason));
+        }
+        self.marks.take(nic, Mark::Doubted);
+        Ok(inventory)
     }
 
     /// Holds the request until the orders differ from the agent's last.
@@ -161,6 +178,11 @@ impl Rack {
         let view = self.ledger.view();
         let node = view.nodes.by_mac(mac);
         let (order, message) = match node {
+            Some(_) if self.marks.has(mac, Mark::Doubted) => (
+                Order::Enlist,
+                "Other hardware has used this MAC, so the rack needs the inventory again."
+                    .to_owned(),
+            ),
             Some(node) => match self.peers.writer(&view, node) {
                 Writer::Here => self.order_for(node),
                 Writer::Unsure => (
@@ -257,6 +279,14 @@ impl Rack {
 
 fn not_its_address(visitor: &Visitor, mac: Mac) -> Denial {
     Denial::Forbidden(format!("{} is not the address of {mac}", visitor.ip))
+}
+
+/// Whether the visitor has an accepted node's own NIC, and another board.
+fn is_other_hardware(view: &View, visitor: &Visitor, report: &Inventory) -> bool {
+    let node = visitor.mac.and_then(|mac| view.nodes.by_mac(mac));
+    node.filter(|node| node.is_accepted())
+        .and_then(|node| node.inventory.as_ref()?.contradiction(report))
+        .is_some()
 }
 
 fn is_resend(node: &Node, inventory: &Arc<Inventory>, visitor: &Visitor, now: Time) -> bool {

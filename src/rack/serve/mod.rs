@@ -9,7 +9,7 @@ mod script;
 mod tftp;
 mod web;
 
-use super::{Rack, timeline::Step};
+use super::{Rack, marks::Mark, timeline::Step};
 use crate::{
     boot::Session,
     interfaces::neighbour,
@@ -40,6 +40,9 @@ enum Denial {
     NotFound,
     #[error("{0}")]
     Forbidden(String),
+    /// An enlistment that joins two nodes, or contradicts one.
+    #[error("{0}")]
+    Conflict(String),
     /// Ignition and cloud-init try again after this, and after nothing else.
     #[error("{0}")]
     NotYet(String),
@@ -100,6 +103,7 @@ impl Rack {
     }
 
     fn saw_at(&self, visitor: &Visitor, at: Time, step: Step) {
+        self.follow_agent(visitor, &step);
         match visitor.mac {
             Some(mac) => self.timelines.add(mac, visitor.node.as_deref(), at, step),
             None => self.timelines.log(format_args!("{}: {step}", visitor.ip)),
@@ -111,8 +115,27 @@ impl Rack {
     fn saw_about(&self, mac: Mac, visitor: &Visitor, step: Step) {
         let node = self.ledger.view().nodes.by_mac(mac).cloned();
         match node {
-            Some(node) => self.timelines.add(mac, Some(&node), Time::now(), step),
+            Some(node) => {
+                self.follow_agent(visitor, &step);
+                self.timelines.add(mac, Some(&node), Time::now(), step);
+            }
             None => self.saw(visitor, step),
+        }
+    }
+
+    /// Notes whether the visitor's own node, and no other, runs the agent.
+    fn follow_agent(&self, visitor: &Visitor, step: &Step) {
+        let Some((node, mac)) = visitor.node.as_ref().zip(visitor.mac) else {
+            return;
+        };
+        match step {
+            Step::Agent { .. } | Step::Working(_) if !self.marks.has(mac, Mark::Doubted) => {
+                self.marks.agent_spoke(node.id);
+            }
+            Step::Asked(_) | Step::Script(..) | Step::Reported { .. } => {
+                self.marks.agent_left(node.id);
+            }
+            _ => {}
         }
     }
 }
@@ -149,6 +172,16 @@ fn session<'a>(
         return refuse(format!(
             "it was asked for from {}, which is not this node's address",
             visitor.ip
+        ));
+    }
+    if let Some(other) = visitor.mac.filter(|mac| !node.declares(*mac))
+        && node.is_hearsay()
+        && deployment.has_secrets()
+    {
+        return refuse(format!(
+            "its profile has secrets, and only the word of {other} ties this machine to the \
+             declared {}; enlist it once through that NIC, or declare {other} instead",
+            node.spec.mac
         ));
     }
     // An OS on a disk has its token there, and may first start at any time.

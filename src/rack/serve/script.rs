@@ -134,43 +134,43 @@ impl Rack {
                 None,
             )
         };
-        Ok(
-            match (
-                next::decide(subnet, node.map(AsRef::as_ref), arch, agent),
-                node,
-            ) {
-                (Next::LocalDisk(reason), _) => (Told::LocalDisk(reason), Action::LocalDisk, None),
-                (Next::Hold(lack), _) => (Told::Hold(lack), wait(), None),
-                (Next::Enlist(image), _) => match self.cache.lacking(image.blobs()) {
-                    Some(transfer) => awaiting(image, transfer),
-                    None => {
-                        let public = |part, blob: Blob| BootPath::Public {
-                            sha256: blob.sha256,
-                            part,
-                        };
-                        (
-                            Told::Enlist,
-                            Action::boot(
-                                image,
-                                public,
-                                cmdline::for_agent(visitor.server, asking.mac, arch)
-                                    .into_iter()
-                                    .chain(self.peers.door(view, visitor.ip).map(cmdline::for_peer))
-                                    .collect(),
-                            ),
-                            None,
-                        )
-                    }
-                },
-                (Next::Deployment(deployment, image), Some(node)) => {
-                    match self.cache.lacking(deployment.blobs_for(image)) {
-                        Some(transfer) => awaiting(image, transfer),
-                        None => self.start_boot(view, visitor, asking, (node, deployment, image)),
-                    }
+        let mut next = next::decide(subnet, node.map(AsRef::as_ref), arch, agent);
+        let doubted = |mac| self.marks.has(mac, Mark::Doubted);
+        if matches!(next, Next::Deployment(..)) && visitor.mac.is_some_and(doubted) {
+            next = next::enlist(arch, agent);
+        }
+        Ok(match (next, node) {
+            (Next::LocalDisk(reason), _) => (Told::LocalDisk(reason), Action::LocalDisk, None),
+            (Next::Hold(lack), _) => (Told::Hold(lack), wait(), None),
+            (Next::Enlist(image), _) => match self.cache.lacking(image.blobs()) {
+                Some(transfer) => awaiting(image, transfer),
+                None => {
+                    let public = |part, blob: Blob| BootPath::Public {
+                        sha256: blob.sha256,
+                        part,
+                    };
+                    (
+                        Told::Enlist,
+                        Action::boot(
+                            image,
+                            public,
+                            cmdline::for_agent(visitor.server, asking.mac, arch)
+                                .into_iter()
+                                .chain(self.peers.door(view, visitor.ip).map(cmdline::for_peer))
+                                .collect(),
+                        ),
+                        None,
+                    )
                 }
-                (Next::Deployment(..), None) => return Err(Denial::NotFound),
             },
-        )
+            (Next::Deployment(deployment, image), Some(node)) => {
+                match self.cache.lacking(deployment.blobs_for(image)) {
+                    Some(transfer) => awaiting(image, transfer),
+                    None => self.start_boot(view, visitor, asking, (node, deployment, image)),
+                }
+            }
+            (Next::Deployment(..), None) => return Err(Denial::NotFound),
+        })
     }
 
     fn start_boot(

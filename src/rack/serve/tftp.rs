@@ -22,7 +22,7 @@ impl Rack {
             receipt,
         } = found.map_err(|denial| match denial {
             Denial::NotFound => Refusal::NotFound,
-            Denial::Forbidden(_) | Denial::NotYet(_) => Refusal::Denied,
+            Denial::Forbidden(_) | Denial::Conflict(_) | Denial::NotYet(_) => Refusal::Denied,
         })?;
         Ok(Opened {
             body: match content {

@@ -312,7 +312,7 @@ impl From<Denial> for Refusal {
     fn from(denial: Denial) -> Self {
         let status = match denial {
             Denial::NotFound => StatusCode::NOT_FOUND,
-            Denial::Forbidden(_) => StatusCode::FORBIDDEN,
+            Denial::Forbidden(_) | Denial::Conflict(_) => StatusCode::FORBIDDEN,
             Denial::NotYet(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self(status, denial.to_string())

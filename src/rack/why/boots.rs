@@ -63,6 +63,7 @@ pub fn phase(step: &Step) -> Phase {
         Step::Script(..) => Phase::Script,
         Step::Enlisted
         | Step::EnlistRefused(_)
+        | Step::EnlistConflict(_)
         | Step::Agent { .. }
         | Step::Working(_)
         | Step::WorkFailed(_)

@@ -31,7 +31,12 @@ pub fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
 /// `None` for an entry that is not the agent's.
 fn agent(case: &Case<'_>, entry: &Entry) -> Option<Diagnosis> {
     let found = match &entry.step {
-        Step::EnlistRefused(reason) => enlist_refused(reason),
+        Step::EnlistRefused(reason) => enlist_refused("enlist_refused", reason)
+            .advise("Declare the machine, or make room by deleting waiting ones, and restart it."),
+        Step::EnlistConflict(reason) => enlist_refused("enlist_conflict", reason).advise(
+            "If the board was replaced, run `rackctl node set NODE --forget-hardware`. If two \
+             nodes are one machine, delete one. Then restart it.",
+        ),
         Step::Agent {
             rebooting: true, ..
         } => restarting(case, entry),
@@ -43,20 +48,9 @@ fn agent(case: &Case<'_>, entry: &Entry) -> Option<Diagnosis> {
     Some(found.at(entry))
 }
 
-fn enlist_refused(reason: &str) -> Diagnosis {
+fn enlist_refused(code: &'static str, reason: &str) -> Diagnosis {
     let cause = format!("The agent's enlistment was refused: {reason}");
-    // Every kind of conflict says whose NIC the machine has.
-    match ["MAC of", "MACs of", "NIC of"]
-        .iter()
-        .any(|words| reason.contains(words))
-    {
-        true => Diagnosis::seen(Stage::Agent, "enlist_conflict", cause).advise(
-            "If the board was replaced, run `rackctl node set NODE --forget-hardware`. If two \
-             nodes are one machine, delete one. Then restart it.",
-        ),
-        false => Diagnosis::seen(Stage::Agent, "enlist_refused", cause)
-            .advise("Declare the machine, or make room by deleting waiting ones, and restart it."),
-    }
+    Diagnosis::seen(Stage::Agent, code, cause)
 }
 
 fn restarting(case: &Case<'_>, entry: &Entry) -> Diagnosis {

@@ -1,0 +1,40 @@
+//! Whether a machine has shown that it is the node that an operator declared.
+//!
+//! A machine may boot from any of its NICs, so listing a declared MAC in an
+//! inventory makes it that node. Any neighbour can list one, so this earns no
+//! secrets, and yields to the machine that enlists through the NIC itself.
+
+use super::{Deployment, Inventory, Mac, Node};
+
+impl Node {
+    pub fn declares(&self, mac: Mac) -> bool {
+        self.spec.mac == mac || self.spec.plane_macs().contains(&mac)
+    }
+
+    /// Whether it has enlisted, but never through a declared NIC.
+    pub fn is_hearsay(&self) -> bool {
+        self.inventory.is_some()
+            && !self.heard_macs.is_empty()
+            && !self.heard_macs.iter().any(|mac| self.declares(*mac))
+    }
+
+    /// Notes an enlistment through `mac`, before `report` replaces the inventory.
+    pub(super) fn hear(&mut self, mac: Mac, report: &Inventory) {
+        match &self.inventory {
+            Some(_) if self.heard_macs.is_empty() => return,
+            Some(known) if known.contradiction(report).is_none() => {}
+            _ => self.heard_macs.clear(),
+        }
+        let mut heard = std::mem::take(&mut self.heard_macs);
+        heard.retain(|it| *it != mac && (self.seen_macs.contains(it) || self.declares(*it)));
+        heard.push(mac);
+        heard.sort();
+        self.heard_macs = heard;
+    }
+}
+
+impl Deployment {
+    pub fn has_secrets(&self) -> bool {
+        self.profile.secrets().next().is_some() || self.images.iter().any(|image| image.secret)
+    }
+}
