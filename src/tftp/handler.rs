@@ -41,6 +41,10 @@ impl async_tftp::server::Handler for Handler {
             return Err(Error::PermissionDenied);
         };
         let listener = &self.0;
+        if listener.tap.wants_text(client) {
+            let fix = "only the mode octet is served; set the client to binary";
+            return Err(Error::Msg(fix.to_owned()));
+        }
         let request = Request {
             client,
             server: listener.address,

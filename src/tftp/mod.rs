@@ -14,6 +14,7 @@ mod tap;
 pub use files::{open_beneath, tidy};
 pub use progress::{Ending, Transfer};
 pub use server::{BindError, Server};
+pub use tap::mend;
 
 use crate::sync::lock;
 use bytes::Bytes;

@@ -9,7 +9,7 @@ use super::{PORT, lock, progress::Progress};
 use async_io::Async;
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io::{self, Read},
     net::{Ipv4Addr, SocketAddrV4},
     num::NonZeroU32,
@@ -27,6 +27,8 @@ const MAX_WATCHED: usize = 200;
 /// Packets taken at one go. The smallest socket buffer holds more, so a shorter
 /// queue shows that none was lost.
 const BACKLOG: usize = 128;
+/// Each is needed only until the crate has come to its request.
+const MAX_TEXTUAL: usize = 4096;
 /// RFC 2347 allows a request no more.
 const MAX_REQUEST: usize = 512;
 /// Room for the requests of a whole storm, if `net.core.rmem_max` allows.
@@ -46,6 +48,8 @@ struct State {
     /// The numbers of last blocks. They stay, since most files are asked for again.
     watched: Vec<u16>,
     overrun: Option<Instant>,
+    /// Clients whose last request was for another mode than octet.
+    textual: HashSet<SocketAddrV4>,
 }
 
 impl Tap {
@@ -72,6 +76,13 @@ impl Tap {
             }
             self.drain(&mut lock(&self.state));
         }
+    }
+
+    /// The crate does not tell a request's mode, and sends every one as octet.
+    pub fn wants_text(&self, client: SocketAddrV4) -> bool {
+        let mut state = lock(&self.state);
+        self.drain(&mut state);
+        state.textual.contains(&client)
     }
 
     pub fn begin(&self, client: SocketAddrV4) {
@@ -130,7 +141,17 @@ impl Tap {
         let client = SocketAddrV4::new(source.into(), word(udp, 0)?);
         let payload = udp.get(8..usize::from(word(udp, 4)?))?;
         match (word(udp, 2)?, word(payload, 0)?) {
-            (PORT, READ_REQUEST) => self.requeue(client, &mend(payload)?),
+            (PORT, READ_REQUEST) => {
+                let mode = payload[2..].split(|byte| *byte == 0).nth(1)?;
+                if state.textual.len() >= MAX_TEXTUAL {
+                    state.textual.clear();
+                }
+                match mode.eq_ignore_ascii_case(b"octet") {
+                    true => state.textual.remove(&client),
+                    false => state.textual.insert(client),
+                };
+                self.requeue(client, &mend(payload)?);
+            }
             (_, ACK) => state
                 .transfers
                 .get_mut(&client)?
@@ -160,7 +181,7 @@ impl Tap {
 ///
 /// Old ROMs read the boot file's name past its end, into DHCP's closing 0xFF.
 /// Others pad a request with bytes that are no whole option.
-fn mend(request: &[u8]) -> Option<Vec<u8>> {
+pub fn mend(request: &[u8]) -> Option<Vec<u8>> {
     let (opcode, rest) = request
         .split_at_checked(2)
         .filter(|_| request.len() <= MAX_REQUEST)?;

@@ -200,6 +200,10 @@ fn refusals_are_errors_with_the_right_code() {
     assert!(matches!(rig.endings(1)["withheld/9"], Ending::Failed(_)));
     let write = tftp::Transfer::start(rig.client.udp(), RACK, b"\0\x02new\0octet\0");
     assert_eq!(write.finish().unwrap_err().0, 2);
+    for request in [&b"\0\x01any\0NetAscii\0"[..], b"\0\x01any\0mail\0"] {
+        let text = tftp::Transfer::start(rig.client.udp(), RACK, request);
+        assert!(text.finish().unwrap_err().1.contains("only the mode octet"));
+    }
 }
 
 #[test]
