@@ -4,11 +4,11 @@
 mod client;
 mod console;
 mod devices;
-mod inventory;
-mod job;
+pub mod inventory;
+pub mod job;
 mod network;
 mod orders;
-mod settings;
+pub mod settings;
 
 use crate::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Order, Poll};
 use anyhow::{Context, Result, ensure};

@@ -61,7 +61,7 @@ fn judge(head: &[u8], wanted: Arch, host: Option<Arch>) -> Result<Linking> {
     Ok(linking)
 }
 
-fn parse(head: &[u8]) -> Option<(Arch, Linking)> {
+pub fn parse(head: &[u8]) -> Option<(Arch, Linking)> {
     fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
         bytes.get(at..)?.first_chunk().copied()
     }

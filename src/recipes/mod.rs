@@ -4,7 +4,7 @@
 //! binaries. This module checks what a recipe is given, runs it, and reads
 //! what it made. The scripts keep the cache, so a repeated build is immediate.
 
-mod elf;
+pub mod elf;
 mod sources;
 
 use crate::model::{Arch, Image, Name, word_enum};

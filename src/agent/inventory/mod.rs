@@ -5,8 +5,8 @@
 
 mod disks;
 mod nics;
-mod partitions;
-mod smbios;
+pub mod partitions;
+pub mod smbios;
 mod sysfs;
 #[cfg(test)]
 mod tests;

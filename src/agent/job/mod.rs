@@ -4,12 +4,12 @@
 mod fetch;
 mod install;
 mod kexec;
-mod menu;
+pub mod menu;
 mod seed;
 #[cfg(test)]
 mod tests;
-mod tree;
-mod uefi;
+pub mod tree;
+pub mod uefi;
 mod volume;
 
 use super::{

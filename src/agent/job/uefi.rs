@@ -99,18 +99,18 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = u16> {
     pairs.map(|pair| u16::from_le_bytes([pair[0], pair[1]]))
 }
 
-struct LoadOption {
+pub struct LoadOption {
     name: String,
     path: Vec<u8>,
 }
 
 impl LoadOption {
-    fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let length = (self.path.len() as u16).to_le_bytes();
         [&ACTIVE[..], &length, &utf16(&self.name), &self.path].concat()
     }
 
-    fn decode(bytes: &[u8]) -> Option<Self> {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
         let length = words(bytes.get(4..)?).next()?;
         let name: Vec<u16> = words(&bytes[6..]).take_while(|it| *it != 0).collect();
         let path = bytes.get(8 + 2 * name.len()..)?.get(..length.into())?;
@@ -120,7 +120,7 @@ impl LoadOption {
         })
     }
 
-    fn has(&self, kinds: &[[u8; 2]]) -> bool {
+    pub fn has(&self, kinds: &[[u8; 2]]) -> bool {
         let mut rest = &self.path[..];
         while let [kind, subtype, low, high, ..] = *rest {
             if kinds.contains(&[kind, subtype]) {

@@ -1,0 +1,77 @@
+//! What is read from disks, images and firmware.
+
+use rackd::{
+    agent::{
+        inventory::{partitions::bootable, smbios::Smbios},
+        job::{menu, tree::Tree, uefi::LoadOption},
+    },
+    disk::{Index, Input, Table, convert},
+};
+use std::io::{Cursor, Write, sink};
+
+/// Raw or qcow2, plain or compressed. Whatever is packed, an agent must take.
+pub fn disk_image(bytes: &[u8]) -> bool {
+    let input = Input {
+        stream: Box::new(bytes),
+        file: None,
+        scratch: &std::env::temp_dir(),
+    };
+    let check = |index: Index| assert_eq!(Index::decode(&index.encode()).unwrap(), index);
+    convert(input, &mut sink()).map(check).is_ok()
+}
+
+pub fn disk_index(bytes: &[u8]) -> bool {
+    let check = |index: Index| {
+        assert_eq!(index.encode(), bytes);
+        let mut end = 0;
+        for chunk in &index.chunks {
+            assert!(end <= chunk.offset && chunk.end() <= index.size_bytes);
+            end = chunk.end();
+        }
+    };
+    Index::decode(bytes).map(check).is_ok()
+}
+
+pub fn partitions(bytes: &[u8]) -> bool {
+    for block_bytes in [512, 4096] {
+        bootable(&mut Cursor::new(bytes), block_bytes);
+    }
+    let check = |table: Table| {
+        let mut disk = tempfile::tempfile().unwrap();
+        disk.write_all(bytes).unwrap();
+        for partition in table.all_partitions(&disk) {
+            assert!(partition.bytes.start < partition.bytes.end);
+            assert!(partition.bytes.end <= table.needed_bytes());
+        }
+    };
+    Table::parse(bytes).map(check).is_ok()
+}
+
+pub fn smbios(bytes: &[u8]) -> bool {
+    let table = Smbios::parse(bytes);
+    table.processor().is_some() & table.memory_bytes().is_some()
+}
+
+pub fn elf(bytes: &[u8]) -> bool {
+    rackd::recipes::elf::parse(bytes).is_some()
+}
+
+pub fn uefi(bytes: &[u8]) -> bool {
+    let check = |option: LoadOption| {
+        let again = LoadOption::decode(&option.encode()).unwrap();
+        assert_eq!(again.encode(), option.encode());
+        option.has(&[[3, 11]])
+    };
+    LoadOption::decode(bytes).is_some_and(check)
+}
+
+/// Up to three files, parted by NUL.
+pub fn boot_menu(bytes: &[u8]) -> bool {
+    let folder = tempfile::tempdir().unwrap();
+    let tree = Tree::open(folder.path()).unwrap();
+    let paths = ["/grub/grub.cfg", "/grub/grubenv", "/loader/entries/a.conf"];
+    for (path, content) in paths.into_iter().zip(bytes.split(|byte| *byte == 0)) {
+        tree.write(path, content, false).unwrap();
+    }
+    matches!(menu::default_entry(&tree), Ok(Some(_)))
+}

@@ -1,0 +1,107 @@
+//! What machines send, and the short texts that name things.
+
+use axum::http::{HeaderMap, HeaderValue, header};
+use rackd::{
+    agent::settings::Settings,
+    boot::cloud_init,
+    http::{Content, respond},
+    interfaces::Selector,
+    link::{
+        agent::{Enlistment, Finish, Poll, Progress},
+        trust::JoinToken,
+    },
+    model::*,
+    tftp::{mend, tidy},
+};
+use std::{fmt::Debug, fmt::Display, net::Ipv4Addr, str::FromStr};
+
+/// A read request, and the name in it.
+pub fn tftp(request: &[u8]) -> bool {
+    // The tap hears what it has mended, so anything else would loop.
+    assert_eq!(mend(request).and_then(|mended| mend(&mended)), None);
+    let name = request.split(|byte| *byte == 0).nth(1).unwrap_or_default();
+    let Some(path) = tidy(&String::from_utf8_lossy(name.get(1..).unwrap_or_default())) else {
+        return false;
+    };
+    assert!(!path.starts_with('/') && path.split('/').all(|part| part != ".."));
+    if let Some(known) = BootPath::parse(&path) {
+        assert_eq!(BootPath::parse(&known.to_string()), Some(known));
+    }
+    true
+}
+
+pub fn http_range(value: &[u8]) -> bool {
+    const SIZE: u64 = 1000;
+    let Ok(value) = HeaderValue::from_bytes(value) else {
+        return false;
+    };
+    let request = HeaderMap::from_iter([(header::RANGE, value)]);
+    let content = Content::Bytes(vec![0; SIZE as usize].into());
+    let within = |sent: rackd::http::Sent| assert!(sent.reached <= sent.end && sent.end <= SIZE);
+    respond(&request, content, "text/plain", within).status() == 206
+}
+
+/// The bodies that agents and cloud-init post.
+pub fn reports(body: &[u8]) -> bool {
+    let other = serde_json::from_slice::<Poll>(body).is_ok()
+        | serde_json::from_slice::<Progress>(body).is_ok()
+        | serde_json::from_slice::<Finish>(body).is_ok()
+        | cloud_init::read_report(body).is_ok();
+    let Ok(Enlistment { mac, inventory }) = serde_json::from_slice(body) else {
+        return other;
+    };
+    let Ok(inventory) = inventory.checked() else {
+        return false;
+    };
+    let fact = Fact {
+        at: Time(0),
+        node: Id([0; 16]),
+        what: Happening::Enlisted {
+            mac,
+            ip: Ipv4Addr::UNSPECIFIED,
+            inventory: inventory.clone().into(),
+            grant: None,
+        },
+    };
+    let node = fact.apply(None, &Name::fixed("dc0")).unwrap();
+    // A record that cannot be read back would stop the rack from starting.
+    let stored = serde_json::to_vec(&node).unwrap();
+    assert_eq!(serde_json::from_slice::<Node>(&stored).unwrap(), node);
+    let nodes = Nodes::from_iter([node]);
+    assert!(!matches!(
+        nodes.identify(mac, &inventory),
+        Identified::Nobody
+    ));
+    true
+}
+
+/// Whether it parses; then it must also be printed as something that does.
+fn again<T: FromStr + Display + PartialEq + Debug>(text: &str) -> bool {
+    let check = |value: T| assert_eq!(value.to_string().parse().ok(), Some(value));
+    text.parse().map(check).is_ok()
+}
+
+/// Addresses, URLs, names, sizes, times, join tokens and the agent's arguments.
+pub fn words(bytes: &[u8]) -> bool {
+    let text = &*String::from_utf8_lossy(bytes);
+    let check = |token: JoinToken| assert!(token.text().expose().parse().ok() == Some(token));
+    [
+        again::<Mac>(text),
+        again::<Name>(text),
+        again::<Label>(text),
+        again::<Id>(text),
+        again::<Digest>(text),
+        again::<Fingerprint>(text),
+        again::<Pool>(text),
+        again::<Size>(text),
+        again::<Span>(text),
+        again::<Time>(text),
+        again::<WebAddress>(text),
+        again::<IpmiAddress>(text),
+        again::<LibvirtUri>(text),
+        text.parse::<Selector>().is_ok(),
+        text.parse().map(check).is_ok(),
+        Settings::parse(text).is_ok(),
+    ]
+    .contains(&true)
+}

@@ -1,0 +1,186 @@
+//! Every route that changes anything needs its role, and leaves an entry.
+
+use super::{Caller, caught_up, token};
+use crate::harness::{SUBNET, Site, mac, source_tree};
+use rackd::{
+    api::{AuditEntry, Page, TokenInfo},
+    model::State,
+};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+const KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT ops";
+
+/// Each route of the region's table that is no GET, like `PUT /v1/images/{name}`.
+fn routes_that_may_change() -> BTreeSet<String> {
+    let table = std::fs::read_to_string(source_tree().join("src/region/routes/mod.rs")).unwrap();
+    let mut routes = BTreeSet::new();
+    for route in table.split(".route(").skip(1) {
+        let path = route.split('"').nth(1).unwrap();
+        for method in ["post", "put", "patch", "delete"] {
+            let called = |before| route.contains(&format!("{before}{method}("));
+            if called(' ') || called('.') {
+                routes.insert(format!("{} {path}", method.to_uppercase()));
+            }
+        }
+    }
+    routes
+}
+
+fn audit(site: &Site, flags: &str) -> Vec<AuditEntry> {
+    site.ctl().json(&format!("audit {flags}"))
+}
+
+#[test]
+fn every_route_that_changes_anything_says_who_called_it() {
+    let site = Site::split().ready();
+    site.apply(&format!(
+        "{SUBNET}[profile.p]\nimage = 'live'\nboot = 'always'"
+    ));
+    site.add_rack("dc1", 1);
+    for number in [1, 2] {
+        let machine = site.client(mac(number));
+        machine.lease();
+        machine.enlist();
+        site.wait_for_state(mac(number), State::New);
+    }
+    let caller = Caller::new(&site, 50);
+    let roles = ["viewer", "operator", "admin"];
+    let tokens = roles.map(|role| token(&site, &format!("--role {role} --name {role}")));
+    token(&site, "--role viewer --name spare");
+    let spare = site
+        .ctl()
+        .json::<Vec<TokenInfo>>("token list")
+        .pop()
+        .unwrap();
+    let spare = spare.id.to_string();
+    let get = |path| site.api("GET", path, b"").json::<Value>();
+    let mut image = get("/v1/images")["items"][0].take();
+    image["name"] = json!("copy");
+    let mut apply = json!({ "declaration": get("/v1/site")["declaration"] });
+    apply["declaration"]["site"]["domain"] = json!("lab.example");
+    let (a, none) = (json!({ "nodes": ["a"] }), Value::Null);
+    let with = |key: &str, value: Value| json!({ "nodes": ["a"], key: value });
+    let declare = json!({ "nodes": [{ "spec": { "mac": mac(3) } }] });
+    let erase = json!({ "nodes": ["a"], "erase": "quick", "all_disks": true });
+    let accept = json!({ "nodes": [mac(1)], "name": "a" });
+
+    // The route, what fills its path, the least role, a body, and the entry's kind.
+    #[rustfmt::skip]
+    let calls = [
+        ("POST /v1/site/plan", "", 0, apply.clone(), ""),
+        ("POST /v1/site/apply", "", 1, apply, "site.applied"),
+        ("POST /v1/actions/declare", "", 1, declare, "node.declared"),
+        ("POST /v1/actions/accept", "", 1, accept, "node.accepted"),
+        ("POST /v1/actions/reject", "", 1, json!({ "nodes": [mac(2)] }), "node.rejected"),
+        ("POST /v1/actions/set", "", 1, with("profile", json!("p")), "node."),
+        ("POST /v1/actions/deploy", "", 1, with("dry_run", json!(true)), ""),
+        ("POST /v1/actions/deploy", "", 1, a.clone(), "node.deploying"),
+        ("POST /v1/actions/abort", "", 1, a.clone(), "node.aborted"),
+        ("POST /v1/actions/release", "", 1, erase, "node.released"),
+        ("POST /v1/actions/abort", "", 1, a.clone(), "node.aborted"),
+        ("POST /v1/actions/adopt", "", 1, a.clone(), "node.adopted"),
+        ("POST /v1/actions/rescue", "", 1, with("ssh_keys", json!([KEY])), "node.rescued"),
+        ("POST /v1/power/status", "", 0, a.clone(), ""),
+        ("POST /v1/actions/power", "", 1, with("action", json!("on")), "node.ordered"),
+        ("POST /v1/actions/compose", "", 1, a.clone(), "node.ordered"),
+        ("POST /v1/actions/decompose", "", 1, a.clone(), "node.ordered"),
+        ("POST /v1/actions/delete", "", 1, json!({ "nodes": [mac(3)] }), "node.deleted"),
+        ("POST /v1/blobs", "", 1, json!("hunter2"), "file.uploaded"),
+        ("PUT /v1/images/{name}", "copy", 1, image, "image.added"),
+        ("DELETE /v1/images/{name}", "copy", 1, none.clone(), "image.removed"),
+        ("POST /v1/racks/{name}/join-token", "dc2", 2, none.clone(), "rack.invited"),
+        ("DELETE /v1/racks/{name}", "dc1", 2, none.clone(), "rack.removed"),
+        ("PUT /v1/secrets/{name}", "s", 2, json!({ "value": "hunter2" }), "secret.set"),
+        ("DELETE /v1/secrets/{name}", "s", 2, none.clone(), "secret.removed"),
+        ("POST /v1/tokens", "", 2, json!({ "role": "viewer" }), "token.created"),
+        ("DELETE /v1/tokens/{id}", &spare, 2, none, "token.revoked"),
+    ];
+    let tried: BTreeSet<String> = calls.iter().map(|call| call.0.to_owned()).collect();
+    assert_eq!(tried, routes_that_may_change(), "give each route a call");
+
+    let debian = site.ctl().json::<Vec<Value>>("image list");
+    let mut rescue = debian.into_iter().find(|it| it["name"] == "live").unwrap();
+    rescue["name"] = json!("debian-live");
+    let rescue = rescue.to_string();
+    site.api("PUT", "/v1/images/debian-live", rescue.as_bytes())
+        .ok();
+
+    // What came of an order for power follows later, on the rack's word.
+    let direct = || {
+        let page = site.api("GET", "/v1/audit?limit=1000", b"");
+        let mut entries = page.json::<Page<AuditEntry>>().items;
+        entries.retain(|entry| entry.via.is_none());
+        entries
+    };
+    let mut secrets = Vec::from(tokens.clone());
+    secrets.push("hunter2".to_owned());
+    for (route, part, role, body, kind) in calls {
+        let route = route.replace("{name}", part).replace("{id}", part);
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        let before = direct().len();
+        let (lesser, refusal) = match role {
+            0 => ("rackd_guess", 401),
+            _ => (tokens[role - 1].as_str(), 403),
+        };
+        assert_eq!(
+            caller.call(lesser, &route, &body).status,
+            refusal,
+            "{route}"
+        );
+        let answer = caller.call(&tokens[role], &route, &body);
+        assert_eq!(answer.status, 200, "{route}: {}", answer.text());
+        secrets.extend(answer.json::<Value>()["token"].as_str().map(String::from));
+        let entries = direct();
+        let (entry, added) = (&entries[0], entries.len() - before);
+        assert_eq!(added, usize::from(!kind.is_empty()), "{route}");
+        if !kind.is_empty() {
+            assert!(entry.kind.starts_with(kind), "{route}: {entry:?}");
+            assert_eq!(entry.actor, format!("token {}", roles[role]), "{route}");
+        }
+    }
+    let shown = site.ctl().ok("audit --json");
+    assert_eq!(secrets.len(), 6);
+    assert!(secrets.iter().all(|secret| !shown.contains(secret)));
+}
+
+#[test]
+fn the_log_is_filtered_paged_and_kept_and_machines_add_nothing() {
+    let site = Site::split().ready();
+    let ctl = site.ctl();
+    ctl.ok(&format!("enlist add --mac {} --name old", mac(1)));
+    ctl.ok("node set old --name new");
+    ctl.ok(&format!("enlist add --mac {} --name gone", mac(2)));
+    ctl.ok("node delete gone --yes");
+    let all = audit(&site, "");
+    let machine = site.client(mac(9));
+    machine.lease();
+    machine.enlist();
+    caught_up(&site);
+    site.region.kill().unwrap();
+    site.region.start().unwrap();
+
+    let ids = |flags: &str| -> Vec<u64> { audit(&site, flags).iter().map(|it| it.id).collect() };
+    let end = all.len() as u64;
+    assert_eq!(ids(""), (1..=end).collect::<Vec<_>>());
+    assert_eq!(ids("--node new"), [end - 3, end - 2]);
+    assert_eq!(ids("--node gone"), [end - 1, end]);
+    assert_eq!(ids("--kind node.declared"), [end - 3, end - 1]);
+    assert_eq!(
+        ids("--kind node --actor root --since 1h --last 3"),
+        [end - 2, end - 1, end]
+    );
+    for flags in ["--kind nod", "--actor ann", "--since 2999-01-01T00:00:00Z"] {
+        assert!(ids(flags).is_empty(), "{flags}");
+    }
+    assert_eq!(all.last().unwrap().actor, "user root");
+    assert_eq!(audit(&site, "--kind rack.joined")[0].actor, "rack dc0");
+    let page = site.api("GET", "/v1/audit?limit=2&cursor=4", b"");
+    let page: Page<AuditEntry> = page.json();
+    assert_eq!((page.items[0].id, page.next.as_deref()), (3, Some("2")));
+}
