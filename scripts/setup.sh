@@ -99,6 +99,28 @@ need_libvirt() {
         need_packages libvirt-daemon-driver-storage
 }
 
+# The server alone, unpacked, since its package would set up a cluster and a service.
+need_postgres() {
+    local tree=$UNPACKED/usr/postgres package libraries
+    ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || return 0
+    ! compgen -G "$tree/usr/lib/postgresql/*/bin/initdb" >/dev/null || return 0
+    update_lists
+    package=$(LC_ALL=C apt-cache depends postgresql | sed -n 's/^  Depends: \(postgresql-[0-9]*\)$/\1/p')
+    [ -n "$package" ] || fail "apt knows no package postgresql"
+    # LLVM is only for compiling long queries.
+    mapfile -t libraries < <(LC_ALL=C apt-cache depends --important "$package" |
+        sed -n '/llvm/d; s/^  Depends: \(lib.*\|tzdata\)$/\1/p')
+    need_packages "${libraries[@]}"
+    say "Unpacking $package into $tree"
+    mkdir -p "$tree"
+    (
+        cd "$tree"
+        apt-get -qq download "$package"
+        dpkg-deb --extract "$package"_*.deb .
+        rm -rf "$package"_*.deb usr/share/{doc,locale} usr/lib/postgresql/*/lib/{bitcode,llvmjit*}
+    )
+}
+
 # A Redfish emulator, which Debian 12 does not package.
 need_sushy() {
     [ ! -x "$TARGET/sushy/bin/sushy-emulator" ] || return 0

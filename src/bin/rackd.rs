@@ -28,6 +28,13 @@ struct Arguments {
 enum Command {
     /// Validate the file, and start nothing
     Check,
+    /// Make this host's region from a backup, in an empty state_dir or database
+    Restore {
+        /// From `rackctl backup`
+        file: PathBuf,
+    },
+    /// Move the stopped region from SQLite to the empty database that the file names
+    MoveToPostgres,
 }
 
 fn main() -> ExitCode {
@@ -37,6 +44,8 @@ fn main() -> ExitCode {
             println!("{} is valid", arguments.config.display());
             Ok(())
         }
+        Some(Command::Restore { file }) => report(daemon::restore(&config, &file)),
+        Some(Command::MoveToPostgres) => report(daemon::move_to_postgres(&config)),
         None => daemon::run(config).map_err(|error| format!("rackd: {error:#}")),
     });
     outcome.map_or_else(
@@ -46,4 +55,10 @@ fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn report(outcome: anyhow::Result<String>) -> Result<(), String> {
+    let done = outcome.map_err(|error| format!("rackd: {error:#}"))?;
+    println!("{done}");
+    Ok(())
 }

@@ -19,7 +19,7 @@ pub struct Daemon {
     /// The daemon's socket [env: RACKCTL_SOCKET] [default: /run/rackd/rackd.sock]
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
-    /// A region's address, like https://10.10.0.10:7443 [env: RACKCTL_URL]
+    /// A region's address, like https://10.10.0.10:7443, or several with commas [env: RACKCTL_URL]
     #[arg(long, global = true)]
     url: Option<String>,
     /// For --url: from `rackctl token create` [env: RACKCTL_TOKEN]

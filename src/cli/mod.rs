@@ -4,6 +4,7 @@
 //! (progress, questions, notes, errors) to standard error.
 
 mod audit;
+mod backup;
 mod connect;
 mod describe;
 mod diagnose;
@@ -108,6 +109,8 @@ enum Command {
         after_help = "Example:\n  rackctl token create --role viewer"
     )]
     Token(token::Command),
+    /// Write the whole region to a file, while it runs
+    Backup(backup::Args),
     /// Run a whole site, with real VMs, on this machine
     Lab(lab::Args),
 }
@@ -130,6 +133,7 @@ impl Command {
             Self::Image(command) => command.run(context),
             Self::Secret(command) => command.run(context),
             Self::Token(command) => command.run(context),
+            Self::Backup(args) => args.run(context),
             Self::Lab(args) => args.run(context),
         }
     }

@@ -1,6 +1,11 @@
 //! One request and its answer, on a connection of their own.
 
-use super::{Client, Result, attentive::Attentive, dial::Endpoint};
+use super::{
+    Client, Result,
+    attentive::Attentive,
+    dial::{Endpoint, Stream},
+    failover::Failure,
+};
 use crate::{
     api::Error,
     model::{Span, printable},
@@ -11,9 +16,10 @@ use hyper::{Method, Request, StatusCode, body::Frame, client::conn::http1, heade
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use std::{
+    cell::Cell,
     convert::Infallible,
     future::pending,
-    io::{ErrorKind, Read},
+    io::{ErrorKind, Read, Write},
     time::Duration,
 };
 use tokio::{
@@ -44,21 +50,7 @@ impl Client {
         path: &str,
         upload: Option<Upload<'_>>,
     ) -> Result<T> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(Error::internal)?;
-        let answer = runtime.block_on(self.converse(method, path, upload));
-        // Dropping it would wait for a name lookup that has timed out.
-        runtime.shutdown_background();
-        let (status, body) = answer?;
-        if !status.is_success() {
-            let mut error = Error::from_body(status, &body);
-            let lines = error.message.lines();
-            let lines: Vec<_> = lines.map(|line| printable(line, MESSAGE_CHARS)).collect();
-            error.message = lines.join("\n");
-            return Err(error);
-        }
+        let body = self.anywhere(&method, path, upload, None)?;
         serde_json::from_slice(&body).map_err(|error| {
             Error::internal(format!(
                 "cannot read the answer of {} ({error}): use the rackctl of the daemon's release",
@@ -67,17 +59,49 @@ impl Client {
         })
     }
 
+    /// Tries one endpoint.
+    pub(super) fn attempt(
+        &self,
+        method: &Method,
+        path: &str,
+        upload: Option<&mut Upload<'_>>,
+        sink: Option<&mut dyn Write>,
+    ) -> std::result::Result<Bytes, Failure> {
+        let failure = |sent| move |error| Failure { error, sent };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| failure(false)(Error::internal(error)))?;
+        let answer = runtime.block_on(async {
+            let limit = DIAL_TIMEOUT.min(self.patience);
+            let stream = timeout(limit, self.endpoint.dial())
+                .await
+                .unwrap_or_else(|_| Err(self.silent(limit, &Method::GET)))
+                .map_err(failure(false))?;
+            let answer = self.converse(stream, method.clone(), path, upload, sink);
+            answer.await.map_err(failure(true))
+        });
+        // Dropping it would wait for a name lookup that has timed out.
+        runtime.shutdown_background();
+        let (status, body) = answer?;
+        if !status.is_success() {
+            let mut error = Error::from_body(status, &body);
+            let lines = error.message.lines();
+            let lines: Vec<_> = lines.map(|line| printable(line, MESSAGE_CHARS)).collect();
+            error.message = lines.join("\n");
+            return Err(failure(true)(error));
+        }
+        Ok(body)
+    }
+
     async fn converse(
         &self,
+        stream: Box<dyn Stream>,
         method: Method,
         path: &str,
-        upload: Option<Upload<'_>>,
+        upload: Option<&mut Upload<'_>>,
+        sink: Option<&mut dyn Write>,
     ) -> Result<(StatusCode, Bytes)> {
-        let limit = DIAL_TIMEOUT.min(self.patience);
-        let stream = timeout(limit, self.endpoint.dial())
-            .await
-            .map_err(|_| self.silent(limit, &Method::GET))??;
-
         let request = Request::builder().method(&method).uri(path);
         let mut request = match &self.endpoint {
             Endpoint::Socket(_) => request.header(header::HOST, "localhost"),
@@ -108,9 +132,19 @@ impl Client {
         let (mut sender, connection) = http1::handshake(TokioIo::new(Attentive(stream)))
             .await
             .map_err(|error| broken(&error))?;
+        let flowing = Cell::new(false);
         let answer = async {
             let response = sender.send_request(request).await;
-            let (head, body) = response.map_err(|error| broken(&error))?.into_parts();
+            let (head, mut body) = response.map_err(|error| broken(&error))?.into_parts();
+            if let Some(sink) = sink.filter(|_| head.status.is_success()) {
+                while let Some(frame) = body.frame().await {
+                    let data = frame.map_err(|error| broken(&error))?.into_data();
+                    sink.write_all(&data.unwrap_or_default())
+                        .map_err(|error| Error::invalid(format!("writing failed: {error}")))?;
+                    flowing.set(true);
+                }
+                return Ok((head.status, Bytes::new()));
+            }
             let body = Limited::new(body, ANSWER_BYTES).collect().await;
             Ok((head.status, body.map_err(|e| broken(&*e))?.to_bytes()))
         };
@@ -125,16 +159,17 @@ impl Client {
             biased;
             answer = answer => answer,
             never = drive => never,
-            error = self.feed(upload, chunks, &method) => Err(error),
+            error = self.feed(upload, chunks, &method, &flowing) => Err(error),
         }
     }
 
     /// Sends the body, then waits. It ends only by failing or running out of patience.
     async fn feed(
         &self,
-        mut upload: Option<Upload<'_>>,
+        mut upload: Option<&mut Upload<'_>>,
         chunks: mpsc::Sender<std::result::Result<Frame<Bytes>, Infallible>>,
         method: &Method,
+        flowing: &Cell<bool>,
     ) -> Error {
         while let Some(upload) = &mut upload {
             let mut chunk = vec![0; CHUNK_BYTES];
@@ -153,6 +188,9 @@ impl Client {
         }
         drop(chunks);
         sleep(self.patience).await;
+        while flowing.take() {
+            sleep(self.patience).await;
+        }
         self.silent(self.patience, method)
     }
 

@@ -8,6 +8,7 @@
 mod attentive;
 mod dial;
 mod exchange;
+mod failover;
 mod node_ref;
 mod power;
 mod routes;
@@ -21,7 +22,7 @@ use crate::{
 use dial::Endpoint;
 use hyper::Method;
 use serde::{Serialize, de::DeserializeOwned};
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -34,32 +35,41 @@ const PAGE_ITEMS: usize = 1000;
 /// block, and must not be called from inside an async runtime.
 #[derive(Clone)]
 pub struct Client {
+    /// The one of `endpoints` that is being tried.
     endpoint: Endpoint,
+    endpoints: Arc<[Endpoint]>,
+    preferred: Arc<failover::Preferred>,
     patience: Duration,
 }
 
 impl Client {
     /// A client of the daemon on this host.
     pub fn socket(path: impl Into<PathBuf>) -> Self {
-        Self {
-            endpoint: Endpoint::Socket(path.into()),
-            patience: PATIENCE,
-        }
+        Self::of(Endpoint::Socket(path.into()), Vec::new())
     }
 
     /// A client of a region, which trusts the CA in `ca_pem` and no other.
-    pub fn https(url: &str, token: &Secret, ca_pem: &[u8]) -> Result<Self> {
-        Ok(Self {
-            endpoint: Endpoint::https(url, token, ca_pem)?,
+    /// `urls` has one address or several, with commas between them.
+    pub fn https(urls: &str, token: &Secret, ca_pem: &[u8]) -> Result<Self> {
+        let endpoint = |url: &str| Endpoint::https(url.trim(), token, ca_pem);
+        let mut endpoints = urls.split(',').map(endpoint).collect::<Result<Vec<_>>>()?;
+        Ok(Self::of(endpoints.remove(0), endpoints))
+    }
+
+    fn of(endpoint: Endpoint, others: Vec<Endpoint>) -> Self {
+        Self {
+            endpoints: [endpoint.clone()].into_iter().chain(others).collect(),
+            endpoint,
+            preferred: Arc::default(),
             patience: PATIENCE,
-        })
+        }
     }
 
     /// The same client, giving up on a daemon that is silent for `patience`.
     pub fn with_patience(&self, patience: Duration) -> Self {
         Self {
-            endpoint: self.endpoint.clone(),
             patience,
+            ..self.clone()
         }
     }
 

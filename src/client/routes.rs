@@ -171,6 +171,12 @@ impl Client {
         self.bare(Method::DELETE, &format!("/v1/tokens/{id}"))
     }
 
+    /// Streams a backup into `sink`. Only its checksum shows that it is whole.
+    pub fn backup(&self, sink: &mut dyn std::io::Write) -> Result<()> {
+        self.anywhere(&Method::GET, "/v1/backup", None, Some(sink))
+            .map(drop)
+    }
+
     /// The region's CA certificate, as PEM.
     pub fn ca(&self) -> Result<String> {
         #[derive(Deserialize)]

@@ -5,6 +5,7 @@ use crate::{
     interfaces::Selector,
     model::{Name, Rate},
     rack::{RegionUrl, Settings},
+    region::Database,
 };
 use serde::{Deserialize, Deserializer, de};
 use std::{
@@ -28,6 +29,8 @@ pub struct Config {
     pub rack: Option<Settings>,
     /// Where the region listens, if this host is one.
     pub region: Option<SocketAddr>,
+    /// Without one, the region is in SQLite.
+    pub database: Option<Database>,
 }
 
 #[derive(Deserialize)]
@@ -101,6 +104,9 @@ impl Config {
                 let source = text.lines().nth(line).unwrap_or_default().trim();
                 // A database URL may hold a password.
                 let key = source.split_once("://").map_or(source, |(key, _)| key);
+                let key = key
+                    .find("database")
+                    .map_or(key, |at| &key[..at + "database".len()]);
                 format!(
                     "{}:{}: {message}\n    {}",
                     path.display(),
@@ -145,14 +151,21 @@ impl Config {
                 "this host has no role; add a [rack] table, a [region] table, or both",
             );
         }
+        let mut database = None;
         let region = file.region.map(|table| {
-            if let Some(database) = table.database {
-                mistake(database.span(), "database is not supported by this version; leave it out to use SQLite in state_dir");
+            if let Some(url) = table.database {
+                match Database::parse(url.get_ref().as_str().unwrap_or_default(), folder) {
+                    Ok(parsed) => database = Some(parsed),
+                    Err(message) => mistake(url.span(), &message),
+                }
             }
             let default = SocketAddr::from(([0, 0, 0, 0], RegionUrl::DEFAULT_PORT));
             table.listen.map_or(default, |listen| {
                 listen.get_ref().parse().unwrap_or_else(|_| {
-                    mistake(listen.span(), "listen is not an address and a port; write it like \"0.0.0.0:7443\"");
+                    mistake(
+                        listen.span(),
+                        "listen is not an address and a port; write it like \"0.0.0.0:7443\"",
+                    );
                     default
                 })
             })
@@ -191,6 +204,7 @@ impl Config {
                 socket,
                 rack,
                 region,
+                database,
             })
         } else {
             Err(mistakes)
@@ -258,8 +272,24 @@ mod tests {
                 ":2: listen is not an address",
             ),
             (
-                "[region]\ndatabase = \"postgres://u:hunter2@h\"".to_owned(),
-                ":2: database is not supported",
+                "[region]\ndatabase = \"postgres://u:a@hunter2@h\"".to_owned(),
+                ":2: database is not a PostgreSQL URL",
+            ),
+            (
+                "[region]\ndatabase = \"host=h password=hunter2\"".to_owned(),
+                ":2: database is not a PostgreSQL URL",
+            ),
+            (
+                "[region]\ndatabase = \"postgres://u:hunter2@h?sslmode=maybe\"".to_owned(),
+                ":2: sslmode in database is",
+            ),
+            (
+                "[region]\ndatabase = \"postgres://u@h?hunter2=1\"".to_owned(),
+                ":2: database has an option",
+            ),
+            (
+                "[region]\ndatabase = \"postgres://u:hunter2@h?sslrootcert=no.pem\"".to_owned(),
+                ":2: cannot read the sslrootcert",
             ),
         ] {
             let error = load(&text).unwrap_err();

@@ -22,6 +22,7 @@ use nix::sys::{
 use sd_notify::NotifyState;
 use std::{
     fs::{File, TryLockError},
+    os::unix::fs::MetadataExt,
     path::Path,
     sync::Arc,
     time::Duration,
@@ -54,6 +55,45 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     outcome
 }
 
+/// Makes this host's region from a backup, and says what it did.
+pub fn restore(config: &Config, backup: &Path) -> anyhow::Result<String> {
+    let (_lock, folder) = stopped_region(config)?;
+    crate::region::restore(&folder, config.database.as_ref(), backup)
+        .with_context(|| format!("cannot restore {}", backup.display()))
+}
+
+/// Takes this host's region from SQLite to its `database`, and says what it did.
+pub fn move_to_postgres(config: &Config) -> anyhow::Result<String> {
+    let database = config.database.as_ref();
+    let database =
+        database.context("set database in [region] to an empty PostgreSQL database first")?;
+    let (_lock, folder) = stopped_region(config)?;
+    crate::region::move_to_postgres(&folder, database)
+}
+
+/// The region's folder, which no daemon can use while the lock is held.
+fn stopped_region(config: &Config) -> anyhow::Result<(File, std::path::PathBuf)> {
+    config
+        .region
+        .context("this host is no region; add a [region] table")?;
+    umask(Mode::from_bits_truncate(0o077));
+    // Files that root made would be closed to the daemon's own user.
+    let owner = config.state_dir.metadata().map(|folder| folder.uid());
+    if let Some(owner) = owner
+        .ok()
+        .filter(|id| *id != nix::unistd::geteuid().as_raw())
+    {
+        bail!(
+            "{} belongs to the user with the id {owner}; run this as that user",
+            config.state_dir.display()
+        );
+    }
+    Ok((
+        lock_state(&config.state_dir)?,
+        config.state_dir.join("region"),
+    ))
+}
+
 fn lock_state(folder: &Path) -> anyhow::Result<File> {
     let open =
         || crate::storage::private_folder(folder).and_then(|()| File::create(folder.join("lock")));
@@ -80,7 +120,12 @@ async fn serve(config: Config) -> anyhow::Result<()> {
 
     let region = match config.region {
         Some(address) => {
-            let region = Region::open(&config.state_dir.join("region"))?;
+            let folder = config.state_dir.join("region");
+            let region = match &config.database {
+                Some(database) => Region::open_shared(&folder, database)?,
+                None => Region::open(&folder)?,
+            };
+            services.spawn(region.relay().await);
             let listener = TcpListener::bind(address).await;
             Some((
                 region,

@@ -17,6 +17,8 @@ pub const RENEW: &str = "/link/v1/renew";
 pub const POLL: &str = "/link/v1/poll";
 /// [`Facts`] → the sequence number of the last fact applied.
 pub const FACTS: &str = "/link/v1/facts";
+/// [`Recall`] → nothing.
+pub const RECALL: &str = "/link/v1/recall";
 /// [`Heartbeat`] → the region's [`Time`].
 pub const HEARTBEAT: &str = "/link/v1/heartbeat";
 /// The question's [`Id`] and its [`Answer`] → nothing.
@@ -69,6 +71,9 @@ pub struct Poll {
 pub struct News {
     pub update: Option<Update>,
     pub questions: Vec<(Id, Question)>,
+    /// The rack's position is not in the region's past, so a [`Recall`] is wanted.
+    #[serde(default)]
+    pub forgotten: bool,
 }
 
 /// What changed in a rack's share since the position that it has.
@@ -98,6 +103,13 @@ impl Catalog {
     pub fn public_blobs(&self) -> impl Iterator<Item = Blob> {
         public_blobs(&self.site, &self.images)
     }
+}
+
+/// Nodes as a rack knows them, for a region that has gone back in time.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recall {
+    pub have: Position,
+    pub nodes: Vec<Node>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -64,10 +64,8 @@ pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Er
         remove,
     } = plan(tx, request)?;
     for (name, profile) in &site.profiles {
-        if let Some(file) = profile
-            .config
-            .as_ref()
-            .filter(|file| !blobs.has(file.content))
+        if let Some(file) = &profile.config
+            && !tx.has_file(blobs, file.content)?
         {
             return Err(Error::invalid(format!(
                 "upload {} of profile {name} to /v1/blobs first",

@@ -97,20 +97,33 @@ pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(),
     let known = tx.get(tables::INCARNATIONS, rack.as_str())?;
     tx.put(tables::INCARNATIONS, rack.as_str(), &poll.incarnation)?;
     let forgetful = match poll.have {
-        Some(have) if !tx.has_passed(have)? => "the region was restored",
+        Some(have) if !tx.has_passed(have)? => RESTORED,
         _ if known.is_some_and(|known| known != poll.incarnation) => "its rack was rebuilt",
         _ => return Ok(()),
     };
-    for mut node in tx
-        .share_since(rack, 0)?
+    let nodes = tx.share_since(rack, 0)?;
+    void(tx, nodes, forgetful).map(drop)
+}
+
+pub const RESTORED: &str = "the region was restored";
+
+pub fn void_cause(forgetful: &str) -> String {
+    format!(
+        "Its grant is void, since {forgetful} and it may have been spent. If its OS is installed, run `rackctl node adopt`."
+    )
+}
+
+/// Returns how many grants there were.
+pub fn void(tx: &mut Tx<'_>, nodes: Vec<Node>, forgetful: &str) -> Result<usize, Error> {
+    let mut voided = 0;
+    for mut node in nodes
         .into_iter()
         .filter(|node| node.grant.is_some() || node.wake.is_some())
     {
         node.wake = None;
         if node.grant.is_some() {
-            let cause = format!(
-                "Its grant is void, since {forgetful} and it may have been spent. If its OS is installed, run `rackctl node adopt`."
-            );
+            let cause = void_cause(forgetful);
+            voided += 1;
             node.fail(&cause);
             tx.node_event(
                 "node.failed",
@@ -120,7 +133,7 @@ pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(),
         }
         tx.put_nodes(&[node])?;
     }
-    Ok(())
+    Ok(voided)
 }
 
 /// The disks or the profile may have changed while the operator was reading the prompt.

@@ -13,19 +13,17 @@ use crate::{
 use std::{collections::HashSet, time::Duration};
 
 /// An upload is referred to only once the rest of its image has arrived too.
-const UPLOAD_GRACE: Duration = Duration::from_secs(86_400);
+pub const UPLOAD_GRACE: Duration = Duration::from_secs(86_400);
 /// Each initrd costs a place on the kernel's command line.
 const INITRDS: usize = 8;
 const FILES: usize = 64;
 
 pub fn put_image(tx: &mut Tx<'_>, blobs: &Blobs, image: Image) -> Result<Image, Error> {
     check(&image).map_err(|reason| Error::invalid(format!("image {}: {reason}", image.name)))?;
-    if let Some((part, _)) = image
-        .parts()
-        .into_iter()
-        .find(|(_, blob)| !blobs.has(*blob))
-    {
-        return Err(Error::invalid(format!("upload {part} to /v1/blobs first")));
+    for (part, blob) in image.parts() {
+        if !tx.has_file(blobs, blob)? {
+            return Err(Error::invalid(format!("upload {part} to /v1/blobs first")));
+        }
     }
     if tx.get(tables::IMAGES, image.name.as_str())?.as_ref() != Some(&image) {
         tx.put(tables::IMAGES, image.name.as_str(), &image)?;
@@ -110,12 +108,12 @@ pub fn remove_image(tx: &mut Tx<'_>, name: &Name) -> Result<Image, Error> {
     Ok(image)
 }
 
-/// Removes files that nothing refers to: those `released` at once, and others
-/// once no upload can still be meaning to use them.
-pub fn sweep(tx: &Tx<'_>, blobs: &Blobs, released: &[Blob]) -> Result<(), Error> {
+/// Every file that an image, a profile or a deployment refers to, once.
+pub fn needed(tx: &Tx<'_>) -> Result<Vec<Blob>, Error> {
     let catalog = tx.catalog()?;
     let deployed = tx.nodes_with_deployments()?;
-    let needed: HashSet<_> = catalog
+    let mut seen = HashSet::new();
+    Ok(catalog
         .public_blobs()
         .chain(catalog.images.values().flat_map(Image::blobs))
         .chain(
@@ -123,16 +121,25 @@ pub fn sweep(tx: &Tx<'_>, blobs: &Blobs, released: &[Blob]) -> Result<(), Error>
                 .iter()
                 .flat_map(|node| node.blobs(&catalog.site, &catalog.images)),
         )
-        .map(|blob| blob.sha256)
-        .collect();
+        .filter(|blob| seen.insert(blob.sha256))
+        .collect())
+}
+
+/// Removes files that nothing refers to: those `released` at once, and others
+/// once no upload can still be meaning to use them.
+pub fn sweep(tx: &Tx<'_>, blobs: &Blobs, released: &[Blob]) -> Result<(), Error> {
+    let needed: HashSet<_> = needed(tx)?.iter().map(|blob| blob.sha256).collect();
     let unused: HashSet<_> = released
         .iter()
         .map(|blob| blob.sha256)
         .filter(|sha256| !needed.contains(sha256))
         .collect();
+    tx.disown_files(&needed, &unused, UPLOAD_GRACE)?;
     let removed = unused
         .into_iter()
-        .try_for_each(|sha256| std::fs::remove_file(blobs.path(sha256)));
+        .map(|sha256| blobs.path(sha256))
+        .filter(|path| path.exists())
+        .try_for_each(std::fs::remove_file);
     removed
         .and(blobs.sweep(|sha256| needed.contains(&sha256), UPLOAD_GRACE))
         .map_err(Error::internal)

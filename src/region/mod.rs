@@ -3,11 +3,13 @@
 
 mod access;
 mod authority;
+mod backup;
 mod commands;
 mod credentials;
 mod declare;
 mod deploy;
 mod facts;
+mod files;
 mod grants;
 mod images;
 mod listen;
@@ -15,6 +17,8 @@ mod pacing;
 mod pairs;
 mod presence;
 mod racks;
+mod recall;
+mod relay;
 mod rescue;
 mod routes;
 mod seating;
@@ -22,6 +26,7 @@ mod share;
 mod store;
 
 pub use access::Caller;
+pub use backup::{move_to_postgres, restore};
 pub use store::Database;
 
 use crate::{
@@ -33,10 +38,13 @@ use authority::Authority;
 use presence::Presence;
 use std::{path::Path, sync::Arc, time::Duration};
 use store::{Effects, Store, Tx};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 /// How often files that nothing refers to are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// At once. Each holds one of the few connections to the database.
+const BACKUPS: usize = 2;
 
 pub struct Region {
     store: Store,
@@ -45,6 +53,8 @@ pub struct Region {
     presence: Presence,
     /// Wakes those who follow the events.
     events: watch::Sender<()>,
+    copying: files::Copying,
+    backups: Arc<Semaphore>,
 }
 
 /// Whether a change brings files that the racks must fetch before they serve it.
@@ -74,6 +84,8 @@ impl Region {
             authority,
             presence: Presence::default(),
             events: watch::Sender::new(()),
+            copying: files::Copying::default(),
+            backups: Arc::new(Semaphore::new(BACKUPS)),
         }))
     }
 
@@ -100,12 +112,11 @@ impl Region {
     /// Removes unused files for as long as the region runs.
     pub async fn keep_house(self: Arc<Self>) {
         loop {
-            let blobs = self.blobs.clone();
-            if let Err(error) = self
-                .write(String::new(), move |tx| images::sweep(tx, &blobs, &[]))
-                .await
-            {
+            if let Err(error) = self.sweep(Vec::new()).await {
                 tracing::warn!("cannot remove unused files: {error}");
+            }
+            if let Err(error) = self.hold_all().await {
+                tracing::warn!("cannot copy files from the database: {error}");
             }
             tokio::time::sleep(SWEEP_INTERVAL).await;
         }
@@ -115,10 +126,15 @@ impl Region {
         self: &Arc<Self>,
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let region = self.clone();
-        tokio::task::spawn_blocking(move || region.store.read(Time::now(), work))
-            .await
-            .map_err(Error::internal)?
+        self.with_store(|store| store.read(Time::now(), work)).await
+    }
+
+    /// Wakes whom a commit concerns, whichever process made it.
+    fn spread(&self, effects: &Effects) {
+        self.presence.wake(effects);
+        if effects.events {
+            self.events.send_replace(());
+        }
     }
 
     /// Commits, and wakes whom it concerns, even if the caller has gone by then.
@@ -130,10 +146,7 @@ impl Region {
         let region = self.clone();
         let commit = move || {
             let (result, effects) = region.store.transact(&actor, Time::now(), work)?;
-            region.presence.wake(&effects);
-            if effects.events {
-                region.events.send_replace(());
-            }
+            region.spread(&effects);
             Ok((result, effects))
         };
         tokio::task::spawn_blocking(commit)

@@ -1,7 +1,9 @@
-//! Which racks are connected to this process, and the waits that depend on it.
+//! Which racks are connected, and the waits that depend on it.
 //! Nothing here is truth: losing it costs only a reconnection.
 
-use super::store::Effects;
+mod others;
+
+use super::{relay::Note, store::Effects};
 use crate::{
     api::{Error, PowerReport, Transfer},
     link::rack::{Answer, Heartbeat, Question},
@@ -9,9 +11,13 @@ use crate::{
     sync::lock,
 };
 use futures_util::future::join_all;
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Mutex, OnceLock},
+    time::Duration,
+};
 use tokio::{
-    sync::{oneshot, watch},
+    sync::{mpsc, oneshot, watch},
     time::timeout,
 };
 
@@ -28,12 +34,20 @@ const ANSWER: Duration = Duration::from_secs(20);
 pub struct Presence {
     racks: Mutex<HashMap<Name, watch::Sender<Line>>>,
     answers: Mutex<HashMap<(Name, Id), oneshot::Sender<Answer>>>,
+    /// Set where there can be other processes.
+    notes: OnceLock<mpsc::Sender<Note>>,
+    /// Questions that were passed on to them.
+    awaited: Mutex<HashMap<Id, oneshot::Sender<Result<Answer, Error>>>>,
 }
 
 /// The line to one rack.
 #[derive(Default)]
 pub struct Line {
     connections: usize,
+    /// The other processes that it is connected to, the latest last.
+    elsewhere: Vec<Id>,
+    /// Whether `heard` came over one of this process's connections.
+    heard_here: bool,
     /// The revision that somebody is waiting for the rack to have.
     wanted: u64,
     /// Counts the commits that concerned the rack.
@@ -43,17 +57,17 @@ pub struct Line {
 }
 
 /// Keeps a rack counted as connected.
-pub struct Connection(watch::Sender<Line>);
+pub struct Connection<'a>(&'a Presence, Name);
 
-impl Drop for Connection {
+impl Drop for Connection<'_> {
     fn drop(&mut self) {
-        self.0.send_modify(|line| line.connections -= 1);
+        self.0.alter(&self.1, |line| line.connections -= 1);
     }
 }
 
 impl Line {
     pub fn connected(&self) -> bool {
-        self.connections > 0
+        self.connections > 0 || !self.elsewhere.is_empty()
     }
 
     /// How often the rack was woken, and the revision that it should have.
@@ -82,10 +96,23 @@ impl Presence {
         lock(&self.racks).entry(rack.clone()).or_default().clone()
     }
 
-    pub fn connect(&self, rack: &Name) -> Connection {
-        let line = self.line(rack);
-        line.send_modify(|line| line.connections += 1);
-        Connection(line)
+    pub fn connect(&self, rack: &Name) -> Connection<'_> {
+        self.alter(rack, |line| line.connections += 1);
+        Connection(self, rack.clone())
+    }
+
+    pub fn hear(&self, rack: &Name, now: Time, heartbeat: Heartbeat) {
+        self.alter(rack, |line| {
+            (line.heard, line.heard_here) = (Some((now, heartbeat)), true);
+        });
+    }
+
+    /// Changes what this process knows first hand, and tells the others.
+    fn alter(&self, rack: &Name, change: impl FnOnce(&mut Line)) {
+        self.line(rack).send_modify(|line| {
+            change(line);
+            self.tell(line.note(rack));
+        });
     }
 
     pub fn wake(&self, effects: &Effects) {
@@ -124,19 +151,18 @@ impl Presence {
     }
 
     pub async fn ask(&self, rack: &Name, question: Question) -> Result<Answer, Error> {
-        let away = || {
-            Error::unavailable(format!(
-                "rack {rack} is away; run the same command on that rack's own socket, where it works without the region"
-            ))
-        };
-        let (line, id) = (self.line(rack), Id::random());
-        if !line.borrow().connected() {
-            return Err(away());
+        let holder = self.line(rack).borrow().holder();
+        match holder {
+            Some(process) => self.ask_through(process, rack, question).await,
+            None => self.ask_here(rack, question).await,
         }
-        let patience = match question {
-            Question::Power { .. } => PowerReport::WITHIN,
-            _ => ANSWER,
-        };
+    }
+
+    pub async fn ask_here(&self, rack: &Name, question: Question) -> Result<Answer, Error> {
+        let (line, id, patience) = (self.line(rack), Id::random(), patience(&question));
+        if line.borrow().connections == 0 {
+            return Err(away(rack));
+        }
         let (sender, receiver) = oneshot::channel();
         {
             // Those who asked and went away left their entries behind.
@@ -152,9 +178,9 @@ impl Presence {
         let mut line = line.subscribe();
         let answer = tokio::select! {
             answer = timeout(patience, receiver) => answer.ok().and_then(Result::ok),
-            _ = line.wait_for(|line| !line.connected()) => None,
+            _ = line.wait_for(|line| line.connections == 0) => None,
         };
-        match answer.ok_or_else(away)? {
+        match answer.ok_or_else(|| away(rack))? {
             Answer::Refused(reason) => Err(Error::unavailable(format!(
                 "rack {rack} did not answer: {reason}"
             ))),
@@ -167,5 +193,18 @@ impl Presence {
             // Whoever asked may have gone.
             drop(waiting.send(answer));
         }
+    }
+}
+
+fn away(rack: &Name) -> Error {
+    Error::unavailable(format!(
+        "rack {rack} is away; run the same command on that rack's own socket, where it works without the region"
+    ))
+}
+
+fn patience(question: &Question) -> Duration {
+    match question {
+        Question::Power { .. } => PowerReport::WITHIN,
+        _ => ANSWER,
     }
 }

@@ -50,7 +50,8 @@ pub fn rescue(tx: &mut Tx<'_>, blobs: &Blobs, request: &Rescue) -> Result<Vec<No
     });
     let content = blobs
         .put(format!("#cloud-config\n{user_data:#}\n").as_bytes())
-        .map_err(Error::internal)?;
+        .map_err(super::files::unstored)?;
+    tx.keep_file(blobs, content)?;
     let name = Name::fixed("rescue");
     let profile = Profile {
         cmdline: CMDLINE.to_owned(),

@@ -13,6 +13,10 @@ const USER_VERSION: usize = 60;
 const JOURNAL_HEADER: usize = 32;
 const FRAME_HEADER: usize = 24;
 
+/// The format of a file whose region is in PostgreSQL now. No release opens it,
+/// since it is later than any that they know.
+pub const RETIRED: usize = 1_000_000;
+
 /// Refuses a file in a format after `known`, and one whose journal SQLite would
 /// silently cut short of commits that were acknowledged.
 ///
@@ -40,7 +44,7 @@ pub fn inspect_database(path: &Path, known: usize) -> anyhow::Result<()> {
         };
         let format = journal.format.unwrap_or(word(&header, USER_VERSION));
         ensure!(
-            format as usize <= known,
+            format as usize <= known || format as usize == RETIRED,
             "it has format {format}, and this rackd knows up to {known}; run the newer rackd that wrote it"
         );
         ensure!(

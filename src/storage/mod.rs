@@ -1,6 +1,7 @@
 //! What both roles keep on disk in the same way: files by digest, versioned
 //! SQLite databases, and sealed secrets.
 
+pub mod archive;
 mod blobs;
 mod checks;
 mod database;
@@ -9,7 +10,7 @@ mod vault;
 
 pub use blobs::{Blobs, Intake};
 pub use database::open_database;
-pub use inspect::inspect_database;
+pub use inspect::{RETIRED, inspect_database};
 pub use vault::Vault;
 
 use std::{

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use std::{io::ErrorKind, path::Path};
 
-pub struct Vault(LessSafeKey);
+pub struct Vault(LessSafeKey, Vec<u8>);
 
 impl Vault {
     /// Reads the key, or makes one if nothing has been sealed yet.
@@ -24,9 +24,14 @@ impl Vault {
                 path.display()
             )
         })?;
-        let key = UnboundKey::new(&CHACHA20_POLY1305, &key)
+        let unbound = UnboundKey::new(&CHACHA20_POLY1305, &key)
             .map_err(|_| anyhow!("{} is not a 32-byte key", path.display()))?;
-        Ok(Self(LessSafeKey::new(key)))
+        Ok(Self(LessSafeKey::new(unbound), key))
+    }
+
+    /// For a backup.
+    pub fn key(&self) -> &[u8] {
+        &self.1
     }
 
     /// The result opens only under the same `name`.

@@ -22,6 +22,7 @@ mod long;
 mod malformed;
 mod pairs;
 mod planes;
+mod postgres;
 mod power;
 mod recipes;
 mod sandbox;

@@ -5,6 +5,7 @@ mod connection;
 mod download;
 mod identity;
 mod meeting;
+mod recall;
 mod sounding;
 
 pub use connection::RegionUrl;
@@ -225,12 +226,13 @@ impl Rack {
 
     /// Takes updates and questions.
     async fn keep_listening(self: &Arc<Self>, region: &Connection) -> Result<()> {
-        let mut answering = JoinSet::new();
+        let (mut answering, mut told) = (JoinSet::new(), None);
         loop {
             let poll = self.ledger.progress().borrow().poll;
-            let news: News = region.call(POLL, &poll).await?;
             let mut unstored = None;
-            if let Some(update) = news.update {
+            let mut news: News = region.call(POLL, &poll).await?;
+            let update = self.unless_ahead(region, poll.have, &mut news, &mut told);
+            if let Some(update) = update.await? {
                 let rack = self.clone();
                 let stock = move |view: &_, update: &crate::link::rack::Update| match update.catalog
                 {

@@ -10,7 +10,7 @@ use crate::{
     model::{Id, Name},
     region::{Brings, access, images, store::tables},
 };
-use axum::Json;
+use axum::{Json, http::header, response::IntoResponse};
 use std::collections::BTreeMap;
 
 pub async fn authority(region: Shared, _: Params<Nothing>) -> Json<BTreeMap<&'static str, String>> {
@@ -120,4 +120,12 @@ pub async fn revoke_token(
             .await?
             .0,
     ))
+}
+
+pub async fn backup(region: Shared, actor: Acting, _: Params<Nothing>) -> impl IntoResponse {
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    region.backup(actor.0.0).await.map(|body| (headers, body))
 }

@@ -35,6 +35,7 @@ pub fn router(region: Arc<Region>) -> Router {
     let routes = Router::new()
         .route(rack::POLL, post(poll))
         .route(rack::FACTS, post(receive))
+        .route(rack::RECALL, post(recall))
         .route(rack::HEARTBEAT, post(heartbeat))
         .route(rack::ANSWER, post(answer))
         .route(MEET, post(meet))
@@ -84,7 +85,8 @@ async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>
             .have
             .is_some_and(|have| have.epoch == now.epoch && have.revision <= now.revision))
     };
-    if !region.read(in_this_epoch).await? {
+    let voided = !region.read(in_this_epoch).await?;
+    if voided {
         let peer = peer.clone();
         region
             .write("region".to_owned(), move |tx| {
@@ -96,13 +98,18 @@ async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>
     let (mut changes, deadline) = (line.subscribe(), Instant::now() + rack::POLL_HOLD);
     loop {
         let (peer, (wakes, wanted)) = (peer.clone(), changes.borrow_and_update().woken());
-        let update = region
-            .read(move |tx| share::update(tx, peer.verified(tx)?, poll, wanted))
-            .await?;
-        let mut news = News {
-            update,
-            questions: Vec::new(),
+        let look = move |tx: &Tx<'_>| {
+            Ok(News {
+                update: share::update(tx, peer.verified(tx)?, poll, wanted)?,
+                questions: Vec::new(),
+                forgotten: !poll.have.map_or(Ok(true), |have| tx.has_passed(have))?,
+            })
         };
+        let mut news = region.read(look).await?;
+        // The database went back in time while this poll was held.
+        if news.forgotten && !voided {
+            return Ok(Json(News::default()));
+        }
         line.send_if_modified(|line| {
             news.questions = std::mem::take(&mut line.questions);
             false
@@ -129,6 +136,18 @@ async fn receive(
     Ok(Json(receive.await?.0))
 }
 
+async fn recall(
+    region: Shared,
+    Extension(peer): Calling,
+    Input(recall): Input<rack::Recall>,
+) -> Reply<()> {
+    let actor = format!("rack {}", peer.rack()?);
+    let receive = region.write(actor, move |tx| {
+        crate::region::recall::receive(tx, peer.verified(tx)?, recall)
+    });
+    receive.await.map(|_| Json(()))
+}
+
 async fn heartbeat(
     region: Shared,
     peer: Calling,
@@ -141,10 +160,7 @@ async fn heartbeat(
         heartbeat.have = None;
     }
     let now = Time::now();
-    region
-        .presence
-        .line(peer.rack()?)
-        .send_modify(|line| line.heard = Some((now, heartbeat)));
+    region.presence.hear(peer.rack()?, now, heartbeat);
     Ok(Json(now))
 }
 
@@ -182,6 +198,7 @@ async fn blob(
             format!("nothing in this rack's share needs {sha256}"),
         ));
     }
+    region.hold(sha256).await?;
     let (blobs, doubted) = (
         region.blobs.clone(),
         headers.contains_key(header::CACHE_CONTROL),

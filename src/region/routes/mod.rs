@@ -63,6 +63,7 @@ impl Region {
             )
             .route("/v1/secrets", get(admin::secrets));
         let admin = Router::new()
+            .route("/v1/backup", get(admin::backup))
             .route("/v1/racks/{name}/join-token", post(admin::invite))
             .route("/v1/racks/{name}", delete(admin::remove_rack))
             .route(

@@ -76,6 +76,7 @@ pub async fn delete(region: Shared, actor: Acting, Input(request): Input<Selecti
 }
 
 pub async fn deploy(region: Shared, actor: Acting, Input(request): Input<Deploy>) -> Nodes {
+    region.hold_templates().await?;
     let blobs = region.blobs.clone();
     region
         .change(actor.0.0, Brings::Files, move |tx| {

@@ -8,7 +8,6 @@ use crate::{
     region::{Brings, declare, images, store::tables},
 };
 use axum::{Json, body::Body};
-use futures_util::StreamExt;
 
 pub async fn live(region: Shared, _: Params<Nothing>) -> Reply<LiveSite> {
     region.read(declare::live).await.map(Json)
@@ -36,15 +35,7 @@ pub async fn apply(
 }
 
 pub async fn upload(region: Shared, actor: Acting, body: Body) -> Reply<Blob> {
-    let failed = |error| Error::internal(format!("the region cannot store the file: {error}"));
-    let mut intake = region.blobs.receive().await.map_err(failed)?;
-    let mut pieces = body.into_data_stream();
-    while let Some(piece) = pieces.next().await {
-        let piece =
-            piece.map_err(|error| Error::invalid(format!("the upload broke off: {error}")))?;
-        intake.write(&piece).await.map_err(failed)?;
-    }
-    let blob = intake.finish(None).await.map_err(failed)?;
+    let blob = region.take_file(body).await?;
     let message = format!("{} bytes uploaded as {}", blob.size, blob.sha256);
     region
         .write(actor.0.0, |tx| {
@@ -93,14 +84,7 @@ pub async fn remove_image(
             images::remove_image(tx, &name)
         })
         .await?;
-    let (blobs, released): (_, Vec<Blob>) =
-        (region.blobs.clone(), removed.result.blobs().collect());
-    if let Err(error) = region
-        .write(String::new(), move |tx| {
-            images::sweep(tx, &blobs, &released)
-        })
-        .await
-    {
+    if let Err(error) = region.sweep(removed.result.blobs().collect()).await {
         tracing::warn!(
             "cannot remove the files of image {}: {error}",
             removed.result.name

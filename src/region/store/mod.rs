@@ -2,14 +2,21 @@
 //! SQLite and PostgreSQL. Every use is one transaction, through [`Tx`].
 
 mod audit;
+mod dump;
 mod engine;
 mod events;
+mod files;
 mod lookup;
 mod nodes;
+mod notes;
 mod open;
 mod records;
+#[cfg(test)]
+mod tests;
 
 pub use engine::Database;
+pub use files::{CHUNK_BYTES, spoilt};
+pub use notes::Message;
 pub use records::{Invitation, RackRecord, SealedSecret, tables};
 
 use crate::{
@@ -29,6 +36,9 @@ pub struct Store {
     vault: Vault,
     /// Whether other processes may be using the database.
     shared: bool,
+    database: Option<Database>,
+    /// Tells this process from those others.
+    pub process: Id,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -60,7 +70,7 @@ pub struct Tx<'a> {
 }
 
 /// Who must hear of a committed transaction.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Effects {
     pub revision: u64,
     pub racks: BTreeSet<Name>,
@@ -132,13 +142,11 @@ impl<'a> Tx<'a> {
                 .racks
                 .extend(racks.into_iter().map(|rack| rack.name));
         }
+        self.effects.events = self.counters.last_event != self.before.last_event;
+        self.effects.revision = self.counters.revision;
+        self.announce(&self.effects)?;
         self.sql.commit()?;
-        let events = self.counters.last_event != self.before.last_event;
-        Ok(Effects {
-            revision: self.counters.revision,
-            events,
-            ..self.effects
-        })
+        Ok(self.effects)
     }
 
     pub fn position(&self) -> Position {

@@ -65,6 +65,16 @@ impl Tx<'_> {
         )
     }
 
+    /// Those with a grant, or a request to be started.
+    pub fn nodes_with_jobs(&self) -> Result<Vec<Node>, Error> {
+        let mut found = Vec::new();
+        self.scan("SELECT body FROM nodes", [], |node: Node| {
+            found.extend((node.grant.is_some() || node.wake.is_some()).then_some(node));
+            true
+        })?;
+        Ok(found)
+    }
+
     pub fn node_page(&self, paging: &Paging, filter: &NodeFilter) -> Result<Page<Node>, Error> {
         let limit = paging.limit()?;
         let mut found = Vec::new();

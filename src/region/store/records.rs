@@ -41,6 +41,12 @@ pub struct SealedSecret {
     sealed: String,
 }
 
+impl SealedSecret {
+    pub(super) fn open(&self, vault: &crate::storage::Vault) -> anyhow::Result<Secret> {
+        vault.unseal(self.name.as_str(), &hex::decode(&self.sealed)?)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RackRecord {
     pub name: Name,
@@ -122,11 +128,7 @@ impl Tx<'_> {
     }
 
     pub fn unseal(&self, secret: &SealedSecret) -> Result<Secret, Error> {
-        let sealed = hex::decode(&secret.sealed).map_err(Error::internal)?;
-        self.store
-            .vault
-            .unseal(secret.name.as_str(), &sealed)
-            .map_err(Error::internal)
+        secret.open(&self.store.vault).map_err(Error::internal)
     }
 
     /// Those of `names` that are set.

@@ -110,10 +110,10 @@ fn a_restored_region_does_not_bring_back_a_spent_grant() {
         .wait_for_rack("an empty outbox", |status| status.backlog == 0)
         .unwrap();
     restore();
-    assert_contains(
-        &site.wait_for_state("n", State::Failed).cause.unwrap(),
-        "the region was restored",
-    );
+    wait_until("the rack to tell the region", || {
+        site.node("n").state == State::Deployed
+    });
+    assert!(machine.boots_its_disk());
     assert_eq!(
         machine
             .claim(Attempt {

@@ -22,6 +22,7 @@ pub mod http;
 pub mod images;
 mod lab;
 pub mod libvirt;
+pub mod postgres;
 mod rackctl;
 mod scratch;
 mod site;

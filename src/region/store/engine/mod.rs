@@ -22,6 +22,8 @@ const READERS: usize = 8;
 pub enum Access {
     Read,
     Write,
+    /// Writes to PostgreSQL's `shared_` tables, without waiting for a turn.
+    Aside,
 }
 
 pub type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<bool, Error>;
@@ -100,7 +102,7 @@ impl Engine {
     pub fn begin(&self, access: Access) -> Result<Transaction<'_>, Error> {
         let mut transaction = match access {
             Access::Write => self.writer.lend(),
-            Access::Read => self.readers.lend(),
+            Access::Read | Access::Aside => self.readers.lend(),
         };
         // A connection that has lain idle may be from before a restart.
         transaction

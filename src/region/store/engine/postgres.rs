@@ -33,9 +33,11 @@ const BATCH: usize = 1000;
 
 /// The server must notice a process whose host has died, or that process would
 /// hold the writers' turn for hours. A commit is not answered before it is on disk.
+/// A plan that was made while a table was small is kept, so it must use the index.
 const SESSION: &str = "
     SET tcp_keepalives_idle = 2; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 4;
     SET tcp_user_timeout = 10000; SET idle_in_transaction_session_timeout = 60000;
+    SET enable_seqscan = off; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 /// The number is "rack" in ASCII.
 const TAKE_TURN: &str = "SELECT pg_advisory_xact_lock(1918985067, hashtext(current_schema()))";
@@ -77,7 +79,7 @@ pub fn open(database: &Database) -> Engine {
 
 /// One connection, which closes when this is dropped.
 pub struct Session {
-    pub client: Client,
+    client: Client,
     name: String,
     socket: AbortHandle,
 }
@@ -123,8 +125,12 @@ impl Session {
             name: database.to_string(),
             socket: socket.abort_handle(),
         };
-        session.wait(QUICK, session.client.batch_execute(SESSION))?;
+        session.script(SESSION)?;
         Ok(session)
+    }
+
+    pub fn script(&self, sql: &str) -> Result<(), Error> {
+        self.wait(QUICK, self.client.batch_execute(sql))
     }
 
     fn wait<T>(
@@ -229,6 +235,7 @@ impl Connection for Postgres {
     fn begin(&self, access: Access) -> Result<(), Error> {
         match access {
             Access::Read => self.script(QUICK, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"),
+            Access::Aside => self.script(QUICK, "BEGIN ISOLATION LEVEL READ COMMITTED"),
             Access::Write => {
                 self.script(QUICK, "BEGIN ISOLATION LEVEL READ COMMITTED")?;
                 self.run(TAKE_TURN, Vec::new())

@@ -1,7 +1,11 @@
 //! SQLite, in the region's folder.
 
 use super::{Access, Connection, Engine, Row, Value, Visit};
-use crate::{api::Error, storage::open_database};
+use crate::{
+    api::Error,
+    storage::{RETIRED, open_database},
+};
+use anyhow::Context;
 use rusqlite::{
     ErrorCode, ToSql, params_from_iter,
     types::{Assign, ValueRef},
@@ -10,6 +14,9 @@ use std::{path::Path, time::Duration};
 
 /// Only a checkpoint or a recovery makes a connection wait.
 const BUSY: Duration = Duration::from_secs(10);
+
+/// A name, and the names of the columns.
+pub type Table = (String, Vec<String>);
 
 struct Sqlite(rusqlite::Connection);
 
@@ -21,10 +28,42 @@ pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Engine> {
         let connection = rusqlite::Connection::open(&path)?;
         connection.busy_timeout(BUSY)?;
         connection.pragma_update(None, "synchronous", "FULL")?;
-        connection.pragma_update(None, "query_only", access == Access::Read)?;
+        connection.pragma_update(None, "query_only", access != Access::Write)?;
         connection.set_prepared_statement_cache_capacity(64);
         Ok(Box::new(Sqlite(connection)))
     })))
+}
+
+/// 0 where there is no file.
+pub fn format_of(path: &Path) -> anyhow::Result<usize> {
+    if !path.try_exists()? {
+        return Ok(0);
+    }
+    let read = || Sqlite(rusqlite::Connection::open(path)?).format();
+    read().with_context(|| format!("cannot open {}", path.display()))
+}
+
+pub fn retire(path: &Path) -> anyhow::Result<()> {
+    let write =
+        || Sqlite(rusqlite::Connection::open(path)?).migrate("PRAGMA synchronous = FULL", RETIRED);
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The tables that these migrations make, on either engine.
+pub fn tables(migrations: &[&str]) -> Result<Vec<Table>, Error> {
+    let model = Sqlite(rusqlite::Connection::open_in_memory()?);
+    migrations
+        .iter()
+        .try_for_each(|script| model.migrate(script, 0))?;
+    let names = |sql, params| -> Result<Vec<String>, Error> {
+        let rows = model.rows(sql, params)?.into_iter();
+        rows.map(|mut row| row.text()).collect()
+    };
+    let tables = "SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY rowid";
+    let columns = "SELECT name FROM pragma_table_info($1) ORDER BY cid";
+    (names(tables, Vec::new())?.into_iter())
+        .map(|table| Ok((table.clone(), names(columns, vec![table.into()])?)))
+        .collect()
 }
 
 impl From<rusqlite::Error> for Error {
@@ -61,7 +100,7 @@ impl Sqlite {
 impl Connection for Sqlite {
     fn begin(&self, access: Access) -> Result<(), Error> {
         match access {
-            Access::Read => self.run("BEGIN", Vec::new()),
+            Access::Read | Access::Aside => self.run("BEGIN", Vec::new()),
             Access::Write => self.run("BEGIN IMMEDIATE", Vec::new()),
         }
     }

@@ -1,0 +1,193 @@
+//! Backing up, restoring, and moving to PostgreSQL. All three go through one
+//! stream: the store's tables as of one moment, then the files that they need.
+
+use super::{
+    Database, Region, grants, images,
+    store::{Store, Tx, spoilt},
+};
+use crate::{
+    api::Error,
+    model::{Blob, Time},
+    storage::{Blobs, Intake, archive, private_folder},
+};
+use anyhow::{Context, bail, ensure};
+use axum::body::{Body, Bytes};
+use std::{
+    fs::File,
+    io::{self, BufReader, BufWriter, Seek, Write},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+use tokio::{runtime::Handle, sync::mpsc};
+
+/// A file's [`Blob`], and then its content in pieces.
+const FILE: u8 = b'f';
+const DATA: u8 = b'd';
+const PIECE_BYTES: usize = 1 << 20;
+/// A client that takes nothing for this long no longer holds the database's moment.
+const STALL: Duration = Duration::from_secs(60);
+
+/// The body of a response, for a thread that blocks.
+struct Outlet(mpsc::Sender<io::Result<Bytes>>);
+
+impl Write for Outlet {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let send = self
+            .0
+            .send_timeout(Ok(Bytes::copy_from_slice(bytes)), STALL);
+        match Handle::current().block_on(send) {
+            Ok(()) => Ok(bytes.len()),
+            Err(_) => Err(io::Error::other("the client has stopped reading")),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Region {
+    /// A failure on the way ends the stream with its reason.
+    pub(super) async fn backup(self: &Arc<Self>, actor: String) -> Result<Body, Error> {
+        let turn = self.backups.clone().try_acquire_owned().map_err(|_| {
+            Error::conflict("this process is sending its limit of backups; wait for one to end")
+        })?;
+        let note =
+            |tx: &mut Tx<'_>| tx.event("backup.started", None, "a backup was started".into());
+        // A full disk is one of the times to make a backup.
+        if let Err(error) = self.write(actor.clone(), note).await {
+            tracing::warn!("cannot record that {actor} started a backup: {error}");
+        }
+        let (region, (outlet, mut pieces)) = (self.clone(), mpsc::channel(2));
+        tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            let mut to = archive::Writer::new(BufWriter::with_capacity(1 << 16, Outlet(outlet)))?;
+            match region.write_backup(&mut to) {
+                Ok(()) => to.finish(),
+                Err(error) => {
+                    tracing::warn!("a backup failed: {error}");
+                    to.abandon(&error.message)
+                }
+            }
+        });
+        let pieces = futures_util::stream::poll_fn(move |task| pieces.poll_recv(task));
+        Ok(Body::from_stream(pieces))
+    }
+
+    fn write_backup(self: &Arc<Self>, to: &mut archive::Writer<impl Write>) -> Result<(), Error> {
+        let dump = |tx: &Tx<'_>| tx.dump(to).and_then(|()| images::needed(tx));
+        for blob in self.store.read(Time::now(), dump)? {
+            Handle::current().block_on(self.hold(blob.sha256))?;
+            let content = self.blobs.map(blob.sha256).map_err(|_| spoilt(blob))?;
+            let name = serde_json::to_vec(&blob).map_err(Error::internal)?;
+            to.put(FILE, &name).map_err(Error::internal)?;
+            let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+            for piece in content.chunks(PIECE_BYTES) {
+                hash.update(piece);
+                to.put(DATA, piece).map_err(Error::internal)?;
+            }
+            if blob.sha256 != hash.finish().into() {
+                return Err(spoilt(blob));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn keep_files(tx: &Tx<'_>, blobs: &Blobs) -> Result<String, Error> {
+    let files = images::needed(tx)?;
+    files
+        .iter()
+        .try_for_each(|blob| tx.keep_file(blobs, *blob))?;
+    let nodes: u64 = tx.node_counts()?.values().sum();
+    Ok(format!("nodes: {nodes}, files: {}", files.len()))
+}
+
+/// Makes a region from a backup where there is none, and says what it did.
+pub fn restore(
+    folder: &Path,
+    database: Option<&Database>,
+    backup: &Path,
+) -> anyhow::Result<String> {
+    let mut file = File::open(backup)?;
+    archive::Reader::new(BufReader::new(&file))?.verify()?;
+    file.rewind()?;
+    ensure!(
+        !Store::is_in(folder)?,
+        "{} holds a region; move that folder aside first",
+        folder.display()
+    );
+    private_folder(folder)?;
+    let blobs = Blobs::open(folder.join("blobs"))?;
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    let mut arriving: Option<(Blob, Intake)> = None;
+    let mut take = async |kind, piece: Vec<u8>| {
+        match (kind, &mut arriving) {
+            (FILE, None) => {
+                arriving = Some((serde_json::from_slice(&piece)?, blobs.receive().await?));
+            }
+            (DATA, Some((_, intake))) => intake.write(&piece).await?,
+            _ => bail!("it holds a piece that does not belong"),
+        }
+        if let Some((blob, intake)) = arriving.take_if(|(blob, intake)| intake.size() >= blob.size)
+        {
+            intake.finish(Some(blob)).await?;
+        }
+        Ok(())
+    };
+    Store::load(
+        folder,
+        database,
+        archive::Reader::new(BufReader::new(&file))?,
+        |kind, piece| runtime.block_on(take(kind, piece)),
+        |tx, header| {
+            let holds = keep_files(tx, &blobs)?;
+            tx.disown_past()?;
+            let nodes = tx.nodes_with_jobs()?;
+            let voided = grants::void(tx, nodes, grants::RESTORED)?;
+            tx.intent_changed();
+            let message = format!(
+                "the region was restored to {} ({holds}, grants voided: {voided})",
+                header.made
+            );
+            tx.event("region.restored", None, message.clone())?;
+            Ok(message)
+        },
+    )
+}
+
+/// Takes the region in `folder` into an empty database, and retires the old one.
+/// Its history goes on unbroken, so racks and grants notice nothing.
+pub fn move_to_postgres(folder: &Path, database: &Database) -> anyhow::Result<String> {
+    Region::inspect(folder)?;
+    ensure!(
+        Store::is_in(folder)?,
+        "{} holds no region in SQLite; it may have been moved already",
+        folder.display()
+    );
+    let source = Store::open_to_move(folder)?;
+    if source.finish_move(folder, database)? {
+        return Ok(format!("the region is in {database} now"));
+    }
+    let blobs = Blobs::open(folder.join("blobs"))?;
+    let (from, to) = io::pipe()?;
+    let holds = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut to = archive::Writer::new(BufWriter::new(to))?;
+            match source.read(Time::now(), |tx| tx.dump(&mut to)) {
+                Ok(()) => to.finish(),
+                Err(error) => to.abandon(&error.message),
+            }
+        });
+        Store::load(
+            folder,
+            Some(database),
+            archive::Reader::new(BufReader::new(from))?,
+            |_, _| Ok(()),
+            |tx, _| keep_files(tx, &blobs),
+        )
+    })
+    .context("the region stays in SQLite")?;
+    Ok(format!("the region is in {database} now ({holds})"))
+}

@@ -1,0 +1,148 @@
+//! Takes files in and hands them out. Where processes share a database, a file
+//! counts once it is there, and each process copies it to its own folder.
+
+use super::{
+    Region, images,
+    relay::Note,
+    store::{CHUNK_BYTES, Store},
+};
+use crate::{
+    api::Error,
+    model::{Blob, Digest, Id},
+    sync::lock,
+};
+use axum::body::Body;
+use futures_util::StreamExt;
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex, Weak},
+};
+
+/// A lock for each file that is being copied to the folder.
+pub type Copying = Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>;
+
+pub fn unstored(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::unavailable(
+            "the disk that holds the region's state_dir is full, so the file was not stored; free some space there",
+        ),
+        _ => Error::internal(format!("the region cannot store the file: {error}")),
+    }
+}
+
+impl Region {
+    pub(super) async fn with_store<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Store) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let region = self.clone();
+        tokio::task::spawn_blocking(move || work(&region.store))
+            .await
+            .map_err(Error::internal)?
+    }
+
+    pub(super) async fn take_file(self: &Arc<Self>, body: Body) -> Result<Blob, Error> {
+        let mut intake = self.blobs.receive().await.map_err(unstored)?;
+        let (upload, mut unsent, mut sent) = (Id::random(), Vec::new(), 0);
+        let mut pieces = body.into_data_stream();
+        let mut ended = false;
+        while !ended {
+            match pieces.next().await {
+                Some(Ok(piece)) => {
+                    intake.write(&piece).await.map_err(unstored)?;
+                    if self.store.is_shared() {
+                        unsent.extend_from_slice(&piece);
+                    }
+                }
+                Some(Err(error)) => {
+                    return Err(Error::invalid(format!("the upload broke off: {error}")));
+                }
+                None => ended = true,
+            }
+            while unsent.len() >= CHUNK_BYTES || (ended && !unsent.is_empty()) {
+                let rest = unsent.split_off(CHUNK_BYTES.min(unsent.len()));
+                let chunk = std::mem::replace(&mut unsent, rest);
+                self.with_store(move |store| store.put_chunk(upload, sent, chunk))
+                    .await?;
+                sent += CHUNK_BYTES as u64;
+            }
+        }
+        let blob = intake.finish(None).await.map_err(unstored)?;
+        if self.store.is_shared() {
+            self.write(String::new(), move |tx| tx.name_upload(upload, blob))
+                .await?;
+            self.presence.tell(Note::File(blob.sha256));
+        }
+        Ok(blob)
+    }
+
+    /// A copy that has been found damaged does not count.
+    fn holds(&self, sha256: Digest) -> bool {
+        self.blobs.path(sha256).exists() && self.blobs.verdict(sha256) != Some(false)
+    }
+
+    /// Sees to it that the folder has a file, if the database does. The copying
+    /// goes on even if the caller leaves.
+    pub(super) async fn hold(self: &Arc<Self>, sha256: Digest) -> Result<(), Error> {
+        if !self.store.is_shared() || self.holds(sha256) {
+            return Ok(());
+        }
+        let turn = {
+            let mut copying = lock(&self.copying);
+            copying.retain(|_, turn| turn.strong_count() > 0);
+            let turn = copying.get(&sha256).and_then(Weak::upgrade);
+            let turn = turn.unwrap_or_default();
+            copying.insert(sha256, Arc::downgrade(&turn));
+            turn
+        };
+        let region = self.clone();
+        let copy = async move {
+            let _turn = turn.lock().await;
+            let known = region.read(move |tx| tx.shared_file(sha256)).await?;
+            let Some(blob) = known.filter(|_| !region.holds(sha256)) else {
+                return Ok(());
+            };
+            let mut intake = region.blobs.receive().await.map_err(unstored)?;
+            while intake.size() < blob.size {
+                let start = intake.size();
+                let chunk = region.read(move |tx| tx.chunk(sha256, start)).await?;
+                intake.write(&chunk).await.map_err(unstored)?;
+            }
+            intake.finish(Some(blob)).await.map(drop).map_err(unstored)
+        };
+        tokio::spawn(copy).await.map_err(Error::internal)?
+    }
+
+    /// For a command that tries the profiles' templates.
+    pub(super) async fn hold_templates(self: &Arc<Self>) -> Result<(), Error> {
+        if self.store.is_shared() {
+            let profiles = self.read(|tx| tx.site()).await?.profiles;
+            for file in profiles.into_values().filter_map(|profile| profile.config) {
+                self.hold(file.content.sha256).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the files that nothing needs, those `released` at once.
+    pub(super) async fn sweep(self: &Arc<Self>, released: Vec<Blob>) -> Result<(), Error> {
+        let blobs = self.blobs.clone();
+        self.write(String::new(), move |tx| {
+            images::sweep(tx, &blobs, &released)
+        })
+        .await?;
+        self.with_store(|store| store.tidy(images::UPLOAD_GRACE))
+            .await
+    }
+
+    /// Copies ahead of need, so that no rack waits for it.
+    pub(super) async fn hold_all(self: &Arc<Self>) -> Result<(), Error> {
+        if self.store.is_shared() {
+            for blob in self.read(images::needed).await? {
+                self.hold(blob.sha256).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,357 @@
+//! Takes back, from a rack that is ahead of a restored region, what has become
+//! of its machines since the backup.
+//!
+//! Any rack can claim to be ahead. So it is believed only about its own nodes,
+//! and never so far that it gains a grant, a secret or a secret image.
+
+use super::{commands::problems, grants, store::Tx};
+use crate::{
+    api::Error,
+    link::rack::{Catalog, Recall},
+    model::{Deployment, Id, Label, Name, Node, NodeSpec, Nodes, Origin, State, printable},
+};
+use std::collections::BTreeSet;
+
+const CAUSE_CHARS: usize = 2000;
+
+pub fn receive(tx: &mut Tx<'_>, rack: &Name, recall: Recall) -> Result<(), Error> {
+    if tx.has_passed(recall.have)? {
+        return Ok(());
+    }
+    let catalog = tx.catalog()?;
+    for theirs in recall.nodes {
+        take_back(
+            tx,
+            &Teller {
+                rack,
+                catalog: &catalog,
+            },
+            theirs,
+        )?;
+    }
+    tx.check_node_limits()
+}
+
+struct Teller<'a> {
+    rack: &'a Name,
+    catalog: &'a Catalog,
+}
+
+fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), Error> {
+    let rack = teller.rack;
+    let mut known = Vec::from_iter(tx.node(theirs.id)?);
+    for mac in theirs.macs() {
+        known.extend(tx.node_by_mac(mac)?);
+    }
+    let (ours, called) = (
+        known.first(),
+        format!("{} ({})", theirs.name, theirs.spec.mac),
+    );
+    if ours.is_none() && theirs.state == State::Declared {
+        let message = format!("{called} was declared after the backup; declare it again");
+        return tx.event("node.lost", Some(rack), message);
+    }
+    if theirs.rack.as_ref() != Some(rack) {
+        return Ok(());
+    }
+    let foreign = |node: &&Node| {
+        Some(node.id) != ours.map(|ours| ours.id)
+            || (node.rack.is_some()
+                && !teller.catalog.site.serves(rack, node)
+                && node.rack.as_ref() != Some(rack))
+    };
+    if let Some(other) = known.iter().find(foreign) {
+        let message = format!(
+            "rack {rack} knew {called} as {}, which contradicts {} in the restored region; nothing was changed",
+            theirs.state, other.name
+        );
+        return tx.node_event("node.conflict", other, message);
+    }
+    let mut node = match ours {
+        Some(ours) if ours.is_accepted() || !theirs.is_accepted() => ours.clone(),
+        _ => teller.admit(tx, ours.map_or(theirs.id, |ours| ours.id), &theirs)?,
+    };
+    if theirs.enlisted > node.enlisted {
+        (node.enlisted, node.inventory) = (theirs.enlisted, theirs.inventory.clone());
+        (node.seen_macs, node.seen_ip) = (theirs.seen_macs.clone(), theirs.seen_ip);
+        node.rack = Some(rack.clone());
+        if node.state == State::Declared {
+            node.state = State::Ready;
+        }
+    }
+    if node.is_accepted() && !(node.state == State::Rescue && theirs.state == State::Rescue) {
+        teller.follow(&mut node, theirs.clone());
+    }
+    if node.in_service() && node.spec.ip.is_none() && theirs.held_ip.is_some() {
+        let mut holding = node.clone();
+        holding.held_ip = theirs.held_ip;
+        if teller.has_room(tx, &holding)? {
+            node = holding;
+        }
+    }
+    if ours == Some(&node) {
+        return Ok(());
+    }
+    let mut message = format!(
+        "{} is {}, as rack {rack} knew it after the backup",
+        node.name, node.state
+    );
+    if (&node.name, &node.spec) != (&theirs.name, &theirs.spec) {
+        message += &format!("; its settings as {} did not all come back", theirs.name);
+    }
+    tx.put_nodes(std::slice::from_ref(&node))?;
+    tx.intent_changed();
+    tx.node_event("node.recalled", &node, message)
+}
+
+impl Teller<'_> {
+    /// The secrets and secret images that a node earns its rack.
+    fn earns(&self, node: &Node) -> BTreeSet<String> {
+        let Catalog { site, images } = self.catalog;
+        let mut placed = node.clone();
+        placed.rack = Some(self.rack.clone());
+        let secrets = placed.secrets(site).cloned();
+        let secrets = secrets.chain(site.power_secret(&placed, self.rack));
+        let named = placed.profiles(site).flat_map(|it| it.image.named());
+        let hidden = named
+            .filter_map(|(_, name)| images.get(name))
+            .chain(placed.deployments().flat_map(|it| &it.images))
+            .filter(|image| image.secret);
+        secrets
+            .map(|name| format!("secret {name}"))
+            .chain(hidden.map(|image| format!("image {}", image.name)))
+            .collect()
+    }
+
+    /// Whether its addresses are free, and its own is on this rack.
+    fn has_room(&self, tx: &Tx<'_>, node: &Node) -> Result<bool, Error> {
+        for ip in node.reserved_ip().into_iter().chain(node.addresses()) {
+            if tx.node_by_ip(ip)?.is_some_and(|other| other.id != node.id) {
+                return Ok(false);
+            }
+        }
+        Ok(node.reserved_ip().is_none_or(|ip| {
+            let subnet = self.catalog.site.subnet_of(ip);
+            subnet.is_some_and(|(_, subnet)| subnet.racks.contains(self.rack))
+        }))
+    }
+
+    /// A node at rest, with as many of its settings as can be let in.
+    fn admit(&self, tx: &Tx<'_>, id: Id, theirs: &Node) -> Result<Node, Error> {
+        let site = &self.catalog.site;
+        let name: Label = match tx.node_by_name(theirs.name.as_str())? {
+            Some(other) if other.id != id => {
+                format!("node-{id}").parse().map_err(Error::internal)?
+            }
+            _ => theirs.name.clone(),
+        };
+        let with = |spec: NodeSpec| {
+            let mut node = Node::declared(id, name.clone(), spec, Origin::Commands, site);
+            node.rack = Some(self.rack.clone());
+            if !node.spec.nic.is_empty() {
+                node.allocated = theirs.allocated.clone();
+            }
+            if !theirs.is_accepted() {
+                node.state = theirs.state;
+            }
+            node
+        };
+        let plain = NodeSpec {
+            role: None,
+            profile: None,
+            power: None,
+            vm: None,
+            ..theirs.spec.clone()
+        };
+        for node in [theirs.spec.clone(), plain].map(with) {
+            if node.is_accepted()
+                && self.earns(&node).is_empty()
+                && self.has_room(tx, &node)?
+                && problems(tx, site, &node, &Nodes::default())?.is_empty()
+            {
+                return Ok(node);
+            }
+        }
+        Ok(with(NodeSpec::new(theirs.spec.mac)))
+    }
+
+    /// Whether the region could have made this deployment, or did.
+    fn vouches(&self, node: &Node, theirs: &Deployment) -> bool {
+        let Catalog { site, images } = self.catalog;
+        let made =
+            |ours: &Deployment| (&ours.profile, &ours.images) == (&theirs.profile, &theirs.images);
+        let named = |image: &crate::model::Image| images.get(&image.name) == Some(image);
+        node.deployments().any(made)
+            || (site.profiles.get(&theirs.profile_name) == Some(&theirs.profile)
+                && theirs.images.iter().all(named))
+    }
+
+    /// Brings what the machine is doing up to date. In doubt, its disk is kept.
+    fn follow(&self, node: &mut Node, mut theirs: Node) {
+        theirs.end_rescue();
+        if node.suspended.is_some() {
+            node.end_rescue();
+            node.wake = None;
+        }
+        if theirs.spec.protected == Some(true) && node.spec.protected.is_none() {
+            node.spec.protected = Some(true);
+            node.honour_protection();
+        }
+        let cause = theirs.cause.map(|cause| printable(&cause, CAUSE_CHARS));
+        let adopt = |node: &mut Node| {
+            (node.state, node.cause, node.adopted) = (State::Deployed, None, true);
+            (node.deployment, node.grant, node.wake) = (None, None, None);
+        };
+        let fail = |node: &mut Node, cause: &str| {
+            if !(node.state == State::Deployed && node.is_protected()) {
+                node.deployment = None;
+                node.fail(cause);
+            }
+        };
+        match (theirs.state, theirs.deployment) {
+            _ if theirs.grant.is_some() => fail(node, &grants::void_cause(grants::RESTORED)),
+            (state @ (State::Deploying | State::Deployed | State::Failed), Some(deployment)) => {
+                let mut running = node.clone();
+                (running.state, running.cause) = (state, cause);
+                (running.grant, running.wake) = (None, None);
+                running.adopted |= theirs.adopted;
+                running.deployment = Some(deployment.clone());
+                if self.vouches(node, &deployment)
+                    && self.earns(&running).is_subset(&self.earns(node))
+                {
+                    *node = running;
+                } else if deployment.on_disk {
+                    adopt(node);
+                } else {
+                    let profile = &deployment.profile_name;
+                    fail(
+                        node,
+                        &format!(
+                            "It was given the profile {profile} after the backup that the region was restored from. Deploy it again."
+                        ),
+                    );
+                }
+            }
+            (State::Deployed, None) => adopt(node),
+            (State::Failed, None) => fail(node, &cause.unwrap_or_default()),
+            // Only this rack can have seen it boot, so it has been released since.
+            _ if node.deployments().any(|it| it.on_disk || it.boot.is_some()) => {
+                // A protected node refuses, and stays as it is.
+                if node.check_unprotected().is_ok() {
+                    drop(node.abort());
+                    drop(node.release(None));
+                }
+            }
+            _ => return,
+        }
+        (node.system_disk, node.unconfirmed) = (theirs.system_disk, theirs.unconfirmed);
+        node.rack = Some(self.rack.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        link::rack::Position,
+        model::{BootMode, Covers, Grant, ImageChoice, Mac, Profile, Site, Task, Time},
+        region::store::Store,
+    };
+
+    fn node(number: u8, rack: &'static str) -> Node {
+        let spec = NodeSpec {
+            rack: Some(Name::fixed(rack)),
+            ..NodeSpec::new(Mac([2, 0, 0, 0, 0, number]))
+        };
+        let name = format!("n{number}").parse().unwrap();
+        Node::declared(Id::random(), name, spec, Origin::Commands, &Site::default())
+    }
+
+    fn running(mut node: Node, boot: BootMode, on_disk: bool) -> Node {
+        let profile = Profile {
+            boot: Some(boot),
+            ..Profile::new(ImageChoice::One(Name::fixed("live")))
+        };
+        let made = Deployment::new(Id::random(), Time(0), Name::fixed("p"), profile, Vec::new());
+        (node.state, node.deployment) = (
+            State::Deployed,
+            Some(Box::new(Deployment { on_disk, ..made })),
+        );
+        node
+    }
+
+    /// The region's nodes, by name, after rack dc0 has told of `theirs`.
+    fn after(ours: &[Node], theirs: Vec<Node>) -> Vec<Node> {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let have = Position {
+            epoch: Id::random(),
+            revision: 9,
+        };
+        let recall = |tx: &mut Tx<'_>| {
+            tx.put_nodes(ours)?;
+            // Twice, as when the link breaks in between.
+            for nodes in [theirs.clone(), theirs] {
+                receive(tx, &Name::fixed("dc0"), Recall { have, nodes })?;
+            }
+            let nodes = tx.node_page(&Default::default(), &Default::default())?;
+            Ok(nodes.items)
+        };
+        store.transact("rack dc0", Time::now(), recall).unwrap().0
+    }
+
+    #[test]
+    fn a_rack_gains_no_grant_no_secret_and_no_other_racks_node() {
+        let ours = [node(1, "dc0"), node(2, "dc1")];
+        let mut granted = running(ours[0].clone(), BootMode::Once, false);
+        let life = std::time::Duration::ZERO;
+        let grant = Grant::new(
+            Name::fixed("dc0"),
+            Time::now(),
+            life,
+            Task::Installer,
+            Covers::Any,
+        );
+        (granted.state, granted.grant) = (State::Deploying, Some(Box::new(grant)));
+        let stolen = running(node(2, "dc0"), BootMode::Once, true);
+        let mut greedy = Node {
+            state: State::Ready,
+            ..node(3, "dc0")
+        };
+        let power = serde_json::json!({
+            "driver": "webhook", "address": "http://pdu", "token": { "secret": "root" }
+        });
+        greedy.spec.power = serde_json::from_value(power).unwrap();
+
+        let nodes = after(&ours, vec![granted, stolen, greedy]);
+        assert_eq!((nodes[0].state, &nodes[0].grant), (State::Failed, &None));
+        assert_eq!(nodes[1], ours[1]);
+        assert_eq!(
+            (nodes[2].name.as_str(), &nodes[2].spec.power),
+            ("n3", &None)
+        );
+    }
+
+    #[test]
+    fn an_unknown_system_on_disk_is_protected_and_a_release_is_followed() {
+        let ours = [
+            node(1, "dc0"),
+            node(2, "dc0"),
+            running(node(3, "dc0"), BootMode::Once, true),
+        ];
+        let mut released = ours[2].clone();
+        released.release(None).unwrap();
+        let theirs = vec![
+            running(ours[0].clone(), BootMode::Once, true),
+            running(ours[1].clone(), BootMode::Always, false),
+            released.clone(),
+        ];
+        let nodes = after(&ours, theirs);
+        assert!(nodes[0].state == State::Deployed && nodes[0].is_protected());
+        assert_eq!(
+            (nodes[1].state, &nodes[1].deployment),
+            (State::Failed, &None)
+        );
+        assert_eq!(nodes[2], released);
+    }
+}

@@ -1,0 +1,190 @@
+//! The whole store as a stream that either engine can write and read. The
+//! tables and their columns are those that the migrations make.
+
+use super::{
+    Database, MIGRATIONS, Store, Tx,
+    engine::{Access, Engine, Transaction, Value, postgres, sqlite},
+    open::{self, KEY_FILE, SQLITE_FILE},
+    tables,
+};
+use crate::{
+    api::Error,
+    model::{Id, Time},
+    storage::{Vault, archive, write_private},
+};
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+use std::{
+    fs,
+    io::{self, BufRead, Write},
+    path::Path,
+};
+
+const HEADER: u8 = b'h';
+const TABLE: u8 = b't';
+const ROW: u8 = b'r';
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    /// How many migrations the tables have had.
+    format: usize,
+    pub made: Time,
+    /// `secret.key`, in hex.
+    key: String,
+}
+
+fn put(
+    to: &mut archive::Writer<impl Write>,
+    kind: u8,
+    piece: &impl Serialize,
+) -> Result<(), Error> {
+    let piece = serde_json::to_vec(piece).map_err(Error::internal)?;
+    to.put(kind, &piece).map_err(Error::internal)
+}
+
+/// The pace is another program's, so the server must not take a pause for a hang.
+fn take_time(sql: &Transaction<'_>, shared: bool) -> Result<(), Error> {
+    match shared {
+        true => sql.run(
+            "SET LOCAL idle_in_transaction_session_timeout = 0",
+            Vec::new(),
+        ),
+        false => Ok(()),
+    }
+}
+
+impl Tx<'_> {
+    pub fn dump(&self, to: &mut archive::Writer<impl Write>) -> Result<(), Error> {
+        take_time(&self.sql, self.store.shared)?;
+        let header = Header {
+            format: MIGRATIONS.len(),
+            made: self.now,
+            key: hex::encode(self.store.vault.key()),
+        };
+        put(to, HEADER, &header)?;
+        for table in sqlite::tables(MIGRATIONS)? {
+            put(to, TABLE, &table)?;
+            let select = format!("SELECT {} FROM {}", table.1.join(", "), table.0);
+            self.sql.scan(&select, Vec::new(), &mut |row| {
+                put(to, ROW, &row.0.as_slice()).map(|()| true)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Begins a history that no rack has a place in, so that each is compared anew.
+    pub fn disown_past(&mut self) -> Result<(), Error> {
+        self.counters.epoch = Id::random();
+        for epoch in self.keys(tables::EPOCHS)? {
+            self.delete(tables::EPOCHS, &epoch)?;
+        }
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Fills an empty database from a dump, in one transaction. Pieces that are
+    /// not the store's go to `other`, and `finish` has the last word.
+    pub fn load<T>(
+        folder: &Path,
+        database: Option<&Database>,
+        mut from: archive::Reader<impl BufRead>,
+        mut other: impl FnMut(u8, Vec<u8>) -> anyhow::Result<()>,
+        finish: impl FnOnce(&mut Tx<'_>, &Header) -> Result<T, Error>,
+    ) -> anyhow::Result<T> {
+        let header: Header = match from.piece()? {
+            Some((HEADER, header)) => serde_json::from_slice(&header)?,
+            _ => bail!("it has no header"),
+        };
+        let Some(migrations) = MIGRATIONS.get(..header.format) else {
+            let (format, known) = (header.format, MIGRATIONS.len());
+            bail!(
+                "its tables have format {format}, and this rackd knows up to {known}; use the newer rackd that wrote it"
+            );
+        };
+        let engine = empty(folder, database)?;
+        let vault = place_key(folder, &hex::decode(&header.key)?)?;
+        let store = Self::new(engine, vault, database);
+        let sql = store.engine.begin(Access::Write)?;
+        take_time(&sql, store.shared)?;
+        ensure!(sql.format()? == 0, "a region has just started there");
+        open::migrate(&sql, header.format)?;
+        let (tables, mut insert) = (sqlite::tables(migrations)?, None);
+        while let Some((kind, piece)) = from.piece()? {
+            match (kind, &insert) {
+                (TABLE, _) => insert = Some(clear(&sql, &tables, serde_json::from_slice(&piece)?)?),
+                (ROW, Some(insert)) => {
+                    sql.run(insert, serde_json::from_slice::<Vec<Value>>(&piece)?)?;
+                }
+                _ => other(kind, piece)?,
+            }
+        }
+        open::migrate(&sql, MIGRATIONS.len())?;
+        let mut tx = Tx::over(&store, sql, "region", Time::now())?;
+        let result = finish(&mut tx, &header)?;
+        tx.commit()?;
+        if store.shared {
+            sqlite::retire(&folder.join(SQLITE_FILE))?;
+        }
+        Ok(result)
+    }
+}
+
+/// Returns the statement that adds a row. Only names from `known` reach SQL.
+fn clear(
+    sql: &Transaction<'_>,
+    known: &[sqlite::Table],
+    table: sqlite::Table,
+) -> anyhow::Result<String> {
+    ensure!(
+        known.contains(&table),
+        "it holds a table that its format does not have"
+    );
+    let (name, columns) = table;
+    sql.run(&format!("DELETE FROM {name}"), Vec::new())?;
+    let places: Vec<_> = (1..=columns.len()).map(|at| format!("${at}")).collect();
+    Ok(format!(
+        "INSERT INTO {name} ({}) VALUES ({})",
+        columns.join(", "),
+        places.join(", ")
+    ))
+}
+
+fn empty(folder: &Path, database: Option<&Database>) -> anyhow::Result<Engine> {
+    let Some(database) = database else {
+        let path = folder.join(SQLITE_FILE);
+        ensure!(
+            sqlite::format_of(&path)? == 0,
+            "{} is not empty; move that folder aside first",
+            folder.display()
+        );
+        return sqlite::open(&path, &[]);
+    };
+    let engine = postgres::open(database);
+    let tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()";
+    ensure!(
+        engine
+            .begin(Access::Read)?
+            .rows(tables, Vec::new())?
+            .is_empty(),
+        "{database} is not empty; create a new database, and name it in rackd.toml"
+    );
+    Ok(engine)
+}
+
+/// Another key may be all that opens another region's secrets, so it stays.
+fn place_key(folder: &Path, key: &[u8]) -> anyhow::Result<Vault> {
+    let path = folder.join(KEY_FILE);
+    match fs::read(&path) {
+        Ok(present) => ensure!(
+            present == key,
+            "{} is the key of another region; move that folder aside first",
+            path.display()
+        ),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            write_private(&path, key).with_context(|| format!("cannot write {}", path.display()))?
+        }
+        Err(error) => return Err(error).context(format!("cannot read {}", path.display())),
+    }
+    Vault::open(&path, true)
+}

@@ -1,0 +1,268 @@
+//! The same stories on SQLite and on a real PostgreSQL.
+
+#[expect(dead_code, reason = "the integration tests use the rest")]
+#[path = "../../../tests/it/harness/postgres.rs"]
+mod server;
+
+use super::{engine::sqlite, *};
+use crate::{
+    api::{Code, EventFilter, NodeFilter, Paging},
+    model::{Mac, Node, NodeSpec, Origin},
+    storage::archive,
+};
+use server::Postgres;
+use std::{net::Ipv4Addr, path::Path};
+
+fn database(server: &Postgres, name: &str) -> Database {
+    // Where the server can, it sorts as people do, passing over hyphens.
+    let human = "TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US-u-ka-shifted'";
+    (server.sql("postgres", &format!("CREATE DATABASE {name} {human}")))
+        .or_else(|_| server.sql("postgres", &format!("CREATE DATABASE {name}")))
+        .unwrap();
+    Database::parse(&server.url(name), Path::new("/")).unwrap()
+}
+
+fn started() -> Postgres {
+    let mut server = Postgres::new(None);
+    server.start();
+    server
+}
+
+fn write<T>(store: &Store, work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error>) -> T {
+    store.transact("region", Time::now(), work).unwrap().0
+}
+
+fn read<T>(store: &Store, work: impl FnOnce(&Tx<'_>) -> Result<T, Error>) -> T {
+    store.read(Time::now(), work).unwrap()
+}
+
+fn node(name: &str, number: u16) -> Node {
+    let [high, low] = number.to_be_bytes();
+    let spec = NodeSpec {
+        ip: Some(Ipv4Addr::new(10, 0, high, low)),
+        ..NodeSpec::new(Mac([2, 0, 0, 0, high, low]))
+    };
+    let (name, site) = (name.parse().unwrap(), Site::default());
+    Node::declared(Id::random(), name, spec, Origin::File, &site)
+}
+
+fn page(store: &Store, cursor: Option<&str>, limit: usize) -> Vec<String> {
+    let paging: Paging =
+        serde_json::from_value(serde_json::json!({ "cursor": cursor, "limit": limit })).unwrap();
+    let page = read(store, |tx| tx.node_page(&paging, &NodeFilter::default()));
+    page.items.iter().map(|it| it.name.to_string()).collect()
+}
+
+#[test]
+fn both_engines_tell_the_same_stories() {
+    let server = started();
+    let stories = [
+        text_sorts_by_its_bytes_and_may_hold_nul,
+        a_failure_leaves_nothing,
+        many_nodes_are_written_found_and_swapped,
+        readers_wait_for_no_writer_and_writers_take_turns,
+    ];
+    for (number, story) in stories.into_iter().enumerate() {
+        let (own, shared) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        story(&Store::open(own.path()).unwrap());
+        story(
+            &Store::open_shared(shared.path(), &database(&server, &format!("d{number}"))).unwrap(),
+        );
+    }
+}
+
+fn text_sorts_by_its_bytes_and_may_hold_nul(store: &Store) {
+    let nodes = [node("ab", 1), node("a-c", 2), node("a1", 3)];
+    write(store, |tx| tx.put_nodes(&nodes));
+    assert_eq!(page(store, None, 10), ["a-c", "a1", "ab"]);
+    assert_eq!(page(store, Some("a1\0"), 10), ["ab"]);
+    let missing = store.read(Time::now(), |tx| tx.find_node("ab\0"));
+    assert_eq!(missing.unwrap_err().code, Code::NotFound);
+
+    write(store, |tx| tx.event("test", None, "a\0b $1 é".to_owned()));
+    let last = EventFilter {
+        last: Some(1),
+        ..EventFilter::default()
+    };
+    let events = read(store, |tx| tx.events(&Paging::default(), &last));
+    assert_eq!(events.items[0].message, "a\0b $1 é");
+}
+
+fn a_failure_leaves_nothing(store: &Store) {
+    let before = read(store, |tx| Ok(tx.position()));
+    let twins = [node("a", 1), node("b", 1)];
+    assert!(
+        store
+            .transact("region", Time::now(), |tx| tx.put_nodes(&twins))
+            .is_err()
+    );
+    let refused = store.transact("region", Time::now(), |tx| {
+        tx.put_nodes(&twins[..1])?;
+        assert!(tx.node_by_name("a")?.is_some());
+        Err::<(), _>(Error::conflict("no"))
+    });
+    assert_eq!(refused.unwrap_err().code, Code::Conflict);
+    assert!(page(store, None, 10).is_empty());
+    assert_eq!(write(store, |tx| Ok(tx.position())), before);
+}
+
+fn many_nodes_are_written_found_and_swapped(store: &Store) {
+    let mut nodes: Vec<_> = (0..2500).map(|it| node(&format!("n{it:04}"), it)).collect();
+    write(store, |tx| tx.put_nodes(&nodes));
+    assert_eq!(page(store, Some("n1499"), 1000).last().unwrap(), "n2499");
+    write(store, |tx| {
+        for node in &nodes {
+            let found = [
+                tx.node(node.id)?,
+                tx.node_by_name(node.name.as_str())?,
+                tx.node_by_mac(node.spec.mac)?,
+                tx.node_by_ip(node.spec.ip.unwrap())?,
+            ];
+            assert!(found.iter().all(|found| found.as_ref() == Some(node)));
+        }
+        let first = nodes[0].name.clone();
+        nodes[0].name = std::mem::replace(&mut nodes[2499].name, first);
+        tx.put_nodes(&nodes)?;
+        tx.remove_node(nodes[1].id)?;
+        assert_eq!(tx.find_node("n0000")?.id, nodes[2499].id);
+        assert_eq!(tx.node(nodes[1].id)?, None);
+        assert_eq!(tx.departures_since(&Name::fixed("dc0"), 0)?, [nodes[1].id]);
+        assert_eq!(tx.nodes_with_jobs()?, []);
+        Ok(())
+    });
+    assert_eq!(
+        read(store, |tx| tx.node_counts())
+            .into_values()
+            .sum::<u64>(),
+        2499
+    );
+}
+
+fn count_up(stores: [&Store; 2]) {
+    let add = |tx: &mut Tx<'_>| {
+        let count = tx.get(tables::APPLIED, "count")?.unwrap_or(0);
+        tx.put(tables::APPLIED, "count", &(count + 1))
+    };
+    std::thread::scope(|scope| {
+        for store in stores {
+            scope.spawn(move || (0..25).for_each(|_| write(store, add)));
+        }
+    });
+    assert_eq!(
+        read(stores[0], |tx| tx.get(tables::APPLIED, "count")),
+        Some(50)
+    );
+}
+
+fn readers_wait_for_no_writer_and_writers_take_turns(store: &Store) {
+    write(store, |tx| {
+        tx.put_nodes(&[node("a", 1)])?;
+        assert!(tx.node_by_name("a")?.is_some());
+        assert!(page(store, None, 10).is_empty());
+        Ok(())
+    });
+    read(store, |tx| {
+        write(store, |tx| tx.put_nodes(&[node("b", 2)]));
+        assert_eq!(tx.node_by_name("b")?, None);
+        Ok(())
+    });
+    count_up([store, store]);
+}
+
+#[test]
+fn processes_share_a_database_through_a_crash_until_it_is_newer() {
+    let (mut server, folder) = (started(), tempfile::tempdir().unwrap());
+    let database = database(&server, "region");
+    let open = || Store::open_shared(folder.path(), &database);
+    let first = open().unwrap();
+    let early = read(&first, |tx| Ok(tx.position()));
+    let second = open().unwrap();
+    assert!(read(&first, |tx| tx.has_passed(early)));
+    count_up([&first, &second]);
+
+    let before = read(&first, |tx| Ok(tx.position()));
+    server.crash();
+    let away = first
+        .transact("region", Time::now(), |_| Ok(()))
+        .unwrap_err();
+    assert_eq!(away.code, Code::Unavailable, "{away}");
+    server.start();
+    assert_eq!(
+        read(&second, |tx| tx.get(tables::APPLIED, "count")),
+        Some(50)
+    );
+    assert_ne!(write(&second, |tx| Ok(tx.position())).epoch, before.epoch);
+
+    let settings = "SELECT body FROM settings ORDER BY key";
+    server
+        .sql("region", "UPDATE shared_format SET format = 99")
+        .unwrap();
+    let before = server.sql("region", settings).unwrap();
+    let running = second.transact("region", Time::now(), |tx| tx.put_site(&Site::default()));
+    for refusal in [
+        running.unwrap_err().to_string(),
+        open().err().unwrap().to_string(),
+    ] {
+        assert!(refusal.contains("has format 99"), "{refusal}");
+    }
+    assert_eq!(server.sql("region", settings).unwrap(), before);
+}
+
+#[test]
+fn a_dump_goes_from_either_engine_to_the_other_with_every_table() {
+    let server = started();
+    let folders = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let [first, second, third] = folders.each_ref().map(|it| it.path());
+    let dump = |store: &Store| {
+        let mut bytes = Vec::new();
+        let mut writer = archive::Writer::new(&mut bytes).unwrap();
+        read(store, |tx| tx.dump(&mut writer));
+        writer.finish().unwrap();
+        bytes
+    };
+    let contents = |tx: &mut Tx<'_>| -> Result<Vec<String>, Error> {
+        let mut rows = Vec::new();
+        for (table, _) in sqlite::tables(MIGRATIONS)? {
+            let found = tx.rows(&format!("SELECT * FROM {table}"), [])?;
+            rows.extend(
+                found
+                    .iter()
+                    .map(|row| format!("{table} {:?}", row.0.as_slice())),
+            );
+        }
+        rows.sort();
+        Ok(rows)
+    };
+    let load = |folder, database, bytes: &[u8]| {
+        let from = archive::Reader::new(bytes).unwrap();
+        Store::load(
+            folder,
+            database,
+            from,
+            |_, _| unreachable!(),
+            |tx, _| contents(tx),
+        )
+    };
+
+    let source = Store::open(first).unwrap();
+    let fill = |tx: &mut Tx<'_>| {
+        let nodes: Vec<_> = (0..1100).map(|it| node(&format!("n{it}"), it)).collect();
+        tx.put_nodes(&nodes)?;
+        tx.event("test", None, "\0".to_owned())
+    };
+    source.transact("user root", Time::now(), fill).unwrap();
+    let (database, bytes) = (database(&server, "region"), dump(&source));
+    assert!(load(second, Some(&database), &bytes[..bytes.len() - 1]).is_err());
+    assert_eq!(
+        load(second, Some(&database), &bytes).unwrap(),
+        write(&source, contents)
+    );
+    let again = load(second, Some(&database), &bytes).unwrap_err();
+    assert!(again.to_string().contains("is not empty"), "{again}");
+
+    let shared = Store::open_shared(second, &database).unwrap();
+    assert_eq!(
+        load(third, None, &dump(&shared)).unwrap(),
+        write(&shared, contents)
+    );
+}
