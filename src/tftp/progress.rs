@@ -74,6 +74,8 @@ pub struct Progress {
     took_data: bool,
     took_all: bool,
     hung_up: Option<Instant>,
+    /// The rack is ending this probe, with ACKs that are not the client's.
+    pub dismissed: bool,
 }
 
 impl Progress {
@@ -93,14 +95,18 @@ impl Progress {
         self.hung_up.get_or_insert(now);
     }
 
+    pub fn is_probe(&self) -> bool {
+        self.dismissed || (self.hung_up.is_some() && !self.took_data && self.took_options.is_none())
+    }
+
     /// `last_read` is when a block was last read, which follows each ACK.
     pub fn ending(&self, last_read: Instant) -> Ending {
         let progressed = self.took_options.map_or(last_read, |it| it.max(last_read));
         let answered = self.took_data || self.took_options.is_some();
         match self.hung_up {
+            _ if self.is_probe() => Ending::SizeProbe,
             _ if self.took_all => Ending::Complete,
             Some(when) if when.duration_since(progressed) < PROMPT && answered => Ending::Cancelled,
-            Some(_) if !answered => Ending::SizeProbe,
             None if !answered => Ending::Unanswered,
             _ => Ending::Stalled {
                 first_block: !self.took_data,

@@ -118,7 +118,7 @@ impl Reader {
             Ending::Failed("the rack stopped serving on that address".into())
         } else if self.block_size.is_none() {
             Ending::Failed("no socket could be opened for it".into())
-        } else if self.at_end && missed && in_time {
+        } else if self.at_end && missed && in_time && !progress.dismissed {
             Ending::Complete
         } else {
             ending
@@ -139,6 +139,9 @@ impl AsyncRead for Reader {
                 self.failure = Some("the rack could not release the file".into());
                 return Poll::Ready(Err(io::ErrorKind::PermissionDenied.into()));
             }
+        }
+        if self.position == block.len() as u64 && self.listener.tap.is_dismissed(self.client) {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         let result = self.fill(block);
         if let Err(error) = &result {

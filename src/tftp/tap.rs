@@ -31,13 +31,15 @@ const BACKLOG: usize = 128;
 const MAX_TEXTUAL: usize = 4096;
 /// RFC 2347 allows a request no more.
 const MAX_REQUEST: usize = 512;
+/// With this many transfers open, size probes are ended instead of waited out.
+const CROWD: usize = 128;
 /// Room for the requests of a whole storm, if `net.core.rmem_max` allows.
 pub const SOCKET_BUFFER: usize = 4 << 20;
 
 pub struct Tap {
     server: Ipv4Addr,
     socket: Async<Socket>,
-    /// Hands a mended request to the listener, as coming from its client.
+    /// Hands a packet to the crate, as coming from its client.
     requeue: Socket,
     state: Mutex<State>,
 }
@@ -45,6 +47,8 @@ pub struct Tap {
 #[derive(Default)]
 struct State {
     transfers: HashMap<SocketAddrV4, Progress>,
+    /// Each address's latest size probe: its port there, and its port here.
+    probes: HashMap<Ipv4Addr, (u16, u16)>,
     /// The numbers of last blocks. They stay, since most files are asked for again.
     watched: Vec<u16>,
     overrun: Option<Instant>,
@@ -90,6 +94,35 @@ impl Tap {
         // What is queued belongs to an earlier transfer from this port.
         self.drain(&mut state);
         state.transfers.insert(client, Progress::default());
+        if state.transfers.len() >= CROWD {
+            self.dismiss_probe(&mut state, *client.ip());
+        }
+    }
+
+    /// A probe would hold its place until the resends are used up, which lets
+    /// only 250 UEFI machines start each second. Once the machine has asked again
+    /// from another port, two ACKs bring the crate back to the reader, which refuses.
+    fn dismiss_probe(&self, state: &mut State, ip: Ipv4Addr) -> Option<()> {
+        let (theirs, ours) = state.probes.remove(&ip)?;
+        let client = SocketAddrV4::new(ip, theirs);
+        let progress = state
+            .transfers
+            .get_mut(&client)
+            .filter(|it| it.is_probe())?;
+        progress.dismissed = true;
+        for block in [0, 1] {
+            self.requeue(
+                client,
+                ours,
+                [ACK, block].map(u16::to_be_bytes).as_flattened(),
+            );
+        }
+        Some(())
+    }
+
+    pub fn is_dismissed(&self, client: SocketAddrV4) -> bool {
+        let state = lock(&self.state);
+        state.transfers.get(&client).is_some_and(|it| it.dismissed)
     }
 
     /// Call it before the last block is sent.
@@ -116,6 +149,13 @@ impl Tap {
     pub fn end(&self, client: SocketAddrV4) -> (Progress, Option<Instant>) {
         let mut state = lock(&self.state);
         self.drain(&mut state);
+        if state
+            .probes
+            .get(client.ip())
+            .is_some_and(|(port, _)| *port == client.port())
+        {
+            state.probes.remove(client.ip());
+        }
         (
             state.transfers.remove(&client).unwrap_or_default(),
             state.overrun,
@@ -150,24 +190,27 @@ impl Tap {
                     true => state.textual.remove(&client),
                     false => state.textual.insert(client),
                 };
-                self.requeue(client, &mend(payload)?);
+                self.requeue(client, PORT, &mend(payload)?);
             }
             (_, ACK) => state
                 .transfers
                 .get_mut(&client)?
                 .ack(word(payload, 2)?, Instant::now()),
-            (_, ERROR) => state.transfers.get_mut(&client)?.error(Instant::now()),
+            (port, ERROR) => {
+                state.transfers.get_mut(&client)?.error(Instant::now());
+                state.probes.insert(*client.ip(), (client.port(), port));
+            }
             _ => {}
         }
         Some(())
     }
 
     /// The packet is addressed to this host, and never leaves it.
-    fn requeue(&self, client: SocketAddrV4, request: &[u8]) {
+    fn requeue(&self, client: SocketAddrV4, port: u16, request: &[u8]) {
         // The kernel fills in the IP length and checksum. UDP needs no checksum.
         let mut packet = vec![0x45, 0, 0, 0, 0, 0, 0, 0, 1, libc::IPPROTO_UDP as u8, 0, 0];
         packet.extend([client.ip().octets(), self.server.octets()].as_flattened());
-        let udp = [client.port(), PORT, 8 + request.len() as u16, 0];
+        let udp = [client.port(), port, 8 + request.len() as u16, 0];
         packet.extend(udp.map(u16::to_be_bytes).as_flattened());
         packet.extend_from_slice(request);
         let server = SocketAddrV4::new(self.server, 0);

@@ -321,3 +321,29 @@ fn a_firewall_that_drops_large_packets_shows_as_a_stall_on_the_first_block() {
     }
     assert!(rig.ask("small/9000", &[]).finish().is_ok());
 }
+
+#[test]
+fn size_probes_make_way_in_a_crowd() {
+    const MACHINES: usize = 1200;
+    let rig = Rig::new();
+    let mut ports = Vec::new();
+    for number in 0..MACHINES {
+        let length = [100, 3000][number % 2];
+        let mut probe = rig.ask(&format!("probe-{number}/{length}"), &[("tsize", "0")]);
+        options(probe.receive());
+        // No port is used twice.
+        ports.push(probe.socket.try_clone().unwrap());
+        probe.abort();
+        let transfer = rig.ask(&format!("whole-{number}/{length}"), &[]);
+        ports.push(transfer.socket.try_clone().unwrap());
+        assert_eq!(transfer.finish().unwrap(), content(length));
+    }
+    for (path, ending) in rig.endings(2 * MACHINES) {
+        let probe = path.starts_with("probe");
+        assert_eq!(
+            ending,
+            [Ending::Complete, Ending::SizeProbe][usize::from(probe)].clone(),
+            "{path}"
+        );
+    }
+}
