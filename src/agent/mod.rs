@@ -10,6 +10,8 @@ mod network;
 mod orders;
 pub mod settings;
 
+pub use job::Download;
+
 use crate::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Order, Poll};
 use anyhow::{Context, Result, ensure};
 use client::Rack;

@@ -1,8 +1,9 @@
 //! Clients that are cheap enough for one core to tire a server, and that check
-//! what they get. Each runs on one thread, inside [`crate::rig::Rig::drive`].
+//! what they get. Each runs inside [`crate::rig::Rig::drive`].
 
 pub mod dhcp;
 pub mod http;
+pub mod storm;
 pub mod tftp;
 
 use std::{

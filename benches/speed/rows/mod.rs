@@ -1,8 +1,12 @@
 //! What is measured.
 
+mod boot;
 mod dhcp;
 mod http;
+mod install;
 mod memory;
+mod region;
+mod storm;
 mod tftp;
 
 use crate::table::Table;
@@ -22,6 +26,10 @@ pub const ALL: &[(&str, Measure)] = &[
     ("tftp-alone", tftp::alone),
     ("tftp-crowd", tftp::crowd),
     ("idle-memory", memory::idle),
+    ("storm", storm::whole_site),
+    ("region", region::growth),
+    ("boot", boot::to_enlisted),
+    ("install", install::sparse_image),
 ];
 
 /// One part of each round's result.

@@ -12,6 +12,8 @@ pub mod tree;
 pub mod uefi;
 mod volume;
 
+pub use fetch::Download;
+
 use super::{
     client::{Failure, Rack},
     console::Console,

@@ -29,6 +29,33 @@ pub enum Pxe {
     UefiHttp = 16,
 }
 
+impl Pxe {
+    pub fn firmware_discover(self, mac: Mac) -> Message {
+        let class = match self {
+            Self::UefiHttp => "HTTPClient",
+            _ => "PXEClient",
+        };
+        let arch = self as u16;
+        Message::new(dhcp::DISCOVER, mac)
+            .with(57, 1472_u16.to_be_bytes())
+            .with(60, format!("{class}:Arch:{arch:05}:UNDI:003001"))
+            .with(93, arch.to_be_bytes())
+            .with(94, [1, 3, 1])
+            .with(97, [0; 17])
+    }
+
+    /// That of an iPXE with HTTP and its platform's image format.
+    pub fn ipxe_discover(self, mac: Mac) -> Message {
+        let (pxe, format) = match self {
+            Self::Bios => (self, 24),
+            Self::UefiHttp => (Self::Uefi, 36),
+            _ => (self, 36),
+        };
+        let discover = pxe.firmware_discover(mac).with(77, "iPXE");
+        discover.with(175, [19, 1, 1, format, 1, 1])
+    }
+}
+
 pub struct Client {
     pub mac: Mac,
     /// Its one interface is `eth0`.
@@ -98,28 +125,11 @@ impl Client {
     }
 
     pub fn firmware_discover(&self, pxe: Pxe) -> Message {
-        let class = match pxe {
-            Pxe::UefiHttp => "HTTPClient",
-            _ => "PXEClient",
-        };
-        let arch = pxe as u16;
-        self.discover()
-            .with(57, 1472_u16.to_be_bytes())
-            .with(60, format!("{class}:Arch:{arch:05}:UNDI:003001"))
-            .with(93, arch.to_be_bytes())
-            .with(94, [1, 3, 1])
-            .with(97, [0; 17])
+        pxe.firmware_discover(self.mac)
     }
 
-    /// That of an iPXE with HTTP and its platform's image format.
     pub fn ipxe_discover(&self, pxe: Pxe) -> Message {
-        let (pxe, format) = match pxe {
-            Pxe::Bios => (pxe, 24),
-            Pxe::UefiHttp => (Pxe::Uefi, 36),
-            _ => (pxe, 36),
-        };
-        let discover = self.firmware_discover(pxe).with(77, "iPXE");
-        discover.with(175, [19, 1, 1, format, 1, 1])
+        pxe.ipxe_discover(self.mac)
     }
 
     pub fn dhcp_port(&self) -> Port {

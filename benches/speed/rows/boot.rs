@@ -1,0 +1,93 @@
+//! A real VM, from power-on until it has enlisted, or has a shell.
+
+use super::each;
+use crate::{
+    cores::{self, Core},
+    harness::{ADMIN_IP, Firmware, Site, VM_PATIENCE, images, mac, source_tree},
+    peers::Server,
+    rig::Rig,
+    table::{Line, Table},
+};
+use rackd::{
+    lab::{Signal, output},
+    model::State,
+    recipes::Recipe,
+};
+use std::{fs, process::Command, time::Instant};
+
+/// The kernel's arguments are those of the agent's boot.
+const SCRIPT: &str =
+    "#!ipxe\nkernel kernel console=tty0 console=ttyS0,115200\ninitrd initrd\nboot\n";
+
+/// Seconds from power-on.
+struct Reached {
+    kernel: f64,
+    userland: f64,
+    end: f64,
+}
+
+pub fn to_enlisted(table: &mut Table) {
+    let site = cores::on(Core::Server, || Site::split().ready());
+    images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
+    let load = site.scratch.host("load").unwrap();
+    let rig = Rig { site, load };
+    let mut tiny = Command::new(source_tree().join("tests/guests/tiny.sh"));
+    output(tiny.arg("amd64").arg(rig.root())).unwrap();
+    fs::write(rig.root().join("script"), SCRIPT).unwrap();
+    let kernel = images::build(Recipe::Enlist).kernel.unwrap();
+    assert!(fs::read(kernel).unwrap() == fs::read(rig.root().join("kernel")).unwrap());
+
+    let mut machines = 1..;
+    let [ours, theirs] = table.alternate([Server::Rackd, Server::Nginx], |server| {
+        let (_running, site) = (server.start(&rig), &rig.site);
+        let dhcp = (server == Server::Nginx).then(|| {
+            let mut command = site.rack.host.command("dnsmasq").unwrap();
+            command.args(
+                "--no-daemon --conf-file=/dev/null --port=0 --leasefile-ro --no-ping".split(' '),
+            );
+            command.arg("--dhcp-range=198.19.0.200,198.19.0.250");
+            command.arg(format!("--dhcp-boot=http://{ADMIN_IP}/script"));
+            // Without it iPXE waits for proxy offers.
+            command.arg("--dhcp-option=encap:175,176,1b");
+            cores::on(Core::Server, || {
+                site.rack.host.spawn("dnsmasq", &mut command).unwrap()
+            })
+        });
+        let mac = mac(machines.next().unwrap());
+        let started = Instant::now();
+        let vm = site.machine(Firmware::Bios, mac).start().unwrap();
+        let seen = |text| {
+            vm.wait_for_console(text, VM_PATIENCE).unwrap();
+            started.elapsed().as_secs_f64()
+        };
+        let (kernel, userland) = (seen("Linux version"), seen("Run /init"));
+        let end = match dhcp {
+            Some(dhcp) => {
+                let end = seen("rackd-test: userland");
+                dhcp.end(Signal::SIGTERM).unwrap();
+                end
+            }
+            None => {
+                site.wait_for_boot(mac, State::New);
+                started.elapsed().as_secs_f64()
+            }
+        };
+        Reached {
+            kernel,
+            userland,
+            end,
+        }
+    });
+    let pair = |work: &str, part: fn(&Reached) -> f64| {
+        Line::new(work, each(&ours, part))
+            .against("dnsmasq and nginx, to a shell", each(&theirs, part))
+    };
+    table.add(pair("a VM, from power-on to enlisted: s", |it| it.end).at_most(1.25));
+    table.add(pair("of that, until the kernel speaks", |it| it.kernel));
+    table.add(pair("then until it starts `/init`", |it| {
+        it.userland - it.kernel
+    }));
+    table.add(pair("then drivers, disks, DHCP and the report", |it| {
+        it.end - it.userland
+    }));
+}
