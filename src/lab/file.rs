@@ -6,7 +6,9 @@ use super::{
     wire::{Loss, Quality},
 };
 use crate::{
-    model::{Declaration, DhcpMode, Label, Name, NodeSpec, Rate, Site, Size, Span, printable},
+    model::{
+        Declaration, DhcpMode, Label, Name, NodeSpec, Rate, Site, Size, Span, printable, word_enum,
+    },
     sitefile,
 };
 use anyhow::{Context, Result, anyhow, ensure};
@@ -63,13 +65,11 @@ struct MachineKeys {
     disks: Option<Spanned<Vec<Size>>>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum FirmwareKey {
-    Bios,
-    Uefi,
-    SecureBoot,
-}
+word_enum!(FirmwareKey, "a kind of firmware" {
+    Bios = "bios",
+    Uefi = "uefi",
+    SecureBoot = "secure-boot",
+});
 
 /// A file that was read and found sound.
 #[derive(Debug)]
