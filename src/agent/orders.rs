@@ -141,13 +141,6 @@ mod tests {
 
     #[test]
     fn it_enlists_again_at_the_rack_that_it_turns_to() {
-        let orders = |order| Orders {
-            rack: "a".parse().unwrap(),
-            name: "n".parse().ok(),
-            state: None,
-            message: String::new(),
-            order,
-        };
         let (mut conversation, to) = (Conversation::default(), "198.19.0.4:80".parse().unwrap());
         conversation.hear(Ok(orders(Order::Move { to })));
         assert_eq!(conversation.next(false), Step::Move(to));
