@@ -40,16 +40,18 @@ pub struct Introduction {
 pub struct Ask<W> {
     pub nonce: Id,
     pub wants: W,
-    /// The asker's open grants: the node's boot NIC, the id, and when it was ordered.
-    pub grants: Vec<(Mac, Id, Time)>,
+    /// The asker's open grants and deployments from RAM: the node's boot NIC,
+    /// the id, and when it was ordered.
+    pub jobs: Vec<(Mac, Id, Time)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Tell<C> {
     pub nonce: Id,
     pub copies: C,
-    /// The asker's grants that a later order to the teller has replaced.
-    pub replaced: Vec<Id>,
+    /// The asker's jobs that the teller has seen through, or that a later order
+    /// to the teller has replaced.
+    pub over: Vec<Id>,
     /// The nodes that the teller has open grants for, as of `have`.
     pub granted: Vec<Mac>,
     pub have: Option<Position>,

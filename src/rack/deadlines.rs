@@ -50,7 +50,7 @@ impl Rack {
                     .deployment
                     .as_ref()
                     .map_or(Profile::DEFAULT_TIMEOUT, |it| it.profile.timeout);
-                if started.elapsed() >= timeout.0 {
+                if started.elapsed() >= timeout.0 && !self.peers.saw_end(job) {
                     self.give_up(&node, job, timeout);
                 }
             }

@@ -5,7 +5,7 @@ use super::Rack;
 use crate::{
     dhcp::{Copies, GRACE, Want},
     link::peer::{Ask, Card, PEER_PATH, Signed, Tell},
-    model::{Id, Name, Node, Time, View, printable},
+    model::{Id, Mac, Name, Node, State, Time, View, printable},
     sync::lock,
 };
 use anyhow::{Context, Result, anyhow, ensure};
@@ -32,14 +32,31 @@ const PAUSE: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_millis(250);
 /// Every lease that a rack can hold, and room to spare.
 const ANSWER_BYTES: usize = 64 << 20;
-/// The oldest grants, which keep a request under the limit for a body.
-const GRANTS: usize = 4096;
+/// The oldest jobs, which keep a request under the limit for a body.
+const JOBS: usize = 4096;
 
 /// The nodes that this rack has a grant for, and shares with `peer`.
 fn granted<'a>(view: &'a View, peer: &'a Name) -> impl Iterator<Item = &'a Arc<Node>> {
     view.nodes.iter().filter(move |node| {
         node.grant.as_ref().is_some_and(|it| it.rack == view.rack)
             && view.site.other_rack(&view.rack, node) == Some(peer)
+    })
+}
+
+fn jobs(view: &View, peer: &Name) -> Vec<(Mac, Id, Time)> {
+    let describe = |node: &Arc<Node>| {
+        let id = node.grant.as_ref().map(|it| it.id).or(node.job())?;
+        (view.site.peer_of(node) == Some(peer)).then_some((node.spec.mac, id, node.ordered()?))
+    };
+    view.nodes.iter().filter_map(describe).collect()
+}
+
+/// Whether the peer's job `id` is over, as far as this rack can tell.
+fn is_over(view: &View, (mac, id, ordered): (Mac, Id, Time)) -> bool {
+    view.nodes.by_mac(mac).is_some_and(|node| {
+        let same = node.deployment.as_ref().is_some_and(|it| it.id == id);
+        (same && node.state == State::Deployed)
+            || (node.rack.as_ref() == Some(&view.rack) && node.ordered() > Some(ordered))
     })
 }
 
@@ -83,24 +100,11 @@ impl Rack {
     async fn copy_from(&self, name: &Name, card: &Card, door: Option<SocketAddrV4>) -> Result<()> {
         let door = door.context("it has no admin address")?;
         let (own, nonce, began) = (&self.settings.name, Id::random(), Instant::now());
-        let describe =
-            |node: &Arc<Node>| Some((node.spec.mac, node.grant.as_ref()?.id, node.ordered()?));
-        let mut grants: Vec<_> = granted(&self.ledger.view(), name)
-            .filter_map(describe)
-            .collect();
-        grants.sort_by_key(|(.., ordered)| *ordered);
-        grants.truncate(GRANTS);
+        let mut jobs = jobs(&self.ledger.view(), name);
+        jobs.sort_by_key(|(.., ordered)| *ordered);
+        jobs.truncate(JOBS);
         let wants = self.dhcp.leases().wants(name);
-        let ask = Signed::new(
-            &self.peers.key,
-            own,
-            name,
-            &Ask {
-                nonce,
-                wants,
-                grants,
-            },
-        )?;
+        let ask = Signed::new(&self.peers.key, own, name, &Ask { nonce, wants, jobs })?;
         let answer = timeout(LIMIT, post(door, &ask)).await;
         let answer = answer.unwrap_or_else(|_| Err(anyhow!("it stayed silent")));
         let answer = answer.with_context(|| format!("no answer from {door}"))?;
@@ -118,11 +122,11 @@ impl Rack {
             ours.epoch == theirs.epoch && ours.revision <= theirs.revision
         });
         let granted: HashSet<_> = tell.granted.into_iter().filter(|_| abreast).collect();
-        let replaced: HashSet<_> = tell.replaced.into_iter().collect();
+        let over: HashSet<_> = tell.over.into_iter().collect();
         if let Some(peer) = lock(&self.peers.known).get_mut(name)
-            && (&peer.granted, &peer.replaced) != (&granted, &replaced)
+            && (&peer.granted, &peer.over) != (&granted, &over)
         {
-            (peer.granted, peer.replaced) = (granted, replaced);
+            (peer.granted, peer.over) = (granted, over);
             self.ledger.ring_all();
         }
         Ok(())
@@ -132,11 +136,7 @@ impl Rack {
         let (own, name) = (&self.settings.name, &ask.from);
         let card = lock(&self.peers.known).get(name).map(|it| it.card.clone());
         let card = card.with_context(|| format!("the region has not introduced rack {name}"))?;
-        let Ask {
-            nonce,
-            wants,
-            grants,
-        }: Ask<Vec<Want>> = ask.open(&card, own)?;
+        let Ask { nonce, wants, jobs }: Ask<Vec<Want>> = ask.open(&card, own)?;
         let (mut news, deadline) = (self.peers.news.subscribe(), Instant::now() + HOLD);
         let quiet = || !self.dhcp.leases().has_news(&wants);
         while quiet() && matches!(timeout_at(deadline, news.changed()).await, Ok(Ok(()))) {}
@@ -152,12 +152,9 @@ impl Rack {
         let view = self.ledger.view();
         let reserved = view.nodes.iter().filter_map(|node| node.reserved_ip());
         let kept: BTreeSet<_> = reserved.chain(admin.map(|net| net.addr())).collect();
-        let replaced = grants.into_iter().filter(|(mac, _, ordered)| {
-            let node = view.nodes.by_mac(*mac);
-            node.is_some_and(|it| it.rack.as_ref() == Some(own) && it.ordered() > Some(*ordered))
-        });
+        let over = jobs.into_iter().filter(|job| is_over(&view, *job));
         let tell = Tell {
-            replaced: replaced.map(|(_, id, _)| id).collect(),
+            over: over.map(|(_, id, _)| id).collect(),
             granted: granted(&view, name).map(|node| node.spec.mac).collect(),
             copies: self
                 .dhcp

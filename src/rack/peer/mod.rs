@@ -58,8 +58,8 @@ pub struct Peer {
     pub heard: Option<Result<(), String>>,
     /// The door that it last answered at.
     door: Option<SocketAddrV4>,
-    /// This rack's grants that the region has since replaced with work for the peer.
-    replaced: HashSet<Id>,
+    /// This rack's jobs that the peer has seen through, or has later orders for.
+    over: HashSet<Id>,
     granted: HashSet<Mac>,
 }
 
@@ -79,7 +79,7 @@ impl Peer {
             card,
             heard: None,
             door: None,
-            replaced: HashSet::new(),
+            over: HashSet::new(),
             granted: HashSet::new(),
         }
     }
@@ -141,6 +141,11 @@ impl Peers {
         known.get(name).is_some_and(|it| it.heard == Some(Ok(())))
     }
 
+    /// Whether a peer knows that a job is over, which the region may not have passed on.
+    pub fn saw_end(&self, job: Id) -> bool {
+        lock(&self.known).values().any(|it| it.over.contains(&job))
+    }
+
     /// Where the machine at `ip` finds the other rack of its subnet.
     pub fn door(&self, view: &View, ip: Ipv4Addr) -> Option<SocketAddrV4> {
         let (_, subnet) = view.subnet_of(ip)?;
@@ -158,7 +163,7 @@ impl Peers {
         let theirs = match (&node.grant, peer) {
             (Some(grant), _) if grant.rack == *name => true,
             (Some(_), Some(peer)) if peer.heard.is_none() => return Writer::Unsure,
-            (Some(grant), Some(peer)) => peer.replaced.contains(&grant.id),
+            (Some(grant), Some(peer)) => peer.over.contains(&grant.id),
             // It was granted at the peer's own socket, with the region away.
             (None, Some(peer)) => {
                 node.deployment.is_none() && peer.granted.contains(&node.spec.mac)

@@ -167,6 +167,11 @@ impl Site {
 
     /// Adds 198.19.1.0/24 behind a router that runs ISC's relay.
     pub fn routed_network(&self) -> Routed {
+        self.routed_network_to("198.19.0.1")
+    }
+
+    /// The same, with the relay forwarding to each of these addresses.
+    pub fn routed_network_to(&self, racks: &str) -> Routed {
         let switch = self.scratch.switch("far").unwrap();
         let router = self.scratch.host("router").unwrap();
         let (up, down) = (Some("198.19.0.2/24"), Some("198.19.1.1/24"));
@@ -176,7 +181,8 @@ impl Site {
         let route = "route add 198.19.1.0/24 via 198.19.0.2";
         self.rack.host.ip(route).unwrap();
         let mut command = router.command("dhcrelay").unwrap();
-        command.args("-4 -d --no-pid -a -iu up -id down 198.19.0.1".split(' '));
+        command.args("-4 -d --no-pid -a -iu up -id down".split(' '));
+        command.args(racks.split(' '));
         let relay = router.spawn("dhcrelay", &mut command).unwrap();
         super::wait_until("the relay to listen", || {
             relay.check().unwrap();

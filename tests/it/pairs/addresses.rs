@@ -2,7 +2,7 @@
 
 use super::{Pair, answer, lease};
 use crate::harness::{
-    Client, SUBNET, assert_contains,
+    Client, PROXY_SUBNET, Pxe, SUBNET, assert_contains,
     dhcp::{self, Message},
     mac, source_tree, wait_for,
 };
@@ -124,4 +124,52 @@ fn a_rack_is_added_to_a_live_subnet_and_then_the_first_loses_its_disk() {
     let stranger = pair.client(mac(4));
     assert!(answer(&stranger, 0, &stranger.discover()).is_none());
     assert_contains(&format!("{:?}", findings()), "since it lost its leases");
+}
+
+#[test]
+fn a_machine_behind_a_relay_keeps_its_address_at_the_survivor() {
+    let pair = Pair::joined();
+    let far = pair.routed_network_to("198.19.0.1 198.19.0.4");
+    pair.second
+        .host
+        .ip("route add 198.19.1.0/24 via 198.19.0.2")
+        .unwrap();
+    let behind = super::shared()
+        .replace("admin", "far")
+        .replace("19.0.", "19.1.");
+    let pair = pair.share(&format!("{behind}gateway = '198.19.1.1'"));
+    let client = Client::new(&pair.scratch, &far.switch, mac(1));
+    let ip = client.lease().yiaddr;
+    let (dead, survivor) = (half(ip), 1 - half(ip));
+    pair.wait_for_copy(survivor, ip);
+    pair.kill(dead);
+    let ack = client.ask(&Message::new(dhcp::REQUEST, client.mac).with(50, ip.octets()));
+    assert_eq!((ack.kind(), ack.yiaddr), (dhcp::ACK, ip));
+    let new = Client::new(&pair.scratch, &far.switch, mac(2));
+    assert_eq!(half(new.lease().yiaddr), survivor);
+}
+
+#[test]
+fn two_proxies_both_name_the_loader_and_neither_takes_the_other_for_a_rogue() {
+    let pair = Pair::joined();
+    let _server = pair.other_dhcp_server(&[]);
+    let subnet = PROXY_SUBNET.replace("\"dc0\"", "['dc0', 'dc1']");
+    pair.apply(&format!("{subnet}unknown = 'enlist'"));
+    let client = pair.client(mac(1));
+    for rack in 0..2 {
+        pair.wait_for_touch(rack);
+        let offer = wait_for("a proxy's offer", || {
+            answer(&client, rack, &client.firmware_discover(Pxe::Uefi))
+        });
+        assert!(offer.yiaddr.is_unspecified() && offer.boot_file().is_some());
+    }
+    let findings: Vec<Finding> = pair.ctl().run("doctor --json").json();
+    let servers: Vec<_> = findings.iter().filter(|it| it.check == "dhcp").collect();
+    assert_eq!(servers.len(), 2);
+    assert!(
+        servers
+            .iter()
+            .all(|it| !it.message.contains("another DHCP server")),
+        "{servers:?}"
+    );
 }

@@ -61,16 +61,14 @@ impl Pair {
         self.apply(&format!("{}{rest}", shared()));
         for rack in 0..2 {
             self.daemon(rack).wait_until_serving().unwrap();
-            self.wait_for_touch(rack, 1);
+            self.wait_for_touch(rack);
         }
         self
     }
 
-    fn wait_for_touch(&self, rack: usize, times: usize) {
+    fn wait_for_touch(&self, rack: usize) {
         let log = || self.daemon(rack).log();
-        wait_until("the racks to meet", || {
-            log().matches("in touch with rack").count() >= times
-        });
+        wait_until("the racks to meet", || log().contains("in touch with rack"));
     }
 
     fn daemon(&self, rack: usize) -> &Daemon {

@@ -137,7 +137,7 @@ fn a_grant_is_used_at_its_own_rack_alone_even_when_the_racks_are_cut_off() {
 fn a_grant_on_a_dead_rack_is_aborted_and_stays_dead_when_that_rack_returns() {
     let pair = with_disk_image();
     let mut client = pair.client(mac(1));
-    pair.ctl().ok("node deploy n --yes");
+    pair.ctl().ok("node deploy n --yes --overwrite");
     lease(&mut client, 0);
     let old = attempt(&client);
     claim(&mut client, 0, old).ok();
@@ -145,11 +145,11 @@ fn a_grant_on_a_dead_rack_is_aborted_and_stays_dead_when_that_rack_returns() {
     assert_eq!(pair.why("n").code, "grant_on_absent_rack");
     assert_contains(&pair.ctl().fails("node abort n"), "rack dc0 is away");
 
-    pair.ctl().ok("node deploy n --yes");
+    pair.ctl().ok("node deploy n --yes --overwrite");
     assert_eq!(pair.node("n").rack.unwrap().as_str(), "dc1");
     // The rack that is away is now only the peer, and need not acknowledge.
     pair.ctl().ok("node abort n");
-    pair.ctl().ok("node deploy n --yes");
+    pair.ctl().ok("node deploy n --yes --overwrite");
     script_from(&mut client, 1);
     let new = attempt(&client);
     claim(&mut client, 1, new).ok();
@@ -237,4 +237,34 @@ fn a_system_in_ram_is_woken_once_and_boots_with_its_secret_from_either_rack() {
     pair.apply(&(shared().replace("[\"dc1\", \"dc0\"]", "'dc0'") + &rest));
     assert_eq!(pair.node("n").rack.unwrap().as_str(), "dc0");
     assert!(known().is_empty());
+}
+
+#[test]
+fn a_deadline_fails_a_job_once_and_spares_one_that_the_peer_saw_through() {
+    let node = |number: u16| {
+        format!(
+            "[node.n{number}]\nmac = '{}'\nip = '198.19.0.1{number}'\nprofile = 'ram'\n",
+            mac(number)
+        )
+    };
+    let profile = "[profile.ram]\nimage = 'live'\nboot = 'always'\ntimeout = '10s'\n";
+    let pair = Pair::joined().share(&format!("{profile}{}{}", node(1), node(2)));
+    let mut client = pair.client(mac(1));
+    pair.ctl().ok("node deploy n1 n2 --yes");
+    pair.region.kill().unwrap();
+    let booted = script_from(&mut client, 1);
+    for url in [&booted.kernel_url, &booted.initrd_urls[0]] {
+        client.get(url).ok();
+    }
+    let state = |rack, name: &str| {
+        let ctl = pair.ctl_of(pair.daemon(rack));
+        ctl.json::<NodeView>(&format!("node show {name}")).state
+    };
+    wait_until("the deadline", || state(0, "n2") == State::Failed);
+    assert_eq!([state(0, "n1"), state(1, "n2")], [State::Deploying; 2]);
+
+    pair.region.start().unwrap();
+    pair.wait_for_state("n1", State::Deployed);
+    pair.wait_for_state("n2", State::Failed);
+    assert_eq!(pair.ctl().ok("events").matches("n2 failed").count(), 1);
 }
