@@ -1,6 +1,7 @@
 //! Answers GET and HEAD with a file or a text: always with a length, never
 //! chunked, and by range when asked.
 
+use super::direct::{MAX_PIECE, Outlet};
 use axum::{
     body::Body,
     http::{HeaderMap, HeaderValue, StatusCode, header},
@@ -8,7 +9,7 @@ use axum::{
 };
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use std::{fs::File, io, iter, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
 /// Small enough that the count of bytes handed over follows the transfer, and
 /// that a file read in pieces costs each client little memory.
@@ -20,6 +21,29 @@ pub enum Content {
     File {
         file: File,
         size: u64,
+    },
+    /// A file that never changes, with its mapping.
+    Mapped {
+        bytes: Bytes,
+        file: Arc<File>,
+    },
+}
+
+/// Content, and the way by which it leaves.
+pub struct Source(Way);
+
+enum Way {
+    Memory(Bytes),
+    Read {
+        file: Arc<File>,
+        size: u64,
+    },
+    Direct {
+        file: Arc<File>,
+        size: u64,
+        outlet: Outlet,
+        /// While it lives, other transfers share the descriptor.
+        _mapping: Option<Bytes>,
     },
 }
 
@@ -34,33 +58,82 @@ pub struct Sent {
 }
 
 impl Content {
-    pub fn size(&self) -> u64 {
+    /// Lets the kernel send a file on the connection that `outlet` belongs to.
+    pub fn through(self, outlet: &Outlet) -> Source {
+        let (file, size, _mapping) = match self {
+            Self::Bytes(_) => return self.into(),
+            Self::File { file, size } => (Arc::new(file), size, None),
+            Self::Mapped { bytes, file } => (file, bytes.len() as u64, Some(bytes)),
+        };
+        Source(Way::Direct {
+            file,
+            size,
+            outlet: outlet.clone(),
+            _mapping,
+        })
+    }
+}
+
+impl From<Content> for Source {
+    fn from(content: Content) -> Self {
+        Self(match content {
+            Content::Bytes(bytes) | Content::Mapped { bytes, .. } => Way::Memory(bytes),
+            Content::File { file, size } => Way::Read {
+                file: Arc::new(file),
+                size,
+            },
+        })
+    }
+}
+
+impl Way {
+    fn size(&self) -> u64 {
         match self {
-            Self::Bytes(bytes) => bytes.len() as u64,
-            Self::File { size, .. } => *size,
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Read { size, .. } | Self::Direct { size, .. } => *size,
         }
     }
 
     fn pieces(self, range: Range<u64>) -> impl Stream<Item = io::Result<Bytes>> {
-        let content = Arc::new(self);
-        let starts = range.clone().step_by(PIECE as usize);
-        stream::iter(starts)
-            .then(move |start| content.clone().piece(start..range.end.min(start + PIECE)))
+        let longest = match self {
+            Self::Direct { .. } => MAX_PIECE,
+            _ => PIECE,
+        };
+        let (way, end) = (Arc::new(self), range.end);
+        stream::iter(split(range, longest)).then(move |piece| way.clone().piece(piece, end))
     }
 
-    async fn piece(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes> {
-        if let Self::Bytes(bytes) = &*self {
-            return Ok(bytes.slice(range.start as usize..range.end as usize));
-        }
-        let read = move || {
-            let mut piece = vec![0; (range.end - range.start) as usize];
-            if let Self::File { file, .. } = &*self {
-                file.read_exact_at(&mut piece, range.start)?;
+    async fn piece(self: Arc<Self>, range: Range<u64>, end: u64) -> io::Result<Bytes> {
+        match &*self {
+            Self::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
+            Self::Direct { file, outlet, .. } => {
+                let ends_body = range.end == end;
+                Ok(outlet.queue(file.clone(), range, ends_body))
             }
-            Ok(piece.into())
-        };
-        tokio::task::spawn_blocking(read).await?
+            Self::Read { file, .. } => {
+                let file = file.clone();
+                let read = move || {
+                    let mut piece = vec![0; (range.end - range.start) as usize];
+                    file.read_exact_at(&mut piece, range.start)?;
+                    Ok(piece.into())
+                };
+                tokio::task::spawn_blocking(read).await?
+            }
+        }
     }
+}
+
+/// Pieces are long only far from both ends, where it matters little just how
+/// far a broken transfer got.
+fn split(range: Range<u64>, longest: u64) -> impl Iterator<Item = Range<u64>> {
+    let mut start = range.start;
+    iter::from_fn(move || {
+        let nearer_end = u64::min(start - range.start, range.end - start);
+        let length = (nearer_end / 2 / PIECE * PIECE).clamp(PIECE, longest);
+        let piece = start..range.end.min(start + length);
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
 }
 
 /// Calls its function when the body is dropped, however that came about.
@@ -77,10 +150,11 @@ impl<F: FnOnce(Sent)> Drop for Watch<F> {
 /// For HEAD the server drops the body unread, and `done` hears of no progress.
 pub fn respond(
     request: &HeaderMap,
-    content: Content,
+    content: impl Into<Source>,
     content_type: &'static str,
     done: impl FnOnce(Sent) + Send + 'static,
 ) -> Response {
+    let Source(content) = content.into();
     let size = content.size();
     // We give out no validators, so no If-Range can match.
     let asked = request

@@ -1,11 +1,13 @@
 //! The HTTP plumbing that every listener shares.
 
 mod content;
+mod direct;
 mod extract;
 mod gate;
 mod serve;
 
 pub use content::{Content, Sent, respond};
+pub use direct::{Direct, Outlet};
 pub use extract::{Input, Listing, Nothing, Params, Segment, read_body, with_error_shape};
 pub use gate::{Gate, Pass};
 pub use serve::{accept, serve_api};

@@ -3,7 +3,7 @@
 use crate::{
     api::Transfer,
     model::{Blob, Digest, Image, Node, View, public_blobs},
-    storage::Blobs,
+    storage::{Blobs, Mappings},
     sync::lock,
 };
 use std::{
@@ -18,6 +18,7 @@ pub const SMALL: u64 = 16 << 20;
 
 pub struct Cache {
     pub blobs: Blobs,
+    pub mappings: Mappings,
     stock: Mutex<Stock>,
     changes: watch::Sender<()>,
 }
@@ -43,6 +44,7 @@ impl Cache {
     pub fn new(blobs: Blobs) -> Self {
         Self {
             blobs,
+            mappings: Mappings::default(),
             stock: Mutex::default(),
             changes: watch::Sender::new(()),
         }

@@ -6,11 +6,13 @@ mod blobs;
 mod checks;
 mod database;
 mod inspect;
+mod mappings;
 mod vault;
 
 pub use blobs::{Blobs, Intake};
 pub use database::open_database;
 pub use inspect::{RETIRED, inspect_database};
+pub use mappings::Mappings;
 pub use vault::Vault;
 
 use std::{

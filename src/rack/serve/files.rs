@@ -16,6 +16,7 @@ use crate::{
     tftp::{Refusal, open_beneath},
 };
 use bytes::Bytes;
+use std::{fs::File, sync::Arc};
 
 /// How much of a stranger's path is kept in a timeline.
 const PATH_CHARS: usize = 100;
@@ -154,17 +155,24 @@ impl Rack {
     }
 
     fn content(&self, blob: Result<Blob, Denial>) -> Result<Content, Denial> {
-        self.cached(blob?).map(Content::Bytes)
+        let (bytes, file) = self.open_cached(blob?)?;
+        Ok(Content::Mapped { bytes, file })
     }
 
     pub(super) fn cached(&self, blob: Blob) -> Result<Bytes, Denial> {
+        self.open_cached(blob).map(|(bytes, _)| bytes)
+    }
+
+    fn open_cached(&self, blob: Blob) -> Result<(Bytes, Arc<File>), Denial> {
         if let Some(transfer) = self.cache.lacking([blob]) {
             return Err(Denial::NotYet(format!(
                 "it has not reached this rack yet ({transfer})"
             )));
         }
-        match self.cache.blobs.map(blob.sha256) {
-            Ok(bytes) if bytes.len() as u64 == blob.size && self.cache.is_sound(blob) => Ok(bytes),
+        match self.cache.mappings.open(&self.cache.blobs, blob.sha256) {
+            Ok((bytes, file)) if bytes.len() as u64 == blob.size && self.cache.is_sound(blob) => {
+                Ok((bytes, file))
+            }
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
                 Err(Denial::NotYet(format!("the rack cannot read it: {error}")))
             }

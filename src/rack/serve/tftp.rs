@@ -26,7 +26,7 @@ impl Rack {
         })?;
         Ok(Opened {
             body: match content {
-                Content::Bytes(bytes) => Body::Bytes(bytes),
+                Content::Bytes(bytes) | Content::Mapped { bytes, .. } => Body::Bytes(bytes),
                 Content::File { file, size } => Body::File { file, length: size },
             },
             known: visitor.node.as_ref().is_some_and(|node| node.is_accepted()),

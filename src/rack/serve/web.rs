@@ -4,7 +4,7 @@ use super::{Denial, Visitor, config::Private, files::Found};
 use crate::{
     api::Code,
     boot::Part,
-    http::{Content, Gate, accept, read_body, respond},
+    http::{Content, Direct, Gate, Outlet, accept, read_body, respond},
     link::agent::{CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, PROGRESS_PATH},
     model::{BootPath, Time, limits},
     rack::{
@@ -92,7 +92,10 @@ impl Rack {
                 .set_nodelay(true)
                 .and(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(PATIENCE)));
             let (rack, interface) = (self.clone(), interface.clone());
-            let service = service_fn(move |request| {
+            let outlet = Outlet::default();
+            let stream = Direct::new(stream, outlet.clone());
+            let service = service_fn(move |mut request: Request<Incoming>| {
+                request.extensions_mut().insert(outlet.clone());
                 let (rack, visitor) = (rack.clone(), rack.visitor(&interface, *address.ip(), from));
                 async move {
                     Ok::<_, Infallible>(
@@ -106,6 +109,7 @@ impl Rack {
                 // Some firmware knows a header by one spelling alone.
                 .title_case_headers(true)
                 .half_close(true)
+                .writev(true)
                 .timer(TokioTimer::new())
                 .header_read_timeout(PATIENCE)
                 .max_buf_size(BUFFER_BYTES)
@@ -243,9 +247,13 @@ impl Rack {
         content_type: &'static str,
     ) -> Response {
         let size_only = request.method == Method::HEAD;
+        let source = match request.extensions.get::<Outlet>() {
+            Some(outlet) => found.content.through(outlet),
+            None => found.content.into(),
+        };
         respond(
             &request.headers,
-            found.content,
+            source,
             content_type,
             move |sent| match found.item {
                 Some(item) if size_only => self.saw(&visitor, Step::Sized(item)),
