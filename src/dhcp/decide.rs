@@ -198,11 +198,13 @@ fn subnets<'a>(
     {
         return vec![found];
     }
-    let on_link = |subnet: &Subnet| {
-        let mut addresses = arrival.addresses.iter();
-        addresses.any(|net| subnet.cidr.contains(&net.addr()))
-    };
-    view.subnets().filter(|(_, it)| on_link(it)).collect()
+    let addresses = arrival.addresses.iter();
+    let mut on_link: Vec<_> = addresses
+        .filter_map(|net| view.subnet_of(net.addr()))
+        .collect();
+    on_link.sort_by_key(|(name, _)| *name);
+    on_link.dedup_by_key(|(name, _)| *name);
+    on_link
 }
 
 impl Exchange<'_> {

@@ -22,6 +22,7 @@ mod problem;
 mod rate;
 mod site;
 mod size;
+mod subnets;
 mod time;
 mod url;
 mod view;
@@ -57,6 +58,7 @@ pub use site::{
     Role, Route, Site, Subnet, Unknown,
 };
 pub use size::Size;
+pub use subnets::Subnets;
 pub use time::{Span, Time};
 pub use url::{BootPath, Dialect, base_url};
 pub use view::{View, public_blobs};

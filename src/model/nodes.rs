@@ -1,7 +1,12 @@
 //! A set of nodes, found by id, MAC, name or reserved address without a scan.
 
 use super::{Id, Inventory, Label, Mac, Node};
-use std::{collections::HashMap, hash::Hash, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    hash::Hash,
+    net::Ipv4Addr,
+    sync::Arc,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Nodes {
@@ -9,6 +14,7 @@ pub struct Nodes {
     by_mac: HashMap<Mac, Id>,
     by_name: HashMap<Label, Id>,
     by_ip: HashMap<Ipv4Addr, Id>,
+    busy: HashSet<Id>,
     unaccepted: Crowd,
 }
 
@@ -65,6 +71,11 @@ impl Nodes {
         self.by_id.values()
     }
 
+    /// Those that have a job, or are to be woken.
+    pub fn busy(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.busy.iter().filter_map(|id| self.get(*id))
+    }
+
     pub fn get(&self, id: Id) -> Option<&Arc<Node>> {
         self.by_id.get(&id)
     }
@@ -95,6 +106,9 @@ impl Nodes {
         self.by_mac.extend(node.macs().map(|mac| (mac, node.id)));
         self.by_name.insert(node.name.clone(), node.id);
         self.by_ip.extend(node.addresses().map(|ip| (ip, node.id)));
+        if node.job().is_some() || node.wake.is_some() {
+            self.busy.insert(node.id);
+        }
         let added = Crowd::unaccepted(&node);
         self.unaccepted.nodes += added.nodes;
         self.unaccepted.devices += added.devices;
@@ -108,6 +122,7 @@ impl Nodes {
             }
         }
         let node = self.by_id.remove(&id)?;
+        self.busy.remove(&id);
         let gone = Crowd::unaccepted(&node);
         self.unaccepted.nodes -= gone.nodes;
         self.unaccepted.devices -= gone.devices;

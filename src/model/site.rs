@@ -27,7 +27,7 @@ pub struct Declaration {
 pub struct Site {
     pub domain: Option<String>,
     pub ssh_keys: Vec<String>,
-    pub subnets: BTreeMap<Name, Subnet>,
+    pub subnets: super::Subnets,
     pub profiles: BTreeMap<Name, Profile>,
     pub roles: BTreeMap<Name, Role>,
     pub hosts: BTreeMap<Name, super::Host>,
@@ -41,9 +41,7 @@ pub struct Site {
 impl Site {
     /// The subnet that holds `ip`. Subnets never overlap.
     pub fn subnet_of(&self, ip: Ipv4Addr) -> Option<(&Name, &Subnet)> {
-        self.subnets
-            .iter()
-            .find(|(_, subnet)| subnet.cidr.contains(&ip))
+        self.subnets.holding(ip)
     }
 
     /// The name under the site's domain, if it has one.

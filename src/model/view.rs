@@ -55,7 +55,8 @@ impl View {
 
     /// The subnet of this rack that holds `ip`.
     pub fn subnet_of(&self, ip: Ipv4Addr) -> Option<(&Name, &Subnet)> {
-        self.subnets().find(|(_, subnet)| subnet.cidr.contains(&ip))
+        let found = self.site.subnet_of(ip);
+        found.filter(|(_, subnet)| subnet.racks.contains(&self.rack))
     }
 
     pub fn loader(&self, loader: Loader) -> Option<Blob> {

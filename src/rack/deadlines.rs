@@ -18,12 +18,12 @@ impl Rack {
         let mut clocks: HashMap<Id, Instant> = HashMap::new();
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let busy = |node: &Arc<Node>| Some((node.job()?, node.clone()));
+            let with_job = |node: &Arc<Node>| Some((node.job()?, node.clone()));
             let jobs: Vec<(Id, Arc<Node>)> = {
                 let view = self.ledger.view();
                 // Of two racks that serve a node, only its own keeps the time.
                 let own = |(_, node): &(Id, Arc<Node>)| view.site.peer_of(node) != Some(&view.rack);
-                view.nodes.iter().filter_map(busy).filter(own).collect()
+                view.nodes.busy().filter_map(with_job).filter(own).collect()
             };
             let (missing, before) = (self.cache.missing(), std::mem::take(&mut clocks));
             let worked = self

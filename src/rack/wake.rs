@@ -34,7 +34,7 @@ impl Rack {
                 let view = self.ledger.view();
                 let own = view
                     .nodes
-                    .iter()
+                    .busy()
                     .filter(|node| node.rack.as_ref() == Some(&view.rack));
                 let before = std::mem::take(&mut seen);
                 let ripe = |(wake, node): &(Id, Arc<Node>)| {

@@ -19,7 +19,7 @@ pub(super) fn declaration<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> Decla
     let site = Site {
         domain: keys.text("domain", domain),
         ssh_keys: keys.list("ssh_keys", |key| Ok(key.trim().to_owned())),
-        subnets: section(&mut keys, "subnet", subnet),
+        subnets: section(&mut keys, "subnet", subnet).into(),
         profiles: section(&mut keys, "profile", profile),
         roles: section(&mut keys, "role", role),
         hosts: section(&mut keys, "host", super::power::host),
