@@ -46,10 +46,14 @@ pub fn unwrap(packet: &[u8], port: u16) -> Option<(Ipv4Addr, &[u8])> {
 
 /// RFC 1071. Only the last part may have an odd length.
 fn checksum(parts: &[&[u8]]) -> u16 {
-    let words = parts.iter().flat_map(|part| part.chunks(2));
-    let mut sum: u32 = words
-        .map(|word| u32::from(word[0]) << 8 | u32::from(*word.get(1).unwrap_or(&0)))
-        .sum();
+    let mut sum = 0;
+    for part in parts {
+        let (words, odd) = part.as_chunks();
+        let words = words
+            .iter()
+            .map(|word| u32::from(u16::from_be_bytes(*word)));
+        sum += words.sum::<u32>() + odd.first().map_or(0, |byte| u32::from(*byte) << 8);
+    }
     while sum > 0xffff {
         sum = (sum >> 16) + (sum & 0xffff);
     }

@@ -1,18 +1,17 @@
 //! The sockets of one admin interface. Each is bound to that device, so nothing
 //! is heard or said on any other.
 
-use super::{CLIENT_PORT, Destination, PROXY_PORT, Reply, SERVER_PORT, frame};
+use super::{CLIENT_PORT, Destination, PROXY_PORT, Reply, SERVER_PORT, batch::Outgoing, frame};
 use crate::{
     interfaces::{Interface, Transport, port_holder},
     model::Mac,
 };
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, setsockopt, sockopt};
+use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
 use std::{
-    io::{self, IoSliceMut},
+    io,
     net::{Ipv4Addr, SocketAddrV4},
     num::NonZeroU32,
-    os::fd::AsRawFd,
 };
 
 /// Room for a few thousand machines that power on together. The kernel grants
@@ -91,23 +90,6 @@ fn listen(index: u32, port: u16) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// One datagram's length, source and destination.
-pub fn receive(socket: &Socket, buffer: &mut [u8]) -> io::Result<(usize, SocketAddrV4, Ipv4Addr)> {
-    let mut control = nix::cmsg_space!(libc::in_pktinfo);
-    let mut parts = [IoSliceMut::new(buffer)];
-    let (fd, flags) = (socket.as_raw_fd(), MsgFlags::empty());
-    let message = recvmsg::<SockaddrIn>(fd, &mut parts, Some(&mut control), flags)?;
-    let destination = message.cmsgs()?.find_map(|control| match control {
-        ControlMessageOwned::Ipv4PacketInfo(info) => Some(info.ipi_addr.s_addr.to_ne_bytes()),
-        _ => None,
-    });
-    let (source, to) = message
-        .address
-        .zip(destination)
-        .ok_or(io::ErrorKind::InvalidData)?;
-    Ok((message.bytes, source.into(), to.into()))
-}
-
 /// Where a packet socket sends IPv4 to reach `mac`.
 pub fn link_address(index: u32, mac: Mac) -> SockAddr {
     let mut storage = SockAddrStorage::zeroed();
@@ -142,7 +124,8 @@ impl Sender {
         })
     }
 
-    pub fn send(&self, reply: &Reply) -> io::Result<()> {
+    /// The packet that carries a reply, and the socket that it leaves by.
+    pub fn address(&self, reply: &Reply) -> Outgoing<'_> {
         let client = |ip| SocketAddrV4::new(ip, CLIENT_PORT);
         let (to, frame) = match (reply.to, &self.frames) {
             (Destination::Routed(to), _) => (to, None),
@@ -152,11 +135,11 @@ impl Sender {
                 (client(Ipv4Addr::BROADCAST), frame)
             }
         };
-        let packet = frame::wrap(reply.from, to, &reply.bytes);
-        match frame {
-            Some((frames, mac)) => frames.send_to(&packet, &link_address(self.index, mac)),
-            None => self.routed.send_to(&packet, &to.into()),
-        }
-        .map(drop)
+        let bytes = frame::wrap(reply.from, to, &reply.bytes);
+        let (socket, to) = match frame {
+            Some((frames, mac)) => (frames, link_address(self.index, mac)),
+            None => (&self.routed, to.into()),
+        };
+        Outgoing { socket, to, bytes }
     }
 }

@@ -5,6 +5,7 @@
 //! and a disk.
 
 mod assign;
+mod batch;
 mod client;
 mod clock;
 mod decide;
@@ -23,6 +24,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod wire;
+mod worker;
 mod writer;
 
 pub use client::Client;

@@ -3,11 +3,13 @@
 
 use super::{
     Arrival, BindError, Decision, Leases, Outcome, Reply, Report, StoreError, Write,
+    batch::{self, BURST, Inbox},
     clock::Clock,
     decide,
-    link::{self, Link, Sender},
+    link::{Link, Sender},
     pause::{self, Pulse},
     store::Store,
+    worker::Worker,
     writer::Queue,
 };
 use crate::{
@@ -19,7 +21,6 @@ use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, poll},
 };
-use socket2::Socket;
 use std::{
     io,
     net::{Ipv4Addr, SocketAddrV4},
@@ -29,19 +30,10 @@ use std::{
         Arc, Mutex, MutexGuard, RwLock,
         atomic::{AtomicBool, Ordering},
     },
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
 };
 
 /// How long an idle receiver sleeps between signs of life and looks at the clock.
 const IDLE_MILLIS: u16 = 1000;
-/// A thread that shows no life for this long is stuck. A slow disk can take
-/// many seconds over one flush.
-const STUCK: Duration = Duration::from_secs(30);
-/// Packets taken from one socket before the others have their turn.
-const BURST: usize = 64;
-/// A jumbo frame.
-const MAX_PACKET: usize = 9216;
 
 /// Dropping it stops both threads, after the last leases are written.
 pub struct Server {
@@ -55,7 +47,7 @@ struct Shared {
     view: Arc<RwLock<View>>,
     leases: Mutex<Leases>,
     network: Mutex<Arc<Network>>,
-    queue: Queue<Ack>,
+    queue: Queue<Answer>,
     http_port: u16,
     on_report: Box<dyn Fn(Report) + Send + Sync>,
     stopping: AtomicBool,
@@ -67,12 +59,21 @@ struct Network {
     own: Vec<Ipv4Addr>,
 }
 
-/// A reply that waits for its lease to be durable.
-struct Ack {
-    ip: Ipv4Addr,
+/// What is left to do about a packet: a reply to send, and then its report.
+struct Answer {
     sender: Arc<Sender>,
-    reply: Reply,
+    reply: Option<Reply>,
     report: Report,
+}
+
+impl Answer {
+    /// Holds back an ACK whose lease is not durable.
+    fn withhold(&mut self, error: &str) {
+        if let Outcome::Acked { ip, .. } = self.report.outcome {
+            let error = error.to_owned();
+            (self.reply, self.report.outcome) = (None, Outcome::NotStored { ip, error });
+        }
+    }
 }
 
 impl Server {
@@ -108,14 +109,21 @@ impl Server {
 
         let theirs = shared.clone();
         let writer = Worker::spawn("dhcp-store", move || {
-            let finish = |ack, stored: Result<(), &str>| theirs.finish(ack, stored);
-            let open = theirs.queue.commit_next(&mut store, finish);
+            let mut acks = Vec::new();
+            let open = theirs.queue.commit_next(&mut store, |mut ack, stored| {
+                stored.unwrap_or_else(|error| ack.withhold(error));
+                acks.push(ack);
+                if acks.len() == BURST {
+                    theirs.deliver(&mut acks);
+                }
+            });
+            theirs.deliver(&mut acks);
             pulse.beat();
             open
         })?;
-        let (theirs, mut buffer) = (shared.clone(), vec![0; MAX_PACKET]);
+        let (theirs, mut inbox) = (shared.clone(), Inbox::new());
         let receiver = Worker::spawn("dhcp", move || {
-            let served = theirs.serve_next(&woken, &mut clock, &mut buffer);
+            let served = theirs.serve_next(&woken, &mut clock, &mut inbox);
             let served = served.inspect_err(|error| tracing::error!("DHCP cannot go on: {error}"));
             served.is_ok() && !theirs.stopping.load(Ordering::Acquire)
         });
@@ -204,7 +212,7 @@ impl Shared {
         &self,
         woken: &UnixDatagram,
         clock: &mut Clock,
-        buffer: &mut [u8],
+        inbox: &mut Inbox,
     ) -> io::Result<()> {
         let network = lock(&self.network).clone();
         let listeners = || {
@@ -224,31 +232,28 @@ impl Shared {
             return Ok(());
         }
         self.now(clock);
-        for (fd, (interface, link, (port, socket))) in fds.iter().zip(listeners()) {
-            for _ in 0..if fd.any() == Some(true) { BURST } else { 0 } {
-                let Some((length, source, to)) = next_packet(socket, buffer)? else {
-                    break;
-                };
+        let ready = fds.iter().zip(listeners());
+        for (_, (interface, link, (port, socket))) in ready.filter(|(fd, _)| fd.any() == Some(true))
+        {
+            let packets = inbox.receive(socket)?;
+            let mut answers = Vec::with_capacity(packets.len());
+            for packet in packets {
                 let arrival = Arrival {
                     addresses: &interface.addresses,
                     mtu: interface.mtu,
                     own: &network.own,
-                    source,
-                    destination: SocketAddrV4::new(to, *port),
+                    source: packet.source,
+                    destination: SocketAddrV4::new(packet.destination, *port),
                     http_port: self.http_port,
                 };
                 let now = self.now(clock);
                 let view = read(&self.view);
-                let decision = decide(
-                    &view,
-                    &mut lock(&self.leases),
-                    &arrival,
-                    &buffer[..length],
-                    now,
-                );
-                drop(view);
-                self.carry_out(decision, &link.sender);
+                let mut leases = lock(&self.leases);
+                let decision = decide(&view, &mut leases, &arrival, packet.bytes, now);
+                // Under the lock, so that the disk gets changes in the order they were made.
+                answers.extend(self.enqueue(decision, &link.sender));
             }
+            self.deliver(&mut answers);
         }
         Ok(())
     }
@@ -266,116 +271,45 @@ impl Shared {
         now
     }
 
-    fn carry_out(&self, decision: Decision, sender: &Arc<Sender>) {
+    /// Hands a decision's writes to the store. An ACK waits there for them, and
+    /// any other answer comes back.
+    fn enqueue(&self, decision: Decision, sender: &Arc<Sender>) -> Option<Answer> {
         let Decision {
             reply,
             writes,
             report,
         } = decision;
-        match (reply, &report.outcome) {
-            (Some(reply), &Outcome::Acked { ip, .. }) => {
-                let stranger = writes
-                    .iter()
-                    .any(|it| matches!(it, Write::Put(lease) if lease.stranger));
-                let sender = sender.clone();
-                let ack = Ack {
-                    ip,
-                    sender,
-                    reply,
-                    report,
-                };
-                if let Some(ack) = self.queue.write_then(writes, ack, stranger) {
-                    self.finish(ack, Err("the disk is not keeping up"));
-                }
-            }
-            (reply, _) => {
-                self.queue.write(writes);
-                self.deliver(sender, reply.as_ref(), report);
-            }
+        let answer = Answer {
+            sender: sender.clone(),
+            reply,
+            report,
+        };
+        if !matches!(answer.report.outcome, Outcome::Acked { .. }) {
+            self.queue.write(writes);
+            return Some(answer);
         }
+        let stranger = writes
+            .iter()
+            .any(|it| matches!(it, Write::Put(lease) if lease.stranger));
+        let mut refused = self.queue.write_then(writes, answer, stranger)?;
+        refused.withhold("the disk is not keeping up");
+        Some(refused)
     }
 
-    fn finish(&self, mut ack: Ack, stored: Result<(), &str>) {
-        if let Err(error) = stored {
-            let (ip, error) = (ack.ip, error.to_owned());
-            ack.report.outcome = Outcome::NotStored { ip, error };
-        }
-        self.deliver(
-            &ack.sender,
-            stored.is_ok().then_some(&ack.reply),
-            ack.report,
-        );
-    }
-
-    fn deliver(&self, sender: &Sender, reply: Option<&Reply>, mut report: Report) {
-        if let Some(Err(error)) = reply.map(|reply| sender.send(reply)) {
-            let error = error.to_string();
-            report.outcome = Outcome::NotSent { error };
-        }
-        (self.on_report)(report);
-    }
-}
-
-/// An error only if the socket itself is broken; the rest pass with the packet.
-fn next_packet(
-    socket: &Socket,
-    buffer: &mut [u8],
-) -> io::Result<Option<(usize, SocketAddrV4, Ipv4Addr)>> {
-    match link::receive(socket, buffer) {
-        Ok(packet) => Ok(Some(packet)),
-        Err(error) => match error.raw_os_error() {
-            Some(libc::EBADF | libc::ENOTSOCK | libc::EFAULT | libc::EINVAL) => Err(error),
-            _ => Ok(None),
-        },
-    }
-}
-
-/// A thread that repeats one step, and notes when it last finished one.
-struct Worker {
-    name: &'static str,
-    thread: Option<JoinHandle<()>>,
-    alive: Arc<Mutex<Instant>>,
-}
-
-impl Worker {
-    fn spawn(
-        name: &'static str,
-        mut step: impl FnMut() -> bool + Send + 'static,
-    ) -> io::Result<Self> {
-        let alive = Arc::new(Mutex::new(Instant::now()));
-        let theirs = alive.clone();
-        let thread = thread::Builder::new().name(name.into()).spawn(move || {
-            while step() {
-                *lock(&theirs) = Instant::now();
-            }
-        })?;
-        let thread = Some(thread);
-        Ok(Self {
-            name,
-            thread,
-            alive,
-        })
-    }
-
-    fn fault(&self) -> Option<String> {
-        let (name, silent) = (self.name, lock(&self.alive).elapsed());
-        if self.thread.as_ref().is_none_or(JoinHandle::is_finished) {
-            return Some(format!("the {name} thread has died"));
-        }
-        (silent > STUCK).then(|| {
-            format!(
-                "the {name} thread has been stuck for {} s",
-                silent.as_secs()
-            )
-        })
-    }
-
-    /// Does not wait for a thread that is stuck, so that the process can exit.
-    fn join(&mut self) {
-        if self.fault().is_none()
-            && let Some(thread) = self.thread.take()
+    /// Sends the replies, makes the reports, and leaves `answers` empty.
+    fn deliver(&self, answers: &mut Vec<Answer>) {
+        let replies = answers.iter();
+        let packets = replies.filter_map(|it| Some(it.sender.address(it.reply.as_ref()?)));
+        let mut results = batch::send(&packets.collect::<Vec<_>>()).into_iter();
+        for Answer {
+            reply, mut report, ..
+        } in answers.drain(..)
         {
-            let _ = thread.join();
+            if let Some(Err(error)) = reply.and_then(|_| results.next()) {
+                let error = error.to_string();
+                report.outcome = Outcome::NotSent { error };
+            }
+            (self.on_report)(report);
         }
     }
 }

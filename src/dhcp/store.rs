@@ -9,6 +9,11 @@ use std::{
 };
 
 pub const VERSION: i64 = 1;
+/// Leases in a crowded pool lie far apart, so each one rewrites a page of its
+/// own. SQLite's usual 4 KiB made them three times as dear as a fresh pool's.
+const PAGE_BYTES: u32 = 1024;
+/// The log is folded into the file at this size, as with SQLite's usual pages.
+const LOG_BYTES: u32 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -42,7 +47,11 @@ impl Store {
 
     fn load(path: &Path, is_new: bool) -> rusqlite::Result<(Self, Vec<Lease>)> {
         let mut connection = Connection::open(path)?;
+        // A file keeps the size that it was made with.
+        connection.pragma_update(None, "page_size", PAGE_BYTES)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
+        let page: u32 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
+        connection.pragma_update(None, "wal_autocheckpoint", LOG_BYTES / page)?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         if is_new {
             let transaction = connection.transaction()?;

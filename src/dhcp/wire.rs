@@ -1,15 +1,13 @@
 //! The one place that touches dhcproto.
 //!
-//! The crate reads and writes the fixed header. Options stay bytes here: its
-//! decoder drops all that follows one it dislikes, ignores overload, and does
-//! not give option 82 back as it came.
+//! The crate reads the fixed header. Options stay bytes here: its decoder drops
+//! all that follows one it dislikes, ignores overload, and does not give option
+//! 82 back as it came. Its encoder pads a byte at a time, which cost a tenth of
+//! a lease, so the header is written here too.
 
 use super::Client;
 use crate::model::Mac;
-use dhcproto::{
-    Encodable,
-    v4::{self, borrowed},
-};
+use dhcproto::v4::{self, borrowed};
 use std::{borrow::Cow, net::Ipv4Addr, ops::Range};
 
 pub use v4::MessageType;
@@ -114,27 +112,27 @@ impl<'a> Header<'a> {
 
     /// A whole message, with `options` as [`put`] wrote them.
     pub fn encode(&self, options: &[u8]) -> Vec<u8> {
-        let or_zero = |ip: Option<Ipv4Addr>| ip.unwrap_or(Ipv4Addr::UNSPECIFIED);
-        let mut message = v4::Message::new_with_id(
-            self.xid,
-            or_zero(self.ciaddr),
-            or_zero(self.yiaddr),
-            or_zero(self.siaddr),
-            or_zero(self.giaddr),
-            &[],
-        );
-        message
-            .set_chaddr(self.chaddr)
-            .set_htype(self.htype.into())
-            .set_flags(self.flags.into());
-        if self.is_reply {
-            message.set_opcode(v4::Opcode::BootReply);
+        let opcode = match self.is_reply {
+            true => v4::Opcode::BootReply,
+            false => v4::Opcode::BootRequest,
+        };
+        let (hops, seconds) = (0, [0; 2]);
+        let mut bytes = Vec::with_capacity(MIN_LEN.max(HEADER_LEN + options.len() + 1));
+        bytes.extend([opcode.into(), self.htype, self.chaddr.len() as u8, hops]);
+        bytes.extend(self.xid.to_be_bytes());
+        bytes.extend(seconds);
+        bytes.extend(self.flags.to_be_bytes());
+        for ip in [self.ciaddr, self.yiaddr, self.siaddr, self.giaddr] {
+            bytes.extend(ip.map_or([0; 4], |ip| ip.octets()));
         }
-        // The setter panics on a long name, and the field needs its NUL.
+        bytes.extend_from_slice(self.chaddr);
+        bytes.resize(FILE.start, 0);
+        // The field needs its NUL.
         if self.file.len() < FILE.len() {
-            message.set_fname(self.file);
+            bytes.extend_from_slice(self.file);
         }
-        let mut bytes = message.to_vec().expect("every field fits its place");
+        bytes.resize(COOKIE.start, 0);
+        bytes.extend(v4::MAGIC);
         bytes.extend_from_slice(options);
         bytes.push(code::END);
         bytes.resize(bytes.len().max(MIN_LEN), 0);

@@ -71,8 +71,12 @@ impl<T> Queue<T> {
             return Some(waiter);
         }
         state.waiting.push(waiter);
+        // Each call is a system call, and an earlier waiter has made it.
+        let first = state.waiting.len() == 1;
         drop(state);
-        self.work.notify_one();
+        if first {
+            self.work.notify_one();
+        }
         None
     }
 
