@@ -104,7 +104,7 @@ impl Relay {
                 asked.insert(machine, self.send(&message(DISCOVER, machine)));
                 continue;
             }
-            let Some((reply, arrived)) = self.receive(pause.unwrap_or(SILENCE)) else {
+            let Some((reply, arrived)) = self.receive(pause.unwrap_or(SILENCE), pace) else {
                 if pause.is_none() {
                     break;
                 }
@@ -153,8 +153,9 @@ impl Relay {
         now
     }
 
-    fn receive(&self, limit: Duration) -> Option<(Message, Duration)> {
+    fn receive(&self, limit: Duration, pace: Pace) -> Option<(Message, Duration)> {
         let (mut packet, mut control) = ([0; 1500], [0; 64]);
+        let deadline = Instant::now() + limit;
         loop {
             let mut parts = [IoSliceMut::new(&mut packet)];
             let (fd, flags) = (self.socket.as_raw_fd(), MsgFlags::MSG_DONTWAIT);
@@ -167,9 +168,11 @@ impl Relay {
                 let length = received.bytes;
                 return Some((Message::decode(&packet[..length]).unwrap(), arrived.into()));
             }
-            let mut readable = [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
-            if ppoll(&mut readable, Some(limit.into()), None) == Ok(0) {
-                return None;
+            let left = deadline.checked_duration_since(Instant::now())?;
+            // At a set pace it shares its core with other load, so it does sleep.
+            if let Pace::PerSecond(_) = pace {
+                let mut readable = [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
+                ppoll(&mut readable, Some(left.into()), None).unwrap();
             }
         }
     }

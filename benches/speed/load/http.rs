@@ -27,6 +27,7 @@ pub struct Clients<'a> {
     readable: Readable,
     /// Each with its place in the body, once the head has come.
     connections: Vec<(TcpStream, Option<usize>)>,
+    answered: Vec<bool>,
 }
 
 impl<'a> Clients<'a> {
@@ -47,6 +48,7 @@ impl<'a> Clients<'a> {
             file,
             readable,
             connections,
+            answered: vec![false; addresses.len()],
         }
     }
 
@@ -78,6 +80,7 @@ impl<'a> Clients<'a> {
                 };
                 assert!(count > 0, "the server hung up with {left} bytes to go");
                 (*at, bytes) = (*at + count, bytes + count as u64);
+                self.answered[number] = true;
                 if count == left {
                     *place = None;
                     ask(stream, self.file);
@@ -87,10 +90,9 @@ impl<'a> Clients<'a> {
         bytes
     }
 
-    /// How many have had the head of an answer, and are reading its body.
-    pub fn reading(&self) -> usize {
-        let places = self.connections.iter();
-        places.filter(|(_, place)| place.is_some()).count()
+    /// How many have had a part of the file.
+    pub fn answered(&self) -> usize {
+        self.answered.iter().filter(|it| **it).count()
     }
 }
 

@@ -1,5 +1,9 @@
 //! Clients that are cheap enough for one core to tire a server, and that check
 //! what they get. Each runs inside [`crate::rig::Rig::drive`].
+//!
+//! Over a veth pair the server pays for waking a client, which it never does
+//! for a real machine. Where packets are small that would be a fifth of its
+//! work, so the DHCP and TFTP clients never sleep. Nor does perfdhcp.
 
 pub mod dhcp;
 pub mod http;

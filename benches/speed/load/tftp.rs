@@ -52,7 +52,7 @@ pub fn fetch(addresses: &[Ipv4Addr], file: &Served, window: usize, times: usize)
     let (mut finished, mut agreed, mut looked) = (0, 1, started);
     let mut packet = [0; 2 * BLOCK];
     while clients.iter().any(Option::is_some) {
-        let (ready, now) = (readable.wait(RETRY / 10), Instant::now());
+        let (ready, now) = (readable.wait(Duration::ZERO), Instant::now());
         for number in ready {
             let client = clients[number].as_mut().unwrap();
             let (length, from) = client.socket.recv_from(&mut packet).unwrap();

@@ -141,7 +141,7 @@ pub fn full_pool(table: &mut Table) {
 }
 
 /// Every third machine is a declared node, and half of those have an address of
-/// their own, inside the pool.
+/// their own, inside the pool. The rack has a thousand further subnets too.
 pub fn declared_nodes(table: &mut Table) {
     let (declared, plain) = (Rig::new(), Rig::new());
     let mut nodes = String::new();
@@ -152,6 +152,14 @@ pub fn declared_nodes(table: &mut Table) {
             writeln!(nodes, "ip = '{ip}'").unwrap();
         }
     }
+    for subnet in 0..1000 {
+        let cidr = format!("198.18.{}.{}/26", 1 + subnet / 4, subnet % 4 * 64);
+        writeln!(
+            nodes,
+            "[subnet.a{subnet}]\nrack = 'dc0'\ncidr = '{cidr}'\ndhcp = 'serve'"
+        )
+        .unwrap();
+    }
     declared.apply(&nodes);
     let has_all = |rack: &rackd::api::RackStatus| rack.nodes == u64::from(DECLARED);
     (declared.site.rack.wait_for_rack("the nodes", has_all)).unwrap();
@@ -161,7 +169,7 @@ pub fn declared_nodes(table: &mut Table) {
         rig.halt();
         run.per_second()
     });
-    let line = Line::new("DHCP, 20,000 declared nodes: leases/s", with);
+    let line = Line::new("DHCP, 20,000 declared nodes, 1,000 subnets: leases/s", with);
     table.add(line.against("none", without).at_least(0.8));
 }
 

@@ -3,6 +3,7 @@
 use super::http::{CLIENTS, WARM_UP};
 use crate::{
     cores::anonymous_megabytes,
+    harness::wait_until,
     load::http::Clients,
     rig::Rig,
     table::{Line, Table},
@@ -34,12 +35,13 @@ pub fn under_http(table: &mut Table) {
         let (pid, count) = (rig.resume(), count as usize);
         let mut clients = rig.drive(|| Clients::start(&addresses[..count], file));
         let mut peak = 0.0_f64;
-        for _ in 0..3 {
-            clients.fetch_for(WARM_UP);
-            peak = peak.max(anonymous_megabytes(pid));
-        }
-        // Some are between two answers.
-        assert!(clients.reading() > count / 2);
+        wait_until("every client to have a part of the file", || {
+            for _ in 0..3 {
+                clients.fetch_for(WARM_UP);
+                peak = peak.max(anonymous_megabytes(pid));
+            }
+            clients.answered() == count
+        });
         peak
     });
     let further = (crowd.iter().zip(&large))
