@@ -13,7 +13,11 @@ use rackd::{
     model::*,
     tftp::{mend, tidy},
 };
-use std::{fmt::Debug, fmt::Display, net::Ipv4Addr, str::FromStr};
+use std::{
+    fmt::{Debug, Display},
+    net::Ipv4Addr,
+    str::FromStr,
+};
 
 /// A read request, and the name in it.
 pub fn tftp(request: &[u8]) -> bool {
@@ -85,6 +89,8 @@ fn again<T: FromStr + Display + PartialEq + Debug>(text: &str) -> bool {
 pub fn words(bytes: &[u8]) -> bool {
     let text = &*String::from_utf8_lossy(bytes);
     let check = |token: JoinToken| assert!(token.text().expose().parse().ok() == Some(token));
+    // It is printed without its path.
+    let whole = |url: WebAddress| assert_eq!(format!("{url}{}", url.path).parse().ok(), Some(url));
     [
         again::<Mac>(text),
         again::<Name>(text),
@@ -96,7 +102,7 @@ pub fn words(bytes: &[u8]) -> bool {
         again::<Size>(text),
         again::<Span>(text),
         again::<Time>(text),
-        again::<WebAddress>(text),
+        text.parse().map(whole).is_ok(),
         again::<IpmiAddress>(text),
         again::<LibvirtUri>(text),
         text.parse::<Selector>().is_ok(),

@@ -19,9 +19,12 @@ use socket2::{Domain, Socket, Type};
 use std::{
     io::{ErrorKind, Read, Write},
     net::{Ipv4Addr, SocketAddrV4, TcpStream, UdpSocket},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 const PER_ADDRESS: usize = 256;
@@ -53,18 +56,18 @@ fn assert_boots(site: &Site) -> Client {
     good
 }
 
-/// Repeats `round` while `work` runs, but for no longer than a test's patience.
+/// Repeats `round` for the whole of `work`.
 fn during<T>(mut round: impl FnMut() + Send, work: impl FnOnce() -> T) {
-    let (done, began) = (AtomicBool::new(false), Instant::now());
+    let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
-        scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) && began.elapsed() < PATIENCE {
+        scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout) {
                 round();
-                thread::sleep(Duration::from_millis(10));
             }
         });
+        // Dropped by a panic too.
+        let _running = running;
         work();
-        done.store(true, Ordering::Relaxed);
     });
 }
 
