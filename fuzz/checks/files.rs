@@ -1,6 +1,6 @@
-//! The files that operators write.
+//! The files that operators write or bring.
 
-use rackd::{daemon::Config, sitefile, table};
+use rackd::{daemon::Config, sitefile, storage::archive, table};
 use std::{collections::HashSet, fs};
 use tempfile::TempDir;
 
@@ -71,4 +71,22 @@ pub fn node_table(bytes: &[u8]) -> bool {
             false
         }
     }
+}
+
+/// The frame of a backup. What is read whole can be written and read again.
+pub fn backup(bytes: &[u8]) -> bool {
+    let copy = || {
+        let mut copy = Vec::new();
+        let (mut reader, mut writer) = (
+            archive::Reader::new(bytes)?,
+            archive::Writer::new(&mut copy)?,
+        );
+        while let Some((kind, piece)) = reader.piece()? {
+            writer.put(kind, &piece)?;
+        }
+        writer.finish()?;
+        std::io::Result::Ok(copy)
+    };
+    let check = |copy: Vec<u8>| archive::Reader::new(&copy[..]).unwrap().verify().unwrap();
+    copy().map(check).is_ok()
 }

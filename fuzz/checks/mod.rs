@@ -25,6 +25,7 @@ targets!(
     disks::partitions,
     disks::smbios,
     disks::uefi,
+    files::backup,
     files::host_file,
     files::node_table,
     files::site_file,

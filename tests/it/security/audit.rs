@@ -1,7 +1,10 @@
 //! Every route that changes anything needs its role, and leaves an entry.
 
 use super::{Caller, caught_up, token};
-use crate::harness::{SUBNET, Site, mac, source_tree};
+use crate::{
+    harness::{SUBNET, Site, mac},
+    postgres,
+};
 use rackd::{
     api::{AuditEntry, Page, TokenInfo},
     model::State,
@@ -14,7 +17,7 @@ const KEY: &str =
 
 /// Each route of the region's table that is no GET, like `PUT /v1/images/{name}`.
 fn routes_that_may_change() -> BTreeSet<String> {
-    let table = std::fs::read_to_string(source_tree().join("src/region/routes/mod.rs")).unwrap();
+    let table = include_str!("../../../src/region/routes/mod.rs");
     let mut routes = BTreeSet::new();
     for route in table.split(".route(").skip(1) {
         let path = route.split('"').nth(1).unwrap();
@@ -151,7 +154,18 @@ fn every_route_that_changes_anything_says_who_called_it() {
 
 #[test]
 fn the_log_is_filtered_paged_and_kept_and_machines_add_nothing() {
-    let site = Site::split().ready();
+    check_the_log(Site::split().ready());
+}
+
+#[test]
+fn the_log_is_the_same_on_postgresql() {
+    let site = Site::split_stopped();
+    let (_server, url) = postgres::server(&site);
+    postgres::set_database(&site.region, Some(&url));
+    check_the_log(site.started().ready());
+}
+
+fn check_the_log(site: Site) {
     let ctl = site.ctl();
     ctl.ok(&format!("enlist add --mac {} --name old", mac(1)));
     ctl.ok("node set old --name new");
@@ -180,6 +194,8 @@ fn the_log_is_filtered_paged_and_kept_and_machines_add_nothing() {
     }
     assert_eq!(all.last().unwrap().actor, "user root");
     assert_eq!(audit(&site, "--kind rack.joined")[0].actor, "rack dc0");
+    ctl.ok("backup copy");
+    assert_eq!(audit(&site, "--kind backup")[0].actor, "user root");
     let page = site.api("GET", "/v1/audit?limit=2&cursor=4", b"");
     let page: Page<AuditEntry> = page.json();
     assert_eq!((page.items[0].id, page.next.as_deref()), (3, Some("2")));
