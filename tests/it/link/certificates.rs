@@ -73,14 +73,17 @@ fn a_rack_past_its_certificates_end_serves_on_and_comes_back_with_a_token() {
 fn a_stranger_gets_one_small_echo_for_each_connection() {
     let site = Site::split();
     let url = "https://link.rackd.internal:7443/link/v1/echo";
-    let ask = |body: &str| {
-        let mut words = vec!["-sk", "--resolve", "link.rackd.internal:7443:198.18.0.1"];
-        words.extend(["--data-binary", body, url, url]);
+    let curl = |arguments: &[&str]| {
+        let words = ["-sk", "--resolve", "link.rackd.internal:7443:198.18.0.1"];
+        let words = [&words[..], arguments, &[url]].concat();
         site.rack.host.run("curl", &words).unwrap()
     };
-    let answers = ask("hello");
-    assert_eq!(answers.matches("hello").count(), 1, "{answers}");
-    assert_contains(&answers, "a connection gets one echo");
-    let large = site.write("large", "x".repeat(21 << 10));
-    assert_contains(&ask(&format!("@{large}")), "too_large");
+    assert_eq!(curl(&["--data-binary", "hello"]), "hello");
+    // Curl may miss a refusal that comes while it sends, so these send nothing early.
+    let answers = curl(&["-X", "POST", url]);
+    assert_eq!(answers.matches("gets one echo").count(), 1, "{answers}");
+    let large = format!("@{}", site.write("large", "x".repeat((20 << 10) + 1)));
+    let wait = "Expect: 100-continue";
+    let answer = curl(&["--http1.1", "-H", wait, "--data-binary", &large]);
+    assert_contains(&answer, "too_large");
 }
