@@ -165,6 +165,8 @@ fn a_command_to_one_process_reaches_a_rack_at_another() {
         names(&site, &site.rack).contains("b")
     });
 
+    assert_contains(&ctl.ok("audit --kind token"), "token.created");
+
     site.rack.stop().unwrap();
     wait_until("the rack to be away", || {
         !ctl.json::<Vec<RackInfo>>("rack list")[0].connected
@@ -263,6 +265,55 @@ fn killing_a_process_under_load_loses_nothing() {
     let nobody = remote("node list").expect(1).stderr;
     assert_contains(&nobody, SECOND);
     assert_contains(&nobody, &REGION_IP.to_string());
+}
+
+#[test]
+fn a_database_that_goes_back_under_running_processes_is_filled_in() {
+    let (site, second, mut server) = pair();
+    let ctl = site.ctl_of(&second);
+    let mut swap = |from, to| {
+        server.crash();
+        server.copy(from, to);
+        server.start();
+        wait_until("the processes to reconnect", || {
+            [&ctl, &site.ctl()]
+                .iter()
+                .all(|ctl| ctl.run("node list").code == 0)
+        });
+    };
+    swap("data", "standby");
+    let client = site.client(mac(1));
+    client.lease();
+    client.enlist();
+    site.wait_for_state(mac(1), State::New);
+    ctl.ok(&format!("enlist accept {} --name later", mac(1)));
+    wait_until("the rack to have it", || {
+        names(&site, &site.rack).contains("later")
+    });
+
+    // The older history overtakes the rack's revision before the rack is back.
+    site.rack.stop().unwrap();
+    swap("standby", "data");
+    assert!(names(&site, &second).is_empty());
+    for number in 2..8 {
+        ctl.ok(&format!(
+            "enlist add --mac {} --name n{number}",
+            mac(number)
+        ));
+    }
+    site.rack.start().unwrap();
+    wait_until("the two to agree", || {
+        let names = [&second, &*site.rack].map(|daemon| names(&site, daemon));
+        names[0].len() == 7 && names[0] == names[1]
+    });
+    assert_eq!(site.node("later").state, State::Ready);
+
+    // A process that dies cannot say that its racks are gone.
+    site.uplink.cut().unwrap();
+    site.region.kill().unwrap();
+    wait_until("the rack to be away", || {
+        !ctl.json::<Vec<RackInfo>>("rack list")[0].connected
+    });
 }
 
 #[test]

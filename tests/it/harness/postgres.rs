@@ -146,6 +146,15 @@ impl Postgres {
         }
     }
 
+    /// Replaces one folder of the stopped server with a copy of another.
+    pub fn copy(&self, from: &str, to: &str) {
+        let [from, to] = [from, to].map(|name| self.folder.path().join(name));
+        if to.exists() {
+            fs::remove_dir_all(&to).unwrap();
+        }
+        succeed(Command::new("cp").arg("-a").args([from, to]));
+    }
+
     /// Through the socket.
     pub fn url(&self, database: &str) -> String {
         let folder = self.folder.path().display();
