@@ -2,6 +2,7 @@
 //! `docs/api.md` lists the routes. Fields may be added, never changed.
 
 mod audit;
+mod clusters;
 mod diagnosis;
 mod error;
 mod nodes;
@@ -11,6 +12,10 @@ mod site;
 mod status;
 
 pub use audit::{AuditEntry, AuditFilter};
+pub use clusters::{
+    Checked, ClusterFilter, ClusterNode, ClusterQuery, ClusterState, ClusterView, Rendered,
+    StageState, StageView, TakeDown, TakenDown,
+};
 pub use diagnosis::{Doctor, Finding, Lease, Moment, RackFilter, Severity, Stage, Verdict, Why};
 pub use error::{Code, Error};
 pub use nodes::{

@@ -1,5 +1,9 @@
 //! Renders users' `.j2` files and kernel command lines over a node.
 
+mod cluster;
+
+pub use cluster::ClusterContext;
+
 use crate::model::{Label, Mac, Name, Node, PlaneView, Secret, Site, Subnet, limits};
 use ipnet::Ipv4Net;
 use minijinja::{
@@ -28,6 +32,8 @@ pub struct Error {
 #[derive(Clone, Debug, Serialize)]
 pub struct Context {
     node: NodeVariables,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<cluster::ClusterVariables>,
     #[serde(skip_serializing_if = "Option::is_none")]
     subnet: Option<SubnetVariables>,
     subnets: BTreeMap<Name, SubnetVariables>,
@@ -83,6 +89,11 @@ struct SubnetVariables {
 }
 
 impl SubnetVariables {
+    fn all(site: &Site) -> BTreeMap<Name, Self> {
+        let subnets = site.subnets.iter();
+        subnets.map(|it| (it.0.clone(), Self::new(it))).collect()
+    }
+
     fn new((name, subnet): (&Name, &Subnet)) -> Self {
         Self {
             name: name.clone(),
@@ -107,7 +118,9 @@ impl Context {
         secrets: BTreeMap<Name, Secret>,
         report_url: String,
     ) -> Self {
+        let seat = node.membership.as_ref();
         let optional = [
+            ("cluster_role", &seat.map(|it| it.role.clone())),
             ("role", &node.spec.role),
             ("zone", &node.spec.zone),
             ("rack", &node.rack),
@@ -126,12 +139,9 @@ impl Context {
                     .filter_map(|(key, value)| Some((key, value.clone()?)))
                     .collect(),
             },
+            cluster: seat.and_then(|it| cluster::ClusterVariables::new(site, &it.cluster)),
             subnet: site.subnet_of(ip).map(SubnetVariables::new),
-            subnets: site
-                .subnets
-                .iter()
-                .map(|entry| (entry.0.clone(), SubnetVariables::new(entry)))
-                .collect(),
+            subnets: SubnetVariables::all(site),
             domain: site.domain.clone(),
             ssh_keys: site.ssh_keys.clone(),
             extra: Extra::File {
@@ -211,7 +221,7 @@ pub(super) fn environment() -> Environment<'static> {
     environment
 }
 
-pub fn render(source: &str, context: &Context) -> Result<String, Error> {
+pub fn render(source: &str, context: &impl Serialize) -> Result<String, Error> {
     let text = environment()
         .render_str(source, Value::from(Serde(context)))
         .map_err(describe)?;

@@ -71,6 +71,8 @@ pub fn node(node: &NodeView) -> String {
             },
         ),
         ("role", cell(node.role.as_ref())),
+        ("cluster", cell(node.cluster.as_ref())),
+        ("cluster_role", cell(node.cluster_role.as_ref())),
         ("zone", cell(node.zone.as_ref())),
         ("tags", joined(&node.tags, ", ")),
         ("profile", cell(node.profile.as_ref())),

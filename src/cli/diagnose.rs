@@ -29,7 +29,7 @@ impl WhyArgs {
     }
 }
 
-fn story(why: &Why, now: Time) -> String {
+pub fn story(why: &Why, now: Time) -> String {
     let macs = joined(&why.macs, ", ");
     let heading = match (&why.node, why.state) {
         (Some(name), Some(state)) => format!("{name} ({macs}) is {state}"),

@@ -220,7 +220,7 @@ impl RescueArgs {
 }
 
 /// Names every disk at stake, however many, and then asks.
-fn confirm_loss(context: &Context, planned: &[NodeView], action: &str) -> Result<()> {
+pub fn confirm_loss(context: &Context, planned: &[NodeView], action: &str) -> Result<()> {
     let losses = planned
         .iter()
         .flat_map(|node| destroys(node).iter().map(move |disk| (node, disk)));
@@ -239,7 +239,7 @@ fn destroys(node: &NodeView) -> &[String] {
 }
 
 /// What was shown, so that the region refuses to destroy anything else.
-fn shown(planned: &[NodeView]) -> Option<Destroys> {
+pub fn shown(planned: &[NodeView]) -> Option<Destroys> {
     Some(
         planned
             .iter()

@@ -5,6 +5,7 @@
 
 mod audit;
 mod backup;
+mod cluster;
 mod connect;
 mod describe;
 mod diagnose;
@@ -78,6 +79,9 @@ enum Command {
         after_help = "Example:\n  rackctl node deploy web-1 --wait"
     )]
     Node(node::Command),
+    /// Bring whole clusters up and down
+    #[command(subcommand, after_help = "Example:\n  rackctl cluster up k8s")]
+    Cluster(cluster::Command),
     /// Tell how a machine's boot went, and why it stopped
     Why(diagnose::WhyArgs),
     /// Check the racks before anyone powers on; exit 1 on any error
@@ -124,6 +128,7 @@ impl Command {
             Self::Site(command) => command.run(context),
             Self::Enlist(command) => command.run(context),
             Self::Node(command) => command.run(context),
+            Self::Cluster(command) => command.run(context),
             Self::Why(args) => args.run(context),
             Self::Doctor(args) => args.run(context),
             Self::Events(args) => args.run(context),

@@ -63,8 +63,12 @@ impl Command {
 pub fn compose(chosen: &Chosen, context: &Context) -> Result<()> {
     let client = &context.client()?;
     let nodes = vms(chosen, client)?;
-    let reports = in_batches(&nodes, "Composing", |batch| client.compose(&batch))?;
+    let reports = compose_all(client, &nodes)?;
     show(context, &reports, "VM", |it| outcome(it, "made", "exists"))
+}
+
+pub fn compose_all(client: &Client, nodes: &[NodeView]) -> Result<Vec<PowerReport>> {
+    in_batches(nodes, "Composing", |batch| client.compose(&batch))
 }
 
 pub fn decompose(chosen: &Chosen, context: &Context) -> Result<()> {

@@ -6,6 +6,7 @@
 //! [`api::Error`]: crate::api::Error
 
 mod attentive;
+mod clusters;
 mod dial;
 mod exchange;
 mod failover;

@@ -178,6 +178,16 @@ impl Server {
         self.shared.queue.flush()
     }
 
+    /// Drops every lease of these machines, even those that have lapsed.
+    pub fn forget(&self, macs: &[crate::model::Mac]) {
+        self.change_leases(|_, leases| {
+            for mac in macs {
+                leases.forget_client(&super::Client::Mac(*mac));
+            }
+            leases.take_writes()
+        });
+    }
+
     /// What is wrong, if a thread has died or hangs.
     pub fn fault(&self) -> Option<String> {
         self.receiver.fault().or_else(|| self.writer.fault())

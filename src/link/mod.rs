@@ -4,6 +4,7 @@
 pub mod agent;
 pub mod peer;
 pub mod power;
+pub mod probe;
 pub mod rack;
 pub mod trust;
 

@@ -144,6 +144,13 @@ pub enum Question {
         order: super::power::Order,
         actor: String,
     },
+    Probe {
+        probes: Vec<super::probe::Probe>,
+    },
+    /// For machines that are off or gone.
+    ForgetLeases {
+        macs: Vec<Mac>,
+    },
     /// A question from a newer region.
     #[serde(other)]
     Unknown,
@@ -156,6 +163,9 @@ pub enum Answer {
     Leases(Page<Lease>),
     Doctor(Vec<Finding>),
     Power(Vec<crate::api::PowerReport>),
+    /// Why each probe failed, if it did.
+    Probed(Vec<Option<String>>),
+    Forgotten,
     Refused(String),
 }
 

@@ -281,7 +281,10 @@ fn key(name: &str) -> String {
     let bare = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     match !name.is_empty() && name.chars().all(bare) {
         true => name.to_owned(),
-        false => quoted(name),
+        // `quoted` may choose triple quotes, which a key cannot have.
+        false => serde_json::json!(name)
+            .to_string()
+            .replace('\x7f', "\\u007f"),
     }
 }
 

@@ -1,8 +1,13 @@
-//! Which node sits in which cluster, and whether those nodes are fit for it.
+//! Which node sits in which cluster.
+
+mod review;
+#[cfg(test)]
+mod tests;
+
+pub use review::{Review, review};
 
 use super::{
-    Cluster, Evidence, Label, Member, Membership, Minimum, Name, Node, Problem, Readiness, Seats,
-    Site, Size, limits, plan::some,
+    Label, Member, Membership, Minimum, Name, Node, Problem, Seats, Site, Size, limits, plan::some,
 };
 use std::{
     cmp::Reverse,
@@ -25,15 +30,8 @@ pub fn seat(site: &mut Site, nodes: &mut [Node]) -> Vec<Problem> {
         {
             (torn.entry(before.cluster).or_default()).push(node.name.clone());
         }
-        if let Some(Membership { cluster, role }) = &node.membership {
-            members.entry(cluster.clone()).or_default().push(Member {
-                name: node.name.clone(),
-                role: role.clone(),
-                mac: node.spec.mac,
-                ip: node.spec.ip,
-                zone: node.spec.zone.clone(),
-                nic: node.planes(site).collect(),
-            });
+        if let Some((seat, member)) = node.membership.as_ref().zip(node.as_member(site)) {
+            (members.entry(seat.cluster.clone()).or_default()).push(member);
         }
     }
     for (cluster, mut nodes) in torn {
@@ -199,185 +197,19 @@ impl Minimum {
     }
 }
 
-/// What stands between a cluster and coming up.
-#[derive(Debug, Default)]
-pub struct Review {
-    pub problems: Vec<Problem>,
-    /// Nodes that it wants and that may still come. `cluster up` needs them.
-    pub missing: Vec<String>,
-    pub warnings: Vec<String>,
-}
-
-/// `members` are the cluster's nodes, by name.
-pub fn review(site: &Site, name: &Label, cluster: &Cluster, members: &[&Node]) -> Review {
-    let mut review = Review::default();
-    for (role, seats) in &cluster.roles {
-        let seated = members.iter().copied().filter(|node| node.sits_as(role));
-        let role = Seated {
-            site,
-            name,
-            cluster,
-            role,
-            seats,
-            nodes: seated.collect(),
-        };
-        role.vacancies(&mut review);
-        role.fitness(&mut review);
-        if role.role.as_str() == Cluster::CONTROL {
-            role.quorum(&mut review);
-            role.addresses(&mut review);
-        }
-    }
-    review
-}
-
 impl Node {
     pub fn sits_as(&self, role: &Name) -> bool {
         self.membership.as_ref().is_some_and(|it| it.role == *role)
     }
 
-    pub fn is_in(&self, cluster: &Label) -> bool {
-        (self.membership.as_ref()).is_some_and(|it| it.cluster == *cluster)
-    }
-}
-
-/// One cluster role, and the nodes that it has.
-struct Seated<'a> {
-    site: &'a Site,
-    name: &'a Label,
-    cluster: &'a Cluster,
-    role: &'a Name,
-    seats: &'a Seats,
-    nodes: Vec<&'a Node>,
-}
-
-impl Seated<'_> {
-    fn problem(&self, message: String, fix: &str) -> Problem {
-        let path = ["cluster", self.name.as_str(), "roles", self.role.as_str()];
-        Problem::new(&path, message, fix)
-    }
-
-    fn names(&self, which: impl Fn(&Node) -> bool) -> Option<String> {
-        let nodes = self.nodes.iter().filter(|node| which(node));
-        let names: Vec<_> = nodes.map(|node| &node.name).collect();
-        (!names.is_empty()).then(|| some("node", &names))
-    }
-
-    fn vacancies(&self, review: &mut Review) {
-        let (name, role, have) = (self.name, self.role, self.nodes.len());
-        let there: HashSet<_> = self.nodes.iter().map(|node| &node.name).collect();
-        let named = self.seats.nodes.iter();
-        let absent: Vec<_> = named.filter(|name| !there.contains(name)).collect();
-        let fix = "declare, import or accept";
-        match self.seats.wanted() {
-            _ if !absent.is_empty() => review.missing.push(format!(
-                "cluster {name} names {}, which the site lacks; correct the name, or {fix} it",
-                some("node", &absent)
-            )),
-            Some(wanted) if have < wanted => review.missing.push(format!(
-                "cluster {name} has {have} of its {wanted} {role} nodes; {fix} more that are \
-                 free and fit {}",
-                self.seats
-            )),
-            None if have == 0 => {
-                let message = format!(
-                    "cluster {name} has no {role} node; {fix} some that fit {}",
-                    self.seats
-                );
-                match role.as_str() == Cluster::CONTROL || self.cluster.roles.len() == 1 {
-                    true => review.missing.push(message),
-                    false => review.warnings.push(message),
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn fitness(&self, review: &mut Review) {
-        let (name, role, min) = (self.name, self.role, &self.seats.min);
-        let mut short: BTreeMap<String, Vec<&Label>> = BTreeMap::new();
-        for node in &self.nodes {
-            if let Some(lacks) = min.lacks(self.site, node).filter(|it| !it.is_empty()) {
-                (short.entry(lacks.join(", and ")).or_default()).push(&node.name);
-            }
-        }
-        for (lacks, nodes) in short {
-            let message = format!(
-                "too small for {role}: {}, with {lacks}",
-                some("node", &nodes)
-            );
-            let fix = "give the role larger machines, or lower its min";
-            review.problems.push(self.problem(message, fix));
-        }
-        if let Some(nodes) = self.names(|node| min.lacks(self.site, node).is_none()) {
-            review.warnings.push(format!(
-                "cluster {name} cannot check its minimum for {nodes} without an inventory; \
-                 let each boot from the network once"
-            ));
-        }
-        let mut stages = self.cluster.stages.iter();
-        let waits =
-            stages.any(|it| it.roles.contains(role) && it.ready.contains(&Readiness::Report));
-        let silent = |node: &Node| {
-            let profile = self.site.profile_for(node);
-            let profile = profile.and_then(|name| self.site.profiles.get(name));
-            waits && profile.is_some_and(|profile| profile.evidence() != Evidence::Report)
-        };
-        if let Some(nodes) = self.names(silent) {
-            let message = format!("a stage waits for a report that the profile of {nodes} lacks");
-            let fix = "take \"report\" out of ready, or set deployed_when = \"report\"";
-            review.problems.push(self.problem(message, fix));
-        }
-    }
-
-    fn quorum(&self, review: &mut Review) {
-        let count = self.nodes.len();
-        if self.seats.wanted().is_none() && count > 0 && count.is_multiple_of(2) {
-            let nodes = self.names(|_| true).unwrap_or_default();
-            let message = format!("{count} control nodes is an even number ({nodes})");
-            review
-                .problems
-                .push(self.problem(message, super::check::ODD));
-        }
-        let mut zones = BTreeMap::new();
-        for zone in self.nodes.iter().filter_map(|node| node.spec.zone.as_ref()) {
-            *zones.entry(zone).or_insert(0) += 1;
-        }
-        let heavy = zones
-            .iter()
-            .find(|(_, held)| count > 1 && **held * 2 > count);
-        let unplaced = self.names(|node| count > 1 && node.spec.zone.is_none());
-        match (heavy, unplaced) {
-            (Some((zone, held)), _) => review.warnings.push(format!(
-                "cluster {} loses its quorum with zone {zone}, which has {held} of its {count} \
-                 control nodes; spread them over more zones",
-                self.name
-            )),
-            (None, Some(nodes)) if !zones.is_empty() => review.warnings.push(format!(
-                "cluster {} cannot tell how its control nodes are spread; give {nodes} a zone",
-                self.name
-            )),
-            _ => {}
-        }
-    }
-
-    /// A control node can only hold the API's address on a link that it is on.
-    fn addresses(&self, review: &mut Review) {
-        let Some(vip) = self.cluster.api_vip else {
-            return;
-        };
-        let Some((name, subnet)) = self.site.subnet_of(vip) else {
-            return;
-        };
-        let elsewhere = |node: &Node| {
-            node.reserved_ip().is_some() && !node.addresses().any(|ip| subnet.cidr.contains(&ip))
-        };
-        if let Some(nodes) = self.names(elsewhere) {
-            review.problems.push(Problem::new(
-                &["cluster", self.name.as_str(), "api_vip"],
-                format!("{vip} is in subnet {name}, and control {nodes} outside it"),
-                "choose an address in the control nodes' subnet",
-            ));
-        }
+    pub fn as_member(&self, site: &Site) -> Option<Member> {
+        Some(Member {
+            role: self.membership.as_ref()?.role.clone(),
+            name: self.name.clone(),
+            mac: self.spec.mac,
+            ip: self.spec.ip,
+            zone: self.spec.zone.clone(),
+            nic: self.planes(site).collect(),
+        })
     }
 }

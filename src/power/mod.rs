@@ -17,6 +17,7 @@ mod webhook;
 
 pub use error::Error;
 pub use job::Job;
+pub use trust::any_certificate;
 
 use crate::{
     api::{Power, PowerFault, PowerReport},

@@ -51,15 +51,8 @@ impl Trust {
     ) -> Result<TlsStream<TcpStream>> {
         let address = &server.address;
         let name = ServerName::try_from(address.host.clone()).map_err(Error::unconfigured)?;
-        let verifier = HoldsKey(crypto().signature_verification_algorithms);
-        let mut config = ClientConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()
-            .map_err(Error::refused)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
-        config.resumption = Resumption::disabled();
-        let connecting = TlsConnector::from(Arc::new(config)).connect(name.clone(), stream);
+        let connector = any_certificate().map_err(Error::refused)?;
+        let connecting = connector.connect(name.clone(), stream);
         let stream = connecting.await.map_err(|error| match error.kind() {
             ErrorKind::InvalidData => Error::refused(format!(
                 "TLS with {address} failed: {error}; it must offer TLS 1.2 or later with ECDHE, \
@@ -116,6 +109,18 @@ impl Trust {
         file.persist(path)?;
         Ok(fs::File::open(&self.folder)?.sync_all()?)
     }
+}
+
+/// It takes any certificate, and leaves the judging to its caller.
+pub fn any_certificate() -> Verdict<TlsConnector> {
+    let verifier = HoldsKey(crypto().signature_verification_algorithms);
+    let mut config = ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
+    config.resumption = Resumption::disabled();
+    Ok(Arc::new(config).into())
 }
 
 fn vouched_for(leaf: &CertificateDer, rest: &[CertificateDer], name: &ServerName) -> bool {

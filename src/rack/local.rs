@@ -48,6 +48,11 @@ impl Rack {
                 order,
                 actor,
             } => Answer::Power(self.obey(nodes, order, Some(actor)).await),
+            Question::Probe { probes } => Answer::Probed(super::probe::all(probes).await),
+            Question::ForgetLeases { macs } => {
+                self.dhcp.forget(&macs);
+                Answer::Forgotten
+            }
             Question::Unknown => {
                 Answer::Refused("it is older than the region; upgrade it".to_owned())
             }

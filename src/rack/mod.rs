@@ -11,6 +11,7 @@ mod marks;
 mod network;
 mod peer;
 mod power;
+mod probe;
 mod serve;
 mod timeline;
 mod upkeep;

@@ -73,6 +73,12 @@ pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Er
             )));
         }
     }
+    for (name, cluster) in &site.clusters {
+        if let Some(file) = cluster.render.iter().find(|file| !blobs.has(file.content)) {
+            let message = format!("upload {} of cluster {name} to /v1/blobs first", file.path);
+            return Err(Error::invalid(message));
+        }
+    }
     let site_changed = site != tx.site()?;
     if !site_changed && put.is_empty() && remove.is_empty() {
         return Ok(plan);

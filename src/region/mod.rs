@@ -4,6 +4,7 @@
 mod access;
 mod authority;
 mod backup;
+mod clusters;
 mod commands;
 mod credentials;
 mod declare;

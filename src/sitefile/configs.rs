@@ -38,9 +38,9 @@ type Trial = (Node, String);
 /// Fills in the content and the secrets of each profile's file.
 pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
     let mut configs = Configs::default();
-    let mut users = users(declaration);
+    let (site, nodes) = &super::rehearsal::seated(declaration);
+    let mut users = users(site, nodes, &declaration.nodes);
     let mut profiles = declaration.site.profiles.clone();
-    let site = &declaration.site;
     for (name, profile) in &mut profiles {
         let trials = users.remove(name).unwrap_or_else(|| samples(site, name));
         configs.cmdline(site, name, profile, &trials);
@@ -52,11 +52,8 @@ pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
         let bytes = match read_bounded(&path, limits::CONFIG_BYTES) {
             Ok(bytes) => bytes,
             Err(error) => {
-                configs.problems.push(Problem::new(
-                    &["profile", name.as_str(), file.kind.as_str()],
-                    format!("cannot read {}: {error}", path.display()),
-                    "name a file that you can read; the path is relative to the site file",
-                ));
+                let keys = ["profile", name.as_str(), file.kind.as_str()];
+                configs.problems.push(unreadable(&keys, &path, &error));
                 continue;
             }
         };
@@ -76,15 +73,30 @@ pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
         configs.files.insert(file.content, bytes);
     }
     declaration.site.profiles = profiles;
+    super::rehearsal::read(folder, site, &mut declaration.site.clusters, &mut configs);
     configs
 }
 
+pub(super) fn unreadable(keys: &[&str], path: &Path, error: &std::io::Error) -> Problem {
+    let fix = "name a file that you can read; the path is relative to the site file";
+    Problem::new(
+        keys,
+        format!("cannot read {}: {error}", path.display()),
+        fix,
+    )
+}
+
 /// One declared node of each sort, by the profile that it uses.
-fn users(Declaration { site, nodes }: &Declaration) -> BTreeMap<Name, Vec<Trial>> {
+fn users(
+    site: &Site,
+    nodes: &[Node],
+    declared: &BTreeMap<Label, NodeSpec>,
+) -> BTreeMap<Name, Vec<Trial>> {
     let mut users: BTreeMap<Name, Vec<Trial>> = BTreeMap::new();
     let mut sorts = HashSet::new();
-    for (name, spec) in nodes {
-        let Some(profile) = site.profile_of(spec) else {
+    for node in nodes {
+        let (spec, seat) = (&node.spec, node.membership.as_ref());
+        let Some(profile) = site.profile_for(node) else {
             continue;
         };
         let trials = users.entry(profile.clone()).or_default();
@@ -93,11 +105,18 @@ fn users(Declaration { site, nodes }: &Declaration) -> BTreeMap<Name, Vec<Trial>
         }
         let subnet = spec.ip.map(|ip| site.subnet_of(ip).map(|(name, _)| name));
         let planes = Vec::from_iter(spec.nic.keys());
+        let seat = seat.map(|it| (&it.cluster, &it.role));
         // A node outside every subnet has had its message.
         if subnet != Some(None)
-            && sorts.insert((profile, &spec.role, &spec.zone, &spec.tags, subnet, planes))
+            && sorts.insert((
+                profile, &spec.role, &spec.zone, &spec.tags, subnet, planes, seat,
+            ))
         {
-            trials.push((node(site, name, spec), format!("for node {name}")));
+            let whom = match seat.filter(|_| !declared.contains_key(&node.name)) {
+                Some((cluster, role)) => format!("for a sample {role} node of cluster {cluster}"),
+                None => format!("for node {}", node.name),
+            };
+            trials.push((node.clone(), whom));
         }
     }
     users.retain(|_, trials| !trials.is_empty());
@@ -129,14 +148,20 @@ fn samples(site: &Site, profile: &Name) -> Vec<Trial> {
                 .collect(),
             ..NodeSpec::new(Mac([2, 0, 0, 0, 0, 1]))
         };
-        let node = node(site, &Label::for_mac(spec.mac), &spec);
+        let mut node = Node::declared(
+            Id([0; 16]),
+            Label::for_mac(spec.mac),
+            spec,
+            Origin::File,
+            site,
+        );
+        node.membership = site.members.iter().find_map(|(cluster, members)| {
+            let (cluster, role) = (cluster.clone(), members.first()?.role.clone());
+            Some(crate::model::Membership { cluster, role })
+        });
         (node, "for a sample node".to_owned())
     };
     roles.into_iter().map(sample).collect()
-}
-
-fn node(site: &Site, name: &Label, spec: &NodeSpec) -> Node {
-    Node::declared(Id([0; 16]), name.clone(), spec.clone(), Origin::File, site)
 }
 
 impl Configs {
@@ -151,7 +176,7 @@ impl Configs {
             Some(format!("{message} ({whom})"))
         });
         self.problems.extend(failure.map(|message| {
-            let fix = "write plain kernel arguments; their variables are node, subnet, subnets, \
+            let fix = "write plain kernel arguments; their variables are node, cluster, subnet, subnets, \
                        domain, ssh_keys, files and config_url";
             Problem::new(&["profile", name.as_str(), "cmdline"], message, fix)
         }));
@@ -159,14 +184,44 @@ impl Configs {
 }
 
 /// A profile's file as it is on disk.
-struct Content<'a> {
+pub(super) struct Content<'a> {
     name: String,
     bytes: &'a [u8],
     kind: ConfigKind,
     wants_report: bool,
 }
 
-impl Content<'_> {
+impl<'a> Content<'a> {
+    /// In a format that rackd does not know.
+    pub fn other(path: &Path, bytes: &'a [u8]) -> Self {
+        Self {
+            name: path.display().to_string(),
+            bytes,
+            kind: ConfigKind::Other,
+            wants_report: false,
+        }
+    }
+
+    pub fn broken(&self, line: Option<usize>, message: String, fix: &str) -> Vec<Diagnostic> {
+        let place = line.map(|line| (line, 1));
+        let fault = Fault::new((1, 1), message, fix);
+        vec![self.place(Fault { place, ..fault }, self.bytes)]
+    }
+
+    /// A template's text. It notes in `file` the secrets that it names.
+    pub fn source(&self, file: &mut ConfigFile) -> Result<&'a str, Vec<Diagnostic>> {
+        let source = std::str::from_utf8(self.bytes).map_err(|_| {
+            let message = "a template must be UTF-8 text".to_owned();
+            self.broken(None, message, "save it as UTF-8, or drop .j2 from its name")
+        })?;
+        file.secrets = template::secrets_named(source).map_err(|error| {
+            let fix = "correct the template; put text for other tools between \
+                       {% raw %} and {% endraw %}";
+            self.broken(error.line, error.message, fix)
+        })?;
+        Ok(source)
+    }
+
     /// What is wrong with the bytes that a node would get.
     fn faults(&self, served: &[u8]) -> Vec<Fault> {
         match self.kind {
@@ -195,33 +250,20 @@ impl Content<'_> {
         file: &mut ConfigFile,
         trials: &[Trial],
     ) -> Vec<Diagnostic> {
-        let broken = |line: Option<usize>, message: String, fix: &str| {
-            let place = line.map(|line| (line, 1));
-            let fault = Fault::new((1, 1), message, fix);
-            vec![self.place(Fault { place, ..fault }, self.bytes)]
+        let source = match self.source(file) {
+            Ok(source) => source,
+            Err(found) => return found,
         };
-        let Ok(source) = std::str::from_utf8(self.bytes) else {
-            let message = "a template must be UTF-8 text".to_owned();
-            return broken(None, message, "save it as UTF-8, or drop .j2 from its name");
-        };
-        match template::secrets_named(source) {
-            Ok(secrets) => file.secrets = secrets,
-            Err(error) => {
-                let fix = "correct the template; put text for other tools between \
-                           {% raw %} and {% endraw %}";
-                return broken(error.line, error.message, fix);
-            }
-        }
         let (mut warnings, mut rendered) = (Vec::new(), 0);
         for (node, whom) in trials {
             let output = match template::render(source, &Context::sample(site, node, &file.secrets))
             {
                 Ok(output) => output,
                 Err(error) => {
-                    let fix = "the variables are node, subnet, subnets, domain, ssh_keys and \
+                    let fix = "the variables are node, cluster, subnet, subnets, domain, ssh_keys and \
                                secrets; use `| default(…)` for one that may be unset, and \
                                {% raw %} around text for other tools";
-                    return broken(error.line, format!("{} ({whom})", error.message), fix);
+                    return self.broken(error.line, format!("{} ({whom})", error.message), fix);
                 }
             };
             let faults = self.faults(output.as_bytes()).into_iter();

@@ -12,6 +12,7 @@ mod locator;
 mod planes;
 mod power;
 mod reader;
+mod rehearsal;
 #[cfg(test)]
 mod tests;
 mod user_data;

@@ -105,7 +105,13 @@ impl<'a> Notes<'a> {
                 ["node", name, "ip"] => (self.lost_subnet || unread(&["subnet"])) && stranded(name),
                 ["node", _, "nic", ..] => self.lost_subnet || unread(&["subnet"]),
                 ["node" | "role", _, "profile"] => unread(&["profile"]),
-                ["cluster", _, "api_vip" | "ingress_vip"] => self.lost_subnet,
+                ["cluster", name, key @ ("api_vip" | "ingress_vip")] => {
+                    let cluster = declaration.site.clusters.get(name).into_iter();
+                    let mut vips = cluster.flat_map(|cluster| cluster.vips());
+                    self.lost_subnet
+                        && vips
+                            .any(|(its, ip)| its == key && declaration.site.subnet_of(ip).is_none())
+                }
                 ["cluster", name, "stages", ..] => ["roles", "api_vip", "ingress_vip"]
                     .iter()
                     .any(|key| unread(&["cluster", name, key])),

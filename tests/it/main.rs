@@ -6,6 +6,7 @@ mod harness;
 mod boot;
 mod cli;
 mod clients;
+mod clusters;
 mod dhcp_server;
 mod doctor;
 mod enlisting;

@@ -1,7 +1,7 @@
 //! Power, and VMs as nodes.
 
 mod libvirt;
-mod proxmox;
+pub mod proxmox;
 mod redfish;
 mod rules;
 mod webhook;

@@ -256,6 +256,13 @@ impl Leases {
         self.change(ip, |slot| (slot.lease, slot.live) = (None, false));
     }
 
+    pub(super) fn forget_client(&mut self, client: &Client) {
+        self.withdraw_offer(client);
+        for ip in self.by_client.get(client).cloned().unwrap_or_default() {
+            self.forget(ip);
+        }
+    }
+
     fn change(&mut self, ip: Ipv4Addr, edit: impl FnOnce(&mut Slot)) {
         let mut slot = self.slots.remove(&ip).unwrap_or_default();
         self.index(ip, &slot, false);

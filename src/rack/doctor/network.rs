@@ -166,6 +166,12 @@ fn attached(
                 format!("give {} another `ip`", node.name),
             );
         }
+        if let Some((cluster, key)) = view.site.vip_owner(ip).filter(|_| cidr.contains(&ip)) {
+            check.error(
+                format!("the rack's address {ip} is also the {key} of cluster {cluster}"),
+                format!("give {cluster} another `{key}`"),
+            );
+        }
         if subnet.pool.is_some_and(|pool| pool.contains(ip)) {
             check.warn(
                 format!("the rack's address {ip} is inside the pool of {name}, which skips it"),

@@ -2,6 +2,7 @@
 //! describes them.
 
 mod admin;
+mod clusters;
 mod diagnosis;
 mod link;
 mod nodes;
@@ -10,6 +11,7 @@ mod power;
 mod site;
 
 pub use link::router as link;
+pub(super) use power::order;
 
 use super::{Region, access::require};
 use crate::api::{Error, TokenRole};
@@ -32,6 +34,8 @@ impl Region {
             .route("/v1/site/plan", post(site::plan))
             .route("/v1/nodes", get(nodes::list))
             .route("/v1/nodes/{node}", get(nodes::show))
+            .route("/v1/clusters", get(clusters::list))
+            .route("/v1/clusters/{name}", get(clusters::show))
             .route("/v1/power/status", post(power::status))
             .route("/v1/why/{node}", get(diagnosis::why))
             .route("/v1/doctor", get(diagnosis::doctor))
@@ -56,6 +60,8 @@ impl Region {
             .route("/v1/actions/power", post(power::switch))
             .route("/v1/actions/compose", post(power::compose))
             .route("/v1/actions/decompose", post(power::decompose))
+            .route("/v1/clusters/{name}/advance", post(clusters::advance))
+            .route("/v1/clusters/{name}/down", post(clusters::down))
             .route("/v1/blobs", post(site::upload))
             .route(
                 "/v1/images/{name}",
@@ -64,6 +70,7 @@ impl Region {
             .route("/v1/secrets", get(admin::secrets));
         let admin = Router::new()
             .route("/v1/backup", get(admin::backup))
+            .route("/v1/clusters/{name}/render", post(clusters::render))
             .route("/v1/racks/{name}/join-token", post(admin::invite))
             .route("/v1/racks/{name}", delete(admin::remove_rack))
             .route(

@@ -3,7 +3,7 @@
 
 use super::{Acting, Reply, Shared};
 use crate::{
-    api::{PowerFault, PowerReport, Selection, SetPower},
+    api::{Error, PowerFault, PowerReport, Selection, SetPower},
     http::Input,
     link::{
         power::Order,
@@ -14,7 +14,7 @@ use crate::{
 };
 use axum::Json;
 use futures_util::future::join_all;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 type Reports = Reply<Vec<PowerReport>>;
 
@@ -35,6 +35,18 @@ pub async fn decompose(region: Shared, actor: Acting, Input(request): Input<Sele
 }
 
 async fn give(region: Shared, actor: Acting, order: Order, names: Vec<String>) -> Reports {
+    self::order(&region, &actor.0.0, order, names)
+        .await
+        .map(Json)
+}
+
+/// One report for each node, in their order.
+pub async fn order(
+    region: &Arc<Region>,
+    actor: &str,
+    order: Order,
+    names: Vec<String>,
+) -> Result<Vec<PowerReport>, Error> {
     let (site, nodes) = region
         .read(move |tx| Ok((tx.site()?, order.select(&names, |name| tx.find_node(name))?)))
         .await?;
@@ -47,7 +59,7 @@ async fn give(region: Shared, actor: Acting, order: Order, names: Vec<String>) -
                 tx.audit("node.ordered", Some(node), node.rack.as_ref(), message)
             })
         };
-        region.write(actor.0.0.clone(), enter).await?;
+        region.write(actor.to_owned(), enter).await?;
     }
     let mut racks: BTreeMap<_, Vec<&Node>> = BTreeMap::new();
     let away = region.away().await?;
@@ -59,10 +71,10 @@ async fn give(region: Shared, actor: Acting, order: Order, names: Vec<String>) -
     }
     let asked = racks
         .iter()
-        .map(|(rack, nodes)| ask(&region, *rack, nodes, order, &actor.0.0));
+        .map(|(rack, nodes)| ask(region, *rack, nodes, order, actor));
     let mut reports = join_all(asked).await.concat();
     reports.sort_by_key(|report| nodes.iter().position(|node| node.name == report.name));
-    Ok(Json(reports))
+    Ok(reports)
 }
 
 /// `None` for an order that changes nothing.

@@ -24,6 +24,7 @@ pub mod tables {
     pub(in super::super) const EPOCHS: Table<u64> = Table("epochs", PhantomData);
     pub const AUTHORITY: Table<StoredAuthority> = Table("settings", PhantomData);
     pub const PAIRING: Table<crate::region::pairs::Pairing> = Table("settings", PhantomData);
+    pub const CLUSTERS: Table<crate::region::clusters::Progress> = Table("settings", PhantomData);
     pub const IMAGES: Table<Image> = Table("images", PhantomData);
     pub const SECRETS: Table<SealedSecret> = Table("secrets", PhantomData);
     pub const RACKS: Table<RackRecord> = Table("racks", PhantomData);

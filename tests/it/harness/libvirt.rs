@@ -25,7 +25,10 @@ networks = { admin = "br-admin" }
     pub fn start(site: &Site) -> Self {
         let host = site.downlink.wires().clone();
         host.ip("address add 198.19.0.9/24 dev br-admin").unwrap();
-        let script = site.write("libvirt/start", include_str!("files/libvirtd"));
+        let script = site.write(
+            "libvirt/start",
+            include_str!("../../../scripts/lab/libvirtd"),
+        );
         let folder = site.scratch.dir().join("libvirt");
         let mut command = host.command("sh").unwrap();
         command

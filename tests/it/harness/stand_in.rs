@@ -63,7 +63,15 @@ pub fn status(line: &str) -> Said {
 impl StandIn {
     /// On the loopback of `host`.
     pub fn http(host: &Host, answer: impl Fn(&Asked) -> Said + Send + Sync + 'static) -> Self {
-        let listener = host.enter(|| TcpListener::bind("127.0.0.1:0"));
+        Self::on(host, "127.0.0.1:0", answer)
+    }
+
+    pub fn on(
+        host: &Host,
+        address: &str,
+        answer: impl Fn(&Asked) -> Said + Send + Sync + 'static,
+    ) -> Self {
+        let listener = host.enter(|| TcpListener::bind(address));
         let listener = listener.unwrap().unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());

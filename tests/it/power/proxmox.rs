@@ -13,7 +13,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-const TOKEN: &str = "ops@pve!rackd=0b5e55ed-0000-4000-8000-000000000000";
+pub const TOKEN: &str = "ops@pve!rackd=0b5e55ed-0000-4000-8000-000000000000";
 const TASK: &str = "UPID:pve1:1:2:3:qmstart:100:ops@pve!rackd:";
 const OPTIONS: &str =
     "vmid name description smbios1 ostype kvm cpu cores memory boot serial rng net virtio";
@@ -21,9 +21,9 @@ const OPTIONS: &str =
 type Config = BTreeMap<String, String>;
 
 #[derive(Default)]
-struct Cluster {
+pub struct Cluster {
     /// Each VM's options, and whether it runs.
-    vms: BTreeMap<u32, (Config, bool)>,
+    pub vms: BTreeMap<u32, (Config, bool)>,
     /// How the next tasks end.
     ending: &'static str,
     polled: bool,
@@ -119,7 +119,7 @@ impl Cluster {
     }
 }
 
-fn cluster(site: &Site) -> (StandIn, Arc<Mutex<Cluster>>) {
+pub fn cluster(site: &Site) -> (StandIn, Arc<Mutex<Cluster>>) {
     let state = Arc::new(Mutex::new(Cluster {
         ending: "OK",
         ..Cluster::default()

@@ -38,8 +38,10 @@ fn audit(site: &Site, flags: &str) -> Vec<AuditEntry> {
 #[test]
 fn every_route_that_changes_anything_says_who_called_it() {
     let site = Site::split().ready();
+    site.write("name.j2", "{{ cluster.name }}");
     site.apply(&format!(
-        "{SUBNET}[profile.p]\nimage = 'live'\nboot = 'always'"
+        "{SUBNET}[profile.p]\nimage = 'live'\nboot = 'always'
+        [cluster.c]\nroles = {{ x = 'x', y = 'y' }}\nrender = ['name.j2']"
     ));
     site.add_rack("dc1", 1);
     for number in [1, 2] {
@@ -90,6 +92,9 @@ fn every_route_that_changes_anything_says_who_called_it() {
         ("POST /v1/actions/adopt", "", 1, a.clone(), "node.adopted"),
         ("POST /v1/actions/rescue", "", 1, with("ssh_keys", json!([KEY])), "node.rescued"),
         ("POST /v1/actions/delete", "", 1, json!({ "nodes": [mac(3)] }), "node.deleted"),
+        ("POST /v1/clusters/{name}/advance", "c", 1, none.clone(), ""),
+        ("POST /v1/clusters/{name}/down", "c", 1, json!({}), "cluster.down"),
+        ("POST /v1/clusters/{name}/render", "c", 2, none.clone(), "cluster.rendered"),
         ("POST /v1/blobs", "", 1, json!("hunter2"), "file.uploaded"),
         ("PUT /v1/images/{name}", "copy", 1, image, "image.added"),
         ("DELETE /v1/images/{name}", "copy", 1, none.clone(), "image.removed"),

@@ -1,0 +1,117 @@
+//! Clusters as operators see them, and the requests that bring them up and down.
+
+use crate::model::{Label, Name, Readiness, Span, State, Vm, word_enum};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+word_enum!(ClusterState, "a cluster state" {
+    /// None of its nodes is in service.
+    Down = "down",
+    /// Some are, and a stage is not ready.
+    Partial = "partial",
+    Failed = "failed",
+    Up = "up",
+});
+
+word_enum!(StageState, "a stage state" {
+    /// One of its nodes has no deployment.
+    Pending = "pending",
+    Deploying = "deploying",
+    /// Its nodes are deployed, and its checks have not passed yet.
+    Checking = "checking",
+    Failed = "failed",
+    Ready = "ready",
+    /// A later stage has let its nodes go.
+    Released = "released",
+});
+
+impl StageState {
+    pub fn is_done(self) -> bool {
+        matches!(self, Self::Ready | Self::Released)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterView {
+    pub name: Label,
+    pub state: ClusterState,
+    pub domain: Option<String>,
+    pub api_vip: Option<Ipv4Addr>,
+    pub ingress_vip: Option<Ipv4Addr>,
+    pub tags: BTreeSet<String>,
+    pub stages: Vec<StageView>,
+    pub nodes: Vec<ClusterNode>,
+    /// Each keeps it from coming up.
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageView {
+    pub roles: Vec<Name>,
+    pub state: StageState,
+    pub ready: Vec<Readiness>,
+    pub release: Vec<Name>,
+    pub timeout: Span,
+    /// What its checks found, if this request made them.
+    pub checks: Vec<Checked>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checked {
+    pub check: Readiness,
+    /// Absent for a virtual address.
+    pub node: Option<Label>,
+    pub ip: Option<Ipv4Addr>,
+    /// Absent if it passed.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterNode {
+    pub name: Label,
+    pub cluster_role: Name,
+    pub state: State,
+    pub cause: Option<String>,
+    pub ip: Option<Ipv4Addr>,
+    pub zone: Option<Name>,
+    pub vm: Option<Vm>,
+    /// Its stage has passed with the deployment that it has.
+    pub ready: bool,
+    /// Its work is done, and `cluster up` leaves it alone.
+    pub released: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterFilter {
+    pub tag: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterQuery {
+    /// Has the racks make the checks of each stage whose nodes are deployed.
+    pub check: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TakeDown {
+    pub dry_run: bool,
+    /// Refuse to destroy anything else than this.
+    pub if_destroys: Option<super::Destroys>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TakenDown {
+    /// For each node that loses something, what that is.
+    pub destroys: super::Destroys,
+    pub warnings: Vec<String>,
+}
+
+/// The text of each file, by its name.
+pub type Rendered = BTreeMap<String, String>;

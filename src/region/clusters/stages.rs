@@ -1,0 +1,153 @@
+//! Checks a stage from the racks, and records that it has passed.
+
+use super::{Standing, down::stop, standing::run_of};
+use crate::{
+    api::{Checked, ClusterView, Error, StageState},
+    link::{
+        probe::Probe,
+        rack::{Answer, Question},
+    },
+    model::{ClusterStage, Evidence, Id, Label, Name, Node, Readiness, Whom},
+    region::{Brings, Region, commands, store::Tx},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
+
+/// The cluster, with the checks of every stage whose nodes are deployed.
+pub async fn checked(region: &Region, standing: &Standing) -> ClusterView {
+    let mut view = standing.view();
+    for (shown, stage) in view.stages.iter_mut().zip(standing.cluster.steps()) {
+        if matches!(shown.state, StageState::Checking | StageState::Ready) {
+            shown.checks = check(region, standing, &stage).await;
+        }
+    }
+    view
+}
+
+/// Checks the first stage that is not done, if its nodes are deployed. If all
+/// is well it is done, and the roles that it names are released.
+pub async fn advance(
+    region: &Arc<Region>,
+    actor: String,
+    name: Label,
+) -> Result<ClusterView, Error> {
+    let standing = super::read(region, &name).await?;
+    let mut view = standing.view();
+    let due = view.stages.iter().position(|it| !it.state.is_done());
+    let Some(at) = due.filter(|at| view.stages[*at].state == StageState::Checking) else {
+        return Ok(view);
+    };
+    let stage = standing.cluster.steps().swap_remove(at);
+    let checks = check(region, &standing, &stage).await;
+    if checks.iter().all(|it| it.error.is_none()) {
+        let runs = standing.holders(&stage.roles).into_iter().map(run_of);
+        let (runs, named) = (runs.collect(), name.clone());
+        let releases = !stage.release.is_empty();
+        let work = move |tx: &mut Tx<'_>| pass(tx, &named, at, &stage, runs);
+        region.change(actor.clone(), Brings::Nothing, work).await?;
+        let standing = super::read(region, &name).await?;
+        view = standing.view();
+        if releases {
+            let stopped = stop(region, &actor, &standing, false).await?;
+            let failures = stopped.failures.iter().map(ToString::to_string);
+            view.warnings.extend(failures.chain(stopped.warnings));
+        }
+    }
+    if let Some(stage) = view.stages.get_mut(at) {
+        stage.checks = checks;
+    }
+    Ok(view)
+}
+
+/// Nothing is recorded if the stage or its nodes changed while it was checked.
+fn pass(
+    tx: &mut Tx<'_>,
+    name: &Label,
+    at: usize,
+    stage: &ClusterStage,
+    runs: BTreeSet<Id>,
+) -> Result<(), Error> {
+    let mut standing = Standing::read(tx, name)?;
+    let now = standing.holders(&stage.roles).into_iter().map(run_of);
+    let now: BTreeSet<Id> = now.collect();
+    if standing.cluster.steps().get(at) != Some(stage)
+        || standing.view().stages[at].state != StageState::Checking
+        || runs != now
+    {
+        return Ok(());
+    }
+    let spent = standing.holders(&stage.release);
+    let ids: Vec<_> = spent.iter().map(|node| node.id).collect();
+    let names: Vec<_> = spent.iter().map(|node| node.name.to_string()).collect();
+    let message = format!("stage {} of cluster {name} is ready", at + 1);
+    tx.event("cluster.ready", None, message)?;
+    commands::each(tx, &names, "released", false, |_, _, node| {
+        node.release(None).map_err(Error::conflict)
+    })?;
+    standing.progress.ready.extend(runs);
+    standing.progress.released.extend(stage.release.clone());
+    standing.progress.stopping.extend(ids);
+    standing.save(tx)
+}
+
+/// The rack to ask about a virtual address: one of its subnet if there is
+/// any, and one that the cluster's nodes are on if there is a choice.
+fn nearest(standing: &Standing, vip: Ipv4Addr) -> Option<&Name> {
+    let serving = &standing.site.subnet_of(vip)?.1.racks;
+    let mut used = standing.nodes.iter().filter_map(|node| node.rack.as_ref());
+    let both = used.find(|rack| serving.is_empty() || serving.contains(rack));
+    both.or(serving.first())
+}
+
+async fn check(region: &Region, standing: &Standing, stage: &ClusterStage) -> Vec<Checked> {
+    let cluster = &standing.cluster;
+    let mut checks = Vec::new();
+    let mut asking: BTreeMap<&Name, Vec<(usize, Probe)>> = BTreeMap::new();
+    for check in &stage.ready {
+        let holders = standing.holders(&stage.roles).into_iter();
+        let targets: Vec<(Option<&Node>, _)> = match check.whom() {
+            Whom::Api => vec![(None, cluster.api_vip)],
+            Whom::Ingress => vec![(None, cluster.ingress_vip)],
+            Whom::Node => (holders.map(|it| (Some(it), it.reserved_ip().or(it.seen_ip)))).collect(),
+        };
+        for (node, ip) in targets {
+            let rack =
+                (node.and_then(|node| node.rack.as_ref())).or_else(|| nearest(standing, ip?));
+            let error = match (check, ip.zip(rack)) {
+                (Readiness::Report, _) => {
+                    let deployment = node.and_then(|node| node.deployment.as_ref());
+                    let silent = deployment.is_some_and(|it| it.evidence != Some(Evidence::Report));
+                    silent.then_some("its OS has not reported")
+                }
+                (_, None) => Some("its address is not known"),
+                (_, Some((ip, rack))) => {
+                    let (check, probes) = (check.clone(), asking.entry(rack).or_default());
+                    probes.push((checks.len(), Probe { ip, check }));
+                    Some("its rack did not check it")
+                }
+            };
+            checks.push(Checked {
+                check: check.clone(),
+                node: node.map(|node| node.name.clone()),
+                ip,
+                error: error.map(str::to_owned),
+            });
+        }
+    }
+    for (rack, probes) in &asking {
+        for batch in probes.chunks(Probe::BATCH) {
+            let probes = batch.iter().map(|(_, probe)| probe.clone()).collect();
+            let errors = match region.presence.ask(rack, Question::Probe { probes }).await {
+                Ok(Answer::Probed(errors)) => errors,
+                _ => vec![Some(super::silent(rack)); batch.len()],
+            };
+            for ((at, _), error) in batch.iter().zip(errors) {
+                checks[*at].error = error;
+            }
+        }
+    }
+    checks
+}

@@ -1,0 +1,74 @@
+//! Routes that show clusters, and bring them up and down.
+
+use super::{Acting, Reply, Shared};
+use crate::{
+    api::{ClusterFilter, ClusterQuery, ClusterView, Page, Rendered, TakeDown, TakenDown},
+    http::{Input, Listing, Params, Segment},
+    model::Label,
+    region::{
+        clusters::{self, Standing},
+        store::Tx,
+    },
+};
+use axum::Json;
+
+pub async fn list(
+    region: Shared,
+    Listing(paging, filter): Listing<ClusterFilter>,
+) -> Reply<Page<ClusterView>> {
+    let work = move |tx: &Tx<'_>| {
+        let site = tx.site()?;
+        let tagged = site.clusters.iter();
+        let tagged = tagged.filter(|(_, it)| filter.tag.iter().all(|tag| it.tags.contains(tag)));
+        let names: Vec<_> = tagged.map(|(name, _)| name.clone()).collect();
+        let Page { items, next } = paging.cut(names, Label::to_string)?;
+        let (mut views, mut site) = (Vec::new(), site);
+        for name in &items {
+            let standing = Standing::within(tx, site, name)?;
+            views.push(standing.view());
+            site = standing.site;
+        }
+        Ok(Page { items: views, next })
+    };
+    region.read(work).await.map(Json)
+}
+
+pub async fn show(
+    region: Shared,
+    Segment(name): Segment<Label>,
+    Params(query): Params<ClusterQuery>,
+) -> Reply<ClusterView> {
+    let standing = clusters::read(&region, &name).await?;
+    Ok(Json(match query.check {
+        true => clusters::checked(&region, &standing).await,
+        false => standing.view(),
+    }))
+}
+
+pub async fn advance(
+    region: Shared,
+    actor: Acting,
+    Segment(name): Segment<Label>,
+) -> Reply<ClusterView> {
+    clusters::advance(&region, actor.0.0, name).await.map(Json)
+}
+
+pub async fn down(
+    region: Shared,
+    actor: Acting,
+    Segment(name): Segment<Label>,
+    Input(request): Input<TakeDown>,
+) -> Reply<TakenDown> {
+    let taken = clusters::down(&region, actor.0.0, name, request);
+    taken.await.map(Json)
+}
+
+pub async fn render(
+    region: Shared,
+    actor: Acting,
+    Segment(name): Segment<Label>,
+) -> Reply<Rendered> {
+    let blobs = region.blobs.clone();
+    let work = move |tx: &mut Tx<'_>| clusters::render(tx, &blobs, &name);
+    Ok(Json(region.write(actor.0.0, work).await?.0))
+}

@@ -1,0 +1,131 @@
+//! Seats a file's nodes as the region would, so that templates over a cluster
+//! can be tried offline, and reads the templates that `cluster render` fills in.
+
+use super::{
+    configs::{Configs, Content},
+    read_bounded,
+};
+use crate::{
+    boot::template::{self, ClusterContext},
+    model::{
+        Blob, Cluster, Declaration, Id, Label, Mac, Name, Node, NodeSpec, Origin, Plane, Secret,
+        Site, check, limits, seating,
+    },
+};
+use std::{collections::BTreeMap, path::Path};
+
+/// Enough for a template that tells the first node from the others.
+const STAND_INS: usize = 3;
+
+/// The site with its members, and its nodes. A cluster role that the file
+/// leaves short gets stand-ins, since its nodes may be imported.
+pub(super) fn seated(declaration: &Declaration) -> (Site, Vec<Node>) {
+    let mut site = declaration.site.clone();
+    let declare = |site: &Site, name: &Label, spec: NodeSpec| {
+        let mut node = Node::declared(Id([0; 16]), name.clone(), spec, Origin::File, site);
+        for subnet in node.spec.nic.keys() {
+            let likely = site
+                .subnets
+                .get(subnet)
+                .and_then(|it| it.cidr.hosts().next());
+            node.allocated.extend(likely.map(|ip| (subnet.clone(), ip)));
+        }
+        node
+    };
+    let nodes = declaration.nodes.iter();
+    let mut nodes: Vec<_> =
+        (nodes.map(|(name, spec)| declare(&site, name, spec.clone()))).collect();
+    if !(1..=check::TABLES).contains(&site.clusters.len()) {
+        return (site, nodes);
+    }
+    // The region reports what is wrong with the seating, since it knows every node.
+    seating::seat(&mut site, &mut nodes);
+    let (mut extra, mut number) = (Vec::new(), 0_u32);
+    for (name, cluster) in &site.clusters {
+        let members = site.members.get(name).map_or(&[][..], Vec::as_slice);
+        for (role, seats) in &cluster.roles {
+            let have = members.iter().filter(|it| it.role == *role).count();
+            let usual = if have == 0 { STAND_INS } else { have };
+            for _ in have..seats.wanted().unwrap_or(usual).min(STAND_INS) {
+                number += 1;
+                let [a, b, c, d] = number.to_be_bytes();
+                let spec = NodeSpec {
+                    role: seats.role.clone().or(Some(role.clone())),
+                    tags: seats.tags.clone(),
+                    ..stand_in(&site, cluster, Mac([2, 1, a, b, c, d]))
+                };
+                let mut node = declare(&site, &Label::for_mac(spec.mac), spec);
+                node.membership = Some(crate::model::Membership {
+                    cluster: name.clone(),
+                    role: role.clone(),
+                });
+                extra.push(node);
+            }
+        }
+    }
+    for node in &extra {
+        if let Some((seat, member)) = node.membership.as_ref().zip(node.as_member(&site)) {
+            (site.members.entry(seat.cluster.clone()).or_default()).push(member);
+        }
+    }
+    nodes.append(&mut extra);
+    (site, nodes)
+}
+
+/// It has everything that a node may have.
+fn stand_in(site: &Site, cluster: &Cluster, mac: Mac) -> NodeSpec {
+    let served = site.subnets.values().find(|it| !it.racks.is_empty());
+    let plane = Plane {
+        mac: Some(mac),
+        ..Plane::default()
+    };
+    let subnets = site.subnets.keys().take(limits::PLANES);
+    NodeSpec {
+        ip: (cluster.api_vip).or_else(|| served?.cidr.hosts().next()),
+        zone: Some(Name::fixed("sample")),
+        nic: subnets.map(|name| (name.clone(), plane.clone())).collect(),
+        ..NodeSpec::new(mac)
+    }
+}
+
+/// Fills in the content and the secrets of each cluster's templates, and tries them.
+pub(super) fn read(
+    folder: &Path,
+    seated: &Site,
+    clusters: &mut BTreeMap<Label, Cluster>,
+    configs: &mut Configs,
+) {
+    for (name, cluster) in clusters {
+        for file in cluster.render.iter_mut().filter(|it| it.is_template()) {
+            let path = folder.join(&file.path);
+            let bytes = match read_bounded(&path, limits::CONFIG_BYTES) {
+                Ok(bytes) => bytes,
+                Err(error) => {
+                    let keys = ["cluster", name.as_str(), "render"];
+                    configs
+                        .problems
+                        .push(super::configs::unreadable(&keys, &path, &error));
+                    continue;
+                }
+            };
+            let content = Content::other(&path, &bytes);
+            let tried = content.source(file).and_then(|source| {
+                let words = file
+                    .secrets
+                    .iter()
+                    .map(|it| (it.clone(), Secret::new("secret")));
+                let context = ClusterContext::new(seated, name, words.collect());
+                template::render(source, &context).map_err(|error| {
+                    let fix = "the variables are cluster, subnets, domain, ssh_keys and secrets; \
+                               use `| default(…)` for one that may be unset";
+                    content.broken(error.line, error.message, fix)
+                })
+            });
+            configs
+                .diagnostics
+                .extend(tried.err().into_iter().flatten());
+            file.content = Blob::of(&bytes);
+            configs.files.insert(file.content, bytes);
+        }
+    }
+}
