@@ -8,6 +8,7 @@ pub mod api;
 pub mod boot;
 pub mod cli;
 pub mod client;
+pub mod command;
 pub mod daemon;
 pub mod dhcp;
 pub mod disk;
@@ -20,6 +21,8 @@ pub mod power;
 pub mod rack;
 pub mod recipes;
 pub mod region;
+#[cfg(test)]
+mod simulation;
 pub mod sitefile;
 pub mod storage;
 pub mod sync;

@@ -60,6 +60,7 @@ pub fn reports(body: &[u8]) -> bool {
     let fact = Fact {
         at: Time(0),
         node: Id([0; 16]),
+        mac: None,
         what: Happening::Enlisted {
             mac,
             ip: Ipv4Addr::UNSPECIFIED,

@@ -53,6 +53,9 @@ pub struct Why {
     /// False where the rack saw the cause itself.
     pub inferred: bool,
     pub advice: String,
+    /// Where its rack and the region decided differently.
+    #[serde(default)]
+    pub conflicts: Vec<String>,
     pub timeline: Vec<Moment>,
 }
 

@@ -53,6 +53,12 @@ pub struct NodeView {
     pub protected: bool,
     /// Its leave to write to disks, while it has one.
     pub grant: Option<GrantView>,
+    /// It is `ready` because its erase was stopped, not because it finished.
+    #[serde(default)]
+    pub erase_aborted: bool,
+    /// Where its rack and the region decided differently.
+    #[serde(default)]
+    pub conflicts: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -110,6 +116,8 @@ impl NodeView {
                 expires: grant.expires,
                 attempts: grant.attempts.len(),
             }),
+            erase_aborted: node.erase_aborted && node.state == State::Ready,
+            conflicts: node.conflicts.clone(),
             enlisted: node.enlisted,
             inventory: node.inventory.clone(),
             deployment: node.deployment.as_ref().map(|deployment| DeploymentView {

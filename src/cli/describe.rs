@@ -93,6 +93,7 @@ pub fn node(node: &NodeView) -> String {
         pairs.push(("evidence", cell(deployment.evidence.map(evidence))));
         pairs.extend(deployment.warnings.iter().map(|it| ("warning", it.clone())));
     }
+    pairs.extend(node.conflicts.iter().map(|it| ("conflict", it.clone())));
     if node.protected {
         pairs.push(("protected", "yes".to_owned()));
     }
@@ -112,6 +113,7 @@ pub fn warnings(node: &NodeView) -> &[String] {
 
 fn state(node: &NodeView) -> String {
     match warnings(node).len() {
+        _ if !node.conflicts.is_empty() => format!("{} (conflict)", node.state),
         0 => node.state.to_string(),
         number => format!("{} ({})", node.state, count(number, "warning")),
     }

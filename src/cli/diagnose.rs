@@ -67,12 +67,17 @@ pub fn story(why: &Why, now: Time) -> String {
         Verdict::Booting => format!("If it goes no further: {}", why.cause),
         _ => why.cause.clone(),
     };
-    let conclusion = fields([
-        ("Last heard:", cell(heard)),
-        ("Stage:", format!("{} ({verdict})", why.stage)),
-        (&format!("Cause ({basis}):"), cause),
-        ("Advice:", why.advice.clone()),
-    ]);
+    let conflicts = why.conflicts.iter().map(|it| ("Conflict:", it.clone()));
+    let conclusion = fields(
+        [
+            ("Last heard:", cell(heard)),
+            ("Stage:", format!("{} ({verdict})", why.stage)),
+            (&format!("Cause ({basis}):"), cause),
+            ("Advice:", why.advice.clone()),
+        ]
+        .into_iter()
+        .chain(conflicts),
+    );
     format!("{heading}.\n\n{timeline}\n{conclusion}")
 }
 

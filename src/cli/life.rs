@@ -143,10 +143,18 @@ impl ReleaseArgs {
             if_destroys: shown(&planned),
             ..request
         })?);
-        match self.erase {
-            Some(_) => self.waiting.until(client, after, State::Ready),
-            None => Ok(after),
+        if self.erase.is_none() {
+            return Ok(after);
         }
+        let nodes = self.waiting.until(client, after, State::Ready)?;
+        let aborted: Vec<_> = nodes.iter().filter(|node| node.erase_aborted).collect();
+        if !aborted.is_empty() {
+            bail!(Error::conflict(format!(
+                "the erase of {} did not finish: `rackctl events` shows who stopped it",
+                some_of(aborted.iter().map(|node| &node.name))
+            )));
+        }
+        Ok(nodes)
     }
 }
 

@@ -159,7 +159,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
             services.spawn(region.keep_house());
             api
         }
-        (None, Some(rack)) => rack.api(get(status)),
+        (None, Some(rack)) => socket::name_operators(rack.api(get(status))),
         (None, None) => bail!("this host has no role"),
     };
     services.spawn(socket.serve(api));

@@ -2,10 +2,11 @@
 
 use crate::{
     http::{accept, serve_api},
+    rack::Operator,
     region::Caller,
 };
 use anyhow::{Context, bail};
-use axum::Router;
+use axum::{Router, extract::Request, middleware::map_request};
 use nix::unistd::{Uid, User};
 use std::{
     fs::{self, Permissions},
@@ -55,6 +56,16 @@ impl Socket {
             tokio::spawn(serve_api(stream, api.clone(), caller));
         }
     }
+}
+
+/// Tells a rack's routes who is at the socket.
+pub fn name_operators(api: Router) -> Router {
+    api.layer(map_request(async |mut request: Request| {
+        if let Some(Caller::Local { user }) = request.extensions().get().cloned() {
+            request.extensions_mut().insert(Operator(user));
+        }
+        request
+    }))
 }
 
 fn user_of(stream: &UnixStream) -> String {

@@ -2,7 +2,7 @@
 //! time, so a step forward would otherwise free addresses that are in use.
 
 use crate::model::Time;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 /// Smaller steps are left to add up: a client renews long before its last seconds.
 const STEP_MILLIS: u64 = 2000;
@@ -17,7 +17,7 @@ impl Clock {
     pub fn new() -> Self {
         Self {
             started: Instant::now(),
-            origin: Time::now().0.cast_signed(),
+            origin: Time::from(SystemTime::now()).0.cast_signed(),
         }
     }
 

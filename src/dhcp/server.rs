@@ -1,6 +1,9 @@
 //! The shell around `decide`: one thread answers packets, and another makes
 //! leases durable and then sends their ACKs.
 
+#[cfg(test)]
+mod simulated;
+
 use super::{
     Arrival, BindError, Decision, Leases, Outcome, Reply, Report, StoreError, Write,
     batch::{self, BURST, Inbox},
@@ -90,6 +93,10 @@ impl Server {
         let mut pulse = Pulse::beside(store);
         let (mut store, mut stored) = Store::open(store)?;
         let extended = pause::resume(&mut stored, pulse.last(), Time::now());
+        #[cfg(test)]
+        let stored = stored
+            .into_iter()
+            .filter(|_| !crate::simulation::planted(crate::simulation::Bug::ForgetLeases));
         let mut clock = Clock::new();
         let (leases, repairs) = Leases::restore(stored, Time::now());
         let shared = Arc::new(Shared {

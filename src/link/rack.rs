@@ -65,6 +65,12 @@ pub struct Poll {
     pub have: Option<Position>,
     /// The last fact that the rack knows to be applied.
     pub applied: u64,
+    /// The rack has had no answer since it started, and wants one at once.
+    #[serde(default)]
+    pub first: bool,
+    /// The update that brought it to `have` held a grant.
+    #[serde(default)]
+    pub granted: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

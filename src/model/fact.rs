@@ -6,7 +6,7 @@
 
 use super::{
     Boot, Covers, Deployment, DiskId, Evidence, Id, Inventory, Label, Mac, Name, Node, NodeSpec,
-    Origin, Site, State, Task, Time,
+    Origin, RackDecision, Site, State, Task, Time,
 };
 use serde::{Deserialize, Serialize};
 use std::{net::Ipv4Addr, sync::Arc};
@@ -18,6 +18,10 @@ const WARNINGS: usize = 8;
 pub struct Fact {
     pub at: Time,
     pub node: Id,
+    /// Finds the node where the region has none with that id, since it declared
+    /// the machine before it heard of its enlistment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mac: Option<Mac>,
     pub what: Happening,
 }
 
@@ -77,6 +81,11 @@ pub enum Happening {
         job: Id,
         cause: String,
     },
+    /// What `why` makes of a failure, while the rack still has its timeline.
+    Explained {
+        cause: String,
+        explanation: Box<Explanation>,
+    },
     /// The rack has taken up a request to start the machine.
     Woken {
         wake: Id,
@@ -89,6 +98,19 @@ pub enum Happening {
         /// Who asked the region for it.
         actor: Option<String>,
     },
+    /// An operator gave a command at the rack's own socket.
+    Decided {
+        user: String,
+        decision: RackDecision,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub stage: String,
+    pub code: String,
+    pub advice: String,
+    pub inferred: bool,
 }
 
 super::word_enum!(
@@ -101,6 +123,16 @@ super::word_enum!(
 });
 
 impl Fact {
+    pub fn about(node: &Node, at: Time, what: Happening) -> Self {
+        let (node, mac) = (node.id, Some(node.spec.mac));
+        Self {
+            at,
+            node,
+            mac,
+            what,
+        }
+    }
+
     /// The node after this fact, as seen by `rack`; `None` if there is none.
     pub fn apply(&self, node: Option<&Node>, rack: &Name) -> Option<Node> {
         let mut node = match (node, &self.what) {
@@ -115,6 +147,7 @@ impl Fact {
             }
             (None, _) => return None,
         };
+        self.catch_up(&mut node, rack);
         self.step(&mut node, rack);
         Some(node)
     }
@@ -147,6 +180,7 @@ impl Fact {
                 }
             }
             Happening::Conflict { .. } => {}
+            Happening::Decided { decision, .. } => self.decide(decision, node, rack),
             Happening::Power { change, .. } => {
                 (*change == PowerChange::Decomposed).then(|| node.forget_hardware())?;
             }
@@ -209,11 +243,7 @@ impl Fact {
                     .grant
                     .as_mut()
                     .filter(|open| open.id == *grant && !open.attempts.contains(attempt))?;
-                grant.attempts.push(*attempt);
-                // From now on it covers these disks and no others.
-                if grant.task != Task::Installer {
-                    grant.covers = Covers::Disks(disks.clone());
-                }
+                grant.attempt(*attempt, disks);
                 (node.wake, node.unconfirmed) = (None, false);
                 node.deployment.as_mut()?.boot = boot.clone();
             }
@@ -222,6 +252,8 @@ impl Fact {
                 let its_grant = node.grant.as_ref().is_some_and(|grant| grant.id == *job);
                 (its_grant || node.job() == Some(*job)).then(|| node.fail(cause))?;
             }
+            Happening::Explained { cause, explanation } => (node.cause.as_ref() == Some(cause))
+                .then(|| node.explanation = Some(explanation.clone()))?,
             Happening::Woken { wake } => drop(node.wake.take_if(|asked| asked == wake)?),
         }
         Some(())

@@ -64,6 +64,14 @@ impl Grant {
         self.task == Task::Installer && self.covers != Covers::Any && !self.inspected
     }
 
+    /// From its first attempt on, it covers these disks and no others.
+    pub(super) fn attempt(&mut self, attempt: Id, disks: &[DiskId]) {
+        self.attempts.push(attempt);
+        if self.task != Task::Installer {
+            self.covers = Covers::Disks(disks.to_vec());
+        }
+    }
+
     /// The disks that `attempt` may write, out of those that the machine has
     /// now, or why it may write none. `needed` is the size of the image.
     pub fn permit<'a>(

@@ -45,6 +45,10 @@ hex_type!(
 
 impl Id {
     pub fn random() -> Self {
+        #[cfg(test)]
+        if let Some(id) = crate::simulation::id() {
+            return id;
+        }
         Self(rand::random())
     }
 }

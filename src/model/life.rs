@@ -42,6 +42,10 @@ impl Node {
     /// Stops what has not finished. Asking again is safe, which is how an
     /// operator learns that a rack that was away has acknowledged.
     pub fn abort(&mut self) -> Result<(), String> {
+        #[cfg(test)]
+        if crate::simulation::planted(crate::simulation::Bug::AbortKeepsGrant) {
+            return Ok(());
+        }
         match self.state {
             State::Deployed => return Err(self.not_now("it has finished; use `node release`")),
             State::Rescue => self.check_idle()?,
@@ -173,7 +177,9 @@ impl Node {
 
     /// To the state of an accepted node that has nothing to do.
     pub(super) fn rest(&mut self) {
+        self.erase_aborted = self.state == State::Releasing && self.grant.is_some();
         (self.deployment, self.grant, self.cause) = (None, None, None);
+        self.explanation = None;
         (self.held_ip, self.wake, self.adopted) = (None, None, false);
         self.state = if self.inventory.is_some() {
             State::Ready
@@ -186,6 +192,7 @@ impl Node {
     /// disk may only have lost its report, so it goes on booting, and may yet send one.
     pub fn fail(&mut self, cause: &str) {
         (self.state, self.cause) = (State::Failed, Some(cause.to_owned()));
+        self.explanation = None;
         self.deployment.take_if(|deployment| !deployment.on_disk);
         (self.grant, self.wake) = (None, None);
     }

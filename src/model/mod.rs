@@ -2,6 +2,7 @@
 
 mod address;
 mod cluster;
+mod decision;
 mod disk;
 mod fact;
 mod grant;
@@ -37,8 +38,9 @@ pub use address::{IpmiAddress, LibvirtUri, WebAddress};
 pub use cluster::{
     Cluster, ClusterStage, Member, Membership, Minimum, Readiness, Seats, Var, Whom,
 };
+pub use decision::{Naming, Order, RackDecision};
 pub use disk::{DiskHints, DiskId, Erase, Pick};
-pub use fact::{Fact, Happening, PowerChange};
+pub use fact::{Explanation, Fact, Happening, PowerChange};
 pub use grant::{Covers, Grant, Task};
 pub use host_key::HostKey;
 pub use id::{Digest, Id, Secret};

@@ -108,6 +108,9 @@ pub struct Node {
     pub state: State,
     /// Why it is `failed`.
     pub cause: Option<String>,
+    /// Of the latest `cause`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<Box<super::Explanation>>,
     /// The rack that serves it. Without one, every rack knows the node.
     pub rack: Option<Name>,
     /// The MACs that its last enlistment showed.
@@ -143,6 +146,15 @@ pub struct Node {
     pub suspended: Option<Box<Suspended>>,
     /// Asks its rack, once, to start the machine from the network.
     pub wake: Option<Id>,
+    /// It is `ready` because its erase was stopped, not because it finished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub erase_aborted: bool,
+    /// Where a rack and the region decided differently, until an operator decides again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<String>,
+    /// A rack's deployment that a conflict stopped, in case it had already begun.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contested: Option<Box<super::Order>>,
 }
 
 /// What a node in `rescue` goes back to.
@@ -171,6 +183,10 @@ pub struct Deployment {
     /// Those that the OS reported in its latest boot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub host_keys: Vec<super::HostKey>,
+    /// A rack made it, and the region has not heard of it, or has other files by now.
+    /// It earns that rack none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unvouched: bool,
 }
 
 /// The latest boot of a deployment.
@@ -198,6 +214,7 @@ impl Deployment {
             evidence: None,
             warnings: Vec::new(),
             host_keys: Vec::new(),
+            unvouched: false,
         }
     }
 
@@ -231,6 +248,7 @@ impl Node {
             spec,
             state: State::Declared,
             cause: None,
+            explanation: None,
             rack: None,
             seen_macs: Vec::new(),
             heard_macs: Vec::new(),
@@ -247,6 +265,9 @@ impl Node {
             suspended: None,
             unconfirmed: false,
             wake: None,
+            erase_aborted: false,
+            conflicts: Vec::new(),
+            contested: None,
         };
         node.place(site);
         node

@@ -9,6 +9,8 @@ use std::{
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// The step that explains a failure enters the timeline just after the fact.
+const LOOKS: u8 = 5;
 
 impl Rack {
     /// Time counts from when this process first saw the job, on a clock that
@@ -16,8 +18,14 @@ impl Rack {
     /// fails one. It starts again while the job's files arrive or its disk is written.
     pub(super) async fn keep_deadlines(self: Arc<Self>) {
         let mut clocks: HashMap<Id, Instant> = HashMap::new();
+        let (mut tries, mut durable) = (HashMap::<Id, u8>::new(), 0);
         loop {
             tokio::time::sleep(INTERVAL).await;
+            // Only a fact can fail a node in a way that its timeline explains.
+            let before = std::mem::replace(&mut durable, self.ledger.progress().borrow().durable);
+            if before != durable || tries.values().any(|tried| *tried < LOOKS) {
+                tries = self.explain_failures(&tries);
+            }
             let with_job = |node: &Arc<Node>| Some((node.job()?, node.clone()));
             let jobs: Vec<(Id, Arc<Node>)> = {
                 let view = self.ledger.view();
@@ -55,6 +63,22 @@ impl Rack {
                 }
             }
         }
+    }
+
+    /// Returns how often each unexplained failure has been looked at.
+    fn explain_failures(&self, tries: &HashMap<Id, u8>) -> HashMap<Id, u8> {
+        let unexplained = |node: &&Arc<Node>| node.cause.is_some() && node.explanation.is_none();
+        let view = self.ledger.view();
+        let nodes: Vec<_> = view.nodes.iter().filter(unexplained).cloned().collect();
+        drop(view);
+        let look = |node: &Arc<Node>| {
+            let tried = tries.get(&node.id).copied().unwrap_or(0);
+            if tried < LOOKS {
+                self.keep_explanation(node);
+            }
+            (node.id, tried.saturating_add(1))
+        };
+        nodes.iter().map(look).collect()
     }
 
     fn give_up(&self, node: &Node, job: Id, timeout: Span) {

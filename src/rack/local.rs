@@ -1,12 +1,12 @@
 //! What a rack can tell an operator by itself: on its own socket, or through
 //! the region.
 
-use super::Rack;
+use super::{Rack, commands};
 use crate::{
     api::{Doctor, Error, Lease, NodeFilter, NodeView, Page, Paging, RackFilter, Why},
     http::{Listing, Nothing, Params, Segment, with_error_shape},
     link::rack::{Answer, Question, lease_key},
-    model::{Node, Time, printable},
+    model::{Node, Time},
 };
 use axum::{
     Json, Router,
@@ -25,6 +25,9 @@ impl Rack {
             .route("/v1/status", status)
             .route("/v1/nodes", get(nodes))
             .route("/v1/nodes/{node}", get(node))
+            .route("/v1/actions/accept", post(commands::accept))
+            .route("/v1/actions/deploy", post(commands::deploy))
+            .route("/v1/actions/abort", post(commands::abort))
             .route("/v1/power/status", post(super::power::status))
             .route("/v1/actions/power", post(super::power::switch))
             .route("/v1/why/{node}", get(why))
@@ -89,18 +92,7 @@ impl Rack {
     }
 
     pub(super) fn find(&self, text: &str) -> Result<Arc<Node>, Error> {
-        let missing = || {
-            Error::not_found(format!(
-                "no node of this rack has the name or MAC {}",
-                printable(text, 80)
-            ))
-        };
-        self.ledger
-            .view()
-            .nodes
-            .find(text)
-            .cloned()
-            .ok_or_else(missing)
+        commands::find(&self.ledger.view(), text)
     }
 
     fn is_meant(&self, filter: &RackFilter) -> Result<(), Error> {

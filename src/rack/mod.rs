@@ -3,6 +3,7 @@
 
 mod cache;
 mod clock;
+mod commands;
 mod deadlines;
 mod doctor;
 mod ledger;
@@ -19,6 +20,9 @@ mod uplink;
 mod wake;
 mod why;
 
+pub use commands::Operator;
+#[cfg(test)]
+pub use serve::simulated::{AtRack, SimulatedRack};
 pub use uplink::{OwnRegion, RegionUrl};
 
 use crate::{
@@ -87,6 +91,41 @@ impl Rack {
         own_region: Option<OwnRegion>,
         services: &mut JoinSet<()>,
     ) -> anyhow::Result<Arc<Self>> {
+        let rack = Self::open(settings, folder, own_region).await?;
+        let links = interfaces::watch()
+            .await
+            .context("cannot list the network interfaces")?;
+        services.spawn(rack.clone().follow_interfaces(links));
+        services.spawn(rack.ledger.clone().keep_writing());
+        services.spawn(rack.clone().keep_linked());
+        services.spawn(rack.clone().keep_peers());
+        services.spawn(rack.clone().keep_deadlines());
+        services.spawn(rack.clone().keep_waking());
+        services.spawn(rack.clone().keep_fetching());
+        services.spawn(rack.clone().keep_checking());
+        services.spawn(rack.clone().keep_scrubbing());
+        services.spawn(rack.clone().keep_cache_tidy());
+        services.spawn(rack.ledger.clone().keep_clock());
+        // A region that is slow to answer is no reason to wait longer.
+        let _ = tokio::time::timeout(FIRST_CONTACT, rack.first_contact()).await;
+        rack.trust_grants();
+        Ok(rack)
+    }
+
+    /// Ends once the region has answered a poll, or cannot be reached.
+    async fn first_contact(&self) {
+        self.uplink.tried().await;
+        if self.uplink.state().error.is_none() {
+            // The sender is the ledger's, so the wait cannot fail.
+            let _ = self.ledger.progress().wait_for(|now| !now.poll.first).await;
+        }
+    }
+
+    async fn open(
+        settings: Settings,
+        folder: &Path,
+        own_region: Option<OwnRegion>,
+    ) -> anyhow::Result<Arc<Self>> {
         if let Some(files) = &settings.files {
             std::fs::read_dir(files).with_context(|| {
                 format!(
@@ -142,22 +181,6 @@ impl Rack {
             }
         });
 
-        let links = interfaces::watch()
-            .await
-            .context("cannot list the network interfaces")?;
-        services.spawn(rack.clone().follow_interfaces(links));
-        services.spawn(rack.ledger.clone().keep_writing());
-        services.spawn(rack.clone().keep_linked());
-        services.spawn(rack.clone().keep_peers());
-        services.spawn(rack.clone().keep_deadlines());
-        services.spawn(rack.clone().keep_waking());
-        services.spawn(rack.clone().keep_fetching());
-        services.spawn(rack.clone().keep_checking());
-        services.spawn(rack.clone().keep_scrubbing());
-        services.spawn(rack.clone().keep_cache_tidy());
-        services.spawn(rack.ledger.clone().keep_clock());
-        // A region that is slow to answer is no reason to wait longer.
-        let _ = tokio::time::timeout(FIRST_CONTACT, rack.uplink.tried()).await;
         Ok(rack)
     }
 

@@ -2,8 +2,10 @@
 
 use super::{pairs, store::Tx};
 use crate::{
-    api::{Accept, Error, NodeView, SetNodes},
+    api::{Accept, Deploy, Error, NodeView, SetNodes},
+    command::{self, deploy::Stock},
     model::{Node, Nodes, Origin, Problem, Site, State, check},
+    storage::Blobs,
 };
 use std::collections::HashSet;
 
@@ -24,6 +26,10 @@ pub fn each(
         if node.wake.is_some() && node.wake != before.wake {
             pairs::assign(&site, &mut node, &tx.away);
         }
+        // Changing a setting, such as to protect it, answers no conflict.
+        if verb != "changed" {
+            node.settle();
+        }
         views.push(NodeView::new(&node, &site));
         if dry_run {
             continue;
@@ -39,25 +45,7 @@ pub fn each(
             }
             tx.intent_changed();
         }
-        let message = match &node.deployment {
-            _ if node.name != before.name => {
-                format!("{} {verb}, and named {}", before.name, node.name)
-            }
-            Some(deployment) if node.state == State::Deploying && before.state != node.state => {
-                format!(
-                    "{} is {verb} with the profile {}",
-                    node.name, deployment.profile_name
-                )
-            }
-            _ => format!("{} {verb}", node.name),
-        };
-        messages.push(match node.grant != before.grant && node.grant.is_some() {
-            true => format!(
-                "{message}, with leave to destroy {}",
-                node.destroys().join("; ")
-            ),
-            false => message,
-        });
+        messages.push(told(verb, &before, &node));
         changed.push(node);
     }
     tx.put_nodes(&changed)?;
@@ -66,6 +54,29 @@ pub fn each(
     }
     super::seating::follow(tx, &site, &changed, &mut views)?;
     Ok(views)
+}
+
+/// What the event of a command says.
+pub fn told(verb: &str, before: &Node, node: &Node) -> String {
+    let message = match &node.deployment {
+        _ if node.name != before.name => {
+            format!("{} {verb}, and named {}", before.name, node.name)
+        }
+        Some(deployment) if node.state == State::Deploying && before.state != node.state => {
+            format!(
+                "{} is {verb} with the profile {}",
+                node.name, deployment.profile_name
+            )
+        }
+        _ => format!("{} {verb}", node.name),
+    };
+    match node.grant != before.grant && node.grant.is_some() {
+        true => format!(
+            "{message}, with leave to destroy {}",
+            node.destroys().join("; ")
+        ),
+        false => message,
+    }
 }
 
 fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, Error> {
@@ -102,28 +113,11 @@ pub fn problems(
             "release it first",
         ));
     }
-    let rival = |other: &Node| other.id != node.id && changing.get(other.id).is_none();
-    if let Some(other) = tx.node_by_name(name)?.filter(rival) {
-        let message = format!(
-            "the name {name} belongs to the node with the MAC {}",
-            other.spec.mac
-        );
-        problems.push(Problem::new(
-            &["node", name, "name"],
-            message,
-            "choose another, or rename that node",
-        ));
-    }
-    if let Some(ip) = node.reserved_ip()
-        && let Some(other) = tx.node_by_ip(ip)?.filter(rival)
-    {
-        let message = format!("{ip} belongs to {}", other.name);
-        problems.push(Problem::new(
-            &["node", name, "ip"],
-            message,
-            "choose a free address",
-        ));
-    }
+    let stays = |other: &Node| changing.get(other.id).is_none();
+    let namesake = tx.node_by_name(name)?.filter(stays);
+    let holder = node.reserved_ip().map(|ip| tx.node_by_ip(ip)).transpose()?;
+    let holder = holder.flatten().filter(stays);
+    problems.extend(command::clashes(node, namesake.as_ref(), holder.as_ref()));
     Ok(problems)
 }
 
@@ -159,6 +153,15 @@ pub fn accept(tx: &mut Tx<'_>, accept: Accept) -> Result<Vec<NodeView>, Error> {
     )
 }
 
+pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<NodeView>, Error> {
+    let catalog = tx.catalog()?;
+    let stock = Stock::new(&catalog, tx.now, |sha256| blobs.map(sha256));
+    let start = |tx: &Tx<'_>, _: &Site, node: &mut Node| {
+        stock.deploy(node, request, |_, profile| tx.secrets(profile.secrets()))
+    };
+    each(tx, &request.nodes, "deploying", request.dry_run, start)
+}
+
 pub fn set(tx: &mut Tx<'_>, set: &SetNodes) -> Result<Vec<NodeView>, Error> {
     edit(tx, set, "changed", |_| {})
 }
@@ -169,10 +172,8 @@ fn edit(
     verb: &str,
     also: fn(&mut Node),
 ) -> Result<Vec<NodeView>, Error> {
-    if (set.name.is_some() || set.ip.is_some()) && select(tx, &set.nodes)?.len() != 1 {
-        return Err(Error::invalid(
-            "a name or an address belongs to one node; name exactly one",
-        ));
+    if set.name.is_some() || set.ip.is_some() {
+        command::check_single(select(tx, &set.nodes)?.len())?;
     }
     each(tx, &set.nodes, verb, false, |_, site, node| {
         let before = node.clone();

@@ -2,6 +2,7 @@
 //! transaction, so a fact that arrives again changes nothing.
 
 use super::{
+    decisions::{Judge, misdirected, tell_conflicts},
     pairs,
     share::applied_key,
     store::{Tx, tables},
@@ -17,20 +18,29 @@ use std::slice;
 pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, Error> {
     let key = applied_key(rack, batch.incarnation);
     let mut applied = tx.get(tables::APPLIED, &key)?.unwrap_or(0);
+    #[cfg(test)]
+    if crate::simulation::planted(crate::simulation::Bug::ApplyRepeats) {
+        applied = 0;
+    }
+    let (mut judge, own) = (Judge::new(rack), tx.actor.clone());
     for (sequence, fact) in batch.facts {
         if sequence > applied {
             // Its events tell when it happened, not when the link came back.
             tx.now = fact.at;
-            apply(tx, rack, fact)?;
+            tx.actor = fact.operator(rack).unwrap_or_else(|| own.clone());
+            apply(tx, rack, &mut judge, fact)?;
             applied = sequence;
+            #[cfg(test)]
+            crate::simulation::witness(sequence);
         }
     }
+    tx.actor = own;
     tx.put(tables::APPLIED, &key, &applied)?;
     tx.concerns(Some(rack));
     Ok(applied)
 }
 
-fn apply(tx: &mut Tx<'_>, rack: &Name, fact: Fact) -> Result<(), Error> {
+fn apply(tx: &mut Tx<'_>, rack: &Name, judge: &mut Judge<'_>, fact: Fact) -> Result<(), Error> {
     match &fact.what {
         Happening::Enlisted { mac, inventory, .. } => {
             return enlist(tx, rack, *mac, inventory, &fact);
@@ -38,14 +48,19 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, fact: Fact) -> Result<(), Error> {
         Happening::Addressed { ip, .. } if tx.node_by_ip(*ip)?.is_some() => return Ok(()),
         _ => {}
     }
-    // A rack speaks only for the nodes in its share.
-    let Some(before) = tx.node(fact.node)? else {
-        return Ok(());
+    let node = match (tx.node(fact.node)?, fact.mac) {
+        (None, Some(mac)) => tx.node_by_mac(mac)?,
+        (node, _) => node,
     };
-    if before.rack.as_ref().is_some_and(|own| own != rack)
-        && !pairs::peer_may_say(tx, rack, &before, &fact)?
-    {
-        return Ok(());
+    // A rack speaks only for the nodes in its share, and decides only for those that it serves.
+    let decided = matches!(fact.what, Happening::Decided { .. });
+    let before = match node {
+        Some(node) if node.rack.as_ref().map_or(!decided, |own| own == rack) => node,
+        Some(node) if node.rack.is_some() && pairs::peer_may_say(tx, rack, &node, &fact)? => node,
+        other => return misdirected(tx, rack, other, &fact),
+    };
+    if decided {
+        return judge.decide(tx, &before, fact);
     }
     if let Happening::Conflict { reason, .. } = &fact.what {
         return conflict(tx, &before, reason);
@@ -66,16 +81,16 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, fact: Fact) -> Result<(), Error> {
         .apply(Some(&before), rack)
         .filter(|node| *node != before)
     else {
-        if let Happening::Attempted { .. } = fact.what {
-            let message = format!(
-                "rack {rack} began writing to {} before it heard that the grant was taken back",
-                before.name
-            );
-            return tx.node_event("node.conflict", &before, message);
-        }
         return Ok(());
     };
     tx.put_nodes(slice::from_ref(&node))?;
+    tell_conflicts(tx, &before, &node)?;
+    // The fact did not fit, and has only left its mark on a conflict.
+    if node.stands_as(&before)
+        || (node.state == State::Failed && node.conflicts != before.conflicts)
+    {
+        return Ok(());
+    }
     let name = &node.name;
     let (kind, message) = match fact.what {
         Happening::Booted { .. } => ("node.booting", format!("{name} is booting its deployment")),

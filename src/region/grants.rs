@@ -1,69 +1,15 @@
-//! Where grants are made: for a deployment that writes, and for an erase.
+//! Erasing, and taking back the grants that may have been spent unseen.
 
 use super::{
     commands::each,
     store::{Tx, tables},
 };
 use crate::{
-    api::{Destroys, Error, NodeView, Release},
+    api::{Error, NodeView, Release},
+    command::grants::{check_agreed, for_erase},
     link::rack::Poll,
-    model::{
-        BootMode, Covers, Deployment, Disk, DiskId, Erase, Grant, Name, Node, Payload, Profile,
-        Task, Time,
-    },
+    model::{Name, Node},
 };
-
-/// `None` for a system that runs from RAM.
-pub fn for_deployment(
-    node: &Node,
-    rack: &Name,
-    deployment: &Deployment,
-    overwrite: bool,
-) -> Result<Option<Grant>, String> {
-    let profile = &deployment.profile;
-    let disks = node
-        .inventory
-        .as_ref()
-        .filter(|_| overwrite || !node.unconfirmed)
-        .map(|inventory| &inventory.disks[..]);
-    let unseen = if overwrite {
-        Covers::Any
-    } else {
-        Covers::Blank
-    };
-    let (task, covers) = match deployment.images.first().map(|image| &image.payload) {
-        Some(Payload::Disk(image)) => {
-            let hints = node
-                .spec
-                .disk
-                .as_deref()
-                .or(profile.disk.as_ref())
-                .cloned()
-                .unwrap_or_default();
-            let chosen = disks.map(|disks| {
-                hints
-                    .choose(disks, image.size_bytes)
-                    .map(|disk| name([disk], disks))
-            });
-            let covers = chosen.transpose()?.unwrap_or(unseen);
-            (Task::Install(hints), covers)
-        }
-        _ if profile.boot == Some(BootMode::Once) => (
-            Task::Installer,
-            disks
-                .filter(|_| !overwrite)
-                .map_or(unseen, |disks| name(fixed(disks), disks)),
-        ),
-        _ => return Ok(None),
-    };
-    Ok(Some(Grant::new(
-        rack.clone(),
-        deployment.started,
-        profile.timeout.0,
-        task,
-        covers,
-    )))
-}
 
 pub fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Error> {
     if request.all_disks && request.erase.is_none() {
@@ -96,9 +42,15 @@ pub fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Erro
 pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(), Error> {
     let known = tx.get(tables::INCARNATIONS, rack.as_str())?;
     tx.put(tables::INCARNATIONS, rack.as_str(), &poll.incarnation)?;
+    #[cfg(test)]
+    if crate::simulation::planted(crate::simulation::Bug::NeverVoid) {
+        return Ok(());
+    }
+    let went_back = went_back(tx, rack, poll)?;
     let forgetful = match poll.have {
         Some(have) if !tx.has_passed(have)? => RESTORED,
         _ if known.is_some_and(|known| known != poll.incarnation) => "its rack was rebuilt",
+        _ if went_back => "its rack was put back from a snapshot",
         _ => return Ok(()),
     };
     let nodes = tx.share_since(rack, 0)?;
@@ -136,53 +88,23 @@ pub fn void(tx: &mut Tx<'_>, nodes: Vec<Node>, forgetful: &str) -> Result<usize,
     Ok(voided)
 }
 
-/// The disks or the profile may have changed while the operator was reading the prompt.
-pub fn check_agreed(node: &Node, agreed: Option<&Destroys>) -> Result<(), Error> {
-    let destroys = node.destroys();
-    if destroys.is_empty() || agreed.is_none_or(|agreed| agreed.get(&node.name) == Some(&destroys))
-    {
-        return Ok(());
-    }
-    Err(Error::conflict(format!(
-        "what this would destroy on {} has changed since it was shown; run the command again",
-        node.name
-    )))
-}
-
-/// Covers the disk that rackd installed on, or the only one there is.
-fn for_erase(node: &Node, now: Time, how: Erase, all: bool) -> Result<Grant, String> {
-    let (inventory, rack) = node.inventory.as_ref().zip(node.rack.as_ref()).ok_or(
-        "its disks have never been reported; release it without erasing, and let it boot from the network first",
-    )?;
-    let disks = &inventory.disks[..];
-    let covers = match (&node.system_disk, fixed(disks).count()) {
-        (Some(disk), _) if !all => Covers::Disks(vec![disk.clone()]),
-        (_, 0) => return Err("it has no fixed disk".to_owned()),
-        (_, count) if all || count == 1 => name(fixed(disks), disks),
-        (_, count) => {
-            return Err(format!(
-                "rackd installed on none of its {count} disks; add --all-disks to erase them all"
-            ));
-        }
+/// Notes how far a rack had come when it last took a grant, and tells whether it
+/// has started again from before that.
+fn went_back(tx: &Tx<'_>, rack: &Name, poll: Poll) -> Result<bool, Error> {
+    let key = format!("{rack}/granted");
+    let mark = tx.get(tables::APPLIED, &key)?.unwrap_or(0);
+    let have = match poll.have {
+        Some(have) if tx.has_passed(have)? => Some(have.revision),
+        _ => None,
     };
-    Ok(Grant::new(
-        rack.clone(),
-        now,
-        Profile::DEFAULT_TIMEOUT.0,
-        Task::Erase(how),
-        covers,
-    ))
-}
-
-fn fixed(disks: &[Disk]) -> impl Iterator<Item = &Disk> {
-    disks.iter().filter(|disk| !disk.removable)
-}
-
-fn name<'a>(chosen: impl IntoIterator<Item = &'a Disk>, all: &[Disk]) -> Covers {
-    Covers::Disks(
-        chosen
-            .into_iter()
-            .map(|disk| DiskId::of(disk, all))
-            .collect(),
-    )
+    let went_back = poll.first && have.is_some_and(|have| have < mark);
+    let next = match have {
+        Some(have) if !went_back && poll.granted => mark.max(have),
+        Some(_) if !went_back => mark,
+        _ => 0,
+    };
+    if next != mark {
+        tx.put(tables::APPLIED, &key, &next)?;
+    }
+    Ok(went_back)
 }

@@ -7,8 +7,8 @@ mod backup;
 mod clusters;
 mod commands;
 mod credentials;
+mod decisions;
 mod declare;
-mod deploy;
 mod facts;
 mod files;
 mod grants;
@@ -24,10 +24,14 @@ mod rescue;
 mod routes;
 mod seating;
 mod share;
+#[cfg(test)]
+mod simulated;
 mod store;
 
 pub use access::Caller;
 pub use backup::{move_to_postgres, restore};
+#[cfg(test)]
+pub use simulated::{AtRegion, SimulatedRegion};
 pub use store::Database;
 
 use crate::{

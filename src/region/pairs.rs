@@ -5,7 +5,7 @@ use super::store::{Tx, tables};
 use crate::{
     api::Error,
     link::peer::{Card, DOORS, Introduction},
-    model::{DhcpMode, Digest, Fact, Happening, Id, Name, Node, Site, Split, Subnet},
+    model::{DhcpMode, Digest, Fact, Happening, Id, Name, Node, RackDecision, Site, Split, Subnet},
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -103,6 +103,11 @@ pub fn share_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<(Vec<Node>, V
 pub fn peer_may_say(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Result<bool, Error> {
     let fits = match &fact.what {
         Happening::Woken { .. } => false,
+        Happening::Decided {
+            decision: RackDecision::Abort { job },
+            ..
+        } => node.job() != Some(*job),
+        Happening::Decided { .. } => true,
         // It fits no grant of the other rack, and so is shown as a conflict.
         Happening::Attempted { grant, .. } => node.grant.as_ref().is_none_or(|it| it.id != *grant),
         Happening::Conflict { .. } | Happening::Addressed { .. } | Happening::Power { .. } => true,

@@ -1,9 +1,10 @@
 //! Rescue is a deployment from RAM, with a profile of rackd's own, that stands
 //! in for whatever the node had.
 
-use super::{commands::each, deploy, store::Tx};
+use super::{commands::each, store::Tx};
 use crate::{
     api::{Error, NodeView, Rescue},
+    command::deploy,
     model::{
         BootMode, ConfigFile, ConfigKind, Deployment, Id, ImageChoice, Name, Profile, Site, check,
     },

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     api::Error,
+    command::claims,
     link::rack::{Poll, Update},
     model::{Digest, Id, Image, Name, Node, Profile},
 };
@@ -39,6 +40,7 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
         .then(|| tx.catalog())
         .transpose()?;
     if catalog.is_none()
+        && !poll.first
         && nodes.is_empty()
         && removed.is_empty()
         && applied <= poll.applied
@@ -56,6 +58,10 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
         nodes,
         secrets: Default::default(),
     };
+    #[cfg(test)]
+    if crate::simulation::planted(crate::simulation::Bug::HideDepartures) {
+        update.removed.clear();
+    }
     if !tx.keys(tables::SECRETS)?.is_empty() {
         let everyone = (update.catalog.is_some() && !whole)
             .then(|| pairs::share_since(tx, rack, 0).map(|(nodes, _)| nodes))
@@ -86,7 +92,7 @@ pub fn may_fetch(tx: &Tx<'_>, rack: &Name, sha256: Digest) -> Result<bool, Error
         return Ok(true);
     }
     let (nodes, _) = pairs::share_since(tx, rack, 0)?;
-    let mut needed = own(&nodes).flat_map(|node| node.blobs(&catalog.site, &catalog.images));
+    let mut needed = own(&nodes).flat_map(|node| claims::files(&catalog, node));
     Ok(needed.any(|blob| blob.sha256 == sha256))
 }
 
@@ -144,6 +150,8 @@ mod tests {
                 incarnation: Id::random(),
                 have: None,
                 applied: 0,
+                first: true,
+                granted: false,
             };
             update(tx, &Name::fixed("dc0"), poll, 0)
         };

@@ -2,6 +2,7 @@
 //! or installer the rack hands it counts as a write.
 
 mod life;
+mod outages;
 mod restore;
 mod schedule;
 

@@ -7,6 +7,7 @@ mod boot;
 mod cli;
 mod clients;
 mod clusters;
+mod crashes;
 mod dhcp_server;
 mod doctor;
 mod enlisting;

@@ -1,8 +1,9 @@
 //! The rack's database: its share as the region last sent it, and its outbox.
 
+use super::rebase::Rebased;
 use crate::{
     link::rack::{Catalog, Position, Update},
-    model::{Fact, Id, Image, Name, Node, Secret, Time},
+    model::{Fact, Id, Image, Mac, Name, Node, Secret, Time},
     storage::{Vault, open_database},
 };
 use anyhow::{Result, bail};
@@ -13,7 +14,7 @@ use std::{
     path::Path,
 };
 
-pub const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+pub const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 /// One batch is one transaction at the region, and should not hold it for long.
 const BATCH_FACTS: u32 = 500;
 const BATCH_BYTES: usize = 4 << 20;
@@ -40,13 +41,6 @@ pub struct Numbered {
     pub sequence: u64,
     pub fact: Fact,
     pub body: String,
-}
-
-/// A node as the rack should see it, before the facts that are not yet written.
-pub struct Rebased {
-    pub node: Option<Node>,
-    /// The region has sent it, so it is more than an enlistment on its way.
-    pub confirmed: bool,
 }
 
 /// How much the outbox holds.
@@ -166,18 +160,25 @@ impl Disk {
     }
 
     /// Stores an update, forgets the facts that it shows, and returns every node
-    /// that either may have changed.
+    /// that either may have changed. `owner` tells which node has a MAC now.
     pub fn apply(
         &mut self,
         update: &Update,
         secrets: Option<&BTreeMap<Name, Secret>>,
         replaced: &BTreeMap<Name, Image>,
+        owner: impl Fn(Mac) -> Option<Id>,
     ) -> Result<HashMap<Id, Rebased>> {
         let transaction = self.sql.unchecked_transaction()?;
-        let mut touched = self.ids(
-            "DELETE FROM outbox WHERE sequence <= $1 RETURNING node",
-            [update.applied.cast_signed()],
-        )?;
+        let mut touched = Vec::new();
+        let sql = "DELETE FROM outbox WHERE sequence <= $1 RETURNING node, body ->> 'mac'";
+        let mut shown = self.sql.prepare_cached(sql)?;
+        for row in shown.query_map([update.applied.cast_signed()], |row| row.try_into())? {
+            let (node, mac): (String, Option<String>) = row?;
+            touched.push(node.parse::<Id>()?);
+            touched.extend(mac.and_then(|mac| owner(mac.parse().ok()?)));
+        }
+        drop(shown);
+        touched.extend((update.nodes.iter().flat_map(Node::macs)).filter_map(&owner));
         if update.whole {
             touched.extend(self.ids("DELETE FROM nodes RETURNING id", [])?);
         }
@@ -227,9 +228,13 @@ impl Disk {
         let mut sent = self
             .sql
             .prepare_cached("SELECT body FROM nodes WHERE id = $1")?;
-        let mut facts = self
-            .sql
-            .prepare_cached("SELECT body FROM outbox WHERE node = $1 ORDER BY sequence")?;
+        let mut facts = self.sql.prepare_cached(
+            "SELECT sequence, body FROM outbox WHERE node = $1
+             UNION ALL SELECT sequence, body FROM outbox
+             WHERE body ->> 'mac' IN (SELECT value FROM json_each($2))
+               AND body ->> 'mac' IS NOT NULL AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = node)
+             ORDER BY sequence",
+        )?;
         let mut rebased = HashMap::new();
         for id in ids {
             if rebased.contains_key(&id) {
@@ -238,18 +243,14 @@ impl Disk {
             let body: Option<String> = sent
                 .query_row([id.to_string()], |row| row.get(0))
                 .optional()?;
-            let mut node: Option<Node> = body.as_deref().map(serde_json::from_str).transpose()?;
-            for fact in facts.query_map([id.to_string()], |row| row.get::<_, String>(0))? {
-                node =
-                    serde_json::from_str::<Fact>(&fact?)?.apply(node.as_ref(), &self.header.rack);
+            let node: Option<Node> = body.as_deref().map(serde_json::from_str).transpose()?;
+            let macs: Vec<Mac> = node.iter().flat_map(Node::macs).collect();
+            let whose = (id.to_string(), serde_json::to_string(&macs)?);
+            let mut node = Rebased::new(node);
+            for fact in facts.query_map(whose, |row| row.get::<_, String>(1))? {
+                node.step(&serde_json::from_str(&fact?)?, &self.header.rack);
             }
-            rebased.insert(
-                id,
-                Rebased {
-                    node,
-                    confirmed: body.is_some(),
-                },
-            );
+            rebased.insert(id, node);
         }
         Ok(rebased)
     }

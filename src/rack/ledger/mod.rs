@@ -7,6 +7,9 @@
 //! Locks are taken in this order: disk, outbox, view.
 
 mod disk;
+mod keeping;
+mod outbox;
+mod rebase;
 #[cfg(test)]
 mod tests;
 
@@ -15,23 +18,21 @@ pub use disk::MIGRATIONS;
 use super::clock::Clock;
 use crate::{
     link::rack::{Facts, Poll, Update},
-    model::{Fact, Happening, Id, Image, Mac, Name, Node, Secret, View, limits},
+    model::{Fact, Happening, Id, Image, Mac, Name, Node, View},
     sync::{lock, read, write},
 };
-use disk::{Disk, Load, Numbered, Rebased};
+use disk::{Disk, Load};
+use keeping::{replaced_after, secrets_after};
+use outbox::Outbox;
+use rebase::{place, replay};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
     path::Path,
     sync::{Arc, Mutex, RwLock, RwLockReadGuard},
     time::Duration,
 };
 use tokio::sync::{Notify, watch};
 
-/// What strangers' facts may take on disk: the stated count at a usual size.
-const STRANGER_BYTES: u64 = 2 << 30;
-/// Facts in memory alone, which pile up only while the disk fails.
-const UNWRITTEN: usize = 50_000;
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Ledger {
@@ -43,12 +44,6 @@ pub struct Ledger {
     progress: watch::Sender<Progress>,
     /// One for each last byte of a MAC, so that a change wakes few waiting agents.
     bells: Vec<watch::Sender<()>>,
-}
-
-struct Outbox {
-    last: u64,
-    load: Load,
-    unwritten: Vec<Numbered>,
 }
 
 #[derive(Clone)]
@@ -76,6 +71,10 @@ pub struct Receipt {
 
 impl Receipt {
     pub async fn durable(mut self) -> Result<(), Refused> {
+        #[cfg(test)]
+        if crate::simulation::planted(crate::simulation::Bug::AnswerBeforeDisk) {
+            return Ok(());
+        }
         let sequence = self.sequence;
         let settled = self
             .progress
@@ -114,7 +113,10 @@ impl Ledger {
             progress: watch::Sender::new(Progress {
                 durable: last,
                 failure: None,
-                poll: poll(&disk),
+                poll: Poll {
+                    first: true,
+                    ..poll(&disk)
+                },
             }),
             bells: (0..=u8::MAX).map(|_| watch::Sender::new(())).collect(),
             disk: Mutex::new(disk),
@@ -185,12 +187,44 @@ impl Ledger {
         })
     }
 
+    /// Like [`Self::record`], for facts about different nodes, which are recorded
+    /// in one commit or not at all.
+    pub fn record_all<E: From<Refused>>(
+        &self,
+        decide: impl FnOnce(&View) -> Result<Vec<Fact>, E>,
+    ) -> Result<Receipt, E> {
+        let mut outbox = lock(&self.outbox);
+        let view = self.view();
+        let (last, load, unwritten) = (outbox.last, outbox.load, outbox.unwritten.len());
+        let mut nodes = Vec::new();
+        for fact in decide(&view)? {
+            nodes.extend(fact.apply(view.nodes.get(fact.node).map(Arc::as_ref), &view.rack));
+            if let Err(refused) = outbox.push(fact, false) {
+                (outbox.last, outbox.load) = (last, load);
+                outbox.unwritten.truncate(unwritten);
+                return Err(refused.into());
+            }
+        }
+        drop(view);
+        let mut view = write(&self.view);
+        for node in nodes {
+            self.ring(&node);
+            view.nodes.insert(node);
+        }
+        self.unwritten.notify_one();
+        Ok(Receipt {
+            sequence: outbox.last,
+            progress: self.progress(),
+        })
+    }
+
     /// Records something that happened to a known node.
     pub fn happened(&self, node: Id, what: Happening) -> Result<Receipt, Refused> {
-        self.record(|_| {
+        self.record(|view| {
             Ok(Some(Fact {
                 at: self.clock.now(),
                 node,
+                mac: view.nodes.get(node).map(|node| node.spec.mac),
                 what,
             }))
         })
@@ -262,18 +296,16 @@ impl Ledger {
                 )
             };
             let shown = disk.load(update.applied)?;
-            let mut rebased = disk.apply(&update, secrets.as_ref(), &replaced)?;
+            let owner = |mac| Some(ledger.view().nodes.by_mac(mac)?.id);
+            let mut rebased = disk.apply(&update, secrets.as_ref(), &replaced, owner)?;
 
             let mut outbox = lock(&ledger.outbox);
             outbox.load = Load {
                 facts: outbox.load.facts - shown.facts,
                 bytes: outbox.load.bytes - shown.bytes,
             };
-            for Numbered { fact, .. } in &outbox.unwritten {
-                if let Some(Rebased { node, .. }) = rebased.get_mut(&fact.node) {
-                    *node = fact.apply(node.as_ref(), &disk.header.rack);
-                }
-            }
+            let unwritten = outbox.unwritten.iter().map(|numbered| &numbered.fact);
+            replay(&mut rebased, unwritten, &disk.header.rack);
             let mut view = write(&ledger.view);
             // Those who hear a bell need the view, so they will see the new one.
             for (id, now) in &rebased {
@@ -293,9 +325,12 @@ impl Ledger {
             }
             drop((view, outbox));
             then(&ledger.view(), &update);
-            ledger
-                .progress
-                .send_modify(|progress| progress.poll = poll(disk));
+            let granted = update.nodes.iter().any(|node| node.grant.is_some());
+            let poll = Poll {
+                granted,
+                ..poll(disk)
+            };
+            ledger.progress.send_modify(|progress| progress.poll = poll);
             Ok(())
         })
         .await
@@ -321,90 +356,13 @@ impl Ledger {
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut Disk) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
+        #[cfg(test)]
+        if crate::simulation::now().is_some() {
+            return work(self, &mut lock(&self.disk));
+        }
         let ledger = self.clone();
         tokio::task::spawn_blocking(move || work(&ledger, &mut lock(&ledger.disk))).await?
     }
-}
-
-impl Outbox {
-    fn push(&mut self, fact: Fact, stranger: bool) -> Result<(), Refused> {
-        let (limit, room) = match stranger {
-            true => (limits::OUTBOX_STRANGER_FACTS as u64, UNWRITTEN / 2),
-            false => (limits::OUTBOX_FACTS as u64, UNWRITTEN),
-        };
-        // Only an inventory can be large.
-        let bytes = match fact.what {
-            _ if stranger => STRANGER_BYTES,
-            Happening::Enlisted { .. } => 2 * STRANGER_BYTES,
-            _ => u64::MAX,
-        };
-        if self.load.facts >= limit || self.load.bytes >= bytes {
-            return Err(Refused::Full(limit));
-        }
-        if self.unwritten.len() >= room {
-            return Err(Refused::Disk("it is not keeping up".to_owned()));
-        }
-        let body =
-            serde_json::to_string(&fact).map_err(|error| Refused::Disk(error.to_string()))?;
-        self.last += 1;
-        self.load = Load {
-            facts: self.load.facts + 1,
-            bytes: self.load.bytes + body.len() as u64,
-        };
-        self.unwritten.push(Numbered {
-            sequence: self.last,
-            fact,
-            body,
-        });
-        Ok(())
-    }
-}
-
-/// What the rack's nodes need after an update, if that is a change.
-fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Name, Secret>> {
-    let mut secrets = update.secrets.clone();
-    if update.catalog.is_none() && !view.secrets.is_empty() {
-        let changed: HashSet<Id> = update
-            .nodes
-            .iter()
-            .map(|node| node.id)
-            .chain(update.removed.iter().copied())
-            .collect();
-        let unchanged = view.nodes.iter().filter(|node| !changed.contains(&node.id));
-        let needed: HashSet<Name> = unchanged
-            .flat_map(|node| {
-                let for_power = view.site.power_secret(node, &view.rack);
-                node.secrets(&view.site).cloned().chain(for_power)
-            })
-            .collect();
-        let kept = view
-            .secrets
-            .iter()
-            .filter(|(name, _)| needed.contains(*name) && !update.secrets.contains_key(*name));
-        secrets.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
-    }
-    (secrets != view.secrets).then_some(secrets)
-}
-
-fn replaced_after(
-    view: &View,
-    update: &Update,
-    is_whole: impl Fn(&Image) -> bool,
-) -> BTreeMap<Name, Image> {
-    let mut replaced = view.replaced.clone();
-    if let Some(catalog) = &update.catalog {
-        let outgoing = |old: &&Image| {
-            old.is_basic() && catalog.images.get(&old.name) != Some(old) && is_whole(old)
-        };
-        replaced.extend(
-            view.images
-                .values()
-                .filter(outgoing)
-                .map(|old| (old.name.clone(), old.clone())),
-        );
-        replaced.retain(|name, _| catalog.images.contains_key(name));
-    }
-    replaced
 }
 
 fn poll(disk: &Disk) -> Poll {
@@ -412,22 +370,7 @@ fn poll(disk: &Disk) -> Poll {
         incarnation: disk.header.incarnation,
         have: disk.header.have,
         applied: disk.header.applied,
+        first: false,
+        granted: false,
     }
-}
-
-/// The region's nodes go in last, so they win a MAC that an enlistment on its
-/// way has too. The region will find that the two are one machine.
-fn place(view: &mut View, rebased: HashMap<Id, Rebased>) {
-    rebased.keys().for_each(|id| drop(view.nodes.remove(*id)));
-    let (confirmed, local): (Vec<_>, Vec<_>) =
-        rebased.into_values().partition(|node| node.confirmed);
-    for node in local.into_iter().filter_map(|local| local.node) {
-        if node.macs().all(|mac| view.nodes.by_mac(mac).is_none()) {
-            view.nodes.insert(node);
-        }
-    }
-    confirmed
-        .into_iter()
-        .filter_map(|confirmed| confirmed.node)
-        .for_each(|node| view.nodes.insert(node));
 }

@@ -55,8 +55,9 @@ fn jobs(view: &View, peer: &Name) -> Vec<(Mac, Id, Time)> {
 fn is_over(view: &View, (mac, id, ordered): (Mac, Id, Time)) -> bool {
     view.nodes.by_mac(mac).is_some_and(|node| {
         let same = node.deployment.as_ref().is_some_and(|it| it.id == id);
-        (same && node.state == State::Deployed)
-            || (node.rack.as_ref() == Some(&view.rack) && node.ordered() > Some(ordered))
+        // Whichever came first, the region did not know of an order at this rack's socket.
+        let later = node.ordered() > Some(ordered) || node.deployments().any(|it| it.unvouched);
+        (same && node.state == State::Deployed) || (node.rack.as_ref() == Some(&view.rack) && later)
     })
 }
 
@@ -70,51 +71,70 @@ impl Rack {
                 continue;
             };
             let door = card.doors.get(failures % card.doors.len().max(1)).copied();
-            let heard = self.copy_from(&name, &card, door).await;
-            let heard = heard.map_err(|error| format!("{error:#}"));
-            if heard.is_err() {
-                failures += 1;
-                self.dhcp.leases().lost_touch(&name);
-            }
-            let pause = if heard.is_ok() { PAUSE } else { RETRY };
-            let mut changed = false;
-            if let Some(peer) = lock(&self.peers.known).get_mut(&name) {
-                changed = peer.heard.as_ref().map(Result::is_ok) != Some(heard.is_ok());
-                match &heard {
-                    Ok(()) => peer.door = door,
-                    Err(_) => peer.granted.clear(),
-                }
-                peer.heard = Some(heard.clone());
-            }
-            if changed {
-                match heard {
-                    Ok(()) => tracing::info!("in touch with rack {name}"),
-                    Err(error) => tracing::warn!("out of touch with rack {name}: {error}"),
-                }
-                self.ledger.ring_all();
-            }
-            sleep(pause).await;
+            let send = |ask| async move {
+                let door = door.context("it has no admin address")?;
+                let answer = timeout(LIMIT, post(door, &ask)).await;
+                let answer = answer.unwrap_or_else(|_| Err(anyhow!("it stayed silent")));
+                answer.with_context(|| format!("no answer from {door}"))
+            };
+            let heard = self.copy_from(&name, &card, send).await;
+            let heard = self.note_exchange(&name, door, heard);
+            failures += usize::from(!heard);
+            sleep(if heard { PAUSE } else { RETRY }).await;
         }
     }
 
-    async fn copy_from(&self, name: &Name, card: &Card, door: Option<SocketAddrV4>) -> Result<()> {
-        let door = door.context("it has no admin address")?;
+    /// Tells whether it went well.
+    pub(in crate::rack) fn note_exchange(
+        &self,
+        name: &Name,
+        door: Option<SocketAddrV4>,
+        heard: Result<()>,
+    ) -> bool {
+        let heard = heard.map_err(|error| format!("{error:#}"));
+        if heard.is_err() {
+            self.dhcp.leases().lost_touch(name);
+        }
+        let mut changed = false;
+        if let Some(peer) = lock(&self.peers.known).get_mut(name) {
+            changed = peer.heard.as_ref().map(Result::is_ok) != Some(heard.is_ok());
+            match &heard {
+                Ok(()) => peer.door = door,
+                Err(_) => peer.granted.clear(),
+            }
+            peer.heard = Some(heard.clone());
+        }
+        if changed {
+            match &heard {
+                Ok(()) => tracing::info!("in touch with rack {name}"),
+                Err(error) => tracing::warn!("out of touch with rack {name}: {error}"),
+            }
+            self.ledger.ring_all();
+        }
+        heard.is_ok()
+    }
+
+    pub(in crate::rack) async fn copy_from<F: Future<Output = Result<Signed>>>(
+        &self,
+        name: &Name,
+        card: &Card,
+        send: impl FnOnce(Signed) -> F,
+    ) -> Result<()> {
         let (own, nonce, began) = (&self.settings.name, Id::random(), Instant::now());
         let mut jobs = jobs(&self.ledger.view(), name);
         jobs.sort_by_key(|(.., ordered)| *ordered);
         jobs.truncate(JOBS);
         let wants = self.dhcp.leases().wants(name);
         let ask = Signed::new(&self.peers.key, own, name, &Ask { nonce, wants, jobs })?;
-        let answer = timeout(LIMIT, post(door, &ask)).await;
-        let answer = answer.unwrap_or_else(|_| Err(anyhow!("it stayed silent")));
-        let answer = answer.with_context(|| format!("no answer from {door}"))?;
+        let answer = send(ask).await?;
         let tell: Tell<Vec<Copies>> = answer.open(card, own).context("its answer is refused")?;
         ensure!(tell.nonce == nonce, "its answer is to another request");
         ensure!(began.elapsed() <= LIMIT, "its answer came too late");
-        let now = Time::now();
-        self.dhcp.change_leases(|view, leases| {
-            leases.take_in(view, name, tell.copies, now - began.elapsed(), now)
-        });
+        let (now, took) = (Time::now(), began.elapsed());
+        #[cfg(test)]
+        let took = crate::simulation::now().map_or(took, |_| Duration::ZERO);
+        self.dhcp
+            .change_leases(|view, leases| leases.take_in(view, name, tell.copies, now - took, now));
 
         // A peer that is behind the region may hold grants that were taken back.
         let have = self.ledger.progress().borrow().poll.have;
@@ -139,6 +159,8 @@ impl Rack {
         let Ask { nonce, wants, jobs }: Ask<Vec<Want>> = ask.open(&card, own)?;
         let (mut news, deadline) = (self.peers.news.subscribe(), Instant::now() + HOLD);
         let quiet = || !self.dhcp.leases().has_news(&wants);
+        #[cfg(test)]
+        let quiet = || crate::simulation::now().is_none() && quiet();
         while quiet() && matches!(timeout_at(deadline, news.changed()).await, Ok(Ok(()))) {}
 
         // The peer may take over what this rack says it has given up.

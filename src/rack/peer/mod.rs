@@ -16,7 +16,10 @@ use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     net::{Ipv4Addr, SocketAddrV4},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 use tokio::{sync::watch, time::timeout};
@@ -49,6 +52,9 @@ pub struct Peers {
     known: Mutex<BTreeMap<Name, Peer>>,
     /// Rings when a lease was granted.
     news: watch::Sender<()>,
+    /// Until it is set, the rack has just started, perhaps from an old snapshot,
+    /// and the region may yet take its grants back.
+    started: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -129,6 +135,7 @@ impl Peers {
             known: Mutex::new(cards.map(|(name, card)| (name, Peer::new(card))).collect()),
             stored: tokio::sync::Mutex::new((stored, None)),
             news,
+            started: AtomicBool::new(false),
         })
     }
 
@@ -155,6 +162,9 @@ impl Peers {
     }
 
     pub fn writer(&self, view: &View, node: &Node) -> Writer {
+        if node.grant.is_some() && !self.started.load(Ordering::Acquire) {
+            return Writer::Unsure;
+        }
         let Some(name) = view.site.other_rack(&view.rack, node) else {
             return Writer::Here;
         };
@@ -195,6 +205,11 @@ fn addresses(cards: &BTreeMap<Name, Card>) -> Vec<(Name, Ipv4Addr)> {
 }
 
 impl Rack {
+    pub(super) fn trust_grants(&self) {
+        self.peers.started.store(true, Ordering::Release);
+        self.ledger.ring_all();
+    }
+
     /// Follows the site, and keeps an exchange going with each peer.
     pub(super) async fn keep_peers(self: Arc<Self>) {
         let (mut progress, mut exchanges) = (self.ledger.progress(), HashMap::new());

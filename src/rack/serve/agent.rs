@@ -93,6 +93,7 @@ impl Rack {
                     return Ok((!quiet).then_some(Fact {
                         at,
                         node: node.id,
+                        mac: None,
                         what: Happening::Conflict { mac, reason },
                     }));
                 }
@@ -115,6 +116,7 @@ impl Rack {
             Ok(Some(Fact {
                 at,
                 node,
+                mac: None,
                 what: Happening::Enlisted {
                     mac,
                     ip,
@@ -187,7 +189,7 @@ impl Rack {
                 Writer::Here => self.order_for(node),
                 Writer::Unsure => (
                     Order::Wait,
-                    "The rack is checking its grant with its peer.".to_owned(),
+                    "The rack is checking its grant with its region or its peer.".to_owned(),
                 ),
                 Writer::Peer(rack, door) => (
                     door.map_or(Order::Wait, |to| Order::Move { to }),

@@ -142,14 +142,11 @@ impl Rack {
                     .grant
                     .as_ref()
                     .filter(|grant| grant.task == Task::Installer)?;
-                Some(Fact {
-                    at: self.ledger.clock.now(),
-                    node: node.id,
-                    what: Happening::Spent {
-                        grant: grant.id,
-                        warnings: Vec::new(),
-                    },
-                })
+                let spent = Happening::Spent {
+                    grant: grant.id,
+                    warnings: Vec::new(),
+                };
+                Some(Fact::about(node, self.ledger.clock.now(), spent))
             }))
         })
     }

@@ -40,7 +40,7 @@ impl Rack {
                 Writer::Here => {}
                 Writer::Unsure => {
                     return Err(Denial::NotYet(
-                        "the rack is checking its grant with its peer".to_owned(),
+                        "the rack is checking its grant with its region or its peer".to_owned(),
                     ));
                 }
                 Writer::Peer(rack, _) => {
@@ -63,11 +63,7 @@ impl Rack {
                     }
                 }
             };
-            Ok::<_, Denial>(Some(Fact {
-                at: self.ledger.clock.now(),
-                node: node.id,
-                what,
-            }))
+            Ok::<_, Denial>(Some(Fact::about(node, self.ledger.clock.now(), what)))
         })?;
         receipt.durable().await?;
         self.saw(
@@ -159,11 +155,7 @@ impl Rack {
                     warnings,
                 },
             };
-            Ok::<_, Denial>(Some(Fact {
-                at: self.ledger.clock.now(),
-                node: node.id,
-                what,
-            }))
+            Ok::<_, Denial>(Some(Fact::about(node, self.ledger.clock.now(), what)))
         })?;
         receipt.durable().await?;
         step.into_iter().for_each(|step| self.saw(visitor, step));

@@ -6,6 +6,8 @@ mod config;
 mod files;
 mod jobs;
 mod script;
+#[cfg(test)]
+pub mod simulated;
 mod tftp;
 mod web;
 

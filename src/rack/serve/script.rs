@@ -65,11 +65,9 @@ impl Rack {
                 .render()
                 .map(|text| (text, told))
                 .map_err(|error| Denial::NotYet(error.to_string()));
-            let fact = node.zip(what).map(|(node, what)| Fact {
-                at: self.ledger.clock.now(),
-                node: node.id,
-                what,
-            });
+            let fact = node
+                .zip(what)
+                .map(|(node, what)| Fact::about(node, self.ledger.clock.now(), what));
             Ok::<_, Denial>(fact.filter(|_| !size_only))
         })?;
         let (text, told) = written?;
@@ -118,7 +116,9 @@ impl Rack {
                 return Ok((told, door.map_or(Action::Restart, Action::Elsewhere), None));
             }
             Some(Writer::Unsure) => {
-                let told = Told::Refused("the rack is checking its grant with its peer".to_owned());
+                let told = Told::Refused(
+                    "the rack is checking its grant with its region or its peer".to_owned(),
+                );
                 return Ok((told, wait(), None));
             }
             Some(Writer::Here) | None => {}

@@ -27,10 +27,13 @@ use super::{
 };
 use crate::{
     api::{InterfaceStatus, Link, Stage, Verdict, Why},
-    model::{Blob, Deployment, Mac, Node, State, Time, View},
+    model::{Blob, Deployment, Explanation, Happening, Mac, Node, State, Time, View},
 };
 use boots::{Boot, Phase};
 use diagnosis::Outlook;
+
+/// The code of a failure that the timeline does not explain.
+const UNEXPLAINED: &str = "deployment_failed";
 
 /// All that is known about one machine.
 struct Case<'a> {
@@ -71,7 +74,30 @@ impl Case<'_> {
 
 impl Rack {
     pub(super) fn why(&self, macs: &[Mac]) -> Why {
-        self.study(macs, explain)
+        self.study(macs, |case| {
+            let mut why = explain(case);
+            let kept = case.node.and_then(|node| node.explanation.as_deref());
+            if let Some(kept) = kept.filter(|_| why.code == UNEXPLAINED).cloned() {
+                why.stage = kept.stage.parse().unwrap_or(why.stage);
+                (why.code, why.advice, why.inferred) = (kept.code, kept.advice, kept.inferred);
+            }
+            why
+        })
+    }
+
+    /// Puts on a failed node what its timeline says, since a restart loses that.
+    pub(super) fn keep_explanation(&self, node: &Node) {
+        let why = self.study(&node.macs().collect::<Vec<_>>(), explain);
+        if let Some(cause) = node.cause.clone().filter(|_| why.code != UNEXPLAINED) {
+            let explanation = Box::new(Explanation {
+                stage: why.stage.to_string(),
+                code: why.code,
+                advice: why.advice,
+                inferred: why.inferred,
+            });
+            self.ledger
+                .note(node.id, Happening::Explained { cause, explanation });
+        }
     }
 
     /// Why a deployment has not finished, now that its time is up.
@@ -132,6 +158,10 @@ fn explain(case: &Case<'_>) -> Why {
         cause: found.cause,
         inferred: found.inferred,
         advice,
+        conflicts: case
+            .node
+            .map(|node| node.conflicts.clone())
+            .unwrap_or_default(),
         timeline,
     }
 }
@@ -203,7 +233,7 @@ fn failed(case: &Case<'_>, cause: &str) -> Diagnosis {
         })
     };
     let found = timed_out.cloned().or_else(refused).unwrap_or_else(|| {
-        Diagnosis::inferred(Stage::Report, "deployment_failed", cause).advise(
+        Diagnosis::inferred(Stage::Report, UNEXPLAINED, cause).advise(
             "Correct what the cause names; the rack no longer has the timeline of that boot.",
         )
     });

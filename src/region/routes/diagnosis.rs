@@ -78,6 +78,7 @@ pub async fn why(region: Shared, Segment(text): Segment<String>, _: Params<Nothi
             why = strayed(node, &why.rack, elsewhere);
         }
     }
+    why.conflicts = node.map_or(why.conflicts, |node| node.conflicts);
     Ok(Json(why))
 }
 
@@ -116,6 +117,7 @@ fn unserved(node: &Node, home: &Name) -> Why {
         cause: format!("Its rack, {home}, has not joined, so nothing serves it."),
         inferred: false,
         advice: format!("Run `rackctl enlist rack {home}`, and start rackd there with the token."),
+        conflicts: node.conflicts.clone(),
         timeline: Vec::new(),
     }
 }

@@ -86,7 +86,7 @@ async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>
             .is_some_and(|have| have.epoch == now.epoch && have.revision <= now.revision))
     };
     let voided = !region.read(in_this_epoch).await?;
-    if voided {
+    if voided || poll.first || poll.granted {
         let peer = peer.clone();
         region
             .write("region".to_owned(), move |tx| {

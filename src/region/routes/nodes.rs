@@ -8,7 +8,7 @@ use crate::{
     },
     http::{Input, Listing, Nothing, Params, Segment},
     model::Node,
-    region::{Brings, commands, declare, deploy, grants, rescue, store::Tx},
+    region::{Brings, commands, declare, grants, rescue, store::Tx},
 };
 use axum::{Extension, Json};
 
@@ -80,7 +80,7 @@ pub async fn deploy(region: Shared, actor: Acting, Input(request): Input<Deploy>
     let blobs = region.blobs.clone();
     region
         .change(actor.0.0, Brings::Files, move |tx| {
-            deploy::deploy(tx, &blobs, &request)
+            commands::deploy(tx, &blobs, &request)
         })
         .await
         .map(Json)

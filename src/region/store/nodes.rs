@@ -148,6 +148,14 @@ impl Tx<'_> {
         self.bodies(sql, (rack.as_str(), integer(revision)))
     }
 
+    /// The revision at which a node last left a rack's share.
+    pub fn departure(&self, rack: &Name, node: Id) -> Result<Option<u64>, Error> {
+        let sql =
+            "SELECT CAST(revision AS TEXT) FROM departures WHERE rack IN ($1, '') AND node = $2";
+        let found = self.bodies::<u64>(sql, (rack.as_str(), node.to_string()))?;
+        Ok(found.into_iter().max())
+    }
+
     /// Takes all the old rows out first, so that nodes can swap names or addresses.
     pub fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
         crate::region::pairs::concern_peers(self, None, nodes)?;

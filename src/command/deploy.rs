@@ -1,49 +1,88 @@
 //! Starts deployments. Whatever would stop one at boot, and can be known now,
 //! is an error now.
 
-use super::{commands::each, grants, store::Tx};
+use super::grants;
 use crate::{
-    api::{Deploy, Error, NodeView},
+    api::{Deploy, Error},
     boot::{
         cmdline,
         template::{self, Context},
     },
     link::rack::Catalog,
-    model::{Deployment, DhcpMode, Id, Image, Name, Node, Profile, Secret, Site, View},
-    storage::Blobs,
+    model::{
+        Deployment, DhcpMode, Digest, Id, Image, Name, Node, Profile, Secret, Site, Time, View,
+    },
 };
-use std::collections::{BTreeMap, BTreeSet};
+use bytes::Bytes;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
 
-pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<NodeView>, Error> {
-    let catalog = tx.catalog()?;
-    let view = View {
-        site: catalog.site.clone(),
-        ..View::new(Name::fixed("rack"))
-    };
-    let start = |tx: &Tx<'_>, site: &Site, node: &mut Node| {
+type Secrets = BTreeMap<Name, Secret>;
+
+/// What deployments are made from.
+pub struct Stock<'a, F> {
+    catalog: &'a Catalog,
+    view: View,
+    now: Time,
+    /// Gives the content of a file.
+    read: F,
+}
+
+impl<'a, F: Fn(Digest) -> io::Result<Bytes>> Stock<'a, F> {
+    pub fn new(catalog: &'a Catalog, now: Time, read: F) -> Self {
+        let view = View {
+            site: catalog.site.clone(),
+            ..View::new(Name::fixed("rack"))
+        };
+        Self {
+            catalog,
+            view,
+            now,
+            read,
+        }
+    }
+
+    /// `secrets` is shown the node with its deployment, and gives those of the
+    /// profile. After an error, the node must not be stored.
+    pub fn deploy(
+        &self,
+        node: &mut Node,
+        request: &Deploy,
+        secrets: impl FnOnce(&Node, &Profile) -> Result<Secrets, Error>,
+    ) -> Result<(), Error> {
         if !node.wants_deployment().map_err(Error::conflict)? {
             return Ok(());
         }
-        let label = node.name.clone();
-        let refuse = |reason: String| Error::conflict(format!("cannot deploy {label}: {reason}"));
-        let (name, profile) =
-            profile(site, request.profile.as_ref().or(site.profile_for(node))).map_err(refuse)?;
-        let images = images(&catalog, name, profile, node).map_err(refuse)?;
+        let (site, before) = (&self.catalog.site, node.clone());
+        let refuse = |reason| refusal(&before, reason);
+        let asked = request.profile.as_ref().or(site.profile_for(node));
+        let (name, profile) = profile(site, asked).map_err(refuse)?;
+        let images = images(self.catalog, name, profile, node).map_err(refuse)?;
         let rack = rack(site, node).map_err(refuse)?;
         node.rack = Some(rack.clone());
 
-        let deployment =
-            Deployment::new(Id::random(), tx.now, name.clone(), profile.clone(), images);
-        let context = Context::sample(site, node, &BTreeSet::new());
-        try_templates(&deployment, context, tx.secrets(profile.secrets())?, blobs)
-            .map_err(refuse)?;
+        let deployment = Deployment::new(
+            Id::random(),
+            self.now,
+            name.clone(),
+            profile.clone(),
+            images,
+        );
         let grant =
             grants::for_deployment(node, &rack, &deployment, request.overwrite).map_err(refuse)?;
-        node.deploy(deployment, grant).map_err(Error::conflict)?;
-        cmdline::fits(&view, node).map_err(refuse)?;
+        node.deploy(deployment.clone(), grant)
+            .map_err(Error::conflict)?;
+        let context = Context::sample(site, node, &BTreeSet::new());
+        try_templates(&deployment, context, secrets(node, profile)?, &self.read).map_err(refuse)?;
+        cmdline::fits(&self.view, node).map_err(refuse)?;
         grants::check_agreed(node, request.if_destroys.as_ref())
-    };
-    each(tx, &request.nodes, "deploying", request.dry_run, start)
+    }
+}
+
+pub fn refusal(node: &Node, reason: String) -> Error {
+    Error::conflict(format!("cannot deploy {}: {reason}", node.name))
 }
 
 fn profile<'a>(site: &'a Site, name: Option<&Name>) -> Result<(&'a Name, &'a Profile), String> {
@@ -60,8 +99,8 @@ fn profile<'a>(site: &'a Site, name: Option<&Name>) -> Result<(&'a Name, &'a Pro
 fn try_templates(
     deployment: &Deployment,
     context: Context,
-    secrets: BTreeMap<Name, Secret>,
-    blobs: &Blobs,
+    secrets: Secrets,
+    read: impl Fn(Digest) -> io::Result<Bytes>,
 ) -> Result<(), String> {
     let (name, profile) = (&deployment.profile_name, &deployment.profile);
     for image in &deployment.images {
@@ -81,9 +120,8 @@ fn try_templates(
             file.path
         ));
     }
-    let source = blobs
-        .map(file.content.sha256)
-        .map_err(|error| format!("the region cannot read {}: {error}", file.path))?;
+    let source = read(file.content.sha256)
+        .map_err(|error| format!("cannot read the stored {}: {error}", file.path))?;
     let rendered = template::render(
         &String::from_utf8_lossy(&source),
         &context.with_secrets(secrets),

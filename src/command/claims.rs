@@ -1,0 +1,88 @@
+//! Which secrets and secret images a rack has a claim to. Only the region's own
+//! decisions widen that, so a decision at a rack must stay within it.
+
+use crate::{
+    link::rack::Catalog,
+    model::{Blob, Deployment, Membership, Name, Node},
+};
+use std::collections::{BTreeSet, HashSet};
+
+#[derive(Default)]
+pub struct Claims {
+    secrets: BTreeSet<Name>,
+    files: HashSet<Blob>,
+}
+
+impl Claims {
+    /// What the nodes of a rack's share earn it.
+    pub fn of<'a>(catalog: &Catalog, rack: &Name, share: impl Iterator<Item = &'a Node>) -> Self {
+        let mut claims = Self::default();
+        for node in share {
+            claims.secrets.extend(catalog.site.power_secret(node, rack));
+            if node.rack.is_some() {
+                claims.secrets.extend(node.secrets(&catalog.site).cloned());
+                claims.files.extend(files(catalog, node));
+            }
+        }
+        claims
+    }
+
+    /// The first secret or secret image that `node` needs, and these claims lack.
+    /// A node with no deployment is also tried in each cluster seat that it fits.
+    pub fn lack(&self, catalog: &Catalog, rack: &Name, node: &Node) -> Option<String> {
+        let clusters = (catalog.site.clusters.iter()).filter(|_| node.deployment.is_none());
+        let roles = clusters.flat_map(|(name, it)| it.roles.iter().map(move |role| (name, role)));
+        let seated = roles
+            .filter(|(_, (_, seats))| seats.describes(node) || seats.nodes.contains(&node.name))
+            .map(|(cluster, (role, _))| {
+                let (cluster, role) = (cluster.clone(), role.clone());
+                Node {
+                    membership: Some(Membership { cluster, role }),
+                    ..node.clone()
+                }
+            });
+        (seated.chain([node.clone()])).find_map(|node| self.lack_as_is(catalog, rack, &node))
+    }
+
+    fn lack_as_is(&self, catalog: &Catalog, rack: &Name, node: &Node) -> Option<String> {
+        let site = &catalog.site;
+        let mut secrets = (node.secrets(site).cloned()).chain(site.power_secret(node, rack));
+        if let Some(secret) = secrets.find(|name| !self.secrets.contains(name)) {
+            return Some(format!("the secret {secret}"));
+        }
+        let needed: HashSet<Blob> = node.blobs(site, &catalog.images).collect();
+        let lacking = |blob| {
+            needed.contains(&blob)
+                && !self.files.contains(&blob)
+                && catalog.public_blobs().all(|public| public != blob)
+        };
+        let mut images = catalog.images.values().filter(|image| image.secret);
+        let image = images.find(|image| image.blobs().any(lacking))?;
+        Some(format!("the secret image {}", image.name))
+    }
+}
+
+/// The files that a node earns its rack, beside the public ones.
+pub fn files(catalog: &Catalog, node: &Node) -> Vec<Blob> {
+    let of = |node: &Node| node.blobs(&catalog.site, &catalog.images).collect();
+    if node.deployments().all(|deployment| !deployment.unvouched) {
+        return of(node);
+    }
+    let mut node = node.clone();
+    let suspended = node.suspended.iter_mut().map(|it| &mut it.deployment);
+    for deployment in suspended.chain([&mut node.deployment]) {
+        deployment.take_if(|deployment| deployment.unvouched);
+    }
+    of(&node)
+}
+
+/// Whether the region could make this snapshot now. One that it could not is
+/// from before an edit, or forged, and there is no telling which.
+pub fn vouches(catalog: &Catalog, deployment: &Deployment) -> bool {
+    let named = deployment.profile.image.named();
+    catalog.site.profiles.get(&deployment.profile_name) == Some(&deployment.profile)
+        && deployment.images.iter().all(|image| {
+            catalog.images.get(&image.name) == Some(image)
+                && named.iter().any(|(_, name)| **name == image.name)
+        })
+}

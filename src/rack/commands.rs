@@ -1,0 +1,313 @@
+//! Accepting, deploying and aborting at the rack's own socket. Each command is
+//! checked by the region's rules and becomes facts, for all its nodes or none.
+
+use super::{
+    Rack,
+    ledger::{Receipt, Refused},
+    peer::Writer,
+};
+use crate::{
+    api::{Accept, Changed, Deploy, Error, NodeView, Selection},
+    command::{self, claims::Claims, deploy::Stock},
+    http::Input,
+    link::rack::Catalog,
+    model::{
+        Deployment, Fact, Happening, Name, Naming, Node, Order, Profile, RackDecision, State, View,
+        check, printable,
+    },
+};
+use axum::{Extension, Json, extract};
+use std::{collections::HashSet, sync::Arc};
+
+/// A machine may report while its deployment is being checked.
+const TRIES: usize = 3;
+
+/// The user at the socket.
+#[derive(Clone)]
+pub struct Operator(pub String);
+
+/// The nodes after a command, which holds once the receipt is durable.
+pub type Outcome = Result<(Vec<NodeView>, Receipt), Error>;
+/// A node before and after.
+type Planned = (Arc<Node>, Node);
+type Shared = extract::State<Arc<Rack>>;
+type Acting = Extension<Operator>;
+type Reply = Result<Json<Changed<Vec<NodeView>>>, Error>;
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        Self::unavailable(refused.to_string())
+    }
+}
+
+/// What a command works with.
+pub struct Desk<'a> {
+    pub rack: &'a Rack,
+    pub user: &'a str,
+}
+
+impl Desk<'_> {
+    pub fn accept(&self, request: &Accept) -> Outcome {
+        self.record(|view| {
+            let (nodes, catalog) = (select(view, &request.nodes)?, catalog(view));
+            if request.name.is_some() || request.ip.is_some() {
+                command::check_single(nodes.len())?;
+            }
+            let claims = claims(&catalog, view);
+            let each = |before: Arc<Node>| {
+                let from = Naming::of(&before);
+                let to = Naming {
+                    name: request.name.clone().unwrap_or(from.name.clone()),
+                    role: request.role.clone().or(from.role.clone()),
+                    ip: request.ip.or(from.ip),
+                };
+                if before.is_accepted() {
+                    return match from == to {
+                        true => Ok((before, None)),
+                        false => Err(Error::conflict(format!(
+                            "{} is accepted already; change it at the region, with `rackctl node set`",
+                            before.name
+                        ))),
+                    };
+                }
+                let mut node = Node::clone(&before);
+                to.give(&mut node);
+                node.accept();
+                check_accepted(view, &node)?;
+                if let Some(lack) = claims.lack(&catalog, &view.rack, &node) {
+                    let reason = not_here(&lack);
+                    let name = &before.name;
+                    return Err(Error::conflict(format!("cannot accept {name}: {reason}")));
+                }
+                let rejected = before.state == State::Rejected;
+                Ok((before, Some(RackDecision::Accept { from, to, rejected })))
+            };
+            nodes.into_iter().map(each).collect()
+        })
+    }
+
+    pub fn abort(&self, request: &Selection) -> Outcome {
+        self.record(|view| {
+            let each = |node: Arc<Node>| {
+                Node::clone(&node).abort().map_err(Error::conflict)?;
+                if let Some(other) = node.rack.as_ref().filter(|it| **it != view.rack)
+                    && node.job().is_some()
+                {
+                    return Err(elsewhere(&node, other));
+                }
+                let decision = node.job().map(|job| RackDecision::Abort { job });
+                Ok((node, decision))
+            };
+            select(view, &request.nodes)?
+                .into_iter()
+                .map(each)
+                .collect()
+        })
+    }
+
+    /// Templates may be slow, so they are tried with no lock held.
+    pub fn deploy(&self, request: &Deploy) -> Outcome {
+        for _ in 0..TRIES {
+            let (catalog, planned) = self.plan(request)?;
+            if request.dry_run {
+                let view = |(_, node): &(_, Node)| NodeView::new(node, &catalog.site);
+                let views = planned.iter().map(view).collect();
+                return Ok((views, self.record(|_| Ok(Vec::new()))?.1));
+            }
+            let mut outdated = false;
+            let outcome = self.record(|view| {
+                outdated = (planned.iter()).any(|(was, _)| view.nodes.get(was.id) != Some(was));
+                let current = planned.into_iter().filter(|_| !outdated);
+                Ok(current.map(|(was, node)| order(was, node)).collect())
+            });
+            if !outdated {
+                return outcome;
+            }
+        }
+        Err(Error::conflict(
+            "the nodes kept changing, and nothing was deployed; run the command again",
+        ))
+    }
+
+    fn plan(&self, request: &Deploy) -> Result<(Catalog, Vec<Planned>), Error> {
+        let view = self.rack.ledger.view();
+        let (nodes, catalog) = (select(&view, &request.nodes)?, catalog(&view));
+        let (rack, secrets) = (view.rack.clone(), view.secrets.clone());
+        let claims = claims(&catalog, &view);
+        for node in nodes.iter().filter(|node| !node.in_service()) {
+            if let Writer::Peer(other, _) = self.rack.peers.writer(&view, node) {
+                return Err(elsewhere(node, &other));
+            }
+        }
+        drop(view);
+        let stock = Stock::new(&catalog, self.rack.ledger.clock.now(), |sha256| {
+            self.rack.cache.blobs.map(sha256)
+        });
+        let each = |before: Arc<Node>| {
+            let mut node = Node::clone(&before);
+            if !node.in_service() {
+                node.rack = Some(rack.clone());
+            }
+            let at_hand = |node: &Node, _: &Profile| {
+                let refuse = |reason| command::deploy::refusal(node, reason);
+                if let Some(lack) = claims.lack(&catalog, &rack, node) {
+                    return Err(refuse(not_here(&lack)));
+                }
+                if let Some(deployment) = &node.deployment {
+                    let lacking = |image| self.rack.cache.lacking(deployment.blobs_for(image));
+                    if let Some(image) = (deployment.images.iter()).find(|it| lacking(it).is_some())
+                    {
+                        return Err(refuse(format!(
+                            "the image {} or the file of profile {} has not reached this rack; \
+                             `rackctl status` shows what is on its way",
+                            image.name, deployment.profile_name
+                        )));
+                    }
+                }
+                Ok(secrets.clone())
+            };
+            stock.deploy(&mut node, request, at_hand)?;
+            Ok((before, node))
+        };
+        let planned = nodes.into_iter().map(each).collect::<Result<_, Error>>()?;
+        drop(stock);
+        Ok((catalog, planned))
+    }
+
+    fn record(
+        &self,
+        decide: impl FnOnce(&View) -> Result<Vec<(Arc<Node>, Option<RackDecision>)>, Error>,
+    ) -> Outcome {
+        let mut views = Vec::new();
+        let receipt = self.rack.ledger.record_all(|view| {
+            let mut facts = Vec::new();
+            for (node, decision) in decide(view)? {
+                let fact = decision.map(|decision| {
+                    let user = self.user.to_owned();
+                    Fact::about(
+                        &node,
+                        self.rack.ledger.clock.now(),
+                        Happening::Decided { user, decision },
+                    )
+                });
+                let after = (fact.as_ref()).and_then(|fact| fact.apply(Some(&node), &view.rack));
+                views.push(NodeView::new(after.as_ref().unwrap_or(&node), &view.site));
+                facts.extend(fact);
+            }
+            Ok::<_, Error>(facts)
+        })?;
+        Ok((views, receipt))
+    }
+}
+
+fn order(before: Arc<Node>, node: Node) -> (Arc<Node>, Option<RackDecision>) {
+    let started = node.job() != before.job();
+    let order = node.deployment.filter(|_| started).map(|deployment| Order {
+        deployment: Deployment {
+            unvouched: true,
+            ..*deployment
+        },
+        grant: node.grant.map(|grant| *grant),
+        name: node.name,
+        spec: node.spec,
+        conflicts: node.conflicts,
+    });
+    (before, order.map(Box::new).map(RackDecision::Deploy))
+}
+
+fn catalog(view: &View) -> Catalog {
+    Catalog {
+        site: view.site.clone(),
+        images: view.images.clone(),
+    }
+}
+
+fn claims(catalog: &Catalog, view: &View) -> Claims {
+    Claims::of(catalog, &view.rack, view.nodes.iter().map(Arc::as_ref))
+}
+
+fn elsewhere(node: &Node, rack: &Name) -> Error {
+    let name = &node.name;
+    Error::conflict(format!(
+        "rack {rack} has a job for {name}; abort it there, or at the region"
+    ))
+}
+
+fn not_here(lack: &str) -> String {
+    format!(
+        "it would need {lack}, which this rack does not hold, since none of its nodes uses it; \
+         give this command to the region"
+    )
+}
+
+fn check_accepted(view: &View, node: &Node) -> Result<(), Error> {
+    let mut problems = check::node(&view.site, &node.name, &node.spec);
+    let namesake = view.nodes.by_name(node.name.as_str());
+    let holder = node.spec.ip.and_then(|ip| view.nodes.by_ip(ip));
+    problems.extend(command::clashes(
+        node,
+        namesake.map(Arc::as_ref),
+        holder.map(Arc::as_ref),
+    ));
+    if !problems.is_empty() {
+        return Err(problems.into());
+    }
+    match node.spec.ip.filter(|ip| view.subnet_of(*ip).is_none()) {
+        Some(ip) => Err(Error::conflict(format!(
+            "{ip} is on another rack's subnet; give this command to the region"
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn find(view: &View, text: &str) -> Result<Arc<Node>, Error> {
+    view.nodes.find(text).cloned().ok_or_else(|| {
+        let shown = printable(text, 80);
+        Error::not_found(format!("no node of this rack has the name or MAC {shown}"))
+    })
+}
+
+/// The named nodes, each once. This rack must serve them all.
+fn select(view: &View, names: &[String]) -> Result<Vec<Arc<Node>>, Error> {
+    let (mut nodes, mut seen) = (Vec::new(), HashSet::new());
+    for name in names {
+        let node = find(view, name)?;
+        if node.rack.is_none() || !view.site.serves(&view.rack, &node) {
+            return Err(Error::conflict(format!(
+                "{} is not a node of this rack; boot it here once, or give this command to the region",
+                node.name
+            )));
+        }
+        nodes.extend(seen.insert(node.id).then_some(node));
+    }
+    Ok(nodes)
+}
+
+async fn give(
+    rack: Shared,
+    Extension(Operator(user)): Acting,
+    command: impl FnOnce(&Desk<'_>) -> Outcome + Send + 'static,
+) -> Reply {
+    let work = tokio::task::spawn_blocking(move || {
+        command(&Desk {
+            rack: &rack,
+            user: &user,
+        })
+    });
+    let (result, receipt) = work.await.map_err(Error::internal)??;
+    receipt.durable().await?;
+    let racks_away = Vec::new();
+    Ok(Json(Changed { result, racks_away }))
+}
+
+pub async fn accept(rack: Shared, user: Acting, Input(request): Input<Accept>) -> Reply {
+    give(rack, user, move |desk| desk.accept(&request)).await
+}
+
+pub async fn deploy(rack: Shared, user: Acting, Input(request): Input<Deploy>) -> Reply {
+    give(rack, user, move |desk| desk.deploy(&request)).await
+}
+
+pub async fn abort(rack: Shared, user: Acting, Input(request): Input<Selection>) -> Reply {
+    give(rack, user, move |desk| desk.abort(&request)).await
+}

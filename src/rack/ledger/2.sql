@@ -1,0 +1,2 @@
+-- The region may know a machine by another id than the rack's facts do.
+CREATE INDEX outbox_by_mac ON outbox (body ->> 'mac') WHERE body ->> 'mac' IS NOT NULL;

@@ -1,0 +1,54 @@
+//! What the rack keeps of its old share when an update arrives.
+
+use crate::{
+    link::rack::Update,
+    model::{Id, Image, Name, Secret, View},
+};
+use std::collections::{BTreeMap, HashSet};
+
+/// What the rack's nodes need after an update, if that is a change.
+pub fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Name, Secret>> {
+    let mut secrets = update.secrets.clone();
+    if update.catalog.is_none() && !view.secrets.is_empty() {
+        let changed: HashSet<Id> = update
+            .nodes
+            .iter()
+            .map(|node| node.id)
+            .chain(update.removed.iter().copied())
+            .collect();
+        let unchanged = view.nodes.iter().filter(|node| !changed.contains(&node.id));
+        let needed: HashSet<Name> = unchanged
+            .flat_map(|node| {
+                let for_power = view.site.power_secret(node, &view.rack);
+                node.secrets(&view.site).cloned().chain(for_power)
+            })
+            .collect();
+        let kept = view
+            .secrets
+            .iter()
+            .filter(|(name, _)| needed.contains(*name) && !update.secrets.contains_key(*name));
+        secrets.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
+    }
+    (secrets != view.secrets).then_some(secrets)
+}
+
+pub fn replaced_after(
+    view: &View,
+    update: &Update,
+    is_whole: impl Fn(&Image) -> bool,
+) -> BTreeMap<Name, Image> {
+    let mut replaced = view.replaced.clone();
+    if let Some(catalog) = &update.catalog {
+        let outgoing = |old: &&Image| {
+            old.is_basic() && catalog.images.get(&old.name) != Some(old) && is_whole(old)
+        };
+        replaced.extend(
+            view.images
+                .values()
+                .filter(outgoing)
+                .map(|old| (old.name.clone(), old.clone())),
+        );
+        replaced.retain(|name, _| catalog.images.contains_key(name));
+    }
+    replaced
+}

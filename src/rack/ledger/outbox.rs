@@ -1,0 +1,54 @@
+//! Numbers facts, and bounds how many may wait for the disk and for the region.
+
+use super::{
+    Refused,
+    disk::{Load, Numbered},
+};
+use crate::model::{Fact, Happening, limits};
+
+/// What strangers' facts may take on disk: the stated count at a usual size.
+const STRANGER_BYTES: u64 = 2 << 30;
+/// Facts in memory alone, which pile up only while the disk fails.
+const UNWRITTEN: usize = 50_000;
+
+pub struct Outbox {
+    pub last: u64,
+    pub load: Load,
+    pub unwritten: Vec<Numbered>,
+}
+
+impl Outbox {
+    pub fn push(&mut self, fact: Fact, stranger: bool) -> Result<(), Refused> {
+        let (limit, room) = match stranger {
+            true => (limits::OUTBOX_STRANGER_FACTS as u64, UNWRITTEN / 2),
+            false => (limits::OUTBOX_FACTS as u64, UNWRITTEN),
+        };
+        // Only an inventory can be large.
+        let bytes = match fact.what {
+            _ if stranger => STRANGER_BYTES,
+            Happening::Enlisted { .. } => 2 * STRANGER_BYTES,
+            _ => u64::MAX,
+        };
+        if self.load.facts >= limit || self.load.bytes >= bytes {
+            return Err(Refused::Full(limit));
+        }
+        if self.unwritten.len() >= room {
+            return Err(Refused::Disk("it is not keeping up".to_owned()));
+        }
+        let body =
+            serde_json::to_string(&fact).map_err(|error| Refused::Disk(error.to_string()))?;
+        self.last += 1;
+        #[cfg(test)]
+        crate::simulation::witness(self.last);
+        self.load = Load {
+            facts: self.load.facts + 1,
+            bytes: self.load.bytes + body.len() as u64,
+        };
+        self.unwritten.push(Numbered {
+            sequence: self.last,
+            fact,
+            body,
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! Operators at the racks and at the region, who do not talk to each other.
+
+use super::{
+    checks::{Checked, Granted},
+    world::{PROFILES, RACKS, World, address},
+};
+use crate::{
+    api::{Accept, Declare, DeclaredNode, Deploy, Release, Selection, SetNodes},
+    model::{Erase, Grant, Label, Name, NodeSpec},
+    rack::AtRack,
+    region::AtRegion,
+};
+use rand::RngExt;
+use std::net::Ipv4Addr;
+
+impl World {
+    fn some_name(&mut self) -> Option<Label> {
+        let name = format!("n{}", self.rng.random_range(0..3));
+        name.parse().ok().filter(|_| self.one_in(2))
+    }
+
+    /// In the pool or just past it, and now and then on the other subnet. For a
+    /// pair it is never in the pool, as `docs/pairs.md` demands.
+    fn some_ip(&mut self, machine: usize) -> Option<Ipv4Addr> {
+        let subnet = self.machines[machine].subnet ^ usize::from(self.one_in(6));
+        let first = if self.paired { 16 } else { 14 };
+        let ip = address(subnet, self.rng.random_range(first..first + 4));
+        self.one_in(2).then_some(ip)
+    }
+
+    fn some_accept(&mut self, machine: usize) -> Accept {
+        Accept {
+            nodes: vec![self.machines[machine].mac.to_string()],
+            name: self.some_name(),
+            role: None,
+            ip: self.some_ip(machine),
+        }
+    }
+
+    fn some_deploy(&mut self, machine: usize) -> Deploy {
+        let profile = PROFILES[self.rng.random_range(0..6_usize).saturating_sub(3)];
+        Deploy {
+            nodes: vec![self.machines[machine].mac.to_string()],
+            profile: Some(Name::fixed(profile)),
+            overwrite: self.one_in(2),
+            ..Deploy::default()
+        }
+    }
+
+    pub async fn command_at_rack(&mut self, machine: usize) -> Checked {
+        let racks = self.racks_of(machine);
+        let rack = racks[self.rng.random_range(0..racks.len())];
+        let Some(process) = self.racks[rack].process.clone() else {
+            return Ok(());
+        };
+        let mac = self.machines[machine].mac;
+        let nodes = process.nodes();
+        let node = nodes.iter().find(|node| node.spec.mac == mac);
+        let command = match node {
+            Some(node) if !node.is_accepted() => AtRack::Accept(self.some_accept(machine)),
+            Some(node) if node.job().is_some() && self.one_in(2) => AtRack::Abort(Selection {
+                nodes: vec![mac.to_string()],
+            }),
+            _ => AtRack::Deploy(self.some_deploy(machine)),
+        };
+        let before = process.grant_of(mac);
+        let receipt = process.command(&command);
+        let after = process.grant_of(mac);
+        let outcome = receipt.as_ref().map(drop).map_err(|error| &error.message);
+        self.say(format!(
+            "at dc{rack}, {command:?}: {outcome:?}, with the grant {after:?}"
+        ));
+        let Ok(receipt) = receipt else {
+            return Ok(());
+        };
+        self.count("rack decisions");
+        if let Some(grant) = after.filter(|_| after != before) {
+            self.book.grants.insert(grant, granted(machine, rack));
+        }
+        if self.request(rack, receipt).await?.is_some()
+            && let Some(grant) = before.filter(|_| matches!(command, AtRack::Abort(_)))
+        {
+            self.book.grants.get_mut(&grant).unwrap().revoked = true;
+        }
+        Ok(())
+    }
+
+    pub fn command_at_region(&mut self, machine: usize) {
+        if self.region.is_none() {
+            return;
+        }
+        let mac = self.machines[machine].mac;
+        let (before, nodes) = (self.region().node(mac), vec![mac.to_string()]);
+        let set = SetNodes {
+            nodes: nodes.clone(),
+            ..SetNodes::default()
+        };
+        let command = match (&before, self.rng.random_range(0..20)) {
+            (None, _) => {
+                let spec = NodeSpec {
+                    ip: self.some_ip(machine),
+                    ..NodeSpec::new(mac)
+                };
+                let name = self.some_name();
+                AtRegion::Declare(Declare {
+                    nodes: vec![DeclaredNode::new(name, spec)],
+                    dry_run: false,
+                })
+            }
+            (Some(_), 0..2) => AtRegion::Delete(nodes),
+            (Some(node), 2..7) if !node.is_accepted() => AtRegion::Reject(nodes),
+            (Some(node), _) if !node.is_accepted() => AtRegion::Accept(self.some_accept(machine)),
+            (Some(node), roll) if roll == 2 || (node.is_protected() && roll < 14) => {
+                let protected = Some(!node.is_protected());
+                AtRegion::Set(SetNodes { protected, ..set })
+            }
+            (Some(_), 3..6) => AtRegion::Set(SetNodes {
+                name: self.some_name(),
+                ip: self.some_ip(machine),
+                ..set
+            }),
+            (Some(_), 6) => AtRegion::Adopt(nodes),
+            (Some(node), 7..16) if node.job().is_some() => AtRegion::Abort(nodes),
+            (Some(node), roll) if roll == 7 || node.in_service() => AtRegion::Release(Release {
+                nodes,
+                erase: self.one_in(3).then_some(Erase::Quick),
+                ..Release::default()
+            }),
+            _ => AtRegion::Deploy(self.some_deploy(machine)),
+        };
+        let away = self
+            .racks
+            .iter()
+            .filter(|it| it.cut || it.process.is_none());
+        let away = away.map(|it| it.name.clone()).collect();
+        let outcome = self
+            .region()
+            .command(&command, away)
+            .map_err(|it| it.message);
+        let before = before.and_then(|node| node.grant);
+        let after = self.region().node(mac).and_then(|node| node.grant);
+        let id = |grant: &Option<Box<Grant>>| grant.as_ref().map(|it| it.id);
+        self.say(format!(
+            "at the region, {command:?}: {outcome:?}, with the grant {:?}",
+            id(&after)
+        ));
+        let Ok(revision) = outcome else {
+            return;
+        };
+        self.count("region decisions");
+        let protects = matches!(&command, AtRegion::Set(set) if set.protected == Some(true));
+        if let Some(grant) =
+            id(&before).filter(|_| protects || matches!(command, AtRegion::Abort(_)))
+        {
+            self.book.grants.get_mut(&grant).unwrap().withdrawn = Some(revision);
+        }
+        if let Some(grant) = after.as_ref().filter(|_| id(&after) != id(&before)) {
+            let rack = RACKS
+                .iter()
+                .position(|it| *it == grant.rack.as_str())
+                .unwrap();
+            let knew = Some(self.book.applied.clone());
+            let made = Granted {
+                knew,
+                ..granted(machine, rack)
+            };
+            self.book.grants.insert(grant.id, made);
+        }
+    }
+}
+
+fn granted(machine: usize, rack: usize) -> Granted {
+    Granted {
+        machine,
+        rack,
+        knew: None,
+        withdrawn: None,
+        revoked: false,
+        spent: false,
+    }
+}
