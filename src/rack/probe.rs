@@ -14,8 +14,9 @@ use tokio::{
     time::timeout,
 };
 
-/// Longer than Linux takes to give up on a neighbour, so that it says so.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// A busy machine's sshd can take many seconds to greet. The region waits 20 s
+/// for the answer.
+const PATIENCE: Duration = Duration::from_secs(15);
 /// What is read of an answer. An SSH server may put other lines before its own.
 const HEAD_BYTES: u64 = 4096;
 const QUOTED_CHARS: usize = 80;
