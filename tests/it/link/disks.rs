@@ -2,7 +2,7 @@
 
 use super::{enlist, events, rack_status};
 use crate::harness::{
-    Outcome, Site, assert_contains, dhcp, images, inventory, mac, wait_for, wait_until,
+    Client, Outcome, Site, assert_contains, dhcp, images, inventory, mac, wait_for, wait_until,
 };
 use rackd::{
     api::{Link, NodeView},
@@ -74,8 +74,8 @@ fn a_torn_journal_tail_is_dropped_and_damage_before_it_is_refused() {
     // What a power cut leaves of a commit that was never acknowledged.
     let tears: [fn(&mut Vec<u8>); 3] = [
         |frame| frame.truncate(10),
-        |frame| frame.truncate(2000),
-        |frame| frame[1000] ^= 1,
+        |frame| frame.truncate(400),
+        |frame| frame[400] ^= 1,
     ];
     for (number, tear) in (1..).zip(tears) {
         enlist(&site, number);
@@ -84,7 +84,8 @@ fn a_torn_journal_tail_is_dropped_and_damage_before_it_is_refused() {
         site.rack.kill().unwrap();
         for journal in &journals {
             let mut bytes = fs::read(journal).unwrap();
-            let mut frame = bytes[bytes.len() - (24 + 4096)..].to_vec();
+            let page = u32::from_be_bytes(bytes[8..12].try_into().unwrap()) as usize;
+            let mut frame = bytes[bytes.len() - (24 + page)..].to_vec();
             tear(&mut frame);
             bytes.append(&mut frame);
             fs::write(journal, bytes).unwrap();
@@ -128,7 +129,7 @@ fn a_full_disk_acknowledges_nothing_that_it_cannot_keep() {
     let site = Site::split_stopped();
     let disk = start_on_small_disk(&site, 40);
     let site = site.ready();
-    let (early, late) = (enlist(&site, 1), site.client(mac(2)));
+    let early = enlist(&site, 1);
     let leased = site.client(mac(3));
     leased.lease();
     site.wait_for_state(early.mac, State::New);
@@ -136,11 +137,13 @@ fn a_full_disk_acknowledges_nothing_that_it_cannot_keep() {
     while filler.write_all(&[1; 4096]).is_ok() {}
     drop(filler);
 
-    let request = late.discover().accepting(&late.ask(&late.discover()));
-    assert!(
-        late.ask_once(&request)
-            .is_none_or(|it| it.kind() != dhcp::ACK)
-    );
+    // A lease or two may still fit in the journal's last block.
+    let is_refused = |(_, late): &(usize, Client)| {
+        let request = late.discover().accepting(&late.ask(&late.discover()));
+        (late.ask_once(&request)).is_none_or(|it| it.kind() != dhcp::ACK)
+    };
+    let clients = (10..18).map(|number| site.client(mac(number)));
+    let (fitted, late) = clients.enumerate().find(is_refused).unwrap();
     let refused = leased.enlist_as(inventory(leased.mac));
     assert_eq!(refused.status, 503);
     assert_contains(&refused.text(), "disk is full");
@@ -166,7 +169,7 @@ fn a_full_disk_acknowledges_nothing_that_it_cannot_keep() {
             .json(&format!("node show {}", early.mac));
         node.state == State::Ready && rack_status(&site).disk_error.is_none()
     });
-    assert_eq!(site.leases().len(), 3);
+    assert_eq!(site.leases().len(), 3 + fitted);
     assert_eq!(events(&site, "rack.disconnected"), 0);
 }
 
