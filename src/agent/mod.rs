@@ -2,6 +2,7 @@
 //! holds, and follows the rack's orders for as long as the machine is on.
 
 mod client;
+mod clock;
 mod console;
 mod devices;
 pub mod inventory;
@@ -27,7 +28,7 @@ use std::{convert::Infallible, fs, path::Path};
 pub fn run() -> Result<Infallible> {
     let cmdline = fs::read_to_string("/proc/cmdline").context("cannot read /proc/cmdline")?;
     ensure!(
-        Settings::are_in(&cmdline) && Path::new(devices::LOAD_DRIVERS).exists(),
+        is_enlist_image(),
         "this is not the enlist image booted by a rack, so nothing was done: \
          run `rackctl image build enlist`, and boot the machine from the network"
     );
@@ -38,6 +39,12 @@ pub fn run() -> Result<Infallible> {
     let Err(error) = runtime.block_on(serve(&cmdline, &mut console));
     console.say(&format!("{error:#}"));
     Err(error.context("stopped"))
+}
+
+/// Only a rack's boot script passes those arguments, and only its images have that program.
+fn is_enlist_image() -> bool {
+    let booted = fs::read_to_string("/proc/cmdline").is_ok_and(|line| Settings::are_in(&line));
+    booted && Path::new(devices::LOAD_DRIVERS).exists()
 }
 
 async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
@@ -72,6 +79,7 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
                 continue;
             }
             Step::Work(grant) => {
+                clock::correct(&rack, console).await;
                 let ending = job::work(&rack, mac, grant, console).await?;
                 // A later order to reboot may be meant for another system.
                 let answer = ending.answer.as_ref();

@@ -32,7 +32,7 @@ pub fn meta_data(session: &Session<'_>) -> String {
 }
 
 pub fn vendor_data(session: &Session<'_>) -> String {
-    let document = json!({
+    let mut document = json!({
         // Under a name of its own, so that it merges with a user's handlers.
         "reporting": { "rackd": {
             "type": "webhook",
@@ -43,6 +43,7 @@ pub fn vendor_data(session: &Session<'_>) -> String {
         // For the SSH host keys. Any further key here would change a user's own `phone_home`.
         "phone_home": { "url": session.url(Part::Report) },
     });
+    session.add_services(&mut document);
     format!("#cloud-config\n{document:#}\n")
 }
 

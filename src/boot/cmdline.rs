@@ -167,8 +167,8 @@ fn dracut_address(session: &Session<'_>) -> Vec<String> {
         ),
     ];
     arguments.extend(
-        subnet
-            .dns
+        session
+            .servers(crate::model::Service::Dns)
             .iter()
             .map(|server| format!("nameserver={server}")),
     );

@@ -58,7 +58,8 @@ pub fn wrapper(session: &Session<'_>, version: &str) -> String {
         json!({ "merge": source })
     };
     let mut files = vec![host_name.clone()];
-    files.extend(session.network().files().into_iter().map(|file| {
+    let added = session.network().files().into_iter();
+    files.extend(added.chain(session.time_files()).map(|file| {
         // The host name's entry has the keys that this spec version wants.
         let mut entry = host_name.clone();
         let source = format!("data:;base64,{}", STANDARD.encode(file.text));

@@ -12,6 +12,7 @@ pub mod next;
 pub mod script;
 pub mod template;
 
+mod services;
 mod session;
 
 pub use session::{Part, Session};

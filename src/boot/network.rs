@@ -126,6 +126,19 @@ impl Network {
         network
     }
 
+    /// Gives name servers to a boot network that hears of none by DHCP.
+    pub fn resolving(mut self, site: &Site, servers: &[Ipv4Addr]) -> Self {
+        for device in &mut self.devices {
+            if let Addressing::Static(fixed) = &mut device.addressing
+                && fixed.metric == BOOT_METRIC
+                && !servers.is_empty()
+            {
+                (fixed.dns, fixed.search) = (servers.to_vec(), site.domain.clone());
+            }
+        }
+        self
+    }
+
     /// The index of the NIC or the bond that is made of `macs`, added if new.
     fn link(&mut self, macs: &BTreeSet<Mac>, mode: Option<Bond>, boot: Mac) -> usize {
         // A bond shows the boot NIC's MAC if it can, since the rack knows that one.

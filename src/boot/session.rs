@@ -67,7 +67,9 @@ impl<'a> Session<'a> {
     }
 
     pub fn network(&self) -> Network {
-        Network::of(&self.view.site, self.node, self.boot.mac)
+        let site = &self.view.site;
+        Network::of(site, self.node, self.boot.mac)
+            .resolving(site, &self.servers(crate::model::Service::Dns))
     }
 
     pub fn context(&self) -> Context {
@@ -82,5 +84,6 @@ impl<'a> Session<'a> {
             secrets.collect(),
             self.url(Part::Report),
         )
+        .with_servers(|service| self.servers(service))
     }
 }

@@ -184,6 +184,18 @@ impl Context {
         context
     }
 
+    /// With the servers that the node is handed, which may be its racks.
+    pub fn with_servers(
+        mut self,
+        servers: impl Fn(crate::model::Service) -> Vec<Ipv4Addr>,
+    ) -> Self {
+        if let Some(subnet) = &mut self.subnet {
+            subnet.dns = servers(crate::model::Service::Dns);
+            subnet.ntp = servers(crate::model::Service::Ntp);
+        }
+        self
+    }
+
     pub fn ip(&self) -> Ipv4Addr {
         self.node.ip
     }

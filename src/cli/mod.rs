@@ -34,6 +34,7 @@ mod table;
 mod token;
 pub mod upload;
 pub mod watch;
+mod zones;
 
 use clap::{Parser, Subcommand};
 use output::Context;

@@ -39,8 +39,17 @@ pub enum Command {
         if_revision: Option<u64>,
     },
     /// Print the live site as a site file
-    #[command(after_help = "Example:\n  rackctl export > site.toml")]
-    Export,
+    #[command(after_help = "Examples:
+  rackctl export > site.toml
+  rackctl export --zones zones --nameserver ns1.example.com")]
+    Export {
+        /// Write the site's DNS zones into this folder instead, for your own server
+        #[arg(long, value_name = "FOLDER", requires = "nameserver")]
+        zones: Option<PathBuf>,
+        /// The name of the server that will have the zones
+        #[arg(long, value_name = "NAME", requires = "zones")]
+        nameserver: Option<String>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -64,7 +73,11 @@ impl Command {
                 wanted,
                 if_revision,
             } => apply(context, &wanted, if_revision),
-            Self::Export => context.show(&context.client()?.site()?, |live| {
+            Self::Export {
+                zones: Some(folder),
+                nameserver: Some(name),
+            } => super::zones::export(context, &folder, &name),
+            Self::Export { .. } => context.show(&context.client()?.site()?, |live| {
                 sitefile::export(&live.declaration)
             }),
         }

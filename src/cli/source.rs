@@ -1,12 +1,8 @@
 //! Where an image's file comes from: a path, or an HTTP or HTTPS URL.
 
-use crate::link::trust::crypto;
+use crate::http::web_client;
 use anyhow::{Result, bail, ensure};
-use std::{fmt, fs::File, io::Read, path::PathBuf, str::FromStr, time::Duration};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-
-/// A server that sends nothing for this long will not finish.
-const SILENCE: Duration = Duration::from_secs(60);
+use std::{fmt, fs::File, io::Read, path::PathBuf, str::FromStr};
 
 #[derive(Clone, Debug)]
 pub enum Source {
@@ -44,26 +40,11 @@ impl Source {
     }
 }
 
-/// Trusts the system's roots, and takes its proxy from the environment.
 fn agent(url: &str) -> ureq::Agent {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    let roots: Vec<_> = roots
-        .iter()
-        .map(|der| Certificate::from_der(der).to_owned())
-        .collect();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .unversioned_rustls_crypto_provider(crypto())
-        .build();
-    ureq::Agent::config_builder()
-        .tls_config(tls)
-        // A redirect must not turn a checked download into an unchecked one.
-        .https_only(url.starts_with("https:"))
+    // A redirect must not turn a checked download into an unchecked one.
+    let config = web_client().https_only(url.starts_with("https:"));
+    config
         .user_agent(concat!("rackctl/", env!("CARGO_PKG_VERSION")))
-        .timeout_resolve(Some(SILENCE))
-        .timeout_connect(Some(SILENCE))
-        .timeout_per_read(Some(SILENCE))
-        .timeout_per_write(Some(SILENCE))
         .build()
         .into()
 }

@@ -6,7 +6,7 @@ use super::{
     frame::IP_UDP_LEN,
     wire::{self, BROADCAST_FLAG, HEADER_LEN, Header, MessageType, code},
 };
-use crate::model::{Mac, Platform, Route, Subnet};
+use crate::model::{Mac, Platform, Route, Service, Subnet};
 use ipnet::Ipv4Net;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
@@ -163,6 +163,15 @@ impl Exchange<'_> {
         let domain = self.view.site.domain.as_deref();
         wanted.extend(domain.map(|domain| (code::DOMAIN, domain.into())));
         wanted.push((code::NTP, list(&subnet.ntp)));
+        // The racks come last, so that they crowd out nothing that the site asks for.
+        for (code, service, listed) in [
+            (code::DNS, Service::Dns, &subnet.dns),
+            (code::NTP, Service::Ntp, &subnet.ntp),
+        ] {
+            if listed.is_empty() {
+                wanted.push((code, list(&self.view.servers(service, subnet, self.server))));
+            }
+        }
     }
 
     fn boot_options(

@@ -1,11 +1,13 @@
 //! The HTTP plumbing that every listener shares.
 
+mod client;
 mod content;
 mod direct;
 mod extract;
 mod gate;
 mod serve;
 
+pub use client::web_client;
 pub use content::{Content, Sent, respond};
 pub use direct::{Direct, Outlet};
 pub use extract::{Input, Listing, Nothing, Params, Segment, read_body, with_error_shape};

@@ -19,6 +19,17 @@ pub const ENLIST_PATH: &str = "/rackd/agent/v1/enlist";
 /// POST a [`Poll`]; the answer is [`Orders`].
 pub const ORDERS_PATH: &str = "/rackd/agent/v1/orders";
 
+/// POST nothing; the answer is a [`Clock`].
+pub const TIME_PATH: &str = "/rackd/agent/v1/time";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Clock {
+    /// The subnet's time servers.
+    pub servers: Vec<std::net::Ipv4Addr>,
+    /// The rack's time, in case none of them answers.
+    pub now: crate::model::Time,
+}
+
 /// How long the rack holds a poll that it has nothing new for.
 pub const POLL_HOLD: Duration = Duration::from_secs(25);
 

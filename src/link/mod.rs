@@ -6,6 +6,7 @@ pub mod peer;
 pub mod power;
 pub mod probe;
 pub mod rack;
+pub mod services;
 pub mod trust;
 
 use std::time::Duration;

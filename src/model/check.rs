@@ -7,6 +7,7 @@ mod nodes;
 mod planes;
 mod power;
 mod profiles;
+mod services;
 mod subnets;
 #[cfg(test)]
 mod tests;
@@ -39,6 +40,7 @@ pub fn declaration(declaration: &Declaration) -> Vec<Problem> {
         problems.extend(node(site, name, spec));
     }
     problems.extend(duplicates(nodes));
+    problems.extend(services::shadows(declaration));
     problems.extend(overfull(nodes.values().map(|spec| {
         let subnet = spec.ip.and_then(|ip| site.subnet_of(ip));
         let served_by = subnet.and_then(|(_, subnet)| subnet.racks.iter().min());
@@ -67,6 +69,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
     subnets::check(site, &mut problems);
     profiles::check(site, &mut problems);
     power::check(site, &mut problems);
+    services::check(site, &mut problems);
     clusters::check(site, &mut problems);
     problems
 }

@@ -3,6 +3,7 @@
 mod address;
 mod cluster;
 mod decision;
+mod directory;
 mod disk;
 mod fact;
 mod grant;
@@ -13,6 +14,7 @@ mod image;
 mod inventory;
 mod life;
 mod mac;
+mod mirror;
 mod name;
 mod node;
 mod nodes;
@@ -33,12 +35,14 @@ pub mod check;
 pub mod limits;
 pub mod plan;
 pub mod seating;
+pub mod services;
 
 pub use address::{IpmiAddress, LibvirtUri, WebAddress};
 pub use cluster::{
     Cluster, ClusterStage, Member, Membership, Minimum, Readiness, Seats, Var, Whom,
 };
 pub use decision::{Naming, Order, RackDecision};
+pub use directory::{Directory, Listing};
 pub use disk::{DiskHints, DiskId, Erase, Pick};
 pub use fact::{Explanation, Fact, Happening, PowerChange};
 pub use grant::{Covers, Grant, Task};
@@ -47,6 +51,7 @@ pub use id::{Digest, Id, Secret};
 pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};
 pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
 pub use mac::Mac;
+pub use mirror::Mirror;
 pub use name::{Label, Name};
 pub use node::{Boot, Deployment, Node, NodeSpec, Origin, State, Suspended};
 pub use nodes::{Identified, Nodes};
@@ -55,6 +60,7 @@ pub use planes::{Bond, ETHERNET_MTU, Plane, PlaneView};
 pub use power::{Control, Driver, Fingerprint, PowerKeys, SecretRef, Server};
 pub use problem::{Invalid, Problem};
 pub use rate::Rate;
+pub use services::{Service, Station};
 pub use site::{
     BootMode, ConfigFile, ConfigKind, Declaration, DhcpMode, Evidence, ImageChoice, Pool, Profile,
     Role, Route, Site, Subnet, Unknown,

@@ -7,6 +7,7 @@ mod needs;
 mod nodes;
 mod planes;
 mod power;
+mod services;
 #[cfg(test)]
 mod tests;
 
@@ -112,6 +113,7 @@ fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
         site.domain.clone_from(&old.domain);
         found.kept("domain");
     }
+    services::keep_absent(&old.services, &mut site.services, found);
     if site.ssh_keys.is_empty() && !old.ssh_keys.is_empty() {
         site.ssh_keys.clone_from(&old.ssh_keys);
         found.kept("ssh_keys");

@@ -31,6 +31,8 @@ pub struct Site {
     pub profiles: BTreeMap<Name, Profile>,
     pub roles: BTreeMap<Name, Role>,
     pub hosts: BTreeMap<Name, super::Host>,
+    #[serde(skip_serializing_if = "super::services::Services::is_unset")]
+    pub services: super::services::Services,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub clusters: BTreeMap<Label, super::Cluster>,
     /// Each cluster's nodes, by name. The region works them out; no file says them.

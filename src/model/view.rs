@@ -31,6 +31,8 @@ pub struct View {
     pub secrets: BTreeMap<Name, Secret>,
     /// This rack's nodes, and those that belong to no rack yet.
     pub nodes: Nodes,
+    /// Where nodes reach each rack of the site.
+    pub stations: BTreeMap<Name, super::Station>,
 }
 
 impl View {
@@ -42,6 +44,7 @@ impl View {
             replaced: BTreeMap::new(),
             secrets: BTreeMap::new(),
             nodes: Nodes::default(),
+            stations: BTreeMap::new(),
         }
     }
 

@@ -10,10 +10,12 @@ mod ledger;
 mod local;
 mod marks;
 mod network;
+mod packages;
 mod peer;
 mod power;
 mod probe;
 mod serve;
+mod services;
 mod timeline;
 mod upkeep;
 mod uplink;
@@ -73,6 +75,9 @@ pub struct Rack {
     tftp: tftp::Server,
     network: Network,
     peers: peer::Peers,
+    services: services::Services,
+    packages: packages::Packages,
+    throttle: uplink::Throttle,
     power: Arc<crate::power::Controller>,
     uplink: Uplink,
 }
@@ -92,6 +97,7 @@ impl Rack {
         services: &mut JoinSet<()>,
     ) -> anyhow::Result<Arc<Self>> {
         let rack = Self::open(settings, folder, own_region).await?;
+        rack.load_names().await?;
         let links = interfaces::watch()
             .await
             .context("cannot list the network interfaces")?;
@@ -99,6 +105,7 @@ impl Rack {
         services.spawn(rack.ledger.clone().keep_writing());
         services.spawn(rack.clone().keep_linked());
         services.spawn(rack.clone().keep_peers());
+        services.spawn(rack.clone().keep_serving_names_and_time());
         services.spawn(rack.clone().keep_deadlines());
         services.spawn(rack.clone().keep_waking());
         services.spawn(rack.clone().keep_fetching());
@@ -160,9 +167,13 @@ impl Rack {
             on_report,
         )?;
         let peers = peer::Peers::open(&ledger, &dhcp, leases_kept, news).await?;
+        let packages = packages::Packages::open(&folder.join("packages"))?;
         let rack = Arc::new_cyclic(|rack: &Weak<Self>| {
             let rack = rack.clone();
             Self {
+                services: services::Services::new(rack.clone()),
+                packages,
+                throttle: uplink::Throttle::new(settings.image_rate),
                 tftp: tftp::Server::new(move |request| {
                     rack.upgrade()
                         .ok_or(tftp::Refusal::Denied)?

@@ -110,6 +110,7 @@ impl Rack {
             }
         }
         *listeners = kept;
+        self.serve_names_and_time_on(usable);
 
         let status = |link: Interface| {
             let errors: Vec<String> = errors
@@ -136,7 +137,7 @@ impl Rack {
 
 /// Bound to the device as well as the address, since Linux would otherwise take
 /// connections to that address from the transit leg too.
-fn listen(link: &Interface, address: SocketAddrV4) -> io::Result<TcpListener> {
+pub(super) fn listen(link: &Interface, address: SocketAddrV4) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
     socket.bind_device(Some(link.name.as_bytes()))?;
     socket.set_reuse_address(true)?;

@@ -12,6 +12,7 @@ pub fn export(declaration: &Declaration) -> String {
     let mut out = Writer::default();
     out.text("domain", site.domain.as_ref());
     out.list("ssh_keys", site.ssh_keys.iter().map(quoted));
+    super::services::write(&mut out, &site.services);
     for (name, subnet) in &site.subnets {
         out.header("subnet", name.as_str());
         out.subnet(subnet);
@@ -46,33 +47,37 @@ pub fn export(declaration: &Declaration) -> String {
     out.0
 }
 
-fn quoted(value: impl Display) -> String {
+pub(super) fn quoted(value: impl Display) -> String {
     toml::Value::String(value.to_string()).to_string()
 }
 
 #[derive(Default)]
-struct Writer(String);
+pub(super) struct Writer(String);
 
 impl Writer {
-    fn header(&mut self, kind: &str, name: &str) {
+    pub(super) fn table(&mut self, path: &str) {
         if !self.0.is_empty() {
             self.0.push('\n');
         }
-        let quote = if name.contains('.') { "\"" } else { "" };
-        self.0 += &format!("[{kind}.{quote}{name}{quote}]\n");
+        self.0 += &format!("[{path}]\n");
     }
 
-    fn bare(&mut self, key: &str, value: Option<impl Display>) {
+    fn header(&mut self, kind: &str, name: &str) {
+        let quote = if name.contains('.') { "\"" } else { "" };
+        self.table(&format!("{kind}.{quote}{name}{quote}"));
+    }
+
+    pub(super) fn bare(&mut self, key: &str, value: Option<impl Display>) {
         if let Some(value) = value {
             self.0 += &format!("{key} = {value}\n");
         }
     }
 
-    fn text(&mut self, key: &str, value: Option<impl Display>) {
+    pub(super) fn text(&mut self, key: &str, value: Option<impl Display>) {
         self.bare(key, value.map(quoted));
     }
 
-    fn list(&mut self, key: &str, items: impl Iterator<Item = String>) {
+    pub(super) fn list(&mut self, key: &str, items: impl Iterator<Item = String>) {
         let items: Vec<_> = items.collect();
         let line = items.join(", ");
         let list = match line.len() {
@@ -150,6 +155,6 @@ impl Writer {
     }
 }
 
-fn unless<T: PartialEq>(value: T, default: T) -> Option<T> {
+pub(super) fn unless<T: PartialEq>(value: T, default: T) -> Option<T> {
     (value != default).then_some(value)
 }

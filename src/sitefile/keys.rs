@@ -23,6 +23,7 @@ pub(super) fn declaration<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> Decla
         profiles: section(&mut keys, "profile", profile),
         roles: section(&mut keys, "role", role),
         hosts: section(&mut keys, "host", super::power::host),
+        services: super::services::read(&mut keys),
         clusters: section(&mut keys, "cluster", super::clusters::cluster),
         members: BTreeMap::new(),
     };

@@ -13,6 +13,7 @@ mod planes;
 mod power;
 mod reader;
 mod rehearsal;
+mod services;
 #[cfg(test)]
 mod tests;
 mod user_data;

@@ -30,6 +30,7 @@ mod recipes;
 mod sandbox;
 mod security;
 mod seeds;
+mod services;
 mod tftp_server;
 mod triangle;
 mod units;

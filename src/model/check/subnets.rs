@@ -99,7 +99,7 @@ fn cidr(cidr: Ipv4Net, table: &mut Table) -> bool {
     true
 }
 
-fn is_unicast(ip: Ipv4Addr) -> bool {
+pub(super) fn is_unicast(ip: Ipv4Addr) -> bool {
     (1..224).contains(&ip.octets()[0])
 }
 

@@ -123,6 +123,7 @@ fn top_level(old: &Site, new: &Site) -> Vec<Field> {
     if fields.is_empty() && was != now {
         fields.push(field("ssh_keys", list(was).as_ref(), list(now).as_ref()));
     }
+    fields.extend(super::services::fields(&old.services, &new.services));
     if old.domain != new.domain {
         fields.insert(0, field("domain", old.domain.as_ref(), new.domain.as_ref()));
     }
@@ -173,7 +174,7 @@ fn change(kind: Kind, name: impl Display, before: Option<Values>, after: Option<
 }
 
 /// A list, or an optional value, as text.
-fn list(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
+pub(super) fn list(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     (!items.is_empty()).then(|| items.join(", "))
 }

@@ -7,6 +7,7 @@ mod link;
 mod neighbours;
 mod network;
 mod pairs;
+mod services;
 mod stock;
 
 use super::Rack;
@@ -116,8 +117,14 @@ impl Rack {
                 link::path_mtu(&link, &soundings),
             ]
         });
+        let site = self.ledger.view().site.clone();
+        let services = block_in_place(|| services::check(&self.services, &site));
         let findings = |check: Check| check.findings(&self.settings.name);
-        checks.into_iter().flat_map(findings).collect()
+        checks
+            .into_iter()
+            .chain(services)
+            .flat_map(findings)
+            .collect()
     }
 
     async fn probe(&self, interface: &Interface) -> neighbours::Probe {

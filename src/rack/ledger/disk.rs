@@ -20,7 +20,7 @@ const BATCH_FACTS: u32 = 500;
 const BATCH_BYTES: usize = 4 << 20;
 
 pub struct Disk {
-    sql: Connection,
+    pub(super) sql: Connection,
     vault: Vault,
     pub header: Header,
 }
@@ -264,7 +264,7 @@ impl Disk {
     }
 }
 
-fn get<T: DeserializeOwned>(sql: &Connection, key: &str) -> Result<Option<T>> {
+pub(super) fn get<T: DeserializeOwned>(sql: &Connection, key: &str) -> Result<Option<T>> {
     let body: Option<String> = sql
         .query_row("SELECT body FROM settings WHERE key = $1", [key], |row| {
             row.get(0)
@@ -273,7 +273,7 @@ fn get<T: DeserializeOwned>(sql: &Connection, key: &str) -> Result<Option<T>> {
     Ok(body.as_deref().map(serde_json::from_str).transpose()?)
 }
 
-fn put(sql: &Connection, key: &str, value: &impl Serialize) -> Result<()> {
+pub(super) fn put(sql: &Connection, key: &str, value: &impl Serialize) -> Result<()> {
     sql.prepare_cached("INSERT OR REPLACE INTO settings VALUES ($1, $2)")?
         .execute((key, serde_json::to_string(value)?))?;
     Ok(())

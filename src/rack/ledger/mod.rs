@@ -8,6 +8,7 @@
 
 mod disk;
 mod keeping;
+mod names;
 mod outbox;
 mod rebase;
 #[cfg(test)]

@@ -5,7 +5,7 @@ use crate::{
     api::Code,
     boot::Part,
     http::{Content, Direct, Gate, Outlet, accept, read_body, respond},
-    link::agent::{CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, PROGRESS_PATH},
+    link::agent::{CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, PROGRESS_PATH, TIME_PATH},
     model::{BootPath, Time, limits},
     rack::{
         Rack,
@@ -129,6 +129,13 @@ impl Rack {
         request: Request<Incoming>,
     ) -> Result<Response, Refusal> {
         let (request, body) = request.into_parts();
+        if request
+            .uri
+            .host()
+            .is_some_and(|host| host.parse() != Ok(*visitor.server.ip()))
+        {
+            return Ok(self.proxy(visitor.ip, &request).await);
+        }
         let decoded = percent_decode_str(request.uri.path()).decode_utf8();
         let path = decoded
             .ok()
@@ -215,6 +222,9 @@ impl Rack {
                     .await?,
             )
             .into_response()),
+            (None, true) if path == TIME_PATH[1..] => {
+                Ok(Json(self.clock_for(visitor.ip, *visitor.server.ip())).into_response())
+            }
             (None, true) if path.starts_with("rackd/agent/") => Err(Refusal(
                 StatusCode::NOT_FOUND,
                 "this rack does not speak that version of the agent's protocol".to_owned(),

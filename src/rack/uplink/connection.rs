@@ -199,10 +199,8 @@ impl Connection {
         path: &str,
         body: &(impl Serialize + Sync),
     ) -> Result<T> {
-        let request = Request::post(format!("https://{LINK_NAME}{path}"))
-            .body(serde_json::to_vec(body)?.into())?;
         let body = self
-            .send(request)
+            .open(path, body)
             .await?
             .into_body()
             .collect()
@@ -210,6 +208,17 @@ impl Connection {
             .to_bytes();
         serde_json::from_slice(&body)
             .context("the region's answer cannot be read; upgrade this rack")
+    }
+
+    /// A call whose answer is read as it comes.
+    pub async fn open(
+        &self,
+        path: &str,
+        body: &(impl Serialize + Sync),
+    ) -> Result<Response<Incoming>> {
+        let request = Request::post(format!("https://{LINK_NAME}{path}"));
+        self.send(request.body(serde_json::to_vec(body)?.into())?)
+            .await
     }
 
     /// The body of a GET, from an offset on. The region checks a `doubted` file first.

@@ -44,13 +44,20 @@ pub enum Source {
 }
 
 /// `image_rate`, for all transfers together.
-struct Throttle {
+pub struct Throttle {
     rate: Option<Rate>,
     paid_until: Mutex<Instant>,
 }
 
 impl Throttle {
-    async fn pay(&self, bytes: usize) {
+    pub fn new(rate: Option<Rate>) -> Self {
+        Self {
+            rate,
+            paid_until: Mutex::new(Instant::now()),
+        }
+    }
+
+    pub async fn pay(&self, bytes: usize) {
         let Some(rate) = self.rate else { return };
         let cost = Duration::from_secs_f64(bytes as f64 / rate.bytes() as f64);
         let until = {
@@ -72,13 +79,25 @@ struct Lane<'a> {
 }
 
 impl Rack {
+    /// `None` while the link is down.
+    pub(in crate::rack) fn route(&self) -> Option<Route> {
+        let route = self.uplink.route.borrow().clone();
+        route.filter(|route| !route.ended.is_cancelled())
+    }
+
+    pub(in crate::rack) async fn dial_for_files(&self, route: &Route) -> Result<Connection> {
+        match &route.to {
+            Source::Own(link) => Ok(link.clone()),
+            Source::Remote(url, identity) => {
+                self.dial_as(url, identity, Purpose::Files(self.throttle.rate))
+                    .await
+            }
+        }
+    }
+
     /// Small files travel beside the larger ones, so that a new configuration
     /// never waits behind a disk image.
     pub(in crate::rack) async fn keep_fetching(self: Arc<Self>) {
-        let throttle = Throttle {
-            rate: self.settings.image_rate,
-            paid_until: Mutex::new(Instant::now()),
-        };
         let mut routes = self.uplink.route.subscribe();
         loop {
             let route = routes.borrow_and_update().clone();
@@ -86,7 +105,7 @@ impl Rack {
                 let lane = || Lane {
                     rack: &self,
                     route,
-                    throttle: &throttle,
+                    throttle: &self.throttle,
                     connection: None,
                 };
                 tokio::join!(
@@ -162,13 +181,9 @@ impl Lane<'_> {
     }
 
     async fn receive(&mut self, blob: Blob, garbled: bool, intake: &mut Intake) -> Result<()> {
-        let region = match (self.connection.take(), &self.route.to) {
-            (Some(open), _) => open,
-            (None, Source::Own(link)) => link.clone(),
-            (None, Source::Remote(url, identity)) => {
-                let purpose = Purpose::Files(self.throttle.rate);
-                self.rack.dial_as(url, identity, purpose).await?
-            }
+        let region = match self.connection.take() {
+            Some(open) => open,
+            None => self.rack.dial_for_files(self.route).await?,
         };
         let path = format!("{BLOBS}/{}", blob.sha256);
         let region = self.connection.insert(region);

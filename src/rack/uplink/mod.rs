@@ -8,7 +8,8 @@ mod meeting;
 mod recall;
 mod sounding;
 
-pub use connection::RegionUrl;
+pub use connection::{Connection, RegionUrl};
+pub use download::Throttle;
 pub use sounding::Sounding;
 
 use super::Rack;
@@ -20,7 +21,7 @@ use crate::{
     sync::lock,
 };
 use anyhow::{Context, Result};
-use connection::{Connection, Purpose};
+use connection::Purpose;
 use download::{Route, Source};
 use identity::Identity;
 use std::{
@@ -203,6 +204,7 @@ impl Rack {
             failed = self.keep_sending(&region) => failed,
             failed = self.keep_beating(&region, url) => failed,
             failed = self.keep_meeting(&region) => failed,
+            failed = self.keep_names(&region) => failed,
             () = outdone => Ok(()),
         }
     }
@@ -236,7 +238,10 @@ impl Rack {
                 let rack = self.clone();
                 let stock = move |view: &_, update: &crate::link::rack::Update| match update.catalog
                 {
-                    Some(_) => drop(rack.cache.review(view)),
+                    Some(_) => {
+                        rack.cache.review(view);
+                        rack.review_services(view);
+                    }
                     None => rack.cache.provide_for(view, &update.nodes),
                 };
                 let rack = self.clone();
@@ -304,6 +309,9 @@ impl Rack {
             let theirs: Time = region.call(HEARTBEAT, &heartbeat).await?;
             let (received, round_trip) = (Time::now(), began.elapsed());
             self.ledger.clock.set(theirs + round_trip / 2);
+            if self.uplink.own.is_none() {
+                self.services.heard_region(theirs, round_trip);
+            }
             let path = Path {
                 round_trip,
                 clock_lead_millis: clock_lead(received - round_trip, theirs, received),

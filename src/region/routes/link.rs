@@ -6,6 +6,7 @@ use crate::{
     http::{Content, Input, Segment, read_body, respond, with_error_shape},
     link::peer::{Card, Introduction, MEET},
     link::rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll},
+    link::services::{self, Names, NamesPoll, PackageWanted},
     model::{Digest, Id, Time},
     region::{Region, facts, grants, listen::Peer, pairs, share, store::Tx},
 };
@@ -40,6 +41,8 @@ pub fn router(region: Arc<Region>) -> Router {
         .route(rack::ANSWER, post(answer))
         .route(MEET, post(meet))
         .route(rack::RENEW, post(renew))
+        .route(services::NAMES, post(names))
+        .route(services::PACKAGE, post(package))
         .route(&format!("{}/{{sha256}}", rack::BLOBS), get(blob))
         .route_layer(middleware::from_fn(racks_only))
         .route(rack::JOIN, post(join))
@@ -181,6 +184,23 @@ async fn meet(
     let actor = format!("rack {}", peer.rack()?);
     let meet = region.write(actor, move |tx| pairs::meet(tx, peer.verified(tx)?, card));
     Ok(Json(meet.await?.0))
+}
+
+async fn names(
+    region: Shared,
+    Extension(peer): Calling,
+    Input(poll): Input<NamesPoll>,
+) -> Reply<Names> {
+    region.names(peer, poll).await.map(Json)
+}
+
+async fn package(
+    region: Shared,
+    Extension(peer): Calling,
+    Input(wanted): Input<PackageWanted>,
+) -> Result<Response, Error> {
+    let site = region.read(move |tx| peer.verified(tx).and_then(|_| tx.site()));
+    crate::region::packages::fetch(site.await?.mirrors().to_vec(), wanted).await
 }
 
 async fn blob(

@@ -7,6 +7,7 @@ mod engine;
 mod events;
 mod files;
 mod lookup;
+mod names;
 mod nodes;
 mod notes;
 mod open;

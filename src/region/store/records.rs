@@ -31,6 +31,7 @@ pub mod tables {
     pub const JOIN_TOKENS: Table<Invitation> = Table("join_tokens", PhantomData);
     pub const TOKENS: Table<TokenInfo> = Table("tokens", PhantomData);
     pub const INCARNATIONS: Table<crate::model::Id> = Table("incarnations", PhantomData);
+    pub const STATIONS: Table<crate::model::Station> = Table("stations", PhantomData);
     pub const APPLIED: Table<u64> = Table("applied", PhantomData);
 }
 

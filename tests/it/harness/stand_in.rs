@@ -110,7 +110,16 @@ impl StandIn {
 
     /// Gives it a new self-signed one.
     pub fn renew_certificate(&self) -> Fingerprint {
-        let made = rcgen::generate_simple_self_signed(["bmc".to_owned()]).unwrap();
+        Fingerprint(Digest::of(self.show("bmc").der()))
+    }
+
+    /// Gives it a self-signed certificate for `name`, and returns that as PEM.
+    pub fn certify(&self, name: &str) -> String {
+        self.show(name).pem()
+    }
+
+    fn show(&self, name: &str) -> rcgen::Certificate {
+        let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
         let config = ServerConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()
@@ -118,7 +127,7 @@ impl StandIn {
             .with_no_client_auth()
             .with_single_cert(vec![made.cert.der().clone()], key);
         *self.shared.tls.lock().unwrap() = Some(Arc::new(config.unwrap()));
-        Fingerprint(Digest::of(made.cert.der()))
+        made.cert
     }
 
     /// The requests since the last call.

@@ -1,0 +1,13 @@
+# shellcheck shell=sh
+# Names the time servers once, to whichever client is installed.
+[ ! -e "$1" ] || exit 0
+while [ $# -ge 2 ]; do
+    mkdir -p "${1%/*}" && printf %s "$2" >"$1"
+    shift 2
+done
+{
+    systemd-tmpfiles --create /etc/tmpfiles.d/rackd-chrony.conf
+    systemctl --no-block try-restart systemd-timesyncd.service
+    systemctl --no-block try-restart chronyd.service
+} 2>/dev/null
+exit 0

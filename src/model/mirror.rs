@@ -1,0 +1,186 @@
+//! Package mirrors, and which URLs lie inside them. The rack and the region
+//! each decide that with the same function.
+
+use super::{Invalid, serde_as_text, services::is_dns_name};
+use percent_encoding::percent_decode_str;
+use std::{fmt, str::FromStr};
+
+const URL_BYTES: usize = 2048;
+
+/// A mirror's root, or a file under one, spelled in exactly one way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mirror {
+    tls: bool,
+    host: String,
+    /// `None` is the scheme's own.
+    port: Option<u16>,
+    /// Decoded. None of them can mean a folder above, to any server.
+    segments: Vec<String>,
+}
+
+impl Mirror {
+    pub fn is_tls(&self) -> bool {
+        self.tls
+    }
+
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// What to fetch for `url`, if one of `mirrors` holds it. A mirror that is
+    /// listed with https is fetched so, however it was asked for.
+    pub fn locate(mirrors: &[Self], url: &str) -> Option<Self> {
+        let file: Self = url.parse().ok()?;
+        let holds = |root: &&Self| {
+            (&root.host, root.port) == (&file.host, file.port)
+                && file.segments.starts_with(&root.segments)
+        };
+        let tls = mirrors.iter().filter(holds).map(|root| root.tls).max()?;
+        Some(Self {
+            tls: tls || file.tls,
+            ..file
+        })
+    }
+
+    /// Whether its name fixes its content. Everything else counts as an index.
+    pub fn never_changes(&self) -> bool {
+        let ending = self.segments.last().and_then(|name| name.rsplit_once('.'));
+        matches!(ending, Some((_, "deb" | "udeb" | "ddeb" | "rpm")))
+            || self.segments.iter().any(|segment| segment == "by-hash")
+    }
+
+    /// The URL that a redirect from here names.
+    pub fn join(&self, location: &str) -> String {
+        let origin = Self {
+            segments: Vec::new(),
+            ..self.clone()
+        }
+        .to_string();
+        if location.contains("://") {
+            location.to_owned()
+        } else if location.starts_with("//") {
+            format!("{}:{location}", if self.tls { "https" } else { "http" })
+        } else if location.starts_with('/') {
+            origin + location
+        } else {
+            let mut folder = self.clone();
+            folder.segments.pop();
+            format!("{folder}/{location}")
+        }
+    }
+}
+
+impl FromStr for Mirror {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let segment = |raw: &str| {
+            let plain = percent_decode_str(raw).decode_utf8().ok()?;
+            let safe = |c: char| c.is_ascii_alphanumeric() || "-._~+:@=,^".contains(c);
+            (plain.chars().all(safe) && !plain.starts_with("..")).then(|| plain.into_owned())
+        };
+        let parse = || {
+            let (scheme, rest) = text.trim().split_once("://")?;
+            let (tls, usual) = match &*scheme.to_ascii_lowercase() {
+                "http" => (false, 80),
+                "https" => (true, 443),
+                _ => return None,
+            };
+            let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+            let (host, port) = match authority.split_once(':') {
+                Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)?),
+                None => (authority, usual),
+            };
+            let mut segments: Vec<String> = path.split('/').map(segment).collect::<Option<_>>()?;
+            // apt asks for a flat repository's files under "./".
+            segments.retain(|segment| !matches!(&**segment, "" | "."));
+            (is_dns_name(host) && text.len() <= URL_BYTES).then(|| Self {
+                tls,
+                host: host.to_ascii_lowercase(),
+                port: (port != usual).then_some(port),
+                segments,
+            })
+        };
+        parse().ok_or_else(|| Invalid {
+            // It is not quoted, since it may hold a password.
+            message: "this is not a mirror's URL".to_owned(),
+            fix: "write it like http://deb.debian.org/debian, with no user, query or \"..\""
+                .to_owned(),
+        })
+    }
+}
+
+impl fmt::Display for Mirror {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "http{}://{}", if self.tls { "s" } else { "" }, self.host)?;
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        // Object stores read a bare plus as a space.
+        let mut segments = self.segments.iter();
+        segments.try_for_each(|it| write!(f, "/{}", it.replace('+', "%2B").replace('^', "%5E")))
+    }
+}
+
+serde_as_text!(Mirror);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    fn located(url: &str) -> Option<String> {
+        let mirrors = ["http://m.test/debian/", "https://s.test"].map(|it| it.parse().unwrap());
+        Mirror::locate(&mirrors, url).map(|file| file.to_string())
+    }
+
+    #[test]
+    fn only_what_lies_under_a_mirror_is_located() {
+        for (asked, fetched) in [
+            (
+                "http://M.test:80/debian/./g%2b%2b_1%7e.deb",
+                "http://m.test/debian/g%2B%2B_1~.deb",
+            ),
+            ("http://s.test/a", "https://s.test/a"),
+            ("https://m.test/debian/a", "https://m.test/debian/a"),
+        ] {
+            assert_eq!(located(asked).as_deref(), Some(fetched));
+        }
+        for outside in [
+            "m.test/debian-security/a",
+            "m.test/debian/../a",
+            "m.test/debian/%2e%2e/a",
+            "m.test/debian/%252e%252e/a",
+            "m.test/debian/..%2fa",
+            "m.test/debian/..;/a",
+            "m.test/debian/a\\..\\..\\b",
+            "m.test/debian/a?b",
+            "m.test/debian/a%0d%0aHost:b",
+            "m.test:81/debian/a",
+            "m.test@other.test/debian/a",
+            "m.test:80@other.test/debian/a",
+            "m.test.other.test/debian/a",
+            "s.test:443/a",
+        ] {
+            assert_eq!(located(&format!("http://{outside}")), None, "{outside}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn no_spelling_leaves_the_mirror(path in "(/|\\.|\\.\\.|%2e|%2f|%25|a|\\+|debian|@|\\?){0,6}") {
+            if let Some(url) = located(&format!("http://m.test/debian{path}")) {
+                let rest = url.strip_prefix("http://m.test/debian").unwrap();
+                prop_assert!(rest.is_empty() || rest.starts_with('/'));
+                prop_assert!(!percent_decode_str(rest).decode_utf8_lossy().contains("/.."));
+                prop_assert_eq!(located(&url), Some(url));
+            }
+        }
+    }
+}

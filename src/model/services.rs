@@ -1,0 +1,287 @@
+//! The `[dns]`, `[ntp]` and `[packages]` tables, and the servers that nodes
+//! are told of.
+
+use super::{Invalid, Mirror, Name, Site, Size, Subnet, View, serde_as_text};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+    str::FromStr,
+};
+
+/// A whole DNS name, without its last dot.
+pub const NAME_CHARS: usize = 253;
+/// Room for a DKIM key.
+const TEXT_BYTES: usize = 2048;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Services {
+    pub dns: Option<Dns>,
+    pub ntp: Option<Ntp>,
+    pub packages: Option<Packages>,
+}
+
+impl Services {
+    pub fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dns {
+    pub serve: bool,
+    pub forwarders: Vec<Ipv4Addr>,
+    pub records: BTreeMap<Owner, BTreeSet<Record>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ntp {
+    pub serve: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Packages {
+    pub mirrors: Vec<Mirror>,
+    /// What each rack may keep.
+    pub cache: Size,
+}
+
+impl Packages {
+    pub const DEFAULT_CACHE: Size = Size(10 << 30);
+}
+
+/// A record's name under the domain, in lower case. `@` is the domain itself,
+/// and a first label of `*` is a wildcard.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner(String);
+
+impl Owner {
+    /// Empty for the domain itself.
+    pub fn relative(&self) -> &str {
+        self.0.trim_start_matches('@')
+    }
+}
+
+/// Whether `text` is labels joined by dots. Services' labels have underscores.
+pub fn is_dns_name(text: &str) -> bool {
+    let label = |label: &str| {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        (1..=63).contains(&label.len())
+            && label.chars().all(allowed)
+            && label.trim_matches('-') == label
+    };
+    text.len() <= NAME_CHARS && text.split('.').all(label)
+}
+
+impl FromStr for Owner {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if matches!(text, "@" | "*") || is_dns_name(text.strip_prefix("*.").unwrap_or(text)) {
+            return Ok(Self(text.to_ascii_lowercase()));
+        }
+        let fix = "write the part before the domain, like registry, \"*.dev\" or \"@\"";
+        Err(Invalid::new(text, "a record's name", fix))
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+serde_as_text!(Owner);
+
+/// A target is one label under the domain, or a whole name that ends in a dot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Record {
+    Address(IpAddr),
+    Alias(String),
+    Text(String),
+    Service {
+        priority: u16,
+        weight: u16,
+        port: u16,
+        target: String,
+    },
+}
+
+impl FromStr for Record {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let wrong = |fix: &str| Invalid::new(text, "a record", fix);
+        let target = |name: &str| match name.strip_suffix('.') {
+            Some(whole) if is_dns_name(whole) => Ok(name.to_ascii_lowercase()),
+            None if is_dns_name(name) && !name.contains('.') => Ok(name.to_ascii_lowercase()),
+            _ => Err(wrong(
+                "point at one label under the domain, like registry, or at a whole name with a \
+                 dot at its end, like git.example.com.",
+            )),
+        };
+        let number = |word: &str| {
+            (word.parse()).map_err(|_| {
+                wrong("write SRV PRIORITY WEIGHT PORT TARGET, each number up to 65535")
+            })
+        };
+        let (kind, rest) = text.trim().split_once(' ').unwrap_or((text.trim(), ""));
+        let words: Vec<&str> = rest.split_whitespace().collect();
+        match (&*kind.to_ascii_uppercase(), &words[..]) {
+            ("CNAME", [name]) => Ok(Self::Alias(target(name)?)),
+            ("SRV", [priority, weight, port, name]) => Ok(Self::Service {
+                priority: number(priority)?,
+                weight: number(weight)?,
+                port: number(port)?,
+                target: target(name)?,
+            }),
+            ("TXT", _) if rest.len() > TEXT_BYTES || rest.contains(char::is_control) => {
+                Err(wrong(&format!("keep the text to one line of {TEXT_BYTES} bytes")))
+            }
+            ("TXT", [_, ..]) => Ok(Self::Text(rest.trim().to_owned())),
+            _ => text.trim().parse().map(Self::Address).map_err(|_| {
+                wrong("write an address, \"CNAME TARGET\", \"TXT TEXT\" or \"SRV PRIORITY WEIGHT PORT TARGET\"")
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(ip) => ip.fmt(f),
+            Self::Alias(target) => write!(f, "CNAME {target}"),
+            Self::Text(text) => write!(f, "TXT {text}"),
+            Self::Service {
+                priority,
+                weight,
+                port,
+                target,
+            } => {
+                write!(f, "SRV {priority} {weight} {port} {target}")
+            }
+        }
+    }
+}
+
+serde_as_text!(Record);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Service {
+    Dns,
+    Ntp,
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Dns => "DNS",
+            Self::Ntp => "NTP",
+        })
+    }
+}
+
+/// Where nodes reach one rack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Station {
+    pub addresses: Vec<Ipv4Addr>,
+    /// Where it could not listen.
+    pub mute: BTreeSet<(Service, Ipv4Addr)>,
+}
+
+impl Site {
+    /// With no domain and no forwarder, DNS would have nothing to say.
+    pub fn offers(&self, service: Service) -> bool {
+        match (service, &self.services.dns) {
+            (Service::Dns, None) => self.domain.is_some(),
+            (Service::Dns, Some(dns)) => {
+                dns.serve && (self.domain.is_some() || !dns.forwarders.is_empty())
+            }
+            (Service::Ntp, _) => self.services.ntp.as_ref().is_none_or(|ntp| ntp.serve),
+        }
+    }
+
+    pub fn mirrors(&self) -> &[Mirror] {
+        self.services
+            .packages
+            .as_ref()
+            .map_or(&[], |it| &it.mirrors)
+    }
+}
+
+impl View {
+    /// The servers for a machine on `subnet` that reaches this rack at `own`:
+    /// those that the subnet lists, or else its racks, this one first.
+    pub fn servers(&self, service: Service, subnet: &Subnet, own: Ipv4Addr) -> Vec<Ipv4Addr> {
+        let listed = match service {
+            Service::Dns => &subnet.dns,
+            Service::Ntp => &subnet.ntp,
+        };
+        if !listed.is_empty() || !self.site.offers(service) {
+            return listed.clone();
+        }
+        let peers = subnet.racks.iter().filter(|rack| **rack != self.rack);
+        let peers = peers.filter_map(|rack| {
+            let all = &self.stations.get(rack)?.addresses;
+            let near = all.iter().find(|ip| subnet.cidr.contains(*ip));
+            Some((rack, *near.or(all.first())?))
+        });
+        let answers = |(rack, ip): &(&Name, Ipv4Addr)| {
+            let station = self.stations.get(*rack);
+            !station.is_some_and(|it| it.mute.contains(&(service, *ip)))
+        };
+        let racks = std::iter::once((&self.rack, own)).chain(peers);
+        racks.filter(answers).map(|(_, ip)| ip).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::DhcpMode;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    #[test]
+    fn both_racks_of_a_subnet_are_handed_out_while_they_listen() {
+        let [a, b, far] = [[10, 0, 0, 1], [10, 0, 0, 2], [10, 9, 0, 2]].map(Ipv4Addr::from);
+        let racks = vec![Name::fixed("b"), Name::fixed("a")];
+        let mut subnet = Subnet::new(racks, "10.0.0.0/24".parse().unwrap(), DhcpMode::Serve);
+        let mut view = View::new(Name::fixed("a"));
+        assert!(view.servers(Service::Dns, &subnet, a).is_empty());
+        view.site.domain = Some("lab.example".into());
+        assert_eq!(view.servers(Service::Dns, &subnet, a), [a]);
+        let peer = Station {
+            addresses: vec![far, b],
+            mute: [(Service::Ntp, b)].into(),
+        };
+        view.stations.insert(Name::fixed("b"), peer);
+        assert_eq!(view.servers(Service::Dns, &subnet, a), [a, b]);
+        assert_eq!(view.servers(Service::Ntp, &subnet, a), [a]);
+        subnet.dns = vec![far];
+        assert_eq!(view.servers(Service::Dns, &subnet, a), [far]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_record_is_refused_or_reads_back_the_same(
+            text in "(cname |TXT |SRV 1 2 |10\\.0\\.0\\.|::)[ 0-9a-cA_.é\"-]{0,8}",
+        ) {
+            if let Ok(record) = text.parse::<Record>() {
+                prop_assert_eq!(record.to_string().parse::<Record>().ok(), Some(record));
+            }
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The package proxy: answers nodes' requests for the site's mirrors from the
+//! shelf, or else through the region.
+
+mod fetch;
+mod shelf;
+
+use super::{Rack, uplink::Connection};
+use crate::{
+    http::{Content, respond},
+    link::services::PackageWanted,
+    model::{Digest, Mirror},
+};
+use axum::{
+    body::{Body, Bytes},
+    http::{HeaderMap, Method, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use fetch::{Arrival, Flight};
+use shelf::{Shelf, Stored};
+use std::{
+    collections::HashMap,
+    io,
+    net::Ipv4Addr,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+use tokio::{
+    sync::{Semaphore, watch},
+    task::{block_in_place, spawn_blocking},
+    time::timeout,
+};
+
+/// Files that cross the link at one time. Each has a paced connection of its
+/// own, so that no order is ever behind its bytes.
+const TURNS: usize = 4;
+/// How long an index waits to be confirmed before the rack's copy is served.
+const CONFIRM: Duration = Duration::from_secs(5);
+const PIECE: u64 = 256 << 10;
+
+pub struct Packages {
+    pub shelf: Arc<Shelf>,
+    /// Connections that have just carried a file, and when.
+    idle: Mutex<Vec<(Connection, Instant)>>,
+    flights: Mutex<HashMap<Digest, watch::Receiver<Flight>>>,
+    turns: Semaphore,
+}
+
+impl Packages {
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        Ok(Self {
+            shelf: Shelf::open(folder)?,
+            idle: Mutex::default(),
+            flights: Mutex::default(),
+            turns: Semaphore::new(TURNS),
+        })
+    }
+}
+
+impl Rack {
+    async fn serve_package(self: &Arc<Self>, file: &Mirror, asked: &HeaderMap) -> Response {
+        let url = file.to_string();
+        let key = Digest::of(url.as_bytes());
+        let stored = match block_in_place(|| self.packages.shelf.get(key)) {
+            Some(stored) if file.never_changes() && !stored.tag.missing => {
+                return send(stored, asked);
+            }
+            other => other,
+        };
+        let validators = stored.as_ref().map(|it| it.tag.validators.clone());
+        let wanted = PackageWanted {
+            url,
+            validators: validators.unwrap_or_default(),
+        };
+        let mut flight = self.flight(key, wanted);
+        let patience = stored.as_ref().map_or(Duration::MAX, |_| CONFIRM);
+        // However the wait ends, the flight says how things stand.
+        drop(
+            timeout(
+                patience,
+                flight.wait_for(|it| !matches!(it, Flight::Asking)),
+            )
+            .await,
+        );
+        let now = flight.borrow().clone();
+        let reason = match (now, stored) {
+            (Flight::Arriving(arrival), _) => return send_arriving(&arrival, flight),
+            (Flight::Missing, _) => return missing(),
+            (_, Some(stored)) => return send(stored, asked),
+            (Flight::Failed(reason), None) => reason,
+            _ => "it has just left the cache; ask again".to_owned(),
+        };
+        refuse(
+            StatusCode::SERVICE_UNAVAILABLE,
+            &format!("cannot fetch {file}: {reason}"),
+        )
+    }
+
+    /// For a request that names another host than the rack.
+    pub(super) async fn proxy(self: &Arc<Self>, client: Ipv4Addr, request: &Parts) -> Response {
+        let located = {
+            let site = &self.ledger.view().site;
+            let file = Mirror::locate(site.mirrors(), &request.uri.to_string());
+            match request.method {
+                _ if site.subnet_of(client).is_none() => {
+                    Err("the proxy serves only the site's subnets")
+                }
+                Method::GET | Method::HEAD => {
+                    file.ok_or("this is under none of the site's mirrors; list it under [packages]")
+                }
+                _ => Err("the proxy only fetches files; ask for an https mirror with http://"),
+            }
+        };
+        let response = match located {
+            Ok(file) => self.serve_package(&file, &request.headers).await,
+            Err(reason) => refuse(StatusCode::FORBIDDEN, reason),
+        };
+        if let Some(reason) = response.extensions().get::<hyper::ext::ReasonPhrase>() {
+            let reason = String::from_utf8_lossy(reason.as_bytes());
+            self.timelines
+                .log(format_args!("{client}: package proxy: {reason}"));
+        }
+        response
+    }
+}
+
+/// apt shows the status line, and not the body.
+fn refuse(status: StatusCode, reason: &str) -> Response {
+    let reason = crate::model::printable(reason, 400);
+    let mut response = (status, format!("{reason}\n")).into_response();
+    if let Ok(phrase) = hyper::ext::ReasonPhrase::try_from(reason) {
+        response.extensions_mut().insert(phrase);
+    }
+    response
+}
+
+fn missing() -> Response {
+    (StatusCode::NOT_FOUND, "the mirror has no such file\n").into_response()
+}
+
+fn dated(mut response: Response, modified: Option<&str>) -> Response {
+    if let Some(value) = modified.and_then(|text| text.parse().ok()) {
+        response.headers_mut().insert(header::LAST_MODIFIED, value);
+    }
+    response
+}
+
+fn send(Stored { file, size, tag }: Stored, asked: &HeaderMap) -> Response {
+    let modified = tag.validators.modified.as_deref();
+    let theirs = asked.get(header::IF_MODIFIED_SINCE);
+    let response = match theirs.and_then(|value| value.to_str().ok()) {
+        _ if tag.missing => missing(),
+        theirs @ Some(_) if theirs == modified => StatusCode::NOT_MODIFIED.into_response(),
+        _ => respond(
+            asked,
+            Content::File { file, size },
+            "application/octet-stream",
+            drop,
+        ),
+    };
+    dated(response, modified)
+}
+
+/// Follows the file as it grows. A fetch that fails breaks the connection, so
+/// that no node takes a part for the whole.
+fn send_arriving(arrival: &Arrival, flight: watch::Receiver<Flight>) -> Response {
+    let pieces = futures_util::stream::try_unfold((flight, 0), |(mut flight, sent)| async move {
+        let more =
+            |it: &Flight| !matches!(it, Flight::Arriving(it) if it.written == sent && !it.whole);
+        let now = flight
+            .wait_for(more)
+            .await
+            .map_err(io::Error::other)?
+            .clone();
+        let Flight::Arriving(Arrival { file, written, .. }) = now else {
+            return Err(io::Error::other("the file stopped arriving"));
+        };
+        let length = PIECE.min(written - sent);
+        let read = move || {
+            let mut piece = vec![0; length as usize];
+            file.read_exact_at(&mut piece, sent)
+                .map(|()| Bytes::from(piece))
+        };
+        let piece = spawn_blocking(read).await??;
+        Ok((length > 0).then_some((piece, (flight, sent + length))))
+    });
+    let mut response = Response::new(Body::from_stream(pieces));
+    if let Some(size) = arrival.size {
+        response
+            .headers_mut()
+            .insert(header::CONTENT_LENGTH, size.into());
+    }
+    dated(response, arrival.modified.as_deref())
+}

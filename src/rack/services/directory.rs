@@ -1,0 +1,74 @@
+//! Follows the names of the whole site, and the other racks' addresses. They
+//! are kept on disk, so they outlast both the link and a restart.
+
+use crate::{
+    link::services::{NAMES, Names, NamesPoll},
+    model::Directory,
+    rack::{Rack, uplink::Connection},
+    sync::write,
+};
+use anyhow::Result;
+use std::{sync::Arc, time::Duration};
+
+/// After a failure, such as a region that is older than the rack.
+const RETRY: Duration = Duration::from_secs(5);
+
+impl Rack {
+    pub(in crate::rack) async fn load_names(self: &Arc<Self>) -> Result<()> {
+        if let Some(names) = self.ledger.names().await? {
+            self.take_names(names);
+        }
+        self.review_services(&self.ledger.view());
+        Ok(())
+    }
+
+    /// It never fails, since names are no reason to drop the link.
+    pub(in crate::rack) async fn keep_names(self: &Arc<Self>, region: &Connection) -> Result<()> {
+        let mut station = self.services.station.subscribe();
+        loop {
+            let own = station.borrow_and_update().clone();
+            let next = async {
+                let (have, stations) = self.ledger.names_position().await?;
+                let poll = NamesPoll {
+                    have,
+                    stations,
+                    own,
+                };
+                let names: Names = tokio::select! {
+                    names = region.call(NAMES, &poll) => names?,
+                    _ = station.changed() => return Ok(()),
+                };
+                let rack = self.clone();
+                self.ledger
+                    .store_names(names, move |names| rack.take_names(names))
+                    .await
+            };
+            if let Err(error) = next.await {
+                tracing::debug!("cannot follow the site's names: {error:#}");
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+
+    fn take_names(self: &Arc<Self>, names: Names) {
+        let lay_over = |directory: &mut Directory| {
+            names
+                .changed
+                .into_iter()
+                .for_each(|(id, listing)| directory.set(id, listing));
+        };
+        if names.whole {
+            let mut fresh = Directory::default();
+            lay_over(&mut fresh);
+            *write(&self.services.directory) = fresh;
+        } else {
+            lay_over(&mut write(&self.services.directory));
+        }
+        if let Some(mut stations) = names.stations {
+            let own = self.services.station.borrow().clone();
+            stations.racks.insert(self.settings.name.clone(), own);
+            write(&self.ledger.shared_view()).stations = stations.racks;
+            self.review_services(&self.ledger.view());
+        }
+    }
+}

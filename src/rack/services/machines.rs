@@ -1,0 +1,92 @@
+//! Which machine has which name. A name comes from an operator or from a MAC,
+//! never from what a DHCP client calls itself.
+
+use crate::{
+    dhcp,
+    dns::Machines,
+    model::{DhcpMode, Directory, Label, Mac, Node, State, Time, View},
+};
+use std::net::Ipv4Addr;
+
+pub struct Live<'a> {
+    pub view: &'a View,
+    pub directory: &'a Directory,
+    pub dhcp: &'a dhcp::Server,
+    pub now: Time,
+}
+
+impl Live<'_> {
+    fn of_node(&self, node: &Node) -> Option<Ipv4Addr> {
+        let leased = || {
+            node.macs()
+                .find_map(|mac| self.dhcp.leases().address_of(mac, self.now))
+        };
+        let seen = || node.seen_ip.filter(|ip| self.may_still_have(*ip));
+        node.reserved_ip().or_else(leased).or_else(seen)
+    }
+
+    /// Whether a node with no lease here may still be where it was last seen.
+    fn may_still_have(&self, ip: Ipv4Addr) -> bool {
+        let leased = self.dhcp.leases().lease(ip, self.now).is_some();
+        let kept = self.view.nodes.by_ip(ip).is_some();
+        let only_here = |(_, subnet): (_, &crate::model::Subnet)| {
+            subnet.dhcp == DhcpMode::Serve && subnet.racks.len() == 1
+        };
+        !leased && !kept && !self.view.subnet_of(ip).is_some_and(only_here)
+    }
+
+    /// `node-MAC`, or `ip-A-B-C-D` for a lease that has no such name.
+    fn of_lease(&self, name: &str) -> Option<Ipv4Addr> {
+        if let Some(digits) = name.strip_prefix("node-") {
+            let mac = Mac(hex::decode(digits).ok()?.try_into().ok()?);
+            let ip = self.dhcp.leases().address_of(mac, self.now)?;
+            let node = self.view.nodes.by_mac(mac);
+            return node
+                .is_none_or(|node| self.of_node(node) != Some(ip))
+                .then_some(ip);
+        }
+        let ip = name.strip_prefix("ip-")?.replace('-', ".").parse().ok()?;
+        self.dhcp.leases().lease(ip, self.now).map(|_| ip)
+    }
+}
+
+impl Machines for Live<'_> {
+    fn address(&self, name: &str) -> Option<Ipv4Addr> {
+        if let Some(node) = self.view.nodes.by_name(name) {
+            return self.of_node(node).filter(|_| node.state != State::Rejected);
+        }
+        // The share is ahead of the directory for the nodes that it holds.
+        let listed = self.directory.by_name(name);
+        match listed.filter(|it| it.rack.as_ref().is_some_and(|rack| *rack != self.view.rack)) {
+            Some(it) => it.ip.filter(|ip| it.reserved || self.may_still_have(*ip)),
+            None => self.of_lease(name),
+        }
+    }
+
+    fn name(&self, ip: Ipv4Addr) -> Option<Label> {
+        if let Some(node) = self.view.nodes.by_ip(ip) {
+            return Some(node.name.clone());
+        }
+        let leads_back = |name: &Label| self.address(name.as_str()) == Some(ip);
+        let lease = self
+            .dhcp
+            .leases()
+            .lease(ip, self.now)
+            .map(|it| it.client.mac());
+        let Some(mac) = lease else {
+            let listed = self.directory.by_ip(ip)?;
+            let elsewhere = listed
+                .rack
+                .as_ref()
+                .is_some_and(|rack| *rack != self.view.rack);
+            let plane = elsewhere && listed.planes.contains(&ip);
+            return Some(listed.name.clone()).filter(|name| plane || leads_back(name));
+        };
+        let node = mac.and_then(|mac| Some(self.view.nodes.by_mac(mac)?.name.clone()));
+        let numbered = format!("ip-{ip}").replace('.', "-").parse().ok();
+        [node, mac.map(Label::for_mac), numbered]
+            .into_iter()
+            .flatten()
+            .find(leads_back)
+    }
+}

@@ -1,0 +1,168 @@
+//! Tells every rack the names of the whole site, and where the other racks are.
+
+use super::{
+    Region,
+    listen::Peer,
+    store::{Tx, tables},
+};
+use crate::{
+    api::Error,
+    link::{
+        rack::{POLL_HOLD, Position},
+        services::{Names, NamesPoll, Stations},
+    },
+    model::{Digest, Name},
+};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, timeout},
+};
+
+/// However many nodes change, names are gathered and sent no more often.
+const PACE: Duration = Duration::from_millis(250);
+/// Most changes make an event, which ends this wait early.
+const LOOK: Duration = Duration::from_secs(5);
+/// Of one rack; more could only be a fault.
+const ADDRESSES: usize = 4096;
+
+/// One rack's poll gathers for all.
+static GATHERING: Mutex<()> = Mutex::const_new(());
+
+impl Region {
+    pub(super) async fn names(
+        self: &Arc<Self>,
+        peer: Peer,
+        poll: NamesPoll,
+    ) -> Result<Names, Error> {
+        if poll.own.addresses.len() > ADDRESSES || poll.own.mute.len() > 2 * ADDRESSES {
+            return Err(Error::invalid(format!(
+                "a rack may have {ADDRESSES} addresses"
+            )));
+        }
+        let (key, own) = (peer.rack()?.to_string(), poll.own.clone());
+        let known = {
+            let (key, peer) = (key.clone(), peer.clone());
+            self.read(move |tx| {
+                peer.verified(tx)
+                    .and_then(|_| tx.get(tables::STATIONS, &key))
+            })
+        };
+        if known.await?.as_ref() != Some(&own) {
+            self.write(String::new(), move |tx| {
+                tx.put(tables::STATIONS, &key, &own)
+            })
+            .await?;
+            self.events.send_replace(());
+        }
+        let (mut events, deadline) = (self.events.subscribe(), Instant::now() + POLL_HOLD);
+        loop {
+            events.mark_unchanged();
+            let (peer, have, stations) = (peer.clone(), poll.have, poll.stations);
+            let (names, behind) = self
+                .read(move |tx| {
+                    peer.verified(tx)?;
+                    let names = news(tx, have, stations)?;
+                    let behind = names.position != tx.position();
+                    Ok((names, behind))
+                })
+                .await?;
+            let new_epoch = have.is_none_or(|have| have.epoch != names.position.epoch);
+            let changed = !names.changed.is_empty() || names.stations.is_some();
+            // A rack that starts over waits for all names, and keeps its old ones meanwhile.
+            let early = names.whole && behind && names.position.revision == 0;
+            if !early && (names.whole || new_epoch || changed || Instant::now() >= deadline) {
+                return Ok(names);
+            }
+            if !behind {
+                drop(timeout(LOOK, events.changed()).await);
+            }
+            let turn = GATHERING.try_lock().ok().filter(|_| behind);
+            if turn.is_some() {
+                self.write(String::new(), |tx| tx.follow_names()).await?;
+            }
+            if behind {
+                sleep(PACE).await;
+            }
+        }
+    }
+}
+
+fn news(tx: &Tx<'_>, have: Option<Position>, stations: Option<Digest>) -> Result<Names, Error> {
+    let since = match have {
+        Some(have) if tx.has_passed(have)? => Some(have.revision),
+        _ => None,
+    };
+    let mut changed = tx.names_since(since.unwrap_or(0))?;
+    changed.retain(|(_, listing)| since.is_some() || listing.is_some());
+    let joined = tx.keys(tables::RACKS)?;
+    let all = tx
+        .keys(tables::STATIONS)?
+        .into_iter()
+        .zip(tx.all(tables::STATIONS)?);
+    let racks: BTreeMap<Name, _> = all
+        .filter(|(rack, _)| joined.contains(rack))
+        .filter_map(|(rack, station)| Some((rack.parse().ok()?, station)))
+        .collect();
+    let digest = Digest::of(&serde_json::to_vec(&racks).map_err(Error::internal)?);
+    Ok(Names {
+        position: Position {
+            revision: tx.names_revision()?,
+            ..tx.position()
+        },
+        whole: since.is_none(),
+        changed,
+        stations: (stations != Some(digest)).then_some(Stations { digest, racks }),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Id, Mac, Node, NodeSpec, Origin, Site, State, Time};
+
+    #[test]
+    fn only_a_change_of_name_or_address_travels() {
+        let folder = tempfile::tempdir().unwrap();
+        let region = Region::open(folder.path()).unwrap();
+        let mut have = None;
+        let mut sent_after = |change: &dyn Fn(&mut Tx<'_>) -> Result<(), Error>| {
+            let work = |tx: &mut Tx<'_>| {
+                change(tx)?;
+                tx.follow_names()?;
+                news(tx, have, None)
+            };
+            let (names, _) = region.store.transact("test", Time::now(), work).unwrap();
+            have = Some(names.position);
+            let changed = names.changed.into_iter();
+            changed
+                .map(|(_, it)| it.map(|it| it.name.to_string()))
+                .collect::<Vec<_>>()
+        };
+        let [mut a, b] = [(1, "a"), (2, "b")].map(|(number, name)| {
+            let spec = NodeSpec {
+                ip: Some([10, 0, 0, number].into()),
+                ..NodeSpec::new(Mac([2, 0, 0, 0, 0, number]))
+            };
+            Node::declared(
+                Id::random(),
+                name.parse().unwrap(),
+                spec,
+                Origin::File,
+                &Site::default(),
+            )
+        });
+        assert_eq!(
+            sent_after(&|tx| tx.put_nodes(&[a.clone(), b.clone()])).len(),
+            2
+        );
+        a.state = State::Ready;
+        assert_eq!(sent_after(&|tx| tx.put_nodes(std::slice::from_ref(&a))), []);
+        (a.name, a.rack) = ("c".parse().unwrap(), Some(Name::fixed("dc1")));
+        assert_eq!(
+            sent_after(&|tx| tx.put_nodes(std::slice::from_ref(&a))),
+            [Some("c".to_owned())]
+        );
+        assert_eq!(sent_after(&|tx| tx.remove_node(b.id)), [None]);
+    }
+}

@@ -1,0 +1,55 @@
+//! Every node's name and addresses, with the revision at which they last
+//! changed, so that nothing else about a node travels to all racks.
+//!
+//! The table follows `nodes` and `departures` at a distance, and can always be
+//! made again from them. Its row with no node says how far it has come.
+
+use super::{Tx, encode, integer};
+use crate::{
+    api::Error,
+    model::{Id, Listing, Node},
+};
+
+const PUT: &str = "INSERT INTO names VALUES ($1, $2, $3) \
+    ON CONFLICT (node) DO UPDATE SET revision = $2, body = $3 WHERE names.body <> $3";
+/// A node that never had a name needs no word that it has none.
+const STRIKE: &str = "UPDATE names SET revision = $1, body = $2 WHERE node = $3 AND body <> $2";
+
+impl Tx<'_> {
+    pub fn names_revision(&self) -> Result<u64, Error> {
+        let sql = "SELECT body FROM names WHERE node = $1";
+        Ok(self.bodies(sql, [""])?.pop().unwrap_or(0))
+    }
+
+    /// Takes in what has happened to nodes since it last ran.
+    pub fn follow_names(&mut self) -> Result<(), Error> {
+        let (since, now) = (integer(self.names_revision()?), self.position().revision);
+        let sql = "SELECT '\"' || node || '\"' FROM departures WHERE revision > $1 \
+                   AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = departures.node)";
+        let gone = self.bodies::<Id>(sql, [since])?.into_iter();
+        let mut changed: Vec<_> = gone.map(|id| (id, None)).collect();
+        self.scan(
+            "SELECT body FROM nodes WHERE revision > $1",
+            [since],
+            |node: Node| {
+                changed.push((node.id, Listing::of(&node)));
+                true
+            },
+        )?;
+        for change in changed {
+            let (id, body) = (change.0.to_string(), encode(&change)?);
+            match change.1 {
+                Some(_) => self.run(PUT, (id, integer(now), body))?,
+                None => self.run(STRIKE, (integer(now), body, id))?,
+            }
+        }
+        self.run(PUT, ("", 0_i64, encode(&now)?))
+    }
+
+    pub fn names_since(&self, revision: u64) -> Result<Vec<(Id, Option<Listing>)>, Error> {
+        self.bodies(
+            "SELECT body FROM names WHERE revision > $1",
+            [integer(revision)],
+        )
+    }
+}

@@ -1,0 +1,183 @@
+//! Real apt, on a node with no way out.
+
+use super::{
+    mirror::{Mirror, URL},
+    site_file, site_with, vendor_data,
+};
+use crate::harness::{
+    Client, Outcome, Site, assert_contains, http,
+    images::noise,
+    mac,
+    stand_in::{self, StandIn},
+    wait_until,
+};
+use std::{fs, io::Write};
+
+/// Updates and downloads in a new, empty root, and returns the package.
+fn apt_fetch(site: &Site, client: &Client, proxy: &str) -> Vec<u8> {
+    let root = tempfile::tempdir_in(site.scratch.dir()).unwrap();
+    let root = root.path();
+    for folder in [
+        "etc/apt/apt.conf.d",
+        "var/lib/apt/lists/partial",
+        "var/cache/apt/archives/partial",
+        "got",
+    ] {
+        fs::create_dir_all(root.join(folder)).unwrap();
+    }
+    let config = format!(
+        "Dir {root:?}; Dir::State::status \"/dev/null\"; APT::Sandbox::User root;\n{proxy}"
+    );
+    fs::write(root.join("apt.conf"), config).unwrap();
+    fs::write(
+        root.join("etc/apt/sources.list"),
+        format!("deb [trusted=yes] {URL} ./\n"),
+    )
+    .unwrap();
+    for words in [["update", "--error-on=any"], ["download", "greeting"]] {
+        let mut apt = client.host.command("apt-get").unwrap();
+        apt.env("APT_CONFIG", root.join("apt.conf"))
+            .current_dir(root.join("got"));
+        Outcome::of(apt.args(words)).expect(0);
+    }
+    let mut files = fs::read_dir(root.join("got")).unwrap();
+    fs::read(files.next().unwrap().unwrap().path()).unwrap()
+}
+
+fn through(client: &Client, method: &str, url: &str) -> http::Response {
+    http::exchange(
+        client.tcp(client.rack).unwrap(),
+        method,
+        url,
+        &[("Host", "mirror")],
+        b"",
+    )
+}
+
+#[test]
+fn apt_fetches_through_the_region_and_then_without_it() {
+    let site = site_with("", &format!("[packages]\nmirrors = ['{URL}']"));
+    let (mirror, client) = (Mirror::start(&site), site.client(mac(1)));
+    assert!(site.rack.host.ip("route get 198.18.9.2").is_err());
+    let vendor = vendor_data(&site, &client);
+    let fetch = || apt_fetch(&site, &client, vendor["apt"]["conf"].as_str().unwrap());
+
+    let first = mirror.publish("1.0+a~b");
+    assert!(fetch() == first);
+    mirror.take();
+    assert!(fetch() == first);
+    let again = mirror.take().join("\n");
+    assert_contains(&again, "304 /debian/Release");
+    assert!(
+        !again.contains("200 ") && !again.contains(".deb"),
+        "{again}"
+    );
+
+    let second = mirror.publish("2");
+    assert!(fetch() == second);
+    site.region.stop().unwrap();
+    site.rack.restart().unwrap();
+    assert!(fetch() == second);
+    let unknown = through(&client, "GET", &format!("{URL}/other.deb"));
+    assert_eq!(unknown.status, 503);
+    assert_contains(&unknown.text(), "the region is away");
+}
+
+#[test]
+fn nothing_outside_the_mirrors_is_fetched_and_the_cache_keeps_its_size() {
+    let tables = format!("[packages]\nmirrors = ['{URL}']\ncache = '1MiB'");
+    let site = site_with("", &tables);
+    let (mirror, client) = (Mirror::start(&site), site.client(mac(1)));
+    client.lease();
+    let put = |path: &str, content: &[u8]| fs::write(mirror.root.join(path), content).unwrap();
+    let get = |path: &str| through(&client, "GET", &format!("{URL}/{path}"));
+    put("private", b"private");
+    for path in ["../private", "%2e%2e/private", "..%2fprivate", "a?b"] {
+        assert_eq!(get(path).status, 403, "{path}");
+    }
+    assert_eq!(
+        through(&client, "GET", "http://198.18.9.2/private").status,
+        403
+    );
+    assert_eq!(through(&client, "CONNECT", "198.18.9.2:80").status, 403);
+    assert_eq!(through(&client, "POST", &format!("{URL}/a")).status, 403);
+    assert_eq!(mirror.take(), [""; 0]);
+
+    for target in [
+        "/private",
+        "../private",
+        "//198.18.9.2/private",
+        "http://198.18.9.2:81/debian/a",
+    ] {
+        put("debian/moved", format!("-> {target}").as_bytes());
+        assert_contains(&get("moved").text(), "not listed");
+        assert_eq!(mirror.take(), ["302 /debian/moved"]);
+    }
+    put("debian/moved", b"-> moved");
+    assert_contains(&get("moved").text(), "redirects more than");
+
+    for name in ["a.deb", "b.deb", "c.deb"] {
+        put(&format!("debian/{name}"), &noise(name, 400_000));
+        assert!(get(name).ok().body == noise(name, 400_000));
+    }
+    let shelf = site.rack.state_dir().join("rack/packages");
+    let sizes = fs::read_dir(shelf)
+        .unwrap()
+        .map(|it| it.unwrap().metadata().unwrap().len());
+    assert!((800_000..=1 << 20).contains(&sizes.sum::<u64>()));
+    mirror.take();
+    get("c.deb").ok();
+    get("a.deb").ok();
+    assert_eq!(mirror.take(), ["200 /debian/a.deb"]);
+    put("debian/moved", b"-> c.deb");
+    assert!(get("moved").ok().body == noise("c.deb", 400_000));
+    put("debian/huge.deb", &noise("huge", 2 << 20));
+    assert_contains(&get("huge.deb").text(), "raise `cache`");
+
+    // With every turn taken by a mirror that hangs, orders still arrive.
+    mirror.take();
+    let _waiting: Vec<_> = (0..8)
+        .map(|number| {
+            put(&format!("debian/{number}.deb"), b"stall");
+            let mut stream = client.tcp(client.rack).unwrap();
+            write!(stream, "GET {URL}/{number}.deb HTTP/1.1\r\nHost: m\r\n\r\n").unwrap();
+            stream
+        })
+        .collect();
+    let mut asked = 0;
+    wait_until("four fetches", || {
+        asked += mirror.take().len();
+        asked == 4
+    });
+    site.apply(&site_file("mtu = 1400", &tables));
+    assert_eq!(client.lease().option(26), Some(&1400_u16.to_be_bytes()[..]));
+    assert!(mirror.take().is_empty());
+}
+
+#[test]
+fn an_https_mirror_is_fetched_with_tls_and_its_certificate_is_checked() {
+    let site = site_with("", "");
+    let mirror = StandIn::https(&site.region.host, |_| stand_in::ok("content".into()));
+    let url = mirror.url.replace("127.0.0.1", "localhost");
+    site.apply(&site_file("", &format!("[packages]\nmirrors = ['{url}']")));
+    let client = site.client(mac(1));
+    client.lease();
+    let get = || {
+        through(
+            &client,
+            "GET",
+            &format!("{}/a.deb", url.replace("https", "http")),
+        )
+    };
+    assert_contains(&get().text(), "certificate");
+    assert!(mirror.take().is_empty());
+
+    let trusted = site.write("ca.pem", mirror.certify("localhost"));
+    site.region.stop().unwrap();
+    let mut region = site.region.host.command(&site.programs.rackd).unwrap();
+    site.region
+        .start_with(region.env("SSL_CERT_FILE", trusted))
+        .unwrap();
+    wait_until("the file", || get().status == 200);
+    assert_eq!(get().text(), "\"content\"");
+}
