@@ -158,7 +158,9 @@ impl SimulatedRegion {
     }
 
     pub fn node(&self, mac: Mac) -> Option<Node> {
-        self.run(|tx| tx.node_by_mac(mac)).unwrap()
+        self.store
+            .read(Time::now(), |tx| tx.node_by_mac(mac))
+            .unwrap()
     }
 
     pub fn may_fetch(&self, rack: &Name, sha256: Digest) -> bool {
@@ -166,7 +168,9 @@ impl SimulatedRegion {
     }
 
     pub fn has_passed(&self, position: Position) -> bool {
-        self.run(|tx| tx.has_passed(position)).unwrap()
+        self.store
+            .read(Time::now(), |tx| tx.has_passed(position))
+            .unwrap()
     }
 
     /// Among the first page of them.

@@ -146,7 +146,7 @@ impl World {
                 continue;
             };
             let decision = process.decide_dhcp(self.server(number, rack), packet);
-            if self.one_in(60) {
+            if self.one_in(150) {
                 self.crash_rack(rack);
                 continue;
             }

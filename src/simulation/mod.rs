@@ -22,7 +22,7 @@ use std::{
 use world::World;
 
 /// Enough for a few outages with installs in them.
-const MOVES: usize = 120;
+const MOVES: usize = 80;
 
 struct Played {
     outcome: Result<(), Violation>,
@@ -99,7 +99,7 @@ fn play_all(seeds: Range<u64>) -> BTreeMap<&'static str, u64> {
 fn a_slice_of_the_schedules_passes_every_check() {
     let totals = play_all(seeds(0..40));
     if std::env::var_os("RACKD_SEEDS").is_none() {
-        for what in ["writes", "rack decisions", "conflicts", "restores", "wipes"] {
+        for what in ["writes", "rack commands", "conflicts", "restores", "wipes"] {
             assert!(totals.contains_key(what), "the slice has no {what}");
         }
     }

@@ -73,7 +73,7 @@ impl World {
         let Ok(receipt) = receipt else {
             return Ok(());
         };
-        self.count("rack decisions");
+        self.count("rack commands");
         if let Some(grant) = after.filter(|_| after != before) {
             self.book.grants.insert(grant, granted(machine, rack));
         }
@@ -147,7 +147,7 @@ impl World {
         let Ok(revision) = outcome else {
             return;
         };
-        self.count("region decisions");
+        self.count("region commands");
         let protects = matches!(&command, AtRegion::Set(set) if set.protected == Some(true));
         if let Some(grant) =
             id(&before).filter(|_| protects || matches!(command, AtRegion::Abort(_)))

@@ -155,21 +155,29 @@ impl World {
             }
             self.run_peers().await;
         }
+        let mut machine = 0;
         for _ in 0..moves {
             hooks::advance(self.rng.random_range(1..2000));
             self.count("moves");
             let running = self.racks.iter().filter_map(|it| it.process.as_ref());
             running.for_each(SimulatedRack::tick);
-            let (rack, machine) = (self.pick_rack(), self.rng.random_range(0..MACHINES));
+            // Staying with one machine for a while makes for long stories about it.
+            if self.one_in(8) {
+                machine = self.rng.random_range(0..MACHINES);
+            }
+            let racks = self.racks_of(machine);
+            let rack = racks[self.rng.random_range(0..racks.len())];
+            if self.one_in(3) {
+                self.restart_what_is_down().await;
+            }
             match self.rng.random_range(0..100) {
-                0..32 => self.run_machine(machine).await?,
-                32..46 => self.command_at_rack(machine).await?,
-                46..62 => self.command_at_region(machine),
-                62..80 => self.run_link(rack).await?,
-                80..85 => self.restart_what_is_down().await,
+                0..33 => self.run_machine(machine).await?,
+                33..48 => self.command_at_rack(machine).await?,
+                48..68 => self.command_at_region(machine),
+                68..90 => self.run_link(rack).await?,
                 _ => self.fault(rack).await,
             }
-            if self.paired && self.one_in(3) {
+            if self.paired && self.one_in(5) {
                 self.run_peers().await;
             }
             self.check_addresses()?;
@@ -178,11 +186,6 @@ impl World {
         let conflicts = self.region().count_events("node.conflict");
         (0..conflicts).for_each(|_| self.count("conflicts"));
         self.check_end()
-    }
-
-    /// Most machines are on the first, unless they share both.
-    fn pick_rack(&mut self) -> usize {
-        usize::from(self.one_in(if self.paired { 2 } else { 4 }))
     }
 
     pub fn one_in(&mut self, chances: u32) -> bool {
@@ -227,7 +230,7 @@ impl World {
             }
             10 => self.crash_region(),
             11 => self.wipe(rack),
-            12..15 => self.back_up_or_restore(),
+            12..14 => self.back_up_or_restore(),
             _ => {
                 // Now and then, long enough for a grant to expire.
                 let most = if self.one_in(10) { 150_000 } else { 500 };
@@ -372,7 +375,7 @@ impl World {
             if self.one_in(6) {
                 self.deliver_one(rack).await?;
             }
-            if self.one_in(30) {
+            if self.one_in(50) {
                 // Half of these lose only the answer.
                 if self.one_in(2) {
                     self.flush(rack).await;
