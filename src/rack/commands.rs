@@ -73,7 +73,7 @@ impl Desk<'_> {
                 let mut node = Node::clone(&before);
                 to.give(&mut node);
                 node.accept();
-                check_accepted(view, &node)?;
+                check_accepted(view, &before, &node)?;
                 if let Some(lack) = claims.lack(&catalog, &view.rack, &node) {
                     let reason = not_here(&lack);
                     let name = &before.name;
@@ -240,7 +240,7 @@ fn not_here(lack: &str) -> String {
     )
 }
 
-fn check_accepted(view: &View, node: &Node) -> Result<(), Error> {
+fn check_accepted(view: &View, before: &Node, node: &Node) -> Result<(), Error> {
     let mut problems = check::node(&view.site, &node.name, &node.spec);
     let namesake = view.nodes.by_name(node.name.as_str());
     let holder = node.spec.ip.and_then(|ip| view.nodes.by_ip(ip));
@@ -252,12 +252,19 @@ fn check_accepted(view: &View, node: &Node) -> Result<(), Error> {
     if !problems.is_empty() {
         return Err(problems.into());
     }
-    match node.spec.ip.filter(|ip| view.subnet_of(*ip).is_none()) {
-        Some(ip) => Err(Error::conflict(format!(
-            "{ip} is on another rack's subnet; give this command to the region"
-        ))),
-        None => Ok(()),
-    }
+    let Some(ip) = node.spec.ip.filter(|_| node.spec.ip != before.spec.ip) else {
+        return Ok(());
+    };
+    let reason = match view.subnet_of(ip).map(|(_, it)| it.peer_of(&view.rack)) {
+        Some(None) => return Ok(()),
+        Some(Some(peer)) => {
+            format!("rack {peer} shares the subnet of {ip}, and could give it to another machine")
+        }
+        None => format!("{ip} is on another rack's subnet"),
+    };
+    Err(Error::conflict(format!(
+        "{reason}; leave out --ip, or give this command to the region"
+    )))
 }
 
 pub(super) fn find(view: &View, text: &str) -> Result<Arc<Node>, Error> {

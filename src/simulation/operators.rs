@@ -2,7 +2,7 @@
 
 use super::{
     checks::{Checked, Granted},
-    world::{PROFILES, RACKS, World, address},
+    world::{MACHINES, PROFILES, RACKS, World, address},
 };
 use crate::{
     api::{Accept, Declare, DeclaredNode, Deploy, Release, Selection, SetNodes},
@@ -20,12 +20,15 @@ impl World {
     }
 
     /// In the pool or just past it, and now and then on the other subnet. For a
-    /// pair it is never in the pool, as `docs/pairs.md` demands.
+    /// pair, the region keeps to the limits in `docs/pairs.md`: it is never in
+    /// the pool, and was never another machine's.
     fn some_ip(&mut self, machine: usize) -> Option<Ipv4Addr> {
         let subnet = self.machines[machine].subnet ^ usize::from(self.one_in(6));
-        let first = if self.paired { 16 } else { 14 };
-        let ip = address(subnet, self.rng.random_range(first..first + 4));
-        self.one_in(2).then_some(ip)
+        let host = match self.paired {
+            true => 16 + machine as u8,
+            false => self.rng.random_range(14..18),
+        };
+        self.one_in(2).then_some(address(subnet, host))
     }
 
     fn some_accept(&mut self, machine: usize) -> Accept {
@@ -57,7 +60,14 @@ impl World {
         let nodes = process.nodes();
         let node = nodes.iter().find(|node| node.spec.mac == mac);
         let command = match node {
-            Some(node) if !node.is_accepted() => AtRack::Accept(self.some_accept(machine)),
+            Some(node) if !node.is_accepted() => {
+                let whose = self.rng.random_range(0..MACHINES);
+                let ip = self.some_ip(if self.paired { whose } else { machine });
+                AtRack::Accept(Accept {
+                    ip,
+                    ..self.some_accept(machine)
+                })
+            }
             Some(node) if node.job().is_some() && self.one_in(2) => AtRack::Abort(Selection {
                 nodes: vec![mac.to_string()],
             }),
