@@ -1,37 +1,32 @@
 //! New leases, each from a DISCOVER to an ACK.
 
-use super::{each, http};
+use super::{each, http, perfdhcp};
 use crate::{
-    harness::ADMIN_IP,
     load::{
         dhcp::{Pace, Relay, Run, mac},
         http::Clients,
     },
     peers::{Running, Server},
-    rig::{POOL, RELAY_IP, Rig},
+    rig::{POOL, Rig},
     table::{Line, Table},
 };
 use std::{collections::HashSet, fmt::Write, net::Ipv4Addr, thread, time::Duration};
 
 const POOL_SIZE: u32 = POOL[1].to_bits() - POOL[0].to_bits() + 1;
 /// The machines of one run, which the pool has room for.
-const MACHINES: u32 = 60_000;
+pub const MACHINES: u32 = 60_000;
 /// Kea takes as long over these.
 const KEA_MACHINES: u32 = 15_000;
 const DECLARED: u32 = 20_000;
-/// How long perfdhcp keeps up one rate.
-const TRIAL_SECONDS: f64 = 1.5;
-/// Each trial halves the range of rates that is left.
-const TRIALS: u32 = 4;
 
 /// A server with no leases.
-fn fresh(rig: &Rig, server: Server) -> Running {
+pub fn fresh(rig: &Rig, server: Server) -> Running {
     rig.forget_leases();
     server.start(rig)
 }
 
 struct Capacity {
-    perfdhcp: f64,
+    perfdhcp: perfdhcp::Trial,
     flat_out: f64,
     microseconds: f64,
 }
@@ -50,7 +45,7 @@ pub fn new_leases(table: &mut Table) {
         }
         drop((running, relay));
         Capacity {
-            perfdhcp: best_rate(&rig, server, run.per_second()),
+            perfdhcp: perfdhcp::best(&rig, server, run.per_second()),
             flat_out: run.per_second(),
             microseconds: cpu.as_secs_f64() * 1e6 / f64::from(run.leased),
         }
@@ -59,7 +54,10 @@ pub fn new_leases(table: &mut Table) {
         Line::new(work, each(&ours, part)).against(Server::Kea, each(&kea, part))
     };
     let work = "DHCP, perfdhcp, under 1% dropped: leases/s";
-    table.add(line(work, |it| it.perfdhcp).at_least(3.0));
+    table.add(line(work, |it| it.perfdhcp.per_second).at_least(3.0));
+    table.add(line("the same: % of the server's core", |it| {
+        it.perfdhcp.busy
+    }));
     table.add(line("DHCP, 128 in flight: leases/s", |it| it.flat_out));
     table.add(line("DHCP, 128 in flight: CPU µs a lease", |it| {
         it.microseconds
@@ -74,56 +72,6 @@ fn check_stored(rig: &Rig, acknowledged: &[Ipv4Addr]) {
     let rows = query.query_map([], |row| row.get(0)).unwrap();
     let stored: HashSet<u32> = rows.map(Result::unwrap).collect();
     assert!(acknowledged.iter().all(|ip| stored.contains(&ip.to_bits())));
-}
-
-/// The most leases a second that perfdhcp gets with under 1% dropped, from a
-/// search around `estimate`.
-fn best_rate(rig: &Rig, server: Server, estimate: f64) -> f64 {
-    let (mut low, mut high, mut best) = (0.6 * estimate, 1.4 * estimate, None);
-    let mut trials = 0;
-    while trials < TRIALS || best.is_none() {
-        trials += 1;
-        assert!(trials < 5 * TRIALS, "{server} drops at every rate");
-        if trials > TRIALS {
-            low /= 2.0;
-        }
-        let asked = low.midpoint(high);
-        let _running = fresh(rig, server);
-        let (got, dropped) = perfdhcp(rig, asked);
-        let percent = dropped * 100.0;
-        eprintln!("{server}: perfdhcp asked {asked:.0}/s, got {got:.0}/s, {percent:.2}% dropped");
-        if dropped < 0.01 {
-            (low, best) = (asked, Some(got.max(best.unwrap_or(0.0))));
-        } else {
-            high = asked;
-        }
-    }
-    best.unwrap()
-}
-
-/// Leases a second, and the share of machines that had none when the last began.
-fn perfdhcp(rig: &Rig, rate: f64) -> (f64, f64) {
-    let count = MACHINES.min((rate * TRIAL_SECONDS) as u32);
-    let arguments =
-        format!("-4 -g single -u -l {RELAY_IP} -R {MACHINES} -n {count} -r {rate:.0} {ADMIN_IP}");
-    let mut command = rig.load.command("perfdhcp").unwrap();
-    // It exits with 3 if one packet is unanswered.
-    let output = command.args(arguments.split(' ')).output().unwrap();
-    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    // Most are given twice: for DISCOVER and OFFER, then for REQUEST and ACK.
-    let figures = |key: &str| -> Vec<f64> {
-        let lines = report.lines().filter_map(|line| line.strip_prefix(key));
-        let found: Vec<f64> = lines
-            .map(|rest| rest.split(' ').next().unwrap().parse().unwrap())
-            .collect();
-        assert!(!found.is_empty(), "no {key:?} in:\n{report}");
-        found
-    };
-    for fault in ["non unique addresses: ", "rejected leases: "] {
-        assert!(figures(fault).iter().all(|it| *it == 0.0), "{report}");
-    }
-    let leased = figures("received packets: ")[1] / figures("sent packets: ")[0];
-    (figures("Rate: ")[0], 1.0 - leased)
 }
 
 /// The last 1% of a pool would be gone in a moment, so a lease is released for

@@ -5,6 +5,7 @@ mod dhcp;
 mod http;
 mod install;
 mod memory;
+mod perfdhcp;
 mod region;
 mod storm;
 mod tftp;
