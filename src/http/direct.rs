@@ -8,6 +8,7 @@ use crate::sync::lock;
 use bytes::Bytes;
 use socket2::SockRef;
 use std::{
+    cell::Cell,
     collections::VecDeque,
     fs::File,
     io::{self, IoSlice},
@@ -66,6 +67,18 @@ impl Outlet {
 
 fn stands_in(bytes: &[u8]) -> bool {
     STAND_IN.as_ptr_range().contains(&bytes.as_ptr())
+}
+
+/// Offers the processor to other threads after each [`MAX_PIECE`] that this one
+/// sends. A lease's flush passes through several, the kernel's among them, and
+/// each could otherwise wait for a tick of the scheduler.
+fn give_way(sent: usize) {
+    thread_local!(static SENT: Cell<u64> = const { Cell::new(0) });
+    SENT.set(SENT.get() + sent as u64);
+    if SENT.get() >= MAX_PIECE {
+        SENT.set(0);
+        std::thread::yield_now();
+    }
 }
 
 impl Piece {
@@ -132,6 +145,7 @@ impl Direct {
         if done.is_some_and(|piece| piece.ends_body) {
             self.cork(false)?;
         }
+        give_way(sent);
         Poll::Ready(Ok(sent))
     }
 }
