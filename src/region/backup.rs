@@ -3,7 +3,7 @@
 
 use super::{
     Database, Region, grants, images,
-    store::{Store, Tx, spoilt},
+    store::{Store, Tx, spoilt, tables},
 };
 use crate::{
     api::Error,
@@ -104,6 +104,15 @@ fn keep_files(tx: &Tx<'_>, blobs: &Blobs) -> Result<String, Error> {
     Ok(format!("nodes: {nodes}, files: {}", files.len()))
 }
 
+/// One that was unspent in the backup may have been spent since.
+fn void_join_tokens(tx: &Tx<'_>) -> Result<(), Error> {
+    let racks = tx.keys(tables::JOIN_TOKENS)?.into_iter();
+    racks
+        .zip(tx.all(tables::JOIN_TOKENS)?)
+        .filter(|(_, invitation)| invitation.spent.is_none())
+        .try_for_each(|(rack, _)| tx.delete(tables::JOIN_TOKENS, &rack))
+}
+
 /// Makes a region from a backup where there is none, and says what it did.
 pub fn restore(
     folder: &Path,
@@ -146,6 +155,7 @@ pub fn restore(
             tx.disown_past()?;
             let nodes = tx.nodes_with_jobs()?;
             let voided = grants::void(tx, nodes, grants::RESTORED)?;
+            void_join_tokens(tx)?;
             tx.intent_changed();
             let message = format!(
                 "the region was restored to {} ({holds}, grants voided: {voided})",

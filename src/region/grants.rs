@@ -68,11 +68,13 @@ pub fn void_cause(forgetful: &str) -> String {
 /// Returns how many grants there were.
 pub fn void(tx: &mut Tx<'_>, nodes: Vec<Node>, forgetful: &str) -> Result<usize, Error> {
     let mut voided = 0;
-    for mut node in nodes
-        .into_iter()
-        .filter(|node| node.grant.is_some() || node.wake.is_some())
-    {
-        node.wake = None;
+    for mut node in nodes {
+        // A stopped order holds a grant too. A fact would open it again, though
+        // those that spent it are lost.
+        let stopped = node.contested.take_if(|_| forgetful == RESTORED);
+        if node.wake.take().is_none() && node.grant.is_none() && stopped.is_none() {
+            continue;
+        }
         if node.grant.is_some() {
             let cause = void_cause(forgetful);
             voided += 1;

@@ -1,12 +1,13 @@
 //! Takes back, from a rack that is ahead of a restored region, what has become
 //! of its machines since the backup.
 //!
-//! Any rack can claim to be ahead. So it is believed only about its own nodes,
-//! and never so far that it gains a grant, a secret or a secret image.
+//! Any rack can claim to be ahead. So it is believed only about nodes that it
+//! serves, and never so far that it gains a grant, a secret or a secret image.
 
 use super::{commands::problems, grants, store::Tx};
 use crate::{
     api::Error,
+    command::claims::Claims,
     link::rack::{Catalog, Recall},
     model::{Deployment, Id, Label, Name, Node, NodeSpec, Nodes, Origin, State, printable},
 };
@@ -51,14 +52,14 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
         let message = format!("{called} was declared after the backup; declare it again");
         return tx.event("node.lost", Some(rack), message);
     }
-    if theirs.rack.as_ref() != Some(rack) {
+    // Its own rack may be gone for good, so the peer is heard too.
+    let site = &teller.catalog.site;
+    if theirs.rack.is_none() || !site.serves(rack, &theirs) {
         return Ok(());
     }
     let foreign = |node: &&Node| {
         Some(node.id) != ours.map(|ours| ours.id)
-            || (node.rack.is_some()
-                && !teller.catalog.site.serves(rack, node)
-                && node.rack.as_ref() != Some(rack))
+            || (node.rack.is_some() && !site.serves(rack, node))
     };
     if let Some(other) = known.iter().find(foreign) {
         let message = format!(
@@ -67,6 +68,8 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
         );
         return tx.node_event("node.conflict", other, message);
     }
+    let home = ours.and_then(|ours| ours.rack.as_ref());
+    let own = theirs.rack.as_ref() == Some(rack) && home.is_none_or(|home| home == rack);
     let mut node = match ours {
         Some(ours) if ours.is_accepted() || !theirs.is_accepted() => ours.clone(),
         _ => teller.admit(tx, ours.map_or(theirs.id, |ours| ours.id), &theirs)?,
@@ -74,15 +77,26 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
     if theirs.enlisted > node.enlisted {
         (node.enlisted, node.inventory) = (theirs.enlisted, theirs.inventory.clone());
         (node.seen_macs, node.seen_ip) = (theirs.seen_macs.clone(), theirs.seen_ip);
-        node.rack = Some(rack.clone());
+        node.heard_macs = theirs.heard_macs.clone();
+        node.rack = home.or(Some(rack)).cloned();
         if node.state == State::Declared {
             node.state = State::Ready;
         }
     }
+    let believed = own || outdates(&theirs, &node);
     if node.is_accepted() && !(node.state == State::Rescue && theirs.state == State::Rescue) {
-        teller.follow(&mut node, theirs.clone());
+        if theirs.spec.protected == Some(true) && node.spec.protected.is_none() {
+            node.spec.protected = Some(true);
+            node.honour_protection();
+        }
+        if believed {
+            teller.follow(&mut node, theirs.clone());
+        }
     }
-    if node.in_service() && node.spec.ip.is_none() && theirs.held_ip.is_some() {
+    if (believed || home.is_none()) && site.peer_of(&node) == theirs.rack.as_ref() {
+        node.rack = theirs.rack.clone();
+    }
+    if believed && node.in_service() && node.spec.ip.is_none() && theirs.held_ip.is_some() {
         let mut holding = node.clone();
         holding.held_ip = theirs.held_ip;
         if teller.has_room(tx, &holding)? {
@@ -102,6 +116,17 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
     tx.put_nodes(std::slice::from_ref(&node))?;
     tx.intent_changed();
     tx.node_event("node.recalled", &node, message)
+}
+
+/// Whether one rack of a pair knows of later work on a node that is the other's.
+/// It may instead have been away since before the backup, and have missed some.
+fn outdates(theirs: &Node, ours: &Node) -> bool {
+    if ours.state == State::Deployed && ours.deployment.is_none() {
+        return false;
+    }
+    let progress = |node: &Node| (node.ordered(), node.state == State::Deployed);
+    let unbegun = (ours.grant.as_ref()).is_some_and(|grant| grant.attempts.is_empty());
+    progress(theirs) > progress(ours) || (unbegun && theirs.deployments().any(|it| it.on_disk))
 }
 
 impl Teller<'_> {
@@ -139,13 +164,12 @@ impl Teller<'_> {
     /// A node at rest, with as many of its settings as can be let in.
     fn admit(&self, tx: &Tx<'_>, id: Id, theirs: &Node) -> Result<Node, Error> {
         let site = &self.catalog.site;
-        let name: Label = match tx.node_by_name(theirs.name.as_str())? {
-            Some(other) if other.id != id => {
-                format!("node-{id}").parse().map_err(Error::internal)?
-            }
-            _ => theirs.name.clone(),
+        let nameless: Label = format!("node-{id}").parse().map_err(Error::internal)?;
+        let name = match tx.node_by_name(theirs.name.as_str())? {
+            Some(other) if other.id != id => &nameless,
+            _ => &theirs.name,
         };
-        let with = |spec: NodeSpec| {
+        let with = |name: &Label, spec: NodeSpec| {
             let mut node = Node::declared(id, name.clone(), spec, Origin::Commands, site);
             node.rack = Some(self.rack.clone());
             if !node.spec.nic.is_empty() {
@@ -163,16 +187,36 @@ impl Teller<'_> {
             vm: None,
             ..theirs.spec.clone()
         };
-        for node in [theirs.spec.clone(), plain].map(with) {
+        // A cluster seats nodes by name and by tag too, and its profile can hold secrets.
+        let untagged = NodeSpec {
+            tags: BTreeSet::new(),
+            ..plain.clone()
+        };
+        let gains = |node: &Node| {
+            let lack = Claims::default().lack(self.catalog, self.rack, node);
+            lack.is_some() || !self.earns(node).is_empty()
+        };
+        for node in [
+            with(name, theirs.spec.clone()),
+            with(name, plain),
+            with(name, untagged.clone()),
+            with(&nameless, untagged),
+        ] {
             if node.is_accepted()
-                && self.earns(&node).is_empty()
+                && !gains(&node)
                 && self.has_room(tx, &node)?
                 && problems(tx, site, &node, &Nodes::default())?.is_empty()
             {
                 return Ok(node);
             }
         }
-        Ok(with(NodeSpec::new(theirs.spec.mac)))
+        let mut bare = with(name, NodeSpec::new(theirs.spec.mac));
+        if gains(&bare) {
+            bare.state = State::New;
+            let installed = theirs.is_protected() || theirs.deployments().any(|it| it.on_disk);
+            bare.spec.protected = installed.then_some(true);
+        }
+        Ok(bare)
     }
 
     /// Whether the region could have made this deployment, or did.
@@ -193,10 +237,6 @@ impl Teller<'_> {
             node.end_rescue();
             node.wake = None;
         }
-        if theirs.spec.protected == Some(true) && node.spec.protected.is_none() {
-            node.spec.protected = Some(true);
-            node.honour_protection();
-        }
         let cause = theirs.cause.map(|cause| printable(&cause, CAUSE_CHARS));
         let adopt = |node: &mut Node| {
             (node.state, node.cause, node.adopted) = (State::Deployed, None, true);
@@ -210,7 +250,13 @@ impl Teller<'_> {
         };
         match (theirs.state, theirs.deployment) {
             _ if theirs.grant.is_some() => fail(node, &grants::void_cause(grants::RESTORED)),
-            (state @ (State::Deploying | State::Deployed | State::Failed), Some(deployment)) => {
+            (
+                state @ (State::Deploying | State::Deployed | State::Failed),
+                Some(mut deployment),
+            ) => {
+                // The region alone says which snapshots earn a rack their files.
+                deployment.unvouched = (node.deployments())
+                    .any(|ours| ours.unvouched && ours.images == deployment.images);
                 let mut running = node.clone();
                 (running.state, running.cause) = (state, cause);
                 (running.grant, running.wake) = (None, None);

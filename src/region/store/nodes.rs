@@ -65,11 +65,12 @@ impl Tx<'_> {
         )
     }
 
-    /// Those with a grant, or a request to be started.
+    /// Those with a grant, a stopped order, or a request to be started.
     pub fn nodes_with_jobs(&self) -> Result<Vec<Node>, Error> {
         let mut found = Vec::new();
         self.scan("SELECT body FROM nodes", [], |node: Node| {
-            found.extend((node.grant.is_some() || node.wake.is_some()).then_some(node));
+            let busy = node.grant.is_some() || node.contested.is_some() || node.wake.is_some();
+            found.extend(busy.then_some(node));
             true
         })?;
         Ok(found)

@@ -86,6 +86,14 @@ impl Site {
         self.scratch.write(name, content)
     }
 
+    /// Replaces the region with a backup, and starts it.
+    pub fn restore(&self, backup: &str) {
+        self.region.kill().unwrap();
+        std::fs::remove_dir_all(self.region.state_dir()).unwrap();
+        crate::postgres::rackd(self, &self.region, &format!("restore {backup}")).expect(0);
+        self.region.start().unwrap();
+    }
+
     /// `rackctl` on the region's socket.
     pub fn ctl(&self) -> Rackctl {
         self.ctl_of(&self.region)

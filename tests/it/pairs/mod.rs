@@ -2,6 +2,7 @@
 
 mod addresses;
 mod nodes;
+mod restore;
 
 use crate::harness::{
     Client, SUBNET, Site,

@@ -15,7 +15,7 @@ use rackd::{
 };
 use std::net::SocketAddrV4;
 
-fn with_disk_image() -> Pair {
+pub(super) fn with_disk_image() -> Pair {
     let pair = Pair::joined();
     let (index, data) = (
         images::upload(&pair, b"index"),
@@ -39,13 +39,13 @@ fn with_disk_image() -> Pair {
     ))
 }
 
-fn script_from(client: &mut Client, rack: usize) -> Booted {
+pub(super) fn script_from(client: &mut Client, rack: usize) -> Booted {
     let discover = client.ipxe_discover(Pxe::Uefi);
     let url = lease_from(client, rack, &discover).boot_file().unwrap();
     Booted::parse(client.get(&url).ok().text())
 }
 
-fn attempt(client: &Client) -> Attempt {
+pub(super) fn attempt(client: &Client) -> Attempt {
     let grant = wait_for("an order to work", || match client.enlist().order {
         Order::Work { grant } => Some(grant),
         _ => None,
@@ -57,7 +57,7 @@ fn attempt(client: &Client) -> Attempt {
     }
 }
 
-fn claim(client: &mut Client, rack: usize, attempt: Attempt) -> Response {
+pub(super) fn claim(client: &mut Client, rack: usize, attempt: Attempt) -> Response {
     client.rack = SocketAddrV4::new(DOORS[rack], 80);
     client.post(
         CLAIM_PATH,
@@ -68,7 +68,7 @@ fn claim(client: &mut Client, rack: usize, attempt: Attempt) -> Response {
     )
 }
 
-fn finish(client: &Client, attempt: Attempt) {
+pub(super) fn finish(client: &Client, attempt: Attempt) {
     let inventory = inventory(client.mac);
     let finish = Finish {
         attempt,

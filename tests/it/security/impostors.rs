@@ -10,6 +10,7 @@ use crate::harness::{
     wait_until,
 };
 use rackd::{
+    lab::{Daemon, Layout},
     link::agent::{CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, Order, PROGRESS_PATH},
     model::{Id, Inventory, Mac, State},
 };
@@ -145,6 +146,40 @@ fn listing_a_declared_mac_earns_no_secret_and_yields_to_the_nic_itself() {
     assert_eq!(neighbour.enlist_as(listing).status, 403);
     site.ctl().ok("node deploy n --yes");
     assert_contains(&user_data(&node, &node.boot(Pxe::Uefi)).text(), "s3cr3t");
+}
+
+#[test]
+fn a_restore_earns_no_secret_by_hearsay_by_a_seat_or_by_an_old_join_token() {
+    let cluster = "[cluster.k.roles]\ncontrol = { role = 'master', profile = 'p' }";
+    let (site, _, neighbour) = stage(|_| cluster.to_owned());
+    site.invite("dc1").unwrap();
+    site.ctl().ok("backup region.backup");
+    neighbour.enlist_as(other_board(&[mac(9), mac(1)])).ok();
+    site.wait_for_state("n", State::Ready);
+    let member = site.client(mac(2));
+    member.lease();
+    member.enlist();
+    site.wait_for_state(mac(2), State::New);
+    site.ctl()
+        .ok(&format!("enlist accept {} --role master", mac(2)));
+
+    site.restore("region.backup");
+    site.wait_for_state("n", State::Ready);
+    assert_eq!(site.wait_for_state(mac(2), State::Ready).role, None);
+    site.ctl().with_input("secret set other", "x").expect(0);
+    site.ctl().ok("node deploy n --yes");
+    let refused = user_data(&neighbour, &neighbour.boot(Pxe::Uefi));
+    assert_contains(&refused.text(), "enlist it once through that NIC");
+
+    let host = site.scratch.host("dc1").unwrap();
+    let address = Some("198.18.0.3/24");
+    site.transit.plug(&host, "transit", None, address).unwrap();
+    let roles = Layout::remote_rack(&site.scratch, "dc1");
+    let late = Daemon::new("dc1", &host, &site.programs, &roles).unwrap();
+    late.start().unwrap();
+    wait_until("the token to be refused", || {
+        late.log().contains("the join token is not known here")
+    });
 }
 
 #[test]
