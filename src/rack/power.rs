@@ -1,6 +1,6 @@
 //! Carries out orders for power and VMs, and records what they changed.
 
-use super::{Rack, ledger::Ledger};
+use super::{Operator, Rack, ledger::Ledger};
 use crate::{
     api::{Error, Power, PowerFault, PowerReport, Selection, SetPower, Switch},
     http::Input,
@@ -8,7 +8,7 @@ use crate::{
     model::{Happening, Id, Label, Node, PowerChange},
     power::{self, Booting, Controller, Done, Job},
 };
-use axum::{Json, extract::State};
+use axum::{Extension, Json, extract::State};
 use futures_util::future::join_all;
 use std::sync::{
     Arc,
@@ -155,15 +155,26 @@ fn told(order: Order, result: &Result<Done, power::Error>) -> Option<(PowerChang
 }
 
 pub async fn status(rack: Shared, Input(request): Input<Selection>) -> Reports {
-    give(rack, Order::Status, &request.nodes).await
+    give(rack, Order::Status, &request.nodes, None).await
 }
 
-pub async fn switch(rack: Shared, Input(request): Input<SetPower>) -> Reports {
-    give(rack, Order::try_from(&request)?, &request.nodes).await
+pub async fn switch(
+    rack: Shared,
+    Extension(Operator(user)): Extension<Operator>,
+    Input(request): Input<SetPower>,
+) -> Reports {
+    let actor = format!("user {user} at rack {}", rack.settings.name);
+    give(
+        rack,
+        Order::try_from(&request)?,
+        &request.nodes,
+        Some(actor),
+    )
+    .await
 }
 
-async fn give(rack: Shared, order: Order, names: &[String]) -> Reports {
+async fn give(rack: Shared, order: Order, names: &[String], actor: Option<String>) -> Reports {
     let nodes = order.select(names, |name| Ok(Node::clone(&*rack.find(name)?)))?;
     let nodes = nodes.into_iter().map(|node| (node.id, node.name)).collect();
-    Ok(Json(rack.obey(nodes, order, None).await))
+    Ok(Json(rack.obey(nodes, order, actor).await))
 }

@@ -30,7 +30,7 @@ fn sushy_is_driven_through_the_region_and_without_it() {
     assert_eq!(local[0].power, Power::Off);
     assert_eq!(bmc.machine().changes, ["On Pxe", "Off"]);
     site.region.start().unwrap();
-    assert_eq!(event(&site, "a powered off").actor, "rack dc0");
+    assert_eq!(event(&site, "a powered off").actor, "user root at rack dc0");
 
     set_secret(&site, "bmc", "battery-staple");
     fails(&site, "power on a", PowerFault::Denied, "the user admin");

@@ -2,7 +2,10 @@
 
 use super::{Caller, caught_up, token};
 use crate::{
-    harness::{SUBNET, Site, mac},
+    harness::{
+        SUBNET, Site, mac,
+        stand_in::{StandIn, ok},
+    },
     postgres,
 };
 use rackd::{
@@ -10,7 +13,10 @@ use rackd::{
     model::State,
 };
 use serde_json::{Value, json};
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 const KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT ops";
@@ -160,6 +166,36 @@ fn every_route_that_changes_anything_says_who_called_it() {
 #[test]
 fn the_log_is_filtered_paged_and_kept_and_machines_add_nothing() {
     check_the_log(Site::split().ready());
+}
+
+#[test]
+fn what_is_done_at_a_racks_socket_is_entered_once_the_region_is_back() {
+    let site = Site::split().ready();
+    let on = AtomicBool::new(false);
+    let pdu = StandIn::http(&site.rack.host, move |asked| {
+        on.fetch_or(asked.json()["action"] == "on", Ordering::Relaxed);
+        ok(json!({ "power": if on.load(Ordering::Relaxed) { "on" } else { "off" } }))
+    });
+    let (node, waiting) = (mac(1), site.client(mac(2)));
+    site.apply(&format!(
+        "{SUBNET}[node.n]\nmac = '{node}'\nrack = 'dc0'\n\
+         power = {{ driver = 'webhook', address = '{}' }}",
+        pdu.url
+    ));
+    waiting.lease();
+    waiting.enlist();
+    site.wait_for_state(mac(2), State::New);
+    site.region.stop().unwrap();
+    let at_rack = site.ctl_of(&site.rack);
+    at_rack.ok(&format!("enlist accept {}", mac(2)));
+    at_rack.ok("node power on n");
+    site.region.start().unwrap();
+    caught_up(&site);
+    let entries = audit(&site, "--actor root --last 2");
+    for (entry, kind) in entries.iter().zip(["node.accepted", "node.power"]) {
+        let told = (&*entry.kind, &*entry.actor, entry.via.is_some());
+        assert_eq!(told, (kind, "user root at rack dc0", true));
+    }
 }
 
 #[test]
