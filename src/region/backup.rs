@@ -156,6 +156,7 @@ pub fn restore(
             let nodes = tx.nodes_with_jobs()?;
             let voided = grants::void(tx, nodes, grants::RESTORED)?;
             void_join_tokens(tx)?;
+            super::pairs::forget_freshness(tx)?;
             tx.intent_changed();
             let message = format!(
                 "the region was restored to {} ({holds}, grants voided: {voided})",

@@ -53,6 +53,15 @@ pub fn site_changed(tx: &Tx<'_>, old: &Site, new: &Site) -> Result<(), Error> {
     tx.put(tables::PAIRING, KEY, &pairing)
 }
 
+/// After a restore, a pool that was unused at the backup may have leases.
+pub fn forget_freshness(tx: &Tx<'_>) -> Result<(), Error> {
+    let Some(mut pairing) = tx.get(tables::PAIRING, KEY)? else {
+        return Ok(());
+    };
+    pairing.fresh.clear();
+    tx.put(tables::PAIRING, KEY, &pairing)
+}
+
 /// The site, if any node can have a peer. It spares other sites the reading.
 pub fn site(tx: &Tx<'_>) -> Result<Option<Site>, Error> {
     let paired = tx.get(tables::PAIRING, KEY)?.is_some();

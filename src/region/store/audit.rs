@@ -35,9 +35,10 @@ fn is_person(actor: &str) -> bool {
 }
 
 impl Tx<'_> {
-    /// A rack's joining belongs too, since it spends an administrator's token.
+    /// A rack's joining belongs too, since it spends an administrator's token,
+    /// and so does a restore, which explains the entries that are missing.
     pub(super) fn is_audited(&self, kind: &str) -> bool {
-        is_person(&self.actor) || kind == "rack.joined"
+        is_person(&self.actor) || matches!(kind, "rack.joined" | "region.restored")
     }
 
     /// Adds an entry that is no event. Events are added by themselves.

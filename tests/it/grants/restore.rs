@@ -4,7 +4,7 @@
 use super::{Machine, apply, disk, site_with};
 use crate::{
     harness::{Site, assert_contains, images, mac, wait_until},
-    postgres::{rackd, server, set_database},
+    postgres::{server, set_database},
 };
 use rackd::{
     api::{Event, NodeView},
@@ -64,7 +64,8 @@ fn restores_and_converges(into_postgres: bool) {
     ctl.ok(&format!("enlist add --mac {} --name unseen", mac(4)));
     drain(&site);
     assert_contains(
-        &rackd(&site, &site.region, "restore region.backup")
+        &site
+            .rackd(&site.region, "restore region.backup")
             .expect(1)
             .stderr,
         "another rackd",
@@ -83,17 +84,16 @@ fn restores_and_converges(into_postgres: bool) {
     ] {
         site.write("spoilt", spoilt);
         assert_contains(
-            &rackd(&site, &site.region, "restore spoilt")
-                .expect(1)
-                .stderr,
+            &site.rackd(&site.region, "restore spoilt").expect(1).stderr,
             why,
         );
         assert!(!site.region.state_dir().join("region").exists());
     }
-    let restored = rackd(&site, &site.region, "restore region.backup").expect(0);
+    let restored = site.rackd(&site.region, "restore region.backup").expect(0);
     assert_contains(&restored.stdout, "grants voided: 1");
-    rackd(&site, &site.region, "restore region.backup").expect(1);
+    site.rackd(&site.region, "restore region.backup").expect(1);
     site.region.start().unwrap();
+    assert_contains(&ctl.ok("audit"), "the region was restored");
     assert_contains(&site.node("n").cause.unwrap(), "the region was restored");
     assert_eq!(
         (ctl.ok("token ca"), ctl.ok("image list --json")),
@@ -158,7 +158,7 @@ fn a_region_moves_to_postgres_with_its_racks_and_grants() {
     let before = site.ctl().ok("node list --json");
     site.region.stop().unwrap();
     let (server, url) = server(&site);
-    let refusal = |words| rackd(&site, &site.region, words).expect(1).stderr;
+    let refusal = |words| site.rackd(&site.region, words).expect(1).stderr;
     assert_contains(&refusal("move-to-postgres"), "set database");
     set_database(&site.region, Some(&url));
     assert_contains(&refusal(""), "run `rackd move-to-postgres`");
@@ -171,9 +171,9 @@ fn a_region_moves_to_postgres_with_its_racks_and_grants() {
     // The second time is as after a crash just before the old file was retired.
     let old = site.region.state_dir().join("region/region.db");
     let unretired = fs::read(&old).unwrap();
-    rackd(&site, &site.region, "move-to-postgres").expect(0);
+    site.rackd(&site.region, "move-to-postgres").expect(0);
     fs::write(&old, unretired).unwrap();
-    rackd(&site, &site.region, "move-to-postgres").expect(0);
+    site.rackd(&site.region, "move-to-postgres").expect(0);
     set_database(&site.region, None);
     assert_contains(&refusal(""), "is in PostgreSQL now");
 
