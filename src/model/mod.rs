@@ -103,6 +103,8 @@ macro_rules! word_enum {
         pub enum $type { $($(#[$variant_meta])* $variant,)+ }
 
         impl $type {
+            // Not every enum's words are ever listed.
+            #[allow(dead_code)]
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
             pub fn as_str(self) -> &'static str {

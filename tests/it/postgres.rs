@@ -52,17 +52,6 @@ pub fn set_database(daemon: &Daemon, url: Option<&str>) {
     .unwrap();
 }
 
-/// Runs `rackd` with a daemon's file, for a minute at most.
-pub fn rackd(site: &Site, daemon: &Daemon, words: &str) -> Outcome {
-    let mut command = daemon.host.command("timeout").unwrap();
-    command
-        .arg("60")
-        .arg(&site.programs.rackd)
-        .current_dir(site.scratch.dir());
-    command.args(words.split_whitespace());
-    Outcome::of(command.arg("--config").arg(daemon.config_path()))
-}
-
 /// A second process, not started yet, and without the key.
 fn second_process(site: &Site, url: &str) -> Daemon {
     let host = site.scratch.host("second").unwrap();
@@ -325,7 +314,7 @@ fn a_process_with_the_wrong_key_password_or_ca_says_so() {
     let second = second_process(&site, &url);
     let refusal = |url: &str| {
         set_database(&second, Some(url));
-        let said = rackd(&site, &second, "").expect(1).stderr;
+        let said = site.rackd(&second, "").expect(1).stderr;
         assert!(!said.contains(PASSWORD), "{said}");
         said
     };

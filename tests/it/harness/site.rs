@@ -86,11 +86,22 @@ impl Site {
         self.scratch.write(name, content)
     }
 
+    /// Runs `rackd` with a daemon's file, for a minute at most.
+    pub fn rackd(&self, daemon: &Daemon, words: &str) -> super::Outcome {
+        let mut command = daemon.host.command("timeout").unwrap();
+        command.arg("60").arg(&self.programs.rackd);
+        command
+            .current_dir(self.scratch.dir())
+            .args(words.split_whitespace());
+        super::Outcome::of(command.arg("--config").arg(daemon.config_path()))
+    }
+
     /// Replaces the region with a backup, and starts it.
     pub fn restore(&self, backup: &str) {
         self.region.kill().unwrap();
         std::fs::remove_dir_all(self.region.state_dir()).unwrap();
-        crate::postgres::rackd(self, &self.region, &format!("restore {backup}")).expect(0);
+        self.rackd(&self.region, &format!("restore {backup}"))
+            .expect(0);
         self.region.start().unwrap();
     }
 
