@@ -5,6 +5,7 @@
 mod dhcp;
 mod disks;
 mod files;
+mod services;
 mod wire;
 
 pub type Check = fn(&[u8]) -> bool;
@@ -30,6 +31,8 @@ targets!(
     files::node_table,
     files::site_file,
     files::user_data,
+    services::dns,
+    services::sntp,
     wire::http_range,
     wire::reports,
     wire::tftp,

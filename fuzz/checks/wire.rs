@@ -106,6 +106,7 @@ pub fn words(bytes: &[u8]) -> bool {
         text.parse().map(whole).is_ok(),
         again::<IpmiAddress>(text),
         again::<LibvirtUri>(text),
+        again::<Mirror>(text),
         text.parse::<Selector>().is_ok(),
         text.parse().map(check).is_ok(),
         Settings::parse(text).is_ok(),
