@@ -1,2 +1,4 @@
 #![no_main]
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = rackd_fuzz::tftp(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    rackd_fuzz::tftp(bytes);
+});
