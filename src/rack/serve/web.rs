@@ -129,11 +129,10 @@ impl Rack {
         request: Request<Incoming>,
     ) -> Result<Response, Refusal> {
         let (request, body) = request.into_parts();
-        if request
-            .uri
-            .host()
-            .is_some_and(|host| host.parse() != Ok(*visitor.server.ip()))
-        {
+        // A mirror may share the rack's address, on another port.
+        let port = request.uri.port_u16().unwrap_or(80);
+        let named = |host: &str| host.parse().map(|ip| SocketAddrV4::new(ip, port));
+        if (request.uri.host()).is_some_and(|host| named(host) != Ok(visitor.server)) {
             return Ok(self.proxy(visitor.ip, &request).await);
         }
         let decoded = percent_decode_str(request.uri.path()).decode_utf8();

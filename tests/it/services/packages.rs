@@ -99,6 +99,8 @@ fn nothing_outside_the_mirrors_is_fetched_and_the_cache_keeps_its_size() {
         through(&client, "GET", "http://198.18.9.2/private").status,
         403
     );
+    let beside_the_rack = format!("http://{}:81/debian/a", client.rack.ip());
+    assert_eq!(through(&client, "GET", &beside_the_rack).status, 403);
     assert_eq!(through(&client, "CONNECT", "198.18.9.2:80").status, 403);
     assert_eq!(through(&client, "POST", &format!("{URL}/a")).status, 403);
     assert_eq!(mirror.take(), [""; 0]);
