@@ -1,6 +1,10 @@
 //! `rackctl inventory`: the nodes, for Ansible and for SSH.
 
-use super::{failure::Usage, output::Context, select::Selectors};
+use super::{
+    failure::Usage,
+    output::{Context, note},
+    select::Selectors,
+};
 use crate::{
     api::NodeView,
     model::{Invalid, Site, State},
@@ -69,6 +73,9 @@ impl Args {
         let mut nodes = self.selectors.list(&client, self.state)?;
         let accepted = |node: &NodeView| !matches!(node.state, State::New | State::Rejected);
         nodes.retain(|node| self.state.is_some() || accepted(node));
+        if nodes.is_empty() {
+            note("No node fits, so the inventory is empty.");
+        }
         let text = match self.format {
             Format::Ansible => return context.show(&self.ansible(&nodes), |it| format!("{it:#}")),
             Format::Ssh => self.ssh_config(&nodes),

@@ -11,7 +11,7 @@ mod services;
 #[cfg(test)]
 mod tests;
 
-pub use diff::{Action, Change, Field, Kind, Plan};
+pub use diff::{Action, Change, Field, Kind, Plan, settings_changed};
 
 use super::{Declaration, Id, Image, Name, Node, Nodes, Problem, Site, check};
 use std::{

@@ -4,7 +4,7 @@ use super::{pairs, store::Tx};
 use crate::{
     api::{Accept, Deploy, Error, NodeView, SetNodes},
     command::{self, deploy::Stock},
-    model::{Node, Nodes, Origin, Problem, Site, State, check},
+    model::{Node, Nodes, Origin, Problem, Site, State, check, plan},
     storage::Blobs,
 };
 use std::collections::HashSet;
@@ -58,7 +58,7 @@ pub fn each(
 
 /// What the event of a command says.
 pub fn told(verb: &str, before: &Node, node: &Node) -> String {
-    let message = match &node.deployment {
+    let mut message = match &node.deployment {
         _ if node.name != before.name => {
             format!("{} {verb}, and named {}", before.name, node.name)
         }
@@ -70,6 +70,12 @@ pub fn told(verb: &str, before: &Node, node: &Node) -> String {
         }
         _ => format!("{} {verb}", node.name),
     };
+    if node.spec != before.spec {
+        for field in plan::settings_changed(before, node) {
+            let value = field.after.as_deref().unwrap_or("not set");
+            message += &format!("; {} is now {value}", field.key);
+        }
+    }
     match node.grant != before.grant && node.grant.is_some() {
         true => format!(
             "{message}, with leave to destroy {}",

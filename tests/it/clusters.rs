@@ -201,7 +201,7 @@ fn a_cluster_comes_up_in_stages_resumes_and_goes_down_without_a_trace() {
     let asked = site.ctl().run("cluster down k8s").expect(2).stderr;
     assert_contains(
         &asked,
-        "its deployment of live; its VM on pve, with all data on 8GiB",
+        "its deployment of live; any VM of it on pve, with all data on 8GiB",
     );
     assert_eq!(running(), ["c", "w"]);
 

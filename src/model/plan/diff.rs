@@ -82,6 +82,19 @@ pub(super) fn site(old: &Site, new: &Site) -> Vec<Change> {
     changes
 }
 
+/// The settings of a node that differ, as a plan would show them.
+pub fn settings_changed(before: &Node, after: &Node) -> Vec<Field> {
+    let mut fields = change(
+        Kind::Node,
+        &after.name,
+        Some(node(before)),
+        Some(node(after)),
+    )
+    .fields;
+    fields.retain(|field| !matches!(&*field.key, "name" | "state"));
+    fields
+}
+
 pub(super) fn nodes(stored: &Nodes, put: &[Node], remove: &[Id]) -> Vec<Change> {
     let removed = remove.iter().filter_map(|id| stored.get(*id));
     let mut changes: Vec<_> = removed

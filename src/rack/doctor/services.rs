@@ -32,7 +32,9 @@ pub fn check(services: &Services, site: &Site) -> [Check; 2] {
         .is_some_and(|it| !it.forwarders.is_empty());
     let names = match (&site.domain, forwards) {
         _ if !site.offers(Service::Dns) => "DNS is off, or has no domain to serve".to_owned(),
-        (Some(domain), true) => format!("serving {domain}, and forwarding other names"),
+        (Some(domain), true) => {
+            format!("serving {domain}, and passing other names to forwarders that were not tried")
+        }
         (Some(domain), false) => {
             format!("serving {domain}; with no forwarders, other names are refused")
         }

@@ -106,6 +106,7 @@ impl Rack {
                 _ if site.subnet_of(client).is_none() => {
                     Err("the proxy serves only the site's subnets")
                 }
+                _ if request.uri.query().is_some() => Err("the proxy takes no URL with a query"),
                 Method::GET | Method::HEAD => {
                     file.ok_or("this is under none of the site's mirrors; list it under [packages]")
                 }

@@ -79,9 +79,9 @@ fn losses(standing: &Standing) -> Result<Destroys, Error> {
         if let Some(vm) = site.vm_keys(&node.spec).and_then(|it| it.complete().ok()) {
             let disks: Vec<_> = vm.disks.iter().map(ToString::to_string).collect();
             losses.push(match disks.is_empty() {
-                true => format!("its VM on {}", vm.host),
+                true => format!("any VM of it on {}", vm.host),
                 false => format!(
-                    "its VM on {}, with all data on {}",
+                    "any VM of it on {}, with all data on {}",
                     vm.host,
                     disks.join(" + ")
                 ),

@@ -209,7 +209,8 @@ fn the_log_is_the_same_on_postgresql() {
 fn check_the_log(site: Site) {
     let ctl = site.ctl();
     ctl.ok(&format!("enlist add --mac {} --name old", mac(1)));
-    ctl.ok("node set old --name new");
+    ctl.ok("node set old --name new --zone b");
+    crate::harness::assert_contains(&ctl.ok("audit"), "named new; zone is now b");
     ctl.ok(&format!("enlist add --mac {} --name gone", mac(2)));
     ctl.ok("node delete gone --yes");
     let all = audit(&site, "");
