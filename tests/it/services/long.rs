@@ -17,13 +17,14 @@ cloud_init_modules: [ bootcmd ]
 cloud_config_modules: [ apt-configure, runcmd ]
 cloud_final_modules: [ package-update-upgrade-install, scripts-user ]
 apt:
+  preserve_sources_list: false
   sources_list: deb [trusted=yes] @URL@ ./
 packages: [ greeting ]
 runcmd:
   - |
     exec >/dev/ttyS0 2>&1
     echo "package: $(stat -c %s /greeting)"
-    echo "name: $(getent hosts registry)"
+    echo "name: $(getent hosts registry.lab.example)"
     cat /etc/systemd/timesyncd.conf.d/50-rackd.conf /run/chrony-dhcp/rackd.sources
     echo "hardware clock: $(cat /sys/class/rtc/rtc0/since_epoch) s"
 "#;
@@ -66,7 +67,7 @@ fn a_machine_with_a_wrong_clock_and_no_way_out_gets_time_names_and_packages() {
     let console = vm.console();
     for line in [
         "package: 600000",
-        "registry.lab.example",
+        "name: 198.19.0.5",
         "NTP=198.19.0.1",
         "server 198.19.0.1 iburst",
     ] {
