@@ -187,6 +187,11 @@ fn format_1_opens_whole_and_its_rack_still_links() {
 }
 
 #[test]
+fn format_2_opens_whole_and_its_rack_still_links() {
+    opens_whole(&source_tree().join("tests/data/state-2.tar.xz"));
+}
+
+#[test]
 fn todays_format_opens_whole_after_a_crash() {
     let folder = tempfile::tempdir().unwrap();
     let kept = std::env::var_os("RACKD_RECORD_STATE");
