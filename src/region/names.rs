@@ -15,7 +15,7 @@ use crate::{
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::{
-    sync::Mutex,
+    sync::{Mutex, Semaphore},
     time::{Instant, sleep, timeout},
 };
 
@@ -28,6 +28,9 @@ const ADDRESSES: usize = 4096;
 
 /// One rack's poll gathers for all.
 static GATHERING: Mutex<()> = Mutex::const_new(());
+/// After a large change each rack reads every name. All at once, they would
+/// leave the region no time to answer its links.
+static READING: Semaphore = Semaphore::const_new(1);
 
 impl Region {
     pub(super) async fn names(
@@ -59,11 +62,14 @@ impl Region {
         loop {
             events.mark_unchanged();
             let (peer, have, stations) = (peer.clone(), poll.have, poll.stations);
+            let turn = READING.acquire().await;
             let (names, behind) = self
                 .read(move |tx| {
+                    let _turn = turn;
                     peer.verified(tx)?;
                     let names = news(tx, have, stations)?;
-                    let behind = names.position != tx.position();
+                    // Without a domain, nobody can ask for them.
+                    let behind = names.position != tx.position() && tx.site()?.domain.is_some();
                     Ok((names, behind))
                 })
                 .await?;
