@@ -10,7 +10,7 @@ use std::fs;
 #[test]
 fn every_target_is_built_and_takes_one_of_its_seeds() {
     let folder = source_tree().join("fuzz");
-    let manifest = fs::read_to_string(folder.join("Cargo.toml")).unwrap();
+    let manifest = fs::read_to_string(folder.join("manifest.toml")).unwrap();
     assert_eq!(manifest.matches("[[bin]]").count(), checks::ALL.len());
     for (name, check) in checks::ALL {
         let target = fs::read_to_string(folder.join(format!("targets/{name}.rs"))).unwrap();
