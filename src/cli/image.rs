@@ -9,10 +9,11 @@ use super::{
     upload::NewImage,
 };
 use crate::{
+    lab::Lacking,
     model::{Arch, Image, Loader, Name},
     recipes::{self, Options, Recipe},
 };
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use indicatif::HumanBytes;
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -85,6 +86,11 @@ pub fn build(recipe: Recipe, options: &Options) -> Result<NewImage> {
             step: step.to_owned(),
             detail: String::new(),
         }]);
+    });
+    // A recipe stops at the first program that it misses, and needs none for what is cached.
+    let built = built.map_err(|error| match Lacking::default().recipes().check() {
+        Ok(()) => error,
+        Err(lacking) => anyhow!("{error:#}\n{lacking}"),
     })?;
     Ok(built.into())
 }

@@ -1,7 +1,7 @@
 //! What `rackctl lab up` puts on a [`Layout`]: two blank machines, and the
 //! files that an operator would write for them.
 
-use super::{Disk, Firmware, Layout, Machine, output, tool};
+use super::{Disk, Firmware, Lacking, Layout, Machine, output, tool};
 use crate::model::Mac;
 use anyhow::Result;
 use std::{
@@ -66,12 +66,11 @@ impl Node {
     }
 }
 
-/// Fails, naming the package, if something that comes late in a run is missing.
+/// Fails, naming the packages, if anything that a run needs is missing.
 pub fn check_tools() -> Result<()> {
-    for program in ["ip", "ssh", "ssh-keygen"] {
-        tool(program)?;
-    }
-    NODES.iter().try_for_each(|node| node.firmware.check())
+    Lacking::programs(&["ip", "ssh", "ssh-keygen"])
+        .machines(NODES.iter().map(|node| node.firmware))
+        .check()
 }
 
 /// The script that logs in to a node.

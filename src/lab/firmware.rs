@@ -39,10 +39,12 @@ impl Firmware {
         }
     }
 
-    /// Fails, naming the package, unless this machine can run such a VM.
-    pub fn check(self) -> Result<()> {
-        super::tool(self.emulator())?;
-        self.flash().map(drop)
+    /// The package of its UEFI build.
+    pub(super) fn package(self) -> &'static str {
+        match self {
+            Self::Arm64 => "qemu-efi-aarch64",
+            _ => "ovmf",
+        }
     }
 
     /// Whether the boot NIC keeps QEMU's ROM, which would take over from the firmware.
@@ -53,11 +55,12 @@ impl Firmware {
     /// Debian and Ubuntu share these paths. Their newer releases have only the
     /// 4 MB builds, and code and variables must be of one size.
     pub(super) fn flash(self) -> Result<Option<Flash>> {
-        let (family, package, builds): (_, _, &[&str]) = match self {
+        let package = self.package();
+        let (family, builds): (_, &[&str]) = match self {
             Self::Bios => return Ok(None),
-            Self::Uefi | Self::UefiIpxe | Self::UefiHttp => ("OVMF", "ovmf", &["_4M", ""]),
-            Self::SecureBoot | Self::SecureBootIpxe => ("OVMF", "ovmf", &["_4M.ms", ".ms"]),
-            Self::Arm64 => ("AAVMF", "qemu-efi-aarch64", &[""]),
+            Self::Uefi | Self::UefiIpxe | Self::UefiHttp => ("OVMF", &["_4M", ""]),
+            Self::SecureBoot | Self::SecureBootIpxe => ("OVMF", &["_4M.ms", ".ms"]),
+            Self::Arm64 => ("AAVMF", &[""]),
         };
         let folder = Path::new("/usr/share").join(family);
         let mut candidates = builds.iter().map(|build| Flash {

@@ -13,6 +13,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("ansible", "ansible-core"),
     ("ansible-inventory", "ansible-core"),
     ("chronyd", "chrony"),
+    ("depmod", "kmod"),
     ("dhclient", "isc-dhcp-client"),
     ("dhcpcd", "dhcpcd-base"),
     ("dhcrelay", "isc-dhcp-relay"),
@@ -25,10 +26,13 @@ const PACKAGES: &[(&str, &str)] = &[
     ("ipmi_sim", "openipmi"),
     ("kea-dhcp4", "kea-dhcp4-server"),
     ("keepalived", "keepalived"),
+    ("man", "man-db"),
     ("mcopy", "mtools"),
     ("mformat", "mtools"),
+    ("mksquashfs", "squashfs-tools"),
     ("libvirtd", "libvirt-daemon"),
     ("named-checkzone", "bind9-utils"),
+    ("newuidmap", "uidmap"),
     ("nft", "nftables"),
     ("perfdhcp", "kea-admin"),
     ("qemu-system-aarch64", "qemu-system-arm"),
@@ -60,10 +64,13 @@ pub fn tool(program: impl AsRef<OsStr>) -> Result<PathBuf> {
     let mut candidates = folders.map(|folder| folder.join(program));
     candidates.find(|path| path.is_file()).with_context(|| {
         let name = program.to_string_lossy();
-        let known = PACKAGES.iter().find(|(program, _)| *program == name);
-        let package = known.map_or(&*name, |(_, package)| package);
-        format!("{name} is missing: install the package {package}")
+        format!("{name} is missing: install the package {}", package(&name))
     })
+}
+
+pub(super) fn package(program: &str) -> &str {
+    let known = PACKAGES.iter().find(|(name, _)| *name == program);
+    known.map_or(program, |(_, package)| package)
 }
 
 /// Runs a command that must succeed, and returns its standard output.

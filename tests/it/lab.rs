@@ -96,7 +96,7 @@ fn up_clears_away_a_run_that_crashed() {
 fn a_missing_tool_is_named_before_anything_is_made() {
     let lab = Lab::new();
     let outcome = crate::harness::Outcome::of(lab.command("up").env("PATH", "/nowhere"));
-    assert_contains(&outcome.expect(1).stderr, "is missing: install the package");
+    assert_contains(&outcome.expect(1).stderr, " qemu-system-x86");
     assert!(!lab.dir.exists());
 }
 

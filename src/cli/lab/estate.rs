@@ -9,7 +9,7 @@ use crate::{
         output::{Context, some_of},
         table::{cell, table},
     },
-    lab::{Daemon, Estate, LabFile, LaidLink, Programs, Quality, Sandbox, Vm, Wiring, tool},
+    lab::{Daemon, Estate, LabFile, Lacking, LaidLink, Programs, Quality, Sandbox, Vm, Wiring},
     model::{Name, State},
     recipes::Recipe,
 };
@@ -77,8 +77,9 @@ pub fn set(context: &Context, dir: &Path, names: &[Name], whole: bool) -> Result
 
 /// Fails, naming the package, if something that comes late in a run is missing.
 pub fn check_tools(file: &LabFile) -> Result<()> {
-    tool("ip").and(tool("tc"))?;
-    (file.machines.iter()).try_for_each(|machine| machine.firmware.check())
+    Lacking::programs(&["ip", "tc"])
+        .machines(file.machines.iter().map(|machine| machine.firmware))
+        .check()
 }
 
 pub fn build(sandbox: &Sandbox, programs: &Programs, file: &LabFile) -> Result<()> {
