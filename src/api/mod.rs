@@ -25,8 +25,8 @@ pub use nodes::{
 pub use paging::{Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
 pub use site::{
-    Apply, Changed, Event, EventFilter, JoinToken, LiveSite, NewToken, SecretInfo, SetSecret,
-    TokenInfo, TokenRequest, TokenRole,
+    Apply, Changed, Event, EventFilter, Invite, JoinToken, LiveSite, NewToken, SecretInfo,
+    SetSecret, TokenInfo, TokenRequest, TokenRole,
 };
 pub use status::{InterfaceStatus, Link, RackInfo, RackStatus, RegionStatus, Status, Transfer};
 

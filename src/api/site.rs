@@ -1,6 +1,6 @@
 //! The site, secrets, tokens and events.
 
-use crate::model::{Declaration, Id, Label, Name, Secret, Span, Time, word_enum};
+use crate::model::{Blob, Declaration, Id, Label, Name, Secret, Span, Time, word_enum};
 use serde::{Deserialize, Serialize};
 
 /// The answer to every change, sent once each connected rack that the change
@@ -76,6 +76,14 @@ pub struct NewToken {
     pub token: Secret,
     #[serde(flatten)]
     pub info: TokenInfo,
+}
+
+/// What a join token brings with it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Invite {
+    /// An uploaded Debian package, which the token's holder may fetch until it joins.
+    pub package: Option<Blob>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use crate::model::{Name, State, Time, word_enum};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -20,6 +20,9 @@ pub struct RegionStatus {
     pub revision: u64,
     pub nodes: BTreeMap<State, u64>,
     pub racks: Vec<RackInfo>,
+    /// The `listen` of the process that answers.
+    #[serde(default)]
+    pub listen: Option<SocketAddr>,
 }
 
 /// A rack as its region knows it.

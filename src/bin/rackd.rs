@@ -1,41 +1,8 @@
 //! The daemon.
 
-use clap::{Parser, Subcommand};
-use rackd::daemon::{self, Config};
-use std::{path::PathBuf, process::ExitCode};
-
-/// Boots and enlists the machines on a rack's admin network, holds a region's
-/// site, or both. It runs in the foreground; drive it with rackctl.
-#[derive(Parser)]
-#[command(
-    version,
-    after_help = "Examples:\n  rackd --config /etc/rackd/rackd.toml\n  rackd check --config rackd.toml\n\nRACKD_LOG=debug logs every packet."
-)]
-struct Arguments {
-    /// This host's file, which says which roles it has
-    #[arg(
-        long,
-        global = true,
-        value_name = "FILE",
-        default_value = "/etc/rackd/rackd.toml"
-    )]
-    config: PathBuf,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Validate the file, and start nothing
-    Check,
-    /// Make this host's region from a backup, in an empty state_dir or database
-    Restore {
-        /// From `rackctl backup`
-        file: PathBuf,
-    },
-    /// Move the stopped region from SQLite to the empty database that the file names
-    MoveToPostgres,
-}
+use clap::Parser;
+use rackd::daemon::{self, Arguments, Command, Config};
+use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();

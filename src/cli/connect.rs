@@ -36,15 +36,23 @@ impl Daemon {
         self.socket.is_some() || self.url.is_some() || self.token.is_some() || self.ca.is_some()
     }
 
-    pub fn client(&self) -> Result<Client> {
-        let (socket, url) = match (&self.socket, &self.url) {
+    fn place(&self) -> (Option<PathBuf>, Option<String>) {
+        match (&self.socket, &self.url) {
             (None, None) => (
                 variable("RACKCTL_SOCKET").map(PathBuf::from),
                 text("RACKCTL_URL"),
             ),
             (socket, url) => (socket.clone(), url.clone()),
-        };
-        match (socket, url) {
+        }
+    }
+
+    /// The region's URLs, with commas, unless it is reached by its socket.
+    pub fn urls(&self) -> Option<String> {
+        self.place().1
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        match self.place() {
             (Some(_), Some(_)) => bail!(Usage::new(
                 "both a socket and a URL are given: keep one of --socket (RACKCTL_SOCKET) \
                  and --url (RACKCTL_URL)"

@@ -1,29 +1,25 @@
 //! `rackctl enlist`: how racks and machines come to be known.
 
 use super::{
-    describe, import,
-    output::{Context, count, note, settled},
+    describe, import, invite,
+    output::{Context, count, settled},
     progress::{Board, Row},
     select::{Among, Chosen, Selectors, refs, selection},
-    table::{cell, relative},
+    table::cell,
     watch::poll,
 };
 use crate::{
     api::{Accept, Declare, DeclaredNode, Error, NodeFilter, NodeView},
     client::{Client, NodeRef},
-    model::{Label, Mac, Name, NodeSpec, Span, State, Time},
+    model::{Label, Mac, Name, NodeSpec, Span, State},
 };
 use anyhow::Result;
 use std::net::Ipv4Addr;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Print a one-use token with which a rack joins this region
-    #[command(after_help = "Example:\n  rackctl enlist rack dc0 > join-token")]
-    Rack {
-        /// As in the rack's own rackd.toml
-        name: Name,
-    },
+    /// Print a one-use token with which a rack joins this region, or cloud-init that uses one
+    Rack(invite::Args),
     /// List the machines that wait for a decision
     #[command(after_help = "Example:\n  rackctl enlist list")]
     List {
@@ -56,15 +52,7 @@ impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = &context.client()?;
         let nodes = match self {
-            Self::Rack { name } => {
-                let join = client.join_token(&name)?;
-                context.show(&join, |join| join.token.expose().to_owned())?;
-                note(format_args!(
-                    "Put the token in the join_token_file of {name}. It works once, and expires {}.",
-                    relative(join.expires, Time::now())
-                ));
-                return Ok(());
-            }
+            Self::Rack(args) => return args.run(context, client),
             Self::List { rejected } => {
                 let state = if rejected {
                     State::Rejected

@@ -16,9 +16,11 @@ pub mod image;
 mod import;
 mod init;
 mod inventory;
+mod invite;
 mod kernel;
 mod lab;
 mod life;
+mod manual;
 mod node;
 mod node_set;
 mod output;
@@ -118,6 +120,8 @@ enum Command {
     Backup(backup::Args),
     /// Run a whole site, with real VMs, on this machine
     Lab(lab::Args),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 impl Command {
@@ -141,6 +145,7 @@ impl Command {
             Self::Token(command) => command.run(context),
             Self::Backup(args) => args.run(context),
             Self::Lab(args) => args.run(context),
+            Self::Manual(command) => command.run(context),
         }
     }
 }

@@ -4,8 +4,8 @@ use super::{Client, NodeRef, Result, exchange::Upload, with_query};
 use crate::{
     api::{
         Accept, Apply, AuditEntry, AuditFilter, Changed, Declare, Declared, Deploy, Doctor, Event,
-        EventFilter, JoinToken, Lease, LiveSite, NewToken, NodeFilter, NodeView, Page, RackInfo,
-        Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo,
+        EventFilter, Invite, JoinToken, Lease, LiveSite, NewToken, NodeFilter, NodeView, Page,
+        RackInfo, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo,
         TokenRequest, Why,
     },
     model::{Blob, Id, Image, Name, Secret, plan::Plan},
@@ -135,8 +135,12 @@ impl Client {
         self.list("/v1/racks", &())
     }
 
-    pub fn join_token(&self, rack: &Name) -> Result<JoinToken> {
-        self.bare(Method::POST, &format!("/v1/racks/{rack}/join-token"))
+    pub fn join_token(&self, rack: &Name, invite: &Invite) -> Result<JoinToken> {
+        self.send(
+            Method::POST,
+            &format!("/v1/racks/{rack}/join-token"),
+            invite,
+        )
     }
 
     pub fn remove_rack(&self, rack: &Name) -> Result<RackInfo> {

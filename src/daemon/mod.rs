@@ -1,10 +1,12 @@
 //! The `rackd` process: starts the roles that its file names, joins them if it
 //! has both, and talks to systemd. A service that ends takes the process down.
 
+mod arguments;
 mod config;
 mod logging;
 mod socket;
 
+pub use arguments::{Arguments, Command};
 pub use config::Config;
 
 use crate::{

@@ -18,6 +18,8 @@ const BODY_BYTES: usize = 2 * limits::SITE_BYTES;
 
 /// A JSON body, whatever its `Content-Type` says.
 pub struct Input<T>(pub T);
+/// The same, where no body, or null, means the default.
+pub struct Optional<T>(pub T);
 /// The query string.
 pub struct Params<T>(pub T);
 /// The query string of a list: paging, and a filter.
@@ -51,11 +53,25 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Input<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
-        let body = read_body(request.into_body(), BODY_BYTES).await?;
-        serde_json::from_slice(&body)
-            .map(Self)
-            .map_err(|error| Error::invalid(format!("the request's body is wrong: {error}")))
+        parse_body(&read_body(request.into_body(), BODY_BYTES).await?).map(Self)
     }
+}
+
+impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for Optional<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
+        let given = match &read_body(request.into_body(), BODY_BYTES).await?[..] {
+            [] => None,
+            body => parse_body::<Option<T>>(body)?,
+        };
+        Ok(Self(given.unwrap_or_default()))
+    }
+}
+
+fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(body)
+        .map_err(|error| Error::invalid(format!("the request's body is wrong: {error}")))
 }
 
 fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, Error> {

@@ -10,6 +10,8 @@ mod serve;
 pub use client::web_client;
 pub use content::{Content, Sent, respond};
 pub use direct::{Direct, Outlet};
-pub use extract::{Input, Listing, Nothing, Params, Segment, read_body, with_error_shape};
+pub use extract::{
+    Input, Listing, Nothing, Optional, Params, Segment, read_body, with_error_shape,
+};
 pub use gate::{Gate, Pass};
 pub use serve::{accept, serve_api};

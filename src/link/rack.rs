@@ -11,6 +11,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 /// [`Join`] → [`Joined`]. It needs no certificate.
 pub const JOIN: &str = "/link/v1/join";
+/// GET, with a join token in [`TOKEN_HEADER`] and no certificate → the Debian
+/// package that was given with the token; takes a range.
+pub const INSTALLER: &str = "/link/v1/installer";
+pub const TOKEN_HEADER: &str = "rackd-join-token";
 /// A PEM certificate request → [`Joined`] if a new certificate is due, else null.
 pub const RENEW: &str = "/link/v1/renew";
 /// [`Poll`] → [`News`], held until there is any.

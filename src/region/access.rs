@@ -51,6 +51,22 @@ impl Credential {
 /// that guessing cannot keep racks and operators waiting for it.
 static GUESSES: Semaphore = Semaphore::const_new(2);
 
+impl Region {
+    /// Reads for somebody who has shown no good token yet.
+    pub(super) async fn read_for_stranger<T: Send + 'static>(
+        self: &Arc<Self>,
+        look: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let turn = GUESSES.acquire().await;
+        self.read(move |tx| {
+            // Held here, since the work goes on if the caller hangs up.
+            let _turn = turn;
+            look(tx)
+        })
+        .await
+    }
+}
+
 /// Lets a request through if its caller has at least the role in the state.
 pub async fn require(
     State((region, role)): State<(Arc<Region>, TokenRole)>,
@@ -63,17 +79,12 @@ pub async fn require(
         Caller::Local { user } => (format!("user {user}"), Credential(None)),
         Caller::Remote { proven } => {
             let key = bearer(request.headers())?;
-            let turn = match proven.load(Ordering::Relaxed) {
-                true => None,
-                false => Some(GUESSES.acquire().await),
-            };
             let credential = Credential(Some(key.clone()));
-            let look = move |tx: &Tx<'_>| {
-                // Held here, since the work goes on if the caller hangs up.
-                let _turn = turn;
-                valid(tx, &key)
+            let look = move |tx: &Tx<'_>| valid(tx, &key);
+            let token = match proven.load(Ordering::Relaxed) {
+                true => region.read(look).await?,
+                false => region.read_for_stranger(look).await?,
             };
-            let token = region.read(look).await?;
             proven.store(true, Ordering::Relaxed);
             held = token.role;
             if token.role < role {

@@ -108,10 +108,11 @@ pub fn remove_image(tx: &mut Tx<'_>, name: &Name) -> Result<Image, Error> {
     Ok(image)
 }
 
-/// Every file that an image, a profile or a deployment refers to, once.
+/// Every file that an image, a profile, a deployment or a join token refers to, once.
 pub fn needed(tx: &Tx<'_>) -> Result<Vec<Blob>, Error> {
     let catalog = tx.catalog()?;
     let deployed = tx.nodes_with_deployments()?;
+    let invitations = tx.all(tables::JOIN_TOKENS)?;
     let mut seen = HashSet::new();
     Ok(catalog
         .public_blobs()
@@ -121,6 +122,7 @@ pub fn needed(tx: &Tx<'_>) -> Result<Vec<Blob>, Error> {
                 .iter()
                 .flat_map(|node| node.blobs(&catalog.site, &catalog.images)),
         )
+        .chain(invitations.iter().filter_map(|it| it.offers(tx.now)))
         .filter(|blob| seen.insert(blob.sha256))
         .collect())
 }

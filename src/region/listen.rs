@@ -53,6 +53,9 @@ pub enum Peer {
 impl Region {
     /// Serves `api` and the link on `listener`, for as long as the region runs.
     pub async fn listen(self: Arc<Self>, listener: TcpListener, api: Router) {
+        if let Ok(address) = listener.local_addr() {
+            self.listening.get_or_init(|| address);
+        }
         let gate = Gate::default();
         loop {
             let (stream, from) = accept(|| listener.accept()).await;

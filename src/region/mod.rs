@@ -43,7 +43,12 @@ use crate::{
 };
 use authority::Authority;
 use presence::Presence;
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    path::Path,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 use store::{Effects, Store, Tx};
 use tokio::sync::{Semaphore, watch};
 
@@ -57,6 +62,7 @@ pub struct Region {
     store: Store,
     blobs: Blobs,
     authority: Authority,
+    listening: OnceLock<SocketAddr>,
     presence: Presence,
     /// Wakes those who follow the events.
     events: watch::Sender<()>,
@@ -89,6 +95,7 @@ impl Region {
             store,
             blobs: Blobs::open(folder.join("blobs"))?,
             authority,
+            listening: OnceLock::new(),
             presence: Presence::default(),
             events: watch::Sender::new(()),
             copying: files::Copying::default(),
@@ -113,6 +120,7 @@ impl Region {
             revision,
             nodes,
             racks: self.racks().await?,
+            listen: self.listening.get().copied(),
         })
     }
 

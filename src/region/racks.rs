@@ -12,7 +12,7 @@ use crate::{
         rack::{Join, Joined},
         trust::JoinToken,
     },
-    model::{Digest, Id, Name},
+    model::{Blob, Digest, Id, Name},
 };
 use std::{sync::Arc, time::Duration};
 
@@ -64,7 +64,9 @@ impl Region {
         self: &Arc<Self>,
         actor: String,
         rack: Name,
+        api::Invite { package }: api::Invite,
     ) -> Result<api::JoinToken, Error> {
+        let blobs = self.blobs.clone();
         let token = JoinToken {
             rack,
             secret: Id::random(),
@@ -79,11 +81,17 @@ impl Region {
                     "rack {rack} runs in the region's own process, and needs no token"
                 )));
             }
+            if let Some(package) = package
+                && !tx.has_file(&blobs, package)?
+            {
+                return Err(Error::invalid("upload the package to /v1/blobs first"));
+            }
             let expires = tx.now + TOKEN_LIFE;
             let invitation = Invitation {
                 hash: Digest::of(&token.secret.0),
                 expires,
                 spent: None,
+                package,
             };
             tx.put(tables::JOIN_TOKENS, rack.as_str(), &invitation)?;
             tx.event(
@@ -98,6 +106,22 @@ impl Region {
             })
         };
         Ok(self.write(actor, invite).await?.0)
+    }
+
+    /// The package that was given with a token which is still good.
+    pub(super) async fn offered(self: &Arc<Self>, token: JoinToken) -> Result<Blob, Error> {
+        let refusal = format!(
+            "this token brings no package, or was used, replaced or has expired; \
+             run `rackctl enlist rack {} --cloud-init` again",
+            token.rack
+        );
+        let look = move |tx: &Tx<'_>| {
+            let invitation = tx.get(tables::JOIN_TOKENS, token.rack.as_str())?;
+            let own = invitation.filter(|it| it.hash == Digest::of(&token.secret.0));
+            Ok(own.and_then(|it| it.offers(tx.now)))
+        };
+        let package = self.read_for_stranger(look).await?;
+        package.ok_or_else(|| Error::new(Code::Unauthorized, refusal))
     }
 
     /// Spends a token. The certificate replaces any that the rack had before.

@@ -3,6 +3,7 @@
 mod access;
 mod images;
 mod inventory;
+mod manual;
 mod moving_in;
 mod nodes;
 mod site;

@@ -1,7 +1,7 @@
 //! `rackctl init`: writes a first site folder, from flags and a few questions.
 
 mod folder;
-mod host;
+pub(super) mod host;
 
 use super::{
     failure::Usage,
@@ -24,6 +24,9 @@ use std::{
     path::PathBuf,
     str::FromStr,
 };
+
+/// Where the daemon looks for `rackd.toml`.
+const HOST_FOLDER: &str = "/etc/rackd";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -71,7 +74,13 @@ impl Args {
             let wrote = files
                 .iter()
                 .map(|file| format!("Wrote {}\n", file.display()));
-            wrote.collect::<String>() + include_str!("next.txt")
+            let in_place = self
+                .folder
+                .canonicalize()
+                .is_ok_and(|it| it.as_os_str() == HOST_FOLDER);
+            let next = include_str!("next.txt").split_inclusive('\n');
+            let next = next.filter(|line| !(in_place && line.contains(HOST_FOLDER)));
+            wrote.collect::<String>() + &next.collect::<String>()
         })
     }
 

@@ -64,7 +64,7 @@ pub struct RegionUrl {
 impl RegionUrl {
     pub const DEFAULT_PORT: u16 = 7443;
 
-    pub(super) fn address(&self) -> (&str, u16) {
+    pub fn address(&self) -> (&str, u16) {
         (self.host.trim_matches(['[', ']']), self.port)
     }
 }

@@ -3,10 +3,10 @@
 use super::{Acting, Reply, Shared};
 use crate::{
     api::{
-        AuditEntry, AuditFilter, Changed, JoinToken, NewToken, Page, RackInfo, SecretInfo,
+        AuditEntry, AuditFilter, Changed, Invite, JoinToken, NewToken, Page, RackInfo, SecretInfo,
         SetSecret, TokenInfo, TokenRequest,
     },
-    http::{Input, Listing, Nothing, Params, Segment},
+    http::{Input, Listing, Nothing, Optional, Params, Segment},
     model::{Id, Name},
     region::{Brings, access, images, store::tables},
 };
@@ -37,8 +37,9 @@ pub async fn invite(
     region: Shared,
     actor: Acting,
     Segment(rack): Segment<Name>,
+    Optional(invite): Optional<Invite>,
 ) -> Reply<JoinToken> {
-    region.invite(actor.0.0, rack).await.map(Json)
+    region.invite(actor.0.0, rack, invite).await.map(Json)
 }
 
 pub async fn remove_rack(

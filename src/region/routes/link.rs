@@ -46,6 +46,7 @@ pub fn router(region: Arc<Region>) -> Router {
         .route(&format!("{}/{{sha256}}", rack::BLOBS), get(blob))
         .route_layer(middleware::from_fn(racks_only))
         .route(rack::JOIN, post(join))
+        .route(rack::INSTALLER, get(installer))
         .route(rack::ECHO, post(move |body: Body| echo(echoed, body)));
     with_error_shape(
         routes.with_state(region),
@@ -63,6 +64,14 @@ async fn join(region: Shared, body: Body) -> Reply<Joined> {
     let join: Join = serde_json::from_slice(&read_body(body, JOIN_BYTES).await?)
         .map_err(|error| Error::invalid(format!("the request to join is wrong: {error}")))?;
     region.join(join).await.map(Json)
+}
+
+async fn installer(region: Shared, headers: HeaderMap) -> Result<Response, Error> {
+    let token = headers.get(rack::TOKEN_HEADER);
+    let token = token.and_then(|value| value.to_str().ok()?.parse().ok());
+    let token = token.ok_or_else(|| Error::new(Code::Unauthorized, "send a join token"))?;
+    let package = region.offered(token).await?;
+    send_file(&region, package.sha256, &headers).await
 }
 
 async fn renew(
@@ -218,6 +227,14 @@ async fn blob(
             format!("nothing in this rack's share needs {sha256}"),
         ));
     }
+    send_file(&region, sha256, &headers).await
+}
+
+async fn send_file(
+    region: &Arc<Region>,
+    sha256: Digest,
+    headers: &HeaderMap,
+) -> Result<Response, Error> {
     region.hold(sha256).await?;
     let (blobs, doubted) = (
         region.blobs.clone(),
@@ -240,7 +257,7 @@ async fn blob(
             ))
         })?;
     Ok(respond(
-        &headers,
+        headers,
         Content::Bytes(content),
         "application/octet-stream",
         drop,

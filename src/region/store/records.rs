@@ -4,7 +4,7 @@ use super::{Tx, encode};
 use crate::{
     api::Error,
     link::rack::Catalog,
-    model::{Digest, Name, Secret, Time},
+    model::{Blob, Digest, Name, Secret, Time},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, marker::PhantomData};
@@ -71,6 +71,16 @@ pub struct Invitation {
     /// Once spent: the SHA-256 of the key that it was spent on, and the PEM
     /// certificate, for a rack whose answer was lost on the way.
     pub spent: Option<(Digest, String)>,
+    /// What the rack installs before it joins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub package: Option<Blob>,
+}
+
+impl Invitation {
+    /// The package, for as long as the token is good.
+    pub fn offers(&self, now: Time) -> Option<Blob> {
+        (self.package).filter(|_| self.spent.is_none() && now < self.expires)
+    }
 }
 
 impl Tx<'_> {
