@@ -22,6 +22,7 @@ mod lab;
 mod link;
 mod long;
 mod malformed;
+mod package;
 mod pairs;
 mod planes;
 mod postgres;
