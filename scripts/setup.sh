@@ -130,6 +130,21 @@ need_sushy() {
     "$TARGET/sushy/bin/pip" install --quiet sushy-tools==2.2.0
 }
 
+# schemathesis and jsonschema, and the linter and type checker for their scripts.
+need_schemathesis() {
+    local venv=$TARGET/schemathesis pins=tests/it/api/files/requirements.txt python=python3
+    ! cmp -s "$pins" "$venv/requirements.txt" || return 0
+    need_packages python3-venv
+    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        python=python3.11
+        need_packages python3.11-venv
+    fi
+    say "Installing schemathesis into $venv"
+    "$python" -m venv "$venv"
+    "$venv/bin/pip" install --quiet --requirement "$pins"
+    cp "$pins" "$venv/requirements.txt"
+}
+
 # Prints cargo's version, like 1.95, or 0 if there is none.
 rust_version() {
     { cargo --version 2>/dev/null || echo cargo 0; } | cut -d' ' -f2 | cut -d. -f1,2

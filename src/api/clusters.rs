@@ -1,6 +1,7 @@
 //! Clusters as operators see them, and the requests that bring them up and down.
 
 use crate::model::{Label, Name, Readiness, Span, State, Vm, word_enum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -34,10 +35,12 @@ impl StageState {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A cluster, with its stages and nodes.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterView {
     pub name: Label,
     pub state: ClusterState,
+    /// Its name under the site's domain.
     pub domain: Option<String>,
     pub api_vip: Option<Ipv4Addr>,
     pub ingress_vip: Option<Ipv4Addr>,
@@ -49,28 +52,33 @@ pub struct ClusterView {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// One stage of a cluster.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StageView {
     pub roles: Vec<Name>,
     pub state: StageState,
+    /// The checks that it must pass.
     pub ready: Vec<Readiness>,
+    /// The cluster roles that are released once it is ready.
     pub release: Vec<Name>,
     pub timeout: Span,
     /// What its checks found, if this request made them.
     pub checks: Vec<Checked>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What one check found.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Checked {
     pub check: Readiness,
-    /// Absent for a virtual address.
+    /// Null for a virtual address.
     pub node: Option<Label>,
     pub ip: Option<Ipv4Addr>,
-    /// Absent if it passed.
+    /// Null if it passed.
     pub error: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A node that is seated in a cluster.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterNode {
     pub name: Label,
     pub cluster_role: Name,
@@ -85,28 +93,35 @@ pub struct ClusterNode {
     pub released: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterFilter {
+    /// Only those with this tag.
     pub tag: Option<String>,
+    /// Only those in this state.
+    pub state: Option<ClusterState>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterQuery {
     /// Has the racks make the checks of each stage whose nodes are deployed.
     pub check: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// How to take a cluster down.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TakeDown {
+    /// Change nothing, and answer with what would be destroyed.
     pub dry_run: bool,
-    /// Refuse to destroy anything else than this.
+    /// The `destroys` of a dry run. The request is refused if it would now destroy anything
+    /// else.
     pub if_destroys: Option<super::Destroys>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What taking a cluster down destroys.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TakenDown {
     /// For each node that loses something, what that is.
     pub destroys: super::Destroys,

@@ -1,6 +1,7 @@
 //! The answers of `why`, `doctor` and `lease list`.
 
 use crate::model::{Label, Mac, Name, State, Time, word_enum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::net::Ipv4Addr;
 
@@ -27,16 +28,18 @@ word_enum!(Verdict, "a verdict" {
 });
 
 /// One row of a timeline: something that the rack saw.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Moment {
     pub time: Time,
     pub stage: Stage,
     pub mac: Mac,
     pub detail: String,
+    /// Something went wrong here.
     pub fault: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// How a machine's latest boot went.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     /// Null for a MAC that never became a node, like `state`.
     pub node: Option<Label>,
@@ -53,7 +56,8 @@ pub struct Why {
     /// False where the rack saw the cause itself.
     pub inferred: bool,
     pub advice: String,
-    /// Where its rack and the region decided differently.
+    /// A sentence for each matter that its rack and the region decided differently, until
+    /// it is settled.
     #[serde(default)]
     pub conflicts: Vec<String>,
     pub timeline: Vec<Moment>,
@@ -64,10 +68,11 @@ impl Why {
     pub const NEVER_HEARD: &str = "never_heard";
 }
 
-/// The query of `doctor` and of the lease list.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The query of `doctor`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RackFilter {
+    /// Check only this rack.
     pub rack: Option<Name>,
 }
 
@@ -77,7 +82,8 @@ word_enum!(Severity, "a severity" {
     Error = "error",
 });
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What one check of one rack found.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub rack: Name,
     /// Which check it comes from, such as `interfaces` or `clock`.
@@ -88,12 +94,14 @@ pub struct Finding {
     pub fix: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What the racks' checks found.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Doctor {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An address that a rack has leased.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Lease {
     /// For InfiniBand, which has no MAC, the client id.
     pub mac: String,

@@ -3,9 +3,10 @@
 use crate::model::{Problem, word_enum};
 use axum::{
     Json,
-    http::StatusCode,
+    http::{StatusCode, header::WWW_AUTHENTICATE},
     response::{IntoResponse, Response},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 word_enum!(Code, "an error code" {
@@ -20,18 +21,22 @@ word_enum!(Code, "an error code" {
     Internal = "internal",
 });
 
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+/// Why a request was refused, or failed.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[error("{message}")]
 pub struct Error {
     pub code: Code,
+    /// For people. Its wording may change.
     pub message: String,
     /// Every mistake in a declaration, where that is what was wrong.
     #[serde(default)]
     pub problems: Vec<Problem>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Envelope {
+/// The body of every answer that is not a success.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Failure")]
+pub struct Envelope {
     error: Error,
 }
 
@@ -75,19 +80,27 @@ impl Error {
             |envelope| envelope.error,
         )
     }
+}
 
-    fn status(&self) -> StatusCode {
-        match self.code {
-            Code::Invalid => StatusCode::BAD_REQUEST,
-            Code::Unauthorized => StatusCode::UNAUTHORIZED,
-            Code::Forbidden => StatusCode::FORBIDDEN,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            Code::Conflict => StatusCode::CONFLICT,
-            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+impl Code {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::Invalid => StatusCode::BAD_REQUEST,
+            Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::NotFound => StatusCode::NOT_FOUND,
+            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Self::Conflict => StatusCode::CONFLICT,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         }
+    }
+}
+
+impl From<Error> for Envelope {
+    fn from(error: Error) -> Self {
+        Self { error }
     }
 }
 
@@ -109,6 +122,7 @@ impl IntoResponse for Error {
         if self.code == Code::Internal {
             tracing::error!("a request failed: {}", self.message);
         }
-        (self.status(), Json(Envelope { error: self })).into_response()
+        let challenge = (self.code == Code::Unauthorized).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (self.code.status(), challenge, Json(Envelope::from(self))).into_response()
     }
 }

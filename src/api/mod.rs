@@ -1,10 +1,11 @@
 //! The bodies of the public API, shared by the servers and by `rackctl`.
-//! `docs/api.md` lists the routes. Fields may be added, never changed.
+//! Their doc comments become the OpenAPI document. Fields may be added, never changed.
 
 mod audit;
 mod clusters;
 mod diagnosis;
 mod error;
+mod filters;
 mod nodes;
 mod paging;
 mod power;
@@ -17,16 +18,19 @@ pub use clusters::{
     StageState, StageView, TakeDown, TakenDown,
 };
 pub use diagnosis::{Doctor, Finding, Lease, Moment, RackFilter, Severity, Stage, Verdict, Why};
-pub use error::{Code, Error};
+pub use error::{Code, Envelope, Error};
+pub use filters::{
+    ImageFilter, LeaseFilter, NodeFilter, RackListFilter, Search, SecretFilter, TokenFilter, meets,
+};
 pub use nodes::{
-    Accept, Declare, Declared, DeclaredNode, Deploy, DeploymentView, Destroys, GrantView,
-    NodeFilter, NodeView, Release, Rescue, Selection, SetNodes,
+    Accept, Declare, Declared, DeclaredNode, Deploy, DeploymentView, Destroys, GrantView, NodeView,
+    Release, Rescue, Selection, SetNodes,
 };
 pub use paging::{Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
 pub use site::{
-    Apply, Changed, Event, EventFilter, Invite, JoinToken, LiveSite, NewToken, SecretInfo,
-    SetSecret, TokenInfo, TokenRequest, TokenRole,
+    Apply, Ca, Changed, Event, EventFilter, Invite, JoinToken, LiveSite, NewToken, SecretInfo,
+    SetSecret, StreamQuery, TokenInfo, TokenRequest, TokenRole,
 };
 pub use status::{InterfaceStatus, Link, RackInfo, RackStatus, RegionStatus, Status, Transfer};
 

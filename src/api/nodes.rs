@@ -4,6 +4,7 @@ use crate::model::{
     DiskHints, Erase, Evidence, Id, Inventory, Label, Mac, Name, Node, NodeSpec, Origin, Site,
     State, Time,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,8 +12,10 @@ use std::{
     sync::Arc,
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A machine, and how far it has come.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeView {
+    /// It stays the same through renames.
     pub id: Id,
     pub name: Label,
     pub state: State,
@@ -35,67 +38,81 @@ pub struct NodeView {
     pub peer: Option<Name>,
     pub zone: Option<Name>,
     pub tags: BTreeSet<String>,
+    /// The cluster that it is seated in.
     #[serde(default)]
     pub cluster: Option<Label>,
     #[serde(default)]
     pub cluster_role: Option<Name>,
     /// What `node deploy` uses when given none: its own, its cluster role's or its role's.
     pub profile: Option<Name>,
+    /// Its own setting, if it overrides its role's and its subnet's.
     pub secure_boot: Option<bool>,
     /// What switches its power.
     pub power_driver: Option<crate::model::Driver>,
     /// What `node compose` makes for it.
     pub vm: Option<crate::model::Vm>,
     pub owner: Origin,
+    /// When its agent last reported the hardware.
     pub enlisted: Option<Time>,
+    /// Null until it has enlisted.
     pub inventory: Option<Arc<Inventory>>,
     pub deployment: Option<DeploymentView>,
+    /// It cannot be deployed, released, deleted or pruned.
     pub protected: bool,
     /// Its leave to write to disks, while it has one.
     pub grant: Option<GrantView>,
     /// It is `ready` because its erase was stopped, not because it finished.
     #[serde(default)]
     pub erase_aborted: bool,
-    /// Where its rack and the region decided differently.
+    /// A sentence for each matter that its rack and the region decided differently, until
+    /// it is settled.
     #[serde(default)]
     pub conflicts: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Leave to write to a node's disks.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GrantView {
     /// One line for each disk.
     pub destroys: Vec<String>,
     pub expires: Time,
+    /// How often the writing has been started, of three times at most.
     pub attempts: usize,
 }
 
 /// For each node, the `destroys` that a dry run showed.
 pub type Destroys = BTreeMap<Label, Vec<String>>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a node was deployed with.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DeploymentView {
     pub id: Id,
     pub profile: Name,
     pub started: Time,
     /// What made the node `deployed`.
     pub evidence: Option<Evidence>,
+    /// What went wrong in the OS during its latest boot.
     pub warnings: Vec<String>,
     /// The SSH host keys that its OS reported.
     #[serde(default)]
     pub host_keys: Vec<crate::model::HostKey>,
 }
 
+pub(super) fn shown_ip(node: &Node) -> Option<Ipv4Addr> {
+    // While it is deploying, the OS may yet get another address than the agent had.
+    let seen = node.seen_ip.filter(|_| node.state != State::Deploying);
+    node.reserved_ip().or(seen)
+}
+
 impl NodeView {
     pub fn new(node: &Node, site: &Site) -> Self {
-        // While it is deploying, the OS may yet get another address than the agent had.
-        let seen = node.seen_ip.filter(|_| node.state != State::Deploying);
         Self {
             id: node.id,
             name: node.name.clone(),
             state: node.state,
             cause: node.cause.clone(),
             macs: node.macs().collect(),
-            ip: node.reserved_ip().or(seen),
+            ip: shown_ip(node),
             fixed_ip: node.spec.ip.is_some(),
             nic: node.planes(site).collect(),
             role: node.spec.role.clone(),
@@ -132,77 +149,75 @@ impl NodeView {
     }
 }
 
-/// The query of the node list. A node must meet every condition given.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct NodeFilter {
-    pub state: Option<State>,
-    pub role: Option<Name>,
-    pub tag: Option<String>,
-    pub rack: Option<Name>,
-}
-
-impl NodeFilter {
-    pub fn admits(&self, node: &Node) -> bool {
-        self.state.is_none_or(|state| state == node.state)
-            && (self.role.is_none() || self.role == node.spec.role)
-            && (self.rack.is_none() || self.rack == node.rack)
-            && self
-                .tag
-                .as_ref()
-                .is_none_or(|tag| node.spec.tags.contains(tag))
-    }
-}
-
 /// The nodes that an action is for, by name or MAC. It is all or nothing.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Selection {
+    /// Names or MACs.
     pub nodes: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Machines to accept, and what to give them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Accept {
+    /// Names or MACs.
     pub nodes: Vec<String>,
-    /// Like `ip`, only for a single node.
+    /// A new name, for a single node.
     pub name: Option<Label>,
+    /// A role for all of them.
     pub role: Option<Name>,
+    /// A fixed address, for a single node.
     pub ip: Option<Ipv4Addr>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Nodes to deploy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Deploy {
+    /// Names or MACs.
     pub nodes: Vec<String>,
+    /// By default each node's own, its cluster role's or its role's.
     pub profile: Option<Name>,
     /// Lets a machine that was never seen lose a disk that is not blank.
     #[serde(default)]
     pub overwrite: bool,
+    /// Change nothing, and answer with the nodes as they would be, each with
+    /// `grant.destroys`.
     #[serde(default)]
     pub dry_run: bool,
-    /// Refuse to destroy anything else than this.
+    /// Those lists from a dry run, by node name. The request is refused if it would now
+    /// destroy anything else.
     pub if_destroys: Option<Destroys>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Nodes to take out of service.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Release {
+    /// Names or MACs.
     pub nodes: Vec<String>,
+    /// Without it, their disks stay as they are.
     pub erase: Option<Erase>,
-    /// Every fixed disk, not only the one that it was installed on.
+    /// Erase every fixed disk, not only the one that it was installed on.
     #[serde(default)]
     pub all_disks: bool,
+    /// Change nothing, and answer with the nodes as they would be, each with
+    /// `grant.destroys`.
     #[serde(default)]
     pub dry_run: bool,
+    /// Those lists from a dry run, by node name. The request is refused if it would now
+    /// destroy anything else.
     pub if_destroys: Option<Destroys>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Nodes to boot into the rescue system.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rescue {
+    /// Names or MACs.
     pub nodes: Vec<String>,
-    /// Beside the site's.
+    /// Public keys that may log in, beside the site's.
     #[serde(default)]
     pub ssh_keys: Vec<String>,
     /// Ends the rescue instead.
@@ -210,49 +225,68 @@ pub struct Rescue {
     pub exit: bool,
 }
 
-/// Absent fields stay as they are.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// New settings for nodes. Those that are absent stay as they are.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SetNodes {
+    /// Names or MACs.
     pub nodes: Vec<String>,
+    /// A new name, for a single node.
     pub name: Option<Label>,
+    /// A fixed address, for a single node.
     pub ip: Option<Ipv4Addr>,
     pub rack: Option<Name>,
     pub role: Option<Name>,
     pub zone: Option<Name>,
     pub profile: Option<Name>,
     pub secure_boot: Option<bool>,
+    /// True refuses deploying, releasing, deleting and pruning, and takes back a grant.
     pub protected: Option<bool>,
     pub disk: Option<DiskHints>,
     pub add_tags: BTreeSet<String>,
     pub remove_tags: BTreeSet<String>,
-    /// Any of `ip`, `rack`, `role`, `zone`, `profile`, `secure_boot`, `protected` and `disk`.
+    /// Settings to remove.
+    #[schemars(extend("items" = { "type": "string", "enum": (SetNodes::UNSETTABLE) }))]
     pub unset: BTreeSet<String>,
     /// Drops the inventory, so that a replaced board can enlist as this node.
     pub forget_hardware: bool,
 }
 
+impl SetNodes {
+    pub const UNSETTABLE: [&str; 8] = [
+        "ip",
+        "rack",
+        "role",
+        "zone",
+        "profile",
+        "secure_boot",
+        "protected",
+        "disk",
+    ];
+}
+
 /// Declares nodes, or updates those that have the same MAC.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Declare {
     pub nodes: Vec<DeclaredNode>,
+    /// Change nothing, and answer with the nodes as they would be.
     #[serde(default)]
     pub dry_run: bool,
 }
 
-/// A problem with one is reported under the path `nodes`, its index, the key.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A node to declare. A problem with it has the path `nodes`, its index, the key.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeclaredNode {
     /// A new node without one is named after its MAC.
     pub name: Option<Label>,
     /// What it leaves out stays as it is on a node that exists.
     pub spec: NodeSpec,
-    /// It is in service, as for `node adopt`.
+    /// It is in service already: mark it as deployed and protected.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopt: bool,
-    /// Sets the secret that its `power` names, which takes the role `admin`.
+    /// The value for the secret that its `power` names. This needs the role `admin`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub power_secret: Option<crate::model::Secret>,
 }
@@ -268,10 +302,13 @@ impl DeclaredNode {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What came of declaring nodes.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Declared {
     /// Each node as it is, or would be, afterwards, in the order given.
     pub nodes: Vec<NodeView>,
+    /// How many are new.
     pub created: usize,
+    /// How many existed, and changed.
     pub updated: usize,
 }

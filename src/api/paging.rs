@@ -1,24 +1,29 @@
 //! Every list comes in pages: `?limit=N&cursor=C` gives `{"items", "next"}`.
 
 use super::Error;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Keeps a page of nodes, inventories included, to a few megabytes.
 const MAX_LIMIT: usize = 1000;
 const DEFAULT_LIMIT: usize = 200;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Paging {
+    /// The most items that the page may hold.
+    #[schemars(range(min = 1, max = MAX_LIMIT), extend("default" = DEFAULT_LIMIT))]
     pub limit: Option<usize>,
     /// The `next` of the page before.
     pub cursor: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// One page of a list.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Page<T> {
     pub items: Vec<T>,
-    /// Null on the last page.
+    /// The `cursor` of the next page, or null on the last.
     pub next: Option<String>,
 }
 

@@ -1,6 +1,7 @@
 //! Power and VMs: what is asked, and what became of each node.
 
 use crate::model::{Label, word_enum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -35,9 +36,11 @@ word_enum!(
     RackAway = "rack_away",
 });
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Nodes whose power is to be switched.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SetPower {
+    /// Up to 64 names or MACs.
     pub nodes: Vec<String>,
     pub action: Switch,
     /// Makes the boot that follows a network boot.
@@ -46,12 +49,13 @@ pub struct SetPower {
 }
 
 /// What became of one node. Each succeeds or fails by itself.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PowerReport {
     pub name: Label,
     pub power: Power,
     /// False where it was as wanted already, and after a failure.
     pub changed: bool,
+    /// What went wrong and what to do, or null.
     pub error: Option<String>,
     pub code: Option<PowerFault>,
 }

@@ -1,41 +1,51 @@
 //! The site, secrets, tokens and events.
 
 use crate::model::{Blob, Declaration, Id, Label, Name, Secret, Span, Time, word_enum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The answer to every change, sent once each connected rack that the change
 /// concerns is serving it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Changed<T> {
     pub result: T,
     /// The racks that it concerns and that have not acknowledged it.
     pub racks_away: Vec<Name>,
 }
 
-/// The body of both `plan` and `apply`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A site to plan or to apply.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Apply {
     pub declaration: Declaration,
+    /// Remove what a site file once declared and this one leaves out.
     #[serde(default)]
     pub prune: bool,
+    /// Refuse unless the site is still at this revision, as a plan gave it.
     pub if_revision: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The site as it is now.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LiveSite {
+    /// Counts operators' changes.
     pub revision: u64,
     /// With every accepted node, whoever owns it.
     pub declaration: Declaration,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A secret's new value.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SetSecret {
+    /// Up to 1 MiB of text.
+    #[schemars(length(min = 1))]
     pub value: Secret,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A secret, without its value.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SecretInfo {
     pub name: Name,
     pub updated: Time,
@@ -52,16 +62,19 @@ word_enum!(
     Admin = "admin",
 });
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A token to make.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenRequest {
     pub role: TokenRole,
     /// Who or what it is for; events name it.
     pub name: Option<Name>,
+    /// Without it, the token lasts until it is revoked.
     pub expires_in: Option<Span>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A token, without the text that proves it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenInfo {
     pub id: Id,
     pub name: Option<Name>,
@@ -70,7 +83,8 @@ pub struct TokenInfo {
     pub expires: Option<Time>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A token that was just made.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewToken {
     /// Shown this once; the region keeps only its hash.
     pub token: Secret,
@@ -79,21 +93,24 @@ pub struct NewToken {
 }
 
 /// What a join token brings with it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Invite {
     /// An uploaded Debian package, which the token's holder may fetch until it joins.
     pub package: Option<Blob>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Lets one rack join, once.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JoinToken {
     pub rack: Name,
+    /// For the rack's `join_token_file`.
     pub token: Secret,
     pub expires: Time,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Something that happened.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     /// Rises with each event.
     pub id: u64,
@@ -109,13 +126,54 @@ pub struct Event {
 
 /// The query of the event list, which runs from old to new. Its cursor is the
 /// `id` of the last event seen.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventFilter {
-    /// A name or a MAC.
+    /// Only those of the node with this name or MAC.
     pub node: Option<String>,
-    /// Start this many events before the end, instead of at a cursor.
+    /// Only this kind, like `node.failed`, or all that begin with a word, like `node`.
+    pub kind: Option<Name>,
+    /// Only those of this rack and its nodes.
+    pub rack: Option<Name>,
+    /// Only those from this time on.
+    pub since: Option<Time>,
+    /// Without a cursor, start this many of them before the end.
     pub last: Option<u32>,
     /// Hold an empty answer for up to 25 s, until there is an event.
     pub wait: bool,
+}
+
+impl EventFilter {
+    /// Its `node` aside, which takes looking up.
+    pub fn admits(&self, event: &Event) -> bool {
+        let begins = |kind: &Name| {
+            let rest = event.kind.strip_prefix(kind.as_str());
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        self.kind.iter().all(begins)
+            && super::meets(&self.rack, event.rack.as_ref())
+            && self.since.is_none_or(|since| since <= event.time)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct StreamQuery {
+    /// Only those of the node that has this name or MAC now, also once it is renamed.
+    pub node: Option<String>,
+    /// Only this kind, like `node.failed`, or all that begin with a word, like `node`.
+    pub kind: Option<Name>,
+    /// Only those of this rack and its nodes.
+    pub rack: Option<Name>,
+    /// Start after the event with this id. `Last-Event-ID` overrides it.
+    pub cursor: Option<u64>,
+    /// With neither of those, start this many events before the end.
+    pub last: u32,
+}
+
+/// The region's certificate authority.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Ca {
+    /// Its certificate.
+    pub pem: String,
 }

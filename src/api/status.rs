@@ -2,22 +2,28 @@
 
 use crate::model::{Name, State, Time, word_enum};
 use ipnet::Ipv4Net;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, net::SocketAddr};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// How a daemon is doing.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub version: String,
     /// `region`, `rack` or both.
     pub roles: Vec<String>,
+    /// Null on a host that is only a rack.
     pub region: Option<RegionStatus>,
+    /// Null on a host that is only a region.
     pub rack: Option<RackStatus>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// How a region is doing.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RegionStatus {
     /// Counts operators' changes; `apply --if-revision` takes it.
     pub revision: u64,
+    /// How many nodes are in each state.
     pub nodes: BTreeMap<State, u64>,
     pub racks: Vec<RackInfo>,
     /// The `listen` of the process that answers.
@@ -26,12 +32,12 @@ pub struct RegionStatus {
 }
 
 /// A rack as its region knows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RackInfo {
     pub name: Name,
     pub connected: bool,
     pub joined: Time,
-    /// `None` for a certificate with no end, and for a rack in the region's process.
+    /// Null for a certificate with no end, and for a rack in the region's process.
     #[serde(default)]
     pub certificate_expires: Option<Time>,
     pub last_seen: Option<Time>,
@@ -42,7 +48,7 @@ pub struct RackInfo {
 }
 
 /// The files that a rack needs and does not have whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Transfer {
     pub files: u64,
     pub total_bytes: u64,
@@ -70,7 +76,7 @@ word_enum!(Link, "a link state" {
 });
 
 /// A rack as it knows itself.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RackStatus {
     pub name: Name,
     pub link: Link,
@@ -89,11 +95,13 @@ pub struct RackStatus {
     pub interfaces: Vec<InterfaceStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One of a rack's admin interfaces.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct InterfaceStatus {
     pub name: String,
     pub up: bool,
     pub mtu: u32,
+    #[schemars(with = "Vec<crate::model::schema::Cidr>")]
     pub addresses: Vec<Ipv4Net>,
     pub serving: bool,
     /// What keeps a service from listening there.

@@ -63,7 +63,7 @@ impl Args {
     }
 }
 
-fn moment(text: &str) -> Result<Time, &'static str> {
+pub fn moment(text: &str) -> Result<Time, &'static str> {
     let ago = |span: Span| Time::now() - span.0;
     text.parse()
         .or_else(|_| text.parse().map(ago))

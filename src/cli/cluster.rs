@@ -8,7 +8,7 @@ use super::{
     table::{cell, columns, fields, joined, plain, table},
 };
 use crate::{
-    api::{Checked, ClusterFilter, ClusterView, TakeDown},
+    api::{Checked, ClusterFilter, ClusterState, ClusterView, TakeDown},
     model::{Label, Name, State},
 };
 use anyhow::{Context as _, Result};
@@ -26,6 +26,9 @@ pub enum Command {
         /// Only those with this tag
         #[arg(long)]
         tag: Option<String>,
+        /// Only those in this state: down, partial, failed or up
+        #[arg(long)]
+        state: Option<ClusterState>,
     },
     /// Show a cluster's stages and nodes, and make its checks
     #[command(after_help = "Example:\n  rackctl cluster status k8s")]
@@ -49,8 +52,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
         match self {
-            Self::List { tag } => {
-                let clusters = context.client()?.clusters(&ClusterFilter { tag })?;
+            Self::List { tag, state } => {
+                let clusters = context.client()?.clusters(&ClusterFilter { tag, state })?;
                 context.show(&clusters[..], list)
             }
             Self::Status { name } => context.show(&context.client()?.cluster(&name, true)?, status),

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     api::{Code, Event, EventFilter},
     client::{Client, NodeRef},
+    model::{Name, Time},
 };
 use anyhow::Result;
 use std::{
@@ -31,7 +32,16 @@ pub struct Args {
     /// Only this node's, by name or MAC
     #[arg(long)]
     node: Option<NodeRef>,
-    /// Start this many events before the end [default: all, or 20 with --follow]
+    /// Only this kind, like node.failed, or all that begin with it, like node
+    #[arg(long)]
+    kind: Option<Name>,
+    /// Only those of this rack and its nodes
+    #[arg(long)]
+    rack: Option<Name>,
+    /// Only from this time on: like 2026-01-31T09:00:00Z, or 7d for a week ago
+    #[arg(long, value_name = "WHEN", value_parser = super::audit::moment)]
+    since: Option<Time>,
+    /// Start this many events before the end [default: all, or 20 with --follow and no --since]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     last: Option<u32>,
 }
@@ -41,7 +51,12 @@ impl Args {
         let client = context.client()?;
         let mut filter = EventFilter {
             node: self.node.map(|node| node.to_string()),
-            last: self.last.or(self.follow.then_some(FOLLOW_FROM)),
+            kind: self.kind,
+            rack: self.rack,
+            since: self.since,
+            last: self
+                .last
+                .or((self.follow && self.since.is_none()).then_some(FOLLOW_FROM)),
             wait: false,
         };
         let mut events: Vec<Event> = Vec::new();

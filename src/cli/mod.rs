@@ -27,6 +27,7 @@ mod output;
 pub mod power;
 mod progress;
 mod rack;
+mod schema;
 mod secret;
 mod select;
 mod site;
@@ -73,6 +74,8 @@ enum Command {
     Init(init::Args),
     #[command(flatten)]
     Site(site::Command),
+    /// Print the schema of a file or of the API, with no daemon
+    Schema(schema::Args),
     /// Let racks join, and accept, reject or declare machines
     #[command(subcommand, after_help = "Example:\n  rackctl enlist accept --all")]
     Enlist(enlist::Command),
@@ -131,6 +134,7 @@ impl Command {
             Self::Init(args) => args.run(context),
             Self::Inventory(args) => args.run(context),
             Self::Site(command) => command.run(context),
+            Self::Schema(args) => args.run(),
             Self::Enlist(command) => command.run(context),
             Self::Node(command) => command.run(context),
             Self::Cluster(command) => command.run(context),

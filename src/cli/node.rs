@@ -9,24 +9,21 @@ use super::{
     watch::Wait,
 };
 use crate::{
-    client::NodeRef,
-    model::{Span, State},
+    api::{NodeFilter, NodeView, Search},
+    client::{Client, NodeRef},
+    model::{Label, Name, Span, State},
 };
 use anyhow::Result;
+use std::net::Ipv4Addr;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List nodes
     #[command(after_help = "Examples:
   rackctl node list --state failed
+  rackctl node list --search 'dell 3c:ec'
   rackctl node list --role worker --json")]
-    List {
-        /// Only those in this state: declared, new, rejected, ready, deploying, deployed, releasing, rescue or failed
-        #[arg(long)]
-        state: Option<State>,
-        #[command(flatten)]
-        selectors: Selectors,
-    },
+    List(ListArgs),
     /// Show one node, with its hardware
     #[command(after_help = "Examples:
   rackctl node show web-1
@@ -77,11 +74,50 @@ pub enum Command {
     Delete(Chosen),
 }
 
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Only those in this state: declared, new, rejected, ready, deploying, deployed, releasing, rescue or failed
+    #[arg(long)]
+    state: Option<State>,
+    /// Only those in this zone
+    #[arg(long)]
+    zone: Option<Name>,
+    /// Only those that are deployed with this profile, or would be
+    #[arg(long)]
+    profile: Option<Name>,
+    /// Only those in this cluster
+    #[arg(long)]
+    cluster: Option<Label>,
+    /// Only those with this address, on any network
+    #[arg(long)]
+    ip: Option<Ipv4Addr>,
+    /// Only those with each of these words in their name, MACs, addresses, role, zone, rack, tags or board
+    #[arg(long, value_name = "WORDS")]
+    search: Option<Search>,
+    #[command(flatten)]
+    selectors: Selectors,
+}
+
+impl ListArgs {
+    fn run(self, client: &Client) -> Result<Vec<NodeView>> {
+        let filter = NodeFilter {
+            state: self.state,
+            zone: self.zone,
+            profile: self.profile,
+            cluster: self.cluster,
+            ip: self.ip,
+            q: self.search,
+            ..NodeFilter::default()
+        };
+        self.selectors.list_among(client, filter)
+    }
+}
+
 impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = &context.client()?;
         let nodes = match self {
-            Self::List { state, selectors } => selectors.list(client, state)?,
+            Self::List(args) => args.run(client)?,
             Self::Show { node } => return context.show(&client.node(&node)?, describe::node),
             Self::Set(args) => args.run(client)?,
             Self::Wait {

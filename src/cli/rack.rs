@@ -5,17 +5,22 @@ use super::{
     table::{cell, relative, table},
 };
 use crate::{
-    api::{Lease, RackInfo, Transfer},
-    model::{Name, Time},
+    api::{Lease, LeaseFilter, RackInfo, Transfer, meets},
+    model::{Label, Mac, Name, Time},
 };
 use anyhow::Result;
 use indicatif::HumanBytes;
+use std::net::Ipv4Addr;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the racks that have joined
     #[command(after_help = "Example:\n  rackctl rack list")]
-    List,
+    List {
+        /// Only those whose link is up, or with false those that are away
+        #[arg(long, value_name = "BOOL")]
+        connected: Option<bool>,
+    },
     /// Remove a rack and revoke its certificate; it needs a new token to join again
     #[command(after_help = "Example:\n  rackctl rack remove dc0")]
     Remove {
@@ -28,7 +33,11 @@ impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match self {
-            Self::List => context.show(&client.racks()?[..], describe),
+            Self::List { connected } => {
+                let mut racks = client.racks()?;
+                racks.retain(|rack| meets(&connected, Some(&rack.connected)));
+                context.show(&racks[..], describe)
+            }
             Self::Remove { name } => context.show(&client.remove_rack(&name)?, |_| {
                 format!("Removed rack {name}.")
             }),
@@ -74,15 +83,41 @@ pub enum LeaseCommand {
         /// Only this rack's
         #[arg(long)]
         rack: Option<Name>,
+        /// Only those of this MAC
+        #[arg(long)]
+        mac: Option<Mac>,
+        /// Only those of this address
+        #[arg(long)]
+        ip: Option<Ipv4Addr>,
+        /// Only those in this subnet
+        #[arg(long)]
+        subnet: Option<Name>,
+        /// Only those of the node with this name
+        #[arg(long, value_name = "NAME")]
+        node: Option<Label>,
     },
 }
 
 impl LeaseCommand {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (Self::List { rack }, client) = (self, context.client()?);
-        let mut found = client.leases(rack.as_ref())?;
+        let Self::List {
+            rack,
+            mac,
+            ip,
+            subnet,
+            node,
+        } = self;
+        let filter = LeaseFilter {
+            rack,
+            mac,
+            ip,
+            subnet,
+            node,
+        };
+        let client = context.client()?;
+        let mut found = client.leases(&filter)?;
         found.sort_by_key(|lease| lease.ip);
-        if rack.is_none()
+        if filter.rack.is_none()
             && let Some(region) = client.status()?.region
         {
             for rack in region.racks.iter().filter(|rack| !rack.connected) {

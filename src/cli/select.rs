@@ -36,11 +36,21 @@ impl Selectors {
     }
 
     pub fn list(&self, client: &Client, state: Option<State>) -> Result<Vec<NodeView>> {
+        self.list_among(
+            client,
+            NodeFilter {
+                state,
+                ..NodeFilter::default()
+            },
+        )
+    }
+
+    pub fn list_among(&self, client: &Client, others: NodeFilter) -> Result<Vec<NodeView>> {
         let mut nodes = client.nodes(&NodeFilter {
-            state,
             role: self.role.clone(),
             tag: self.tags.first().cloned(),
             rack: self.rack.clone(),
+            ..others
         })?;
         nodes.retain(|node| self.tags.iter().all(|tag| node.tags.contains(tag)));
         Ok(nodes)

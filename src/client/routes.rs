@@ -1,17 +1,17 @@
-//! The routes of `docs/api.md`, in its order.
+//! A method for each route of `docs/openapi.json`.
 
 use super::{Client, NodeRef, Result, exchange::Upload, with_query};
 use crate::{
     api::{
-        Accept, Apply, AuditEntry, AuditFilter, Changed, Declare, Declared, Deploy, Doctor, Event,
-        EventFilter, Invite, JoinToken, Lease, LiveSite, NewToken, NodeFilter, NodeView, Page,
-        RackInfo, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo,
-        TokenRequest, Why,
+        Accept, Apply, AuditEntry, AuditFilter, Ca, Changed, Declare, Declared, Deploy, Doctor,
+        Event, EventFilter, Invite, JoinToken, Lease, LeaseFilter, LiveSite, NewToken, NodeFilter,
+        NodeView, Page, RackInfo, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret,
+        Status, TokenInfo, TokenRequest, Why,
     },
     model::{Blob, Id, Image, Name, Secret, plan::Plan},
 };
 use hyper::Method;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use std::io::Read;
 
 type Nodes = Changed<Vec<NodeView>>;
@@ -94,8 +94,8 @@ impl Client {
         self.get(&with_query("/v1/doctor", &[("rack", rack)])?)
     }
 
-    pub fn leases(&self, rack: Option<&Name>) -> Result<Vec<Lease>> {
-        self.list("/v1/leases", &[("rack", rack)])
+    pub fn leases(&self, filter: &LeaseFilter) -> Result<Vec<Lease>> {
+        self.list("/v1/leases", filter)
     }
 
     /// One page of the events that come after the one numbered `after`.
@@ -183,10 +183,6 @@ impl Client {
 
     /// The region's CA certificate, as PEM.
     pub fn ca(&self) -> Result<String> {
-        #[derive(Deserialize)]
-        struct Ca {
-            pem: String,
-        }
         self.get("/v1/ca").map(|Ca { pem }| pem)
     }
 }

@@ -1,13 +1,16 @@
 //! `rackd.toml`: facts about this host, and nothing about the site.
 
+use super::one_or_more::OneOrMore;
 use crate::{
     api::DEFAULT_SOCKET,
     interfaces::Selector,
-    model::{Name, Rate},
+    model::{Name, Rate, schema},
     rack::{RegionUrl, Settings},
     region::Database,
 };
-use serde::{Deserialize, Deserializer, de};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use std::{
     io::Read,
     net::SocketAddr,
@@ -21,6 +24,8 @@ use toml::Spanned;
 const FILE_BYTES: u64 = 1 << 20;
 /// What `sockaddr_un` holds.
 const SOCKET_PATH_BYTES: usize = 107;
+const DEFAULT_STATE_DIR: &str = "/var/lib/rackd";
+const DEFAULT_HTTP_PORT: u16 = 80;
 
 #[derive(Debug)]
 pub struct Config {
@@ -33,54 +38,76 @@ pub struct Config {
     pub database: Option<Database>,
 }
 
-#[derive(Deserialize)]
+/// Facts about one host, and the roles that it has. Relative paths start from the file's
+/// folder.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct File {
+    /// The folder of everything that rackd stores.
+    #[schemars(extend("default" = DEFAULT_STATE_DIR))]
     state_dir: Option<PathBuf>,
+    /// The local API. Whoever can write to it is an administrator.
+    #[schemars(with = "Option<PathBuf>", extend("default" = DEFAULT_SOCKET))]
     socket: Option<Spanned<PathBuf>>,
+    #[schemars(with = "Option<RackTable>")]
     rack: Option<Spanned<RackTable>>,
     region: Option<RegionTable>,
 }
 
-#[derive(Deserialize)]
+/// Makes this host a rack controller, which boots the machines on its admin network.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RackTable {
+    /// What the site file's subnets call this rack.
     name: Name,
+    /// Where to serve: an interface's name, a glob, a MAC, or a list of them.
+    #[schemars(with = "OneOrMore<Selector>")]
     admin: Spanned<OneOrMore<Selector>>,
+    /// The port for scripts, images and configuration.
+    #[schemars(extend("default" = DEFAULT_HTTP_PORT))]
     http_port: Option<NonZeroU16>,
+    /// A folder that is served as it is, to anybody on the admin network: by TFTP, and
+    /// under `/files/` by HTTP.
+    #[schemars(with = "Option<PathBuf>")]
     files: Option<Spanned<PathBuf>>,
+    /// The region's URLs, in order of preference. Required without `[region]`, and refused
+    /// with it.
+    #[schemars(with = "Option<OneOrMore<RegionUrl>>")]
     regions: Option<Spanned<OneOrMore<RegionUrl>>>,
+    /// Holds the token from `rackctl enlist rack`. Refused with `[region]`.
+    #[schemars(with = "Option<PathBuf>")]
     join_token_file: Option<Spanned<PathBuf>>,
+    /// The most that images take of the link. Refused with `[region]`.
+    #[schemars(with = "Option<Rate>")]
     image_rate: Option<Spanned<Rate>>,
 }
 
-#[derive(Deserialize)]
+/// Makes this host a region controller, which holds the site.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RegionTable {
+    /// The address and port of the HTTPS API, and of the link that racks open.
+    #[schemars(with = "Option<String>", pattern(r"^([0-9.]+|\[.+\]):[0-9]+$"))]
+    #[schemars(extend("default" = format!("0.0.0.0:{}", RegionUrl::DEFAULT_PORT)))]
     listen: Option<Spanned<String>>,
+    /// A `postgres://` URL, which several processes can share. Without one, the region is
+    /// in SQLite.
+    #[schemars(with = "Option<String>", pattern("^postgres(ql)?://"))]
     database: Option<Spanned<toml::Value>>,
 }
 
-/// A string, or a list of them.
-struct OneOrMore<T>(Vec<T>);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let items = match toml::Value::deserialize(from)? {
-            toml::Value::Array(items) if items.is_empty() => {
-                return Err(de::Error::custom("the list is empty; name at least one"));
-            }
-            toml::Value::Array(items) => items,
-            one => vec![one],
-        };
-        let parsed = items
-            .into_iter()
-            .map(|item| T::deserialize(item).map_err(|error| de::Error::custom(error.message())));
-        parsed.collect::<Result<_, _>>().map(Self)
-    }
-}
-
 impl Config {
+    /// The JSON Schema of the file.
+    pub fn schema() -> Value {
+        let mut root = schema::of_toml::<File>("rackd.toml");
+        let remote = json!({ "regions": false, "join_token_file": false, "image_rate": false });
+        root["if"] = json!({ "required": ["region"] });
+        root["then"] = json!({ "properties": { "rack": { "properties": remote } } });
+        root["else"] =
+            json!({ "required": ["rack"], "properties": { "rack": { "required": ["regions"] } } });
+        root
+    }
+
     /// The error has one line for each mistake, as `file:line: what; fix`.
     pub fn load(path: &Path) -> Result<Self, String> {
         let mut text = String::new();
@@ -129,7 +156,7 @@ impl Config {
         let mut mistake =
             |span: Range<usize>, message: &str| mistakes.push((span, message.to_owned()));
 
-        let state_dir = folder.join(file.state_dir.unwrap_or("/var/lib/rackd".into()));
+        let state_dir = folder.join(file.state_dir.unwrap_or(DEFAULT_STATE_DIR.into()));
         let socket = file
             .socket
             .as_ref()
@@ -191,7 +218,7 @@ impl Config {
             Settings {
                 name: table.name,
                 admin: table.admin.into_inner().0,
-                http_port: table.http_port.map_or(80, NonZeroU16::get),
+                http_port: table.http_port.map_or(DEFAULT_HTTP_PORT, NonZeroU16::get),
                 files,
                 image_rate: table.image_rate.map(Spanned::into_inner),
                 regions: table.regions.map(|regions| regions.into_inner().0).unwrap_or_default(),

@@ -4,6 +4,7 @@
 mod arguments;
 mod config;
 mod logging;
+mod one_or_more;
 mod socket;
 
 pub use arguments::{Arguments, Command};
@@ -17,6 +18,7 @@ use crate::{
 };
 use anyhow::{Context, anyhow, bail};
 use axum::{Json, routing::get};
+use futures_util::FutureExt;
 use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     stat::{Mode, umask},
@@ -151,17 +153,20 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         region.as_ref().map(|(region, _)| region.clone()),
         rack.clone(),
     );
-    let status =
-        async move |_: Params<Nothing>| status(roles.0.clone(), roles.1.clone()).await.map(Json);
+    let streaming = roles.0.clone();
+    let report = move || status(roles.0.clone(), roles.1.clone()).boxed();
     let api = match (region, &rack) {
         (Some((region, listener)), _) => {
             tracing::info!("the region listens on {}", listener.local_addr()?);
-            let api = region.api(get(status));
+            let api = region.api(Arc::new(report));
             services.spawn(region.clone().listen(listener, api.clone()));
             services.spawn(region.keep_house());
             api
         }
-        (None, Some(rack)) => socket::name_operators(rack.api(get(status))),
+        (None, Some(rack)) => {
+            let status = async move |_: Params<Nothing>| report().await.map(Json);
+            socket::name_operators(rack.api(get(status)))
+        }
         (None, None) => bail!("this host has no role"),
     };
     services.spawn(socket.serve(api));
@@ -179,6 +184,9 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         fault = watch_health(rack.as_deref()) => Err(anyhow!(fault)),
     };
     notify(NotifyState::Stopping);
+    if let Some(region) = streaming {
+        region.end_streams().await;
+    }
     services.shutdown().await;
     if let Some(rack) = rack {
         rack.stop().await;

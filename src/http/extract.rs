@@ -28,7 +28,7 @@ pub struct Listing<F = Nothing>(pub Paging, pub F);
 pub struct Segment<T>(pub T);
 
 /// The query of a route that takes none.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Nothing {}
 
@@ -70,7 +70,7 @@ impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for Optional<T> {
 }
 
 fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
-    serde_json::from_slice(body)
+    super::strict::from_json(body)
         .map_err(|error| Error::invalid(format!("the request's body is wrong: {error}")))
 }
 

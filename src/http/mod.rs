@@ -6,6 +6,9 @@ mod direct;
 mod extract;
 mod gate;
 mod serve;
+mod strict;
+
+pub mod openapi;
 
 pub use client::web_client;
 pub use content::{Content, Sent, respond};
@@ -14,4 +17,5 @@ pub use extract::{
     Input, Listing, Nothing, Optional, Params, Segment, read_body, with_error_shape,
 };
 pub use gate::{Gate, Pass};
+pub use openapi::Download;
 pub use serve::{accept, serve_api};

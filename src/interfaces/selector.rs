@@ -56,6 +56,11 @@ impl fmt::Display for Selector {
 }
 
 serde_as_text!(Selector);
+crate::model::schema::text_schema!(
+    Selector,
+    "An interface's name, a glob such as `enp1*`, or a MAC.",
+    "minLength": 1,
+);
 
 impl Selector {
     /// The interfaces among `all` that it means.

@@ -3,11 +3,11 @@
 //! over further connections, so they hold up neither orders nor facts.
 
 use crate::{
-    api::{Finding, Lease, Page, Paging, Transfer, Why},
-    model::{Blob, Fact, Id, Image, Mac, Name, Node, Secret, Site, Time, public_blobs},
+    api::{Finding, Lease, LeaseFilter, Page, Paging, Transfer, Why, meets},
+    model::{Blob, Fact, Id, Image, Label, Mac, Name, Node, Secret, Site, Time, public_blobs},
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
 /// [`Join`] → [`Joined`]. It needs no certificate.
 pub const JOIN: &str = "/link/v1/join";
@@ -147,10 +147,13 @@ pub enum Question {
     },
     Leases {
         paging: Paging,
+        /// An older rack ignores it, so the region applies it again.
+        #[serde(default)]
+        sought: Sought,
     },
     Doctor,
     Power {
-        nodes: Vec<(Id, crate::model::Label)>,
+        nodes: Vec<(Id, Label)>,
         order: super::power::Order,
         actor: String,
     },
@@ -177,6 +180,34 @@ pub enum Answer {
     Probed(Vec<Option<String>>),
     Forgotten,
     Refused(String),
+}
+
+/// Which leases are wanted. Unlike the API's filter, it takes unknown fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sought {
+    mac: Option<Mac>,
+    ip: Option<Ipv4Addr>,
+    subnet: Option<Name>,
+    node: Option<Label>,
+}
+
+impl Sought {
+    pub fn new(filter: &LeaseFilter) -> Self {
+        Self {
+            mac: filter.mac,
+            ip: filter.ip,
+            subnet: filter.subnet.clone(),
+            node: filter.node.clone(),
+        }
+    }
+
+    pub fn admits(&self, lease: &Lease) -> bool {
+        self.mac.is_none_or(|mac| lease.mac == mac.to_string())
+            && meets(&self.ip, Some(&lease.ip))
+            && meets(&self.subnet, lease.subnet.as_ref())
+            && meets(&self.node, lease.node.as_ref())
+    }
 }
 
 /// Orders leases by address across racks; also the cursor of their list.

@@ -6,6 +6,7 @@ use super::{
     power::{inline_table, quoted},
     serde_as_text, word_enum,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,16 +18,21 @@ use std::{
 /// Room for any health check's path and query.
 const PATH_BYTES: usize = 256;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// A group of nodes that comes up together, in stages.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
-    /// By cluster role.
+    /// For each cluster role, the nodes that it takes. The role `control` holds the quorum.
     pub roles: BTreeMap<Name, Seats>,
+    /// The virtual address of its API, which the cluster's own software holds.
     pub api_vip: Option<Ipv4Addr>,
+    /// The virtual address of its applications.
     pub ingress_vip: Option<Ipv4Addr>,
+    /// Words for selecting it, and for templates.
     pub tags: BTreeSet<String>,
-    /// With none, every role comes up at once.
+    /// The order of deployment. With none, every role comes up at once.
     pub stages: Vec<ClusterStage>,
+    /// Your own values, for templates.
     pub vars: BTreeMap<String, Var>,
     /// The templates that `cluster render` fills in.
     pub render: Vec<ConfigFile>,
@@ -34,31 +40,40 @@ pub struct Cluster {
 
 /// The nodes that one cluster role wants: those in `nodes`, or else `count` or
 /// all of those with `role` and `tags`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Seats {
+    /// These nodes, by name.
     pub nodes: Vec<Label>,
+    /// The nodes that have this role.
     pub role: Option<Name>,
+    /// The nodes that have all these tags.
     pub tags: BTreeSet<String>,
+    /// Only so many of them, spread over zones.
     pub count: Option<u16>,
-    /// It goes before the profile of the nodes' role.
+    /// What its nodes are deployed with. A node's own profile goes before it, and its
+    /// role's after.
     pub profile: Option<Name>,
     pub min: Minimum,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The least hardware that a node must have.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Minimum {
     /// Threads, which is what an OS and a hypervisor call CPUs.
     pub cpus: Option<u16>,
+    /// Its memory.
     pub memory: Option<Size>,
     /// A fixed disk of at least each size.
     pub disks: Vec<Size>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Cluster roles that are deployed together.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClusterStage {
+    /// Its cluster roles. Each role is in exactly one stage.
     pub roles: Vec<Name>,
     /// What must hold, once its nodes are deployed.
     #[serde(default)]
@@ -66,6 +81,7 @@ pub struct ClusterStage {
     /// The roles of earlier stages whose work is done once this one is ready.
     #[serde(default)]
     pub release: Vec<Name>,
+    /// How long it may take to become ready.
     pub timeout: Span,
 }
 
@@ -91,7 +107,7 @@ pub enum Readiness {
 }
 
 /// A value of the operator's own, for templates.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Var {
     Flag(bool),
@@ -109,7 +125,7 @@ pub struct Membership {
 }
 
 /// What every rack knows of a cluster's node, even one that is not in its share.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub name: Label,
     /// Its cluster role.

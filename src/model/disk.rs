@@ -1,6 +1,7 @@
 //! Choosing a disk, and recognising it again.
 
 use super::{Digest, Disk, Size, word_enum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -12,13 +13,18 @@ word_enum!(
 });
 
 /// Which disk an OS goes on. A disk must meet every hint given.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DiskHints {
+    /// Its serial number.
     pub serial: Option<String>,
+    /// Its World Wide Name.
     pub wwn: Option<String>,
+    /// The least that it holds.
     pub min_size: Option<Size>,
+    /// The most that it holds.
     pub max_size: Option<Size>,
+    /// True for a spinning disk, false for a solid-state one.
     pub rotational: Option<bool>,
     pub pick: Option<Pick>,
 }

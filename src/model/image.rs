@@ -1,6 +1,7 @@
 //! Images: named sets of files, each stored by its SHA-256.
 
 use super::{Digest, Name, word_enum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -39,10 +40,13 @@ word_enum!(
 });
 
 /// A stored file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(deny_unknown_fields)]
 pub struct Blob {
     pub sha256: Digest,
+    /// In bytes.
     pub size: u64,
 }
 
@@ -56,7 +60,7 @@ impl Blob {
 }
 
 /// A disk's content, packed so that only blocks that hold data are kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DiskImage {
     /// Where each chunk of `data` belongs, and its SHA-256.
     pub index: Blob,
@@ -66,7 +70,7 @@ pub struct DiskImage {
 }
 
 /// What an image boots.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Payload {
     Kernel {
@@ -78,7 +82,8 @@ pub enum Payload {
     Files,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A named set of files that nodes boot, or that is written to their disks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Image {
     pub name: Name,
     /// Only the loaders, which serve every architecture, have none.
@@ -88,6 +93,7 @@ pub struct Image {
     pub secret: bool,
     #[serde(flatten)]
     pub payload: Payload,
+    /// Further files, by the name that `files.NAME` has in a command line.
     #[serde(default)]
     pub files: BTreeMap<Name, Blob>,
 }

@@ -2,6 +2,7 @@
 //! [`Inventory::checked`] stands between the wire and everything else.
 
 use super::{Arch, Digest, Mac, limits, printable, word_enum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// SMBIOS strings and disk models are far shorter in practice.
@@ -12,7 +13,8 @@ word_enum!(Firmware, "a firmware mode" {
     Uefi = "uefi",
 });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The hardware that the agent found. Its text is the machine's own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Inventory {
     pub arch: Arch,
     pub firmware: Firmware,
@@ -25,7 +27,8 @@ pub struct Inventory {
     pub system: System,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// A machine's processors, counted over all sockets.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cpu {
     pub model: String,
     pub sockets: u32,
@@ -33,7 +36,8 @@ pub struct Cpu {
     pub threads: u32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// One of a machine's disks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Disk {
     /// Such as `/dev/sda`; it may differ in the next boot.
     pub path: String,
@@ -54,7 +58,8 @@ pub struct Disk {
     pub fingerprint: Option<Digest>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One of a machine's network interfaces.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Nic {
     pub mac: Mac,
     pub name: String,
@@ -65,7 +70,7 @@ pub struct Nic {
 }
 
 /// The SMBIOS identity.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct System {
     pub vendor: Option<String>,
     pub product: Option<String>,

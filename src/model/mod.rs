@@ -22,9 +22,11 @@ mod pair;
 mod planes;
 mod power;
 mod problem;
+mod profile;
 mod rate;
 mod site;
 mod size;
+mod spec;
 mod subnets;
 mod time;
 mod url;
@@ -34,6 +36,7 @@ mod vm;
 pub mod check;
 pub mod limits;
 pub mod plan;
+pub mod schema;
 pub mod seating;
 pub mod services;
 
@@ -53,19 +56,18 @@ pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
 pub use mac::Mac;
 pub use mirror::Mirror;
 pub use name::{Label, Name};
-pub use node::{Boot, Deployment, Node, NodeSpec, Origin, State, Suspended};
+pub use node::{Boot, Deployment, Node, Origin, State, Suspended};
 pub use nodes::{Identified, Nodes};
 pub use pair::Split;
 pub use planes::{Bond, ETHERNET_MTU, Plane, PlaneView};
 pub use power::{Control, Driver, Fingerprint, PowerKeys, SecretRef, Server};
 pub use problem::{Invalid, Problem};
+pub use profile::{BootMode, ConfigFile, ConfigKind, Evidence, ImageChoice, Profile};
 pub use rate::Rate;
 pub use services::{Service, Station};
-pub use site::{
-    BootMode, ConfigFile, ConfigKind, Declaration, DhcpMode, Evidence, ImageChoice, Pool, Profile,
-    Role, Route, Site, Subnet, Unknown,
-};
+pub use site::{Declaration, DhcpMode, Pool, Role, Route, Site, Subnet, Unknown};
 pub use size::Size;
+pub use spec::NodeSpec;
 pub use subnets::Subnets;
 pub use time::{Span, Time};
 pub use url::{BootPath, Dialect, base_url};
@@ -95,12 +97,12 @@ pub(crate) use serde_as_text;
 /// Declares an enum that is written as one word. The first spelling of each
 /// variant is the one printed; the others are accepted.
 macro_rules! word_enum {
-    ($(#[$meta:meta])* $type:ident, $what:literal {
-        $($(#[$variant_meta:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)+
+    ($(#[doc = $doc:literal])* $type:ident, $what:literal {
+        $($(#[doc = $meaning:literal])* $variant:ident = $word:literal $(| $alias:literal)*,)+
     }) => {
-        $(#[$meta])*
+        $(#[doc = $doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $type { $($(#[$variant_meta])* $variant,)+ }
+        pub enum $type { $($(#[doc = $meaning])* $variant,)+ }
 
         impl $type {
             // Not every enum's words are ever listed.
@@ -128,6 +130,15 @@ macro_rules! word_enum {
             }
         }
         $crate::model::serde_as_text!($type);
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                let words: &[(&[&str], &str)] = &[$((&[$word $(, $alias)*], concat!($($meaning),*))),+];
+                $crate::model::schema::words(generator, $what, concat!($($doc),*), words)
+            }
+        }
     };
 }
 pub(crate) use word_enum;

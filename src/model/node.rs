@@ -2,15 +2,11 @@
 //! `life`, and those that a rack takes in `fact`.
 
 use super::{
-    Arch, Blob, DiskHints, DiskId, Evidence, Grant, Id, Image, Inventory, Label, Mac, Name,
-    Profile, Site, Time, word_enum,
+    Arch, Blob, DiskId, Evidence, Grant, Id, Image, Inventory, Label, Mac, Name, NodeSpec, Profile,
+    Site, Time, word_enum,
 };
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
 word_enum!(State, "a node state" {
     /// Written down, never seen.
@@ -43,61 +39,6 @@ word_enum!(
     File = "file",
     Commands = "commands",
 });
-
-/// What an operator says about a node: a `[node.NAME]` table or an imported row.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NodeSpec {
-    /// The boot NIC.
-    pub mac: Mac,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ip: Option<Ipv4Addr>,
-    /// Its further networks, by subnet.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub nic: BTreeMap<Name, super::Plane>,
-    /// Needed only to deploy a node that has no `ip` and was never seen.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rack: Option<Name>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub role: Option<Name>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub zone: Option<Name>,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub tags: BTreeSet<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub profile: Option<Name>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub secure_boot: Option<bool>,
-    /// They replace the profile's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub disk: Option<Box<DiskHints>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub protected: Option<bool>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub power: Option<Box<super::PowerKeys>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub vm: Option<Box<super::VmKeys>>,
-}
-
-impl NodeSpec {
-    pub fn new(mac: Mac) -> Self {
-        Self {
-            mac,
-            ip: None,
-            nic: BTreeMap::new(),
-            rack: None,
-            role: None,
-            zone: None,
-            tags: BTreeSet::new(),
-            profile: None,
-            secure_boot: None,
-            disk: None,
-            protected: None,
-            power: None,
-            vm: None,
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {

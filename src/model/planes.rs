@@ -2,6 +2,7 @@
 //! static address in one subnet, on a NIC or a bond, with or without a VLAN tag.
 
 use super::{Mac, Name, Node, NodeSpec, Subnet, word_enum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, fmt, net::Ipv4Addr};
 
@@ -9,7 +10,7 @@ use std::{collections::BTreeSet, fmt, net::Ipv4Addr};
 pub const ETHERNET_MTU: u16 = 1500;
 
 word_enum!(
-    /// As Linux, netplan, systemd and NetworkManager all spell them.
+    /// A bond's mode, as Linux, netplan, systemd and NetworkManager all spell it.
     Bond, "a bond mode" {
     Lacp = "802.3ad",
     ActiveBackup = "active-backup",
@@ -20,20 +21,22 @@ word_enum!(
     Broadcast = "broadcast",
 });
 
-/// One `nic.SUBNET` of a node. It has `mac`, or else `macs` and `bond`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// A node's place on a further network. It has `mac`, or else `macs` and `bond`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Plane {
+    /// Its NIC, which may be the boot NIC or another plane's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mac: Option<Mac>,
+    /// The 2 to 16 NICs of a bond.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub macs: Vec<Mac>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bond: Option<Bond>,
-    /// Overrides the subnet's; 0 means untagged.
+    /// Overrides the subnet's `vlan`; 0 means untagged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vlan: Option<u16>,
-    /// Without one, the region allocates it from the subnet's pool.
+    /// Its address. Without one, the region allocates it from the subnet's pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ip: Option<Ipv4Addr>,
 }
@@ -66,8 +69,8 @@ impl fmt::Display for Plane {
     }
 }
 
-/// A plane as it takes effect, for the API and for templates.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A node's place on a further network, as it takes effect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PlaneView {
     pub ip: Ipv4Addr,
     /// Whether an operator chose `ip`.

@@ -6,6 +6,7 @@ use super::{
     address::{IpmiAddress, LibvirtUri},
     printable, serde_as_text, word_enum,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
@@ -25,9 +26,10 @@ word_enum!(Driver, "a power driver" {
 });
 
 /// Stands for a value from `rackctl secret set`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretRef {
+    /// The secret's name, never its value.
     pub secret: Name,
 }
 
@@ -55,15 +57,21 @@ impl fmt::Display for Fingerprint {
 
 serde_as_text!(Fingerprint);
 
-/// The `power` table of a node or a role. Either may leave keys to the other.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// How a node's power is switched. A node and its role may each leave keys to the other.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PowerKeys {
     pub driver: Option<Driver>,
+    /// A URL for `redfish`, `proxmox` and `webhook`, `HOST` or `HOST:PORT` for `ipmi`, and
+    /// a `qemu` URI for `libvirt`. It holds no password and no query.
     pub address: Option<String>,
+    /// The BMC's user, for `redfish` and `ipmi`.
     pub user: Option<String>,
+    /// The secret that holds that user's password.
     pub password: Option<SecretRef>,
+    /// The secret that holds the token, for `proxmox` and `webhook`.
     pub token: Option<SecretRef>,
+    /// The only certificate to accept. Without one, the first that is seen is trusted.
     pub fingerprint: Option<Fingerprint>,
     /// What its hypervisor calls a VM, if not by the node's name.
     pub name: Option<String>,

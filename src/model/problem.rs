@@ -1,5 +1,6 @@
 //! Mistakes in what a user wrote, each with its fix.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -22,12 +23,13 @@ impl Invalid {
     }
 }
 
-/// A mistake in a declaration. The client turns `path` into a file and a line.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A mistake in a declaration.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     /// The keys of the site file that lead to it, such as `node`, `web-1`, `ip`.
     pub path: Vec<String>,
     pub message: String,
+    /// What to do about it.
     pub fix: String,
 }
 

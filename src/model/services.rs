@@ -2,6 +2,7 @@
 //! are told of.
 
 use super::{Invalid, Mirror, Name, Site, Size, Subnet, View, serde_as_text};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +16,8 @@ pub const NAME_CHARS: usize = 253;
 /// Room for a DKIM key.
 const TEXT_BYTES: usize = 2048;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What racks serve beside booting.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Services {
     pub dns: Option<Dns>,
@@ -29,23 +31,31 @@ impl Services {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The racks' name servers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Dns {
+    /// False frees port 53.
     pub serve: bool,
+    /// Up to 4 servers for names outside the domain. Each rack must reach them.
     pub forwarders: Vec<Ipv4Addr>,
+    /// Further names under the domain, each with up to 30 records.
     pub records: BTreeMap<Owner, BTreeSet<Record>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The racks' time servers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ntp {
+    /// False frees port 123.
     pub serve: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The racks' caching proxy for packages.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Packages {
+    /// Up to 64 URLs. Only files under them are fetched.
     pub mirrors: Vec<Mirror>,
     /// What each rack may keep.
     pub cache: Size,

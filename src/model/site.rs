@@ -1,38 +1,43 @@
 //! What the operator wants: subnets, profiles, roles and declared nodes.
 
 use super::{
-    Arch, Blob, DiskHints, Image, Invalid, Label, Name, NodeSpec, Payload, Span, serde_as_text,
-    word_enum,
+    Invalid, Label, Name, NodeSpec, Profile, Span, schema::Cidr, serde_as_text, word_enum,
 };
 use ipnet::Ipv4Net;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    net::Ipv4Addr,
-    str::FromStr,
-};
+use std::{collections::BTreeMap, fmt, net::Ipv4Addr, str::FromStr};
 
 /// Everything that one site file says.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Declaration {
     pub site: Site,
+    /// The nodes, by name.
     pub nodes: BTreeMap<Label, NodeSpec>,
 }
 
-/// A site without its nodes, which are stored and sent one by one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Everything in a site but its nodes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Site {
+    /// Nodes are called `NAME.domain`. DHCP hands it out.
     pub domain: Option<String>,
+    /// Public keys for every deployed node and for rescue, each the one line of a `.pub`
+    /// file.
     pub ssh_keys: Vec<String>,
+    /// The networks, by name. They may not overlap.
+    #[schemars(with = "BTreeMap<Name, Subnet>")]
     pub subnets: super::Subnets,
+    /// What nodes can be deployed with, by name.
     pub profiles: BTreeMap<Name, Profile>,
+    /// Defaults for the nodes of each role. A role needs no entry here.
     pub roles: BTreeMap<Name, Role>,
+    /// The hypervisors on which VMs are composed, by name.
     pub hosts: BTreeMap<Name, super::Host>,
     #[serde(skip_serializing_if = "super::services::Services::is_unset")]
     pub services: super::services::Services,
+    /// Groups of nodes that come up together, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub clusters: BTreeMap<Label, super::Cluster>,
     /// Each cluster's nodes, by name. The region works them out; no file says them.
@@ -73,36 +78,55 @@ impl Site {
 }
 
 word_enum!(DhcpMode, "a DHCP mode" {
+    /// rackd leases the addresses.
     Serve = "serve",
     /// Another server leases the addresses; rackd only names the loader.
     Proxy = "proxy",
+    /// rackd answers nothing.
     Off = "off",
 });
 
 word_enum!(
     /// What happens to a machine that no node has the MAC of.
     Unknown, "a choice for unknown machines" {
+    /// It reports its hardware, and waits. A site file's default with `dhcp = "serve"`.
     Enlist = "enlist",
+    /// It gets no answer.
     Ignore = "ignore",
 });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One IPv4 network.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Subnet {
-    /// The racks that serve it. A subnet with `dhcp = "off"` may have none.
+    /// The rack that serves it, or two that back each other up. With `dhcp = "off"` it
+    /// needs none.
     pub racks: Vec<Name>,
+    /// The network, from /8 to /30.
+    #[schemars(with = "Cidr")]
     pub cidr: Ipv4Net,
+    /// Addresses for machines with no `ip`, or with `dhcp = "off"` for planes with none.
+    /// Those of nodes, routers and the subnet's servers are skipped.
     pub pool: Option<Pool>,
     pub dhcp: DhcpMode,
     pub unknown: Unknown,
+    /// How long a lease lasts, from 10 seconds to 366 days. Only for `dhcp = "serve"`.
     pub lease: Span,
+    /// UEFI machines start from the signed shim.
     pub secure_boot: bool,
+    /// The largest packet, in bytes.
+    #[schemars(range(min = 576, max = 16_384))]
     pub mtu: Option<u16>,
     /// The tag of the planes on it. A boot NIC is always untagged.
+    #[schemars(range(min = 1, max = 4094))]
     pub vlan: Option<u16>,
+    /// The default route. It lies in the subnet, and is no node's address.
     pub gateway: Option<Ipv4Addr>,
+    /// Name servers to use in place of the subnet's racks.
     pub dns: Vec<Ipv4Addr>,
+    /// Time servers to use in place of the subnet's racks.
     pub ntp: Vec<Ipv4Addr>,
+    /// Further routes for its nodes.
     pub routes: Vec<Route>,
 }
 
@@ -130,10 +154,14 @@ impl Subnet {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A static route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
+    /// The network that it leads to.
+    #[schemars(with = "Cidr")]
     pub to: Ipv4Net,
+    /// The router, which lies in the subnet.
     pub via: Ipv4Addr,
 }
 
@@ -176,191 +204,13 @@ impl fmt::Display for Pool {
 
 serde_as_text!(Pool);
 
-word_enum!(BootMode, "a boot mode" {
-    /// The system runs from RAM, and is served at every boot.
-    Always = "always",
-    /// It is an installer: served once, under a grant, and then the disk boots.
-    Once = "once",
-});
-
-word_enum!(
-    /// What shows that a node is deployed.
-    Evidence, "a kind of evidence" {
-    /// The node's own OS said so.
-    Report = "report",
-    /// The node fetched its configuration.
-    Config = "config",
-    /// The node fetched its kernel and every initrd.
-    Kernel = "kernel",
-    /// The agent wrote the image to the disk.
-    Written = "written",
-});
-
-word_enum!(
-    /// The profile key that names a configuration file.
-    ConfigKind, "a kind of configuration" {
-    CloudInit = "cloud_init",
-    Ignition = "ignition",
-    /// Any other format, served at the command line's `{{ config_url }}`.
-    Other = "config",
-});
-
-/// A profile's configuration file, whose content is stored as a blob.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ConfigFile {
-    pub kind: ConfigKind,
-    /// As the site file spells it.
-    pub path: String,
-    pub content: Blob,
-    /// The secrets that it names, if it is a template.
-    pub secrets: BTreeSet<Name>,
-}
-
-impl ConfigFile {
-    pub fn is_template(&self) -> bool {
-        self.path.ends_with(".j2")
-    }
-}
-
-/// One image, or one for each architecture.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum ImageChoice {
-    One(Name),
-    PerArch(BTreeMap<Arch, Name>),
-}
-
-impl ImageChoice {
-    /// Each image, with the architecture that the profile says it is for.
-    pub fn named(&self) -> Vec<(Option<Arch>, &Name)> {
-        match self {
-            Self::One(name) => vec![(None, name)],
-            Self::PerArch(names) => names
-                .iter()
-                .map(|(arch, name)| (Some(*arch), name))
-                .collect(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Profile {
-    pub image: ImageChoice,
-    /// A template over the node, `files` and `config_url`.
-    pub cmdline: String,
-    pub config: Option<ConfigFile>,
-    pub boot: Option<BootMode>,
-    pub deployed_when: Option<Evidence>,
-    /// How long a deployment may take before it fails.
-    pub timeout: Span,
-    /// For a disk image, unless the node has hints of its own.
-    pub disk: Option<DiskHints>,
-    /// Start the installed OS without going through the firmware.
-    pub kexec: bool,
-}
-
-impl Profile {
-    /// Servers can spend ten minutes in firmware, and may need two boots.
-    pub const DEFAULT_TIMEOUT: Span = Span::seconds(30 * 60);
-
-    /// A profile with every optional key at its default.
-    pub fn new(image: ImageChoice) -> Self {
-        Self {
-            image,
-            cmdline: String::new(),
-            config: None,
-            boot: None,
-            deployed_when: None,
-            timeout: Self::DEFAULT_TIMEOUT,
-            disk: None,
-            kexec: false,
-        }
-    }
-
-    /// What the profile asks for, or else the best that its system can give.
-    pub fn evidence(&self) -> Evidence {
-        self.deployed_when
-            .unwrap_or(match self.config.as_ref().map(|file| file.kind) {
-                Some(ConfigKind::CloudInit | ConfigKind::Ignition) => Evidence::Report,
-                Some(ConfigKind::Other) => Evidence::Config,
-                None => Evidence::Kernel,
-            })
-    }
-
-    /// The key that makes no sense with this kind of image, why, and the fix.
-    pub fn misfit(&self, image: &Image) -> Option<(&'static str, String, &'static str)> {
-        let (kind, when) = (
-            self.config.as_ref().map(|file| file.kind),
-            self.deployed_when,
-        );
-        let (key, what, fix) = match image.payload {
-            Payload::Files => (
-                "image",
-                "has no kernel",
-                "name an image that was added with --kernel or --disk",
-            ),
-            Payload::Kernel { .. } => match self {
-                Self { boot: None, .. } => (
-                    "boot",
-                    "is a kernel, and the profile does not say when to boot it",
-                    "add boot = \"always\" for a system that runs from RAM, or \"once\" for an installer",
-                ),
-                Self { disk: Some(_), .. } => (
-                    "disk",
-                    "is a kernel, so rackd chooses no disk",
-                    "remove disk",
-                ),
-                Self { kexec: true, .. } => (
-                    "kexec",
-                    "is a kernel, so the firmware starts it",
-                    "remove kexec",
-                ),
-                _ if when == Some(Evidence::Written) => (
-                    "deployed_when",
-                    "is a kernel, so rackd writes nothing",
-                    "remove deployed_when",
-                ),
-                _ => return None,
-            },
-            Payload::Disk(_) => match self {
-                Self { boot: Some(_), .. } => (
-                    "boot",
-                    "is a disk image, which is written once and then boots from the disk",
-                    "remove boot",
-                ),
-                _ if !self.cmdline.is_empty() => (
-                    "cmdline",
-                    "is a disk image, whose own loader sets the kernel's arguments",
-                    "remove cmdline",
-                ),
-                _ if kind == Some(ConfigKind::Other) => (
-                    "config",
-                    "is a disk image, which has no place for it",
-                    "use cloud_init or ignition",
-                ),
-                _ if matches!(when, Some(Evidence::Config | Evidence::Kernel)) => (
-                    "deployed_when",
-                    "is a disk image, whose OS fetches nothing",
-                    "use \"report\" or \"written\"",
-                ),
-                _ => return None,
-            },
-        };
-        Some((key, format!("image {} {what}", image.name), fix))
-    }
-
-    pub fn secrets(&self) -> impl Iterator<Item = &Name> {
-        self.config.iter().flat_map(|file| &file.secrets)
-    }
-}
-
 /// Defaults for every node of one role.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Role {
+    /// What its nodes are deployed with, unless they or the command name another.
     pub profile: Option<Name>,
+    /// Overrides the subnet's `secure_boot`.
     pub secure_boot: Option<bool>,
     pub power: Option<super::PowerKeys>,
     pub vm: Option<super::VmKeys>,

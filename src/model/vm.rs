@@ -5,6 +5,7 @@ use super::{
     Problem, SecretRef, Server, Site, Size,
     power::{inline_table, need, quoted},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt};
 
@@ -17,20 +18,25 @@ const NICS: usize = 32;
 /// Proxmox takes no less.
 const LEAST_MEMORY: Size = Size(16 * MIB);
 
-/// A `[host.NAME]` table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A hypervisor on which VMs are composed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Host {
+    /// `libvirt` or `proxmox`.
     pub driver: Driver,
+    /// The rack that reaches it, and that its VMs belong to.
     pub rack: Name,
+    /// Like `qemu+ssh://ops@10.12.0.2/system` or `https://10.12.0.2:8006`.
     pub address: String,
     /// What the host calls the network or bridge of each subnet.
     pub networks: BTreeMap<Name, String>,
-    /// A libvirt pool, or a Proxmox storage.
+    /// A libvirt pool, by default `default`. For Proxmox, a storage, and required.
     pub storage: Option<String>,
-    /// The member of a Proxmox cluster.
+    /// For Proxmox: the member of the cluster to make VMs on.
     pub node: Option<String>,
+    /// For Proxmox: the secret that holds the API token.
     pub token: Option<SecretRef>,
+    /// For Proxmox: the only certificate to accept.
     pub fingerprint: Option<Fingerprint>,
 }
 
@@ -91,18 +97,22 @@ impl Host {
     }
 }
 
-/// The `vm` table of a node or a role. Either may leave keys to the other.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Makes a node a VM. A node and its role may each leave keys to the other.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct VmKeys {
+    /// The hypervisor that it runs on.
     pub host: Option<Name>,
+    /// Its virtual CPUs.
     pub cpus: Option<u16>,
+    /// Its memory, in whole MiB.
     pub memory: Option<Size>,
+    /// The sizes of up to 16 disks, in whole MiB, or whole GiB on Proxmox.
     pub disks: Option<Vec<Size>>,
 }
 
 /// A VM's host and sizes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Vm {
     pub host: Name,
     pub cpus: u16,

@@ -3,10 +3,10 @@
 
 use super::{Rack, commands};
 use crate::{
-    api::{Doctor, Error, Lease, NodeFilter, NodeView, Page, Paging, RackFilter, Why},
+    api::{Doctor, Error, Lease, LeaseFilter, NodeFilter, NodeView, Page, Paging, RackFilter, Why},
     http::{Listing, Nothing, Params, Segment, with_error_shape},
-    link::rack::{Answer, Question, lease_key},
-    model::{Node, Time},
+    link::rack::{Answer, Question, Sought, lease_key},
+    model::{Name, Node, Time},
 };
 use axum::{
     Json, Router,
@@ -43,8 +43,8 @@ impl Rack {
         match question {
             Question::Why { macs } => Answer::Why(self.why(&macs)),
             Question::Doctor => Answer::Doctor(self.doctor().await),
-            Question::Leases { paging } => self
-                .leases(&paging)
+            Question::Leases { paging, sought } => self
+                .leases(&paging, &sought)
                 .map_or_else(|error| Answer::Refused(error.message), Answer::Leases),
             Question::Power {
                 nodes,
@@ -62,7 +62,7 @@ impl Rack {
         }
     }
 
-    fn leases(&self, paging: &Paging) -> Result<Page<Lease>, Error> {
+    fn leases(&self, paging: &Paging, sought: &Sought) -> Result<Page<Lease>, Error> {
         let live = self.dhcp.leases().list(Time::now());
         let view = self.ledger.view();
         let describe = |lease: crate::dhcp::Lease| Lease {
@@ -85,8 +85,9 @@ impl Rack {
         paging.cut(
             live.into_iter()
                 .skip(start)
-                .take(paging.limit()? + 1)
-                .map(describe),
+                .map(describe)
+                .filter(|lease| sought.admits(lease))
+                .take(paging.limit()? + 1),
             lease_key,
         )
     }
@@ -95,12 +96,8 @@ impl Rack {
         commands::find(&self.ledger.view(), text)
     }
 
-    fn is_meant(&self, filter: &RackFilter) -> Result<(), Error> {
-        match filter
-            .rack
-            .as_ref()
-            .filter(|rack| **rack != self.settings.name)
-        {
+    fn is_meant(&self, rack: Option<&Name>) -> Result<(), Error> {
+        match rack.filter(|rack| **rack != self.settings.name) {
             Some(other) => Err(Error::not_found(format!(
                 "this is rack {}; ask the region about {other}",
                 self.settings.name
@@ -114,14 +111,14 @@ async fn nodes(
     rack: Shared,
     Listing(paging, filter): Listing<NodeFilter>,
 ) -> Reply<Page<NodeView>> {
-    let admitted: Vec<_> = rack
-        .ledger
-        .view()
-        .nodes
-        .iter()
-        .filter(|node| filter.admits(node))
-        .cloned()
-        .collect();
+    let admitted: Vec<_> = {
+        let view = rack.ledger.view();
+        let nodes = view.nodes.iter();
+        nodes
+            .filter(|node| filter.admits(node, &view.site))
+            .cloned()
+            .collect()
+    };
     let page = paging.cut(admitted, |node| node.name.to_string())?;
     let view = rack.ledger.view();
     Ok(Json(page.map(|node| NodeView::new(&node, &view.site))))
@@ -142,13 +139,13 @@ async fn why(rack: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -
 }
 
 async fn doctor(rack: Shared, Params(filter): Params<RackFilter>) -> Reply<Doctor> {
-    rack.is_meant(&filter)?;
+    rack.is_meant(filter.rack.as_ref())?;
     Ok(Json(Doctor {
         findings: rack.doctor().await,
     }))
 }
 
-async fn leases(rack: Shared, Listing(paging, filter): Listing<RackFilter>) -> Reply<Page<Lease>> {
-    rack.is_meant(&filter)?;
-    rack.leases(&paging).map(Json)
+async fn leases(rack: Shared, Listing(paging, filter): Listing<LeaseFilter>) -> Reply<Page<Lease>> {
+    rack.is_meant(filter.rack.as_ref())?;
+    rack.leases(&paging, &Sought::new(&filter)).map(Json)
 }

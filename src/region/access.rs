@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     api::{Code, Error, NewToken, TokenInfo, TokenRequest, TokenRole},
-    model::{Digest, Id, Secret},
+    model::{Digest, Id, Secret, Time},
 };
 use axum::{
     Extension,
@@ -44,6 +44,11 @@ pub struct Credential(Option<String>);
 impl Credential {
     pub fn check(&self, tx: &Tx<'_>) -> Result<(), Error> {
         self.0.iter().try_for_each(|key| valid(tx, key).map(drop))
+    }
+
+    /// Checks it too.
+    pub fn expires(&self, tx: &Tx<'_>) -> Result<Option<Time>, Error> {
+        (self.0.as_ref()).map_or(Ok(None), |key| Ok(valid(tx, key)?.expires))
     }
 }
 

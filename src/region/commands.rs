@@ -178,6 +178,13 @@ fn edit(
     verb: &str,
     also: fn(&mut Node),
 ) -> Result<Vec<NodeView>, Error> {
+    let stays = |key: &&String| !SetNodes::UNSETTABLE.contains(&key.as_str());
+    if let Some(key) = set.unset.iter().find(stays) {
+        let keys = SetNodes::UNSETTABLE.join(", ");
+        return Err(Error::invalid(format!(
+            "{key:?} cannot be unset; these can: {keys}"
+        )));
+    }
     if set.name.is_some() || set.ip.is_some() {
         command::check_single(select(tx, &set.nodes)?.len())?;
     }
@@ -194,12 +201,7 @@ fn edit(
                 "secure_boot" => spec.secure_boot = None,
                 "protected" => spec.protected = None,
                 "disk" => spec.disk = None,
-                other => {
-                    let keys = "ip, rack, role, zone, profile, secure_boot, protected and disk";
-                    return Err(Error::invalid(format!(
-                        "{other:?} cannot be unset; {keys} can"
-                    )));
-                }
+                other => return Err(Error::internal(format!("nothing unsets {other}"))),
             }
         }
         spec.ip = set.ip.or(spec.ip);

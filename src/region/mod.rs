@@ -32,6 +32,7 @@ mod store;
 
 pub use access::Caller;
 pub use backup::{move_to_postgres, restore};
+pub use routes::openapi;
 #[cfg(test)]
 pub use simulated::{AtRegion, SimulatedRegion};
 pub use store::Database;
@@ -66,6 +67,7 @@ pub struct Region {
     presence: Presence,
     /// Wakes those who follow the events.
     events: watch::Sender<()>,
+    streams: routes::Streams,
     copying: files::Copying,
     backups: Arc<Semaphore>,
 }
@@ -98,6 +100,7 @@ impl Region {
             listening: OnceLock::new(),
             presence: Presence::default(),
             events: watch::Sender::new(()),
+            streams: routes::Streams::default(),
             copying: files::Copying::default(),
             backups: Arc::new(Semaphore::new(BACKUPS)),
         }))

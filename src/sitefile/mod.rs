@@ -13,6 +13,7 @@ mod planes;
 mod power;
 mod reader;
 mod rehearsal;
+mod schema;
 mod services;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ mod user_data;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use export::export;
 pub use locator::Locator;
+pub use schema::schema;
 
 use crate::model::{Blob, Declaration, check, limits};
 use diagnostic::Source;

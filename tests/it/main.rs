@@ -3,6 +3,7 @@
 
 mod harness;
 
+mod api;
 mod boot;
 mod cli;
 mod clients;

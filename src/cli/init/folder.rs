@@ -2,6 +2,7 @@
 
 use crate::{
     api::Error,
+    cli::schema::Subject,
     daemon::Config,
     interfaces::Selector,
     model::{DhcpMode, Name, Pool},
@@ -24,6 +25,12 @@ const FILES: [(&str, &str); 3] = [
         include_str!("../../../config/user-data.yaml"),
     ),
     ("rackd.toml", include_str!("rackd.toml.j2")),
+];
+
+/// The first line of each TOML file leads editors to one of these.
+const SCHEMAS: [(&str, Subject); 2] = [
+    ("site.schema.json", Subject::Site),
+    ("rackd.schema.json", Subject::Host),
 ];
 
 #[derive(Serialize)]
@@ -72,6 +79,12 @@ pub fn write(folder: &Path, choices: &Choices) -> Result<Vec<PathBuf>> {
         );
     }
     Config::load(&trial.path().join("rackd.toml")).map_err(|error| anyhow!(error))?;
+    for (name, subject) in SCHEMAS {
+        let path = folder.join(name);
+        if path.symlink_metadata().is_err() {
+            texts.push((path, subject.text()));
+        }
+    }
 
     fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let mut made = Vec::new();

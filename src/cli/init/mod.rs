@@ -33,7 +33,7 @@ const HOST_FOLDER: &str = "/etc/rackd";
   rackctl init my-site
   rackctl init my-site --interface eno2 --domain lab.example --yes")]
 pub struct Args {
-    /// Where to write site.toml, user-data.yaml and rackd.toml
+    /// Where to write site.toml, rackd.toml, their schemas and user-data.yaml
     #[arg(default_value = ".")]
     folder: PathBuf,
     /// The interface on the admin network, where the machines boot

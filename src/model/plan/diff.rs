@@ -5,6 +5,7 @@ use crate::model::{
     Cluster, ConfigFile, DhcpMode, Host, Id, ImageChoice, Node, Nodes, Profile, Role, Site, Subnet,
     word_enum,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +15,8 @@ use std::{
 /// Hex digits of a digest: enough to tell two versions of a file apart.
 const DIGEST_DIGITS: usize = 12;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What a declaration changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     /// The revision that the plan was made against.
     pub revision: u64,
@@ -39,7 +41,8 @@ word_enum!(Kind, "a part of a site" {
     Node = "node",
 });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One part of the site that is added, changed or removed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub action: Action,
     pub kind: Kind,
@@ -49,7 +52,7 @@ pub struct Change {
 }
 
 /// One value that differs. A side on which it is not set is null.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Field {
     pub key: String,
     pub before: Option<String>,

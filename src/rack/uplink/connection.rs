@@ -106,6 +106,11 @@ impl fmt::Display for RegionUrl {
 }
 
 serde_as_text!(RegionUrl);
+crate::model::schema::text_schema!(
+    RegionUrl,
+    "Where a region listens, like `https://10.10.0.10:7443`.",
+    "pattern": "^https://[^/@?]+/?$",
+);
 
 /// Closes when its last clone is dropped.
 #[derive(Clone)]

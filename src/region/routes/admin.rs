@@ -3,18 +3,20 @@
 use super::{Acting, Reply, Shared};
 use crate::{
     api::{
-        AuditEntry, AuditFilter, Changed, Invite, JoinToken, NewToken, Page, RackInfo, SecretInfo,
-        SetSecret, TokenInfo, TokenRequest,
+        AuditEntry, AuditFilter, Ca, Changed, Error, Invite, JoinToken, NewToken, Page, RackInfo,
+        RackListFilter, SecretFilter, SecretInfo, SetSecret, TokenFilter, TokenInfo, TokenRequest,
+        meets,
     },
-    http::{Input, Listing, Nothing, Optional, Params, Segment},
+    http::{Download, Input, Listing, Nothing, Optional, Params, Segment},
     model::{Id, Name},
     region::{Brings, access, images, store::tables},
 };
-use axum::{Json, http::header, response::IntoResponse};
-use std::collections::BTreeMap;
+use axum::Json;
 
-pub async fn authority(region: Shared, _: Params<Nothing>) -> Json<BTreeMap<&'static str, String>> {
-    Json([("pem", region.authority.pem.clone())].into())
+pub async fn authority(region: Shared, _: Params<Nothing>) -> Json<Ca> {
+    Json(Ca {
+        pem: region.authority.pem.clone(),
+    })
 }
 
 pub async fn audit(
@@ -27,10 +29,13 @@ pub async fn audit(
         .map(Json)
 }
 
-pub async fn racks(region: Shared, Listing(paging, _): Listing) -> Reply<Page<RackInfo>> {
-    paging
-        .cut(region.racks().await?, |rack| rack.name.to_string())
-        .map(Json)
+pub async fn racks(
+    region: Shared,
+    Listing(paging, filter): Listing<RackListFilter>,
+) -> Reply<Page<RackInfo>> {
+    let mut racks = region.racks().await?;
+    racks.retain(|rack| filter.admits(rack));
+    paging.cut(racks, |rack| rack.name.to_string()).map(Json)
 }
 
 pub async fn invite(
@@ -50,8 +55,12 @@ pub async fn remove_rack(
     region.remove_rack(actor.0.0, rack).await.map(Json)
 }
 
-pub async fn secrets(region: Shared, Listing(paging, _): Listing) -> Reply<Page<SecretInfo>> {
-    let sealed = region.read(|tx| tx.all(tables::SECRETS)).await?;
+pub async fn secrets(
+    region: Shared,
+    Listing(paging, filter): Listing<SecretFilter>,
+) -> Reply<Page<SecretInfo>> {
+    let mut sealed = region.read(|tx| tx.all(tables::SECRETS)).await?;
+    sealed.retain(|secret| meets(&filter.name, Some(&secret.name)));
     let secrets = sealed.into_iter().map(|secret| SecretInfo {
         name: secret.name,
         updated: secret.updated,
@@ -88,8 +97,12 @@ pub async fn remove_secret(
         .map(Json)
 }
 
-pub async fn tokens(region: Shared, Listing(paging, _): Listing) -> Reply<Page<TokenInfo>> {
-    let tokens = region.read(|tx| tx.all(tables::TOKENS)).await?;
+pub async fn tokens(
+    region: Shared,
+    Listing(paging, filter): Listing<TokenFilter>,
+) -> Reply<Page<TokenInfo>> {
+    let mut tokens = region.read(|tx| tx.all(tables::TOKENS)).await?;
+    tokens.retain(|token| filter.admits(token));
     paging
         .cut(tokens, |token| {
             format!("{:015}.{}", token.created.0, token.id)
@@ -123,10 +136,6 @@ pub async fn revoke_token(
     ))
 }
 
-pub async fn backup(region: Shared, actor: Acting, _: Params<Nothing>) -> impl IntoResponse {
-    let headers = [
-        (header::CONTENT_TYPE, "application/octet-stream"),
-        (header::CACHE_CONTROL, "no-store"),
-    ];
-    region.backup(actor.0.0).await.map(|body| (headers, body))
+pub async fn backup(region: Shared, actor: Acting, _: Params<Nothing>) -> Result<Download, Error> {
+    region.backup(actor.0.0).await.map(Download)
 }

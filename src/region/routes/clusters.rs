@@ -2,7 +2,7 @@
 
 use super::{Acting, Reply, Shared};
 use crate::{
-    api::{ClusterFilter, ClusterQuery, ClusterView, Page, Rendered, TakeDown, TakenDown},
+    api::{ClusterFilter, ClusterQuery, ClusterView, Page, Rendered, TakeDown, TakenDown, meets},
     http::{Input, Listing, Params, Segment},
     model::Label,
     region::{
@@ -21,14 +21,16 @@ pub async fn list(
         let tagged = site.clusters.iter();
         let tagged = tagged.filter(|(_, it)| filter.tag.iter().all(|tag| it.tags.contains(tag)));
         let names: Vec<_> = tagged.map(|(name, _)| name.clone()).collect();
-        let Page { items, next } = paging.cut(names, Label::to_string)?;
-        let (mut views, mut site) = (Vec::new(), site);
-        for name in &items {
+        let (limit, mut views, mut site) = (paging.limit()?, Vec::new(), site);
+        for name in names.iter().filter(|name| name.as_str() > paging.cursor()) {
             let standing = Standing::within(tx, site, name)?;
-            views.push(standing.view());
+            views.extend(Some(standing.view()).filter(|it| meets(&filter.state, Some(&it.state))));
             site = standing.site;
+            if views.len() > limit {
+                break;
+            }
         }
-        Ok(Page { items: views, next })
+        paging.cut(views, |view| view.name.to_string())
     };
     region.read(work).await.map(Json)
 }

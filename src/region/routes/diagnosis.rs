@@ -3,20 +3,16 @@
 use super::{Reply, Shared};
 use crate::{
     api::{
-        Code, Doctor, Error, Event, EventFilter, Finding, Lease, Page, RackFilter, Severity,
-        Verdict, Why,
+        Code, Doctor, Error, Finding, Lease, LeaseFilter, Page, RackFilter, Severity, Verdict, Why,
     },
     http::{Listing, Nothing, Params, Segment},
-    link::rack::{Answer, Question, lease_key},
+    link::rack::{Answer, Question, Sought, lease_key},
     model::{Mac, Name, Node},
-    region::{Region, access::Credential},
+    region::Region,
 };
-use axum::{Extension, Json};
+use axum::Json;
 use futures_util::future::join_all;
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
-
-/// Short of the time after which proxies and clients give up on a quiet request.
-const EVENT_HOLD: Duration = Duration::from_secs(25);
+use std::{collections::BTreeSet, sync::Arc};
 
 type Answers = Vec<(Name, Result<Answer, Error>)>;
 
@@ -186,7 +182,7 @@ pub async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -> Reply
 
 pub async fn leases(
     region: Shared,
-    Listing(mut paging, filter): Listing<RackFilter>,
+    Listing(mut paging, filter): Listing<LeaseFilter>,
 ) -> Reply<Page<Lease>> {
     paging.limit()?;
     let site = region
@@ -194,12 +190,14 @@ pub async fn leases(
         .await?
         .unwrap_or_default();
     super::pairs::pass_copy(&site, &mut paging);
+    let sought = Sought::new(&filter);
     let (mut leases, mut more) = (Vec::new(), false);
     for (_, answer) in ask(
         &region,
         filter.rack.as_ref(),
         Question::Leases {
             paging: paging.clone(),
+            sought: sought.clone(),
         },
     )
     .await?
@@ -218,33 +216,6 @@ pub async fn leases(
     if more {
         page.next = page.items.last().map(lease_key);
     }
+    page.items.retain(|lease| sought.admits(lease));
     Ok(Json(page))
-}
-
-pub async fn events(
-    region: Shared,
-    Extension(credential): Extension<Credential>,
-    Listing(mut paging, filter): Listing<EventFilter>,
-) -> Reply<Page<Event>> {
-    let mut news = region.events.subscribe();
-    let deadline = tokio::time::Instant::now() + EVENT_HOLD;
-    loop {
-        let (asked, wanted, credential) = (paging.clone(), filter.clone(), credential.clone());
-        let (page, last) = region
-            .read(move |tx| {
-                // Revoking a token is an event, so it wakes this loop.
-                credential.check(tx)?;
-                Ok((tx.events(&asked, &wanted)?, tx.last_event()))
-            })
-            .await?;
-        if !page.items.is_empty()
-            || !filter.wait
-            || tokio::time::timeout_at(deadline, news.changed())
-                .await
-                .is_err()
-        {
-            return Ok(Json(page));
-        }
-        paging.cursor.get_or_insert(last.to_string());
-    }
 }

@@ -1,99 +1,67 @@
-//! The region's routes, and the least role that each needs. `docs/api.md`
-//! describes them.
+//! The region's API. `table` lists its routes, and the other files hold the handlers.
 
 mod admin;
 mod clusters;
 mod diagnosis;
+mod events;
 mod link;
 mod nodes;
 mod pairs;
 mod power;
 mod site;
+mod stream;
+mod table;
 
 pub use link::router as link;
 pub(super) use power::order;
+pub(super) use stream::Streams;
 
 use super::{Region, access::require};
-use crate::api::{Error, TokenRole};
-use axum::{
-    Json, Router, middleware,
-    routing::{MethodRouter, delete, get, post, put},
+use crate::{
+    api::{Error, Status},
+    http::{Nothing, Params, openapi::document},
 };
-use std::sync::Arc;
+use axum::{Extension, Json, Router, middleware};
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value, json};
+use std::sync::{Arc, LazyLock};
 
+/// It comes from the daemon, which knows whether it is also a rack.
+pub type Report = Arc<dyn Fn() -> BoxFuture<'static, Result<Status, Error>> + Send + Sync>;
 type Shared = axum::extract::State<Arc<Region>>;
 type Acting = axum::Extension<super::access::Actor>;
 type Reply<T> = Result<Json<T>, Error>;
 
 impl Region {
-    /// `status` comes from the daemon, which knows whether it is also a rack.
-    pub fn api(self: &Arc<Self>, status: MethodRouter<Arc<Self>>) -> Router {
-        let viewer = Router::new()
-            .route("/v1/status", status)
-            .route("/v1/site", get(site::live))
-            .route("/v1/site/plan", post(site::plan))
-            .route("/v1/nodes", get(nodes::list))
-            .route("/v1/nodes/{node}", get(nodes::show))
-            .route("/v1/clusters", get(clusters::list))
-            .route("/v1/clusters/{name}", get(clusters::show))
-            .route("/v1/power/status", post(power::status))
-            .route("/v1/why/{node}", get(diagnosis::why))
-            .route("/v1/doctor", get(diagnosis::doctor))
-            .route("/v1/leases", get(diagnosis::leases))
-            .route("/v1/events", get(diagnosis::events))
-            .route("/v1/audit", get(admin::audit))
-            .route("/v1/images", get(site::images))
-            .route("/v1/racks", get(admin::racks))
-            .route("/v1/ca", get(admin::authority));
-        let operator = Router::new()
-            .route("/v1/site/apply", post(site::apply))
-            .route("/v1/actions/declare", post(nodes::declare))
-            .route("/v1/actions/accept", post(nodes::accept))
-            .route("/v1/actions/reject", post(nodes::reject))
-            .route("/v1/actions/set", post(nodes::set))
-            .route("/v1/actions/deploy", post(nodes::deploy))
-            .route("/v1/actions/abort", post(nodes::abort))
-            .route("/v1/actions/release", post(nodes::release))
-            .route("/v1/actions/adopt", post(nodes::adopt))
-            .route("/v1/actions/rescue", post(nodes::rescue))
-            .route("/v1/actions/delete", post(nodes::delete))
-            .route("/v1/actions/power", post(power::switch))
-            .route("/v1/actions/compose", post(power::compose))
-            .route("/v1/actions/decompose", post(power::decompose))
-            .route("/v1/clusters/{name}/advance", post(clusters::advance))
-            .route("/v1/clusters/{name}/down", post(clusters::down))
-            .route("/v1/blobs", post(site::upload))
-            .route(
-                "/v1/images/{name}",
-                put(site::put_image).delete(site::remove_image),
-            )
-            .route("/v1/secrets", get(admin::secrets));
-        let admin = Router::new()
-            .route("/v1/backup", get(admin::backup))
-            .route("/v1/clusters/{name}/render", post(clusters::render))
-            .route("/v1/racks/{name}/join-token", post(admin::invite))
-            .route("/v1/racks/{name}", delete(admin::remove_rack))
-            .route(
-                "/v1/secrets/{name}",
-                put(admin::put_secret).delete(admin::remove_secret),
-            )
-            .route("/v1/tokens", get(admin::tokens).post(admin::create_token))
-            .route("/v1/tokens/{id}", delete(admin::revoke_token));
-        let guarded = [
-            (viewer, TokenRole::Viewer),
-            (operator, TokenRole::Operator),
-            (admin, TokenRole::Admin),
-        ]
-        .map(|(routes, role)| {
-            routes.route_layer(middleware::from_fn_with_state(
-                (self.clone(), role),
-                require,
-            ))
-        });
-        let routes = guarded.into_iter().fold(Router::new(), Router::merge);
+    pub fn api(self: &Arc<Self>, report: Report) -> Router {
+        let mut router = Router::new();
+        for route in table::table().into_iter().flat_map(|(_, routes)| routes) {
+            let guard = middleware::from_fn_with_state((self.clone(), route.entry.role), require);
+            router = router.route(route.entry.path, route.handler.route_layer(guard));
+        }
         crate::http::with_error_shape(
-            routes.with_state(self.clone()),
+            router.with_state(self.clone()),
             "this API has no such route",
         )
+        .layer(Extension(report))
     }
+}
+
+/// The OpenAPI document of [`Region::api`].
+pub fn openapi() -> Value {
+    let sections: Vec<_> = (table::table().into_iter())
+        .map(|(tag, routes)| (tag, routes.into_iter().map(|it| it.entry).collect()))
+        .collect();
+    let info = json!({ "title": "rackd", "version": "1", "description": include_str!("about.md") });
+    document(info, &sections)
+}
+
+async fn describe(_: Params<Nothing>) -> Json<&'static Map<String, Value>> {
+    static DOCUMENT: LazyLock<Map<String, Value>> =
+        LazyLock::new(|| openapi().as_object().cloned().unwrap_or_default());
+    Json(&DOCUMENT)
+}
+
+async fn status(Extension(report): Extension<Report>, _: Params<Nothing>) -> Reply<Status> {
+    report().await.map(Json)
 }

@@ -2,7 +2,7 @@
 
 use super::{Acting, Reply, Shared};
 use crate::{
-    api::{Apply, Changed, Error, LiveSite, Page},
+    api::{Apply, Changed, Error, ImageFilter, LiveSite, Page},
     http::{Input, Listing, Nothing, Params, Segment},
     model::{Blob, Image, Name, plan::Plan},
     region::{Brings, declare, images, store::tables},
@@ -45,12 +45,13 @@ pub async fn upload(region: Shared, actor: Acting, body: Body) -> Reply<Blob> {
     Ok(Json(blob))
 }
 
-pub async fn images(region: Shared, Listing(paging, _): Listing) -> Reply<Page<Image>> {
-    paging
-        .cut(region.read(|tx| tx.all(tables::IMAGES)).await?, |image| {
-            image.name.to_string()
-        })
-        .map(Json)
+pub async fn images(
+    region: Shared,
+    Listing(paging, filter): Listing<ImageFilter>,
+) -> Reply<Page<Image>> {
+    let mut images = region.read(|tx| tx.all(tables::IMAGES)).await?;
+    images.retain(|image| filter.admits(image));
+    paging.cut(images, |image| image.name.to_string()).map(Json)
 }
 
 pub async fn put_image(

@@ -3,7 +3,7 @@
 use super::{Tx, encode, integer};
 use crate::{
     api::{Error, Event, EventFilter, Page, Paging},
-    model::{Name, Node},
+    model::{Id, Name, Node},
 };
 
 /// About 250 MB, and years of a busy site.
@@ -50,37 +50,86 @@ impl Tx<'_> {
     }
 
     pub fn events(&self, paging: &Paging, filter: &EventFilter) -> Result<Page<Event>, Error> {
-        let node = filter
-            .node
-            .as_deref()
-            .map(|text| self.find_node(text))
-            .transpose()?;
-        // Two conditions that take the same parameter, each fit for an index.
-        let (whose, node) = match node {
-            Some(node) => ("node = $1", node.id.to_string()),
-            None => ("$1 = ''", String::new()),
-        };
+        let node = self.event_node(filter)?;
         let after = match (&paging.cursor, filter.last) {
             (Some(cursor), _) => cursor
                 .parse()
                 .map_err(|_| Error::invalid("the cursor is not an event's id"))?,
-            (None, Some(last)) => {
-                let sql = format!(
-                    "SELECT body FROM events WHERE {whose} ORDER BY id DESC LIMIT 1 OFFSET $2"
-                );
-                self.bodies::<Event>(&sql, (&node, last))?
-                    .pop()
-                    .map_or(0, |event| event.id)
-            }
+            (None, Some(last)) => self.before_last_events(node, filter, last)?,
             (None, None) => 0,
         };
         let limit = paging.limit()?;
-        let sql = format!("SELECT body FROM events WHERE {whose} AND id > $2 ORDER BY id LIMIT $3");
-        let mut items: Vec<Event> =
-            self.bodies(&sql, (&node, integer(after), integer(limit as u64 + 1)))?;
+        let mut items = self.events_after(node, filter, after, limit + 1)?;
         let next = (items.len() > limit).then(|| items[limit - 1].id.to_string());
         items.truncate(limit);
         Ok(Page { items, next })
+    }
+
+    /// The node that a filter names.
+    pub fn event_node(&self, filter: &EventFilter) -> Result<Option<Id>, Error> {
+        let found = filter.node.as_deref().map(|text| self.find_node(text));
+        Ok(found.transpose()?.map(|node| node.id))
+    }
+
+    pub fn events_after(
+        &self,
+        node: Option<Id>,
+        filter: &EventFilter,
+        after: u64,
+        most: usize,
+    ) -> Result<Vec<Event>, Error> {
+        let mut found = Vec::new();
+        self.scan_events(node, filter, after, "ASC", &mut |event| {
+            found.push(event);
+            found.len() < most
+        })?;
+        Ok(found)
+    }
+
+    /// A cursor after which just `count` events match, if there are so many.
+    pub fn before_last_events(
+        &self,
+        node: Option<Id>,
+        filter: &EventFilter,
+        mut count: u32,
+    ) -> Result<u64, Error> {
+        let mut cursor = self.last_event();
+        if count > 0 {
+            self.scan_events(node, filter, 0, "DESC", &mut |event| {
+                (cursor, count) = (event.id - 1, count - 1);
+                count > 0
+            })?;
+        }
+        Ok(cursor)
+    }
+
+    fn scan_events(
+        &self,
+        node: Option<Id>,
+        filter: &EventFilter,
+        after: u64,
+        order: &str,
+        visit: &mut dyn FnMut(Event) -> bool,
+    ) -> Result<(), Error> {
+        // Two conditions that take the same parameter, each fit for an index.
+        let (whose, node) = match node {
+            Some(id) => ("node = $1", id.to_string()),
+            None => ("$1 = ''", String::new()),
+        };
+        // These spare decoding most of the others. A name's only wildcard is `_`,
+        // which matches itself too.
+        let like = |key: &str, start: &Option<Name>| match start {
+            Some(start) => format!("%\"{key}\":\"{start}%"),
+            None => "%".to_owned(),
+        };
+        let (kind, rack) = (like("kind", &filter.kind), like("rack", &filter.rack));
+        let sql = format!(
+            "SELECT body FROM events WHERE {whose} AND id > $2 \
+             AND body LIKE $3 AND body LIKE $4 ORDER BY id {order}"
+        );
+        self.scan(&sql, (node, integer(after), kind, rack), |event: Event| {
+            !filter.admits(&event) || visit(event)
+        })
     }
 
     pub fn last_event(&self) -> u64 {

@@ -78,9 +78,10 @@ impl Tx<'_> {
 
     pub fn node_page(&self, paging: &Paging, filter: &NodeFilter) -> Result<Page<Node>, Error> {
         let limit = paging.limit()?;
-        let mut found = Vec::new();
+        let site = filter.profile.as_ref().map(|_| self.site()).transpose()?;
+        let (site, mut found) = (site.unwrap_or_default(), Vec::new());
         let keep = |node: Node| {
-            found.extend(filter.admits(&node).then_some(node));
+            found.extend(filter.admits(&node, &site).then_some(node));
             found.len() <= limit
         };
         match filter.state {

@@ -23,18 +23,8 @@ const KEY: &str =
 
 /// Each route of the region's table that is no GET, like `PUT /v1/images/{name}`.
 fn routes_that_may_change() -> BTreeSet<String> {
-    let table = include_str!("../../../src/region/routes/mod.rs");
-    let mut routes = BTreeSet::new();
-    for route in table.split(".route(").skip(1) {
-        let path = route.split('"').nth(1).unwrap();
-        for method in ["post", "put", "patch", "delete"] {
-            let called = |before| route.contains(&format!("{before}{method}("));
-            if called(' ') || called('.') {
-                routes.insert(format!("{} {path}", method.to_uppercase()));
-            }
-        }
-    }
-    routes
+    let routes = crate::api::operations().into_keys();
+    routes.filter(|route| !route.starts_with("GET ")).collect()
 }
 
 fn audit(site: &Site, flags: &str) -> Vec<AuditEntry> {
@@ -130,7 +120,12 @@ fn every_route_that_changes_anything_says_who_called_it() {
     };
     let mut secrets = Vec::from(tokens.clone());
     secrets.push("hunter2".to_owned());
+    let operations = crate::api::operations();
     for (route, part, role, body, kind) in calls {
+        assert_eq!(
+            operations[route]["security"][0]["token"][0], roles[role],
+            "{route}"
+        );
         let route = route.replace("{name}", part).replace("{id}", part);
         let body = if body.is_null() {
             String::new()

@@ -1,0 +1,40 @@
+//! `rackctl schema`.
+
+use super::output::print;
+use anyhow::Result;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackctl schema site > site.schema.json
+  rackctl schema api > openapi.json")]
+pub struct Args {
+    /// What to describe
+    of: Subject,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Subject {
+    /// site.toml, as a JSON Schema
+    Site,
+    /// rackd.toml, as a JSON Schema
+    Host,
+    /// The API, as an OpenAPI document
+    Api,
+}
+
+impl Subject {
+    pub fn text(self) -> String {
+        let schema = match self {
+            Self::Site => crate::sitefile::schema(),
+            Self::Host => crate::daemon::Config::schema(),
+            Self::Api => crate::region::openapi(),
+        };
+        format!("{schema:#}\n")
+    }
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        print(&self.of.text()).map(drop)
+    }
+}

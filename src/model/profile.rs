@@ -1,0 +1,190 @@
+//! A `[profile.NAME]` table: what a node boots, and how it is configured.
+
+use super::{Arch, Blob, DiskHints, Image, Name, Payload, Span, word_enum};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+word_enum!(BootMode, "a boot mode" {
+    /// The system runs from RAM, and is served at every boot.
+    Always = "always",
+    /// It is an installer: served once, under a grant, and then the disk boots.
+    Once = "once",
+});
+
+word_enum!(
+    /// What shows that a node is deployed.
+    Evidence, "a kind of evidence" {
+    /// The node's own OS said so.
+    Report = "report",
+    /// The node fetched its configuration.
+    Config = "config",
+    /// The node fetched its kernel and every initrd.
+    Kernel = "kernel",
+    /// The agent wrote the image to the disk.
+    Written = "written",
+});
+
+word_enum!(
+    /// The profile key that names a configuration file.
+    ConfigKind, "a kind of configuration" {
+    CloudInit = "cloud_init",
+    Ignition = "ignition",
+    /// Any other format, served at the command line's `{{ config_url }}`.
+    Other = "config",
+});
+
+/// A configuration file or a template, whose content is an uploaded file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigFile {
+    pub kind: ConfigKind,
+    /// As the site file spells it. One that ends in `.j2` is a template.
+    pub path: String,
+    pub content: Blob,
+    /// The secrets that it names, if it is a template.
+    pub secrets: BTreeSet<Name>,
+}
+
+impl ConfigFile {
+    pub fn is_template(&self) -> bool {
+        self.path.ends_with(".j2")
+    }
+}
+
+/// An image's name, or one for each architecture.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum ImageChoice {
+    One(Name),
+    PerArch(BTreeMap<Arch, Name>),
+}
+
+impl ImageChoice {
+    /// Each image, with the architecture that the profile says it is for.
+    pub fn named(&self) -> Vec<(Option<Arch>, &Name)> {
+        match self {
+            Self::One(name) => vec![(None, name)],
+            Self::PerArch(names) => names
+                .iter()
+                .map(|(arch, name)| (Some(*arch), name))
+                .collect(),
+        }
+    }
+}
+
+/// What a node boots, and how it is configured.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    pub image: ImageChoice,
+    /// Kernel arguments, as a one-line template over the node, `files` and `config_url`.
+    /// rackd adds those that point at the node's configuration.
+    pub cmdline: String,
+    pub config: Option<ConfigFile>,
+    /// Required with a kernel, and refused with a disk image: `always` runs from RAM at
+    /// every boot, and `once` is an installer.
+    pub boot: Option<BootMode>,
+    pub deployed_when: Option<Evidence>,
+    /// How long a deployment may take before it fails.
+    pub timeout: Span,
+    /// For a disk image: which disk it goes on, unless the node has hints of its own.
+    pub disk: Option<DiskHints>,
+    /// For a disk image: start the installed OS without going through the firmware.
+    pub kexec: bool,
+}
+
+impl Profile {
+    /// Servers can spend ten minutes in firmware, and may need two boots.
+    pub const DEFAULT_TIMEOUT: Span = Span::seconds(30 * 60);
+
+    /// A profile with every optional key at its default.
+    pub fn new(image: ImageChoice) -> Self {
+        Self {
+            image,
+            cmdline: String::new(),
+            config: None,
+            boot: None,
+            deployed_when: None,
+            timeout: Self::DEFAULT_TIMEOUT,
+            disk: None,
+            kexec: false,
+        }
+    }
+
+    /// What the profile asks for, or else the best that its system can give.
+    pub fn evidence(&self) -> Evidence {
+        self.deployed_when
+            .unwrap_or(match self.config.as_ref().map(|file| file.kind) {
+                Some(ConfigKind::CloudInit | ConfigKind::Ignition) => Evidence::Report,
+                Some(ConfigKind::Other) => Evidence::Config,
+                None => Evidence::Kernel,
+            })
+    }
+
+    /// The key that makes no sense with this kind of image, why, and the fix.
+    pub fn misfit(&self, image: &Image) -> Option<(&'static str, String, &'static str)> {
+        let (kind, when) = (
+            self.config.as_ref().map(|file| file.kind),
+            self.deployed_when,
+        );
+        let (key, what, fix) = match image.payload {
+            Payload::Files => (
+                "image",
+                "has no kernel",
+                "name an image that was added with --kernel or --disk",
+            ),
+            Payload::Kernel { .. } => match self {
+                Self { boot: None, .. } => (
+                    "boot",
+                    "is a kernel, and the profile does not say when to boot it",
+                    "add boot = \"always\" for a system that runs from RAM, or \"once\" for an installer",
+                ),
+                Self { disk: Some(_), .. } => (
+                    "disk",
+                    "is a kernel, so rackd chooses no disk",
+                    "remove disk",
+                ),
+                Self { kexec: true, .. } => (
+                    "kexec",
+                    "is a kernel, so the firmware starts it",
+                    "remove kexec",
+                ),
+                _ if when == Some(Evidence::Written) => (
+                    "deployed_when",
+                    "is a kernel, so rackd writes nothing",
+                    "remove deployed_when",
+                ),
+                _ => return None,
+            },
+            Payload::Disk(_) => match self {
+                Self { boot: Some(_), .. } => (
+                    "boot",
+                    "is a disk image, which is written once and then boots from the disk",
+                    "remove boot",
+                ),
+                _ if !self.cmdline.is_empty() => (
+                    "cmdline",
+                    "is a disk image, whose own loader sets the kernel's arguments",
+                    "remove cmdline",
+                ),
+                _ if kind == Some(ConfigKind::Other) => (
+                    "config",
+                    "is a disk image, which has no place for it",
+                    "use cloud_init or ignition",
+                ),
+                _ if matches!(when, Some(Evidence::Config | Evidence::Kernel)) => (
+                    "deployed_when",
+                    "is a disk image, whose OS fetches nothing",
+                    "use \"report\" or \"written\"",
+                ),
+                _ => return None,
+            },
+        };
+        Some((key, format!("image {} {what}", image.name), fix))
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Name> {
+        self.config.iter().flat_map(|file| &file.secrets)
+    }
+}

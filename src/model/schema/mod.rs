@@ -1,0 +1,107 @@
+//! JSON Schemas of the model's types, for the API's document and for editors.
+//!
+//! A type that derives `JsonSchema` has its doc comments published as
+//! descriptions, so they speak to operators.
+
+mod text;
+
+pub use text::Cidr;
+pub(crate) use text::text_schema;
+
+use schemars::{
+    JsonSchema, Schema, SchemaGenerator,
+    generate::SchemaSettings,
+    json_schema,
+    transform::{RecursiveTransform, Transform},
+};
+use serde_json::{Value, json};
+
+/// The schema of a `word_enum`, from each variant's spellings and meaning.
+pub fn words(
+    generator: &SchemaGenerator,
+    what: &str,
+    about: &str,
+    variants: &[(&[&str], &str)],
+) -> Schema {
+    let mut description = match about.trim() {
+        "" => format!("{}{}.", what[..1].to_uppercase(), &what[1..]),
+        about => about.to_owned(),
+    };
+    let mut words: Vec<&str> = Vec::new();
+    for (spellings, meaning) in variants {
+        match generator.contract().is_serialize() {
+            true => words.push(spellings[0]),
+            false => words.extend(*spellings),
+        }
+        if !meaning.is_empty() {
+            description += &format!("\n\n`{}`:{meaning}", spellings[0]);
+        }
+    }
+    json_schema!({ "type": "string", "description": description, "enum": words })
+}
+
+/// Calls `change` on a schema, and then on each one inside it.
+pub fn each(schema: &mut Value, change: impl FnMut(&mut Schema)) {
+    if let Ok(schema) = <&mut Schema>::try_from(schema) {
+        RecursiveTransform(change).transform(schema);
+    }
+}
+
+/// Makes what `schemars` derived say what serde takes, in standard words.
+pub fn tidy(schema: &mut Schema) {
+    if let Some(Value::String(text)) = schema.get_mut("description") {
+        let paragraphs: Vec<_> = text.split("\n\n").map(|it| it.replace('\n', " ")).collect();
+        *text = paragraphs.join("\n\n");
+    }
+    let bounds = match schema.get("format").and_then(Value::as_str) {
+        Some("uint8") => Some((json!(0), json!(u8::MAX))),
+        Some("uint16") => Some((json!(0), json!(u16::MAX))),
+        Some("uint32") => Some((json!(0), json!(u32::MAX))),
+        Some("uint64" | "uint") => Some((json!(0), json!(u64::MAX))),
+        Some("int64") => Some((json!(i64::MIN), json!(i64::MAX))),
+        _ => None,
+    };
+    if let Some((least, most)) = bounds {
+        let keys = schema.ensure_object();
+        keys.remove("format");
+        keys.entry("minimum").or_insert(least);
+        keys.entry("maximum").or_insert(most);
+    }
+    // A set takes an item twice.
+    schema.remove("uniqueItems");
+    // An empty default tells nothing.
+    if (schema.get("default")).is_some_and(|it| it.is_null() || it.is_array() || it.is_object()) {
+        schema.remove("default");
+    }
+}
+
+/// For an optional value in TOML or in a query, neither of which has a null.
+pub fn never_null(schema: &mut Schema) {
+    if let Some(Value::Array(types)) = schema.get_mut("type") {
+        types.retain(|it| it != "null");
+        if let [only] = &types[..] {
+            let only = only.clone();
+            schema.insert("type".into(), only);
+        }
+    }
+    if let Some(Value::Array(choices)) = schema.get_mut("anyOf") {
+        choices.retain(|it| it["type"] != "null");
+        if let [Value::Object(only)] = &choices[..] {
+            let only = only.clone();
+            schema.remove("anyOf");
+            for (key, value) in only {
+                schema.ensure_object().entry(key).or_insert(value);
+            }
+        }
+    }
+}
+
+/// The schema of a TOML file that holds a `T`, in the draft that editors know best.
+pub fn of_toml<T: JsonSchema>(title: &str) -> Value {
+    let settings = SchemaSettings::draft07().with(|it| it.transforms.clear());
+    let mut root = Value::from(settings.into_generator().into_root_schema_for::<T>());
+    each(&mut root, never_null);
+    each(&mut root, tidy);
+    root["title"] = title.into();
+    root
+}

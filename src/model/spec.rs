@@ -1,0 +1,72 @@
+//! A node's settings, apart from all that happens to it.
+
+use super::{DiskHints, Mac, Name};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+/// What an operator says about a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodeSpec {
+    /// The boot NIC. In a site file, a VM may leave it out.
+    pub mac: Mac,
+    /// A fixed address in one of the subnets, which also tells the node's rack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ip: Option<Ipv4Addr>,
+    /// Its further networks, by subnet.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub nic: BTreeMap<Name, super::Plane>,
+    /// Needed only to deploy a node that has no `ip` and was never seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rack: Option<Name>,
+    /// A name of your choice. The node takes that role's defaults.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Name>,
+    /// Its failure domain, a name of your choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Name>,
+    /// Up to 64 words with no space or comma, like `stage=prod`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub tags: BTreeSet<String>,
+    /// Overrides its role's profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Name>,
+    /// Overrides its role's and its subnet's `secure_boot`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secure_boot: Option<bool>,
+    /// Which disk an image goes on. It replaces the profile's hints.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Box<DiskHints>>,
+    /// True refuses deploying, releasing, deleting and pruning it. False lifts the
+    /// protection of an adopted node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protected: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power: Option<Box<super::PowerKeys>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<Box<super::VmKeys>>,
+}
+
+impl NodeSpec {
+    pub fn new(mac: Mac) -> Self {
+        Self {
+            mac,
+            ip: None,
+            nic: BTreeMap::new(),
+            rack: None,
+            role: None,
+            zone: None,
+            tags: BTreeSet::new(),
+            profile: None,
+            secure_boot: None,
+            disk: None,
+            protected: None,
+            power: None,
+            vm: None,
+        }
+    }
+}
