@@ -7,6 +7,7 @@ mod diagnosis;
 mod error;
 mod filters;
 mod nodes;
+mod overview;
 mod paging;
 mod power;
 mod site;
@@ -26,6 +27,7 @@ pub use nodes::{
     Accept, Declare, Declared, DeclaredNode, Deploy, DeploymentView, Destroys, GrantView, NodeView,
     Release, Rescue, Selection, SetNodes,
 };
+pub use overview::{BootGroup, BootingMachine, PoolView, RackOverview};
 pub use paging::{Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
 pub use site::{

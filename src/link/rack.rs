@@ -164,6 +164,7 @@ pub enum Question {
     ForgetLeases {
         macs: Vec<Mac>,
     },
+    Overview,
     /// A question from a newer region.
     #[serde(other)]
     Unknown,
@@ -179,6 +180,7 @@ pub enum Answer {
     /// Why each probe failed, if it did.
     Probed(Vec<Option<String>>),
     Forgotten,
+    Overview(crate::api::RackOverview),
     Refused(String),
 }
 

@@ -56,6 +56,7 @@ impl Rack {
                 self.dhcp.forget(&macs);
                 Answer::Forgotten
             }
+            Question::Overview => Answer::Overview(self.overview().await),
             Question::Unknown => {
                 Answer::Refused("it is older than the region; upgrade it".to_owned())
             }

@@ -10,6 +10,7 @@ mod ledger;
 mod local;
 mod marks;
 mod network;
+mod overview;
 mod packages;
 mod peer;
 mod power;
@@ -74,6 +75,7 @@ pub struct Rack {
     dhcp: dhcp::Server,
     tftp: tftp::Server,
     network: Network,
+    overview: overview::Kept,
     peers: peer::Peers,
     services: services::Services,
     packages: packages::Packages,
@@ -180,6 +182,7 @@ impl Rack {
                         .open_tftp(request)
                 }),
                 network: Network::default(),
+                overview: overview::Kept::default(),
                 power: Arc::new(crate::power::Controller::new(folder.join("certificates"))),
                 uplink: Uplink::new(own_region),
                 settings,

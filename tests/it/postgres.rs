@@ -133,6 +133,11 @@ fn a_command_to_one_process_reaches_a_rack_at_another() {
         ctl.json::<Vec<Lease>>("lease list")[0].mac,
         mac(2).to_string()
     );
+    // The overview, too, comes through the process that holds the rack.
+    let stream = std::os::unix::net::UnixStream::connect(&second.ctl.socket).unwrap();
+    let there = crate::harness::http::exchange(stream, "GET", "/v1/overview", &[], b"");
+    let there: rackd::api::Page<rackd::api::RackOverview> = there.ok().json();
+    assert_eq!(crate::overview::machines(&there.items[0]), 1);
 
     server.crash();
     let refusal = ctl.fails(&format!("enlist add --mac {} --name b", mac(3)));

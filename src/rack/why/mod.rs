@@ -7,6 +7,7 @@
 
 mod address;
 mod boots;
+mod census;
 mod diagnosis;
 mod disks;
 mod loading;
@@ -132,11 +133,15 @@ impl Rack {
     }
 }
 
-fn explain(case: &Case<'_>) -> Why {
-    let found = match case.node.and_then(|node| node.cause.as_deref()) {
+fn judge(case: &Case<'_>) -> Diagnosis {
+    match case.node.and_then(|node| node.cause.as_deref()) {
         Some(cause) => failed(case, cause),
         None => diagnose(case, &boots::split(case.entries)),
-    };
+    }
+}
+
+fn explain(case: &Case<'_>) -> Why {
+    let found = judge(case);
     let verdict = found.verdict(case.now);
     let at_fault = found.evidence.as_ref();
     let timeline = rows::of(

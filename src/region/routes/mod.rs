@@ -6,6 +6,7 @@ mod diagnosis;
 mod events;
 mod link;
 mod nodes;
+mod overview;
 mod pairs;
 mod power;
 mod site;

@@ -3,7 +3,7 @@
 //!
 //! After a change, run `rackctl schema api > docs/openapi.json`.
 
-use super::{admin, clusters, diagnosis, events, nodes, power, site, stream};
+use super::{admin, clusters, diagnosis, events, nodes, overview, power, site, stream};
 use crate::{
     api::TokenRole::{Admin, Operator, Viewer},
     http::openapi::Route,
@@ -89,6 +89,9 @@ pub fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
                  that never became a node.").on_racks(),
             Route::new(Viewer, "GET /v1/doctor", "check_racks", diagnosis::doctor,
                 "Have the racks check themselves.").on_racks(),
+            Route::new(Viewer, "GET /v1/overview", "list_overviews", overview::list,
+                "Ask each rack for its pool use, the machines at each stage of a boot, and its \
+                 images."),
             Route::new(Viewer, "GET /v1/leases", "list_leases", diagnosis::leases,
                 "List leases, by address. They come from the racks themselves, so those of a \
                  rack that is away are missing.").on_racks(),

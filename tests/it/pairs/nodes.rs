@@ -268,3 +268,16 @@ fn a_deadline_fails_a_job_once_and_spares_one_that_the_peer_saw_through() {
     pair.wait_for_state("n2", State::Failed);
     assert_eq!(pair.ctl().ok("events").matches("n2 failed").count(), 1);
 }
+
+#[test]
+fn the_overview_counts_a_machine_at_the_rack_that_it_chose() {
+    let pair = Pair::joined().share("");
+    for (number, rack) in [(1, 0), (2, 1), (3, 1)] {
+        script_from(&mut pair.client(mac(number)), rack);
+    }
+    let racks = crate::overview::overview(&pair, |racks| {
+        racks.iter().map(crate::overview::machines).eq([1, 2])
+    });
+    let halves = racks.iter().map(|rack| rack.pools["admin"]);
+    assert!(halves.map(|it| (it.size, it.leased)).eq([(50, 1), (50, 2)]));
+}

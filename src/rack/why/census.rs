@@ -1,0 +1,108 @@
+//! Judges every machine that is booting, and counts those with the same verdict.
+
+use super::{
+    Case, UNEXPLAINED,
+    boots::{self, Phase},
+    judge,
+};
+use crate::{
+    api::{BootGroup, BootingMachine},
+    dhcp::{ClientKind, Outcome},
+    model::{DhcpMode, Mac, State, Time},
+    rack::{Rack, timeline::Step},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+/// How long a machine counts after its last step. It is well over the longest
+/// patience of a judge, so that one which stops is seen to have stopped.
+const LATELY: Duration = Duration::from_secs(30 * 60);
+
+impl Rack {
+    pub(in crate::rack) fn census(&self) -> Vec<BootGroup> {
+        let now = Time::now();
+        let (missing, interfaces) = (self.cache.missing(), self.network.status());
+        let link = self.uplink.state().link;
+        let mut groups = BTreeMap::new();
+        for mac in self.booting(now - LATELY) {
+            // A writer that waits for the view holds up DHCP, so it is taken briefly.
+            let view = self.ledger.view();
+            let node = view.nodes.by_mac(mac).map(AsRef::as_ref);
+            let macs: Vec<Mac> = node.map_or_else(|| vec![mac], |node| node.macs().collect());
+            let failure = macs.iter().find_map(|mac| self.timelines.failure(*mac));
+            let entries = self.timelines.of(macs.iter().copied());
+            let case = Case {
+                macs: &macs,
+                entries: &entries,
+                node,
+                failure: failure.as_ref(),
+                view: &view,
+                missing: &missing,
+                link,
+                interfaces: &interfaces,
+                similar: &[],
+                since: self.timelines.since,
+                now,
+            };
+            if went_to_peer(&case) {
+                continue;
+            }
+            let found = judge(&case);
+            let kept = node.and_then(|node| node.explanation.as_deref());
+            let (stage, code) = match kept.filter(|_| found.code == UNEXPLAINED) {
+                Some(kept) => (kept.stage.parse().unwrap_or(found.stage), &*kept.code),
+                None => (found.stage, found.code),
+            };
+            let verdict = found.verdict(now);
+            let group = groups.entry((stage, verdict, code.to_owned()));
+            let group = group.or_insert_with(|| BootGroup {
+                stage,
+                verdict,
+                code: code.to_owned(),
+                machines: 0,
+                examples: Vec::new(),
+                cause: found.cause,
+            });
+            group.machines += 1;
+            if group.examples.len() < BootGroup::EXAMPLES {
+                let node = node.map(|node| node.name.clone());
+                group.examples.push(BootingMachine { mac, node });
+            }
+        }
+        groups.into_values().collect()
+    }
+
+    /// One MAC for each machine that took a step of a boot after a time, or should.
+    fn booting(&self, after: Time) -> BTreeSet<Mac> {
+        let is_boot = |step: &Step| boots::phase(step) > Phase::Idle;
+        let mut heard = self.timelines.heard(|_| true);
+        heard.retain(|(mac, _)| self.timelines.saw(*mac, after, is_boot));
+        let view = self.ledger.view();
+        let boot_nic = |(mac, _)| view.nodes.by_mac(mac).map_or(mac, |node| node.spec.mac);
+        let awaited = view.nodes.iter().filter(|node| {
+            matches!(node.state, State::Deploying | State::Releasing)
+                && node.rack.as_ref() == Some(&view.rack)
+        });
+        (heard.into_iter().map(boot_nic))
+            .chain(awaited.map(|node| node.spec.mac))
+            .collect()
+    }
+}
+
+/// Both racks of a pair hear a machine's DHCP, and the one that it chose counts it.
+fn went_to_peer(case: &Case<'_>) -> bool {
+    let boots = boots::split(case.entries);
+    let Some(boot) = boots::latest(&boots).filter(|boot| boot.phase < Phase::Script) else {
+        return false;
+    };
+    let last = boot.dhcp().find(|(_, it)| it.kind != ClientKind::Os);
+    last.is_some_and(|(_, report)| match report.outcome {
+        Outcome::LeftToPeer { .. } => true,
+        Outcome::ProxyObserved { ip, .. } => {
+            (case.view.subnet_of(ip)).is_some_and(|(_, subnet)| subnet.dhcp == DhcpMode::Serve)
+        }
+        _ => false,
+    })
+}
