@@ -59,6 +59,18 @@ impl Site {
         }
     }
 
+    /// The files of its profiles and clusters, each with words for its owner.
+    pub fn files(&self) -> impl Iterator<Item = (String, &super::ConfigFile)> {
+        let profiles = self.profiles.iter();
+        let configs = profiles
+            .filter_map(|(name, it)| Some((format!("profile {name}"), it.config.as_ref()?)));
+        let templates = self.clusters.iter().flat_map(|(name, cluster)| {
+            let files = cluster.render.iter();
+            files.map(move |file| (format!("cluster {name}"), file))
+        });
+        configs.chain(templates)
+    }
+
     pub(super) fn role_of(&self, spec: &NodeSpec) -> Option<&Role> {
         self.roles.get(spec.role.as_ref()?)
     }

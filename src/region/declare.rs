@@ -63,19 +63,9 @@ pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Er
         put,
         remove,
     } = plan(tx, request)?;
-    for (name, profile) in &site.profiles {
-        if let Some(file) = &profile.config
-            && !tx.has_file(blobs, file.content)?
-        {
-            return Err(Error::invalid(format!(
-                "upload {} of profile {name} to /v1/blobs first",
-                file.path
-            )));
-        }
-    }
-    for (name, cluster) in &site.clusters {
-        if let Some(file) = cluster.render.iter().find(|file| !blobs.has(file.content)) {
-            let message = format!("upload {} of cluster {name} to /v1/blobs first", file.path);
+    for (owner, file) in site.files() {
+        if !tx.has_file(blobs, file.content)? {
+            let message = format!("upload {} of {owner} to /v1/blobs first", file.path);
             return Err(Error::invalid(message));
         }
     }

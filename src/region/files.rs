@@ -4,7 +4,7 @@
 use super::{
     Region, images,
     relay::Note,
-    store::{CHUNK_BYTES, Store},
+    store::{CHUNK_BYTES, Store, Tx},
 };
 use crate::{
     api::Error,
@@ -114,12 +114,13 @@ impl Region {
         tokio::spawn(copy).await.map_err(Error::internal)?
     }
 
-    /// For a command that tries the profiles' templates.
+    /// For a command that fills in the templates of profiles or clusters.
     pub(super) async fn hold_templates(self: &Arc<Self>) -> Result<(), Error> {
         if self.store.is_shared() {
-            let profiles = self.read(|tx| tx.site()).await?.profiles;
-            for file in profiles.into_values().filter_map(|profile| profile.config) {
-                self.hold(file.content.sha256).await?;
+            let files = |tx: &Tx<'_>| Ok(tx.site()?.files().map(|(_, it)| it.content).collect());
+            let files: Vec<Blob> = self.read(files).await?;
+            for file in files {
+                self.hold(file.sha256).await?;
             }
         }
         Ok(())

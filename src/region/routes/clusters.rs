@@ -70,6 +70,7 @@ pub async fn render(
     actor: Acting,
     Segment(name): Segment<Label>,
 ) -> Reply<Rendered> {
+    region.hold_templates().await?;
     let blobs = region.blobs.clone();
     let work = move |tx: &mut Tx<'_>| clusters::render(tx, &blobs, &name);
     Ok(Json(region.write(actor.0.0, work).await?.0))
