@@ -74,7 +74,8 @@ need_unpacked() {
     for package; do
         depends=$(LC_ALL=C apt-cache depends --important "$package" 2>/dev/null) || continue
         # nginx keeps its service in nginx-common, which its modules need too.
-        mapfile -t libraries < <(sed -n '/nginx/d; s/^  Depends: \(lib.*\|.*-common\)$/\1/p' <<<"$depends")
+        # No test opens a program's web pages, for which libjs-* are.
+        mapfile -t libraries < <(sed -n '/nginx/d; /libjs-/d; s/^  Depends: \(lib.*\|.*-common\)$/\1/p' <<<"$depends")
         [ ${#libraries[@]} != 0 ] || continue
         need_packages "${libraries[@]}"
         say "Unpacking $package into $UNPACKED"
@@ -143,6 +144,15 @@ need_schemathesis() {
     "$python" -m venv "$venv"
     "$venv/bin/pip" install --quiet --requirement "$pins"
     cp "$pins" "$venv/requirements.txt"
+}
+
+# The library with which receivers verify webhooks.
+need_standardwebhooks() {
+    ! "$TARGET/standardwebhooks/bin/python" -c 'import standardwebhooks' 2>/dev/null || return 0
+    need_packages python3-venv
+    say "Installing standardwebhooks into $TARGET/standardwebhooks"
+    python3 -m venv "$TARGET/standardwebhooks"
+    "$TARGET/standardwebhooks/bin/pip" install --quiet standardwebhooks==1.1.0
 }
 
 # Prints cargo's version, like 1.95, or 0 if there is none.

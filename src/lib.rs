@@ -17,6 +17,7 @@ pub mod http;
 pub mod interfaces;
 pub mod lab;
 pub mod link;
+pub mod metrics;
 pub mod model;
 pub mod ntp;
 pub mod power;

@@ -34,7 +34,10 @@ pub use site::{
     Apply, Ca, Changed, Event, EventFilter, Invite, JoinToken, LiveSite, NewToken, SecretInfo,
     SetSecret, StreamQuery, TokenInfo, TokenRequest, TokenRole,
 };
-pub use status::{InterfaceStatus, Link, RackInfo, RackStatus, RegionStatus, Status, Transfer};
+pub use status::{
+    InterfaceStatus, Link, RackInfo, RackStatus, RegionStatus, Status, Transfer, WebhookState,
+    WebhookStatus,
+};
 
 /// The default path of the local socket.
 pub const DEFAULT_SOCKET: &str = "/run/rackd/rackd.sock";

@@ -1,6 +1,6 @@
 //! The site, secrets, tokens and events.
 
-use crate::model::{Blob, Declaration, Id, Label, Name, Secret, Span, Time, word_enum};
+use crate::model::{Blob, Declaration, Id, Label, Mac, Name, Secret, Span, State, Time, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -122,6 +122,15 @@ pub struct Event {
     /// The local user, token or rack that caused it.
     pub actor: String,
     pub message: String,
+    /// The node's boot NIC, which outlasts a change of name.
+    #[serde(default)]
+    pub mac: Option<Mac>,
+    /// The state that the node left; null if it is new, or its state has not changed.
+    #[serde(default)]
+    pub from: Option<State>,
+    /// The state that it entered; null if it is gone, or its state has not changed.
+    #[serde(default)]
+    pub to: Option<State>,
 }
 
 /// The query of the event list, which runs from old to new. Its cursor is the

@@ -29,6 +29,36 @@ pub struct RegionStatus {
     /// The `listen` of the process that answers.
     #[serde(default)]
     pub listen: Option<SocketAddr>,
+    /// One for each webhook of the site.
+    #[serde(default)]
+    pub webhooks: Vec<WebhookStatus>,
+}
+
+word_enum!(
+    /// Whether a webhook's events get through.
+    WebhookState, "a webhook's state" {
+    Ok = "ok",
+    /// The last attempt failed, and there will be another.
+    Failing = "failing",
+    /// It waits for an operator.
+    Stopped = "stopped",
+});
+
+/// How far a webhook has come.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WebhookStatus {
+    pub name: Name,
+    pub state: WebhookState,
+    /// Events that it has yet to be sent, or to pass over.
+    pub backlog: u64,
+    /// Events that were trimmed before it came to them.
+    pub lost: u64,
+    pub last_delivered: Option<Time>,
+    /// Null while it is `ok`, like `failing_since`.
+    pub error: Option<String>,
+    pub failing_since: Option<Time>,
+    /// Null unless it is `failing`.
+    pub next_attempt: Option<Time>,
 }
 
 /// A rack as its region knows it.

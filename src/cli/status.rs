@@ -3,9 +3,12 @@
 use super::{
     output::Context,
     rack,
-    table::{cell, fields, joined, table},
+    table::{cell, fields, joined, relative, table},
 };
-use crate::api::{RackStatus, RegionStatus, Status};
+use crate::{
+    api::{RackStatus, RegionStatus, Status, WebhookStatus},
+    model::Time,
+};
 use anyhow::Result;
 
 pub fn run(context: &Context) -> Result<()> {
@@ -19,6 +22,7 @@ fn describe(status: &Status) -> String {
         status.roles.join(" and ")
     )];
     parts.extend(status.region.iter().flat_map(region));
+    parts.extend(status.region.iter().flat_map(|it| webhooks(&it.webhooks)));
     parts.extend(status.rack.iter().flat_map(rack));
     parts.join("\n")
 }
@@ -45,6 +49,31 @@ fn region(region: &RegionStatus) -> [String; 2] {
         racks => rack::describe(racks),
     };
     [summary, racks]
+}
+
+fn webhooks(hooks: &[WebhookStatus]) -> Option<String> {
+    let when = |time: Option<Time>| cell(time.map(|time| relative(time, Time::now())));
+    let rows = hooks.iter().map(|hook| {
+        [
+            hook.name.to_string(),
+            hook.state.to_string(),
+            hook.backlog.to_string(),
+            hook.lost.to_string(),
+            when(hook.last_delivered),
+            when(hook.next_attempt),
+            cell(hook.error.as_ref()),
+        ]
+    });
+    let header = [
+        "WEBHOOK",
+        "STATE",
+        "BACKLOG",
+        "LOST",
+        "DELIVERED",
+        "RETRY",
+        "ERROR",
+    ];
+    (!hooks.is_empty()).then(|| table(header, rows))
 }
 
 fn rack(rack: &RackStatus) -> [String; 2] {

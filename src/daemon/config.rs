@@ -36,6 +36,8 @@ pub struct Config {
     pub region: Option<SocketAddr>,
     /// Without one, the region is in SQLite.
     pub database: Option<Database>,
+    /// Where metrics and health are served with no token.
+    pub monitoring: Option<SocketAddr>,
 }
 
 /// Facts about one host, and the roles that it has. Relative paths start from the file's
@@ -52,6 +54,7 @@ struct File {
     #[schemars(with = "Option<RackTable>")]
     rack: Option<Spanned<RackTable>>,
     region: Option<RegionTable>,
+    monitoring: Option<MonitoringTable>,
 }
 
 /// Makes this host a rack controller, which boots the machines on its admin network.
@@ -94,6 +97,29 @@ struct RegionTable {
     /// in SQLite.
     #[schemars(with = "Option<String>", pattern("^postgres(ql)?://"))]
     database: Option<Spanned<toml::Value>>,
+}
+
+/// Serves `/metrics`, `/healthz` and `/readyz` as plain HTTP, with no token.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct MonitoringTable {
+    /// An address and a port. A rack turns its admin network away, unless the address is
+    /// its own on that network.
+    #[schemars(with = "String", pattern(r"^([0-9.]+|\[.+\]):[0-9]+$"))]
+    listen: Spanned<String>,
+}
+
+impl MonitoringTable {
+    fn address(&self, on_rack: bool) -> Result<SocketAddr, &'static str> {
+        let address = self.listen.get_ref().parse::<SocketAddr>().ok();
+        match address.filter(|it| it.port() != 0) {
+            None => Err("listen is not an address and a port; write it like \"127.0.0.1:7480\""),
+            Some(SocketAddr::V6(address)) if on_rack && !address.ip().is_loopback() => Err(
+                "a rack knows its admin network only by IPv4, and could not keep it out; give an IPv4 address",
+            ),
+            Some(address) => Ok(address),
+        }
+    }
 }
 
 impl Config {
@@ -178,6 +204,10 @@ impl Config {
                 "this host has no role; add a [rack] table, a [region] table, or both",
             );
         }
+        let monitoring = file.monitoring.and_then(|table| {
+            let address = table.address(file.rack.is_some());
+            address.map_err(|it| mistake(table.listen.span(), it)).ok()
+        });
         let mut database = None;
         let region = file.region.map(|table| {
             if let Some(url) = table.database {
@@ -232,6 +262,7 @@ impl Config {
                 rack,
                 region,
                 database,
+                monitoring,
             })
         } else {
             Err(mistakes)

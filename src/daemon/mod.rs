@@ -4,7 +4,9 @@
 mod arguments;
 mod config;
 mod logging;
+mod monitoring;
 mod one_or_more;
+mod process;
 mod socket;
 
 pub use arguments::{Arguments, Command};
@@ -13,12 +15,14 @@ pub use config::Config;
 use crate::{
     api::{Error, Status},
     http::{Nothing, Params},
+    model::Time,
     rack::{OwnRegion, Rack},
     region::Region,
 };
 use anyhow::{Context, anyhow, bail};
 use axum::{Json, routing::get};
 use futures_util::FutureExt;
+use monitoring::{Monitor, Roles};
 use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     stat::{Mode, umask},
@@ -120,7 +124,8 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         signal(SignalKind::interrupt())?,
     );
     let socket = socket::Socket::bind(&config.socket)?;
-    let mut services = JoinSet::new();
+    let monitoring = config.monitoring.map(monitoring::bind).transpose()?;
+    let (started, mut services) = (Time::now(), JoinSet::new());
 
     let region = match config.region {
         Some(address) => {
@@ -153,13 +158,16 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         region.as_ref().map(|(region, _)| region.clone()),
         rack.clone(),
     );
+    let monitor = Monitor::new(roles.0.clone(), roles.1.clone(), started);
     let streaming = roles.0.clone();
     let report = move || status(roles.0.clone(), roles.1.clone()).boxed();
     let api = match (region, &rack) {
         (Some((region, listener)), _) => {
             tracing::info!("the region listens on {}", listener.local_addr()?);
             let api = region.api(Arc::new(report));
-            services.spawn(region.clone().listen(listener, api.clone()));
+            let remote = monitor.beside(api.clone(), Roles::Region);
+            services.spawn(region.clone().keep_sending_webhooks());
+            services.spawn(region.clone().listen(listener, remote));
             services.spawn(region.keep_house());
             api
         }
@@ -169,7 +177,11 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         }
         (None, None) => bail!("this host has no role"),
     };
-    services.spawn(socket.serve(api));
+    services.spawn(socket.serve(monitor.beside(api, Roles::All)));
+    if let Some((listener, address)) = monitoring.zip(config.monitoring) {
+        tracing::info!("monitoring listens on {}", listener.local_addr()?);
+        services.spawn(monitor.listen(listener, address.ip()));
+    }
 
     tracing::info!(
         "rackd {} is ready, at {}",

@@ -1,7 +1,10 @@
 //! What became of one packet, silence included.
 
 use super::{BootFile, Client, ClientKind, Malformed, NoBoot};
-use crate::model::{Label, Mac, Name, Time};
+use crate::{
+    metrics::labelled,
+    model::{Label, Mac, Name, Time},
+};
 use std::{fmt, net::Ipv4Addr};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -153,41 +156,36 @@ impl Report {
     }
 }
 
-impl Outcome {
-    /// One word for each kind of outcome, to count them by.
-    pub fn label(&self) -> &'static str {
-        match self {
-            Self::Malformed(_) => "malformed",
-            Self::OwnProbe => "own_probe",
-            Self::IgnoredUnknown => "ignored_unknown",
-            Self::IgnoredRejected => "ignored_rejected",
-            Self::DhcpOff => "dhcp_off",
-            Self::LeftToPeer { .. } => "left_to_peer",
-            Self::PoolExhausted(_) => "pool_exhausted",
-            Self::UnknownRelay { .. } => "unknown_relay",
-            Self::NoSubnet => "no_subnet",
-            Self::WrongSubnet { .. } => "wrong_subnet",
-            Self::FixedLeased { .. } => "fixed_leased",
-            Self::FixedDeclined { .. } => "fixed_declined",
-            Self::FixedUnusable { .. } => "fixed_unusable",
-            Self::Offered { .. } => "offered",
-            Self::Acked { .. } => "acked",
-            Self::Nak { .. } => "nak",
-            Self::NoRecord { .. } => "no_record",
-            Self::ChoseOther { .. } => "chose_other",
-            Self::Declined { .. } => "declined",
-            Self::Released { .. } => "released",
-            Self::Informed { .. } => "informed",
-            Self::ProxyOffered { .. } => "proxy_offered",
-            Self::ProxyAcked { .. } => "proxy_acked",
-            Self::ProxyNoBoot(_) => "proxy_no_boot",
-            Self::ProxyObserved { .. } => "proxy_observed",
-            Self::ProxyIgnored => "proxy_ignored",
-            Self::NotStored { .. } => "not_stored",
-            Self::NotSent { .. } => "not_sent",
-        }
-    }
-}
+labelled!(Outcome {
+    Self::Malformed(_) => "malformed",
+    Self::OwnProbe => "own_probe",
+    Self::IgnoredUnknown => "ignored_unknown",
+    Self::IgnoredRejected => "ignored_rejected",
+    Self::DhcpOff => "dhcp_off",
+    Self::LeftToPeer { .. } => "left_to_peer",
+    Self::PoolExhausted(_) => "pool_exhausted",
+    Self::UnknownRelay { .. } => "unknown_relay",
+    Self::NoSubnet => "no_subnet",
+    Self::WrongSubnet { .. } => "wrong_subnet",
+    Self::FixedLeased { .. } => "fixed_leased",
+    Self::FixedDeclined { .. } => "fixed_declined",
+    Self::FixedUnusable { .. } => "fixed_unusable",
+    Self::Offered { .. } => "offered",
+    Self::Acked { .. } => "acked",
+    Self::Nak { .. } => "nak",
+    Self::NoRecord { .. } => "no_record",
+    Self::ChoseOther { .. } => "chose_other",
+    Self::Declined { .. } => "declined",
+    Self::Released { .. } => "released",
+    Self::Informed { .. } => "informed",
+    Self::ProxyOffered { .. } => "proxy_offered",
+    Self::ProxyAcked { .. } => "proxy_acked",
+    Self::ProxyNoBoot(_) => "proxy_no_boot",
+    Self::ProxyObserved { .. } => "proxy_observed",
+    Self::ProxyIgnored => "proxy_ignored",
+    Self::NotStored { .. } => "not_stored",
+    Self::NotSent { .. } => "not_sent",
+});
 
 /// A row of a timeline that already says whose it is.
 impl fmt::Display for Outcome {

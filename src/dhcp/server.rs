@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     interfaces::Interface,
+    metrics::Timings,
     model::{Time, View},
     sync::{lock, read},
 };
@@ -183,6 +184,12 @@ impl Server {
     /// Tells, each time it is called, whether the changes made until now are durable.
     pub fn flush(&self) -> impl Fn() -> bool {
         self.shared.queue.flush()
+    }
+
+    /// How long the commits took, and how many failed.
+    pub fn flushes(&self) -> (&Timings, u64) {
+        let queue = &self.shared.queue;
+        (&queue.flushes, queue.failures.load(Ordering::Relaxed))
     }
 
     /// Drops every lease of these machines, even those that have lapsed.

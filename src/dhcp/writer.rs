@@ -2,10 +2,14 @@
 //! the flush before it.
 
 use super::{Write, store::Store};
+use crate::metrics::Timings;
 use std::{
     collections::BTreeMap,
     net::Ipv4Addr,
-    sync::{Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Condvar, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -23,6 +27,8 @@ const IDLE: Duration = Duration::from_secs(1);
 pub struct Queue<T> {
     state: Mutex<State<T>>,
     work: Condvar,
+    pub flushes: Timings,
+    pub failures: AtomicU64,
 }
 
 struct State<T> {
@@ -45,6 +51,8 @@ impl<T> Queue<T> {
         Self {
             state: Mutex::new(state),
             work: Condvar::new(),
+            flushes: Timings::default(),
+            failures: AtomicU64::new(0),
         }
     }
 
@@ -111,9 +119,9 @@ impl<T> Queue<T> {
         let result = if writes.is_empty() {
             Ok(())
         } else {
-            store
-                .commit(writes.values())
-                .map_err(|error| error.to_string())
+            let stored = self.flushes.time(|| store.commit(writes.values()));
+            (self.failures).fetch_add(stored.is_err().into(), Ordering::Relaxed);
+            stored.map_err(|error| error.to_string())
         };
         for waiter in waiting {
             finish(waiter, result.as_ref().map_err(String::as_str).copied());

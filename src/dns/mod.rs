@@ -5,6 +5,7 @@
 
 mod decide;
 mod forward;
+mod outcome;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,7 @@ mod zone_file;
 mod zones;
 
 pub use decide::{Decision, decide};
-pub use server::Server;
+pub use server::{Counts, Server};
 pub use zone_file::zone_files;
 pub use zones::{Machines, Zones};
 

@@ -2,16 +2,21 @@
 
 use super::{
     Decision,
-    forward::{read_framed, write_framed},
+    forward::{Errand, read_framed, write_framed},
+    outcome::{Outcome, code},
 };
 use crate::{
     http::{Gate, accept},
     interfaces::Transport,
+    metrics::Tally,
 };
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 use tokio::{
@@ -37,6 +42,27 @@ pub struct Server {
     decide: Arc<Decide>,
     forwards: Gate,
     connections: Gate,
+    pub counts: Arc<Counts>,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub outcomes: Tally<Outcome>,
+    /// Of replies.
+    pub bytes: AtomicU64,
+}
+
+impl Counts {
+    fn note(&self, outcome: Outcome, reply: Vec<u8>) -> Vec<u8> {
+        self.outcomes.count(&outcome);
+        self.bytes.fetch_add(reply.len() as u64, Ordering::Relaxed);
+        reply
+    }
+
+    async fn forwarded(&self, errand: Box<Errand>) -> Vec<u8> {
+        let reply = errand.run().await;
+        self.note(Outcome::Forwarded(code(&reply)), reply)
+    }
 }
 
 impl Server {
@@ -47,6 +73,21 @@ impl Server {
             decide: Arc::new(decide),
             forwards: Gate::default(),
             connections: Gate::default(),
+            counts: Arc::default(),
+        }
+    }
+
+    /// Counts all but what is forwarded, whose outcome is yet to come.
+    fn decide(&self, query: &[u8], client: Ipv4Addr, transport: Transport) -> Decision {
+        match (self.decide)(query, client, transport) {
+            Decision::Ignore => {
+                self.counts.outcomes.count(&Outcome::Ignored);
+                Decision::Ignore
+            }
+            Decision::Reply(reply) => {
+                Decision::Reply(self.counts.note(Outcome::Answered(code(&reply)), reply))
+            }
+            forward @ Decision::Forward(_) => forward,
         }
     }
 
@@ -63,16 +104,16 @@ impl Server {
                 continue;
             };
             while errands.try_join_next().is_some() {}
-            let reply = match (self.decide)(&buffer[..length], *from.ip(), Transport::Udp) {
+            let reply = match self.decide(&buffer[..length], *from.ip(), Transport::Udp) {
                 Decision::Ignore => continue,
                 Decision::Reply(reply) => reply,
                 Decision::Forward(errand) => {
                     match self.forwards.admit((*from.ip()).into(), FORWARDS) {
-                        None => errand.fail(),
+                        None => self.counts.note(Outcome::Busy, errand.fail()),
                         Some(pass) => {
-                            let socket = socket.clone();
+                            let (socket, counts) = (socket.clone(), self.counts.clone());
                             errands.spawn(async move {
-                                let _ = socket.send_to(&errand.run().await, from).await;
+                                let _ = socket.send_to(&counts.forwarded(errand).await, from).await;
                                 drop(pass);
                             });
                             continue;
@@ -110,10 +151,10 @@ impl Server {
             if query.len() > QUERY_BYTES {
                 return Ok(());
             }
-            let reply = match (self.decide)(&query, client, Transport::Tcp) {
+            let reply = match self.decide(&query, client, Transport::Tcp) {
                 Decision::Ignore => return Ok(()),
                 Decision::Reply(reply) => reply,
-                Decision::Forward(errand) => errand.run().await,
+                Decision::Forward(errand) => self.counts.forwarded(errand).await,
             };
             timeout(IDLE, write_framed(&mut stream, &reply)).await??;
         }

@@ -1,6 +1,7 @@
 //! How files are fetched from the web.
 
 use crate::link::trust::crypto;
+use rustls::pki_types::CertificateDer;
 use std::time::Duration;
 use ureq::{
     config::ConfigBuilder,
@@ -13,7 +14,10 @@ const SILENCE: Duration = Duration::from_secs(60);
 
 /// Trusts the system's roots, and takes its proxy from the environment.
 pub fn web_client() -> ConfigBuilder<AgentScope> {
-    let roots = rustls_native_certs::load_native_certs().certs;
+    web_client_trusting(&rustls_native_certs::load_native_certs().certs)
+}
+
+pub fn web_client_trusting(roots: &[CertificateDer<'_>]) -> ConfigBuilder<AgentScope> {
     let roots: Vec<_> = roots
         .iter()
         .map(|der| Certificate::from_der(der).to_owned())

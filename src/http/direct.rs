@@ -16,7 +16,10 @@ use std::{
     ops::Range,
     os::unix::fs::FileExt,
     pin::Pin,
-    sync::{Arc, LazyLock, Mutex},
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
     task::{Context, Poll, ready},
 };
 use tokio::{
@@ -31,6 +34,9 @@ const COPY_BYTES: usize = 64 << 10;
 
 /// Its pages are never touched, so they take no memory.
 static STAND_IN: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; MAX_PIECE as usize]);
+
+/// By all connections, heads included.
+static BYTES_SENT: AtomicU64 = AtomicU64::new(0);
 
 /// The pieces that one connection has yet to send, in order.
 #[derive(Clone, Default)]
@@ -115,6 +121,10 @@ impl Direct {
         SockRef::from(&self.stream).set_tcp_cork(corked)
     }
 
+    pub fn bytes_sent() -> u64 {
+        BYTES_SENT.load(Ordering::Relaxed)
+    }
+
     /// Sends as much of the first piece as the socket takes.
     fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
         // A client that keeps up would otherwise keep the thread for its whole file.
@@ -156,14 +166,20 @@ impl AsyncWrite for Direct {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        let count = |sent: usize| {
+            BYTES_SENT.fetch_add(sent as u64, Ordering::Relaxed);
+            sent
+        };
         let Some(first) = slices.iter().position(|slice| stands_in(slice)) else {
-            return Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+            let sent = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+            return sent.map_ok(count);
         };
         self.cork(true)?;
-        match &slices[..first] {
+        let sent = match &slices[..first] {
             before if before.iter().all(|slice| slice.is_empty()) => self.poll_piece(context),
             before => Pin::new(&mut self.stream).poll_write_vectored(context, before),
-        }
+        };
+        sent.map_ok(count)
     }
 
     fn poll_write(

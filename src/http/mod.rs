@@ -1,5 +1,6 @@
 //! The HTTP plumbing that every listener shares.
 
+mod answered;
 mod client;
 mod content;
 mod direct;
@@ -10,7 +11,8 @@ mod strict;
 
 pub mod openapi;
 
-pub use client::web_client;
+pub use answered::Answered;
+pub use client::{web_client, web_client_trusting};
 pub use content::{Content, Sent, respond};
 pub use direct::{Direct, Outlet};
 pub use extract::{

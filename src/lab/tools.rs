@@ -35,6 +35,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("newuidmap", "uidmap"),
     ("nft", "nftables"),
     ("perfdhcp", "kea-admin"),
+    ("promtool", "prometheus (or promtool, where there is one)"),
     ("qemu-system-aarch64", "qemu-system-arm"),
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("script", "bsdutils"),

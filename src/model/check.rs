@@ -11,6 +11,7 @@ mod services;
 mod subnets;
 #[cfg(test)]
 mod tests;
+mod webhooks;
 
 pub(super) use clusters::ODD;
 pub(super) use nodes::{duplicates, overfull};
@@ -71,6 +72,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
     power::check(site, &mut problems);
     services::check(site, &mut problems);
     clusters::check(site, &mut problems);
+    webhooks::check(site, &mut problems);
     problems
 }
 

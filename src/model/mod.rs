@@ -32,6 +32,7 @@ mod time;
 mod url;
 mod view;
 mod vm;
+mod webhook;
 
 pub mod check;
 pub mod limits;
@@ -73,6 +74,7 @@ pub use time::{Span, Time};
 pub use url::{BootPath, Dialect, base_url};
 pub use view::{View, public_blobs};
 pub use vm::{Blueprint, Host, Hypervisor, Vm, VmKeys};
+pub use webhook::{CaFile, RESTORED_EVENT, STATE_EVENT, Webhook};
 
 /// Serialises a type as the text of its `Display`, and reads it back through
 /// `FromStr`, so that JSON passes the same checks as a command line.

@@ -124,6 +124,7 @@ fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
         ("role", tables(&old.roles, &mut site.roles)),
         ("host", tables(&old.hosts, &mut site.hosts)),
         ("cluster", tables(&old.clusters, &mut site.clusters)),
+        ("webhook", tables(&old.webhooks, &mut site.webhooks)),
     ] {
         if !absent.is_empty() {
             found.kept(&some(kind, &absent));

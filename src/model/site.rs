@@ -40,6 +40,9 @@ pub struct Site {
     /// Groups of nodes that come up together, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub clusters: BTreeMap<Label, super::Cluster>,
+    /// The receivers of the region's events, by name. No rack is sent them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub webhooks: BTreeMap<Name, super::Webhook>,
     /// Each cluster's nodes, by name. The region works them out; no file says them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub members: BTreeMap<Label, Vec<super::Member>>,

@@ -20,6 +20,7 @@ mod services;
 mod timeline;
 mod upkeep;
 mod uplink;
+mod vitals;
 mod wake;
 mod why;
 
@@ -82,6 +83,7 @@ pub struct Rack {
     throttle: uplink::Throttle,
     power: Arc<crate::power::Controller>,
     uplink: Uplink,
+    counts: Arc<vitals::Counts>,
 }
 
 impl Rack {
@@ -154,7 +156,10 @@ impl Rack {
         let heard = (ledger.clone(), timelines.clone(), marks.clone());
         let news = tokio::sync::watch::Sender::new(());
         let granted = news.clone();
+        let counts = Arc::<vitals::Counts>::default();
+        let counted = counts.clone();
         let on_report = move |report: dhcp::Report| {
+            counted.dhcp.count(&report.outcome);
             if let dhcp::Outcome::Acked { .. } | dhcp::Outcome::Declined { .. } = report.outcome {
                 // Only a peer that is waiting for news listens.
                 let _ = granted.send(());
@@ -192,6 +197,7 @@ impl Rack {
                 dhcp,
                 marks,
                 peers,
+                counts,
             }
         });
 

@@ -9,11 +9,11 @@ use crate::{
     model::{Digest, Id, Secret, Time},
 };
 use axum::{
-    Extension,
+    Extension, Router,
     body::Body,
     extract::{Request, State},
     http::{HeaderMap, Method, header},
-    middleware::Next,
+    middleware::{Next, from_fn_with_state},
     response::Response,
 };
 use http_body_util::BodyExt;
@@ -117,6 +117,14 @@ pub async fn require(
     request.extensions_mut().insert(held);
     request.extensions_mut().insert(credential);
     Ok(next.run(request).await)
+}
+
+impl Region {
+    /// Guards routes that are the daemon's own.
+    pub fn for_viewers(self: &Arc<Self>, routes: Router) -> Router {
+        let state = (self.clone(), TokenRole::Viewer);
+        routes.route_layer(from_fn_with_state(state, require))
+    }
 }
 
 /// A caller could otherwise hold back a body until its token has been revoked.

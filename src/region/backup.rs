@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     api::Error,
-    model::{Blob, Time},
+    model::{Blob, RESTORED_EVENT, Time},
     storage::{Blobs, Intake, archive, private_folder},
 };
 use anyhow::{Context, bail, ensure};
@@ -162,7 +162,7 @@ pub fn restore(
                 "the region was restored to {} ({holds}, grants voided: {voided})",
                 header.made
             );
-            tx.event("region.restored", None, message.clone())?;
+            tx.event(RESTORED_EVENT, None, message.clone())?;
             Ok(message)
         },
     )

@@ -4,6 +4,7 @@ use super::{
     commands::{problems, respect_file},
     images::put_secret,
     store::{Tx, tables},
+    webhooks,
 };
 use crate::{
     api::{Apply, Declare, Declared, DeclaredNode, Error, LiveSite, NodeView},
@@ -43,16 +44,17 @@ pub fn plan(tx: &Tx<'_>, request: &Apply) -> Result<Outcome, Error> {
     let names = |keys: Vec<String>| -> BTreeSet<Name> {
         keys.iter().filter_map(|key| key.parse().ok()).collect()
     };
-    let catalog = tx.catalog()?;
     let current = Current {
         revision,
-        site: &catalog.site,
+        site: &tx.site()?,
         nodes: &tx.all_nodes()?,
-        images: &catalog.images,
+        images: &tx.images()?,
         secrets: &names(tx.keys(tables::SECRETS)?),
         racks: &names(tx.keys(tables::RACKS)?),
     };
-    Ok(plan::make(current, &request.declaration, request.prune)?)
+    let mut outcome = plan::make(current, &request.declaration, request.prune)?;
+    (outcome.plan.warnings).extend(webhooks::warnings(tx, &outcome.site)?);
+    Ok(outcome)
 }
 
 /// Returns the plan that was carried out, with the revision that it led to.
@@ -75,6 +77,7 @@ pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Er
     }
     if site_changed {
         tx.put_site(&site)?;
+        webhooks::follow(tx, &site)?;
     }
     remove.into_iter().try_for_each(|id| tx.remove_node(id))?;
     tx.put_nodes(&put)?;

@@ -29,6 +29,7 @@ pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, Error>
             tx.now = fact.at;
             tx.actor = fact.operator(rack).unwrap_or_else(|| own.clone());
             apply(tx, rack, &mut judge, fact)?;
+            tx.tell_moves()?;
             applied = sequence;
             #[cfg(test)]
             crate::simulation::witness(sequence);

@@ -75,17 +75,14 @@ pub fn void(tx: &mut Tx<'_>, nodes: Vec<Node>, forgetful: &str) -> Result<usize,
         if node.wake.take().is_none() && node.grant.is_none() && stopped.is_none() {
             continue;
         }
-        if node.grant.is_some() {
-            let cause = void_cause(forgetful);
+        let cause = node.grant.is_some().then(|| void_cause(forgetful));
+        cause.iter().for_each(|cause| node.fail(cause));
+        tx.put_nodes(std::slice::from_ref(&node))?;
+        if let Some(cause) = cause {
             voided += 1;
-            node.fail(&cause);
-            tx.node_event(
-                "node.failed",
-                &node,
-                format!("{} failed: {cause}", node.name),
-            )?;
+            let message = format!("{} failed: {cause}", node.name);
+            tx.node_event("node.failed", &node, message)?;
         }
-        tx.put_nodes(&[node])?;
     }
     Ok(voided)
 }

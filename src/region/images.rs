@@ -159,6 +159,7 @@ pub fn put_secret(tx: &mut Tx<'_>, name: Name, value: &Secret) -> Result<SecretI
             return Err(Error::new(Code::TooLarge, message));
         }
     }
+    super::webhooks::check_secret(tx, &name, value)?;
     tx.put(
         tables::SECRETS,
         name.as_str(),

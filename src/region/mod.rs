@@ -29,6 +29,8 @@ mod share;
 #[cfg(test)]
 mod simulated;
 mod store;
+mod vitals;
+mod webhooks;
 
 pub use access::Caller;
 pub use backup::{move_to_postgres, restore};
@@ -39,6 +41,7 @@ pub use store::Database;
 
 use crate::{
     api::{Changed, Error, RegionStatus},
+    metrics::{Recent, Tally, Timings},
     model::Time,
     storage::{Blobs, private_folder},
 };
@@ -70,6 +73,9 @@ pub struct Region {
     streams: routes::Streams,
     copying: files::Copying,
     backups: Arc<Semaphore>,
+    readiness: Recent<bool>,
+    writes: Timings,
+    attempts: Tally<webhooks::Attempt>,
 }
 
 /// Whether a change brings files that the racks must fetch before they serve it.
@@ -103,6 +109,9 @@ impl Region {
             streams: routes::Streams::default(),
             copying: files::Copying::default(),
             backups: Arc::new(Semaphore::new(BACKUPS)),
+            readiness: Recent::default(),
+            writes: Timings::default(),
+            attempts: Tally::default(),
         }))
     }
 
@@ -116,14 +125,21 @@ impl Region {
     }
 
     pub async fn status(self: &Arc<Self>) -> Result<RegionStatus, Error> {
-        let (revision, nodes) = self
-            .read(|tx| Ok((tx.intent_revision(), tx.node_counts()?)))
+        let (revision, nodes, webhooks) = self
+            .read(|tx| {
+                Ok((
+                    tx.intent_revision(),
+                    tx.node_counts()?,
+                    webhooks::status(tx)?,
+                ))
+            })
             .await?;
         Ok(RegionStatus {
             revision,
             nodes,
             racks: self.racks().await?,
             listen: self.listening.get().copied(),
+            webhooks,
         })
     }
 
@@ -163,7 +179,8 @@ impl Region {
     ) -> Result<(T, Effects), Error> {
         let region = self.clone();
         let commit = move || {
-            let (result, effects) = region.store.transact(&actor, Time::now(), work)?;
+            let transact = || region.store.transact(&actor, Time::now(), work);
+            let (result, effects) = region.writes.time(transact)?;
             region.spread(&effects);
             Ok((result, effects))
         };

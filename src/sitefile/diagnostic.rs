@@ -9,7 +9,7 @@ const EXCERPT_CHARS: usize = 80;
 /// A message may quote a key or a path of any length.
 const MESSAGE_CHARS: usize = 1000;
 /// Diagnostics end up in CI logs, so a line with one of these is not shown.
-const SENSITIVE: [&str; 5] = ["passw", "private", "token", "secret:", "secret\""];
+const SENSITIVE: [&str; 6] = ["passw", "private", "token", "secret:", "secret\"", "whsec_"];
 
 word_enum!(Severity, "a severity" {
     Error = "error",
@@ -69,7 +69,7 @@ impl Diagnostic {
         let skip = before.saturating_sub(EXCERPT_CHARS).max(indent);
         let excerpt: String = text.chars().skip(skip).take(2 * EXCERPT_CHARS).collect();
         let lower = excerpt.to_lowercase();
-        let login = lower.contains("://") && lower.contains('@');
+        let login = lower.starts_with("secret") || (lower.contains("://") && lower.contains('@'));
         if !excerpt.is_empty() && !login && !SENSITIVE.iter().any(|word| lower.contains(word)) {
             self.source = Some(printable(&excerpt, usize::MAX));
             self.caret = before.saturating_sub(skip);

@@ -40,6 +40,10 @@ pub fn export(declaration: &Declaration) -> String {
             out.bare(key, value);
         }
     }
+    for (name, hook) in &site.webhooks {
+        out.header("webhook", name.as_str());
+        super::webhooks::write(&mut out, hook);
+    }
     for (name, spec) in nodes {
         out.header("node", name.as_str());
         out.node(spec);

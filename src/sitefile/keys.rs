@@ -25,6 +25,7 @@ pub(super) fn declaration<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> Decla
         hosts: section(&mut keys, "host", super::power::host),
         services: super::services::read(&mut keys),
         clusters: section(&mut keys, "cluster", super::clusters::cluster),
+        webhooks: section(&mut keys, "webhook", super::webhooks::webhook),
         members: BTreeMap::new(),
     };
     let nodes = section(&mut keys, "node", |keys, name| node(keys, name, &site));
@@ -250,7 +251,7 @@ fn node(mut keys: Keys, name: &str, site: &Site) -> Option<NodeSpec> {
     Some(spec)
 }
 
-fn text(text: &str) -> Result<String, Invalid> {
+pub(super) fn text(text: &str) -> Result<String, Invalid> {
     Ok(text.to_owned())
 }
 

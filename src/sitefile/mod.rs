@@ -18,6 +18,7 @@ mod services;
 #[cfg(test)]
 mod tests;
 mod user_data;
+mod webhooks;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use export::export;
@@ -56,7 +57,8 @@ pub fn load(path: &Path) -> Result<Loaded, Diagnostics> {
     let mut declaration = keys::declaration(root.get_ref(), &mut notes);
     let folder = path.parent().unwrap_or(Path::new(""));
     let mut configs = configs::read(folder, &mut declaration);
-    let mut problems = check::declaration(&declaration);
+    let mut problems = webhooks::read_files(folder, &mut declaration.site);
+    problems.extend(check::declaration(&declaration));
     problems.append(&mut configs.problems);
     problems.retain(|problem| !notes.explains(problem, &declaration));
 

@@ -94,7 +94,7 @@ fn networks(keys: &mut Keys) -> Option<BTreeMap<Name, String>> {
     Some(networks)
 }
 
-fn secret(outer: &mut Keys, key: &'static str) -> Option<SecretRef> {
+pub(super) fn secret(outer: &mut Keys, key: &'static str) -> Option<SecretRef> {
     let value = outer.get(key)?;
     if !value.get_ref().is_table() {
         let message = format!("a {key} may not be written in the site file");

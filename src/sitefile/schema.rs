@@ -2,7 +2,7 @@
 //! differs. `tests/it/api/schemas.rs` holds its keys to those that are read.
 
 use crate::model::{
-    ClusterStage, Declaration, DhcpMode, Driver, Profile, Subnet, schema::of_toml,
+    ClusterStage, Declaration, DhcpMode, Driver, Profile, Subnet, Webhook, schema::of_toml,
     services::Packages,
 };
 use serde_json::{Value, json};
@@ -16,12 +16,13 @@ pub fn schema() -> Value {
     profile(&mut types["Profile"]);
     cluster(&mut types);
     services(&mut types);
+    webhook(&mut types["Webhook"]["properties"]);
     // A VM needs no MAC, and its role may be what makes it one.
     remove(&mut types["NodeSpec"], "required");
     let driver = &mut types["Host"]["properties"]["driver"];
     remove(driver, "$ref");
     driver["enum"] = json!([Driver::Libvirt, Driver::Proxmox]);
-    for unwritten in "Blob ConfigFile ConfigKind Digest Member PlaneView".split(' ') {
+    for unwritten in "Blob CaFile ConfigFile ConfigKind Digest Member PlaneView".split(' ') {
         remove(&mut types, unwritten);
     }
     root["definitions"] = types;
@@ -31,7 +32,7 @@ pub fn schema() -> Value {
 fn top_level(root: &mut Value, types: &mut Value) -> Value {
     let mut keys = remove(types, "Site")["properties"].take();
     keys["node"] = root["properties"]["nodes"].take();
-    for table in ["subnet", "profile", "role", "host", "cluster"] {
+    for table in ["subnet", "profile", "role", "host", "cluster", "webhook"] {
         keys[table] = remove(&mut keys, &format!("{table}s"));
     }
     if let Value::Object(services) = remove(types, "Services")["properties"].take() {
@@ -98,6 +99,15 @@ fn services(types: &mut Value) {
     entries(&mut types["Dns"]["properties"]["records"]).for_each(or_one);
     types["Packages"]["required"] = json!(["mirrors"]);
     types["Packages"]["properties"]["cache"]["default"] = json!(Packages::DEFAULT_CACHE);
+}
+
+fn webhook(keys: &mut Value) {
+    let ca = "A PEM file of the only CAs to trust. Its path is relative to the site file.";
+    keys["ca"] = json!({ "type": "string", "description": ca });
+    let events = &mut keys["events"];
+    remove(events, "default");
+    events["minItems"] = json!(1);
+    events["items"]["enum"] = Webhook::filters().collect();
 }
 
 /// Lets one item stand for a list of it.

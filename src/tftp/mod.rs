@@ -16,7 +16,7 @@ pub use progress::{Ending, Transfer};
 pub use server::{BindError, Server};
 pub use tap::mend;
 
-use crate::sync::lock;
+use crate::{metrics::labelled, sync::lock};
 use bytes::Bytes;
 use std::{
     fs::File,
@@ -44,6 +44,11 @@ pub enum Refusal {
     #[error("access is denied")]
     Denied,
 }
+
+labelled!(Refusal {
+    Self::NotFound => "not_found",
+    Self::Denied => "denied",
+});
 
 #[derive(Debug)]
 pub enum Body {

@@ -1,6 +1,6 @@
 //! How a transfer ended, judged from what the client was heard to say.
 
-use crate::model::Time;
+use crate::{metrics::labelled, model::Time};
 use std::{
     fmt,
     time::{Duration, Instant},
@@ -41,6 +41,16 @@ pub enum Ending {
     /// The fault is on this side, and this is what it was.
     Failed(String),
 }
+
+labelled!(Ending {
+    Self::Complete => "complete",
+    Self::SizeProbe => "size_probe",
+    Self::Cancelled => "cancelled",
+    Self::Stalled { .. } => "stalled",
+    Self::Unanswered => "unanswered",
+    Self::Busy => "busy",
+    Self::Failed(_) => "failed",
+});
 
 impl fmt::Display for Transfer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -23,6 +23,7 @@ mod lab;
 mod link;
 mod long;
 mod malformed;
+mod monitoring;
 mod overview;
 mod package;
 mod pairs;

@@ -1,6 +1,7 @@
 //! A region of several processes on one PostgreSQL, over TLS with a password.
 
 mod files;
+mod watching;
 
 use crate::harness::{
     Outcome, Pxe, REGION_IP, Site, assert_contains, images, mac,

@@ -2,8 +2,8 @@
 //! configuration file by path, size and digest, never by content.
 
 use crate::model::{
-    Cluster, ConfigFile, DhcpMode, Host, Id, ImageChoice, Node, Nodes, Profile, Role, Site, Subnet,
-    word_enum,
+    Blob, Cluster, ConfigFile, DhcpMode, Host, Id, ImageChoice, Node, Nodes, Profile, Role, Site,
+    Subnet, Webhook, word_enum,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,7 @@ word_enum!(Kind, "a part of a site" {
     Role = "role",
     Host = "host",
     Cluster = "cluster",
+    Webhook = "webhook",
     Node = "node",
 });
 
@@ -82,6 +83,7 @@ pub(super) fn site(old: &Site, new: &Site) -> Vec<Change> {
         (change.fields).extend(super::clusters::contents(before, after));
         changes.push(change);
     }
+    changes.extend(tables(Kind::Webhook, &old.webhooks, &new.webhooks, webhook));
     changes
 }
 
@@ -241,8 +243,24 @@ fn profile(profile: &Profile) -> Values {
 }
 
 pub(super) fn file(file: &ConfigFile) -> String {
-    let (path, size, digest) = (&file.path, file.content.size, file.content.sha256);
-    format!("{path} ({size} bytes, sha256 {digest:.DIGEST_DIGITS$})")
+    content(&file.path, file.content)
+}
+
+fn content(path: &str, Blob { size, sha256 }: Blob) -> String {
+    format!("{path} ({size} bytes, sha256 {sha256:.DIGEST_DIGITS$})")
+}
+
+fn webhook(hook: &Webhook) -> Values {
+    let ca = hook.ca.as_ref();
+    vec![
+        ("url", list([&hook.url])),
+        ("secret", list([&hook.secret])),
+        ("events", list(&hook.events)),
+        (
+            "ca",
+            ca.map(|it| content(&it.path, Blob::of(it.pem.as_bytes()))),
+        ),
+    ]
 }
 
 fn role(role: &Role) -> Values {

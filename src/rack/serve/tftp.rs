@@ -7,7 +7,7 @@ use crate::{
     rack::{Rack, timeline::Step},
     tftp::{Body, Ending, Opened, Ready, Refusal, Request, Transfer},
 };
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 impl Rack {
     pub(in crate::rack) fn open_tftp(
@@ -20,10 +20,12 @@ impl Rack {
             content,
             item,
             receipt,
-        } = found.map_err(|denial| match denial {
-            Denial::NotFound => Refusal::NotFound,
-            Denial::Forbidden(_) | Denial::Conflict(_) | Denial::NotYet(_) => Refusal::Denied,
-        })?;
+        } = found
+            .map_err(|denial| match denial {
+                Denial::NotFound => Refusal::NotFound,
+                Denial::Forbidden(_) | Denial::Conflict(_) | Denial::NotYet(_) => Refusal::Denied,
+            })
+            .inspect_err(|refusal| self.counts.tftp_refusals.count(refusal))?;
         Ok(Opened {
             body: match content {
                 Content::Bytes(bytes) | Content::Mapped { bytes, .. } => Body::Bytes(bytes),
@@ -33,6 +35,8 @@ impl Rack {
             ready: receipt
                 .map(|receipt| Box::pin(async { receipt.durable().await.is_ok() }) as Ready),
             done: Box::new(move |transfer: Transfer| {
+                self.counts.tftp.count(&transfer.ending);
+                (self.counts.tftp_bytes).fetch_add(transfer.sent, Ordering::Relaxed);
                 // The other endings are known long after the fact.
                 let at = if transfer.ending == Ending::Complete {
                     Time::now()

@@ -27,7 +27,7 @@ use serde::de::DeserializeOwned;
 use std::{
     convert::Infallible,
     net::{IpAddr, SocketAddrV4},
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, atomic::Ordering},
     time::Duration,
 };
 use tokio::{net::TcpListener, sync::Semaphore};
@@ -82,6 +82,7 @@ impl Rack {
                     *CONNECTIONS / 4 * 3
                 },
             ) else {
+                (self.counts.http_turned_away).fetch_add(1, Ordering::Relaxed);
                 self.timelines.log(format_args!(
                     "{from}: refused an HTTP connection, as too many are open"
                 ));
@@ -98,11 +99,10 @@ impl Rack {
                 request.extensions_mut().insert(outlet.clone());
                 let (rack, visitor) = (rack.clone(), rack.visitor(&interface, *address.ip(), from));
                 async move {
-                    Ok::<_, Infallible>(
-                        rack.answer_http(visitor, request)
-                            .await
-                            .unwrap_or_else(|refusal| refusal.into_response()),
-                    )
+                    let answer = rack.clone().answer_http(visitor, request).await;
+                    let response = answer.unwrap_or_else(|refusal| refusal.into_response());
+                    rack.counts.http.count(&response.status().into());
+                    Ok::<_, Infallible>(response)
                 }
             });
             let connection = http1::Builder::new()
@@ -260,16 +260,16 @@ impl Rack {
             Some(outlet) => found.content.through(outlet),
             None => found.content.into(),
         };
-        respond(
-            &request.headers,
-            source,
-            content_type,
-            move |sent| match found.item {
+        respond(&request.headers, source, content_type, move |sent| {
+            if !size_only {
+                self.counts.http_transfers.count(&sent.into());
+            }
+            match found.item {
                 Some(item) if size_only => self.saw(&visitor, Step::Sized(item)),
                 Some(item) => self.transferred(&visitor, Time::now(), Step::Http(item, sent)),
                 None => {}
-            },
-        )
+            }
+        })
     }
 }
 

@@ -20,7 +20,7 @@ use std::{
     collections::HashMap,
     io,
     net::{Ipv4Addr, SocketAddr, SocketAddrV4},
-    sync::{Arc, Mutex, RwLock, Weak},
+    sync::{Arc, Mutex, RwLock, Weak, atomic::Ordering},
     time::{Duration, Instant, SystemTime},
 };
 use tokio::{net::UdpSocket, sync::watch};
@@ -71,6 +71,10 @@ impl Services {
 
     pub fn time(&self) -> Reading {
         lock(&self.region_clock).read(ntp::kernel_error(), SystemTime::now(), Instant::now())
+    }
+
+    pub fn dns_counts(&self) -> &dns::Counts {
+        &self.dns.counts
     }
 
     /// Why a service does not listen somewhere.
@@ -216,6 +220,7 @@ impl Rack {
             if let Ok((length, SocketAddr::V4(from))) = socket.recv_from(&mut buffer).await
                 && let Some(reply) = ntp::answer(&buffer[..length], self.services.time())
             {
+                self.counts.ntp_replies.fetch_add(1, Ordering::Relaxed);
                 let _ = socket2::SockRef::from(&socket).send_to(&reply, &from.into());
             }
         }

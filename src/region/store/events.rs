@@ -3,7 +3,7 @@
 use super::{Tx, encode, integer};
 use crate::{
     api::{Error, Event, EventFilter, Page, Paging},
-    model::{Id, Name, Node},
+    model::{Id, Name, Node, Webhook},
 };
 
 /// About 250 MB, and years of a busy site.
@@ -28,17 +28,43 @@ impl Tx<'_> {
         if self.is_audited(kind) {
             self.audit(kind, node, rack, message.clone())?;
         }
-        self.counters.last_event += 1;
-        let event = Event {
-            id: self.counters.last_event,
+        let mut event = self.draft(kind, node, rack, message);
+        if let Some(moved) = node.and_then(|node| self.moves.remove(&node.id)) {
+            (event.from, event.to) = (moved.from, moved.to);
+        }
+        self.append(node.map(|node| node.id), event)
+    }
+
+    /// An event that has no id yet.
+    pub(super) fn draft(
+        &self,
+        kind: &str,
+        node: Option<&Node>,
+        rack: Option<&Name>,
+        message: String,
+    ) -> Event {
+        debug_assert!(
+            cfg!(test) || Webhook::knows(kind),
+            "add {kind} to the kinds in model/webhook.rs"
+        );
+        Event {
+            id: 0,
             time: self.now,
             kind: kind.to_owned(),
             node: node.map(|node| node.name.clone()),
             rack: rack.cloned(),
             actor: self.actor.clone(),
             message,
-        };
-        let node = node.map(|node| node.id.to_string());
+            mac: node.map(|node| node.spec.mac),
+            from: None,
+            to: None,
+        }
+    }
+
+    pub(super) fn append(&mut self, node: Option<Id>, mut event: Event) -> Result<(), Error> {
+        self.counters.last_event += 1;
+        event.id = self.counters.last_event;
+        let node = node.map(|id| id.to_string());
         self.run(
             "INSERT INTO events VALUES ($1, $2, $3)",
             (integer(event.id), node, encode(&event)?),

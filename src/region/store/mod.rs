@@ -6,7 +6,9 @@ mod dump;
 mod engine;
 mod events;
 mod files;
+mod lead;
 mod lookup;
+mod moves;
 mod names;
 mod nodes;
 mod notes;
@@ -17,6 +19,7 @@ mod tests;
 
 pub use engine::Database;
 pub use files::{CHUNK_BYTES, spoilt};
+pub use lead::Lead;
 pub use notes::Message;
 pub use records::{Invitation, RackRecord, SealedSecret, tables};
 
@@ -63,6 +66,7 @@ pub struct Tx<'a> {
     counters: Counters,
     effects: Effects,
     trail: audit::Trail,
+    moves: moves::Moves,
     /// Whom events name.
     pub actor: String,
     pub now: Time,
@@ -126,6 +130,7 @@ impl<'a> Tx<'a> {
             counters,
             effects: Effects::default(),
             trail: audit::Trail::new(actor),
+            moves: moves::Moves::new(),
             actor: actor.to_owned(),
             now,
             away: BTreeSet::new(),
@@ -133,6 +138,7 @@ impl<'a> Tx<'a> {
     }
 
     fn commit(mut self) -> Result<Effects, Error> {
+        self.tell_moves()?;
         self.account()?;
         if self.counters != self.before {
             self.put(tables::COUNTERS, "counters", &self.counters)?;

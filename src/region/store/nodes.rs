@@ -161,11 +161,12 @@ impl Tx<'_> {
     /// Takes all the old rows out first, so that nodes can swap names or addresses.
     pub fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
         crate::region::pairs::concern_peers(self, None, nodes)?;
+        let mut before = BTreeMap::new();
         for some in nodes.chunks(AT_ONCE) {
             let staying = some
                 .iter()
                 .map(|node| (node.id, Some(rack_key(node.rack.as_ref()))));
-            self.take_out(staying)?;
+            before.extend(self.take_out(staying)?);
         }
         for node in nodes {
             let (id, revision) = (node.id.to_string(), integer(self.next_revision()));
@@ -193,20 +194,25 @@ impl Tx<'_> {
                 )?;
             }
             self.concerns(node.rack.as_ref());
+            self.note_move(node, before.remove(&id), Some(node.state))?;
         }
         Ok(())
     }
 
     pub fn remove_node(&mut self, id: Id) -> Result<(), Error> {
         crate::region::pairs::concern_peers(self, Some(id), &[])?;
-        self.take_out([(id, None)])
+        if let Some(node) = self.node(id)? {
+            self.note_move(&node, Some(node.state), None)?;
+        }
+        self.take_out([(id, None)]).map(drop)
     }
 
     /// Deletes nodes' rows, and tells the rack of each unless it is staying there.
+    /// Returns the state that each had, by its id.
     fn take_out<'n>(
         &mut self,
         nodes: impl IntoIterator<Item = (Id, Option<&'n str>)>,
-    ) -> Result<(), Error> {
+    ) -> Result<Vec<(String, State)>, Error> {
         self.lookups.take();
         let staying: BTreeMap<_, _> = nodes
             .into_iter()
@@ -217,9 +223,10 @@ impl Tx<'_> {
         ids.resize(if ids.len() == 1 { 1 } else { AT_ONCE }, Value::Null);
         let list: Vec<_> = (1..=ids.len()).map(|place| format!("${place}")).collect();
         let sql = format!(
-            "DELETE FROM nodes WHERE id IN ({}) RETURNING id, rack",
+            "DELETE FROM nodes WHERE id IN ({}) RETURNING id, rack, state",
             list.join(", ")
         );
+        let mut states = Vec::new();
         for mut row in self.rows(&sql, ids)? {
             let (id, rack) = (row.text()?, row.text()?);
             self.run("DELETE FROM macs WHERE node = $1", [&id])?;
@@ -232,7 +239,8 @@ impl Tx<'_> {
                 )?;
                 self.concerns(rack.parse().ok().as_ref());
             }
+            states.push((id, row.text()?.parse().map_err(Error::internal)?));
         }
-        Ok(())
+        Ok(states)
     }
 }

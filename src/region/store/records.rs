@@ -4,7 +4,7 @@ use super::{Tx, encode};
 use crate::{
     api::Error,
     link::rack::Catalog,
-    model::{Blob, Digest, Name, Secret, Time},
+    model::{Blob, Digest, Image, Name, Secret, Time},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, marker::PhantomData};
@@ -25,6 +25,7 @@ pub mod tables {
     pub const AUTHORITY: Table<StoredAuthority> = Table("settings", PhantomData);
     pub const PAIRING: Table<crate::region::pairs::Pairing> = Table("settings", PhantomData);
     pub const CLUSTERS: Table<crate::region::clusters::Progress> = Table("settings", PhantomData);
+    pub const WEBHOOKS: Table<crate::region::webhooks::Places> = Table("settings", PhantomData);
     pub const IMAGES: Table<Image> = Table("images", PhantomData);
     pub const SECRETS: Table<SealedSecret> = Table("secrets", PhantomData);
     pub const RACKS: Table<RackRecord> = Table("racks", PhantomData);
@@ -114,14 +115,18 @@ impl Tx<'_> {
         self.run(&format!("DELETE FROM {} WHERE key = $1", table.0), [key])
     }
 
+    pub fn images(&self) -> Result<BTreeMap<Name, Image>, Error> {
+        let images = self.all(tables::IMAGES)?.into_iter();
+        Ok(images.map(|image| (image.name.clone(), image)).collect())
+    }
+
+    /// As racks get it: without the webhooks, a key that an older one would refuse.
     pub fn catalog(&self) -> Result<Catalog, Error> {
-        let images = self
-            .all(tables::IMAGES)?
-            .into_iter()
-            .map(|image| (image.name.clone(), image));
+        let mut site = self.site()?;
+        site.webhooks.clear();
         Ok(Catalog {
-            site: self.site()?,
-            images: images.collect(),
+            site,
+            images: self.images()?,
         })
     }
 

@@ -15,7 +15,8 @@ use std::{
     sync::{Condvar, Mutex, PoisonError},
 };
 
-/// With the writer and the listener, a process has ten connections at most.
+/// With the writer, the listener and the lead for webhooks, a process has
+/// eleven connections at most.
 const READERS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]

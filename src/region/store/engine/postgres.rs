@@ -133,6 +133,12 @@ impl Session {
         self.wait(QUICK, self.client.batch_execute(sql))
     }
 
+    /// Whether a query gives any row.
+    pub fn finds(&self, sql: &str) -> Result<bool, Error> {
+        let rows = self.wait(QUICK, self.client.query_typed(sql, &[]))?;
+        Ok(!rows.is_empty())
+    }
+
     fn wait<T>(
         &self,
         limit: Duration,

@@ -1,0 +1,38 @@
+//! The process's own figures, under the names that Prometheus's clients share.
+
+use crate::{metrics::Sheet, model::Time};
+use nix::sys::{
+    resource::{Resource, UsageWho, getrlimit, getrusage},
+    time::TimeValLike,
+};
+use std::fs;
+
+pub fn measure(sheet: &mut Sheet<'_>, started: Time) {
+    let version = [([env!("CARGO_PKG_VERSION").to_owned()], true)];
+    let help = "The release that is running";
+    sheet.gauges("rackd_build_info", help, ["version"], version);
+    let help = "When the process started";
+    sheet.gauge("process_start_time_seconds", help, started);
+    if let Ok(usage) = getrusage(UsageWho::RUSAGE_SELF) {
+        let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
+        sheet.counter("process_cpu_seconds_total", "Processor time used", seconds);
+    }
+    if let Some(bytes) = resident_bytes() {
+        let help = "Memory in use, with the mapped pages of images";
+        sheet.gauge("process_resident_memory_bytes", help, bytes);
+    }
+    if let Ok(open) = fs::read_dir("/proc/self/fd") {
+        let help = "Open files and sockets";
+        sheet.gauge("process_open_fds", help, open.count() as u64);
+    }
+    if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let help = "The limit on open files and sockets";
+        sheet.gauge("process_max_fds", help, limit);
+    }
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let mut after = status.split_once("VmRSS:")?.1.split_whitespace();
+    Some(after.next()?.parse::<u64>().ok()? << 10)
+}

@@ -1,0 +1,142 @@
+//! What a rack tells its monitoring. None of it needs the region.
+
+use super::Rack;
+use crate::{
+    api::Link,
+    dhcp,
+    http::{Answered, Direct, Sent},
+    metrics::{Sheet, Tally, labelled},
+    model::DhcpMode,
+    tftp,
+};
+use std::{
+    net::Ipv4Addr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+use tokio::task::block_in_place;
+
+/// What has come of packets and requests since the rack started.
+#[derive(Default)]
+pub struct Counts {
+    pub dhcp: Tally<dhcp::Outcome>,
+    pub tftp: Tally<tftp::Ending>,
+    pub tftp_refusals: Tally<tftp::Refusal>,
+    pub tftp_bytes: AtomicU64,
+    pub http: Tally<Answered>,
+    pub http_transfers: Tally<Delivery>,
+    pub http_turned_away: AtomicU64,
+    pub ntp_replies: AtomicU64,
+}
+
+/// Whether all of a response's body left.
+pub struct Delivery(bool);
+
+impl From<Sent> for Delivery {
+    fn from(sent: Sent) -> Self {
+        Self(sent.reached == sent.end)
+    }
+}
+
+labelled!(Delivery {
+    Self(true) => "complete",
+    Self(false) => "broken",
+});
+
+impl Rack {
+    /// Whether it can boot machines, which takes no link.
+    pub fn is_ready(&self) -> bool {
+        self.uplink.state().link != Link::Joining
+            && self.network.status().iter().any(|link| link.serving)
+            && self.disk_error().is_none()
+    }
+
+    /// Whether a listener on `own` must keep out `visitor`, since it comes from
+    /// where machines boot, and `own` does not say that this is wanted.
+    pub fn keeps_out(&self, own: Ipv4Addr, visitor: Ipv4Addr) -> bool {
+        let links = self.network.status();
+        let admin = || links.iter().flat_map(|link| &link.addresses);
+        let boots = (self.ledger.view().subnet_of(visitor))
+            .is_some_and(|(_, subnet)| subnet.dhcp != DhcpMode::Off);
+        (boots || admin().any(|net| net.contains(&visitor))) && admin().all(|net| net.addr() != own)
+    }
+
+    pub async fn measure(self: &Arc<Self>, sheet: &mut Sheet<'_>) {
+        let sheet = &mut sheet.about("rack", self.settings.name.to_string());
+        block_in_place(|| self.measure_health(sheet));
+        self.measure_services(sheet);
+    }
+
+    fn measure_health(&self, sheet: &mut Sheet<'_>) {
+        let status = self.status();
+        let help = "Whether the rack can boot machines";
+        sheet.gauge("rackd_rack_ready", help, self.is_ready());
+        let help = "Whether DHCP, TFTP and HTTP are served on an admin interface";
+        let interfaces = status.interfaces.into_iter();
+        let serving = interfaces.map(|link| ([link.name], link.serving));
+        sheet.gauges("rackd_interface_serving", help, ["interface"], serving);
+
+        let help = "Whether the rack is linked to its region";
+        sheet.gauge("rackd_link_up", help, status.link == Link::Up);
+        if let Some(path) = self.uplink.state().path {
+            let help = "How long the last heartbeat took";
+            sheet.gauge("rackd_link_round_trip_seconds", help, path.round_trip);
+            let help = "How far the rack's clock is ahead of the region's";
+            let lead = path.clock_lead_millis as f64 / 1000.0;
+            sheet.gauge("rackd_clock_lead_seconds", help, lead);
+        }
+        let help = "Facts that the region has not acknowledged";
+        sheet.gauge("rackd_outbox_facts", help, status.backlog);
+
+        let help = "Whether facts or the region's changes cannot be stored";
+        sheet.gauge("rackd_disk_failing", help, status.disk_error.is_some());
+        if let Ok(free) = self.cache.blobs.free_bytes() {
+            let help = "Room left for the rack's state";
+            sheet.gauge("rackd_disk_free_bytes", help, free);
+        }
+        let transfer = status.transfer;
+        let help = "Bytes of images and other files that have yet to reach the rack";
+        let missing = transfer.total_bytes.saturating_sub(transfer.received_bytes);
+        sheet.gauge("rackd_files_missing_bytes", help, missing);
+    }
+
+    fn measure_services(&self, sheet: &mut Sheet<'_>) {
+        let counts = &self.counts;
+        let help = "DHCP packets, by what became of them";
+        sheet.outcomes("rackd_dhcp_packets_total", help, counts.dhcp.counts());
+        let (flushes, failures) = self.dhcp.flushes();
+        let help = "How long it took to make a batch of leases durable";
+        sheet.timings("rackd_lease_flush_seconds", help, flushes);
+        let help = "Batches of leases that could not be stored";
+        sheet.counter("rackd_lease_flush_failures_total", help, failures);
+
+        let help = "TFTP requests, by how they ended";
+        let ended = counts.tftp.counts().chain(counts.tftp_refusals.counts());
+        sheet.outcomes("rackd_tftp_requests_total", help, ended);
+        let help = "Bytes of files in TFTP transfers that have ended";
+        let bytes = counts.tftp_bytes.load(Relaxed);
+        sheet.counter("rackd_tftp_sent_bytes_total", help, bytes);
+
+        let help = "HTTP requests on the admin network, by their answer";
+        sheet.outcomes("rackd_http_requests_total", help, counts.http.counts());
+        let help = "Boot files and configurations sent by HTTP, by how that ended";
+        let ended = counts.http_transfers.counts();
+        sheet.outcomes("rackd_http_transfers_total", help, ended);
+        let help = "Bytes sent by HTTP on the admin network";
+        sheet.counter("rackd_http_sent_bytes_total", help, Direct::bytes_sent());
+        let help = "HTTP connections that were refused, as too many were open";
+        let refused = counts.http_turned_away.load(Relaxed);
+        sheet.counter("rackd_http_refused_connections_total", help, refused);
+
+        let dns = self.services.dns_counts();
+        let help = "DNS queries, by what became of them";
+        sheet.outcomes("rackd_dns_queries_total", help, dns.outcomes.counts());
+        let help = "Bytes of DNS replies";
+        sheet.counter("rackd_dns_sent_bytes_total", help, dns.bytes.load(Relaxed));
+        let help = "Requests for the time that were answered";
+        let replies = counts.ntp_replies.load(Relaxed);
+        sheet.counter("rackd_ntp_replies_total", help, replies);
+    }
+}

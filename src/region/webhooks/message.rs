@@ -1,0 +1,83 @@
+//! What a receiver is sent, and its signature, as Standard Webhooks 1.0.0 has them.
+
+use crate::{
+    api::Event,
+    model::{Digest, Name, Secret, Time, Webhook},
+};
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT},
+};
+use ring::hmac;
+use serde_json::{Value, json};
+use std::ops::RangeInclusive;
+
+const KEY_BYTES: RangeInclusive<usize> = 24..=64;
+/// A new one and an old one, while the receiver changes over.
+const KEYS: usize = 2;
+
+pub struct Message {
+    pub id: String,
+    pub body: String,
+}
+
+impl Message {
+    pub fn of(event: &Event) -> Self {
+        Self::new(&event.kind, event, json!(event))
+    }
+
+    /// The events after `done` and before `next` were trimmed.
+    pub fn of_loss(done: u64, next: &Event) -> Self {
+        let data = json!({ "first": done + 1, "last": next.id - 1 });
+        Self::new("webhook.lost", next, data)
+    }
+
+    /// A region that has gone back in time gives events' numbers out again, so
+    /// the id is a digest of what happened. An upgrade must not change it.
+    fn new(kind: &str, event: &Event, data: Value) -> Self {
+        let mark = format!("{kind} {} {} {}", event.id, event.time.0, event.message);
+        Self {
+            id: format!("msg_{:.32}", Digest::of(mark.as_bytes())),
+            body: json!({ "type": kind, "timestamp": event.time, "data": data }).to_string(),
+        }
+    }
+}
+
+pub struct Keys(Vec<hmac::Key>);
+
+impl Keys {
+    /// The error is for the operator, and never quotes the value.
+    pub fn of(name: &Name, value: Option<&Secret>) -> Result<Self, String> {
+        let prefix = Webhook::KEY_PREFIX;
+        let fix =
+            format!("run `echo {prefix}$(openssl rand -base64 32) | rackctl secret set {name}`");
+        let value = value.ok_or_else(|| format!("secret {name} is not set; {fix}"))?;
+        let key = |word: &str| {
+            let bytes = STANDARD_PAD_INDIFFERENT.decode(word.strip_prefix(prefix)?);
+            let bytes = bytes.ok().filter(|it| KEY_BYTES.contains(&it.len()))?;
+            Some(hmac::Key::new(hmac::HMAC_SHA256, &bytes))
+        };
+        let words = value.expose().split_whitespace().take(KEYS + 1);
+        match words.map(key).collect::<Option<Vec<_>>>() {
+            Some(keys) if (1..=KEYS).contains(&keys.len()) => Ok(Self(keys)),
+            _ => Err(format!(
+                "secret {name} must be one or two keys, each {prefix} and {} to {} bytes in base64; {fix}",
+                KEY_BYTES.start(),
+                KEY_BYTES.end()
+            )),
+        }
+    }
+
+    /// The headers of one attempt.
+    pub fn sign(&self, message: &Message, now: Time) -> [(&'static str, String); 3] {
+        let seconds = now.0 / 1000;
+        let signed = format!("{}.{seconds}.{}", message.id, message.body);
+        let sign = |key| format!("v1,{}", STANDARD.encode(hmac::sign(key, signed.as_bytes())));
+        let signatures: Vec<String> = self.0.iter().map(sign).collect();
+        [
+            ("webhook-id", message.id.clone()),
+            ("webhook-timestamp", seconds.to_string()),
+            ("webhook-signature", signatures.join(" ")),
+        ]
+    }
+}

@@ -1,0 +1,223 @@
+//! Moves one webhook's place on: reads it, delivers what follows, and stores it.
+//! The place is not remembered in between, since the database may go back in time.
+
+use super::{
+    Attempt, Edition, Failure, Place, RECORD, Setting, Tx, events_after, message::Message,
+    new_settings, places, post::Receiver, tables,
+};
+use crate::{
+    api::{Error, Event},
+    model::{Name, Time},
+    region::Region,
+};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+use tokio::{
+    task::{block_in_place, spawn_blocking},
+    time::sleep,
+};
+
+/// Events read at once.
+const BATCH: usize = 1000;
+/// The place is stored this often, so a crash repeats no more than this took to send.
+const ROUND: Duration = Duration::from_secs(1);
+/// The pause after a failure doubles between these.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// The most that `Retry-After` is granted.
+const LONGEST_ASKED: Duration = Duration::from_secs(3600);
+/// Before the database is tried again.
+pub const RETRY: Duration = Duration::from_secs(2);
+
+pub struct Courier {
+    region: Arc<Region>,
+    name: Name,
+    /// The edition of the site that `known` is from.
+    seen: Option<Edition>,
+    known: Option<Known>,
+    /// In a row.
+    failures: u32,
+}
+
+struct Known {
+    setting: Setting,
+    /// The error is why nothing can be sent.
+    receiver: Result<Arc<Receiver>, String>,
+}
+
+/// What the next round waits for.
+pub enum Wait {
+    Nothing,
+    Events,
+    Pause(Duration),
+    Operator,
+}
+
+impl Courier {
+    pub fn new(region: Arc<Region>, name: Name) -> Self {
+        Self {
+            region,
+            name,
+            seen: None,
+            known: None,
+            failures: 0,
+        }
+    }
+
+    /// The setting is read with the events, so none is sent by an outdated one.
+    async fn read(&mut self) -> Result<(Place, Vec<Event>), Error> {
+        let (name, mut seen) = (self.name.clone(), self.seen);
+        let read = move |tx: &Tx<'_>| {
+            let setting = new_settings(tx, &mut seen)?.and_then(|mut all| all.remove(&name));
+            let place = places(tx)?.remove(&name).ok_or_else(removed)?;
+            Ok((seen, setting, events_after(tx, place.done, BATCH)?, place))
+        };
+        let (seen, setting, events, place) = self.region.read(read).await?;
+        self.seen = seen;
+        let known = self.known.as_ref().map(|it| &it.setting);
+        if let Some(setting) = setting.filter(|it| Some(it) != known) {
+            let receiver = block_in_place(|| Receiver::new(&setting)).map(Arc::new);
+            (self.known, self.failures) = (Some(Known { setting, receiver }), 0);
+        }
+        Ok((place, events))
+    }
+
+    pub async fn round(&mut self) -> Result<Wait, Error> {
+        let (before, events) = self.read().await?;
+        let mut place = before.clone();
+        let attempt = self.deliver(&events, &mut place).await?;
+        let more = events.len() == BATCH || events.iter().any(|it| it.id > place.done);
+        if place.done != before.done {
+            self.failures = 0;
+        }
+        let (error, wait) = match attempt {
+            Attempt::Delivered if more => (None, Wait::Nothing),
+            Attempt::Delivered => (None, Wait::Events),
+            Attempt::Stopped(error) => (Some(error), Wait::Operator),
+            Attempt::Failed { error, asked } => {
+                let pause = pause(self.failures, asked);
+                self.failures = self.failures.saturating_add(1);
+                (Some(error), Wait::Pause(pause))
+            }
+        };
+        let now = Time::now();
+        let earlier = place.failure.take();
+        place.failure = error.map(|error| Failure {
+            since: earlier.map_or(now, |it| it.since),
+            error,
+            retry: match wait {
+                Wait::Pause(pause) => Some(now + pause),
+                _ => None,
+            },
+        });
+        if place != before {
+            self.log(&before, &place);
+            let passed = events.iter().find(|event| event.id == place.done);
+            let passed = passed.map(|event| event.time);
+            self.store(before.done, place, passed).await;
+        }
+        Ok(wait)
+    }
+
+    /// Returns the attempt that failed, if one did.
+    async fn deliver(&self, events: &[Event], place: &mut Place) -> Result<Attempt, Error> {
+        let known = self.known.as_ref().ok_or_else(removed)?;
+        let (hook, receiver) = match &known.receiver {
+            Ok(receiver) => (&known.setting.hook, receiver),
+            Err(reason) => return Ok(Attempt::Stopped(reason.clone())),
+        };
+        let started = Instant::now();
+        for event in events.iter().take_while(|_| started.elapsed() < ROUND) {
+            let lost = event.id - 1 - place.done;
+            let wanted = hook.wants(&event.kind, event.from != event.to);
+            let loss = (lost > 0).then(|| Message::of_loss(place.done, event));
+            let own = wanted.then(|| Message::of(event));
+            for (message, done, lost) in [(loss, event.id - 1, lost), (own, event.id, 0)] {
+                if let Some(message) = message {
+                    let receiver = receiver.clone();
+                    let attempt = spawn_blocking(move || receiver.post(&message));
+                    let attempt = attempt.await.map_err(Error::internal)?;
+                    self.region.attempts.count(&attempt);
+                    if !matches!(attempt, Attempt::Delivered) {
+                        return Ok(attempt);
+                    }
+                    (place.delivered, place.failure) = (Some(Time::now()), None);
+                }
+                (place.done, place.lost) = (done, place.lost + lost);
+            }
+        }
+        Ok(Attempt::Delivered)
+    }
+
+    fn log(&self, before: &Place, after: &Place) {
+        let name = &self.name;
+        if after.lost > before.lost {
+            let lost = after.lost - before.lost;
+            tracing::warn!("webhook {name} fell so far behind that it lost {lost} events");
+        }
+        match [before, after].map(|place| place.failure.as_ref().map(|it| &it.error)) {
+            [old, Some(new)] if old != Some(new) => tracing::warn!("webhook {name}: {new}"),
+            [Some(_), None] => tracing::info!("webhook {name} has stopped failing"),
+            _ => {}
+        }
+    }
+
+    /// It insists, or a full disk would have the same events sent for ever. The
+    /// place is dropped if it has moved `from` where it was, or if the event that
+    /// it `passed` last, known by its time, has been undone.
+    async fn store(&self, from: u64, place: Place, passed: Option<Time>) {
+        loop {
+            let (name, place) = (self.name.clone(), place.clone());
+            let store = move |tx: &mut Tx<'_>| {
+                let mut places = places(tx)?;
+                let undone = match passed {
+                    Some(time) => (events_after(tx, place.done - 1, 1)?.pop())
+                        .is_none_or(|event| event.id == place.done && event.time != time),
+                    None => place.done > tx.last_event(),
+                };
+                match places.get_mut(&name) {
+                    Some(stored) if stored.done == from && !undone => *stored = place,
+                    _ => return Ok(()),
+                }
+                tx.put(tables::WEBHOOKS, RECORD, &places)
+            };
+            match self.region.write("region".to_owned(), store).await {
+                Ok(_) => return,
+                Err(error) => tracing::debug!("webhook {}: {error}", self.name),
+            }
+            sleep(RETRY).await;
+        }
+    }
+}
+
+fn removed() -> Error {
+    Error::not_found("it has been removed")
+}
+
+/// A quarter of it is left to chance, so that senders do not fall into step.
+fn pause(failures: u32, asked: Duration) -> Duration {
+    let doubled = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures));
+    let own = doubled.min(LONGEST_PAUSE);
+    (own.mul_f64(rand::random_range(0.75..=1.0))).max(asked.min(LONGEST_ASKED))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_doubles_to_its_limit_and_a_receiver_may_lengthen_it() {
+        for (failures, asked, least, most) in [
+            (0, 0, 0.75, 1.0),
+            (3, 2, 6.0, 8.0),
+            (u32::MAX, 0, 225.0, 300.0),
+            (0, 90, 90.0, 90.0),
+            (0, u64::MAX, 3600.0, 3600.0),
+        ] {
+            let pause = pause(failures, Duration::from_secs(asked)).as_secs_f64();
+            assert!((least..=most).contains(&pause), "{failures}: {pause}");
+        }
+    }
+}
