@@ -42,6 +42,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The disk of rack {{ $labels.rack }} holds up its leases"
+      - alert: RackdPoolLow
+        expr: >
+          rackd_pool_addresses{use="free"}
+          / ignoring (use) sum without (use) (rackd_pool_addresses) < 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Less than a tenth of the pool of {{ $labels.subnet }} is free on rack {{ $labels.rack }}"
       - alert: RackdPoolExhausted
         expr: increase(rackd_dhcp_packets_total{outcome="pool_exhausted"}[5m]) > 0
         labels: { severity: critical }

@@ -2,7 +2,7 @@
 
 use super::Rack;
 use crate::{
-    api::Link,
+    api::{Link, RackOverview, Stage, Verdict},
     dhcp,
     http::{Answered, Direct, Sent},
     metrics::{Sheet, Tally, labelled},
@@ -65,6 +65,7 @@ impl Rack {
 
     pub async fn measure(self: &Arc<Self>, sheet: &mut Sheet<'_>) {
         let sheet = &mut sheet.about("rack", self.settings.name.to_string());
+        measure_overview(sheet, &self.overview().await);
         block_in_place(|| self.measure_health(sheet));
         self.measure_services(sheet);
     }
@@ -139,4 +140,37 @@ impl Rack {
         let replies = counts.ntp_replies.load(Relaxed);
         sheet.counter("rackd_ntp_replies_total", help, replies);
     }
+}
+
+fn measure_overview(sheet: &mut Sheet<'_>, overview: &RackOverview) {
+    let uses = overview.pools.iter().flat_map(|(subnet, pool)| {
+        let uses = [
+            ("leased", pool.leased),
+            ("declined", pool.declined),
+            ("reserved", pool.reserved),
+            ("free", pool.free),
+        ];
+        uses.map(|(word, count)| ([subnet.to_string(), word.to_owned()], count))
+    });
+    let help = "The addresses of the rack's part of a pool, by their use";
+    sheet.gauges("rackd_pool_addresses", help, ["subnet", "use"], uses);
+
+    let boots = Stage::ALL.iter().flat_map(|stage| {
+        Verdict::ALL.iter().map(move |verdict| {
+            let groups = overview.boots.iter();
+            let groups = groups.filter(|it| (it.stage, it.verdict) == (*stage, *verdict));
+            let machines: u64 = groups.map(|it| it.machines).sum();
+            ([stage.to_string(), verdict.to_string()], machines)
+        })
+    });
+    let help = "Machines that are being deployed or have booted lately, by how far they have come";
+    sheet.gauges("rackd_boot_machines", help, ["stage", "verdict"], boots);
+
+    let images = || (overview.images.iter()).map(|(name, it)| ([name.to_string()], it));
+    let help = "The size of an image that the rack needs";
+    let sizes = images().map(|(name, it)| (name, it.total_bytes));
+    sheet.gauges("rackd_image_size_bytes", help, ["image"], sizes);
+    let help = "How much of an image has reached the rack";
+    let received = images().map(|(name, it)| (name, it.received_bytes));
+    sheet.gauges("rackd_image_received_bytes", help, ["image"], received);
 }

@@ -19,6 +19,8 @@ tests:
       - { series: 'rackd_lease_flush_seconds_bucket{job="rackd", instance="r", rack="dc0", le="0.25"}', values: 0+95x40 }
       - { series: 'rackd_lease_flush_seconds_bucket{job="rackd", instance="r", rack="dc0", le="1.0"}', values: 0+100x40 }
       - { series: 'rackd_lease_flush_seconds_bucket{job="rackd", instance="r", rack="dc0", le="+Inf"}', values: 0+100x40 }
+      - { series: 'rackd_pool_addresses{job="rackd", instance="r", rack="dc0", subnet="admin", use="free"}', values: 11x40 }
+      - { series: 'rackd_pool_addresses{job="rackd", instance="r", rack="dc0", subnet="admin", use="leased"}', values: 89x40 }
       - { series: 'rackd_dhcp_packets_total{job="rackd", instance="r", rack="dc0", outcome="pool_exhausted"}', values: 7x40 }
       - { series: 'rackd_tftp_requests_total{job="rackd", instance="r", rack="dc0", outcome="stalled"}', values: 0x35 1x4 }
       - { series: 'rackd_tftp_requests_total{job="rackd", instance="r", rack="dc0", outcome="size_probe"}', values: 0+50x40 }
@@ -52,6 +54,8 @@ tests:
       - { series: 'rackd_lease_flush_seconds_bucket{job="rackd", instance="r", rack="dc0", le="0.25"}', values: 0+50x40 }
       - { series: 'rackd_lease_flush_seconds_bucket{job="rackd", instance="r", rack="dc0", le="1.0"}', values: 0+100x40 }
       - { series: 'rackd_lease_flush_seconds_bucket{job="rackd", instance="r", rack="dc0", le="+Inf"}', values: 0+100x40 }
+      - { series: 'rackd_pool_addresses{job="rackd", instance="r", rack="dc0", subnet="admin", use="free"}', values: 9x40 }
+      - { series: 'rackd_pool_addresses{job="rackd", instance="r", rack="dc0", subnet="admin", use="leased"}', values: 91x40 }
       - { series: 'rackd_dhcp_packets_total{job="rackd", instance="r", rack="dc0", outcome="pool_exhausted"}', values: 0+1x40 }
       - { series: 'rackd_tftp_requests_total{job="rackd", instance="r", rack="dc0", outcome="stalled"}', values: 0+1x40 }
       - { series: 'rackd_files_missing_bytes{job="rackd", instance="r", rack="dc0"}', values: 9000x40 }
@@ -75,6 +79,7 @@ tests:
           - { labels: '{alertname="RackdRackNotReady"}', value: 1 }
           - { labels: '{alertname="RackdLeasesNotStored"}', value: 1 }
           - { labels: '{alertname="RackdLeasesSlow"}', value: 1 }
+          - { labels: '{alertname="RackdPoolLow"}', value: 1 }
           - { labels: '{alertname="RackdPoolExhausted"}', value: 1 }
           - { labels: '{alertname="RackdTransfersStall"}', value: 1 }
           - { labels: '{alertname="RackdImagesStuck"}', value: 1 }
@@ -87,3 +92,10 @@ tests:
           - { labels: '{alertname="RackdRegionDiskLow"}', value: 1 }
           - { labels: '{alertname="RackdWebhookFailing"}', value: 1 }
           - { labels: '{alertname="RackdWebhookLostEvents"}', value: 1 }
+    alert_rule_test:
+      - alertname: RackdPoolLow
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: rackd, instance: r, rack: dc0, subnet: admin }
+            exp_annotations:
+              summary: Less than a tenth of the pool of admin is free on rack dc0
