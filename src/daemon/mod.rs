@@ -4,6 +4,7 @@
 mod arguments;
 mod config;
 mod logging;
+mod memory;
 mod monitoring;
 mod one_or_more;
 mod process;
@@ -168,6 +169,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
             let remote = monitor.beside(api.clone(), Roles::Region);
             services.spawn(region.clone().keep_sending_webhooks());
             services.spawn(region.clone().listen(listener, remote));
+            services.spawn(region.clone().keep_names());
             services.spawn(region.keep_house());
             api
         }
@@ -182,6 +184,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         tracing::info!("monitoring listens on {}", listener.local_addr()?);
         services.spawn(monitor.listen(listener, address.ip()));
     }
+    services.spawn(memory::keep_trimming());
 
     tracing::info!(
         "rackd {} is ready, at {}",

@@ -71,6 +71,8 @@ pub struct Region {
     /// Wakes those who follow the events.
     events: watch::Sender<()>,
     streams: routes::Streams,
+    /// Wakes the racks that wait for names.
+    names_news: watch::Sender<()>,
     copying: files::Copying,
     backups: Arc<Semaphore>,
     readiness: Recent<bool>,
@@ -107,6 +109,7 @@ impl Region {
             presence: Presence::default(),
             events: watch::Sender::new(()),
             streams: routes::Streams::default(),
+            names_news: watch::Sender::new(()),
             copying: files::Copying::default(),
             backups: Arc::new(Semaphore::new(BACKUPS)),
             readiness: Recent::default(),

@@ -11,12 +11,12 @@ use crate::{
         rack::{POLL_HOLD, Position},
         services::{Names, NamesPoll, Stations},
     },
-    model::{Digest, Name},
+    model::{Digest, Id, Name},
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::{
-    sync::{Mutex, Semaphore},
-    time::{Instant, sleep, timeout},
+    sync::Semaphore,
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 /// However many nodes change, names are gathered and sent no more often.
@@ -26,13 +26,50 @@ const LOOK: Duration = Duration::from_secs(5);
 /// Of one rack; more could only be a fault.
 const ADDRESSES: usize = 4096;
 
-/// One rack's poll gathers for all.
-static GATHERING: Mutex<()> = Mutex::const_new(());
 /// After a large change each rack reads every name. All at once, they would
 /// leave the region no time to answer its links.
 static READING: Semaphore = Semaphore::const_new(1);
 
+/// It differs whenever a rack may have something to hear. A change that touches
+/// no name leaves it alone, and so costs the same however many racks there are.
+#[derive(PartialEq)]
+struct Edition {
+    epoch: Id,
+    last_change: u64,
+    stations: Digest,
+}
+
 impl Region {
+    /// Keeps the names up with the nodes, and wakes the racks' polls when there is news.
+    pub async fn keep_names(self: Arc<Self>) {
+        let (mut events, mut last) = (self.events.subscribe(), None);
+        loop {
+            events.mark_unchanged();
+            // Racks' polls meet the same fault, and tell of it.
+            let edition = self.gather_names().await.ok();
+            if edition != last {
+                last = edition;
+                self.names_news.send_replace(());
+            }
+            sleep(PACE).await;
+            drop(timeout(LOOK, events.changed()).await);
+        }
+    }
+
+    async fn gather_names(self: &Arc<Self>) -> Result<Edition, Error> {
+        if self.read(is_behind).await? {
+            self.write(String::new(), |tx| tx.follow_names()).await?;
+        }
+        self.read(|tx| {
+            Ok(Edition {
+                epoch: tx.position().epoch,
+                last_change: tx.last_change_of_name()?,
+                stations: stations(tx)?.digest,
+            })
+        })
+        .await
+    }
+
     pub(super) async fn names(
         self: &Arc<Self>,
         peer: Peer,
@@ -58,49 +95,42 @@ impl Region {
             .await?;
             self.events.send_replace(());
         }
-        let (mut events, deadline) = (self.events.subscribe(), Instant::now() + POLL_HOLD);
+        let (mut editions, deadline) = (self.names_news.subscribe(), Instant::now() + POLL_HOLD);
         loop {
-            events.mark_unchanged();
             let (peer, have, stations) = (peer.clone(), poll.have, poll.stations);
             let turn = READING.acquire().await;
-            let (names, behind) = self
+            editions.mark_unchanged();
+            let (names, early) = self
                 .read(move |tx| {
                     let _turn = turn;
                     peer.verified(tx)?;
                     let names = news(tx, have, stations)?;
-                    // Without a domain, nobody can ask for them.
-                    let behind = names.position != tx.position() && tx.site()?.domain.is_some();
-                    Ok((names, behind))
+                    // A rack that starts over waits for all names, and keeps its old ones meanwhile.
+                    let early = names.whole && names.position.revision == 0 && is_behind(tx)?;
+                    Ok((names, early))
                 })
                 .await?;
             let new_epoch = have.is_none_or(|have| have.epoch != names.position.epoch);
             let changed = !names.changed.is_empty() || names.stations.is_some();
-            // A rack that starts over waits for all names, and keeps its old ones meanwhile.
-            let early = names.whole && behind && names.position.revision == 0;
-            if !early && (names.whole || new_epoch || changed || Instant::now() >= deadline) {
-                return Ok(names);
-            }
-            if !behind {
-                drop(timeout(LOOK, events.changed()).await);
-            }
-            let turn = GATHERING.try_lock().ok().filter(|_| behind);
-            if turn.is_some() {
-                self.write(String::new(), |tx| tx.follow_names()).await?;
-            }
-            if behind {
+            if early {
                 sleep(PACE).await;
+            } else if names.whole
+                || new_epoch
+                || changed
+                || timeout_at(deadline, editions.changed()).await.is_err()
+            {
+                return Ok(names);
             }
         }
     }
 }
 
-fn news(tx: &Tx<'_>, have: Option<Position>, stations: Option<Digest>) -> Result<Names, Error> {
-    let since = match have {
-        Some(have) if tx.has_passed(have)? => Some(have.revision),
-        _ => None,
-    };
-    let mut changed = tx.names_since(since.unwrap_or(0))?;
-    changed.retain(|(_, listing)| since.is_some() || listing.is_some());
+fn is_behind(tx: &Tx<'_>) -> Result<bool, Error> {
+    // Without a domain, nobody can ask for them.
+    Ok(tx.names_revision()? != tx.position().revision && tx.site()?.domain.is_some())
+}
+
+fn stations(tx: &Tx<'_>) -> Result<Stations, Error> {
     let joined = tx.keys(tables::RACKS)?;
     let all = tx
         .keys(tables::STATIONS)?
@@ -111,6 +141,16 @@ fn news(tx: &Tx<'_>, have: Option<Position>, stations: Option<Digest>) -> Result
         .filter_map(|(rack, station)| Some((rack.parse().ok()?, station)))
         .collect();
     let digest = Digest::of(&serde_json::to_vec(&racks).map_err(Error::internal)?);
+    Ok(Stations { digest, racks })
+}
+
+fn news(tx: &Tx<'_>, have: Option<Position>, known: Option<Digest>) -> Result<Names, Error> {
+    let since = match have {
+        Some(have) if tx.has_passed(have)? => Some(have.revision),
+        _ => None,
+    };
+    let mut changed = tx.names_since(since.unwrap_or(0))?;
+    changed.retain(|(_, listing)| since.is_some() || listing.is_some());
     Ok(Names {
         position: Position {
             revision: tx.names_revision()?,
@@ -118,14 +158,14 @@ fn news(tx: &Tx<'_>, have: Option<Position>, stations: Option<Digest>) -> Result
         },
         whole: since.is_none(),
         changed,
-        stations: (stations != Some(digest)).then_some(Stations { digest, racks }),
+        stations: Some(stations(tx)?).filter(|it| known != Some(it.digest)),
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Id, Mac, Node, NodeSpec, Origin, Site, State, Time};
+    use crate::model::{Mac, Node, NodeSpec, Origin, Site, State, Time};
 
     #[test]
     fn only_a_change_of_name_or_address_travels() {

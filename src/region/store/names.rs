@@ -46,6 +46,14 @@ impl Tx<'_> {
         self.run(PUT, ("", 0_i64, encode(&now)?))
     }
 
+    /// The revision at which a name or an address last changed.
+    pub fn last_change_of_name(&self) -> Result<u64, Error> {
+        let rows = self.rows("SELECT COALESCE(MAX(revision), 0) FROM names", [])?;
+        rows.into_iter()
+            .next()
+            .map_or(Ok(0), |mut row| row.number())
+    }
+
     pub fn names_since(&self, revision: u64) -> Result<Vec<(Id, Option<Listing>)>, Error> {
         self.bodies(
             "SELECT body FROM names WHERE revision > $1",
