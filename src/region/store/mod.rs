@@ -56,6 +56,9 @@ struct Counters {
     /// not outdate a reviewed plan.
     intent: u64,
     last_event: u64,
+    /// So many nodes can be written before a limit can have been passed.
+    #[serde(default)]
+    room: u64,
 }
 
 pub struct Tx<'a> {

@@ -116,7 +116,10 @@ impl Tx<'_> {
 
     /// Call it after an operator has added nodes. Machines that nobody has
     /// accepted do not count: each rack bounds those.
-    pub fn check_node_limits(&self) -> Result<(), Error> {
+    pub fn check_node_limits(&mut self) -> Result<(), Error> {
+        if self.counters.room > 0 {
+            return Ok(());
+        }
         let counts = self.counts(
             "SELECT rack, COUNT(*) FROM nodes WHERE state NOT IN ('new', 'rejected') GROUP BY rack",
         )?;
@@ -126,16 +129,19 @@ impl Tx<'_> {
             );
             Err(Error::new(crate::api::Code::TooLarge, message))
         };
-        if counts.values().sum::<u64>() > limits::REGION_NODES as u64 {
+        let Some(mut room) = (limits::REGION_NODES as u64).checked_sub(counts.values().sum())
+        else {
             return over("the region".to_owned(), limits::REGION_NODES);
+        };
+        room = room.min(limits::RACK_NODES as u64);
+        for (rack, count) in counts.iter().filter(|(rack, _)| !rack.is_empty()) {
+            match (limits::RACK_NODES as u64).checked_sub(*count) {
+                Some(left) => room = room.min(left),
+                None => return over(format!("rack {rack}"), limits::RACK_NODES),
+            }
         }
-        match counts
-            .iter()
-            .find(|(rack, count)| !rack.is_empty() && **count > limits::RACK_NODES as u64)
-        {
-            Some((rack, _)) => over(format!("rack {rack}"), limits::RACK_NODES),
-            None => Ok(()),
-        }
+        self.counters.room = room;
+        Ok(())
     }
 
     /// The nodes in a rack's share that changed after a revision.
@@ -162,6 +168,7 @@ impl Tx<'_> {
     pub fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
         crate::region::pairs::concern_peers(self, None, nodes)?;
         let mut before = BTreeMap::new();
+        self.counters.room = self.counters.room.saturating_sub(nodes.len() as u64);
         for some in nodes.chunks(AT_ONCE) {
             let staying = some
                 .iter()

@@ -80,6 +80,7 @@ impl Store {
             catalog: 0,
             intent: 0,
             last_event: 0,
+            room: 0,
         };
         sql.run(
             "INSERT INTO settings VALUES ('counters', $1) ON CONFLICT DO NOTHING",

@@ -71,6 +71,29 @@ fn both_engines_tell_the_same_stories() {
     }
 }
 
+#[test]
+fn the_node_after_a_racks_limit_is_refused_however_they_came() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).unwrap();
+    let put = |numbers: std::ops::Range<u16>, check: bool| {
+        let on_rack = |number| Node {
+            rack: Some(Name::fixed("dc0")),
+            ..node(&format!("n{number}"), number)
+        };
+        let work = |tx: &mut Tx<'_>| {
+            tx.put_nodes(&numbers.map(on_rack).collect::<Vec<_>>())?;
+            check.then(|| tx.check_node_limits()).transpose()
+        };
+        store.transact("test", Time::now(), work).map(drop)
+    };
+    let limit = crate::model::limits::RACK_NODES as u16;
+    put(0..1, true).unwrap();
+    put(1..limit - 1, false).unwrap();
+    put(limit - 1..limit, true).unwrap();
+    let refused = put(limit..limit + 1, true).unwrap_err();
+    assert_eq!(refused.code, Code::TooLarge);
+}
+
 fn text_sorts_by_its_bytes_and_may_hold_nul(store: &Store) {
     let nodes = [node("ab", 1), node("a-c", 2), node("a1", 3)];
     write(store, |tx| tx.put_nodes(&nodes));

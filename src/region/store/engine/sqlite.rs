@@ -15,6 +15,10 @@ use std::{path::Path, time::Duration};
 /// Only a checkpoint or a recovery makes a connection wait.
 const BUSY: Duration = Duration::from_secs(10);
 
+/// Ids are random, so a large import touches every page of their indexes again
+/// and again. With less, it writes those pages out and reads them back each time.
+const WRITER_CACHE_KIB: i32 = 64 << 10;
+
 /// A name, and the names of the columns.
 pub type Table = (String, Vec<String>);
 
@@ -29,6 +33,9 @@ pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Engine> {
         connection.busy_timeout(BUSY)?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         connection.pragma_update(None, "query_only", access != Access::Write)?;
+        if access == Access::Write {
+            connection.pragma_update(None, "cache_size", -WRITER_CACHE_KIB)?;
+        }
         connection.set_prepared_statement_cache_capacity(64);
         Ok(Box::new(Sqlite(connection)))
     })))
