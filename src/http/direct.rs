@@ -114,6 +114,10 @@ impl Direct {
         }
     }
 
+    pub fn into_stream(self) -> TcpStream {
+        self.stream
+    }
+
     fn cork(&mut self, corked: bool) -> io::Result<()> {
         if std::mem::replace(&mut self.corked, corked) == corked {
             return Ok(());

@@ -29,6 +29,8 @@ const STRANGERS: usize = limits::RACK_WAITING;
 /// A stranger gets one boot's worth once there are this many of them.
 const CROWD: usize = 1000;
 const CROWDED_ENTRIES: usize = 24;
+/// Doubling would leave nearly half of a one-boot timeline unused.
+const GROWTH: usize = 6;
 /// Beyond this many a second, lines are logged at debug level.
 const LOG_RATE: u32 = 50;
 
@@ -166,6 +168,9 @@ impl Timelines {
             return;
         }
         entries.drain(..entries.len().saturating_sub(room - 1));
+        if entries.len() == entries.capacity() {
+            entries.reserve_exact(GROWTH);
+        }
         // TFTP tells of an abandoned transfer only once its resends are used up.
         let place = entries
             .iter()

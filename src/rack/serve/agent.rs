@@ -24,6 +24,14 @@ const CONFLICT_INTERVAL: Duration = Duration::from_secs(600);
 /// NICs and disks of all waiting machines together, which bounds their memory.
 const WAITING_DEVICES: usize = 25 * limits::RACK_WAITING;
 
+/// An agent that has asked for its next orders.
+pub(super) struct Waiting {
+    visitor: Visitor,
+    poll: Poll,
+    /// It is known only by the address that it once enlisted from.
+    remembered: bool,
+}
+
 impl Rack {
     pub(super) async fn enlist(
         &self,
@@ -134,30 +142,35 @@ impl Rack {
         Ok(inventory)
     }
 
-    /// Holds the request until the orders differ from the agent's last.
-    pub(super) async fn await_orders(
-        &self,
-        visitor: &Visitor,
-        poll: Poll,
-    ) -> Result<Orders, Denial> {
+    pub(super) fn admit_poll(&self, visitor: Visitor, poll: Poll) -> Result<Waiting, Denial> {
         // Behind a router and beside another DHCP server, a rack that restarted
         // knows a waiting agent only by the address that it enlisted from.
         let node = self.ledger.view().nodes.by_mac(poll.mac).cloned();
         let remembered =
             visitor.mac.is_none() && node.is_some_and(|node| node.seen_ip == Some(visitor.ip));
         if !visitor.is(poll.mac) && !remembered {
-            return Err(not_its_address(visitor, poll.mac));
+            return Err(not_its_address(&visitor, poll.mac));
         }
+        Ok(Waiting {
+            visitor,
+            poll,
+            remembered,
+        })
+    }
+
+    /// Waits until the orders differ from the agent's last.
+    pub(super) async fn await_orders(&self, waiting: &Waiting) -> Orders {
+        let Waiting { visitor, poll, .. } = waiting;
         let (mut bell, deadline) = (self.ledger.bell(poll.mac), Instant::now() + POLL_HOLD);
         while self.orders(poll.mac) == poll.last
             && matches!(timeout_at(deadline, bell.changed()).await, Ok(Ok(())))
         {}
         let mut orders = self.tell(visitor, poll.mac);
         // That is too little to act on, and a restart lets the rack hear its DHCP.
-        if remembered && orders.order != Order::Wait {
+        if waiting.remembered && orders.order != Order::Wait {
             orders.order = Order::Reboot;
         }
-        Ok(orders)
+        orders
     }
 
     pub(super) fn tell(&self, visitor: &Visitor, mac: Mac) -> Orders {

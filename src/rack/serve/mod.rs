@@ -4,6 +4,7 @@
 mod agent;
 mod config;
 mod files;
+mod held;
 mod jobs;
 mod script;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The HTTP door on the admin network.
 
-use super::{Denial, Visitor, config::Private, files::Found};
+use super::{Denial, Visitor, config::Private, files::Found, held::Handover};
 use crate::{
     api::Code,
     boot::Part,
@@ -93,19 +93,21 @@ impl Rack {
                 .set_nodelay(true)
                 .and(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(PATIENCE)));
             let (rack, interface) = (self.clone(), interface.clone());
-            let outlet = Outlet::default();
+            let (outlet, handover) = (Outlet::default(), Handover::default());
+            let (holder, theirs) = (self.clone(), handover.clone());
             let stream = Direct::new(stream, outlet.clone());
             let service = service_fn(move |mut request: Request<Incoming>| {
                 request.extensions_mut().insert(outlet.clone());
                 let (rack, visitor) = (rack.clone(), rack.visitor(&interface, *address.ip(), from));
+                let handover = theirs.clone();
                 async move {
-                    let answer = rack.clone().answer_http(visitor, request).await;
+                    let answer = rack.clone().answer_http(visitor, request, handover).await;
                     let response = answer.unwrap_or_else(|refusal| refusal.into_response());
                     rack.counts.http.count(&response.status().into());
                     Ok::<_, Infallible>(response)
                 }
             });
-            let connection = http1::Builder::new()
+            let mut connection = http1::Builder::new()
                 // Some firmware knows a header by one spelling alone.
                 .title_case_headers(true)
                 .half_close(true)
@@ -115,10 +117,14 @@ impl Rack {
                 .max_buf_size(BUFFER_BYTES)
                 .serve_connection(TokioIo::new(stream), service);
             tokio::spawn(async move {
-                if let Err(error) = connection.await {
-                    tracing::debug!("{from}: an HTTP connection ended: {error}");
+                match handover.serve(&mut connection).await {
+                    Ok(None) => {}
+                    Ok(Some(waiting)) => {
+                        let stream = connection.into_parts().io.into_inner().into_stream();
+                        tokio::spawn(holder.hold(waiting, stream, pass));
+                    }
+                    Err(error) => tracing::debug!("{from}: an HTTP connection ended: {error}"),
                 }
-                drop(pass);
             });
         }
     }
@@ -127,6 +133,7 @@ impl Rack {
         self: Arc<Self>,
         visitor: Visitor,
         request: Request<Incoming>,
+        handover: Handover,
     ) -> Result<Response, Refusal> {
         let (request, body) = request.into_parts();
         // A mirror may share the rack's address, on another port.
@@ -202,11 +209,10 @@ impl Rack {
                     .await?,
             )
             .into_response()),
-            (None, true) if path == ORDERS_PATH[1..] => Ok(Json(
-                self.await_orders(&visitor, read_json(&visitor, body).await?)
-                    .await?,
-            )
-            .into_response()),
+            (None, true) if path == ORDERS_PATH[1..] => {
+                let poll = read_json(&visitor, body).await?;
+                handover.leave(self.admit_poll(visitor, poll)?).await
+            }
             (None, true) if path == CLAIM_PATH[1..] => Ok(Json(
                 self.claim(&visitor, read_json(&visitor, body).await?)
                     .await?,
