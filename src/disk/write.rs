@@ -14,6 +14,9 @@ use anyhow::{Context, Result, bail, ensure};
 use std::{
     io::{Read, Seek, SeekFrom},
     ops::Range,
+    panic::resume_unwind,
+    sync::mpsc,
+    thread,
 };
 
 /// A chunk that is wrong this often is wrong at its source.
@@ -21,6 +24,8 @@ const FETCHES: u32 = 3;
 /// Bounds what is still to reach the disk when a job is stopped, and keeps the
 /// reported progress true.
 const FLUSH_BYTES: u64 = 32 << 20;
+/// Unpacked and waiting, so that the network and the disk work at the same time.
+const CHUNKS_AHEAD: usize = 16;
 
 /// An image whose partition table has been read. Nothing is written yet.
 pub struct Unpacker<R> {
@@ -84,19 +89,19 @@ impl<R: Read + Seek> Unpacker<R> {
                 (device.tail().start, vec![0; END_BYTES as usize]),
             ],
         };
-        let (mut reached, mut unflushed) = (END_BYTES, 0);
-        for chunk in self.index.chunks.iter().filter(|it| it.offset >= END_BYTES) {
-            let bytes = fetch(&mut self.data, &mut self.position, chunk)?;
-            device.zero(device.inner(&(reached..chunk.offset)))?;
-            disk.put(chunk.offset, &bytes)?;
-            device.meter.advance(chunk.length.into());
-            reached = chunk.end();
-            unflushed += u64::from(chunk.length);
-            if unflushed >= FLUSH_BYTES {
-                device.flush()?;
-                unflushed = 0;
+        let (sender, fetched) = mpsc::sync_channel(CHUNKS_AHEAD);
+        let reached = thread::scope(|scope| {
+            let writer = scope.spawn(|| disk.fill(fetched));
+            for chunk in self.index.chunks.iter().filter(|it| it.offset >= END_BYTES) {
+                let bytes = fetch(&mut self.data, &mut self.position, chunk);
+                let failed = bytes.is_err();
+                if sender.send(bytes.map(|it| (chunk.offset, it))).is_err() || failed {
+                    break;
+                }
             }
-        }
+            drop(sender);
+            writer.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })?;
         let end = size_bytes.next_multiple_of(device.sector_bytes);
         device.zero(device.inner(&(reached..end)))?;
         // Left in the middle of the disk, it would mislead tools that repair tables.
@@ -130,6 +135,26 @@ fn fetch(data: &mut (impl Read + Seek), position: &mut u64, chunk: &Chunk) -> Re
 }
 
 impl Unsealed<'_> {
+    /// Writes chunks at their offsets and zeros between them. Returns where the last ended.
+    fn fill(&mut self, chunks: mpsc::Receiver<Result<(u64, Vec<u8>)>>) -> Result<u64> {
+        let (device, mut reached, mut unflushed) = (self.device, END_BYTES, 0);
+        for chunk in chunks {
+            let (offset, bytes) = chunk?;
+            let length = bytes.len() as u64;
+            device.zero(device.inner(&(reached..offset)))?;
+            self.put(offset, &bytes)?;
+            device.meter.advance(length);
+            reached = offset + length;
+            device.start_flush(offset..reached);
+            unflushed += length;
+            if unflushed >= FLUSH_BYTES {
+                device.flush()?;
+                unflushed = 0;
+            }
+        }
+        Ok(reached)
+    }
+
     fn put(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         let range = offset..offset + bytes.len() as u64;
         let piece = |part: &Range<u64>| &bytes[from(offset, part)];

@@ -1,7 +1,7 @@
 //! Putting a mostly empty image on a disk, which is a loop device.
 
 use crate::{
-    harness::{ADMIN_IP, images},
+    harness::{ADMIN_IP, Loop, images},
     peers::Server,
     rig::Rig,
     table::{Line, Table},
@@ -48,14 +48,6 @@ const WAYS: [(&str, Way); 4] = [
         Way::Shell("curl -fsSo $2/q $URL/plain && qemu-img convert -nW -t none -O raw $2/q $1"),
     ),
 ];
-
-struct Loop(String);
-
-impl Drop for Loop {
-    fn drop(&mut self) {
-        output(Command::new("losetup").args(["--detach", &self.0])).ok();
-    }
-}
 
 pub fn sparse_image(table: &mut Table) {
     let rig = Rig::new();

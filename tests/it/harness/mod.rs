@@ -87,3 +87,12 @@ pub fn wait_within<T>(limit: Duration, what: &str, mut probe: impl FnMut() -> Op
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
+
+/// A loop device, which is detached when dropped.
+pub struct Loop(pub String);
+
+impl Drop for Loop {
+    fn drop(&mut self) {
+        rackd::lab::output(std::process::Command::new("losetup").args(["--detach", &self.0])).ok();
+    }
+}

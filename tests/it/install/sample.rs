@@ -1,10 +1,8 @@
 //! Small images, and loop devices to write them to.
 
+use crate::harness::Loop;
 use crate::harness::images::noise;
-use rackd::{
-    disk::{self, Device, Index, Input, Meter, Unpacker},
-    lab::output,
-};
+use rackd::disk::{self, Device, Index, Input, Meter, Unpacker};
 use std::{
     fs::{self, File},
     io::Cursor,
@@ -105,14 +103,6 @@ impl Packed {
         let meter = Meter::default();
         let device = Device::open(&disk.0, &meter)?;
         self.unpacker().write(&device)?.seal()
-    }
-}
-
-pub struct Loop(pub String);
-
-impl Drop for Loop {
-    fn drop(&mut self) {
-        output(Command::new("losetup").args(["--detach", &self.0])).ok();
     }
 }
 

@@ -1,7 +1,7 @@
 //! Writing and erasing, on loop devices that are full of old data.
 
 use super::sample::{Bench, DIRT, GPT, IMAGE_BYTES, MBR, MIB, Packed, is_all};
-use crate::harness::assert_contains;
+use crate::harness::{Loop, assert_contains, wait_until};
 use rackd::{
     disk::{self, Device, Meter, Unpacker},
     model::Erase,
@@ -164,7 +164,11 @@ fn a_corrupt_chunk_is_fetched_again_and_never_written() {
 #[test]
 fn a_job_that_is_stopped_writes_nothing_more() {
     let ((bench, raw, packed), meter) = (packed(GPT), Meter::default());
-    let error = install_with((&bench, &packed), &meter, |_| meter.stop("told")).unwrap_err();
+    let stop = |_: &mut [u8]| {
+        wait_until("the early chunks", || meter.read().1 == 3 * MIB as u64);
+        meter.stop("told");
+    };
+    let error = install_with((&bench, &packed), &meter, stop).unwrap_err();
     assert_eq!(error.to_string(), "stopped, as told");
     let disk = bench.read("disk");
     assert!(disk[MIB..4 * MIB] == raw[MIB..4 * MIB]);
@@ -183,7 +187,7 @@ fn erasing_leaves_no_signature_or_no_byte() {
              head -c 64M /dev/zero | tr \"\\\\0\" x >ram/disk; printf \"{table}\" | sfdisk -q ram/disk; \
              losetup --find --show ram/disk >name'"
         ));
-        let disk = super::sample::Loop(bench.sh("cat name").trim().to_owned());
+        let disk = Loop(bench.sh("cat name").trim().to_owned());
         let meter = Meter::default();
         disk::erase(&Device::open(&disk.0, &meter).unwrap(), how).unwrap();
         let left = std::fs::read(&disk.0).unwrap();
