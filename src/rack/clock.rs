@@ -41,6 +41,12 @@ impl Clock {
         *lock(&self.0) = (time, Instant::now());
     }
 
+    /// The region read its clock at some moment of the round trip. A time that
+    /// fits any such moment stands, so that a slow answer does not look like skew.
+    pub fn heard(&self, theirs: Time, round_trip: Duration) {
+        self.set(self.now().clamp(theirs, theirs + round_trip));
+    }
+
     fn read(&self) -> Reading {
         let (time, at) = *lock(&self.0);
         let (host, site) = (Time::now(), time + at.elapsed());
@@ -96,6 +102,15 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_slow_answer_sets_the_clock_only_if_it_proves_it_wrong() {
+        let (clock, slow) = (Clock::default(), Duration::from_secs(3600));
+        clock.heard(Time::now() - slow / 10, slow);
+        assert_eq!(clock.read().lead(), 0);
+        clock.heard(Time::now() + slow, slow);
+        assert!(clock.now() > Time::now() + slow / 2);
+    }
 
     #[test]
     fn a_restart_keeps_the_time_whether_or_not_the_clock_was_put_right() {

@@ -308,7 +308,7 @@ impl Rack {
             let began = Instant::now();
             let theirs: Time = region.call(HEARTBEAT, &heartbeat).await?;
             let (received, round_trip) = (Time::now(), began.elapsed());
-            self.ledger.clock.set(theirs + round_trip / 2);
+            self.ledger.clock.heard(theirs, round_trip);
             if self.uplink.own.is_none() {
                 self.services.heard_region(theirs, round_trip);
             }
