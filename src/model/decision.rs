@@ -145,6 +145,12 @@ impl Fact {
     pub(super) fn decide(&self, decision: &RackDecision, node: &mut Node, rack: &Name) {
         let objection = match decision {
             RackDecision::Accept { from, to, rejected } => accept(node, from, to, *rejected),
+            // A restored region may have taken it back from the rack before the fact came.
+            RackDecision::Deploy(order)
+                if node.deployments().any(|it| it.id == order.deployment.id) =>
+            {
+                None
+            }
             RackDecision::Deploy(order) => match order.objection(self, node) {
                 Some(objection) => {
                     let stopped = node.stop_for_conflict();

@@ -1,0 +1,127 @@
+use super::*;
+use crate::{
+    link::rack::Position,
+    model::{BootMode, Covers, Grant, ImageChoice, Mac, Profile, Site, Task, Time},
+    region::store::Store,
+};
+
+fn node(number: u8, rack: &'static str) -> Node {
+    let spec = NodeSpec {
+        rack: Some(Name::fixed(rack)),
+        ..NodeSpec::new(Mac([2, 0, 0, 0, 0, number]))
+    };
+    let name = format!("n{number}").parse().unwrap();
+    Node::declared(Id::random(), name, spec, Origin::Commands, &Site::default())
+}
+
+fn running(mut node: Node, boot: BootMode, on_disk: bool) -> Node {
+    let profile = Profile {
+        boot: Some(boot),
+        ..Profile::new(ImageChoice::One(Name::fixed("live")))
+    };
+    let made = Deployment::new(Id::random(), Time(0), Name::fixed("p"), profile, Vec::new());
+    (node.state, node.deployment) = (
+        State::Deployed,
+        Some(Box::new(Deployment { on_disk, ..made })),
+    );
+    node
+}
+
+/// The region's nodes, by name, after rack dc0 has told of `theirs`.
+fn after(ours: &[Node], theirs: Vec<Node>) -> Vec<Node> {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).unwrap();
+    let have = Position {
+        epoch: Id::random(),
+        revision: 9,
+    };
+    let recall = |tx: &mut Tx<'_>| {
+        tx.put_nodes(ours)?;
+        // Twice, as when the link breaks in between.
+        for nodes in [theirs.clone(), theirs] {
+            receive(tx, &Name::fixed("dc0"), Recall { have, nodes })?;
+        }
+        let nodes = tx.node_page(&Default::default(), &Default::default())?;
+        Ok(nodes.items)
+    };
+    store.transact("rack dc0", Time::now(), recall).unwrap().0
+}
+
+#[test]
+fn a_rack_gains_no_grant_no_secret_and_no_other_racks_node() {
+    let ours = [node(1, "dc0"), node(2, "dc1")];
+    let mut granted = running(ours[0].clone(), BootMode::Once, false);
+    let life = std::time::Duration::ZERO;
+    let grant = Grant::new(
+        Name::fixed("dc0"),
+        Time::now(),
+        life,
+        Task::Installer,
+        Covers::Any,
+    );
+    (granted.state, granted.grant) = (State::Deploying, Some(Box::new(grant)));
+    let stolen = running(node(2, "dc0"), BootMode::Once, true);
+    let mut greedy = Node {
+        state: State::Ready,
+        ..node(3, "dc0")
+    };
+    let power = serde_json::json!({
+        "driver": "webhook", "address": "http://pdu", "token": { "secret": "root" }
+    });
+    greedy.spec.power = serde_json::from_value(power).unwrap();
+
+    let nodes = after(&ours, vec![granted, stolen, greedy]);
+    assert_eq!((nodes[0].state, &nodes[0].grant), (State::Failed, &None));
+    assert_eq!(nodes[1], ours[1]);
+    assert_eq!(
+        (nodes[2].name.as_str(), &nodes[2].spec.power),
+        ("n3", &None)
+    );
+}
+
+#[test]
+fn an_unknown_system_on_disk_is_protected_and_a_release_is_followed() {
+    let ours = [
+        node(1, "dc0"),
+        node(2, "dc0"),
+        running(node(3, "dc0"), BootMode::Once, true),
+    ];
+    let mut released = ours[2].clone();
+    released.release(None).unwrap();
+    let theirs = vec![
+        running(ours[0].clone(), BootMode::Once, true),
+        running(ours[1].clone(), BootMode::Always, false),
+        released.clone(),
+    ];
+    let nodes = after(&ours, theirs);
+    assert!(nodes[0].state == State::Deployed && nodes[0].is_protected());
+    assert_eq!(
+        (nodes[1].state, &nodes[1].deployment),
+        (State::Failed, &None)
+    );
+    assert_eq!(nodes[2], released);
+}
+
+#[test]
+fn an_order_that_comes_after_its_own_recall_is_no_conflict() {
+    use crate::model::{Fact, Happening, Order, RackDecision};
+    let recalled = running(node(1, "dc0"), BootMode::Always, false);
+    let order = Order {
+        deployment: *recalled.deployment.clone().unwrap(),
+        grant: None,
+        name: recalled.name.clone(),
+        spec: recalled.spec.clone(),
+        conflicts: Vec::new(),
+    };
+    let fact = Fact {
+        at: Time(0),
+        node: recalled.id,
+        mac: Some(recalled.spec.mac),
+        what: Happening::Decided {
+            user: "ops".to_owned(),
+            decision: RackDecision::Deploy(Box::new(order)),
+        },
+    };
+    let after = fact.apply(Some(&recalled), &Name::fixed("dc0"));
+    assert_eq!(after, Some(recalled));
+}
