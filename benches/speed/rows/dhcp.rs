@@ -53,15 +53,24 @@ pub fn new_leases(table: &mut Table) {
     let line = |work, part: fn(&Capacity) -> f64| {
         Line::new(work, each(&ours, part)).against(Server::Kea, each(&kea, part))
     };
+    let asked: Vec<f64> = each(&kea, |it| 3.0 * it.perfdhcp.per_second);
+    let ceilings: Vec<f64> = (asked.iter().map(|it| perfdhcp::ceiling(&rig, *it))).collect();
+    let out_of_reach = (ceilings.iter().zip(&asked)).all(|(most, asked)| *most < 0.95 * asked);
     let work = "DHCP, perfdhcp, under 1% dropped: leases/s";
-    table.add(line(work, |it| it.perfdhcp.per_second).at_least(3.0));
+    let rate = line(work, |it| it.perfdhcp.per_second);
+    // A rate that perfdhcp cannot send says nothing of rackd, so then the CPU time decides.
+    table.add(if out_of_reach {
+        rate
+    } else {
+        rate.at_least(3.0)
+    });
     table.add(line("the same: % of the server's core", |it| {
         it.perfdhcp.busy
     }));
+    let sent = Line::new("the most that perfdhcp can send: DISCOVERs/s", ceilings);
+    table.add(sent.against("3× Kea's rate", asked));
     table.add(line("DHCP, 128 in flight: leases/s", |it| it.flat_out));
-    table.add(line("DHCP, 128 in flight: CPU µs a lease", |it| {
-        it.microseconds
-    }));
+    table.add(line("the same: CPU µs a lease", |it| it.microseconds).at_most(0.33));
 }
 
 /// Kills the rack, and looks for every lease that it acknowledged in its file.

@@ -56,6 +56,12 @@ pub fn best(rig: &Rig, server: Server, estimate: f64) -> Trial {
     panic!("{server} drops 1% at every rate");
 }
 
+/// How many machines perfdhcp starts each second, when it is `asked` for more.
+pub fn ceiling(rig: &Rig, asked: f64) -> f64 {
+    let trial = try_rate(rig, Server::Rackd, asked);
+    trial.per_second / (1.0 - trial.dropped)
+}
+
 fn try_rate(rig: &Rig, server: Server, asked: f64) -> Trial {
     let running = fresh(rig, server);
     let count = MACHINES.min((asked * TRIAL_SECONDS) as u32);

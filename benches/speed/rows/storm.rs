@@ -15,13 +15,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// For the rack to read the requests that have just been sent.
-const SETTLE: Duration = Duration::from_secs(1);
+/// For the rack to read what has just been sent, and to give back what it has freed.
+const SETTLE: Duration = Duration::from_secs(5);
 
 struct Outcome {
     failed: f64,
     millis_each: f64,
     rack_millis_each: f64,
+    region_millis_each: f64,
+    memory_at_end: f64,
     memory: f64,
     memory_with_agents: f64,
 }
@@ -42,7 +44,11 @@ pub fn whole_site(table: &mut Table) {
         "storm of 10,000: the rack's CPU, ms a machine",
         |it| it.rack_millis_each,
     ));
-    table.add(line("memory after that storm: MB", |it| it.memory).at_most(100.0));
+    table.add(pair("the region's CPU, ms a machine", |it| {
+        it.region_millis_each
+    }));
+    table.add(line("memory as that storm ends: MB", |it| it.memory_at_end));
+    table.add(line("memory 5 s after that storm: MB", |it| it.memory).at_most(100.0));
     table.add(line(
         "the same, with 10,000 agents waiting for orders: MB",
         |it| it.memory_with_agents,
@@ -75,7 +81,8 @@ fn measure(machines: u32, files: &Files) -> Outcome {
         .for_each(|it| images::put(site, it));
     site.rack.wait_until_serving().unwrap();
 
-    let (started, before) = (Instant::now(), cpu_time(pid));
+    let pids = [pid, site.region.pid().unwrap()];
+    let (before, started) = (pids.map(cpu_time), Instant::now());
     let enlisted = rig.drive(|| storm::run(machines, files));
     let region = rackd::client::Client::socket(&site.region.ctl.socket);
     wait_until("the region to list every machine", || {
@@ -83,7 +90,10 @@ fn measure(machines: u32, files: &Files) -> Outcome {
         nodes.get(&State::New) == Some(&(enlisted.len() as u64))
     });
     let each = |time: Duration| time.as_secs_f64() * 1e3 / f64::from(machines);
-    let (millis_each, rack_millis_each) = (each(started.elapsed()), each(cpu_time(pid) - before));
+    let millis_each = each(started.elapsed());
+    let [rack_millis_each, region_millis_each] =
+        [0, 1].map(|role| each(cpu_time(pids[role]) - before[role]));
+    let memory_at_end = anonymous_megabytes(pid);
     let addresses: HashSet<_> = enlisted.iter().map(|it| it.ip).collect();
     assert_eq!(
         addresses.len(),
@@ -99,6 +109,8 @@ fn measure(machines: u32, files: &Files) -> Outcome {
         failed: f64::from(machines) - enlisted.len() as f64,
         millis_each,
         rack_millis_each,
+        region_millis_each,
+        memory_at_end,
         memory,
         memory_with_agents: anonymous_megabytes(pid),
     }
