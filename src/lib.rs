@@ -31,3 +31,14 @@ pub mod storage;
 pub mod sync;
 pub mod table;
 pub mod tftp;
+
+/// For property tests, which try the same cases in every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

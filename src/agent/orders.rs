@@ -123,7 +123,7 @@ fn describe(orders: &Orders) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::model::{Name, State};
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     fn orders(order: Order) -> Orders {
         Orders {
@@ -213,11 +213,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn it_reboots_only_when_told_and_never_spins(

@@ -5,7 +5,7 @@ use super::{
     template::{self, Context},
 };
 use crate::model::*;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 const MAC: Mac = Mac([0x52, 0x54, 0, 0, 0, 1]);
 
@@ -122,7 +122,7 @@ fn only_the_finish_of_the_last_stage_ends_cloud_init() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn no_message_becomes_a_command(message in "(\\PC|[\n\r'\"$;&|#{}\\\\]){0,40}") {

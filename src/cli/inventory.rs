@@ -71,8 +71,7 @@ impl Args {
         );
         let client = context.client()?;
         let mut nodes = self.selectors.list(&client, self.state)?;
-        let accepted = |node: &NodeView| !matches!(node.state, State::New | State::Rejected);
-        nodes.retain(|node| self.state.is_some() || accepted(node));
+        nodes.retain(|node| self.state.is_some() || node.state.is_accepted());
         if nodes.is_empty() {
             note("No node fits, so the inventory is empty.");
         }

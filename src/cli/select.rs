@@ -81,7 +81,7 @@ pub enum Among {
 impl Among {
     fn admits(self, node: &NodeView) -> bool {
         let state = node.state;
-        let accepted = !matches!(state, State::New | State::Rejected);
+        let accepted = state.is_accepted();
         match self {
             Self::Every => true,
             Self::Waiting => state == State::New,

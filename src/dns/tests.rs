@@ -7,7 +7,7 @@ use hickory_proto::{
     op::{Message, Query, ResponseCode},
     rr::{Name, RecordType},
 };
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde_json::json;
 
 fn zones() -> Zones {
@@ -98,12 +98,7 @@ fn reverse_zones_are_cut_at_whole_bytes() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 1000,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(1000))]
 
     #[test]
     fn a_damaged_query_gets_silence_or_a_sound_reply_that_gets_none(

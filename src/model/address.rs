@@ -169,10 +169,7 @@ impl fmt::Display for LibvirtUri {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{
-        prelude::*,
-        test_runner::{Config, RngSeed},
-    };
+    use proptest::prelude::*;
 
     #[test]
     fn a_libvirt_uri_cannot_name_a_command() {
@@ -204,11 +201,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn an_accepted_url_is_safe_in_a_request(text in "https?://[-a1:/ \\[\\]\n@]{0,3}[a1.:/]{0,6}") {

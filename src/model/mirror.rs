@@ -127,7 +127,7 @@ serde_as_text!(Mirror);
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     fn located(url: &str) -> Option<String> {
         let mirrors = ["http://m.test/debian/", "https://s.test"].map(|it| it.parse().unwrap());
@@ -167,11 +167,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn no_spelling_leaves_the_mirror(path in "(/|\\.|\\.\\.|%2e|%2f|%25|a|\\+|debian|@|\\?){0,6}") {

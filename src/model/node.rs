@@ -24,6 +24,10 @@ word_enum!(State, "a node state" {
 });
 
 impl State {
+    pub fn is_accepted(self) -> bool {
+        !matches!(self, Self::New | Self::Rejected)
+    }
+
     /// Whether it runs, or is on its way to or from, something of an operator's.
     pub fn is_in_service(self) -> bool {
         matches!(
@@ -229,7 +233,7 @@ impl Node {
 
     /// Whether an operator has written it down or accepted it.
     pub fn is_accepted(&self) -> bool {
-        !matches!(self.state, State::New | State::Rejected)
+        self.state.is_accepted()
     }
 
     pub fn in_service(&self) -> bool {

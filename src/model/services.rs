@@ -256,7 +256,7 @@ impl View {
 mod tests {
     use super::*;
     use crate::model::DhcpMode;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     #[test]
     fn both_racks_of_a_subnet_are_handed_out_while_they_listen() {
@@ -279,11 +279,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_record_is_refused_or_reads_back_the_same(

@@ -78,7 +78,7 @@ pub fn sent_at(request: &[u8; PACKET], reply: &[u8]) -> Option<SystemTime> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     fn reading(seconds: u32) -> Reading {
         let now = UNIX_EPOCH + Duration::new(seconds.into(), 500_000_000);
@@ -104,11 +104,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn any_time_survives_the_wire_past_2036(seconds: u32) {

@@ -24,11 +24,14 @@ const SSH_PORT: u16 = 22;
 
 /// Why each one failed, if it did.
 pub(super) async fn all(probes: Vec<Probe>) -> Vec<Option<String>> {
-    let each = async |probe: Probe| match timeout(PATIENCE, one(probe)).await {
+    join_all(probes.into_iter().take(Probe::BATCH).map(failure)).await
+}
+
+async fn failure(probe: Probe) -> Option<String> {
+    match timeout(PATIENCE, one(probe)).await {
         Ok(ended) => ended.err().map(|error| format!("{error:#}")),
         Err(_) => Some(format!("no answer within {}", Span::rounded(PATIENCE))),
-    };
-    join_all(probes.into_iter().take(Probe::BATCH).map(each)).await
+    }
 }
 
 async fn one(Probe { ip, check }: Probe) -> Result<()> {

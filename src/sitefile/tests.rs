@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::Problem;
 use flate2::{Compression, write::GzEncoder};
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use std::{fs, io::Write};
 
 const EVERY_KEY: &str = include_str!("../../tests/data/every-key.toml");
@@ -283,11 +283,7 @@ fn a_template_is_tried_for_the_nodes_that_use_it() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn a_damaged_file_is_refused_or_survives_export(

@@ -1,5 +1,5 @@
 use super::*;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 /// Each node as "name mac ip role", with `-` for what it lacks.
 fn nodes(table: &Table) -> Vec<String> {
@@ -218,12 +218,7 @@ fn a_file_that_is_no_table_says_what_it_is() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 512,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(512))]
 
     /// Whatever stands in the other cells, a node is never lost in silence.
     #[test]

@@ -280,7 +280,7 @@ fn filter(watched: &[u16]) -> Vec<SockFilter> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     #[test]
     fn only_requests_that_the_crate_would_drop_are_mended() {
@@ -298,11 +298,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1350),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         /// A mended request is heard again, so anything else would loop.
         #[test]

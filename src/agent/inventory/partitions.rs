@@ -54,7 +54,7 @@ fn read(disk: &mut (impl Read + Seek), offset: u64, length: usize) -> Option<Vec
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
     use std::io::Cursor;
 
     const LINUX: u8 = 0x83;
@@ -96,11 +96,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn no_damage_to_its_header_makes_a_data_disk_bootable(

@@ -84,7 +84,7 @@ impl<'a> Smbios<'a> {
 #[cfg(test)]
 pub mod tests {
     use super::*;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     fn structure(kind: u8, fields: &[(usize, &[u8])], strings: &str) -> Vec<u8> {
         let mut bytes = vec![0; 0x28];
@@ -129,11 +129,7 @@ pub mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn damage_loses_nothing_that_comes_before_it(

@@ -12,8 +12,8 @@ mod storage;
 
 use super::{wire::Message, *};
 use crate::model::*;
+use crate::seeded;
 use ipnet::Ipv4Net;
-use proptest::test_runner::{Config, RngSeed};
 use std::{
     net::{Ipv4Addr, SocketAddrV4},
     time::Duration,
@@ -38,15 +38,6 @@ fn mac(number: u32) -> Mac {
 
 fn pool(first: Ipv4Addr, last: Ipv4Addr) -> Option<Pool> {
     Some(Pool { first, last })
-}
-
-fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(2131),
-        failure_persistence: None,
-        ..Config::default()
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@ use crate::model::{
     Arch, Blob, BootMode, ConfigFile, ConfigKind, Deployment, DhcpMode, ImageChoice, Mac, NodeSpec,
     Origin, Payload, Profile, Role, State, Subnet, Time,
 };
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use std::{fmt::Debug, net::Ipv4Addr, str::FromStr};
 
 fn of<T: FromStr<Err: Debug>>(text: &str) -> T {
@@ -358,11 +358,7 @@ fn a_missing_image_or_rack_warns_and_an_unfit_image_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn any_run_of_applies_keeps_nodes_distinct_and_deployments_alive(

@@ -6,7 +6,7 @@ use crate::{
     link::rack::{Catalog, Position},
     model::*,
 };
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug)]
@@ -174,7 +174,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded(40))]
 
     #[test]
     fn rack_and_region_agree_in_the_end(moves in moves()) {

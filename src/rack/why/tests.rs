@@ -8,7 +8,7 @@ use crate::{
     model::{Arch, Dialect, Evidence, Id, Loader, Name, NodeSpec, Origin, Profile},
     rack::timeline::Item,
 };
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use std::net::Ipv4Addr;
 
 const MACS: [Mac; 2] = [Mac([2, 0, 0, 0, 0, 1]), Mac([2, 0, 0, 0, 0, 2])];
@@ -262,11 +262,7 @@ fn any_step() -> impl Strategy<Value = Step> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(3),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn any_timeline_gets_a_documented_code_a_cause_and_advice(

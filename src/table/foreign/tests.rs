@@ -1,5 +1,5 @@
 use crate::table::{Error, Row, Table, read_together};
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 fn sample(name: &str) -> String {
     let path = format!("{}/tests/data/foreign/{name}", env!("CARGO_MANIFEST_DIR"));
@@ -255,12 +255,7 @@ fn a_mistake_names_its_line() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 512,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(512))]
 
     #[test]
     fn a_damaged_file_gives_distinct_nodes_or_a_line_that_it_has(
