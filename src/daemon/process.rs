@@ -17,7 +17,7 @@ pub fn measure(sheet: &mut Sheet<'_>, started: Time) {
         let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
         sheet.counter("process_cpu_seconds_total", "Processor time used", seconds);
     }
-    if let Some(bytes) = resident_bytes() {
+    if let Some(bytes) = bytes_of("VmRSS:") {
         let help = "Memory in use, with the mapped pages of images";
         sheet.gauge("process_resident_memory_bytes", help, bytes);
     }
@@ -31,8 +31,9 @@ pub fn measure(sheet: &mut Sheet<'_>, started: Time) {
     }
 }
 
-fn resident_bytes() -> Option<u64> {
+/// A figure of memory from the kernel's account of this process.
+pub(super) fn bytes_of(label: &str) -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
-    let mut after = status.split_once("VmRSS:")?.1.split_whitespace();
+    let mut after = status.split_once(label)?.1.split_whitespace();
     Some(after.next()?.parse::<u64>().ok()? << 10)
 }
