@@ -137,7 +137,7 @@ fn the_regions_problems_find_their_lines() {
         let one = locator.locate(&[Problem::new(path, "m", "f")]).0.remove(0);
         one.line.zip(one.column)
     };
-    assert_eq!(place(&["node", "control-01", "ip"]), Some((56, 6)));
+    assert_eq!(place(&["node", "control-01", "ip"]), Some((61, 6)));
     assert_eq!(
         place(&["profile", "talos-1.9", "image", "arm64"]),
         Some((23, 38))
