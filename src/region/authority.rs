@@ -8,6 +8,7 @@ use super::store::{SealedSecret, Tx, tables};
 use crate::{
     api::Error,
     model::{Digest, Id, Name, Secret, Time},
+    sync::lock,
 };
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertificateSigningRequestParams,
@@ -16,8 +17,11 @@ use rcgen::{
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, sync::Mutex};
 
 const RECORD: &str = "authority";
+/// Far more names than a region has. Strangers can ask for any.
+const SERVER_CERTIFICATES: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredAuthority {
@@ -31,6 +35,8 @@ pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     /// Lives as long as this process.
     server_key: KeyPair,
+    /// By their names. A browser that was told to accept one accepts no other.
+    server_certificates: Mutex<BTreeMap<Vec<String>, CertificateDer<'static>>>,
 }
 
 /// A rack's request for a certificate, with its signature checked.
@@ -78,6 +84,7 @@ impl Authority {
             issuer: Issuer::from_ca_cert_pem(&stored.certificate, key)?,
             pem: stored.certificate,
             server_key: KeyPair::generate()?,
+            server_certificates: Mutex::default(),
         })
     }
 
@@ -86,17 +93,22 @@ impl Authority {
         &self,
         names: Vec<String>,
     ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
-        let params = named(names, "rackd region")?;
-        let certificate = self.issue(
-            params,
-            ExtendedKeyUsagePurpose::ServerAuth,
-            &self.server_key,
-        )?;
+        let kept = lock(&self.server_certificates).get(&names).cloned();
+        let certificate = match kept {
+            Some(certificate) => certificate,
+            None => {
+                let params = named(names.clone(), "rackd region")?;
+                let purpose = ExtendedKeyUsagePurpose::ServerAuth;
+                let made = self.issue(params, purpose, &self.server_key)?;
+                let mut kept = lock(&self.server_certificates);
+                if kept.len() >= SERVER_CERTIFICATES {
+                    kept.pop_last();
+                }
+                kept.entry(names).or_insert(made.der().clone()).clone()
+            }
+        };
         let key = PrivatePkcs8KeyDer::from(self.server_key.serialize_der());
-        Ok((
-            vec![certificate.der().clone(), self.der.clone()],
-            key.into(),
-        ))
+        Ok((vec![certificate, self.der.clone()], key.into()))
     }
 
     /// Good for a client only, so no rack can pose as the region.
