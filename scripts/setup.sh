@@ -155,6 +155,30 @@ need_standardwebhooks() {
     "$TARGET/standardwebhooks/bin/pip" install --quiet standardwebhooks==1.1.0
 }
 
+# Ubuntu has Chromium only as a snap, which would start services.
+need_chromium() {
+    need_packages libnss3-tools
+    ! { command -v chromium && command -v chromedriver; } >/dev/null || return 0
+    if grep -qx ID=ubuntu /etc/os-release; then
+        say "The console's tests will fail: put a chromium and a chromedriver that are no snaps on PATH"
+    else
+        need_packages chromium chromium-driver
+    fi
+}
+
+# The console's type checker and linter, as its lock file pins them. Both are
+# native programs, so any npm will do.
+CONSOLE_TOOLS=$TARGET/console-tools
+need_console_tools() {
+    ! cmp -s console/package-lock.json "$CONSOLE_TOOLS/installed" || return 0
+    command -v npm >/dev/null || need_packages npm
+    say "Installing tsc and Biome into $CONSOLE_TOOLS"
+    mkdir -p "$CONSOLE_TOOLS"
+    cp console/package.json console/package-lock.json "$CONSOLE_TOOLS"
+    (cd "$CONSOLE_TOOLS" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error >&2)
+    cp console/package-lock.json "$CONSOLE_TOOLS/installed"
+}
+
 # Prints cargo's version, like 1.95, or 0 if there is none.
 rust_version() {
     { cargo --version 2>/dev/null || echo cargo 0; } | cut -d' ' -f2 | cut -d. -f1,2

@@ -4,10 +4,11 @@ mod console;
 mod estate;
 mod status;
 mod up;
+mod web;
 
 use super::output::Context;
 use crate::{
-    lab::{LabFile, Loss, Sandbox, relay},
+    lab::{LabFile, Loss, REGION_PORT, Sandbox, relay},
     model::{Label, Name, Span},
 };
 use anyhow::{Context as _, Result};
@@ -74,6 +75,13 @@ enum Command {
         /// bios-1 or uefi-1, or a machine of the lab file
         node: Label,
     },
+    /// Serve the lab's web console on this host's loopback until Ctrl-C, and print a token
+    #[command(after_help = "Example:\n  sudo rackctl lab web")]
+    Web {
+        /// 0 takes any that is free
+        #[arg(long, default_value_t = REGION_PORT)]
+        port: u16,
+    },
     /// End and remove all that the lab made, except the cache of images
     #[command(after_help = "Example:\n  sudo rackctl lab down")]
     Down,
@@ -103,6 +111,7 @@ impl Args {
             } => relay([&one, &other], delay.0, loss),
             Command::Status => status::run(context, &dir),
             Command::Console { node } => console::run(context, &dir, &node),
+            Command::Web { port } => web::run(context, &dir, port),
             Command::Down => {
                 let removed = Sandbox::remove_at(&dir)?;
                 context.show(&json!({ "removed": removed }), |_| match removed {

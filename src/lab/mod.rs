@@ -8,6 +8,7 @@ pub mod demo;
 
 mod ctl;
 mod daemon;
+mod door;
 mod estate;
 mod file;
 mod firmware;
@@ -25,6 +26,7 @@ mod wire;
 
 pub use ctl::{Ctl, Programs};
 pub use daemon::{Daemon, RackRole, RegionRole, Roles};
+pub use door::forward;
 pub use estate::{Estate, LaidLink, RackPlace, Wiring};
 pub use file::LabFile;
 pub use firmware::Firmware;

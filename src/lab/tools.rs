@@ -12,6 +12,8 @@ use std::{
 const PACKAGES: &[(&str, &str)] = &[
     ("ansible", "ansible-core"),
     ("ansible-inventory", "ansible-core"),
+    ("certutil", "libnss3-tools"),
+    ("chromedriver", "chromium-driver"),
     ("chronyd", "chrony"),
     ("depmod", "kmod"),
     ("dhclient", "isc-dhcp-client"),

@@ -1,5 +1,5 @@
 //! The region's one port: the link for those who ask for it by name in the TLS
-//! handshake, and the API for everybody else.
+//! handshake, and the API and the console for everybody else.
 
 use super::{Caller, Region, credentials::Credential, pacing::pace, routes};
 use crate::{
@@ -57,6 +57,7 @@ impl Region {
             self.listening.get_or_init(|| address);
         }
         let gate = Gate::default();
+        let api = super::console::beside(&self, api);
         loop {
             let (stream, from) = accept(|| listener.accept()).await;
             let known = gate.knows(from.ip());
@@ -122,8 +123,8 @@ impl Region {
         Ok(())
     }
 
-    /// Makes a certificate for each connection, naming the address and the name
-    /// that were dialled, so that no list of the region's names must be kept.
+    /// Shows a certificate that names the address and the name that were
+    /// dialled, so that no list of the region's names must be kept.
     async fn handshake(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
         stream.set_nodelay(true)?;
         socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES)?;

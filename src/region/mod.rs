@@ -6,6 +6,7 @@ mod authority;
 mod backup;
 mod clusters;
 mod commands;
+mod console;
 mod credentials;
 mod decisions;
 mod declare;

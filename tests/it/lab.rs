@@ -109,5 +109,6 @@ fn without_a_lab_each_command_says_so() {
         &lab.run("console bios-1").expect(1).stderr,
         "never powered on",
     );
+    assert_contains(&lab.run("web").expect(1).stderr, "is not running");
     assert_contains(&lab.run("console other").expect(1).stderr, "bios-1, uefi-1");
 }

@@ -8,6 +8,7 @@ mod boot;
 mod cli;
 mod clients;
 mod clusters;
+mod console;
 mod crashes;
 mod dhcp_server;
 mod doctor;

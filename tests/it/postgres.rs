@@ -141,6 +141,13 @@ fn a_command_to_one_process_reaches_a_rack_at_another() {
     let there = crate::harness::http::exchange(stream, "GET", "/v1/overview", &[], b"");
     let there: rackd::api::Page<rackd::api::RackOverview> = there.ok().json();
     assert_eq!(crate::overview::machines(&there.items[0]), 1);
+    // The console's own query runs on this engine too.
+    let viewer = crate::security::token(&site, "--role viewer");
+    let rows = crate::security::Caller::new(&site, 50).call(&viewer, "GET /console/data/nodes", "");
+    assert_eq!(
+        rows.ok().json::<serde_json::Value>()["nodes"][0]["name"],
+        "a"
+    );
 
     server.crash();
     let refusal = ctl.fails(&format!("enlist add --mac {} --name b", mac(3)));

@@ -19,13 +19,13 @@ use std::{
 const REGION: SocketAddrV4 = SocketAddrV4::new(REGION_IP, REGION_PORT);
 
 /// A host on the transit network that calls the region over HTTPS.
-struct Caller {
+pub struct Caller {
     client: Client,
     tls: Arc<ClientConfig>,
 }
 
 impl Caller {
-    fn new(site: &Site, host: u8) -> Self {
+    pub fn new(site: &Site, host: u8) -> Self {
         let client = Client::new(&site.scratch, &site.transit, mac(0x7000 + u16::from(host)));
         client.set_address(&format!("198.18.0.{host}/24"));
         let mut roots = RootCertStore::empty();
@@ -37,13 +37,13 @@ impl Caller {
         Self { client, tls }
     }
 
-    fn connect(&self) -> StreamOwned<ClientConnection, TcpStream> {
+    pub fn connect(&self) -> StreamOwned<ClientConnection, TcpStream> {
         let tls = ClientConnection::new(self.tls.clone(), REGION_IP.into());
         StreamOwned::new(tls.unwrap(), self.client.tcp(REGION).unwrap())
     }
 
     /// `route` is like `GET /v1/status`.
-    fn call(&self, token: &str, route: &str, body: &str) -> http::Response {
+    pub fn call(&self, token: &str, route: &str, body: &str) -> http::Response {
         let (method, path) = route.split_once(' ').unwrap();
         let bearer = format!("Bearer {token}");
         let headers = [("Host", "region"), ("Authorization", &bearer)];
@@ -51,7 +51,7 @@ impl Caller {
     }
 }
 
-fn token(site: &Site, flags: &str) -> String {
+pub fn token(site: &Site, flags: &str) -> String {
     let line = format!("token create {flags}");
     site.ctl().ok(&line).trim().to_owned()
 }

@@ -2,6 +2,7 @@
 //! SQLite and PostgreSQL. Every use is one transaction, through [`Tx`].
 
 mod audit;
+mod changes;
 mod dump;
 mod engine;
 mod events;

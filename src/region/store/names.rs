@@ -23,14 +23,12 @@ impl Tx<'_> {
 
     /// Takes in what has happened to nodes since it last ran.
     pub fn follow_names(&mut self) -> Result<(), Error> {
-        let (since, now) = (integer(self.names_revision()?), self.position().revision);
-        let sql = "SELECT '\"' || node || '\"' FROM departures WHERE revision > $1 \
-                   AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = departures.node)";
-        let gone = self.bodies::<Id>(sql, [since])?.into_iter();
+        let (since, now) = (self.names_revision()?, self.position().revision);
+        let gone = self.nodes_removed(since)?.into_iter();
         let mut changed: Vec<_> = gone.map(|id| (id, None)).collect();
         self.scan(
             "SELECT body FROM nodes WHERE revision > $1",
-            [since],
+            [integer(since)],
             |node: Node| {
                 changed.push((node.id, Listing::of(&node)));
                 true

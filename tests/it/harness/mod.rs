@@ -15,6 +15,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod bmc;
+pub mod browser;
 mod client;
 pub mod clock;
 pub mod dhcp;

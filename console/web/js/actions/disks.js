@@ -1,0 +1,72 @@
+// The actions that may write to disks. Each shows a dry run, and sends what that
+// would destroy along with the order, so that the region destroys nothing else.
+
+import { getSite } from "../api.js";
+import { ask, checkField, choiceField, entered } from "../dialog.js";
+import { someOf } from "../format.js";
+import { act, refs, send, watchword } from "./send.js";
+
+/**
+ * @param {"deploy" | "release"} action
+ * @param {object} body
+ * @param {string} harmless What to say if no disk is at stake.
+ * @returns {Promise<import("../dialog.js").Plan>}
+ */
+export async function rehearse(action, body, harmless) {
+  const { result } = await act(action, { ...body, dry_run: true });
+  const losing = result.filter((node) => node.grant?.destroys.length);
+  const losses = Object.fromEntries(losing.map((node) => [node.name, node.grant?.destroys ?? []]));
+  const [verb, done] = action === "deploy" ? ["Deploy", "Deploying"] : ["Release", "Released"];
+  const run = () => send(action, { ...body, if_destroys: losses }, done);
+  const profiles = new Set(result.flatMap((node) => node.deployment?.profile ?? []));
+  const using = action === "deploy" ? `Profile: ${someOf([...profiles])}. ` : "";
+  if (losing.length === 0) return { verb, run, note: using + harmless };
+  return {
+    verb: `Destroy the data and ${action}`,
+    run,
+    note: using,
+    loses: "This destroys all data on",
+    losses,
+    agreed: watchword(Object.keys(losses)),
+  };
+}
+
+export const FROM_RAM = "It runs from RAM, so no disk is written.";
+
+/** @type {import("./index.js").Start} */
+export async function deploy(nodes, title, intro) {
+  const profiles = Object.keys((await getSite()).profiles).map((name) => [name]);
+  const fields = [
+    intro,
+    choiceField("profile", "Profile", [["", "Its own, or its role's"], ...profiles]),
+    nodes.some((node) => !node.enlisted) &&
+      checkField("overwrite", "On a machine never seen, write even to a disk that is not blank"),
+  ];
+  ask(title, fields, (form) => {
+    const body = { nodes: refs(nodes), profile: entered(form, "profile"), overwrite: form.has("overwrite") };
+    return rehearse("deploy", body, FROM_RAM).catch((error) => {
+      // A node with no profile of its own is no mistake here, where one can be chosen.
+      if (body.profile || !String(error).includes("--profile")) throw error;
+      const none = "The site has no profile yet. Add a `[profile.NAME]` table to the site file.";
+      return { verb: "Deploy", note: profiles.length > 0 ? "Choose a profile to deploy." : none };
+    });
+  });
+}
+
+/** @type {import("./index.js").Start} */
+export function release(nodes, title, intro) {
+  const fields = [
+    intro,
+    choiceField("erase", "Disks", [
+      ["", "Leave them as they are"],
+      ["quick", "Erase quickly: clear what makes them readable"],
+      ["full", "Erase fully: write zeros to all of them"],
+    ]),
+    checkField("all_disks", "If erasing, take every fixed disk, not only the one that it was installed on"),
+  ];
+  ask(title, fields, (form) => {
+    const erase = entered(form, "erase");
+    const body = { nodes: refs(nodes), erase, all_disks: erase !== undefined && form.has("all_disks") };
+    return rehearse("release", body, "Any deployment ends. The machine goes on running, and keeps its data.");
+  });
+}

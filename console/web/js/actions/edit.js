@@ -1,0 +1,99 @@
+// The actions that change a node's settings.
+
+import { getSite } from "../api.js";
+import { ask, choiceField, entered, textField } from "../dialog.js";
+import { h } from "../dom.js";
+import { refs, send } from "./send.js";
+
+/** @type {import("./index.js").Start} */
+export function acceptAs(nodes, title) {
+  const fields = [
+    textField("name", "Name", nodes[0]?.name),
+    h(
+      "div",
+      "pair",
+      textField("role", "Role", null, "none"),
+      textField("ip", "Address", null, "from the pool"),
+    ),
+  ];
+  /** @param {FormData} form */
+  const run = (form) => {
+    const [name, role, ip] = ["name", "role", "ip"].map((key) => entered(form, key));
+    return send("accept", { nodes: refs(nodes), name, role, ip }, "Accepted");
+  };
+  ask(title, fields, () => ({ verb: "Accept", run }));
+}
+
+/** @type {import("./index.js").Start} */
+export async function edit(nodes, title, intro) {
+  const only = nodes.length === 1 ? nodes[0] : undefined;
+  const profiles = Object.keys((await getSite()).profiles).map((name) => [name]);
+  const blank = only ? "none" : "as it is";
+  const fields = [
+    intro,
+    only &&
+      h(
+        "div",
+        "pair",
+        textField("name", "Name", only.name),
+        textField("ip", "Fixed address", null, "as it is"),
+      ),
+    h(
+      "div",
+      "pair",
+      textField("role", "Role", only?.role, blank),
+      textField("zone", "Zone", only?.zone, blank),
+    ),
+    h(
+      "div",
+      "pair",
+      textField("add_tags", "Add tags", null, "stage=prod, gpu"),
+      textField("remove_tags", "Remove tags", null, only?.tags.join(", ")),
+    ),
+    h(
+      "div",
+      "pair",
+      choiceField("profile", "Profile", [["", "As it is"], ["-", "Its role's"], ...profiles]),
+      choiceField("protected", "Protection", [
+        ["", "As it is"],
+        ["true", "Protected"],
+        ["false", "Not protected"],
+      ]),
+    ),
+  ];
+  /** @param {FormData} form */
+  const run = (form) => {
+    const [name, ip, role, zone, profile, shield] = [
+      "name",
+      "ip",
+      "role",
+      "zone",
+      "profile",
+      "protected",
+    ].map((key) => entered(form, key));
+    /** @param {string} key */
+    const tags = (key) =>
+      entered(form, key)
+        ?.split(/[\s,]+/)
+        .filter(Boolean);
+    const unset = [
+      only?.role && !role && "role",
+      only?.zone && !zone && "zone",
+      profile === "-" && "profile",
+    ];
+    const body = {
+      nodes: refs(nodes),
+      name,
+      ip,
+      role,
+      zone,
+      profile: profile === "-" ? undefined : profile,
+      protected: shield && shield === "true",
+      add_tags: tags("add_tags"),
+      remove_tags: tags("remove_tags"),
+      unset: unset.filter(Boolean),
+    };
+    return send("set", body, "Changed", shield === "true");
+  };
+  ask(title, fields, () => ({ verb: "Save", run }));
+}

@@ -1,0 +1,68 @@
+// Sends an action for some nodes, and says what came of it.
+
+import { post } from "../api.js";
+import { count, named, someOf } from "../format.js";
+import { toast } from "../toast.js";
+
+/**
+ * By MAC, since a name may pass to another node while the operator reads.
+ * @param {Api.Basics[]} nodes
+ */
+export const refs = (nodes) => nodes.map((node) => node.macs[0] ?? node.name);
+
+/**
+ * What must be typed before these nodes lose data.
+ * @param {string[]} names
+ */
+export const watchword = (names) => (names.length === 1 && names[0]) || String(names.length);
+
+/**
+ * @param {string} action
+ * @param {object} body
+ * @returns {Promise<Api.Changed<Api.Node[]>>}
+ */
+export const act = (action, body) => post(`/v1/actions/${action}`, body);
+
+/**
+ * @param {string} action
+ * @param {object} body
+ * @param {string} done Like "Accepted".
+ * @param {boolean} takesBack Whether it takes a grant away, which holds only once the rack knows.
+ */
+export async function send(action, body, done, takesBack = false) {
+  const { result, racks_away } = await act(action, body);
+  if (racks_away.length === 0) return toast("good", `${done} ${named(result)}.`);
+  const binding = takesBack && result.some((node) => !node.rack || racks_away.includes(node.rack));
+  const away = `${racks_away.length === 1 ? "rack" : "each of"} ${someOf(racks_away)} is away`;
+  if (binding) toast("bad", `Recorded, but ${away}, and goes on with any deployment or erase that it has.`);
+  else toast("warn", `${done} ${named(result)}, but ${away}, and will hear of it when it is back.`);
+}
+
+/** The most that one request for power takes. */
+const BATCH = 64;
+
+/**
+ * Gives an order to BMCs or hypervisors, where each node fails by itself.
+ * @param {string} action
+ * @param {string[]} nodes
+ * @param {object} options
+ * @returns {Promise<string[]>} What went wrong, a line for each node.
+ */
+export async function order(action, nodes, options = {}) {
+  const failures = [];
+  for (let from = 0; from < nodes.length; from += BATCH) {
+    try {
+      /** @type {Api.PowerReport[]} */
+      const reports = await post(`/v1/actions/${action}`, {
+        ...options,
+        nodes: nodes.slice(from, from + BATCH),
+      });
+      failures.push(...reports.filter((it) => it.error).map((it) => `${it.name}: ${it.error}`));
+    } catch (error) {
+      if (from === 0) throw error;
+      const why = error instanceof Error ? error.message : error;
+      return [`The last ${count(nodes.length - from, "node")}: ${why}`, ...failures];
+    }
+  }
+  return failures;
+}

@@ -1,0 +1,113 @@
+// What is known of a node: its settings, its hardware, and what is amiss.
+
+import { h } from "../dom.js";
+import { bytes, count } from "../format.js";
+import { badge, card, empty, facts, mono, notice, prose, table, tag, when } from "../parts.js";
+import { href } from "../router.js";
+
+/** @param {Api.Node} node */
+export function notices({ conflicts, deployment, grant, erase_aborted }) {
+  return [
+    conflicts.map((text) => notice("warn", h("b", null, "Conflict. "), prose(text))),
+    deployment?.warnings.map((text) => notice("warn", h("b", null, "Its OS reported: "), text)),
+    erase_aborted &&
+      notice("warn", "Its erase was stopped before it finished, so its disks may still hold data."),
+    grant &&
+      notice(
+        "warn",
+        h("b", null, "It has leave to destroy all data on these disks"),
+        ", which ends ",
+        when(grant.expires),
+        h(
+          "ul",
+          null,
+          grant.destroys.map((disk) => h("li", null, disk)),
+        ),
+      ),
+  ];
+}
+
+/** @param {Api.Node} node */
+export function settings(node) {
+  /** @type {(key: string, value: string | null) => import("../dom.js").Child} */
+  const filter = (key, value) => value && h("a", { href: href("nodes", { [key]: value }) }, value);
+  const planes = Object.entries(node.nic).map(([subnet, { ip, vlan, bond }]) =>
+    h(
+      "div",
+      null,
+      mono(ip),
+      " ",
+      h("span", "faint", [subnet, vlan && `VLAN ${vlan}`, bond].filter(Boolean).join(" · ")),
+    ),
+  );
+  const { deployment } = node;
+  const known = facts({
+    Address: node.ip && [mono(node.ip), node.fixed_ip && h("span", "faint", " fixed")],
+    Networks: planes.length > 0 && planes,
+    MACs: node.macs.map((mac) => h("div", null, mono(mac))),
+    Rack: node.rack && [filter("rack", node.rack), node.peer && h("span", "faint", ` with ${node.peer}`)],
+    Role: filter("role", node.role),
+    Zone: node.zone,
+    Cluster: node.cluster && [h("a", { href: href("clusters") }, node.cluster), ` as ${node.cluster_role}`],
+    Tags: node.tags.length > 0 && h("div", "row", node.tags.map(tag)),
+    Profile: node.profile,
+    Deployment: deployment && [`${deployment.profile}, started `, when(deployment.started)],
+    Evidence: deployment?.evidence,
+    Enlisted: node.enlisted && when(node.enlisted),
+    "Set by": node.owner === "file" ? "the site file" : "commands",
+  });
+  return card("settings", "Details", null, known);
+}
+
+/** @param {Api.Inventory | null} inventory */
+export function hardware(inventory) {
+  if (!inventory) {
+    const advice = "The agent reports the hardware when the machine first starts from the network.";
+    return card("inventory", "Inventory", null, empty("nodes", "Never seen", advice));
+  }
+  const { system, cpu } = inventory;
+  const known = facts({
+    System: [system.vendor, system.product].filter(Boolean).join(" "),
+    Serial: system.serial && mono(system.serial),
+    UUID: system.uuid && mono(system.uuid),
+    Firmware: `${inventory.firmware.toUpperCase()} on ${inventory.arch}${inventory.secure_boot ? ", with Secure Boot" : ""}`,
+    Processor: [
+      cpu.model,
+      h(
+        "p",
+        "faint",
+        `${count(cpu.sockets, "socket")} · ${count(cpu.cores, "core")} · ${count(cpu.threads, "thread")}`,
+      ),
+    ],
+    Memory: bytes(inventory.memory_bytes),
+  });
+  const disks = inventory.disks.map((disk) => ({
+    cells: [
+      mono(disk.path),
+      bytes(disk.size_bytes),
+      [disk.model, " ", h("span", "faint", disk.removable ? "removable" : disk.rotational ? "HDD" : "SSD")],
+      disk.serial && mono(disk.serial),
+      disk.bootable ? badge("an OS", "warn") : disk.blank ? "blank" : "not blank",
+    ],
+  }));
+  const nics = inventory.nics.map((nic) => ({
+    cells: [
+      mono(nic.name),
+      mono(nic.mac),
+      [nic.driver, nic.usb && h("span", "faint", " USB")],
+      nic.speed_mbps &&
+        (nic.speed_mbps < 1000 ? `${nic.speed_mbps} Mbit/s` : `${nic.speed_mbps / 1000} Gbit/s`),
+      badge(nic.link ? "up" : "down"),
+    ],
+  }));
+  return card(
+    "inventory",
+    "Inventory",
+    null,
+    known,
+    disks.length > 0
+      ? table(["Disk", "Size", "Model", "Serial", "Holds"], disks)
+      : h("p", "padded faint", "It has no disk."),
+    table(["NIC", "MAC", "Driver", "Speed", "Link"], nics),
+  );
+}

@@ -1,0 +1,74 @@
+// A node's power. Its BMC is asked when the page opens and when the node has
+// news, never on a timer, since BMCs are slow and easily upset.
+
+import { compose, decompose, power } from "../actions/power.js";
+import { refs } from "../actions/send.js";
+import { post } from "../api.js";
+import { h } from "../dom.js";
+import { count } from "../format.js";
+import { badge, button, card, facts, prose } from "../parts.js";
+import { mayChange } from "../session.js";
+import { toastError } from "../toast.js";
+
+/** @param {Api.Node} node */
+const hasSwitch = (node) => node.power_driver !== null && node.power_driver !== "manual";
+
+/**
+ * @param {() => void} redraw Called when the BMC has answered.
+ * @returns {(node: Api.Node, lastEvent: number) => HTMLElement}
+ */
+export function powerCard(redraw) {
+  /** @type {{ power: string, error: string | null } | null} */
+  let report = null;
+  let [askedAt, asking] = [-1, false];
+
+  /** @param {Api.Node} node */
+  async function look(node) {
+    asking = true;
+    try {
+      /** @type {Api.PowerReport[]} */
+      const reports = await post("/v1/power/status", { nodes: refs([node]) });
+      report = reports[0] ?? null;
+    } catch (error) {
+      report = { power: "unknown", error: error instanceof Error ? error.message : null };
+    }
+    asking = false;
+    redraw();
+  }
+
+  return (node, lastEvent) => {
+    if (!hasSwitch(node)) {
+      const advice = "It is switched by hand. Give it or its role a `power` driver in the site file.";
+      return card("power", "Power", null, h("p", "padded faint", prose(advice)));
+    }
+    if (askedAt !== lastEvent && !asking) {
+      askedAt = lastEvent;
+      look(node);
+    }
+    const { vm } = node;
+    const switches = Object.entries({ on: "On", off: "Off", cycle: "Cycle" }).map(([action, label]) =>
+      button(label, () => power([node], `Power ${action}: ${node.name}`, null, action), "small"),
+    );
+    const inService = ["deploying", "deployed", "releasing", "rescue"].includes(node.state);
+    const making = vm && [
+      button("Compose", () => compose(node).catch(toastError), "small"),
+      !inService && !node.protected && button("Decompose", () => decompose(node, vm), "small danger"),
+    ];
+    return card(
+      "power",
+      "Power",
+      report ? badge(report.power) : h("span", "faint", "asking…"),
+      facts({
+        Driver: node.power_driver,
+        VM: vm && `${[count(vm.cpus, "CPU"), vm.memory, ...vm.disks].join(", ")} on ${vm.host}`,
+        Trouble: report?.error && prose(report.error),
+      }),
+      h(
+        "footer",
+        "row",
+        mayChange() && [switches, making],
+        button("Ask again", () => look(node), "small quiet looks"),
+      ),
+    );
+  };
+}

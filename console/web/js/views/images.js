@@ -1,0 +1,118 @@
+// The images, and how far each has come to each rack.
+
+import { call, getOverview, getSite, list } from "../api.js";
+import { ask } from "../dialog.js";
+import { h } from "../dom.js";
+import { bytes, progress, someOf, sum } from "../format.js";
+import { icon } from "../icons.js";
+import { badge, button, empty, heading, keepFilled, meter, table } from "../parts.js";
+import { mayChange } from "../session.js";
+import { toast } from "../toast.js";
+
+const INTERVAL = 2000;
+const KINDS = { kernel: "kernel", disk: "disk image", files: "files" };
+
+/** @type {import("../router.js").View} */
+export function showImages(main, _, signal) {
+  main.append(heading("Images", "What machines boot, and how far it has come to each rack"));
+  keepFilled(main, signal, INTERVAL, async () => {
+    /** @type {[Api.Image[], Api.Site, Api.Overview[]]} */
+    const [images, site, racks] = await Promise.all([list("/v1/images"), getSite(), getOverview()]);
+    if (images.length === 0) {
+      const advice =
+        "Begin with `rackctl image build loaders` and `rackctl image build enlist`. Add your own with `rackctl image add`.";
+      return h("div", "card", empty("images", "No images yet", advice));
+    }
+    const rows = images.map((image) => {
+      const users = profilesOf(site, image);
+      const cells = [
+        h("div", "row", h("b", null, image.name), image.secret && badge("secret", "warn")),
+        [KINDS[image.kind], " ", h("span", "faint", image.arch)],
+        bytes(sum(parts(image).map(([, blob]) => blob.size))),
+        users.length > 0 ? someOf(users) : isBasic(image) ? h("span", "faint", "every boot") : null,
+        arrivals(image, racks),
+        mayChange() && users.length === 0 && button("Remove", () => remove(image), "small quiet danger"),
+      ];
+      return { key: image.name, cells };
+    });
+    return h("div", "card images", table(["Image", "Kind", "Size", "Used by", "At the racks", ""], rows));
+  });
+}
+
+/** @param {Api.Image} image */
+const isBasic = ({ name }) => ["loaders", "enlist", "enlist-arm64"].includes(name);
+
+/**
+ * @param {Api.Site} site
+ * @param {Api.Image} image
+ */
+function profilesOf(site, { name }) {
+  const using = Object.entries(site.profiles).filter(([, { image }]) =>
+    typeof image === "string" ? image === name : Object.values(image).includes(name),
+  );
+  return using.map(([profile]) => profile);
+}
+
+/**
+ * @param {Api.Image} image
+ * @returns {[string, Api.Blob][]}
+ */
+function parts({ kernel, initrds = [], index, data, files }) {
+  const numbered = Object.fromEntries(initrds.map((blob, place) => [`initrd${place}`, blob]));
+  const all = Object.entries({ kernel, ...numbered, "disk-index": index, "disk-data": data, ...files });
+  return all.flatMap(([name, blob]) => (blob ? [[name, blob]] : []));
+}
+
+/**
+ * @param {Api.Image} image
+ * @param {Api.Overview[]} racks
+ */
+function arrivals({ name, secret }, racks) {
+  const held = racks.filter((it) => it.images[name]?.files === 0).map((it) => it.rack);
+  const silent = racks.filter((it) => it.error).map((it) => it.rack);
+  const coming = racks.map(({ rack, images }) => {
+    const transfer = Object.hasOwn(images, name) ? images[name] : undefined;
+    if (!transfer?.files) return null;
+    const bar = meter(transfer.total_bytes, [
+      { name: "bytes received", size: transfer.received_bytes, tone: "busy" },
+    ]);
+    return h(
+      "div",
+      { class: "arrival", key: rack },
+      h("span", "clip", rack),
+      bar,
+      h("span", "faint", progress(transfer)),
+    );
+  });
+  const unsent = held.length === 0 && !coming.some(Boolean);
+  const settled = [
+    held.length > 0 &&
+      h(
+        "span",
+        "row",
+        h("span", { class: "mark good", role: "img", "aria-label": "Whole at" }, icon("good")),
+        someOf(held),
+      ),
+    unsent && h("span", "faint", secret ? "no rack needs it" : "at no rack yet"),
+    silent.length > 0 && h("span", "faint", `no word from ${someOf(silent)}`),
+  ];
+  return [h("div", "row wide", settled), coming];
+}
+
+/** @param {Api.Image} image */
+function remove(image) {
+  const { name } = image;
+  ask(`Remove the image ${name}`, null, () => ({
+    verb: "Remove",
+    note: isBasic(image)
+      ? "Machines cannot boot or enlist without it."
+      : "Deployments keep the files that they began with.",
+    loses: "This removes, from the region and every rack",
+    losses: { [name]: parts(image).map(([part, blob]) => `${part} (${bytes(blob.size)})`) },
+    agreed: name,
+    run: async () => {
+      await call("DELETE", `/v1/images/${encodeURIComponent(name)}`);
+      toast("good", `Removed ${name}.`);
+    },
+  }));
+}

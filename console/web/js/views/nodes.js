@@ -1,0 +1,187 @@
+// Every node, live, with search, filters and actions on a selection.
+
+import { actionButtons } from "../actions/index.js";
+import { h, patch } from "../dom.js";
+import { count, number } from "../format.js";
+import { icon } from "../icons.js";
+import { live } from "../live.js";
+import { Grid } from "../nodes/grid.js";
+import { COLUMNS } from "../nodes/row.js";
+import { matching, sorted } from "../nodes/search.js";
+import { button, empty, heading, STATES, toneOf } from "../parts.js";
+import { href, remember } from "../router.js";
+
+/** @typedef {import("../nodes/search.js").Choice} Choice */
+
+const UNFILTERED = { q: "", state: "", rack: "", role: "", tag: "" };
+/** A longer menu is of no use, and search finds the rest. */
+const MENU = 200;
+
+/** @type {import("../router.js").View} */
+export function showNodes(main, place, signal) {
+  /** @type {Choice} */
+  const choice = { ...UNFILTERED, sort: "" };
+  for (const key of /** @type {(keyof Choice)[]} */ (Object.keys(choice)))
+    choice[key] = place.query.get(key) ?? "";
+  /** @type {Api.Row[]} */
+  let all = [];
+
+  const [top, chips, blank, bar] = [h("div"), h("div", "chips"), h("div", "blank"), h("div", "bar")];
+  /** @type {HTMLInputElement} */
+  const search = h("input", {
+    type: "search",
+    value: choice.q,
+    placeholder: "Search by name, MAC, address, tag or hardware",
+    "aria-label": "Search",
+    spellcheck: "false",
+    oninput: () => choose({ q: search.value }),
+    onkeydown: (/** @type {KeyboardEvent} */ event) => {
+      if (event.key !== "ArrowDown" && event.key !== "Enter") return;
+      event.preventDefault();
+      grid.moveTo(0);
+    },
+  });
+  /** @type {(key: keyof Choice, label: string) => HTMLSelectElement} */
+  const menu = (key, label) => {
+    /** @type {HTMLSelectElement} */
+    const select = h("select", { "aria-label": label, onchange: () => choose({ [key]: select.value }) });
+    return select;
+  };
+  const menus = {
+    rack: menu("rack", "Rack"),
+    role: menu("role", "Role"),
+    tag: menu("tag", "Tag"),
+    sort: menu("sort", "Order"),
+  };
+  const drawBar = () => {
+    const chosen = grid.selection();
+    const had = bar.contains(document.activeElement);
+    const tools = [actionButtons(chosen, "list"), button(icon("close"), () => grid.select([]), "quiet")];
+    /** @type {HTMLElement} */ (tools[1]).ariaLabel = "Select none";
+    patch(
+      bar,
+      chosen.length > 0 && h("div", "bulk", h("b", null, `${number(chosen.length)} selected`), tools),
+    );
+    if (had && !bar.contains(document.activeElement)) grid.element.focus();
+  };
+  /** @type {Grid} */
+  const grid = new Grid({ onSelect: drawBar, onSort: (sort) => choose({ sort }) }, signal);
+  const filters = h(
+    "div",
+    "filters",
+    h("label", "search", icon("search"), search, h("kbd", null, "/")),
+    Object.values(menus),
+  );
+  main.classList.add("fills");
+  main.append(top, filters, chips, h("div", "card list", grid.element, blank, bar));
+
+  /** @param {Partial<Choice>} change */
+  function choose(change) {
+    Object.assign(choice, change);
+    if (search.value !== choice.q) search.value = choice.q;
+    remember(href("nodes", choice));
+    grid.element.scrollTop = 0;
+    if ("q" in change && !("rack" in change)) filter();
+    else reload();
+  }
+
+  function reload() {
+    all = sorted(live.nodes.values(), choice.sort);
+    fill(
+      menus.rack,
+      "All racks",
+      all.map((node) => node.rack),
+      choice.rack,
+    );
+    fill(
+      menus.role,
+      "All roles",
+      all.map((node) => node.role),
+      choice.role,
+    );
+    fill(
+      menus.tag,
+      "All tags",
+      all.flatMap((node) => node.tags),
+      choice.tag,
+    );
+    const orders = Object.entries(COLUMNS).map(([value, title]) =>
+      h("option", { value }, `By ${title === "MAC" ? title : value}`),
+    );
+    patch(menus.sort, orders);
+    menus.sort.value = choice.sort.replace(/^-/, "") || "name";
+    filter();
+  }
+
+  function filter() {
+    const found = matching(all, choice);
+    const rows = choice.state ? found.filter((node) => node.state === choice.state) : found;
+    const total = count(all.length, "node");
+    const note = rows.length === all.length ? total : `${number(rows.length)} of ${total}`;
+    patch(top, heading("Nodes", live.loaded ? note : "Loading…"));
+    patch(
+      chips,
+      stateChips(found, choice.state, (state) => choose({ state })),
+    );
+    const clear = button("Clear the filters", () => choose(UNFILTERED), "looks");
+    patch(blank, live.loaded && rows.length === 0 && (all.length > 0 ? noMatch(clear) : noNodes()));
+    grid.show(rows, choice.sort);
+  }
+
+  live.addEventListener("nodes", reload, { signal });
+  reload();
+}
+
+/**
+ * @param {HTMLSelectElement} select
+ * @param {string} any
+ * @param {(string | null)[]} values
+ * @param {string} chosen
+ */
+function fill(select, any, values, chosen) {
+  const known = [...new Set(values)]
+    .filter((value) => value !== null)
+    .sort()
+    .slice(0, MENU);
+  const options = [...new Set(["", ...known, chosen])].map((value) => h("option", { value }, value || any));
+  patch(select, options);
+  if (select.value !== chosen) select.value = chosen;
+}
+
+/**
+ * @param {Api.Row[]} nodes
+ * @param {string} chosen
+ * @param {(state: string) => void} choose
+ */
+function stateChips(nodes, chosen, choose) {
+  /** @type {Record<string, number>} */
+  const counts = { "": nodes.length };
+  for (const { state } of nodes) counts[state] = (counts[state] ?? 0) + 1;
+  const shown = ["", ...STATES].filter((state) => !state || counts[state] || state === chosen);
+  return shown.map((state) =>
+    h(
+      "button",
+      {
+        type: "button",
+        key: state,
+        class: "chip looks",
+        "aria-pressed": state === chosen,
+        onclick: () => choose(state),
+      },
+      state && h("i", `dot ${toneOf(state)}`),
+      state || "all",
+      h("span", "faint", number(counts[state] ?? 0)),
+    ),
+  );
+}
+
+/** @param {HTMLElement} clear */
+const noMatch = (clear) =>
+  empty("search", "No node matches", "A node must have every word of the search.", clear);
+
+const noNodes = () =>
+  empty(
+    "nodes",
+    "No nodes yet",
+    "Start a machine from the network, and it appears here. To declare machines first, run `rackctl enlist import FILE`.",
+  );
