@@ -91,10 +91,25 @@ fn completions(shell: Shell, program: Program) -> Result<String> {
         Shell::Zsh => clap_complete::Shell::Zsh,
         Shell::Fish => clap_complete::Shell::Fish,
     };
-    let mut command = with_words(program.command());
+    let mut command = with_words(without_hidden(program.command()));
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
     clap_complete::generate(shell, &mut command, name, &mut script);
     Ok(String::from_utf8(script)?)
+}
+
+/// The scripts would offer a hidden command, and clap can only add commands, so
+/// its parent is made anew.
+fn without_hidden(command: clap::Command) -> clap::Command {
+    if !command.get_subcommands().any(clap::Command::is_hide_set) {
+        return command.mut_subcommands(without_hidden);
+    }
+    let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    // clap keeps only names that live for ever, and this runs once.
+    let name: &'static str = command.get_name().to_owned().leak();
+    clap::Command::new(name)
+        .about(command.get_about().cloned().unwrap_or_default())
+        .args(command.get_arguments())
+        .subcommands(shown.cloned().map(without_hidden))
 }
 
 /// Tells clap the words of the types that parse themselves.

@@ -20,11 +20,13 @@ const ZSH: &str = r#"zmodload zsh/zpty && zpty shell zsh -fi
 #[test]
 fn each_shell_completes_commands_flags_and_words() {
     let (folder, ctl) = alone();
+    assert!(!ctl.ok("completions bash").contains("relay"));
     for (line, word) in [
         ("rackctl enl", "enlist"),
         ("rackctl node power cy", "cycle"),
         ("rackctl enlist rack dc0 --clo", "--cloud-init"),
         ("rackctl node list --state deploye", "deployed"),
+        ("rackctl lab up --di", "--dir"),
         ("rackd move", "move-to-postgres"),
     ] {
         let words = Vec::from_iter(line.split(' '));
