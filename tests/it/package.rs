@@ -15,12 +15,17 @@ use std::{fs, path::Path, process::Command};
 
 /// Packs the binaries under test, and returns the package's path.
 fn build(folder: &Path, version: &str) -> String {
+    build_with("zstd", folder, version)
+}
+
+/// The usual compressor, xz, is slow over binaries of this size.
+fn build_with(compressor: &str, folder: &Path, version: &str) -> String {
     let mut script = Command::new(source_tree().join("scripts/package"));
     script
         .arg("--programs")
         .arg(programs().rackd.with_file_name(""));
     script.arg("--out").arg(folder).args(["--version", version]);
-    script.env("DPKG_DEB_COMPRESSOR_TYPE", "zstd");
+    script.env("DPKG_DEB_COMPRESSOR_TYPE", compressor);
     script.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
     output(&mut script).unwrap().trim().to_owned()
 }

@@ -1,7 +1,7 @@
 //! The package under a real systemd, over a slow link, and before lintian.
 
 use super::{
-    build,
+    build, build_with,
     joining::{seed, site_and_root},
 };
 use crate::harness::{
@@ -220,5 +220,5 @@ fn lintian_finds_no_fault() {
         "--profile=debian",
         "--fail-on=error,warning",
     ]);
-    Outcome::of(lintian.arg(build(scratch.dir(), "1.0"))).expect(0);
+    Outcome::of(lintian.arg(build_with("gzip", scratch.dir(), "1.0"))).expect(0);
 }
