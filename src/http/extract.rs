@@ -6,12 +6,19 @@ use crate::{
 };
 use axum::{
     Router,
-    body::{Body, Bytes},
+    body::{Body, Bytes, HttpBody},
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
-    http::{Uri, request::Parts},
+    http::{HeaderValue, Uri, Version, header::CONNECTION, request::Parts},
+    middleware::{self, Next},
+    response::Response,
 };
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Frame;
 use serde::{Deserialize, de::DeserializeOwned};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 /// JSON is wordier than the TOML or the table that it was made from.
 const BODY_BYTES: usize = 2 * limits::SITE_BYTES;
@@ -39,7 +46,7 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, Error> {
             format!("the request is over the limit of {limit} bytes"),
         )
     };
-    if hyper::body::Body::size_hint(&body).lower() > limit as u64 {
+    if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
     match Limited::new(body, limit).collect().await {
@@ -125,4 +132,22 @@ pub fn with_error_shape(router: Router, no_route: &'static str) -> Router {
                 "this route does not take that method",
             )
         })
+        .layer(middleware::from_fn(close_if_unread))
+}
+
+/// hyper may hang up after an answer that left a body unread. Unless it is told,
+/// a client sends its next request into that connection.
+async fn close_if_unread(request: Request, next: Next) -> Response {
+    if request.version() != Version::HTTP_11 || request.body().is_end_stream() {
+        return next.run(request).await;
+    }
+    let read = Arc::new(AtomicBool::new(false));
+    let noted = read.clone();
+    let note = move |_: &Frame<Bytes>| noted.store(true, Ordering::Relaxed);
+    let request = request.map(|body| Body::new(body.inspect_frame(note)));
+    let mut response = next.run(request).await;
+    if !read.load(Ordering::Relaxed) {
+        (response.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }

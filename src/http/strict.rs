@@ -1,7 +1,11 @@
-//! Reads JSON as the API's document describes it. serde alone also takes an
-//! array for an object, so that `[]` would pass as a request with every default.
+//! Reads JSON as the API's document describes it. serde alone takes an array for
+//! an object, so that `[]` would pass as a request with every default, and refuses
+//! `2.0`, which to JSON Schema is an integer.
 
-use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess,
+    Visitor,
+};
 use std::fmt;
 
 pub fn from_json<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
@@ -10,14 +14,23 @@ pub fn from_json<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
     reader.end().map(|()| value)
 }
 
-/// Wraps each of serde's parts that can lead to a struct.
+/// Wraps each of serde's parts that leads to a value.
 struct Strict<T>(T);
 
-/// Methods that pass their visitor on, through `$wrap`.
+/// A deserializer's methods that only wrap their visitor.
 macro_rules! forward {
-    ($wrap:path: $($method:ident($($name:ident: $type:ty),*))+) => {$(
+    ($($method:ident($($name:ident: $type:ty),*))+) => {$(
         fn $method<V: Visitor<'de>>(self, $($name: $type,)* visitor: V) -> Result<V::Value, D::Error> {
-            self.0.$method($($name,)* $wrap(visitor))
+            self.0.$method($($name,)* Strict(visitor))
+        }
+    )+};
+}
+
+/// A visitor's methods that change nothing.
+macro_rules! pass {
+    ($($method:ident($($name:ident: $type:ty)?))+) => {$(
+        fn $method<E: Error>(self $(, $name: $type)?) -> Result<V::Value, E> {
+            self.0.$method($($name)?)
         }
     )+};
 }
@@ -34,13 +47,10 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Strict<D> {
         self.0.deserialize_map(Strict(visitor))
     }
 
-    forward! { Strict:
+    forward! {
         deserialize_option() deserialize_seq() deserialize_map() deserialize_tuple(length: usize)
         deserialize_newtype_struct(name: &'static str)
         deserialize_tuple_struct(name: &'static str, length: usize)
-    }
-
-    forward! { std::convert::identity:
         deserialize_any() deserialize_ignored_any() deserialize_identifier() deserialize_bool()
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64()
@@ -58,8 +68,25 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Strict<V> {
         self.0.expecting(f)
     }
 
-    fn visit_none<E: serde::de::Error>(self) -> Result<V::Value, E> {
-        self.0.visit_none()
+    pass! {
+        visit_none() visit_unit() visit_bool(it: bool) visit_i64(it: i64) visit_u64(it: u64)
+        visit_str(it: &str) visit_borrowed_str(it: &'de str)
+        visit_bytes(it: &[u8]) visit_borrowed_bytes(it: &'de [u8])
+    }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<V::Value, E> {
+        // The ends are left out, since integers beyond them are rounded to them.
+        if number.fract() != 0.0 || number <= i64::MIN as f64 || number >= u64::MAX as f64 {
+            self.0.visit_f64(number)
+        } else if number < 0.0 {
+            self.0.visit_i64(number as i64)
+        } else {
+            self.0.visit_u64(number as u64)
+        }
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, variant: A) -> Result<V::Value, A::Error> {
+        self.0.visit_enum(variant)
     }
 
     fn visit_some<D: Deserializer<'de>>(self, from: D) -> Result<V::Value, D::Error> {

@@ -3,7 +3,13 @@
 use super::{Workstation, operations, token};
 use crate::harness::{Outcome, Site, assert_contains, http, programs, source_tree};
 use serde_json::Value;
-use std::{collections::BTreeSet, fs, os::unix::net::UnixStream, process::Command};
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::{BufRead, BufReader, Write},
+    os::unix::net::UnixStream,
+    process::Command,
+};
 
 #[test]
 fn the_committed_schemas_are_what_the_code_makes() {
@@ -72,7 +78,7 @@ fn it_is_served_and_each_route_has_the_role_and_the_hosts_that_it_says() {
 }
 
 #[test]
-fn a_body_that_the_document_rules_out_is_refused() {
+fn a_body_is_read_as_the_document_describes_it() {
     let site = Site::single();
     for (path, body, why) in [
         ("/v1/actions/set", "[]", "expected struct"),
@@ -89,11 +95,51 @@ fn a_body_that_the_document_rules_out_is_refused() {
             "cannot be unset",
         ),
         ("/v1/actions/set", "{} {}", "trailing"),
+        (
+            "/v1/site/plan",
+            r#"{"declaration": {}, "if_revision": 0.5}"#,
+            "floating",
+        ),
+        (
+            "/v1/site/plan",
+            r#"{"declaration": {}, "if_revision": -1.0}"#,
+            "expected u64",
+        ),
     ] {
         let answer = site.api("POST", path, body.as_bytes());
         assert_eq!(answer.status, 400, "{body}");
         assert_contains(&answer.text(), why);
     }
+    let blob = crate::harness::images::upload(&site, b"ten bytes.");
+    let kernel = format!(r#"{{"sha256": "{}", "size": 1e1}}"#, blob.sha256);
+    let image = format!(
+        r#"{{"name": "a", "arch": "AMD64", "kind": "kernel", "kernel": {kernel}, "initrds": []}}"#
+    );
+    let stored: Value = site
+        .api("PUT", "/v1/images/a", image.as_bytes())
+        .ok()
+        .json();
+    assert_eq!(stored["result"]["kernel"]["size"], 10);
+}
+
+#[test]
+fn an_answer_that_comes_before_the_body_says_that_the_connection_ends() {
+    let site = Site::single();
+    let head = |method: &str, body: &str| {
+        let mut socket = UnixStream::connect(&site.region.ctl.socket).unwrap();
+        let headers = "Host: region\r\nContent-Length: 2";
+        write!(
+            socket,
+            "{method} /v1/actions/set HTTP/1.1\r\n{headers}\r\n\r\n{body}"
+        )
+        .unwrap();
+        let lines = BufReader::new(socket).lines().map(Result::unwrap);
+        lines
+            .take_while(|line| !line.is_empty())
+            .collect::<String>()
+    };
+    assert_contains(&head("PUT", ""), "connection: close");
+    assert!(!head("POST", "{}").contains("connection: close"));
 }
 
 #[test]
