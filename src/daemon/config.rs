@@ -125,13 +125,12 @@ impl MonitoringTable {
 impl Config {
     /// The JSON Schema of the file.
     pub fn schema() -> Value {
-        let mut root = schema::of_toml::<File>("rackd.toml");
-        let remote = json!({ "regions": false, "join_token_file": false, "image_rate": false });
-        root["if"] = json!({ "required": ["region"] });
-        root["then"] = json!({ "properties": { "rack": { "properties": remote } } });
-        root["else"] =
-            json!({ "required": ["rack"], "properties": { "rack": { "required": ["regions"] } } });
-        root
+        schema::of_toml::<File>("rackd.toml", |root| {
+            let remote = json!({ "regions": false, "join_token_file": false, "image_rate": false });
+            root["if"] = json!({ "required": ["region"] });
+            root["then"] = json!({ "properties": { "rack": { "properties": remote } } });
+            root["else"] = json!({ "required": ["rack"], "properties": { "rack": { "required": ["regions"] } } });
+        })
     }
 
     /// The error has one line for each mistake, as `file:line: what; fix`.

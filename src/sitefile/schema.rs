@@ -8,10 +8,13 @@ use crate::model::{
 use serde_json::{Value, json};
 
 pub fn schema() -> Value {
-    let mut root = of_toml::<Declaration>("site.toml");
+    of_toml::<Declaration>("site.toml", reshape)
+}
+
+fn reshape(root: &mut Value) {
     let mut types = root["definitions"].take();
     root["description"] = "A site: its networks, what its machines boot, and the machines.".into();
-    root["properties"] = top_level(&mut root, &mut types);
+    root["properties"] = top_level(root, &mut types);
     subnet(&mut types["Subnet"]);
     profile(&mut types["Profile"]);
     cluster(&mut types);
@@ -22,11 +25,7 @@ pub fn schema() -> Value {
     let driver = &mut types["Host"]["properties"]["driver"];
     remove(driver, "$ref");
     driver["enum"] = json!([Driver::Libvirt, Driver::Proxmox]);
-    for unwritten in "Blob CaFile ConfigFile ConfigKind Digest Member PlaneView".split(' ') {
-        remove(&mut types, unwritten);
-    }
     root["definitions"] = types;
-    root
 }
 
 fn top_level(root: &mut Value, types: &mut Value) -> Value {

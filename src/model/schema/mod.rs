@@ -97,11 +97,47 @@ pub fn never_null(schema: &mut Schema) {
 }
 
 /// The schema of a TOML file that holds a `T`, in the draft that editors know best.
-pub fn of_toml<T: JsonSchema>(title: &str) -> Value {
+/// `adjust` says what the type alone does not.
+pub fn of_toml<T: JsonSchema>(title: &str, adjust: impl FnOnce(&mut Value)) -> Value {
     let settings = SchemaSettings::draft07().with(|it| it.transforms.clear());
     let mut root = Value::from(settings.into_generator().into_root_schema_for::<T>());
     each(&mut root, never_null);
     each(&mut root, tidy);
     root["title"] = title.into();
+    adjust(&mut root);
+    let types = root["definitions"].clone();
+    each(&mut root, |key| spell_out(key, &types));
+    while drop_unused(&mut root) {}
     root
+}
+
+/// Taplo shows the description of what a key refers to, in place of the key's own.
+/// So a key that holds text gets its type's schema, and both descriptions.
+fn spell_out(key: &mut Schema, types: &Value) {
+    let name = key
+        .get("$ref")
+        .and_then(|to| to.as_str()?.rsplit('/').next());
+    let kind = name
+        .map(|name| &types[name])
+        .filter(|it| it["type"] == "string");
+    let own = key.get("description").and_then(Value::as_str);
+    if let (Some(Value::Object(kind)), Some(own)) = (kind, own) {
+        let both = format!(
+            "{own}\n\n{}",
+            kind["description"].as_str().unwrap_or_default()
+        );
+        key.remove("$ref");
+        key.ensure_object().extend(kind.clone());
+        key.insert("description".into(), both.into());
+    }
+}
+
+/// Whether there was a definition that nothing refers to.
+fn drop_unused(root: &mut Value) -> bool {
+    let text = root.to_string();
+    root["definitions"].as_object_mut().is_some_and(|types| {
+        let before = types.len();
+        types.retain(|name, _| text.contains(&format!("\"#/definitions/{name}\"")));
+        types.len() < before
+    })
 }
