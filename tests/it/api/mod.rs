@@ -1,5 +1,6 @@
 //! The API as scripts meet it, and the schemas that describe it and the two files.
 
+mod conformance;
 mod document;
 mod filters;
 mod schemas;
