@@ -51,7 +51,7 @@ def keep_inside(value: Any) -> None:
             keep_inside(item)
 
 
-def steer(case: Case) -> None:
+def steer(case: Case[Any]) -> None:
     """Swaps made-up names for those that exist."""
     for start, names in PARTS.items():
         if case.path.startswith(start):
@@ -61,7 +61,7 @@ def steer(case: Case) -> None:
     for key, names in [("node", NODES), ("rack", ["dc0"])]:
         if key in case.query:
             case.query[key] = one_of(names, case.query[key])
-    body = case.body
+    body: Any = case.body
     if not isinstance(body, dict):
         return
     if isinstance(body.get("nodes"), list):
@@ -84,7 +84,7 @@ def steer(case: Case) -> None:
 
 
 @schemathesis.hook
-def before_call(context: HookContext, case: Case, kwargs: dict[str, Any]) -> None:
+def before_call(context: HookContext, case: Case[Any], kwargs: dict[str, Any]) -> None:
     keep_inside(case.body)
     if case.meta is not None and case.meta.generation.mode.is_positive:
         calls[case.operation.label] += 1
@@ -104,7 +104,7 @@ def before_call(context: HookContext, case: Case, kwargs: dict[str, Any]) -> Non
 
 
 @schemathesis.hook
-def after_call(context: HookContext, case: Case, response: Response) -> None:
+def after_call(context: HookContext, case: Case[Any], response: Response) -> None:
     if response.status_code == 200:
         with open(LAB["answered"], "a") as answered:
             print(case.operation.label, file=answered)
@@ -112,7 +112,7 @@ def after_call(context: HookContext, case: Case, response: Response) -> None:
 
 @schemathesis.hook
 def filter_failure(
-    context: HookContext, failure: Failure, case: Case, response: Response
+    context: HookContext, failure: Failure, case: Case[Any], response: Response
 ) -> bool:
     """A body that fits the schema must be read, but may then break a rule of the site."""
     if not isinstance(failure, RejectedPositiveData) or response.status_code != 400:
