@@ -14,6 +14,8 @@ pub const VERSION: i64 = 1;
 const PAGE_BYTES: u32 = 1024;
 /// The log is folded into the file at this size, as with SQLite's usual pages.
 const LOG_BYTES: u32 = 4 << 20;
+/// Room for the pages of as many leases as a rack keeps.
+const CACHE_KIB: i32 = 6 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -53,6 +55,7 @@ impl Store {
         let page: u32 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
         connection.pragma_update(None, "wal_autocheckpoint", LOG_BYTES / page)?;
         connection.pragma_update(None, "synchronous", "FULL")?;
+        connection.pragma_update(None, "cache_size", -CACHE_KIB)?;
         if is_new {
             let transaction = connection.transaction()?;
             transaction.execute_batch(include_str!("store.sql"))?;

@@ -52,7 +52,7 @@ mod tests {
         model::{Mac, NodeSpec, Origin, Site, Time},
         region::store::Store,
     };
-    use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+    use proptest::{prelude::*, sample::select};
 
     /// One of three nodes goes to a state or is removed, with an event or without.
     fn steps() -> impl Strategy<Value = Vec<(u8, Option<State>, bool)>> {
@@ -61,12 +61,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 32,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(32))]
 
         #[test]
         fn each_nodes_events_tell_each_of_its_moves_once_and_in_order(steps in steps()) {
