@@ -18,16 +18,21 @@ struct Header {
     version: String,
 }
 
+/// `ignition.version`. The error may quote the file, so show only its place.
+pub fn stated_version(user: &[u8]) -> serde_json::Result<String> {
+    let config: Config = serde_json::from_slice(user)?;
+    Ok(config.ignition.version)
+}
+
 /// The spec version of a user's config.
 pub fn version(user: &[u8]) -> Result<String, String> {
-    let config: Config = serde_json::from_slice(user).map_err(|error| {
+    stated_version(user).map_err(|error| {
         // serde's own message may quote the file, which may hold secrets.
         format!(
             "it is not an Ignition config with ignition.version (line {})",
             error.line()
         )
-    })?;
-    Ok(config.ignition.version)
+    })
 }
 
 /// The wrapper keeps the user's spec `version`, since a node refuses a newer one

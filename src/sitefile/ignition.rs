@@ -1,17 +1,8 @@
 //! Checks that a file is an Ignition config of a spec that rackd can wrap.
 
 use super::Fault;
-use serde::{Deserialize, de::IgnoredAny};
-
-#[derive(Deserialize)]
-struct Config {
-    ignition: Header,
-}
-
-#[derive(Deserialize)]
-struct Header {
-    version: String,
-}
+use crate::boot::ignition::stated_version;
+use serde::de::IgnoredAny;
 
 pub(super) fn check(bytes: &[u8]) -> Result<(), Fault> {
     if encoding_rs::Encoding::for_bom(bytes).is_some() {
@@ -43,8 +34,7 @@ pub(super) fn check(bytes: &[u8]) -> Result<(), Fault> {
     if !text.trim_start().starts_with('{') {
         return Err(absent((1, 1)));
     }
-    let config: Config = serde_json::from_slice(bytes).map_err(|error| absent(place(&error)))?;
-    let version = config.ignition.version;
+    let version = stated_version(bytes).map_err(|error| absent(place(&error)))?;
     let numbers = version.strip_suffix("-experimental").unwrap_or(&version);
     let numbers: Vec<_> = numbers.split('.').map(str::parse::<u8>).collect();
     if let [Ok(2 | 3), Ok(_), Ok(0)] = numbers[..] {

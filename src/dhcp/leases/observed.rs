@@ -24,7 +24,7 @@ impl Observed {
         self.by_ip.get(&ip).map(|(mac, _)| *mac)
     }
 
-    pub fn address(&self, mac: Mac) -> Option<Ipv4Addr> {
+    fn address(&self, mac: Mac) -> Option<Ipv4Addr> {
         self.by_mac.get(&mac).copied()
     }
 

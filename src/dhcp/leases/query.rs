@@ -44,11 +44,6 @@ impl Leases {
         self.observed.holder(ip)
     }
 
-    /// On a proxy subnet, the address that `mac` last asked the other server for.
-    pub fn observed_address(&self, mac: Mac) -> Option<Ipv4Addr> {
-        self.observed.address(mac)
-    }
-
     /// Every live lease, by address.
     pub fn list(&self, now: Time) -> Vec<Lease> {
         let live = self.live.iter().filter_map(|(_, ip)| self.lease(*ip, now));

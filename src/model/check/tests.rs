@@ -1,3 +1,5 @@
+//! A sound declaration, and the changes to it that the checks refuse.
+
 use super::*;
 use crate::model::{
     Blob, BootMode, ConfigFile, ConfigKind, DhcpMode, Evidence, ImageChoice, Mac, Name, NodeSpec,

@@ -1,3 +1,5 @@
+//! Counts are filled evenly, and keep the nodes that they have.
+
 use super::*;
 use crate::model::{Cluster, Id, Mac, NodeSpec, Origin, State};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
