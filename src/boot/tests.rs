@@ -1,3 +1,5 @@
+//! What boots next, and the scripts and seeds that say so.
+
 use super::{
     cloud_init::{Progress, read_report},
     cmdline,

@@ -1,3 +1,5 @@
+//! Queries, and the answers that a rack gives from memory.
+
 use super::*;
 use crate::{
     interfaces::Transport,

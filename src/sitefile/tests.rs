@@ -1,3 +1,5 @@
+//! Site files as operators write them, sound and mistaken.
+
 use super::*;
 use crate::model::Problem;
 use flate2::{Compression, write::GzEncoder};

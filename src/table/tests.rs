@@ -1,3 +1,5 @@
+//! Node tables as spreadsheets save them.
+
 use super::*;
 use proptest::prelude::*;
 

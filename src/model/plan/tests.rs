@@ -1,3 +1,5 @@
+//! What a site file changes, and what it leaves alone.
+
 use super::*;
 use crate::model::{
     Arch, Blob, BootMode, ConfigFile, ConfigKind, Deployment, DhcpMode, ImageChoice, Mac, NodeSpec,

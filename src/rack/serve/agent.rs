@@ -1,12 +1,9 @@
-//! The agent has started: it enlists, and then waits for orders.
+//! The agent has started, and enlists.
 
 use super::{Denial, Visitor};
 use crate::{
-    link::agent::{Enlistment, Order, Orders, POLL_HOLD, Poll},
-    model::{
-        Fact, Happening, Id, Identified, Inventory, Mac, Node, State, Task, Time, Unknown, View,
-        limits,
-    },
+    link::agent::{Enlistment, Order, Orders},
+    model::{Fact, Happening, Id, Identified, Inventory, Mac, Node, Time, Unknown, View, limits},
     rack::{
         Rack,
         marks::{Mark, Report},
@@ -15,7 +12,6 @@ use crate::{
     },
 };
 use std::{sync::Arc, time::Duration};
-use tokio::time::{Instant, timeout_at};
 
 /// The same report within this time is an agent that missed its answer.
 const RESEND: Duration = Duration::from_secs(60);
@@ -23,14 +19,6 @@ const RESEND: Duration = Duration::from_secs(60);
 const CONFLICT_INTERVAL: Duration = Duration::from_secs(600);
 /// NICs and disks of all waiting machines together, which bounds their memory.
 const WAITING_DEVICES: usize = 25 * limits::RACK_WAITING;
-
-/// An agent that has asked for its next orders.
-pub(super) struct Waiting {
-    visitor: Visitor,
-    poll: Poll,
-    /// It is known only by the address that it once enlisted from.
-    remembered: bool,
-}
 
 impl Rack {
     pub(super) async fn enlist(
@@ -141,158 +129,9 @@ impl Rack {
         self.marks.take(nic, Mark::Doubted);
         Ok(inventory)
     }
-
-    pub(super) fn admit_poll(&self, visitor: Visitor, poll: Poll) -> Result<Waiting, Denial> {
-        // Behind a router and beside another DHCP server, a rack that restarted
-        // knows a waiting agent only by the address that it enlisted from.
-        let node = self.ledger.view().nodes.by_mac(poll.mac).cloned();
-        let remembered =
-            visitor.mac.is_none() && node.is_some_and(|node| node.seen_ip == Some(visitor.ip));
-        if !visitor.is(poll.mac) && !remembered {
-            return Err(not_its_address(&visitor, poll.mac));
-        }
-        Ok(Waiting {
-            visitor,
-            poll,
-            remembered,
-        })
-    }
-
-    /// Waits until the orders differ from the agent's last.
-    pub(super) async fn await_orders(&self, waiting: &Waiting) -> Orders {
-        let Waiting { visitor, poll, .. } = waiting;
-        let (mut bell, deadline) = (self.ledger.bell(poll.mac), Instant::now() + POLL_HOLD);
-        while self.orders(poll.mac) == poll.last
-            && matches!(timeout_at(deadline, bell.changed()).await, Ok(Ok(())))
-        {}
-        let mut orders = self.tell(visitor, poll.mac);
-        // That is too little to act on, and a restart lets the rack hear its DHCP.
-        if waiting.remembered && orders.order != Order::Wait {
-            orders.order = Order::Reboot;
-        }
-        orders
-    }
-
-    pub(super) fn tell(&self, visitor: &Visitor, mac: Mac) -> Orders {
-        let orders = self.orders(mac);
-        if orders.order == Order::Reboot && orders.state == Some(State::New) {
-            self.marks.set(mac, Mark::Homeward);
-        }
-        self.saw_about(
-            mac,
-            visitor,
-            Step::Agent {
-                message: orders.message.clone(),
-                rebooting: orders.order == Order::Reboot,
-            },
-        );
-        orders
-    }
-
-    fn orders(&self, mac: Mac) -> Orders {
-        let view = self.ledger.view();
-        let node = view.nodes.by_mac(mac);
-        let (order, message) = match node {
-            Some(_) if self.marks.has(mac, Mark::Doubted) => (
-                Order::Enlist,
-                "Other hardware has used this MAC, so the rack needs the inventory again."
-                    .to_owned(),
-            ),
-            Some(node) => match self.peers.writer(&view, node) {
-                Writer::Here => self.order_for(node),
-                Writer::Unsure => (
-                    Order::Wait,
-                    "The rack is checking its grant with its region or its peer.".to_owned(),
-                ),
-                Writer::Peer(rack, door) => (
-                    door.map_or(Order::Wait, |to| Order::Move { to }),
-                    format!("The grant for this machine belongs to rack {rack}."),
-                ),
-            },
-            None => (
-                Order::Wait,
-                "This machine is not a node of this rack any more. Restart it to enlist again."
-                    .to_owned(),
-            ),
-        };
-        Orders {
-            rack: view.rack.clone(),
-            name: node.map(|node| node.name.clone()),
-            state: node.map(|node| node.state),
-            message,
-            order,
-        }
-    }
-
-    fn order_for(&self, node: &Node) -> (Order, String) {
-        let inspecting = node
-            .grant
-            .as_ref()
-            .is_some_and(|grant| grant.needs_inspection());
-        let Some(inventory) = node.inventory.as_ref().filter(|_| !inspecting) else {
-            return (
-                Order::Enlist,
-                "The rack needs this machine's inventory.".to_owned(),
-            );
-        };
-        let work = node
-            .grant
-            .as_ref()
-            .filter(|grant| grant.task != Task::Installer)
-            .map(|grant| Order::Work { grant: grant.id });
-        if let Some(deployment) = &node.deployment {
-            let profile = &deployment.profile_name;
-            return match deployment.image(inventory.arch) {
-                _ if deployment.on_disk => {
-                    (Order::Reboot, "Starting the OS on the disk.".to_owned())
-                }
-                None => (
-                    Order::Wait,
-                    format!("The profile {profile} has no image for {}.", inventory.arch),
-                ),
-                Some(image) if self.cache.lacking(deployment.blobs_for(image)).is_some() => (
-                    Order::Wait,
-                    format!("Waiting for the image {} to reach this rack.", image.name),
-                ),
-                Some(_) => match work {
-                    Some(work) => (work, format!("Installing the profile {profile}.")),
-                    None => (
-                        Order::Reboot,
-                        format!("Restarting into the profile {profile}."),
-                    ),
-                },
-            };
-        }
-        if let Some(work) = work {
-            return (work, "Erasing.".to_owned());
-        }
-        match node.state {
-            State::Deployed => (Order::Reboot, "Returning to the OS on the disk.".to_owned()),
-            State::New | State::Rejected if inventory.has_os() => (
-                Order::Reboot,
-                "Enlisted. Returning to the OS on the disk.".to_owned(),
-            ),
-            State::New => (
-                Order::Wait,
-                format!("Waiting for `rackctl enlist accept {}`.", node.name),
-            ),
-            State::Rejected => (Order::Wait, "An operator rejected this machine.".to_owned()),
-            State::Failed => (
-                Order::Wait,
-                format!(
-                    "The deployment failed. {}",
-                    node.cause.as_deref().unwrap_or_default()
-                ),
-            ),
-            _ => (
-                Order::Wait,
-                format!("Waiting for `rackctl node deploy {}`.", node.name),
-            ),
-        }
-    }
 }
 
-fn not_its_address(visitor: &Visitor, mac: Mac) -> Denial {
+pub(super) fn not_its_address(visitor: &Visitor, mac: Mac) -> Denial {
     Denial::Forbidden(format!("{} is not the address of {mac}", visitor.ip))
 }
 

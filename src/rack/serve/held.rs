@@ -3,7 +3,7 @@
 //! Every enlisted machine waits like this. Left with hyper, each would keep
 //! that connection's buffers too, which are most of what it costs.
 
-use super::agent::Waiting;
+use super::orders::Waiting;
 use crate::{http::Pass, rack::Rack, sync::lock};
 use hyper::StatusCode;
 use std::{

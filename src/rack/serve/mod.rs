@@ -6,6 +6,8 @@ mod config;
 mod files;
 mod held;
 mod jobs;
+mod orders;
+mod request;
 mod script;
 #[cfg(test)]
 pub mod simulated;

@@ -1,10 +1,15 @@
 //! The HTTP door on the admin network.
 
-use super::{Denial, Visitor, config::Private, files::Found, held::Handover};
+use super::{
+    Denial, Visitor,
+    config::Private,
+    files::Found,
+    held::Handover,
+    request::{Refusal, read, read_json},
+};
 use crate::{
-    api::Code,
     boot::Part,
-    http::{Content, Direct, Gate, Outlet, accept, read_body, respond},
+    http::{Content, Direct, Gate, Outlet, accept, respond},
     link::agent::{CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, PROGRESS_PATH, TIME_PATH},
     model::{BootPath, Time, limits},
     rack::{
@@ -15,7 +20,6 @@ use crate::{
 };
 use axum::{
     Json,
-    body::{Body, Bytes},
     http::{Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
@@ -23,22 +27,19 @@ use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::resource::{Resource, getrlimit};
 use percent_encoding::percent_decode_str;
-use serde::de::DeserializeOwned;
 use std::{
     convert::Infallible,
     net::{IpAddr, SocketAddrV4},
     sync::{Arc, LazyLock, atomic::Ordering},
     time::Duration,
 };
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::net::TcpListener;
 
 /// How long a machine may take over a request's head or body, or leave a
 /// connection idle or its window shut.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 /// Bounds a request's head, and what is queued for each client.
 const BUFFER_BYTES: usize = 64 << 10;
-/// Bodies up to this size cost no more than the connection that carries them.
-const SMALL_BODY: usize = 16 << 10;
 
 /// Descriptors kept for TFTP's transfers, the databases and the link.
 const OTHER_DESCRIPTORS: usize = 5000;
@@ -53,10 +54,6 @@ static CONNECTIONS: LazyLock<usize> = LazyLock::new(|| {
         .max(descriptors / 2)
         .min(limits::RACK_NODES)
 });
-
-/// Larger bodies take turns, so that they cannot fill the memory together.
-/// Strangers and accepted nodes each have a queue.
-static LARGE_BODIES: [Semaphore; 2] = [Semaphore::const_new(16), Semaphore::const_new(16)];
 
 impl Rack {
     pub(in crate::rack) async fn serve_http(
@@ -290,60 +287,5 @@ fn content_type(path: &str) -> &'static str {
         Some("iso") => "application/vnd.efi-iso",
         Some("ipxe" | "grub" | "cfg" | "txt") => "text/plain",
         _ => "application/octet-stream",
-    }
-}
-
-async fn read(visitor: &Visitor, body: Incoming) -> Result<Bytes, Refusal> {
-    let accepted = visitor.node.as_ref().is_some_and(|node| node.is_accepted());
-    let small = hyper::body::Body::size_hint(&body)
-        .upper()
-        .is_some_and(|size| size <= SMALL_BODY as u64);
-    let read = async {
-        let _turn = if small {
-            None
-        } else {
-            Some(LARGE_BODIES[usize::from(accepted)].acquire().await)
-        };
-        read_body(Body::new(body), limits::REPORT_BYTES).await
-    };
-    match tokio::time::timeout(PATIENCE, read).await {
-        Ok(Ok(body)) => Ok(body),
-        Ok(Err(error)) if error.code == Code::TooLarge => {
-            Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, error.message))
-        }
-        Ok(Err(error)) => Err(Refusal(StatusCode::BAD_REQUEST, error.message)),
-        Err(_) => Err(Refusal(
-            StatusCode::REQUEST_TIMEOUT,
-            "the request's body took too long".to_owned(),
-        )),
-    }
-}
-
-async fn read_json<T: DeserializeOwned>(visitor: &Visitor, body: Incoming) -> Result<T, Refusal> {
-    serde_json::from_slice(&read(visitor, body).await?).map_err(|error| {
-        Refusal(
-            StatusCode::BAD_REQUEST,
-            format!("the request's body is wrong: {error}"),
-        )
-    })
-}
-
-/// A status, with one sentence for the machine's console.
-struct Refusal(StatusCode, String);
-
-impl From<Denial> for Refusal {
-    fn from(denial: Denial) -> Self {
-        let status = match denial {
-            Denial::NotFound => StatusCode::NOT_FOUND,
-            Denial::Forbidden(_) | Denial::Conflict(_) => StatusCode::FORBIDDEN,
-            Denial::NotYet(_) => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        Self(status, denial.to_string())
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        (self.0, self.1 + "\n").into_response()
     }
 }

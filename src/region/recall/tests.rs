@@ -1,3 +1,5 @@
+//! What a restored region takes back from a rack, and what it refuses.
+
 use super::*;
 use crate::{
     link::rack::Position,

@@ -1,3 +1,5 @@
+//! Other systems' files, whole and damaged.
+
 use crate::table::{Error, Row, Table, read_together};
 use proptest::prelude::*;
 
