@@ -1,6 +1,8 @@
 //! The site, secrets, tokens and events.
 
-use crate::model::{Blob, Declaration, Id, Label, Mac, Name, Secret, Span, State, Time, word_enum};
+use crate::model::{
+    Blob, Declaration, Id, Label, Mac, Name, STATE_EVENT, Secret, Span, State, Time, word_enum,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -141,6 +143,7 @@ pub struct EventFilter {
     /// Only those of the node with this name or MAC.
     pub node: Option<String>,
     /// Only this kind, like `node.failed`, or all that begin with a word, like `node`.
+    /// `node.state` picks every change of a node's state, whatever its kind.
     pub kind: Option<Name>,
     /// Only those of this rack and its nodes.
     pub rack: Option<Name>,
@@ -158,6 +161,7 @@ impl EventFilter {
         let begins = |kind: &Name| {
             let rest = event.kind.strip_prefix(kind.as_str());
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+                || (kind.as_str() == STATE_EVENT && event.from != event.to)
         };
         self.kind.iter().all(begins)
             && super::meets(&self.rack, event.rack.as_ref())
@@ -171,6 +175,7 @@ pub struct StreamQuery {
     /// Only those of the node that has this name or MAC now, also once it is renamed.
     pub node: Option<String>,
     /// Only this kind, like `node.failed`, or all that begin with a word, like `node`.
+    /// `node.state` picks every change of a node's state, whatever its kind.
     pub kind: Option<Name>,
     /// Only those of this rack and its nodes.
     pub rack: Option<Name>,

@@ -30,7 +30,7 @@ mod writer;
 pub use client::Client;
 pub use decide::{Arrival, Decision, decide};
 pub use firmware::{BootFile, ClientKind, NoBoot};
-pub use leases::{Accords, Copies, GRACE, Lease, Leases, PoolUse, Want, Write};
+pub use leases::{Accords, Copies, GRACE, Lease, Leases, PoolUse, Usage, Want, Write};
 pub use link::BindError;
 pub use probe::{OtherServer, probe};
 pub use reply::{Destination, Reply};

@@ -112,17 +112,17 @@ async fn nodes(
     rack: Shared,
     Listing(paging, filter): Listing<NodeFilter>,
 ) -> Reply<Page<NodeView>> {
-    let admitted: Vec<_> = {
+    // A search takes a while, and DHCP can end up waiting for the view.
+    let (site, mut admitted) = {
         let view = rack.ledger.view();
-        let nodes = view.nodes.iter();
-        nodes
-            .filter(|node| filter.admits(node, &view.site))
-            .cloned()
-            .collect()
+        (
+            view.site.clone(),
+            Vec::from_iter(view.nodes.iter().cloned()),
+        )
     };
+    admitted.retain(|node| filter.admits(node, &site));
     let page = paging.cut(admitted, |node| node.name.to_string())?;
-    let view = rack.ledger.view();
-    Ok(Json(page.map(|node| NodeView::new(&node, &view.site))))
+    Ok(Json(page.map(|node| NodeView::new(&node, &site))))
 }
 
 async fn node(rack: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<NodeView> {

@@ -4,6 +4,7 @@
 use super::Rack;
 use crate::{
     api::{PoolView, RackOverview, Transfer},
+    dhcp::Usage,
     model::{DhcpMode, Image, Name, Time},
 };
 use std::{
@@ -52,14 +53,12 @@ impl Rack {
         let interfaces = self.network.status();
         let own = interfaces.iter().flat_map(|it| &it.addresses);
         let own: Vec<_> = own.map(|net| net.addr()).collect();
-        let served: Vec<_> = (self.ledger.view().subnets())
-            .filter(|(_, subnet)| subnet.dhcp == DhcpMode::Serve)
-            .map(|(name, subnet)| (name.clone(), subnet.clone()))
-            .collect();
-        // DHCP waits for these locks, so they are taken for one subnet at a time.
-        let used = served.into_iter().filter_map(|(name, subnet)| {
-            let view = self.ledger.view();
-            let used = (self.dhcp.leases()).pool_use(&view, &subnet, &own, Time::now())?;
+        let taken = self.dhcp.leases().taken(Time::now());
+        let view = self.ledger.view();
+        let usage = Usage::new(taken, &view);
+        let served = view.subnets().filter(|(_, it)| it.dhcp == DhcpMode::Serve);
+        let used = served.filter_map(|(name, subnet)| {
+            let used = usage.of(subnet, &own)?;
             let pool = PoolView {
                 size: used.size,
                 leased: used.leased,
@@ -67,7 +66,7 @@ impl Rack {
                 reserved: used.reserved,
                 free: used.free,
             };
-            Some((name, pool))
+            Some((name.clone(), pool))
         });
         used.collect()
     }

@@ -86,6 +86,7 @@ pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Er
     }
     tx.intent_changed();
     plan.revision = tx.intent_revision();
+    tx.tell_moves()?;
     tx.event(
         "site.applied",
         None,

@@ -72,8 +72,8 @@ pub struct Region {
     /// Wakes those who follow the events.
     events: watch::Sender<()>,
     streams: routes::Streams,
-    /// Wakes the racks that wait for names.
-    names_news: watch::Sender<()>,
+    /// Wakes the racks that wait for names, and holds the digest of the stations.
+    names_news: watch::Sender<Option<crate::model::Digest>>,
     copying: files::Copying,
     backups: Arc<Semaphore>,
     readiness: Recent<bool>,
@@ -110,7 +110,7 @@ impl Region {
             presence: Presence::default(),
             events: watch::Sender::new(()),
             streams: routes::Streams::default(),
-            names_news: watch::Sender::new(()),
+            names_news: watch::Sender::new(None),
             copying: files::Copying::default(),
             backups: Arc::new(Semaphore::new(BACKUPS)),
             readiness: Recent::default(),

@@ -13,7 +13,11 @@ use crate::{
     },
     model::{Digest, Id, Name},
 };
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, timeout, timeout_at},
@@ -31,7 +35,7 @@ const ADDRESSES: usize = 4096;
 static READING: Semaphore = Semaphore::const_new(1);
 
 /// It differs whenever a rack may have something to hear. A change that touches
-/// no name leaves it alone, and so costs the same however many racks there are.
+/// no name leaves it alone, and so wakes no rack.
 #[derive(PartialEq)]
 struct Edition {
     epoch: Id,
@@ -45,12 +49,13 @@ impl Region {
         let (mut events, mut last) = (self.events.subscribe(), None);
         loop {
             events.mark_unchanged();
-            // Racks' polls meet the same fault, and tell of it.
-            let edition = self.gather_names().await.ok();
-            if edition != last {
-                last = edition;
-                self.names_news.send_replace(());
+            let edition = self.gather_names().await.map_err(|error| error.message);
+            match &edition {
+                same if last.as_ref() == Some(same) => {}
+                Ok(it) => self.names_news.send_modify(|now| *now = Some(it.stations)),
+                Err(error) => tracing::warn!("cannot gather the site's names: {error}"),
             }
+            last = Some(edition);
             sleep(PACE).await;
             drop(timeout(LOOK, events.changed()).await);
         }
@@ -97,14 +102,17 @@ impl Region {
         }
         let (mut editions, deadline) = (self.names_news.subscribe(), Instant::now() + POLL_HOLD);
         loop {
-            let (peer, have, stations) = (peer.clone(), poll.have, poll.stations);
+            let (peer, have, known) = (peer.clone(), poll.have, poll.stations);
             let turn = READING.acquire().await;
-            editions.mark_unchanged();
+            let has_stations = *editions.borrow_and_update() == known && known.is_some();
             let (names, early) = self
                 .read(move |tx| {
                     let _turn = turn;
                     peer.verified(tx)?;
-                    let names = news(tx, have, stations)?;
+                    let mut names = news(tx, have)?;
+                    if !has_stations {
+                        names.stations = Some(stations(tx)?).filter(|it| known != Some(it.digest));
+                    }
                     // A rack that starts over waits for all names, and keeps its old ones meanwhile.
                     let early = names.whole && names.position.revision == 0 && is_behind(tx)?;
                     Ok((names, early))
@@ -112,7 +120,9 @@ impl Region {
                 .await?;
             let new_epoch = have.is_none_or(|have| have.epoch != names.position.epoch);
             let changed = !names.changed.is_empty() || names.stations.is_some();
-            if early {
+            if early && Instant::now() >= deadline {
+                return Err(Error::unavailable("the site's names are not gathered yet"));
+            } else if early {
                 sleep(PACE).await;
             } else if names.whole
                 || new_epoch
@@ -131,7 +141,7 @@ fn is_behind(tx: &Tx<'_>) -> Result<bool, Error> {
 }
 
 fn stations(tx: &Tx<'_>) -> Result<Stations, Error> {
-    let joined = tx.keys(tables::RACKS)?;
+    let joined = BTreeSet::from_iter(tx.keys(tables::RACKS)?);
     let all = tx
         .keys(tables::STATIONS)?
         .into_iter()
@@ -144,7 +154,7 @@ fn stations(tx: &Tx<'_>) -> Result<Stations, Error> {
     Ok(Stations { digest, racks })
 }
 
-fn news(tx: &Tx<'_>, have: Option<Position>, known: Option<Digest>) -> Result<Names, Error> {
+fn news(tx: &Tx<'_>, have: Option<Position>) -> Result<Names, Error> {
     let since = match have {
         Some(have) if tx.has_passed(have)? => Some(have.revision),
         _ => None,
@@ -158,7 +168,7 @@ fn news(tx: &Tx<'_>, have: Option<Position>, known: Option<Digest>) -> Result<Na
         },
         whole: since.is_none(),
         changed,
-        stations: Some(stations(tx)?).filter(|it| known != Some(it.digest)),
+        stations: None,
     })
 }
 
@@ -176,7 +186,7 @@ mod tests {
             let work = |tx: &mut Tx<'_>| {
                 change(tx)?;
                 tx.follow_names()?;
-                news(tx, have, None)
+                news(tx, have)
             };
             let (names, _) = region.store.transact("test", Time::now(), work).unwrap();
             have = Some(names.position);

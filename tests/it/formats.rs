@@ -15,6 +15,7 @@ use serde_json::Value;
 use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 const SECRET: &str = "correct horse";
+const HOOK_KEY: &str = "whsec_dGhlIGZpcnN0IGtleSBvZiB0aGUgdGVzdHMsIDMyIEI=";
 const PROFILES: &str = r#"
 [profile.ram]
 image = "live"
@@ -35,6 +36,9 @@ mac = "52:54:00:00:00:03"
 [node.adopted]
 mac = "52:54:00:00:00:04"
 ip = "198.19.0.14"
+[webhook.cmdb]
+url = "http://127.0.0.1:9/in"
+secret = { secret = "hook" }
 "#;
 const AT_REGION: [&str; 6] = [
     "node list",
@@ -85,6 +89,7 @@ fn record(archive: &Path) {
     site.write("disk.raw", disk);
     ctl.ok("image add cloud --disk disk.raw");
     ctl.with_input("secret set word", SECRET).expect(0);
+    ctl.with_input("secret set hook", HOOK_KEY).expect(0);
     let user_data = "#cloud-config\nfinal_message: {{ secrets.word }}\n";
     site.write("user-data.j2", user_data);
     site.apply(&format!("{SUBNET}{PROFILES}"));
@@ -189,6 +194,11 @@ fn format_1_opens_whole_and_its_rack_still_links() {
 #[test]
 fn format_2_opens_whole_and_its_rack_still_links() {
     opens_whole(&source_tree().join("tests/data/state-2.tar.xz"));
+}
+
+#[test]
+fn format_3_opens_whole_and_its_rack_still_links() {
+    opens_whole(&source_tree().join("tests/data/state-3.tar.xz"));
 }
 
 #[test]

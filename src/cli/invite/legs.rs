@@ -96,7 +96,7 @@ impl Legs {
         given: &Addresses,
         declaration: &Declaration,
     ) -> Result<Self> {
-        let transit = Leg::on(transit, "transit").transit(given, declaration)?;
+        let mut transit = Leg::on(transit, "transit").transit(given, declaration)?;
         let admin = Leg::on(admin, "admin").admin(rack, given.admin_address, declaration)?;
         if transit.name == admin.name || (transit.mac.is_some() && transit.mac == admin.mac) {
             return Err(Usage::new("--transit and --admin are one NIC: name two"));
@@ -108,6 +108,12 @@ impl Legs {
                 "{one} and {other} are on one network: give each leg its own"
             )));
         }
+        // The site's routes to this rack's own networks are meant for other hosts.
+        let is_own = |route: &Route| {
+            admin.address.is_some_and(|it| it.contains(&route.to))
+                || admin.routes.iter().any(|it| it.to.contains(&route.to))
+        };
+        transit.routes.retain(|route| !is_own(route));
         Ok(Self { transit, admin })
     }
 }

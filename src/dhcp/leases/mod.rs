@@ -9,10 +9,11 @@ mod observed;
 mod pool;
 mod query;
 mod standing;
+mod usage;
 
 pub use copies::{Copies, Want};
-pub use query::PoolUse;
 pub use standing::{Accords, GRACE};
+pub use usage::{PoolUse, Usage};
 
 use super::Client;
 use crate::model::Time;

@@ -177,10 +177,8 @@ fn the_pool_skips_what_is_not_its_to_give() {
         Outcome::PoolExhausted(Shortage::Full)
     );
     let subnet = rack.admin().clone();
-    let usage = rack
-        .leases
-        .pool_use(&rack.view, &subnet, &[RACK], rack.now)
-        .unwrap();
+    let usage = crate::dhcp::Usage::new(rack.leases.taken(rack.now), &rack.view);
+    let usage = usage.of(&subnet, &[RACK]).unwrap();
     assert_eq!(
         (usage.size, usage.leased, usage.reserved, usage.free),
         (8, 2, 6, 0)

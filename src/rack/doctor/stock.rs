@@ -3,12 +3,12 @@
 use super::Check;
 use crate::{
     api::{Severity, Transfer},
-    dhcp::{self, PoolUse},
+    dhcp::{self, PoolUse, Usage},
     model::{Arch, Blob, DhcpMode, Image, Loader, Name, Node, Time, Unknown, View},
     rack::cache::Arrival,
 };
 use indicatif::BinaryBytes;
-use std::{collections::BTreeSet, io, net::Ipv4Addr};
+use std::{collections::BTreeSet, io, net::Ipv4Addr, sync::Arc};
 
 /// Below this, leases and facts may soon fail to be stored.
 const LEAST_DISK: u64 = 64 << 20;
@@ -121,22 +121,25 @@ pub fn pool_uses(view: &View, dhcp: &dhcp::Server, own: &[Ipv4Addr], now: Time) 
             .filter(|it| it.dhcp != DhcpMode::Off)
     };
     let only_subnet = booting().count() == 1;
+    let leases = dhcp.leases();
+    let is_expected = |node: &&Arc<Node>| {
+        node.is_accepted()
+            && node.reserved_ip().is_none()
+            && node.macs().all(|mac| leases.address_of(mac, now).is_none())
+    };
+    let expected = view.nodes.iter().filter(is_expected);
+    let last_seen: Vec<Option<Ipv4Addr>> = expected.map(|node| node.seen_ip).collect();
+    let taken = leases.taken(now);
+    drop(leases);
+    let usage = Usage::new(taken, view);
     let served = view.subnets().filter(|(_, it)| it.dhcp == DhcpMode::Serve);
     let headroom = served.map(|(name, subnet)| {
-        let leases = dhcp.leases();
-        let is_expected = |node: &Node| {
-            node.is_accepted()
-                && node.reserved_ip().is_none()
-                && node
-                    .seen_ip
-                    .map_or(only_subnet, |ip| subnet.cidr.contains(&ip))
-                && node.macs().all(|mac| leases.address_of(mac, now).is_none())
-        };
+        let here = |ip: &&Option<Ipv4Addr>| ip.map_or(only_subnet, |ip| subnet.cidr.contains(&ip));
         Headroom {
             subnet: name.clone(),
             enlists: subnet.unknown == Unknown::Enlist,
-            usage: leases.pool_use(view, subnet, own, now),
-            expected: view.nodes.iter().filter(|it| is_expected(it)).count() as u64,
+            usage: usage.of(subnet, own),
+            expected: last_seen.iter().filter(here).count() as u64,
         }
     });
     headroom.collect()

@@ -3,7 +3,7 @@
 use super::{Tx, encode, integer};
 use crate::{
     api::{Error, Event, EventFilter, Page, Paging},
-    model::{Id, Name, Node, Webhook},
+    model::{Id, Name, Node, STATE_EVENT, Webhook},
 };
 
 /// About 250 MB, and years of a busy site.
@@ -148,7 +148,8 @@ impl Tx<'_> {
             Some(start) => format!("%\"{key}\":\"{start}%"),
             None => "%".to_owned(),
         };
-        let (kind, rack) = (like("kind", &filter.kind), like("rack", &filter.rack));
+        let kind = filter.kind.clone().filter(|it| it.as_str() != STATE_EVENT);
+        let (kind, rack) = (like("kind", &kind), like("rack", &filter.rack));
         let sql = format!(
             "SELECT body FROM events WHERE {whose} AND id > $2 \
              AND body LIKE $3 AND body LIKE $4 ORDER BY id {order}"

@@ -34,7 +34,11 @@ use engine::{Access, Engine, Params, Row, Transaction};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{cell::RefCell, collections::BTreeSet};
 
-pub const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("1.sql"),
+    include_str!("2.sql"),
+    include_str!("3.sql"),
+];
 
 pub struct Store {
     engine: Engine,

@@ -26,6 +26,8 @@ pub type Places = BTreeMap<Name, Place>;
 pub struct Place {
     /// The last event that was delivered, passed over or told of as lost.
     done: u64,
+    /// The last event before it was added, which tells it from one that was pruned.
+    born: u64,
     lost: u64,
     delivered: Option<Time>,
     failure: Option<Failure>,
@@ -45,6 +47,7 @@ struct Setting {
     hook: Webhook,
     /// With its time, so that setting it to the same value is a change too.
     secret: Option<(Time, Secret)>,
+    born: u64,
 }
 
 type Settings = BTreeMap<Name, Setting>;
@@ -57,13 +60,14 @@ fn new_settings(tx: &Tx<'_>, seen: &mut Option<Edition>) -> Result<Option<Settin
     if seen.replace(now) == Some(now) {
         return Ok(None);
     }
-    let mut settings = Settings::new();
+    let (mut settings, places) = (Settings::new(), places(tx)?);
     for (name, hook) in tx.site()?.webhooks {
         let secret = match tx.get(tables::SECRETS, hook.secret.secret.as_str())? {
             Some(sealed) => Some((sealed.updated, tx.unseal(&sealed)?)),
             None => None,
         };
-        settings.insert(name, Setting { hook, secret });
+        let born = places.get(&name).map_or(0, |place| place.born);
+        settings.insert(name, Setting { hook, secret, born });
     }
     Ok(Some(settings))
 }
@@ -87,6 +91,7 @@ pub fn follow(tx: &Tx<'_>, site: &Site) -> Result<(), Error> {
     for name in site.webhooks.keys() {
         places.entry(name.clone()).or_insert(Place {
             done: tx.last_event(),
+            born: tx.last_event(),
             ..Place::default()
         });
     }

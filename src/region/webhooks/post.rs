@@ -44,7 +44,7 @@ labelled!(Attempt {
 
 impl Receiver {
     /// It blocks.
-    pub fn new(Setting { hook, secret }: &Setting) -> Result<Self, String> {
+    pub fn new(Setting { hook, secret, .. }: &Setting) -> Result<Self, String> {
         let keys = Keys::of(&hook.secret.secret, secret.as_ref().map(|it| &it.1))?;
         let address = hook.url.parse::<WebAddress>();
         let address = address.map_err(|invalid| invalid.to_string())?;

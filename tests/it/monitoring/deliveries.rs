@@ -125,6 +125,36 @@ fn a_receiver_can_ask_for_a_pause_or_an_end_and_cannot_redirect() {
 }
 
 #[test]
+fn a_stopped_webhook_that_is_pruned_and_added_again_starts_afresh() {
+    let (site, ctl, receiver) = region();
+    receiver.answer("410 Gone");
+    add(&ctl, 1);
+    wait_for_hook(&ctl, |it| it.state == WebhookState::Stopped);
+    receiver.answer(TAKES);
+    site.write("empty.toml", "domain = 'lab.example'");
+    for file in ["empty.toml", "site.toml"] {
+        ctl.ok(&format!("apply {file} --prune --yes"));
+    }
+    add(&ctl, 2);
+    caught_up(&ctl);
+    assert_eq!(first_of_each(&receiver), ["n2"]);
+}
+
+#[test]
+fn an_apply_ends_its_own_events_and_one_kind_picks_every_change_of_state() {
+    let (site, ctl, _receiver) = region();
+    add(&ctl, 1);
+    site.write("site.toml", format!("[node.n2]\nmac = '{}'", mac(2)));
+    ctl.ok("apply site.toml --yes");
+    let kinds = |line| Vec::from_iter(ctl.json::<Vec<Event>>(line).into_iter().map(|it| it.kind));
+    assert_eq!(kinds("events --last 1"), ["site.applied"]);
+    assert_eq!(
+        kinds("events --kind node.state"),
+        ["node.declared", "node.state"]
+    );
+}
+
+#[test]
 fn a_receiver_is_told_of_events_that_were_trimmed_before_it_had_them() {
     let (site, ctl, receiver) = region();
     receiver.answer("503 Away");

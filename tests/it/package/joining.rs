@@ -13,6 +13,7 @@ cidr = "198.18.0.0/24"
 dhcp = "off"
 gateway = "198.18.0.254"
 dns = ["198.18.0.53"]
+routes = [{ to = "198.19.1.0/24", via = "198.18.0.253" }]
 
 [subnet.near]
 rack = "dc1"
@@ -69,6 +70,7 @@ fn a_seed_fetches_the_package_from_the_region_and_joins() {
         assert_contains(&network, line);
     }
     assert!(!network.contains("admin.network:Gateway"), "{network}");
+    assert!(!network.contains("198.18.0.253"), "{network}");
     let mode = fs::metadata(root.path("seed/user-data")).unwrap().mode();
     assert_eq!(mode & 0o777, 0o600);
 

@@ -1,0 +1,2 @@
+-- No table changes. The site may hold webhooks, and each change of a node's state
+-- has an event, so a rackd that knows neither must keep away.
