@@ -193,7 +193,7 @@ pub fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         (None, Some((entry, report)), _) => address::fault(case, entry, report)
             .unwrap_or_else(|| system::silent(boot, entry))
             .and("that was after its kernel had started"),
-        (None, None, _) => silent("it probably panicked, or has no driver for the NIC")
+        (None, None, _) => silent("it has panicked, has no driver for the NIC, or is very slow")
             .advise(
                 "Read its console, with `console=` set in the profile's `cmdline`. Check that the \
                  initrd suits the kernel and has the NIC's driver, and that the machine has \

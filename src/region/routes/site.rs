@@ -54,12 +54,30 @@ pub async fn images(
     paging.cut(images, |image| image.name.to_string()).map(Json)
 }
 
+/// An image, and no other field.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+pub struct NewImage {
+    #[serde(flatten)]
+    image: Image,
+    /// Racks must read a newer region's images, so `Image` itself refuses no field.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    fields: std::collections::BTreeMap<String, serde::de::IgnoredAny>,
+}
+
 pub async fn put_image(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Name>,
-    Input(image): Input<Image>,
+    Input(NewImage { image, fields }): Input<NewImage>,
 ) -> Reply<Changed<Image>> {
+    let known = serde_json::to_value(&image).map_err(Error::internal)?;
+    if let Some(field) = fields.keys().find(|field| known.get(field).is_none()) {
+        return Err(Error::invalid(format!(
+            "this kind of image has no field {:?}; correct it, or leave it out",
+            crate::model::printable(field, 80)
+        )));
+    }
     if name != image.name {
         return Err(Error::invalid(format!(
             "the path names {name}, and the body {}",

@@ -167,3 +167,15 @@ fn a_time_may_be_written_in_any_way_that_rfc_3339_allows() {
     }
     assert_eq!(read("1900-02-29T00:00:00Z"), None);
 }
+
+#[test]
+fn an_image_with_a_misspelt_field_is_refused() {
+    let site = Site::split();
+    let image = crate::harness::images::fake_system(&site, "keys", rackd::model::Arch::Amd64);
+    let mut body = serde_json::to_value(image).unwrap();
+    body["secert"] = true.into();
+    let answer = site.api("PUT", "/v1/images/keys", body.to_string().as_bytes());
+    assert_eq!(answer.status, 400);
+    assert_contains(&answer.text(), "secert");
+    assert!(site.ctl().json::<Vec<Value>>("image list").is_empty());
+}
