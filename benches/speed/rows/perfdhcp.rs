@@ -36,10 +36,13 @@ pub fn best(rig: &Rig, server: Server, estimate: f64) -> Trial {
     let mut best = None::<Trial>;
     for trials in 1..=4 * TRIALS {
         let trial = try_rate(rig, server, asked);
-        if trial.dropped >= 0.01 {
+        // Asking perfdhcp for more than it can send only makes it slower.
+        if trial.dropped >= 0.01 || trial.per_second < 0.9 * asked {
             failed = Some(asked);
         } else {
             passed = Some(asked);
+        }
+        if trial.dropped < 0.01 {
             best = best
                 .filter(|it| it.per_second > trial.per_second)
                 .or(Some(trial));
@@ -64,7 +67,8 @@ pub fn ceiling(rig: &Rig, asked: f64) -> f64 {
 
 fn try_rate(rig: &Rig, server: Server, asked: f64) -> Trial {
     let running = fresh(rig, server);
-    let count = MACHINES.min((asked * TRIAL_SECONDS) as u32);
+    // It may send a few more than it is told, and a MAC that came twice would look like a fault.
+    let count = (MACHINES - 1000).min((asked * TRIAL_SECONDS) as u32);
     let arguments =
         format!("-4 -g single -u -l {RELAY_IP} -R {MACHINES} -n {count} -r {asked:.0} {ADMIN_IP}");
     let mut command = rig.load.command("perfdhcp").unwrap();
