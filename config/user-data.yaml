@@ -6,4 +6,4 @@ ssh_pwauth: false
 write_files:
   - path: /etc/motd
     content: |
-      This machine runs from RAM. Its files are lost when it restarts.
+      This machine was deployed by rackd.

@@ -32,7 +32,8 @@ pub struct Args {
     /// Only this node's, by name or MAC
     #[arg(long)]
     node: Option<NodeRef>,
-    /// Only this kind, like node.failed, or all that begin with it, like node
+    /// Only this kind, like node.failed, or all that begin with it, like node; node.state
+    /// picks every change of state
     #[arg(long)]
     kind: Option<Name>,
     /// Only those of this rack and its nodes

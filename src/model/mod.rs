@@ -1,4 +1,5 @@
-//! The types that every role shares, and the rules over them. No I/O.
+//! The types that every role shares, and the rules over them. No I/O, but for
+//! reading the clock and drawing random ids.
 
 mod address;
 mod cluster;

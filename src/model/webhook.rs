@@ -73,6 +73,13 @@ impl Webhook {
         })
     }
 
+    /// The nearest of [`Self::filters`], if `kind` is none of them.
+    pub fn meant(kind: &str) -> Option<String> {
+        let shown = super::printable(kind, 80).to_lowercase();
+        let nearest = Self::filters().min_by_key(|it| strsim::damerau_levenshtein(&shown, it));
+        nearest.filter(|it| it != kind)
+    }
+
     pub fn knows(kind: &str) -> bool {
         let (group, word) = kind.split_once('.').unwrap_or_default();
         let mut all = EVENT_KINDS.iter();

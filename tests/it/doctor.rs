@@ -211,3 +211,17 @@ fn it_finds_a_path_that_drops_large_packets_without_a_word() {
     site.rack.host.ip("link set dev transit mtu 1280").unwrap();
     doctor(&rack).has("mtu", Severity::Ok, "full-size packets reach");
 }
+
+#[test]
+fn it_does_not_advise_replacing_a_token_that_is_on_its_way() {
+    let site = Site::split();
+    let far = "[subnet.far]\nrack = 'dc1'\ncidr = '198.19.2.0/24'\ndhcp = 'serve'";
+    site.apply(&format!("{SUBNET}{far}"));
+    let fix = || {
+        let mut findings = doctor(&site.ctl()).0.into_iter();
+        findings.find_map(|it| it.fix.filter(|_| it.rack.as_str() == "dc1"))
+    };
+    assert_contains(&fix().unwrap(), "run `rackctl enlist rack dc1`");
+    site.ctl().ok("enlist rack dc1");
+    assert_contains(&fix().unwrap(), "the token that it was given");
+}

@@ -100,7 +100,10 @@ fn it_installs_idle_and_keeps_its_state_through_an_upgrade_and_a_purge() {
 
     let said = root.run("dpkg --purge rackd").expect(0).stderr;
     assert_contains(&said, "/var/lib/rackd is kept");
-    assert_eq!(root.ok("ls /etc/rackd"), "site.toml\nuser-data.yaml\n");
+    assert_eq!(
+        root.ok("ls /etc/rackd"),
+        "site.schema.json\nsite.toml\nuser-data.yaml\n"
+    );
     assert_eq!(root.ok("find /etc/systemd -name 'rackd*.service'"), "");
     root.ok("dpkg --install /tmp/rackd_2_*.deb && echo '[region]' >/etc/rackd/rackd.toml");
     assert_eq!(stored(), first);

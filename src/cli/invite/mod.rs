@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{Error, Invite, JoinToken},
     client::Client,
-    model::{Digest, Name, Time},
+    model::{DhcpMode, Digest, Name, Time},
     rack::RegionUrl,
 };
 use anyhow::Result;
@@ -124,6 +124,11 @@ impl Host {
             given => given.to_vec(),
         };
         regions::check(&regions, &legs.transit)?;
+        let on_admin_network = regions.iter().any(|url| {
+            let ip = url.address().0.parse().ok();
+            let subnet = ip.and_then(|ip| declaration.site.subnet_of(ip));
+            subnet.is_some_and(|(_, it)| it.dhcp != DhcpMode::Off)
+        });
         let ssh_keys = match &self.ssh_keys[..] {
             [] => declaration.site.ssh_keys,
             files => public_keys(files)?,
@@ -156,6 +161,11 @@ impl Host {
             legs.admin,
             super::output::some_of(&regions)
         ));
+        if on_admin_network && self.regions.is_empty() {
+            note(
+                "That is on an admin network. Unless its transit leg leads there, run this again with --region.",
+            );
+        }
         if ssh_keys.is_empty() {
             note("Nobody can log in to it: for that, add --ssh-key.");
         }

@@ -44,15 +44,13 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
 }
 
 fn events(events: &[String], table: &mut Table<'_>) {
-    let known: Vec<String> = Webhook::filters().collect();
-    if events.len() > known.len() {
+    if events.len() > Webhook::filters().count() {
         let message = "more kinds are listed than there are";
         return table.fault(&["events"], message, "list each once");
     }
     for (index, kind) in events.iter().enumerate() {
         let shown = printable(kind, 80);
-        let distance = |it: &&String| strsim::damerau_levenshtein(&shown.to_lowercase(), it);
-        if let Some(meant) = known.iter().min_by_key(distance).filter(|it| *it != kind) {
+        if let Some(meant) = Webhook::meant(kind) {
             let fix = format!(
                 "did you mean {meant}? Write a kind that `rackctl events` shows, or its first word"
             );

@@ -15,8 +15,8 @@ use crate::{
 };
 
 const MTU_ADVICE: &str = "Give every switch and tunnel on the way the MTU of the rack's \
-                          interface, or lower that interface's MTU to theirs. A firewall must \
-                          pass UDP from any port of the rack.";
+                          interface, or lower that interface's MTU to theirs. For TFTP, a \
+                          firewall must also pass UDP from any port of the rack.";
 
 /// The file that a step is about.
 pub fn item(step: &Step) -> Option<&Item> {

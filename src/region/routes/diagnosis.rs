@@ -8,7 +8,10 @@ use crate::{
     http::{Listing, Nothing, Params, Segment},
     link::rack::{Answer, Question, Sought, lease_key},
     model::{Mac, Name, Node},
-    region::Region,
+    region::{
+        Region,
+        store::{Tx, tables},
+    },
 };
 use axum::Json;
 use futures_util::future::join_all;
@@ -137,6 +140,23 @@ fn strayed(node: &Node, home: &Name, heard: Why) -> Why {
     }
 }
 
+/// A new token would void one that is already in a seed or on the rack.
+async fn how_to_join(region: &Arc<Region>, rack: &Name) -> Result<String, Error> {
+    let key = rack.to_string();
+    let open = move |tx: &Tx<'_>| {
+        let invitation = tx.get(tables::JOIN_TOKENS, &key)?;
+        Ok(invitation.filter(|it| it.spent.is_none() && it.expires > tx.now))
+    };
+    Ok(match region.read(open).await? {
+        Some(open) => format!(
+            "start rackd there with the token that it was given, which works until {}; \
+             `rackctl enlist rack {rack}` would replace that token",
+            open.expires
+        ),
+        None => format!("run `rackctl enlist rack {rack}`, and start rackd there with the token"),
+    })
+}
+
 pub async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -> Reply<Doctor> {
     let unreachable = |rack: Name, message: &str, fix: String| Finding {
         rack,
@@ -165,7 +185,7 @@ pub async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -> Reply
         }
     }
     for rack in absent.into_iter().filter(|_| filter.rack.is_none()) {
-        let fix = format!("run `rackctl enlist rack {rack}`, and start rackd there with the token");
+        let fix = how_to_join(&region, &rack).await?;
         findings.push(unreachable(
             rack,
             "the site gives it subnets, and it has not joined",

@@ -91,8 +91,14 @@ impl Tx<'_> {
         Ok(Page { items, next })
     }
 
-    /// The node that a filter names.
+    /// The node that a filter names. It fails if there is no such node, or kind.
     pub fn event_node(&self, filter: &EventFilter) -> Result<Option<Id>, Error> {
+        if let Some(kind) = &filter.kind
+            && let Some(meant) = Webhook::meant(kind.as_str())
+        {
+            let message = format!("no event has the kind {kind}; did you mean {meant}?");
+            return Err(Error::not_found(message));
+        }
         let found = filter.node.as_deref().map(|text| self.find_node(text));
         Ok(found.transpose()?.map(|node| node.id))
     }

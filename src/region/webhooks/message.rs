@@ -49,8 +49,10 @@ impl Keys {
     /// The error is for the operator, and never quotes the value.
     pub fn of(name: &Name, value: Option<&Secret>) -> Result<Self, String> {
         let prefix = Webhook::KEY_PREFIX;
-        let fix =
-            format!("run `echo {prefix}$(openssl rand -base64 32) | rackctl secret set {name}`");
+        let fix = format!(
+            "run `echo {prefix}$(openssl rand -base64 32) | tee {name}.key | \
+             rackctl secret set {name}`, and give that file to the receiver"
+        );
         let value = value.ok_or_else(|| format!("secret {name} is not set; {fix}"))?;
         let key = |word: &str| {
             let bytes = STANDARD_PAD_INDIFFERENT.decode(word.strip_prefix(prefix)?);

@@ -59,8 +59,6 @@ fn every_list_filters() {
         ("leases?subnet=storage", "lease list --subnet storage", "mac", ""),
         ("events?kind=node.enlisted", "events --kind node.enlisted", "node", "node-525400000003 node-525400000004"),
         ("events?kind=secret", "events --kind secret", "kind", "secret.set secret.set"),
-        ("events?kind=secre", "events --kind secre", "kind", ""),
-        ("events?kind=secret_set", "", "kind", ""),
         ("events?kind=secret&last=1", "events --kind secret --last 1", "message", "secret two set"),
         ("events?rack=dc1&kind=rack.joined", "events --rack dc1 --kind rack.joined", "rack", "dc1"),
         ("events?rack=dc", "", "kind", ""),
@@ -93,6 +91,8 @@ fn every_list_filters() {
     assert!(later.iter().any(|it| it.id == tokens[1].id));
     assert!(later.iter().all(|it| it.time >= tokens[1].time));
 
+    let misspelt = site.ctl().fails("events --kind node.deploy");
+    crate::harness::assert_contains(&misspelt, "did you mean node.deployed?");
     let long = format!("nodes?q={}", "a".repeat(257));
     for query in [
         "nodes?ip=1.2.3",

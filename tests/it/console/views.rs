@@ -4,6 +4,7 @@ use super::{CONFIRM, assert_clean, console, go, ready, site_with};
 use crate::harness::{
     Pxe, Site, images, mac,
     stand_in::{StandIn, ok},
+    wait_until,
 };
 use rackd::{
     api::{ClusterState, ClusterView},
@@ -54,7 +55,10 @@ fn a_boot_is_followed_from_the_storm_to_its_node_and_its_power() {
     browser.see("tbody tr", "image cloud added");
     browser.fill("[name=actor]", "operator\n");
     browser.see("tbody tr:first-child", "token operator");
-    assert!(!browser.texts("tbody").concat().contains("image cloud"));
+    wait_until("the others' entries to go", || {
+        let shown = browser.texts("tbody").concat();
+        shown.contains("token operator") && !shown.contains("image cloud")
+    });
     assert_clean(&browser);
 }
 

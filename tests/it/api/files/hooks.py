@@ -58,7 +58,7 @@ def steer(case: Case[Any]) -> None:
             case.path_parameters = {
                 key: one_of(names, it) for key, it in case.path_parameters.items()
             }
-    for key, names in [("node", NODES), ("rack", ["dc0"])]:
+    for key, names in [("node", NODES), ("rack", ["dc0"]), ("kind", ["node"])]:
         if key in case.query:
             case.query[key] = one_of(names, case.query[key])
     body: Any = case.body
@@ -79,6 +79,8 @@ def steer(case: Case[Any]) -> None:
     if isinstance(body.get("profile"), str):
         body["profile"] = "live"
     if case.path.startswith("/v1/images/"):
+        for key in set(body) - {"secret"}:
+            del body[key]
         body.update(case.path_parameters, arch="arm64", files={})
         body.update(kind="kernel", kernel=LAB["blob"], initrds=[])
 
