@@ -30,9 +30,10 @@ pub use serve::simulated::{AtRack, SimulatedRack};
 pub use uplink::{OwnRegion, RegionUrl};
 
 use crate::{
-    api::RackStatus,
+    api::{RackOverview, RackStatus},
     dhcp,
     interfaces::{self, Selector},
+    metrics::Recent,
     model::{Happening, Name, Rate, Time},
     storage::{Blobs, inspect_database, private_folder},
     tftp,
@@ -76,7 +77,7 @@ pub struct Rack {
     dhcp: dhcp::Server,
     tftp: tftp::Server,
     network: Network,
-    overview: overview::Kept,
+    overview: Recent<RackOverview>,
     peers: peer::Peers,
     services: services::Services,
     packages: packages::Packages,
@@ -187,7 +188,7 @@ impl Rack {
                         .open_tftp(request)
                 }),
                 network: Network::default(),
-                overview: overview::Kept::default(),
+                overview: Recent::default(),
                 power: Arc::new(crate::power::Controller::new(folder.join("certificates"))),
                 uplink: Uplink::new(own_region),
                 settings,

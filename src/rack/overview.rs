@@ -7,45 +7,29 @@ use crate::{
     dhcp::Usage,
     model::{DhcpMode, Image, Name, Time},
 };
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
-use tokio::{sync::Mutex, task::spawn_blocking};
+use std::{collections::BTreeMap, sync::Arc};
+use tokio::task::block_in_place;
 
 /// An overview is kept this many times as long as it took, so that any number of
 /// viewers cost the rack less than a tenth of a core.
 const REST: u32 = 10;
-const LEAST_KEPT: Duration = Duration::from_secs(1);
-
-/// The last overview, and until when it will do.
-#[derive(Default)]
-pub struct Kept(Arc<Mutex<Option<(Instant, RackOverview)>>>);
 
 impl Rack {
     pub async fn overview(self: &Arc<Self>) -> RackOverview {
-        let mut kept = self.overview.0.clone().lock_owned().await;
-        if let Some((_, overview)) = kept.as_ref().filter(|(end, _)| Instant::now() < *end) {
-            return overview.clone();
-        }
         let rack = self.clone();
-        // It holds the lock, since the work goes on if the caller hangs up.
-        let survey = move || {
-            let began = Instant::now();
-            let overview = RackOverview {
+        let survey = async move {
+            block_in_place(|| RackOverview {
                 rack: rack.settings.name.clone(),
                 error: None,
                 pools: rack.pools(),
                 boots: rack.census(),
                 images: rack.image_progress(),
-            };
-            let end = Instant::now() + LEAST_KEPT.max(began.elapsed() * REST);
-            *kept = Some((end, overview.clone()));
-            overview
+            })
         };
-        spawn_blocking(survey).await.unwrap_or_else(|error| {
-            RackOverview::unanswered(self.settings.name.clone(), error.to_string())
+        let found = self.overview.get_resting(REST, survey).await;
+        found.unwrap_or_else(|| {
+            let fault = "its survey panicked; see its log".to_owned();
+            RackOverview::unanswered(self.settings.name.clone(), fault)
         })
     }
 

@@ -4,7 +4,7 @@
 use super::Leases;
 use crate::{
     dhcp::assign::infrastructure,
-    model::{Name, Pool, Subnet, Time, View},
+    model::{Name, Subnet, Time, View},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -52,7 +52,7 @@ impl Usage {
 
     /// `None` for a subnet with no pool. `own` are the rack's addresses.
     pub fn of(&self, subnet: &Subnet, own: &[Ipv4Addr]) -> Option<PoolUse> {
-        let pool: Pool = subnet.part(&self.rack)?;
+        let pool = subnet.part(&self.rack)?;
         let taken = self.taken.range(pool.first..);
         let (mut leased, mut declined) = (0, 0);
         for (_, is_declined) in taken.take_while(|(ip, _)| pool.contains(**ip)) {
