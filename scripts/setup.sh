@@ -1,15 +1,14 @@
 # shellcheck shell=bash
-# What `demo`, `test` and the benchmark start with: root, packages and Rust, on
-# Debian 12 or later and Ubuntu 22.04 or later. Nothing installed here runs a
-# service.
+# What `demo`, `test` and the benchmark start with: root, packages and Rust.
+# Nothing installed here runs a service.
 
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 TARGET=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-# Programs whose packages would start a daemon are unpacked here instead.
+# A package that would start a daemon, or push out one of the user's, is unpacked here.
 UNPACKED=$TARGET/unpacked
-export PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH:/usr/sbin:/sbin:$UNPACKED/usr/sbin:$UNPACKED/sbin:$UNPACKED/usr/bin"
+export PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH:/usr/sbin:/sbin:$UNPACKED/usr/sbin:$UNPACKED/sbin:$UNPACKED/usr/bin:$UNPACKED/bin"
 
 RUST=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 
@@ -34,62 +33,15 @@ fail() {
 AS_ROOT=(env)
 if [ "$(id -u)" != 0 ]; then
     command -v sudo >/dev/null || fail "this needs root: install sudo, or run it as root"
-    AS_ROOT=(sudo '--preserve-env=http_proxy,https_proxy,no_proxy,RACKD_MIRROR,RUST_BACKTRACE' env)
+    AS_ROOT=(sudo '--preserve-env=http_proxy,https_proxy,no_proxy,RACKD_MIRROR,RUST_BACKTRACE' env "PATH=$PATH")
+    "${AS_ROOT[@]}" true || fail "sudo refused, for the reason above: use an account that may run any command with it, or run this as root"
 fi
 
 command -v apt-get >/dev/null || fail "this script needs Debian or Ubuntu; docs/lab.md lists what the lab needs"
 [ "$(uname -m)" = x86_64 ] || fail "the lab's nodes run the agent built here, so this needs an x86-64 machine"
 
-apt_get() {
-    # A machine that has just booted may be busy with its own upgrades.
-    "${AS_ROOT[@]}" DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
-        apt-get -qq -o DPkg::Lock::Timeout=600 -o Acquire::Retries=3 "$@" >&2
-}
-
-update_lists() {
-    [ -n "${lists_updated:-}" ] || apt_get update
-    lists_updated=yes
-}
-
-# need_packages PACKAGE...
-need_packages() {
-    local package missing=()
-    for package; do
-        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
-            missing+=("$package")
-    done
-    [ ${#missing[@]} != 0 ] || return 0
-    say "Installing ${missing[*]}"
-    update_lists
-    apt_get install -y --no-install-recommends --no-remove "${missing[@]}"
-}
-
-# need_unpacked PROGRAM PACKAGE...: takes PROGRAM from the first of these
-# packages that the distribution has, and installs only that one's libraries.
-need_unpacked() {
-    local program=$1 package depends libraries
-    shift
-    ! command -v "$program" >/dev/null || return 0
-    update_lists
-    for package; do
-        depends=$(LC_ALL=C apt-cache depends --important "$package" 2>/dev/null) || continue
-        # nginx keeps its service in nginx-common, which its modules need too.
-        # No test opens a program's web pages, for which libjs-* are.
-        mapfile -t libraries < <(sed -n '/nginx/d; /libjs-/d; s/^  Depends: \(lib.*\|.*-common\)$/\1/p' <<<"$depends")
-        [ ${#libraries[@]} != 0 ] || continue
-        need_packages "${libraries[@]}"
-        say "Unpacking $package into $UNPACKED"
-        mkdir -p "$UNPACKED"
-        (
-            cd "$UNPACKED"
-            apt-get -qq download "$package"
-            dpkg-deb --extract "$package"_*.deb .
-            rm "$package"_*.deb
-        )
-        return
-    done
-    fail "$program is missing, and apt knows none of: $*"
-}
+# shellcheck source=scripts/packages.sh
+. scripts/packages.sh
 
 # The daemon and its drivers, without libvirt-daemon-system, which would set up
 # the host's own service and network.
@@ -106,53 +58,26 @@ need_postgres() {
     ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || return 0
     ! compgen -G "$tree/usr/lib/postgresql/*/bin/initdb" >/dev/null || return 0
     update_lists
-    package=$(LC_ALL=C apt-cache depends postgresql | sed -n 's/^  Depends: \(postgresql-[0-9]*\)$/\1/p')
-    [ -n "$package" ] || fail "apt knows no package postgresql"
+    package=$(dependencies postgresql | grep -x 'postgresql-[0-9]*') || fail "apt knows no package postgresql. $CHECK_SOURCES"
     # LLVM is only for compiling long queries.
-    mapfile -t libraries < <(LC_ALL=C apt-cache depends --important "$package" |
-        sed -n '/llvm/d; s/^  Depends: \(lib.*\|tzdata\)$/\1/p')
+    mapfile -t libraries < <(dependencies "$package" | sed -n '/llvm/d; /^lib\|^tzdata$/p')
     need_packages "${libraries[@]}"
-    say "Unpacking $package into $tree"
-    mkdir -p "$tree"
-    (
-        cd "$tree"
-        apt-get -qq download "$package"
-        dpkg-deb --extract "$package"_*.deb .
-        rm -rf "$package"_*.deb usr/share/{doc,locale} usr/lib/postgresql/*/lib/{bitcode,llvmjit*}
-    )
+    unpack "$package" "$tree"
+    rm -rf "$tree"/usr/share/{doc,locale} "$tree"/usr/lib/postgresql/*/lib/{bitcode,llvmjit*}
 }
 
-# A Redfish emulator, which Debian 12 does not package.
-need_sushy() {
-    [ ! -x "$TARGET/sushy/bin/sushy-emulator" ] || return 0
+# need_python NAME PIP_ARGUMENT...: a virtual environment, $TARGET/NAME. It is made
+# again when the arguments change, or a file that they name.
+need_python() {
+    local venv=$TARGET/$1 wanted
+    shift
+    wanted=$(echo "$@" && { [ ! -f "${!#}" ] || cat "${!#}"; })
+    [ "$wanted" != "$(cat "$venv/installed" 2>/dev/null)" ] || return 0
     need_packages python3-venv
-    say "Installing sushy-tools into $TARGET/sushy"
-    python3 -m venv "$TARGET/sushy"
-    "$TARGET/sushy/bin/pip" install --quiet sushy-tools==2.2.0
-}
-
-# schemathesis and jsonschema, and the linter and type checker for their scripts.
-need_schemathesis() {
-    local venv=$TARGET/schemathesis pins=tests/it/api/files/requirements.txt python=python3
-    ! cmp -s "$pins" "$venv/requirements.txt" || return 0
-    need_packages python3-venv
-    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-        python=python3.11
-        need_packages python3.11-venv
-    fi
-    say "Installing schemathesis into $venv"
-    "$python" -m venv "$venv"
-    "$venv/bin/pip" install --quiet --requirement "$pins"
-    cp "$pins" "$venv/requirements.txt"
-}
-
-# The library with which receivers verify webhooks.
-need_standardwebhooks() {
-    ! "$TARGET/standardwebhooks/bin/python" -c 'import standardwebhooks' 2>/dev/null || return 0
-    need_packages python3-venv
-    say "Installing standardwebhooks into $TARGET/standardwebhooks"
-    python3 -m venv "$TARGET/standardwebhooks"
-    "$TARGET/standardwebhooks/bin/pip" install --quiet standardwebhooks==1.1.0
+    say "Installing ${venv##*/} into $venv"
+    { /usr/bin/python3 -m venv --clear "$venv" && "$venv/bin/pip" install --quiet "$@"; } ||
+        fail "pip could not install ${venv##*/}, for the reason above. It needs Python 3.11 or later, and PyPI or the index in PIP_INDEX_URL. Mend that, and run this again."
+    echo "$wanted" >"$venv/installed"
 }
 
 # Ubuntu has Chromium only as a snap, which would start services.
@@ -175,7 +100,8 @@ need_console_tools() {
     say "Installing tsc and Biome into $CONSOLE_TOOLS"
     mkdir -p "$CONSOLE_TOOLS"
     cp console/package.json console/package-lock.json "$CONSOLE_TOOLS"
-    (cd "$CONSOLE_TOOLS" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error >&2)
+    (cd "$CONSOLE_TOOLS" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error >&2) ||
+        fail "npm could not install tsc and Biome, for the reason above. Check that 'npm ping' succeeds, and run this again."
     cp console/package-lock.json "$CONSOLE_TOOLS/installed"
 }
 
@@ -187,15 +113,20 @@ rust_version() {
 # Installs the release that Cargo.toml names, and uses it for this run only.
 use_project_rust() {
     say "Installing Rust $RUST with rustup"
+    local advice="Put Rust $RUST, with cargo, clippy and rustfmt, on PATH by other means, and run this again."
     if ! command -v rustup >/dev/null; then
         curl --proto '=https' --tlsv1.2 -fsS https://sh.rustup.rs |
-            sh -s -- -y --no-modify-path --profile minimal --default-toolchain "$RUST"
+            sh -s -- -y --no-modify-path --profile minimal --default-toolchain "$RUST" ||
+            fail "rustup could not be installed, for the reason above. $advice"
     fi
-    rustup toolchain install "$RUST" --no-self-update --profile minimal --component clippy,rustfmt
+    rustup toolchain install "$RUST" --no-self-update --profile minimal --component clippy,rustfmt ||
+        fail "rustup could not install Rust $RUST, for the reason above. $advice"
     PATH=$(dirname "$(rustup which --toolchain "$RUST" cargo)"):$PATH
     export RUSTUP_TOOLCHAIN=$RUST
 }
 
 need_rust() {
     dpkg --compare-versions "$(rust_version)" ge "$RUST" || use_project_rust
+    cargo fetch --locked --quiet ||
+        fail "cargo could not fetch the crates, for the reason above. Check its way to the registry, and run this again."
 }
