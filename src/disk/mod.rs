@@ -8,6 +8,7 @@ mod device;
 mod erase;
 mod fingerprint;
 mod index;
+pub mod lvm;
 mod meter;
 mod pack;
 mod qcow2;
