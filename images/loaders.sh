@@ -4,7 +4,7 @@
 . "$(dirname "$0")/lib/cache.sh"
 
 amd64=$(layer "the amd64 loaders' packages" packages amd64 ipxe,shim-signed,grub-efi-amd64-signed \
-    boot usr/lib/ipxe usr/lib/shim usr/lib/grub/x86_64-efi-signed)
+    usr/lib/ipxe usr/lib/shim usr/lib/grub/x86_64-efi-signed)
 arm64=$(layer "the arm64 loaders' packages" packages arm64 shim-signed,grub-efi-arm64-signed \
     usr/lib/shim usr/lib/grub/arm64-efi-signed)
 

@@ -4,9 +4,10 @@
 # shellcheck source=images/lib/tools.sh
 . "$IMAGES/lib/tools.sh"
 need depmod kmod
+need xz xz-utils
 need mksquashfs squashfs-tools
 
-linux=$1 firmware=$2
+linux=$1/usr firmware=$2/usr
 shift 2
 version=$(ls "$linux/lib/modules")
 modules=lib/modules/$version
@@ -40,14 +41,16 @@ listed() {
 names=()
 while read -r file; do
     ! listed "$file" || names+=("${file##*/}")
-done < <(find "all/$modules/kernel" -name '*.ko' -printf '%P\n')
+done < <(find "all/$modules/kernel" -name '*.ko.xz' -printf '%P\n' | sed 's/\.xz$//')
 with_dependencies "${names[@]%.ko}" | sort -u >files
 
 chosen=$PWD/chosen/usr
 (cd "all/$modules" && xargs cp -l --parents -t "$chosen/$modules" modules.builtin* modules.order) <files
+# The squashfs packs them tighter together, and the kernel unpacks them only once.
+find "$chosen/$modules" -name '*.ko.xz' -print0 | xargs -0 xz --decompress --force
 depmod --basedir chosen/usr "$version"
 
-(cd "all/$modules" && xargs modinfo --field firmware) <files | sort -u | while read -r blob; do
+find "$chosen/$modules" -name '*.ko' -print0 | xargs -0 modinfo --field firmware | sort -u | while read -r blob; do
     if [ -f "$firmware/lib/firmware/$blob" ] && listed "firmware/$blob"; then
         install -D -m 644 "$firmware/lib/firmware/$blob" "$chosen/lib/firmware/$blob"
     fi
@@ -62,7 +65,7 @@ ln -s busybox tree/bin/sh
 
 # What it takes to mount the squashfs cannot lie inside it.
 with_dependencies loop squashfs | nl -n rz -w 2 | while read -r order file; do
-    cp "all/$modules/$file" "tree/first/$order-${file##*/}"
+    xz --decompress <"all/$modules/$file" >"tree/first/$order-$(basename "$file" .xz)"
 done
 
 pack tree >"$OUT/drivers.cpio"

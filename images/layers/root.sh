@@ -14,11 +14,9 @@ packages=(
 )
 
 mkdir tree
-# Left to merge /usr by itself, Debian would install all of Perl to do it.
 # shellcheck disable=SC2016 # mmdebstrap gives each hook the new root as $1.
 debian amd64 --variant=apt --include="${packages[*]}" \
-    --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr \
-    --dpkgopt='path-exclude=/lib/udev/hwdb.d/*' \
+    --dpkgopt='path-exclude=/usr/lib/udev/hwdb.d/*' \
     --dpkgopt='path-exclude=/usr/share/doc/*' \
     --dpkgopt='path-include=/usr/share/doc/*/copyright' \
     --dpkgopt='path-exclude=/usr/share/info/*' \

@@ -10,7 +10,7 @@ need() {
     exit 1
 }
 
-# debian ARCH OPTION...: writes a tar archive of Debian 12 to standard output.
+# debian ARCH OPTION...: writes a tar archive of Debian 13 to standard output.
 debian() {
     local arch=$1 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     shift
@@ -22,7 +22,7 @@ debian() {
     fi
     # Clamped file times would make Python discard its compiled modules.
     env -u SOURCE_DATE_EPOCH mmdebstrap --format=tar --architectures="$arch" \
-        --aptopt='Acquire::Retries "3"' "$@" bookworm - ${RACKD_MIRROR:+"$RACKD_MIRROR"}
+        --aptopt='Acquire::Retries "3"' "$@" trixie - ${RACKD_MIRROR:+"$RACKD_MIRROR"}
 }
 
 # pack FOLDER: writes it to standard output as an initramfs that root owns.

@@ -10,9 +10,9 @@ debian amd64 --variant=extract --include=keepalived |
 # What lies under /settings is laid over the system's root.
 root=tree/settings libs=x86_64-linux-gnu
 install -D debian/usr/sbin/keepalived $root/usr/sbin/keepalived
-install -D -m 644 debian/lib/systemd/system/keepalived.service -t $root/usr/lib/systemd/system
+install -D -m 644 debian/usr/lib/systemd/system/keepalived.service -t $root/usr/lib/systemd/system
 # Debian's own loader lists the libraries, whatever the host has.
-debian/lib/$libs/ld-linux-x86-64.so.2 --library-path "debian/lib/$libs:debian/usr/lib/$libs" \
+debian/usr/lib/$libs/ld-linux-x86-64.so.2 --library-path "debian/usr/lib/$libs" \
     --list debian/usr/sbin/keepalived | awk '$3 ~ /^debian\// { print $3 }' |
     grep -vE '/(ld-linux|libc\.|libm\.)' | xargs install -D -m 644 -t $root/usr/lib/$libs
 pack_small tree "$OUT/keepalived.cpio.zst"

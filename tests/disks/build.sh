@@ -14,7 +14,7 @@ cloud) extra=$(layer "growpart's package" packages amd64 cloud-guest-utils usr/b
 *) extra=$(layer "Ignition's package" packages amd64 ignition usr/lib/dracut) ;;
 esac
 signed=$(layer "the amd64 loaders' packages" packages amd64 ipxe,shim-signed,grub-efi-amd64-signed \
-    boot usr/lib/ipxe usr/lib/shim usr/lib/grub/x86_64-efi-signed)
+    usr/lib/ipxe usr/lib/shim usr/lib/grub/x86_64-efi-signed)
 linux=$(linux_packages amd64)
 root=$(layer "Debian's root file system" root)
 disk=$(layer "the $kind disk" "$here/disk.sh" "$kind" "$root" "$linux" "$signed" "$extra" \

@@ -11,7 +11,7 @@ need mcopy mtools
 need qemu-img qemu-utils
 need grub-mkimage grub-pc-bin
 
-kind=$1 root=$2 linux=$3 signed=$4 extra=$5 system=$6 early=$7 ignition=$8
+kind=$1 root=$2 linux=$3/usr signed=$4 extra=$5 system=$6 early=$7 ignition=$8
 shift 8
 version=$(ls "$linux/lib/modules")
 
@@ -56,12 +56,12 @@ modprobe --dirname all --set-version "$version" --config /dev/null --show-depend
     virtio_pci virtio_blk virtio_net virtio-rng crc32c_generic ext4 efivarfs |
     awk '$1 == "insmod" && !/crc32c-intel/ && !seen[$2]++ { print $2 }' | nl -n rz -w 2 |
     while read -r order file; do
-        cp "$file" "initrd/modules/$order-${file##*/}"
+        xz --decompress <"$file" >"initrd/modules/$order-$(basename "$file" .xz)"
     done
 cp "$linux/bin/busybox" initrd/bin/
 chmod -R 755 initrd
 pack_small initrd boot/initrd.img-test
-cp "$linux"/boot/vmlinuz-* boot/vmlinuz-test
+cp "$linux"/../boot/vmlinuz-* boot/vmlinuz-test
 
 mkdir -p esp/EFI/BOOT
 cp "$signed/usr/lib/shim/shimx64.efi.signed" esp/EFI/debian/shimx64.efi

@@ -14,7 +14,7 @@ linux=$(linux_packages "$arch")
 tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
 
-install -D "$linux/bin/busybox" "$tree/bin/busybox"
+install -D "$linux/usr/bin/busybox" "$tree/bin/busybox"
 install "$here/tiny.init" "$tree/init"
 mkdir -p "$folder"
 pack_small "$tree" "$folder/initrd"
