@@ -130,3 +130,31 @@ need_rust() {
     cargo fetch --locked --quiet ||
         fail "cargo could not fetch the crates, for the reason above. Check its way to the registry, and run this again."
 }
+
+# Each release of Rust has lints of its own, so the checks keep to one.
+need_lint_rust() {
+    if [ "$(rust_version)" != "$RUST" ] || ! { cargo clippy -V && cargo fmt --version; } &>/dev/null; then
+        use_project_rust
+    fi
+}
+
+# The long tests are dealt out into so many shares, and a usual run takes one.
+SHARES=16
+
+# Prints this run's: the one that RACKD_SHARE names, or else the commit's. Each
+# commit takes the share after its parent's.
+long_share() {
+    local number=${RACKD_SHARE:-}
+    if [ -n "$number" ]; then
+        [ "$number" = none ] || { [[ $number =~ ^(0|[1-9][0-9]?)$ ]] && [ "$number" -lt $SHARES ]; } ||
+            fail "RACKD_SHARE is $number: give a number from 0 to $((SHARES - 1)), or none"
+        echo "$number"
+        return
+    fi
+    case $(git rev-parse --is-shallow-repository 2>/dev/null) in
+    false) number=$(git rev-list --count HEAD) ;;
+    true) number=$((16#$(git rev-parse --short=8 HEAD | cut -c-8))) ;;
+    *) number=$(($(date +%s) / 86400)) ;;
+    esac
+    echo $((number % SHARES))
+}

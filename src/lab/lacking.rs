@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use std::{collections::BTreeSet, path::Path};
 
 /// What the layers in `images/` ask for with `need`.
-const RECIPE_PROGRAMS: [&str; 5] = ["cpio", "depmod", "mksquashfs", "mmdebstrap", "zstd"];
+const RECIPE_PROGRAMS: [&str; 6] = ["cpio", "depmod", "mksquashfs", "mmdebstrap", "xz", "zstd"];
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// Debian's packages.

@@ -52,6 +52,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("tftp", "tftp-hpa"),
     ("unshare", "util-linux"),
     ("virsh", "libvirt-clients"),
+    ("xz", "xz-utils"),
 ];
 
 /// The path of a program, or an error that names its package.

@@ -119,13 +119,8 @@ mod long {
     /// There is no mirror here, so it gets no further than its preseed file.
     #[test]
     fn the_debian_installer_starts_once_and_reads_its_preseed_file() {
-        let folder = std::path::Path::new(
-            "/usr/lib/debian-installer/images/12/amd64/text/debian-installer/amd64",
-        );
-        assert!(
-            folder.exists(),
-            "install the package debian-installer-12-netboot-amd64"
-        );
+        let path = "usr/lib/debian-installer/images/13/amd64/text/debian-installer/amd64";
+        let folder = images::from_packages("debian-installer-13-netboot-amd64", path).join(path);
         let site = with_examples();
         images::add_real(&site, &[rackd::recipes::Recipe::Loaders]);
         let folder = folder.display();

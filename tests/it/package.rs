@@ -1,5 +1,7 @@
 //! The Debian package, in a throw-away Debian with no running systemd.
 
+mod controller;
+mod drivers;
 mod joining;
 mod long;
 mod root;
@@ -71,7 +73,7 @@ fn it_installs_idle_and_keeps_its_state_through_an_upgrade_and_a_purge() {
     let lab = root.run("rackctl lab up").expect(1).stderr;
     assert_contains(
         &lab,
-        "cpio mmdebstrap ovmf qemu-system-x86 squashfs-tools zstd",
+        "cpio mmdebstrap ovmf qemu-system-x86 squashfs-tools xz-utils zstd",
     );
     let init = "rackctl init /etc/rackd --interface admin --cidr 198.19.0.0/24 --yes";
     assert!(!root.ok(init).contains("install "));
@@ -84,7 +86,7 @@ fn it_installs_idle_and_keeps_its_state_through_an_upgrade_and_a_purge() {
     assert_contains(&first, "198.19.0.0/24");
     assert_contains(
         &root.ok("cat /tmp/refusal"),
-        "cpio mmdebstrap squashfs-tools zstd",
+        "cpio mmdebstrap squashfs-tools xz-utils zstd",
     );
     let stored = || root.ok(&with_daemon("rackctl token ca && rackctl export"));
 

@@ -7,8 +7,11 @@ mod rules;
 mod webhook;
 
 use crate::harness::{SUBNET, Site, assert_contains, bmc::PASSWORD, mac, wait_for, wait_until};
-use rackd::api::{Event, Power, PowerFault, PowerReport};
-use std::fs;
+use rackd::{
+    api::{Event, Power, PowerFault, PowerReport},
+    lab::Host,
+};
+use std::{fs, path::PathBuf};
 
 /// Runs `node LINE`, and checks that the exit status agrees with the reports.
 #[track_caller]
@@ -21,7 +24,7 @@ fn reports(site: &Site, line: &str) -> Vec<PowerReport> {
 
 /// The power of the one node, and whether the command changed anything.
 #[track_caller]
-fn done(site: &Site, line: &str) -> (Power, bool) {
+pub fn done(site: &Site, line: &str) -> (Power, bool) {
     let report = reports(site, line).remove(0);
     assert_eq!(report.error, None);
     (report.power, report.changed)
@@ -42,7 +45,7 @@ fn set_secret(site: &Site, name: &str, value: &str) {
 }
 
 /// A node's table, with `keys` inside its `power`.
-fn node(name: &str, number: u16, keys: &str) -> String {
+pub fn node(name: &str, number: u16, keys: &str) -> String {
     let mac = mac(number);
     format!("[node.{name}]\nmac = '{mac}'\npower = {{ {keys} }}\n")
 }
@@ -63,15 +66,14 @@ fn assert_never_shown(site: &Site, secret: &str) {
     assert!(!(shown + &site.rack.log() + &site.region.log()).contains(secret));
 }
 
-#[test]
-fn ipmi_switches_a_machine_and_tells_a_wrong_password_from_silence() {
-    let site = Site::single();
+/// Starts one, and returns its folder, whose file `changes` tells what it did.
+pub fn ipmi_simulator(site: &Site, host: &Host) -> PathBuf {
     site.write("ipmi/lan", include_str!("harness/files/ipmi-lan.conf"));
     site.write("ipmi/commands", include_str!("harness/files/ipmi-commands"));
     site.write("ipmi/chassis", include_str!("harness/files/ipmi-chassis"));
     site.write("ipmi/power", "0");
     site.write("ipmi/boot", "default");
-    let (host, folder) = (&site.rack.host, site.scratch.dir().join("ipmi"));
+    let folder = site.scratch.dir().join("ipmi");
     let mut command = host.command("ipmi_sim").unwrap();
     command.args("-n -c lan -f commands -s .".split(' '));
     let simulator = host
@@ -81,6 +83,13 @@ fn ipmi_switches_a_machine_and_tells_a_wrong_password_from_silence() {
         simulator.check().unwrap();
         host.run("ss", &["-Hlun"]).unwrap().contains(":623")
     });
+    folder
+}
+
+#[test]
+fn ipmi_switches_a_machine_and_tells_a_wrong_password_from_silence() {
+    let site = Site::single();
+    let folder = ipmi_simulator(&site, &site.rack.host);
     set_secret(&site, "bmc", PASSWORD);
     set_secret(&site, "stale", "battery-staple");
     let role = "[role.metal]\n\

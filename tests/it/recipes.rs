@@ -55,11 +55,18 @@ fn the_enlist_image_drives_common_servers() {
     );
     let drivers = "bnx2 bnx2x bnxt_en tg3 e1000e igb igc ixgbe i40e ice mlx4_en mlx5_core qede \
         sfc r8169 cdc_ether virtio_net vmxnet3 hv_netvsc ahci nvme vmd megaraid_sas mpt3sas \
-        smartpqi hpsa sd_mod virtio_blk virtio_scsi usbhid efivarfs";
+        mpi3mr idpf ionic smartpqi hpsa sd_mod virtio_blk virtio_scsi usbhid efivarfs";
     for driver in drivers.split(' ') {
         assert_contains(&files, &format!("/{driver}.ko\n"));
     }
-    for firmware in ["bnx2/", "bnx2x/", "tigon/", "intel/ice/", "qed/"] {
+    for firmware in [
+        "bnx2/",
+        "bnx2x/",
+        "tigon/",
+        "intel/ice/",
+        "qed/",
+        "rtl_nic/rtl8126",
+    ] {
         assert_contains(&files, &format!("/firmware/{firmware}"));
     }
 }

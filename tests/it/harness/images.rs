@@ -1,12 +1,14 @@
 //! Boot images for a site: fakes of a few kilobytes for scripted clients, and
 //! the real ones for VMs.
 
-use super::{Site, programs};
+use super::{Site, programs, source_tree};
 use rackd::{
+    lab::output,
     model::{Arch, Blob, Image, Loader, Payload},
     recipes::{self, Recipe},
 };
 use rand::{Rng, SeedableRng, rngs::StdRng};
+use std::{path::PathBuf, process::Command};
 
 /// Several TFTP blocks of any usual size, and a short last one.
 const FAKE_BYTES: usize = 5000;
@@ -82,4 +84,10 @@ pub fn build(recipe: Recipe) -> recipes::Built {
         ..Default::default()
     };
     recipes::build(recipe, &options, &mut |_| {}).unwrap()
+}
+
+/// A folder that has `path` out of these packages of Debian 13, and of all that they need.
+pub fn from_packages(packages: &str, path: &str) -> PathBuf {
+    let mut script = Command::new(source_tree().join("tests/guests/packages.sh"));
+    output(script.args([packages, path])).unwrap().trim().into()
 }

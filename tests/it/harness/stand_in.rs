@@ -102,10 +102,13 @@ impl StandIn {
     }
 
     pub fn https(host: &Host, answer: impl Fn(&Asked) -> Said + Send + Sync + 'static) -> Self {
-        let mut server = Self::http(host, answer);
-        server.url = server.url.replace("http:", "https:");
-        server.renew_certificate();
-        server
+        Self::http(host, answer).with_tls()
+    }
+
+    pub fn with_tls(mut self) -> Self {
+        self.url = self.url.replace("http:", "https:");
+        self.renew_certificate();
+        self
     }
 
     /// Gives it a new self-signed one.

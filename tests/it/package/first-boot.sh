@@ -11,7 +11,7 @@ python3 - <<'PYTHON'
 from cloudinit import util
 from cloudinit.config.cc_write_files import write_files
 
-config = util.load_yaml(util.load_file("/seed/user-data"))
+config = util.load_yaml(util.load_text_file("/seed/user-data"))
 write_files("test", config["write_files"], "root:root")
 util.write_file("/tmp/runcmd", util.shellify(config["runcmd"]), 0o700)
 util.write_file("/tmp/keys", "\n".join(config.get("ssh_authorized_keys", [])))

@@ -2,143 +2,19 @@
 
 use super::{
     build, build_with,
+    controller::Controller,
+    drivers,
     joining::{seed, site_and_root},
 };
-use crate::harness::{
-    Firmware, Machine, Outcome, SUBNET, Scratch, Site, VM_PATIENCE, assert_contains, images, mac,
-    source_tree, wait_within,
-};
+use crate::harness::{Outcome, SUBNET, Scratch, Site, assert_contains, images, mac};
 use rackd::{
-    api::RackInfo,
-    lab::{Nic, Vm, output, tool},
-    model::State,
+    lab::{output, tool},
     recipes::Recipe,
 };
 use std::{
     fs::{self, File},
     process::Command,
 };
-
-const SSH: &str = "-F none -i key -l debian -o BatchMode=yes -o IdentitiesOnly=yes \
-    -o ConnectTimeout=120 -o ServerAliveInterval=60 -o StrictHostKeyChecking=no \
-    -o UserKnownHostsFile=/dev/null -o LogLevel=error 198.18.0.2";
-
-/// A cloud image that was given nothing but what `enlist rack --cloud-init` wrote.
-struct Controller<'a> {
-    site: &'a Site,
-    vm: Vm,
-}
-
-impl<'a> Controller<'a> {
-    fn start(site: &'a Site, package: &str) -> Self {
-        let (transit, admin) = (mac(0xa1), mac(0xa2));
-        site.ctl().ok(&format!(
-            "enlist rack dc0 --cloud-init --package {package} --seed seed \
-             --transit {transit} --transit-address 198.18.0.2/24 --admin {admin}"
-        ));
-        let image = output(Command::new(source_tree().join("tests/disks/build.sh")).arg("cloud"));
-        let script = source_tree().join("tests/guests/cloud.sh");
-        let mut copy = site.region.host.command(script).unwrap();
-        copy.args([image.unwrap().trim(), "seed", "disk"]);
-        output(copy.current_dir(site.scratch.dir())).unwrap();
-
-        let mut machine = Machine::new("controller", Firmware::Bios, &site.transit, transit);
-        machine.nics.push(Nic {
-            mac: admin,
-            switch: site.admin.clone(),
-        });
-        let disk = site.scratch.dir().join("disk");
-        let drive = format!(
-            "if=none,id=os,format=raw,cache=unsafe,file={}",
-            disk.display()
-        );
-        let device = "virtio-blk-pci,drive=os,bootindex=0";
-        machine.extra = ["-drive", &drive, "-device", device]
-            .map(String::from)
-            .into();
-        let vm = site.start_vm(machine);
-        Self { site, vm }
-    }
-
-    /// Runs a script as root.
-    fn command(&self, script: &str) -> Command {
-        let mut ssh = self.site.region.host.command("ssh").unwrap();
-        ssh.args(SSH.split_whitespace());
-        ssh.arg(format!("sudo sh -ec '{}'", script.replace('\'', r"'\''")));
-        ssh.current_dir(self.site.scratch.dir());
-        ssh
-    }
-
-    #[track_caller]
-    fn ok(&self, script: &str) -> String {
-        Outcome::of(&mut self.command(script)).expect(0).stdout
-    }
-
-    /// Waits until cloud-init has ended, without an error, in so many boots.
-    fn wait_for_boot(&self, number: usize) {
-        wait_within(VM_PATIENCE * 2, "cloud-init to finish", || {
-            self.vm.check().unwrap();
-            (self.vm.console().matches(" finished at ").count() >= number).then_some(())
-        });
-        assert_contains(
-            &self.ok("cat /run/cloud-init/result.json"),
-            r#""errors": []"#,
-        );
-    }
-
-    /// Checks a unit's sandbox, and returns its process's id.
-    fn assert_confined(&self, unit: &str, capabilities: u64) -> String {
-        let said = self.ok(&format!("set -- {unit}\n{}", include_str!("service.sh")));
-        println!("{said}");
-        for fact in [
-            "ActiveState=active",
-            "NRestarts=0",
-            "user=rackd program=/usr/bin/rackd\n",
-            &format!("CapEff:{capabilities:016x}"),
-            "NoNewPrivs:1",
-            "Seccomp:2",
-            "root=ro",
-        ] {
-            assert_contains(&said, fact);
-        }
-        for refusal in ["not permitted", "ermission denied", "ead-only file system"] {
-            assert!(!said.contains(refusal), "{said}");
-        }
-        let after = |label: &str| said.split(label).nth(1)?.split_whitespace().next();
-        let exposure = after(&format!("exposure level for {unit}: ")).unwrap();
-        assert!(exposure.parse::<f32>().unwrap() <= 2.5, "{said}");
-        after("MainPID=").unwrap().to_owned()
-    }
-
-    fn enlist_a_machine(&self, number: u16) {
-        wait_within(VM_PATIENCE, "the rack to hold its images", || {
-            let racks: Vec<RackInfo> = self.site.ctl().json("rack list");
-            let ready = |rack: &RackInfo| rack.connected && rack.transfer.files == 0;
-            (racks.first().is_some_and(ready) && self.site.ctl().run("doctor").code == 0)
-                .then_some(())
-        });
-        let mut node = self
-            .site
-            .start_vm(self.site.machine(Firmware::Bios, mac(number)));
-        let enlisted = self.site.wait_for_boot(mac(number), State::New);
-        assert!(enlisted.inventory.is_some());
-        node.power_off().unwrap();
-    }
-}
-
-impl Drop for Controller<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let logs = "tail -n 40 /var/log/cloud-init-output.log; ip -brief address
-                journalctl --no-pager --lines=80 --unit='rackd*'; systemctl --failed --no-pager";
-            let (logs, doctor) = (
-                Outcome::of(&mut self.command(logs)),
-                self.site.ctl().run("doctor"),
-            );
-            eprintln!("{}{}{}", logs.stdout, logs.stderr, doctor.stdout);
-        }
-    }
-}
 
 #[test]
 fn a_cloud_image_becomes_a_rack_that_boots_machines_before_and_after_a_reboot() {
@@ -163,6 +39,7 @@ fn a_cloud_image_becomes_a_rack_that_boots_machines_before_and_after_a_reboot() 
     let rack = Controller::start(&site, &package);
     rack.wait_for_boot(1);
     rack.enlist_a_machine(1);
+    drivers::assert_each_switches_power(&site, &rack);
     rack.assert_confined("rackd.service", RACK_CAPABILITIES);
 
     // The reboot may end the connection before the command does.

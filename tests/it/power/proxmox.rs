@@ -6,7 +6,10 @@ use crate::harness::{
     SUBNET, Site, mac,
     stand_in::{Asked, Said, StandIn, ok, status},
 };
-use rackd::api::{Power, PowerFault};
+use rackd::{
+    api::{Power, PowerFault},
+    lab::Host,
+};
 use serde_json::{Value, json};
 use std::{
     collections::BTreeMap,
@@ -120,6 +123,10 @@ impl Cluster {
 }
 
 pub fn cluster(site: &Site) -> (StandIn, Arc<Mutex<Cluster>>) {
+    cluster_on(site, &site.rack.host, "127.0.0.1:0")
+}
+
+pub fn cluster_on(site: &Site, host: &Host, address: &str) -> (StandIn, Arc<Mutex<Cluster>>) {
     let state = Arc::new(Mutex::new(Cluster {
         ending: "OK",
         ..Cluster::default()
@@ -127,7 +134,7 @@ pub fn cluster(site: &Site) -> (StandIn, Arc<Mutex<Cluster>>) {
     let shared = state.clone();
     let answer = move |asked: &Asked| shared.lock().unwrap().answer(asked);
     set_secret(site, "pve", TOKEN);
-    (StandIn::https(&site.rack.host, answer), state)
+    (StandIn::on(host, address, answer).with_tls(), state)
 }
 
 #[test]
