@@ -18,7 +18,7 @@ update_lists() {
     mkdir -p "$TARGET"
     # A third party's broken source need not matter.
     apt_get update || say "Some of apt's sources failed; going on with the others"
-    apt-get -qq --simulate "${APT_INDEX[@]}" check >&2 ||
+    apt-get -qq --simulate "${APT_INDEX[@]}" -o APT::Get::Show-User-Simulation-Note=no check >&2 ||
         fail "apt cannot install anything until the fault above is mended: try 'sudo apt-get --fix-broken install'"
 }
 
