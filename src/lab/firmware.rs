@@ -6,6 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// Has a guest's systemd turn off address space randomisation. QEMU translates a
+/// library's code again for each address that it is loaded at, which slows a boot greatly.
+const FIXED_ADDRESSES: &str =
+    "type=11,value=io.systemd.credential:sysctl.extra=kernel.randomize_va_space=0";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Firmware {
     /// SeaBIOS, and the iPXE in QEMU's NIC ROM.
@@ -87,10 +92,9 @@ impl Firmware {
             // Newer cores have pointer authentication, which is very slow to emulate.
             Self::Arm64 => vec!["-machine", "virt", "-cpu", "cortex-a57"],
         };
-        arguments.extend(match self {
-            Self::Arm64 => &["-accel", "tcg"][..],
-            _ if has_kvm() => &["-accel", "kvm", "-cpu", "host"],
-            _ => &["-accel", "tcg"],
+        arguments.extend(match self != Self::Arm64 && has_kvm() {
+            true => ["-accel", "kvm", "-cpu", "host"],
+            false => ["-accel", "tcg", "-smbios", FIXED_ADDRESSES],
         });
         // No wait at a menu, and a BIOS that finds nothing to boot tries again.
         arguments.extend([
