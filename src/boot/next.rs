@@ -1,6 +1,6 @@
 //! Decides what a machine boots when its loader asks.
 
-use crate::model::{Arch, Deployment, Image, Node, State, Subnet, Task, Unknown};
+use crate::model::{Arch, Covers, Deployment, Image, Node, State, Subnet, Task, Unknown};
 
 #[derive(Debug, PartialEq)]
 pub enum Next<'a> {
@@ -55,10 +55,11 @@ pub fn decide<'a>(
         .inventory
         .as_ref()
         .is_some_and(|inventory| inventory.has_os());
-    let installer_is_due = node
-        .grant
-        .as_ref()
-        .is_some_and(|grant| grant.task == Task::Installer && !grant.needs_inspection());
+    let installer_is_due = node.grant.as_ref().is_some_and(|grant| {
+        // With `--overwrite`, an installer serves a site that has no agent.
+        let blind = grant.covers == Covers::Any && !grant.inspected && agent.is_none();
+        grant.task == Task::Installer && (!grant.needs_agent() || blind)
+    });
     match (node.state, &node.deployment) {
         (State::Rejected, _) => Next::LocalDisk(Reason::Rejected),
         (State::New, _) if has_os => Next::LocalDisk(Reason::Unaccepted),

@@ -51,13 +51,18 @@ pub fn for_deployment(
         ),
         _ => return Ok(None),
     };
-    Ok(Some(Grant::new(
-        rack.clone(),
-        deployment.started,
-        profile.timeout.0,
-        task,
-        covers,
-    )))
+    let (started, timeout) = (deployment.started, profile.timeout.0);
+    Ok(Some(Grant {
+        must_erase: task == Task::Installer && is_talos(profile),
+        ..Grant::new(rack.clone(), started, timeout, task, covers)
+    }))
+}
+
+/// Talos fetches no configuration if a disk holds one. Other installers overwrite
+/// what they find, and some are told to keep partitions, so nothing is erased for them.
+fn is_talos(profile: &Profile) -> bool {
+    let keys = ["talos.platform=", "talos.config="];
+    keys.iter().any(|key| profile.cmdline.contains(key))
 }
 
 /// The disks or the profile may have changed while the operator was reading the prompt.

@@ -170,10 +170,15 @@ impl Fact {
                 if let Some(open) = node
                     .grant
                     .as_mut()
-                    .filter(|open| Some(open.id) == *grant && open.needs_inspection())
+                    .filter(|open| Some(open.id) == *grant && open.task == Task::Installer)
+                    .filter(|open| open.needs_agent())
                 {
+                    open.inspected = true;
+                    open.must_erase &= inventory.has_talos();
                     // The boot that the machine was started for has gone to the agent.
-                    (open.inspected, node.wake) = (true, Some(open.id));
+                    if !open.must_erase {
+                        node.wake = Some(open.id);
+                    }
                 }
                 if node.state == State::Declared {
                     node.state = State::Ready;

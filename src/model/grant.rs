@@ -23,6 +23,10 @@ pub struct Grant {
     pub attempts: Vec<Id>,
     /// The agent has reported the disks since the grant was made.
     pub inspected: bool,
+    /// The installer is Talos, and the agent must first erase any old one. The
+    /// first inventory that shows none ends this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub must_erase: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,12 +60,19 @@ impl Grant {
             covers,
             attempts: Vec::new(),
             inspected: false,
+            must_erase: false,
         }
     }
 
     /// An installer cannot be held to a disk, so the agent must look first.
     pub fn needs_inspection(&self) -> bool {
-        self.task == Task::Installer && self.covers != Covers::Any && !self.inspected
+        let matters = self.covers != Covers::Any || self.must_erase;
+        self.task == Task::Installer && matters && !self.inspected
+    }
+
+    /// Whether the next step is the agent's, and not an installer's.
+    pub fn needs_agent(&self) -> bool {
+        self.task != Task::Installer || self.needs_inspection() || self.must_erase
     }
 
     /// From its first attempt on, it covers these disks and no others.
@@ -111,7 +122,7 @@ impl Grant {
             ids.iter().map(find).collect()
         };
         let chosen = match (&self.task, &self.covers) {
-            (Task::Installer, _) if self.needs_inspection() => {
+            (Task::Installer, covers) if *covers != Covers::Any && !self.inspected => {
                 return Err("the agent has not looked at the disks".to_owned());
             }
             (Task::Installer, covers) => {

@@ -49,6 +49,9 @@ pub struct Disk {
     pub removable: bool,
     /// It has an EFI system partition, or boot code and a partition table.
     pub bootable: bool,
+    /// It has a partition named STATE or META, which Talos would take for its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub talos: bool,
     /// Its first and last MiB could be read, and hold only zeros.
     #[serde(default)]
     pub blank: bool,
@@ -135,6 +138,10 @@ impl Inventory {
         self.disks
             .iter()
             .any(|disk| disk.bootable && !disk.removable)
+    }
+
+    pub fn has_talos(&self) -> bool {
+        self.disks.iter().any(|disk| disk.talos && !disk.removable)
     }
 
     /// Whether its board has a serial number or UUID that a stranger would not know.

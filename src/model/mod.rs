@@ -50,7 +50,7 @@ pub use decision::{Naming, Order, RackDecision};
 pub use directory::{Directory, Listing};
 pub use disk::{DiskHints, DiskId, Erase, Pick};
 pub use fact::{Explanation, Fact, Happening, PowerChange};
-pub use grant::{Covers, Grant, Task};
+pub use grant::{ATTEMPTS, Covers, Grant, Task};
 pub use host_key::HostKey;
 pub use id::{Digest, Id, Secret};
 pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};

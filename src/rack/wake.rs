@@ -2,7 +2,7 @@
 //! begins, if it has a power driver and its waiting agent cannot do the job.
 
 use super::{Rack, peer::Writer};
-use crate::model::{Happening, Id, Node, Task};
+use crate::model::{Happening, Id, Node};
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -18,9 +18,7 @@ const MOVING: Duration = Duration::from_secs(5);
 /// Any other job needs a network boot, which the agent's own restart cannot
 /// promise: the disk may come first in the machine's boot order.
 fn is_for_agent(node: &Node) -> bool {
-    node.grant
-        .as_ref()
-        .is_some_and(|grant| grant.task != Task::Installer || grant.needs_inspection())
+    node.grant.as_ref().is_some_and(|grant| grant.needs_agent())
 }
 
 impl Rack {

@@ -5,6 +5,7 @@ mod life;
 mod outages;
 mod restore;
 mod schedule;
+mod talos;
 
 use crate::harness::{
     Bmc, Client, Pxe, SUBNET, Site, assert_contains, http::Response, images, inventory, mac,

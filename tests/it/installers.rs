@@ -108,13 +108,61 @@ fn each_example_gets_the_arguments_that_its_installer_reads() {
             .argument("flatcar.first_boot="),
         "1"
     );
-    assert_eq!(boot(4, "talos.config=").2, "version: v1alpha1\n");
+    // Even with --overwrite, the agent first looks for an old Talos.
+    let talos = site.client(mac(4));
+    assert_contains(&talos.boot(Pxe::Uefi).cmdline, "rackd.url=");
+    talos.enlist();
+    let config = talos.get(talos.boot(Pxe::Uefi).argument("talos.config="));
+    assert_eq!(config.ok().text(), "version: v1alpha1\n");
     site.wait_for_state("talos", State::Deployed);
 }
 
 mod long {
     use super::*;
     use crate::harness::{Firmware, VM_PATIENCE, wait_within};
+    use rackd::{
+        lab::{Disk, output},
+        recipes::Recipe,
+    };
+    use std::process::Command;
+
+    /// Talos itself is not to be had, so this ends when the machine is told to boot it.
+    #[test]
+    fn the_agent_erases_an_old_talos_and_no_other_disk() {
+        let site = with_examples();
+        images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
+        images::put(&site, &images::fake_system(&site, "talos", Arch::Amd64));
+        site.ctl()
+            .with_input("secret set talos-worker", "new\n")
+            .expect(0);
+        site.ctl().ok("node deploy talos --overwrite --yes");
+
+        let mut machine = site.machine(Firmware::Bios, mac(4));
+        let disk = |serial: &str| Disk {
+            size_bytes: 64 << 20,
+            serial: serial.to_owned(),
+            wwn: None,
+        };
+        machine.disks = vec![disk("DATA"), disk("TALOS")];
+        let mut vm = site.start_vm(machine);
+        vm.power_off().unwrap();
+        for (index, names) in ["EFI data", "EFI META STATE EPHEMERAL"].iter().enumerate() {
+            let table =
+                format!("(echo label: gpt; printf 'size=8MiB, name=%s\\n' {names}) | sfdisk -q $0");
+            output(
+                Command::new("sh")
+                    .args(["-c", &table])
+                    .arg(vm.disk_path(index)),
+            )
+            .unwrap();
+        }
+        let data = fs::read(vm.disk_path(0)).unwrap();
+        vm.power_on().unwrap();
+        vm.wait_for_console("booting the profile talos", VM_PATIENCE)
+            .unwrap();
+        assert!(fs::read(vm.disk_path(0)).unwrap() == data);
+        assert!(fs::read(vm.disk_path(1)).unwrap() == vec![0; 64 << 20]);
+    }
 
     /// There is no mirror here, so it gets no further than its preseed file.
     #[test]
@@ -122,7 +170,7 @@ mod long {
         let path = "usr/lib/debian-installer/images/13/amd64/text/debian-installer/amd64";
         let folder = images::from_packages("debian-installer-13-netboot-amd64", path).join(path);
         let site = with_examples();
-        images::add_real(&site, &[rackd::recipes::Recipe::Loaders]);
+        images::add_real(&site, &[Recipe::Loaders]);
         let folder = folder.display();
         site.ctl().ok(&format!(
             "image add debian-installer --kernel {folder}/linux --initrd {folder}/initrd.gz"

@@ -55,6 +55,8 @@ pub fn disks(root: &Path) -> Vec<Disk> {
             removable: flag(disk.join("removable")),
             blank,
             fingerprint,
+            talos: (contents.as_ref())
+                .is_ok_and(|mut file| partitions::has_talos(&mut file, block_bytes)),
             bootable: contents.is_ok_and(|mut file| partitions::bootable(&mut file, block_bytes)),
         }
     };

@@ -1,4 +1,5 @@
-//! Tells from a partition table whether firmware would find something to start.
+//! Tells from a partition table whether firmware would find something to start,
+//! and whether Talos would find itself installed.
 
 use std::io::{Read, Seek, SeekFrom};
 
@@ -15,6 +16,10 @@ const GPT_HEADER_BYTES: usize = 92;
 const GPT_TABLE_BYTES: usize = 1 << 20;
 /// C12A7328-F81F-11D2-BA4B-00A0C93EC93B, as a GPT stores it.
 const GPT_ESP: [u8; 16] = *b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b";
+const GPT_NAME: std::ops::Range<usize> = 56..128;
+/// Talos looks for these names on every disk. It takes its configuration from
+/// the first, and installs nothing if it finds the second.
+const TALOS_NAMES: [&str; 2] = ["STATE", "META"];
 
 /// Whether it has an EFI system partition, or boot code and a partition.
 pub fn bootable(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
@@ -22,17 +27,26 @@ pub fn bootable(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
         return false;
     };
     let has_code = mbr[..BOOT_CODE_BYTES].iter().any(|byte| *byte != 0);
-    let starts = |kind: &[u8; 16]| *kind == GPT_ESP || (has_code && *kind != [0; 16]);
+    let starts = |entry: &Vec<u8>| has_code || entry.starts_with(&GPT_ESP);
     mbr[MBR_ENTRIES].chunks(16).any(|entry| match entry[4] {
         0 => false,
         MBR_ESP => true,
-        PROTECTIVE => gpt_types(disk, block_bytes).is_some_and(|kinds| kinds.iter().any(starts)),
+        PROTECTIVE => gpt_entries(disk, block_bytes).is_some_and(|used| used.iter().any(starts)),
         _ => has_code,
     })
 }
 
-/// The type of each entry in the primary GPT.
-fn gpt_types(disk: &mut (impl Read + Seek), block_bytes: u64) -> Option<Vec<[u8; 16]>> {
+pub fn has_talos(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
+    let entries = gpt_entries(disk, block_bytes).unwrap_or_default();
+    entries.iter().flat_map(|it| it.get(GPT_NAME)).any(|name| {
+        let units = name.chunks(2).map(|it| u16::from_le_bytes([it[0], it[1]]));
+        let name = units.take_while(|unit| *unit != 0);
+        (TALOS_NAMES.iter()).any(|it| it.encode_utf16().eq(name.clone()))
+    })
+}
+
+/// The entries of the primary GPT that are in use.
+fn gpt_entries(disk: &mut (impl Read + Seek), block_bytes: u64) -> Option<Vec<Vec<u8>>> {
     let header = read(disk, block_bytes, GPT_HEADER_BYTES)?;
     header.strip_prefix(b"EFI PART")?;
     let first_block = u64::from_le_bytes(*header[72..].first_chunk()?);
@@ -40,8 +54,9 @@ fn gpt_types(disk: &mut (impl Read + Seek), block_bytes: u64) -> Option<Vec<[u8;
     let entry_bytes = u32::from_le_bytes(*header[84..].first_chunk()?) as usize;
     let length = entries.saturating_mul(entry_bytes).min(GPT_TABLE_BYTES);
     let table = read(disk, first_block.checked_mul(block_bytes)?, length)?;
-    let kinds = table.chunks(entry_bytes.max(1));
-    kinds.map(|entry| entry.first_chunk().copied()).collect()
+    let is_used = |entry: &&[u8]| entry.first_chunk().is_some_and(|kind| *kind != [0; 16]);
+    let used = table.chunks(entry_bytes.max(1)).filter(is_used);
+    Some(used.map(<[u8]>::to_vec).collect())
 }
 
 fn read(disk: &mut (impl Read + Seek), offset: u64, length: usize) -> Option<Vec<u8>> {
@@ -92,6 +107,23 @@ mod tests {
             ("emptied GPT", gpt(true, [0; 16], 512), 512, false),
         ] {
             assert_eq!(bootable(&mut Cursor::new(disk), block), expected, "{what}");
+        }
+    }
+
+    #[test]
+    fn talos_is_known_by_the_exact_name_of_a_partition_in_use() {
+        for (name, kind, expected) in [
+            ("STATE", GPT_DATA, true),
+            ("META", GPT_DATA, true),
+            ("METADATA", GPT_DATA, false),
+            ("state", GPT_DATA, false),
+            ("STATE", [0; 16], false),
+        ] {
+            let mut disk = gpt(false, kind, 4096);
+            for (at, byte) in (2 * 4096 + 14 * 128 + 56..).step_by(2).zip(name.bytes()) {
+                disk[at] = byte;
+            }
+            assert_eq!(has_talos(&mut Cursor::new(disk), 4096), expected, "{name}");
         }
     }
 

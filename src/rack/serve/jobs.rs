@@ -6,8 +6,8 @@ use crate::{
     boot::{Part, Session, cloud_init},
     link::agent::{Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed},
     model::{
-        Boot, ConfigKind, Disk, DiskId, Fact, Firmware, Grant, Happening, Id, Inventory, Name,
-        Node, Payload, Task, View, printable,
+        Boot, ConfigKind, Disk, DiskId, Erase, Fact, Firmware, Grant, Happening, Id, Inventory,
+        Name, Node, Payload, Task, View, printable,
     },
     rack::{Rack, peer::Writer, timeline::Step},
 };
@@ -33,9 +33,14 @@ impl Rack {
                 },
             )
             .await?;
+        let obstacle = self.obstacle(visitor, (attempt.mac, attempt.id), &inventory);
+        let obstacle = obstacle.await?;
         let mut answer = Err(no_grant());
         let receipt = self.ledger.record(|view| {
             let (node, grant) = granted(view, visitor, attempt)?;
+            if !grant.needs_agent() {
+                return Err(no_grant());
+            }
             match self.peers.writer(view, node) {
                 Writer::Here => {}
                 Writer::Unsure => {
@@ -49,7 +54,11 @@ impl Rack {
                     )));
                 }
             }
-            let what = match job(view, visitor, (node, grant), attempt, &inventory) {
+            let job = match obstacle {
+                Some(obstacle) => Err(format!("the installer could not start, as {obstacle}")),
+                None => job(view, visitor, (node, grant), attempt, &inventory),
+            };
+            let what = match job {
                 Ok((job, what)) => {
                     answer = Ok(job);
                     what
@@ -150,6 +159,10 @@ impl Rack {
                     job: attempt.grant,
                     cause,
                 },
+                // The erase only made way, and the installer spends the grant.
+                None if (node.grant.as_ref()).is_some_and(|it| it.task == Task::Installer) => {
+                    return Ok(None);
+                }
                 None => Happening::Spent {
                     grant: attempt.grant,
                     warnings,
@@ -180,7 +193,7 @@ fn granted<'a>(
     let grant = node
         .grant
         .as_deref()
-        .filter(|grant| grant.id == attempt.grant && grant.task != Task::Installer);
+        .filter(|grant| grant.id == attempt.grant);
     // An attempt that a later one has replaced is a replay, and must not fail the job.
     let replaced = |grant: &&Grant| {
         grant
@@ -225,8 +238,14 @@ fn job(
             .collect(),
         boot,
     };
-    if let Task::Erase(how) = grant.task {
-        let disks = grant.permit(&view.rack, now, attempt.id, &found.disks, 0)?;
+    let erase = match grant.task {
+        Task::Erase(how) => Some(how),
+        Task::Installer => Some(Erase::Quick),
+        Task::Install(_) => None,
+    };
+    if let Some(how) = erase {
+        let mut disks = grant.permit(&view.rack, now, attempt.id, &found.disks, 0)?;
+        disks.retain(|disk| disk.talos || grant.task != Task::Installer);
         let what = attempted(&disks, None);
         return Ok((
             Job::Erase {

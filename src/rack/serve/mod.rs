@@ -5,6 +5,7 @@ mod agent;
 mod config;
 mod files;
 mod held;
+mod installer;
 mod jobs;
 mod orders;
 mod request;

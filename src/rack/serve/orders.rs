@@ -3,7 +3,7 @@
 use super::{Denial, Visitor, agent::not_its_address};
 use crate::{
     link::agent::{Order, Orders, POLL_HOLD, Poll},
-    model::{Mac, Node, State, Task},
+    model::{Mac, Node, State},
     rack::{Rack, marks::Mark, peer::Writer, timeline::Step},
 };
 use tokio::time::{Instant, timeout_at};
@@ -113,7 +113,7 @@ impl Rack {
         let work = node
             .grant
             .as_ref()
-            .filter(|grant| grant.task != Task::Installer)
+            .filter(|grant| grant.needs_agent())
             .map(|grant| Order::Work { grant: grant.id });
         if let Some(deployment) = &node.deployment {
             let profile = &deployment.profile_name;
@@ -130,6 +130,10 @@ impl Rack {
                     format!("Waiting for the image {} to reach this rack.", image.name),
                 ),
                 Some(_) => match work {
+                    Some(work) if node.grant.as_ref().is_some_and(|it| it.must_erase) => (
+                        work,
+                        format!("Erasing the old Talos for the profile {profile}."),
+                    ),
                     Some(work) => (work, format!("Installing the profile {profile}.")),
                     None => (
                         Order::Reboot,
