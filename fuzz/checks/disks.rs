@@ -7,7 +7,7 @@ use rackd::{
     },
     disk::{Index, Input, Table, convert},
 };
-use std::io::{Cursor, Write, sink};
+use std::io::{Cursor, sink};
 
 /// Raw or qcow2, plain or compressed. Whatever is packed, an agent must take.
 pub fn disk_image(bytes: &[u8]) -> bool {
@@ -37,9 +37,7 @@ pub fn partitions(bytes: &[u8]) -> bool {
         bootable(&mut Cursor::new(bytes), block_bytes);
     }
     let check = |table: Table| {
-        let mut disk = tempfile::tempfile().unwrap();
-        disk.write_all(bytes).unwrap();
-        for partition in table.all_partitions(&disk) {
+        for partition in table.all_partitions(&mut Cursor::new(bytes)) {
             assert!(partition.bytes.start < partition.bytes.end);
             assert!(partition.bytes.end <= table.needed_bytes());
         }

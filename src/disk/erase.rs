@@ -30,7 +30,8 @@ pub fn erase(device: &Device<'_>, how: Erase) -> Result<()> {
 fn clear_signatures(device: &Device<'_>) -> Result<()> {
     let mut head = vec![0; device.head().end as usize];
     device.read(0, &mut head)?;
-    let partitions = Table::parse(&head).map_or(Vec::new(), |it| it.all_partitions(&device.file));
+    let partitions =
+        Table::parse(&head).map_or(Vec::new(), |it| it.all_partitions(&mut &device.file));
     // Logical partitions go before the extended one, whose start leads to them.
     let volumes = partitions.into_iter().rev().map(|it| it.bytes);
     let sector = device.sector_bytes;

@@ -1,10 +1,11 @@
 //! Disk images: from the formats that distributions publish to one packed form,
 //! and from that form onto a disk. `docs/installing.md` tells the whole way.
 //!
-//! Everything here blocks, and holds only a few MiB and the index in memory.
+//! Everything here blocks, and holds little in memory but the index and a draft's changes.
 
 mod convert;
 mod device;
+mod draft;
 mod erase;
 mod fingerprint;
 mod index;
@@ -17,11 +18,12 @@ mod write;
 
 pub use convert::{Input, convert};
 pub use device::{Device, glance};
+pub use draft::Draft;
 pub use erase::erase;
 pub use index::Index;
 pub use meter::Meter;
 pub use table::{Partition, Role, Scheme, Table};
-pub use write::{Unpacker, Unsealed};
+pub use write::Fitted;
 
 /// What counts as each end of a disk. The partition tables and boot code lie there.
 pub const END_BYTES: u64 = 1 << 20;

@@ -4,10 +4,8 @@ use super::{field, index::SECTOR_BYTES, is_zero};
 use anyhow::{Context, Result, anyhow, ensure};
 use gptman::{GPTHeader, GPTPartitionEntry};
 use std::{
-    fs::File,
-    io::{self, Cursor, Seek, SeekFrom, Write},
+    io::{self, Cursor, Read, Seek, SeekFrom, Write},
     ops::Range,
-    os::unix::fs::FileExt,
 };
 
 const BOOT_CODE_BYTES: usize = 440;
@@ -126,14 +124,15 @@ impl Table {
     }
 
     /// With the logical partitions, whose tables lie further into `disk`.
-    pub fn all_partitions(&self, disk: &File) -> Vec<Partition> {
+    pub fn all_partitions(&self, disk: &mut (impl Read + Seek)) -> Vec<Partition> {
         let mut all = self.partitions.clone();
         let Some(outer) = self.partitions.iter().find(|it| it.role == Role::Extended) else {
             return all;
         };
         let (mut at, mut sector) = (outer.bytes.start, [0; SECTOR_BYTES as usize]);
         for number in 5..5 + LOGICAL_PARTITIONS {
-            let read = disk.read_exact_at(&mut sector, at).ok();
+            let sought = disk.seek(SeekFrom::Start(at));
+            let read = sought.and_then(|_| disk.read_exact(&mut sector)).ok();
             let Some([this, next, ..]) = read.and_then(|()| mbr_entries(&sector)) else {
                 break;
             };

@@ -8,7 +8,7 @@ use crate::{
 };
 use rackd::{
     agent::Download,
-    disk::{Device, Index, Meter, Unpacker},
+    disk::{Device, Draft, Index, Meter},
     lab::output,
     model::{Blob, BootPath, Image, Payload},
 };
@@ -96,10 +96,10 @@ pub fn sparse_image(table: &mut Table) {
                 Download::new(&urls[0], image.index.size, &meter)
                     .read_to_end(&mut index)
                     .unwrap();
-                let data = Download::new(&urls[1], image.data.size, &meter);
-                let unpacker = Unpacker::open(Index::decode(&index).unwrap(), data).unwrap();
+                let data = || Download::new(&urls[1], image.data.size, &meter);
+                let draft = Draft::open(Index::decode(&index).unwrap(), data().piecemeal());
                 let device = Device::open(&disk.0, &meter).unwrap();
-                unpacker.write(&device).unwrap().seal().unwrap();
+                draft.unwrap().fit(&device).unwrap().write(data()).unwrap();
             }),
             Way::Shell(line) => {
                 let mut command = rig.load.command("bash").unwrap();

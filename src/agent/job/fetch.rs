@@ -21,6 +21,7 @@ pub struct Download<'a> {
     meter: &'a Meter,
     position: u64,
     size_bytes: u64,
+    piecemeal: bool,
     body: Option<Box<dyn Read>>,
 }
 
@@ -31,15 +32,25 @@ impl<'a> Download<'a> {
             meter,
             position: 0,
             size_bytes,
+            piecemeal: false,
             body: None,
         }
+    }
+
+    /// Asks only for the bytes of each read, for a reader that seeks before each.
+    pub fn piecemeal(mut self) -> Self {
+        self.piecemeal = true;
+        self
     }
 
     fn next(&mut self, buffer: &mut [u8]) -> Result<usize> {
         while self.position < self.size_bytes && !buffer.is_empty() {
             let mut body = match self.body.take() {
                 Some(body) => body,
-                None => get(self.url, self.position, self.meter)?,
+                None => {
+                    let length = self.piecemeal.then_some(buffer.len() as u64);
+                    get(self.url, self.position, length, self.meter)?
+                }
             };
             if let Ok(length @ 1..) = body.read(buffer) {
                 self.position += length as u64;
@@ -71,7 +82,7 @@ impl Seek for Download<'_> {
 /// A file that is small enough to start again.
 pub fn whole(url: &str, what: &str, limit: u64, meter: &Meter) -> Result<Vec<u8>> {
     loop {
-        let body = get(url, 0, meter).with_context(|| format!("cannot fetch {what}"))?;
+        let body = get(url, 0, None, meter).with_context(|| format!("cannot fetch {what}"))?;
         let mut bytes = Vec::new();
         if body.take(limit + 1).read_to_end(&mut bytes).is_ok() {
             ensure!(bytes.len() as u64 <= limit, "{what} is over {limit} bytes");
@@ -82,7 +93,7 @@ pub fn whole(url: &str, what: &str, limit: u64, meter: &Meter) -> Result<Vec<u8>
 }
 
 /// The body from `offset` on. Errors leave out the URL, which is a secret.
-fn get(url: &str, offset: u64, meter: &Meter) -> Result<Box<dyn Read>> {
+fn get(url: &str, offset: u64, length: Option<u64>, meter: &Meter) -> Result<Box<dyn Read>> {
     let agent: ureq::Agent = ureq::Agent::config_builder()
         .proxy(None)
         .max_redirects(0)
@@ -92,12 +103,15 @@ fn get(url: &str, offset: u64, meter: &Meter) -> Result<Box<dyn Read>> {
         .timeout_per_write(Some(SILENCE))
         .build()
         .into();
+    let last = length.map_or(String::new(), |it| (offset + it - 1).to_string());
     loop {
         meter.check()?;
-        let (request, expected) = match offset {
-            0 => (agent.get(url), StatusCode::OK),
+        let (request, expected) = match (offset, length) {
+            (0, None) => (agent.get(url), StatusCode::OK),
             _ => (
-                agent.get(url).header("Range", format!("bytes={offset}-")),
+                agent
+                    .get(url)
+                    .header("Range", format!("bytes={offset}-{last}")),
                 StatusCode::PARTIAL_CONTENT,
             ),
         };

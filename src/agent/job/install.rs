@@ -1,64 +1,81 @@
-//! The steps of an installation. All that can be fetched or refused beforehand
-//! is, so that such a failure costs the disk nothing.
+//! The steps of an installation. The image is configured as a draft in memory, so
+//! all that makes it unfit shows before the first write.
 
 use super::{
     Done,
     fetch::{self, Download},
     kexec,
     seed::Files,
-    uefi,
-    volume::Volume,
+    uefi::Loader,
+    volume::{self, Volumes},
 };
 use crate::{
-    disk::{Device, Index, Role, Table, Unpacker},
+    disk::{Device, Draft, Fitted, Index, Meter, Role, Table},
     link::agent::Install,
     model::{Blob, Firmware, Inventory},
 };
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 pub fn run(install: &Install, device: &Device<'_>, machine: &Inventory) -> Result<Done> {
-    let meter = device.meter;
-    let index = fetch::whole(&install.index_url, "the index", Index::MAX_BYTES, meter)?;
-    ensure!(
-        Blob::of(&index) == install.image.index,
-        "the image's index fails its SHA-256 check. Nothing was written"
-    );
-    let seed = install.seed.as_ref();
-    let seed = seed.map(|seed| Files::fetch(seed, meter)).transpose()?;
-    let data = Download::new(&install.data_url, install.image.data.size, meter);
-    let image = Unpacker::open(Index::decode(&{ index })?, data)?;
-    suits(&image.table, machine.firmware)?;
-
-    let mut disk = image.write(device)?;
-    meter.begin("configuring the system", 0)?;
-    let mut done = Done::default();
-    let loader = disk.edit(|partitions| {
-        let volumes = Volume::open_all(device, partitions)?;
-        if let Some(seed) = &seed {
-            seed.place(&volumes)?;
-        }
-        if install.kexec {
-            meter.begin("loading the kernel", 0)?;
-            match kexec::load(&volumes) {
-                Ok(()) => done.kernel_loaded = true,
-                Err(error) => done.warnings.push(format!(
-                    "kexec is not possible, so the machine restarts through its firmware: {error:#}"
-                )),
-            }
-        }
-        let uefi = machine.firmware == Firmware::Uefi;
-        Ok(uefi.then(|| uefi::Loader::find(&volumes, machine.arch)))
-    })?;
-    disk.seal()?;
+    let data = || Download::new(&install.data_url, install.image.data.size, device.meter);
+    let prepared = prepare(install, data().piecemeal(), device, machine);
+    let (image, loader, mut done) =
+        prepared.map_err(|error| anyhow!("{error:#}. Nothing was written"))?;
+    image.write(data())?;
 
     // Firmware mostly finds a disk's default loader by itself.
     if let Some(loader) = loader {
-        let added = loader.and_then(|it| it.register(&install.label, device.sector_bytes));
+        let added = loader.register(&install.label, device.sector_bytes);
         if let Err(error) = added.context("no UEFI boot entry was added") {
             done.warnings.push(format!("{error:#}"));
         }
     }
     Ok(done)
+}
+
+fn prepare<'a>(
+    install: &Install,
+    data: Download<'a>,
+    device: &'a Device<'a>,
+    machine: &Inventory,
+) -> Result<(Fitted<'a, Download<'a>>, Option<Loader>, Done)> {
+    let meter = device.meter;
+    let index = fetch::whole(&install.index_url, "the index", Index::MAX_BYTES, meter)?;
+    ensure!(
+        Blob::of(&index) == install.image.index,
+        "the image's index fails its SHA-256 check"
+    );
+    let seed = install.seed.as_ref();
+    let seed = seed.map(|seed| Files::fetch(seed, meter)).transpose()?;
+    let mut draft = Draft::open(Index::decode(&{ index })?, data)?;
+    suits(&draft.table, machine.firmware)?;
+
+    meter.begin("configuring the system", 0)?;
+    let mut done = Done::default();
+    let loader = volume::open_all(&mut draft, meter, |volumes| {
+        let uefi = machine.firmware == Firmware::Uefi;
+        let loader = uefi.then(|| Loader::find(&volumes.found, machine.arch));
+        let loader = loader.transpose()?;
+        if let Some(seed) = &seed {
+            seed.place(volumes)?;
+        }
+        if install.kexec {
+            load_kernel(volumes, meter, &mut done)?;
+        }
+        Ok(loader)
+    })?;
+    Ok((draft.fit(device)?, loader, done))
+}
+
+fn load_kernel(volumes: &Volumes<'_>, meter: &Meter, done: &mut Done) -> Result<()> {
+    meter.begin("loading the kernel", 0)?;
+    match kexec::load(&volumes.found) {
+        Ok(()) => done.kernel_loaded = true,
+        Err(error) => done.warnings.push(format!(
+            "kexec is not possible, so the machine restarts through its firmware: {error:#}"
+        )),
+    }
+    Ok(())
 }
 
 fn suits(table: &Table, firmware: Firmware) -> Result<()> {
@@ -72,7 +89,7 @@ fn suits(table: &Table, firmware: Firmware) -> Result<()> {
     ensure!(
         suits,
         "this machine could not start the image, which has no {lack}: \
-         change the firmware's mode, or the image. Nothing was written"
+         change the firmware's mode, or the image"
     );
     Ok(())
 }

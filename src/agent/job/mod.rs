@@ -2,9 +2,11 @@
 //! agent opens a disk for writing, and this one only with the rack's job in hand.
 
 mod fetch;
+mod fuse;
 mod install;
 mod kexec;
 pub mod menu;
+mod mount;
 mod seed;
 #[cfg(test)]
 mod tests;
@@ -182,8 +184,13 @@ fn carry_out(job: Job, look: impl Fn() -> Result<Inventory>, meter: &Meter) -> R
 /// taken since then describes this very device.
 fn recognise(device: &Device<'_>, claimed: &Disk, machine: &Inventory) -> Result<()> {
     let content = disk::glance(&device.file, device.size_bytes);
+    // An older rack gives a disk back without the fields that it does not know.
+    let is_claimed = |disk: &Disk| {
+        (&disk.path, &disk.model, &disk.serial, &disk.wwn)
+            == (&claimed.path, &claimed.model, &claimed.serial, &claimed.wwn)
+    };
     ensure!(
-        machine.disks.contains(claimed)
+        machine.disks.iter().any(is_claimed)
             && device.size_bytes == claimed.size_bytes
             && content == (claimed.blank, claimed.fingerprint),
         "{claimed} has changed since the rack chose it. Nothing was written"

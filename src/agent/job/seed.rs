@@ -3,7 +3,7 @@
 use super::{
     fetch,
     tree::Tree,
-    volume::{Access, Volume},
+    volume::{Access, Volumes},
 };
 use crate::{disk::Meter, link::agent::Seed};
 use anyhow::{Context, Result, bail, ensure};
@@ -15,6 +15,7 @@ const NOCLOUD_FILES: [&str; 4] = ["meta-data", "user-data", "vendor-data", "netw
 const NOCLOUD_FOLDER: &str = "/var/lib/cloud/seed/nocloud";
 /// Of the files in this folder, the last by name wins.
 const PIN_PATH: &str = "/etc/cloud/cloud.cfg.d/zz-rackd.cfg";
+const SWITCH_PATH: &str = "/etc/cloud/cloud-init.disabled";
 const PIN: &str = include_str!("nocloud.cfg");
 
 /// A file system's label and the config's path in it: Flatcar's, then Fedora CoreOS's.
@@ -39,12 +40,12 @@ impl Files {
         })
     }
 
-    pub fn place(&self, volumes: &[Volume<'_>]) -> Result<()> {
+    pub fn place(&self, volumes: &Volumes<'_>) -> Result<()> {
         match self {
             Self::CloudInit(files) => place_nocloud(files, volumes),
             Self::Ignition(config) => {
                 for (label, path) in IGNITION_PLACES {
-                    if let Some(volume) = volumes.iter().find(|it| it.label == label) {
+                    if let Some(volume) = volumes.found.iter().find(|it| it.label == label) {
                         return volume.mount(Access::Write, "")?.write(path, config, true);
                     }
                 }
@@ -57,11 +58,15 @@ impl Files {
     }
 }
 
-fn place_nocloud(files: &[(&str, Vec<u8>)], volumes: &[Volume<'_>]) -> Result<()> {
+fn place_nocloud(files: &[(&str, Vec<u8>)], volumes: &Volumes<'_>) -> Result<()> {
     let mut tree = writable_root(volumes)?;
     ensure!(
         tree.has("/etc/cloud"),
         "the image has no cloud-init: use a cloud image, or a profile without cloud_init"
+    );
+    ensure!(
+        !tree.has(SWITCH_PATH),
+        "the image's cloud-init is turned off: remove {SWITCH_PATH} from it"
     );
     tree.write(PIN_PATH, PIN.as_bytes(), false)?;
 
@@ -69,9 +74,9 @@ fn place_nocloud(files: &[(&str, Vec<u8>)], volumes: &[Volume<'_>]) -> Result<()
     let mut folder = NOCLOUD_FOLDER;
     let fstab = tree.text("/etc/fstab").unwrap_or_default();
     if let Some((source, options, rest)) = mounted_over(&fstab, folder) {
-        let volume = volumes.iter().find(|it| it.is(source));
+        let volume = volumes.found.iter().find(|it| it.is(source));
         let volume = volume.with_context(|| {
-            format!("the image keeps {folder} on {source}, which is none of its plain partitions")
+            format!("the image keeps {folder} on {source}, where no ext4, XFS or Btrfs was found")
         })?;
         drop(tree);
         let subvolume = options.split(',').find(|it| it.starts_with("subvol"));
@@ -84,10 +89,11 @@ fn place_nocloud(files: &[(&str, Vec<u8>)], volumes: &[Volume<'_>]) -> Result<()
 }
 
 /// Other file systems are only ever mounted to be read.
-fn writable_root(volumes: &[Volume<'_>]) -> Result<Tree> {
-    let is_root = |tree: &Tree| tree.has("/etc/os-release");
-    let mut trouble = String::new();
-    for volume in volumes.iter().filter(|it| it.kind != "vfat") {
+fn writable_root(volumes: &Volumes<'_>) -> Result<Tree> {
+    // It is a link, which leads nowhere if /usr is a volume of its own.
+    let is_root = |tree: &Tree| tree.names("/etc").iter().any(|it| it == "os-release");
+    let mut trouble = volumes.unread.first().cloned();
+    for volume in volumes.found.iter().filter(|it| it.kind != "vfat") {
         // Btrfs has its root in the default subvolume, or in one at the top.
         let btrfs = volume.kind == "btrfs";
         for options in [""].into_iter().chain(btrfs.then_some("subvolid=5")) {
@@ -102,13 +108,14 @@ fn writable_root(volumes: &[Volume<'_>]) -> Result<Tree> {
             match found {
                 Ok(Some(folder)) => return volume.mount(Access::Write, options)?.subtree(&folder),
                 Ok(None) => {}
-                Err(error) => trouble = format!(" ({error:#})"),
+                Err(error) => trouble = trouble.or(Some(format!("{error:#}"))),
             }
         }
     }
+    let trouble = trouble.map(|it| format!(" ({it})")).unwrap_or_default();
     bail!(
-        "no root file system was found for the cloud-init seed{trouble}: it must be \
-         ext4, XFS or Btrfs, on a plain partition without LVM or encryption"
+        "no root file system was found for the cloud-init seed{trouble}: it must be ext4, XFS \
+         or Btrfs that the agent's kernel can mount, on a partition or a linear LVM volume"
     )
 }
 

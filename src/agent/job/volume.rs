@@ -1,21 +1,24 @@
-//! The file systems of a disk that has no partition table yet, each reached
-//! through a loop device.
+//! The file systems of an image, on its partitions and logical volumes. They are
+//! mounted from the draft, so no disk is touched and LVM activates nothing.
 
-use super::tree::Tree;
-use crate::disk::{Device, Meter, Partition, Scheme};
+pub use super::mount::mount;
+use super::{
+    fuse::{self, Pieces},
+    mount::{attach, with_mount},
+    tree::Tree,
+};
+use crate::disk::{Draft, Meter, Partition, Role, Scheme, lvm};
 use anyhow::{Context, Result};
-use nix::sched::{CloneFlags, unshare};
 use std::{
-    ffi::CString,
+    cmp::Reverse,
     fs::File,
-    io,
-    os::{
-        fd::AsRawFd,
-        unix::{ffi::OsStrExt, fs::FileExt},
-    },
-    path::{Path, PathBuf},
+    io::{Read, Seek},
+    os::unix::fs::FileExt,
+    path::PathBuf,
 };
 
+/// Each takes a loop device. Vendors' images have at most a dozen.
+const VOLUMES: usize = 128;
 /// Reaches past the superblock of Btrfs, the furthest of those below.
 const PROBE_BYTES: usize = 68 << 10;
 
@@ -51,37 +54,24 @@ const LAYOUTS: [Layout; 5] = [
     layout("btrfs", (65600, b"_BHRfS_M"), 65568, 65835..66091),
 ];
 
-/// From `linux/loop.h`.
-const LOOP_CONFIGURE: libc::Ioctl = 0x4c0a;
-const LOOP_CTL_GET_FREE: libc::Ioctl = 0x4c82;
-const LO_FLAGS_AUTOCLEAR: u32 = 4;
-/// Another process may take a free loop device first.
-const ATTACH_TRIES: u32 = 16;
-
-/// `struct loop_config`, with the fields that stay zero run together.
-#[repr(C)]
-struct LoopConfig {
-    fd: u32,
-    block_size: u32,
-    identity: [u64; 3],
-    offset: u64,
-    size_limit: u64,
-    encryption: [u32; 3],
-    flags: u32,
-    rest: [u64; 30],
-}
-
-const _: () = assert!(size_of::<LoopConfig>() == 304);
-
 pub struct Volume<'a> {
+    /// For a logical volume, the one in which it starts.
     pub partition: Partition,
     pub kind: &'static str,
     pub label: String,
     uuid: String,
+    /// A logical volume's names under `/dev`.
+    paths: Vec<String>,
     node: PathBuf,
-    /// The loop device lasts until this is closed.
     _attached: File,
     meter: &'a Meter,
+}
+
+pub struct Volumes<'a> {
+    /// Those with a known file system, the largest first.
+    pub found: Vec<Volume<'a>>,
+    /// Why logical volumes are missing from them.
+    pub unread: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,50 +80,106 @@ pub enum Access {
     Write,
 }
 
-impl<'a> Volume<'a> {
-    /// Those with a known file system, the largest first. The calling thread gets
-    /// a mount namespace of its own, so that no mount outlives it.
-    pub fn open_all(device: &Device<'a>, partitions: &[Partition]) -> Result<Vec<Self>> {
-        unshare(CloneFlags::CLONE_NEWNS).context("cannot make a mount namespace")?;
-        let (none, private) = (Path::new("none"), libc::MS_REC | libc::MS_PRIVATE);
-        mount(none, Path::new("/"), "", private, "").context("cannot make mounts private")?;
-        let mut volumes = Vec::new();
-        for partition in partitions {
-            let length = (partition.bytes.end - partition.bytes.start).min(PROBE_BYTES as u64);
-            let mut start = vec![0; PROBE_BYTES];
-            let within = &mut start[..length as usize];
-            device.file.read_exact_at(within, partition.bytes.start)?;
-            let marked = |it: &&Layout| start[it.magic.0..].starts_with(it.magic.1);
-            let Some(layout) = LAYOUTS.iter().find(marked) else {
-                continue;
-            };
-            let label = String::from_utf8_lossy(&start[layout.label.clone()]);
-            let (node, attached) = attach(device, partition).context("cannot get a loop device")?;
-            volumes.push(Self {
-                partition: partition.clone(),
-                kind: layout.kind,
-                label: label.split('\0').next().unwrap_or("").trim().to_owned(),
-                uuid: hex::encode(&start[layout.uuid..][..16]),
-                node,
-                _attached: attached,
-                meter: device.meter,
-            });
+/// Where a file system may lie.
+struct Place {
+    partition: Partition,
+    paths: Vec<String>,
+    pieces: Pieces,
+}
+
+/// Lets `work` mount the draft's file systems. What it changes is in the draft afterwards.
+pub fn open_all<T: Send>(
+    draft: &mut Draft<impl Read + Seek>,
+    meter: &Meter,
+    work: impl FnOnce(&Volumes<'_>) -> Result<T> + Send,
+) -> Result<T> {
+    let (mut places, unread) = places(draft)?;
+    places.sort_by_key(|it| Reverse(fuse::size_bytes(&it.pieces)));
+    places.truncate(VOLUMES);
+    let sector_bytes = draft.table.sector_bytes;
+    let files = places.iter().map(|it| it.pieces.clone()).collect();
+    fuse::lend(draft, files, |files| {
+        let mut found = Vec::new();
+        for (place, file) in places.into_iter().zip(files) {
+            found.extend(Volume::open(place, &file, sector_bytes, meter)?);
         }
-        volumes
-            .sort_by_key(|it| std::cmp::Reverse(it.partition.bytes.end - it.partition.bytes.start));
-        Ok(volumes)
+        work(&Volumes { found, unread })
+    })
+}
+
+/// Faults in LVM are only noted, as the seed may belong on a plain partition.
+fn places(draft: &mut Draft<impl Read + Seek>) -> Result<(Vec<Place>, Vec<String>)> {
+    let mut partitions = draft.table.clone().all_partitions(draft);
+    partitions.retain(|it| matches!(it.role, Role::Esp | Role::Other));
+    let plain = |partition: &Partition| Place {
+        partition: partition.clone(),
+        paths: Vec::new(),
+        pieces: vec![partition.bytes.clone()],
+    };
+    let mut places: Vec<Place> = partitions.iter().map(plain).collect();
+    let logical = match lvm::volumes(draft, partitions.iter().map(|it| it.bytes.clone())) {
+        Ok(logical) => logical,
+        Err(lvm::Error::Read(error)) => return Err(error.into()),
+        Err(error) => return Ok((places, vec![error.to_string()])),
+    };
+    let mut unread = Vec::new();
+    for volume in logical {
+        let paths = volume.paths().to_vec();
+        match volume.pieces {
+            Ok(pieces) => {
+                let start = pieces.first().map_or(0, |it| it.start);
+                let partition = partitions.iter().find(|it| it.bytes.contains(&start));
+                places.extend(partition.map(|it| Place {
+                    partition: it.clone(),
+                    paths,
+                    pieces,
+                }));
+            }
+            Err(why) => unread.push(format!("{} {why}", paths[0])),
+        }
+    }
+    Ok((places, unread))
+}
+
+impl<'a> Volume<'a> {
+    fn open(
+        place: Place,
+        file: &File,
+        sector_bytes: u64,
+        meter: &'a Meter,
+    ) -> Result<Option<Self>> {
+        let length = fuse::size_bytes(&place.pieces).min(PROBE_BYTES as u64);
+        let mut start = vec![0; PROBE_BYTES];
+        file.read_exact_at(&mut start[..length as usize], 0)?;
+        let marked = |it: &&Layout| start[it.magic.0..].starts_with(it.magic.1);
+        let Some(layout) = LAYOUTS.iter().find(marked) else {
+            return Ok(None);
+        };
+        let label = String::from_utf8_lossy(&start[layout.label.clone()]);
+        let (node, attached) = attach(file, sector_bytes).context("cannot get a loop device")?;
+        Ok(Some(Self {
+            partition: place.partition,
+            kind: layout.kind,
+            label: label.split('\0').next().unwrap_or("").trim().to_owned(),
+            uuid: hex::encode(&start[layout.uuid..][..16]),
+            paths: place.paths,
+            node,
+            _attached: attached,
+            meter,
+        }))
     }
 
     /// Whether the first field of a line in fstab means this volume.
     pub fn is(&self, source: &str) -> bool {
         let Some((key, value)) = source.split_once('=') else {
-            return false;
+            return self.paths.iter().any(|path| path == source);
         };
         let value = value.trim_matches('"');
         let digits = value.replace('-', "").to_ascii_lowercase();
         match (key, &self.partition.scheme) {
             ("LABEL", _) => value == self.label,
             ("UUID", _) => digits == self.uuid,
+            _ if !self.paths.is_empty() => false,
             ("PARTLABEL", Scheme::Gpt { name, .. }) => value == name,
             ("PARTUUID", Scheme::Gpt { guid, .. }) => {
                 // A GPT stores the first three groups little-endian.
@@ -154,71 +200,16 @@ impl<'a> Volume<'a> {
     /// It is unmounted when the tree is dropped.
     pub fn mount(&self, access: Access, options: &str) -> Result<Tree> {
         self.meter.check()?;
-        let mut flags = libc::MS_NODEV | libc::MS_NOSUID | libc::MS_NOEXEC | libc::MS_NOATIME;
-        if access == Access::Read {
-            flags |= libc::MS_RDONLY;
-        }
-        let point = tempfile::tempdir()?;
-        mount(&self.node, point.path(), self.kind, flags, options).with_context(|| {
-            let (number, kind) = (self.partition.number, self.kind);
-            format!("cannot mount the image's partition {number} ({kind})")
-        })?;
-        // Detached at once, it lasts as long as a file in it is open.
-        let (tree, point) = (Tree::open(point.path()), point.keep());
-        let target = CString::new(point.as_os_str().as_bytes())?;
-        // SAFETY: the string outlives the call.
-        unsafe { libc::umount2(target.as_ptr(), libc::MNT_DETACH) };
-        std::fs::remove_dir(point)?;
-        tree
-    }
-}
-
-fn attach(device: &Device<'_>, partition: &Partition) -> io::Result<(PathBuf, File)> {
-    let control = File::open("/dev/loop-control")?;
-    let config = LoopConfig {
-        fd: device.file.as_raw_fd().unsigned_abs(),
-        block_size: device.sector_bytes as u32,
-        identity: [0; 3],
-        offset: partition.bytes.start,
-        size_limit: partition.bytes.end - partition.bytes.start,
-        encryption: [0; 3],
-        flags: LO_FLAGS_AUTOCLEAR,
-        rest: [0; 30],
-    };
-    for _ in 0..ATTACH_TRIES {
-        // SAFETY: the request takes no argument.
-        let number = unsafe { libc::ioctl(control.as_raw_fd(), LOOP_CTL_GET_FREE) };
-        if number < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        let node = PathBuf::from(format!("/dev/loop{number}"));
-        let file = File::options().read(true).write(true).open(&node)?;
-        // SAFETY: the request reads a `struct loop_config`.
-        if unsafe { libc::ioctl(file.as_raw_fd(), LOOP_CONFIGURE, &raw const config) } == 0 {
-            return Ok((node, file));
-        }
-        let error = io::Error::last_os_error();
-        if error.kind() != io::ErrorKind::ResourceBusy {
-            return Err(error);
-        }
-    }
-    Err(io::ErrorKind::ResourceBusy.into())
-}
-
-pub fn mount(
-    source: &Path,
-    target: &Path,
-    kind: &str,
-    flags: libc::c_ulong,
-    options: &str,
-) -> io::Result<()> {
-    let path = |path: &Path| CString::new(path.as_os_str().as_bytes());
-    let (source, target) = (path(source)?, path(target)?);
-    let (kind, options) = (CString::new(kind)?, CString::new(options)?);
-    let data = options.as_ptr().cast();
-    // SAFETY: the four strings outlive the call.
-    match unsafe { libc::mount(source.as_ptr(), target.as_ptr(), kind.as_ptr(), flags, data) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
+        let (flags, options) = match (access, self.kind) {
+            (Access::Read, _) => (libc::MS_RDONLY, options.to_owned()),
+            // Zeroing its inode tables would fill the memory, and the OS does it later.
+            (Access::Write, "ext4") => (0, format!("noinit_itable,{options}")),
+            (Access::Write, _) => (0, options.to_owned()),
+        };
+        with_mount(&self.node, self.kind, flags, &options, Tree::open).with_context(|| {
+            let partition = format!("partition {}", self.partition.number);
+            let name = self.paths.first().unwrap_or(&partition);
+            format!("cannot mount the image's {name} ({})", self.kind)
+        })
     }
 }

@@ -101,7 +101,8 @@ impl Rack {
         };
         match content {
             Ok(content) => {
-                if !size_only && !matches!(item, Item::Other(_) | Item::GrubEntry) {
+                let quiet = matches!(item, Item::Other(_) | Item::GrubEntry) || is_disk_data(&item);
+                if !size_only && !quiet {
                     self.saw(visitor, Step::Asked(item.clone()));
                 }
                 let installer = item == Item::Kernel
@@ -202,6 +203,10 @@ impl Rack {
 
     /// Records how a transfer ended, and what that shows about a deployment.
     pub(super) fn transferred(&self, visitor: &Visitor, at: Time, step: Step) {
+        if matches!(&step, Step::Http(item, sent) if is_disk_data(item) && sent.reached == sent.end)
+        {
+            return;
+        }
         let shown = step.delivered().and_then(|item| {
             let node = visitor.node.as_ref()?;
             let deployment = node.deployment.as_ref()?;
@@ -231,6 +236,12 @@ impl Rack {
             );
         }
     }
+}
+
+/// The agent fetches it in many pieces, which would push the boot out of the
+/// timeline. Its own reports tell how far it has come.
+fn is_disk_data(item: &Item) -> bool {
+    matches!(item, Item::ImageFile(name) if name.as_str() == "disk-data")
 }
 
 fn image_item(part: &Name) -> Item {

@@ -141,7 +141,7 @@ fn a_damaged_qcow2_is_refused_or_packs_to_a_sound_index() {
         damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
         fs::write(bench.path("in"), bytes).unwrap();
         if let Ok(packed) = bench.convert("in", true) {
-            prop_assert!(packed.unpacker().table.needed_bytes() <= packed.index.size_bytes);
+            prop_assert!(packed.draft().table.needed_bytes() <= packed.index.size_bytes);
         }
     });
 }

@@ -2,7 +2,7 @@
 
 use crate::harness::Loop;
 use crate::harness::images::noise;
-use rackd::disk::{self, Device, Index, Input, Meter, Unpacker};
+use rackd::disk::{self, Device, Draft, Index, Input, Meter};
 use std::{
     fs::{self, File},
     io::Cursor,
@@ -95,14 +95,14 @@ pub struct Packed {
 }
 
 impl Packed {
-    pub fn unpacker(&self) -> Unpacker<Cursor<&[u8]>> {
-        Unpacker::open(self.index.clone(), Cursor::new(&self.data[..])).unwrap()
+    pub fn draft(&self) -> Draft<Cursor<&[u8]>> {
+        Draft::open(self.index.clone(), Cursor::new(&self.data[..])).unwrap()
     }
 
     pub fn install(&self, disk: &Loop) -> anyhow::Result<()> {
         let meter = Meter::default();
         let device = Device::open(&disk.0, &meter)?;
-        self.unpacker().write(&device)?.seal()
+        self.draft().fit(&device)?.write(Cursor::new(&self.data))
     }
 }
 

@@ -3,13 +3,10 @@
 use super::sample::{Bench, DIRT, GPT, IMAGE_BYTES, MBR, MIB, Packed, is_all};
 use crate::harness::{Loop, assert_contains, wait_until};
 use rackd::{
-    disk::{self, Device, Meter, Unpacker},
+    disk::{self, Device, Meter},
     model::Erase,
 };
-use std::{
-    io::{self, Cursor, Read, Seek, SeekFrom},
-    os::unix::fs::FileExt,
-};
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
 
 /// Not a whole number of MiB.
 const DISK_BYTES: usize = 20 * MIB + 3 * 4096;
@@ -60,23 +57,14 @@ fn an_mbr_image_is_copied_exactly_with_edits_that_reach_the_disks_ends() {
     let (bench, mut raw, packed) = packed(MBR);
     let (disk, meter) = (bench.disk(IMAGE_BYTES, 512), Meter::default());
     let device = Device::open(&disk.0, &meter).unwrap();
-    let mut unsealed = packed.unpacker().write(&device).unwrap();
-    let edited = unsealed.edit(|partitions| {
-        assert_eq!(partitions[0].bytes, 63 * 512..IMAGE_BYTES as u64);
-        let seen = bench.read("disk");
-        assert!(is_all(&seen[..512], 0));
-        let mut early = [0; 100];
-        device.file.read_exact_at(&mut early, 40_000)?;
-        assert_eq!(early, raw[40_000..][..100]);
-        for at in [50_000, IMAGE_BYTES - 1] {
-            device.file.write_all_at(&[7], at as u64)?;
-            raw[at] = 7;
-        }
-        Ok(())
-    });
-    edited.unwrap();
-    assert!(is_blank(&bench.read("disk")));
-    unsealed.seal().unwrap();
+    let mut draft = packed.draft();
+    for at in [50_000, MIB - 1, 3 * MIB + 6000, 7 * MIB, IMAGE_BYTES - 2] {
+        draft.change(at as u64, &[7, 7]).unwrap();
+        raw[at..][..2].fill(7);
+    }
+    let fitted = draft.fit(&device).unwrap();
+    assert!(is_all(&bench.read("disk"), DIRT));
+    fitted.write(Cursor::new(&packed.data)).unwrap();
     assert!(bench.read("disk") == raw);
 }
 
@@ -142,9 +130,7 @@ fn install_with(
     let disk = bench.disk(DISK_BYTES, 512);
     let device = Device::open(&disk.0, meter)?;
     let data = Tampered(Cursor::new(&packed.data[..]), from, hook);
-    Unpacker::open(packed.index.clone(), data)?
-        .write(&device)?
-        .seal()
+    packed.draft().fit(&device)?.write(data)
 }
 
 #[test]
