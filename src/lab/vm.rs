@@ -40,6 +40,8 @@ pub struct Machine {
     /// The index of the only NIC that boots. The disks come after it.
     pub boot_nic: usize,
     pub disks: Vec<Disk>,
+    /// Makes the disks NVMe, with sectors of this size.
+    pub nvme_sector_bytes: Option<u32>,
     pub vendor: String,
     pub product: String,
     pub serial: String,
@@ -72,6 +74,7 @@ impl Machine {
             nics: vec![Nic { mac, switch }],
             boot_nic: 0,
             disks: Vec::new(),
+            nvme_sector_bytes: None,
             vendor: "rackd".to_owned(),
             product: "Lab node".to_owned(),
             serial: format!("LAB-{}", hex::encode_upper(mac.0)),
@@ -238,9 +241,12 @@ impl Vm {
             let (file, serial) = (escape(self.disk_path(index)), escape(&disk.serial));
             let drive = format!("if=none,id=disk{index},format=raw,file={file}");
             add("-drive", drive);
-            let kind = match disk.wwn {
-                Some(wwn) => format!("scsi-hd,wwn={wwn:#x}"),
-                None => "virtio-blk-pci".to_owned(),
+            let kind = match (self.machine.nvme_sector_bytes, disk.wwn) {
+                (Some(size), _) => {
+                    format!("nvme,logical_block_size={size},physical_block_size={size}")
+                }
+                (None, Some(wwn)) => format!("scsi-hd,wwn={wwn:#x}"),
+                (None, None) => "virtio-blk-pci".to_owned(),
             };
             let order = index + 2;
             let device = format!("{kind},drive=disk{index},serial={serial},bootindex={order}");

@@ -2,6 +2,7 @@
 
 mod formats;
 mod long;
+mod machine;
 mod sample;
 mod writing;
 

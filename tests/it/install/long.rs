@@ -1,99 +1,16 @@
 //! Installations on real firmware, with the images that `tests/disks` builds.
 
 mod powered;
+mod vendors;
 
-use crate::harness::{
-    Firmware, SUBNET, Site, VM_PATIENCE, assert_contains, images, mac, source_tree, wait_within,
-};
-use rackd::{
-    disk::glance,
-    lab::{Disk, Vm, output, tool},
-    model::{Evidence, State},
-    recipes::Recipe,
-};
+use super::machine::*;
+use crate::harness::{Firmware, VM_PATIENCE, assert_contains, images, mac, wait_within};
+use rackd::{disk::glance, lab::Vm, model::State, recipes::Recipe};
 use std::{
-    fs::{self, File},
+    fs::File,
     os::unix::fs::{FileExt, MetadataExt},
     path::Path,
-    process::Command,
 };
-
-const MIB: u64 = 1 << 20;
-const DISK_BYTES: u64 = 2048 * MIB;
-const USER_DATA: &str = "#cloud-config\nwrite_files: [{ path: /etc/greeting, content: hello }]\n";
-const IGNITION: &str = r#"{
-  "ignition": { "version": "3.3.0" },
-  "storage": { "files": [{ "path": "/etc/greeting", "mode": 438, "contents": { "source": "data:,hello" } }] }
-}"#;
-
-/// A site with the test image `kind`, a profile for it, and the node `n`.
-fn site_with(kind: &str, subnet: &str, profile: &str, node: &str) -> Site {
-    let built = output(Command::new(source_tree().join("tests/disks/build.sh")).arg(kind));
-    let site = Site::split();
-    images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
-    let path = built.unwrap();
-    site.ctl().ok(&format!("image add os --disk {path}"));
-
-    let key = site.scratch.dir().join("key");
-    let mut keygen = Command::new(tool("ssh-keygen").unwrap());
-    output(
-        keygen
-            .args(["-q", "-t", "ed25519", "-N", "", "-f"])
-            .arg(&key),
-    )
-    .unwrap();
-    let key = fs::read_to_string(key.with_extension("pub")).unwrap();
-    site.write("user-data", USER_DATA);
-    site.write("config.ign", IGNITION);
-    site.apply(&format!(
-        "ssh_keys = [{:?}]\n{SUBNET}{subnet}\n[profile.os]\nimage = \"os\"\n{profile}\n\
-         [node.n]\nmac = \"{}\"\nip = \"198.19.0.11\"\nprofile = \"os\"\n{node}\n",
-        key.trim(),
-        mac(1)
-    ));
-    site
-}
-
-fn disk(serial: &str) -> Disk {
-    Disk {
-        size_bytes: DISK_BYTES,
-        serial: serial.to_owned(),
-        wwn: None,
-    }
-}
-
-/// Runs `command` on the node, as soon as it lets `user` in.
-fn ssh(site: &Site, user: &str, command: &str) -> String {
-    let key = site.scratch.dir().join("key");
-    let options = "-F none -o BatchMode=yes -o IdentitiesOnly=yes -o ConnectTimeout=60 \
-                   -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=error";
-    let script = format!("({command}) 2>&1; true");
-    let mut arguments: Vec<&str> = options.split_whitespace().collect();
-    arguments.extend([
-        "-i",
-        key.to_str().unwrap(),
-        "-l",
-        user,
-        "198.19.0.11",
-        &script,
-    ]);
-    wait_within(VM_PATIENCE, "a login", || {
-        site.rack.host.run("ssh", &arguments).ok()
-    })
-}
-
-fn assert_deployed(site: &Site) {
-    let deployment = site.wait_for_boot("n", State::Deployed).deployment.unwrap();
-    assert_eq!(deployment.evidence, Some(Evidence::Report));
-    assert_eq!(deployment.warnings, Vec::<String>::new());
-}
-
-fn assert_configured_and_grown(site: &Site) {
-    let said = ssh(site, "debian", "hostname -s; cat /etc/greeting");
-    assert_eq!(said.trim(), "n\nhello");
-    let said = ssh(site, "debian", "df -m --output=size / | tail -n 1");
-    assert!(said.trim().parse::<u64>().unwrap() > 1800, "{said}");
-}
 
 fn is_blank(path: &Path) -> bool {
     glance(&File::open(path).unwrap(), DISK_BYTES).0
@@ -117,7 +34,7 @@ fn assert_in_order(mut text: &str, parts: &[&str]) {
 
 #[test]
 fn a_bios_machine_is_deployed_in_one_boot_keeps_its_data_and_is_erased() {
-    let site = site_with("cloud", "", "cloud_init = \"user-data\"\nkexec = true", "");
+    let site = site_with("xfs", "", "cloud_init = \"user-data\"\nkexec = true", "");
     site.ctl().ok("node deploy n --yes");
     let mut machine = site.machine(Firmware::Bios, mac(1));
     machine.disks = vec![disk("ONLY")];
@@ -128,6 +45,14 @@ fn a_bios_machine_is_deployed_in_one_boot_keeps_its_data_and_is_erased() {
     assert!(!timeline.iter().any(|moment| moment.fault), "{timeline:#?}");
     assert_configured_and_grown(&site);
     ssh(&site, "debian", "echo mine >marker; sync");
+    let log = ssh(&site, "debian", "sudo dmesg | grep XFS");
+    assert_in_order(
+        &log,
+        &[
+            "exchange-range feature enabled",
+            "parent pointer feature enabled",
+        ],
+    );
 
     site.rack.restart().unwrap();
     site.ctl().ok("apply site.toml --yes");
