@@ -8,6 +8,8 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 /// Takes each file as a path and a text.
 const TIME_SCRIPT: &str = include_str!("templates/time.sh");
+const CHRONY_SCRIPT: &str = include_str!("templates/chrony.sh");
+const CHRONY_UNIT: &str = include_str!("templates/chrony.service");
 
 impl Session<'_> {
     /// For the network that the node boots from.
@@ -46,6 +48,15 @@ impl Session<'_> {
                 "/etc/tmpfiles.d/rackd-chrony.conf",
                 format!("f /run/chrony-dhcp/rackd.sources 0644 - - - {sources}\n"),
             ),
+            file("/etc/rackd-chrony.sh", CHRONY_SCRIPT.to_owned()),
+            file(
+                "/etc/systemd/system/rackd-chrony.service",
+                CHRONY_UNIT.replace("@SERVERS@", &listed.join(" ")),
+            ),
+            file(
+                "/etc/systemd/system/chronyd.service.d/50-rackd.conf",
+                "[Unit]\nWants=rackd-chrony.service\n".to_owned(),
+            ),
         ]
     }
 
@@ -62,7 +73,8 @@ impl Session<'_> {
         // By host, so that a node with a way out still reaches other repositories.
         let hosts: BTreeSet<_> = self.view.site.mirrors().iter().map(Mirror::host).collect();
         let proxy = base_url(self.server);
-        let line = |host| format!("Acquire::http::Proxy::{host} \"{proxy}/\";\n");
+        // Without `Binary::http`, apt would send https here too, and be refused.
+        let line = |host| format!("Binary::http::Acquire::http::Proxy::{host} \"{proxy}/\";\n");
         if !hosts.is_empty() {
             vendor_data["apt"] = json!({ "conf": hosts.into_iter().map(line).collect::<String>() });
         }

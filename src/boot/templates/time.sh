@@ -8,6 +8,11 @@ done
 {
     systemd-tmpfiles --create /etc/tmpfiles.d/rackd-chrony.conf
     systemctl --no-block try-restart systemd-timesyncd.service
-    systemctl --no-block try-restart chronyd.service
+    if command -v chronyc >/dev/null; then
+        systemctl daemon-reload
+        systemctl --no-block try-restart chronyd.service
+        # A start of chrony that was queued before the reload does not bring this along.
+        ! systemctl --quiet is-enabled chronyd.service || systemctl --no-block start rackd-chrony.service
+    fi
 } 2>/dev/null
 exit 0

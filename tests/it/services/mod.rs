@@ -1,5 +1,6 @@
 //! DNS, time and the package proxy, against dig, BIND's checker, chrony and apt.
 
+mod chrony;
 mod long;
 mod mirror;
 mod names;

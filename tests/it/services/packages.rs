@@ -183,3 +183,38 @@ fn an_https_mirror_is_fetched_with_tls_and_its_certificate_is_checked() {
     wait_until("the file", || get().status == 200);
     assert_eq!(get().text(), "\"content\"");
 }
+
+#[test]
+fn apt_reaches_a_mirrors_host_by_https_as_it_would_without_the_rack() {
+    let site = site_with("", "[packages]\nmirrors = ['http://localhost/debian']");
+    let client = site.client(mac(1));
+    let vendor = vendor_data(&site, &client);
+    let mirror = StandIn::https(&client.host, |_| stand_in::ok("content".into()));
+    let trusted = site.write("ca.pem", mirror.certify("localhost"));
+    let url = mirror.url.replace("127.0.0.1", "localhost") + "/debian/a";
+    let download = |own: &str, name: &str| {
+        let config = format!(
+            "Dir::Etc::Parts /dev/null; Dir::Etc::Main /dev/null; APT::Sandbox::User root;
+            Acquire::Retries 0; Acquire::https::CaInfo {trusted:?};\n{own}\n{}",
+            vendor["apt"]["conf"].as_str().unwrap()
+        );
+        let mut apt = client.host.command("/usr/lib/apt/apt-helper").unwrap();
+        apt.env("APT_CONFIG", site.write("apt.conf", config));
+        Outcome::of(
+            apt.args(["download-file", &url])
+                .arg(site.scratch.dir().join(name)),
+        )
+    };
+    download("", "direct").expect(0);
+    let got = fs::read_to_string(site.scratch.dir().join("direct"));
+    assert_eq!(got.unwrap(), "\"content\"");
+
+    // The user's own proxy for https still counts.
+    let proxy = StandIn::http(&client.host, |_| stand_in::status("403 Forbidden"));
+    download(
+        &format!("Acquire::https::Proxy \"{}\";", proxy.url),
+        "proxied",
+    )
+    .expect(100);
+    assert_eq!(proxy.take()[0].method, "CONNECT");
+}

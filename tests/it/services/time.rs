@@ -1,13 +1,37 @@
 //! chrony takes the rack's time. It only ever measures: `-Q` sets no clock.
 
 use super::{finding, site_file, site_with, vendor_data};
-use crate::harness::{ADMIN_IP, Outcome, Pxe, assert_contains, mac};
+use crate::harness::{ADMIN_IP, Outcome, Pxe, Site, assert_contains, mac};
 use rackd::{
     lab::{output, tool},
     link::agent::{Clock, TIME_PATH},
     ntp,
 };
-use std::{fs, net::UdpSocket, process::Command};
+use serde_json::Value;
+use std::{
+    fs,
+    net::UdpSocket,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+/// A file that the `bootcmd` writes.
+pub fn time_file<'a>(vendor: &'a Value, path: &str) -> &'a str {
+    let words = vendor["bootcmd"][0].as_array().unwrap().iter();
+    let text = words.skip_while(|word| *word != path).nth(1);
+    text.expect(path).as_str().unwrap()
+}
+
+/// Has systemd-tmpfiles make chrony's list of servers under `root`.
+pub fn chrony_sources(site: &Site, vendor: &Value, root: &Path) -> PathBuf {
+    let rule = site.write(
+        "rule.conf",
+        time_file(vendor, "/etc/tmpfiles.d/rackd-chrony.conf"),
+    );
+    let mut create = Command::new(tool("systemd-tmpfiles").unwrap());
+    output(create.arg("--root").arg(root).args(["--create", &rule])).unwrap();
+    root.join("run/chrony-dhcp/rackd.sources")
+}
 
 #[test]
 fn chrony_accepts_the_rack_which_names_its_source() {
@@ -67,21 +91,10 @@ fn the_sites_own_servers_reach_dhcp_the_agent_and_both_configurations() {
 
     let vendor = vendor_data(&site, &client);
     assert!(vendor.get("ntp").is_none() && vendor.get("apt").is_none());
-    let [.., timesyncd, _, tmpfiles] = &vendor["bootcmd"][0].as_array().unwrap()[..] else {
-        panic!("{vendor}")
-    };
+    let timesyncd = time_file(&vendor, "/etc/systemd/timesyncd.conf.d/50-rackd.conf");
     assert_eq!(timesyncd, "[Time]\nNTP=198.19.0.7 198.19.0.8\n");
-    let rule = site.write("chrony.conf", tmpfiles.as_str().unwrap());
     let root = tempfile::tempdir().unwrap();
-    let mut create = Command::new(tool("systemd-tmpfiles").unwrap());
-    output(
-        create
-            .arg("--root")
-            .arg(root.path())
-            .args(["--create", &rule]),
-    )
-    .unwrap();
-    let sources = fs::read_to_string(root.path().join("run/chrony-dhcp/rackd.sources"));
+    let sources = fs::read_to_string(chrony_sources(&site, &vendor, root.path()));
     assert_eq!(
         sources.unwrap(),
         "server 198.19.0.7 iburst\nserver 198.19.0.8 iburst\n"
