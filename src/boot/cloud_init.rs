@@ -44,7 +44,15 @@ pub fn vendor_data(session: &Session<'_>) -> String {
         "phone_home": { "url": session.url(Part::Report) },
     });
     session.add_services(&mut document);
-    format!("#cloud-config\n{document:#}\n")
+    let Some(hook) = session.network().boothook() else {
+        return format!("#cloud-config\n{document:#}\n");
+    };
+    // A part of its own, since a user's `bootcmd` would replace ours.
+    let parts = json!([
+        { "type": "text/cloud-config", "content": format!("#cloud-config\n{document}\n") },
+        { "type": "text/cloud-boothook", "filename": "rackd-network", "content": hook },
+    ]);
+    format!("#cloud-config-archive\n{parts:#}\n")
 }
 
 /// What one call of the webhook means.

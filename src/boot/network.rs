@@ -2,8 +2,9 @@
 //! then written for netplan, systemd-networkd or NetworkManager.
 //!
 //! A NIC is always found by its permanent MAC, which a bond or a VLAN above it
-//! does not inherit. Only bonds and VLANs, which these files create, have names.
+//! does not inherit.
 
+mod boothook;
 mod keyfiles;
 mod netplan;
 mod networkd;
@@ -21,6 +22,8 @@ const LINK_CHECK_MS: u32 = 100;
 
 pub struct Network {
     devices: Vec<Device>,
+    /// The planes' NICs that the node's inventory, if it has one, does not list.
+    absent: BTreeSet<Mac>,
 }
 
 /// A file for the node's root.
@@ -82,8 +85,12 @@ impl Network {
             false => booted,
         };
         let planes: Vec<_> = node.planes(site).collect();
+        let mut absent = node.spec.plane_macs();
+        let nics = node.inventory.as_ref().map(|found| &found.nics);
+        absent.retain(|mac| nics.is_some_and(|nics| nics.iter().all(|nic| nic.mac != *mac)));
         let mut network = Self {
             devices: Vec::new(),
+            absent,
         };
         let shared = planes.iter().find(|(_, plane)| plane.macs.contains(&boot));
         let link = match shared {
@@ -198,14 +205,24 @@ impl Network {
         attached.map(|device| device.id.as_str())
     }
 
+    /// Whether it is a bond, a VLAN, or a NIC under one.
+    fn is_stacked(&self, device: &Device) -> bool {
+        !matches!(device.kind, Kind::Nic { bond: None, .. })
+            || self.attached(&device.id, true).next().is_some()
+    }
+
     /// Files for both systemd-networkd and NetworkManager, since an Ignition
     /// system may run either. There are none for DHCP on one NIC, which every
     /// system does unasked.
     pub fn files(&self) -> Vec<File> {
         match &self.devices[..] {
             [only] if matches!(only.addressing, Addressing::Dhcp) => Vec::new(),
-            _ => self.networkd().chain(self.keyfiles()).collect(),
+            all => all.iter().flat_map(|it| self.files_of(it)).collect(),
         }
+    }
+
+    fn files_of(&self, device: &Device) -> impl Iterator<Item = File> {
+        self.networkd(device).chain([keyfiles::file(device)])
     }
 }
 

@@ -10,7 +10,8 @@ exec 3>&2
 
 kind=${1:?say which kind of disk}
 case $kind in
-ignition) extra=$(layer "Ignition's package" packages amd64 ignition usr/lib/dracut) ;;
+ignition) extra=$(layer "the packages of Ignition and NetworkManager" packages amd64 \
+    ignition,network-manager,chrony,iputils-ping usr) ;;
 *) extra=$(layer "growpart's package" packages amd64 cloud-guest-utils usr/bin/growpart) ;;
 esac
 tools=$(layer "the packages that make disks" packages amd64 \

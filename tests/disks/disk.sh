@@ -35,7 +35,6 @@ if [ "$kind" != ignition ]; then
     : >root/etc/machine-id
 else
     cp -r "$ignition/settings/." root/
-    sed -i 's/^PermanentMACAddress=.*/Type=ether/' root/etc/systemd/network/90-boot.network
     install -D "$extra/usr/lib/dracut/modules.d/30ignition/ignition" root/opt/ignition
     install -D "$early/sbin/use-lease" initrd/sbin/use-lease
     # Ignition always relabels its files for SELinux, which this system does not run.
@@ -45,6 +44,7 @@ else
     ln -s /dev/null root/etc/systemd/system-generators/cloud-init-generator
     touch root/etc/cloud/cloud-init.disabled boot/ignition.firstboot
     rm root/etc/machine-id
+    bash like-coreos.sh "$extra" "$linux"
 fi
 
 # The initramfs loads every driver that a lab VM needs.

@@ -1,12 +1,14 @@
 //! A node's further networks: their addresses, and the files that set them up.
 
-use crate::harness::{Firmware, Pxe, SUBNET, Site, assert_contains, images, mac, source_tree};
+mod long;
+mod renderers;
+
+use crate::harness::{Pxe, SUBNET, Site, assert_contains, mac, source_tree};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rackd::{
     boot::network::Network,
     lab::{output, tool},
     model::{Id, Node, Origin, State},
-    recipes::Recipe,
     sitefile,
 };
 use serde_json::Value;
@@ -205,7 +207,7 @@ fn networkd_is_right(files: &BTreeMap<String, String>) {
         ("nic3", 6, &["Bond=bond0"]),
         ("nic4", 4, &["Address=198.18.3.11/24"]),
     ] {
-        let matched = format!("PermanentMACAddress={}\n", mac(number));
+        let matched = format!("PermanentMACAddress={}", mac(number));
         has(&format!("{id}.network"), &[&[&*matched], lines].concat());
     }
     has("nic0.20.netdev", &["Id=20"]);
@@ -223,7 +225,7 @@ fn networkd_is_right(files: &BTreeMap<String, String>) {
 }
 
 #[test]
-fn cloud_init_and_netplan_put_each_address_on_its_mac() {
+fn a_system_in_ram_gets_its_network_on_the_command_line_if_that_fits() {
     let site = Site::single().ready();
     site.write("u.j2", "#!/bin/sh\n# {{ node.nic.storage.ip }}\n");
     let file = six("live", "cloud_init = \"u.j2\"");
@@ -241,26 +243,6 @@ fn cloud_init_and_netplan_put_each_address_on_its_mac() {
     let mut unpacked = flate2::read::GzDecoder::new(&packed[..]);
     unpacked.read_to_string(&mut config).unwrap();
     assert_eq!(config, get("network-config"));
-
-    let initrds = images::build(Recipe::DebianLive).initrds;
-    let root = initrds.iter().find(|path| path.ends_with("root.cpio"));
-    let folder = tempfile::tempdir().unwrap();
-    let mut command = Command::new(tool("unshare").unwrap());
-    command.args([
-        "--mount",
-        "--net",
-        "sh",
-        "-c",
-        include_str!("planes.sh"),
-        "planes.sh",
-    ]);
-    command.arg(root.unwrap()).arg(site.write("config", config));
-    let mut files = BTreeMap::<String, String>::new();
-    for line in output(command.current_dir(&folder)).unwrap().lines() {
-        let (name, line) = line.split_once(':').unwrap();
-        *files.entry(name.to_owned()).or_default() += &format!("{line}\n");
-    }
-    networkd_is_right(&files);
 
     site.ctl().ok("node abort six");
     let routes = (0..200u32).map(|n| {
@@ -315,78 +297,4 @@ fn ignition_gets_the_same_network() {
         .lines()
         .find_map(|line| line.strip_prefix("parent="));
     assert_contains(keyfile("nic0"), &format!("uuid={}\n", parent.unwrap()));
-}
-
-mod long {
-    use super::*;
-
-    #[test]
-    fn six_nics_come_up_with_each_address_on_its_mac() {
-        let site = Site::single();
-        images::add_real(&site, &[Recipe::Loaders, Recipe::DebianLive]);
-        let key = site.scratch.dir().join("key");
-        let mut keygen = Command::new(tool("ssh-keygen").unwrap());
-        output(
-            keygen
-                .args(["-q", "-t", "ed25519", "-N", "", "-f"])
-                .arg(&key),
-        )
-        .unwrap();
-        let public = fs::read_to_string(key.with_extension("pub")).unwrap();
-        let user_data = include_str!("../../src/lab/files/user-data.yaml");
-        site.write("u.yaml", user_data.replace("@SSH_KEY@", public.trim()));
-        site.apply(&six(
-            "debian-live",
-            "cloud_init = \"u.yaml\"\ncmdline = \"console=ttyS0\"",
-        ));
-        site.ctl().ok("node deploy six --yes");
-
-        let mut machine = site.machine(Firmware::Bios, mac(1));
-        // In an order that neither the MACs nor the planes have.
-        for number in [6, 3, 5, 2, 4] {
-            let mut nic = machine.nics[0].clone();
-            nic.mac = mac(number);
-            nic.switch = site.scratch.switch(&format!("p{number}")).unwrap();
-            machine.nics.push(nic);
-        }
-        let _vm = site.start_vm(machine);
-        site.wait_for_boot("six", State::Deployed);
-
-        let ask = |question: &str| -> Vec<Value> {
-            let mut ssh = site.rack.host.command("ssh").unwrap();
-            ssh.args(
-                "-F none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null".split(' '),
-            );
-            ssh.arg("-i").arg(&key).args(["ops@198.19.0.11", question]);
-            serde_json::from_str(&output(&mut ssh).unwrap()).unwrap()
-        };
-        let links = ask("ip -details -json address");
-        for (ip, number, kind, mtu) in [
-            ("198.19.0.11", 1, None, 1500),
-            ("198.18.1.11", 2, None, 1500),
-            ("198.18.2.11", 3, Some("vlan"), 1500),
-            ("198.18.3.11", 4, None, 1500),
-            ("198.18.4.2", 5, Some("bond"), 9000),
-            ("198.18.5.11", 5, Some("vlan"), 1500),
-        ] {
-            let holds =
-                |link: &&Value| link["addr_info"].to_string().contains(&format!("\"{ip}\""));
-            let [link] = links.iter().filter(holds).collect::<Vec<_>>()[..] else {
-                panic!("{ip} is not on one link of {links:#?}")
-            };
-            assert_eq!(link["address"], mac(number).to_string(), "{ip}");
-            assert_eq!(link["linkinfo"]["info_kind"].as_str(), kind, "{ip}");
-            assert_eq!(link["mtu"], mtu, "{ip}");
-        }
-        assert_eq!(
-            links
-                .iter()
-                .filter(|link| link["master"] == "bond0")
-                .count(),
-            2
-        );
-        let routes = ask("ip -json route show default");
-        let gateways = Vec::from_iter(routes.iter().map(|route| &route["gateway"]));
-        assert_eq!(gateways, ["198.18.1.1", "198.18.4.1"]);
-    }
 }

@@ -1,19 +1,17 @@
 //! The network as NetworkManager's keyfiles, which Fedora CoreOS reads.
 
-use super::{Addressing, BOOT_METRIC, Device, File, Ini, Kind, LINK_CHECK_MS, Network};
+use super::{Addressing, BOOT_METRIC, Device, File, Ini, Kind, LINK_CHECK_MS};
 use crate::model::Digest;
 
-impl Network {
-    pub(super) fn keyfiles(&self) -> impl Iterator<Item = File> {
-        self.devices.iter().map(|device| File {
-            path: format!(
-                "/etc/NetworkManager/system-connections/rackd-{}.nmconnection",
-                device.id
-            ),
-            // NetworkManager ignores a file that others can read.
-            mode: 0o600,
-            text: keyfile(device).0,
-        })
+pub(super) fn file(device: &Device) -> File {
+    File {
+        path: format!(
+            "/etc/NetworkManager/system-connections/rackd-{}.nmconnection",
+            device.id
+        ),
+        // NetworkManager ignores a file that others can read.
+        mode: 0o600,
+        text: keyfile(device).0,
     }
 }
 
@@ -77,6 +75,12 @@ fn keyfile(device: &Device) -> Ini {
             ini.set("route-metric", fixed.metric)
         }
     };
-    ini.section("ipv6").set("method", "link-local");
+    // With IPv4 off, a link-local address that is late would fail the whole
+    // connection, and its VLANs would lose their MTU.
+    let ipv6 = match device.addressing {
+        Addressing::None => "disabled",
+        _ => "link-local",
+    };
+    ini.section("ipv6").set("method", ipv6);
     ini
 }

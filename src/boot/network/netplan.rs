@@ -10,6 +10,8 @@ impl Network {
     /// JSON, which is also YAML, and compact for the kernel's command line.
     pub fn netplan(&self) -> String {
         let mut config = json!({ "version": 2 });
+        // cloud-init's schema wants text here.
+        let interval = LINK_CHECK_MS.to_string();
         for device in &self.devices {
             let (group, mut entry) = match &device.kind {
                 Kind::Nic { mac, .. } => ("ethernets", json!({ "match": { "macaddress": mac } })),
@@ -19,10 +21,18 @@ impl Network {
                     json!({
                         "interfaces": Vec::from_iter(self.attached(&device.id, false)),
                         "macaddress": mac,
-                        "parameters": { "mode": mode, "mii-monitor-interval": LINK_CHECK_MS },
+                        "parameters": { "mode": mode, "mii-monitor-interval": interval },
                     }),
                 ),
             };
+            // Every renderer but netplan takes a parent's or a member's id for its
+            // name. But cloud-init sets up nothing if a NIC to be named is missing.
+            if let Kind::Nic { mac, .. } = &device.kind
+                && self.is_stacked(device)
+                && !self.absent.contains(mac)
+            {
+                entry["set-name"] = json!(device.id);
+            }
             address(device, &mut entry);
             config[group][&device.id] = entry;
         }
@@ -44,7 +54,8 @@ fn address(device: &Device, entry: &mut Value) {
         entry["mtu"] = json!(mtu);
     }
     let fixed = match &device.addressing {
-        Addressing::None => return,
+        // Or the boot would wait for it to get an address.
+        Addressing::None => return entry["optional"] = json!(true),
         Addressing::Dhcp => return entry["dhcp4"] = json!(true),
         Addressing::Static(fixed) => fixed,
     };

@@ -3,19 +3,17 @@
 use super::{Addressing, BOOT_METRIC, Device, File, Ini, Kind, LINK_CHECK_MS, Network};
 
 impl Network {
-    pub(super) fn networkd(&self) -> impl Iterator<Item = File> {
-        self.devices.iter().flat_map(|device| {
-            // The first file to match wins: a user's 10- before, an image's 90- after.
-            let file = |ending: &str, ini: Ini| File {
-                path: format!("/etc/systemd/network/50-rackd-{}.{ending}", device.id),
-                mode: 0o644,
-                text: ini.0,
-            };
-            let netdev = netdev(device).map(|ini| file("netdev", ini));
-            netdev
-                .into_iter()
-                .chain([file("network", self.dot_network(device))])
-        })
+    pub(super) fn networkd(&self, device: &Device) -> impl Iterator<Item = File> {
+        // The first file to match wins: a user's 10- before, an image's 90- after.
+        let file = |ending: &str, ini: Ini| File {
+            path: format!("/etc/systemd/network/50-rackd-{}.{ending}", device.id),
+            mode: 0o644,
+            text: ini.0,
+        };
+        let netdev = netdev(device).map(|ini| file("netdev", ini));
+        netdev
+            .into_iter()
+            .chain([file("network", self.dot_network(device))])
     }
 
     fn dot_network(&self, device: &Device) -> Ini {
@@ -24,8 +22,10 @@ impl Network {
             Kind::Nic { mac, .. } => ini.section("Match").set("PermanentMACAddress", mac),
             _ => ini.section("Match").set("Name", &device.id),
         };
-        if let Some(mtu) = device.mtu {
-            ini.section("Link").set("MTUBytes", mtu);
+        ini.section("Link").each("MTUBytes", device.mtu);
+        // Or the boot would wait two minutes for it to get an address.
+        if matches!(device.addressing, Addressing::None) {
+            ini.set("RequiredForOnline", "no");
         }
         ini.section("Network")
             .each("VLAN", self.attached(&device.id, true));
@@ -33,7 +33,10 @@ impl Network {
             ini.each("Bond", bond);
         }
         match &device.addressing {
-            Addressing::None => {}
+            Addressing::None => {
+                ini.set("LinkLocalAddressing", "no")
+                    .set("IPv6AcceptRA", "no");
+            }
             Addressing::Dhcp => {
                 ini.set("DHCP", "ipv4").section("DHCPv4");
                 ini.set("ClientIdentifier", "mac")
