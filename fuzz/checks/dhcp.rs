@@ -55,6 +55,7 @@ fn view() -> View {
         secret: false,
         payload: Payload::Files,
         files: Loader::ALL.iter().map(file).collect(),
+        contents: None,
     };
     view.images.insert(loaders.name.clone(), loaders);
     view

@@ -5,9 +5,12 @@ use rackd::{
         inventory::{partitions::bootable, smbios::Smbios},
         job::{menu, tree::Tree, uefi::LoadOption},
     },
-    disk::{Index, Input, Table, convert},
+    disk::{Index, Input, Table, contents::inspect, convert},
 };
-use std::io::{Cursor, sink};
+use std::{
+    io::{Cursor, sink},
+    os::unix::fs::FileExt,
+};
 
 /// Raw or qcow2, plain or compressed. Whatever is packed, an agent must take.
 pub fn disk_image(bytes: &[u8]) -> bool {
@@ -18,6 +21,21 @@ pub fn disk_image(bytes: &[u8]) -> bool {
     };
     let check = |index: Index| assert_eq!(Index::decode(&index.encode()).unwrap(), index);
     convert(input, &mut sink()).map(check).is_ok()
+}
+
+/// A disk that is mostly zeros: pieces of 64 bytes, each after its number.
+/// Whatever is found in it, a region must take.
+pub fn disk_contents(bytes: &[u8]) -> bool {
+    let disk = tempfile::tempfile().unwrap();
+    for piece in bytes.chunks_exact(3 + 64) {
+        let number = u32::from_le_bytes([piece[0], piece[1], piece[2], 0]);
+        (disk.write_all_at(&piece[3..], u64::from(number) * 64)).unwrap();
+    }
+    disk.set_len(1 << 30).unwrap();
+    inspect(disk, 1 << 30).is_ok_and(|found| {
+        assert!(found.contents.is_sound());
+        !found.contents.kernels.is_empty() || !found.contents.loaders.is_empty()
+    })
 }
 
 pub fn disk_index(bytes: &[u8]) -> bool {

@@ -20,6 +20,7 @@ macro_rules! targets {
 targets!(
     dhcp::dhcp,
     disks::boot_menu,
+    disks::disk_contents,
     disks::disk_image,
     disks::disk_index,
     disks::elf,

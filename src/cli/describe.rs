@@ -165,6 +165,8 @@ fn disk(disk: &Disk) -> String {
         disk.path.clone(),
         HumanBytes(disk.size_bytes).to_string(),
         cell(disk.model.as_ref()),
+        joined(&disk.modules, " on "),
+        cell((disk.sector_bytes.filter(|it| *it != 512)).map(|it| format!("{it}-byte sectors"))),
         cell(disk.serial.as_ref().map(|it| format!("serial {it}"))),
         cell(disk.wwn.as_ref().map(|it| format!("WWN {it}"))),
         cell(disk.rotational.then_some("rotational")),

@@ -1,16 +1,18 @@
 //! `rackctl image`.
 
 use super::{
+    checksum::Checksum,
     failure::Usage,
     output::{Context, settled},
     progress::{Board, Row},
     source::Source,
-    table::{cell, joined, table},
+    table::{cell, fields, joined, table},
     upload::NewImage,
 };
 use crate::{
+    api::Error,
     lab::Lacking,
-    model::{Arch, Image, Loader, Name},
+    model::{Arch, Contents, Image, Loader, Name, Payload, Support},
     recipes::{self, Options, Recipe},
 };
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -38,6 +40,12 @@ pub enum Command {
     /// List the images
     #[command(after_help = "Example:\n  rackctl image list")]
     List,
+    /// Show an image, and what was found inside it
+    #[command(after_help = "Example:\n  rackctl image show ubuntu-24.04")]
+    Show {
+        /// From `rackctl image list`
+        name: Name,
+    },
     /// Remove an image
     #[command(after_help = "Example:\n  rackctl image remove fcos")]
     Remove {
@@ -51,6 +59,11 @@ impl Command {
         let client = context.client()?;
         let image = match self {
             Self::List => return context.show(&client.images()?[..], describe),
+            Self::Show { name } => {
+                let image = client.images()?.into_iter().find(|it| it.name == name);
+                let missing = format!("there is no image {name}; see `rackctl image list`");
+                return context.show(&image.ok_or(Error::not_found(missing))?, details);
+            }
             Self::Remove { name } => {
                 let gone = settled(client.remove_image(&name)?);
                 return context.show(&gone, |_| format!("Removed image {name}."));
@@ -71,8 +84,9 @@ impl Command {
                 build(recipe, &Options { arch, agent })?
             }
         };
-        context.show(&image.add(&client)?, |image| {
-            describe(std::slice::from_ref(image))
+        context.show(&image.add(&client)?, |image| match image.contents {
+            Some(_) => details(image),
+            None => describe(std::slice::from_ref(image)),
         })
     }
 }
@@ -97,7 +111,7 @@ pub fn build(recipe: Recipe, options: &Options) -> Result<NewImage> {
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  rackctl image add ubuntu-24.04 --disk noble-server-cloudimg-amd64.img
+  rackctl image add ubuntu-24.04 --disk noble-server-cloudimg-amd64.img --checksum SHA256SUMS
   rackctl image add fcos --kernel vmlinuz --initrd initramfs.img --file rootfs=rootfs.img
   rackctl image add d-i --kernel https://mirror.example/linux --initrd https://mirror.example/initrd.gz
   rackctl image add loaders --file undionly.kpxe=./undionly.kpxe")]
@@ -119,9 +133,15 @@ pub struct AddArgs {
     /// Serve it only to a node that is being deployed with it
     #[arg(long)]
     secret: bool,
-    /// amd64 or arm64, for a disk or where a kernel's header does not tell [default: amd64]
+    /// amd64 or arm64, where the disk or the kernel does not tell [default: amd64]
     #[arg(long)]
     arch: Option<Arch>,
+    /// A SHA-256 or SHA-512, or a list of them such as SHA256SUMS; every file must match one
+    #[arg(long = "checksum", value_name = "HEX|FILE|URL")]
+    checksums: Vec<Checksum>,
+    /// Do not look inside the disk, so that it is compared with no profile or node
+    #[arg(long, requires = "disk", conflicts_with_all = ["kernel", "initrds", "files"])]
+    no_inspect: bool,
 }
 
 impl AddArgs {
@@ -156,6 +176,8 @@ impl AddArgs {
             kernel: self.kernel,
             initrds: self.initrds,
             files,
+            checksums: self.checksums,
+            inspect: !self.no_inspect,
         })
     }
 }
@@ -175,7 +197,66 @@ fn describe(images: &[Image]) -> String {
             HumanBytes(image.blobs().map(|blob| blob.size).sum()).to_string(),
             if image.secret { "yes" } else { "no" }.to_owned(),
             joined(image.parts().into_iter().map(|(name, _)| name), ", "),
+            cell(image.contents.as_ref().and_then(|it| it.os.as_ref())),
         ]
     });
-    table(["NAME", "ARCH", "SIZE", "SECRET", "FILES"], rows)
+    table(["NAME", "ARCH", "SIZE", "SECRET", "FILES", "OS"], rows)
+}
+
+fn details(image: &Image) -> String {
+    let mut pairs = vec![
+        ("name", image.name.to_string()),
+        ("arch", cell(image.arch)),
+        ("secret", cell(image.secret.then_some("yes"))),
+    ];
+    if let Payload::Disk(disk) = image.payload {
+        let needed = HumanBytes(disk.size_bytes);
+        pairs.push(("disk", format!("at least {needed}")));
+        let unknown = "not known; `rackctl image add` looks inside when it is added again";
+        match &image.contents {
+            Some(contents) => pairs.extend(inside(contents)),
+            None => pairs.push(("contents", unknown.to_owned())),
+        }
+    }
+    pairs.extend(image.parts().into_iter().map(|(name, blob)| {
+        let size = HumanBytes(blob.size);
+        ("file", format!("{name}, {size}, SHA-256 {}", blob.sha256))
+    }));
+    fields(pairs)
+}
+
+fn inside(contents: &Contents) -> Vec<(&'static str, String)> {
+    let support = |support: Option<Support>| {
+        cell(support.map(|it| match it {
+            Support::Ready => "yes",
+            Support::Absent => "no",
+            Support::Disabled => "turned off",
+            Support::NoPlace => "no place for its configuration",
+        }))
+    };
+    let modes = contents.boot_modes.as_ref().map(|modes| match modes.len() {
+        0 => "none".to_owned(),
+        _ => joined(modes, ", "),
+    });
+    let sectors = contents.sector_bytes.map(|it| format!("{it} bytes"));
+    let drivers = Some(contents.drivers.len()).filter(|count| *count > 0);
+    let drivers = drivers.map(|it| format!("{it} for networks and disks; --json lists them"));
+    let mut pairs = vec![
+        ("os", cell(contents.os.as_ref())),
+        ("boot modes", cell(modes)),
+        ("sectors", cell(sectors)),
+        ("cloud-init", support(contents.cloud_init)),
+        ("Ignition", support(contents.ignition)),
+        ("kernel", joined(&contents.kernels, ", ")),
+        ("drivers", cell(drivers)),
+    ];
+    for (_, value) in pairs.iter_mut().filter(|(_, value)| value.is_empty()) {
+        *value = "not known".to_owned();
+    }
+    pairs.extend(contents.loaders.iter().map(|loader| {
+        let sbat = loader.sbat.iter().map(|(name, it)| format!("{name},{it}"));
+        ("loader", format!("{} {}", loader.path, joined(sbat, " ")))
+    }));
+    pairs.extend(contents.unread.iter().map(|it| ("not read", it.clone())));
+    pairs
 }

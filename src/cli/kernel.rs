@@ -1,16 +1,55 @@
-//! Tells a kernel's architecture from its first bytes.
+//! Tells by a file's first bytes whether it is the kernel, initrd or loader that
+//! it was given as. A failed download often leaves an error page in its place.
 
-use crate::model::Arch;
-use anyhow::{Result, bail};
+use crate::{disk::contents, model::Arch};
+use anyhow::{Result, bail, ensure};
 use flate2::read::GzDecoder;
 use std::io::Read;
 
 /// Holds every header that is read here, compressed or not.
 pub const HEAD_BYTES: u64 = 64 << 10;
+/// A Multiboot header, of version 1 or 2, lies within the first 32 KiB.
+const MULTIBOOT: [[u8; 4]; 2] = [0x1bad_b002_u32.to_le_bytes(), 0xe852_50d6_u32.to_le_bytes()];
+const AGAIN: &str = "download the file itself again";
+
+pub fn refuse_page(head: &[u8]) -> Result<()> {
+    let (text, ..) = encoding_rs::UTF_8.decode(&head[..head.len().min(1024)]);
+    let text = text.trim_start().to_ascii_lowercase();
+    // The last is how S3 and its kin refuse.
+    let marks = ["<!doctype html", "<html", "<head>", "<body", "<error>"];
+    let is_page = text.starts_with('<') && marks.iter().any(|mark| text.contains(mark));
+    ensure!(!is_page, "it is a web page: {AGAIN}");
+    Ok(())
+}
+
+/// For a file that may have any format but text. `what` is such as "an initrd".
+pub fn refuse_text(head: &[u8], what: &str) -> Result<()> {
+    refuse_page(head)?;
+    let is_text = (head.iter()).all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
+    ensure!(!is_text, "it is text, not {what}: {AGAIN}");
+    Ok(())
+}
+
+/// `name` is the loader's in the image. iPXE for BIOS has no header.
+pub fn check_loader(head: &[u8], name: &str) -> Result<()> {
+    refuse_text(head, "a loader")?;
+    if name.ends_with(".efi") {
+        let (arch, machine) = match name.contains("aa64") || name.contains("arm64") {
+            true => (Arch::Arm64, 0xaa64),
+            false => (Arch::Amd64, 0x8664),
+        };
+        ensure!(
+            pe_machine(head) == Some(machine),
+            "it is no EFI program for {arch}: give one as {name}"
+        );
+    }
+    Ok(())
+}
 
 /// The architecture that the header shows, else the one `stated`, else amd64.
 pub fn arch(head: &[u8], stated: Option<Arch>) -> Result<Arch> {
-    anyhow::ensure!(
+    refuse_text(head, "a kernel")?;
+    ensure!(
         !head.starts_with(b"QFI\xfb"),
         "it is a qcow2 disk image: add it with --disk"
     );
@@ -37,8 +76,13 @@ fn shown(head: &[u8]) -> Result<Option<Arch>> {
     if bytes_at(head, 0x38) == Some(*b"ARM\x64") {
         return Ok(Some(Arch::Arm64));
     }
+    if let Some(machine) = bytes_at(head, 18).filter(|_| head.starts_with(b"\x7fELF")) {
+        return Ok(contents::arch(u16::from_le_bytes(machine))?);
+    }
+    let words = head.as_chunks().0;
     match pe_machine(head) {
-        None => Ok(None),
+        None if words.iter().take(8 << 10).any(|it| MULTIBOOT.contains(it)) => Ok(None),
+        None => bail!("it is no kernel: give a Linux kernel, or an EFI, ELF or Multiboot program"),
         Some(0x8664) => Ok(Some(Arch::Amd64)),
         Some(0xaa64) => Ok(Some(Arch::Arm64)),
         Some(other) => {
@@ -102,10 +146,37 @@ mod tests {
     }
 
     #[test]
-    fn without_a_header_the_flag_decides() {
-        for head in [b"MZ".to_vec(), head(&[(0, b"MZ"), (0x3c, &[0xff; 4])])] {
+    fn the_flag_decides_where_the_header_does_not() {
+        let elf = head(&[(0, b"\x7fELF"), (18, &[3])]);
+        for head in [elf, head(&[(64, &MULTIBOOT[0])])] {
             assert_eq!(arch(&head, None).unwrap(), Arch::Amd64);
             assert_eq!(arch(&head, Some(Arch::Arm64)).unwrap(), Arch::Arm64);
         }
+    }
+
+    #[test]
+    fn what_a_failed_download_leaves_is_no_kernel_initrd_or_loader() {
+        for (text, is_page) in [
+            ("\u{feff}\r\n<!DOCTYPE HTML PUBLIC>", true),
+            ("<!-- proxy -->\n<html lang=\"de\">Zugriff gesperrt", true),
+            (
+                "<?xml version=\"1.0\"?>\n<Error><Code>NoSuchKey</Code>",
+                true,
+            ),
+            ("<?xml version=\"1.0\"?>\n<profile/>", false),
+            ("404: Not Found", false),
+        ] {
+            let text = text.as_bytes();
+            assert_eq!(refuse_page(text).is_err(), is_page);
+            arch(text, Some(Arch::Amd64)).unwrap_err();
+            refuse_text(text, "an initrd").unwrap_err();
+            check_loader(text, "undionly.kpxe").unwrap_err();
+        }
+        let cpio = head(&[(0, b"070701")]);
+        refuse_text(&cpio, "an initrd").unwrap();
+        arch(&cpio, None).unwrap_err();
+        arch(&head(&[(0, b"MZ"), (0x3c, &[0xff; 4])]), None).unwrap_err();
+        check_loader(&pe(0xaa64), "snponly-arm64.efi").unwrap();
+        check_loader(&pe(0xaa64), "snponly.efi").unwrap_err();
     }
 }

@@ -5,6 +5,7 @@
 
 mod audit;
 mod backup;
+mod checksum;
 mod cluster;
 mod connect;
 mod describe;

@@ -2,6 +2,7 @@
 
 use crate::http::web_client;
 use anyhow::{Result, bail, ensure};
+use percent_encoding::percent_decode_str;
 use std::{fmt, fs::File, io::Read, path::PathBuf, str::FromStr};
 
 #[derive(Clone, Debug)]
@@ -17,6 +18,16 @@ impl Source {
             ensure!(!path.metadata()?.is_dir(), "it is a folder: name a file");
         }
         Ok(())
+    }
+
+    /// The last part of its path.
+    pub fn file_name(&self) -> String {
+        let shown = self.to_string();
+        let name = shown.rsplit('/').next().unwrap_or_default();
+        match self {
+            Self::Path(_) => name.to_owned(),
+            Self::Url(_) => percent_decode_str(name).decode_utf8_lossy().into_owned(),
+        }
     }
 
     /// Its bytes, and their number where that is known.

@@ -3,16 +3,18 @@
 pub use super::source::Source;
 
 use super::{
+    checksum::{Checksum, Checksums},
     kernel,
     output::{note, settled, some_of},
     progress::{Board, Metered, Row},
     rack,
+    table::plain,
     watch::poll,
 };
 use crate::{
     api::{Error, RackInfo},
     client::Client,
-    disk::{self, Input},
+    disk::{self, Draft, Input, contents},
     model::{Arch, Blob, DiskImage, Image, Name, Payload, Span},
     recipes::Built,
 };
@@ -22,8 +24,9 @@ use std::{
     collections::BTreeMap,
     env,
     fs::File,
-    io::{Read, Seek},
+    io::{Cursor, Read, Seek},
     path::PathBuf,
+    sync::Arc,
 };
 
 /// Racks that receive nothing for this long are stuck, not slow.
@@ -32,7 +35,7 @@ const STALL: Span = Span::seconds(120);
 /// An image whose files are still elsewhere.
 pub struct NewImage {
     pub name: Name,
-    /// What the operator says; the kernel's header must not contradict it.
+    /// What the operator says; the kernel or the disk must not contradict it.
     pub arch: Option<Arch>,
     pub secret: bool,
     pub disk: Option<Source>,
@@ -40,6 +43,9 @@ pub struct NewImage {
     pub kernel: Option<Source>,
     pub initrds: Vec<Source>,
     pub files: BTreeMap<Name, Source>,
+    pub checksums: Vec<Checksum>,
+    /// Whether to look inside a disk.
+    pub inspect: bool,
 }
 
 impl From<Built> for NewImage {
@@ -55,6 +61,8 @@ impl From<Built> for NewImage {
             files: files
                 .map(|(name, path)| (name, Source::Path(path)))
                 .collect(),
+            checksums: Vec::new(),
+            inspect: true,
         }
     }
 }
@@ -75,6 +83,7 @@ impl NewImage {
                 .check()
                 .with_context(|| format!("cannot read {source}"))?;
         }
+        let sums = &Checksums::fetch(&self.checksums)?;
         let present = client.images()?.into_iter().find(|it| it.name == self.name);
         let mut image = Image {
             name: self.name.clone(),
@@ -82,18 +91,19 @@ impl NewImage {
             secret: self.secret,
             payload: Payload::Files,
             files: BTreeMap::new(),
+            contents: None,
         };
         if let Some(source) = &self.disk {
-            let disk = self.send_disk(client, source);
-            image.payload = Payload::Disk(disk.with_context(|| format!("cannot add {source}"))?);
-            image.arch = Some(self.arch.unwrap_or(Arch::Amd64));
+            self.send_disk(client, sums, source, &mut image)
+                .with_context(|| format!("cannot add {source}"))?;
         } else if let Some(source) = &self.kernel {
-            let kernel = self.send(client, "kernel", source, |head| {
+            let kernel = self.send(client, sums, "kernel", source, |head| {
                 image.arch = Some(kernel::arch(head, self.arch)?);
                 Ok(())
             })?;
             let initrds = self.initrds.iter();
-            let initrds = initrds.map(|it| self.send(client, "initrd", it, |_| Ok(())));
+            let check = |head: &[u8]| kernel::refuse_text(head, "an initrd");
+            let initrds = initrds.map(|it| self.send(client, sums, "initrd", it, check));
             image.payload = Payload::Kernel {
                 kernel,
                 initrds: initrds.collect::<Result<_>>()?,
@@ -102,25 +112,46 @@ impl NewImage {
             image.files = present.files;
         }
         for (name, source) in &self.files {
-            let blob = self.send(client, name.as_str(), source, |_| Ok(()))?;
+            let blob = self.send(client, sums, name.as_str(), source, |head| {
+                match self.name.as_str() {
+                    Image::LOADERS => kernel::check_loader(head, name.as_str()),
+                    _ => kernel::refuse_page(head),
+                }
+            })?;
             image.files.insert(name.clone(), blob);
         }
-        let image = settled(client.put_image(&image)?);
+        let stored = match client.put_image(&image) {
+            Err(error) if error.message.contains("has no field \"contents\"") => {
+                note(
+                    "the region is too old to keep what was found inside: upgrade it, and add the image again",
+                );
+                client.put_image(&image.snapshot())
+            }
+            stored => stored,
+        };
+        let image = settled(stored?);
         await_racks(client).with_context(|| format!("{} is stored", self.name))?;
         Ok(image)
     }
 
     /// Packs the disk into a temporary file, so that a bad image uploads nothing.
-    fn send_disk(&self, client: &Client, source: &Source) -> Result<DiskImage> {
+    fn send_disk(
+        &self,
+        client: &Client,
+        sums: &Checksums,
+        source: &Source,
+        image: &mut Image,
+    ) -> Result<()> {
         // /tmp is often in RAM.
         let scratch = PathBuf::from(env::var_os("TMPDIR").unwrap_or("/var/tmp".into()));
         let mut data = tempfile::tempfile_in(&scratch)
             .with_context(|| format!("cannot write in {}: set TMPDIR", scratch.display()))?;
-        let (stream, size) = source.open()?;
+        let (stream, size) = open(source, |head| kernel::refuse_text(head, "a disk image"))?;
         let label = format!("{} disk", self.name);
         note(format_args!("{label}: converting {source}"));
+        let mut stream = sums.watch(Metered::new(stream, &label, size));
         let input = Input {
-            stream: Box::new(Metered::new(stream, &label, size)),
+            stream: Box::new(&mut stream),
             file: match source {
                 Source::Path(path) if size.is_some() => Some(File::open(path)?),
                 _ => None,
@@ -128,48 +159,80 @@ impl NewImage {
             scratch: &scratch,
         };
         let index = disk::convert(input, &mut data)?;
+        if let Some(verdict) = sums.verify(source, stream)? {
+            note(format_args!("{label}: {}", plain(&verdict)));
+        }
+        let mut shown = None;
+        if self.inspect {
+            let disk = Draft::open(index.clone(), data.try_clone()?)?;
+            let found = contents::inspect(disk, index.size_bytes)?;
+            (shown, image.contents) = (found.arch, Some(Arc::new(found.contents)));
+        }
+        match (shown, self.arch) {
+            (Some(shown), Some(stated)) if shown != stated => bail!(
+                "it is an {shown} image, not {stated}: leave out --arch, or give another image"
+            ),
+            (None, None) => note(format_args!(
+                "{label}: its architecture is not known, and taken to be amd64; --arch sets it"
+            )),
+            _ => {}
+        }
+        image.arch = shown.or(self.arch).or(Some(Arch::Amd64));
 
-        let packed = Some(data.stream_position()?);
+        let packed = Some(data.metadata()?.len());
         data.rewind()?;
         let data = client.upload(&mut Metered::new(data, &label, packed), packed)?;
         let (size_bytes, index) = (index.size_bytes, index.encode());
         let index = client.upload(&mut &index[..], Some(index.len() as u64))?;
         let (whole, packed) = (HumanBytes(size_bytes), HumanBytes(data.size));
         note(format_args!("{label}: {whole}, packed into {packed}"));
-        Ok(DiskImage {
+        image.payload = Payload::Disk(DiskImage {
             index,
             data,
             size_bytes,
-        })
+        });
+        Ok(())
     }
 
     /// Streams one file, once `inspect` has passed its first bytes.
     fn send(
         &self,
         client: &Client,
+        sums: &Checksums,
         part: &str,
         source: &Source,
         inspect: impl FnOnce(&[u8]) -> Result<()>,
     ) -> Result<Blob> {
         let label = format!("{} {part}", self.name);
         let stream = || {
-            let (mut rest, size) = source.open()?;
-            let mut head = Vec::new();
-            rest.by_ref()
-                .take(kernel::HEAD_BYTES)
-                .read_to_end(&mut head)?;
-            ensure!(!head.is_empty(), "it is empty");
-            inspect(&head)?;
-            Ok(client.upload(&mut Metered::new(head.chain(rest), &label, size), size)?)
+            let (stream, size) = open(source, inspect)?;
+            let mut stream = sums.watch(Metered::new(stream, &label, size));
+            let blob = client.upload(&mut stream, size)?;
+            anyhow::Ok((blob, sums.verify(source, stream)?))
         };
-        let blob: Blob = stream().with_context(|| format!("cannot add {source}"))?;
+        let (blob, verdict) = stream().with_context(|| format!("cannot add {source}"))?;
         note(format_args!(
             "{label}: {}, SHA-256 {}",
             HumanBytes(blob.size),
             blob.sha256
         ));
+        if let Some(verdict) = verdict {
+            note(format_args!("{label}: {}", plain(&verdict)));
+        }
         Ok(blob)
     }
+}
+
+/// The whole file and its size, once `inspect` has passed its first bytes.
+fn open(
+    source: &Source,
+    inspect: impl FnOnce(&[u8]) -> Result<()>,
+) -> Result<(Box<dyn Read>, Option<u64>)> {
+    let ((mut rest, size), mut head) = (source.open()?, Vec::new());
+    (rest.by_ref().take(kernel::HEAD_BYTES)).read_to_end(&mut head)?;
+    ensure!(!head.is_empty(), "it is empty");
+    inspect(&head)?;
+    Ok((Box::new(Cursor::new(head).chain(rest)), size))
 }
 
 /// Waits for as long as the connected racks' transfers move.

@@ -3,7 +3,7 @@
 
 use crate::{
     link::rack::Catalog,
-    model::{Blob, Deployment, Membership, Name, Node},
+    model::{Blob, Deployment, Image, Membership, Name, Node},
 };
 use std::collections::{BTreeSet, HashSet};
 
@@ -82,7 +82,12 @@ pub fn vouches(catalog: &Catalog, deployment: &Deployment) -> bool {
     let named = deployment.profile.image.named();
     catalog.site.profiles.get(&deployment.profile_name) == Some(&deployment.profile)
         && deployment.images.iter().all(|image| {
-            catalog.images.get(&image.name) == Some(image)
+            catalog
+                .images
+                .get(&image.name)
+                .map(Image::snapshot)
+                .as_ref()
+                == Some(image)
                 && named.iter().any(|(_, name)| **name == image.name)
         })
 }

@@ -10,7 +10,8 @@ use crate::{
     },
     link::rack::Catalog,
     model::{
-        Deployment, DhcpMode, Digest, Id, Image, Name, Node, Profile, Secret, Site, Time, View,
+        Deployment, DhcpMode, Digest, Fitting, Id, Image, Name, Node, Profile, Secret, ShimLevels,
+        Site, Time, View,
     },
 };
 use bytes::Bytes;
@@ -25,6 +26,7 @@ type Secrets = BTreeMap<Name, Secret>;
 pub struct Stock<'a, F> {
     catalog: &'a Catalog,
     view: View,
+    shims: ShimLevels,
     now: Time,
     /// Gives the content of a file.
     read: F,
@@ -39,6 +41,7 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> Stock<'a, F> {
         Self {
             catalog,
             view,
+            shims: ShimLevels::read(&catalog.images, &read),
             now,
             read,
         }
@@ -60,6 +63,14 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> Stock<'a, F> {
         let asked = request.profile.as_ref().or(site.profile_for(node));
         let (name, profile) = profile(site, asked).map_err(refuse)?;
         let images = images(self.catalog, name, profile, node).map_err(refuse)?;
+        let fitting = Fitting {
+            site,
+            images: &self.catalog.images,
+            shims: &self.shims,
+        };
+        (images.iter())
+            .try_for_each(|image| fitting.check_known(node, profile, image))
+            .map_err(|misfit| refuse(misfit.to_string()))?;
         let rack = rack(site, node).map_err(refuse)?;
         node.rack = Some(rack.clone());
 
@@ -161,7 +172,7 @@ pub fn images(
                 image.name
             ));
         }
-        images.push(image.clone());
+        images.push(image.snapshot());
     }
     match arch {
         Some(arch) if images.is_empty() => Err(format!(

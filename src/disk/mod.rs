@@ -3,6 +3,7 @@
 //!
 //! Everything here blocks, and holds little in memory but the index and a draft's changes.
 
+pub mod contents;
 mod convert;
 mod device;
 mod draft;

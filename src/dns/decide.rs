@@ -130,7 +130,7 @@ pub(super) fn encode(mut reply: Message, code: ResponseCode, room: u16) -> Vec<u
     let whole = reply
         .to_vec()
         .ok()
-        .filter(|bytes| bytes.len() <= room.into());
+        .filter(|bytes| bytes.len() <= usize::from(room));
     whole.unwrap_or_else(|| {
         reply.metadata.truncation = true;
         (reply.answers, reply.authorities) = Default::default();

@@ -1,9 +1,9 @@
 //! Images: named sets of files, each stored by its SHA-256.
 
-use super::{Digest, Name, word_enum};
+use super::{Contents, Digest, Name, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 word_enum!(Arch, "an architecture" {
     Amd64 = "amd64" | "x86_64" | "x86-64",
@@ -96,6 +96,10 @@ pub struct Image {
     /// Further files, by the name that `files.NAME` has in a command line.
     #[serde(default)]
     pub files: BTreeMap<Name, Blob>,
+    /// What `rackctl image add` found inside a disk image. An image without it is
+    /// compared with no profile or node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contents: Option<Arc<Contents>>,
 }
 
 impl Image {
@@ -117,6 +121,15 @@ impl Image {
             || Arch::ALL
                 .iter()
                 .any(|arch| name == Self::enlist_name(*arch))
+    }
+
+    /// The copy that a deployment keeps. It leaves out the contents, which are larger
+    /// than a whole node, and which an older rack would drop from its own copy.
+    pub fn snapshot(&self) -> Self {
+        Self {
+            contents: None,
+            ..self.clone()
+        }
     }
 
     pub fn initrd_name(index: usize) -> String {

@@ -1,12 +1,14 @@
 //! What the agent finds in a machine. A stranger may have written it, so
 //! [`Inventory::checked`] stands between the wire and everything else.
 
-use super::{Arch, Digest, Mac, limits, printable, word_enum};
+use super::{Arch, Contents, Digest, Generations, Mac, limits, printable, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// SMBIOS strings and disk models are far shorter in practice.
 const TEXT_CHARS: usize = 128;
+/// A device has a driver, and at most a few buses with theirs.
+const MODULES: usize = 4;
 
 word_enum!(Firmware, "a firmware mode" {
     Bios = "bios",
@@ -19,6 +21,9 @@ pub struct Inventory {
     pub arch: Arch,
     pub firmware: Firmware,
     pub secure_boot: bool,
+    /// The least SBAT generation of each component that its shim would start.
+    #[serde(default, skip_serializing_if = "Generations::is_empty")]
+    pub sbat_level: Generations,
     pub cpu: Cpu,
     /// What is fitted, where SMBIOS tells; otherwise what the kernel can use.
     pub memory_bytes: u64,
@@ -59,6 +64,12 @@ pub struct Disk {
     /// that could not be read.
     #[serde(default)]
     pub fingerprint: Option<Digest>,
+    /// Its logical sector size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sector_bytes: Option<u32>,
+    /// The kernel modules that drive its controller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<String>,
 }
 
 /// One of a machine's network interfaces.
@@ -67,6 +78,9 @@ pub struct Nic {
     pub mac: Mac,
     pub name: String,
     pub driver: Option<String>,
+    /// The kernel modules that drive it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<String>,
     pub link: bool,
     pub speed_mbps: Option<u32>,
     pub usb: bool,
@@ -100,6 +114,8 @@ impl Inventory {
         texts.extend([vendor, product, serial, uuid].into_iter().flatten());
         for disk in &mut self.disks {
             texts.push(&mut disk.path);
+            disk.modules.truncate(MODULES);
+            texts.extend(&mut disk.modules);
             texts.extend(
                 [&mut disk.model, &mut disk.serial, &mut disk.wwn]
                     .into_iter()
@@ -109,10 +125,15 @@ impl Inventory {
         for nic in &mut self.nics {
             texts.push(&mut nic.name);
             texts.extend(&mut nic.driver);
+            nic.modules.truncate(MODULES);
+            texts.extend(&mut nic.modules);
         }
         for text in texts {
             *text = printable(text, TEXT_CHARS);
         }
+        let level = self.sbat_level.into_iter().take(Contents::LISTED);
+        let level = level.map(|(name, least)| (printable(&name, Contents::NAME_CHARS), least));
+        self.sbat_level = level.collect();
         Ok(self)
     }
 

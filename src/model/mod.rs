@@ -3,10 +3,12 @@
 
 mod address;
 mod cluster;
+mod contents;
 mod decision;
 mod directory;
 mod disk;
 mod fact;
+mod fit;
 mod grant;
 mod hearsay;
 mod host_key;
@@ -38,6 +40,7 @@ mod webhook;
 pub mod check;
 pub mod limits;
 pub mod plan;
+pub mod sbat;
 pub mod schema;
 pub mod seating;
 pub mod services;
@@ -46,10 +49,12 @@ pub use address::{IpmiAddress, LibvirtUri, WebAddress};
 pub use cluster::{
     Cluster, ClusterStage, Member, Membership, Minimum, Readiness, Seats, Var, Whom,
 };
+pub use contents::{Contents, EfiLoader, Support};
 pub use decision::{Naming, Order, RackDecision};
 pub use directory::{Directory, Listing};
 pub use disk::{DiskHints, DiskId, Erase, Pick};
 pub use fact::{Explanation, Fact, Happening, PowerChange};
+pub use fit::{Fitting, Misfit, Target};
 pub use grant::{ATTEMPTS, Covers, Grant, Task};
 pub use host_key::HostKey;
 pub use id::{Digest, Id, Secret};
@@ -66,6 +71,7 @@ pub use power::{Control, Driver, Fingerprint, PowerKeys, SecretRef, Server};
 pub use problem::{Invalid, Problem};
 pub use profile::{BootMode, ConfigFile, ConfigKind, Evidence, ImageChoice, Profile};
 pub use rate::Rate;
+pub use sbat::{Generations, ShimLevels};
 pub use services::{Service, Station};
 pub use site::{Declaration, DhcpMode, Pool, Role, Route, Site, Subnet, Unknown};
 pub use size::Size;

@@ -3,6 +3,7 @@
 
 mod clusters;
 mod diff;
+mod fit;
 mod needs;
 mod nodes;
 mod planes;
@@ -13,7 +14,7 @@ mod tests;
 
 pub use diff::{Action, Change, Field, Kind, Plan, settings_changed};
 
-use super::{Declaration, Id, Image, Name, Node, Nodes, Problem, Site, check};
+use super::{Declaration, Id, Image, Name, Node, Nodes, Problem, ShimLevels, Site, check};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
@@ -29,6 +30,7 @@ pub struct Current<'a> {
     pub site: &'a Site,
     pub nodes: &'a Nodes,
     pub images: &'a BTreeMap<Name, Image>,
+    pub shims: &'a ShimLevels,
     pub secrets: &'a BTreeSet<Name>,
     /// The racks that have joined.
     pub racks: &'a BTreeSet<Name>,
@@ -81,6 +83,7 @@ pub fn make(
     clusters::settle(current.site, &mut site, &mut nodes.put, &mut found);
     (nodes.put).retain(|node| current.nodes.get(node.id).is_none_or(|it| **it != *node));
     power::check(current, &site, &nodes, &mut found);
+    fit::check(current, &site, &nodes, &mut found);
     if !found.problems.is_empty() {
         return Err(found.problems);
     }

@@ -178,7 +178,10 @@ impl Profile {
                     "is a disk image, whose OS fetches nothing",
                     "use \"report\" or \"written\"",
                 ),
-                _ => return None,
+                _ => {
+                    let (what, fix) = image.contents.as_ref()?.misfit(kind?)?;
+                    (kind?.as_str(), what, fix)
+                }
             },
         };
         Some((key, format!("image {} {what}", image.name), fix))

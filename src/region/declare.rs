@@ -34,7 +34,7 @@ pub fn live(tx: &Tx<'_>) -> Result<LiveSite, Error> {
     })
 }
 
-pub fn plan(tx: &Tx<'_>, request: &Apply) -> Result<Outcome, Error> {
+pub fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcome, Error> {
     let revision = tx.intent_revision();
     if let Some(reviewed) = request.if_revision.filter(|reviewed| *reviewed != revision) {
         return Err(Error::conflict(format!(
@@ -44,11 +44,13 @@ pub fn plan(tx: &Tx<'_>, request: &Apply) -> Result<Outcome, Error> {
     let names = |keys: Vec<String>| -> BTreeSet<Name> {
         keys.iter().filter_map(|key| key.parse().ok()).collect()
     };
+    let images = &tx.images()?;
     let current = Current {
         revision,
         site: &tx.site()?,
         nodes: &tx.all_nodes()?,
-        images: &tx.images()?,
+        images,
+        shims: &crate::model::ShimLevels::read(images, |sha256| blobs.map(sha256)),
         secrets: &names(tx.keys(tables::SECRETS)?),
         racks: &names(tx.keys(tables::RACKS)?),
     };
@@ -64,7 +66,7 @@ pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Er
         site,
         put,
         remove,
-    } = plan(tx, request)?;
+    } = plan(tx, blobs, request)?;
     for (owner, file) in site.files() {
         if !tx.has_file(blobs, file.content)? {
             let message = format!("upload {} of {owner} to /v1/blobs first", file.path);

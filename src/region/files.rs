@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::Error,
-    model::{Blob, Digest, Id},
+    model::{Blob, Digest, Id, ShimLevels},
     sync::lock,
 };
 use axum::body::Body;
@@ -121,6 +121,18 @@ impl Region {
             let files: Vec<Blob> = self.read(files).await?;
             for file in files {
                 self.hold(file.sha256).await?;
+            }
+        }
+        self.hold_shims().await
+    }
+
+    /// For a plan or a deployment, which reads the level that shim leaves in a machine.
+    pub(super) async fn hold_shims(self: &Arc<Self>) -> Result<(), Error> {
+        if self.store.is_shared() {
+            let shims = |tx: &Tx<'_>| Ok(ShimLevels::shims(&tx.images()?).collect());
+            let shims: Vec<(_, Blob)> = self.read(shims).await?;
+            for (_, shim) in shims {
+                self.hold(shim.sha256).await?;
             }
         }
         Ok(())

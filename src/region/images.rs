@@ -68,6 +68,14 @@ fn check(image: &Image) -> Result<(), String> {
     if let Some(arch) = enlists.filter(|arch| image.arch != Some(**arch)) {
         return Err(format!("that name is for the agent on {arch}"));
     }
+    match (&image.contents, &image.payload) {
+        (None, _) => {}
+        (Some(contents), Payload::Disk(_)) if contents.is_sound() => {}
+        (_, Payload::Disk(_)) => {
+            return Err("its contents hold too much, or text that cannot be shown".to_owned());
+        }
+        _ => return Err("only a disk image has contents".to_owned()),
+    }
     if image.files.len() > FILES {
         return Err(format!("it has more than the limit of {FILES} files"));
     }

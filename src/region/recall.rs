@@ -224,7 +224,11 @@ impl Teller<'_> {
         let Catalog { site, images } = self.catalog;
         let made =
             |ours: &Deployment| (&ours.profile, &ours.images) == (&theirs.profile, &theirs.images);
-        let named = |image: &crate::model::Image| images.get(&image.name) == Some(image);
+        let named = |image: &crate::model::Image| {
+            images
+                .get(&image.name)
+                .is_some_and(|ours| ours.snapshot() == *image)
+        };
         node.deployments().any(made)
             || (site.profiles.get(&theirs.profile_name) == Some(&theirs.profile)
                 && theirs.images.iter().all(named))

@@ -67,11 +67,13 @@ impl Machine {
                 link: true,
                 speed_mbps: None,
                 usb: false,
+                modules: Vec::new(),
             }],
             system: System {
                 serial,
                 ..System::default()
             },
+            sbat_level: Default::default(),
         }
     }
 

@@ -106,6 +106,7 @@ pub fn site_and_images() -> (Site, Vec<Image>) {
             },
         },
         files: BTreeMap::new(),
+        contents: None,
     };
     let images = PROFILES.into_iter().chain(["enlist"]).map(image).collect();
     (site, images)

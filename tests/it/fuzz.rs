@@ -25,3 +25,20 @@ fn every_target_is_built_and_takes_one_of_its_seeds() {
         assert!(taken, "{name} refuses all of its seeds");
     }
 }
+
+#[test]
+fn no_damage_to_a_file_system_stops_the_look_inside_an_image() {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+    for seed in fs::read_dir(source_tree().join("fuzz/seeds/disk_contents")).unwrap() {
+        let sound = fs::read(seed.unwrap().path()).unwrap();
+        assert!(checks::disk_contents(&sound));
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..150 {
+            let mut bytes = sound.clone();
+            for _ in 0..random.random_range(1..9) {
+                bytes[random.random_range(0..sound.len())] = random.random();
+            }
+            checks::disk_contents(&bytes);
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! Disk images: from the published formats onto a disk, and into a running system.
 
 mod formats;
+mod inside;
 mod long;
 mod machine;
 mod sample;

@@ -75,6 +75,7 @@ fn measure(machines: u32, files: &Files) -> Outcome {
             .iter()
             .map(|it| (it.as_str().parse().unwrap(), loader))
             .collect(),
+        contents: None,
     };
     [enlist, loaders]
         .iter()

@@ -2,7 +2,7 @@
 //! a different place; the values are spelled as `lsblk` spells them.
 
 use super::{
-    partitions,
+    modules, partitions,
     sysfs::{flag, names, number, text, unpadded},
 };
 use crate::{disk::glance, model::Disk};
@@ -57,6 +57,8 @@ pub fn disks(root: &Path) -> Vec<Disk> {
             fingerprint,
             talos: (contents.as_ref())
                 .is_ok_and(|mut file| partitions::has_talos(&mut file, block_bytes)),
+            sector_bytes: number(disk.join("queue/logical_block_size")),
+            modules: modules::of(&disk.join("device")),
             bootable: contents.is_ok_and(|mut file| partitions::bootable(&mut file, block_bytes)),
         }
     };

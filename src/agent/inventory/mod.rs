@@ -4,6 +4,7 @@
 //! machine in a folder. Nothing here opens anything for writing.
 
 mod disks;
+mod modules;
 mod nics;
 pub mod partitions;
 pub mod smbios;
@@ -14,7 +15,7 @@ mod tests;
 pub use disks::disk_names;
 pub use nics::{has_link, is_up, nic_names, nics};
 
-use crate::model::{Cpu, Firmware, Inventory, Mac, System};
+use crate::model::{Cpu, Firmware, Inventory, Mac, System, sbat};
 use anyhow::{Result, anyhow};
 use smbios::Smbios;
 use std::{collections::BTreeSet, fs, path::Path};
@@ -22,12 +23,16 @@ use sysfs::{names, text};
 
 const SECURE_BOOT: &str =
     "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c";
+/// shim's copy of the level in NVRAM, which is there only if shim started this kernel.
+const SBAT_LEVEL: &str =
+    "sys/firmware/efi/efivars/SbatLevelRT-605dab50-e046-4300-abb6-3dd810dd8b23";
 
 /// `boot` is the MAC of the NIC that the machine booted from.
 pub fn take(root: &Path, boot: Mac) -> Result<Inventory> {
     let table = fs::read(root.join("sys/firmware/dmi/tables/DMI")).unwrap_or_default();
     let smbios = Smbios::parse(&table);
     let identity = |name: &str| text(root.join("sys/class/dmi/id").join(name));
+    let level = fs::read(root.join(SBAT_LEVEL)).unwrap_or_default();
     let inventory = Inventory {
         arch: std::env::consts::ARCH.parse()?,
         firmware: if root.join("sys/firmware/efi").exists() {
@@ -37,6 +42,7 @@ pub fn take(root: &Path, boot: Mac) -> Result<Inventory> {
         },
         // Four bytes of attributes come before the value.
         secure_boot: fs::read(root.join(SECURE_BOOT)).is_ok_and(|bytes| bytes.get(4) == Some(&1)),
+        sbat_level: sbat::parse(level.get(4..).unwrap_or_default()),
         cpu: cpu(root, &smbios),
         // A table that lists less than the kernel uses is incomplete.
         memory_bytes: usable_memory(root).max(smbios.memory_bytes().unwrap_or(0)),

@@ -1,6 +1,9 @@
 //! The machine's Ethernet ports.
 
-use super::sysfs::{flag, link_name, names, number, text};
+use super::{
+    modules,
+    sysfs::{flag, link_name, names, number, text},
+};
 use crate::model::{Mac, Nic};
 use std::path::{Path, PathBuf};
 
@@ -36,6 +39,7 @@ pub fn nics(root: &Path, boot: Mac) -> Vec<Nic> {
         Some(Nic {
             mac,
             driver: link_name(nic.join("device/driver")),
+            modules: modules::of(&nic.join("device")),
             link: has_link(root, &name),
             // An unknown speed reads as -1, or on some drivers as 0.
             speed_mbps: number(nic.join("speed")).filter(|speed| (1..u32::MAX).contains(speed)),

@@ -83,6 +83,10 @@ fn firmware_and_identity_are_read() {
     machine.file(SECURE_BOOT, [6, 0, 0, 0, 1]);
     assert_eq!(mode(), (Firmware::Uefi, true));
 
+    machine.file(SBAT_LEVEL, b"\x06\0\0\0sbat,1,2025021800\nshim,4\ngrub,5\n");
+    let level = machine.inventory().sbat_level;
+    assert_eq!((level.len(), level["shim"], level["grub"]), (3, 4, 5));
+
     machine.device("sys/class/dmi/id", "sys_vendor=A\x1bB ,product_serial=  ");
     let system = machine.inventory().system;
     assert_eq!((system.vendor, system.serial), (Some("A B".into()), None));
@@ -190,4 +194,67 @@ fn nics_are_the_ports_with_a_lasting_address() {
         ]
     );
     assert_eq!(nics[0].driver.as_deref(), Some("ice"));
+}
+
+#[test]
+fn a_disks_modules_are_its_controllers_and_those_of_the_buses_that_hide_it() {
+    let machine = Machine::new();
+    let root = machine.0.path().display().to_string();
+    // Each device on the way down, with its driver and that driver's module.
+    let chain = |top: &str, devices: &str| {
+        let mut path = format!("sys/devices/{top}");
+        for (depth, device) in devices.split(' ').enumerate() {
+            path += &format!("/{depth}");
+            machine.file(&format!("{path}/uevent"), "");
+            if let Some((driver, module)) = device.split_once(':') {
+                let folder = format!("sys/drivers/{top}/{driver}");
+                machine.file(&format!("{folder}/bind"), "");
+                machine.device(&path, &format!("driver>{root}/{folder}"));
+                if !module.is_empty() {
+                    machine.device(&folder, &format!("module>../{module}"));
+                }
+            }
+        }
+        format!("{root}/{path}")
+    };
+    let shared = chain("shared", "pcieport: nvme:nvme -");
+    machine.device(
+        "sys/devices/subsystem",
+        &format!("nvme2>{shared},nvme2n1/size=9"),
+    );
+    for (name, device) in [
+        (
+            "sda",
+            chain(
+                "raid",
+                "pcieport:port megaraid_sas:megaraid_sas - - sd:sd_mod",
+            ),
+        ),
+        ("sdb", chain("built-in", "pcieport:port ahci: - sd:sd_mod")),
+        (
+            "vda",
+            chain("vm", "virtio-pci:virtio_pci virtio_blk:virtio_blk"),
+        ),
+        ("nvme0n1", chain("vmd", "vmd:vmd pcieport:port nvme:nvme -")),
+        ("nvme2n1", format!("{root}/sys/devices/subsystem")),
+    ] {
+        let attributes = format!("size=2048,queue/logical_block_size=4096,device>{device}");
+        machine.device(&format!("sys/block/{name}"), &attributes);
+    }
+    let xen = chain("xen", "vif:xen_netfront");
+    let attributes = format!("type=1,address={BOOT},device>{xen}");
+    machine.device("sys/class/net/eth0", &attributes);
+
+    let found = machine.inventory();
+    let modules: Vec<_> = found.disks.iter().map(|it| it.modules.join(" ")).collect();
+    let expected = [
+        "megaraid_sas",
+        "",
+        "virtio_blk virtio_pci",
+        "nvme vmd",
+        "nvme",
+    ];
+    assert_eq!(modules, expected);
+    assert_eq!(found.disks[0].sector_bytes, Some(4096));
+    assert_eq!(found.nics[0].modules, ["xen_netfront"]);
 }

@@ -55,6 +55,7 @@ fn machine(disks: Vec<Disk>) -> Inventory {
         disks,
         nics: Vec::new(),
         system: System::default(),
+        sbat_level: Default::default(),
     }
 }
 

@@ -172,6 +172,7 @@ impl Rack {
             secret: false,
             payload: Payload::Files,
             files: loaders.iter().map(file).collect(),
+            contents: None,
         };
         self.view.images.insert(image.name.clone(), image);
     }

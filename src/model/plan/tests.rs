@@ -72,6 +72,7 @@ impl Region {
                 secret: false,
                 payload,
                 files: BTreeMap::new(),
+                contents: None,
             };
             (of(name), image)
         });
@@ -80,6 +81,7 @@ impl Region {
             site: &self.site,
             nodes: &self.nodes,
             images: &images.into(),
+            shims: &Default::default(),
             secrets: &BTreeSet::new(),
             racks: &[of("r"), of("r2")].into(),
         };

@@ -6,8 +6,8 @@ use crate::{
     boot::{Part, Session, cloud_init},
     link::agent::{Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed},
     model::{
-        Boot, ConfigKind, Disk, DiskId, Erase, Fact, Firmware, Grant, Happening, Id, Inventory,
-        Name, Node, Payload, Task, View, printable,
+        Boot, ConfigKind, Disk, DiskId, Erase, Fact, Firmware, Fitting, Grant, Happening, Id,
+        Inventory, Name, Node, Payload, ShimLevels, Target, Task, View, printable,
     },
     rack::{Rack, peer::Writer, timeline::Step},
 };
@@ -35,6 +35,8 @@ impl Rack {
             .await?;
         let obstacle = self.obstacle(visitor, (attempt.mac, attempt.id), &inventory);
         let obstacle = obstacle.await?;
+        let images = self.ledger.view().images.clone();
+        let shims = ShimLevels::read(&images, |sha256| self.cache.blobs.map(sha256));
         let mut answer = Err(no_grant());
         let receipt = self.ledger.record(|view| {
             let (node, grant) = granted(view, visitor, attempt)?;
@@ -56,7 +58,7 @@ impl Rack {
             }
             let job = match obstacle {
                 Some(obstacle) => Err(format!("the installer could not start, as {obstacle}")),
-                None => job(view, visitor, (node, grant), attempt, &inventory),
+                None => job(view, visitor, (node, grant), attempt, &inventory, &shims),
             };
             let what = match job {
                 Ok((job, what)) => {
@@ -227,6 +229,7 @@ fn job(
     (node, grant): (&Node, &Grant),
     attempt: Attempt,
     found: &Inventory,
+    shims: &ShimLevels,
 ) -> Result<(Job, Happening), String> {
     let now = visitor.now;
     let attempted = |disks: &[&Disk], boot| Happening::Attempted {
@@ -262,6 +265,21 @@ fn job(
         return Err(unfit());
     };
     let disks = grant.permit(&view.rack, now, attempt.id, &found.disks, packed.size_bytes)?;
+    // The machine may have been unknown, or different, when it was deployed.
+    if grant.attempts.is_empty() {
+        let fitting = Fitting {
+            site: &view.site,
+            images: &view.images,
+            shims,
+        };
+        let target = Target {
+            node,
+            found,
+            boot_mac: attempt.mac,
+            disk: disks.first().copied(),
+        };
+        (fitting.check(target, &deployment.profile, image)).map_err(|it| it.to_string())?;
+    }
     let resent = deployment
         .boot
         .clone()

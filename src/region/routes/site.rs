@@ -14,8 +14,10 @@ pub async fn live(region: Shared, _: Params<Nothing>) -> Reply<LiveSite> {
 }
 
 pub async fn plan(region: Shared, Input(request): Input<Apply>) -> Reply<Plan> {
+    region.hold_shims().await?;
+    let blobs = region.blobs.clone();
     region
-        .read(move |tx| Ok(declare::plan(tx, &request)?.plan))
+        .read(move |tx| Ok(declare::plan(tx, &blobs, &request)?.plan))
         .await
         .map(Json)
 }
@@ -25,6 +27,7 @@ pub async fn apply(
     actor: Acting,
     Input(request): Input<Apply>,
 ) -> Reply<Changed<Plan>> {
+    region.hold_shims().await?;
     let blobs = region.blobs.clone();
     region
         .change(actor.0.0, Brings::Files, move |tx| {
@@ -72,7 +75,9 @@ pub async fn put_image(
     Input(NewImage { image, fields }): Input<NewImage>,
 ) -> Reply<Changed<Image>> {
     let known = serde_json::to_value(&image).map_err(Error::internal)?;
-    if let Some(field) = fields.keys().find(|field| known.get(field).is_none()) {
+    // `contents` may be null, and is then not written out.
+    let is_unknown = |field: &&String| known.get(field).is_none() && *field != "contents";
+    if let Some(field) = fields.keys().find(is_unknown) {
         return Err(Error::invalid(format!(
             "this kind of image has no field {:?}; correct it, or leave it out",
             crate::model::printable(field, 80)

@@ -1,7 +1,9 @@
 //! Reaching a daemon: tokens, the CA, permissions, pages and secrets.
 
 use super::{alone, names};
-use crate::harness::{Outcome, REGION_IP, REGION_PORT, Site, assert_contains, images::noise, mac};
+use crate::harness::{
+    Outcome, REGION_IP, REGION_PORT, Site, assert_contains, images::program, mac,
+};
 use rackd::{
     api::{Code, Declare, DeclaredNode, SecretInfo},
     client::Client,
@@ -28,7 +30,7 @@ fn https_needs_the_regions_ca_and_a_token_that_may() {
     site.write("ca.pem", ctl.ok("token ca"));
     let stranger = rcgen::generate_simple_self_signed([REGION_IP.to_string()]).unwrap();
     site.write("other.pem", stranger.cert.pem());
-    site.write("kernel", noise("kernel", 32 << 20));
+    site.write("kernel", program("kernel", 32 << 20));
     let viewer = ctl.ok("token create --role viewer --name eyes --expires 1h");
     let operator = ctl.ok("token create --role operator");
 

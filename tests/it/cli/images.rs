@@ -1,7 +1,10 @@
 //! Adding images from paths and URLs.
 
 use super::read_until;
-use crate::harness::{Outcome, Site, assert_contains, images::noise};
+use crate::harness::{
+    Outcome, Site, assert_contains,
+    images::{noise, program},
+};
 use rackd::model::{Arch, Blob, Image, Payload};
 use std::{io::Write, net::TcpListener, thread};
 
@@ -74,11 +77,91 @@ fn ones_own_loader_replaces_only_its_namesake_and_is_served_at_once() {
     let site = Site::split().ready();
     let client = site.client(crate::harness::mac(1));
     client.lease();
-    let own = noise("own", 2_000_000);
+    let own = program("own", 2_000_000);
     site.write("own", &own);
     let image: Image = add(&site, "loaders --file snponly.efi=own")
         .expect(0)
         .json();
     assert_eq!(image.files.len(), rackd::model::Loader::ALL.len());
     assert!(client.fetch_loader(crate::harness::Pxe::UefiHttp) == own);
+}
+
+#[test]
+fn an_error_page_replaces_nothing() {
+    let site = Site::single().ready();
+    let before: Vec<Image> = site.ctl().json("image list");
+    site.write("kernel", program("kernel", 5000));
+    site.write("noise", noise("noise", 5000));
+    site.write("page", "<!DOCTYPE html>\n<title>404</title>\n");
+    for (words, cause) in [
+        ("enlist --kernel page", "web page"),
+        ("enlist --kernel noise", "no kernel"),
+        ("enlist --kernel kernel --initrd page", "web page"),
+        ("live --kernel kernel --file rootfs=page", "web page"),
+        ("loaders --file undionly.kpxe=page", "web page"),
+        ("loaders --file snponly.efi=noise", "no EFI program"),
+        ("os --disk page", "web page"),
+    ] {
+        assert_contains(&add(&site, words).expect(1).stdout, cause);
+    }
+    assert_eq!(site.ctl().json::<Vec<Image>>("image list"), before);
+}
+
+#[test]
+fn every_file_must_match_a_checksum_and_a_download_without_one_says_so() {
+    let site = Site::single();
+    site.write("file", program("kernel", 100_000));
+    site.write("initrd", noise("initrd", 5000));
+    let script = "truncate -s 2M raw; echo 63 | sfdisk -q raw; qemu-img convert -O qcow2 raw disk
+        xz -k disk; sha256sum file initrd disk >GNU; sha512sum --tag file disk.xz >BSD
+        echo trailer | cat disk - >longer; sha256sum <initrd; md5sum <initrd";
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-ec", script]).current_dir(site.scratch.dir());
+    let sums = rackd::lab::output(&mut shell).unwrap();
+    let (sha256, md5) = (&sums[..64], &sums.lines().nth(1).unwrap()[..32]);
+    let served = |name| {
+        let body = std::fs::read(site.scratch.dir().join(name)).unwrap();
+        serve_once(format!("200 OK\r\nContent-Length: {}", body.len()), body)
+    };
+
+    for (words, cause) in [
+        (
+            "--kernel file --initrd initrd --checksum BSD",
+            "no --checksum names initrd",
+        ),
+        ("--disk longer --checksum GNU", "no --checksum names longer"),
+        ("--kernel file --checksum initrd", "holds no SHA-256"),
+        (
+            &format!("--kernel file --checksum {sha256}"),
+            "--checksum gives",
+        ),
+        (
+            &format!("--kernel file --initrd {} --checksum GNU", served("initrd")),
+            "--checksum gives",
+        ),
+    ] {
+        assert_contains(&add(&site, &format!("os {words}")).expect(1).stdout, cause);
+    }
+    add(&site, &format!("os --kernel file --checksum {md5}")).expect(2);
+    assert_eq!(site.ctl().json::<Vec<Image>>("image list"), []);
+
+    for (words, said) in [
+        ("--disk disk --checksum GNU", "matches the SHA-256 of disk"),
+        (
+            "--disk disk.xz --checksum BSD",
+            "matches the SHA-512 of disk.xz",
+        ),
+        (
+            &format!("--kernel file --initrd initrd --checksum BSD --checksum {sha256}"),
+            "SHA-512 of file",
+        ),
+        (
+            &format!("--kernel {} --checksum {}", served("file"), served("GNU")),
+            "SHA-256 of file",
+        ),
+        (&format!("--kernel {}", served("file")), "unchecked"),
+        (&format!("--disk {}", served("disk")), "unchecked"),
+    ] {
+        assert_contains(&add(&site, &format!("os {words}")).expect(0).stderr, said);
+    }
 }

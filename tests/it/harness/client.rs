@@ -305,10 +305,12 @@ pub fn inventory(mac: Mac) -> Inventory {
             link: true,
             speed_mbps: Some(10_000),
             usb: false,
+            modules: Vec::new(),
         }],
         system: System {
             serial: Some(format!("BOARD-{}", mac.dashed())),
             ..System::default()
         },
+        sbat_level: Default::default(),
     }
 }

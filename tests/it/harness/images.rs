@@ -20,6 +20,14 @@ pub fn noise(seed: &str, length: usize) -> Vec<u8> {
     bytes
 }
 
+/// Noise under the header of an EFI program for amd64, which passes for a kernel too.
+pub fn program(seed: &str, length: usize) -> Vec<u8> {
+    let mut bytes = noise(seed, length);
+    bytes[..2].copy_from_slice(b"MZ");
+    bytes[0x3c..0x46].copy_from_slice(b"\x40\0\0\0PE\0\0\x64\x86");
+    bytes
+}
+
 /// The content of a fake's part: `kernel`, `initrd0`, or a loader's file name.
 pub fn fake(image: &str, part: &str) -> Vec<u8> {
     noise(&format!("{image}/{part}"), FAKE_BYTES)
@@ -39,6 +47,7 @@ pub fn add_fakes(site: &Site) {
             secret: false,
             payload: Payload::Files,
             files: files.collect(),
+            contents: None,
         },
     );
     for name in ["enlist", "live"] {
@@ -57,6 +66,7 @@ pub fn fake_system(site: &Site, name: &str, arch: Arch) -> Image {
             initrds: vec![upload(site, &fake(name, "initrd0"))],
         },
         files: Default::default(),
+        contents: None,
     }
 }
 

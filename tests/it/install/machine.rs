@@ -45,8 +45,14 @@ pub fn site_with(kind: &str, subnet: &str, profile: &str, node: &str) -> Site {
 /// Makes the test image `kind` the image `os`.
 pub fn add_image(site: &Site, kind: &str) {
     let built = output(Command::new(source_tree().join("tests/disks/build.sh")).arg(kind));
+    // Its root is empty, so `plan` would refuse it before the agent could.
+    let unseen = if kind == "xfs-too-new" {
+        "--no-inspect "
+    } else {
+        ""
+    };
     site.ctl()
-        .ok(&format!("image add os --disk {}", built.unwrap()));
+        .ok(&format!("image add os {unseen}--disk {}", built.unwrap()));
 }
 
 pub fn disk(serial: &str) -> Disk {
