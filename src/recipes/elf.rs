@@ -42,13 +42,12 @@ pub fn check_agent(path: &Path, arch: Arch) -> Result<Linking> {
 }
 
 fn judge(head: &[u8], wanted: Arch, host: Option<Arch>) -> Result<Linking> {
-    let target = match wanted {
-        Arch::Amd64 => "x86_64-unknown-linux-musl",
-        Arch::Arm64 => "aarch64-unknown-linux-musl",
+    let command = match wanted {
+        Arch::Amd64 => "cargo build --release --bin rack-agent --target x86_64-unknown-linux-musl",
+        Arch::Arm64 => "scripts/agent-arm64",
     };
     let fix = format!(
-        "build a static one with `cargo build --release --bin rack-agent --target {target}`, \
-         and give its path to --agent"
+        "build a static one with `{command}` in rackd's source, and give its path to --agent"
     );
     let Some((arch, linking)) = parse(head) else {
         bail!("it is not a Linux program for amd64 or arm64: {fix}");
@@ -121,7 +120,7 @@ mod tests {
         ] {
             let error = for_arm64(&head).unwrap_err();
             assert!(error.contains(cause), "{error}");
-            assert!(error.contains("aarch64-unknown-linux-musl"), "{error}");
+            assert!(error.contains("scripts/agent-arm64"), "{error}");
         }
     }
 
