@@ -10,7 +10,12 @@ arm64=$(layer "the arm64 loaders' packages" packages arm64 shim-signed,grub-efi-
 
 echo "file undionly.kpxe $amd64/usr/lib/ipxe/undionly.kpxe"
 echo "file snponly.efi $amd64/usr/lib/ipxe/snponly.efi"
+# Debian has no snponly for arm64. This build has that driver among its own.
+echo "file snponly-arm64.efi $amd64/usr/lib/ipxe/ipxe-arm64.efi"
 echo "file shimx64.efi $amd64/usr/lib/shim/shimx64.efi.signed"
-echo "file grubx64.efi $amd64/usr/lib/grub/x86_64-efi-signed/grubnetx64.efi.signed"
 echo "file shimaa64.efi $arm64/usr/lib/shim/shimaa64.efi.signed"
-echo "file grubaa64.efi $arm64/usr/lib/grub/arm64-efi-signed/grubnetaa64.efi.signed"
+# The second name tells a rack that this GRUB has HTTP.
+for name in '' -http; do
+    echo "file grubx64$name.efi $amd64/usr/lib/grub/x86_64-efi-signed/grubnetx64.efi.signed"
+    echo "file grubaa64$name.efi $arm64/usr/lib/grub/arm64-efi-signed/grubnetaa64.efi.signed"
+done

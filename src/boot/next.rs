@@ -1,6 +1,7 @@
 //! Decides what a machine boots when its loader asks.
 
-use crate::model::{Arch, Covers, Deployment, Image, Node, State, Subnet, Task, Unknown};
+pub use crate::model::DiskReason as Reason;
+use crate::model::{Arch, Covers, Deployment, Image, Node, Subnet, Task, Unknown};
 
 #[derive(Debug, PartialEq)]
 pub enum Next<'a> {
@@ -11,17 +12,6 @@ pub enum Next<'a> {
     LocalDisk(Reason),
     /// Nothing, until an operator acts.
     Hold(Lack),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    Unknown,
-    Rejected,
-    /// It has enlisted, has an OS, and nobody has accepted it.
-    Unaccepted,
-    Deployed,
-    /// It has an OS, and has just failed to enlist.
-    Conflict,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +27,14 @@ pub fn enlist(arch: Arch, agent: Option<&Image>) -> Next<'_> {
         .map_or(Next::Hold(Lack::EnlistImage(arch)), Next::Enlist)
 }
 
+/// Why it boots its own disk, if it does.
+pub fn disk_reason(subnet: &Subnet, node: Option<&Node>) -> Option<Reason> {
+    match node {
+        Some(node) => node.disk_reason(),
+        None => (subnet.unknown == Unknown::Ignore).then_some(Reason::Unknown),
+    }
+}
+
 /// `agent` is the enlist image for `arch`, if there is one.
 pub fn decide<'a>(
     subnet: &Subnet,
@@ -44,45 +42,25 @@ pub fn decide<'a>(
     arch: Arch,
     agent: Option<&'a Image>,
 ) -> Next<'a> {
+    if let Some(reason) = disk_reason(subnet, node) {
+        return Next::LocalDisk(reason);
+    }
     let enlist = || enlist(arch, agent);
     let Some(node) = node else {
-        return match subnet.unknown {
-            Unknown::Enlist => enlist(),
-            Unknown::Ignore => Next::LocalDisk(Reason::Unknown),
-        };
+        return enlist();
     };
-    let has_os = node
-        .inventory
-        .as_ref()
-        .is_some_and(|inventory| inventory.has_os());
     let installer_is_due = node.grant.as_ref().is_some_and(|grant| {
         // With `--overwrite`, an installer serves a site that has no agent.
         let blind = grant.covers == Covers::Any && !grant.inspected && agent.is_none();
         grant.task == Task::Installer && (!grant.needs_agent() || blind)
     });
-    match (node.state, &node.deployment) {
-        (State::Rejected, _) => Next::LocalDisk(Reason::Rejected),
-        (State::New, _) if has_os => Next::LocalDisk(Reason::Unaccepted),
-        (State::Deployed, None) => Next::LocalDisk(Reason::Deployed),
-        (_, Some(deployment)) if deployment.on_disk => Next::LocalDisk(Reason::Deployed),
-        (_, Some(deployment)) => match deployment.image(arch) {
+    match &node.deployment {
+        Some(deployment) => match deployment.image(arch) {
             Some(_) if deployment.installs() && !installer_is_due => enlist(),
             Some(image) => Next::Deployment(deployment, image),
             None => Next::Hold(Lack::Architecture(arch)),
         },
-        (_, None) => enlist(),
-    }
-}
-
-impl std::fmt::Display for Reason {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Unknown => "this subnet ignores unknown machines",
-            Self::Rejected => "an operator rejected this machine",
-            Self::Deployed => "its OS is there",
-            Self::Conflict => "it has an OS, and its enlistment was a conflict",
-            Self::Unaccepted => "it has an OS and has not been accepted",
-        })
+        None => enlist(),
     }
 }
 

@@ -1,16 +1,24 @@
 //! Writes iPXE and GRUB scripts from the templates beside this file.
 
 use super::template;
-use crate::model::{Arch, Blob, BootPath, Dialect, Image, Label, Mac, Name, Payload, Platform};
+use crate::model::{Blob, BootPath, Dialect, Image, Label, Mac, Name, Payload, Platform};
 use minijinja::{Value, value::Serde};
 use serde::Serialize;
 use std::net::SocketAddrV4;
 
-/// Sends GRUB on to the script for the NIC that it booted from.
-pub const GRUB_ENTRY: &str = include_str!("templates/entry.grub");
-
+const GRUB_ENTRY: &str = include_str!("templates/entry.grub");
 const IPXE: &str = include_str!("templates/script.ipxe");
 const GRUB: &str = include_str!("templates/script.grub");
+
+/// Sends GRUB on to the script for the NIC that it booted from, by HTTP if it can.
+pub fn grub_entry(server: SocketAddrV4) -> String {
+    // Older builds take no port.
+    let server = match server.port() {
+        80 => server.ip().to_string(),
+        _ => server.to_string(),
+    };
+    GRUB_ENTRY.replace("@SERVER@", &server)
+}
 
 pub enum Action {
     Boot {
@@ -18,7 +26,11 @@ pub enum Action {
         initrds: Vec<BootPath>,
         arguments: Vec<String>,
     },
+    /// Leave the loader.
     LocalDisk,
+    /// Start again from the firmware, which then gets no loader. GRUB's exit
+    /// reports success, at which firmware stops in its menu.
+    RestartToDisk,
     /// Pause, and ask for the script again.
     Retry,
     /// Pause, and ask another rack for the script. Only iPXE can.
@@ -64,9 +76,8 @@ pub struct Script<'a> {
 struct Variables {
     banner: String,
     bios: bool,
-    /// How the names of UEFI programs end on this architecture.
-    efi: &'static str,
     local_disk: bool,
+    restart_to_disk: bool,
     kernel: Option<String>,
     initrds: Vec<String>,
     arguments: Vec<String>,
@@ -81,7 +92,7 @@ impl Script<'_> {
             dialect,
             ..
         } = self;
-        // Debian's signed GRUB has no HTTP, so it fetches from its TFTP root.
+        // The entry has set GRUB's root to the rack, by HTTP or by TFTP.
         let locate = |path: &BootPath| match dialect {
             Dialect::Ipxe => path.url(self.server),
             Dialect::Grub => format!("/{path}"),
@@ -93,10 +104,6 @@ impl Script<'_> {
                 self.rack, self.message
             )),
             bios: platform == Platform::Bios,
-            efi: match platform.arch() {
-                Arch::Amd64 => "x64",
-                Arch::Arm64 => "aa64",
-            },
             ..Variables::default()
         };
         match &self.action {
@@ -142,6 +149,7 @@ impl Script<'_> {
                 variables.again = Some(script.url(*rack));
             }
             Action::LocalDisk => variables.local_disk = true,
+            Action::RestartToDisk => variables.restart_to_disk = true,
             Action::Restart => {}
         }
         let source = match dialect {

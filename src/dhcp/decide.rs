@@ -270,6 +270,19 @@ impl Exchange<'_> {
         let spec = self.node.map(|node| &node.spec);
         let secure = self.view.site.secure_boot(spec, self.subnet);
         let http = SocketAddrV4::new(self.server, self.arrival.http_port);
-        BootFile::choose(self.view, self.kind, self.client.mac(), secure, http)
+        // The peer may have a job for it that this view lacks. The rack then
+        // decides when the loader is asked for.
+        let to_disk = self.node.is_some_and(|node| {
+            let sure = self.peer().is_none() || node.deployment.is_some();
+            sure && node.disk_reason().is_some()
+        });
+        BootFile::choose(
+            self.view,
+            self.kind,
+            self.client.mac(),
+            secure,
+            to_disk,
+            http,
+        )
     }
 }

@@ -126,6 +126,10 @@ pub enum BootFile {
     Script {
         url: String,
     },
+    /// A file that is not there, in place of shim or GRUB.
+    OwnDisk {
+        name: String,
+    },
     Unavailable(NoBoot),
 }
 
@@ -145,6 +149,7 @@ impl BootFile {
         kind: ClientKind,
         mac: Option<Mac>,
         secure_boot: bool,
+        to_disk: bool,
         http: SocketAddrV4,
     ) -> Self {
         let Some(arch) = kind.arch() else {
@@ -167,14 +172,17 @@ impl BootFile {
             };
         }
         let by_http = matches!(kind, ClientKind::HttpBoot { .. });
+        let locate = |path: BootPath| match by_http {
+            true => path.url(http),
+            false => path.to_string(),
+        };
         match loader(view, platform, by_http, secure_boot) {
+            Ok(Loader::ShimAmd64 | Loader::ShimArm64 | Loader::GrubArm64) if to_disk => {
+                let name = locate(BootPath::OwnDisk);
+                Self::OwnDisk { name }
+            }
             Ok(loader) => {
-                let path = BootPath::Loader(Name::fixed(loader.as_str()));
-                let name = if by_http {
-                    path.url(http)
-                } else {
-                    path.to_string()
-                };
+                let name = locate(BootPath::Loader(Name::fixed(loader.as_str())));
                 Self::Loader { loader, name }
             }
             Err(missing) => Self::Unavailable(NoBoot::Missing(missing)),
@@ -183,7 +191,9 @@ impl BootFile {
 
     pub fn name(&self) -> Option<&str> {
         match self {
-            Self::Loader { name, .. } | Self::Script { url: name } => Some(name),
+            Self::Loader { name, .. } | Self::Script { url: name } | Self::OwnDisk { name } => {
+                Some(name)
+            }
             Self::NotAsked | Self::Unavailable(_) => None,
         }
     }
@@ -195,12 +205,19 @@ fn loader(view: &View, platform: Platform, by_http: bool, secure: bool) -> Resul
     // shim is of no use without the GRUB that it goes on to load.
     let signed = |shim, grub| have(shim).and_then(|shim| have(grub).map(|_| shim));
     let signed_arm64 = || signed(Loader::ShimArm64, Loader::GrubArm64);
+    // Debian 12's GRUB has no HTTP, so with it HTTP boot always takes iPXE.
+    let usable = |grub, with_http| {
+        !by_http || (have(grub).is_ok() && view.loader(grub) == view.loader(with_http))
+    };
     match platform {
         Platform::Bios => have(Loader::IpxeBios),
-        // The signed GRUB has no HTTP, so HTTP boot always takes iPXE.
-        Platform::UefiAmd64 if secure && !by_http => signed(Loader::ShimAmd64, Loader::GrubAmd64),
+        Platform::UefiAmd64 if secure && usable(Loader::GrubAmd64, Loader::HttpGrubAmd64) => {
+            signed(Loader::ShimAmd64, Loader::GrubAmd64)
+        }
         Platform::UefiAmd64 => have(Loader::IpxeAmd64),
-        Platform::UefiArm64 if by_http => have(Loader::IpxeArm64),
+        Platform::UefiArm64 if !usable(Loader::GrubArm64, Loader::HttpGrubArm64) => {
+            have(Loader::IpxeArm64)
+        }
         Platform::UefiArm64 if secure => {
             signed_arm64().or_else(|missing| have(Loader::GrubArm64).map_err(|_| missing))
         }
@@ -218,6 +235,7 @@ impl fmt::Display for BootFile {
             Self::Loader { name, .. } | Self::Script { url: name } => {
                 write!(f, " with boot file {name}")
             }
+            Self::OwnDisk { .. } => f.write_str(" with no loader, so that it boots its own disk"),
             Self::Unavailable(why) => write!(f, " with no boot file: {why}"),
         }
     }

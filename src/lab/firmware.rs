@@ -23,6 +23,8 @@ pub enum Firmware {
     UefiHttp,
     /// OVMF's own PXE client, trusting only Microsoft's keys.
     SecureBoot,
+    /// The same keys, and HTTP boot with PXE turned off.
+    SecureBootHttp,
     /// The same keys, and the iPXE in QEMU's NIC ROM.
     SecureBootIpxe,
     /// AAVMF's own PXE client.
@@ -64,7 +66,9 @@ impl Firmware {
         let (family, builds): (_, &[&str]) = match self {
             Self::Bios => return Ok(None),
             Self::Uefi | Self::UefiIpxe | Self::UefiHttp => ("OVMF", &["_4M", ""]),
-            Self::SecureBoot | Self::SecureBootIpxe => ("OVMF", &["_4M.ms", ".ms"]),
+            Self::SecureBoot | Self::SecureBootHttp | Self::SecureBootIpxe => {
+                ("OVMF", &["_4M.ms", ".ms"])
+            }
             Self::Arm64 => ("AAVMF", &[""]),
         };
         let folder = Path::new("/usr/share").join(family);
@@ -83,7 +87,7 @@ impl Firmware {
             // Without graphics, SeaBIOS and iPXE write to the serial port.
             Self::Bios => vec!["-machine", "q35,graphics=off"],
             Self::Uefi | Self::UefiIpxe | Self::UefiHttp => vec!["-machine", "q35"],
-            Self::SecureBoot | Self::SecureBootIpxe => vec![
+            Self::SecureBoot | Self::SecureBootHttp | Self::SecureBootIpxe => vec![
                 "-machine",
                 "q35,smm=on",
                 "-global",
@@ -104,7 +108,7 @@ impl Firmware {
         // Each kind of network boot that gets no answer costs a minute.
         arguments.extend(["-fw_cfg", "name=opt/org.tianocore/IPv6PXESupport,string=n"]);
         arguments.extend(["-fw_cfg", "name=opt/org.tianocore/IPv6Support,string=n"]);
-        if self == Self::UefiHttp {
+        if matches!(self, Self::UefiHttp | Self::SecureBootHttp) {
             arguments.extend(["-fw_cfg", "name=opt/org.tianocore/IPv4PXESupport,string=n"]);
         }
         arguments

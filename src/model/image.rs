@@ -37,6 +37,9 @@ word_enum!(
     GrubAmd64 = "grubx64.efi",
     ShimArm64 = "shimaa64.efi",
     GrubArm64 = "grubaa64.efi",
+    // The same GRUB under one of these names too says that it has HTTP.
+    HttpGrubAmd64 = "grubx64-http.efi",
+    HttpGrubArm64 = "grubaa64-http.efi",
 });
 
 /// A stored file.

@@ -17,6 +17,9 @@ pub enum BootPath {
     /// A file of the `loaders` image. They share a folder, since shim looks
     /// for GRUB beside itself.
     Loader(Name),
+    /// A file that is never there. Firmware that is offered no file waits a
+    /// minute for a better offer; after this one it goes on at once.
+    OwnDisk,
     /// The first file that a signed GRUB reads; its path is built in.
     GrubEntry,
     Script {
@@ -36,6 +39,7 @@ impl BootPath {
         let segments: Vec<&str> = path.splitn(6, '/').collect();
         Some(match segments[..] {
             ["grub", "grub.cfg"] => Self::GrubEntry,
+            ["rackd", "boot-from-disk"] => Self::OwnDisk,
             ["rackd", file] => Self::Loader(file.parse().ok()?),
             ["rackd", "script", mac, file] => {
                 let (platform, dialect) = file.split_once('.')?;
@@ -76,6 +80,7 @@ impl fmt::Display for BootPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Loader(file) => write!(f, "rackd/{file}"),
+            Self::OwnDisk => f.write_str("rackd/boot-from-disk"),
             Self::GrubEntry => f.write_str("grub/grub.cfg"),
             Self::Script {
                 mac,

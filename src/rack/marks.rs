@@ -18,6 +18,8 @@ const REPORTS: u32 = 100;
 const REPORT_PERIOD: Duration = Duration::from_secs(600);
 /// A waiting agent is heard once in each hold.
 const AGENT_SILENCE: Duration = POLL_HOLD.saturating_add(Duration::from_secs(10));
+/// Firmware may try PXE and HTTP boot in turn, and wait a minute for IPv6 after each.
+const FIRMWARE_ROUND: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Mark {
@@ -45,6 +47,8 @@ type Counts = HashMap<(Id, Report), u32>;
 #[derive(Default)]
 pub struct Marks {
     marked: Mutex<HashMap<Mark, HashSet<Mac>>>,
+    /// Since when each machine's firmware is on its way to the disk after a conflict.
+    passing: Mutex<HashMap<Mac, Instant>>,
     jobs: Mutex<HashMap<Id, (u64, Instant)>>,
     /// When the period began, and each node's reports in it.
     reports: Mutex<(Option<Instant>, Counts)>,
@@ -74,6 +78,20 @@ impl Marks {
         lock(&self.marked)
             .get(&mark)
             .is_some_and(|macs| macs.contains(&mac))
+    }
+
+    pub fn begin_passing(&self, mac: Mac) {
+        let mut passing = lock(&self.passing);
+        passing.retain(|_, since| since.elapsed() < FIRMWARE_ROUND);
+        if passing.len() < limits::RACK_NODES {
+            passing.insert(mac, Instant::now());
+        }
+    }
+
+    pub fn is_passing(&self, mac: Mac) -> bool {
+        lock(&self.passing)
+            .get(&mac)
+            .is_some_and(|since| since.elapsed() < FIRMWARE_ROUND)
     }
 
     pub fn agent_spoke(&self, node: Id) {

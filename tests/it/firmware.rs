@@ -1,5 +1,7 @@
 //! What firmware and loaders ask of a rack, said by scripted machines.
 
+mod own_disk;
+
 use crate::harness::{
     ADMIN_IP, Booted, Client, Firmware, PATIENCE, PROXY_SUBNET, Pxe, SUBNET, Site, VM_PATIENCE,
     assert_contains, dhcp,
@@ -80,6 +82,27 @@ fn http_boot_gets_its_loader_as_firmware_wants_it() {
     assert_eq!(whole.body, loader);
     assert_eq!((part.status, &part.body[..]), (206, &loader[10..20]));
     assert_eq!(part.header("Content-Range"), Some("bytes 10-19/5000"));
+}
+
+#[test]
+fn http_boot_gets_shim_only_while_its_grub_is_known_to_have_http() {
+    let site = Site::single().ready();
+    site.apply(&format!("{SUBNET}secure_boot = true"));
+    let client = site.client(mac(1));
+    for (grub, names, loader) in [
+        (
+            "new",
+            &["grubx64.efi", "grubx64-http.efi"][..],
+            "shimx64.efi",
+        ),
+        ("old", &["grubx64.efi"], "snponly.efi"),
+    ] {
+        site.write(grub, images::noise(grub, 5000));
+        let files = names.iter().map(|name| format!(" --file {name}={grub}"));
+        let files: String = files.collect();
+        site.ctl().ok(&format!("image add loaders{files}"));
+        assert!(client.fetch_loader(Pxe::UefiHttp) == fake("loaders", loader));
+    }
 }
 
 #[test]

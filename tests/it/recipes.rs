@@ -30,7 +30,7 @@ fn stdout(output: Output) -> String {
 #[test]
 fn the_loaders_are_all_that_debian_has_and_build_once() {
     let built = images::build(Recipe::Loaders);
-    for loader in Loader::ALL.iter().filter(|it| **it != Loader::IpxeArm64) {
+    for loader in Loader::ALL {
         let bytes = fs::read(&built.files[loader.as_str()]).unwrap();
         assert_eq!(bytes.starts_with(b"MZ"), *loader != Loader::IpxeBios);
     }

@@ -1,5 +1,5 @@
-//! Gives the firmware a boot entry for the installed system, behind those that
-//! boot from the network. The structures are the UEFI specification's load
+//! Gives the firmware a boot entry for the installed system, behind the one that
+//! boots from the network. The structures are the UEFI specification's load
 //! options (section 3.1.3) and device paths (section 10.3).
 
 use super::volume::{self, Access, Volume};
@@ -185,14 +185,15 @@ impl Variables<'_> {
             })
         };
         order.retain(|it| *it != ours);
-        let leading = order.iter().take_while(|it| is_network(it)).count();
-        let mut front: Vec<u16> = order.drain(..leading).collect();
-        let booted = current.filter(is_network);
-        let wanted = booted.or_else(|| front.iter().chain(&order).copied().find(is_network));
-        if let Some(wanted) = wanted.filter(|it| !front.contains(it)) {
-            order.retain(|it| *it != wanted);
-            front.insert(0, wanted);
+        let booted = current.filter(|it| is_network(it) && order.contains(it));
+        // Each further network entry before ours could cost every boot a minute.
+        // Without knowing which one works, all that lead must stay there.
+        let leading = order.iter().copied().take_while(is_network);
+        let mut front: Vec<u16> = booted.map_or_else(|| leading.collect(), |it| vec![it]);
+        if front.is_empty() {
+            front.extend(current.into_iter().chain(order.clone()).find(is_network));
         }
+        order.retain(|it| !front.contains(it));
         let order = front.into_iter().chain([ours]).chain(order);
         let order: Vec<u8> = order.flat_map(u16::to_le_bytes).collect();
         self.set("BootOrder", &order)
@@ -231,11 +232,13 @@ mod tests {
 
     #[test]
     fn the_entry_comes_after_the_network_and_before_other_disks() {
-        assert_eq!(order_after(&[2, 3, 0, 1], 3, &["a"]), [2, 3, 5, 0, 1]);
+        assert_eq!(order_after(&[2, 3, 0, 1], 3, &["a"]), [3, 5, 2, 0, 1]);
+        assert_eq!(order_after(&[2, 3, 0, 1], 2, &["a"]), [2, 5, 3, 0, 1]);
         assert_eq!(order_after(&[0, 2, 3, 1], 3, &["a"]), [3, 5, 0, 2, 1]);
         assert_eq!(order_after(&[0, 4, 2], 4, &["a"]), [4, 5, 0, 2]);
         // A one-time boot may leave no entry behind.
         assert_eq!(order_after(&[0, 2], 9, &["a"]), [2, 5, 0]);
+        assert_eq!(order_after(&[2, 3, 0], 9, &["a"]), [2, 3, 5, 0]);
     }
 
     #[test]

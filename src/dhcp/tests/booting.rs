@@ -59,7 +59,7 @@ fn each_architecture_gets_its_loader() {
 }
 
 #[test]
-fn secure_boot_starts_uefi_pxe_from_shim() {
+fn secure_boot_starts_uefi_from_shim() {
     let mut rack = Rack::new();
     rack.admin().secure_boot = true;
     rack.declare_with(2, |node| node.spec.secure_boot = Some(false));
@@ -68,15 +68,42 @@ fn secure_boot_starts_uefi_pxe_from_shim() {
         (discover(1).pxe(11), "/shimaa64.efi"),
         (discover(1).pxe(0), "/undionly.kpxe"),
         (discover(2).pxe(7), "/snponly.efi"),
-        (http_boot(16), "/snponly.efi"),
+        (http_boot(16), ":8080/rackd/shimx64.efi"),
+        (http_boot(19), ":8080/rackd/shimaa64.efi"),
     ] {
         assert!(rack.send(packet).file().ends_with(file), "{file}");
     }
+    // Debian 12's GRUB has no HTTP.
+    rack.set_loaders(&[Loader::ShimAmd64, Loader::GrubAmd64, Loader::IpxeAmd64]);
+    assert!(rack.send(http_boot(16)).file().ends_with("/snponly.efi"));
     rack.set_loaders(&[Loader::ShimAmd64, Loader::IpxeAmd64]);
     assert_eq!(
         no_boot(&mut rack, discover(1).pxe(7)),
         NoBoot::Missing(Loader::GrubAmd64)
     );
+}
+
+#[test]
+fn a_node_that_stays_on_its_disk_is_named_a_missing_file_in_place_of_shim() {
+    for mut rack in [Rack::new(), proxy()] {
+        rack.admin().secure_boot = true;
+        rack.declare_with(1, |node| node.state = State::Deployed);
+        for (packet, file) in [
+            (discover(1).pxe(7), "rackd/boot-from-disk"),
+            (discover(1).pxe(11), "rackd/boot-from-disk"),
+            (http_boot(16), "http://198.18.0.1:8080/rackd/boot-from-disk"),
+            (discover(1).pxe(0), "rackd/undionly.kpxe"),
+        ] {
+            assert_eq!(rack.send(packet).file(), file);
+        }
+        // Without iPXE, arm64 takes shim whatever the site says.
+        rack.admin().secure_boot = false;
+        rack.set_loaders(&[Loader::ShimArm64, Loader::GrubArm64]);
+        assert_eq!(
+            rack.send(discover(1).pxe(11)).file(),
+            "rackd/boot-from-disk"
+        );
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::{Denial, Visitor, script::Asking, session};
 use crate::{
-    boot::script::GRUB_ENTRY,
+    boot::script::grub_entry,
     http::Content,
     model::{
         Blob, BootPath, Digest, Evidence, Fact, Happening, Image, Name, Payload, Task, Time, View,
@@ -11,7 +11,7 @@ use crate::{
     rack::{
         Rack,
         ledger::Receipt,
-        timeline::{Item, Step},
+        timeline::{Item, Step, Told},
     },
     tftp::{Refusal, open_beneath},
 };
@@ -40,6 +40,10 @@ impl Rack {
         size_only: bool,
     ) -> Result<Found, Denial> {
         let parsed = BootPath::parse(path);
+        if let Some(reason) = parsed.as_ref().and_then(|it| self.withholds(visitor, it)) {
+            self.saw(visitor, Step::NoLoader(Told::LocalDisk(reason)));
+            return Err(Denial::NotFound);
+        }
         let (item, content) = match &parsed {
             Some(BootPath::Script {
                 mac,
@@ -65,7 +69,7 @@ impl Rack {
             }
             Some(BootPath::GrubEntry) => (
                 Item::GrubEntry,
-                Ok(Content::Bytes(Bytes::from_static(GRUB_ENTRY.as_bytes()))),
+                Ok(Content::Bytes(grub_entry(visitor.server).into())),
             ),
             Some(BootPath::Loader(name)) => {
                 let blob = self
@@ -97,7 +101,9 @@ impl Rack {
                     });
                 (image_item(part), self.content(blob))
             }
-            None => (Item::Other(printable(path, PATH_CHARS)), self.own_file(own)),
+            Some(BootPath::OwnDisk) | None => {
+                (Item::Other(printable(path, PATH_CHARS)), self.own_file(own))
+            }
         };
         match content {
             Ok(content) => {

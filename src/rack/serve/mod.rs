@@ -8,6 +8,7 @@ mod held;
 mod installer;
 mod jobs;
 mod orders;
+mod own_disk;
 mod request;
 mod script;
 #[cfg(test)]
@@ -138,7 +139,7 @@ impl Rack {
             Step::Agent { .. } | Step::Working(_) if !self.marks.has(mac, Mark::Doubted) => {
                 self.marks.agent_spoke(node.id);
             }
-            Step::Asked(_) | Step::Script(..) | Step::Reported { .. } => {
+            Step::Asked(_) | Step::Script(..) | Step::NoLoader(_) | Step::Reported { .. } => {
                 self.marks.agent_left(node.id);
             }
             _ => {}

@@ -102,11 +102,17 @@ impl Rack {
                 Action::Retry
             }
         };
-        let marked =
-            |mark| !asking.size_only && visitor.is(asking.mac) && self.marks.take(asking.mac, mark);
-        // The region may since have found that its enlistment was a conflict.
-        if (marked(Mark::Homeward) && node.is_none()) | marked(Mark::TurnedAway) {
-            return Ok((Told::LocalDisk(Reason::Conflict), Action::LocalDisk, None));
+        let to_disk = |reason| {
+            let action = self.way_to_disk(asking.mac, asking.dialect);
+            (Told::LocalDisk(reason), action, None)
+        };
+        let own = !asking.size_only && visitor.is(asking.mac);
+        if own && self.take_conflict(asking.mac, node.is_some()) {
+            // GRUB only restarts, so its firmware has yet to be turned away.
+            if asking.dialect == Dialect::Grub {
+                self.marks.set(asking.mac, Mark::TurnedAway);
+            }
+            return Ok(to_disk(Reason::Conflict));
         }
         match node.map(|node| self.peers.writer(view, node)) {
             Some(Writer::Peer(rack, door)) => {
@@ -140,7 +146,7 @@ impl Rack {
             next = next::enlist(arch, agent);
         }
         Ok(match (next, node) {
-            (Next::LocalDisk(reason), _) => (Told::LocalDisk(reason), Action::LocalDisk, None),
+            (Next::LocalDisk(reason), _) => to_disk(reason),
             (Next::Hold(lack), _) => (Told::Hold(lack), wait(), None),
             (Next::Enlist(image), _) => match self.cache.lacking(image.blobs()) {
                 Some(transfer) => awaiting(image, transfer),

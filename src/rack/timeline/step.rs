@@ -57,6 +57,8 @@ pub enum Step {
     NotFound(Item),
     Refused(Item, String),
     Script(Dialect, Told),
+    /// Its firmware was refused a loader, so that it follows its own boot order.
+    NoLoader(Told),
     Enlisted,
     EnlistRefused(String),
     /// It was refused because it joins two nodes, or contradicts one.
@@ -116,6 +118,7 @@ impl Step {
             | Self::NotFound(item)
             | Self::Refused(item, _) => item.stage(),
             Self::Script(..) => Stage::Script,
+            Self::NoLoader(_) => Stage::Loader,
             Self::Working(_)
             | Self::WorkFailed(_)
             | Self::Enlisted
@@ -221,6 +224,7 @@ impl fmt::Display for Step {
             Self::NotFound(item) => write!(f, "looked for {item}, which is not here"),
             Self::Refused(item, reason) => write!(f, "{item} was refused: {reason}"),
             Self::Script(dialect, told) => write!(f, "{dialect} script: {told}"),
+            Self::NoLoader(told) => write!(f, "the firmware got no loader: {told}"),
             Self::Enlisted => f.write_str("the agent enlisted"),
             Self::EnlistRefused(reason) | Self::EnlistConflict(reason) => {
                 write!(f, "the agent was refused: {reason}")

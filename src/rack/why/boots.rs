@@ -60,7 +60,7 @@ pub fn phase(step: &Step) -> Phase {
             Item::Kernel | Item::Initrd(_) | Item::ImageFile(_) => Phase::Image,
             Item::Config(_) => Phase::Contact,
         },
-        Step::Script(..) => Phase::Script,
+        Step::Script(..) | Step::NoLoader(_) => Phase::Script,
         Step::Enlisted
         | Step::EnlistRefused(_)
         | Step::EnlistConflict(_)
@@ -173,10 +173,11 @@ impl<'a> Boot<'a> {
     }
 
     /// Its last script. One that was refused yields to one that was given, since
-    /// anybody can ask.
-    pub fn script(&self) -> Option<(&'a Entry, Dialect, &'a Told)> {
+    /// anybody can ask. Firmware that was refused a loader has no dialect.
+    pub fn script(&self) -> Option<(&'a Entry, Option<Dialect>, &'a Told)> {
         let scripts = self.entries.iter().filter_map(|entry| match &entry.step {
-            Step::Script(dialect, told) => Some((*entry, *dialect, told)),
+            Step::Script(dialect, told) => Some((*entry, Some(*dialect), told)),
+            Step::NoLoader(told) => Some((*entry, None, told)),
             _ => None,
         });
         scripts.max_by_key(|(_, _, told)| matches!(told, Told::Enlist | Told::Deploy { .. }))
@@ -184,6 +185,11 @@ impl<'a> Boot<'a> {
 
     pub fn told(&self) -> Option<&'a Told> {
         self.script().map(|(_, _, told)| told)
+    }
+
+    /// The entry of the firmware's boot order that it came from.
+    pub fn way_in(&self) -> (Mac, Option<ClientKind>) {
+        (self.mac, self.dhcp().last().map(|(_, report)| report.kind))
     }
 
     fn progressed(&self) -> Time {

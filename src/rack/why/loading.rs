@@ -39,8 +39,9 @@ pub fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         ),
         _ => (
             "Secure Boot is the likely cause, since iPXE is not signed",
-            "Set `secure_boot = true` on its subnet or on the node, and boot it by PXE, so that \
-             it gets the signed shim. Or turn Secure Boot off in its firmware."
+            "Set `secure_boot = true` on its subnet or on the node, so that it gets the signed \
+             shim; HTTP boot also needs current loaders, from `rackctl image build loaders`. Or \
+             turn Secure Boot off in its firmware."
                 .to_owned(),
         ),
     };
@@ -105,6 +106,12 @@ pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         .advise(address::unknown_advice(case)),
         Told::LocalDisk(Reason::Rejected) => address::rejected(case),
         Told::LocalDisk(Reason::Deployed) => super::disks::handed_over(case, entry),
+        Told::LocalDisk(reason @ Reason::Overtaken) => Diagnosis::seen(
+            Stage::Loader,
+            "no_network_boot",
+            format!("It was sent to its own disk, as {reason}"),
+        )
+        .advise("Start it from the network again."),
         Told::LocalDisk(reason) => Diagnosis::healthy(
             Stage::Script,
             &format!("it was sent to its own disk, as {reason}"),
@@ -117,8 +124,8 @@ pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         .advise(match arch {
             Arch::Amd64 => "Run `rackctl image build enlist`. The machine goes on by itself.",
             Arch::Arm64 => {
-                "Build the image enlist-arm64, which needs an arm64 agent; or declare the node \
-                 and deploy it, which needs none."
+                "Build an agent with `scripts/agent-arm64` in rackd's source, and run `rackctl \
+                 image build enlist --arch arm64 --agent FILE`. The machine goes on by itself."
             }
         }),
         Told::Hold(Lack::Architecture(arch)) => wrong_architecture(case, Stage::Script, *arch),

@@ -87,7 +87,7 @@ fn run<'b, 'a>(case: &Case<'_>, boots: &'b [Boot<'a>]) -> Vec<&'b Boot<'a>> {
         };
         // An iPXE that may not start the kernel hands over to GRUB, with no restart.
         let later = run.last().map(|it| &it.entries[0].step);
-        if dialect == Dialect::Ipxe && matches!(later, Some(Step::Script(Dialect::Grub, _))) {
+        if dialect == Some(Dialect::Ipxe) && matches!(later, Some(Step::Script(Dialect::Grub, _))) {
             next = Some(boot.started());
             continue;
         }
@@ -98,7 +98,11 @@ fn run<'b, 'a>(case: &Case<'_>, boots: &'b [Boot<'a>]) -> Vec<&'b Boot<'a>> {
             break;
         }
         next = Some(boot.started());
-        run.push(boot);
+        // On its way to the disk, firmware tries each of its network entries once.
+        let passing = matches!(told, Told::LocalDisk(_));
+        if !passing || run.first().is_none_or(|it| it.way_in() == boot.way_in()) {
+            run.push(boot);
+        }
     }
     run
 }

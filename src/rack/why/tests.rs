@@ -172,6 +172,33 @@ fn a_disk_that_does_not_boot_is_a_loop() {
 }
 
 #[test]
+fn firmware_that_passes_several_network_entries_on_its_way_to_the_disk_is_no_loop() {
+    let refused = Step::NoLoader(Told::LocalDisk(Reason::Unaccepted));
+    let starts = |count: u64| {
+        let mut entries = Vec::new();
+        for (start, nic) in (0..count).flat_map(|start| [(start, 0), (start, 1)]) {
+            let ways = [FIRMWARE, ClientKind::HttpBoot { arch: 16 }];
+            let steps = ways
+                .into_iter()
+                .flat_map(|it| [offered(it), refused.clone()]);
+            entries.extend(at(start * 60 + nic as u64 * 10, nic, steps));
+        }
+        entries
+    };
+    assert_eq!(verdict(State::New, &starts(2), 71).0, "healthy");
+    assert_eq!(verdict(State::New, &starts(3), 131).0, "boot_loop");
+}
+
+#[test]
+fn a_stalled_kernel_is_blamed_on_the_protocol_that_grub_uses() {
+    let script = Step::Script(Dialect::Grub, Told::Enlist);
+    let steps = [sent(Item::GrubEntry), script, Step::Asked(Item::Kernel)];
+    let code = |steps: &[Step]| verdict(State::Declared, &at(0, 0, steps.to_vec()), 1).0;
+    assert_eq!(code(&steps), "http_stalled");
+    assert_eq!(code(&steps[1..]), "tftp_stalled");
+}
+
+#[test]
 fn an_agent_that_stops_polling_has_gone_silent() {
     let entries = at(0, 0, [Step::Enlisted]);
     assert_eq!(verdict(State::Ready, &entries, 30).1, Verdict::Healthy);
@@ -255,6 +282,7 @@ fn any_step() -> impl Strategy<Value = Step> {
         sent(Item::GrubEntry),
         Step::Script(Dialect::Grub, Told::Enlist),
         Step::Script(Dialect::Ipxe, Told::Refused("no".to_owned())),
+        Step::NoLoader(Told::LocalDisk(Reason::Deployed)),
         Step::Enlisted,
         Step::OsFailed("it failed".to_owned()),
     ]);

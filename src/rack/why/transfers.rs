@@ -76,7 +76,11 @@ fn unfinished(boot: &Boot<'_>, entry: &Entry, item: &Item) -> Diagnosis {
             let mut kinds = boot.dhcp().map(|(_, report)| report.kind);
             !kinds.any(|kind| matches!(kind, ClientKind::HttpBoot { .. }))
         }
-        Item::Kernel | Item::Initrd(_) => matches!(boot.script(), Some((_, Dialect::Grub, _))),
+        Item::Kernel | Item::Initrd(_) => {
+            let has_http = |it: &Entry| matches!(it.step, Step::Http(Item::GrubEntry, _));
+            matches!(boot.script(), Some((_, Some(Dialect::Grub), _)))
+                && !boot.of(Phase::LoaderRunning).any(has_http)
+        }
         _ => false,
     };
     let (code, protocol, unit) = match by_tftp {

@@ -115,8 +115,8 @@ fn a_secure_boot_machine_survives_a_power_cut_and_boots_without_the_region() {
     let boot = [
         "the job is done",
         "Start PXE over IPv4",
-        "booting its own disk",
-        "rackd: starting (hd1,gpt15)",
+        "rackd/boot-from-disk",
+        "os (rackd)",
     ];
     assert_in_order(&console, &boot);
     assert!(!console.contains("rack-agent: warning"));

@@ -6,36 +6,35 @@ use rackd::{
     lab::{Disk, output, tool},
     recipes::Recipe,
 };
-use std::{fs, os::unix::fs::FileExt, process::Command};
+use std::{fs, process::Command};
 
 pub const GREETING: &str = "rackd-test: the disk has booted";
 
 const SECTOR: u32 = 512;
-/// The one partition, in sectors.
+/// Where the one partition starts, in sectors.
 const START: u32 = 2048;
-const LENGTH: u32 = 32768;
 
 /// Powers on a machine whose disk boots under BIOS, UEFI and Secure Boot.
 pub fn start_with_os(site: &Site, mut machine: Machine) -> Screen {
+    // Where Debian's installer puts them.
+    put_loaders(site, "BOOT", "x64", "BOOTX64.EFI");
+    put_loaders(site, "debian", "x64", "shimx64.efi");
+    let menu = format!("echo '{GREETING}'\nsleep 3600\n");
+    site.write("EFI/debian/grub.cfg", menu);
+    let image = image(site, 16, "EFI");
     machine.disks.push(Disk {
-        size_bytes: ((START + LENGTH) * SECTOR).into(),
+        size_bytes: image.len() as u64,
         serial: "SYSTEM".to_owned(),
         wwn: None,
     });
-    fill_partition(site);
     let mut vm = site.start_vm(machine);
     vm.power_off().unwrap();
-    let disk = fs::File::options().write(true).open(vm.disk_path(0));
-    let partition = fs::read(site.scratch.dir().join("esp.img")).unwrap();
-    let disk = disk.unwrap();
-    disk.write_all_at(&boot_sector(), 0).unwrap();
-    disk.write_all_at(&partition, (START * SECTOR).into())
-        .unwrap();
+    fs::write(vm.disk_path(0), image).unwrap();
     vm.power_on().unwrap();
     Screen::of(vm)
 }
 
-fn boot_sector() -> Vec<u8> {
+fn boot_sector(length: u32) -> Vec<u8> {
     let text = format!("\r\n{GREETING}\r\n");
     let code: [&[u8]; 7] = [
         &[0x31, 0xc0, 0x8e, 0xd8],    // xor ax, ax; mov ds, ax
@@ -50,37 +49,43 @@ fn boot_sector() -> Vec<u8> {
     sector.resize(446, 0);
     // Active, and an EFI system partition.
     sector.extend([0x80, 0, 0, 0, 0xef, 0, 0, 0]);
-    sector.extend([START, LENGTH].map(u32::to_le_bytes).as_flattened());
+    sector.extend([START, length].map(u32::to_le_bytes).as_flattened());
     sector.resize(510, 0);
     sector.extend([0x55, 0xaa]);
     sector
 }
 
-/// Writes `esp.img`, with shim and GRUB where Debian's installer puts them.
-fn fill_partition(site: &Site) {
+/// Writes the signed shim and GRUB into `EFI/FOLDER`. `suffix` is `x64` or `aa64`.
+pub fn put_loaders(site: &Site, folder: &str, suffix: &str, shim_name: &str) {
     let built = images::build(Recipe::Loaders);
-    let path = |name: &str| {
-        let mut files = built.files.iter();
-        files.find(|(it, _)| it.as_str() == name).unwrap().1
-    };
-    let shim = fs::read(path("shimx64.efi")).unwrap();
+    let path = |program: &str| &built.files[format!("{program}{suffix}.efi").as_str()];
     // The build for disks lies beside the one for networks.
-    let grub = fs::read(path("grubx64.efi").with_file_name("grubx64.efi.signed")).unwrap();
-    site.write("EFI/BOOT/BOOTX64.EFI", &shim);
-    site.write("EFI/BOOT/grubx64.efi", &grub);
-    site.write("EFI/debian/shimx64.efi", &shim);
-    site.write("EFI/debian/grubx64.efi", &grub);
-    let menu = format!("echo '{GREETING}'\nsleep 3600\n");
-    site.write("EFI/debian/grub.cfg", menu);
+    let grub = path("grub").with_file_name(format!("grub{suffix}.efi.signed"));
+    for (name, source) in [
+        (shim_name, path("shim")),
+        (&format!("grub{suffix}.efi"), &grub),
+    ] {
+        site.write(&format!("EFI/{folder}/{name}"), fs::read(source).unwrap());
+    }
+}
+
+/// A disk whose EFI system partition holds these files of the site's folder.
+pub fn image(site: &Site, mib: u32, files: &str) -> Vec<u8> {
+    let length = (mib << 20) / SECTOR;
     for (program, arguments) in [
         (
             "mformat",
-            format!("-C -T {LENGTH} -h 2 -s 32 -i esp.img ::"),
+            format!("-C -T {length} -h 2 -s 32 -i esp.img ::"),
         ),
-        ("mcopy", "-s -i esp.img EFI ::".to_owned()),
+        ("mcopy", format!("-s -i esp.img {files} ::")),
     ] {
         let mut command = Command::new(tool(program).unwrap());
         command.current_dir(site.scratch.dir());
         output(command.args(arguments.split(' '))).unwrap();
     }
+    let mut disk = boot_sector(length);
+    disk.resize((START * SECTOR) as usize, 0);
+    disk.extend(fs::read(site.scratch.dir().join("esp.img")).unwrap());
+    disk.resize(((START + length) * SECTOR) as usize, 0);
+    disk
 }

@@ -1,13 +1,14 @@
 //! Every way into a rack, each shown by a VM that reaches userland. Run with
 //! `--nocapture`, they print how long each boot took.
 
+mod arm64;
 mod disk;
 mod loaders;
 mod networks;
 mod power;
 mod proxy;
 
-use crate::harness::{Machine, Site, VM_PATIENCE, assert_contains, source_tree};
+use crate::harness::{Machine, Site, VM_PATIENCE, assert_contains, source_tree, wait_within};
 use rackd::{
     api::Verdict,
     lab::{Vm, output, wait_for},
@@ -26,11 +27,16 @@ cmdline = 'console=ttyS0 quiet test_a=x;y test_b="two words" test_c=$z{1}*'
 boot = "always"
 "#;
 
-/// Adds `tiny-ARCH`: Debian's signed kernel, and an initrd that only says it runs.
-fn add_tiny(site: &Site, arch: Arch) {
+/// Writes `ARCH/kernel`, which is Debian's, and `ARCH/initrd`, which only says it runs.
+fn tiny_files(site: &Site, arch: Arch) {
     let mut build = Command::new(source_tree().join("tests/guests/tiny.sh"));
     let folder = site.scratch.dir().join(arch.as_str());
     output(build.arg(arch.as_str()).arg(folder)).unwrap();
+}
+
+/// Adds those as `tiny-ARCH`.
+fn add_tiny(site: &Site, arch: Arch) {
+    tiny_files(site, arch);
     let files = format!("--kernel {arch}/kernel --initrd {arch}/initrd");
     site.ctl().ok(&format!("image add tiny-{arch} {files}"));
 }
@@ -45,6 +51,12 @@ fn assert_healthy(site: &Site, node: &str) {
     let why = site.why(node);
     let faults = why.timeline.iter().filter(|moment| moment.fault).count();
     assert!(why.verdict != Verdict::Stopped && faults == 0, "{why:#?}");
+}
+
+/// Whether a row of its timeline starts with `text`.
+fn timeline_has(site: &Site, node: &str, text: &str) -> bool {
+    let rows = site.why(node).timeline;
+    rows.iter().any(|row| row.detail.starts_with(text))
 }
 
 /// A VM, and someone at its serial console. Dropping it pulls the plug.
@@ -82,6 +94,23 @@ impl Screen {
             self.powered_on.elapsed().as_secs(),
         );
         eprintln!("{firmware:?}: {text:?} after {seconds} s, load {load:.4}");
+    }
+
+    /// Waits for the firmware to get no loader, and to go on in its own order.
+    #[track_caller]
+    fn passes_to_its_disk(&self) {
+        self.shows("rackd/boot-from-disk");
+        let since = || {
+            let console = self.vm.console();
+            console.split_once("boot-from-disk").unwrap().1.to_owned()
+        };
+        wait_within(VM_PATIENCE, "the firmware to start an entry", || {
+            since().contains("BdsDxe: starting").then_some(())
+        });
+        // Those are its words for having waited out DHCP.
+        for text in ["PXE-E16", "PXE-E18"] {
+            assert!(!since().contains(text), "{}", since());
+        }
     }
 
     /// Waits for the profile [`TINY`], which must get its arguments whole.

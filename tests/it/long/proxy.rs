@@ -1,6 +1,6 @@
 //! Beside a real dnsmasq, which owns the addresses.
 
-use super::{Screen, TINY, add_tiny, assert_healthy, deploy};
+use super::{Screen, TINY, add_tiny, assert_healthy, deploy, disk};
 use crate::harness::{Firmware, PROXY_SUBNET, Site, assert_contains, images, mac};
 use rackd::{
     model::{Arch, Evidence, State},
@@ -37,6 +37,19 @@ fn secure_boot_needs_only_the_racks_address_from_the_other_server() {
     site.other_dhcp_server(&["--dhcp-boot=,,198.19.0.1"]);
     deploy(&site, "n1", "tiny");
     Screen::start(&site, site.machine(Firmware::SecureBoot, mac(1))).runs_tiny();
+}
+
+#[test]
+fn a_node_that_is_adopted_while_it_waits_in_grub_restarts_into_its_own_boot_order() {
+    let site = tiny_site("secure_boot = true");
+    site.other_dhcp_server(&["--dhcp-boot=,,198.19.0.1"]);
+    let screen = disk::start_with_os(&site, site.machine(Firmware::SecureBoot, mac(1)));
+    screen.shows("rackd: n1 on rack dc0: waiting: the site has no enlist image for amd64");
+    site.ctl().ok("node adopt n1");
+    screen.shows("rackd: n1 on rack dc0: booting its own disk: its OS is there");
+    screen.passes_to_its_disk();
+    screen.shows(disk::GREETING);
+    assert_healthy(&site, "n1");
 }
 
 #[test]
