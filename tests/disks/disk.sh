@@ -54,7 +54,8 @@ modprobe --dirname "$modules" --set-version "$version" --config /dev/null --show
     virtio_pci virtio_blk virtio_net virtio-rng crc32c_generic efivarfs "${drivers[@]}" |
     awk '$1 == "insmod" && !/crc32c-intel/ && !seen[$2]++ { print $2 }' | nl -n rz -w 2 |
     while read -r order file; do
-        xz --decompress <"$file" >"initrd/modules/$order-$(basename "$file" .xz)"
+        name=$(basename "$file" .xz)
+        xz --decompress <"$file" >"initrd/modules/$order-$name"
     done
 cp "$linux/bin/busybox" initrd/bin/
 chmod -R 755 initrd
