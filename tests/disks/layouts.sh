@@ -18,7 +18,7 @@ ignition) numbers=(14 15 16 1) drivers=(ext4) boot_label=boot ;;
 4k) numbers=(14 15 16 1) drivers=(ext4 nvme) sector=4096 ;;
 xfs | xfs-too-new) ROOT=345 END=1000 boot_kind=xfs drivers=(xfs) ;;
 lvm) ROOT=345 END=1000 boot_kind=xfs drivers=(xfs dm-mod) root_type=lvm ;;
-btrfs) drivers=(btrfs) ;;
+btrfs) END=1000 drivers=(btrfs) ;;
 *) echo "there is no kind of disk called $kind" >&2 && exit 1 ;;
 esac
 XFS_FEATURES=(-m 'finobt=1,rmapbt=1,reflink=1,inobtcount=1,bigtime=1' -i 'sparse=1,nrext64=1,exchange=1' -n parent=1)
@@ -135,6 +135,8 @@ make_root() {
         ;;
     *) mke2fs -q -F -t ext4 -b 4096 -L cloudimg-rootfs -d root root.img ;;
     esac
+    # mkfs.btrfs enlarges a file that it finds too small.
+    [ "$(stat -c %s root.img)" = $(((END - ROOT) << 20)) ] || { echo "the root has outgrown END" >&2 && exit 1; }
     put root.img $((ROOT << 20))
 }
 
