@@ -54,7 +54,7 @@ pub struct Disk {
     pub removable: bool,
     /// It has an EFI system partition, or boot code and a partition table.
     pub bootable: bool,
-    /// It has a partition named STATE or META, which Talos would take for its own.
+    /// It has a partition that Talos would take for its own, such as one named STATE.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub talos: bool,
     /// Its first and last MiB could be read, and hold only zeros.
@@ -162,7 +162,7 @@ impl Inventory {
     }
 
     pub fn has_talos(&self) -> bool {
-        self.disks.iter().any(|disk| disk.talos && !disk.removable)
+        self.disks.iter().any(|disk| disk.talos)
     }
 
     /// Whether its board has a serial number or UUID that a stranger would not know.

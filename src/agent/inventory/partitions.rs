@@ -16,10 +16,11 @@ const GPT_HEADER_BYTES: usize = 92;
 const GPT_TABLE_BYTES: usize = 1 << 20;
 /// C12A7328-F81F-11D2-BA4B-00A0C93EC93B, as a GPT stores it.
 const GPT_ESP: [u8; 16] = *b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b";
+const GPT_FIRST_BLOCK: usize = 32;
+const GPT_LAST_BLOCK: usize = 40;
 const GPT_NAME: std::ops::Range<usize> = 56..128;
-/// Talos looks for these names on every disk. It takes its configuration from
-/// the first, and installs nothing if it finds the second.
-const TALOS_NAMES: [&str; 2] = ["STATE", "META"];
+/// Talos passes over a partition named META that has another size.
+const TALOS_META_BYTES: u64 = 1 << 20;
 
 /// Whether it has an EFI system partition, or boot code and a partition.
 pub fn bootable(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
@@ -36,13 +37,25 @@ pub fn bootable(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
     })
 }
 
+/// Talos looks on every disk for its configuration (STATE), its `/var` (EPHEMERAL)
+/// and the sign that it is installed (META).
 pub fn has_talos(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
     let entries = gpt_entries(disk, block_bytes).unwrap_or_default();
-    entries.iter().flat_map(|it| it.get(GPT_NAME)).any(|name| {
-        let units = name.chunks(2).map(|it| u16::from_le_bytes([it[0], it[1]]));
-        let name = units.take_while(|unit| *unit != 0);
-        (TALOS_NAMES.iter()).any(|it| it.encode_utf16().eq(name.clone()))
-    })
+    let is_talos = |entry: &Vec<u8>| {
+        let units = entry.get(GPT_NAME)?.chunks(2);
+        let units = units.map(|it| u16::from_le_bytes([it[0], it[1]]));
+        let name: Vec<u16> = units.take_while(|unit| *unit != 0).collect();
+        let block = |at: usize| entry[at..].first_chunk().copied().map(u64::from_le_bytes);
+        Some(match &*String::from_utf16_lossy(&name) {
+            "STATE" | "EPHEMERAL" => true,
+            "META" => {
+                let span = block(GPT_LAST_BLOCK)?.checked_sub(block(GPT_FIRST_BLOCK)?)?;
+                span.checked_add(1)?.checked_mul(block_bytes)? == TALOS_META_BYTES
+            }
+            _ => false,
+        })
+    };
+    entries.iter().any(|entry| is_talos(entry) == Some(true))
 }
 
 /// The entries of the primary GPT that are in use.
@@ -112,14 +125,17 @@ mod tests {
 
     #[test]
     fn talos_is_known_by_the_exact_name_of_a_partition_in_use() {
-        for (name, kind, expected) in [
-            ("STATE", GPT_DATA, true),
-            ("META", GPT_DATA, true),
-            ("METADATA", GPT_DATA, false),
-            ("state", GPT_DATA, false),
-            ("STATE", [0; 16], false),
+        for (name, kind, last_block, expected) in [
+            ("STATE", GPT_DATA, 9, true),
+            ("EPHEMERAL", GPT_DATA, 9, true),
+            ("META", GPT_DATA, 255, true),
+            ("META", GPT_DATA, 9, false),
+            ("METADATA", GPT_DATA, 255, false),
+            ("state", GPT_DATA, 9, false),
+            ("STATE", [0; 16], 9, false),
         ] {
             let mut disk = gpt(false, kind, 4096);
+            disk[2 * 4096 + 14 * 128 + GPT_LAST_BLOCK] = last_block;
             for (at, byte) in (2 * 4096 + 14 * 128 + 56..).step_by(2).zip(name.bytes()) {
                 disk[at] = byte;
             }

@@ -146,10 +146,9 @@ fn is_other_hardware(view: &View, visitor: &Visitor, report: &Inventory) -> bool
 fn is_resend(node: &Node, inventory: &Arc<Inventory>, visitor: &Visitor, now: Time) -> bool {
     node.inventory.as_ref() == Some(inventory)
         && node.seen_ip == Some(visitor.ip)
-        && node
-            .grant
-            .as_ref()
-            .is_none_or(|grant| !grant.needs_inspection())
+        && node.grant.as_ref().is_none_or(|grant| {
+            !grant.needs_inspection() && (!grant.must_erase || inventory.has_talos())
+        })
         && node
             .enlisted
             .is_some_and(|enlisted| now.since(enlisted) < RESEND)

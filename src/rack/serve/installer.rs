@@ -12,6 +12,8 @@ use crate::{
 pub(super) enum Obstacle {
     #[error("its profile has no image for this machine")]
     NoImage,
+    #[error("the removable disk {0} holds a Talos that it would use; unplug or erase that disk")]
+    Removable(String),
     #[error(
         "Secure Boot is on, and the firmware may refuse the installer's kernel; \
          turn it off, or first release the node with --erase"
@@ -100,7 +102,9 @@ impl Rack {
 /// The installer takes a further boot, under the same grant.
 fn of_the_boot(visitor: &Visitor, grant: &Grant, id: Id, found: &Inventory) -> Option<Obstacle> {
     let earlier = grant.attempts.iter().filter(|it| **it != id).count();
-    if found.secure_boot {
+    if let Some(disk) = found.disks.iter().find(|it| it.talos && it.removable) {
+        Some(Obstacle::Removable(disk.path.clone()))
+    } else if found.secure_boot {
         Some(Obstacle::SecureBoot)
     } else if earlier + 1 >= ATTEMPTS {
         Some(Obstacle::NoAttempt)

@@ -5,7 +5,7 @@ use rackd::model::Erase;
 
 const TEMPLATE: &str = "name: {{ node.name }}\n";
 
-/// The machine has data on `sda`, another OS on `sdb`, and Talos on `sdc` and a stick.
+/// The machine has data on `sda`, another OS on `sdb`, Talos on `sdc`, and a stick.
 fn site_for_talos(template: &str) -> (Site, Machine) {
     let (site, mut machine) = site_with("");
     site.write("talos.yaml.j2", template);
@@ -18,7 +18,7 @@ fn site_for_talos(template: &str) -> (Site, Machine) {
         .map(|it| disk(it, None, 100, it))
         .into();
     machine.disks[0].bootable = false;
-    (machine.disks[2].talos, machine.disks[3].talos) = (true, true);
+    machine.disks[2].talos = true;
     machine.disks[3].removable = true;
     (site, machine)
 }
@@ -55,6 +55,32 @@ fn an_old_talos_is_erased_before_its_installer_starts() {
         assert_eq!(machine.claim(attempt).status, 403);
         assert!(machine.boots_its_disk());
     }
+}
+
+#[test]
+fn an_erase_that_ends_while_the_rack_restarts_is_not_ordered_again() {
+    let (site, mut machine) = site_for_talos(TEMPLATE);
+    site.ctl()
+        .ok("node deploy n --profile talos --yes --overwrite");
+    let attempt = machine.attempt();
+    assert_eq!(targets(machine.claim(attempt)), ["/dev/sdc"]);
+    site.uplink.cut().unwrap();
+    site.rack.restart().unwrap();
+    machine.disks[2] = disk("sdc", None, 100, "");
+    machine.finish(attempt).ok();
+    site.uplink.mend().unwrap();
+    site.rack.wait_until_linked().unwrap();
+    assert_eq!(machine.start_agent().order, Order::Reboot);
+}
+
+#[test]
+fn a_talos_on_a_stick_stops_the_deployment() {
+    let (site, mut machine) = site_for_talos(TEMPLATE);
+    machine.disks[3].talos = true;
+    site.ctl()
+        .ok("node deploy n --profile talos --yes --overwrite");
+    let refusal = machine.claim(machine.attempt());
+    assert_fails_with(&site, &refusal, "the removable disk /dev/sdd");
 }
 
 #[test]
