@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What `demo`, `test` and the benchmark start with: root, packages and Rust.
-# Nothing installed here runs a service.
+# Nothing installed here is left running as a service.
 
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -44,12 +44,24 @@ command -v apt-get >/dev/null || fail "this script needs Debian or Ubuntu; docs/
 . scripts/packages.sh
 
 # The daemon and its drivers, without libvirt-daemon-system, which would set up
-# the host's own service and network.
+# the host's own service and network. The tests start a libvirtd of their own.
 need_libvirt() {
+    local package added=() units
+    for package in libvirt-daemon{,-common,-log}; do
+        present "$package" || added+=("$package")
+    done
     need_packages libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu qemu-utils
     # Later releases have the storage driver in a package of its own.
     compgen -G '/usr/lib/*/libvirt/connection-driver/libvirt_driver_storage.so' >/dev/null ||
         need_packages libvirt-daemon-driver-storage
+
+    # From Debian 13 on, these packages turn services on. Only those just added are undone.
+    mapfile -t units < <(for package in "${added[@]}"; do dpkg --listfiles "$package" 2>/dev/null || true; done |
+        sed -n 's,.*/systemd/system/\(.*\.\(service\|socket\)\)$,\1,p')
+    { [ ${#units[@]} != 0 ] && command -v systemctl >/dev/null; } || return 0
+    say "Turning off ${units[*]}"
+    "${AS_ROOT[@]}" systemctl --quiet disable "${units[@]}"
+    [ ! -d /run/systemd/system ] || "${AS_ROOT[@]}" systemctl stop "${units[@]}"
 }
 
 # The server alone, unpacked, since its package would set up a cluster and a service.

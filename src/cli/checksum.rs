@@ -4,6 +4,7 @@ use super::source::Source;
 use anyhow::{Context as _, Result, ensure};
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN, SHA512, SHA512_OUTPUT_LEN};
 use std::{
+    cell::RefCell,
     io::{self, Read},
     str::FromStr,
 };
@@ -23,13 +24,15 @@ impl FromStr for Checksum {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bare = text.trim();
-        let bare = (bare
-            .strip_prefix("sha256:")
-            .or(bare.strip_prefix("sha512:")))
-        .unwrap_or(bare);
-        if let Some(digest) = digest(bare) {
-            return Ok(Self::Digest(digest));
+        let is_tag = |tag: &str| ["sha256", "sha512"].contains(&&*tag.to_ascii_lowercase());
+        let tagged = text.trim().split_once([':', '=']);
+        let bare = tagged
+            .filter(|it| is_tag(it.0))
+            .map_or(text, |it| it.1)
+            .trim();
+        // A whole line of a list may have been pasted.
+        if let Some(entry) = Entry::parse(bare) {
+            return Ok(Self::Digest(entry.digest));
         }
         ensure!(
             bare.len() < 32 || !bare.chars().all(|it| it.is_ascii_hexdigit()),
@@ -82,7 +85,11 @@ fn entries(list: &[u8]) -> Vec<Entry> {
 }
 
 /// All that the operator gave. With any, every file must match.
-pub struct Checksums(Vec<Entry>);
+pub struct Checksums {
+    entries: Vec<Entry>,
+    /// The digests that were given alone, and that no file has had yet.
+    unmatched: RefCell<Vec<Vec<u8>>>,
+}
 
 impl Checksums {
     pub fn fetch(given: &[Checksum]) -> Result<Self> {
@@ -95,44 +102,69 @@ impl Checksums {
                 ),
             }
         }
-        Ok(Self(all))
+        Ok(Self::new(all))
+    }
+
+    fn new(entries: Vec<Entry>) -> Self {
+        let alone = entries.iter().filter(|it| it.name.is_none());
+        let unmatched = RefCell::new(alone.map(|it| it.digest.clone()).collect());
+        Self { entries, unmatched }
+    }
+
+    /// Call it after the last file, so that no digest goes unused.
+    pub fn finish(&self) -> Result<()> {
+        match self.unmatched.borrow().first() {
+            Some(digest) => anyhow::bail!(
+                "no file has the --checksum {}: correct it, or leave it out",
+                hex::encode(digest)
+            ),
+            None => Ok(()),
+        }
     }
 
     pub fn watch<R>(&self, stream: R) -> Hashed<R> {
         let mut algorithms = vec![&SHA256, &SHA512];
-        algorithms.retain(|used| (self.0.iter()).any(|it| it.digest.len() == used.output_len()));
+        algorithms
+            .retain(|used| (self.entries.iter()).any(|it| it.digest.len() == used.output_len()));
         let hashes = algorithms.into_iter().map(Context::new).collect();
         Hashed { stream, hashes }
     }
 
     /// Reads what is left of the file, and returns words for how it was checked.
-    /// A file that a list names must match that line, or a digest given alone.
+    /// A file that a list names must match that line.
     /// One that was renamed may match any line.
     pub fn verify(&self, source: &Source, mut file: Hashed<impl Read>) -> Result<Option<String>> {
-        if self.0.is_empty() {
+        if self.entries.is_empty() {
             let unchecked = "the download is unchecked: --checksum would verify it";
             return Ok(matches!(source, Source::Url(_)).then(|| unchecked.to_owned()));
         }
         io::copy(&mut file, &mut io::sink())?;
         let real: Vec<_> = file.hashes.into_iter().map(Context::finish).collect();
         let name = source.file_name();
-        let named = self.0.iter().find(|it| it.name.as_ref() == Some(&name));
-        let counts = |it: &&Entry| named.is_none() || it.name.as_ref().is_none_or(|it| *it == name);
-        let matches = |entry: &&Entry| real.iter().any(|it| it.as_ref() == entry.digest);
+        let named = self
+            .entries
+            .iter()
+            .find(|it| it.name.as_ref() == Some(&name));
+        let counts = |it: &&Entry| named.is_none() || it.name.as_ref() == Some(&name);
+        let is_real = |digest: &[u8]| real.iter().any(|it| it.as_ref() == digest);
+        let matches = |entry: &&Entry| is_real(&entry.digest);
+        let mut unmatched = self.unmatched.borrow_mut();
+        unmatched.retain(|digest| !is_real(digest));
         let algorithm = |digest: &[u8]| format!("SHA-{}", digest.len() * 8);
-        if let Some(entry) = self.0.iter().filter(counts).find(matches) {
+        if let Some(entry) = self.entries.iter().filter(counts).find(matches) {
             let of = entry.name.as_ref().map(|name| format!(" of {name}"));
             let (algorithm, of) = (algorithm(&entry.digest), of.unwrap_or_default());
             return Ok(Some(format!("it matches the {algorithm}{of}")));
         }
-        let wanted = named.or(self.0.first().filter(|_| self.0.len() == 1));
-        let length = wanted.unwrap_or(&self.0[0]).digest.len();
+        let lone = unmatched.first().filter(|_| self.entries.len() == 1);
+        let wanted = named.map(|it| &it.digest).or(lone);
+        let length = wanted.unwrap_or(&self.entries[0].digest).len();
         let mut real = real.iter().map(AsRef::as_ref);
         let real: &[u8] = real
             .find(|it: &&[u8]| it.len() == length)
             .unwrap_or_default();
         let (algorithm, real) = (algorithm(real), hex::encode(real));
-        anyhow::bail!(match wanted.map(|it| hex::encode(&it.digest)) {
+        anyhow::bail!(match wanted.map(hex::encode) {
             Some(wanted) => format!(
                 "its {algorithm} is {real}, and --checksum gives {wanted}: download it again, \
                  or give the checksum of this release and this file"
@@ -158,7 +190,7 @@ fn list(source: &Source) -> Result<Vec<Entry>> {
     let entries = entries(&bytes);
     ensure!(
         !entries.is_empty(),
-        "it holds no SHA-256 or SHA-512: give a file like SHA256SUMS, not its signature"
+        "it holds no SHA-256 or SHA-512: give a list like SHA256SUMS; an MD5 or SHA-1, or a signature alone, will not do"
     );
     Ok(entries)
 }
@@ -187,8 +219,9 @@ mod tests {
     }
 
     fn verify(list: &str, source: &str, content: &str) -> Result<Option<String>> {
-        let sums = Checksums(entries(list.as_bytes()));
-        sums.verify(&source.parse()?, sums.watch(content.as_bytes()))
+        let sums = Checksums::new(entries(list.as_bytes()));
+        let said = sums.verify(&source.parse()?, sums.watch(content.as_bytes()))?;
+        sums.finish().map(|()| said)
     }
 
     #[test]
@@ -201,7 +234,29 @@ mod tests {
         verify(&list, "renamed", "d").unwrap_err();
         let said = verify(&list, "renamed", "c").unwrap();
         assert_eq!(said.unwrap(), "it matches the SHA-256 of other+1");
-        verify(&format!("{list}{}", sum("d")), "linux", "d").unwrap();
+    }
+
+    #[test]
+    fn a_digest_beside_a_list_must_agree_with_it() {
+        let both = |alone| format!("{}  linux\n{}", sum("a"), sum(alone));
+        verify(&both("a"), "linux", "a").unwrap();
+        verify(&both("d"), "linux", "a").unwrap_err();
+        verify(&both("d"), "linux", "d").unwrap_err();
+    }
+
+    #[test]
+    fn a_digest_may_be_typed_with_its_algorithm_or_its_file() {
+        for form in [
+            " @",
+            "sha256:@",
+            "SHA256:@",
+            "sha256=@",
+            "@  a",
+            "SHA256 (a) = @",
+        ] {
+            let given = form.replace('@', &sum("a")).parse().unwrap();
+            assert!(matches!(given, Checksum::Digest(it) if hex::encode(&it) == sum("a")));
+        }
     }
 
     #[test]

@@ -4,6 +4,10 @@
 use crate::{disk::contents, model::Arch};
 use anyhow::{Result, bail, ensure};
 use flate2::read::GzDecoder;
+use object::{
+    pe::{ImageDosHeader, ImageNtHeaders64},
+    read::pe::ImageNtHeaders,
+};
 use std::io::Read;
 
 /// Holds every header that is read here, compressed or not.
@@ -33,6 +37,10 @@ pub fn refuse_text(head: &[u8], what: &str) -> Result<()> {
 /// `name` is the loader's in the image. iPXE for BIOS has no header.
 pub fn check_loader(head: &[u8], name: &str) -> Result<()> {
     refuse_text(head, "a loader")?;
+    ensure!(
+        !name.ends_with("pxe") || pe_machine(head).is_none(),
+        "it is an EFI program: give iPXE for BIOS as {name}"
+    );
     if name.ends_with(".efi") {
         let (arch, machine) = match name.contains("aa64") || name.contains("arm64") {
             true => (Arch::Arm64, 0xaa64),
@@ -89,6 +97,25 @@ fn shown(head: &[u8]) -> Result<Option<Arch>> {
             bail!("it is built for PE machine {other:#06x}: give an amd64 or arm64 kernel")
         }
     }
+}
+
+/// How long a Linux kernel or a 64-bit EFI program is at least, by its own header.
+pub fn least_bytes(head: &[u8]) -> Option<u64> {
+    // Boot protocol 2.04 widened the count of 16-byte paragraphs, which is rounded up.
+    if bytes_at(head, 0x202) == Some(*b"HdrS")
+        && u16::from_le_bytes(bytes_at(head, 0x206)?) >= 0x204
+    {
+        let paragraphs = u32::from_le_bytes(bytes_at(head, 0x1f4)?);
+        return Some(u64::from(head[0x1f1]) * 512 + u64::from(paragraphs) * 16);
+    }
+    let mut offset = ImageDosHeader::parse(head).ok()?.nt_headers_offset().into();
+    let (headers, _) = ImageNtHeaders64::parse(head, &mut offset).ok()?;
+    Some(
+        headers
+            .sections(head, offset)
+            .ok()?
+            .max_section_file_offset(),
+    )
 }
 
 fn pe_machine(head: &[u8]) -> Option<u16> {
@@ -178,5 +205,6 @@ mod tests {
         arch(&head(&[(0, b"MZ"), (0x3c, &[0xff; 4])]), None).unwrap_err();
         check_loader(&pe(0xaa64), "snponly-arm64.efi").unwrap();
         check_loader(&pe(0xaa64), "snponly.efi").unwrap_err();
+        check_loader(&pe(0x8664), "undionly.kpxe").unwrap_err();
     }
 }

@@ -84,7 +84,8 @@ impl NewImage {
                 .with_context(|| format!("cannot read {source}"))?;
         }
         let sums = &Checksums::fetch(&self.checksums)?;
-        let present = client.images()?.into_iter().find(|it| it.name == self.name);
+        // Nothing is converted or uploaded for a region that is away.
+        client.images()?;
         let mut image = Image {
             name: self.name.clone(),
             arch: None,
@@ -108,8 +109,6 @@ impl NewImage {
                 kernel,
                 initrds: initrds.collect::<Result<_>>()?,
             };
-        } else if let Some(present) = present {
-            image.files = present.files;
         }
         for (name, source) in &self.files {
             let blob = self.send(client, sums, name.as_str(), source, |head| {
@@ -119,6 +118,14 @@ impl NewImage {
                 }
             })?;
             image.files.insert(name.clone(), blob);
+        }
+        sums.finish()?;
+        if image.payload == Payload::Files {
+            // Read after the uploads, during which somebody may have added other loaders.
+            let present = client.images()?.into_iter().find(|it| it.name == self.name);
+            for (name, blob) in present.into_iter().flat_map(|it| it.files) {
+                image.files.entry(name).or_insert(blob);
+            }
         }
         let stored = match client.put_image(&image) {
             Err(error) if error.message.contains("has no field \"contents\"") => {
@@ -205,9 +212,18 @@ impl NewImage {
     ) -> Result<Blob> {
         let label = format!("{} {part}", self.name);
         let stream = || {
-            let (stream, size) = open(source, inspect)?;
+            let mut least = 0;
+            let (stream, size) = open(source, |head| {
+                least = kernel::least_bytes(head).unwrap_or(0);
+                inspect(head)
+            })?;
             let mut stream = sums.watch(Metered::new(stream, &label, size));
             let blob = client.upload(&mut stream, size)?;
+            ensure!(
+                blob.size >= least,
+                "it is cut short, at {} of about {least} bytes: download it again",
+                blob.size
+            );
             anyhow::Ok((blob, sums.verify(source, stream)?))
         };
         let (blob, verdict) = stream().with_context(|| format!("cannot add {source}"))?;

@@ -192,17 +192,20 @@ fn drivers(contents: &Contents, target: Target) -> Option<(String, String)> {
         let mut kin = kin.into_iter().copied().flatten();
         !contents.drivers.contains(*module) && !kin.any(|it| contents.drivers.contains(*it))
     };
-    let nic = target
-        .found
-        .nics
-        .iter()
-        .find(|it| it.mac == target.boot_mac);
-    let of_nic = nic.into_iter().flat_map(nic_modules).filter(lacks);
+    let planes = target.node.spec.plane_macs();
+    let nics = target.found.nics.iter();
+    let used = nics.filter(|nic| nic.mac == target.boot_mac || planes.contains(&nic.mac));
+    let of_nic = used.flat_map(|nic| {
+        let lacking = nic_modules(nic).filter(lacks);
+        lacking.map(move |module| match nic.mac == target.boot_mac {
+            true => format!("{module} for the boot NIC"),
+            false => format!("{module} for the NIC {}", nic.mac),
+        })
+    });
     let of_disk = target.disk.into_iter().flat_map(|disk| {
         let lacking = disk.modules.iter().filter(lacks);
         lacking.map(|module| format!("{module} for the controller of {}", disk.path))
     });
-    let of_nic = of_nic.map(|module| format!("{module} for the boot NIC"));
     let lacking: Vec<String> = of_nic.chain(of_disk).collect();
     if lacking.is_empty() {
         return None;

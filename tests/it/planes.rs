@@ -242,7 +242,11 @@ fn a_system_in_ram_gets_its_network_on_the_command_line_if_that_fits() {
     let mut config = String::new();
     let mut unpacked = flate2::read::GzDecoder::new(&packed[..]);
     unpacked.read_to_string(&mut config).unwrap();
-    assert_eq!(config, get("network-config"));
+    let mut seeded: serde_json::Value = serde_json::from_str(&get("network-config")).unwrap();
+    for nic in seeded["ethernets"].as_object_mut().unwrap().values_mut() {
+        nic.as_object_mut().unwrap().remove("set-name");
+    }
+    assert_eq!(config, seeded.to_string());
 
     site.ctl().ok("node abort six");
     let routes = (0..200u32).map(|n| {

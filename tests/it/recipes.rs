@@ -1,6 +1,6 @@
 //! The image recipes and their cache. Booting the images is for the VM tests.
 
-use crate::harness::{assert_contains, images, programs, source_tree};
+use crate::harness::{Site, assert_contains, images, programs, source_tree};
 use rackd::{
     model::{Arch, Loader},
     recipes::{self, Options, Recipe},
@@ -68,6 +68,26 @@ fn the_enlist_image_drives_common_servers() {
         "rtl_nic/rtl8126",
     ] {
         assert_contains(&files, &format!("/firmware/{firmware}"));
+    }
+}
+
+#[test]
+fn a_kernel_or_loader_that_was_cut_short_is_refused() {
+    let site = Site::single();
+    let kernel = images::build(Recipe::Enlist).kernel.unwrap();
+    let loader = &images::build(Recipe::Loaders).files["grubx64.efi"];
+    for (path, words) in [
+        (&kernel, "os --kernel "),
+        (loader, "loaders --file grubx64.efi="),
+    ] {
+        let whole = fs::read(path).unwrap();
+        site.write("cut", &whole[..whole.len() * 9 / 10]);
+        assert_contains(
+            &site.ctl().fails(&format!("image add {words}cut")),
+            "cut short",
+        );
+        site.ctl()
+            .ok(&format!("image add {words}{}", path.display()));
     }
 }
 

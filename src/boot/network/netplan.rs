@@ -7,8 +7,13 @@ use serde_json::{Value, json};
 use std::io::Read;
 
 impl Network {
-    /// JSON, which is also YAML, and compact for the kernel's command line.
+    /// For the seed.
     pub fn netplan(&self) -> String {
+        self.version_2(true)
+    }
+
+    /// JSON, which is also YAML, and compact for the kernel's command line.
+    fn version_2(&self, may_rename: bool) -> String {
         let mut config = json!({ "version": 2 });
         // cloud-init's schema wants text here.
         let interval = LINK_CHECK_MS.to_string();
@@ -28,6 +33,7 @@ impl Network {
             // Every renderer but netplan takes a parent's or a member's id for its
             // name. But cloud-init sets up nothing if a NIC to be named is missing.
             if let Kind::Nic { mac, .. } = &device.kind
+                && may_rename
                 && self.is_stacked(device)
                 && !self.absent.contains(mac)
             {
@@ -40,8 +46,9 @@ impl Network {
     }
 
     /// The value of `network-config=`: base64, of gzip where that is shorter.
+    /// It renames nothing, since cloud-init cannot rename a NIC that an initramfs has set up.
     pub fn kernel_argument(&self) -> String {
-        let (plain, mut packed) = (self.netplan(), Vec::new());
+        let (plain, mut packed) = (self.version_2(false), Vec::new());
         match GzEncoder::new(plain.as_bytes(), Compression::best()).read_to_end(&mut packed) {
             Ok(length) if length < plain.len() => STANDARD.encode(packed),
             _ => STANDARD.encode(plain),

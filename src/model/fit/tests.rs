@@ -10,6 +10,7 @@ struct Case {
     found: Inventory,
     contents: Contents,
     gets_shim: bool,
+    plane: Option<Mac>,
 }
 
 fn loader(path: &str, csv: &str) -> EfiLoader {
@@ -61,12 +62,16 @@ fn verdict(change: impl FnOnce(&mut Case)) -> String {
         found: serde_json::from_value(found).unwrap(),
         contents,
         gets_shim: true,
+        plane: None,
     };
     change(&mut case);
 
     let (name, tried) = image("os", case.contents);
     let (site, mut spec) = (Site::default(), NodeSpec::new(MAC));
     spec.secure_boot = Some(case.gets_shim);
+    if let Some(mac) = case.plane {
+        spec.nic = serde_json::from_value(json!({ "storage": { "mac": mac } })).unwrap();
+    }
     let mut node = Node::declared(
         Id::random(),
         "n".parse().unwrap(),
@@ -132,6 +137,9 @@ fn a_missing_driver_is_named_with_an_image_that_has_it() {
          `genericcloud`; the site's image good would fit"
     );
     passes(|it| it.contents.drivers = ["ice", "mpt2sas"].map(String::from).into());
+    refused("rare for the NIC 02:00:00:00:00:09", |it| {
+        it.plane = Some(it.found.nics[0].mac)
+    });
 
     let old_agent = |it: &mut Case, driver: &str| {
         (it.found.nics[1].modules, it.found.nics[1].driver) = (Vec::new(), Some(driver.into()));

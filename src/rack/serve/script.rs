@@ -108,11 +108,12 @@ impl Rack {
         };
         let own = !asking.size_only && visitor.is(asking.mac);
         if own && self.take_conflict(asking.mac, node.is_some()) {
+            let answer = to_disk(Reason::Conflict);
             // GRUB only restarts, so its firmware has yet to be turned away.
-            if asking.dialect == Dialect::Grub {
+            if matches!(answer.1, Action::RestartToDisk) {
                 self.marks.set(asking.mac, Mark::TurnedAway);
             }
-            return Ok(to_disk(Reason::Conflict));
+            return Ok(answer);
         }
         match node.map(|node| self.peers.writer(view, node)) {
             Some(Writer::Peer(rack, door)) => {
