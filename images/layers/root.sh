@@ -8,7 +8,7 @@ need cpio cpio
 need mksquashfs squashfs-tools
 
 packages=(
-    systemd-sysv systemd-resolved udev dbus kmod
+    systemd-sysv systemd-resolved udev dbus kmod login
     openssh-server sudo curl ca-certificates iproute2 netbase tzdata e2fsprogs
     cloud-init netplan.io
 )

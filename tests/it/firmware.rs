@@ -97,7 +97,7 @@ fn http_boot_gets_shim_only_while_its_grub_is_known_to_have_http() {
         ),
         ("old", &["grubx64.efi"], "snponly.efi"),
     ] {
-        site.write(grub, images::noise(grub, 5000));
+        site.write(grub, images::program(grub, 5000));
         let files = names.iter().map(|name| format!(" --file {name}={grub}"));
         let files: String = files.collect();
         site.ctl().ok(&format!("image add loaders{files}"));

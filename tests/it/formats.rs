@@ -84,7 +84,7 @@ fn record(archive: &Path) {
     let ctl = site.ctl();
     let mut disk = vec![0; 1 << 20];
     disk[510..512].copy_from_slice(&[0x55, 0xaa]);
-    disk[446..462].copy_from_slice(&[128, 0, 0, 0, 131, 0, 0, 0, 8, 0, 0, 0, 0, 4, 0, 0]);
+    disk[446..462].copy_from_slice(&[128, 0, 0, 0, 0xef, 0, 0, 0, 8, 0, 0, 0, 0, 4, 0, 0]);
     disk[4096..4608].copy_from_slice(&images::noise("disk", 512));
     site.write("disk.raw", disk);
     ctl.ok("image add cloud --disk disk.raw");

@@ -114,13 +114,15 @@ fn the_kubeadm_example_satisfies_haproxy_and_keepalived() {
         }
         let config = format!("{etc}/keepalived/keepalived.conf");
         let test = || {
-            Outcome::of(
-                client
-                    .host
-                    .command("keepalived")
-                    .unwrap()
-                    .args(["-t", "-f", &config]),
-            )
+            // Debian 13's reads a file of its package in /etc, even if it is only unpacked.
+            let script = r#"own=${0%/usr/sbin/*}/etc
+                [ "$own" = /etc ] || mount -t overlay -o "lowerdir=/etc:$own" overlay /etc
+                exec "$0" -t -f "$1""#;
+            let mut command = client.host.command("sh").unwrap();
+            command
+                .args(["-ec", script])
+                .arg(rackd::lab::tool("keepalived").unwrap());
+            Outcome::of(command.arg(&config))
         };
         assert_ne!(test().code, 0, "it has no interface yet");
         run("sh", &[&format!("{etc}/keepalived/find-nic")]);

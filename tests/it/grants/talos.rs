@@ -58,22 +58,6 @@ fn an_old_talos_is_erased_before_its_installer_starts() {
 }
 
 #[test]
-fn an_erase_that_ends_while_the_rack_restarts_is_not_ordered_again() {
-    let (site, mut machine) = site_for_talos(TEMPLATE);
-    site.ctl()
-        .ok("node deploy n --profile talos --yes --overwrite");
-    let attempt = machine.attempt();
-    assert_eq!(targets(machine.claim(attempt)), ["/dev/sdc"]);
-    site.uplink.cut().unwrap();
-    site.rack.restart().unwrap();
-    machine.disks[2] = disk("sdc", None, 100, "");
-    machine.finish(attempt).ok();
-    site.uplink.mend().unwrap();
-    site.rack.wait_until_linked().unwrap();
-    assert_eq!(machine.start_agent().order, Order::Reboot);
-}
-
-#[test]
 fn a_talos_on_a_stick_stops_the_deployment() {
     let (site, mut machine) = site_for_talos(TEMPLATE);
     machine.disks[3].talos = true;

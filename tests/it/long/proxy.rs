@@ -62,7 +62,7 @@ fn bios_boots_and_cloud_init_sets_the_declared_address() {
         "{PROXY_SUBNET}
         [profile.live]
         image = 'debian-live'
-        cmdline = 'console=ttyS0 quiet'
+        cmdline = 'console=ttyS0 quiet mitigations=off norandmaps'
         cloud_init = 'user-data'
         boot = 'always'
         [node.n1]

@@ -8,7 +8,7 @@ use rackd::{
     recipes::Recipe,
 };
 
-const SERIAL: &str = "cmdline = 'console=ttyS0,115200 quiet'";
+const SERIAL: &str = "cmdline = 'console=ttyS0,115200 quiet mitigations=off norandmaps'";
 
 #[test]
 fn secure_boot_refuses_ipxe() {
