@@ -91,10 +91,13 @@ impl StandIn {
                 let tls = shared.tls.lock().unwrap().clone();
                 thread::spawn(move || match tls {
                     None => shared.serve(stream),
-                    Some(tls) => shared.serve(StreamOwned::new(
-                        ServerConnection::new(tls).unwrap(),
-                        stream,
-                    )),
+                    Some(tls) => {
+                        let mut stream =
+                            StreamOwned::new(ServerConnection::new(tls).unwrap(), stream);
+                        shared.serve(&mut stream)?;
+                        stream.conn.send_close_notify();
+                        stream.flush()
+                    }
                 });
             }
         });
