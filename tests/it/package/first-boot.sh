@@ -18,3 +18,4 @@ util.write_file("/tmp/keys", "\n".join(config.get("ssh_authorized_keys", [])))
 PYTHON
 cd /run/systemd/network
 grep '' ./*.network
+echo "admin optional: $(netplan get ethernets.admin.optional)"

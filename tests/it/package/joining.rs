@@ -65,7 +65,7 @@ fn a_seed_fetches_the_package_from_the_region_and_joins() {
         "admin.network:PermanentMACAddress=52:54:00:00:00:0a",
         "admin.network:Address=198.19.1.100/24",
         "admin.network:MTUBytes=9000",
-        "admin.network:RequiredForOnline=no",
+        "admin optional: true",
     ] {
         assert_contains(&network, line);
     }
