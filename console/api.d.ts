@@ -9,13 +9,14 @@ declare namespace Api {
   type Verdict = "healthy" | "booting" | "stopped";
   type Destroys = Record<string, string[]>;
   type Page<T> = { items: T[]; next: string | null };
-  type Changed<T> = { result: T; racks_away: string[] };
+  type Changed<T> = { result: T; racks_away: string[]; racks_full: string[] };
   type Problem = { path: string[]; message: string; fix: string };
   type Session = { actor: string; role: Role; version: string };
 
   /** What a row of the list and a whole node have in common. */
   interface Basics {
     id: string;
+    version: string;
     name: string;
     state: State;
     cause: string | null;
@@ -155,6 +156,7 @@ declare namespace Api {
   type Blob = { sha256: string; size: number };
 
   interface Image {
+    version: string;
     name: string;
     arch: string | null;
     secret: boolean;
@@ -175,6 +177,7 @@ declare namespace Api {
   }
 
   interface Member {
+    version: string;
     name: string;
     cluster_role: string;
     state: State;

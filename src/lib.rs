@@ -21,6 +21,7 @@ pub mod metrics;
 pub mod model;
 pub mod ntp;
 pub mod power;
+pub mod race;
 pub mod rack;
 pub mod recipes;
 pub mod region;

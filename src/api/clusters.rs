@@ -81,6 +81,9 @@ pub struct Checked {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterNode {
     pub name: Label,
+    /// For `if_version`.
+    #[serde(default)]
+    pub version: String,
     pub cluster_role: Name,
     pub state: State,
     pub cause: Option<String>,
@@ -107,6 +110,15 @@ pub struct ClusterFilter {
 pub struct ClusterQuery {
     /// Has the racks make the checks of each stage whose nodes are deployed.
     pub check: bool,
+}
+
+/// Which stage to pass.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Advance {
+    /// Counts from 1. If it is done already, nothing is changed; if an earlier one is
+    /// not, that is a conflict. By default, the first that is not done.
+    pub stage: Option<std::num::NonZeroU16>,
 }
 
 /// How to take a cluster down.

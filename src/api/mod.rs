@@ -15,8 +15,8 @@ mod status;
 
 pub use audit::{AuditEntry, AuditFilter};
 pub use clusters::{
-    Checked, ClusterFilter, ClusterNode, ClusterQuery, ClusterState, ClusterView, Rendered,
-    StageState, StageView, TakeDown, TakenDown,
+    Advance, Checked, ClusterFilter, ClusterNode, ClusterQuery, ClusterState, ClusterView,
+    Rendered, StageState, StageView, TakeDown, TakenDown,
 };
 pub use diagnosis::{Doctor, Finding, Lease, Moment, RackFilter, Severity, Stage, Verdict, Why};
 pub use error::{Code, Envelope, Error};
@@ -25,14 +25,14 @@ pub use filters::{
 };
 pub use nodes::{
     Accept, Declare, Declared, DeclaredNode, Deploy, DeploymentView, Destroys, GrantView, NodeView,
-    Release, Rescue, Selection, SetNodes,
+    Release, Rescue, Selection, SetNodes, Versions,
 };
 pub use overview::{BootGroup, BootingMachine, PoolView, RackOverview};
 pub use paging::{Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
 pub use site::{
-    Apply, Ca, Changed, Event, EventFilter, Invite, JoinToken, LiveSite, NewToken, SecretInfo,
-    SetSecret, StreamQuery, TokenInfo, TokenRequest, TokenRole,
+    Apply, Ca, Changed, Event, EventFilter, IfVersion, ImageView, Invite, JoinToken, LiveSite,
+    NewToken, SecretInfo, SetSecret, StreamQuery, TokenInfo, TokenRequest, TokenRole,
 };
 pub use status::{
     InterfaceStatus, Link, RackInfo, RackStatus, RegionStatus, Status, Transfer, WebhookState,

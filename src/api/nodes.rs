@@ -17,6 +17,9 @@ use std::{
 pub struct NodeView {
     /// It stays the same through renames.
     pub id: Id,
+    /// For `if_version`. It changes with its settings, its state and its job.
+    #[serde(default)]
+    pub version: String,
     pub name: Label,
     pub state: State,
     /// Why it is `failed`.
@@ -28,6 +31,9 @@ pub struct NodeView {
     pub ip: Option<Ipv4Addr>,
     /// Whether an operator chose `ip`.
     pub fixed_ip: bool,
+    /// Addresses that its system may still be using, and that no other node is given.
+    #[serde(default)]
+    pub old_ips: BTreeSet<Ipv4Addr>,
     /// Its further networks, by subnet.
     #[serde(default)]
     pub nic: std::collections::BTreeMap<Name, crate::model::PlaneView>,
@@ -61,6 +67,12 @@ pub struct NodeView {
     pub protected: bool,
     /// Its leave to write to disks, while it has one.
     pub grant: Option<GrantView>,
+    /// The deployment or the erase that is under way.
+    #[serde(default)]
+    pub job: Option<Id>,
+    /// The `job` of the last erase that finished.
+    #[serde(default)]
+    pub erased: Option<Id>,
     /// It is `ready` because its erase was stopped, not because it finished.
     #[serde(default)]
     pub erase_aborted: bool,
@@ -79,6 +91,9 @@ pub struct GrantView {
     /// How often the writing has been started, of three times at most.
     pub attempts: usize,
 }
+
+/// The `version` that the author of a change saw, by the node's name or MAC.
+pub type Versions = BTreeMap<String, String>;
 
 /// For each node, the `destroys` that a dry run showed.
 pub type Destroys = BTreeMap<Label, Vec<String>>;
@@ -108,12 +123,16 @@ impl NodeView {
     pub fn new(node: &Node, site: &Site) -> Self {
         Self {
             id: node.id,
+            version: node.version(),
             name: node.name.clone(),
             state: node.state,
             cause: node.cause.clone(),
             macs: node.macs().collect(),
             ip: shown_ip(node),
             fixed_ip: node.spec.ip.is_some(),
+            old_ips: node.former_ips().collect(),
+            job: node.job(),
+            erased: node.erased,
             nic: node.planes(site).collect(),
             role: node.spec.role.clone(),
             rack: node.rack.clone(),
@@ -155,6 +174,9 @@ impl NodeView {
 pub struct Selection {
     /// Names or MACs.
     pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
 }
 
 /// Machines to accept, and what to give them.
@@ -163,6 +185,9 @@ pub struct Selection {
 pub struct Accept {
     /// Names or MACs.
     pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
     /// A new name, for a single node.
     pub name: Option<Label>,
     /// A role for all of them.
@@ -177,9 +202,12 @@ pub struct Accept {
 pub struct Deploy {
     /// Names or MACs.
     pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
     /// By default each node's own, its cluster role's or its role's.
     pub profile: Option<Name>,
-    /// Lets a machine that was never seen lose a disk that is not blank.
+    /// Lets it write over a disk that is not blank, and that rackd did not install it on.
     #[serde(default)]
     pub overwrite: bool,
     /// Change nothing, and answer with the nodes as they would be, each with
@@ -197,6 +225,9 @@ pub struct Deploy {
 pub struct Release {
     /// Names or MACs.
     pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
     /// Without it, their disks stay as they are.
     pub erase: Option<Erase>,
     /// Erase every fixed disk, not only the one that it was installed on.
@@ -217,6 +248,9 @@ pub struct Release {
 pub struct Rescue {
     /// Names or MACs.
     pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
     /// Public keys that may log in, beside the site's.
     #[serde(default)]
     pub ssh_keys: Vec<String>,
@@ -231,6 +265,9 @@ pub struct Rescue {
 pub struct SetNodes {
     /// Names or MACs.
     pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
     /// A new name, for a single node.
     pub name: Option<Label>,
     /// A fixed address, for a single node.
@@ -253,7 +290,7 @@ pub struct SetNodes {
 }
 
 impl SetNodes {
-    pub const UNSETTABLE: [&str; 8] = [
+    pub const UNSETTABLE: [&str; 9] = [
         "ip",
         "rack",
         "role",
@@ -262,6 +299,7 @@ impl SetNodes {
         "secure_boot",
         "protected",
         "disk",
+        "old_ips",
     ];
 }
 
@@ -270,6 +308,9 @@ impl SetNodes {
 #[serde(deny_unknown_fields)]
 pub struct Declare {
     pub nodes: Vec<DeclaredNode>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
     /// Change nothing, and answer with the nodes as they would be.
     #[serde(default)]
     pub dry_run: bool,
@@ -286,6 +327,9 @@ pub struct DeclaredNode {
     /// It is in service already: mark it as deployed and protected.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopt: bool,
+    /// Further addresses that its system has, which no other node may be given.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub old_ips: BTreeSet<Ipv4Addr>,
     /// The value for the secret that its `power` names. This needs the role `admin`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub power_secret: Option<crate::model::Secret>,
@@ -297,6 +341,7 @@ impl DeclaredNode {
             name,
             spec,
             adopt: false,
+            old_ips: BTreeSet::new(),
             power_secret: None,
         }
     }

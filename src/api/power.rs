@@ -1,5 +1,6 @@
 //! Power and VMs: what is asked, and what became of each node.
 
+use super::Versions;
 use crate::model::{Label, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,9 @@ word_enum!(
 pub struct SetPower {
     /// Up to 64 names or MACs.
     pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
     pub action: Switch,
     /// Makes the boot that follows a network boot.
     #[serde(default)]

@@ -14,6 +14,39 @@ pub struct Changed<T> {
     pub result: T,
     /// The racks that it concerns and that have not acknowledged it.
     pub racks_away: Vec<Name>,
+    /// Those of them that are connected, and cannot write to their disks. They have
+    /// stopped any job that the change takes back.
+    #[serde(default)]
+    pub racks_full: Vec<Name>,
+}
+
+impl<T> Changed<T> {
+    /// For a change that no other rack must hear of.
+    pub fn here(result: T) -> Self {
+        Self {
+            result,
+            racks_away: Vec::new(),
+            racks_full: Vec::new(),
+        }
+    }
+}
+
+/// An image, as it is listed.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ImageView {
+    #[serde(flatten)]
+    pub image: crate::model::Image,
+    /// For `if_version`.
+    #[serde(default)]
+    pub version: String,
+}
+
+/// The condition on a removal.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct IfVersion {
+    /// Refuse unless it still has this `version`.
+    pub if_version: Option<String>,
 }
 
 /// A site to plan or to apply.
@@ -44,6 +77,9 @@ pub struct SetSecret {
     /// Up to 1 MiB of text.
     #[schemars(length(min = 1))]
     pub value: Secret,
+    /// Refuse unless it still has this `version`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub if_version: Option<String>,
 }
 
 /// A secret, without its value.
@@ -51,6 +87,9 @@ pub struct SetSecret {
 pub struct SecretInfo {
     pub name: Name,
     pub updated: Time,
+    /// For `if_version`. It tells nothing of the value.
+    #[serde(default)]
+    pub version: String,
 }
 
 word_enum!(

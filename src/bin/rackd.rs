@@ -11,7 +11,9 @@ fn main() -> ExitCode {
             println!("{} is valid", arguments.config.display());
             Ok(())
         }
-        Some(Command::Restore { file }) => report(daemon::restore(&config, &file)),
+        Some(Command::Restore { file, identity }) => {
+            report(daemon::restore(&config, &file, identity.as_deref()))
+        }
         Some(Command::MoveToPostgres) => report(daemon::move_to_postgres(&config)),
         None => daemon::run(config).map_err(|error| format!("rackd: {error:#}")),
     });

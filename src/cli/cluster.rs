@@ -10,6 +10,7 @@ use super::{
 use crate::{
     api::{Checked, ClusterFilter, ClusterState, ClusterView, TakeDown},
     model::{Label, Name, State},
+    storage::read_bytes,
 };
 use anyhow::{Context as _, Result};
 use std::{
@@ -166,7 +167,7 @@ fn render(context: &Context, name: &Label, dir: &Path) -> Result<()> {
         // A name has no slash, so the file stays in its folder.
         file.parse::<Name>()?;
         let path = dir.join(file);
-        if fs::read(&path).is_ok_and(|old| old != text.as_bytes()) {
+        if path.exists() && !read_bytes(&path, text.len()).is_ok_and(|old| old == text.as_bytes()) {
             context.confirm(&format!("replace {}, which differs", path.display()))?;
         }
         paths.push(path);

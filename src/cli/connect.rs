@@ -1,18 +1,12 @@
 //! Chooses the daemon from flags and variables. A flag beats a variable.
 
 use super::failure::Usage;
-use crate::{api::DEFAULT_SOCKET, client::Client, model::Secret};
+use crate::{api::DEFAULT_SOCKET, client::Client, model::Secret, storage::read_text};
 use anyhow::{Context, Result, bail};
-use std::{
-    env,
-    ffi::OsString,
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::{env, ffi::OsString, path::PathBuf};
 
 /// Room for a whole bundle of certificates.
-const CA_BYTES: u64 = 1 << 20;
+const CA_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Daemon {
@@ -75,15 +69,11 @@ impl Daemon {
         let ca = ca.ok_or(Usage::new(
             "a URL needs the region's CA: set RACKCTL_CA or --ca to a file from `rackctl token ca`",
         ))?;
-        let pem = read(&ca).with_context(|| format!("cannot read the CA file {}", ca.display()))?;
-        Client::https(url, &Secret::new(token), &pem).map_err(|e| Usage::new(e.message).into())
+        let pem = read_text(&ca, CA_BYTES);
+        let pem = pem.with_context(|| format!("cannot read the CA file {}", ca.display()))?;
+        Client::https(url, &Secret::new(token), pem.as_bytes())
+            .map_err(|e| Usage::new(e.message).into())
     }
-}
-
-fn read(path: &Path) -> std::io::Result<Vec<u8>> {
-    let mut pem = Vec::new();
-    File::open(path)?.take(CA_BYTES).read_to_end(&mut pem)?;
-    Ok(pem)
 }
 
 /// An empty variable counts as unset, as shells cannot always unset one.

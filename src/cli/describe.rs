@@ -84,6 +84,11 @@ pub fn node(node: &NodeView) -> String {
     ];
     let planes = node.nic.iter();
     pairs.extend(planes.map(|(subnet, plane)| ("plane", format!("{subnet}: {plane}"))));
+    pairs.extend(
+        node.old_ips
+            .iter()
+            .map(|ip| ("may still use", ip.to_string())),
+    );
     if let Some(deployment) = &node.deployment {
         let started = relative(deployment.started, now);
         pairs.push((

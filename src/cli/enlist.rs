@@ -68,7 +68,7 @@ impl Command {
             Self::Import(args) => return args.run(context),
             Self::Accept(args) => args.run(client)?,
             Self::Reject(chosen) => {
-                settled(client.reject(&selection(&chosen.refs(client, Among::Waiting)?))?)
+                settled(client.reject(&chosen.selection(client, Among::Waiting)?)?)
             }
             Self::Add(args) => args.run(client)?,
         };
@@ -117,6 +117,7 @@ impl AcceptArgs {
                 rack: self.rack,
                 all: self.all,
             },
+            if_version: None,
         };
         let nodes = if chosen.is_named()? || chosen.selectors.narrow() {
             chosen.refs(client, Among::Waiting)?
@@ -131,6 +132,7 @@ impl AcceptArgs {
             name: self.name,
             role: self.role,
             ip: self.ip,
+            ..Accept::default()
         })?))
     }
 }
@@ -178,7 +180,7 @@ impl AddArgs {
         };
         let request = Declare {
             nodes: vec![DeclaredNode::new(Some(self.name), spec)],
-            dry_run: false,
+            ..Declare::default()
         };
         let changed = client.declare(&request).map_err(|mut error| {
             if error.problems.is_empty() {

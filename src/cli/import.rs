@@ -10,14 +10,14 @@ use super::{
 use crate::{
     api::{Declare, Declared, DeclaredNode},
     model::{Problem, limits::SITE_BYTES},
+    storage::read_bytes,
     table::{self, Row},
 };
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow};
 use serde::Serialize;
 use std::{
     fmt,
-    fs::File,
-    io::Read,
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -77,11 +77,13 @@ impl Args {
             name: row.name.clone(),
             spec: row.spec.clone(),
             adopt: row.adopt,
+            old_ips: row.further_ips.clone(),
             power_secret: row.power_secret.clone(),
         };
         let request = Declare {
             nodes: table.rows.iter().map(declared).collect(),
             dry_run: self.dry_run,
+            ..Declare::default()
         };
         let busy = Board::quiet("Importing");
         let changed = client.declare(&request).map_err(|error| {
@@ -127,16 +129,10 @@ impl Args {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(SITE_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() <= SITE_BYTES,
-        "a table holds at most {} MiB: split it",
-        SITE_BYTES >> 20
-    );
-    Ok(bytes)
+    read_bytes(path, SITE_BYTES).map_err(|error| match error.kind() {
+        ErrorKind::FileTooLarge => anyhow!("{error}: split it"),
+        _ => error.into(),
+    })
 }
 
 /// The region names a node by its index in the request: `nodes`, 3, `ip`.

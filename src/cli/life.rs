@@ -3,15 +3,15 @@
 use super::{
     output::{Context, count, note, settled, some_of},
     select::{Among, Chosen, refs, selection},
-    watch::{Wait, poll},
+    watch::{Wait, jobs_of, poll},
 };
 use crate::{
-    api::{Changed, Deploy, Destroys, Error, NodeView, Release, Rescue},
+    api::{Changed, Deploy, Destroys, Error, NodeView, Release, Rescue, Selection},
     client::Client,
     model::{Erase, Name, Span, State, printable},
 };
 use anyhow::{Context as _, Result, bail};
-use std::path::PathBuf;
+use std::{collections::HashSet, path::PathBuf};
 
 /// Twice a profile's default timeout, so that a stalled node fails first and
 /// says why.
@@ -32,12 +32,11 @@ impl Waiting {
         if !self.wait {
             return Ok(nodes);
         }
-        let (timeout, deploying) = (self.timeout.unwrap_or(WAIT), state == State::Deployed);
         Wait {
             nodes: refs(&nodes),
             state,
-            timeout,
-            deploying,
+            timeout: self.timeout.unwrap_or(WAIT),
+            jobs: jobs_of(&nodes),
         }
         .run(client, &mut || Ok(()))
     }
@@ -53,7 +52,7 @@ pub struct DeployArgs {
     /// Instead of each node's own profile, or its role's
     #[arg(long)]
     profile: Option<Name>,
-    /// Write to a disk that is not blank, on a machine that has never been seen
+    /// Write over a disk that is not blank, and that rackd did not install the node on
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]
@@ -69,15 +68,16 @@ impl DeployArgs {
             profile: self.profile.clone(),
             overwrite: self.overwrite,
             dry_run,
-            if_destroys: None,
+            ..Deploy::default()
         };
         let planned = client.deploy(&request(&nodes, true))?.result;
-        let is_busy = |node: &NodeView| {
-            nodes
-                .iter()
-                .any(|now| now.id == node.id && now.state == node.state)
-        };
+        // A dry run gives any other node a deployment of its own.
+        let running: HashSet<_> = (nodes.iter().filter_map(|it| it.deployment.as_ref()))
+            .map(|deployment| deployment.id)
+            .collect();
+        let is_busy = |node: &NodeView| node.deployment.iter().all(|it| running.contains(&it.id));
         let (busy, idle): (Vec<_>, Vec<_>) = planned.into_iter().partition(is_busy);
+        let ids: HashSet<_> = idle.iter().map(|node| node.id).collect();
         if !busy.is_empty() {
             let told = busy.iter().map(|node| match &node.deployment {
                 Some(deployment) => {
@@ -98,7 +98,10 @@ impl DeployArgs {
                 &idle,
                 &format!("deploy {}{}", named(&idle), with.unwrap_or_default()),
             )?;
+            let is_idle = |node: &&NodeView| ids.contains(&node.id);
+            let seen: Vec<_> = nodes.iter().filter(is_idle).cloned().collect();
             after = settled(client.deploy(&Deploy {
+                if_version: self.chosen.as_seen(&seen, !context.yes).if_version,
                 if_destroys: shown(&idle),
                 ..request(&idle, false)
             })?);
@@ -128,9 +131,11 @@ pub struct ReleaseArgs {
 impl ReleaseArgs {
     pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
-        let nodes = selection(&self.chosen.refs(client, Among::Unprotected)?).nodes;
+        let nodes = self.chosen.views(client, Among::Unprotected)?;
+        let Selection { nodes, if_version } = self.chosen.as_seen(&nodes, !context.yes);
         let request = Release {
             nodes,
+            if_version,
             erase: self.erase,
             all_disks: self.all_disks,
             dry_run: true,
@@ -146,15 +151,7 @@ impl ReleaseArgs {
         if self.erase.is_none() {
             return Ok(after);
         }
-        let nodes = self.waiting.until(client, after, State::Ready)?;
-        let aborted: Vec<_> = nodes.iter().filter(|node| node.erase_aborted).collect();
-        if !aborted.is_empty() {
-            bail!(Error::conflict(format!(
-                "the erase of {} did not finish: `rackctl events` shows who stopped it",
-                some_of(aborted.iter().map(|node| &node.name))
-            )));
-        }
-        Ok(nodes)
+        self.waiting.until(client, after, State::Ready)
     }
 }
 
@@ -178,32 +175,27 @@ pub struct RescueArgs {
 impl RescueArgs {
     pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
-        let mut ssh_keys = Vec::new();
-        for path in &self.ssh_key {
-            let text = std::fs::read_to_string(path)
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            if text.contains("PRIVATE KEY") {
-                bail!(
-                    "{} is a private key; give the .pub file beside it",
-                    path.display()
-                );
-            }
-            ssh_keys.extend(
-                text.lines()
-                    .map(str::trim)
-                    .filter(|line| !line.is_empty() && !line.starts_with('#'))
-                    .map(String::from),
-            );
-        }
-        let nodes = self.chosen.views(client, Among::Accepted)?;
+        let ssh_keys = self
+            .ssh_key
+            .iter()
+            .map(|path| super::init::host::keys_in(path));
+        let ssh_keys = ssh_keys.collect::<Result<Vec<_>>>()?.concat();
+        let among = if self.exit {
+            Among::Accepted
+        } else {
+            Among::Unprotected
+        };
+        let nodes = self.chosen.views(client, among)?;
         let direction = if self.exit { "out of" } else { "into" };
         context.confirm(&format!(
             "restart {} {direction} the rescue system",
             named(&nodes)
         ))?;
         let wanted = refs(&nodes);
+        let Selection { nodes, if_version } = self.chosen.as_seen(&nodes, !context.yes);
         let after = settled(client.rescue(&Rescue {
-            nodes: selection(&wanted).nodes,
+            nodes,
+            if_version,
             ssh_keys,
             exit: self.exit,
         })?);
@@ -216,6 +208,17 @@ impl RescueArgs {
                 .iter()
                 .map(|node| client.node(node))
                 .collect::<Result<Vec<_>, _>>()?;
+            let system = |node: &NodeView| node.deployment.as_ref().map(|it| it.id);
+            let ended = nodes
+                .iter()
+                .zip(&after)
+                .find(|(now, then)| system(now) != system(then));
+            if let Some((node, _)) = ended {
+                bail!(Error::conflict(format!(
+                    "the rescue of {} has been ended",
+                    node.name
+                )));
+            }
             let reported = |node: &NodeView| {
                 node.deployment
                     .as_ref()
@@ -258,6 +261,13 @@ pub fn shown(planned: &[NodeView]) -> Option<Destroys> {
 
 /// For a change that takes a grant away, which holds only once the rack knows.
 pub fn acknowledged<T>(changed: Changed<T>, what: &str) -> Result<T> {
+    if !changed.racks_away.is_empty() && changed.racks_away == changed.racks_full {
+        bail!(Error::unavailable(format!(
+            "the {what} is recorded, and rack {} has stopped the job, but cannot write to its \
+             disk and would forget that in a restart; free some space there, and run this again",
+            some_of(&changed.racks_full)
+        )));
+    }
     if !changed.racks_away.is_empty() {
         bail!(Error::unavailable(format!(
             "the {what} is recorded, but rack {} is away, and goes on with any deployment \
@@ -274,14 +284,16 @@ pub fn acknowledged_by_owners(
     what: &str,
 ) -> Result<Vec<NodeView>> {
     let nodes = &changed.result;
-    let (racks_away, owners) = changed.racks_away.into_iter().partition(|rack| {
+    let (racks_away, owners): (Vec<_>, Vec<_>) = changed.racks_away.into_iter().partition(|rack| {
         nodes.iter().any(|node| node.peer.as_ref() == Some(rack))
             && nodes.iter().all(|node| node.rack.as_ref() != Some(rack))
     });
     super::output::settled(Changed {
         result: (),
         racks_away,
+        racks_full: changed.racks_full.clone(),
     });
+    changed.racks_full.retain(|rack| owners.contains(rack));
     changed.racks_away = owners;
     acknowledged(changed, what)
 }

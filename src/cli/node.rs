@@ -5,7 +5,7 @@ use super::{
     life::{DeployArgs, ReleaseArgs, RescueArgs, acknowledged_by_owners, named},
     node_set,
     output::{Context, settled},
-    select::{Among, Chosen, Selectors, refs, selection},
+    select::{Among, Chosen, Selectors},
     watch::Wait,
 };
 use crate::{
@@ -48,7 +48,7 @@ pub enum Command {
         #[arg(long, default_value = "10m")]
         timeout: Span,
     },
-    /// Give nodes an OS; one that already has a deployment is left alone
+    /// Give nodes an OS; one that has it already is left alone
     Deploy(DeployArgs),
     /// Stop deployments and erases that have not finished; exit 1 until their racks know
     #[command(after_help = "Example:\n  rackctl node abort web-1")]
@@ -134,18 +134,18 @@ impl Command {
                     nodes,
                     state,
                     timeout,
-                    deploying: false,
+                    jobs: None,
                 }
                 .run(client, &mut || Ok(()))?
             }
             Self::Deploy(args) => args.run(context)?,
             Self::Abort(chosen) => acknowledged_by_owners(
-                client.abort(&selection(&chosen.refs(client, Among::Unfinished)?))?,
+                client.abort(&chosen.selection(client, Among::Unfinished)?)?,
                 "abort",
             )?,
             Self::Release(args) => args.run(context)?,
             Self::Adopt(chosen) => acknowledged_by_owners(
-                client.adopt(&selection(&chosen.refs(client, Among::Accepted)?))?,
+                client.adopt(&chosen.selection(client, Among::Accepted)?)?,
                 "protection",
             )?,
             Self::Rescue(args) => args.run(context)?,
@@ -155,7 +155,7 @@ impl Command {
             Self::Delete(chosen) => {
                 let nodes = chosen.views(client, Among::Every)?;
                 context.confirm(&format!("delete {}", named(&nodes)))?;
-                let gone = settled(client.delete(&selection(&refs(&nodes)))?);
+                let gone = settled(client.delete(&chosen.as_seen(&nodes, !context.yes))?);
                 return context.show(&gone[..], |gone| format!("Deleted {}.", named(gone)));
             }
         };

@@ -1,12 +1,9 @@
 //! `rackctl node set`.
-//!
-//! Beside a NODE, `--role`, `--tag` and `--rack` are new values. Without one
-//! they select, and `--set-role`, `--add-tag` and `--set-rack` give the values.
 
 use super::{
     failure::Usage,
     output::settled,
-    select::{Among, Chosen, Selectors, selection},
+    select::{Among, Chosen, Selectors},
 };
 use crate::{
     api::{NodeView, SetNodes},
@@ -14,34 +11,36 @@ use crate::{
     model::{DiskHints, Label, Name},
 };
 use anyhow::{Result, bail, ensure};
-use std::{mem::take, net::Ipv4Addr};
+use std::net::Ipv4Addr;
 
 #[derive(clap::Args)]
-#[command(after_help = "\
-Beside a NODE, --role, --tag and --rack are new values. Without a NODE they select.
---set-role, --add-tag and --set-rack are new values either way.
-
-Examples:
+#[command(after_help = "Examples:
   rackctl node set web-1 --role worker --tag stage=prod
   rackctl node set 52:54:00:12:00:01 --name web-1 --ip 10.12.0.11
-  rackctl node set --role worker --profile live
-  rackctl node set --tag spare --set-role worker --remove-tag spare")]
+  rackctl node set --where role=worker --profile live
+  rackctl node set --where tag=spare --role worker --remove-tag spare")]
 pub struct Args {
     /// A node's name, or any of its MACs
     #[arg(value_name = "NODE")]
     nodes: Vec<NodeRef>,
-    /// The new role; without a NODE, select by role
-    #[arg(long)]
-    role: Option<Name>,
-    /// A tag to add; without a NODE, select by tag
-    #[arg(long)]
-    tag: Vec<String>,
-    /// The new rack; without a NODE, select by rack
-    #[arg(long)]
-    rack: Option<Name>,
+    /// Select by role=ROLE, tag=TAG or rack=RACK; repeat to ask for several
+    #[arg(long = "where", value_name = "KEY=VALUE", conflicts_with = "nodes")]
+    conditions: Vec<String>,
     /// Select every accepted node
-    #[arg(long)]
+    #[arg(long, conflicts_with = "nodes")]
     all: bool,
+    /// Go on only if the one NODE still has this version, from `node show --json`
+    #[arg(long, value_name = "VERSION", requires = "nodes")]
+    if_version: Option<String>,
+    /// The new role
+    #[arg(long, visible_alias = "set-role")]
+    role: Option<Name>,
+    /// A tag to add
+    #[arg(long, visible_alias = "add-tag")]
+    tag: Vec<String>,
+    /// The new rack
+    #[arg(long, visible_alias = "set-rack")]
+    rack: Option<Name>,
     /// The new name, for one node
     #[arg(long)]
     name: Option<Label>,
@@ -63,20 +62,11 @@ pub struct Args {
     /// The serial number of the disk to install on
     #[arg(long, value_name = "SERIAL")]
     disk_serial: Option<String>,
-    /// The new role
-    #[arg(long, value_name = "ROLE")]
-    set_role: Option<Name>,
-    /// The new rack
-    #[arg(long, value_name = "RACK")]
-    set_rack: Option<Name>,
-    /// A tag to add
-    #[arg(long, value_name = "TAG")]
-    add_tag: Vec<String>,
     /// A tag to remove
     #[arg(long, value_name = "TAG")]
     remove_tag: Vec<String>,
     /// A value to clear
-    #[arg(long, value_name = "KEY", value_parser = ["ip", "rack", "role", "zone", "profile", "secure_boot", "protected", "disk"])]
+    #[arg(long, value_name = "KEY", value_parser = SetNodes::UNSETTABLE)]
     unset: Vec<String>,
     /// Drop the inventory, so that a replaced board can enlist as this node
     #[arg(long)]
@@ -86,7 +76,12 @@ pub struct Args {
 impl Args {
     pub fn run(self, client: &Client) -> Result<Vec<NodeView>> {
         let (chosen, mut request) = self.split()?;
-        request.nodes = selection(&chosen.refs(client, Among::Accepted)?).nodes;
+        let among = match request.forget_hardware {
+            true => Among::Unprotected,
+            false => Among::Accepted,
+        };
+        let selection = chosen.selection(client, among)?;
+        (request.nodes, request.if_version) = (selection.nodes, selection.if_version);
         let changed = client.set(&request)?;
         match request.protected {
             Some(true) => super::life::acknowledged_by_owners(changed, "protection"),
@@ -94,20 +89,13 @@ impl Args {
         }
     }
 
-    /// Tells the flags that select from those that change.
     fn split(self) -> Result<(Chosen, SetNodes)> {
-        let mut selectors = Selectors {
-            role: self.role,
-            tags: self.tag,
-            rack: self.rack,
-            all: self.all,
-        };
-        let mut request = SetNodes {
-            nodes: Vec::new(),
+        let selectors = selectors(&self.conditions, self.all)?;
+        let request = SetNodes {
             name: self.name,
             ip: self.ip,
-            rack: self.set_rack,
-            role: self.set_role,
+            rack: self.rack,
+            role: self.role,
             zone: self.zone,
             profile: self.profile,
             secure_boot: self.secure_boot,
@@ -116,42 +104,55 @@ impl Args {
                 serial: Some(serial),
                 ..DiskHints::default()
             }),
-            add_tags: self.add_tag.into_iter().collect(),
+            add_tags: self.tag.into_iter().collect(),
             remove_tags: self.remove_tag.into_iter().collect(),
             unset: self.unset.into_iter().collect(),
             forget_hardware: self.forget_hardware,
+            ..SetNodes::default()
         };
-        if !self.nodes.is_empty() {
-            merge("role", &mut request.role, selectors.role.take())?;
-            merge("rack", &mut request.rack, selectors.rack.take())?;
-            request.add_tags.extend(take(&mut selectors.tags));
-        } else if selectors.all && selectors.narrow() {
-            bail!(Usage::new(
-                "beside --all, --role, --tag and --rack could select or change: to select, \
-                 leave out --all; to change, use --set-role, --add-tag or --set-rack"
-            ));
-        }
-        let unchanged = serde_json::to_value(SetNodes::default())?;
-        if serde_json::to_value(&request)? == unchanged {
-            bail!(Usage::new(if selectors.narrow() {
-                "nothing to change: without a NODE, --role, --tag and --rack select; \
-                 name a node, or add a value such as --set-role, --add-tag or --set-rack"
-            } else {
-                "nothing to change: add a value such as --name, --role or --tag"
-            }));
-        }
-        let nodes = self.nodes;
-        Ok((Chosen { nodes, selectors }, request))
+        let named = !self.nodes.is_empty();
+        ensure!(
+            named || selectors.all || selectors.narrow(),
+            Usage::new("name a node, or select some with --where role=ROLE, or with --all")
+        );
+        ensure!(
+            named || (request.protected != Some(false) && !request.unset.contains("protected")),
+            Usage::new("a selector lifts no protection: name each node")
+        );
+        ensure!(
+            serde_json::to_value(&request)? != serde_json::to_value(SetNodes::default())?,
+            Usage::new("nothing to change: add a value such as --name, --role or --tag")
+        );
+        let chosen = Chosen {
+            nodes: self.nodes,
+            selectors,
+            if_version: self.if_version,
+        };
+        Ok((chosen, request))
     }
 }
 
-fn merge(key: &str, value: &mut Option<Name>, other: Option<Name>) -> Result<()> {
-    ensure!(
-        value.is_none() || other.is_none(),
-        Usage::new(format!(
-            "beside a NODE, --{key} and --set-{key} are both the new {key}: keep one"
-        ))
-    );
-    *value = value.take().or(other);
-    Ok(())
+fn selectors(conditions: &[String], all: bool) -> Result<Selectors> {
+    let mut selectors = Selectors {
+        all,
+        ..Selectors::default()
+    };
+    let name = |text: &str| {
+        text.parse::<Name>()
+            .map_err(|it| Usage::new(it.to_string()))
+    };
+    for condition in conditions {
+        match condition
+            .split_once('=')
+            .filter(|(_, value)| !value.is_empty())
+        {
+            Some(("role", role)) if selectors.role.is_none() => selectors.role = Some(name(role)?),
+            Some(("rack", rack)) if selectors.rack.is_none() => selectors.rack = Some(name(rack)?),
+            Some(("tag", tag)) => selectors.tags.push(tag.to_owned()),
+            _ => bail!(Usage::new(format!(
+                "--where takes one role=ROLE, one rack=RACK and any tag=TAG, not {condition:?}"
+            ))),
+        }
+    }
+    Ok(selectors)
 }

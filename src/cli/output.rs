@@ -93,9 +93,12 @@ pub fn warn(text: impl Display) {
 /// The result of a change, after naming the racks that do not serve it yet.
 pub fn settled<T>(changed: Changed<T>) -> T {
     for rack in &changed.racks_away {
-        warn(format_args!(
-            "rack {rack} is away, and gets this change when it connects"
-        ));
+        warn(match changed.racks_full.contains(rack) {
+            true => {
+                format!("rack {rack} cannot write to its disk, and gets this change once it can")
+            }
+            false => format!("rack {rack} is away, and gets this change when it connects"),
+        });
     }
     changed.result
 }

@@ -2,13 +2,14 @@
 
 use super::{
     failure::Printed,
+    life::named,
     output::{Context, count, note, some_of},
     progress::Board,
     select::{Among, Chosen, refs, selection},
     table::{cell, joined, table},
 };
 use crate::{
-    api::{Error, NodeView, PowerReport, Selection, SetPower, Switch},
+    api::{Error, NodeView, PowerReport, SetPower, Switch},
     client::{self, Client},
 };
 use anyhow::{Result, bail};
@@ -21,7 +22,7 @@ pub enum Command {
     /// Power on the nodes that are off
     #[command(after_help = "Example:\n  rackctl node power on --role worker --network")]
     On(Start),
-    /// Cut the power, without a shutdown
+    /// Cut the power, without a shutdown; it asks first for nodes in service
     #[command(after_help = "Example:\n  rackctl node power off web-1")]
     Off(Chosen),
     /// Cut the power if it is on, and then power on
@@ -47,14 +48,32 @@ impl Command {
             Self::Off(chosen) => (chosen, Some(Switch::Off), false),
             Self::Cycle(start) => (start.chosen, Some(Switch::Cycle), start.network),
         };
-        let nodes = chosen.views(client, Among::Accepted)?;
-        let reports = in_batches(&nodes, "Asking for power", |batch| match action {
-            None => client.power_status(&batch),
-            Some(action) => client.set_power(&SetPower {
-                nodes: batch.nodes,
-                action,
-                network,
-            }),
+        let cuts = matches!(action, Some(Switch::Off | Switch::Cycle));
+        let among = if cuts {
+            Among::Unprotected
+        } else {
+            Among::Accepted
+        };
+        let nodes = chosen.views(client, among)?;
+        let at_stake = |node: &&NodeView| cuts && (node.protected || node.state.is_in_service());
+        let running: Vec<_> = nodes.iter().filter(at_stake).cloned().collect();
+        if !running.is_empty() {
+            let names = named(&running);
+            context.confirm(&format!(
+                "cut the power of {names}, in service or protected"
+            ))?;
+        }
+        let reports = in_batches(&nodes, "Asking for power", |batch| {
+            let batch = chosen.as_seen(batch, cuts && !context.yes);
+            match action {
+                None => client.power_status(&batch),
+                Some(action) => client.set_power(&SetPower {
+                    nodes: batch.nodes,
+                    if_version: batch.if_version,
+                    action,
+                    network,
+                }),
+            }
         })?;
         show(context, &reports, "POWER", |it| it.power.as_str())
     }
@@ -62,18 +81,20 @@ impl Command {
 
 pub fn compose(chosen: &Chosen, context: &Context) -> Result<()> {
     let client = &context.client()?;
-    let nodes = vms(chosen, client)?;
+    let nodes = vms(chosen, client, Among::Accepted)?;
     let reports = compose_all(client, &nodes)?;
     show(context, &reports, "VM", |it| outcome(it, "made", "exists"))
 }
 
 pub fn compose_all(client: &Client, nodes: &[NodeView]) -> Result<Vec<PowerReport>> {
-    in_batches(nodes, "Composing", |batch| client.compose(&batch))
+    in_batches(nodes, "Composing", |batch| {
+        client.compose(&selection(&refs(batch)))
+    })
 }
 
 pub fn decompose(chosen: &Chosen, context: &Context) -> Result<()> {
     let client = &context.client()?;
-    let nodes = vms(chosen, client)?;
+    let nodes = vms(chosen, client, Among::Unprotected)?;
     if let Some(node) = nodes.iter().find(|node| node.state.is_in_service()) {
         bail!(Error::conflict(format!(
             "{} is {}; abort or release it before its VM is destroyed",
@@ -93,13 +114,15 @@ pub fn decompose(chosen: &Chosen, context: &Context) -> Result<()> {
         count(nodes.len(), "VM"),
         some_of(named)
     ))?;
-    let reports = in_batches(&nodes, "Decomposing", |batch| client.decompose(&batch))?;
+    let reports = in_batches(&nodes, "Decomposing", |batch| {
+        client.decompose(&chosen.as_seen(batch, !context.yes))
+    })?;
     show(context, &reports, "VM", |it| outcome(it, "removed", "none"))
 }
 
 /// The chosen nodes that are VMs. Only selectors may pass over the others.
-fn vms(chosen: &Chosen, client: &Client) -> Result<Vec<NodeView>> {
-    let nodes = chosen.views(client, Among::Accepted)?.into_iter();
+fn vms(chosen: &Chosen, client: &Client, among: Among) -> Result<Vec<NodeView>> {
+    let nodes = chosen.views(client, among)?.into_iter();
     let (vms, others): (Vec<_>, Vec<_>) = nodes.partition(|node| node.vm.is_some());
     if !others.is_empty() {
         let others = some_of(others.iter().map(|node| &node.name));
@@ -125,12 +148,12 @@ fn outcome(report: &PowerReport, changed: &'static str, same: &'static str) -> &
 fn in_batches(
     nodes: &[NodeView],
     doing: &str,
-    ask: impl Fn(Selection) -> client::Result<Vec<PowerReport>>,
+    ask: impl Fn(&[NodeView]) -> client::Result<Vec<PowerReport>>,
 ) -> Result<Vec<PowerReport>> {
     let _busy = Board::quiet(doing);
     let mut reports = Vec::new();
     for batch in nodes.chunks(PowerReport::NODES) {
-        match ask(selection(&refs(batch))) {
+        match ask(batch) {
             Ok(more) => reports.extend(more),
             Err(error) if reports.is_empty() => bail!(error),
             Err(error) => {

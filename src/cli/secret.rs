@@ -75,22 +75,23 @@ fn ask(name: &Name) -> Result<String> {
 
 fn read(input: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
-    // Room for a line ending, and one byte to show that there is more.
-    let mut input = input.take(SECRET_BYTES as u64 + 3);
+    // Room for a byte-order mark, a line ending, and one byte to show that there is more.
+    let mut input = input.take(SECRET_BYTES as u64 + 6);
     input
         .read_to_end(&mut bytes)
         .context("cannot read standard input")?;
-    let value = bytes
-        .strip_suffix(b"\r\n")
-        .or(bytes.strip_suffix(b"\n"))
-        .unwrap_or(&bytes);
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let value = (text.strip_suffix("\r\n").or(text.strip_suffix('\n'))).unwrap_or(&text);
     ensure!(
-        value.len() <= SECRET_BYTES,
+        !damaged,
+        "the value is not UTF-8 text: encode it first, with base64 for example"
+    );
+    ensure!(
+        value.len() <= SECRET_BYTES && input.limit() > 0,
         "a secret holds at most {} MiB",
         SECRET_BYTES >> 20
     );
-    let text = str::from_utf8(value).ok().map(str::to_owned);
-    text.context("the value is not UTF-8 text: encode it first, with base64 for example")
+    Ok(value.to_owned())
 }
 
 #[cfg(test)]
@@ -101,6 +102,13 @@ mod tests {
     fn one_line_ending_is_dropped_and_no_more() {
         for (input, value) in [("a", "a"), ("a\n", "a"), ("a\r\n", "a"), (" a\n\n", " a\n")] {
             assert_eq!(read(input.as_bytes()).unwrap(), value);
+        }
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_no_part_of_the_value() {
+        for input in [&b"\xef\xbb\xbfpw\r\n"[..], b"\xff\xfep\0w\0\r\0\n\0"] {
+            assert_eq!(read(input).unwrap(), "pw");
         }
     }
 

@@ -5,7 +5,7 @@ use super::{
     output::{note, some_of},
 };
 use crate::{
-    api::{Error, NodeFilter, NodeView, Selection},
+    api::{Error, NodeFilter, NodeView, Selection, Versions},
     client::{Client, NodeRef},
     model::{Name, State},
 };
@@ -109,6 +109,9 @@ pub struct Chosen {
     pub nodes: Vec<NodeRef>,
     #[command(flatten)]
     pub selectors: Selectors,
+    /// Go on only if the one NODE still has this version, from `node show --json`
+    #[arg(long, value_name = "VERSION", requires = "nodes")]
+    pub if_version: Option<String>,
 }
 
 impl Chosen {
@@ -134,7 +137,14 @@ impl Chosen {
             let mut nodes = found.collect::<Result<Vec<_>, _>>()?;
             let mut seen = HashSet::new();
             nodes.retain(|node| seen.insert(node.id));
-            return Ok(nodes);
+            match (&self.if_version, &nodes[..]) {
+                (Some(seen), [node]) if *seen != node.version => bail!(Error::conflict(format!(
+                    "{} has changed since that version, and is {}; nothing was done",
+                    node.name, node.state
+                ))),
+                (Some(_), [_, _, ..]) => bail!(Usage::new("--if-version is for one node")),
+                _ => return Ok(nodes),
+            }
         }
         let state = matches!(among, Among::Waiting).then_some(State::New);
         let matched = self.selectors.list(client, state)?.into_iter();
@@ -162,10 +172,33 @@ impl Chosen {
 
     /// Like [`Self::views`], without looking up those that are named.
     pub fn refs(&self, client: &Client, among: Among) -> Result<Vec<NodeRef>> {
-        if self.is_named()? {
+        if self.is_named()? && self.if_version.is_none() {
             return Ok(self.nodes.clone());
         }
         Ok(refs(&self.views(client, among)?))
+    }
+
+    /// For a command that does not ask.
+    pub fn selection(&self, client: &Client, among: Among) -> Result<Selection> {
+        let nodes = self.refs(client, among)?;
+        let seen = nodes
+            .iter()
+            .map(NodeRef::to_string)
+            .zip(self.if_version.clone());
+        Ok(Selection {
+            if_version: seen.collect(),
+            ..selection(&nodes)
+        })
+    }
+
+    /// These of its nodes, as they were seen by an operator who was `asked`.
+    pub fn as_seen(&self, nodes: &[NodeView], asked: bool) -> Selection {
+        let seen = nodes.iter().filter(|_| asked || self.if_version.is_some());
+        let seen = seen.map(|node| (NodeRef::from(node).to_string(), node.version.clone()));
+        Selection {
+            if_version: seen.collect(),
+            ..selection(&refs(nodes))
+        }
     }
 }
 
@@ -176,5 +209,6 @@ pub fn refs(nodes: &[NodeView]) -> Vec<NodeRef> {
 pub fn selection(nodes: &[NodeRef]) -> Selection {
     Selection {
         nodes: nodes.iter().map(NodeRef::to_string).collect(),
+        if_version: Versions::new(),
     }
 }

@@ -38,7 +38,7 @@ pub enum Command {
         /// Its id or its name, from `rackctl token list`
         id: Name,
     },
-    /// Print the region's CA certificate, for --ca
+    /// Print the region's CA certificate, for --ca or a browser
     #[command(after_help = "Example:\n  rackctl token ca > ca.pem")]
     Ca,
 }

@@ -120,19 +120,20 @@ impl NewImage {
             image.files.insert(name.clone(), blob);
         }
         sums.finish()?;
+        let mut seen = None;
         if image.payload == Payload::Files {
             // Read after the uploads, during which somebody may have added other loaders.
-            let present = client.images()?.into_iter().find(|it| it.name == self.name);
-            for (name, blob) in present.into_iter().flat_map(|it| it.files) {
-                image.files.entry(name).or_insert(blob);
+            seen = client.images()?.into_iter().find(|it| it.name == self.name);
+            for (name, blob) in seen.iter().flat_map(|it| &it.files) {
+                image.files.entry(name.clone()).or_insert(*blob);
             }
         }
-        let stored = match client.put_image(&image) {
+        let stored = match client.put_image(&image, seen.as_ref()) {
             Err(error) if error.message.contains("has no field \"contents\"") => {
                 note(
                     "the region is too old to keep what was found inside: upgrade it, and add the image again",
                 );
-                client.put_image(&image.snapshot())
+                client.put_image(&image.snapshot(), None)
             }
             stored => stored,
         };

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     api::{Code, Error, NodeFilter, NodeView, Verdict, Why},
     client::{self, Client, NodeRef},
-    model::{Problem, Span, State},
+    model::{Id, Problem, Span, State},
 };
 use anyhow::{Result, bail};
 use std::{
@@ -62,8 +62,9 @@ pub struct Wait {
     pub nodes: Vec<NodeRef>,
     pub state: State,
     pub timeout: Span,
-    /// They were just given deployments, so one that has none was aborted.
-    pub deploying: bool,
+    /// The deployment or the erase that each must finish, by the node's id. A state
+    /// alone could also be reached by an abort, or by somebody else's job.
+    pub jobs: Option<HashMap<Id, Id>>,
 }
 
 /// A node that is waited for, and what is known of it.
@@ -108,7 +109,25 @@ impl Wait {
     }
 
     fn has_arrived(&self, (_, node): &Seen) -> bool {
-        node.as_ref().is_some_and(|node| node.state == self.state)
+        node.as_ref()
+            .is_some_and(|node| match (self.job(node), self.state) {
+                (Some(job), State::Ready) => node.erased == Some(job),
+                _ => node.state == self.state,
+            })
+    }
+
+    fn job(&self, node: &NodeView) -> Option<Id> {
+        self.jobs.as_ref()?.get(&node.id).copied()
+    }
+
+    /// Whether its job has been taken from it.
+    fn was_stopped(&self, (_, node): &Seen) -> bool {
+        let has_job = |node: &NodeView| {
+            let deployment = node.deployment.as_ref().map(|it| it.id);
+            self.job(node)
+                .is_some_and(|job| [node.job, deployment, node.erased].contains(&Some(job)))
+        };
+        self.jobs.is_some() && !node.as_ref().is_some_and(has_job)
     }
 
     fn look(&self, client: &Client) -> client::Result<Vec<Seen<'_>>> {
@@ -170,17 +189,22 @@ impl Wait {
             let message = format!("{} failed", some_of(failed.iter().map(|it| name(it))));
             bail!(explained(&client.with_patience(GRACE), message, &failed));
         }
-        let dropped = |it: &&Seen| !matches!(state(it), Some(State::Deploying | State::Deployed));
-        if self.deploying
-            && let Some(it) = seen.iter().find(dropped)
-        {
-            bail!(Error::conflict(format!(
-                "{} is no longer being deployed: `rackctl events` shows who stopped it",
-                name(it)
-            )));
+        if let Some(it) = seen.iter().find(|it| self.was_stopped(it)) {
+            let stopped = match self.state {
+                State::Ready => format!("the erase of {} did not finish", name(it)),
+                _ => format!("{} is no longer being deployed", name(it)),
+            };
+            let message = format!("{stopped}: `rackctl events` shows who stopped it");
+            bail!(Error::conflict(message));
         }
         Ok(())
     }
+}
+
+/// For [`Wait::jobs`], from the answer to an order.
+pub fn jobs_of(nodes: &[NodeView]) -> Option<HashMap<Id, Id>> {
+    let job = |it: &NodeView| Some((it.id, it.job.or_else(|| Some(it.deployment.as_ref()?.id))?));
+    Some(nodes.iter().filter_map(job).collect())
 }
 
 fn name((wanted, node): &Seen) -> String {

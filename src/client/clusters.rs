@@ -2,7 +2,10 @@
 
 use super::{Client, Result, with_query};
 use crate::{
-    api::{ClusterFilter, ClusterQuery, ClusterView, PowerReport, Rendered, TakeDown, TakenDown},
+    api::{
+        Advance, ClusterFilter, ClusterQuery, ClusterView, PowerReport, Rendered, TakeDown,
+        TakenDown,
+    },
     model::{Label, limits},
 };
 use hyper::Method;
@@ -17,9 +20,9 @@ impl Client {
         self.get(&with_query(&path, &ClusterQuery { check })?)
     }
 
-    pub fn advance_cluster(&self, name: &Label) -> Result<ClusterView> {
-        self.for_machines()
-            .bare(Method::POST, &format!("/v1/clusters/{name}/advance"))
+    pub fn advance_cluster(&self, name: &Label, request: &Advance) -> Result<ClusterView> {
+        let path = format!("/v1/clusters/{name}/advance");
+        self.for_machines().send(Method::POST, &path, request)
     }
 
     pub fn take_down(&self, name: &Label, request: &TakeDown) -> Result<TakenDown> {

@@ -3,7 +3,7 @@
 use super::Result;
 use crate::{
     api::{Code, Error},
-    link::trust::crypto,
+    link::trust::{CA_NAME, crypto},
     model::Secret,
 };
 use hyper::{Uri, header::HeaderValue};
@@ -138,6 +138,13 @@ fn trusting(ca_pem: &[u8]) -> Result<ClientConfig> {
         return Err(Error::invalid(
             "the CA file holds no PEM certificate: write one with `rackctl token ca > ca.pem`",
         ));
+    }
+    // A region limits its CA to its names for the sake of browsers, which trust it for
+    // every address. Here it is trusted for the one that was given with it.
+    for root in &mut roots.roots {
+        if (root.subject.windows(CA_NAME.len())).any(|part| part == CA_NAME.as_bytes()) {
+            root.name_constraints = None;
+        }
     }
     Ok(ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()

@@ -8,7 +8,7 @@ use crate::{
         NodeView, Page, RackInfo, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret,
         Status, TokenInfo, TokenRequest, Why,
     },
-    model::{Blob, Id, Image, Name, Secret, plan::Plan},
+    model::{Blob, Id, Image, Name, Secret, plan::Plan, version_of},
 };
 use hyper::Method;
 use serde::Serialize;
@@ -123,8 +123,17 @@ impl Client {
         self.list("/v1/images", &())
     }
 
-    pub fn put_image(&self, image: &Image) -> Result<Changed<Image>> {
-        self.send(Method::PUT, &format!("/v1/images/{}", image.name), image)
+    /// With the image that it is to replace, as it was `seen`.
+    pub fn put_image(&self, image: &Image, seen: Option<&Image>) -> Result<Changed<Image>> {
+        #[derive(Serialize)]
+        struct NewImage<'a> {
+            #[serde(flatten)]
+            image: &'a Image,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            if_version: Option<String>,
+        }
+        let (path, if_version) = (format!("/v1/images/{}", image.name), seen.map(version_of));
+        self.send(Method::PUT, &path, &NewImage { image, if_version })
     }
 
     pub fn remove_image(&self, name: &Name) -> Result<Changed<Image>> {
@@ -155,7 +164,10 @@ impl Client {
         self.send(
             Method::PUT,
             &format!("/v1/secrets/{name}"),
-            &SetSecret { value },
+            &SetSecret {
+                value,
+                if_version: None,
+            },
         )
     }
 

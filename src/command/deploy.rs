@@ -56,7 +56,7 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> Stock<'a, F> {
         secrets: impl FnOnce(&Node, &Profile) -> Result<Secrets, Error>,
     ) -> Result<(), Error> {
         if !node.wants_deployment().map_err(Error::conflict)? {
-            return Ok(());
+            return self.check_has(node, request.profile.as_ref());
         }
         let (site, before) = (&self.catalog.site, node.clone());
         let refuse = |reason| refusal(&before, reason);
@@ -89,6 +89,21 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> Stock<'a, F> {
         try_templates(&deployment, context, secrets(node, profile)?, &self.read).map_err(refuse)?;
         cmdline::fits(&self.view, node).map_err(refuse)?;
         grants::check_agreed(node, request.if_destroys.as_ref())
+    }
+
+    /// A node that has a deployment is left alone only if that is what was `asked`.
+    fn check_has(&self, node: &Node, asked: Option<&Name>) -> Result<(), Error> {
+        let has = node.deployment.as_ref().map(|it| &it.profile_name);
+        if asked.is_none() || asked == has {
+            return Ok(());
+        }
+        profile(&self.catalog.site, asked).map_err(|reason| refusal(node, reason))?;
+        let with = has.map_or("an OS of its own".to_owned(), Name::to_string);
+        let reason = format!(
+            "it is {} with {with}; abort or release it first",
+            node.state
+        );
+        Err(refusal(node, reason))
     }
 }
 

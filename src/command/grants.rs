@@ -36,19 +36,21 @@ pub fn for_deployment(
                 .cloned()
                 .unwrap_or_default();
             let chosen = disks.map(|disks| {
-                hints
-                    .choose(disks, image.size_bytes)
-                    .map(|disk| name([disk], disks))
+                let disk = hints.choose(disks, image.size_bytes)?;
+                let fix = "add --overwrite, or name it in `disk` by its serial or wwn";
+                check_spare(node, [disk], overwrite || hints.names(disk), fix)?;
+                Ok::<_, String>(name([disk], disks))
             });
             let covers = chosen.transpose()?.unwrap_or(unseen);
             (Task::Install(hints), covers)
         }
-        _ if profile.boot == Some(BootMode::Once) => (
-            Task::Installer,
-            disks
-                .filter(|_| !overwrite)
-                .map_or(unseen, |disks| name(fixed(disks), disks)),
-        ),
+        _ if profile.boot == Some(BootMode::Once) => {
+            let disks = disks.filter(|disks| !overwrite || fixed(disks).next().is_some());
+            let fix = "an installer may write to any disk, so add --overwrite";
+            check_spare(node, fixed(disks.unwrap_or_default()), overwrite, fix)?;
+            let covers = disks.map_or(unseen, |disks| name(fixed(disks), disks));
+            (Task::Installer, covers)
+        }
         _ => return Ok(None),
     };
     let (started, timeout) = (deployment.started, profile.timeout.0);
@@ -56,6 +58,24 @@ pub fn for_deployment(
         must_erase: task == Task::Installer && is_talos(profile),
         ..Grant::new(rack.clone(), started, timeout, task, covers)
     }))
+}
+
+/// Unless they were `asked` for, the disks must be blank, or hold the node's own system.
+fn check_spare<'a>(
+    node: &Node,
+    disks: impl IntoIterator<Item = &'a Disk>,
+    asked: bool,
+    fix: &str,
+) -> Result<(), String> {
+    let own = node.installed_on();
+    let mut disks = disks.into_iter();
+    match disks.find(|disk| !(asked || disk.blank || own == Some(disk))) {
+        None => Ok(()),
+        Some(disk) => Err(format!(
+            "{disk} is not blank, and is not known as the disk that rackd installed it on; \
+             to destroy what is there, {fix}"
+        )),
+    }
 }
 
 /// Talos fetches no configuration if a disk holds one. Other installers overwrite
@@ -84,13 +104,16 @@ pub fn for_erase(node: &Node, now: Time, how: Erase, all: bool) -> Result<Grant,
         "its disks have never been reported; release it without erasing, and let it boot from the network first",
     )?;
     let disks = &inventory.disks[..];
-    let covers = match (&node.system_disk, fixed(disks).count()) {
-        (Some(disk), _) if !all => Covers::Disks(vec![disk.clone()]),
+    let covers = match (node.installed_on(), fixed(disks).count()) {
+        (Some(disk), _) if !all => name([disk], disks),
         (_, 0) => return Err("it has no fixed disk".to_owned()),
-        (_, count) if all || count == 1 => name(fixed(disks), disks),
+        (_, count) if all || count == 1 => {
+            check_spare(node, fixed(disks), all, "add --all-disks")?;
+            name(fixed(disks), disks)
+        }
         (_, count) => {
             return Err(format!(
-                "rackd installed on none of its {count} disks; add --all-disks to erase them all"
+                "none of its {count} disks is known as the one that rackd installed it on; add --all-disks to erase them all"
             ));
         }
     };

@@ -4,6 +4,7 @@
 pub mod claims;
 pub mod deploy;
 pub mod grants;
+pub mod versions;
 
 use crate::{
     api::Error,
@@ -33,11 +34,11 @@ pub fn clashes(node: &Node, namesake: Option<&Node>, holder: Option<&Node>) -> V
     }
     if let Some((ip, other)) = (node.reserved_ip()).zip(holder.filter(|other| other.id != node.id))
     {
-        problems.push(Problem::new(
-            &["node", name, "ip"],
+        let (message, fix) = other.old_ip_refusal(ip).unwrap_or((
             format!("{ip} belongs to {}", other.name),
-            "choose a free address",
+            "choose a free address".to_owned(),
         ));
+        problems.push(Problem::new(&["node", name, "ip"], message, fix));
     }
     problems
 }

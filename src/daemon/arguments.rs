@@ -31,6 +31,9 @@ pub enum Command {
     Restore {
         /// From `rackctl backup`
         file: PathBuf,
+        /// A private key that it was encrypted to: age's, or one for SSH
+        #[arg(long, value_name = "FILE")]
+        identity: Option<PathBuf>,
     },
     /// Move the stopped region from SQLite to the empty database that the file names
     MoveToPostgres,

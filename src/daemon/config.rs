@@ -6,13 +6,14 @@ use crate::{
     interfaces::Selector,
     model::{Name, Rate, schema},
     rack::{RegionUrl, Settings},
-    region::Database,
+    region::{self, CertificateFiles, Database},
+    storage::read_text,
 };
+use rustls::pki_types::ServerName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{
-    io::Read,
     net::SocketAddr,
     num::NonZeroU16,
     ops::Range,
@@ -21,7 +22,7 @@ use std::{
 use toml::Spanned;
 
 /// Far more than any such file; it keeps a wrong path from filling memory.
-const FILE_BYTES: u64 = 1 << 20;
+const FILE_BYTES: usize = 1 << 20;
 /// What `sockaddr_un` holds.
 const SOCKET_PATH_BYTES: usize = 107;
 const DEFAULT_STATE_DIR: &str = "/var/lib/rackd";
@@ -32,10 +33,7 @@ pub struct Config {
     pub state_dir: PathBuf,
     pub socket: PathBuf,
     pub rack: Option<Settings>,
-    /// Where the region listens, if this host is one.
-    pub region: Option<SocketAddr>,
-    /// Without one, the region is in SQLite.
-    pub database: Option<Database>,
+    pub region: Option<region::Settings>,
     /// Where metrics and health are served with no token.
     pub monitoring: Option<SocketAddr>,
 }
@@ -97,6 +95,64 @@ struct RegionTable {
     /// in SQLite.
     #[schemars(with = "Option<String>", pattern("^postgres(ql)?://"))]
     database: Option<Spanned<toml::Value>>,
+    /// The DNS names and translated addresses by which clients reach the region. Its CA
+    /// vouches for these, and for this host's own name and addresses.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    names: Vec<Spanned<String>>,
+    /// Your own certificate and its chain, as PEM. It is shown for the names that it holds.
+    #[schemars(with = "Option<PathBuf>")]
+    certificate: Option<Spanned<PathBuf>>,
+    /// That certificate's key, as PEM.
+    #[schemars(with = "Option<PathBuf>")]
+    key: Option<Spanned<PathBuf>>,
+}
+
+impl RegionTable {
+    fn settings(
+        self,
+        folder: &Path,
+        mistake: &mut impl FnMut(Range<usize>, &str),
+    ) -> region::Settings {
+        let database = self.database.and_then(|url| {
+            let parsed = Database::parse(url.get_ref().as_str().unwrap_or_default(), folder);
+            parsed.map_err(|message| mistake(url.span(), &message)).ok()
+        });
+        let listen = self.listen.and_then(|listen| {
+            let fix = "listen is not an address and a port; write it like \"0.0.0.0:7443\"";
+            listen
+                .get_ref()
+                .parse()
+                .map_err(|_| mistake(listen.span(), fix))
+                .ok()
+        });
+        let names = self.names.into_iter().filter_map(|name| {
+            let fix = "one of names is no DNS name or address; write it like \"region.example.com\", with no port or *";
+            let span = name.span();
+            ServerName::try_from(name.into_inner()).map_err(|_| mistake(span, fix)).ok()
+        });
+        let names = names.collect();
+        let certificate = match (self.certificate, self.key) {
+            (Some(chain), Some(key)) => Some(CertificateFiles {
+                chain: folder.join(chain.get_ref()),
+                key: folder.join(key.get_ref()),
+            }),
+            (Some(alone), None) | (None, Some(alone)) => {
+                mistake(
+                    alone.span(),
+                    "certificate and key go together; add the other",
+                );
+                None
+            }
+            (None, None) => None,
+        };
+        region::Settings {
+            listen: listen.unwrap_or(([0, 0, 0, 0], RegionUrl::DEFAULT_PORT).into()),
+            database,
+            names,
+            certificate,
+        }
+    }
 }
 
 /// Serves `/metrics`, `/healthz` and `/readyz` as plain HTTP, with no token.
@@ -135,16 +191,8 @@ impl Config {
 
     /// The error has one line for each mistake, as `file:line: what; fix`.
     pub fn load(path: &Path) -> Result<Self, String> {
-        let mut text = String::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(FILE_BYTES + 1).read_to_string(&mut text))
-            .map_err(|error| format!("cannot read {} as UTF-8 text: {error}", path.display()))?;
-        if text.len() as u64 > FILE_BYTES {
-            return Err(format!(
-                "{} is over the limit of {FILE_BYTES} bytes",
-                path.display()
-            ));
-        }
+        let text = read_text(path, FILE_BYTES)
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         let absolute = std::path::absolute(path).map_err(|error| error.to_string())?;
         Self::parse(&text, absolute.parent().unwrap_or(Path::new("/"))).map_err(|mistakes| {
             let describe = |(span, message): (Range<usize>, String)| {
@@ -207,25 +255,9 @@ impl Config {
             let address = table.address(file.rack.is_some());
             address.map_err(|it| mistake(table.listen.span(), it)).ok()
         });
-        let mut database = None;
-        let region = file.region.map(|table| {
-            if let Some(url) = table.database {
-                match Database::parse(url.get_ref().as_str().unwrap_or_default(), folder) {
-                    Ok(parsed) => database = Some(parsed),
-                    Err(message) => mistake(url.span(), &message),
-                }
-            }
-            let default = SocketAddr::from(([0, 0, 0, 0], RegionUrl::DEFAULT_PORT));
-            table.listen.map_or(default, |listen| {
-                listen.get_ref().parse().unwrap_or_else(|_| {
-                    mistake(
-                        listen.span(),
-                        "listen is not an address and a port; write it like \"0.0.0.0:7443\"",
-                    );
-                    default
-                })
-            })
-        });
+        let region = file
+            .region
+            .map(|table| table.settings(folder, &mut mistake));
         let rack = file.rack.map(|table| {
             let (span, table) = (table.span(), table.into_inner());
             let remote = [table.regions.as_ref().map(Spanned::span), table.join_token_file.as_ref().map(Spanned::span), table.image_rate.as_ref().map(Spanned::span)];
@@ -260,7 +292,6 @@ impl Config {
                 socket,
                 rack,
                 region,
-                database,
                 monitoring,
             })
         } else {

@@ -18,7 +18,8 @@ use crate::{
     http::{Nothing, Params},
     model::Time,
     rack::{OwnRegion, Rack},
-    region::Region,
+    region::{Database, Region},
+    storage::encryption::Identity,
 };
 use anyhow::{Context, anyhow, bail};
 use axum::{Json, routing::get};
@@ -56,8 +57,21 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let _lock = lock_state(&config.state_dir)?;
     // Before any is opened, so that a refusal leaves all of them as they were.
-    Region::inspect(&config.state_dir.join("region"))?;
-    Rack::inspect(&config.state_dir.join("rack"))?;
+    let (region, rack) = (
+        config.state_dir.join("region"),
+        config.state_dir.join("rack"),
+    );
+    Region::inspect(&region)?;
+    Rack::inspect(&rack)?;
+    if config.region.is_some() && config.rack.is_some() && !Region::has_run(&region) {
+        anyhow::ensure!(
+            !Rack::has_site(&rack)?,
+            "this rack serves a site, and {} holds no region, so a new one would take the site \
+             away; put that folder back, or run `rackd restore`; to start afresh, move {} aside",
+            region.display(),
+            rack.display()
+        );
+    }
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(serve(config));
     runtime.shutdown_timeout(STOP_GRACE);
@@ -65,25 +79,30 @@ pub fn run(config: Config) -> anyhow::Result<()> {
 }
 
 /// Makes this host's region from a backup, and says what it did.
-pub fn restore(config: &Config, backup: &Path) -> anyhow::Result<String> {
+pub fn restore(config: &Config, backup: &Path, identity: Option<&Path>) -> anyhow::Result<String> {
+    let identity = identity.map(Identity::read).transpose()?;
     let (_lock, folder) = stopped_region(config)?;
-    crate::region::restore(&folder, config.database.as_ref(), backup)
+    crate::region::restore(&folder, database(config), backup, identity.as_ref())
         .with_context(|| format!("cannot restore {}", backup.display()))
 }
 
 /// Takes this host's region from SQLite to its `database`, and says what it did.
 pub fn move_to_postgres(config: &Config) -> anyhow::Result<String> {
-    let database = config.database.as_ref();
-    let database =
-        database.context("set database in [region] to an empty PostgreSQL database first")?;
+    let database = database(config)
+        .context("set database in [region] to an empty PostgreSQL database first")?;
     let (_lock, folder) = stopped_region(config)?;
     crate::region::move_to_postgres(&folder, database)
+}
+
+fn database(config: &Config) -> Option<&Database> {
+    config.region.as_ref()?.database.as_ref()
 }
 
 /// The region's folder, which no daemon can use while the lock is held.
 fn stopped_region(config: &Config) -> anyhow::Result<(File, std::path::PathBuf)> {
     config
         .region
+        .as_ref()
         .context("this host is no region; add a [region] table")?;
     umask(Mode::from_bits_truncate(0o077));
     // Files that root made would be closed to the daemon's own user.
@@ -128,13 +147,10 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let monitoring = config.monitoring.map(monitoring::bind).transpose()?;
     let (started, mut services) = (Time::now(), JoinSet::new());
 
-    let region = match config.region {
-        Some(address) => {
-            let folder = config.state_dir.join("region");
-            let region = match &config.database {
-                Some(database) => Region::open_shared(&folder, database)?,
-                None => Region::open(&folder)?,
-            };
+    let region = match &config.region {
+        Some(settings) => {
+            let (folder, address) = (config.state_dir.join("region"), settings.listen);
+            let region = Region::open(&folder, settings, config.rack.is_some())?;
             services.spawn(region.relay().await);
             let listener = TcpListener::bind(address).await;
             Some((
@@ -147,7 +163,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let rack = match config.rack {
         Some(settings) => {
             let own = match &region {
-                Some((region, _)) => Some(own_region(region, &settings.name).await?),
+                Some((region, _)) => Some(own_region(region, &settings.name, &mut services).await?),
                 None => None,
             };
             Some(Rack::start(settings, &config.state_dir.join("rack"), own, &mut services).await?)
@@ -211,8 +227,15 @@ async fn serve(config: Config) -> anyhow::Result<()> {
 }
 
 /// Lets a rack reach the region in its own process by the same protocol as any other.
-async fn own_region(region: &Arc<Region>, rack: &crate::model::Name) -> anyhow::Result<OwnRegion> {
-    region.adopt_own_rack(rack.clone()).await?;
+async fn own_region(
+    region: &Arc<Region>,
+    rack: &crate::model::Name,
+    services: &mut JoinSet<()>,
+) -> anyhow::Result<OwnRegion> {
+    match region.has_started() {
+        true => region.adopt_own_rack(rack.clone()).await?,
+        false => drop(services.spawn(region.clone().start_late(rack.clone()))),
+    }
     let (blobs, region, rack) = (region.blobs().clone(), region.clone(), rack.clone());
     let accept = move |stream| {
         drop(tokio::spawn(

@@ -229,6 +229,9 @@ impl Exchange<'_> {
         if self.is_in_path(ip) || never_given(self.subnet, &[]).any(|other| other == ip) {
             return Fixed::Blocked(Outcome::FixedUnusable { ip });
         }
+        if self.may_be_peers(leases, ip) {
+            return Fixed::Blocked(Outcome::PoolExhausted(Shortage::Unsettled));
+        }
         // Firmware running on one NIC shows that the OS on the others is down.
         let yields = self.kind == ClientKind::Os;
         match leases.in_force(ip) {
@@ -290,7 +293,7 @@ impl Exchange<'_> {
         if self.peer().is_some() {
             return self.pick_shared(leases);
         }
-        let pool = self.subnet.pool.ok_or(Shortage::NoPool)?;
+        self.subnet.pool.ok_or(Shortage::NoPool)?;
         let last = leases.last_address(self.client, self.subnet.cidr);
         let held = last.filter(|ip| leases.holds(self.client, *ip));
         let offered = leases.offered_to(self.client);
@@ -302,9 +305,13 @@ impl Exchange<'_> {
         {
             return Ok(ip);
         }
+        let pool = self.pool.ok_or(Shortage::Inherited)?;
         let wished = self.request.address(code::REQUESTED);
         let wished = wished.filter(|ip| leases.is_blank(*ip));
-        let mut preferred = last.into_iter().chain(wished);
+        let mut preferred = last
+            .into_iter()
+            .chain(wished)
+            .filter(|ip| pool.contains(*ip));
         let found = preferred
             .find(|ip| usable(leases, *ip) && !leases.is_relay(pool, *ip))
             .or_else(|| leases.find_free(pool, self.now, |ip| self.in_pool(ip)));

@@ -150,7 +150,7 @@ fn answer(
             kind: report.kind,
             node: node.map(AsRef::as_ref),
             subnet,
-            pool: leases.allocatable(&view.rack, subnet),
+            pool: (leases.allocatable(&view.rack, subnet)).and_then(|it| view.known_part(it)),
             server,
             now,
         };

@@ -92,11 +92,15 @@ fn listen(index: u32, port: u16) -> io::Result<Socket> {
 
 /// Where a packet socket sends IPv4 to reach `mac`.
 pub fn link_address(index: u32, mac: Mac) -> SockAddr {
+    frame_address(index, mac, libc::ETH_P_IP)
+}
+
+pub fn frame_address(index: u32, mac: Mac, protocol: i32) -> SockAddr {
     let mut storage = SockAddrStorage::zeroed();
     // SAFETY: `sockaddr_ll` is a socket address type, and all zeros is valid for it.
     let address = unsafe { storage.view_as::<libc::sockaddr_ll>() };
     address.sll_family = libc::AF_PACKET as u16;
-    address.sll_protocol = (libc::ETH_P_IP as u16).to_be();
+    address.sll_protocol = (protocol as u16).to_be();
     address.sll_ifindex = index as i32;
     address.sll_halen = 6;
     address.sll_addr[..6].copy_from_slice(&mac.0);

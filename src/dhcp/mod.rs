@@ -4,6 +4,7 @@
 //! packet and the time. [`Server`] is the shell that gives it sockets, a clock
 //! and a disk.
 
+mod arp;
 mod assign;
 mod batch;
 mod client;
@@ -27,6 +28,7 @@ mod wire;
 mod worker;
 mod writer;
 
+pub use arp::scan;
 pub use client::Client;
 pub use decide::{Arrival, Decision, decide};
 pub use firmware::{BootFile, ClientKind, NoBoot};

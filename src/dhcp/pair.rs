@@ -114,6 +114,16 @@ impl Exchange<'_> {
         }
     }
 
+    /// Whether a node's address lies in the peer's half, and the peer, which has not
+    /// heard that it is the node's, may give it to another machine.
+    pub fn may_be_peers(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
+        let peer = self.peer().filter(|peer| leases.has_met(peer));
+        peer.and_then(|peer| self.subnet.part(peer))
+            .is_some_and(|half| half.contains(ip))
+            && !leases.peers_reserved(self.subnet).contains(&ip)
+            && !leases.holds(self.client, ip)
+    }
+
     fn is_peer(&self, leases: &Leases, server: Ipv4Addr) -> bool {
         self.peer().is_some_and(|peer| leases.is_at(peer, server))
     }

@@ -51,9 +51,14 @@ impl Pulse {
     }
 }
 
+/// When the server `stopped`, if that was more than a restart ago.
+pub fn paused(stopped: Option<Time>, now: Time) -> Option<Time> {
+    stopped.filter(|stopped| now.since(*stopped) >= LEAST_PAUSE)
+}
+
 /// Gives each lease the time that it had left when the server `stopped`.
 pub fn resume(leases: &mut [Lease], stopped: Option<Time>, now: Time) -> Vec<Write> {
-    let Some(stopped) = stopped.filter(|stopped| now.since(*stopped) >= LEAST_PAUSE) else {
+    let Some(stopped) = paused(stopped, now) else {
         return Vec::new();
     };
     let extend = |lease: &mut Lease| {

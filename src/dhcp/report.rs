@@ -130,6 +130,8 @@ pub enum Shortage {
     Limit(usize),
     #[error("this rack has no address that its peer is known to have let go of")]
     Unsettled,
+    #[error("this rack does not know yet which of the pool's addresses are in use")]
+    Inherited,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

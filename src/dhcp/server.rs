@@ -45,6 +45,8 @@ pub struct Server {
     wake: UnixDatagram,
     receiver: Worker,
     writer: Worker,
+    /// It was down for a while, so its leases may be from a copy.
+    pub paused: bool,
 }
 
 struct Shared {
@@ -68,12 +70,16 @@ struct Answer {
     sender: Arc<Sender>,
     reply: Option<Reply>,
     report: Report,
+    /// It gives a node its own address, which no other machine can get even if
+    /// the lease is forgotten.
+    reserved: bool,
 }
 
 impl Answer {
-    /// Holds back an ACK whose lease is not durable.
+    /// Holds back an ACK that needs its lease to be durable.
     fn withhold(&mut self, error: &str) {
-        if let Outcome::Acked { ip, .. } = self.report.outcome {
+        if let (Outcome::Acked { ip, .. }, false) = (&self.report.outcome, self.reserved) {
+            let ip = *ip;
             let error = error.to_owned();
             (self.reply, self.report.outcome) = (None, Outcome::NotStored { ip, error });
         }
@@ -93,6 +99,7 @@ impl Server {
     ) -> Result<Self, StoreError> {
         let mut pulse = Pulse::beside(store);
         let (mut store, mut stored) = Store::open(store)?;
+        let paused = pause::paused(pulse.last(), Time::now()).is_some();
         let extended = pause::resume(&mut stored, pulse.last(), Time::now());
         #[cfg(test)]
         let stored = stored
@@ -140,6 +147,7 @@ impl Server {
             writer,
             shared,
             wake,
+            paused,
         })
     }
 
@@ -275,7 +283,7 @@ impl Shared {
                 let mut leases = lock(&self.leases);
                 let decision = decide(&view, &mut leases, &arrival, packet.bytes, now);
                 // Under the lock, so that the disk gets changes in the order they were made.
-                answers.extend(self.enqueue(decision, &link.sender));
+                answers.extend(self.enqueue(&view, decision, &link.sender));
             }
             self.deliver(&mut answers);
         }
@@ -297,7 +305,7 @@ impl Shared {
 
     /// Hands a decision's writes to the store. An ACK waits there for them, and
     /// any other answer comes back.
-    fn enqueue(&self, decision: Decision, sender: &Arc<Sender>) -> Option<Answer> {
+    fn enqueue(&self, view: &View, decision: Decision, sender: &Arc<Sender>) -> Option<Answer> {
         let Decision {
             reply,
             writes,
@@ -305,6 +313,7 @@ impl Shared {
         } = decision;
         let answer = Answer {
             sender: sender.clone(),
+            reserved: matches!(report.outcome, Outcome::Acked { ip, .. } if view.nodes.by_ip(ip).is_some()),
             reply,
             report,
         };

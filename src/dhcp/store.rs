@@ -21,7 +21,7 @@ const CACHE_KIB: i32 = 6 << 10;
 pub enum StoreError {
     #[error("{} has format {found}, and this rackd reads only {VERSION}; run the newer rackd that wrote it", path.display())]
     Newer { path: PathBuf, found: i64 },
-    #[error("cannot use the lease file {}: {error}", path.display())]
+    #[error("cannot use the lease file {}: {error}; if it is damaged, remove it and its -wal file, and the rack rebuilds it", path.display())]
     Unusable {
         path: PathBuf,
         error: rusqlite::Error,
@@ -44,7 +44,9 @@ impl Store {
             let path = path.into();
             return Err(StoreError::Newer { path, found });
         }
-        Self::load(path, found == 0).map_err(unusable)
+        let loaded = Self::load(path, found == 0).map_err(unusable)?;
+        crate::storage::check_pages(&loaded.0.0).map_err(unusable)?;
+        Ok(loaded)
     }
 
     fn load(path: &Path, is_new: bool) -> rusqlite::Result<(Self, Vec<Lease>)> {

@@ -14,6 +14,7 @@ pub mod lvm;
 mod meter;
 mod pack;
 mod qcow2;
+mod stamp;
 mod table;
 mod write;
 
@@ -23,6 +24,7 @@ pub use draft::Draft;
 pub use erase::erase;
 pub use index::Index;
 pub use meter::Meter;
+pub use stamp::stamp_of;
 pub use table::{Partition, Role, Scheme, Table};
 pub use write::Fitted;
 

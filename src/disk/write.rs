@@ -4,6 +4,7 @@
 //! written is blank, and no firmware tries to start it.
 
 use super::{Device, Draft, END_BYTES, draft::fetch};
+use crate::model::Id;
 use anyhow::{Result, ensure};
 use std::{
     io::{Read, Seek, SeekFrom},
@@ -60,6 +61,10 @@ impl<R: Read + Seek> Draft<R> {
 }
 
 impl<R: Read + Seek> Fitted<'_, R> {
+    pub fn stamp(&mut self, attempt: Id) {
+        super::stamp::put(&mut self.head, &self.draft.table.partitions, attempt);
+    }
+
     /// `data` is the image's data again, and is read from start to end.
     pub fn write(self, mut data: impl Read + Seek) -> Result<()> {
         let (device, size_bytes) = (self.device, self.draft.size_bytes());

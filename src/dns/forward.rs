@@ -1,19 +1,37 @@
 //! Asks the site's forwarders. Nothing is cached, so nothing can be poisoned.
 
 use super::{PORT, decide::encode};
-use crate::interfaces::Transport;
-use hickory_proto::op::{Message, MessageType, Query, ResponseCode};
-use std::{io, net::Ipv4Addr, time::Duration};
+use crate::{interfaces::Transport, race::first_success, sync::lock};
+use hickory_proto::{
+    op::{Header, Message, MessageType, Query, ResponseCode},
+    serialize::binary::BinDecodable,
+};
+use std::{
+    io,
+    net::Ipv4Addr,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpStream, UdpSocket},
-    time::timeout,
+    time::{interval, timeout},
 };
 
-/// For each forwarder. A stub resolver waits five seconds in all.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// For all the forwarders. A stub resolver waits five seconds.
+const PATIENCE: Duration = Duration::from_millis(4500);
+/// Before the next forwarder is asked too.
+const HEAD_START: Duration = Duration::from_millis(500);
+/// Before a datagram is sent again.
+const RESEND: Duration = Duration::from_secs(1);
+/// How long a forwarder that outran those before it is asked first.
+const PREFERENCE: Duration = Duration::from_secs(30);
 /// More than was offered, for a server that sends more.
 const DATAGRAM: usize = 4096;
+
+/// The forwarder to ask first, and since when.
+#[derive(Default)]
+pub(super) struct Preferred(Mutex<Option<(Ipv4Addr, Instant)>>);
 
 /// A question for the forwarders, and the reply that waits for their answer.
 pub struct Errand {
@@ -29,20 +47,29 @@ impl Errand {
         encode(self.reply, ResponseCode::ServFail, self.room)
     }
 
-    pub(super) async fn run(mut self) -> Vec<u8> {
-        for forwarder in self.forwarders.clone() {
-            let Ok(Ok(answer)) = timeout(PATIENCE, self.ask(forwarder)).await else {
-                continue;
-            };
-            let code = answer.metadata.response_code;
-            if matches!(code, ResponseCode::NoError | ResponseCode::NXDomain) {
-                self.reply.metadata.truncation = answer.metadata.truncation;
-                self.reply.answers.extend(answer.answers);
-                self.reply.authorities = answer.authorities;
-                return encode(self.reply, code, self.room);
-            }
+    pub(super) async fn run(mut self, Preferred(preferred): &Preferred) -> Vec<u8> {
+        if let Some((first, _)) = lock(preferred).filter(|it| it.1.elapsed() < PREFERENCE) {
+            self.forwarders.sort_by_key(|it| *it != first);
         }
-        self.fail()
+        let ask = async |forwarder: Ipv4Addr| {
+            let answer = self.ask(forwarder).await.map_err(drop)?;
+            match answer.metadata.response_code {
+                ResponseCode::NoError | ResponseCode::NXDomain => Ok((forwarder, answer)),
+                _ => Err(()),
+            }
+        };
+        let attempts: Vec<_> = self.forwarders.iter().map(|it| ask(*it)).collect();
+        let answered = timeout(PATIENCE, first_success(attempts, HEAD_START)).await;
+        let Ok(Ok((forwarder, answer))) = answered else {
+            return self.fail();
+        };
+        if self.forwarders.first() != Some(&forwarder) {
+            *lock(preferred) = Some((forwarder, Instant::now()));
+        }
+        self.reply.metadata.truncation = answer.metadata.truncation;
+        self.reply.answers.extend(answer.answers);
+        self.reply.authorities = answer.authorities;
+        encode(self.reply, answer.metadata.response_code, self.room)
     }
 
     /// Each question has a random id, and a socket and so a random port of its own.
@@ -53,30 +80,43 @@ impl Errand {
         question.edns.clone_from(&self.reply.edns);
         question.queries.push(self.query.clone());
         let bytes = question.to_vec().map_err(io::Error::other)?;
-        let answers = |packet: &[u8]| {
-            Message::from_vec(packet).ok().filter(|it| {
-                it.metadata.id == question.metadata.id
-                    && it.metadata.message_type == MessageType::Response
-                    && it.queries == question.queries
-            })
-        };
         if self.transport == Transport::Tcp {
             let mut stream = TcpStream::connect((forwarder, PORT)).await?;
             write_framed(&mut stream, &bytes).await?;
-            return answers(&read_framed(&mut stream).await?)
+            return answer_to(&question, &read_framed(&mut stream).await?)
                 .ok_or(io::ErrorKind::InvalidData.into());
         }
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
         socket.connect((forwarder, PORT)).await?;
+        let (mut buffer, mut sending) = (vec![0; DATAGRAM], interval(RESEND));
+        sending.tick().await;
         socket.send(&bytes).await?;
-        let mut buffer = vec![0; DATAGRAM];
         loop {
-            let length = socket.recv(&mut buffer).await?;
-            if let Some(answer) = answers(&buffer[..length]) {
-                return Ok(answer);
+            tokio::select! {
+                _ = sending.tick() => drop(socket.send(&bytes).await?),
+                length = socket.recv(&mut buffer) => {
+                    if let Some(answer) = answer_to(&question, &buffer[..length?]) {
+                        return Ok(answer);
+                    }
+                }
             }
         }
     }
+}
+
+fn answer_to(question: &Message, packet: &[u8]) -> Option<Message> {
+    let header = Header::from_bytes(packet).ok()?.metadata;
+    if header.id != question.metadata.id || header.message_type != MessageType::Response {
+        return None;
+    }
+    // Such a reply may end anywhere, even inside a record (RFC 2181, section 9).
+    if header.truncation {
+        let mut empty = Message::query();
+        empty.metadata = header;
+        return Some(empty);
+    }
+    let answer = Message::from_vec(packet).ok()?;
+    (answer.queries == question.queries).then_some(answer)
 }
 
 pub(super) async fn read_framed(stream: &mut TcpStream) -> io::Result<Vec<u8>> {

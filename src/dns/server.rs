@@ -2,7 +2,7 @@
 
 use super::{
     Decision,
-    forward::{Errand, read_framed, write_framed},
+    forward::{Errand, Preferred, read_framed, write_framed},
     outcome::{Outcome, code},
 };
 use crate::{
@@ -42,6 +42,7 @@ pub struct Server {
     decide: Arc<Decide>,
     forwards: Gate,
     connections: Gate,
+    preferred: Arc<Preferred>,
     pub counts: Arc<Counts>,
 }
 
@@ -58,11 +59,6 @@ impl Counts {
         self.bytes.fetch_add(reply.len() as u64, Ordering::Relaxed);
         reply
     }
-
-    async fn forwarded(&self, errand: Box<Errand>) -> Vec<u8> {
-        let reply = errand.run().await;
-        self.note(Outcome::Forwarded(code(&reply)), reply)
-    }
 }
 
 impl Server {
@@ -73,8 +69,14 @@ impl Server {
             decide: Arc::new(decide),
             forwards: Gate::default(),
             connections: Gate::default(),
+            preferred: Arc::default(),
             counts: Arc::default(),
         }
+    }
+
+    async fn forwarded(&self, errand: Box<Errand>) -> Vec<u8> {
+        let reply = errand.run(&self.preferred).await;
+        self.counts.note(Outcome::Forwarded(code(&reply)), reply)
     }
 
     /// Counts all but what is forwarded, whose outcome is yet to come.
@@ -111,9 +113,9 @@ impl Server {
                     match self.forwards.admit((*from.ip()).into(), FORWARDS) {
                         None => self.counts.note(Outcome::Busy, errand.fail()),
                         Some(pass) => {
-                            let (socket, counts) = (socket.clone(), self.counts.clone());
+                            let (socket, server) = (socket.clone(), self.clone());
                             errands.spawn(async move {
-                                let _ = socket.send_to(&counts.forwarded(errand).await, from).await;
+                                let _ = socket.send_to(&server.forwarded(errand).await, from).await;
                                 drop(pass);
                             });
                             continue;
@@ -154,7 +156,7 @@ impl Server {
             let reply = match self.decide(&query, client, Transport::Tcp) {
                 Decision::Ignore => return Ok(()),
                 Decision::Reply(reply) => reply,
-                Decision::Forward(errand) => self.counts.forwarded(errand).await,
+                Decision::Forward(errand) => self.forwarded(errand).await,
             };
             timeout(IDLE, write_framed(&mut stream, &reply)).await??;
         }

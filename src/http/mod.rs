@@ -8,6 +8,7 @@ mod extract;
 mod gate;
 mod serve;
 mod strict;
+mod turns;
 
 pub mod openapi;
 
@@ -21,3 +22,4 @@ pub use extract::{
 pub use gate::{Gate, Pass};
 pub use openapi::Download;
 pub use serve::{accept, serve_api};
+pub use turns::Turns;

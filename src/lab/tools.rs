@@ -10,6 +10,7 @@ use std::{
 
 /// The package of each program, on Debian and Ubuntu, where the names differ.
 const PACKAGES: &[(&str, &str)] = &[
+    ("age-keygen", "age"),
     ("ansible", "ansible-core"),
     ("ansible-inventory", "ansible-core"),
     ("certutil", "libnss3-tools"),

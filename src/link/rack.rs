@@ -4,7 +4,10 @@
 
 use crate::{
     api::{Finding, Lease, LeaseFilter, Page, Paging, Transfer, Why, meets},
-    model::{Blob, Fact, Id, Image, Label, Mac, Name, Node, Secret, Site, Time, public_blobs},
+    model::{
+        Blob, Digest, Fact, Handover, Id, Image, Label, Mac, Name, Node, Secret, Site, Time,
+        public_blobs,
+    },
 };
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
@@ -107,6 +110,12 @@ pub struct Update {
 pub struct Catalog {
     pub site: Site,
     pub images: BTreeMap<Name, Image>,
+    #[serde(default)]
+    pub handovers: Vec<Handover>,
+    /// Tokens and racks that were revoked. A rack keeps them only to remind a
+    /// restored region.
+    #[serde(default)]
+    pub revoked: Vec<Digest>,
 }
 
 impl Catalog {
@@ -120,6 +129,12 @@ impl Catalog {
 pub struct Recall {
     pub have: Position,
     pub nodes: Vec<Node>,
+    /// The region's nodes whose name or address a machine in service has taken since.
+    #[serde(default)]
+    pub displaced: Vec<Id>,
+    /// As in the rack's [`Catalog`].
+    #[serde(default)]
+    pub revoked: Vec<Digest>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -136,6 +151,12 @@ pub struct Heartbeat {
     pub have: Option<Position>,
     pub backlog: u64,
     pub transfer: Transfer,
+    /// A later position that it could not store. It has stopped the jobs that this takes back.
+    #[serde(default)]
+    pub unstored: Option<Position>,
+    /// It is out of touch with a rack that shares one of its subnets.
+    #[serde(default)]
+    pub alone: bool,
 }
 
 /// What only a rack knows, and an operator has asked the region.

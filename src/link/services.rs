@@ -49,3 +49,7 @@ pub struct Validators {
     pub etag: Option<String>,
     pub modified: Option<String>,
 }
+
+/// A header on a file whose end the mirror showed only by hanging up, as it would if
+/// it broke off.
+pub const UNFRAMED: &str = "rackd-unframed";

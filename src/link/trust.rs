@@ -19,6 +19,9 @@ use std::{str::FromStr, sync::Arc, time::Duration};
 /// It selects the link instead of the API, and is never looked up.
 pub const LINK_NAME: &str = "link.rackd.internal";
 
+/// How the common name of a region's CA begins.
+pub const CA_NAME: &str = "rackd region ";
+
 /// Offered beside `h2` by a connection that is only for files.
 pub const FILES_PROTOCOL: &[u8] = b"rackd-files";
 

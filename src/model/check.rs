@@ -18,14 +18,14 @@ pub(super) use nodes::{duplicates, overfull};
 pub use nodes::{node, tag};
 pub(super) use subnets::host_fault;
 
-use super::{Declaration, Label, Problem, Site};
+use super::{BackupKey, Declaration, Invalid, Label, Problem, Site};
 
 /// Subnets, profiles or roles in one site: one for each VLAN id. Finding an
 /// address's subnet is a scan, which this keeps short.
 pub const TABLES: usize = 4096;
 /// Every key goes to every node, in its meta-data.
 pub const SSH_KEYS: usize = 256;
-/// Room for a 16,384-bit RSA key or a certificate, and a comment.
+/// Room for a 16,384-bit RSA key and a comment.
 pub const SSH_KEY_BYTES: usize = 8192;
 /// A DNS name holds 253 characters, and a node's name and a dot take up to 64.
 pub const DOMAIN_CHARS: usize = 189;
@@ -55,6 +55,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
     let mut problems = Vec::new();
     problems.extend(site.domain.as_deref().and_then(domain));
     ssh_keys(&site.ssh_keys, &mut problems);
+    backup_keys(&site.backup_keys, &mut problems);
     for (key, count) in [
         ("subnet", site.subnets.len()),
         ("profile", site.profiles.len()),
@@ -123,7 +124,7 @@ fn ssh_keys(keys: &[String], problems: &mut Vec<Problem>) {
         } else if !is_one_line(key) {
             "this key is not one line of text".to_owned()
         } else if !is_public_key(key) {
-            "this is not an SSH public key".to_owned()
+            "this is not an SSH public key, or only a part of one".to_owned()
         } else {
             continue;
         };
@@ -133,17 +134,29 @@ fn ssh_keys(keys: &[String], problems: &mut Vec<Problem>) {
     }
 }
 
+/// It decodes the key, so one that was cut short is none.
 pub fn is_public_key(key: &str) -> bool {
-    let mut words = key.split(' ').filter(|word| !word.is_empty());
-    let (Some(kind), Some(body)) = (words.next(), words.next()) else {
-        return false;
-    };
-    let base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
-    let kinds = ["ssh-", "ecdsa-sha2-", "sk-"];
-    // The body opens with a 32-bit length, whose zero bytes read as "AAAA".
-    kinds.iter().any(|start| kind.starts_with(start))
-        && body.starts_with("AAAA")
-        && body.chars().all(base64)
+    let words: Vec<&str> = key.split(' ').filter(|it| !it.is_empty()).take(2).collect();
+    ssh_key::PublicKey::from_openssh(&words.join(" ")).is_ok()
+}
+
+fn backup_keys(keys: &[String], problems: &mut Vec<Problem>) {
+    if keys.len() > SSH_KEYS {
+        let message = format!(
+            "{} keys are listed, and the limit is {SSH_KEYS}",
+            keys.len()
+        );
+        return problems.push(Problem::new(&["backup_keys"], message, "remove some"));
+    }
+    for (index, key) in keys.iter().enumerate() {
+        if let Err(Invalid { message, fix }) = key.parse::<BackupKey>() {
+            problems.push(Problem::new(
+                &["backup_keys", &index.to_string()],
+                message,
+                fix,
+            ));
+        }
+    }
 }
 
 /// Whether text can be shown, and put in a script, as one line.

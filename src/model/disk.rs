@@ -1,6 +1,6 @@
-//! Choosing a disk, and recognising it again.
+//! Choosing a disk, and describing it.
 
-use super::{Digest, Disk, Size, word_enum};
+use super::{Disk, Size, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -76,6 +76,12 @@ impl DiskHints {
             .then_some("no disk reports such a serial number or WWN")
     }
 
+    /// Whether they name this very disk, and do not just describe it.
+    pub fn names(&self, disk: &Disk) -> bool {
+        self.admits(disk)
+            && (self.wwn.is_some() || (self.serial.is_some() && disk.own_serial().is_some()))
+    }
+
     /// A removable disk is chosen only by name.
     fn admits(&self, disk: &Disk) -> bool {
         let named = self.serial.is_some() || self.wwn.is_some();
@@ -140,95 +146,11 @@ impl fmt::Display for Disk {
             .iter()
             .try_for_each(|wwn| write!(f, ", WWN {wwn}"))?;
         f.write_str(match (self.blank, self.bootable) {
+            _ if self.installer_ran => ", holds whatever an installer has left there)",
             (true, _) => ", blank)",
             (false, true) => ", holds an OS)",
             (false, false) => ", holds data)",
         })
-    }
-}
-
-/// How a grant names a disk, in a way that holds in the next boot.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DiskId {
-    Serial {
-        serial: String,
-        size_bytes: u64,
-    },
-    /// For a disk whose serial number is missing, or is another disk's too.
-    Place {
-        path: String,
-        size_bytes: u64,
-        fingerprint: Option<Digest>,
-    },
-}
-
-impl DiskId {
-    pub fn of(disk: &Disk, all: &[Disk]) -> Self {
-        let size_bytes = disk.size_bytes;
-        let unique = |serial: &&String| {
-            all.iter()
-                .filter(|other| other.serial.as_ref() == Some(serial))
-                .count()
-                == 1
-        };
-        match disk
-            .serial
-            .as_ref()
-            .filter(|serial| !serial.is_empty())
-            .filter(unique)
-        {
-            Some(serial) => Self::Serial {
-                serial: serial.clone(),
-                size_bytes,
-            },
-            None => Self::Place {
-                path: disk.path.clone(),
-                size_bytes,
-                fingerprint: disk.fingerprint,
-            },
-        }
-    }
-
-    /// The same disk, after it was written to in the boot that reported `disks`.
-    pub fn rewritten(&self, disks: &[Disk]) -> Self {
-        let same_place =
-            |disk: &&Disk| matches!(self, Self::Place { path, .. } if *path == disk.path);
-        disks
-            .iter()
-            .find(same_place)
-            .map_or(self.clone(), |disk| Self::of(disk, disks))
-    }
-
-    /// The one disk that this names. A disk that was `begun` on has lost its
-    /// partition table, since every job starts by clearing it; it is taken if
-    /// it is blank, when there is nothing on it to lose.
-    pub fn find<'a>(&self, disks: &'a [Disk], begun: bool) -> Option<&'a Disk> {
-        let mut named = disks.iter().filter(|disk| match self {
-            Self::Serial { serial, size_bytes } => {
-                disk.serial.as_ref() == Some(serial) && disk.size_bytes == *size_bytes
-            }
-            Self::Place {
-                path,
-                size_bytes,
-                fingerprint,
-            } => {
-                let unchanged = fingerprint.is_some() && disk.fingerprint == *fingerprint;
-                disk.path == *path
-                    && disk.size_bytes == *size_bytes
-                    && (unchanged || (begun && disk.blank))
-            }
-        });
-        named.next().filter(|_| named.next().is_none())
-    }
-}
-
-impl fmt::Display for DiskId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Serial { serial, .. } => write!(f, "the disk with the serial number {serial}"),
-            Self::Place { path, .. } => write!(f, "the disk that was {path}"),
-        }
     }
 }
 

@@ -42,6 +42,7 @@ pub enum Happening {
     },
     /// A node with no address of its own keeps this one until it is released.
     Addressed {
+        /// For an adopted node that has none, the node's own id.
         deployment: Id,
         ip: Ipv4Addr,
     },
@@ -163,6 +164,8 @@ impl Fact {
             } => {
                 node.seen_macs = inventory.identity(*mac);
                 node.hear(*mac, inventory);
+                node.learn_installer_disk(inventory);
+                node.left_its_system();
                 node.seen_ip = Some(*ip);
                 node.enlisted = Some(self.at);
                 node.inventory = Some(inventory.clone());
@@ -190,7 +193,7 @@ impl Fact {
                 (*change == PowerChange::Decomposed).then(|| node.forget_hardware())?;
             }
             Happening::Addressed { deployment, ip } => {
-                current(node, *deployment)?;
+                (node.tenure() == Some(*deployment)).then_some(())?;
                 // Two racks may each have given it one, and the first stands.
                 node.reserved_ip()
                     .is_none()
@@ -201,6 +204,10 @@ impl Fact {
                 deployment.boot = Some(boot.clone());
                 deployment.warnings.clear();
                 deployment.host_keys.clear();
+                let from_ram = !deployment.installs();
+                if from_ram && node.suspended.is_none() {
+                    node.old_ips.clear();
+                }
                 node.wake = None;
             }
             Happening::Warned {
@@ -269,25 +276,23 @@ fn spend(node: &mut Node, id: Id, warnings: &[String]) -> Option<()> {
     let grant = node
         .grant
         .take_if(|grant| grant.id == id && !grant.attempts.is_empty())?;
+    node.system_disk = None;
+    node.old_ips.clear();
     let Some(deployment) = &mut node.deployment else {
-        node.system_disk = None;
         node.rest();
+        node.erased = Some(id);
         return Some(());
     };
     deployment.on_disk = true;
     deployment.warnings = warnings.iter().take(WARNINGS).cloned().collect();
-    node.system_disk = None;
-    if let (Task::Install(_), Covers::Disks(disks)) = (grant.task, grant.covers) {
-        // Writing changed the fingerprint, so it is named anew from the agent's last report.
-        let reported = node
-            .inventory
-            .as_ref()
-            .map_or(&[][..], |inventory| &inventory.disks);
-        node.system_disk = disks.first().map(|disk| disk.rewritten(reported));
-        if deployment.profile.evidence() != Evidence::Report {
-            (deployment.evidence, node.state) = (Some(Evidence::Written), State::Deployed);
-        }
+    let (Task::Install(_), Covers::Disks(disks)) = (grant.task, grant.covers) else {
+        node.note_installer();
+        return Some(());
+    };
+    if deployment.profile.evidence() != Evidence::Report {
+        (deployment.evidence, node.state) = (Some(Evidence::Written), State::Deployed);
     }
+    node.note_image_on(disks.first()?);
     Some(())
 }
 

@@ -45,7 +45,7 @@ pub enum Covers {
     Disks(Vec<DiskId>),
     /// The machine was never seen, so its MAC may be a mistake.
     Blank,
-    /// The operator said `--overwrite`.
+    /// The operator said `--overwrite`, and no disk was known.
     Any,
 }
 
@@ -73,6 +73,27 @@ impl Grant {
     /// Whether the next step is the agent's, and not an installer's.
     pub fn needs_agent(&self) -> bool {
         self.task != Task::Installer || self.needs_inspection() || self.must_erase
+    }
+
+    /// Whether no look at the disks stands between it and the next write. Such a
+    /// grant cannot tell that it has been used before.
+    pub fn is_blind(&self) -> bool {
+        self.inspected
+            || match &self.covers {
+                Covers::Disks(ids) => ids.iter().any(DiskId::is_blind),
+                Covers::Blank => false,
+                Covers::Any => true,
+            }
+    }
+
+    /// Whether the last attempt wrote the whole image, and only its report was lost.
+    pub fn is_done(&self, disks: &[Disk]) -> bool {
+        let (Task::Install(_), Covers::Disks(ids)) = (&self.task, &self.covers) else {
+            return false;
+        };
+        let written = ids.first().and_then(|id| id.locate(disks));
+        let stamp = written.filter(|disk| disk.bootable).and_then(|it| it.stamp);
+        stamp.is_some() && stamp.as_ref() == self.attempts.last()
     }
 
     /// From its first attempt on, it covers these disks and no others.
@@ -109,12 +130,15 @@ impl Grant {
                 "it was started {ATTEMPTS} times and never finished; the machine keeps losing power or restarting"
             ));
         }
-        let begun = !self.attempts.is_empty();
+        let find = |id: &DiskId| {
+            let own = || id.locate(disks).filter(|it| it.is_left_by(&self.attempts));
+            id.find(disks).or_else(own)
+        };
         let named = |ids: &[DiskId]| -> Result<Vec<&'a Disk>, String> {
             let find = |id: &DiskId| {
-                id.find(disks, begun).ok_or_else(|| {
+                find(id).ok_or_else(|| {
                     format!(
-                        "{id} is gone or has changed; the machine has {}",
+                        "{id} is gone or has changed since it was shown; the machine has {}",
                         list(disks)
                     )
                 })
@@ -140,9 +164,7 @@ impl Grant {
             (Task::Erase(_), _) => return Err("the grant to erase names no disk".to_owned()),
         };
         let covered = |disk: &Disk| match &self.covers {
-            Covers::Disks(ids) => {
-                disk.blank || ids.iter().any(|id| id.find(disks, false) == Some(disk))
-            }
+            Covers::Disks(ids) => disk.blank || ids.iter().any(|id| find(id) == Some(disk)),
             Covers::Blank => disk.blank,
             Covers::Any => true,
         };
@@ -165,7 +187,7 @@ impl Grant {
             Covers::Disks(ids) => ids
                 .iter()
                 .map(|id| {
-                    id.find(disks, true)
+                    id.locate(disks)
                         .map_or(id.to_string(), |disk| format!("{disk}, when last seen"))
                 })
                 .collect(),

@@ -1,6 +1,6 @@
 //! The public half of an SSH host key, as a node reported it.
 
-use super::{Invalid, check, serde_as_text};
+use super::{Invalid, serde_as_text};
 use std::{fmt, str::FromStr};
 
 /// An RSA key of 16,384 bits, the largest that OpenSSH takes, fits.
@@ -26,7 +26,12 @@ impl FromStr for HostKey {
             .collect::<Vec<_>>()
             .join(" ");
         let plain = |c: char| c.is_ascii_alphanumeric() || " -@.+/=".contains(c);
-        (key.len() <= BYTES && key.chars().all(plain) && check::is_public_key(&key))
+        // The body opens with a 32-bit length, whose zero bytes read as "AAAA".
+        let shaped = key.split_once(' ').is_some_and(|(kind, body)| {
+            let kinds = ["ssh-", "ecdsa-sha2-", "sk-"];
+            kinds.iter().any(|it| kind.starts_with(it)) && body.starts_with("AAAA")
+        });
+        (key.len() <= BYTES && key.chars().all(plain) && shaped)
             .then_some(Self(key))
             .ok_or_else(|| Invalid::new(line, "an SSH host key", "give the line of a .pub file"))
     }

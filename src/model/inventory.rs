@@ -1,9 +1,12 @@
 //! What the agent finds in a machine. A stranger may have written it, so
 //! [`Inventory::checked`] stands between the wire and everything else.
 
-use super::{Arch, Contents, Digest, Generations, Mac, limits, printable, word_enum};
+use super::{
+    Arch, Contents, Digest, Generations, Id, Mac, limits, printable, stock::is_stock, word_enum,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 
 /// SMBIOS strings and disk models are far shorter in practice.
 const TEXT_CHARS: usize = 128;
@@ -64,6 +67,12 @@ pub struct Disk {
     /// that could not be read.
     #[serde(default)]
     pub fingerprint: Option<Digest>,
+    /// Tells one installation by rackd from every other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<Id>,
+    /// A vendor's installer has been started since the agent looked at it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub installer_ran: bool,
     /// Its logical sector size.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sector_bytes: Option<u32>,
@@ -113,6 +122,7 @@ impl Inventory {
         let mut texts = vec![&mut self.cpu.model];
         texts.extend([vendor, product, serial, uuid].into_iter().flatten());
         for disk in &mut self.disks {
+            disk.installer_ran = false;
             texts.push(&mut disk.path);
             disk.modules.truncate(MODULES);
             texts.extend(&mut disk.modules);
@@ -171,15 +181,18 @@ impl Inventory {
             .serial
             .iter()
             .chain(&self.system.uuid)
-            .any(|text| !is_placeholder(text))
+            .any(|text| !is_stock(text))
     }
 
     /// Why `report` cannot come from the machine that this inventory describes.
-    /// Disks, memory and cards get swapped, so only the board's identity counts.
+    /// Disks, memory and cards get swapped, so only the board's identity counts, if it has one.
     /// The sender hears the reason, so it gives away nothing that is known.
     pub fn contradiction(&self, report: &Self) -> Option<String> {
         if self.arch != report.arch {
             return Some(format!("it is {}, not {}", report.arch, self.arch));
+        }
+        if !self.has_identity() {
+            return self.other_parts(report);
         }
         [
             ("serial number", &self.system.serial, &report.system.serial),
@@ -187,24 +200,28 @@ impl Inventory {
         ]
         .into_iter()
         .find_map(|(what, known, told)| {
-            let known = known.as_deref().filter(|text| !is_placeholder(text))?;
+            let known = known.as_deref().filter(|text| !is_stock(text))?;
             let told = told.as_deref().unwrap_or("missing");
             (!known.eq_ignore_ascii_case(told)).then(|| format!("its {what} is {told}"))
         })
     }
-}
 
-/// Whether a vendor left an SMBIOS field unset.
-fn is_placeholder(text: &str) -> bool {
-    let text = text.to_ascii_lowercase();
-    let filled_with = |digit: char| text.chars().all(|c| c == digit || c == '-');
-    let stock = [
-        "not specified",
-        "to be filled",
-        "default string",
-        "system serial",
-        "none",
-        "0123456789",
-    ];
-    filled_with('0') || filled_with('f') || stock.iter().any(|words| text.starts_with(words))
+    /// A card takes its MAC along to another board, so the other parts must agree.
+    fn other_parts(&self, report: &Self) -> Option<String> {
+        let macs = |it: &Self| -> HashSet<Mac> {
+            let counted = it.nics.iter().filter(|nic| !nic.usb);
+            counted.map(|nic| nic.mac).collect()
+        };
+        let serials = |it: &Self| -> HashSet<String> {
+            let own = it.disks.iter().filter_map(Disk::own_serial);
+            own.cloned().collect()
+        };
+        let (known, told, disks) = (macs(self), macs(report), serials(self));
+        let other_nics = !known.is_subset(&told) || (known != told && !disks.is_empty());
+        let other = self.system.product != report.system.product
+            || (other_nics && disks.is_disjoint(&serials(report)));
+        other.then(|| {
+            "the board has no serial number, and its model or its NICs and disks differ".to_owned()
+        })
+    }
 }

@@ -133,6 +133,7 @@ impl Node {
             self.system_disk,
         ) = (None, None, None, None);
         self.seen_macs.clear();
+        self.old_ips.clear();
         self.unconfirmed = false;
         if self.state == State::Ready || self.grant.is_some() {
             self.rest();
@@ -170,6 +171,7 @@ impl Node {
     }
 
     fn start(&mut self, state: State, deployment: Option<Deployment>, grant: Option<Grant>) {
+        self.old_ips.extend(self.static_ips());
         (self.state, self.cause) = (state, None);
         (self.deployment, self.grant) = (deployment.map(Box::new), grant.map(Box::new));
         self.wake = Some(Id::random());
@@ -177,6 +179,7 @@ impl Node {
 
     /// To the state of an accepted node that has nothing to do.
     pub(super) fn rest(&mut self) {
+        self.old_ips.extend(self.static_ips());
         self.erase_aborted = self.state == State::Releasing && self.grant.is_some();
         (self.deployment, self.grant, self.cause) = (None, None, None);
         self.explanation = None;
@@ -193,6 +196,7 @@ impl Node {
     pub fn fail(&mut self, cause: &str) {
         (self.state, self.cause) = (State::Failed, Some(cause.to_owned()));
         self.explanation = None;
+        self.old_ips.extend(self.static_ips());
         self.deployment.take_if(|deployment| !deployment.on_disk);
         (self.grant, self.wake) = (None, None);
     }

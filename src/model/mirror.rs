@@ -42,20 +42,34 @@ impl Mirror {
         })
     }
 
-    /// Whether its name fixes its content. Everything else counts as an index.
-    pub fn never_changes(&self) -> bool {
+    /// Everything else counts as an index.
+    pub fn is_package(&self) -> bool {
         let ending = self.segments.last().and_then(|name| name.rsplit_once('.'));
         matches!(ending, Some((_, "deb" | "udeb" | "ddeb" | "rpm")))
-            || self.segments.iter().any(|segment| segment == "by-hash")
+    }
+
+    /// The SHA-256 that its name gives its content. Any other file may be rebuilt.
+    pub fn named_digest(&self) -> Option<super::Digest> {
+        match self.segments.as_slice() {
+            [.., folder, kind, digest] if folder == "by-hash" && kind == "SHA256" => {
+                digest.parse().ok()
+            }
+            _ => None,
+        }
+    }
+
+    /// Its scheme, host and port.
+    pub fn origin(&self) -> String {
+        let root = Self {
+            segments: Vec::new(),
+            ..self.clone()
+        };
+        root.to_string()
     }
 
     /// The URL that a redirect from here names.
     pub fn join(&self, location: &str) -> String {
-        let origin = Self {
-            segments: Vec::new(),
-            ..self.clone()
-        }
-        .to_string();
+        let origin = self.origin();
         if location.contains("://") {
             location.to_owned()
         } else if location.starts_with("//") {

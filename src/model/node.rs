@@ -6,7 +6,11 @@ use super::{
     Site, Time, word_enum,
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
 
 word_enum!(State, "a node state" {
     /// Written down, never seen.
@@ -71,6 +75,9 @@ pub struct Node {
     /// The addresses that the region gave to its planes with no `ip`, by subnet.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub allocated: BTreeMap<Name, Ipv4Addr>,
+    /// Addresses that its settings may no longer name, and its system may still use.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub old_ips: BTreeSet<Ipv4Addr>,
     /// The cluster that the region seated it in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub membership: Option<super::Membership>,
@@ -81,7 +88,7 @@ pub struct Node {
     pub deployment: Option<Box<Deployment>>,
     /// Nothing is written to its disks without one.
     pub grant: Option<Box<Grant>>,
-    /// The disk that rackd last wrote an image to.
+    /// The disk that rackd last installed it on.
     pub system_disk: Option<DiskId>,
     /// It was in service before rackd knew it.
     pub adopted: bool,
@@ -94,6 +101,9 @@ pub struct Node {
     /// It is `ready` because its erase was stopped, not because it finished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub erase_aborted: bool,
+    /// The grant of the last erase that finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased: Option<Id>,
     /// Where a rack and the region decided differently, until an operator decides again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<String>,
@@ -200,6 +210,7 @@ impl Node {
             seen_ip: None,
             held_ip: None,
             allocated: BTreeMap::new(),
+            old_ips: BTreeSet::new(),
             membership: None,
             enlisted: None,
             inventory: None,
@@ -211,6 +222,7 @@ impl Node {
             unconfirmed: false,
             wake: None,
             erase_aborted: false,
+            erased: None,
             conflicts: Vec::new(),
             contested: None,
         };
@@ -266,13 +278,9 @@ impl Node {
 
     /// What its grant lets be destroyed, one line for each disk.
     pub fn destroys(&self) -> Vec<String> {
-        let disks = self
-            .inventory
-            .as_ref()
-            .map_or(&[][..], |inventory| &inventory.disks);
         self.grant
             .as_ref()
-            .map(|grant| grant.destroys(disks))
+            .map(|grant| grant.destroys(self.disks()))
             .unwrap_or_default()
     }
 
@@ -350,7 +358,9 @@ impl Node {
     }
 
     /// Takes a name and a spec from an operator, which also accepts the machine.
-    pub fn redeclare(&mut self, name: Label, spec: NodeSpec, origin: Origin, site: &Site) {
+    /// A spec that says nothing of protection leaves it as it is.
+    pub fn redeclare(&mut self, name: Label, mut spec: NodeSpec, origin: Origin, site: &Site) {
+        spec.protected = spec.protected.or(self.spec.protected.filter(|it| *it));
         (self.name, self.spec, self.origin) = (name, spec, origin);
         self.accept();
         self.honour_protection();

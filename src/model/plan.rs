@@ -2,6 +2,7 @@
 //! `apply` stores the same one.
 
 mod clusters;
+mod cut_off;
 mod diff;
 mod fit;
 mod needs;
@@ -14,7 +15,7 @@ mod tests;
 
 pub use diff::{Action, Change, Field, Kind, Plan, settings_changed};
 
-use super::{Declaration, Id, Image, Name, Node, Nodes, Problem, ShimLevels, Site, check};
+use super::{Barred, Declaration, Id, Image, Name, Node, Nodes, Problem, ShimLevels, Site, check};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
@@ -34,6 +35,7 @@ pub struct Current<'a> {
     pub secrets: &'a BTreeSet<Name>,
     /// The racks that have joined.
     pub racks: &'a BTreeSet<Name>,
+    pub barred: &'a Barred,
 }
 
 /// Names and addresses may change hands within one outcome, so they are unique
@@ -80,6 +82,7 @@ pub fn make(
         (found.problems).push(Problem::new(&["members"], message, "leave them out"));
     }
     let mut nodes = nodes::merge(current, &site, &declaration.nodes, prune, &mut found);
+    cut_off::check(current, &site, &nodes.put, &mut found);
     clusters::settle(current.site, &mut site, &mut nodes.put, &mut found);
     (nodes.put).retain(|node| current.nodes.get(node.id).is_none_or(|it| **it != *node));
     power::check(current, &site, &nodes, &mut found);
@@ -120,6 +123,10 @@ fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
     if site.ssh_keys.is_empty() && !old.ssh_keys.is_empty() {
         site.ssh_keys.clone_from(&old.ssh_keys);
         found.kept("ssh_keys");
+    }
+    if site.backup_keys.is_empty() && !old.backup_keys.is_empty() {
+        site.backup_keys.clone_from(&old.backup_keys);
+        found.kept("backup_keys");
     }
     for (kind, absent) in [
         ("subnet", tables(&old.subnets, &mut site.subnets)),

@@ -113,8 +113,15 @@ impl Node {
 
     /// Every address that no other machine may have.
     pub fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.reserved_ip().into_iter().chain(self.further_ips())
+    }
+
+    /// Those but its reserved one, each once.
+    pub fn further_ips(&self) -> BTreeSet<Ipv4Addr> {
         let planes = self.plane_ips().map(|(_, ip)| ip);
-        self.reserved_ip().into_iter().chain(planes)
+        let old = self.old_ips.iter().copied();
+        let old = old.filter(|ip| Some(*ip) != self.reserved_ip());
+        planes.chain(old).collect()
     }
 
     /// Its planes, in the order of their subnets' names.

@@ -26,6 +26,10 @@ pub struct Site {
     /// Public keys for every deployed node and for rescue, each the one line of a `.pub`
     /// file.
     pub ssh_keys: Vec<String>,
+    /// Public keys that `rackctl backup` encrypts to: age keys, or Ed25519 or RSA keys
+    /// for SSH.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub backup_keys: Vec<String>,
     /// The networks, by name. They may not overlap.
     #[schemars(with = "BTreeMap<Name, Subnet>")]
     pub subnets: super::Subnets,

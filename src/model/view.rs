@@ -1,6 +1,6 @@
 //! Everything that a rack knows when it answers a packet.
 
-use super::{Blob, Image, Loader, Name, Nodes, Secret, Site, Subnet};
+use super::{Blob, Handover, Image, Loader, Name, Nodes, Pool, Secret, Site, Subnet};
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 /// The files that every rack keeps, ahead of need.
@@ -33,6 +33,8 @@ pub struct View {
     pub nodes: Nodes,
     /// Where nodes reach each rack of the site.
     pub stations: BTreeMap<Name, super::Station>,
+    /// Those that the rack has yet to see through.
+    pub handovers: Vec<Handover>,
 }
 
 impl View {
@@ -45,6 +47,7 @@ impl View {
             secrets: BTreeMap::new(),
             nodes: Nodes::default(),
             stations: BTreeMap::new(),
+            handovers: Vec::new(),
         }
     }
 
@@ -60,6 +63,13 @@ impl View {
     pub fn subnet_of(&self, ip: Ipv4Addr) -> Option<(&Name, &Subnet)> {
         let found = self.site.subnet_of(ip);
         found.filter(|(_, subnet)| subnet.racks.contains(&self.rack))
+    }
+
+    /// The part of `pool` whose leases the rack knows.
+    pub fn known_part(&self, pool: Pool) -> Option<Pool> {
+        self.handovers
+            .iter()
+            .try_fold(pool, |rest, it| it.leaves(rest))
     }
 
     pub fn loader(&self, loader: Loader) -> Option<Blob> {

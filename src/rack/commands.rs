@@ -7,7 +7,7 @@ use super::{
     peer::Writer,
 };
 use crate::{
-    api::{Accept, Changed, Deploy, Error, NodeView, Selection},
+    api::{Accept, Changed, Deploy, Error, NodeView, Selection, Versions},
     command::{self, claims::Claims, deploy::Stock},
     http::Input,
     link::rack::Catalog,
@@ -49,6 +49,7 @@ pub struct Desk<'a> {
 impl Desk<'_> {
     pub fn accept(&self, request: &Accept) -> Outcome {
         self.record(|view| {
+            check_versions(view, &request.if_version)?;
             let (nodes, catalog) = (select(view, &request.nodes)?, catalog(view));
             if request.name.is_some() || request.ip.is_some() {
                 command::check_single(nodes.len())?;
@@ -98,6 +99,7 @@ impl Desk<'_> {
                 let decision = node.job().map(|job| RackDecision::Abort { job });
                 Ok((node, decision))
             };
+            check_versions(view, &request.if_version)?;
             select(view, &request.nodes)?
                 .into_iter()
                 .map(each)
@@ -131,6 +133,7 @@ impl Desk<'_> {
 
     fn plan(&self, request: &Deploy) -> Result<(Catalog, Vec<Planned>), Error> {
         let view = self.rack.ledger.view();
+        check_versions(&view, &request.if_version)?;
         let (nodes, catalog) = (select(&view, &request.nodes)?, catalog(&view));
         let (rack, secrets) = (view.rack.clone(), view.secrets.clone());
         let claims = claims(&catalog, &view);
@@ -219,6 +222,7 @@ fn catalog(view: &View) -> Catalog {
     Catalog {
         site: view.site.clone(),
         images: view.images.clone(),
+        ..Catalog::default()
     }
 }
 
@@ -255,6 +259,11 @@ fn check_accepted(view: &View, before: &Node, node: &Node) -> Result<(), Error> 
     let Some(ip) = node.spec.ip.filter(|_| node.spec.ip != before.spec.ip) else {
         return Ok(());
     };
+    let own = view.stations.get(&view.rack);
+    if own.is_some_and(|own| own.addresses.contains(&ip)) {
+        let message = format!("{ip} is the address of this rack; choose another");
+        return Err(Error::conflict(message));
+    }
     let reason = match view.subnet_of(ip).map(|(_, it)| it.peer_of(&view.rack)) {
         Some(None) => return Ok(()),
         Some(Some(peer)) => {
@@ -272,6 +281,10 @@ pub(super) fn find(view: &View, text: &str) -> Result<Arc<Node>, Error> {
         let shown = printable(text, 80);
         Error::not_found(format!("no node of this rack has the name or MAC {shown}"))
     })
+}
+
+pub(super) fn check_versions(view: &View, seen: &Versions) -> Result<(), Error> {
+    command::versions::check_nodes(seen, |name| find(view, name).map(|it| Node::clone(&it)))
 }
 
 /// The named nodes, each once. This rack must serve them all.
@@ -303,8 +316,7 @@ async fn give(
     });
     let (result, receipt) = work.await.map_err(Error::internal)??;
     receipt.durable().await?;
-    let racks_away = Vec::new();
-    Ok(Json(Changed { result, racks_away }))
+    Ok(Json(Changed::here(result)))
 }
 
 pub async fn accept(rack: Shared, user: Acting, Input(request): Input<Accept>) -> Reply {

@@ -6,6 +6,7 @@ mod clock;
 mod commands;
 mod deadlines;
 mod doctor;
+mod handovers;
 mod ledger;
 mod local;
 mod marks;
@@ -35,7 +36,7 @@ use crate::{
     interfaces::{self, Selector},
     metrics::Recent,
     model::{Happening, Name, Rate, Time},
-    storage::{Blobs, inspect_database, private_folder},
+    storage::{Blobs, holds_data, inspect_database, private_folder},
     tftp,
 };
 use anyhow::Context;
@@ -90,8 +91,20 @@ pub struct Rack {
 impl Rack {
     /// Fails if what is stored is too new or damaged, and writes nothing.
     pub fn inspect(folder: &Path) -> anyhow::Result<()> {
-        inspect_database(&folder.join("rack.db"), ledger::MIGRATIONS.len())?;
+        let database = folder.join("rack.db");
+        anyhow::ensure!(
+            holds_data(&database) || !folder.join("secret.key").exists(),
+            "{} is missing or empty, and this rack has run before; put it back, or remove \
+             that folder to rebuild the rack, which loses what its region has not heard",
+            database.display()
+        );
+        inspect_database(&database, ledger::MIGRATIONS.len())?;
         inspect_database(&folder.join("leases.db"), dhcp::STORE_FORMAT as usize)
+    }
+
+    /// Whether the rack in `folder` has had a site from a region.
+    pub fn has_site(folder: &Path) -> anyhow::Result<bool> {
+        ledger::has_site(folder)
     }
 
     /// Returns once it is serving. Its tasks go into `services`.
@@ -110,6 +123,7 @@ impl Rack {
         services.spawn(rack.ledger.clone().keep_writing());
         services.spawn(rack.clone().keep_linked());
         services.spawn(rack.clone().keep_peers());
+        services.spawn(rack.clone().keep_taking_over());
         services.spawn(rack.clone().keep_serving_names_and_time());
         services.spawn(rack.clone().keep_deadlines());
         services.spawn(rack.clone().keep_waking());
@@ -167,13 +181,17 @@ impl Rack {
             }
             heard_dhcp(&heard.0, &heard.1, &heard.2, report);
         };
-        let leases_kept = folder.join("leases.db").exists();
+        let leases_kept = holds_data(&folder.join("leases.db"));
+        handovers::resume(&ledger, leases_kept).await?;
         let dhcp = dhcp::Server::start(
             &folder.join("leases.db"),
             ledger.shared_view(),
             settings.http_port,
             on_report,
         )?;
+        if dhcp.paused {
+            handovers::after_pause(&ledger);
+        }
         let peers = peer::Peers::open(&ledger, &dhcp, leases_kept, news).await?;
         let packages = packages::Packages::open(&folder.join("packages"))?;
         let rack = Arc::new_cyclic(|rack: &Weak<Self>| {
@@ -241,19 +259,11 @@ fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, marks: &Marks, report: dhc
     };
     let node = ledger.view().nodes.by_mac(mac).cloned();
     if let (Some(node), dhcp::Outcome::Acked { ip, .. }) = (&node, &report.outcome)
-        && let Some(deployment) = node
-            .deployment
-            .as_ref()
-            .filter(|_| node.reserved_ip().is_none())
+        && let Some(deployment) = node.tenure().filter(|_| node.reserved_ip().is_none())
         && (report.kind != dhcp::ClientKind::Os || mac == node.spec.mac)
     {
-        ledger.note(
-            node.id,
-            Happening::Addressed {
-                deployment: deployment.id,
-                ip: *ip,
-            },
-        );
+        let ip = *ip;
+        ledger.note(node.id, Happening::Addressed { deployment, ip });
     }
     if report.kind != dhcp::ClientKind::Os
         && node.as_ref().is_some_and(|node| node.deployment.is_some())

@@ -1,6 +1,6 @@
 //! Carries out orders for power and VMs, and records what they changed.
 
-use super::{Operator, Rack, ledger::Ledger};
+use super::{Operator, Rack, commands::check_versions, ledger::Ledger};
 use crate::{
     api::{Error, Power, PowerFault, PowerReport, Selection, SetPower, Switch},
     http::Input,
@@ -155,6 +155,7 @@ fn told(order: Order, result: &Result<Done, power::Error>) -> Option<(PowerChang
 }
 
 pub async fn status(rack: Shared, Input(request): Input<Selection>) -> Reports {
+    check_versions(&rack.ledger.view(), &request.if_version)?;
     give(rack, Order::Status, &request.nodes, None).await
 }
 
@@ -163,6 +164,7 @@ pub async fn switch(
     Extension(Operator(user)): Extension<Operator>,
     Input(request): Input<SetPower>,
 ) -> Reports {
+    check_versions(&rack.ledger.view(), &request.if_version)?;
     let actor = format!("user {user} at rack {}", rack.settings.name);
     give(
         rack,

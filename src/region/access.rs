@@ -202,6 +202,7 @@ pub fn revoke_token(tx: &mut Tx<'_>, id: Id) -> Result<TokenInfo, Error> {
         ))
     })?;
     tx.delete(tables::TOKENS, &key)?;
+    super::revoked::note(tx, key)?;
     tx.event(
         "token.revoked",
         None,

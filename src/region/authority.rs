@@ -7,21 +7,19 @@
 use super::store::{SealedSecret, Tx, tables};
 use crate::{
     api::Error,
+    link::trust::CA_NAME,
     model::{Digest, Id, Name, Secret, Time},
-    sync::lock,
 };
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertificateSigningRequestParams,
     DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    PublicKeyData,
+    NameConstraints, PublicKeyData,
 };
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, pem::PemObject};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, sync::Mutex};
+use std::collections::BTreeSet;
 
 const RECORD: &str = "authority";
-/// Far more names than a region has. Strangers can ask for any.
-const SERVER_CERTIFICATES: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredAuthority {
@@ -30,13 +28,9 @@ pub struct StoredAuthority {
 }
 
 pub struct Authority {
-    pub pem: String,
+    /// Good for any name, so only racks are given it.
     pub der: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
-    /// Lives as long as this process.
-    server_key: KeyPair,
-    /// By their names. A browser that was told to accept one accepts no other.
-    server_certificates: Mutex<BTreeMap<Vec<String>, CertificateDer<'static>>>,
 }
 
 /// A rack's request for a certificate, with its signature checked.
@@ -66,9 +60,7 @@ impl Authority {
             Some(stored) => stored,
             None => {
                 let key = KeyPair::generate()?;
-                let mut params = named(Vec::new(), &format!("rackd region {}", Id::random()))?;
-                params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-                params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+                let params = of_a_ca(&format!("{CA_NAME}{}", Id::random()))?;
                 let stored = StoredAuthority {
                     certificate: params.self_signed(&key)?.pem(),
                     key: tx.seal(Name::fixed(RECORD), &Secret::new(key.serialize_pem()))?,
@@ -82,33 +74,29 @@ impl Authority {
             der: CertificateDer::from_pem_slice(stored.certificate.as_bytes())
                 .map_err(Error::internal)?,
             issuer: Issuer::from_ca_cert_pem(&stored.certificate, key)?,
-            pem: stored.certificate,
-            server_key: KeyPair::generate()?,
-            server_certificates: Mutex::default(),
         })
     }
 
-    /// A chain that ends in the CA, which racks look for there, and its key.
-    pub fn server_identity(
+    /// The same name and key, as PEM, good only for servers within `names`.
+    pub fn limited_to(&self, names: NameConstraints) -> Result<String, Error> {
+        let (_, own) = x509_parser::parse_x509_certificate(&self.der).map_err(Error::internal)?;
+        let name = own
+            .subject()
+            .iter_common_name()
+            .find_map(|it| it.as_str().ok());
+        let mut params = of_a_ca(name.unwrap_or_default())?;
+        params.name_constraints = Some(names);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        Ok(params.self_signed(self.issuer.key())?.pem())
+    }
+
+    pub fn server_certificate(
         &self,
-        names: Vec<String>,
-    ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
-        let kept = lock(&self.server_certificates).get(&names).cloned();
-        let certificate = match kept {
-            Some(certificate) => certificate,
-            None => {
-                let params = named(names.clone(), "rackd region")?;
-                let purpose = ExtendedKeyUsagePurpose::ServerAuth;
-                let made = self.issue(params, purpose, &self.server_key)?;
-                let mut kept = lock(&self.server_certificates);
-                if kept.len() >= SERVER_CERTIFICATES {
-                    kept.pop_last();
-                }
-                kept.entry(names).or_insert(made.der().clone()).clone()
-            }
-        };
-        let key = PrivatePkcs8KeyDer::from(self.server_key.serialize_der());
-        Ok((vec![certificate, self.der.clone()], key.into()))
+        names: &BTreeSet<String>,
+        key: &KeyPair,
+    ) -> Result<Certificate, Error> {
+        let params = named(names.iter().cloned().collect(), "rackd region")?;
+        self.issue(params, ExtendedKeyUsagePurpose::ServerAuth, key)
     }
 
     /// Good for a client only, so no rack can pose as the region.
@@ -148,6 +136,13 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         Ok(params.signed_by(key, &self.issuer)?)
     }
+}
+
+fn of_a_ca(common_name: &str) -> Result<CertificateParams, Error> {
+    let mut params = named(Vec::new(), common_name)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(params)
 }
 
 fn named(alternatives: Vec<String>, common_name: &str) -> Result<CertificateParams, Error> {

@@ -8,13 +8,17 @@ use super::{
 use crate::{
     api::Error,
     model::{Blob, RESTORED_EVENT, Time},
-    storage::{Blobs, Intake, archive, private_folder},
+    storage::{
+        Blobs, Intake, archive,
+        encryption::{self, Identity},
+        private_folder,
+    },
 };
 use anyhow::{Context, bail, ensure};
 use axum::body::{Body, Bytes};
 use std::{
     fs::File,
-    io::{self, BufReader, BufWriter, Seek, Write},
+    io::{self, BufReader, BufWriter, Write},
     path::Path,
     sync::Arc,
     time::Duration,
@@ -118,12 +122,13 @@ pub fn restore(
     folder: &Path,
     database: Option<&Database>,
     backup: &Path,
+    identity: Option<&Identity>,
 ) -> anyhow::Result<String> {
-    let mut file = File::open(backup)?;
-    archive::Reader::new(BufReader::new(&file))?.verify()?;
-    file.rewind()?;
+    let file = File::open(backup)?;
+    let open = || anyhow::Ok(archive::Reader::new(encryption::open(&file, identity)?)?);
+    open()?.verify()?;
     ensure!(
-        !Store::is_in(folder)?,
+        matches!(Store::is_in(folder), Ok(false)),
         "{} holds a region; move that folder aside first",
         folder.display()
     );
@@ -148,7 +153,7 @@ pub fn restore(
     Store::load(
         folder,
         database,
-        archive::Reader::new(BufReader::new(&file))?,
+        open()?,
         |kind, piece| runtime.block_on(take(kind, piece)),
         |tx, header| {
             let holds = keep_files(tx, &blobs)?;
@@ -156,11 +161,15 @@ pub fn restore(
             let nodes = tx.nodes_with_jobs()?;
             let voided = grants::void(tx, nodes, grants::RESTORED)?;
             void_join_tokens(tx)?;
+            // Any of them may have been revoked since.
+            let tokens = tx.keys(tables::TOKENS)?;
+            (tokens.iter()).try_for_each(|key| tx.delete(tables::TOKENS, key))?;
             super::pairs::forget_freshness(tx)?;
             tx.intent_changed();
             let message = format!(
-                "the region was restored to {} ({holds}, grants voided: {voided})",
-                header.made
+                "the region was restored to {} ({holds}, grants voided: {voided}, API tokens revoked: {})",
+                header.made,
+                tokens.len()
             );
             tx.event(RESTORED_EVENT, None, message.clone())?;
             Ok(message)

@@ -2,9 +2,9 @@
 
 use super::{pairs, store::Tx};
 use crate::{
-    api::{Accept, Deploy, Error, NodeView, SetNodes},
+    api::{Accept, Deploy, Error, NodeView, SetNodes, Versions},
     command::{self, deploy::Stock},
-    model::{Node, Nodes, Origin, Problem, Site, State, check, plan},
+    model::{Barred, DhcpMode, Node, Nodes, Origin, Problem, Site, State, check, plan},
     storage::Blobs,
 };
 use std::collections::HashSet;
@@ -18,7 +18,7 @@ pub fn each(
     dry_run: bool,
     mut step: impl FnMut(&Tx<'_>, &Site, &mut Node) -> Result<(), Error>,
 ) -> Result<Vec<NodeView>, Error> {
-    let site = tx.site()?;
+    let (site, barred) = (tx.site()?, super::vacated::barred(tx)?);
     let (mut views, mut changed, mut messages) = (Vec::new(), Vec::new(), Vec::new());
     for before in select(tx, names)? {
         let mut node = before.clone();
@@ -39,7 +39,7 @@ pub fn each(
             continue;
         }
         if (&node.name, &node.spec) != (&before.name, &before.spec) {
-            let problems = problems(tx, &site, &node, &Nodes::default())?;
+            let problems = problems(tx, (&site, &barred), &node, &Nodes::default())?;
             if !problems.is_empty() {
                 return Err(problems.into());
             }
@@ -85,6 +85,10 @@ pub fn told(verb: &str, before: &Node, node: &Node) -> String {
     }
 }
 
+pub fn check_versions(tx: &Tx<'_>, seen: &Versions) -> Result<(), Error> {
+    command::versions::check_nodes(seen, |name| tx.find_node(name))
+}
+
 fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, Error> {
     let mut nodes = names
         .iter()
@@ -99,7 +103,7 @@ fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, Error> {
 /// `changing` are about to be replaced, so their stored names do not count.
 pub fn problems(
     tx: &Tx<'_>,
-    site: &Site,
+    (site, barred): (&Site, &Barred),
     node: &Node,
     changing: &Nodes,
 ) -> Result<Vec<Problem>, Error> {
@@ -122,8 +126,18 @@ pub fn problems(
     let stays = |other: &Node| changing.get(other.id).is_none();
     let namesake = tx.node_by_name(name)?.filter(stays);
     let holder = node.reserved_ip().map(|ip| tx.node_by_ip(ip)).transpose()?;
-    let holder = holder.flatten().filter(stays);
-    problems.extend(command::clashes(node, namesake.as_ref(), holder.as_ref()));
+    let last = holder.flatten();
+    let keeps = |other: &&Node| match (changing.get(other.id), node.reserved_ip()) {
+        (Some(changed), Some(ip)) => changed.old_ips.contains(&ip),
+        _ => true,
+    };
+    let holder = last.as_ref().filter(keeps);
+    problems.extend(command::clashes(node, namesake.as_ref(), holder));
+    if let Some(ip) = node.spec.ip.filter(|_| problems.is_empty())
+        && let Some((message, fix)) = barred.refusal(site, (node, ip), last.as_ref())
+    {
+        problems.push(Problem::new(&["node", name, "ip"], message, fix));
+    }
     Ok(problems)
 }
 
@@ -144,7 +158,18 @@ pub fn accept(tx: &mut Tx<'_>, accept: Accept) -> Result<Vec<NodeView>, Error> {
         name,
         role,
         ip,
+        ..
     } = accept;
+    for before in select(tx, &nodes)? {
+        let mut node = before.clone();
+        node.name = name.clone().unwrap_or(node.name);
+        node.spec.ip = ip.or(node.spec.ip);
+        before.check_redeclared(&node).map_err(|reason| {
+            Error::conflict(format!(
+                "{reason}; if that is meant, use `rackctl node set`"
+            ))
+        })?;
+    }
     edit(
         tx,
         &SetNodes {
@@ -166,6 +191,21 @@ pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<No
         stock.deploy(node, request, |_, profile| tx.secrets(profile.secrets()))
     };
     each(tx, &request.nodes, "deploying", request.dry_run, start)
+}
+
+/// Adopts a node. One that enlisted so lately that its lease must still run keeps that
+/// address from now on; of any other, its rack tells.
+pub fn adopt(tx: &Tx<'_>, site: &Site, node: &mut Node) -> Result<(), Error> {
+    node.adopt().map_err(Error::conflict)?;
+    if let (None, Some(ip), Some(enlisted)) = (node.reserved_ip(), node.seen_ip, node.enlisted)
+        && let Some((_, subnet)) = site.subnet_of(ip)
+        && subnet.dhcp == DhcpMode::Serve
+        && tx.now.since(enlisted) < subnet.lease.0 / 2
+        && tx.node_by_ip(ip)?.is_none()
+    {
+        node.held_ip = Some(ip);
+    }
+    Ok(())
 }
 
 pub fn set(tx: &mut Tx<'_>, set: &SetNodes) -> Result<Vec<NodeView>, Error> {
@@ -201,6 +241,7 @@ fn edit(
                 "secure_boot" => spec.secure_boot = None,
                 "protected" => spec.protected = None,
                 "disk" => spec.disk = None,
+                "old_ips" => node.old_ips.clear(),
                 other => return Err(Error::internal(format!("nothing unsets {other}"))),
             }
         }
@@ -226,6 +267,7 @@ fn edit(
             node.forget_hardware();
         }
         also(node);
+        node.keep_addresses_of(&before);
         node.honour_protection();
         node.place(site);
         Ok(())

@@ -117,7 +117,9 @@ impl Region {
             return Ok(None);
         };
         let (request, first) = (Request::parse(request)?, record.certificate);
-        let made = (self.authority).rack_certificate(&record.name, &request, first, Some(end))?;
+        let made = self
+            .authority()?
+            .rack_certificate(&record.name, &request, first, Some(end))?;
         Ok(Some(Joined {
             certificate: made.pem(),
         }))

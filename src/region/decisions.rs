@@ -117,6 +117,7 @@ impl<'a> Judge<'a> {
             |to, from| to.ip = from.ip,
             |to, from| to.role = from.role.clone(),
         ];
+        let barred = super::vacated::barred(tx)?;
         let (mut objections, mut kept) = (Vec::new(), Naming::of(node));
         for copy in copies.into_iter().filter(|_| !node.is_accepted()) {
             let (mut naming, mut tried) = (kept.clone(), node.clone());
@@ -128,7 +129,7 @@ impl<'a> Judge<'a> {
             }
             naming.give(&mut tried);
             tried.accept();
-            let found = problems(tx, &catalog.site, &tried, &Nodes::default())?;
+            let found = problems(tx, (&catalog.site, &barred), &tried, &Nodes::default())?;
             let subnet = naming.ip.and_then(|ip| catalog.site.subnet_of(ip));
             let objection = match (found.into_iter().next(), subnet) {
                 (Some(problem), _) => Some(problem.message),

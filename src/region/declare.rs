@@ -1,7 +1,7 @@
 //! Takes declarations: a site file, or rows of a table.
 
 use super::{
-    commands::{problems, respect_file},
+    commands::{self, problems, respect_file, told},
     images::put_secret,
     store::{Tx, tables},
     webhooks,
@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{Apply, Declare, Declared, DeclaredNode, Error, LiveSite, NodeView},
     model::{
-        Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Problem, Site, State,
+        Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Problem, Site, State, limits,
         plan::{self, Current, Outcome, Plan},
     },
     storage::Blobs,
@@ -53,6 +53,7 @@ pub fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcome, Erro
         shims: &crate::model::ShimLevels::read(images, |sha256| blobs.map(sha256)),
         secrets: &names(tx.keys(tables::SECRETS)?),
         racks: &names(tx.keys(tables::RACKS)?),
+        barred: &super::vacated::barred(tx)?,
     };
     let mut outcome = plan::make(current, &request.declaration, request.prune)?;
     (outcome.plan.warnings).extend(webhooks::warnings(tx, &outcome.site)?);
@@ -98,7 +99,7 @@ pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Er
 }
 
 pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
-    let site = tx.site()?;
+    let (site, barred) = (tx.site()?, super::vacated::barred(tx)?);
     let mut report = Declared {
         nodes: Vec::new(),
         created: 0,
@@ -112,7 +113,8 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
             Problem::new(&["nodes", &row.to_string(), key], message, fix),
         ));
     };
-    let mut secrets = Vec::new();
+    let (mut secrets, mut messages) = (Vec::new(), Vec::new());
+    let declared_ips: BTreeSet<_> = request.nodes.iter().filter_map(|it| it.spec.ip).collect();
     for (row, mut declared) in request.nodes.into_iter().enumerate() {
         let mac = declared.spec.mac;
         let before = tx.node_by_mac(mac)?;
@@ -121,9 +123,31 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
             complain(row, "nic", message, "list the node there");
         }
         let (adopt, secret) = (declared.adopt, declared.power_secret.take());
+        let further = std::mem::take(&mut declared.old_ips);
         let mut node = merged(before.as_ref(), declared, &site);
-        if let Some(Err(reason)) = (adopt && node.state != State::Deployed).then(|| node.adopt()) {
-            complain(row, "adopt", reason, "or leave this machine out");
+        if let Some(Err(reason)) = before.as_ref().map(|it| it.check_redeclared(&node)) {
+            let fix = "correct the MAC, or if that is meant, use `rackctl node set`";
+            complain(row, "mac", reason, fix);
+        }
+        if adopt
+            && node.state != State::Deployed
+            && let Err(error) = commands::adopt(tx, &site, &mut node)
+        {
+            complain(row, "adopt", error.message, "or leave this machine out");
+        }
+        // Bridges and virtual addresses are often the same on several machines, and one
+        // node's claim is enough to keep the address from others.
+        for ip in further.into_iter().take(limits::PLANES) {
+            if !declared_ips.contains(&ip) && batch.by_ip(ip).is_none() {
+                match tx.node_by_ip(ip)? {
+                    None => drop(node.old_ips.insert(ip)),
+                    Some(other) if other.id == node.id || other.old_ips.contains(&ip) => {}
+                    Some(other) => {
+                        let message = format!("it also has {ip}, which belongs to {}", other.name);
+                        complain(row, "ip", message, "give that node another address");
+                    }
+                }
+            }
         }
         if let Some(value) = secret {
             let control = site.control(&node.spec);
@@ -170,13 +194,15 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
             } else {
                 &mut report.created
             }) += 1;
+            let declared = format!("declared with the MAC {}", node.spec.mac);
+            messages.push(told(&declared, before.as_ref().unwrap_or(&node), &node));
             rows.push(row);
             changed.push(node.clone());
         }
         batch.insert(node);
     }
     for (row, node) in rows.into_iter().zip(&changed) {
-        for problem in problems(tx, &site, node, &batch)? {
+        for problem in problems(tx, (&site, &barred), node, &batch)? {
             complain(
                 row,
                 problem.path.get(2).map_or("name", String::as_str),
@@ -209,12 +235,8 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
         tx.check_node_limits()?;
     }
     tx.intent_changed();
-    for node in &changed {
-        tx.node_event(
-            "node.declared",
-            node,
-            format!("{} declared with the MAC {}", node.name, node.spec.mac),
-        )?;
+    for (node, message) in changed.iter().zip(messages) {
+        tx.node_event("node.declared", node, message)?;
     }
     super::seating::follow(tx, &site, &changed, &mut report.nodes)?;
     Ok(report)
@@ -250,5 +272,6 @@ fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
         before.origin,
         site,
     );
+    node.keep_addresses_of(before);
     node
 }

@@ -36,13 +36,21 @@ impl Region {
         self: &Arc<Self>,
         work: impl FnOnce(&Store) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
+        self.with_region(|region| work(&region.store)).await
+    }
+
+    pub(super) async fn with_region<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let region = self.clone();
-        tokio::task::spawn_blocking(move || work(&region.store))
+        tokio::task::spawn_blocking(move || work(&region))
             .await
             .map_err(Error::internal)?
     }
 
-    pub(super) async fn take_file(self: &Arc<Self>, body: Body) -> Result<Blob, Error> {
+    /// Also tells whether the region lacked it.
+    pub(super) async fn take_file(self: &Arc<Self>, body: Body) -> Result<(Blob, bool), Error> {
         let mut intake = self.blobs.receive().await.map_err(unstored)?;
         let (upload, mut unsent, mut sent) = (Id::random(), Vec::new(), 0);
         let mut pieces = body.into_data_stream();
@@ -68,13 +76,15 @@ impl Region {
                 sent += CHUNK_BYTES as u64;
             }
         }
-        let blob = intake.finish(None).await.map_err(unstored)?;
+        let (blob, blobs) = (intake.blob(), self.blobs.clone());
+        let had = self.read(move |tx| tx.has_file(&blobs, blob)).await?;
+        intake.finish(None).await.map_err(unstored)?;
         if self.store.is_shared() {
             self.write(String::new(), move |tx| tx.name_upload(upload, blob))
                 .await?;
             self.presence.tell(Note::File(blob.sha256));
         }
-        Ok(blob)
+        Ok((blob, !had))
     }
 
     /// A copy that has been found damaged does not count.

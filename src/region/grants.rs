@@ -47,9 +47,13 @@ pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(),
         return Ok(());
     }
     let went_back = went_back(tx, rack, poll)?;
+    let rebuilt = known.is_some_and(|known| known != poll.incarnation);
+    if rebuilt || went_back {
+        super::handovers::leases_lost(tx, rack)?;
+    }
     let forgetful = match poll.have {
         Some(have) if !tx.has_passed(have)? => RESTORED,
-        _ if known.is_some_and(|known| known != poll.incarnation) => "its rack was rebuilt",
+        _ if rebuilt => "its rack was rebuilt",
         _ if went_back => "its rack was put back from a snapshot",
         _ => return Ok(()),
     };

@@ -2,12 +2,13 @@
 
 use super::{
     share::profiles_using,
-    store::{Tx, tables},
+    store::{SealedSecret, Tx, tables},
 };
 use crate::{
     api::{Code, Error, SecretInfo},
     boot::Part,
-    model::{Arch, Blob, Image, Name, Payload, Secret, limits},
+    command::versions,
+    model::{Arch, Blob, Image, Name, Node, Payload, Secret, limits, plan::some, version_of},
     storage::Blobs,
 };
 use std::{collections::HashSet, time::Duration};
@@ -17,6 +18,29 @@ pub const UPLOAD_GRACE: Duration = Duration::from_secs(86_400);
 /// Each initrd costs a place on the kernel's command line.
 const INITRDS: usize = 8;
 const FILES: usize = 64;
+
+pub fn check_image_version(tx: &Tx<'_>, name: &Name, seen: Option<&str>) -> Result<(), Error> {
+    let now = tx.get(tables::IMAGES, name.as_str())?;
+    versions::check(&format!("image {name}"), seen, now.as_ref().map(version_of))
+}
+
+pub fn check_secret_version(tx: &Tx<'_>, name: &Name, seen: Option<&str>) -> Result<(), Error> {
+    let now = tx.get(tables::SECRETS, name.as_str())?;
+    versions::check(
+        &format!("secret {name}"),
+        seen,
+        now.as_ref().map(version_of),
+    )
+}
+
+/// Sealing is random, so the version of a secret says nothing of its value.
+pub fn secret_info(secret: &SealedSecret) -> SecretInfo {
+    SecretInfo {
+        name: secret.name.clone(),
+        updated: secret.updated,
+        version: version_of(secret),
+    }
+}
 
 pub fn put_image(tx: &mut Tx<'_>, blobs: &Blobs, image: Image) -> Result<Image, Error> {
     check(&image).map_err(|reason| Error::invalid(format!("image {}: {reason}", image.name)))?;
@@ -110,10 +134,41 @@ pub fn remove_image(tx: &mut Tx<'_>, name: &Name) -> Result<Image, Error> {
             "profile {profile} uses the image {name}; change the site file first"
         )));
     }
+    if image.is_basic() {
+        check_unneeded(tx, &image)?;
+    }
     tx.delete(tables::IMAGES, name.as_str())?;
     tx.catalog_changed();
     tx.event("image.removed", None, format!("image {name} removed"))?;
     Ok(image)
+}
+
+/// No profile names the loaders or an enlist image, but machines wait to boot them.
+fn check_unneeded(tx: &Tx<'_>, image: &Image) -> Result<(), Error> {
+    let name = &image.name;
+    let needs = |node: &Node| match name.as_str() == Image::LOADERS {
+        true => node.grant.is_some() || node.deployments().any(|it| !it.installs()),
+        false => {
+            let arch = node.inventory.as_ref().map(|it| it.arch);
+            node.grant.as_ref().is_some_and(|grant| grant.needs_agent())
+                && arch.is_none_or(|arch| Some(arch) == image.arch)
+        }
+    };
+    let all = tx.all_nodes()?;
+    let mut waiting: Vec<_> = all
+        .iter()
+        .filter(|it| needs(it))
+        .map(|it| &it.name)
+        .collect();
+    waiting.sort();
+    match waiting.is_empty() {
+        true => Ok(()),
+        false => Err(Error::conflict(format!(
+            "without the image {name}, {} could not boot; to replace it, add it again, \
+             or else first abort or release those nodes",
+            some("node", &waiting)
+        ))),
+    }
 }
 
 /// Every file that an image, a profile, a deployment or a join token refers to, once.
@@ -168,17 +223,11 @@ pub fn put_secret(tx: &mut Tx<'_>, name: Name, value: &Secret) -> Result<SecretI
         }
     }
     super::webhooks::check_secret(tx, &name, value)?;
-    tx.put(
-        tables::SECRETS,
-        name.as_str(),
-        &tx.seal(name.clone(), value)?,
-    )?;
+    let sealed = tx.seal(name.clone(), value)?;
+    tx.put(tables::SECRETS, name.as_str(), &sealed)?;
     tx.catalog_changed();
     tx.event("secret.set", None, format!("secret {name} set"))?;
-    Ok(SecretInfo {
-        name,
-        updated: tx.now,
-    })
+    Ok(secret_info(&sealed))
 }
 
 pub fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, Error> {
@@ -187,7 +236,7 @@ pub fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, Error> {
             "there is no secret {name}; see `rackctl secret list`"
         ))
     })?;
-    let needs = |node: &&crate::model::Node| {
+    let needs = |node: &&Node| {
         node.deployments()
             .flat_map(|deployment| deployment.profile.secrets())
             .any(|used| *used == name)
@@ -201,8 +250,5 @@ pub fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, Error> {
     tx.delete(tables::SECRETS, name.as_str())?;
     tx.catalog_changed();
     tx.event("secret.removed", None, format!("secret {name} removed"))?;
-    Ok(SecretInfo {
-        name,
-        updated: secret.updated,
-    })
+    Ok(secret_info(&secret))
 }

@@ -12,7 +12,10 @@ use crate::{
     model::{Digest, Name, Time},
 };
 use axum::Router;
-use rustls::{RootCertStore, ServerConfig, server::WebPkiClientVerifier};
+use rustls::{
+    RootCertStore, ServerConfig, pki_types::ServerName, server::WebPkiClientVerifier,
+    sign::SingleCertAndKey,
+};
 use std::{
     net::IpAddr,
     sync::{
@@ -123,8 +126,7 @@ impl Region {
         Ok(())
     }
 
-    /// Shows a certificate that names the address and the name that were
-    /// dialled, so that no list of the region's names must be kept.
+    /// Shows a certificate for the name that was asked for, or else the address dialled.
     async fn handshake(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
         stream.set_nodelay(true)?;
         socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES)?;
@@ -135,15 +137,21 @@ impl Region {
             .with_safe_default_protocol_versions()?;
         let builder = if asked.as_deref() == Some(LINK_NAME) {
             let mut roots = RootCertStore::empty();
-            roots.add(self.authority.der.clone())?;
+            roots.add(self.authority()?.der.clone())?;
             let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto());
             builder.with_client_cert_verifier(verifier.allow_unauthenticated().build()?)
         } else {
             builder.with_no_client_auth()
         };
-        let names = asked.into_iter().chain([dialled.to_string()]).collect();
-        let (chain, key) = self.authority.server_identity(names)?;
-        let mut config = builder.with_single_cert(chain, key)?;
+        let name = asked.map_or(Ok(dialled.into()), ServerName::try_from)?;
+        let own = self.own_certificate.as_ref();
+        let mut config = match own.and_then(|it| it.for_name(&name)) {
+            Some(pair) => builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(pair))),
+            None => {
+                let (chain, key) = self.web_trust.identity(self.authority()?, &name)?;
+                builder.with_single_cert(chain, key)?
+            }
+        };
         config.alpn_protocols = [FILES_PROTOCOL, b"h2", b"http/1.1"].map(Vec::from).into();
         Ok(hello.into_stream(Arc::new(config)).await?)
     }

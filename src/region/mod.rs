@@ -13,9 +13,11 @@ mod declare;
 mod facts;
 mod files;
 mod grants;
+mod handovers;
 mod images;
 mod listen;
 mod names;
+mod own_certificate;
 mod pacing;
 mod packages;
 mod pairs;
@@ -24,33 +26,39 @@ mod racks;
 mod recall;
 mod relay;
 mod rescue;
+mod revoked;
 mod routes;
 mod seating;
 mod share;
 #[cfg(test)]
 mod simulated;
+mod start;
 mod store;
+mod vacated;
 mod vitals;
+mod web_trust;
 mod webhooks;
 
 pub use access::Caller;
 pub use backup::{move_to_postgres, restore};
+pub use own_certificate::CertificateFiles;
 pub use routes::openapi;
 #[cfg(test)]
 pub use simulated::{AtRegion, SimulatedRegion};
+pub use start::Settings;
 pub use store::Database;
 
 use crate::{
     api::{Changed, Error, RegionStatus},
     metrics::{Recent, Tally, Timings},
     model::Time,
-    storage::{Blobs, private_folder},
+    storage::Blobs,
 };
 use authority::Authority;
 use presence::Presence;
 use std::{
     net::SocketAddr,
-    path::Path,
+    path::PathBuf,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -60,13 +68,14 @@ use tokio::sync::{Semaphore, watch};
 /// How often files that nothing refers to are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// At once. Each holds one of the few connections to the database.
-const BACKUPS: usize = 2;
-
 pub struct Region {
     store: Store,
     blobs: Blobs,
-    authority: Authority,
+    folder: PathBuf,
+    /// Set once the database has been reached.
+    authority: OnceLock<Authority>,
+    web_trust: web_trust::WebTrust,
+    own_certificate: Option<own_certificate::OwnCertificate>,
     listening: OnceLock<SocketAddr>,
     presence: Presence,
     /// Wakes those who follow the events.
@@ -89,41 +98,6 @@ enum Brings {
 }
 
 impl Region {
-    pub fn open(folder: &Path) -> anyhow::Result<Arc<Self>> {
-        private_folder(folder)?;
-        Self::over(Store::open(folder)?, folder)
-    }
-
-    /// As one of any number of processes that share `database`.
-    pub fn open_shared(folder: &Path, database: &Database) -> anyhow::Result<Arc<Self>> {
-        private_folder(folder)?;
-        Self::over(Store::open_shared(folder, database)?, folder)
-    }
-
-    fn over(store: Store, folder: &Path) -> anyhow::Result<Arc<Self>> {
-        let (authority, _) = store.transact("region", Time::now(), Authority::load_or_create)?;
-        Ok(Arc::new(Self {
-            store,
-            blobs: Blobs::open(folder.join("blobs"))?,
-            authority,
-            listening: OnceLock::new(),
-            presence: Presence::default(),
-            events: watch::Sender::new(()),
-            streams: routes::Streams::default(),
-            names_news: watch::Sender::new(None),
-            copying: files::Copying::default(),
-            backups: Arc::new(Semaphore::new(BACKUPS)),
-            readiness: Recent::default(),
-            writes: Timings::default(),
-            attempts: Tally::default(),
-        }))
-    }
-
-    /// Fails if what is stored is too new or damaged, and writes nothing.
-    pub fn inspect(folder: &Path) -> anyhow::Result<()> {
-        crate::storage::inspect_database(&folder.join("region.db"), store::MIGRATIONS.len())
-    }
-
     pub fn blobs(&self) -> &Blobs {
         &self.blobs
     }
@@ -206,10 +180,12 @@ impl Region {
             work(tx)
         };
         let (result, effects) = self.write(actor, work).await?;
-        let racks_away = self
-            .presence
-            .settle(&effects, brings == Brings::Files)
-            .await;
-        Ok(Changed { result, racks_away })
+        let settled = self.presence.settle(&effects, brings == Brings::Files);
+        let (racks_away, racks_full) = settled.await;
+        Ok(Changed {
+            result,
+            racks_away,
+            racks_full,
+        })
     }
 }

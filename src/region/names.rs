@@ -180,7 +180,13 @@ mod tests {
     #[test]
     fn only_a_change_of_name_or_address_travels() {
         let folder = tempfile::tempdir().unwrap();
-        let region = Region::open(folder.path()).unwrap();
+        let settings = crate::region::Settings {
+            listen: ([127, 0, 0, 1], 7443).into(),
+            database: None,
+            names: Vec::new(),
+            certificate: None,
+        };
+        let region = Region::open(folder.path(), &settings, false).unwrap();
         let mut have = None;
         let mut sent_after = |change: &dyn Fn(&mut Tx<'_>) -> Result<(), Error>| {
             let work = |tx: &mut Tx<'_>| {

@@ -3,8 +3,8 @@
 
 use crate::{
     api::{Code, Error},
-    http::web_client,
-    link::services::{MIRROR_STATUS, PackageWanted},
+    http::{Turns, web_client},
+    link::services::{MIRROR_STATUS, PackageWanted, UNFRAMED},
     model::Mirror,
 };
 use axum::{
@@ -25,15 +25,18 @@ const REDIRECTS: usize = 5;
 const PIECE: usize = 64 << 10;
 
 /// Each fetch holds a thread of the pool that the database uses too.
-static TURNS: Semaphore = Semaphore::const_new(64);
+static TURNS: Semaphore = Semaphore::const_new(320);
+static AT_MIRROR: Turns = Turns::new(64);
 static CLIENT: LazyLock<ureq::Agent> = LazyLock::new(|| {
     let config = web_client().max_redirects(0).http_status_as_error(false);
     config.build().into()
 });
 
 pub async fn fetch(mirrors: Vec<Mirror>, wanted: PackageWanted) -> Result<Response, Error> {
-    let turn = TURNS.acquire().await.map_err(Error::internal)?;
-    let asked = spawn_blocking(move || ask(&mirrors, &wanted).map(|answer| (answer, turn)));
+    let file = Mirror::locate(&mirrors, &wanted.url)
+        .ok_or_else(|| forbidden("this is under none of the site's mirrors".to_owned()))?;
+    let turn = (AT_MIRROR.take(file.origin()).await, TURNS.acquire().await);
+    let asked = spawn_blocking(move || ask(&mirrors, file, &wanted).map(|answer| (answer, turn)));
     let (answer, turn) = asked.await.map_err(Error::internal)??;
     let (head, body) = answer.into_parts();
     let response = Response::builder().header(MIRROR_STATUS, head.status.as_u16());
@@ -47,6 +50,8 @@ pub async fn fetch(mirrors: Vec<Mirror>, wanted: PackageWanted) -> Result<Respon
     });
     if let Some(size) = body.content_length() {
         response = response.header(header::CONTENT_LENGTH, size);
+    } else if !head.headers.contains_key(header::TRANSFER_ENCODING) {
+        response = response.header(UNFRAMED, "yes");
     }
     let (sender, mut pieces) = mpsc::channel::<io::Result<Bytes>>(2);
     spawn_blocking(move || {
@@ -68,11 +73,16 @@ pub async fn fetch(mirrors: Vec<Mirror>, wanted: PackageWanted) -> Result<Respon
         .map_err(Error::internal)
 }
 
+fn forbidden(message: String) -> Error {
+    Error::new(Code::Forbidden, message)
+}
+
 /// Every hop is checked against the list, whatever the rack has checked.
-fn ask(mirrors: &[Mirror], wanted: &PackageWanted) -> Result<Response<ureq::Body>, Error> {
-    let forbidden = |message: String| Error::new(Code::Forbidden, message);
-    let mut file = Mirror::locate(mirrors, &wanted.url)
-        .ok_or_else(|| forbidden("this is under none of the site's mirrors".to_owned()))?;
+fn ask(
+    mirrors: &[Mirror],
+    mut file: Mirror,
+    wanted: &PackageWanted,
+) -> Result<Response<ureq::Body>, Error> {
     for _ in 0..=REDIRECTS {
         let mut request = CLIENT.get(file.to_string());
         for (name, value) in [

@@ -80,7 +80,16 @@ pub fn concern_peers(tx: &mut Tx<'_>, gone: Option<Id>, nodes: &[Node]) -> Resul
             tx.concerns(Some(peer));
         }
     }
-    Ok(())
+    let after = nodes.iter().map(Node::reserved_ip).chain([None]);
+    let left = stored.iter().zip(after).filter_map(|(was, ip)| {
+        was.as_ref()
+            .filter(|was| was.reserved_ip().is_some() && was.reserved_ip() != ip)
+    });
+    let left: Vec<&Node> = left.collect();
+    match left.is_empty() {
+        true => Ok(()),
+        false => super::vacated::note(tx, &site, left.into_iter()),
+    }
 }
 
 /// Whether a rack that has the revision `since` needs its whole share again.

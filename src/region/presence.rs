@@ -83,6 +83,11 @@ impl Line {
         have.is_some_and(|have| have.revision >= revision)
     }
 
+    fn cannot_store(&self, revision: u64) -> bool {
+        let unstored = self.heard.as_ref().and_then(|(_, it)| it.unstored);
+        self.connected() && unstored.is_some_and(|it| it.revision >= revision)
+    }
+
     pub fn transfer(&self) -> Transfer {
         self.heard
             .as_ref()
@@ -124,11 +129,15 @@ impl Presence {
         }
     }
 
-    /// Waits for the racks that a change concerns, and returns those that are away.
-    pub async fn settle(&self, effects: &Effects, with_files: bool) -> Vec<Name> {
+    /// Waits for the racks that a change concerns, and returns those that do not
+    /// serve it, and those of them that cannot store it.
+    pub async fn settle(&self, effects: &Effects, with_files: bool) -> (Vec<Name>, Vec<Name>) {
+        let revision = effects.revision;
         let away = async |rack: &Name| {
             let mut line = self.line(rack).subscribe();
-            let settled = |line: &Line| !line.connected() || line.serves(effects.revision);
+            let settled = |line: &Line| {
+                !line.connected() || line.serves(revision) || line.cannot_store(revision)
+            };
             // Running out of time is one of the answers: the line is read again below.
             drop(timeout(ACKNOWLEDGE, line.wait_for(settled)).await);
             if with_files {
@@ -141,13 +150,13 @@ impl Presence {
                 );
             }
             let line = line.borrow();
-            (!line.connected() || !line.serves(effects.revision)).then(|| rack.clone())
+            (!line.connected() || !line.serves(revision)).then(|| rack.clone())
         };
-        join_all(effects.racks.iter().map(away))
-            .await
-            .into_iter()
-            .flatten()
-            .collect()
+        let away = join_all(effects.racks.iter().map(away)).await;
+        let away: Vec<Name> = away.into_iter().flatten().collect();
+        let is_full = |rack: &&Name| self.line(rack).borrow().cannot_store(revision);
+        let full = away.iter().filter(is_full).cloned().collect();
+        (away, full)
     }
 
     pub async fn ask(&self, rack: &Name, question: Question) -> Result<Answer, Error> {

@@ -70,7 +70,7 @@ impl Region {
         let token = JoinToken {
             rack,
             secret: Id::random(),
-            authority: Digest::of(&self.authority.der),
+            authority: Digest::of(&self.authority()?.der),
         };
         let connected = self.presence.line(&token.rack).borrow().connected();
         let invite = move |tx: &mut Tx<'_>| {
@@ -149,7 +149,7 @@ impl Region {
             }
             let end = end_from(tx.now).filter(|_| join.renews);
             let certificate = region
-                .authority
+                .authority()?
                 .rack_certificate(&rack, &request, None, end)?;
             invitation.spent = Some((request.key(), certificate.pem()));
             tx.put(tables::JOIN_TOKENS, rack.as_str(), &invitation)?;
@@ -203,12 +203,7 @@ impl Region {
                     "rack {rack} runs in the region's own process; take [rack] out of rackd.toml and restart first"
                 )));
             }
-            tx.delete(tables::RACKS, rack.as_str())?;
-            tx.delete(tables::JOIN_TOKENS, rack.as_str())?;
-            // Wakes its connections, which then find that they are no longer welcome.
-            tx.concerns(Some(&rack));
-            tx.event("rack.removed", Some(&rack), format!("rack {rack} removed"))?;
-            Ok(record)
+            self::remove(tx, &record).map(|()| record)
         };
         let record = self.write(actor, remove).await?.0;
         Ok(RackInfo {
@@ -218,7 +213,27 @@ impl Region {
     }
 }
 
+pub(super) fn remove(tx: &mut Tx<'_>, record: &RackRecord) -> Result<(), Error> {
+    let rack = &record.name;
+    revoke(tx, rack)?;
+    tx.delete(tables::RACKS, rack.as_str())?;
+    tx.delete(tables::JOIN_TOKENS, rack.as_str())?;
+    tx.delete(tables::STATIONS, rack.as_str())?;
+    // Wakes its connections, which then find that they are no longer welcome.
+    tx.concerns(Some(rack));
+    tx.event("rack.removed", Some(rack), format!("rack {rack} removed"))
+}
+
+/// The certificate that the rack has now, if any.
+fn revoke(tx: &mut Tx<'_>, rack: &Name) -> Result<(), Error> {
+    let certificate = tx
+        .get(tables::RACKS, rack.as_str())?
+        .and_then(|it| it.certificate);
+    certificate.map_or(Ok(()), |it| super::revoked::note(tx, it))
+}
+
 fn enrol(tx: &mut Tx<'_>, name: Name, certificate: Option<Digest>) -> Result<(), Error> {
+    revoke(tx, &name)?;
     let record = RackRecord {
         name,
         joined: tx.now,

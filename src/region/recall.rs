@@ -9,23 +9,39 @@ use crate::{
     api::Error,
     command::claims::Claims,
     link::rack::{Catalog, Recall},
-    model::{Deployment, Id, Label, Name, Node, NodeSpec, Nodes, Origin, State, printable},
+    model::{Barred, Deployment, Id, Label, Name, Node, NodeSpec, Nodes, Origin, State, printable},
 };
 use std::collections::BTreeSet;
 
 const CAUSE_CHARS: usize = 2000;
 
 pub fn receive(tx: &mut Tx<'_>, rack: &Name, recall: Recall) -> Result<(), Error> {
-    if tx.has_passed(recall.have)? {
+    // A rack that is behind has nothing to tell that its facts do not.
+    if tx.has_passed(recall.have)? || tx.predates_backup(recall.have)? {
         return Ok(());
     }
-    let catalog = tx.catalog()?;
+    super::revoked::again(tx, &recall.revoked)?;
+    let (catalog, barred) = (tx.catalog()?, Barred::default());
+    for id in recall.displaced {
+        let its = |node: &Node| node.rack.is_none() || catalog.site.serves(rack, node);
+        if let Some(node) = tx.node(id)?.filter(its) {
+            tx.remove_node(id)?;
+            tx.intent_changed();
+            let (name, mac) = (&node.name, node.spec.mac);
+            let message = format!(
+                "{name} ({mac}) is removed: after the backup, its name or address went to a \
+                 machine in service on rack {rack}"
+            );
+            tx.node_event("node.deleted", &node, message)?;
+        }
+    }
     for theirs in recall.nodes {
         take_back(
             tx,
             &Teller {
                 rack,
                 catalog: &catalog,
+                barred: &barred,
             },
             theirs,
         )?;
@@ -36,6 +52,8 @@ pub fn receive(tx: &mut Tx<'_>, rack: &Name, recall: Recall) -> Result<(), Error
 struct Teller<'a> {
     rack: &'a Name,
     catalog: &'a Catalog,
+    /// Nothing: a machine keeps the address that it has.
+    barred: &'a Barred,
 }
 
 fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), Error> {
@@ -85,12 +103,15 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
     }
     let believed = own || outdates(&theirs, &node);
     if node.is_accepted() && !(node.state == State::Rescue && theirs.state == State::Rescue) {
-        if theirs.spec.protected == Some(true) && node.spec.protected.is_none() {
+        if theirs.is_protected()
+            && (theirs.spec.protected.is_some() || node.spec.protected.is_some())
+        {
             node.spec.protected = Some(true);
             node.honour_protection();
         }
         if believed {
             teller.follow(&mut node, theirs.clone());
+            teller.rename(tx, &mut node, &theirs)?;
         }
     }
     if (believed || home.is_none()) && site.peer_of(&node) == theirs.rack.as_ref() {
@@ -132,7 +153,7 @@ fn outdates(theirs: &Node, ours: &Node) -> bool {
 impl Teller<'_> {
     /// The secrets and secret images that a node earns its rack.
     fn earns(&self, node: &Node) -> BTreeSet<String> {
-        let Catalog { site, images } = self.catalog;
+        let Catalog { site, images, .. } = self.catalog;
         let mut placed = node.clone();
         placed.rack = Some(self.rack.clone());
         let secrets = placed.secrets(site).cloned();
@@ -205,7 +226,7 @@ impl Teller<'_> {
             if node.is_accepted()
                 && !gains(&node)
                 && self.has_room(tx, &node)?
-                && problems(tx, site, &node, &Nodes::default())?.is_empty()
+                && problems(tx, (site, self.barred), &node, &Nodes::default())?.is_empty()
             {
                 return Ok(node);
             }
@@ -219,9 +240,27 @@ impl Teller<'_> {
         Ok(bare)
     }
 
+    /// A machine in service keeps the name and the address that it has been given since.
+    fn rename(&self, tx: &Tx<'_>, node: &mut Node, theirs: &Node) -> Result<(), Error> {
+        let mut named = node.clone();
+        (named.name, named.spec.ip) = (theirs.name.clone(), theirs.spec.ip);
+        named.held_ip.take_if(|_| theirs.spec.ip.is_some());
+        if named == *node || !theirs.in_service() || !self.has_room(tx, &named)? {
+            return Ok(());
+        }
+        // A cluster seats nodes by name, and its profile can hold secrets.
+        let mut roles = (self.catalog.site.clusters.values()).flat_map(|it| it.roles.values());
+        let seats = named.name != node.name && roles.any(|it| it.nodes.contains(&named.name));
+        let against = (&self.catalog.site, self.barred);
+        if !seats && problems(tx, against, &named, &Nodes::default())?.is_empty() {
+            *node = named;
+        }
+        Ok(())
+    }
+
     /// Whether the region could have made this deployment, or did.
     fn vouches(&self, node: &Node, theirs: &Deployment) -> bool {
-        let Catalog { site, images } = self.catalog;
+        let Catalog { site, images, .. } = self.catalog;
         let made =
             |ours: &Deployment| (&ours.profile, &ours.images) == (&theirs.profile, &theirs.images);
         let named = |image: &crate::model::Image| {

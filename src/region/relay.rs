@@ -2,7 +2,10 @@
 //! racks it holds, and passes questions on to them. Nothing here is truth, and
 //! whatever is missed is made up for when the listener starts again.
 
-use super::{Region, store::Message};
+use super::{
+    Region,
+    store::{Message, Store},
+};
 use crate::{
     api::Error,
     link::rack::{Answer, Heartbeat, Question},
@@ -56,9 +59,11 @@ impl Region {
             self.presence.share(notes);
             tasks.spawn(self.clone().keep_telling(unsent));
             tasks.spawn(self.clone().keep_hearing(listening.clone()));
-            // A database that has just gone away must not keep the process from starting.
-            drop(timeout(SILENCE, listening.notified()).await);
-            sleep(INTRODUCTION).await;
+            // A database that has gone away must not keep the process from starting.
+            if self.store.is_usable() {
+                drop(timeout(SILENCE, listening.notified()).await);
+                sleep(INTRODUCTION).await;
+            }
         }
         async move {
             if tasks.join_next().await.is_none() {
@@ -76,7 +81,12 @@ impl Region {
                 _ = unsent.recv_many(&mut notes, 256) => {}
                 _ = beat.tick() => notes.push(Note::Alive),
             }
-            if let Err(error) = self.with_store(|store| store.tell(notes)).await {
+            let beats = matches!(notes[..], [Note::Alive]);
+            let tell = move |store: &Store| {
+                store.tell(notes)?;
+                if beats { store.end_frozen() } else { Ok(()) }
+            };
+            if let Err(error) = self.with_store(tell).await {
                 tracing::debug!("cannot tell the other processes: {error}");
             }
         }

@@ -15,8 +15,9 @@ use crate::{
 };
 use std::{collections::BTreeSet, fs::File, path::Path};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum AtRegion {
+    Apply(Box<Apply>),
     Declare(Declare),
     Accept(Accept),
     Set(SetNodes),
@@ -53,7 +54,7 @@ impl SimulatedRegion {
 
     /// On a thread of its own, since it starts a runtime.
     pub fn restore(folder: &Path, backup: &Path) {
-        let restore = || super::restore(folder, None, backup).unwrap();
+        let restore = || super::restore(folder, None, backup, None).unwrap();
         std::thread::scope(|scope| scope.spawn(restore).join().unwrap());
     }
 
@@ -117,6 +118,7 @@ impl SimulatedRegion {
                 })
             };
             match command {
+                AtRegion::Apply(it) => declare::apply(tx, &self.blobs, it).map(|_| Vec::new()),
                 AtRegion::Declare(it) => declare::declare(tx, it.clone()).map(|it| it.nodes),
                 AtRegion::Accept(it) => commands::accept(tx, it.clone()),
                 AtRegion::Set(it) => commands::set(tx, it),
@@ -135,6 +137,13 @@ impl SimulatedRegion {
         self.run(|tx| grants::void_if_forgotten(tx, rack, poll))
             .unwrap();
         self.run(|tx| share::update(tx, rack, poll, 0)).unwrap()
+    }
+
+    pub fn acknowledge(&self, rack: &Name, have: Position) {
+        if self.has_passed(have) {
+            self.run(|tx| super::vacated::acknowledge(tx, rack, have.revision))
+                .unwrap();
+        }
     }
 
     pub fn meet(&self, rack: &Name, card: Card) -> Introduction {

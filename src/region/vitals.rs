@@ -13,11 +13,12 @@ use tokio::time::timeout;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 impl Region {
-    /// Whether its database answers.
+    /// Whether its database answers, and has shown no damage.
     pub async fn is_ready(self: &Arc<Self>) -> bool {
         let region = self.clone();
         let probe = async move { region.read(|_| Ok(())).await.is_ok() };
-        timeout(PATIENCE, self.readiness.get(probe)).await == Ok(Some(true))
+        self.store.is_usable()
+            && timeout(PATIENCE, self.readiness.get(probe)).await == Ok(Some(true))
     }
 
     pub async fn measure(self: &Arc<Self>, sheet: &mut Sheet<'_>) {
@@ -72,7 +73,7 @@ fn webhooks(sheet: &mut Sheet<'_>, hooks: &[WebhookStatus]) {
     let help = "Events that a webhook has yet to be sent, or to pass over";
     let rows = each().map(|(name, hook)| (name, hook.backlog));
     sheet.gauges("rackd_webhook_backlog_events", help, ["webhook"], rows);
-    let help = "Events that were trimmed before a webhook came to them";
+    let help = "Events that a webhook rejected, or that were trimmed before it came to them";
     let rows = each().map(|(name, hook)| (name, hook.lost));
     sheet.counters("rackd_webhook_lost_events_total", help, ["webhook"], rows);
 }

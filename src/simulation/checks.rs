@@ -1,8 +1,8 @@
 //! What must hold, judged from what machines and operators were told, which
 //! neither a rack nor the region can see.
 
-use super::world::World;
-use crate::model::{Id, Node, Time};
+use super::{machines::Drive, world::World};
+use crate::model::{Disk, Id, Node, Time};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -16,6 +16,8 @@ pub enum Check {
     NoWriteWithoutGrant,
     NoGrantTwice,
     NoWriteInIgnorance,
+    NoWriteUnshown,
+    ProtectionKept,
     Agreement,
 }
 
@@ -66,6 +68,9 @@ pub struct Granted {
     /// An operator has been told that it is taken back.
     pub revoked: bool,
     pub spent: bool,
+    /// The disk that its operator was shown, if the machine had been seen.
+    pub shown: Option<Disk>,
+    pub overwrite: bool,
 }
 
 pub struct Write {
@@ -85,6 +90,24 @@ impl Book {
         }
         self.applied.insert(fact);
         Ok(())
+    }
+
+    /// The agent may write what is blank, what was shown, and its own job's remains.
+    pub fn check_shown(&self, grant: Id, drive: &Drive) -> Checked {
+        let (Some(granted), found) = (self.grants.get(&grant), drive.report()) else {
+            return Ok(());
+        };
+        let allowed = match &granted.shown {
+            _ if found.blank || drive.written_under == Some(grant) => true,
+            None => granted.overwrite,
+            // Nobody can be shown what an installer has left.
+            Some(shown) if shown.installer_ran => shown.serial == found.serial,
+            Some(shown) => (&shown.serial, shown.fingerprint) == (&found.serial, found.fingerprint),
+        };
+        match allowed {
+            true => Ok(()),
+            false => Check::NoWriteUnshown.fail(format!("{grant} wrote {found:?}")),
+        }
     }
 
     /// A machine has been handed a job or an installer.

@@ -69,7 +69,14 @@ impl Scene {
         };
         let (nodes, dry_run) = (vec![node(0), node(1)], false);
         region
-            .command(&AtRegion::Declare(Declare { nodes, dry_run }), [].into())
+            .command(
+                &AtRegion::Declare(Declare {
+                    if_version: Default::default(),
+                    nodes,
+                    dry_run,
+                }),
+                [].into(),
+            )
             .unwrap();
         Self {
             region,

@@ -15,6 +15,8 @@ pub enum Bug {
     NeverVoid,
     IgnoreConflicts,
     HideDepartures,
+    IgnoreContent,
+    Redeclare,
 }
 
 struct Hooks {

@@ -10,8 +10,8 @@ use super::{
     world::World,
 };
 use crate::{
-    link::rack::{Facts, Poll, Position, Recall, Update},
-    model::{Fact, Id, Node},
+    link::rack::{Facts, Poll, Position, Update},
+    model::{Fact, Id, Time},
 };
 use rand::RngExt;
 
@@ -83,6 +83,14 @@ impl World {
             let (name, other) = (&self.racks[teller].name, &self.racks[teller].process);
             if let Some(process) = &self.racks[asker].process {
                 let heard = process.copy(name, other.as_ref().filter(|_| reached)).await;
+                // As a heartbeat would.
+                let have = process
+                    .poll()
+                    .have
+                    .filter(|_| heard && !self.racks[asker].cut);
+                if let (Some(region), Some(have)) = (&self.region, have) {
+                    region.acknowledge(&self.racks[asker].name, have);
+                }
                 self.say(format!("dc{asker} hears dc{teller}: {heard}"));
                 self.count(if heard {
                     "peer exchanges"
@@ -185,7 +193,7 @@ impl World {
             (Body::News(update), _) if connection.polling == Some(request) => {
                 connection.polling = None;
                 if let Some(update) = update
-                    && !self.recall(rack, &update)?
+                    && !self.recall(rack, &update).await?
                 {
                     self.take_update(rack, *update).await;
                 }
@@ -202,22 +210,21 @@ impl World {
     }
 
     /// Before a whole share replaces its own, a rack tells the region what differs.
-    fn recall(&mut self, rack: usize, update: &Update) -> Checked<bool> {
+    async fn recall(&mut self, rack: usize, update: &Update) -> Checked<bool> {
         let end = &mut self.racks[rack];
         let process = end.process.as_ref().unwrap();
         let untold = |have: &Position| update.whole && end.connection.told != Some(*have);
         let Some(have) = process.poll().have.filter(untold) else {
             return Ok(false);
         };
-        let nodes = process.nodes().into_iter().map(|node| Node::clone(&node));
-        let nodes: Vec<_> = nodes.filter(|node| !update.nodes.contains(node)).collect();
         if let Some(region) = &self.region {
-            let line = format!("dc{rack} tells the region of {} nodes", nodes.len());
-            if let Err(error) = region.recall(&end.name, Recall { have, nodes }) {
-                return Check::Agreement.fail(format!("the region refuses a recall: {error}"));
+            for recall in process.recalls(have, update).await {
+                if let Err(error) = region.recall(&end.name, recall) {
+                    return Check::Agreement.fail(format!("the region refuses a recall: {error}"));
+                }
             }
             end.connection.told = Some(have);
-            self.say(line);
+            self.say(format!("dc{rack} tells the region what differs"));
         }
         Ok(true)
     }
@@ -236,6 +243,11 @@ impl World {
         ));
         let process = self.racks[rack].process.as_ref().unwrap();
         process.apply(update).await;
+        let answering = self.machines.iter().filter_map(|it| {
+            let lease = it.lease.filter(|lease| lease.until > Time::now())?;
+            Some((lease.ip, it.mac))
+        });
+        process.take_over(&answering.collect::<Vec<_>>());
         // This is when `node abort` at the region would return.
         if self
             .region

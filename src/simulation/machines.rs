@@ -21,9 +21,45 @@ pub struct Machine {
     pub mac: Mac,
     pub subnet: usize,
     pub lease: Option<Lease>,
-    /// The grant that last wrote its disk.
-    content: Option<Id>,
-    working: Option<(usize, Attempt)>,
+    /// The board's serial number.
+    pub board: String,
+    pub drive: Drive,
+    pub working: Option<(usize, Attempt)>,
+}
+
+#[derive(Clone, Default)]
+pub struct Drive {
+    pub serial: String,
+    /// `None` while it is blank.
+    pub content: Option<Id>,
+    pub written_under: Option<Id>,
+    stamp: Option<Id>,
+    bootable: bool,
+}
+
+impl Drive {
+    /// With a system that rackd did not put there, or else blank.
+    pub fn new(serial: String, content: Option<Id>) -> Self {
+        Self {
+            serial,
+            content,
+            bootable: content.is_some(),
+            ..Self::default()
+        }
+    }
+
+    pub fn report(&self) -> Disk {
+        Disk {
+            path: "/dev/sda".to_owned(),
+            serial: Some(self.serial.clone()),
+            size_bytes: 1 << 30,
+            blank: self.content.is_none(),
+            fingerprint: Some(Digest::of(&self.content.map_or([0; 16], |it| it.0))),
+            stamp: self.stamp,
+            bootable: self.bootable,
+            ..Disk::default()
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -39,27 +75,20 @@ impl Machine {
             mac: Mac([2, 0, 0, 0, 0, number as u8]),
             subnet: usize::from(number == MACHINES - 1),
             lease: None,
-            content: None,
+            board: format!("board-{number}"),
+            drive: Drive::new(format!("drive-{number}"), None),
             working: None,
         }
     }
 
     pub fn inventory(&self) -> Inventory {
-        let serial = Some(self.mac.to_string());
         Inventory {
             arch: Arch::Amd64,
             firmware: Firmware::Uefi,
             secure_boot: false,
             cpu: Cpu::default(),
             memory_bytes: 1 << 30,
-            disks: vec![Disk {
-                path: "/dev/sda".to_owned(),
-                serial: serial.clone(),
-                size_bytes: 1 << 30,
-                blank: self.content.is_none(),
-                fingerprint: self.content.map(|grant| Digest::of(&grant.0)),
-                ..Disk::default()
-            }],
+            disks: vec![self.drive.report()],
             nics: vec![Nic {
                 mac: self.mac,
                 name: "eth0".to_owned(),
@@ -70,7 +99,7 @@ impl Machine {
                 modules: Vec::new(),
             }],
             system: System {
-                serial,
+                serial: Some(self.board.clone()),
                 ..System::default()
             },
             sbat_level: Default::default(),
@@ -208,7 +237,10 @@ impl World {
         let attempt = Attempt { mac, grant, id };
         let claim = at.process.claim(at.ip, Claim { attempt, inventory });
         if let Some(Ok(_)) = self.request(at.rack, claim).await? {
+            self.book
+                .check_shown(grant, &self.machines[at.number].drive)?;
             self.write(at, Some(grant), self.last_fact(at))?;
+            self.machines[at.number].drive.stamp = Some(id);
             if self.one_in(2) {
                 return self.finish(at, attempt).await;
             }
@@ -229,6 +261,7 @@ impl World {
         let fetch = at.process.fetch(at.ip, &url[url.find('/').unwrap()..]);
         if let Some(Ok(_)) = self.request(at.rack, fetch).await? {
             self.write(at, grant, attempted)?;
+            self.machines[at.number].drive.bootable = true;
             self.spend(grant);
         }
         Ok(())
@@ -237,6 +270,7 @@ impl World {
     async fn finish(&mut self, at: &Visit, attempt: Attempt) -> Checked {
         let failure = self.one_in(8).then(|| "the disk failed".to_owned());
         let done = at.process.lets_go_on(at.ip, attempt) && failure.is_none();
+        self.machines[at.number].drive.bootable = done;
         let finish = Finish {
             attempt,
             failure,
@@ -261,7 +295,9 @@ impl World {
     fn write(&mut self, at: &Visit, grant: Option<Id>, fact: Numbered) -> Checked {
         self.say(format!("machine {} is written under {grant:?}", at.number));
         self.count("writes");
-        self.machines[at.number].content = grant;
+        let drive = &mut self.machines[at.number].drive;
+        (drive.content, drive.written_under) = (Some(Id::random()), grant);
+        (drive.stamp, drive.bootable) = (None, false);
         self.book.note_write(at.number, grant, fact)
     }
 

@@ -8,6 +8,7 @@ mod hooks;
 mod link;
 mod machines;
 mod operators;
+mod slips;
 mod world;
 
 pub use hooks::{Bug, id, now, planted, witness};
@@ -99,7 +100,15 @@ fn play_all(seeds: Range<u64>) -> BTreeMap<&'static str, u64> {
 fn a_slice_of_the_schedules_passes_every_check() {
     let totals = play_all(seeds(0..40));
     if std::env::var_os("RACKD_SEEDS").is_none() {
-        for what in ["writes", "rack commands", "conflicts", "restores", "wipes"] {
+        for what in [
+            "writes",
+            "rack commands",
+            "conflicts",
+            "restores",
+            "wipes",
+            "slips",
+            "disks changed",
+        ] {
             assert!(totals.contains_key(what), "the slice has no {what}");
         }
     }
@@ -130,6 +139,8 @@ mod long {
             (Bug::NeverVoid, Check::NoGrantTwice),
             (Bug::IgnoreConflicts, Check::NoWriteInIgnorance),
             (Bug::HideDepartures, Check::Agreement),
+            (Bug::IgnoreContent, Check::NoWriteUnshown),
+            (Bug::Redeclare, Check::ProtectionKept),
         ] {
             let caught = |seed: &u64| {
                 let outcome = play(*seed, Some(bug)).outcome;

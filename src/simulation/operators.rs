@@ -1,12 +1,12 @@
 //! Operators at the racks and at the region, who do not talk to each other.
 
 use super::{
-    checks::{Checked, Granted},
-    world::{MACHINES, PROFILES, RACKS, World, address},
+    checks::{Check, Checked, Granted},
+    world::{PROFILES, RACKS, World, address},
 };
 use crate::{
     api::{Accept, Declare, DeclaredNode, Deploy, Release, Selection, SetNodes},
-    model::{Erase, Grant, Label, Name, NodeSpec},
+    model::{Erase, Grant, Label, Name, Node, NodeSpec},
     rack::AtRack,
     region::AtRegion,
 };
@@ -19,15 +19,10 @@ impl World {
         name.parse().ok().filter(|_| self.one_in(2))
     }
 
-    /// In the pool or just past it, and now and then on the other subnet. For a
-    /// pair, the region keeps to the limits in `docs/pairs.md`: it is never in
-    /// the pool, and was never another machine's.
+    /// In the pool or just past it, and now and then on the other subnet.
     fn some_ip(&mut self, machine: usize) -> Option<Ipv4Addr> {
         let subnet = self.machines[machine].subnet ^ usize::from(self.one_in(6));
-        let host = match self.paired {
-            true => 16 + machine as u8,
-            false => self.rng.random_range(14..18),
-        };
+        let host = self.rng.random_range(14..18);
         self.one_in(2).then_some(address(subnet, host))
     }
 
@@ -37,6 +32,7 @@ impl World {
             name: self.some_name(),
             role: None,
             ip: self.some_ip(machine),
+            if_version: Default::default(),
         }
     }
 
@@ -60,16 +56,10 @@ impl World {
         let nodes = process.nodes();
         let node = nodes.iter().find(|node| node.spec.mac == mac);
         let command = match node {
-            Some(node) if !node.is_accepted() => {
-                let whose = self.rng.random_range(0..MACHINES);
-                let ip = self.some_ip(if self.paired { whose } else { machine });
-                AtRack::Accept(Accept {
-                    ip,
-                    ..self.some_accept(machine)
-                })
-            }
+            Some(node) if !node.is_accepted() => AtRack::Accept(self.some_accept(machine)),
             Some(node) if node.job().is_some() && self.one_in(2) => AtRack::Abort(Selection {
                 nodes: vec![mac.to_string()],
+                if_version: Default::default(),
             }),
             _ => AtRack::Deploy(self.some_deploy(machine)),
         };
@@ -85,7 +75,9 @@ impl World {
         };
         self.count("rack commands");
         if let Some(grant) = after.filter(|_| after != before) {
-            self.book.grants.insert(grant, granted(machine, rack));
+            let overwrite = matches!(&command, AtRack::Deploy(it) if it.overwrite);
+            let made = granted(machine, rack, node.map(|it| &**it), overwrite)?;
+            self.book.grants.insert(grant, made);
         }
         if self.request(rack, receipt).await?.is_some()
             && let Some(grant) = before.filter(|_| matches!(command, AtRack::Abort(_)))
@@ -95,9 +87,9 @@ impl World {
         Ok(())
     }
 
-    pub fn command_at_region(&mut self, machine: usize) {
+    pub fn command_at_region(&mut self, machine: usize) -> Checked {
         if self.region.is_none() {
-            return;
+            return Ok(());
         }
         let mac = self.machines[machine].mac;
         let (before, nodes) = (self.region().node(mac), vec![mac.to_string()]);
@@ -115,6 +107,7 @@ impl World {
                 AtRegion::Declare(Declare {
                     nodes: vec![DeclaredNode::new(name, spec)],
                     dry_run: false,
+                    if_version: Default::default(),
                 })
             }
             (Some(_), 0..2) => AtRegion::Delete(nodes),
@@ -138,6 +131,19 @@ impl World {
             }),
             _ => AtRegion::Deploy(self.some_deploy(machine)),
         };
+        self.tell_region(machine, command)
+    }
+
+    /// `machine` is the one whose grant the command may change.
+    pub fn tell_region(&mut self, machine: usize, command: AtRegion) -> Checked {
+        self.last_command = Some((machine, command.clone()));
+        let mac = self.machines[machine].mac;
+        let shown = self.region().node(mac);
+        let all = self
+            .machines
+            .iter()
+            .filter_map(|it| self.region().node(it.mac));
+        let protected: Vec<_> = all.filter(Node::is_protected).collect();
         let away = self
             .racks
             .iter()
@@ -147,15 +153,18 @@ impl World {
             .region()
             .command(&command, away)
             .map_err(|it| it.message);
-        let before = before.and_then(|node| node.grant);
+        let before = shown.as_ref().and_then(|node| node.grant.clone());
         let after = self.region().node(mac).and_then(|node| node.grant);
         let id = |grant: &Option<Box<Grant>>| grant.as_ref().map(|it| it.id);
         self.say(format!(
             "at the region, {command:?}: {outcome:?}, with the grant {:?}",
             id(&after)
         ));
+        for was in protected {
+            self.check_protection(&was, &command)?;
+        }
         let Ok(revision) = outcome else {
-            return;
+            return Ok(());
         };
         self.count("region commands");
         let protects = matches!(&command, AtRegion::Set(set) if set.protected == Some(true));
@@ -172,20 +181,44 @@ impl World {
             let knew = Some(self.book.applied.clone());
             let made = Granted {
                 knew,
-                ..granted(machine, rack)
+                ..granted(
+                    machine,
+                    rack,
+                    shown.as_ref(),
+                    matches!(&command, AtRegion::Deploy(it) if it.overwrite),
+                )?
             };
             self.book.grants.insert(grant.id, made);
+        }
+        Ok(())
+    }
+
+    /// Only a command that names the machine may unprotect, rename or readdress it.
+    fn check_protection(&self, was: &Node, command: &AtRegion) -> Checked {
+        let named = matches!(command, AtRegion::Set(it) if it.nodes == [was.spec.mac.to_string()]);
+        let kept = self.region().node(was.spec.mac).is_some_and(|now| {
+            now.is_protected() && now.id == was.id && !was.is_renamed_by(&now.name)
+        });
+        match named || kept {
+            true => Ok(()),
+            false => Check::ProtectionKept.fail(format!("{} was protected", was.name)),
         }
     }
 }
 
-fn granted(machine: usize, rack: usize) -> Granted {
-    Granted {
+fn granted(machine: usize, rack: usize, shown: Option<&Node>, overwrite: bool) -> Checked<Granted> {
+    if shown.is_some_and(Node::is_protected) {
+        return Check::ProtectionKept
+            .fail(format!("machine {machine} is protected, and got a grant"));
+    }
+    Ok(Granted {
         machine,
         rack,
         knew: None,
         withdrawn: None,
         revoked: false,
         spent: false,
-    }
+        shown: shown.and_then(|node| node.disks().first().cloned()),
+        overwrite,
+    })
 }

@@ -12,7 +12,7 @@ use crate::{
         Site, Span, Subnet,
     },
     rack::SimulatedRack,
-    region::SimulatedRegion,
+    region::{AtRegion, SimulatedRegion},
 };
 use futures_util::FutureExt;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -36,6 +36,9 @@ pub const FILE: &[u8] = b"file";
 pub struct World {
     pub rng: StdRng,
     pub region: Option<SimulatedRegion>,
+    pub site: Site,
+    /// With the machine that it was meant for.
+    pub last_command: Option<(usize, AtRegion)>,
     pub racks: Vec<Rack>,
     pub machines: Vec<Machine>,
     /// Both racks are on the first subnet, and there is no other.
@@ -125,7 +128,7 @@ impl World {
             shared.racks = RACKS.map(Name::fixed).into();
             machines.iter_mut().for_each(|machine| machine.subnet = 0);
         }
-        region.furnish(site, images, FILE);
+        region.furnish(site.clone(), images, FILE);
         let rack = |name| Rack {
             name: Name::fixed(name),
             process: None,
@@ -135,6 +138,8 @@ impl World {
         Self {
             rng: StdRng::seed_from_u64(seed),
             region: Some(region),
+            site,
+            last_command: None,
             racks: RACKS.map(rack).into(),
             machines,
             paired,
@@ -174,8 +179,10 @@ impl World {
             match self.rng.random_range(0..100) {
                 0..33 => self.run_machine(machine).await?,
                 33..48 => self.command_at_rack(machine).await?,
-                48..68 => self.command_at_region(machine),
-                68..90 => self.run_link(rack).await?,
+                48..66 => self.command_at_region(machine)?,
+                66..70 => self.slip(machine)?,
+                70..72 => self.move_hardware(machine),
+                72..92 => self.run_link(rack).await?,
                 _ => self.fault(rack).await,
             }
             if self.paired && self.one_in(5) {
@@ -272,11 +279,6 @@ impl World {
         acknowledged.retain(|fact| fact.0 != rack || applied.contains(fact));
         for write in writes.iter_mut().filter(|write| write.fact.0 == rack) {
             write.forgotten |= !applied.contains(&write.fact);
-        }
-        // Nothing can keep the leases of a rack that stood alone.
-        let alone = |it: &&mut Machine| it.subnet == rack && !self.paired;
-        for machine in self.machines.iter_mut().filter(alone) {
-            machine.lease = None;
         }
     }
 

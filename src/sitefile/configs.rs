@@ -1,7 +1,7 @@
 //! Reads the file that each profile names, and tries it and the profile's
 //! command line as a rack would, so that a mistake shows before any boot.
 
-use super::{Diagnostic, Fault, Severity, ignition, read_bounded, user_data};
+use super::{Diagnostic, Fault, Severity, ignition, read_bytes, user_data};
 use crate::{
     boot::{
         cmdline,
@@ -49,7 +49,7 @@ pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
             continue;
         };
         let path = folder.join(&file.path);
-        let bytes = match read_bounded(&path, limits::CONFIG_BYTES) {
+        let bytes = match read_bytes(&path, limits::CONFIG_BYTES) {
             Ok(bytes) => bytes,
             Err(error) => {
                 let keys = ["profile", name.as_str(), file.kind.as_str()];

@@ -9,7 +9,15 @@ const EXCERPT_CHARS: usize = 80;
 /// A message may quote a key or a path of any length.
 const MESSAGE_CHARS: usize = 1000;
 /// Diagnostics end up in CI logs, so a line with one of these is not shown.
-const SENSITIVE: [&str; 6] = ["passw", "private", "token", "secret:", "secret\"", "whsec_"];
+const SENSITIVE: [&str; 7] = [
+    "passw",
+    "private",
+    "token",
+    "secret:",
+    "secret\"",
+    "whsec_",
+    "age-secret",
+];
 
 word_enum!(Severity, "a severity" {
     Error = "error",

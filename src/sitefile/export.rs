@@ -12,6 +12,7 @@ pub fn export(declaration: &Declaration) -> String {
     let mut out = Writer::default();
     out.text("domain", site.domain.as_ref());
     out.list("ssh_keys", site.ssh_keys.iter().map(quoted));
+    out.list("backup_keys", site.backup_keys.iter().map(quoted));
     super::services::write(&mut out, &site.services);
     for (name, subnet) in &site.subnets {
         out.header("subnet", name.as_str());

@@ -19,6 +19,7 @@ pub(super) fn declaration<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> Decla
     let site = Site {
         domain: keys.text("domain", domain),
         ssh_keys: keys.list("ssh_keys", |key| Ok(key.trim().to_owned())),
+        backup_keys: keys.list("backup_keys", |key| Ok(key.trim().to_owned())),
         subnets: section(&mut keys, "subnet", subnet).into(),
         profiles: section(&mut keys, "profile", profile),
         roles: section(&mut keys, "role", role),

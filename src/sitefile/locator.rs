@@ -41,7 +41,7 @@ pub(super) fn locate(source: &Source, root: &DeTable, problems: &[Problem]) -> V
         }
     }
     let offset = |path: &[String]| match path {
-        [kind, name, keys @ ..] if kind != "ssh_keys" => {
+        [kind, name, keys @ ..] if !kind.ends_with("_keys") => {
             let (header, table) = tables.get(&(kind.as_str(), name.clone()))?;
             Some(descend(table, keys).unwrap_or(*header))
         }

@@ -1,6 +1,7 @@
 //! The site file: reads it and the files that it names, reporting every mistake
 //! at once with its line, and writes a declaration back as TOML.
 
+mod bulk;
 mod cloud_config;
 mod clusters;
 mod configs;
@@ -25,15 +26,13 @@ pub use export::export;
 pub use locator::Locator;
 pub use schema::schema;
 
-use crate::model::{Blob, Declaration, check, limits};
+use crate::{
+    model::{Blob, Declaration, check, limits},
+    storage::read_bytes,
+};
 use diagnostic::Source;
 use reader::Notes;
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{collections::BTreeMap, io, path::Path};
 use toml::de::DeTable;
 
 #[derive(Debug)]
@@ -90,7 +89,7 @@ pub fn load(path: &Path) -> Result<Loaded, Diagnostics> {
 
 fn open(path: &Path) -> Result<Source, Box<Diagnostic>> {
     let name = path.display().to_string();
-    let bytes = read_bounded(path, limits::SITE_BYTES).map_err(|error| {
+    let bytes = read_bytes(path, limits::SITE_BYTES).map_err(|error| {
         let fix = match error.kind() {
             io::ErrorKind::FileTooLarge => "bring nodes in with `rackctl enlist import` instead",
             _ => "give the path of a site file that you can read, like site.toml",
@@ -105,17 +104,8 @@ fn open(path: &Path) -> Result<Source, Box<Diagnostic>> {
         let (message, fix) = ("this is not UTF-8 text", "save the file as UTF-8");
         return Err(source.at(offset, message, fix).into());
     }
+    bulk::check(&source)?;
     Ok(source)
-}
-
-fn read_bounded(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut file = File::open(path)?.take(limit as u64 + 1);
-    if file.read_to_end(&mut bytes)? > limit {
-        let message = format!("it is larger than the limit of {} MiB", limit >> 20);
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
-    }
-    Ok(bytes)
 }
 
 /// A mistake in a profile's configuration file, before it has the file's name.

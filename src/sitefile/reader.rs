@@ -301,7 +301,7 @@ impl<'a, 'n, 's> Keys<'a, 'n, 's> {
             let meant = nearest(name, &self.known);
             let fix = match (meant, &self.path[..]) {
                 (Some(meant), _) => format!("did you mean {meant}?"),
-                (None, [_, ..]) if matches!(name, "domain" | "ssh_keys") => {
+                (None, [_, ..]) if matches!(name, "domain" | "ssh_keys" | "backup_keys") => {
                     "move it to the top of the file, above the first [table]".to_owned()
                 }
                 (None, [kind, table]) if value.get_ref().is_table() && *kind != "node" => {

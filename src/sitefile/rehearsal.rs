@@ -3,7 +3,7 @@
 
 use super::{
     configs::{Configs, Content},
-    read_bounded,
+    read_bytes,
 };
 use crate::{
     boot::template::{self, ClusterContext},
@@ -98,7 +98,7 @@ pub(super) fn read(
     for (name, cluster) in clusters {
         for file in cluster.render.iter_mut().filter(|it| it.is_template()) {
             let path = folder.join(&file.path);
-            let bytes = match read_bounded(&path, limits::CONFIG_BYTES) {
+            let bytes = match read_bytes(&path, limits::CONFIG_BYTES) {
                 Ok(bytes) => bytes,
                 Err(error) => {
                     let keys = ["cluster", name.as_str(), "render"];

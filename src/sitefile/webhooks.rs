@@ -4,7 +4,7 @@ use super::{
     configs::unreadable,
     export::{Writer, quoted},
     keys::text,
-    read_bounded,
+    read_bytes,
     reader::Keys,
 };
 use crate::model::{CaFile, Name, Problem, SecretRef, Site, Webhook, limits};
@@ -43,7 +43,7 @@ pub(super) fn read_files(folder: &Path, site: &mut Site) -> Vec<Problem> {
         };
         let path = folder.join(&file.path);
         // The site's own rules refuse one that is merely too large.
-        match read_bounded(&path, limits::CONFIG_BYTES) {
+        match read_bytes(&path, limits::CONFIG_BYTES) {
             Ok(bytes) => file.pem = encoding_rs::UTF_8.decode(&bytes).0.into_owned(),
             Err(error) => {
                 problems.push(unreadable(&["webhook", name.as_str(), "ca"], &path, &error));

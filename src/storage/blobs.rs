@@ -150,6 +150,13 @@ fn age(path: &Path) -> Option<Duration> {
 }
 
 impl Intake {
+    pub fn blob(&self) -> Blob {
+        Blob {
+            sha256: self.hash.clone().finish().into(),
+            size: self.size,
+        }
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -168,10 +175,7 @@ impl Intake {
     /// Names the file. One that is not what was `expected` is thrown away.
     pub async fn finish(mut self, expected: Option<Blob>) -> io::Result<Blob> {
         self.resumable = false;
-        let blob = Blob {
-            sha256: self.hash.clone().finish().into(),
-            size: self.size,
-        };
+        let blob = self.blob();
         if let Some(expected) = expected.filter(|expected| *expected != blob) {
             let message = format!(
                 "{} arrived with the SHA-256 {}",

@@ -17,6 +17,11 @@ pub fn open_database(path: &Path, migrations: &[&str]) -> anyhow::Result<Connect
                 "it has format {format}, and this rackd knows up to {known}; run the newer rackd that wrote it"
             );
         };
+        check_pages(&connection).context("it is damaged; put it back from a backup")?;
+        let tables = "SELECT COUNT(*) FROM sqlite_schema";
+        if format == 0 && connection.query_row(tables, [], |row| row.get::<_, u32>(0))? > 0 {
+            bail!("it is another program's database");
+        }
         connection.pragma_update(None, "journal_mode", "WAL")?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         connection.set_prepared_statement_cache_capacity(64);
@@ -31,6 +36,19 @@ pub fn open_database(path: &Path, migrations: &[&str]) -> anyhow::Result<Connect
         Ok(connection)
     };
     open().with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// Reads every page, since a damaged one would otherwise show only when it is needed.
+pub fn check_pages(connection: &Connection) -> rusqlite::Result<()> {
+    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if verdict == "ok" {
+        return Ok(());
+    }
+    let code = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT);
+    Err(rusqlite::Error::SqliteFailure(
+        code,
+        Some(verdict.replace('\n', " ")),
+    ))
 }
 
 #[cfg(test)]

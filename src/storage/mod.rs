@@ -5,12 +5,15 @@ pub mod archive;
 mod blobs;
 mod checks;
 mod database;
+pub mod encryption;
+mod files;
 mod inspect;
 mod mappings;
 mod vault;
 
 pub use blobs::{Blobs, Intake};
-pub use database::open_database;
+pub use database::{check_pages, open_database};
+pub use files::{holds_data, read_bytes, read_text};
 pub use inspect::{RETIRED, inspect_database};
 pub use mappings::Mappings;
 pub use vault::Vault;

@@ -9,11 +9,13 @@ use std::{io::ErrorKind, path::Path};
 pub struct Vault(LessSafeKey, Vec<u8>);
 
 impl Vault {
+    pub const KEY_BYTES: usize = 32;
+
     /// Reads the key, or makes one if nothing has been sealed yet.
     pub fn open(path: &Path, in_use: bool) -> anyhow::Result<Self> {
-        let key = match std::fs::read(path) {
+        let key = match super::read_bytes(path, Self::KEY_BYTES) {
             Err(error) if error.kind() == ErrorKind::NotFound && !in_use => {
-                let key: [u8; 32] = rand::random();
+                let key: [u8; Self::KEY_BYTES] = rand::random();
                 super::write_private(path, &key).map(|()| key.to_vec())
             }
             read => read,

@@ -47,6 +47,8 @@ pub struct Row {
     pub file: Option<u32>,
     /// It is in service.
     pub adopt: bool,
+    /// The addresses that it has beside its `ip`.
+    pub further_ips: std::collections::BTreeSet<std::net::Ipv4Addr>,
     /// The value of the secret that its `power` names.
     pub power_secret: Option<Secret>,
 }
@@ -59,6 +61,7 @@ impl Row {
             spec,
             file: None,
             adopt: false,
+            further_ips: Default::default(),
             power_secret: None,
         }
     }

@@ -3,8 +3,11 @@
 
 mod life;
 mod outages;
+mod protection;
 mod restore;
 mod schedule;
+mod shown;
+mod success;
 mod talos;
 
 use crate::harness::{
@@ -31,7 +34,11 @@ boot = "once"
 "#;
 
 fn site_with(node: &str) -> (Site, Machine) {
-    let site = Site::split().ready();
+    furnish(Site::split().ready(), node)
+}
+
+/// Gives a site a disk image, and the node `n` with these further keys.
+pub fn furnish(site: Site, node: &str) -> (Site, Machine) {
     let (index, data) = (
         images::upload(&site, b"index"),
         images::upload(&site, b"data"),
@@ -76,8 +83,8 @@ fn disk(name: &str, serial: Option<&str>, gibibytes: u64, content: &str) -> Disk
     }
 }
 
-struct Machine {
-    client: Client,
+pub struct Machine {
+    pub client: Client,
     disks: Vec<Disk>,
 }
 
@@ -97,7 +104,7 @@ impl Machine {
     }
 
     #[track_caller]
-    fn attempt(&self) -> Attempt {
+    pub fn attempt(&self) -> Attempt {
         match self.start_agent().order {
             Order::Work { grant } => Attempt {
                 mac: self.client.mac,
@@ -108,7 +115,7 @@ impl Machine {
         }
     }
 
-    fn claim(&self, attempt: Attempt) -> Response {
+    pub fn claim(&self, attempt: Attempt) -> Response {
         self.client.post(
             CLAIM_PATH,
             &Claim {
@@ -118,7 +125,7 @@ impl Machine {
         )
     }
 
-    fn progress(&self, attempt: Attempt) -> u16 {
+    pub fn progress(&self, attempt: Attempt) -> u16 {
         let progress = Progress {
             attempt,
             doing: "writing".to_owned(),
@@ -138,6 +145,27 @@ impl Machine {
                 inventory: self.inventory(),
             },
         )
+    }
+
+    /// A whole install, which leaves its stamp on the disk.
+    #[track_caller]
+    fn install(&mut self) {
+        let attempt = self.attempt();
+        let target = targets(self.claim(attempt)).remove(0);
+        let written = self.disks.iter_mut().find(|it| it.path == target).unwrap();
+        (written.blank, written.bootable, written.stamp) = (false, true, Some(attempt.id));
+        written.fingerprint = Some(Digest::of(&attempt.id.0));
+        self.finish(attempt).ok();
+    }
+
+    /// Starts the agent, and waits until the region has its report.
+    #[track_caller]
+    fn report_to(&self, site: &Site) {
+        self.start_agent();
+        wait_until("the region to know the disks", || {
+            let node = site.node(self.client.mac);
+            node.inventory.is_some_and(|it| it.disks == self.disks)
+        });
     }
 
     fn boots_its_disk(&self) -> bool {
@@ -241,8 +269,7 @@ fn a_machine_never_seen_loses_only_a_blank_disk() {
     assert_fails_with(&site, &machine.claim(machine.attempt()), "is not blank");
 
     // Neither does the same command a second time, though the disk is now known.
-    site.ctl().ok("node deploy n --yes");
-    assert_fails_with(&site, &machine.claim(machine.attempt()), "--overwrite");
+    assert_contains(&site.ctl().fails("node deploy n --yes"), "--overwrite");
     site.ctl()
         .ok("node deploy n --profile bare --overwrite --yes");
     let attempt = machine.attempt();
@@ -288,7 +315,7 @@ fn a_swapped_disk_is_not_written() {
         site.rack
             .wait_for_rack("an empty outbox", |status| status.backlog == 0)
             .unwrap();
-        site.ctl().ok("node deploy n --yes");
+        site.ctl().ok("node deploy n --overwrite --yes");
         machine.disks = vec![after];
         assert_fails_with(
             &site,

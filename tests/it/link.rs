@@ -5,6 +5,8 @@ mod clocks;
 mod disks;
 mod files;
 
+pub use disks::start_on_small_disk;
+
 use crate::harness::{Pxe, SUBNET, Site, images, mac, wait_until};
 use rackd::{
     api::{Event, Link, NodeView},

@@ -3,6 +3,7 @@
 
 mod harness;
 
+mod addresses;
 mod api;
 mod boot;
 mod cli;

@@ -1,5 +1,7 @@
 //! A region of several processes on one PostgreSQL, over TLS with a password.
 
+mod certificates;
+mod faults;
 mod files;
 mod watching;
 
@@ -348,10 +350,11 @@ fn a_process_with_the_wrong_key_password_or_ca_says_so() {
     site.write("other.pem", stranger.cert.pem());
     assert_contains(
         &refusal(&url.replace("database.pem", "other.pem")),
-        "invalid peer certificate",
+        "is not from a trusted CA",
     );
 
-    // With no options it is encrypted too, since this server takes nothing else.
-    set_database(&second, url.split('?').next());
+    let (plain, _) = url.split_once('?').unwrap();
+    assert_contains(&refusal(plain), "is not from a trusted CA");
+    set_database(&second, Some(&format!("{plain}?sslmode=require")));
     second.start().unwrap();
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod floods;
 mod impostors;
+mod keys;
 mod secrets;
 mod tokens;
 

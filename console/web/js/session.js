@@ -2,6 +2,12 @@
 // cookie, so the browser never sends it by itself. Open tabs share it.
 
 const KEY = "rackd-token";
+/**
+ * A random mark that lasts from signing in to signing out. Local storage has the current
+ * one, and each tab the one that its token came with. A tab that was on another site
+ * heard no message, and finds out by comparing them.
+ */
+const VISIT = "rackd-visit";
 /** How long a new tab waits for another to hand it the token. */
 const TABS_PATIENCE = 200;
 
@@ -15,9 +21,12 @@ export const session = {
 
 const tabs = new BroadcastChannel("rackd");
 tabs.addEventListener("message", ({ data }) => {
-  if (data.wanted && session.token) tabs.postMessage({ token: session.token });
-  if (data.ended && data.ended === session.token) end(data.reason);
+  if (data.wanted && session.token && isCurrent()) tabs.postMessage({ token: session.token });
+  if (data.ended && session.token) end(data.reason);
 });
+addEventListener("pageshow", () => session.token && !isCurrent() && end(""));
+
+const isCurrent = () => (sessionStorage.getItem(VISIT) ?? "none") === localStorage.getItem(VISIT);
 
 /** Whether the token may change nodes, images and clusters. */
 export const mayChange = () => session.who !== null && session.who.role !== "viewer";
@@ -27,6 +36,7 @@ export const mayChange = () => session.who !== null && session.who.role !== "vie
  * @returns {Promise<string | null>}
  */
 export async function earlierToken() {
+  if (!isCurrent()) forgetToken();
   return (
     sessionStorage.getItem(KEY) ??
     new Promise((resolve) => {
@@ -42,18 +52,26 @@ export async function earlierToken() {
  * @param {Api.Session} who
  */
 export function begin(token, who) {
+  // A reload keeps its mark, even if another tab has signed out meanwhile.
+  if (sessionStorage.getItem(KEY) !== token) {
+    const visit = localStorage.getItem(VISIT) ?? crypto.randomUUID();
+    for (const storage of [localStorage, sessionStorage]) storage.setItem(VISIT, visit);
+  }
   sessionStorage.setItem(KEY, token);
   Object.assign(session, { token, who });
 }
 
-/** In every tab that has the same token. */
+/** In every tab. */
 export function signOut(reason = "") {
   if (!session.token) return;
-  tabs.postMessage({ ended: session.token, reason });
+  localStorage.removeItem(VISIT);
+  tabs.postMessage({ ended: true, reason });
   end(reason);
 }
 
-export const forgetToken = () => sessionStorage.removeItem(KEY);
+export function forgetToken() {
+  for (const key of [KEY, VISIT]) sessionStorage.removeItem(key);
+}
 
 /** @param {string} reason */
 function end(reason) {

@@ -5,7 +5,10 @@ use super::{
     modules, partitions,
     sysfs::{flag, names, number, text, unpadded},
 };
-use crate::{disk::glance, model::Disk};
+use crate::{
+    disk::{glance, stamp_of},
+    model::Disk,
+};
 use std::{
     fs::{self, File},
     path::Path,
@@ -55,6 +58,8 @@ pub fn disks(root: &Path) -> Vec<Disk> {
             removable: flag(disk.join("removable")),
             blank,
             fingerprint,
+            stamp: contents.as_ref().ok().and_then(stamp_of),
+            installer_ran: false,
             talos: (contents.as_ref())
                 .is_ok_and(|mut file| partitions::has_talos(&mut file, block_bytes)),
             sector_bytes: number(disk.join("queue/logical_block_size")),

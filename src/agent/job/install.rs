@@ -12,15 +12,21 @@ use super::{
 use crate::{
     disk::{Device, Draft, Fitted, Index, Meter, Role, Table},
     link::agent::Install,
-    model::{Blob, Firmware, Inventory},
+    model::{Blob, Firmware, Id, Inventory},
 };
 use anyhow::{Context, Result, anyhow, ensure};
 
-pub fn run(install: &Install, device: &Device<'_>, machine: &Inventory) -> Result<Done> {
+pub fn run(
+    install: &Install,
+    attempt: Id,
+    device: &Device<'_>,
+    machine: &Inventory,
+) -> Result<Done> {
     let data = || Download::new(&install.data_url, install.image.data.size, device.meter);
     let prepared = prepare(install, data().piecemeal(), device, machine);
-    let (image, loader, mut done) =
+    let (mut image, loader, mut done) =
         prepared.map_err(|error| anyhow!("{error:#}. Nothing was written"))?;
+    image.stamp(attempt);
     image.write(data())?;
 
     // Firmware mostly finds a disk's default loader by itself.

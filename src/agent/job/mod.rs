@@ -56,7 +56,7 @@ pub async fn work(rack: &Rack, mac: Mac, grant: Id, console: &mut Console) -> Re
     let look = move || inventory::take(Path::new("/"), mac);
     let id = Id::random();
     let attempt = Attempt { mac, grant, id };
-    let act = move |job, meter: &Meter| carry_out(job, look, meter);
+    let act = move |job, meter: &Meter| carry_out(job, id, look, meter);
     converse(rack, attempt, look, act, &mut |line| console.say(line)).await
 }
 
@@ -157,13 +157,18 @@ async fn report(
     }
 }
 
-fn carry_out(job: Job, look: impl Fn() -> Result<Inventory>, meter: &Meter) -> Result<Done> {
+fn carry_out(
+    job: Job,
+    attempt: Id,
+    look: impl Fn() -> Result<Inventory>,
+    meter: &Meter,
+) -> Result<Done> {
     match job {
         Job::Install(install) => {
             let device = Device::open(&install.disk.path, meter)?;
             let machine = look()?;
             recognise(&device, &install.disk, &machine)?;
-            install::run(&install, &device, &machine)
+            install::run(&install, attempt, &device, &machine)
         }
         Job::Erase { disks, how } => {
             let devices = disks.iter().map(|disk| Device::open(&disk.path, meter));

@@ -3,7 +3,7 @@
 
 use super::asked;
 use crate::{
-    api::{ClusterNode, ClusterView, Deploy, Destroys, Error, StageState, Verdict},
+    api::{Advance, ClusterNode, ClusterView, Deploy, Destroys, Error, StageState, Verdict},
     cli::{
         diagnose::story,
         life::{confirm_loss, named, shown},
@@ -11,13 +11,13 @@ use crate::{
         power::compose_all,
         progress::{Board, Row},
         table::joined,
-        watch::{Wait, poll},
+        watch::{Wait, jobs_of, poll},
     },
     client::{Client, NodeRef},
     model::{Label, Problem, Span, State, Time},
 };
 use anyhow::{Result, bail};
-use std::time::Instant;
+use std::{num::NonZeroU16, time::Instant};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ pub struct Args {
     /// How long to wait for each stage, instead of its own timeout
     #[arg(long)]
     timeout: Option<Span>,
-    /// Write to a disk that is not blank, on a machine that has never been seen
+    /// Write over a disk that is not blank, and that rackd did not install the node on
     #[arg(long)]
     overwrite: bool,
 }
@@ -163,25 +163,31 @@ impl Args {
         if due().any(|node| !agreed.contains_key(&node.name)) {
             bail!(self.changed());
         }
+        let mut nodes = Vec::new();
         if due().next().is_some() {
-            settled(client.deploy(&Deploy {
+            nodes = settled(client.deploy(&Deploy {
                 if_destroys: Some(agreed.clone()),
                 ..self.request(due())
             })?);
         }
-        let nodes = open(cluster, at).map(|node| NodeRef::from(&node.name));
+        for node in open(cluster, at).filter(|node| !needs_deploying(node)) {
+            nodes.push(client.node(&NodeRef::from(&node.name))?);
+        }
+        // An adopted node has no job to wait for.
+        nodes.retain(|node| node.state != State::Deployed || node.deployment.is_some());
         let wait = Wait {
-            nodes: nodes.collect(),
+            nodes: nodes.iter().map(NodeRef::from).collect(),
             state: State::Deployed,
             timeout: limit,
-            deploying: true,
+            jobs: jobs_of(&nodes),
         };
         wait.run(client, &mut || Ok(()))?;
 
         let (mut board, mut checks) = (Board::new("Waiting for its checks"), Vec::new());
         let left = Span::rounded(limit.0.saturating_sub(began.elapsed()));
+        let stage = u16::try_from(at + 1).ok().and_then(NonZeroU16::new);
         let passed = poll(client, left, |client| {
-            let cluster = client.advance_cluster(&self.name)?;
+            let cluster = client.advance_cluster(&self.name, &Advance { stage })?;
             let Some(stage) = cluster.stages.get(at) else {
                 bail!(self.changed());
             };

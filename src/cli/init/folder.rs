@@ -43,6 +43,7 @@ pub struct Choices {
     pub gateway: Option<Ipv4Addr>,
     pub domain: Option<String>,
     pub ssh_keys: Vec<String>,
+    pub backup_keys: Vec<String>,
 }
 
 pub fn check_free(folder: &Path) -> Result<()> {

@@ -3,19 +3,18 @@
 use crate::{
     interfaces::{self, Selector},
     model::{Mac, Pool, check},
+    storage::read_text,
 };
 use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
 use std::{
     fmt,
-    fs::File,
-    io::Read,
     net::Ipv4Addr,
     path::{Path, PathBuf},
 };
 
 /// Holds the most keys that a site takes.
-const KEY_FILE_BYTES: u64 = 2 << 20;
+const KEY_FILE_BYTES: usize = 2 << 20;
 
 /// An interface with an IPv4 address.
 pub struct Leg {
@@ -99,21 +98,27 @@ pub fn public_keys(given: &[PathBuf]) -> Result<Vec<String>> {
     Ok(each.collect::<Result<Vec<_>>>()?.concat())
 }
 
-fn keys_in(path: &Path) -> Result<Vec<String>> {
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(KEY_FILE_BYTES).read_to_string(&mut text))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    let lines = text.lines().map(str::trim);
-    let keys: Vec<_> = lines
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        .collect();
+pub fn keys_in(path: &Path) -> Result<Vec<String>> {
+    let shown = path.display();
+    let text = read_text(path, KEY_FILE_BYTES).with_context(|| format!("cannot read {shown}"))?;
     ensure!(
-        !keys.is_empty() && keys.iter().all(|key| check::is_public_key(key)),
-        "{} does not hold SSH public keys alone; give a .pub file with --ssh-key",
-        path.display()
+        !text.contains("PRIVATE KEY"),
+        "{shown} is a private key; give the .pub file beside it"
     );
-    Ok(keys.into_iter().map(str::to_owned).collect())
+    let lines = (1..).zip(text.lines().map(str::trim));
+    let mut keys = Vec::new();
+    for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
+        ensure!(
+            check::is_public_key(line),
+            "{shown}:{number}: this is not a whole SSH public key; give a .pub file with --ssh-key"
+        );
+        keys.push(line.to_owned());
+    }
+    ensure!(
+        !keys.is_empty(),
+        "{shown} holds no SSH public key; give a .pub file with --ssh-key"
+    );
+    Ok(keys)
 }
 
 #[cfg(test)]

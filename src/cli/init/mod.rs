@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     interfaces::Selector,
-    model::{DhcpMode, Name, Pool},
+    model::{BackupKey, DhcpMode, Name, Pool},
 };
 use anyhow::{Context as _, Result, bail, ensure};
 use folder::Choices;
@@ -119,9 +119,12 @@ impl Args {
             _ => self.pool,
         };
         let usual = "site.internal".to_owned();
+        let ssh_keys = host::public_keys(&self.ssh_keys)?;
+        let encrypts = |key: &&String| key.parse::<BackupKey>().is_ok();
         Ok(Choices {
+            backup_keys: ssh_keys.iter().filter(encrypts).cloned().collect(),
             domain: asks.settle(self.domain.clone(), "The machines' domain", Some(usual))?,
-            ssh_keys: host::public_keys(&self.ssh_keys)?,
+            ssh_keys,
             rack: self.rack.clone(),
             interface,
             cidr,

@@ -132,7 +132,7 @@ impl Operator<'_> {
             nodes: nodes.collect::<Result<_, _>>()?,
             state,
             timeout: BOOT_LIMIT,
-            deploying: state == State::Deployed,
+            jobs: None,
         };
         let outcome = wait.run(&Client::socket(&self.region.ctl.socket), &mut || {
             self.region.check()?;

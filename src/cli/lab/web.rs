@@ -30,7 +30,10 @@ pub fn run(context: &Context, dir: &Path, port: u16) -> Result<()> {
             format!("the lab's region is not running: run `{lab} up`")
         })?;
     let config = Config::load(&dir.join("region/rackd.toml")).map_err(anyhow::Error::msg)?;
-    let mut region = config.region.context("the lab's region has no [region]")?;
+    let mut region = config
+        .region
+        .context("the lab's region has no [region]")?
+        .listen;
     if region.ip().is_unspecified() {
         region.set_ip(Ipv4Addr::LOCALHOST.into());
     }

@@ -16,7 +16,7 @@ pub use standing::{Accords, GRACE};
 pub use usage::{PoolUse, Usage};
 
 use super::Client;
-use crate::model::Time;
+use crate::model::{Mac, Time, View};
 use ipnet::Ipv4Net;
 use observed::Observed;
 use pool::Pools;
@@ -143,6 +143,25 @@ impl Leases {
         }
         let leases = self.slots.values().filter_map(|slot| slot.lease.clone());
         leases.map(Write::Put).collect()
+    }
+
+    /// Gives a lease to each machine that was `found` using an address with none.
+    pub fn take_over(&mut self, view: &View, found: &[(Ipv4Addr, Mac)], now: Time) -> Vec<Write> {
+        self.advance(now);
+        for &(ip, mac) in found {
+            let unknown = self.in_force(ip).is_none() && view.nodes.by_ip(ip).is_none();
+            if let Some((_, subnet)) = view.subnet_of(ip).filter(|_| unknown) {
+                self.put(Lease {
+                    ip,
+                    client: Client::Mac(mac),
+                    expires: now + subnet.lease.0,
+                    seconds: subnet.lease.0.as_secs().try_into().unwrap_or(u32::MAX),
+                    declined: false,
+                    stranger: !view.nodes.by_mac(mac).is_some_and(|it| it.is_accepted()),
+                });
+            }
+        }
+        self.take_writes()
     }
 
     pub(super) fn take_writes(&mut self) -> Vec<Write> {

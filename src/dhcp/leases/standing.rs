@@ -214,6 +214,10 @@ impl Leases {
         self.standings.peers = peers;
     }
 
+    pub(in crate::dhcp) fn has_met(&self, peer: &Name) -> bool {
+        self.standings.peers.iter().any(|it| it.0 == *peer)
+    }
+
     pub fn is_at(&self, peer: &Name, ip: Ipv4Addr) -> bool {
         self.standings
             .peers

@@ -32,7 +32,7 @@ fn sound() -> Declaration {
     };
     let site = Site {
         domain: Some("lab.example".into()),
-        ssh_keys: vec!["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 ops at home".into()],
+        ssh_keys: vec!["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT ops at home".into()],
         subnets: [(of("s"), subnet)].into(),
         profiles: [(of("p"), profile)].into(),
         roles: [(of("r"), Role::default())].into(),
@@ -95,6 +95,10 @@ fn the_domain_and_keys_must_be_well_formed() {
     }
     for (key, cause) in [
         ("ssh-ed25519 AAAA a\nssh-rsa AAAA b", "one line"),
+        (
+            "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmw ops",
+            "cut short",
+        ),
         ("ssh-ed25519 AAAA… ops", "not an SSH public key"),
         ("~/.ssh/id_ed25519.pub", "not an SSH public key"),
         ("-----BEGIN OPENSSH PRIVATE KEY-----", "private key"),

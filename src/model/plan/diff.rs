@@ -131,16 +131,20 @@ fn top_level(old: &Site, new: &Site) -> Vec<Field> {
         before: before.cloned(),
         after: after.cloned(),
     };
-    let (was, now) = (&old.ssh_keys, &new.ssh_keys);
-    let gone = was.iter().filter(|key| !now.contains(key));
-    let come = now.iter().filter(|key| !was.contains(key));
-    let mut fields: Vec<_> = gone
-        .map(|key| field("ssh_keys", Some(key), None))
-        .chain(come.map(|key| field("ssh_keys", None, Some(key))))
-        .collect();
-    if fields.is_empty() && was != now {
-        fields.push(field("ssh_keys", list(was).as_ref(), list(now).as_ref()));
-    }
+    let keys = |name: &str, was: &[String], now: &[String]| {
+        let gone = was.iter().filter(|key| !now.contains(key));
+        let come = now.iter().filter(|key| !was.contains(key));
+        let mut fields: Vec<_> = gone
+            .map(|key| field(name, Some(key), None))
+            .chain(come.map(|key| field(name, None, Some(key))))
+            .collect();
+        if fields.is_empty() && was != now {
+            fields.push(field(name, list(was).as_ref(), list(now).as_ref()));
+        }
+        fields
+    };
+    let mut fields = keys("ssh_keys", &old.ssh_keys, &new.ssh_keys);
+    fields.extend(keys("backup_keys", &old.backup_keys, &new.backup_keys));
     fields.extend(super::services::fields(&old.services, &new.services));
     if old.domain != new.domain {
         fields.insert(0, field("domain", old.domain.as_ref(), new.domain.as_ref()));
@@ -279,6 +283,7 @@ fn node(node: &Node) -> Values {
         ("mac", list([spec.mac])),
         ("ip", list(spec.ip)),
         ("held_ip", list(node.held_ip)),
+        ("old_ips", list(node.former_ips())),
         ("rack", list(&spec.rack)),
         ("served_by", list(&node.rack)),
         ("role", list(&spec.role)),

@@ -25,12 +25,13 @@ pub(super) fn merge(
         claimed: HashMap::new(),
         remove: Vec::new(),
         broken: BTreeMap::new(),
+        shielded: Vec::new(),
         found,
     };
     merge.found.problems.extend(check::duplicates(declared));
     for (name, spec) in declared {
         merge.found.problems.extend(check::node(site, name, spec));
-        merge.claim(name, spec);
+        merge.claim(name, spec, declared);
     }
     let mut after: Vec<Node> = declared
         .iter()
@@ -40,8 +41,9 @@ pub(super) fn merge(
     after.iter_mut().for_each(|node| merge.settle(node));
     merge.clashes(&after, declared.len());
     if merge.broken.is_empty() {
-        super::planes::settle(current.nodes, site, &mut after, merge.found);
+        super::planes::settle(current, site, &mut after, merge.found);
     }
+    merge.barred(&after[..declared.len()]);
     merge.warn(&after);
     merge.finish(after)
 }
@@ -55,6 +57,8 @@ struct Merge<'a> {
     remove: Vec<Id>,
     /// The nodes that each change to the site would break.
     broken: BTreeMap<Break<'a>, Vec<Label>>,
+    /// Those that stay protected though the file does not say so.
+    shielded: Vec<Label>,
     found: &'a mut Findings,
 }
 
@@ -74,7 +78,7 @@ impl<'a> Merge<'a> {
     }
 
     /// MACs are matched before any name is, so that names can be swapped.
-    fn claim(&mut self, name: &'a Label, spec: &NodeSpec) {
+    fn claim(&mut self, name: &'a Label, spec: &NodeSpec, declared: &BTreeMap<Label, NodeSpec>) {
         let Some(stored) = self.current.nodes.by_mac(spec.mac) else {
             return;
         };
@@ -83,8 +87,22 @@ impl<'a> Merge<'a> {
                 "{first} and {name} are one machine, now called {}",
                 stored.name
             );
-            self.fault(name, "mac", message, "remove one of them");
+            return self.fault(name, "mac", message, "remove one of them");
         }
+        let heir = declared.get(&stored.name).filter(|_| stored.name != *name);
+        let (old, mac) = (&stored.name, spec.mac);
+        let fix = match (stored.in_use(), heir) {
+            _ if stored.is_protected() && stored.is_renamed_by(name) => format!(
+                "correct the MAC; to rename {old}, first set protected = false under [node.{old}]"
+            ),
+            (Some(_), Some(_)) => format!(
+                "correct the MACs; to pass the name {old} on, first rename or release that node"
+            ),
+            _ => return,
+        };
+        let state = stored.in_use().unwrap_or_default();
+        let message = format!("{mac} is {old}, which is {state}, and this would rename it");
+        self.fault(name, "mac", message, fix);
     }
 
     fn declare(&mut self, name: &'a Label, spec: &NodeSpec) -> Node {
@@ -99,6 +117,9 @@ impl<'a> Merge<'a> {
         let Some(mut node) = node else {
             return Node::declared(Id::random(), name, spec, Origin::File, self.site);
         };
+        if spec.protected.is_none() && node.spec.protected == Some(true) {
+            self.shielded.push(name.clone());
+        }
         node.redeclare(name, spec, Origin::File, self.site);
         node
     }
@@ -115,7 +136,8 @@ impl<'a> Merge<'a> {
             return self.fault(name, "mac", message, fix);
         }
         if old.in_service() || old.is_protected() {
-            let message = format!("{name} is {} on the machine {mac}", old.state);
+            let state = old.in_use().unwrap_or_default();
+            let message = format!("{name} is {state} on the machine {mac}");
             let fix = "keep that MAC, or first end the deployment with \
                        `rackctl node abort` or `rackctl node release`";
             return self.fault(name, "mac", message, fix);
@@ -208,6 +230,9 @@ impl<'a> Merge<'a> {
     /// Brings a node's held address and its rack in line with the new site.
     fn settle(&mut self, node: &mut Node) {
         let (old, new) = (self.current.site, self.site);
+        if let Some(before) = self.current.nodes.get(node.id) {
+            node.keep_addresses_of(before);
+        }
         if let Some(ip) = node.held_ip {
             match (new.subnet_of(ip), old.subnet_of(ip)) {
                 (Some((name, subnet)), _) if subnet.gateway == Some(ip) => {
@@ -257,7 +282,29 @@ impl<'a> Merge<'a> {
         }
     }
 
+    fn barred(&mut self, declared: &[Node]) {
+        if !self.found.problems.is_empty() {
+            return;
+        }
+        let Current { nodes, barred, .. } = self.current;
+        for node in declared {
+            let planes = node.plane_ips().map(|(_, ip)| ("nic", ip));
+            for (key, ip) in planes.chain(node.spec.ip.map(|ip| ("ip", ip))) {
+                let last = nodes.by_ip(ip).map(AsRef::as_ref);
+                if let Some((message, fix)) = barred.refusal(self.site, (node, ip), last) {
+                    self.fault(&node.name, key, message, fix);
+                }
+            }
+        }
+    }
+
     fn warn(&mut self, after: &[Node]) {
+        if !self.shielded.is_empty() {
+            self.found.warnings.push(format!(
+                "not in the file, and kept: the protection of {}; protected = false lifts it",
+                some("node", &self.shielded)
+            ));
+        }
         let (mut readdressed, mut moved) = (Vec::new(), Vec::new());
         for node in after.iter().filter(|node| node.deployment.is_some()) {
             let Some(before) = self.current.nodes.get(node.id) else {

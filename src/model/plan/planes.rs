@@ -1,22 +1,28 @@
 //! Gives planes their addresses, and keeps their MACs and addresses unique
 //! against what the file does not show: enlistments and earlier allocations.
 
-use super::{Field, Findings, some};
-use crate::model::{Label, Name, Node, Nodes, Problem, Site, Subnet, check};
+use super::{Current, Field, Findings, some};
+use crate::model::{Label, Name, Node, Problem, Site, Subnet, check};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     net::Ipv4Addr,
 };
 
 /// `after` is every node that the site will have, the file's first.
-pub(super) fn settle(stored: &Nodes, site: &Site, after: &mut [Node], found: &mut Findings) {
+pub(super) fn settle(current: Current<'_>, site: &Site, after: &mut [Node], found: &mut Findings) {
     // These steps rely on the other rules, and would only repeat their messages.
     if !found.problems.is_empty() || after.iter().all(has_no_planes) {
         return;
     }
-    after.iter_mut().for_each(|node| keep(site, node));
+    let stored = current.nodes;
+    for node in after.iter_mut() {
+        keep(site, node);
+        if let Some(before) = stored.get(node.id) {
+            node.keep_addresses_of(before);
+        }
+    }
     clashes(after, &mut found.problems);
-    allocate(site, after, &mut found.problems);
+    allocate(current, site, after, &mut found.problems);
     let changed = after.iter().filter(|node| {
         let before = stored.get(node.id).filter(|_| node.deployment.is_some());
         before.is_some_and(|before| !fields(Some(before), Some(node)).is_empty())
@@ -32,7 +38,7 @@ pub(super) fn settle(stored: &Nodes, site: &Site, after: &mut [Node], found: &mu
 }
 
 fn has_no_planes(node: &Node) -> bool {
-    node.spec.nic.is_empty() && node.allocated.is_empty()
+    node.spec.nic.is_empty() && node.allocated.is_empty() && node.old_ips.is_empty()
 }
 
 /// An allocation lasts while it is a host's address in the plane's subnet, so
@@ -56,7 +62,8 @@ fn clashes(after: &[Node], problems: &mut Vec<Problem>) {
     for node in after.iter().rev() {
         let seen = node.seen_macs.iter().copied().chain([node.spec.mac]);
         macs.extend(seen.map(|mac| (mac, node)));
-        ips.extend(node.allocated.values().map(|ip| (*ip, node)));
+        let kept = node.allocated.values().chain(&node.old_ips);
+        ips.extend(kept.map(|ip| (*ip, node)));
     }
     for node in after.iter().rev() {
         let name = node.name.as_str();
@@ -64,8 +71,11 @@ fn clashes(after: &[Node], problems: &mut Vec<Problem>) {
             let other = *ips.entry(ip).or_insert(node);
             (other.id != node.id).then(|| {
                 let path = [&["node", name], keys].concat();
-                let message = format!("duplicate address: node {} has {ip}", other.name);
-                Problem::new(&path, message, "choose another, or change that node's")
+                let (message, fix) = other.old_ip_refusal(ip).unwrap_or((
+                    format!("duplicate address: node {} has {ip}", other.name),
+                    "choose another, or change that node's".to_owned(),
+                ));
+                Problem::new(&path, message, fix)
             })
         };
         problems.extend(node.reserved_ip().and_then(|ip| claim(ip, &["ip"])));
@@ -87,8 +97,10 @@ fn clashes(after: &[Node], problems: &mut Vec<Problem>) {
 }
 
 /// The lowest free address goes first, so `apply` gives what `plan` showed.
-fn allocate(site: &Site, after: &mut [Node], problems: &mut Vec<Problem>) {
-    let taken: HashSet<_> = after.iter().flat_map(Node::addresses).collect();
+fn allocate(current: Current<'_>, site: &Site, after: &mut [Node], problems: &mut Vec<Problem>) {
+    let taken: HashSet<_> = (after.iter().flat_map(Node::addresses))
+        .chain(current.barred.racks.keys().copied())
+        .collect();
     let mut pools = HashMap::new();
     let mut unserved: BTreeMap<Name, Vec<Label>> = BTreeMap::new();
     for node in after {

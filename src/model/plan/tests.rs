@@ -84,6 +84,7 @@ impl Region {
             shims: &Default::default(),
             secrets: &BTreeSet::new(),
             racks: &[of("r"), of("r2")].into(),
+            barred: &Default::default(),
         };
         make(current, declaration, prune)
     }
@@ -224,7 +225,9 @@ fn without_prune_nothing_is_removed() {
     let mut region = Region::default();
     let mut full = file(&[("a", 1, 1)]);
     full.site.domain = Some("lab.example".into());
-    full.site.ssh_keys = vec!["ssh-ed25519 AAAA".into()];
+    full.site.ssh_keys = vec![
+        "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT".into(),
+    ];
     full.site.roles.insert(of("web"), Role::default());
     region.apply(&full, false).unwrap();
     let plan = region.apply(&Declaration::default(), false).unwrap();

@@ -4,7 +4,7 @@ use super::rebase::Rebased;
 use crate::{
     link::rack::{Catalog, Position, Update},
     model::{Fact, Id, Image, Mac, Name, Node, Secret, Time},
-    storage::{Vault, open_database},
+    storage::{Vault, holds_data, open_database},
 };
 use anyhow::{Result, bail};
 use rusqlite::{Connection, OptionalExtension};
@@ -48,6 +48,15 @@ pub struct Numbered {
 pub struct Load {
     pub facts: u64,
     pub bytes: u64,
+}
+
+pub fn has_site(folder: &Path) -> Result<bool> {
+    let path = folder.join("rack.db");
+    if !holds_data(&path) {
+        return Ok(false);
+    }
+    let catalog: Option<Catalog> = get(&open_database(&path, MIGRATIONS)?, "catalog")?;
+    Ok(catalog.is_some_and(|it| !it.site.subnets.is_empty()))
 }
 
 impl Disk {

@@ -1,10 +1,10 @@
 //! What the rack keeps of its old share when an update arrives.
 
 use crate::{
-    link::rack::Update,
-    model::{Id, Image, Name, Secret, View},
+    link::rack::{Catalog, Update},
+    model::{Handover, Id, Image, Name, Node, Secret, View},
 };
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// What the rack's nodes need after an update, if that is a change.
 pub fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Name, Secret>> {
@@ -51,4 +51,29 @@ pub fn replaced_after(
         replaced.retain(|name, _| catalog.images.contains_key(name));
     }
     replaced
+}
+
+/// Those of a catalog that the rack has not `seen`, and whose leases are not its own.
+pub fn handovers_after(seen: &[Handover], catalog: &Catalog, rack: &Name) -> Vec<Handover> {
+    let seen: HashSet<_> = seen.iter().collect();
+    let all = catalog.handovers.iter();
+    let new = all.filter(|it| it.from.as_ref() != Some(rack) && !seen.contains(it));
+    new.cloned().collect()
+}
+
+/// The nodes whose grants an update takes back, each with its job stopped.
+pub fn withdrawn(view: &View, update: &Update) -> Vec<Node> {
+    let grant = |node: &Node| node.grant.as_ref().map(|it| it.id);
+    let sent = update.nodes.iter().map(|node| (node.id, grant(node)));
+    let gone = update.removed.iter().map(|id| (*id, None));
+    let told: HashMap<Id, Option<Id>> = gone.chain(sent).collect();
+    let stopped = |node: &Node| {
+        let now = told
+            .get(&node.id)
+            .copied()
+            .or(update.whole.then_some(None))?;
+        let mut node = (node.grant.is_some() && now != grant(node)).then(|| node.clone())?;
+        node.abort().is_ok().then_some(node)
+    };
+    view.nodes.busy().filter_map(|node| stopped(node)).collect()
 }

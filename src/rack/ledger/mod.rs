@@ -14,16 +14,16 @@ mod rebase;
 #[cfg(test)]
 mod tests;
 
-pub use disk::MIGRATIONS;
+pub use disk::{MIGRATIONS, has_site};
 
 use super::clock::Clock;
 use crate::{
-    link::rack::{Facts, Poll, Update},
-    model::{Fact, Happening, Id, Image, Mac, Name, Node, View},
+    link::rack::{Facts, Poll, Position, Update},
+    model::{Digest, Fact, Happening, Id, Image, Mac, Name, Node, View},
     sync::{lock, read, write},
 };
 use disk::{Disk, Load};
-use keeping::{replaced_after, secrets_after};
+use keeping::{handovers_after, replaced_after, secrets_after, withdrawn};
 use outbox::Outbox;
 use rebase::{place, replay};
 use serde::{Serialize, de::DeserializeOwned};
@@ -54,6 +54,8 @@ pub struct Progress {
     /// Why the last write failed.
     pub failure: Option<String>,
     pub poll: Poll,
+    /// Of the last update, if it could not be stored.
+    pub unstored: Option<Position>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -94,6 +96,7 @@ impl Ledger {
         let disk = Disk::open(folder, rack)?;
         let catalog = disk.catalog()?;
         let mut view = View {
+            handovers: handovers_after(&[], &catalog, rack),
             site: catalog.site,
             images: catalog.images,
             secrets: disk.secrets()?,
@@ -114,6 +117,7 @@ impl Ledger {
             progress: watch::Sender::new(Progress {
                 durable: last,
                 failure: None,
+                unstored: None,
                 poll: Poll {
                     first: true,
                     ..poll(&disk)
@@ -296,9 +300,18 @@ impl Ledger {
                     replaced_after(&view, &update, is_whole),
                 )
             };
+            let handovers = match update
+                .catalog
+                .as_ref()
+                .filter(|it| !it.handovers.is_empty())
+            {
+                Some(new) => handovers_after(&disk.catalog()?.handovers, new, &disk.header.rack),
+                None => Vec::new(),
+            };
             let shown = disk.load(update.applied)?;
             let owner = |mac| Some(ledger.view().nodes.by_mac(mac)?.id);
-            let mut rebased = disk.apply(&update, secrets.as_ref(), &replaced, owner)?;
+            let stored = disk.apply(&update, secrets.as_ref(), &replaced, owner);
+            let mut rebased = stored.inspect_err(|_| ledger.stop_jobs(&update))?;
 
             let mut outbox = lock(&ledger.outbox);
             outbox.load = Load {
@@ -318,6 +331,7 @@ impl Ledger {
                     .for_each(|node| ledger.ring(node));
             }
             place(&mut view, rebased);
+            view.handovers.extend(handovers);
             if let Some(catalog) = update.catalog.clone() {
                 (view.site, view.images, view.replaced) = (catalog.site, catalog.images, replaced);
             }
@@ -331,10 +345,30 @@ impl Ledger {
                 granted,
                 ..poll(disk)
             };
-            ledger.progress.send_modify(|progress| progress.poll = poll);
+            let note = |progress: &mut Progress| (progress.poll, progress.unstored) = (poll, None);
+            ledger.progress.send_modify(note);
             Ok(())
         })
         .await
+    }
+
+    /// Stops, in memory, the jobs that an update takes back, though it cannot be
+    /// stored. It comes again, and then replaces these nodes.
+    fn stop_jobs(&self, update: &Update) {
+        let outbox = lock(&self.outbox);
+        let mut view = write(&self.view);
+        for node in withdrawn(&view, update) {
+            self.ring(&node);
+            view.nodes.insert(node);
+        }
+        drop((view, outbox));
+        let note = |progress: &mut Progress| progress.unstored = Some(update.position);
+        self.progress.send_modify(note);
+    }
+
+    /// What the region has revoked, as of the rack's share.
+    pub async fn revoked(self: &Arc<Self>) -> anyhow::Result<Vec<Digest>> {
+        self.on_disk(|_, disk| Ok(disk.catalog()?.revoked)).await
     }
 
     /// Reads a record that is kept sealed beside the share.

@@ -3,19 +3,26 @@
 
 use super::shelf::Tag;
 use crate::{
-    link::services::{MIRROR_STATUS, PACKAGE, PackageWanted, Validators},
-    model::Digest,
-    rack::{Rack, uplink::Connection},
+    link::services::{MIRROR_STATUS, PACKAGE, PackageWanted, UNFRAMED, Validators},
+    model::{Digest, Mirror},
+    rack::{
+        Rack,
+        uplink::{Connection, Route},
+    },
     sync::lock,
 };
 use anyhow::{Context, Result, bail};
 use http_body_util::BodyExt;
 use std::{
     fs::File,
-    sync::Arc,
-    time::{Duration, Instant},
+    sync::{Arc, Weak},
+    time::Duration,
 };
-use tokio::{sync::watch, task::block_in_place, time::timeout};
+use tokio::{
+    sync::{Mutex, watch},
+    task::block_in_place,
+    time::{sleep, timeout},
+};
 
 /// Files wanted at one time, with those that wait for a turn.
 const FLIGHTS: usize = 1024;
@@ -23,6 +30,11 @@ const FLIGHTS: usize = 1024;
 const SILENCE: Duration = Duration::from_secs(90);
 /// How long a connection waits for the next file, which apt asks for at once.
 const LINGER: Duration = Duration::from_secs(2);
+/// A fetch that no node waits for is given up once it has stood still this long.
+const STALL: Duration = Duration::from_secs(10);
+
+/// The paced connection that all packages take, so that no order is behind their bytes.
+pub type Shared = Mutex<Weak<(Connection, Route)>>;
 
 #[derive(Clone)]
 pub enum Flight {
@@ -48,6 +60,7 @@ impl Rack {
     pub(super) fn flight(
         self: &Arc<Self>,
         key: Digest,
+        file: Mirror,
         wanted: PackageWanted,
     ) -> watch::Receiver<Flight> {
         let mut flights = lock(&self.packages.flights);
@@ -64,48 +77,60 @@ impl Rack {
         flights.insert(key, flight.clone());
         let rack = self.clone();
         tokio::spawn(async move {
-            let ending = rack.fetch_package(key, &wanted, &tell).await;
+            let mut used = None;
+            let ending = tokio::select! {
+                ending = rack.fetch_package(&file, &wanted, &tell, &mut used) => ending,
+                () = until_abandoned(&tell) => Ok(Flight::Failed("the mirror is silent".to_owned())),
+            };
             // Whoever has heard the end and asks again must start afresh.
             lock(&rack.packages.flights).remove(&key);
             tell.send_replace(ending.unwrap_or_else(|error| Flight::Failed(format!("{error:#}"))));
             drop(tell);
-            tokio::time::sleep(LINGER).await;
-            lock(&rack.packages.idle).retain(|(_, since)| since.elapsed() < LINGER);
+            sleep(LINGER).await;
+            drop(used);
         });
         flight
     }
 
     async fn fetch_package(
         &self,
-        key: Digest,
+        file: &Mirror,
         wanted: &PackageWanted,
         tell: &watch::Sender<Flight>,
+        used: &mut Option<Arc<(Connection, Route)>>,
     ) -> Result<Flight> {
-        let _turn = self.packages.turns.acquire().await?;
+        let _turn = self.packages.turns.take(file.origin()).await?;
         let route = self.route().context("the region is away")?;
         let fetch = async {
-            let idle = lock(&self.packages.idle).pop();
-            let region = match idle {
-                Some((open, _)) => open,
-                None => self.dial_for_files(&route).await?,
-            };
-            let ending = self.receive_package(&region, key, wanted, tell).await?;
-            lock(&self.packages.idle).push((region, Instant::now()));
-            Ok(ending)
+            let (region, _) = &**used.insert(self.connection_for_packages(&route).await?);
+            self.receive_package(region, file, wanted, tell).await
         };
         let ending = route.ended.run_until_cancelled(fetch).await;
         ending.context("the link went down")?
     }
 
+    async fn connection_for_packages(&self, route: &Route) -> Result<Arc<(Connection, Route)>> {
+        let mut shared = self.packages.connection.lock().await;
+        let works = |it: &Arc<(Connection, Route)>| it.0.is_open() && !it.1.ended.is_cancelled();
+        if let Some(open) = shared.upgrade().filter(works) {
+            return Ok(open);
+        }
+        let open = Arc::new((self.dial_for_files(route).await?, route.clone()));
+        *shared = Arc::downgrade(&open);
+        Ok(open)
+    }
+
     async fn receive_package(
         &self,
         region: &Connection,
-        key: Digest,
+        file: &Mirror,
         wanted: &PackageWanted,
         tell: &watch::Sender<Flight>,
     ) -> Result<Flight> {
+        let key = Digest::of(wanted.url.as_bytes());
         let answer = timeout(SILENCE, region.open(PACKAGE, wanted)).await;
         let (head, mut body) = answer.context("the region stayed silent")??.into_parts();
+        lock(&self.packages.silent).remove(&file.origin());
         let header = |name: &str| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
         match header(MIRROR_STATUS).as_deref() {
             Some("200") => {}
@@ -133,9 +158,11 @@ impl Rack {
             written: 0,
             whole: false,
         };
+        let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
         while let Some(frame) = timeout(SILENCE, body.frame()).await? {
             let bytes = frame?.into_data().unwrap_or_default();
             arrival.written = block_in_place(|| draft.write(&bytes))?;
+            hash.update(&bytes);
             self.throttle.pay(bytes.len()).await;
             // The last piece waits until the file is on the shelf.
             if Some(arrival.written) != size {
@@ -146,18 +173,28 @@ impl Rack {
             size.is_none_or(|size| size == arrival.written),
             "the file was cut short"
         );
-        block_in_place(|| {
-            draft.finish(
-                key,
-                &Tag {
-                    missing: false,
-                    validators,
-                },
-            )
-        })?;
+        let named = file.named_digest();
+        anyhow::ensure!(
+            named.is_none_or(|named| named == hash.finish().into()),
+            "the mirror's file does not have the SHA-256 in its name"
+        );
+        if named.is_some() || header(UNFRAMED).is_none() {
+            let tag = Tag {
+                missing: false,
+                validators,
+                whole: true,
+            };
+            block_in_place(|| draft.finish(key, &tag))?;
+        }
         Ok(Flight::Arriving(Arrival {
             whole: true,
             ..arrival
         }))
     }
+}
+
+async fn until_abandoned(tell: &watch::Sender<Flight>) {
+    let mut own = tell.subscribe();
+    // The other listener is the list of flights.
+    while timeout(STALL, own.changed()).await.is_ok() || tell.receiver_count() > 2 {}
 }

@@ -4,18 +4,19 @@
 mod fetch;
 mod shelf;
 
-use super::{Rack, uplink::Connection};
+use super::Rack;
 use crate::{
-    http::{Content, respond},
+    http::{Content, Turns, respond},
     link::services::PackageWanted,
     model::{Digest, Mirror},
+    sync::lock,
 };
 use axum::{
     body::{Body, Bytes},
     http::{HeaderMap, Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use fetch::{Arrival, Flight};
+use fetch::{Arrival, Flight, Shared};
 use shelf::{Shelf, Stored};
 use std::{
     collections::HashMap,
@@ -27,33 +28,39 @@ use std::{
     time::{Duration, Instant},
 };
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::watch,
     task::{block_in_place, spawn_blocking},
     time::timeout,
 };
 
-/// Files that cross the link at one time. Each has a paced connection of its
-/// own, so that no order is ever behind its bytes.
-const TURNS: usize = 4;
-/// How long an index waits to be confirmed before the rack's copy is served.
+/// Files of one mirror that are asked for at one time.
+const TURNS: usize = 32;
+/// How long a file waits to be confirmed before the rack's copy is served.
 const CONFIRM: Duration = Duration::from_secs(5);
+/// After such a wait, a mirror's packages are not waited for during this long. A node
+/// asks for hundreds, one after the other.
+const SILENT: Duration = Duration::from_secs(30);
+/// How long an index is held back, in case it breaks off. apt waits 30 seconds.
+const WHOLE: Duration = Duration::from_secs(20);
 const PIECE: u64 = 256 << 10;
 
 pub struct Packages {
     pub shelf: Arc<Shelf>,
-    /// Connections that have just carried a file, and when.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    connection: Shared,
+    /// The mirrors that have left a file unconfirmed, and when.
+    silent: Mutex<HashMap<String, Instant>>,
     flights: Mutex<HashMap<Digest, watch::Receiver<Flight>>>,
-    turns: Semaphore,
+    turns: Turns,
 }
 
 impl Packages {
     pub fn open(folder: &Path) -> io::Result<Self> {
         Ok(Self {
             shelf: Shelf::open(folder)?,
-            idle: Mutex::default(),
+            connection: Shared::default(),
+            silent: Mutex::default(),
             flights: Mutex::default(),
-            turns: Semaphore::new(TURNS),
+            turns: Turns::new(TURNS),
         })
     }
 }
@@ -63,26 +70,35 @@ impl Rack {
         let url = file.to_string();
         let key = Digest::of(url.as_bytes());
         let stored = match block_in_place(|| self.packages.shelf.get(key)) {
-            Some(stored) if file.never_changes() && !stored.tag.missing => {
+            Some(stored) if file.named_digest().is_some() && stored.tag.whole => {
                 return send(stored, asked);
             }
             other => other,
         };
-        let validators = stored.as_ref().map(|it| it.tag.validators.clone());
+        let whole = stored.as_ref().filter(|it| it.tag.whole);
+        let validators = whole.map(|it| it.tag.validators.clone());
         let wanted = PackageWanted {
             url,
             validators: validators.unwrap_or_default(),
         };
-        let mut flight = self.flight(key, wanted);
-        let patience = stored.as_ref().map_or(Duration::MAX, |_| CONFIRM);
-        // However the wait ends, the flight says how things stand.
-        drop(
-            timeout(
-                patience,
-                flight.wait_for(|it| !matches!(it, Flight::Asking)),
-            )
-            .await,
-        );
+        let mut flight = self.flight(key, file.clone(), wanted);
+        let silent = lock(&self.packages.silent).get(&file.origin()).copied();
+        let silent = silent.is_some_and(|since| since.elapsed() < SILENT);
+        let patience = match &stored {
+            Some(stored) if silent && file.is_package() && !stored.tag.missing => Duration::ZERO,
+            Some(_) => CONFIRM,
+            None => Duration::MAX,
+        };
+        // However a wait ends, the flight says how things stand.
+        let answered = flight.wait_for(|it| !matches!(it, Flight::Asking));
+        if timeout(patience, answered).await.is_err() {
+            if !silent {
+                lock(&self.packages.silent).insert(file.origin(), Instant::now());
+            }
+        } else if !file.is_package() {
+            let ended = flight.wait_for(|it| !matches!(it, Flight::Arriving(it) if !it.whole));
+            drop(timeout(WHOLE, ended).await);
+        }
         let now = flight.borrow().clone();
         let reason = match (now, stored) {
             (Flight::Arriving(arrival), _) => return send_arriving(&arrival, flight),

@@ -28,6 +28,9 @@ pub struct Tag {
     /// The mirror has no such file. apt needs to hear that with the region away too.
     pub missing: bool,
     pub validators: Validators,
+    /// It is known not to have broken off. One that is not known is fetched again.
+    #[serde(default)]
+    pub whole: bool,
 }
 
 pub struct Stored {
@@ -110,12 +113,38 @@ impl Shelf {
                 stock.used += bytes;
                 return true;
             }
-            let Some((_, &oldest)) = stock.by_use.first_key_value() else {
+            if !self.evict(&mut stock) {
                 return false;
-            };
-            stock.take(oldest);
-            // Whoever is reading it keeps it open.
-            let _ = fs::remove_file(self.path(oldest));
+            }
+        }
+    }
+
+    /// False if there is no file left.
+    fn evict(&self, stock: &mut Stock) -> bool {
+        let Some((_, &oldest)) = stock.by_use.first_key_value() else {
+            return false;
+        };
+        stock.take(oldest);
+        // Whoever is reading it keeps it open.
+        let _ = fs::remove_file(self.path(oldest));
+        true
+    }
+
+    /// Evicts until the disk has room for `bytes` that are reserved, unless even an
+    /// empty cache would leave none.
+    fn free_disk(&self, bytes: u64) -> Result<()> {
+        loop {
+            let disk = nix::sys::statvfs::statvfs(&self.folder)?;
+            let free = disk.blocks_available() * disk.fragment_size();
+            let lacking = (bytes + SPARE_BYTES).saturating_sub(free);
+            if lacking == 0 {
+                return Ok(());
+            }
+            let mut stock = lock(&self.stock);
+            ensure!(
+                lacking <= stock.used - bytes && self.evict(&mut stock),
+                "the rack's disk is nearly full; free some space there"
+            );
         }
     }
 
@@ -179,12 +208,7 @@ impl Draft {
         if more > 0 {
             ensure!(shelf.reserve(more), full);
             *reserved += more;
-            let disk = nix::sys::statvfs::statvfs(&shelf.folder)?;
-            let free = disk.blocks_available() * disk.fragment_size();
-            ensure!(
-                free >= more + SPARE_BYTES,
-                "the rack's disk is nearly full; lower `cache` under [packages]"
-            );
+            shelf.free_disk(more)?;
         }
         Ok(())
     }

@@ -3,7 +3,10 @@
 
 mod exchange;
 
-use super::{Rack, ledger::Ledger};
+use super::{
+    Rack,
+    ledger::{Ledger, Progress},
+};
 use crate::{
     dhcp::{self, Accords},
     link::peer::{Card, DOORS, Introduction},
@@ -55,6 +58,9 @@ pub struct Peers {
     /// Until it is set, the rack has just started, perhaps from an old snapshot,
     /// and the region may yet take its grants back.
     started: AtomicBool,
+    /// The blind grants that it started with. They wait until the region has answered.
+    blind: HashSet<Id>,
+    progress: watch::Receiver<Progress>,
 }
 
 #[derive(Clone)]
@@ -129,6 +135,7 @@ impl Peers {
         leases.align(&view, now);
         leases.locate_peers(addresses(&stored.cards));
         let cards = stored.cards.clone().into_iter();
+        let grants = view.nodes.iter().filter_map(|node| node.grant.as_ref());
         Ok(Self {
             key: Ed25519KeyPair::from_seed_unchecked(&stored.seed.0)
                 .map_err(|error| anyhow!("cannot make the rack's key: {error}"))?,
@@ -136,6 +143,8 @@ impl Peers {
             stored: tokio::sync::Mutex::new((stored, None)),
             news,
             started: AtomicBool::new(false),
+            blind: grants.filter(|it| it.is_blind()).map(|it| it.id).collect(),
+            progress: ledger.progress(),
         })
     }
 
@@ -162,7 +171,10 @@ impl Peers {
     }
 
     pub fn writer(&self, view: &View, node: &Node) -> Writer {
-        if node.grant.is_some() && !self.started.load(Ordering::Acquire) {
+        if let Some(grant) = &node.grant
+            && (!self.started.load(Ordering::Acquire)
+                || (self.blind.contains(&grant.id) && self.progress.borrow().poll.first))
+        {
             return Writer::Unsure;
         }
         let Some(name) = view.site.other_rack(&view.rack, node) else {
@@ -227,6 +239,12 @@ impl Rack {
             }
             drop(timeout(INTERVAL, progress.wait_for(|now| now.poll.have != have)).await);
         }
+    }
+
+    pub(super) fn is_alone(&self) -> bool {
+        self.peer_names()
+            .iter()
+            .any(|peer| !self.peers.is_heard(peer))
     }
 
     pub(super) fn peer_names(&self) -> HashSet<Name> {

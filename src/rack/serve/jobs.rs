@@ -56,6 +56,16 @@ impl Rack {
                     )));
                 }
             }
+            // Its system may have run since, so it is not written again.
+            if grant.is_done(&inventory.disks) {
+                let done = "the image has been written already".to_owned();
+                answer = Err(Denial::Forbidden(done));
+                let what = Happening::Spent {
+                    grant: grant.id,
+                    warnings: Vec::new(),
+                };
+                return Ok(Some(Fact::about(node, self.ledger.clock.now(), what)));
+            }
             let job = match obstacle {
                 Some(obstacle) => Err(format!("the installer could not start, as {obstacle}")),
                 None => job(view, visitor, (node, grant), attempt, &inventory, &shims),

@@ -227,12 +227,8 @@ impl Rack {
             },
         };
         // The token names the attempt, so a loader that asks twice uses up one.
-        let disks = node
-            .inventory
-            .as_ref()
-            .map_or(&[][..], |inventory| &inventory.disks);
         if let Some(grant) = &node.grant
-            && let Err(reason) = grant.permit(&view.rack, now, boot.token, disks, 0)
+            && let Err(reason) = grant.permit(&view.rack, now, boot.token, node.disks(), 0)
         {
             let cause = format!("The installer was not started: {reason}.");
             return refuse(

@@ -8,7 +8,7 @@ use crate::{
     link::{
         agent::{Attempt, Claim, Enlistment, Finish, Job, Orders, Progress},
         peer::{Card, Introduction},
-        rack::{Facts, Poll, Update},
+        rack::{Facts, Poll, Position, Recall, Update},
     },
     model::{Blob, Dialect, Id, Mac, Name, Node, Platform, Time},
     rack::{Rack, Settings, commands::Desk},
@@ -104,6 +104,20 @@ impl SimulatedRack {
         self.0.ledger.apply(update, |_| true, stock).await.unwrap();
         // As `keep_peers` does, this brings the leases in line with the site.
         self.0.card().await.unwrap();
+    }
+
+    pub async fn recalls(&self, have: Position, whole: &Update) -> Vec<Recall> {
+        self.0.recalls(have, whole).await.unwrap().collect()
+    }
+
+    /// As if a scan of each pool that it has no record of had these answers.
+    pub fn take_over(&self, answers: &[(Ipv4Addr, Mac)]) {
+        let open = self.0.ledger.view().handovers.clone();
+        for handover in open {
+            let found = answers.iter().filter(|(ip, _)| handover.pool.contains(*ip));
+            self.0
+                .take_over(&handover, &found.copied().collect::<Vec<_>>());
+        }
     }
 
     pub async fn meet(&self, region: impl FnOnce(Card) -> Introduction) {

@@ -189,6 +189,10 @@ impl Connection {
         })
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.sender.is_closed()
+    }
+
     /// The largest packet that the kernel believes to reach the region.
     pub fn path_mtu(&self) -> Option<u32> {
         let mtu = nix::sys::socket::getsockopt(

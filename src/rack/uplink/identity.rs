@@ -36,6 +36,9 @@ pub struct Identity {
     token: Digest,
 }
 
+/// A token is one short line.
+const TOKEN_FILE_BYTES: usize = 4 << 10;
+
 impl Rack {
     pub(super) async fn identity(&self) -> Result<Option<Identity>> {
         self.ledger.sealed(IDENTITY).await
@@ -65,7 +68,7 @@ impl Rack {
             .join_token_file
             .as_ref()
             .context(advice.clone())?;
-        let text = std::fs::read_to_string(path)
+        let text = crate::storage::read_text(path, TOKEN_FILE_BYTES)
             .with_context(|| format!("{advice}; cannot read {}", path.display()))?;
         let token: JoinToken = text.parse().with_context(|| path.display().to_string())?;
         ensure!(

@@ -10,7 +10,7 @@ mod sounding;
 mod traffic;
 
 pub use connection::{Connection, RegionUrl};
-pub use download::Throttle;
+pub use download::{Route, Throttle};
 pub use sounding::Sounding;
 
 use super::Rack;
@@ -20,7 +20,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use connection::Purpose;
-use download::{Route, Source};
+use download::Source;
 use identity::Identity;
 use std::{
     sync::{Arc, Mutex},

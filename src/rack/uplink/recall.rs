@@ -28,20 +28,54 @@ impl Rack {
         let Some((have, whole)) = have.zip(whole) else {
             return Ok(update);
         };
-        let sent: HashMap<_, _> = whole.nodes.iter().map(|node| (node.id, node)).collect();
-        let differing: Vec<_> = (self.ledger.view().nodes.iter())
-            .filter(|node| sent.get(&node.id).is_none_or(|sent| **sent != ***node))
-            .cloned()
-            .collect();
-        tracing::warn!(
-            "the region has gone back in time; telling it of {} nodes that differ",
-            differing.len()
-        );
-        for some in differing.chunks(NODES) {
-            let nodes = some.iter().map(|node| Node::clone(node)).collect();
-            region.call::<()>(RECALL, &Recall { have, nodes }).await?;
+        tracing::warn!("the region has gone back in time; telling it what differs");
+        for recall in self.recalls(have, whole).await? {
+            region.call::<()>(RECALL, &recall).await?;
         }
         *told = Some(have);
         Ok(None)
+    }
+
+    /// The first makes way for the nodes in the others.
+    pub(in crate::rack) async fn recalls(
+        &self,
+        have: Position,
+        whole: &Update,
+    ) -> Result<impl Iterator<Item = Recall> + use<>> {
+        let revoked = self.ledger.revoked().await?;
+        let ours = &self.ledger.view().nodes;
+        let is_displaced = |sent: &&Node| {
+            let holders = sent.addresses().filter_map(|ip| ours.by_ip(ip));
+            let mut heirs = holders.chain(ours.by_name(sent.name.as_str()));
+            heirs.any(|it| it.in_use().is_some() && it.macs().all(|mac| mac != sent.spec.mac))
+        };
+        let first = Recall {
+            have,
+            nodes: Vec::new(),
+            displaced: whole
+                .nodes
+                .iter()
+                .filter(is_displaced)
+                .map(|it| it.id)
+                .collect(),
+            revoked,
+        };
+        let sent: HashMap<_, _> = whole.nodes.iter().map(|node| (node.id, node)).collect();
+        let mut differing: Vec<_> = (ours.iter())
+            .filter(|node| sent.get(&node.id).is_none_or(|sent| **sent != ***node))
+            .cloned()
+            .collect();
+        differing.sort_by_key(|node| node.id);
+        let rest = (0..differing.len())
+            .step_by(NODES)
+            .map(move |start| Recall {
+                have,
+                nodes: (differing.iter().skip(start).take(NODES))
+                    .map(|it| Node::clone(it))
+                    .collect(),
+                displaced: Vec::new(),
+                revoked: Vec::new(),
+            });
+        Ok(std::iter::once(first).chain(rest))
     }
 }

@@ -4,7 +4,7 @@ use super::{Connection, Path, RegionUrl};
 use crate::{
     api::Link,
     link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, clock_lead},
-    model::Time,
+    model::{Happening, Id, Time},
     rack::Rack,
     sync::lock,
 };
@@ -45,7 +45,10 @@ impl Rack {
                 };
                 let rack = self.clone();
                 let is_whole = move |image: &_| rack.cache.is_whole(image);
+                let adopted = update.nodes.iter().filter(|node| node.adopted);
+                let adopted: Vec<_> = adopted.map(|node| node.id).collect();
                 let stored = self.ledger.apply(update, is_whole, stock).await;
+                adopted.into_iter().for_each(|node| self.hold_lease(node));
                 unstored = stored
                     .err()
                     .map(|error| format!("cannot store what the region sent: {error:#}"));
@@ -69,6 +72,18 @@ impl Rack {
             if unstored.is_some() {
                 sleep(STORE_PAUSE).await;
             }
+        }
+    }
+
+    /// Has an adopted node keep the pool address that it is using.
+    fn hold_lease(&self, id: Id) {
+        let node = self.ledger.view().nodes.get(id).cloned();
+        let Some(node) = node.filter(|node| node.reserved_ip().is_none()) else {
+            return;
+        };
+        let leased = self.dhcp.leases().address_of(node.spec.mac, Time::now());
+        if let Some((deployment, ip)) = node.tenure().zip(leased) {
+            (self.ledger).note(id, Happening::Addressed { deployment, ip });
         }
     }
 
@@ -99,7 +114,8 @@ impl Rack {
     ) -> Result<()> {
         let (mut progress, mut files) = (self.ledger.progress(), self.cache.changes());
         loop {
-            let have = progress.borrow_and_update().poll.have;
+            let now = progress.borrow_and_update().clone();
+            let (have, unstored) = (now.poll.have, now.unstored);
             files.mark_unchanged();
             let (backlog, transfer) = (self.ledger.backlog(), self.cache.transfer());
             let heartbeat = Heartbeat {
@@ -107,6 +123,8 @@ impl Rack {
                 have,
                 backlog,
                 transfer,
+                unstored,
+                alone: self.is_alone(),
             };
             let began = Instant::now();
             let theirs: Time = region.call(HEARTBEAT, &heartbeat).await?;
@@ -138,7 +156,7 @@ impl Rack {
                 anyhow::Ok(())
             };
             tokio::select! {
-                moved = async { progress.wait_for(|now| now.poll.have != have).await.map(drop) } => moved?,
+                moved = async { progress.wait_for(|now| (now.poll.have, now.unstored) != (have, unstored)).await.map(drop) } => moved?,
                 progressed = progressed => progressed?,
                 () = sleep(HEARTBEAT_INTERVAL) => {}
             }

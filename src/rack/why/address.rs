@@ -185,7 +185,12 @@ pub fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosi
         )
         .advise(match shortage {
             Shortage::Unsettled => { "Run `rackctl doctor`: the two racks of this subnet must be in touch." }
-Shortage::NoPool => {
+            Shortage::Inherited => {
+                "The rack has taken the pool over, or lost its leases. That takes a few seconds \
+                 on its own network, and one `lease` behind a relay. A node with an `ip` does \
+                 not wait."
+            }
+            Shortage::NoPool => {
                 "Give the subnet a `pool`, or declare the machine with an `ip` of its own."
             }
             _ => {

@@ -2,7 +2,7 @@
 
 use super::{Standing, down::stop, standing::run_of};
 use crate::{
-    api::{Checked, ClusterView, Error, StageState},
+    api::{Advance, Checked, ClusterView, Error, StageState},
     link::{
         probe::Probe,
         rack::{Answer, Question},
@@ -33,10 +33,21 @@ pub async fn advance(
     region: &Arc<Region>,
     actor: String,
     name: Label,
+    request: Advance,
 ) -> Result<ClusterView, Error> {
     let standing = super::read(region, &name).await?;
     let mut view = standing.view();
     let due = view.stages.iter().position(|it| !it.state.is_done());
+    let asked = request.stage.map(|stage| usize::from(stage.get()) - 1);
+    if let Some(asked) = asked.filter(|asked| Some(*asked) != due) {
+        return match view.stages.get(asked) {
+            Some(stage) if stage.state.is_done() => Ok(view),
+            _ => Err(Error::conflict(format!(
+                "stage {} of cluster {name} is not the next to pass; look again",
+                asked + 1
+            ))),
+        };
+    }
     let Some(at) = due.filter(|at| view.stages[*at].state == StageState::Checking) else {
         return Ok(view);
     };

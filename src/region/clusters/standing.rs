@@ -159,6 +159,7 @@ impl Standing {
             let warning = view.deployment.and_then(|mut it| it.warnings.pop());
             Some(ClusterNode {
                 name: view.name,
+                version: view.version,
                 cluster_role: view.cluster_role?,
                 state: view.state,
                 cause: view.cause.or(warning),

@@ -47,6 +47,7 @@ pub struct Changes {
 #[derive(Serialize)]
 struct Row {
     id: Id,
+    version: String,
     name: Label,
     state: State,
     cause: Option<String>,
@@ -128,6 +129,7 @@ fn row(node: &Node, site: &Site) -> Row {
         warnings: view.conflicts.len() + deployment.map_or(0, |it| it.warnings.len()),
         hardware: view.inventory.as_deref().map(hardware),
         id: view.id,
+        version: view.version,
         name: view.name,
         state: view.state,
         cause: view.cause,

@@ -41,7 +41,16 @@ fn after(ours: &[Node], theirs: Vec<Node>) -> Vec<Node> {
         tx.put_nodes(ours)?;
         // Twice, as when the link breaks in between.
         for nodes in [theirs.clone(), theirs] {
-            receive(tx, &Name::fixed("dc0"), Recall { have, nodes })?;
+            receive(
+                tx,
+                &Name::fixed("dc0"),
+                Recall {
+                    displaced: Vec::new(),
+                    revoked: Vec::new(),
+                    have,
+                    nodes,
+                },
+            )?;
         }
         let nodes = tx.node_page(&Default::default(), &Default::default())?;
         Ok(nodes.items)

@@ -3,20 +3,20 @@
 use super::{Acting, Reply, Shared};
 use crate::{
     api::{
-        AuditEntry, AuditFilter, Ca, Changed, Error, Invite, JoinToken, NewToken, Page, RackInfo,
-        RackListFilter, SecretFilter, SecretInfo, SetSecret, TokenFilter, TokenInfo, TokenRequest,
-        meets,
+        AuditEntry, AuditFilter, Ca, Changed, Error, IfVersion, Invite, JoinToken, NewToken, Page,
+        RackInfo, RackListFilter, SecretFilter, SecretInfo, SetSecret, TokenFilter, TokenInfo,
+        TokenRequest, meets,
     },
     http::{Download, Input, Listing, Nothing, Optional, Params, Segment},
     model::{Id, Name},
-    region::{Brings, access, images, store::tables},
+    region::{Brings, Region, access, images, store::tables},
 };
 use axum::Json;
 
-pub async fn authority(region: Shared, _: Params<Nothing>) -> Json<Ca> {
-    Json(Ca {
-        pem: region.authority.pem.clone(),
-    })
+pub async fn authority(region: Shared, _: Params<Nothing>) -> Reply<Ca> {
+    let renew = |region: &Region| region.web_trust.renew(&region.store, region.authority()?);
+    let pem = region.with_region(renew).await?;
+    Ok(Json(Ca { pem }))
 }
 
 pub async fn audit(
@@ -61,10 +61,7 @@ pub async fn secrets(
 ) -> Reply<Page<SecretInfo>> {
     let mut sealed = region.read(|tx| tx.all(tables::SECRETS)).await?;
     sealed.retain(|secret| meets(&filter.name, Some(&secret.name)));
-    let secrets = sealed.into_iter().map(|secret| SecretInfo {
-        name: secret.name,
-        updated: secret.updated,
-    });
+    let secrets = sealed.iter().map(images::secret_info);
     paging
         .cut(secrets, |secret| secret.name.to_string())
         .map(Json)
@@ -78,6 +75,7 @@ pub async fn put_secret(
 ) -> Reply<Changed<SecretInfo>> {
     region
         .change(actor.0.0, Brings::Nothing, move |tx| {
+            images::check_secret_version(tx, &name, request.if_version.as_deref())?;
             images::put_secret(tx, name, &request.value)
         })
         .await
@@ -88,9 +86,11 @@ pub async fn remove_secret(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Name>,
+    Optional(seen): Optional<IfVersion>,
 ) -> Reply<Changed<SecretInfo>> {
     region
-        .change(actor.0.0, Brings::Nothing, |tx| {
+        .change(actor.0.0, Brings::Nothing, move |tx| {
+            images::check_secret_version(tx, &name, seen.if_version.as_deref())?;
             images::remove_secret(tx, name)
         })
         .await
@@ -128,12 +128,11 @@ pub async fn revoke_token(
     actor: Acting,
     Segment(id): Segment<Id>,
 ) -> Reply<TokenInfo> {
-    Ok(Json(
-        region
-            .write(actor.0.0, move |tx| access::revoke_token(tx, id))
-            .await?
-            .0,
-    ))
+    // It waits for the racks, which remember it for a region that is restored.
+    let revoked = region.change(actor.0.0, Brings::Nothing, move |tx| {
+        access::revoke_token(tx, id)
+    });
+    Ok(Json(revoked.await?.result))
 }
 
 pub async fn backup(region: Shared, actor: Acting, _: Params<Nothing>) -> Result<Download, Error> {

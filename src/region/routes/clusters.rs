@@ -2,8 +2,11 @@
 
 use super::{Acting, Reply, Shared};
 use crate::{
-    api::{ClusterFilter, ClusterQuery, ClusterView, Page, Rendered, TakeDown, TakenDown, meets},
-    http::{Input, Listing, Params, Segment},
+    api::{
+        Advance, ClusterFilter, ClusterQuery, ClusterView, Page, Rendered, TakeDown, TakenDown,
+        meets,
+    },
+    http::{Input, Listing, Optional, Params, Segment},
     model::Label,
     region::{
         clusters::{self, Standing},
@@ -51,8 +54,10 @@ pub async fn advance(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Label>,
+    Optional(request): Optional<Advance>,
 ) -> Reply<ClusterView> {
-    clusters::advance(&region, actor.0.0, name).await.map(Json)
+    let advanced = clusters::advance(&region, actor.0.0, name, request);
+    advanced.await.map(Json)
 }
 
 pub async fn down(

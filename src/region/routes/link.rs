@@ -5,10 +5,10 @@ use crate::{
     api::{Code, Error},
     http::{Content, Input, Segment, read_body, respond, with_error_shape},
     link::peer::{Card, Introduction, MEET},
-    link::rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll},
+    link::rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll, Position},
     link::services::{self, Names, NamesPoll, PackageWanted},
     model::{Digest, Id, Time},
-    region::{Region, facts, grants, listen::Peer, pairs, share, store::Tx},
+    region::{Region, facts, grants, listen::Peer, pairs, share, store::Tx, vacated},
 };
 use axum::{
     Extension, Json, Router,
@@ -171,8 +171,18 @@ async fn heartbeat(
     {
         heartbeat.have = None;
     }
+    let rack = peer.rack()?;
+    if let Some(Position { revision, .. }) = heartbeat.have.filter(|_| !heartbeat.alone) {
+        let (asking, telling) = (rack.clone(), rack.clone());
+        let is_news = move |tx: &Tx<'_>| Ok(vacated::heard(tx, &asking, revision)?.is_some());
+        if region.read(is_news).await? {
+            let note = move |tx: &mut Tx<'_>| vacated::acknowledge(tx, &telling, revision);
+            // With a full disk, the address only stays barred for longer.
+            drop(region.write(String::new(), note).await);
+        }
+    }
     let now = Time::now();
-    region.presence.hear(peer.rack()?, now, heartbeat);
+    region.presence.hear(rack, now, heartbeat);
     Ok(Json(now))
 }
 

@@ -4,10 +4,10 @@ use super::{Acting, Reply, Shared};
 use crate::{
     api::{
         Accept, Changed, Code, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page,
-        Release, Rescue, Selection, SetNodes, TokenRole,
+        Release, Rescue, Selection, SetNodes, TokenRole, Versions,
     },
     http::{Input, Listing, Nothing, Params, Segment},
-    model::Node,
+    model::{Node, Site},
     region::{Brings, commands, declare, grants, rescue, store::Tx},
 };
 use axum::{Extension, Json};
@@ -38,12 +38,11 @@ pub async fn show(
 async fn change<T: Send + 'static>(
     region: Shared,
     actor: Acting,
+    (seen, brings): (Versions, Brings),
     work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
 ) -> Reply<Changed<T>> {
-    region
-        .change(actor.0.0, Brings::Nothing, work)
-        .await
-        .map(Json)
+    let work = move |tx: &mut Tx<'_>| commands::check_versions(tx, &seen).and_then(|()| work(tx));
+    region.change(actor.0.0, brings, work).await.map(Json)
 }
 
 pub async fn declare(
@@ -57,59 +56,65 @@ pub async fn declare(
             format!("setting power secrets needs the role admin, and the token has {role}");
         return Err(Error::new(Code::Forbidden, message));
     }
-    change(region, actor, |tx| declare::declare(tx, request)).await
+    let terms = (request.if_version.clone(), Brings::Nothing);
+    change(region, actor, terms, |tx| declare::declare(tx, request)).await
 }
 
 pub async fn accept(region: Shared, actor: Acting, Input(request): Input<Accept>) -> Nodes {
-    change(region, actor, |tx| commands::accept(tx, request)).await
+    let terms = (request.if_version.clone(), Brings::Nothing);
+    change(region, actor, terms, |tx| commands::accept(tx, request)).await
 }
 
 pub async fn set(region: Shared, actor: Acting, Input(request): Input<SetNodes>) -> Nodes {
-    change(region, actor, move |tx| commands::set(tx, &request)).await
+    let terms = (request.if_version.clone(), Brings::Nothing);
+    change(region, actor, terms, move |tx| commands::set(tx, &request)).await
 }
 
 pub async fn delete(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
-    change(region, actor, move |tx| {
-        commands::delete(tx, &request.nodes)
-    })
-    .await
+    let terms = (request.if_version, Brings::Nothing);
+    let work = move |tx: &mut Tx<'_>| commands::delete(tx, &request.nodes);
+    change(region, actor, terms, work).await
 }
 
 pub async fn deploy(region: Shared, actor: Acting, Input(request): Input<Deploy>) -> Nodes {
     region.hold_templates().await?;
     let blobs = region.blobs.clone();
-    region
-        .change(actor.0.0, Brings::Files, move |tx| {
-            commands::deploy(tx, &blobs, &request)
-        })
-        .await
-        .map(Json)
+    let terms = (request.if_version.clone(), Brings::Files);
+    let work = move |tx: &mut Tx<'_>| commands::deploy(tx, &blobs, &request);
+    change(region, actor, terms, work).await
 }
 
 pub async fn reject(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
-    step(region, actor, request, "rejected", Node::reject).await
+    step(region, actor, request, "rejected", |_, _, node| {
+        node.reject().map_err(Error::conflict)
+    })
+    .await
 }
 
 pub async fn abort(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
-    step(region, actor, request, "aborted", Node::abort).await
+    step(region, actor, request, "aborted", |_, _, node| {
+        node.abort().map_err(Error::conflict)
+    })
+    .await
 }
 
 pub async fn adopt(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
-    step(region, actor, request, "adopted", Node::adopt).await
+    step(region, actor, request, "adopted", commands::adopt).await
 }
 
 pub async fn release(region: Shared, actor: Acting, Input(request): Input<Release>) -> Nodes {
-    change(region, actor, move |tx| grants::release(tx, &request)).await
+    let terms = (request.if_version.clone(), Brings::Nothing);
+    change(region, actor, terms, move |tx| {
+        grants::release(tx, &request)
+    })
+    .await
 }
 
 pub async fn rescue(region: Shared, actor: Acting, Input(request): Input<Rescue>) -> Nodes {
     let blobs = region.blobs.clone();
-    region
-        .change(actor.0.0, Brings::Files, move |tx| {
-            rescue::rescue(tx, &blobs, &request)
-        })
-        .await
-        .map(Json)
+    let terms = (request.if_version.clone(), Brings::Files);
+    let work = move |tx: &mut Tx<'_>| rescue::rescue(tx, &blobs, &request);
+    change(region, actor, terms, work).await
 }
 
 async fn step(
@@ -117,12 +122,9 @@ async fn step(
     actor: Acting,
     request: Selection,
     verb: &'static str,
-    step: fn(&mut Node) -> Result<(), String>,
+    step: fn(&Tx<'_>, &Site, &mut Node) -> Result<(), Error>,
 ) -> Nodes {
-    let work = move |tx: &mut Tx<'_>| {
-        commands::each(tx, &request.nodes, verb, false, |_, _, node| {
-            step(node).map_err(Error::conflict)
-        })
-    };
-    change(region, actor, work).await
+    let terms = (request.if_version, Brings::Nothing);
+    let work = move |tx: &mut Tx<'_>| commands::each(tx, &request.nodes, verb, false, step);
+    change(region, actor, terms, work).await
 }

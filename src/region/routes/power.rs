@@ -10,7 +10,7 @@ use crate::{
         rack::{Answer, Question},
     },
     model::{Name, Node},
-    region::{Region, pairs, store::Tx},
+    region::{Region, commands, pairs, store::Tx},
 };
 use axum::Json;
 use futures_util::future::join_all;
@@ -19,23 +19,30 @@ use std::{collections::BTreeMap, sync::Arc};
 type Reports = Reply<Vec<PowerReport>>;
 
 pub async fn status(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Reports {
-    give(region, actor, Order::Status, request.nodes).await
+    give(region, actor, Order::Status, request).await
 }
 
 pub async fn switch(region: Shared, actor: Acting, Input(request): Input<SetPower>) -> Reports {
-    give(region, actor, Order::try_from(&request)?, request.nodes).await
+    let order = Order::try_from(&request)?;
+    let SetPower {
+        nodes, if_version, ..
+    } = request;
+    give(region, actor, order, Selection { nodes, if_version }).await
 }
 
 pub async fn compose(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Reports {
-    give(region, actor, Order::Compose, request.nodes).await
+    give(region, actor, Order::Compose, request).await
 }
 
 pub async fn decompose(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Reports {
-    give(region, actor, Order::Decompose, request.nodes).await
+    give(region, actor, Order::Decompose, request).await
 }
 
-async fn give(region: Shared, actor: Acting, order: Order, names: Vec<String>) -> Reports {
-    self::order(&region, &actor.0.0, order, names)
+async fn give(region: Shared, actor: Acting, order: Order, request: Selection) -> Reports {
+    let Selection { nodes, if_version } = request;
+    let check = move |tx: &Tx<'_>| commands::check_versions(tx, &if_version);
+    region.read(check).await?;
+    self::order(&region, &actor.0.0, order, nodes)
         .await
         .map(Json)
 }

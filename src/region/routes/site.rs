@@ -2,9 +2,9 @@
 
 use super::{Acting, Reply, Shared};
 use crate::{
-    api::{Apply, Changed, Error, ImageFilter, LiveSite, Page},
-    http::{Input, Listing, Nothing, Params, Segment},
-    model::{Blob, Image, Name, plan::Plan},
+    api::{Apply, Changed, Error, IfVersion, ImageFilter, ImageView, LiveSite, Page},
+    http::{Input, Listing, Nothing, Optional, Params, Segment},
+    model::{Blob, Image, Name, plan::Plan, version_of},
     region::{Brings, declare, images, store::tables},
 };
 use axum::{Json, body::Body};
@@ -38,7 +38,10 @@ pub async fn apply(
 }
 
 pub async fn upload(region: Shared, actor: Acting, body: Body) -> Reply<Blob> {
-    let blob = region.take_file(body).await?;
+    let (blob, is_new) = region.take_file(body).await?;
+    if !is_new {
+        return Ok(Json(blob));
+    }
     let message = format!("{} bytes uploaded as {}", blob.size, blob.sha256);
     region
         .write(actor.0.0, |tx| {
@@ -51,10 +54,14 @@ pub async fn upload(region: Shared, actor: Acting, body: Body) -> Reply<Blob> {
 pub async fn images(
     region: Shared,
     Listing(paging, filter): Listing<ImageFilter>,
-) -> Reply<Page<Image>> {
+) -> Reply<Page<ImageView>> {
     let mut images = region.read(|tx| tx.all(tables::IMAGES)).await?;
     images.retain(|image| filter.admits(image));
-    paging.cut(images, |image| image.name.to_string()).map(Json)
+    let page = paging.cut(images, |image| image.name.to_string())?;
+    Ok(Json(page.map(|image| ImageView {
+        version: version_of(&image),
+        image,
+    })))
 }
 
 /// An image, and no other field.
@@ -62,6 +69,8 @@ pub async fn images(
 pub struct NewImage {
     #[serde(flatten)]
     image: Image,
+    /// Refuse unless the image that it replaces has this `version`.
+    if_version: Option<String>,
     /// Racks must read a newer region's images, so `Image` itself refuses no field.
     #[serde(flatten)]
     #[schemars(skip)]
@@ -72,11 +81,18 @@ pub async fn put_image(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Name>,
-    Input(NewImage { image, fields }): Input<NewImage>,
+    Input(NewImage {
+        image,
+        if_version,
+        fields,
+    }): Input<NewImage>,
 ) -> Reply<Changed<Image>> {
     let known = serde_json::to_value(&image).map_err(Error::internal)?;
-    // `contents` may be null, and is then not written out.
-    let is_unknown = |field: &&String| known.get(field).is_none() && *field != "contents";
+    // `contents` may be null, and is then not written out. An image that was read from
+    // the list has its `version`.
+    let is_unknown = |field: &&String| {
+        known.get(field).is_none() && !["contents", "version"].contains(&field.as_str())
+    };
     if let Some(field) = fields.keys().find(is_unknown) {
         return Err(Error::invalid(format!(
             "this kind of image has no field {:?}; correct it, or leave it out",
@@ -92,6 +108,7 @@ pub async fn put_image(
     let blobs = region.blobs.clone();
     region
         .change(actor.0.0, Brings::Files, move |tx| {
+            images::check_image_version(tx, &name, if_version.as_deref())?;
             images::put_image(tx, &blobs, image)
         })
         .await
@@ -102,9 +119,11 @@ pub async fn remove_image(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Name>,
+    Optional(seen): Optional<IfVersion>,
 ) -> Reply<Changed<Image>> {
     let removed = region
         .change(actor.0.0, Brings::Nothing, move |tx| {
+            images::check_image_version(tx, &name, seen.if_version.as_deref())?;
             images::remove_image(tx, &name)
         })
         .await?;

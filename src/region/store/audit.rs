@@ -6,7 +6,7 @@
 use super::{Tx, encode, integer};
 use crate::{
     api::{AuditEntry, AuditFilter, Code, Error, Page, Paging},
-    model::{Name, Node},
+    model::{Name, Node, Webhook, printable},
 };
 use std::cell::Cell;
 
@@ -32,6 +32,19 @@ impl Trail {
 
 fn is_person(actor: &str) -> bool {
     actor.starts_with("user ") || actor.starts_with("token ")
+}
+
+/// A kind that no entry can have would find nothing, as if nothing had been done.
+fn check_kind(kind: &str) -> Result<(), Error> {
+    let own = ["file", "file.uploaded", "node.ordered", "region.changed"];
+    let known = Webhook::filters().chain(own.map(str::to_owned));
+    let shown = printable(kind, 80);
+    match known.min_by_key(|it| strsim::damerau_levenshtein(&shown, it)) {
+        Some(meant) if meant != kind => Err(Error::invalid(format!(
+            "no entry has the kind {shown}; did you mean {meant}?"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 impl Tx<'_> {
@@ -108,6 +121,9 @@ impl Tx<'_> {
             Some("") => Err(Error::invalid("a filter is empty; leave it out")),
             text => Ok(text.unwrap_or_default().to_owned()),
         };
+        if let Some(kind) = filter.kind.as_ref().filter(|it| !it.is_empty()) {
+            check_kind(kind)?;
+        }
         let name = text(&filter.node)?.to_ascii_lowercase();
         let id = match filter.node.as_ref().map(|text| self.find_node(text)) {
             Some(Ok(node)) => node.id.to_string(),

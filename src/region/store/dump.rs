@@ -9,13 +9,13 @@ use super::{
 };
 use crate::{
     api::Error,
-    model::{Id, Time},
-    storage::{Vault, archive, write_private},
+    link::rack::Position,
+    model::Time,
+    storage::{Vault, archive, read_bytes, write_private},
 };
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::{
-    fs,
     io::{self, BufRead, Write},
     path::Path,
 };
@@ -23,6 +23,8 @@ use std::{
 const HEADER: u8 = b'h';
 const TABLE: u8 = b't';
 const ROW: u8 = b'r';
+/// Before the key of an epoch that a restore has ended.
+const DISOWNED: &str = "disowned/";
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -74,11 +76,21 @@ impl Tx<'_> {
 
     /// Begins a history that no rack has a place in, so that each is compared anew.
     pub fn disown_past(&mut self) -> Result<(), Error> {
-        self.counters.epoch = Id::random();
-        for epoch in self.keys(tables::EPOCHS)? {
-            self.delete(tables::EPOCHS, &epoch)?;
+        self.begin_epoch()?;
+        let epochs = self.keys(tables::EPOCHS)?.into_iter();
+        for (epoch, end) in epochs.zip(self.all(tables::EPOCHS)?) {
+            if !epoch.starts_with(DISOWNED) {
+                self.delete(tables::EPOCHS, &epoch)?;
+                self.put(tables::EPOCHS, &format!("{DISOWNED}{epoch}"), &end)?;
+            }
         }
         Ok(())
+    }
+
+    /// Whether a position is older than the backup that the region was restored from.
+    pub fn predates_backup(&self, position: Position) -> Result<bool, Error> {
+        let end = self.get(tables::EPOCHS, &format!("{DISOWNED}{}", position.epoch))?;
+        Ok(end.is_some_and(|end| position.revision < end))
     }
 }
 
@@ -161,11 +173,10 @@ fn empty(folder: &Path, database: Option<&Database>) -> anyhow::Result<Engine> {
         return sqlite::open(&path, &[]);
     };
     let engine = postgres::open(database);
-    let tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()";
     ensure!(
         engine
             .begin(Access::Read)?
-            .rows(tables, Vec::new())?
+            .rows(postgres::TABLES, Vec::new())?
             .is_empty(),
         "{database} is not empty; create a new database, and name it in rackd.toml"
     );
@@ -175,7 +186,7 @@ fn empty(folder: &Path, database: Option<&Database>) -> anyhow::Result<Engine> {
 /// Another key may be all that opens another region's secrets, so it stays.
 fn place_key(folder: &Path, key: &[u8]) -> anyhow::Result<Vault> {
     let path = folder.join(KEY_FILE);
-    match fs::read(&path) {
+    match read_bytes(&path, Vault::KEY_BYTES) {
         Ok(present) => ensure!(
             present == key,
             "{} is the key of another region; move that folder aside first",

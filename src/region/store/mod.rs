@@ -29,10 +29,18 @@ use crate::{
     link::rack::Position,
     model::{Id, Name, Site, Time},
     storage::Vault,
+    sync::lock,
 };
-use engine::{Access, Engine, Params, Row, Transaction};
+use engine::{Access, DAMAGED, Engine, Params, Row, Transaction};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{cell::RefCell, collections::BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::BTreeSet,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 pub const MIGRATIONS: &[&str] = &[
     include_str!("1.sql"),
@@ -48,6 +56,10 @@ pub struct Store {
     database: Option<Database>,
     /// Tells this process from those others.
     pub process: Id,
+    /// Why nothing can be done yet: the database has not been reached and checked.
+    closed: Mutex<Option<Error>>,
+    /// A damaged page or record has been met.
+    damaged: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -99,14 +111,16 @@ impl Store {
         now: Time,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error>,
     ) -> Result<(T, Effects), Error> {
-        let mut tx = Tx::over(self, self.engine.begin(Access::Write)?, actor, now)?;
-        // The server may have gone back in time since the last connection.
-        if tx.sql.is_first() {
-            tx.begin_epoch()?;
-            tx.trail = audit::Trail::new(actor);
-        }
-        let result = work(&mut tx)?;
-        Ok((result, tx.commit()?))
+        self.noting_damage(|| {
+            let mut tx = Tx::over(self, self.begin(Access::Write)?, actor, now)?;
+            // The server may have gone back in time since the last connection.
+            if tx.sql.is_first() {
+                tx.begin_epoch()?;
+                tx.trail = audit::Trail::new(actor);
+            }
+            let result = work(&mut tx)?;
+            Ok((result, tx.commit()?))
+        })
     }
 
     /// Shows `work` one moment, and holds up no writer. It blocks.
@@ -115,7 +129,25 @@ impl Store {
         now: Time,
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        work(&Tx::over(self, self.engine.begin(Access::Read)?, "", now)?)
+        self.noting_damage(|| work(&Tx::over(self, self.begin(Access::Read)?, "", now)?))
+    }
+
+    /// Whether it has started, and has met no damage since.
+    pub fn is_usable(&self) -> bool {
+        lock(&self.closed).is_none() && !self.damaged.load(Ordering::Relaxed)
+    }
+
+    fn begin(&self, access: Access) -> Result<Transaction<'_>, Error> {
+        let closed = lock(&self.closed).clone();
+        closed.map_or_else(|| self.engine.begin(access), Err)
+    }
+
+    fn noting_damage<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        work().inspect_err(|error| {
+            if error.message.contains(DAMAGED) && !self.damaged.swap(true, Ordering::Relaxed) {
+                tracing::error!("{error}");
+            }
+        })
     }
 }
 
@@ -192,6 +224,11 @@ impl<'a> Tx<'a> {
         Ok(())
     }
 
+    /// The revision that this transaction makes, if it makes one.
+    pub fn own_revision(&self) -> u64 {
+        self.before.revision + 1
+    }
+
     pub fn catalog_revision(&self) -> u64 {
         self.counters.catalog
     }
@@ -225,7 +262,9 @@ impl<'a> Tx<'a> {
 
     pub fn put_site(&mut self, site: &Site) -> Result<(), Error> {
         self.catalog_changed();
-        super::pairs::site_changed(self, &self.site()?, site)?;
+        let old = self.site()?;
+        super::pairs::site_changed(self, &old, site)?;
+        super::handovers::site_changed(self, &old, site)?;
         self.put(tables::SITE, "site", site)
     }
 
@@ -268,11 +307,8 @@ fn encode(value: &impl Serialize) -> Result<String, Error> {
 }
 
 fn decode<T: DeserializeOwned>(body: &str) -> Result<T, Error> {
-    serde_json::from_str(body).map_err(|error| {
-        Error::internal(format!(
-            "the region's database holds a damaged record: {error}"
-        ))
-    })
+    serde_json::from_str(body)
+        .map_err(|error| engine::damaged(&format_args!("a record cannot be read: {error}")))
 }
 
 /// SQL integers are signed; no counter gets near the difference.

@@ -194,7 +194,7 @@ impl Tx<'_> {
             for mac in node.macs() {
                 self.run("INSERT INTO macs VALUES ($1, $2)", (mac.to_string(), &id))?;
             }
-            for (_, ip) in node.plane_ips() {
+            for ip in node.further_ips() {
                 self.run(
                     "INSERT INTO plane_ips VALUES ($1, $2)",
                     (ip.to_string(), &id),

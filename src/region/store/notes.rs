@@ -3,7 +3,10 @@
 
 use super::{
     Effects, Store, Tx, decode, encode,
-    engine::{Access, Params, Transaction, postgres::Session},
+    engine::{
+        Access, Params, Transaction,
+        postgres::{END_FROZEN, Session},
+    },
 };
 use crate::{api::Error, model::Id};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -42,9 +45,18 @@ impl Store {
 
     /// Tells every process, this one too. It blocks.
     pub fn tell<T: Serialize>(&self, notes: Vec<T>) -> Result<(), Error> {
-        let sql = self.engine.begin(Access::Aside)?;
+        let sql = self.begin(Access::Aside)?;
         for note in notes {
             self.send(&sql, Message::Told(note))?;
+        }
+        sql.commit()
+    }
+
+    /// Takes the writers' turn and the lead from a process that has frozen. It blocks.
+    pub fn end_frozen(&self) -> Result<(), Error> {
+        let sql = self.engine.begin(Access::Aside)?;
+        if !sql.rows(END_FROZEN, Vec::new())?.is_empty() {
+            tracing::warn!("another of the region's processes has frozen; its change was undone");
         }
         sql.commit()
     }

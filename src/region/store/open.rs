@@ -8,28 +8,68 @@ use super::{
 use crate::{
     api::Error,
     model::{Id, Time},
-    storage::{RETIRED, Vault},
+    storage::{RETIRED, Vault, holds_data},
+    sync::lock,
 };
 use anyhow::{Context, ensure};
-use std::path::Path;
+use std::{path::Path, sync::Mutex};
 
 pub const KEY_FILE: &str = "secret.key";
 pub const SQLITE_FILE: &str = "region.db";
 
 impl Store {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        Self::start(own(folder)?, folder, None)
+        let path = folder.join(SQLITE_FILE);
+        ensure!(
+            !Self::has_run(folder) || holds_data(&path) && sqlite::format_of(&path)? != 0,
+            "{} is missing or empty, and this region has run before; put it back, or run \
+             `rackd restore`; to start a new region instead, move {} aside",
+            path.display(),
+            folder.display()
+        );
+        let engine = own(folder)?;
+        let vault = prepare(&engine, folder, None)?;
+        Self::new(engine, vault, None).started(folder)
     }
 
-    pub fn open_shared(folder: &Path, database: &Database) -> anyhow::Result<Self> {
+    /// With `may_wait`, a database that cannot be reached leaves the store closed until
+    /// [`Self::try_again`] succeeds.
+    pub fn open_shared(folder: &Path, database: &Database, may_wait: bool) -> anyhow::Result<Self> {
         ensure!(
             !Self::is_in(folder)?,
             "{} holds a region in SQLite; run `rackd move-to-postgres`, or take database out of rackd.toml",
             folder.display()
         );
-        let store = Self::start(postgres::open(database), folder, Some(database))?;
-        sqlite::retire(&folder.join(SQLITE_FILE))?;
-        Ok(store)
+        let engine = postgres::open(database);
+        if let Some(away) = engine.begin(Access::Read).err() {
+            ensure!(may_wait && Self::has_run(folder), away);
+            let vault = Vault::open(&folder.join(KEY_FILE), true)?;
+            let store = Self::new(engine, vault, Some(database));
+            *lock(&store.closed) = Some(away);
+            return Ok(store);
+        }
+        let vault = prepare(&engine, folder, Some(database))?;
+        Self::new(engine, vault, Some(database)).started(folder)
+    }
+
+    /// Opens a store that is closed, or keeps the reason why it cannot.
+    pub fn try_again(&self, folder: &Path) -> Result<(), Error> {
+        if lock(&self.closed).is_none() {
+            return Ok(());
+        }
+        let prepared = prepare(&self.engine, folder, self.database.as_ref());
+        let refusal = prepared
+            .err()
+            .map(|it| Error::unavailable(format!("{it:#}")));
+        lock(&self.closed).clone_from(&refusal);
+        refusal.map_or_else(|| self.new_epoch(), Err)
+    }
+
+    /// Whether the folder has been a region's, whatever has become of its database.
+    pub fn has_run(folder: &Path) -> bool {
+        [KEY_FILE, "blobs"]
+            .iter()
+            .any(|it| folder.join(it).exists())
     }
 
     /// Whether the folder holds a region in SQLite.
@@ -64,6 +104,8 @@ impl Store {
             shared: database.is_some(),
             database: database.cloned(),
             process: Id::random(),
+            closed: Mutex::default(),
+            damaged: false.into(),
         }
     }
 
@@ -71,27 +113,59 @@ impl Store {
         self.shared
     }
 
-    fn start(engine: Engine, folder: &Path, database: Option<&Database>) -> anyhow::Result<Self> {
-        let sql = engine.begin(Access::Write)?;
-        migrate(&sql, MIGRATIONS.len())?;
-        let counters = Counters {
-            epoch: Id::random(),
-            revision: 0,
-            catalog: 0,
-            intent: 0,
-            last_event: 0,
-            room: 0,
-        };
-        sql.run(
-            "INSERT INTO settings VALUES ('counters', $1) ON CONFLICT DO NOTHING",
-            vec![encode(&counters)?.into()],
-        )?;
-        let vault = vault(&sql, &folder.join(KEY_FILE), database.is_some())?;
-        sql.commit()?;
-        let store = Self::new(engine, vault, database);
-        store.transact("region", Time::now(), |tx: &mut Tx<'_>| tx.begin_epoch())?;
-        Ok(store)
+    fn started(self, folder: &Path) -> anyhow::Result<Self> {
+        self.new_epoch()?;
+        if self.shared {
+            sqlite::retire(&folder.join(SQLITE_FILE))?;
+        }
+        Ok(self)
     }
+
+    fn new_epoch(&self) -> Result<(), Error> {
+        let begin = |tx: &mut Tx<'_>| tx.begin_epoch();
+        self.transact("region", Time::now(), begin).map(drop)
+    }
+}
+
+/// Brings the database to this version's format, and returns its key.
+fn prepare(engine: &Engine, folder: &Path, database: Option<&Database>) -> anyhow::Result<Vault> {
+    if database.is_some() {
+        // It may hold the turn, with no other process to end it.
+        engine
+            .begin(Access::Aside)?
+            .rows(postgres::END_FROZEN, Vec::new())?;
+    }
+    let sql = engine.begin(Access::Write)?;
+    if let Some(database) = database
+        && sql.format()? == 0
+    {
+        ensure!(
+            sql.rows(postgres::TABLES, Vec::new())?.is_empty(),
+            "{database} holds another program's tables; correct database in rackd.toml"
+        );
+        ensure!(
+            !Store::has_run(folder),
+            "{database} is empty, and this region has run before; correct database in \
+             rackd.toml, or run `rackd restore`; to start a new region instead, move {} aside",
+            folder.display()
+        );
+    }
+    migrate(&sql, MIGRATIONS.len())?;
+    let counters = Counters {
+        epoch: Id::random(),
+        revision: 0,
+        catalog: 0,
+        intent: 0,
+        last_event: 0,
+        room: 0,
+    };
+    sql.run(
+        "INSERT INTO settings VALUES ('counters', $1) ON CONFLICT DO NOTHING",
+        vec![encode(&counters)?.into()],
+    )?;
+    let vault = vault(&sql, &folder.join(KEY_FILE), database.is_some())?;
+    sql.commit()?;
+    Ok(vault)
 }
 
 fn own(folder: &Path) -> anyhow::Result<Engine> {

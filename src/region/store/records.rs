@@ -26,6 +26,10 @@ pub mod tables {
     pub const PAIRING: Table<crate::region::pairs::Pairing> = Table("settings", PhantomData);
     pub const CLUSTERS: Table<crate::region::clusters::Progress> = Table("settings", PhantomData);
     pub const WEBHOOKS: Table<crate::region::webhooks::Places> = Table("settings", PhantomData);
+    pub const HANDOVERS: Table<Vec<crate::model::Handover>> = Table("settings", PhantomData);
+    pub const REVOKED: Table<Vec<crate::model::Digest>> = Table("settings", PhantomData);
+    pub const VACATED: Table<crate::region::vacated::Record> = Table("settings", PhantomData);
+    pub const WEB_TRUST: Table<crate::region::web_trust::Stored> = Table("settings", PhantomData);
     pub const IMAGES: Table<Image> = Table("images", PhantomData);
     pub const SECRETS: Table<SealedSecret> = Table("secrets", PhantomData);
     pub const RACKS: Table<RackRecord> = Table("racks", PhantomData);
@@ -120,13 +124,17 @@ impl Tx<'_> {
         Ok(images.map(|image| (image.name.clone(), image)).collect())
     }
 
-    /// As racks get it: without the webhooks, a key that an older one would refuse.
+    /// As racks get it: without the keys that are the region's alone, which an older
+    /// one would refuse.
     pub fn catalog(&self) -> Result<Catalog, Error> {
         let mut site = self.site()?;
         site.webhooks.clear();
+        site.backup_keys.clear();
         Ok(Catalog {
             site,
             images: self.images()?,
+            handovers: crate::region::handovers::open(self)?,
+            revoked: crate::region::revoked::list(self)?,
         })
     }
 

@@ -66,7 +66,12 @@ fn both_engines_tell_the_same_stories() {
         let (own, shared) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         story(&Store::open(own.path()).unwrap());
         story(
-            &Store::open_shared(shared.path(), &database(&server, &format!("d{number}"))).unwrap(),
+            &Store::open_shared(
+                shared.path(),
+                &database(&server, &format!("d{number}")),
+                false,
+            )
+            .unwrap(),
         );
     }
 }
@@ -196,7 +201,7 @@ fn readers_wait_for_no_writer_and_writers_take_turns(store: &Store) {
 fn processes_share_a_database_through_a_crash_until_it_is_newer() {
     let (mut server, folder) = (started(), tempfile::tempdir().unwrap());
     let database = database(&server, "region");
-    let open = || Store::open_shared(folder.path(), &database);
+    let open = || Store::open_shared(folder.path(), &database, false);
     let first = open().unwrap();
     let early = read(&first, |tx| Ok(tx.position()));
     let second = open().unwrap();
@@ -283,7 +288,7 @@ fn a_dump_goes_from_either_engine_to_the_other_with_every_table() {
     let again = load(second, Some(&database), &bytes).unwrap_err();
     assert!(again.to_string().contains("is not empty"), "{again}");
 
-    let shared = Store::open_shared(second, &database).unwrap();
+    let shared = Store::open_shared(second, &database, false).unwrap();
     assert_eq!(
         load(third, None, &dump(&shared)).unwrap(),
         write(&shared, contents)

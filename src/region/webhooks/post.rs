@@ -33,13 +33,15 @@ pub enum Attempt {
         /// The least pause that the receiver asked for.
         asked: Duration,
     },
+    /// The receiver objects to this message, or else to all of them.
+    Rejected(String),
     /// Trying again is of no use, for this reason.
     Stopped(String),
 }
 
 labelled!(Attempt {
     Self::Delivered => "delivered",
-    Self::Failed { .. } | Self::Stopped(_) => "failed",
+    Self::Failed { .. } | Self::Rejected(_) | Self::Stopped(_) => "failed",
 });
 
 impl Receiver {
@@ -93,6 +95,10 @@ impl Receiver {
                 let fix = "change its table or set its secret again to go on, or prune it";
                 return Attempt::Stopped(format!("{error}, so it wants no more; {fix}"));
             }
+            StatusCode::BAD_REQUEST
+            | StatusCode::PAYLOAD_TOO_LARGE
+            | StatusCode::UNSUPPORTED_MEDIA_TYPE
+            | StatusCode::UNPROCESSABLE_ENTITY => return Attempt::Rejected(error),
             status if status.is_redirection() => {
                 error += ", and no redirect is followed; put the final address in url";
             }

@@ -39,6 +39,11 @@ pub struct Courier {
     known: Option<Known>,
     /// In a row.
     failures: u32,
+    /// The last event that was offered while an earlier one stood rejected.
+    offered: u64,
+    /// Such an event that the receiver took. So it works, and an earlier event that it
+    /// still rejects is given up. One that rejects everything thus loses nothing.
+    taken: u64,
 }
 
 struct Known {
@@ -52,6 +57,7 @@ pub enum Wait {
     Nothing,
     Events,
     Pause(Duration),
+    EventsOrPause(Duration),
     Operator,
 }
 
@@ -63,6 +69,8 @@ impl Courier {
             seen: None,
             known: None,
             failures: 0,
+            offered: 0,
+            taken: 0,
         }
     }
 
@@ -75,7 +83,9 @@ impl Courier {
             Ok((seen, setting, events_after(tx, place.done, BATCH)?, place))
         };
         let (seen, setting, events, place) = self.region.read(read).await?;
-        self.seen = seen;
+        if std::mem::replace(&mut self.seen, seen) != seen {
+            (self.offered, self.taken) = (0, 0);
+        }
         let known = self.known.as_ref().map(|it| &it.setting);
         if let Some(setting) = setting.filter(|it| Some(it) != known) {
             let receiver = block_in_place(|| Receiver::new(&setting)).map(Arc::new);
@@ -96,6 +106,11 @@ impl Courier {
             Attempt::Delivered if more => (None, Wait::Nothing),
             Attempt::Delivered => (None, Wait::Events),
             Attempt::Stopped(error) => (Some(error), Wait::Operator),
+            Attempt::Rejected(error) => {
+                let pause = pause(self.failures, Duration::ZERO);
+                self.failures = self.failures.saturating_add(1);
+                (Some(error), self.offer_later(place.done, pause).await?)
+            }
             Attempt::Failed { error, asked } => {
                 let pause = pause(self.failures, asked);
                 self.failures = self.failures.saturating_add(1);
@@ -108,8 +123,9 @@ impl Courier {
             since: earlier.map_or(now, |it| it.since),
             error,
             retry: match wait {
-                Wait::Pause(pause) => Some(now + pause),
-                _ => None,
+                Wait::Pause(pause) | Wait::EventsOrPause(pause) => Some(now + pause),
+                Wait::Nothing | Wait::Events => Some(now),
+                Wait::Operator => None,
             },
         });
         if place != before {
@@ -133,17 +149,19 @@ impl Courier {
             let lost = event.id - 1 - place.done;
             let wanted = hook.wants(&event.kind, event.from != event.to);
             let loss = (lost > 0).then(|| Message::of_loss(place.done, event));
-            let own = wanted.then(|| Message::of(event));
+            let own = (wanted && event.id != self.taken).then(|| Message::of(event));
             for (message, done, lost) in [(loss, event.id - 1, lost), (own, event.id, 0)] {
                 if let Some(message) = message {
-                    let receiver = receiver.clone();
-                    let attempt = spawn_blocking(move || receiver.post(&message));
-                    let attempt = attempt.await.map_err(Error::internal)?;
-                    self.region.attempts.count(&attempt);
-                    if !matches!(attempt, Attempt::Delivered) {
-                        return Ok(attempt);
+                    match self.post(receiver, message).await? {
+                        Attempt::Delivered => place.delivered = Some(Time::now()),
+                        Attempt::Rejected(error) if event.id <= self.taken => {
+                            let (name, id) = (&self.name, event.id);
+                            tracing::warn!("webhook {name} does not get event {id}: {error}");
+                            place.lost += u64::from(done == id);
+                        }
+                        failed => return Ok(failed),
                     }
-                    (place.delivered, place.failure) = (Some(Time::now()), None);
+                    place.failure = None;
                 }
                 (place.done, place.lost) = (done, place.lost + lost);
             }
@@ -151,11 +169,51 @@ impl Courier {
         Ok(Attempt::Delivered)
     }
 
+    /// Offers what follows a rejected message, each event once.
+    async fn offer_later(&mut self, done: u64, pause: Duration) -> Result<Wait, Error> {
+        let after = self.offered.max(done + 1);
+        let events = self.region.read(move |tx| events_after(tx, after, BATCH));
+        let (events, started) = (events.await?, Instant::now());
+        let known = self.known.as_ref().ok_or_else(removed)?;
+        let receiver = known.receiver.as_ref().map_err(Error::internal)?;
+        for event in &events {
+            if started.elapsed() > ROUND {
+                return Ok(Wait::Nothing);
+            }
+            if (known.setting.hook).wants(&event.kind, event.from != event.to) {
+                match self.post(receiver, Message::of(event)).await? {
+                    Attempt::Rejected(_) => {}
+                    Attempt::Delivered => {
+                        (self.offered, self.taken) = (event.id, event.id);
+                        return Ok(Wait::Nothing);
+                    }
+                    Attempt::Failed { asked, .. } => {
+                        return Ok(Wait::Pause(pause.max(asked.min(LONGEST_ASKED))));
+                    }
+                    Attempt::Stopped(_) => return Ok(Wait::Pause(pause)),
+                }
+            }
+            self.offered = event.id;
+        }
+        Ok(match events.len() {
+            BATCH => Wait::Nothing,
+            _ => Wait::EventsOrPause(pause),
+        })
+    }
+
+    async fn post(&self, receiver: &Arc<Receiver>, message: Message) -> Result<Attempt, Error> {
+        let receiver = receiver.clone();
+        let attempt = spawn_blocking(move || receiver.post(&message));
+        let attempt = attempt.await.map_err(Error::internal)?;
+        self.region.attempts.count(&attempt);
+        Ok(attempt)
+    }
+
     fn log(&self, before: &Place, after: &Place) {
         let name = &self.name;
         if after.lost > before.lost {
             let lost = after.lost - before.lost;
-            tracing::warn!("webhook {name} fell so far behind that it lost {lost} events");
+            tracing::warn!("webhook {name} lost {lost} events");
         }
         match [before, after].map(|place| place.failure.as_ref().map(|it| &it.error)) {
             [old, Some(new)] if old != Some(new) => tracing::warn!("webhook {name}: {new}"),

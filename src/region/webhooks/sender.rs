@@ -85,6 +85,9 @@ impl Region {
                     Wait::Nothing => {}
                     Wait::Events => drop(tokio::join!(sleep(GATHER), news.changed())),
                     Wait::Pause(pause) => sleep(pause).await,
+                    Wait::EventsOrPause(pause) => {
+                        drop(tokio::join!(sleep(GATHER), timeout(pause, news.changed())));
+                    }
                     Wait::Operator => std::future::pending().await,
                 }
             };

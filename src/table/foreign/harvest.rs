@@ -68,8 +68,15 @@ impl Machine {
     /// The first address is the node's.
     pub fn address(&mut self, ip: Ipv4Addr) {
         if *self.row.spec.ip.get_or_insert(ip) != ip {
+            self.row.further_ips.insert(ip);
             self.drop("further addresses; planes are declared in the site file");
         }
+    }
+
+    /// One that it has on another NIC.
+    pub fn other_address(&mut self, ip: Ipv4Addr) {
+        self.row.further_ips.insert(ip);
+        self.drop("other NICs' addresses; planes are declared in the site file");
     }
 
     pub fn tag(&mut self, text: &str) {

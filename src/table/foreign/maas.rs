@@ -147,9 +147,7 @@ impl Entry {
             for text in fixed.filter_map(|link| link.ip_address.as_deref()) {
                 match text.parse() {
                     Ok(ip) if on_boot_nic => machine.address(ip),
-                    Ok(_) => {
-                        machine.drop("other NICs' addresses; planes are declared in the site file")
-                    }
+                    Ok(ip) => machine.other_address(ip),
                     Err(_) => machine.drop("IPv6 addresses"),
                 }
             }

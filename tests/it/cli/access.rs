@@ -87,6 +87,7 @@ fn a_list_of_several_pages_is_one_array() {
     let site = Site::single();
     let node = |number| DeclaredNode::new(None, NodeSpec::new(mac(number)));
     let request = Declare {
+        if_version: Default::default(),
         nodes: (1..=2100).map(node).collect(),
         dry_run: false,
     };

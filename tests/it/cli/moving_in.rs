@@ -57,7 +57,7 @@ fn maas_machines_arrive_whole_or_not_at_all() {
 #[test]
 fn init_writes_a_valid_folder_from_flags_and_never_overwrites() {
     let (folder, ctl) = alone();
-    let key = r#"ssh-ed25519 AAAAC3Nz o"ps\ {{ x }}"#;
+    let key = r#"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT o"ps\ {{ x }}"#;
     fs::write(folder.path().join("id.pub"), key).unwrap();
     fs::write(
         folder.path().join("id"),

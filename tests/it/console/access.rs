@@ -4,6 +4,7 @@ use super::{ROW, URL, assert_clean, console, go, ready, sign_in, site_with, toke
 use crate::harness::{
     Site,
     browser::{Browser, key},
+    stand_in::{StandIn, ok},
     wait_for, wait_until,
 };
 use serde_json::{Value, json};
@@ -98,5 +99,30 @@ fn a_viewer_is_offered_no_change_and_a_token_that_ends_signs_out() {
     browser.fill("#token", &token(&site, "--role admin --expires 8s"));
     browser.press(key::ENTER);
     browser.see("[role=alert]", "has expired");
+    assert_clean(&browser);
+}
+
+#[test]
+fn signing_out_reaches_a_tab_that_is_on_another_site() {
+    let site = site_with(Site::single(), "");
+    let browser = console(&site, "admin");
+    let away = json!({ "handle": browser.ask("/window/new", json!({})).unwrap()["handle"] });
+    browser.ask("/window", away.clone()).unwrap();
+    browser.open(URL);
+    browser.see("nav", "admin");
+    let other = StandIn::http(&browser.host, |_| ok(json!("another site")));
+    browser.open(&other.url);
+
+    let tab = browser.ask("/window/new", json!({})).unwrap();
+    browser.ask("/window", tab).unwrap();
+    browser.open(URL);
+    browser.click("button", "Sign out");
+    sign_in(&browser, &token(&site, "--role viewer --name viewer"));
+    browser.ask("/window", away).unwrap();
+    browser.ask("/back", json!({})).unwrap();
+    wait_until("the tab to be somebody else's, or nobody's", || {
+        let shown = browser.texts("nav, #token");
+        !shown.is_empty() && !shown.concat().contains("admin")
+    });
     assert_clean(&browser);
 }

@@ -103,7 +103,7 @@ fn the_keyboard_does_it_all_and_the_list_outlives_a_restore() {
     browser.press("jja");
     site.wait_for_state(mac(2), State::Ready);
     assert_eq!(site.node(mac(3)).state, State::New);
-    site.ctl().ok("backup before.backup");
+    site.ctl().ok("backup before.backup --unencrypted");
 
     browser.press(&format!("/0003{}", key::DOWN));
     browser.count(ROW, 1);
@@ -173,4 +173,27 @@ fn ten_thousand_nodes_make_few_rows_and_a_change_fetches_one() {
     browser.click("button", "Clear");
     browser.see("[role=grid][aria-rowcount='9990']", "");
     assert_clean(&browser);
+}
+
+#[test]
+fn a_dialog_that_was_open_during_another_change_does_nothing() {
+    let site = site_with(Site::single(), "");
+    let _machine = ready(&site, 1, "web");
+    let browser = console(&site, "operator");
+    go(&browser, &format!("nodes/{}", mac(1)));
+    let refused = |meanwhile: &str| {
+        site.ctl().ok(meanwhile);
+        browser.click(CONFIRM, "");
+        browser.see("dialog [role=alert]", "has changed since it was shown");
+        browser.click("dialog button", "Cancel");
+    };
+    browser.click("button", "Edit");
+    browser.fill("dialog [name=zone]", "a");
+    refused("node set web --name db --role db");
+    assert_eq!(site.node(mac(1)).name.as_str(), "db");
+
+    site.ctl().ok("node deploy db --profile disk --yes");
+    browser.click("button", "Abort");
+    browser.see("dialog", "stops the job");
+    refused("node abort db");
 }

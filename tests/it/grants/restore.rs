@@ -38,7 +38,7 @@ fn restores_and_converges(into_postgres: bool) {
     ctl.with_input("secret set word", "hunter2").expect(0);
     ctl.ok("node deploy n --profile bare --yes");
     let file = site.write("region.backup", "an older backup");
-    ctl.ok("backup region.backup");
+    ctl.ok("backup region.backup --unencrypted");
     assert_eq!(
         fs::metadata(&file).unwrap().permissions().mode() & 0o777,
         0o600
@@ -100,7 +100,7 @@ fn restores_and_converges(into_postgres: bool) {
         (ca.clone(), images)
     );
     assert_contains(&ctl.ok("secret list"), "word");
-    let remote = |line: &str| {
+    let with_token = |token: &str, line: &str| {
         let mut command = site.region.host.command(&site.programs.rackctl).unwrap();
         command.args(["--url", "https://198.18.0.1:7443", "--token", token.trim()]);
         command
@@ -108,9 +108,13 @@ fn restores_and_converges(into_postgres: bool) {
             .args(line.split(' '));
         crate::harness::Outcome::of(command.current_dir(site.scratch.dir()))
     };
+    // It may have been revoked since the backup.
+    assert_contains(&with_token(&token, "node list").expect(1).stderr, "revoked");
+    let token = ctl.ok("token create --role operator");
+    let remote = |line| with_token(&token, line);
     remote("node list").expect(0);
     assert_contains(
-        &remote("backup denied").expect(1).stderr,
+        &remote("backup denied --unencrypted").expect(1).stderr,
         "needs the role admin",
     );
     assert!(!site.scratch.dir().join("denied").exists());
@@ -138,7 +142,7 @@ fn restores_and_converges(into_postgres: bool) {
             .iter()
             .any(|it| it.kind == "node.lost" && it.message.contains("unseen"))
     );
-    ctl.ok("backup again.backup");
+    ctl.ok("backup again.backup --unencrypted");
 }
 
 #[test]
@@ -149,6 +153,33 @@ fn a_backup_is_restored_into_sqlite_and_the_rack_that_is_ahead_fills_it_in() {
 #[test]
 fn a_backup_is_restored_into_postgres_and_the_rack_that_is_ahead_fills_it_in() {
     restores_and_converges(true);
+}
+
+#[test]
+fn a_deleted_node_does_not_come_back_in_place_of_its_replacement() {
+    let (site, _) = site_with("");
+    let ctl = site.ctl();
+    let add = |number| {
+        format!(
+            "enlist add --mac {} --name db --ip 198.19.0.30",
+            mac(number)
+        )
+    };
+    ctl.ok(&add(2));
+    ctl.ok("backup region.backup --unencrypted");
+    ctl.ok("node delete db --yes");
+    ctl.ok(&add(3));
+    ctl.ok("node deploy db --profile bare --yes");
+    install(&Machine {
+        client: site.client(mac(3)),
+        disks: vec![disk("sda", Some("S3"), 100, "")],
+    });
+    site.wait_for_state("db", State::Deployed);
+    site.restore("region.backup");
+    site.wait_for_state(mac(3), State::Deployed);
+    let db = site.node("db");
+    assert_eq!((db.macs[0], db.ip), (mac(3), Some([198, 19, 0, 30].into())));
+    ctl.fails(&format!("node show {}", mac(2)));
 }
 
 #[test]
@@ -232,7 +263,7 @@ fn a_full_disk_under_the_region_is_named_and_loses_nothing() {
     assert_contains(&add(refused).expect(1).stderr, "state_dir is full");
     let upload = site.api("POST", "/v1/blobs", b"a small file");
     assert_contains(&String::from_utf8_lossy(&upload.body), "state_dir is full");
-    ctl.ok("backup while-full");
+    ctl.ok("backup while-full --unencrypted");
     let client = site.client(mac(1));
     client.lease();
     client.enlist();

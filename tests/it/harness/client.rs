@@ -296,6 +296,7 @@ pub fn inventory(mac: Mac) -> Inventory {
             path: "/dev/sda".to_owned(),
             serial: Some(format!("DISK-{}", mac.dashed())),
             size_bytes: 500 << 30,
+            blank: true,
             ..Disk::default()
         }],
         nics: vec![Nic {

@@ -108,8 +108,78 @@ fn a_torn_journal_tail_is_dropped_and_damage_before_it_is_refused() {
     }
 }
 
+#[test]
+fn missing_state_is_damage_and_no_fresh_start() {
+    let site = Site::single().ready();
+    site.ctl().ok("backup good --unencrypted");
+    site.rack.stop().unwrap();
+    let state = site.rack.state_dir();
+    let aside = site.scratch.dir().join("aside");
+    for name in ["region/region.db", "rack/rack.db"] {
+        fs::rename(state.join(name), &aside).unwrap();
+        for _ in ["missing", "empty"] {
+            assert_contains(
+                &refusal(&site, &site.rack),
+                &format!("{name} is missing or empty"),
+            );
+            fs::write(state.join(name), "").unwrap();
+        }
+        let sound = fs::read(&aside).unwrap();
+        let mut torn = sound.clone();
+        torn[2 * 4096..3 * 4096].fill(0x55);
+        fs::write(state.join(name), torn).unwrap();
+        assert_contains(&refusal(&site, &site.rack), "it is damaged");
+        fs::write(state.join(name), sound).unwrap();
+    }
+    fs::remove_dir_all(state.join("region")).unwrap();
+    assert_contains(&refusal(&site, &site.rack), "this rack serves a site");
+
+    // Even a region that is meant to be new replaces no backup.
+    fs::remove_dir_all(&state).unwrap();
+    site.rack.start().unwrap();
+    assert_contains(
+        &site.ctl().fails("backup good --unencrypted"),
+        "this region has no site",
+    );
+}
+
+#[test]
+fn a_region_that_meets_damage_is_not_ready() {
+    let site = Site::single().ready();
+    site.ctl()
+        .ok(&format!("enlist add --mac {} --name n", mac(1)));
+    let ready = || crate::monitoring::get_at_region(&site, "/readyz", None);
+    assert_eq!(ready(), "ok\n200");
+    let sql = rusqlite::Connection::open(site.rack.state_dir().join(DATABASES[0])).unwrap();
+    sql.execute("UPDATE nodes SET body = substr(body, 9)", [])
+        .unwrap();
+    assert_contains(&site.ctl().fails("node list"), "is damaged");
+    assert_eq!(ready(), "unavailable\n503");
+}
+
+#[test]
+fn with_a_full_disk_fixed_addresses_are_renewed_and_an_abort_stops_the_write() {
+    let site = Site::split_stopped();
+    let disk = start_on_small_disk(&site, 40);
+    let (site, machine) = crate::grants::furnish(site.ready(), "ip = '198.19.0.11'");
+    site.ctl().ok("node deploy n --yes");
+    let attempt = machine.attempt();
+    machine.claim(attempt).ok();
+    let mut filler = fs::File::create(disk.join("filler")).unwrap();
+    while filler.write_all(&[1; 4096]).is_ok() {}
+
+    // The first few may still fit in the journals' last blocks.
+    for number in 10..18 {
+        let other = site.client(mac(number));
+        other.ask_once(&other.discover().accepting(&other.ask(&other.discover())));
+    }
+    assert_eq!(machine.client.lease().yiaddr.octets(), [198, 19, 0, 11]);
+    assert_contains(&site.ctl().fails("node abort n"), "has stopped the job");
+    assert_ne!(machine.progress(attempt), 200);
+}
+
 /// Keeps a rack's state on a tmpfs that only it has mounted. Returns where we see it.
-fn start_on_small_disk(site: &Site, mebibytes: u32) -> std::path::PathBuf {
+pub fn start_on_small_disk(site: &Site, mebibytes: u32) -> std::path::PathBuf {
     let state = site.rack.state_dir();
     fs::create_dir(&state).unwrap();
     site.region.start().unwrap();

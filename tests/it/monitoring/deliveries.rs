@@ -1,7 +1,11 @@
 //! Webhooks when the receiver or the region fails.
 
 use super::receiver::{KEY, Receiver, TAKES, caught_up, verifies, wait_for_hook};
-use crate::harness::{Rackctl, Site, assert_contains, mac, stand_in::Asked, wait_until};
+use crate::harness::{
+    Rackctl, Site, assert_contains, mac,
+    stand_in::{Asked, StandIn, status},
+    wait_until,
+};
 use rackd::{
     api::{Event, WebhookState},
     model::Time,
@@ -125,6 +129,40 @@ fn a_receiver_can_ask_for_a_pause_or_an_end_and_cannot_redirect() {
 }
 
 #[test]
+fn a_rejected_event_is_given_up_only_for_a_receiver_that_takes_others() {
+    let (site, ctl, receiver) = region();
+    receiver.answer("400 Wrong Signature");
+    (1..=3).for_each(|number| add(&ctl, number));
+    wait_until("the last to be offered", || {
+        (receiver.server.take().iter()).any(|it| it.json()["data"]["node"] == "n3")
+    });
+    receiver.answer(TAKES);
+    assert_eq!(caught_up(&ctl).lost, 0);
+    assert_eq!(BTreeSet::from_iter(first_of_each(&receiver)).len(), 3);
+
+    let picky = StandIn::http(
+        &site.region.host,
+        |asked| match asked.json()["data"]["node"].as_str() {
+            Some("n4" | "n5") => status("400 Bad Request"),
+            _ => status(TAKES),
+        },
+    );
+    let table = receiver.table("cmdb", "events = ['node']");
+    site.write("site.toml", table.replace(&receiver.server.url, &picky.url));
+    ctl.ok("apply site.toml --yes");
+    (4..=7).for_each(|number| add(&ctl, number));
+    assert_eq!(caught_up(&ctl).lost, 2);
+    let nodes = picky
+        .take()
+        .into_iter()
+        .map(|it| it.json()["data"]["node"].take());
+    assert_eq!(
+        Vec::from_iter(nodes.filter(|it| it != "n4" && it != "n5")),
+        ["n6", "n7"]
+    );
+}
+
+#[test]
 fn a_stopped_webhook_that_is_pruned_and_added_again_starts_afresh() {
     let (site, ctl, receiver) = region();
     receiver.answer("410 Gone");
@@ -182,7 +220,7 @@ fn after_a_restore_old_events_keep_their_ids_and_new_ones_get_their_own() {
     let (site, ctl, receiver) = region();
     receiver.answer("503 Away");
     add(&ctl, 1);
-    ctl.ok("backup region.backup");
+    ctl.ok("backup region.backup --unencrypted");
     receiver.answer(TAKES);
     (2..=3).for_each(|number| add(&ctl, number));
     caught_up(&ctl);

@@ -89,7 +89,7 @@ fn a_seed_fetches_the_package_from_the_region_and_joins() {
     // The first of these addresses has nobody listening.
     let regions = "--region https://198.18.0.1:1 --region https://198.18.0.1";
     seed(&site, &root, &format!("{flags} {regions}"));
-    site.ctl().ok("backup saved");
+    site.ctl().ok("backup saved --unencrypted");
     root.ok("/tmp/runcmd");
     assert_eq!(
         root.orders()[1..],
@@ -108,7 +108,7 @@ fn a_seed_fetches_the_package_from_the_region_and_joins() {
 #[test]
 fn text_stays_text_and_a_package_with_another_sum_is_not_installed() {
     let (site, root) = site_and_root();
-    let key = "ssh-ed25519 AAAAC3Nz \"a\": {{ b }} #\\n'\u{85}\u{2028}\u{7f}é😀";
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT \"a\": {{ b }} #\\n'\u{85}\u{2028}\u{7f}é😀";
     site.write("key.pub", key);
     let name = "a'$(reboot);&*.deb";
     fs::write(root.path("srv").join(name), NOT_MUCH).unwrap();

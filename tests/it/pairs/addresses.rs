@@ -127,6 +127,29 @@ fn a_rack_is_added_to_a_live_subnet_and_then_the_first_loses_its_disk() {
 }
 
 #[test]
+fn a_fixed_address_passes_on_only_once_both_racks_know_that_it_is_free() {
+    let pair = Pair::joined().share("");
+    let ctl = pair.ctl();
+    let add = |name, number| {
+        format!(
+            "enlist add --mac {} --name {name} --ip 198.19.0.11",
+            mac(number)
+        )
+    };
+    ctl.ok(&add("old", 1));
+    pair.kill(1);
+    ctl.ok("node set old --ip 198.19.0.12");
+    assert_contains(
+        &ctl.fails(&add("new", 2)),
+        "may still be giving 198.19.0.11 to old",
+    );
+    pair.second.start().unwrap();
+    wait_for("the address to be free", || {
+        (ctl.run(&add("new", 2)).code == 0).then_some(())
+    });
+}
+
+#[test]
 fn a_machine_behind_a_relay_keeps_its_address_at_the_survivor() {
     let pair = Pair::joined();
     let far = pair.routed_network_to("198.19.0.1 198.19.0.4");

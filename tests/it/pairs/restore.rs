@@ -40,7 +40,7 @@ fn a_rack_that_was_away_before_the_backup_releases_nothing_that_its_peer_install
     let pair = with_disk_image();
     pair.kill(0);
     let state = install(&pair, 1);
-    pair.ctl().ok("backup region.backup");
+    pair.ctl().ok("backup region.backup --unencrypted");
     pair.kill(1);
     pair.restore("region.backup");
     bring_back(&pair, 0);
@@ -51,7 +51,7 @@ fn a_rack_that_was_away_before_the_backup_releases_nothing_that_its_peer_install
 #[test]
 fn the_peer_fills_in_for_a_rack_that_was_lost_with_the_region() {
     let pair = with_disk_image();
-    pair.ctl().ok("backup region.backup");
+    pair.ctl().ok("backup region.backup --unencrypted");
     let state = install(&pair, 0);
     // This returns once the peer has all that came before.
     pair.ctl().with_input("secret set word", "x").expect(0);

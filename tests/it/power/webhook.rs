@@ -50,6 +50,26 @@ fn changes(asked: Vec<Asked>) -> Vec<Value> {
 }
 
 #[test]
+fn cutting_the_power_of_a_protected_node_takes_its_name_and_a_yes() {
+    let site = Site::single();
+    let server = hook(&site, Arc::default());
+    let nodes = hooked(&server, 1) + &hooked(&server, 2);
+    site.apply(&format!("{SUBNET}{nodes}\nprotected = true"));
+    let ctl = site.ctl();
+    ctl.ok("node power on --all");
+    server.take();
+    assert_contains(&ctl.run("node power off --all").expect(0).stderr, "n02");
+    assert!(server.take().iter().all(|it| it.json()["node"] == "n01"));
+    for verb in ["off", "cycle"] {
+        let refusal = ctl.run(&format!("node power {verb} n02")).expect(2);
+        assert_contains(&refusal.stderr, "--yes");
+    }
+    assert!(server.take().is_empty());
+    ctl.ok("node power off n02 --yes");
+    assert_eq!(changes(server.take()), ["off"]);
+}
+
+#[test]
 fn each_node_succeeds_or_fails_by_itself() {
     let site = Site::single();
     let server = hook(&site, Arc::default());

@@ -231,7 +231,7 @@ fn check_the_log(site: Site) {
     }
     assert_eq!(all.last().unwrap().actor, "user root");
     assert_eq!(audit(&site, "--kind rack.joined")[0].actor, "rack dc0");
-    ctl.ok("backup copy");
+    ctl.ok("backup copy --unencrypted");
     assert_eq!(audit(&site, "--kind backup")[0].actor, "user root");
     let page = site.api("GET", "/v1/audit?limit=2&cursor=4", b"");
     let page: Page<AuditEntry> = page.json();

@@ -153,7 +153,7 @@ fn a_restore_earns_no_secret_by_hearsay_by_a_seat_or_by_an_old_join_token() {
     let cluster = "[cluster.k.roles]\ncontrol = { role = 'master', profile = 'p' }";
     let (site, _, neighbour) = stage(|_| cluster.to_owned());
     site.invite("dc1").unwrap();
-    site.ctl().ok("backup region.backup");
+    site.ctl().ok("backup region.backup --unencrypted");
     neighbour.enlist_as(other_board(&[mac(9), mac(1)])).ok();
     site.wait_for_state("n", State::Ready);
     let member = site.client(mac(2));

@@ -278,6 +278,60 @@ fn other_names_are_forwarded_for_the_sites_subnets_only() {
 }
 
 #[test]
+fn a_forwarder_that_is_dead_lossy_slow_or_cuts_its_reply_costs_no_answer() {
+    let site = site_with("", "[dns]\nforwarders = ['198.18.0.52', '198.18.0.53']");
+    let host = site.scratch.host("resolver").unwrap();
+    site.transit
+        .plug(&host, "eth0", None, Some("198.18.0.53/24"))
+        .unwrap();
+    host.ip("address add 198.18.0.52/24 dev eth0").unwrap();
+    let bind = |address| {
+        host.enter(move || UdpSocket::bind(address))
+            .unwrap()
+            .unwrap()
+    };
+    let (dead, forwarder) = (bind("198.18.0.52:53"), bind("198.18.0.53:53"));
+    forwarder
+        .set_read_timeout(Some(crate::harness::PATIENCE))
+        .unwrap();
+    let client = site.client(mac(2));
+    client.lease();
+    // It passes over so many packets, waits, and answers with NXDOMAIN or else a cut record.
+    let ask = |name: &str, lost: usize, delay: u64, cut: bool| {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let packets = std::iter::repeat_with(|| {
+                    let mut packet = vec![0; 512];
+                    let (length, from) = forwarder.recv_from(&mut packet).unwrap();
+                    packet.truncate(length);
+                    (packet, from)
+                });
+                let mut own = packets.filter(|it| it.0[13..].starts_with(name.as_bytes()));
+                let (mut reply, to) = own.nth(lost).unwrap();
+                std::thread::sleep(std::time::Duration::from_millis(delay));
+                reply[2..4].copy_from_slice(if cut { &[0x83, 0x80] } else { &[0x81, 0x83] });
+                if cut {
+                    reply[7] = 9;
+                    reply.truncate(reply.len() - 3);
+                }
+                forwarder.send_to(&reply, to).unwrap();
+            });
+            dig(&client, &format!("+ignore {name}.test"))
+        })
+    };
+    assert_contains(&ask("first", 0, 0, false), "NXDOMAIN");
+    dead.set_nonblocking(true).unwrap();
+    while dead.recv(&mut [0; 512]).is_ok() {}
+    assert_contains(&ask("cut", 0, 0, true), "flags: qr tc");
+    assert!(
+        dead.recv(&mut [0; 512]).is_err(),
+        "the dead one was asked first again"
+    );
+    assert_contains(&ask("lossy", 1, 0, false), "NXDOMAIN");
+    assert_contains(&ask("slow", 0, 2600, false), "NXDOMAIN");
+}
+
+#[test]
 fn a_taken_port_stops_no_boot_and_doctor_says_so() {
     let site = Site::split().ready();
     let holder = site

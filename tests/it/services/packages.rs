@@ -5,13 +5,18 @@ use super::{
     site_file, site_with, vendor_data,
 };
 use crate::harness::{
-    Client, Outcome, Site, assert_contains, http,
+    Client, Outcome, SUBNET, Site, assert_contains, http,
     images::noise,
     mac,
     stand_in::{self, StandIn},
     wait_until,
 };
-use std::{fs, io::Write};
+use rackd::model::Digest;
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+};
 
 /// Updates and downloads in a new, empty root, and returns the package.
 fn apt_fetch(site: &Site, client: &Client, proxy: &str) -> Vec<u8> {
@@ -68,10 +73,7 @@ fn apt_fetches_through_the_region_and_then_without_it() {
     assert!(fetch() == first);
     let again = mirror.take().join("\n");
     assert_contains(&again, "304 /debian/Release");
-    assert!(
-        !again.contains("200 ") && !again.contains(".deb"),
-        "{again}"
-    );
+    assert!(!again.contains("200 "), "{again}");
 
     let second = mirror.publish("2");
     assert!(fetch() == second);
@@ -130,13 +132,13 @@ fn nothing_outside_the_mirrors_is_fetched_and_the_cache_keeps_its_size() {
     mirror.take();
     get("c.deb").ok();
     get("a.deb").ok();
-    assert_eq!(mirror.take(), ["200 /debian/a.deb"]);
+    assert_eq!(mirror.take(), ["304 /debian/c.deb", "200 /debian/a.deb"]);
     put("debian/moved", b"-> c.deb");
     assert!(get("moved").ok().body == noise("c.deb", 400_000));
     put("debian/huge.deb", &noise("huge", 2 << 20));
     assert_contains(&get("huge.deb").text(), "raise `cache`");
 
-    // With every turn taken by a mirror that hangs, orders still arrive.
+    // While files hang, orders still arrive, and so do other files.
     mirror.take();
     let _waiting: Vec<_> = (0..8)
         .map(|number| {
@@ -147,13 +149,95 @@ fn nothing_outside_the_mirrors_is_fetched_and_the_cache_keeps_its_size() {
         })
         .collect();
     let mut asked = 0;
-    wait_until("four fetches", || {
+    wait_until("all the fetches", || {
         asked += mirror.take().len();
-        asked == 4
+        asked == 8
     });
     site.apply(&site_file("mtu = 1400", &tables));
     assert_eq!(client.lease().option(26), Some(&1400_u16.to_be_bytes()[..]));
-    assert!(mirror.take().is_empty());
+    put("debian/c.deb", b"rebuilt");
+    assert_eq!(get("c.deb").ok().body, b"rebuilt");
+}
+
+#[test]
+fn a_file_that_breaks_off_is_neither_kept_nor_passed_on_as_an_index() {
+    let site = site_with(
+        "",
+        "[packages]\nmirrors = ['http://localhost:81/d', 'http://localhost:82/d']",
+    );
+    let listen = |port| {
+        site.region
+            .host
+            .enter(move || TcpListener::bind(("127.0.0.1", port)))
+    };
+    let [mirror, _hung] = [81, 82].map(|port| listen(port).unwrap().unwrap());
+    let client = site.client(mac(1));
+    client.lease();
+    let _waiting = Vec::from_iter((0..40).map(|number| {
+        let mut stream = client.tcp(client.rack).unwrap();
+        write!(
+            stream,
+            "GET http://localhost:82/d/{number} HTTP/1.1\r\nHost: m\r\n\r\n"
+        )
+        .unwrap();
+        stream
+    }));
+    // The mirror says `rest` after its status and its tag, or 304 if it is shown that tag.
+    let get = |path: &str, tag: &str, rest: &str| {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let (mut stream, _) = mirror.accept().unwrap();
+                let head = BufReader::new(&stream).lines().map(Result::unwrap);
+                let head = String::from_iter(head.take_while(|it| !it.is_empty()));
+                let (status, rest) = match head.contains(tag) {
+                    true => (304, "\r\n"),
+                    false => (200, rest),
+                };
+                write!(
+                    stream,
+                    "HTTP/1.1 {status} X\r\nConnection: close\r\nETag: {tag}\r\n{rest}"
+                )
+                .unwrap();
+            });
+            through(&client, "GET", &format!("http://localhost:81/d/{path}"))
+        })
+    };
+    let (whole, broken) = (
+        "Content-Length: 5\r\n\r\nwhole",
+        "Content-Length: 5\r\n\r\nbr",
+    );
+    assert_eq!(get("Release", "\"1\"", broken).status, 503);
+    assert_eq!(get("Release", "\"1\"", whole).ok().text(), "whole");
+    assert_eq!(get("Release", "\"2\"", broken).ok().text(), "whole");
+
+    get("a.deb", "\"1\"", "\r\nwh");
+    assert_eq!(get("a.deb", "\"1\"", whole).ok().text(), "whole");
+    let by_hash = format!("by-hash/SHA256/{}", Digest::of(b"whole"));
+    assert_contains(
+        &get(&by_hash, "\"1\"", "\r\nwh").text(),
+        "SHA-256 in its name",
+    );
+    assert_eq!(get(&by_hash, "\"1\"", whole).ok().text(), "whole");
+}
+
+#[test]
+fn on_a_disk_smaller_than_the_cache_old_files_make_room() {
+    let site = Site::split_stopped();
+    crate::link::start_on_small_disk(&site, 256 + 12);
+    let site = site.ready();
+    site.apply(&format!("{SUBNET}[packages]\nmirrors = ['{URL}']"));
+    let (mirror, client) = (Mirror::start(&site), site.client(mac(1)));
+    client.lease();
+    for number in 0..6 {
+        let content = vec![number; 3 << 20];
+        fs::write(mirror.root.join(format!("debian/{number}.deb")), &content).unwrap();
+        assert!(
+            through(&client, "GET", &format!("{URL}/{number}.deb"))
+                .ok()
+                .body
+                == content
+        );
+    }
 }
 
 #[test]

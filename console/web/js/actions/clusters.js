@@ -7,7 +7,7 @@ import { someOf } from "../format.js";
 import { prose } from "../parts.js";
 import { toast, toastError } from "../toast.js";
 import { FROM_RAM, rehearse } from "./disks.js";
-import { order } from "./send.js";
+import { asShown, order } from "./send.js";
 
 /** @param {Api.Cluster} cluster */
 export const pathOf = ({ name }) => `/v1/clusters/${encodeURIComponent(name)}`;
@@ -28,13 +28,13 @@ function tell(done, warnings) {
  */
 export function deployStage(cluster, at, members) {
   const nodes = members.map((it) => it.name);
-  const vms = members.filter((it) => it.vm).map((it) => it.name);
+  const vms = members.filter((it) => it.vm);
   const intro = [
     h("p", "names", someOf(nodes, 12)),
     vms.length > 0 && h("p", null, "VMs that do not exist are made first."),
   ];
   ask(`Deploy stage ${at + 1} of ${cluster.name}`, intro, async () => {
-    const plan = await rehearse("deploy", { nodes }, FROM_RAM);
+    const plan = await rehearse("deploy", asShown(members), FROM_RAM);
     /** @param {FormData} form */
     const run = async (form) => {
       const failures = await order("compose", vms);
@@ -54,7 +54,7 @@ export function deployStage(cluster, at, members) {
 export async function passStage(cluster, at, show) {
   const run = async () => {
     /** @type {Api.Cluster} */
-    const after = await post(`${pathOf(cluster)}/advance`);
+    const after = await post(`${pathOf(cluster)}/advance`, { stage: at + 1 });
     show(after);
     if (after.stages[at]?.state === "ready") tell(`Stage ${at + 1} is ready.`, after.warnings);
     else toast("warn", `Stage ${at + 1} has not passed its checks.`);

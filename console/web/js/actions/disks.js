@@ -4,7 +4,7 @@
 import { getSite } from "../api.js";
 import { ask, checkField, choiceField, entered } from "../dialog.js";
 import { someOf } from "../format.js";
-import { act, refs, send, watchword } from "./send.js";
+import { act, asShown, send, watchword } from "./send.js";
 
 /**
  * @param {"deploy" | "release"} action
@@ -39,11 +39,10 @@ export async function deploy(nodes, title, intro) {
   const fields = [
     intro,
     choiceField("profile", "Profile", [["", "Its own, or its role's"], ...profiles]),
-    nodes.some((node) => !node.enlisted) &&
-      checkField("overwrite", "On a machine never seen, write even to a disk that is not blank"),
+    checkField("overwrite", "Write even over a disk that is not blank, and that rackd did not install"),
   ];
   ask(title, fields, (form) => {
-    const body = { nodes: refs(nodes), profile: entered(form, "profile"), overwrite: form.has("overwrite") };
+    const body = { ...asShown(nodes), profile: entered(form, "profile"), overwrite: form.has("overwrite") };
     return rehearse("deploy", body, FROM_RAM).catch((error) => {
       // A node with no profile of its own is no mistake here, where one can be chosen.
       if (body.profile || !String(error).includes("--profile")) throw error;
@@ -66,7 +65,7 @@ export function release(nodes, title, intro) {
   ];
   ask(title, fields, (form) => {
     const erase = entered(form, "erase");
-    const body = { nodes: refs(nodes), erase, all_disks: erase !== undefined && form.has("all_disks") };
+    const body = { ...asShown(nodes), erase, all_disks: erase !== undefined && form.has("all_disks") };
     return rehearse("release", body, "Any deployment ends. The machine goes on running, and keeps its data.");
   });
 }

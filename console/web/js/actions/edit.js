@@ -3,7 +3,7 @@
 import { getSite } from "../api.js";
 import { ask, choiceField, entered, textField } from "../dialog.js";
 import { h } from "../dom.js";
-import { refs, send } from "./send.js";
+import { asShown, send } from "./send.js";
 
 /** @type {import("./index.js").Start} */
 export function acceptAs(nodes, title) {
@@ -19,7 +19,7 @@ export function acceptAs(nodes, title) {
   /** @param {FormData} form */
   const run = (form) => {
     const [name, role, ip] = ["name", "role", "ip"].map((key) => entered(form, key));
-    return send("accept", { nodes: refs(nodes), name, role, ip }, "Accepted");
+    return send("accept", { ...asShown(nodes), name, role, ip }, "Accepted");
   };
   ask(title, fields, () => ({ verb: "Accept", run }));
 }
@@ -82,7 +82,7 @@ export async function edit(nodes, title, intro) {
       profile === "-" && "profile",
     ];
     const body = {
-      nodes: refs(nodes),
+      ...asShown(nodes),
       name,
       ip,
       role,

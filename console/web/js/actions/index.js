@@ -9,7 +9,7 @@ import { toastError } from "../toast.js";
 import { deploy, release } from "./disks.js";
 import { acceptAs, edit } from "./edit.js";
 import { power } from "./power.js";
-import { refs, send, watchword } from "./send.js";
+import { asShown, send, watchword } from "./send.js";
 
 /** @typedef {(nodes: Api.Basics[], title: string, intro: import("../dom.js").Child) => void | Promise<void>} Start */
 
@@ -47,12 +47,12 @@ const isUndecided = among("new", "rejected");
 const plain =
   (action, [verb, done], note, options = {}) =>
   (nodes, title, intro) => {
-    const run = () => send(action, { ...options, nodes: refs(nodes) }, done, action === "abort");
+    const run = () => send(action, { ...options, ...asShown(nodes) }, done, action === "abort");
     ask(title, intro, () => ({ verb, note, run }));
   };
 
 /** It destroys nothing, so it does not ask. @param {Api.Basics[]} nodes */
-export const accept = (nodes) => send("accept", { nodes: refs(nodes) }, "Accepted").catch(toastError);
+export const accept = (nodes) => send("accept", asShown(nodes), "Accepted").catch(toastError);
 
 /** @type {Start} */
 function rescue(nodes, title, intro) {
@@ -66,7 +66,7 @@ function rescue(nodes, title, intro) {
       .split("\n")
       .map((line) => line.trim())
       .filter(Boolean);
-    return send("rescue", { nodes: refs(nodes), ssh_keys }, "Rescuing");
+    return send("rescue", { ...asShown(nodes), ssh_keys }, "Rescuing");
   };
   const note = "This restarts the machine into a system that runs from RAM, and writes to no disk.";
   ask(title, [intro, keys], () => ({ verb: "Restart into rescue", note, run }));
@@ -82,7 +82,7 @@ function remove(nodes, title, intro) {
     loses: "This removes the record of",
     losses: Object.fromEntries(nodes.map((node) => [node.name, lost(node)])),
     agreed: watchword(nodes.map((node) => node.name)),
-    run: () => send("delete", { nodes: refs(nodes) }, "Deleted"),
+    run: () => send("delete", asShown(nodes), "Deleted"),
   }));
 }
 
@@ -110,7 +110,7 @@ const ACTIONS = [
     ),
   },
   { label: "Release", fits: unprotected("ready", "deployed", "failed"), start: release },
-  { label: "Power", only: "list", fits: (node) => !isUndecided(node), start: power },
+  { label: "Power", only: "list", fits: (node) => !isUndecided(node) && !node.protected, start: power },
   { label: "Rescue", fits: among("declared", "ready", "deployed", "failed"), start: rescue },
   {
     label: "End rescue",

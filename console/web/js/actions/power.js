@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { count, named } from "../format.js";
 import { prose } from "../parts.js";
 import { toast } from "../toast.js";
-import { order, refs } from "./send.js";
+import { order } from "./send.js";
 
 /** @type {Record<string, [verb: string, done: string]>} */
 const SWITCHES = {
@@ -41,16 +41,16 @@ export function power(nodes, title, intro, fixed) {
     const action = fixed ?? entered(form, "action") ?? "on";
     const [verb, done] = SWITCHES[action] ?? [action, action];
     const options = { action, network: action !== "off" && form.has("network") };
-    const run = async () => tell(await order("power", refs(nodes), options), `${done} ${named(nodes)}.`);
+    const run = async () => tell(await order("power", nodes, options), `${done} ${named(nodes)}.`);
     if (action === "on") return { verb, run };
-    const losses = Object.fromEntries(nodes.map((node) => [node.name, [`it is ${node.state}`]]));
+    const losses = Object.fromEntries(nodes.map((node) => [node.name, [`it is ${node.state}${node.protected ? ", and protected" : ""}`]]));
     return { verb, run, loses: "This cuts the power, without a shutdown, of", losses };
   });
 }
 
 /** @param {Api.Node} node */
 export async function compose(node) {
-  tell(await order("compose", refs([node])), `The VM of ${node.name} exists.`);
+  tell(await order("compose", [node]), `The VM of ${node.name} exists.`);
 }
 
 /**
@@ -63,6 +63,6 @@ export function decompose(node, vm) {
     loses: "This destroys, with all data",
     losses: { [node.name]: [`its VM on ${vm.host}`, ...vm.disks.map((size) => `a disk of ${size}`)] },
     agreed: node.name,
-    run: async () => tell(await order("decompose", refs([node])), `The VM of ${node.name} is gone.`),
+    run: async () => tell(await order("decompose", [node]), `The VM of ${node.name} is gone.`),
   }));
 }

@@ -4,11 +4,22 @@ import { post } from "../api.js";
 import { count, named, someOf } from "../format.js";
 import { toast } from "../toast.js";
 
+/** @typedef {{ name: string, macs?: string[], version: string }} Shown */
+
 /**
  * By MAC, since a name may pass to another node while the operator reads.
- * @param {Api.Basics[]} nodes
+ * @param {Shown} node
  */
-export const refs = (nodes) => nodes.map((node) => node.macs[0] ?? node.name);
+export const ref = (node) => node.macs?.[0] ?? node.name;
+
+/**
+ * Names these nodes in a request, which is refused if any has changed.
+ * @param {Shown[]} nodes
+ */
+export const asShown = (nodes) => ({
+  nodes: nodes.map(ref),
+  if_version: Object.fromEntries(nodes.map((node) => [ref(node), node.version])),
+});
 
 /**
  * What must be typed before these nodes lose data.
@@ -30,8 +41,12 @@ export const act = (action, body) => post(`/v1/actions/${action}`, body);
  * @param {boolean} takesBack Whether it takes a grant away, which holds only once the rack knows.
  */
 export async function send(action, body, done, takesBack = false) {
-  const { result, racks_away } = await act(action, body);
+  const { result, racks_away, racks_full } = await act(action, body);
   if (racks_away.length === 0) return toast("good", `${done} ${named(result)}.`);
+  if (racks_full.length === racks_away.length) {
+    const full = `the disk of ${someOf(racks_full)} is full, so it has only stopped any job that this ends`;
+    return toast("warn", `${done} ${named(result)}, but ${full}.`);
+  }
   const binding = takesBack && result.some((node) => !node.rack || racks_away.includes(node.rack));
   const away = `${racks_away.length === 1 ? "rack" : "each of"} ${someOf(racks_away)} is away`;
   if (binding) toast("bad", `Recorded, but ${away}, and goes on with any deployment or erase that it has.`);
@@ -44,7 +59,7 @@ const BATCH = 64;
 /**
  * Gives an order to BMCs or hypervisors, where each node fails by itself.
  * @param {string} action
- * @param {string[]} nodes
+ * @param {Shown[]} nodes
  * @param {object} options
  * @returns {Promise<string[]>} What went wrong, a line for each node.
  */
@@ -55,7 +70,7 @@ export async function order(action, nodes, options = {}) {
       /** @type {Api.PowerReport[]} */
       const reports = await post(`/v1/actions/${action}`, {
         ...options,
-        nodes: nodes.slice(from, from + BATCH),
+        ...asShown(nodes.slice(from, from + BATCH)),
       });
       failures.push(...reports.filter((it) => it.error).map((it) => `${it.name}: ${it.error}`));
     } catch (error) {

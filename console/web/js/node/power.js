@@ -2,7 +2,7 @@
 // news, never on a timer, since BMCs are slow and easily upset.
 
 import { compose, decompose, power } from "../actions/power.js";
-import { refs } from "../actions/send.js";
+import { ref } from "../actions/send.js";
 import { post } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
@@ -27,7 +27,7 @@ export function powerCard(redraw) {
     asking = true;
     try {
       /** @type {Api.PowerReport[]} */
-      const reports = await post("/v1/power/status", { nodes: refs([node]) });
+      const reports = await post("/v1/power/status", { nodes: [ref(node)] });
       report = reports[0] ?? null;
     } catch (error) {
       report = { power: "unknown", error: error instanceof Error ? error.message : null };

@@ -101,7 +101,7 @@ function arrivals({ name, secret }, racks) {
 
 /** @param {Api.Image} image */
 function remove(image) {
-  const { name } = image;
+  const { name, version } = image;
   ask(`Remove the image ${name}`, null, () => ({
     verb: "Remove",
     note: isBasic(image)
@@ -111,7 +111,7 @@ function remove(image) {
     losses: { [name]: parts(image).map(([part, blob]) => `${part} (${bytes(blob.size)})`) },
     agreed: name,
     run: async () => {
-      await call("DELETE", `/v1/images/${encodeURIComponent(name)}`);
+      await call("DELETE", `/v1/images/${encodeURIComponent(name)}`, { body: { if_version: version } });
       toast("good", `Removed ${name}.`);
     },
   }));

@@ -109,7 +109,7 @@ impl Bench {
             ..machine(vec![self.disk()])
         };
         let job = Job::Install(Box::new(install));
-        let done = carry_out(job, || Ok(found.clone()), &Meter::default());
+        let done = carry_out(job, Id::random(), || Ok(found.clone()), &Meter::default());
         self.fetched_bytes.set(sent.try_iter().sum());
         done
     }
@@ -325,7 +325,12 @@ fn no_disk_of_a_job_is_written_if_one_is_not_as_claimed() {
     let erase = |claimed: &[Disk; 2], found: &[Disk; 2]| {
         let (disks, how) = (claimed.to_vec(), Erase::Full);
         let look = || Ok(machine(found.to_vec()));
-        carry_out(Job::Erase { disks, how }, look, &Meter::default())
+        carry_out(
+            Job::Erase { disks, how },
+            Id::random(),
+            look,
+            &Meter::default(),
+        )
     };
     let (mut swapped, mut rewritten) = (disks.clone(), disks.clone());
     swapped[1].serial = Some("other".to_owned());

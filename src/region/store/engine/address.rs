@@ -1,26 +1,23 @@
-//! The `database` URL: where PostgreSQL is, and how far to trust its
+//! The `database` URL: where PostgreSQL is, and whether to check its
 //! certificate. Nothing here prints the password, or any text that may hold it.
 
-use crate::link::trust::crypto;
+use super::verifier::{Trust, Verifier};
 use percent_encoding::percent_decode_str;
-use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
-    },
-    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+use std::{
+    fmt,
+    net::IpAddr,
+    path::Path,
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
 };
-use std::{fmt, path::Path, sync::Arc, time::Duration};
 use tokio_postgres::{
     Config,
     config::{Host, SslMode, TargetSessionAttrs},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-const CONNECT: Duration = Duration::from_secs(5);
+/// For all of connecting to one host, and signing in.
+const CONNECT: Duration = Duration::from_secs(8);
 /// A server whose host has gone silent is given up after about this long.
 const SILENCE: Duration = Duration::from_secs(10);
 const PROBE: Duration = Duration::from_secs(2);
@@ -41,8 +38,19 @@ const OPTIONS: &[&str] = &[
 
 #[derive(Clone)]
 pub struct Database {
-    pub(super) config: Config,
-    pub(super) tls: MakeRustlsConnect,
+    pub(super) servers: Vec<Server>,
+    /// The one that answered last, which is tried first.
+    pub(super) current: Arc<AtomicUsize>,
+    name: String,
+}
+
+/// One of the URL's hosts.
+#[derive(Clone)]
+pub(super) struct Server {
+    pub config: Config,
+    pub tls: MakeRustlsConnect,
+    pub patience: Duration,
+    pub place: String,
 }
 
 impl Database {
@@ -79,93 +87,107 @@ impl Database {
                 }
             }
         }
-        let mut config: Config = format!("{base}?{}", kept.join("&"))
+        let config: Config = format!("{base}?{}", kept.join("&"))
             .parse()
             .map_err(|_| wrong())?;
         if config.get_hosts().is_empty() || config.get_user().is_none() {
             return Err(wrong());
         }
-        let mode = mode.unwrap_or(roots.as_ref().map_or("prefer", |_| "verify-full"));
-        let (ssl, roots) = match (mode, roots.as_deref()) {
-            ("disable", None) => (SslMode::Disable, None),
-            ("prefer", None) => (SslMode::Prefer, None),
-            ("require", None) => (SslMode::Require, None),
-            ("verify-full", None | Some("system")) => (SslMode::Require, Some(system_roots())),
-            ("require" | "verify-ca" | "verify-full", Some(file)) => {
-                (SslMode::Require, Some(roots_in(&folder.join(file))?))
-            }
-            _ => return Err("sslmode in database is disable, prefer, require or verify-full; with sslrootcert, it is require, verify-ca or verify-full".to_owned()),
-        };
-        let connect = *config.get_connect_timeout().unwrap_or(&CONNECT);
-        config
-            .ssl_mode(ssl)
-            .target_session_attrs(TargetSessionAttrs::ReadWrite)
-            .connect_timeout(connect)
-            .tcp_user_timeout(SILENCE)
-            .keepalives_idle(PROBE)
-            .keepalives_interval(PROBE);
-        if config.get_application_name().is_none() {
-            config.application_name("rackd");
+        let (hosts, ports) = (config.get_hosts(), config.get_ports());
+        if ports.len() > 1 && ports.len() != hosts.len() {
+            return Err(wrong());
         }
-        let verifier = Verifier {
-            roots,
-            check_name: mode == "verify-full",
-            algorithms: crypto().signature_verification_algorithms,
+        let server = |(index, host): (usize, &Host)| {
+            let usual = match roots.is_none() && is_local(host) {
+                true => "prefer",
+                false => "verify-full",
+            };
+            let (ssl, verifier) = checks(mode.unwrap_or(usual), roots.as_deref(), folder)?;
+            let port = *ports.get(index).or(ports.first()).unwrap_or(&DEFAULT_PORT);
+            let mut own = without_hosts(&config);
+            let place = match host {
+                Host::Tcp(name) => {
+                    own.host(name).ssl_mode(ssl);
+                    format!("{name}:{port}")
+                }
+                // As with libpq, a socket has no TLS.
+                Host::Unix(folder) => {
+                    own.host_path(folder).ssl_mode(SslMode::Disable);
+                    folder.display().to_string()
+                }
+            };
+            own.port(port);
+            Ok(Server {
+                config: own,
+                tls: verifier.connector()?,
+                patience: *config.get_connect_timeout().unwrap_or(&CONNECT),
+                place,
+            })
         };
-        let tls = ClientConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
+        let servers = hosts.iter().enumerate().map(server);
+        let name = config.get_dbname().or(config.get_user());
         Ok(Self {
-            config,
-            tls: MakeRustlsConnect::new(tls),
+            servers: servers.collect::<Result<_, String>>()?,
+            current: Arc::default(),
+            name: name.unwrap_or_default().to_owned(),
         })
     }
+}
 
-    /// The time for trying every host once.
-    pub(super) fn patience(&self) -> Duration {
-        let each = self.config.get_connect_timeout().unwrap_or(&CONNECT);
-        each.saturating_mul(self.config.get_hosts().len() as u32 + 1)
+fn is_local(host: &Host) -> bool {
+    match host {
+        Host::Tcp(name) => {
+            name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        }
+        Host::Unix(_) => true,
     }
 }
 
-fn system_roots() -> RootCertStore {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots
+fn checks(mode: &str, roots: Option<&str>, folder: &Path) -> Result<(SslMode, Verifier), String> {
+    let (ssl, trust) = match (mode, roots) {
+        ("disable", None) => (SslMode::Disable, None),
+        ("prefer", None) => (SslMode::Prefer, None),
+        ("require", None) => (SslMode::Require, None),
+        ("verify-full", None | Some("system")) => (SslMode::Require, Some(Trust::system())),
+        ("require" | "verify-ca" | "verify-full", Some(file)) => {
+            (SslMode::Require, Some(Trust::read(&folder.join(file))?))
+        }
+        _ => return Err("sslmode in database is disable, prefer, require or verify-full; with sslrootcert, it is require, verify-ca or verify-full".to_owned()),
+    };
+    Ok((ssl, Verifier::new(trust, mode == "verify-full")))
 }
 
-fn roots_in(path: &Path) -> Result<RootCertStore, String> {
-    let shown = path.display();
-    let certificates = CertificateDer::pem_file_iter(path)
-        .map_err(|error| format!("cannot read the sslrootcert {shown}: {error}"))?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates.map_while(Result::ok));
-    match roots.is_empty() {
-        true => Err(format!("the sslrootcert {shown} holds no PEM certificate")),
-        false => Ok(roots),
+/// The rest of [`OPTIONS`], and what rackd always asks for.
+fn without_hosts(given: &Config) -> Config {
+    let mut config = Config::new();
+    config
+        .user(given.get_user().unwrap_or_default())
+        .application_name(given.get_application_name().unwrap_or("rackd"))
+        .channel_binding(given.get_channel_binding())
+        .target_session_attrs(TargetSessionAttrs::ReadWrite)
+        .tcp_user_timeout(SILENCE)
+        .keepalives_idle(PROBE)
+        .keepalives_interval(PROBE);
+    if let Some(password) = given.get_password() {
+        config.password(password);
     }
+    if let Some(name) = given.get_dbname() {
+        config.dbname(name);
+    }
+    if let Some(options) = given.get_options() {
+        config.options(options);
+    }
+    config
 }
 
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ports = self.config.get_ports();
-        let place = |(index, host): (usize, &Host)| {
-            let port = ports.get(index).or(ports.first()).unwrap_or(&DEFAULT_PORT);
-            match host {
-                Host::Tcp(name) => format!("{name}:{port}"),
-                Host::Unix(folder) => folder.display().to_string(),
-            }
-        };
-        let hosts = self.config.get_hosts().iter().enumerate();
-        let name = self.config.get_dbname().or(self.config.get_user());
+        let places: Vec<_> = self.servers.iter().map(|it| it.place.as_str()).collect();
         write!(
             f,
             "the PostgreSQL database {} at {}",
-            name.unwrap_or_default(),
-            hosts.map(place).collect::<Vec<_>>().join(", ")
+            self.name,
+            places.join(", ")
         )
     }
 }
@@ -173,58 +195,5 @@ impl fmt::Display for Database {
 impl fmt::Debug for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-/// libpq's three degrees of checking: nothing, the issuer, and also the name.
-#[derive(Debug)]
-struct Verifier {
-    roots: Option<RootCertStore>,
-    check_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let (parsed, all) = (
-                ParsedCertificate::try_from(certificate)?,
-                self.algorithms.all,
-            );
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, all)?;
-            if self.check_name {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        signer: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, signer, signed, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        signer: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, signer, signed, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }

@@ -5,6 +5,7 @@ mod address;
 pub mod postgres;
 pub mod sqlite;
 mod value;
+mod verifier;
 
 pub use address::Database;
 pub use value::{Params, Row, Value};
@@ -18,6 +19,15 @@ use std::{
 /// With the writer, the listener and the lead for webhooks, a process has
 /// eleven connections at most.
 const READERS: usize = 8;
+
+/// How the error for a damaged page or record begins.
+pub const DAMAGED: &str = "the region's database is damaged";
+
+pub fn damaged(cause: &dyn std::fmt::Display) -> Error {
+    Error::internal(format!(
+        "{DAMAGED} ({cause}), and nothing was changed; restore a backup"
+    ))
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {

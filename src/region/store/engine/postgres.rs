@@ -4,14 +4,14 @@
 //! trip. The sockets have a thread of their own, so any thread may wait here.
 
 use super::{Access, Connection, Database, Engine, Row, Value, Visit};
-use crate::{api::Error, sync::lock};
+use crate::{api::Error, race::first_success, sync::lock};
 use bytes::BytesMut;
 use futures_lite::future::{block_on, poll_once};
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
     error::Error as _,
-    sync::{LazyLock, Mutex},
+    sync::{LazyLock, Mutex, atomic::Ordering},
     time::{Duration, Instant},
 };
 use tokio::{runtime::Runtime, sync::mpsc, task::AbortHandle, time::timeout};
@@ -25,7 +25,9 @@ use tokio_postgres::{
 /// It is shorter than a client's patience.
 const STEP: Duration = Duration::from_secs(100);
 /// For a step that costs the server nothing.
-const QUICK: Duration = Duration::from_secs(10);
+const QUICK: Duration = Duration::from_secs(5);
+/// Before the URL's next host is tried too.
+const HEAD_START: Duration = Duration::from_secs(1);
 /// A failure to connect also answers those who were queued behind it.
 const HOLD_OFF: Duration = Duration::from_millis(250);
 /// Statements in a burst, and rows in a fetch.
@@ -39,8 +41,30 @@ const SESSION: &str = "
     SET tcp_user_timeout = 10000; SET idle_in_transaction_session_timeout = 60000;
     SET enable_seqscan = off; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+pub const TABLES: &str = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()";
 /// The number is "rack" in ASCII.
 const TAKE_TURN: &str = "SELECT pg_advisory_xact_lock(1918985067, hashtext(current_schema()))";
+
+/// A frozen process keeps its locks, since its kernel still answers. One that works
+/// uses some connection every two seconds, and marks them all with a shared lock on
+/// its own number under "proc". This ends the lock holders of any that has gone quiet.
+pub const END_FROZEN: &str = "
+    WITH locks AS (
+        SELECT * FROM pg_locks WHERE locktype = 'advisory' AND granted
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())),
+    marked AS (
+        SELECT pid, objid, state_change > clock_timestamp() - interval '8 s'
+            OR state = 'active' AND wait_event_type IS DISTINCT FROM 'Client' AS lively
+        FROM locks JOIN pg_stat_activity USING (pid)
+        WHERE classid = 1886547811 AND usename = current_user)
+    SELECT pg_terminate_backend(pid)::text FROM marked
+    WHERE pid IN (SELECT pid FROM locks WHERE classid IN (1918985067, 1752133483))
+    AND objid NOT IN (SELECT objid FROM marked WHERE lively)";
+
+static MARK: LazyLock<String> = LazyLock::new(|| {
+    let process = rand::random_range(0..i32::MAX);
+    format!("SELECT pg_advisory_lock_shared(1886547811, {process})")
+});
 
 static SOCKETS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread()
@@ -95,10 +119,26 @@ impl Session {
     pub fn open(database: &Database, heard: Option<mpsc::Sender<String>>) -> Result<Self, Error> {
         let (runtime, target) = (sockets()?, database.clone());
         let connect = async move {
-            match timeout(target.patience(), target.config.connect(target.tls.clone())).await {
-                Ok(connected) => connected.map_err(|error| cause(&error)),
-                Err(_) => Err("it does not answer".to_owned()),
-            }
+            let mut order: Vec<_> = (0..target.servers.len()).collect();
+            order.rotate_left(target.current.load(Ordering::Relaxed));
+            let connect = async |index: usize| {
+                let server = &target.servers[index];
+                let connecting = server.config.connect(server.tls.clone());
+                let failure = match timeout(server.patience, connecting).await {
+                    Ok(Ok(connected)) => {
+                        target.current.store(index, Ordering::Relaxed);
+                        return Ok(connected);
+                    }
+                    Ok(Err(error)) => advised(cause(&error)),
+                    Err(_) => "it does not answer".to_owned(),
+                };
+                Err(match target.servers.len() {
+                    1 => failure,
+                    _ => format!("{}: {failure}", server.place),
+                })
+            };
+            let attempts: Vec<_> = order.into_iter().map(connect).collect();
+            (first_success(attempts, HEAD_START).await).map_err(|failures| failures.join("; "))
         };
         let (client, mut connection) = block_on(tokio::task::unconstrained(runtime.spawn(connect)))
             .map_err(Error::internal)?
@@ -125,7 +165,7 @@ impl Session {
             name: database.to_string(),
             socket: socket.abort_handle(),
         };
-        session.script(SESSION)?;
+        session.script(&format!("{SESSION}; {}", *MARK))?;
         Ok(session)
     }
 
@@ -171,12 +211,20 @@ impl Session {
             Some(&SqlState::DISK_FULL) => Error::unavailable(format!(
                 "the disk of {name} is full; free some space there; {if_lost}"
             )),
+            Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => super::damaged(&cause),
             // These classes are a broken connection, and a server that is going down.
             Some(state) if !["08", "57"].contains(&&state.code()[..2]) => {
                 Error::internal(format!("{name} failed, and nothing was changed: {cause}"))
             }
             _ => lost(cause),
         })
+    }
+}
+
+fn advised(cause: String) -> String {
+    match cause.ends_with("server does not support TLS") {
+        true => cause + "; turn ssl on there, or trust the network with ?sslmode=disable",
+        false => cause.replace("unexpected error: ", ""),
     }
 }
 

@@ -79,6 +79,7 @@ impl From<rusqlite::Error> for Error {
             Some(ErrorCode::DiskFull) => Self::unavailable(
                 "the disk that holds the region's state_dir is full, and nothing was changed; free some space there",
             ),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => super::damaged(&error),
             _ => Self::internal(format!(
                 "the region's database failed, and nothing was changed: {error}"
             )),

@@ -125,8 +125,8 @@ impl Export {
         let others = nics.iter().filter(|nic| nic.boots).flat_map(|nic| ips(nic));
         let own = primary.into_iter().chain(ips(boot)).collect::<Vec<_>>();
         own.iter().for_each(|ip| machine.address(*ip));
-        if others.into_iter().any(|ip| !own.contains(&ip)) {
-            machine.drop("other NICs' addresses; planes are declared in the site file");
+        for ip in others.filter(|ip| !own.contains(ip)) {
+            machine.other_address(ip);
         }
         if self
             .addresses_of(boot)

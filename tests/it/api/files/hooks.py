@@ -14,7 +14,9 @@ from schemathesis.openapi.checks import RejectedPositiveData
 
 LAB = json.loads(os.environ["LAB"])
 NODES = ["web-1", "db-1", "spare", "guest", "52:54:00:00:00:04"]
-SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdp ops"
+SSH_KEY = (
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT"
+)
 # What exists, for the one variable part of a path that starts so.
 PARTS = {
     "/v1/nodes/": NODES,

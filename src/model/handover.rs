@@ -1,0 +1,75 @@
+//! Pool addresses whose leases the rack that is to give them out has no record of.
+
+use super::{DhcpMode, Name, Pool, Site, Subnet, Time};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// A rack gives none of `pool` to a new client until it has looked who is using it,
+/// or until those leases have run out.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Handover {
+    pub pool: Pool,
+    /// By the region's clock.
+    pub until: Time,
+    /// The rack that does know the leases, if any.
+    pub from: Option<Name>,
+}
+
+fn leasing(site: &Site) -> impl Iterator<Item = &Subnet> {
+    let all = site.subnets.values();
+    all.filter(|subnet| subnet.dhcp == DhcpMode::Serve)
+}
+
+impl Handover {
+    /// What racks, or other DHCP servers, stop giving out when `new` replaces `old`.
+    pub fn between(old: &Site, new: &Site, now: Time) -> Vec<Self> {
+        let mut all = Vec::new();
+        for was in leasing(old) {
+            for (rack, pool) in was.racks.iter().filter_map(|it| Some((it, was.part(it)?))) {
+                let keeps = |ip| {
+                    new.subnet_of(ip)
+                        .is_some_and(|it| it.1.racks.contains(rack))
+                };
+                if !(keeps(pool.first) && keeps(pool.last)) {
+                    let (until, from) = (now + was.lease.0, Some(rack.clone()));
+                    all.push(Self { pool, until, from });
+                }
+            }
+        }
+        for (subnet, pool) in leasing(new).filter_map(|it| Some((it, it.pool?))) {
+            if (old.subnet_of(pool.first)).is_some_and(|(_, was)| was.dhcp == DhcpMode::Proxy) {
+                let (until, from) = (now + subnet.lease.0, None);
+                all.push(Self { pool, until, from });
+            }
+        }
+        all
+    }
+
+    /// All that `rack` gives out, for `at_most` that long or else one lease.
+    pub fn of_rack(site: &Site, rack: &Name, now: Time, at_most: Duration) -> Vec<Self> {
+        let each = |subnet: &Subnet| {
+            Some(Self {
+                pool: subnet.part(rack)?,
+                until: now + subnet.lease.0.min(at_most),
+                from: None,
+            })
+        };
+        leasing(site).filter_map(each).collect()
+    }
+
+    /// The larger part of `pool` that lies outside it.
+    pub fn leaves(&self, pool: Pool) -> Option<Pool> {
+        let Some(shared) = pool.within(self.pool) else {
+            return Some(pool);
+        };
+        let below = (pool.first < shared.first).then(|| Pool {
+            last: (shared.first.to_bits() - 1).into(),
+            ..pool
+        });
+        let above = (shared.last < pool.last).then(|| Pool {
+            first: (shared.last.to_bits() + 1).into(),
+            ..pool
+        });
+        below.into_iter().chain(above).max_by_key(|it| it.size())
+    }
+}

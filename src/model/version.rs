@@ -1,0 +1,22 @@
+//! Versions, by which a change names what its author saw. They follow from the
+//! content, so a rack and its region agree on them.
+
+use super::{Digest, Node};
+use serde::Serialize;
+
+/// Of a digest: too many for two versions of one thing to share.
+const DIGITS: usize = 16;
+
+pub fn version_of(thing: &impl Serialize) -> String {
+    let json = serde_json::to_vec(thing).unwrap_or_default();
+    format!("{:.DIGITS$}", Digest::of(&json))
+}
+
+impl Node {
+    /// Its state, a dot, and all else that an operator decides by.
+    pub fn version(&self) -> String {
+        let work = (self.job(), self.deployment.as_ref().map(|it| it.id));
+        let rest = version_of(&(self.id, &self.name, &self.spec, self.adopted, work));
+        format!("{}.{rest}", self.state)
+    }
+}

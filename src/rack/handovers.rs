@@ -1,0 +1,101 @@
+//! Finds out who is using a pool whose leases the rack has no record of.
+
+use super::{Rack, ledger::Ledger};
+use crate::{
+    dhcp,
+    interfaces::{self, select},
+    model::{Handover, Mac, Pool, Time},
+    sync::write,
+};
+use anyhow::Result;
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+use tokio::{task::spawn_blocking, time::timeout};
+
+const RECORD: &str = "lost leases";
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A scan of this many addresses takes about a minute. A larger pool waits.
+const SCANNED: u64 = 1 << 16;
+/// After a pause, the pool waits this long for a link to scan.
+const AFTER_PAUSE: Duration = Duration::from_secs(5);
+
+/// Call it before the lease file is opened, and so made anew if it was not `kept`.
+pub(super) async fn resume(ledger: &Arc<Ledger>, kept: bool) -> Result<()> {
+    let lost = own(ledger, Duration::MAX);
+    if !kept && !lost.is_empty() {
+        tracing::warn!("leases.db is missing or empty; the rack rebuilds it from what is in use");
+        ledger.seal(RECORD, lost).await?;
+    }
+    let lost: Vec<Handover> = ledger.sealed(RECORD).await?.unwrap_or_default();
+    let now = ledger.clock.now();
+    let view = ledger.shared_view();
+    let handovers = &mut write(&view).handovers;
+    handovers.extend(lost);
+    handovers.retain(|it| now < it.until);
+    Ok(())
+}
+
+/// A state folder that was put back from a copy looks like any long pause.
+pub(super) fn after_pause(ledger: &Ledger) {
+    let all = own(ledger, AFTER_PAUSE);
+    write(&ledger.shared_view()).handovers.extend(all);
+}
+
+fn own(ledger: &Ledger, at_most: Duration) -> Vec<Handover> {
+    let view = ledger.view();
+    Handover::of_rack(&view.site, &view.rack, ledger.clock.now(), at_most)
+}
+
+impl Rack {
+    pub(super) async fn keep_taking_over(self: Arc<Self>) {
+        let mut progress = self.ledger.progress();
+        loop {
+            let have = progress.borrow_and_update().poll.have;
+            let open = self.ledger.view().handovers.clone();
+            for handover in open {
+                match self.scan(handover.pool).await {
+                    Ok(Some(found)) => self.take_over(&handover, &found),
+                    _ if handover.until <= self.ledger.clock.now() => {
+                        self.take_over(&handover, &[])
+                    }
+                    Ok(None) => {}
+                    Err(error) => tracing::debug!("cannot scan {}: {error:#}", handover.pool),
+                }
+            }
+            drop(timeout(INTERVAL, progress.wait_for(|now| now.poll.have != have)).await);
+        }
+    }
+
+    pub(super) fn take_over(&self, handover: &Handover, found: &[(Ipv4Addr, Mac)]) {
+        (self.dhcp).change_leases(|view, leases| leases.take_over(view, found, Time::now()));
+        let view = self.ledger.shared_view();
+        write(&view).handovers.retain(|it| it != handover);
+    }
+
+    /// `None` unless all that the rack leases of `range` is on its own links.
+    async fn scan(&self, range: Pool) -> Result<Option<Vec<(Ipv4Addr, Mac)>>> {
+        let pools: Vec<_> = (self.ledger.view().subnets())
+            .filter_map(|(_, subnet)| Some((subnet.cidr, subnet.pool?.within(range)?)))
+            .collect();
+        if pools.is_empty() {
+            return Ok(None);
+        }
+        let (all, mut found) = (interfaces::list().await?, Vec::new());
+        let admin = select(&self.settings.admin, &all);
+        for (cidr, pool) in pools {
+            let place = admin.iter().filter(|link| link.up).find_map(|link| {
+                let own = link
+                    .addresses
+                    .iter()
+                    .find(|net| cidr.contains(&net.addr()))?;
+                Some((link.index, (own.addr(), link.mac?)))
+            });
+            let Some((index, own)) = place.filter(|_| pool.size() <= SCANNED) else {
+                return Ok(None);
+            };
+            let users = spawn_blocking(move || dhcp::scan(index, own, pool)).await??;
+            tracing::info!("{} addresses of {pool} are in use", users.len());
+            found.extend(users);
+        }
+        Ok(Some(found))
+    }
+}

@@ -1,0 +1,134 @@
+//! An address is taken for as long as a machine may be using it.
+
+use crate::harness::{Client, Pxe, SUBNET, Site, assert_contains, dhcp, mac, wait_for};
+use rackd::model::State;
+use std::{fs, net::Ipv4Addr};
+
+const LIVE: &str = "[profile.live]\nimage = 'live'\nboot = 'always'\n";
+const STORAGE: &str =
+    "[subnet.storage]\ncidr = '198.18.4.0/24'\ndhcp = 'off'\npool = '198.18.4.1-198.18.4.9'\n";
+
+fn node(name: &str, number: u16, more: &str) -> String {
+    format!("[node.{name}]\nmac = '{}'\n{more}\n", mac(number))
+}
+
+/// Deploys `web`, which is `mac(1)`.
+fn running(site: &Site) -> Client {
+    site.ctl().ok("node deploy web --profile live --yes");
+    let client = site.client(mac(1));
+    client.boot(Pxe::Uefi);
+    site.wait_for_state("web", State::Deployed);
+    client
+}
+
+/// What a new machine is offered when it asks for `ip`.
+fn offer_for(site: &Site, number: u16, ip: Ipv4Addr) -> Ipv4Addr {
+    let client = site.client(mac(number));
+    let wish = client.discover().with(50, ip.octets());
+    wait_for("an offer", || {
+        client.ask_once(&wish).filter(|it| it.kind() == dhcp::OFFER)
+    })
+    .yiaddr
+}
+
+#[test]
+fn a_plane_address_that_a_running_system_has_goes_to_no_other_node() {
+    let site = Site::single().ready();
+    let plane = |name, number, ip| {
+        node(
+            name,
+            number,
+            &format!("nic.storage = {{ mac = '{}'{ip} }}", mac(number + 100)),
+        )
+    };
+    let file = |nodes: &[String]| format!("{SUBNET}{STORAGE}{LIVE}{}", nodes.concat());
+    let address = |name| {
+        site.node(name)
+            .nic
+            .into_values()
+            .next()
+            .unwrap()
+            .ip
+            .to_string()
+    };
+    site.apply(&file(&[plane("web", 1, "")]));
+    let _web = running(&site);
+    assert_eq!(address("web"), "198.18.4.1");
+
+    let moved = plane("web", 1, ", ip = '198.18.4.50'");
+    site.write(
+        "greedy.toml",
+        file(&[moved.clone(), plane("new", 2, ", ip = '198.18.4.1'")]),
+    );
+    assert_contains(
+        &site.ctl().fails("apply greedy.toml --yes"),
+        "may still be using it",
+    );
+    site.apply(&file(&[moved, plane("new", 2, "")]));
+    assert_eq!(address("new"), "198.18.4.2");
+}
+
+#[test]
+fn neither_the_racks_address_nor_an_adopted_nodes_is_given_to_a_node() {
+    let site = Site::single().ready();
+    let (ctl, adopted) = (site.ctl(), site.client(mac(1)));
+    let leased = adopted.lease().yiaddr;
+    adopted.enlist();
+    site.wait_for_state(mac(1), State::New);
+    ctl.ok(&format!("node adopt {} --yes", mac(1)));
+    let add = |ip: &str| ctl.fails(&format!("enlist add --mac {} --name n --ip {ip}", mac(2)));
+    assert_contains(&add("198.19.0.1"), "the address of rack dc0");
+    assert_contains(&add(&leased.to_string()), "node-525400000001");
+}
+
+#[test]
+fn a_rack_that_has_no_record_of_the_leases_looks_who_is_there() {
+    let site = Site::split().ready();
+    let live = site.client(mac(1));
+    let ip = live.lease().yiaddr;
+
+    site.rack.stop().unwrap();
+    for file in ["leases.db", "leases.db-wal", "leases.db-shm"] {
+        drop(fs::remove_file(
+            site.rack.state_dir().join("rack").join(file),
+        ));
+    }
+    site.rack.start().unwrap();
+    assert_ne!(offer_for(&site, 2, ip), ip);
+    assert_contains(&site.rack.log(), "leases.db is missing");
+
+    // The subnet passes to another rack on the same wire.
+    let (second, _) = site.add_rack("dc1", 1);
+    second.host.ip("link del admin").unwrap();
+    site.admin
+        .plug(&second.host, "admin", None, Some("198.19.0.4/24"))
+        .unwrap();
+    site.write("site.toml", SUBNET.replace("dc0", "dc1"));
+    site.ctl().ok("apply site.toml --yes");
+    assert_ne!(offer_for(&site, 3, ip), ip);
+    assert_eq!(live.lease().yiaddr, ip);
+}
+
+#[test]
+fn an_edit_that_would_cut_off_a_machine_in_service_names_it() {
+    let site = Site::single().ready();
+    let ctl = site.ctl();
+    site.apply(&format!("{SUBNET}{LIVE}"));
+    ctl.ok(&format!("enlist add --mac {} --name web", mac(1)));
+    let _web = running(&site);
+    let last = site.node("web").ip.unwrap().octets()[3];
+    let shrunk = SUBNET
+        .replace("0.100-", &format!("0.{}-", last + 1))
+        .replace("0.199", "0.220");
+    for (file, flag) in [(format!("{shrunk}{LIVE}"), ""), (String::new(), "--prune")] {
+        site.write("edit.toml", file);
+        assert_contains(
+            &ctl.fails(&format!("apply edit.toml --yes {flag}")),
+            "node web",
+        );
+    }
+    assert_contains(
+        &ctl.fails("image remove loaders --yes"),
+        "node web could not boot",
+    );
+}
