@@ -120,7 +120,7 @@ impl Exchange<'_> {
         let peer = self.peer().filter(|peer| leases.has_met(peer));
         peer.and_then(|peer| self.subnet.part(peer))
             .is_some_and(|half| half.contains(ip))
-            && !leases.peers_reserved(self.subnet).contains(&ip)
+            && !leases.peer_spares(self.subnet, ip)
             && !leases.holds(self.client, ip)
     }
 

@@ -24,6 +24,10 @@ use std::fmt;
 const SAMPLE_ROWS: usize = 1000;
 /// Characters of a cell or a heading that a message quotes.
 const QUOTED_CHARS: usize = 80;
+/// In one file. Indented JSON of the largest size has about half as many.
+const LINES: usize = 4_000_000;
+/// In one line of a table, which is cut once for each separator that it may have.
+const LINE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Table {
@@ -91,10 +95,24 @@ pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Error>> {
     let mut texts = Vec::new();
     for (index, bytes) in (0..).zip(files) {
         let file = (files.len() > 1).then_some(index);
-        texts.push(text::decode(bytes.as_ref()).map_err(|error| vec![Error { file, ..error }])?);
+        let text = text::decode(bytes.as_ref()).map_err(|error| vec![Error { file, ..error }])?;
+        if text.lines().nth(LINES).is_some() {
+            let message = format!("the file has more than the limit of {LINES} lines");
+            let error = Error::new(None, message, "import it in parts");
+            return Err(vec![Error { file, ..error }]);
+        }
+        texts.push(text);
     }
     if let Some(read) = foreign::read(&texts) {
         return read;
+    }
+    if let Some(at) = texts[0].lines().position(|line| line.len() > LINE_BYTES) {
+        let message = format!("it is longer than the limit of {} MiB", LINE_BYTES >> 20);
+        return Err(vec![Error::new(
+            Some(at + 1),
+            message,
+            "give each node a line of its own",
+        )]);
     }
     let mut records = split::records(&texts[0]);
     let sample: Vec<_> = records.by_ref().take(SAMPLE_ROWS).collect();

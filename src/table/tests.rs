@@ -248,3 +248,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_file_of_absurd_shape_is_refused_by_its_limit() {
+    let wide = format!("mac\n{}", ",".repeat(super::LINE_BYTES + 1));
+    let long = "\n-".repeat(super::LINES);
+    for (text, words) in [(wide, "row 2: it is longer"), (long, "4000000 lines")] {
+        let error = super::read(text.as_bytes()).unwrap_err()[0].to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}

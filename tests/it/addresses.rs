@@ -115,18 +115,26 @@ fn an_edit_that_would_cut_off_a_machine_in_service_names_it() {
     let ctl = site.ctl();
     site.apply(&format!("{SUBNET}{LIVE}"));
     ctl.ok(&format!("enlist add --mac {} --name web", mac(1)));
-    let _web = running(&site);
-    let last = site.node("web").ip.unwrap().octets()[3];
+    let web = running(&site);
+    ctl.ok(&format!("enlist add --mac {} --name db", mac(2)));
+    let db = site.client(mac(2));
+    let last = db.lease().yiaddr.octets()[3];
+    db.enlist();
+    site.wait_for_state("db", State::Ready);
+    ctl.ok("node set db --protected true");
     let shrunk = SUBNET
         .replace("0.100-", &format!("0.{}-", last + 1))
         .replace("0.199", "0.220");
-    for (file, flag) in [(format!("{shrunk}{LIVE}"), ""), (String::new(), "--prune")] {
-        site.write("edit.toml", file);
-        assert_contains(
-            &ctl.fails(&format!("apply edit.toml --yes {flag}")),
-            "node web",
-        );
-    }
+    site.write("shrunk.toml", format!("{shrunk}{LIVE}"));
+    assert_contains(&ctl.fails("apply shrunk.toml --yes"), "node db");
+    site.write("empty.toml", "");
+    assert_contains(&ctl.fails("apply empty.toml --prune --yes"), "web");
+
+    // A deployment keeps its address, in the pool or out of it.
+    let held = site.node("web").ip.unwrap();
+    ctl.ok("node set db --protected false");
+    ctl.ok("apply shrunk.toml --yes");
+    assert_eq!(web.lease().yiaddr, held);
     assert_contains(
         &ctl.fails("image remove loaders --yes"),
         "node web could not boot",

@@ -165,6 +165,15 @@ fn a_cluster_comes_up_in_stages_resumes_and_goes_down_without_a_trace() {
     use StageState::{Checking, Pending, Ready, Released};
     assert_eq!(stages(&site), [Ready, Checking, Pending]);
 
+    // Whoever saw another stage waiting passes nothing.
+    let advance = |stage: u16| {
+        let body = format!("{{\"stage\": {stage}}}");
+        let answer = site.api("POST", "/v1/clusters/k8s/advance", body.as_bytes());
+        answer.status
+    };
+    assert_eq!([advance(1), advance(3)], [200, 409]);
+    assert_eq!(stages(&site), [Ready, Checking, Pending]);
+
     healthy.store(true, Ordering::Relaxed);
     wait_until("the worker to follow", || running() == ["c", "w"]);
     let (worker, config) = boot(&site, 3);
@@ -197,7 +206,7 @@ fn a_cluster_comes_up_in_stages_resumes_and_goes_down_without_a_trace() {
         &site.ctl().fails("cluster down k8s --yes"),
         "w is protected",
     );
-    site.apply(&file(""));
+    site.apply(&file("protected = false"));
     let asked = site.ctl().run("cluster down k8s").expect(2).stderr;
     assert_contains(
         &asked,

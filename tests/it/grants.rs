@@ -269,7 +269,8 @@ fn a_machine_never_seen_loses_only_a_blank_disk() {
     assert_fails_with(&site, &machine.claim(machine.attempt()), "is not blank");
 
     // Neither does the same command a second time, though the disk is now known.
-    assert_contains(&site.ctl().fails("node deploy n --yes"), "--overwrite");
+    site.ctl().ok("node deploy n --yes");
+    assert_fails_with(&site, &machine.claim(machine.attempt()), "--overwrite");
     site.ctl()
         .ok("node deploy n --profile bare --overwrite --yes");
     let attempt = machine.attempt();

@@ -110,8 +110,14 @@ impl Leases {
                 .flat_map(|it| kept.range(it.first..=it.last))
                 .copied()
                 .collect();
+            let is_news = digest(&reserved) != want.reserved;
+            let acknowledged = &mut self.standings.shared(want.network)?.acknowledged;
+            match is_news {
+                true => acknowledged.retain(|ip| reserved.contains(ip)),
+                false => acknowledged.clone_from(&reserved),
+            }
             Some(Copies {
-                reserved: Some(reserved).filter(|it| digest(it) != want.reserved),
+                reserved: is_news.then_some(reserved),
                 asked_in,
                 split,
                 cursor,

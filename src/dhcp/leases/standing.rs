@@ -56,6 +56,8 @@ pub(super) struct Standing {
     pub in_touch: bool,
     /// Who was heard to take which of the peer's offers, and when.
     pub overheard: HashMap<Ipv4Addr, (Client, Time)>,
+    /// The pool addresses kept here that the peer is known to have heard of.
+    pub acknowledged: BTreeSet<Ipv4Addr>,
 }
 
 #[derive(Debug, Default)]
@@ -89,6 +91,7 @@ impl Standing {
             told: now,
             in_touch: false,
             overheard: HashMap::new(),
+            acknowledged: BTreeSet::new(),
         }
     }
 }
@@ -231,6 +234,12 @@ impl Leases {
 
     pub(super) fn record(&self, ip: Ipv4Addr) -> Option<&super::Lease> {
         self.slots.get(&ip)?.lease.as_ref()
+    }
+
+    /// Whether the peer is known to give `ip` to no machine but a node's own.
+    pub(in crate::dhcp) fn peer_spares(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
+        self.standing(subnet)
+            .is_some_and(|it| it.accord.reserved.contains(&ip) || it.acknowledged.contains(&ip))
     }
 
     pub(in crate::dhcp) fn peers_reserved(&self, subnet: &Subnet) -> Arc<BTreeSet<Ipv4Addr>> {

@@ -248,6 +248,9 @@ fn an_address_that_the_peer_keeps_for_a_node_is_given_to_no_other() {
     pair.racks[1].declare_with(1, |node| node.held_ip = Some(ip(100)));
     pair.sync();
     assert_eq!(pair.drain(0), addresses(101..=103));
+    // Its own rack waits to hear that the peer knows.
+    assert_eq!(pair.boot(1, &[1]), None);
+    pair.sync();
     assert_eq!(pair.boot(1, &[1]), Some(ip(100)));
 }
 

@@ -97,7 +97,7 @@ fn the_domain_and_keys_must_be_well_formed() {
         ("ssh-ed25519 AAAA a\nssh-rsa AAAA b", "one line"),
         (
             "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmw ops",
-            "cut short",
+            "only a part of one",
         ),
         ("ssh-ed25519 AAAA… ops", "not an SSH public key"),
         ("~/.ssh/id_ed25519.pub", "not an SSH public key"),

@@ -312,9 +312,9 @@ fn nodes_follow_their_subnet() {
 
     let subnet = next.site.subnets.get_mut("s").unwrap();
     (subnet.cidr, subnet.pool) = (of("10.0.0.0/25"), Some(of("10.0.0.9-10.0.0.99")));
-    let plan = region.apply(&next, false).unwrap();
-    assert_eq!(region.node("held").held_ip, None);
-    assert!(plan.warnings[0].contains("address changes"), "{plan}");
+    let problems = region.apply(&next, false).unwrap_err();
+    assert!(problems[0].message.ends_with("node held"), "{problems:?}");
+    assert_eq!(region.node("held").held_ip, spec(0, 200).ip);
 }
 
 #[test]

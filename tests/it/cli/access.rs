@@ -37,7 +37,8 @@ fn https_needs_the_regions_ca_and_a_token_that_may() {
     remote(&site, &viewer, "ca.pem", "status").expect(0);
     let wrong_ca = remote(&site, &viewer, "other.pem", "status").expect(1);
     assert_contains(&wrong_ca.stderr, "not from the CA given");
-    let no_ca = remote(&site, &viewer, "kernel", "status").expect(2);
+    site.write("notes", "no certificate");
+    let no_ca = remote(&site, &viewer, "notes", "status").expect(2);
     assert_contains(&no_ca.stderr, "no PEM certificate");
 
     // The refusal races with the file that is still being sent.

@@ -58,7 +58,10 @@ fn selectors_narrow_and_set_tells_them_from_values() {
     assert_eq!(names(&ctl, "node set c --role worker --tag k=v&w"), ["c"]);
     assert_eq!(names(&ctl, "node list --role worker --tag k=v&w"), ["c"]);
     assert_eq!(
-        names(&ctl, "node set --tag x --set-role spare --remove-tag x"),
+        names(
+            &ctl,
+            "node set --where tag=x --set-role spare --remove-tag x"
+        ),
         ["a", "b"]
     );
     assert_eq!(names(&ctl, "node list --role spare"), ["a", "b"]);

@@ -130,6 +130,9 @@ fn the_keyboard_does_it_all_and_the_list_outlives_a_restore() {
     browser.see(".offline", "does not answer");
     site.region.start().unwrap();
     site.restore("before.backup");
+    browser.see("main", "was revoked");
+    browser.fill("#token", &super::token(&site, "--role operator"));
+    browser.click("button", "Sign in");
     browser.count(ROW, 3);
     browser.count(".offline", 0);
     assert_clean(&browser);

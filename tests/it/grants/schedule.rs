@@ -124,7 +124,8 @@ impl Play {
     fn step(&mut self, random: &mut StdRng) {
         let declare = format!("enlist add --mac {} --name n", mac(2));
         match random.random_range(0..24) {
-            0..=2 => self.command("node deploy n --profile bare"),
+            0 => self.command("node deploy n --profile bare"),
+            1..=2 => self.command("node deploy n --profile bare --overwrite"),
             3 => self.command("node deploy n --profile once"),
             4 => self.command("node abort n"),
             5..=6 => self.command("node release n"),

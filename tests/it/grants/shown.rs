@@ -3,7 +3,6 @@
 use super::{assert_fails_with, disk, site_with, targets};
 use crate::harness::{assert_contains, inventory, mac, wait_until};
 use rackd::{
-    api::NodeView,
     lab::output,
     model::{Inventory, State, System},
 };
@@ -91,10 +90,10 @@ fn a_nic_that_moves_between_boards_with_stock_names_does_not_take_the_node_along
     site.wait_for_state(first.mac, State::New);
     site.ctl().ok(&format!("node adopt {} --yes", first.mac));
     second.lease();
-    second.enlist_as(board(3, "SECOND"));
+    let refusal = second.enlist_as(board(3, "SECOND"));
+    assert_contains(&refusal.text(), "is other hardware");
     wait_until("the second board to be noticed", || {
-        let nodes: Vec<NodeView> = site.ctl().json("node list");
-        nodes.len() == 3 || nodes.iter().any(|it| !it.conflicts.is_empty())
+        site.ctl().ok("events").contains("node.conflict")
     });
     let node = site.node(first.mac);
     assert!(!node.macs.contains(&second.mac), "{node:#?}");

@@ -25,11 +25,14 @@ fn site_for_talos(template: &str) -> (Site, Machine) {
 
 #[test]
 fn an_old_talos_is_erased_before_its_installer_starts() {
-    for flags in ["", "--overwrite"] {
+    for seen in [true, false] {
         let (site, mut machine) = site_for_talos(TEMPLATE);
-        machine.start_agent();
+        if seen {
+            machine.start_agent();
+            site.wait_for_state("n", State::Ready);
+        }
         site.ctl()
-            .ok(&format!("node deploy n --profile talos --yes {flags}"));
+            .ok("node deploy n --profile talos --yes --overwrite");
         let Job::Erase { disks, how } = machine.claim(machine.attempt()).ok().json() else {
             panic!("it is no erase");
         };
@@ -71,7 +74,8 @@ fn a_talos_on_a_stick_stops_the_deployment() {
 fn another_installer_gets_the_disks_as_they_are() {
     let (site, machine) = site_for_talos(TEMPLATE);
     machine.start_agent();
-    site.ctl().ok("node deploy n --profile once --yes");
+    site.ctl()
+        .ok("node deploy n --profile once --overwrite --yes");
     assert_eq!(machine.start_agent().order, Order::Reboot);
 }
 

@@ -22,7 +22,8 @@ fn a_jump_either_way_fails_no_grant_and_keeps_the_link() {
     let clock = Clock::of(&site, &site.rack);
     clock.restart();
     site.ctl()
-        .ok("node deploy --all --profile once --overwrite --yes");
+        .ok("node deploy n1 n3 --profile once --overwrite --yes");
+    site.ctl().ok("node deploy n2 --profile once --yes");
     let installs = |number| {
         site.rack.wait_until_serving().unwrap();
         let kernel = site.client(mac(number)).boot(Pxe::Uefi).kernel;
@@ -40,6 +41,10 @@ fn a_jump_either_way_fails_no_grant_and_keeps_the_link() {
     // It remembers how wrong its clock is, with nobody to ask.
     site.region.stop().unwrap();
     clock.restart();
+    site.rack.wait_until_serving().unwrap();
+    let blank = site.client(mac(2));
+    blank.boot(Pxe::Uefi);
+    blank.enlist();
     installs(2);
     // A dead battery: 1970, before any certificate begins.
     jump(DAY - Time::now().0.cast_signed() / 1000);

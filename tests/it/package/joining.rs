@@ -158,7 +158,7 @@ fn a_mistake_is_named_and_voids_no_token() {
         (format!("{ENLIST} --package http://198.18.0.1/é {sum}"), 2, "not a URL"),
         (format!("{good} {sum}"), 1, "its SHA-256 is"),
         (format!("{good} --seed used"), 1, "is there already"),
-        (format!("{good} --ssh-key site.toml"), 1, "SSH public keys"),
+        (format!("{good} --ssh-key site.toml"), 1, "not a whole SSH public key"),
         (on("--transit eth0 --admin eth0"), 2, "one NIC"),
         (on("--transit eth0 --admin en*"), 2, "no pattern"),
         (good.replace("dc1", "dc2"), 2, "no subnet of the site is rack dc2's"),

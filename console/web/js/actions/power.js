@@ -43,7 +43,9 @@ export function power(nodes, title, intro, fixed) {
     const options = { action, network: action !== "off" && form.has("network") };
     const run = async () => tell(await order("power", nodes, options), `${done} ${named(nodes)}.`);
     if (action === "on") return { verb, run };
-    const losses = Object.fromEntries(nodes.map((node) => [node.name, [`it is ${node.state}${node.protected ? ", and protected" : ""}`]]));
+    const losses = Object.fromEntries(
+      nodes.map((node) => [node.name, [`it is ${node.state}${node.protected ? ", and protected" : ""}`]]),
+    );
     return { verb, run, loses: "This cuts the power, without a shutdown, of", losses };
   });
 }
