@@ -8,6 +8,10 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let outcome = Config::load(&arguments.config).and_then(|config| match arguments.command {
         Some(Command::Check) => {
+            let region = config.region.as_ref();
+            if let Some(files) = region.and_then(|it| it.certificate.as_ref()) {
+                files.read().map_err(|error| format!("rackd: {error:#}"))?;
+            }
             println!("{} is valid", arguments.config.display());
             Ok(())
         }

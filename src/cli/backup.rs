@@ -8,7 +8,7 @@ use crate::{
     api::LiveSite,
     client::Client,
     model::BackupKey,
-    storage::{archive, holds_data},
+    storage::{archive, encryption, holds_data},
 };
 use anyhow::{Context as _, Result, ensure};
 use atomic_write_file::{OpenOptions, unix::OpenOptionsExt as _};
@@ -25,7 +25,7 @@ use std::{
   rackctl backup region-$(date +%F).backup
   rackctl backup region.backup --to \"$(cat ~/.ssh/id_ed25519.pub)\"")]
 pub struct Args {
-    /// Where to write it. A file that is there is replaced only by a whole backup
+    /// Where to write it. A backup that is there is replaced, and only by a whole one
     file: PathBuf,
     /// An age or SSH public key to encrypt it to; repeat for several [default: the site's backup_keys]
     #[arg(long, value_name = "KEY")]
@@ -41,6 +41,14 @@ impl Args {
         ensure!(
             std::fs::metadata(&self.file).map_or(true, |present| present.is_file()),
             "{shown} is not a plain file; name a file to write"
+        );
+        ensure!(
+            self.file.as_os_str() != "-",
+            Usage::new("a backup is not written to standard output; name a file")
+        );
+        ensure!(
+            !holds_data(&self.file) || encryption::looks_like_backup(&self.file),
+            "{shown} is there, and is no backup; name another file, or remove it"
         );
         let live = client.site()?;
         ensure!(

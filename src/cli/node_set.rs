@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "nodes")]
     all: bool,
     /// Go on only if the one NODE still has this version, from `node show --json`
-    #[arg(long, value_name = "VERSION", requires = "nodes")]
+    #[arg(long, value_name = "VERSION", requires = "nodes", value_parser = super::select::version)]
     if_version: Option<String>,
     /// The new role
     #[arg(long, visible_alias = "set-role")]

@@ -110,7 +110,7 @@ pub struct Chosen {
     #[command(flatten)]
     pub selectors: Selectors,
     /// Go on only if the one NODE still has this version, from `node show --json`
-    #[arg(long, value_name = "VERSION", requires = "nodes")]
+    #[arg(long, value_name = "VERSION", requires = "nodes", value_parser = version)]
     pub if_version: Option<String>,
 }
 
@@ -211,4 +211,10 @@ pub fn selection(nodes: &[NodeRef]) -> Selection {
         nodes: nodes.iter().map(NodeRef::to_string).collect(),
         if_version: Versions::new(),
     }
+}
+
+/// An empty variable, or jq's `null`, is a slip and no change of the node.
+pub(super) fn version(text: &str) -> Result<String, &'static str> {
+    let found = text.contains('.').then(|| text.to_owned());
+    found.ok_or("give the `version` that `rackctl node show NODE --json` prints")
 }

@@ -99,6 +99,13 @@ impl Endpoint {
                 "the certificate of {self} is not from the CA given: \
                  get the region's own with `rackctl token ca` on its host"
             ),
+            CertificateError::Other(flaw) if flaw.to_string().contains("CaUsedAsEndEntity") => {
+                format!(
+                    "the certificate of {self} is marked as a CA's: make it again with \
+                 `openssl req -x509 -addext basicConstraints=critical,CA:FALSE …`, \
+                 and give a copy with --ca"
+                )
+            }
             flaw => format!(
                 "the certificate of {self} is refused ({flaw}): check the URL and this host's clock"
             ),

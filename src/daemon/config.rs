@@ -126,6 +126,13 @@ impl RegionTable {
                 .map_err(|_| mistake(listen.span(), fix))
                 .ok()
         });
+        for (at, name) in self.names.iter().enumerate() {
+            let mut earlier = self.names[..at].iter();
+            if earlier.any(|it| region::are_nested(it.get_ref(), name.get_ref())) {
+                let fix = "one of names lies under another, so the CA would vouch for that whole domain; keep one, or give your own certificate";
+                mistake(name.span(), fix);
+            }
+        }
         let names = self.names.into_iter().filter_map(|name| {
             let fix = "one of names is no DNS name or address; write it like \"region.example.com\", with no port or *";
             let span = name.span();

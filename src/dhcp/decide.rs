@@ -150,7 +150,8 @@ fn answer(
             kind: report.kind,
             node: node.map(AsRef::as_ref),
             subnet,
-            pool: (leases.allocatable(&view.rack, subnet)).and_then(|it| view.known_part(it)),
+            pool: (leases.allocatable(&view.rack, subnet))
+                .and_then(|it| view.known_part(it, relayed_from(&request).is_some())),
             server,
             now,
         };

@@ -108,13 +108,19 @@ impl Daemon {
 
     /// The same with a [`Host::command`] that ends in the daemon's path.
     pub fn start_with(&self, command: &mut Command) -> Result<()> {
-        ensure!(self.pid().is_none(), "{} is running already", self.name);
-        command.arg("--config").arg(self.config_path());
-        *self.process() = Some(self.host.spawn(&self.name, command)?);
+        self.spawn(command)?;
         wait_for(&format!("{} to answer", self.name), START_LIMIT, || {
             self.check()?;
             Ok(self.status().ok().map(drop))
         })
+    }
+
+    /// The same, with no waiting.
+    pub fn spawn(&self, command: &mut Command) -> Result<()> {
+        ensure!(self.pid().is_none(), "{} is running already", self.name);
+        command.arg("--config").arg(self.config_path());
+        *self.process() = Some(self.host.spawn(&self.name, command)?);
+        Ok(())
     }
 
     /// Sends SIGTERM, and fails unless it exits with 0.

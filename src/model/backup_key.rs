@@ -39,7 +39,7 @@ impl FromStr for BackupKey {
         // It is not quoted, since it may be a private key.
         found.filter(|_| is_one).ok_or_else(|| Invalid {
             message: "a backup cannot be encrypted to this key".to_owned(),
-            fix: "give one age public key (age1…), or the line of an Ed25519 or RSA .pub file"
+            fix: "give one age public key (age1…), or the text of an Ed25519 or RSA .pub file, not its path"
                 .to_owned(),
         })
     }

@@ -148,6 +148,13 @@ fn backup_keys(keys: &[String], problems: &mut Vec<Problem>) {
         );
         return problems.push(Problem::new(&["backup_keys"], message, "remove some"));
     }
+    let parsed = keys.iter().filter_map(|key| key.parse().ok());
+    let (new, old): (Vec<_>, Vec<_>) =
+        parsed.partition(|it| matches!(it, BackupKey::PostQuantum(_)));
+    if !new.is_empty() && !old.is_empty() {
+        let message = "age does not encrypt to post-quantum keys (age1pq…) and others at once";
+        problems.push(Problem::new(&["backup_keys"], message, "keep one kind"));
+    }
     for (index, key) in keys.iter().enumerate() {
         if let Err(Invalid { message, fix }) = key.parse::<BackupKey>() {
             problems.push(Problem::new(

@@ -106,6 +106,10 @@ impl DiskId {
         self.content().installer_ran
     }
 
+    pub fn was_blank(&self) -> bool {
+        self.content().blank
+    }
+
     /// The one disk that has this serial number or place, whatever it holds.
     pub fn locate<'a>(&self, disks: &'a [Disk]) -> Option<&'a Disk> {
         let mut named = disks.iter().filter(|disk| match self {
@@ -132,7 +136,9 @@ impl DiskId {
     /// and no stamp, the system's own changes cannot be told from others.
     pub fn find_system<'a>(&self, disks: &'a [Disk]) -> Option<&'a Disk> {
         match self {
-            Self::Serial { content, .. } if content.stamp.is_none() => self.locate(disks),
+            Self::Serial {
+                serial, content, ..
+            } if content.stamp.is_none() => self.locate(disks).filter(|_| !is_stock(serial)),
             _ => self.find(disks),
         }
     }

@@ -191,6 +191,7 @@ impl Fact {
             Happening::Decided { decision, .. } => self.decide(decision, node, rack),
             Happening::Power { change, .. } => {
                 (*change == PowerChange::Decomposed).then(|| node.forget_hardware())?;
+                node.old_ips.clear();
             }
             Happening::Addressed { deployment, ip } => {
                 (node.tenure() == Some(*deployment)).then_some(())?;

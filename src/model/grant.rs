@@ -80,6 +80,10 @@ impl Grant {
     pub fn is_blind(&self) -> bool {
         self.inspected
             || match &self.covers {
+                // An installer that keeps the partitions may leave the first MiB as it was.
+                Covers::Disks(ids) if self.task == Task::Installer => {
+                    !ids.iter().all(DiskId::was_blank)
+                }
                 Covers::Disks(ids) => ids.iter().any(DiskId::is_blind),
                 Covers::Blank => false,
                 Covers::Any => true,

@@ -13,6 +13,9 @@ pub struct Handover {
     pub until: Time,
     /// The rack that does know the leases, if any.
     pub from: Option<Name>,
+    /// It holds back only clients on the rack's own link, where it can look.
+    #[serde(default)]
+    pub link_only: bool,
 }
 
 fn leasing(site: &Site) -> impl Iterator<Item = &Subnet> {
@@ -21,6 +24,15 @@ fn leasing(site: &Site) -> impl Iterator<Item = &Subnet> {
 }
 
 impl Handover {
+    fn new(pool: Pool, until: Time, from: Option<Name>) -> Self {
+        Self {
+            pool,
+            until,
+            from,
+            link_only: false,
+        }
+    }
+
     /// What racks, or other DHCP servers, stop giving out when `new` replaces `old`.
     pub fn between(old: &Site, new: &Site, now: Time) -> Vec<Self> {
         let mut all = Vec::new();
@@ -32,14 +44,13 @@ impl Handover {
                 };
                 if !(keeps(pool.first) && keeps(pool.last)) {
                     let (until, from) = (now + was.lease.0, Some(rack.clone()));
-                    all.push(Self { pool, until, from });
+                    all.push(Self::new(pool, until, from));
                 }
             }
         }
         for (subnet, pool) in leasing(new).filter_map(|it| Some((it, it.pool?))) {
             if (old.subnet_of(pool.first)).is_some_and(|(_, was)| was.dhcp == DhcpMode::Proxy) {
-                let (until, from) = (now + subnet.lease.0, None);
-                all.push(Self { pool, until, from });
+                all.push(Self::new(pool, now + subnet.lease.0, None));
             }
         }
         all
@@ -48,11 +59,8 @@ impl Handover {
     /// All that `rack` gives out, for `at_most` that long or else one lease.
     pub fn of_rack(site: &Site, rack: &Name, now: Time, at_most: Duration) -> Vec<Self> {
         let each = |subnet: &Subnet| {
-            Some(Self {
-                pool: subnet.part(rack)?,
-                until: now + subnet.lease.0.min(at_most),
-                from: None,
-            })
+            let until = now + subnet.lease.0.min(at_most);
+            Some(Self::new(subnet.part(rack)?, until, None))
         };
         leasing(site).filter_map(each).collect()
     }

@@ -133,7 +133,6 @@ impl Node {
             self.system_disk,
         ) = (None, None, None, None);
         self.seen_macs.clear();
-        self.old_ips.clear();
         self.unconfirmed = false;
         if self.state == State::Ready || self.grant.is_some() {
             self.rest();

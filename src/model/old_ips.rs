@@ -18,7 +18,7 @@ impl Node {
         let started = (self.deployments()).any(|it| it.on_disk || it.boot.is_some());
         let planes = self.plane_ips().map(|(_, ip)| ip);
         let planes = planes.filter(|_| started || self.adopted);
-        let own = self.spec.ip.filter(|_| self.adopted);
+        let own = self.reserved_ip().filter(|_| self.adopted);
         planes.chain(own).collect()
     }
 
@@ -49,6 +49,17 @@ impl Node {
     pub fn former_ips(&self) -> impl Iterator<Item = Ipv4Addr> {
         let current = |ip| self.reserved_ip() == Some(ip) || self.plane_ips().any(|it| it.1 == ip);
         self.old_ips.iter().copied().filter(move |ip| !current(*ip))
+    }
+
+    /// With the node, the record of its system's addresses would go.
+    pub fn check_no_old_ips(&self) -> Result<(), String> {
+        let name = &self.name;
+        self.old_ips.first().map_or(Ok(()), |ip| {
+            Err(format!(
+                "the system that {name} had may still be using {ip}; let it boot from the \
+                 network, or if it is off for good, run `rackctl node set {name} --unset old_ips`"
+            ))
+        })
     }
 
     /// Why no other node can have `ip`, and how to free it, if that is an old address.

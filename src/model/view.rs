@@ -66,9 +66,10 @@ impl View {
     }
 
     /// The part of `pool` whose leases the rack knows.
-    pub fn known_part(&self, pool: Pool) -> Option<Pool> {
+    pub fn known_part(&self, pool: Pool, relayed: bool) -> Option<Pool> {
         self.handovers
             .iter()
+            .filter(|it| !(relayed && it.link_only))
             .try_fold(pool, |rest, it| it.leaves(rest))
     }
 

@@ -8,15 +8,22 @@ use crate::{
     sync::write,
 };
 use anyhow::Result;
-use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    net::Ipv4Addr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 use tokio::{task::spawn_blocking, time::timeout};
 
 const RECORD: &str = "lost leases";
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A scan of this many addresses takes about a minute. A larger pool waits.
 const SCANNED: u64 = 1 << 16;
-/// After a pause, the pool waits this long for a link to scan.
+/// After a pause, relayed clients wait this long for the region's word.
 const AFTER_PAUSE: Duration = Duration::from_secs(5);
+/// A switch port that has just come up may pass nothing for 50 s, by spanning tree.
+const PORT_BLOCKED: Duration = Duration::from_secs(60);
 
 /// Call it before the lease file is opened, and so made anew if it was not `kept`.
 pub(super) async fn resume(ledger: &Arc<Ledger>, kept: bool) -> Result<()> {
@@ -36,7 +43,11 @@ pub(super) async fn resume(ledger: &Arc<Ledger>, kept: bool) -> Result<()> {
 
 /// A state folder that was put back from a copy looks like any long pause.
 pub(super) fn after_pause(ledger: &Ledger) {
-    let all = own(ledger, AFTER_PAUSE);
+    let mut all = own(ledger, Duration::MAX);
+    all.retain(|it| it.pool.size() <= SCANNED);
+    // However late its link comes up.
+    all.iter_mut().for_each(|it| it.link_only = true);
+    all.extend(own(ledger, AFTER_PAUSE));
     write(&ledger.shared_view()).handovers.extend(all);
 }
 
@@ -47,18 +58,36 @@ fn own(ledger: &Ledger, at_most: Duration) -> Vec<Handover> {
 
 impl Rack {
     pub(super) async fn keep_taking_over(self: Arc<Self>) {
-        let mut progress = self.ledger.progress();
+        let (mut progress, mut silent) = (self.ledger.progress(), HashMap::new());
         loop {
             let have = progress.borrow_and_update().poll.have;
-            let open = self.ledger.view().handovers.clone();
+            let (open, mut scanned) = (self.ledger.view().handovers.clone(), HashSet::new());
             for handover in open {
+                if scanned.contains(&handover.pool) {
+                    self.take_over(&handover, &[]);
+                    continue;
+                }
                 match self.scan(handover.pool).await {
-                    Ok(Some(found)) => self.take_over(&handover, &found),
+                    Ok(Some(found)) => {
+                        scanned.insert(handover.pool);
+                        self.take_over(&handover, &found);
+                        if found.is_empty() {
+                            silent.insert(handover, Instant::now());
+                        }
+                    }
                     _ if handover.until <= self.ledger.clock.now() => {
                         self.take_over(&handover, &[])
                     }
                     Ok(None) => {}
                     Err(error) => tracing::debug!("cannot scan {}: {error:#}", handover.pool),
+                }
+            }
+            silent.retain(|_, since| since.elapsed() < PORT_BLOCKED);
+            for handover in Vec::from_iter(silent.keys().cloned()) {
+                let found = self.scan(handover.pool).await.ok().flatten();
+                if let Some(found) = found.filter(|it| !it.is_empty()) {
+                    self.take_over(&handover, &found);
+                    silent.remove(&handover);
                 }
             }
             drop(timeout(INTERVAL, progress.wait_for(|now| now.poll.have != have)).await);
@@ -93,7 +122,9 @@ impl Rack {
                 return Ok(None);
             };
             let users = spawn_blocking(move || dhcp::scan(index, own, pool)).await??;
-            tracing::info!("{} addresses of {pool} are in use", users.len());
+            if !users.is_empty() {
+                tracing::info!("{} addresses of {pool} are in use", users.len());
+            }
             found.extend(users);
         }
         Ok(Some(found))

@@ -73,7 +73,8 @@ pub fn told(verb: &str, before: &Node, node: &Node) -> String {
     if node.spec != before.spec {
         for field in plan::settings_changed(before, node) {
             let value = field.after.as_deref().unwrap_or("not set");
-            message += &format!("; {} is now {value}", field.key);
+            let was = field.before.as_deref().unwrap_or("not set");
+            message += &format!("; {} is now {value}, and was {was}", field.key);
         }
     }
     match node.grant != before.grant && node.grant.is_some() {
@@ -292,6 +293,7 @@ pub fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>, Error>
                 node.state
             )));
         }
+        node.check_no_old_ips().map_err(Error::conflict)?;
         tx.remove_node(node.id)?;
         tx.intent_changed();
         tx.node_event("node.deleted", node, format!("{name} deleted"))?;

@@ -47,6 +47,7 @@ pub use routes::openapi;
 pub use simulated::{AtRegion, SimulatedRegion};
 pub use start::Settings;
 pub use store::Database;
+pub use web_trust::are_nested;
 
 use crate::{
     api::{Changed, Error, RegionStatus},

@@ -26,7 +26,7 @@ pub struct CertificateFiles {
 }
 
 impl CertificateFiles {
-    fn read(&self) -> Result<Arc<CertifiedKey>> {
+    pub fn read(&self) -> Result<Arc<CertifiedKey>> {
         let (chain, key) = (self.chain.display(), self.key.display());
         let read = |path: &Path| {
             read_bytes(path, FILE_BYTES).with_context(|| format!("cannot read {}", path.display()))

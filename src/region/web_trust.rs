@@ -137,7 +137,10 @@ impl WebTrust {
             }
         }
         // A new rack's seed fetches its package by the link's name.
-        let names = [host, "localhost", LINK_NAME].into_iter();
+        let clashes = (self.configured.iter()).any(|it| are_nested(&it.to_str(), host));
+        let names = [host, "localhost", LINK_NAME]
+            .into_iter()
+            .skip(clashes.into());
         let all = (names.filter_map(|it| ServerName::try_from(it).ok()))
             .chain(addresses.into_iter().map(ServerName::from))
             .chain(self.configured.iter().cloned());
@@ -184,6 +187,13 @@ fn update(
     Ok((secret, stored))
 }
 
+/// Whether one lies under the other. A CA that vouches for both of those vouches for
+/// all else under the shorter too.
+pub fn are_nested(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(|it| it.trim_end_matches('.').to_lowercase());
+    one.ends_with(&format!(".{other}")) || other.ends_with(&format!(".{one}"))
+}
+
 /// A permitted name takes in all that is under it, and a host may be called `cloud`.
 fn constraints(names: &Names) -> NameConstraints {
     let (mut permitted_subtrees, mut excluded_subtrees) = (Vec::new(), Vec::new());
@@ -193,12 +203,35 @@ fn constraints(names: &Names) -> NameConstraints {
             Ok(address) => GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(address, 128)),
             Err(_) => GeneralSubtree::DnsName(name.clone()),
         });
-        if name.parse::<IpAddr>().is_err() && !names.iter().any(|it| it.ends_with(&under)) {
+        if name.parse::<IpAddr>().is_err() {
             excluded_subtrees.push(GeneralSubtree::DnsName(under));
         }
     }
     NameConstraints {
         permitted_subtrees,
         excluded_subtrees,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_whose_name_is_a_domain_does_not_open_that_domain() {
+        let trust = WebTrust {
+            listen: ([127, 0, 0, 1], 7443).into(),
+            configured: vec!["rackd.cloud".try_into().unwrap()],
+            issued: Mutex::default(),
+        };
+        let names: Names = trust
+            .own_names("cloud")
+            .unwrap()
+            .into_iter()
+            .flatten()
+            .collect();
+        assert!(names.contains("rackd.cloud") && !names.contains("cloud"));
+        let both = constraints(&["cloud", "rackd.cloud"].map(str::to_owned).into());
+        assert!((both.excluded_subtrees).contains(&GeneralSubtree::DnsName(".cloud".to_owned())));
     }
 }

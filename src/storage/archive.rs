@@ -4,7 +4,7 @@
 use ring::digest::{Context, SHA256};
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 
-const MAGIC: &str = "rackd backup ";
+pub(super) const MAGIC: &str = "rackd backup ";
 const VERSION: u32 = 1;
 const END: u8 = b'.';
 /// Holds the reason why the writer gave up.

@@ -17,7 +17,7 @@ pub fn open_database(path: &Path, migrations: &[&str]) -> anyhow::Result<Connect
                 "it has format {format}, and this rackd knows up to {known}; run the newer rackd that wrote it"
             );
         };
-        check_pages(&connection).context("it is damaged; put it back from a backup")?;
+        check_pages(&connection).context("it is damaged")?;
         let tables = "SELECT COUNT(*) FROM sqlite_schema";
         if format == 0 && connection.query_row(tables, [], |row| row.get::<_, u32>(0))? > 0 {
             bail!("it is another program's database");

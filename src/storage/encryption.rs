@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use console::Term;
 use std::{
     fs::File,
-    io::{BufRead, BufReader, Seek},
+    io::{BufRead, BufReader, Read, Seek},
     path::Path,
     sync::{Arc, OnceLock},
 };
@@ -41,6 +41,13 @@ impl Identity {
             keys.map(|key| -> Box<dyn age::Identity> { key }).collect(),
         ))
     }
+}
+
+/// Whether the file begins as a backup does, encrypted or not.
+pub fn looks_like_backup(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && (start == MAGIC || start.starts_with(super::archive::MAGIC.as_bytes()))
 }
 
 /// Reads from the start.

@@ -1,8 +1,10 @@
 //! An address is taken for as long as a machine may be using it.
 
-use crate::harness::{Client, Pxe, SUBNET, Site, assert_contains, dhcp, mac, wait_for};
+use crate::harness::{
+    Client, Pxe, SUBNET, Site, assert_contains, clock::Clock, dhcp, mac, wait_for,
+};
 use rackd::model::State;
-use std::{fs, net::Ipv4Addr};
+use std::{fs, net::Ipv4Addr, process::Command, thread, time::Duration};
 
 const LIVE: &str = "[profile.live]\nimage = 'live'\nboot = 'always'\n";
 const STORAGE: &str =
@@ -66,6 +68,19 @@ fn a_plane_address_that_a_running_system_has_goes_to_no_other_node() {
     );
     site.apply(&file(&[moved, plane("new", 2, "")]));
     assert_eq!(address("new"), "198.18.4.2");
+
+    // A release leaves the system running, so the node's record must stay.
+    site.ctl().ok("node release web --yes");
+    site.ctl().ok("node set web --forget-hardware");
+    site.write(
+        "site.toml",
+        file(&[plane("new", 2, ""), plane("last", 3, "")]),
+    );
+    site.ctl().ok("apply site.toml --prune --yes");
+    assert_eq!(address("last"), "198.18.4.3");
+    site.ctl().ok("node set web --unset old_ips");
+    site.ctl().ok("apply site.toml --prune --yes");
+    site.ctl().fails("node show web");
 }
 
 #[test]
@@ -79,6 +94,14 @@ fn neither_the_racks_address_nor_an_adopted_nodes_is_given_to_a_node() {
     let add = |ip: &str| ctl.fails(&format!("enlist add --mac {} --name n --ip {ip}", mac(2)));
     assert_contains(&add("198.19.0.1"), "the address of rack dc0");
     assert_contains(&add(&leased.to_string()), "node-525400000001");
+
+    // Its system may have written that address down.
+    ctl.ok(&format!("node set {} --ip 198.19.0.46", mac(1)));
+    assert_contains(&add(&leased.to_string()), "may still be using it");
+    ctl.ok(&format!("node set {} --protected false", mac(1)));
+    ctl.ok(&format!("node release {} --yes", mac(1)));
+    let delete = format!("node delete {} --yes", mac(1));
+    assert_contains(&ctl.fails(&delete), "--unset old_ips");
 }
 
 #[test]
@@ -107,6 +130,34 @@ fn a_rack_that_has_no_record_of_the_leases_looks_who_is_there() {
     site.ctl().ok("apply site.toml --yes");
     assert_ne!(offer_for(&site, 3, ip), ip);
     assert_eq!(live.lease().yiaddr, ip);
+}
+
+#[test]
+fn a_rack_from_a_snapshot_looks_who_is_there_however_late_its_link_comes_up() {
+    let site = Site::split().ready();
+    let clock = Clock::of(&site, &site.rack);
+    let file = |name: &str| site.rack.state_dir().join(name);
+    site.rack.stop().unwrap();
+    let copy = |from, to| {
+        let mut cp = Command::new("cp");
+        assert!(cp.arg("-a").arg(from).arg(to).status().unwrap().success());
+    };
+    copy(file("rack"), file("snapshot"));
+    site.rack.start().unwrap();
+    site.rack.wait_until_serving().unwrap();
+    let live = site.client(mac(1));
+    let ip = live.lease().yiaddr;
+
+    site.rack.stop().unwrap();
+    fs::remove_dir_all(file("rack")).unwrap();
+    copy(file("snapshot"), file("rack"));
+    site.rack.host.ip("link set admin down").unwrap();
+    clock.set(600);
+    clock.start();
+    // Longer than it waits for the region.
+    thread::sleep(Duration::from_secs(7));
+    site.rack.host.ip("link set admin up").unwrap();
+    assert_ne!(offer_for(&site, 2, ip), ip);
 }
 
 #[test]

@@ -121,8 +121,12 @@ impl Args {
         let usual = "site.internal".to_owned();
         let ssh_keys = host::public_keys(&self.ssh_keys)?;
         let encrypts = |key: &&String| key.parse::<BackupKey>().is_ok();
+        let backup_keys: Vec<_> = ssh_keys.iter().filter(encrypts).cloned().collect();
+        if backup_keys.is_empty() {
+            note("Backups need an age, Ed25519 or RSA key: add one to backup_keys in site.toml.");
+        }
         Ok(Choices {
-            backup_keys: ssh_keys.iter().filter(encrypts).cloned().collect(),
+            backup_keys,
             domain: asks.settle(self.domain.clone(), "The machines' domain", Some(usual))?,
             ssh_keys,
             rack: self.rack.clone(),

@@ -83,7 +83,7 @@ pub(super) fn check(current: Current<'_>, site: &Site, after: &[Node], found: &m
         found.problems.push(Problem::new(
             &["subnet", name.as_str(), key],
             format!("this would cut off what is in service or protected: {nodes}"),
-            format!("{keep}, or first release those nodes"),
+            format!("{keep}, or first release those nodes, and lift any protection"),
         ));
     }
 }

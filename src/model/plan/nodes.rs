@@ -138,8 +138,13 @@ impl<'a> Merge<'a> {
         if old.in_service() || old.is_protected() {
             let state = old.in_use().unwrap_or_default();
             let message = format!("{name} is {state} on the machine {mac}");
-            let fix = "keep that MAC, or first end the deployment with \
-                       `rackctl node abort` or `rackctl node release`";
+            let fix = match old.is_protected() {
+                true => "keep that MAC, or first apply protected = false, and release the node",
+                false => {
+                    "keep that MAC, or first end the deployment with \
+                          `rackctl node abort` or `rackctl node release`"
+                }
+            };
             return self.fault(name, "mac", message, fix);
         }
         match heir {
@@ -168,11 +173,15 @@ impl<'a> Merge<'a> {
         let (mut stay, mut kept) = (Vec::new(), Vec::new());
         for node in others {
             if node.origin == Origin::File {
-                if self.prune && !node.in_service() && !node.is_protected() {
-                    self.remove.push(node.id);
-                    continue;
+                let is_idle = self.prune && !node.in_service() && !node.is_protected();
+                match node.check_no_old_ips() {
+                    _ if !is_idle => kept.push(&node.name),
+                    Err(reason) => self.found.warnings.push(format!("not pruned: {reason}")),
+                    Ok(()) => {
+                        self.remove.push(node.id);
+                        continue;
+                    }
                 }
-                kept.push(&node.name);
             }
             self.still_fits(node);
             stay.push(Node::clone(node));
@@ -272,6 +281,7 @@ impl<'a> Merge<'a> {
             };
             let other = &holder.name;
             let free = match (holder.spec.ip, holder.origin) {
+                (None, _) if holder.is_protected() => format!("give {other} an ip of its own"),
                 (None, _) => format!("run `rackctl node release {other}`"),
                 (_, Origin::Commands) => format!("run `rackctl node set {other} --ip NEW`"),
                 (_, Origin::File) => format!("give {other} another in the file, or prune it"),

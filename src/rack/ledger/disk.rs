@@ -6,8 +6,8 @@ use crate::{
     model::{Fact, Id, Image, Mac, Name, Node, Secret, Time},
     storage::{Vault, holds_data, open_database},
 };
-use anyhow::{Result, bail};
-use rusqlite::{Connection, OptionalExtension};
+use anyhow::{Result, anyhow, bail};
+use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     collections::{BTreeMap, HashMap},
@@ -50,18 +50,30 @@ pub struct Load {
     pub bytes: u64,
 }
 
+fn open_file(path: &Path) -> Result<Connection> {
+    open_database(path, MIGRATIONS).map_err(|error| {
+        let code = (error.downcast_ref()).and_then(rusqlite::Error::sqlite_error_code);
+        match code {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                anyhow!("{error:#}; remove the folder that holds it, and join the rack again")
+            }
+            _ => error,
+        }
+    })
+}
+
 pub fn has_site(folder: &Path) -> Result<bool> {
     let path = folder.join("rack.db");
     if !holds_data(&path) {
         return Ok(false);
     }
-    let catalog: Option<Catalog> = get(&open_database(&path, MIGRATIONS)?, "catalog")?;
+    let catalog: Option<Catalog> = get(&open_file(&path)?, "catalog")?;
     Ok(catalog.is_some_and(|it| !it.site.subnets.is_empty()))
 }
 
 impl Disk {
     pub fn open(folder: &Path, rack: &Name) -> Result<Self> {
-        let sql = open_database(&folder.join("rack.db"), MIGRATIONS)?;
+        let sql = open_file(&folder.join("rack.db"))?;
         let stored: Option<Header> = get(&sql, "header")?;
         let vault = Vault::open(&folder.join("secret.key"), stored.is_some())?;
         let fresh = Header {

@@ -47,7 +47,10 @@ impl Rack {
         let is_displaced = |sent: &&Node| {
             let holders = sent.addresses().filter_map(|ip| ours.by_ip(ip));
             let mut heirs = holders.chain(ours.by_name(sent.name.as_str()));
-            heirs.any(|it| it.in_use().is_some() && it.macs().all(|mac| mac != sent.spec.mac))
+            // One that is in service here makes way by getting its new name and address.
+            ours.get(sent.id).is_none_or(|it| !it.in_service())
+                && heirs
+                    .any(|it| it.in_use().is_some() && it.macs().all(|mac| mac != sent.spec.mac))
         };
         let first = Recall {
             have,
@@ -65,7 +68,11 @@ impl Rack {
             .filter(|node| sent.get(&node.id).is_none_or(|sent| **sent != ***node))
             .cloned()
             .collect();
-        differing.sort_by_key(|node| node.id);
+        let has_moved = |node: &Node| {
+            let sent = sent.get(&node.id);
+            sent.is_some_and(|it| (&it.name, it.spec.ip) != (&node.name, node.spec.ip))
+        };
+        differing.sort_by_key(|node| (!has_moved(node), !sent.contains_key(&node.id), node.id));
         let rest = (0..differing.len())
             .step_by(NODES)
             .map(move |start| Recall {

@@ -40,7 +40,7 @@ fn check_kind(kind: &str) -> Result<(), Error> {
     let known = Webhook::filters().chain(own.map(str::to_owned));
     let shown = printable(kind, 80);
     match known.min_by_key(|it| strsim::damerau_levenshtein(&shown, it)) {
-        Some(meant) if meant != kind => Err(Error::invalid(format!(
+        Some(meant) if meant != kind => Err(Error::not_found(format!(
             "no entry has the kind {shown}; did you mean {meant}?"
         ))),
         _ => Ok(()),

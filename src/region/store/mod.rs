@@ -25,7 +25,7 @@ pub use notes::Message;
 pub use records::{Invitation, RackRecord, SealedSecret, tables};
 
 use crate::{
-    api::Error,
+    api::{Code, Error},
     link::rack::Position,
     model::{Id, Name, Site, Time},
     storage::Vault,
@@ -144,7 +144,10 @@ impl Store {
 
     fn noting_damage<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         work().inspect_err(|error| {
-            if error.message.contains(DAMAGED) && !self.damaged.swap(true, Ordering::Relaxed) {
+            if error.code == Code::Internal
+                && error.message.starts_with(DAMAGED)
+                && !self.damaged.swap(true, Ordering::Relaxed)
+            {
                 tracing::error!("{error}");
             }
         })

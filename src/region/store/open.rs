@@ -23,9 +23,9 @@ impl Store {
         ensure!(
             !Self::has_run(folder) || holds_data(&path) && sqlite::format_of(&path)? != 0,
             "{} is missing or empty, and this region has run before; put it back, or run \
-             `rackd restore`; to start a new region instead, move {} aside",
+             `rackd restore`; to start a new site instead, move {} aside",
             path.display(),
-            folder.display()
+            folder.parent().unwrap_or(folder).display()
         );
         let engine = own(folder)?;
         let vault = prepare(&engine, folder, None)?;

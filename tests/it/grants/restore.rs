@@ -183,6 +183,34 @@ fn a_deleted_node_does_not_come_back_in_place_of_its_replacement() {
 }
 
 #[test]
+fn a_node_that_made_way_after_the_backup_keeps_its_record() {
+    let (site, _) = site_with("");
+    let ctl = site.ctl();
+    let deploy = |number, serial| {
+        ctl.ok(&format!(
+            "enlist add --mac {} --name db --ip 198.19.0.30",
+            mac(number)
+        ));
+        ctl.ok("node deploy db --profile bare --yes");
+        install(&Machine {
+            client: site.client(mac(number)),
+            disks: vec![disk("sda", Some(serial), 100, "")],
+        });
+        site.wait_for_state("db", State::Deployed);
+    };
+    deploy(2, "S2");
+    ctl.ok("backup region.backup --unencrypted");
+    ctl.ok("node set db --name old --ip 198.19.0.31");
+    deploy(3, "S3");
+    site.restore("region.backup");
+    site.wait_for_state(mac(3), State::Deployed);
+    let [old, new] = [2, 3].map(|number| site.node(mac(number)));
+    assert_eq!([old.name.as_str(), new.name.as_str()], ["old", "db"]);
+    assert_eq!(new.ip, Some([198, 19, 0, 30].into()));
+    assert!(!ctl.ok("events").contains("node.deleted"));
+}
+
+#[test]
 fn a_region_moves_to_postgres_with_its_racks_and_grants() {
     let (site, machine) = site_with("");
     site.ctl().ok("node deploy n --profile bare --yes");

@@ -96,6 +96,15 @@ fn slips_in_small_inputs_are_named() {
     );
     assert_contains(&ctl.fails("check long.toml"), "limit of 100000 items");
 
+    assert_contains(&ctl.fails("backup cut.toml --unencrypted"), "is no backup");
+    ctl.run("node set n --zone a --if-version null").expect(2);
+    // It is only a name, whatever it says.
+    site.api(
+        "GET",
+        "/v1/nodes/the%20region's%20database%20is%20damaged",
+        b"",
+    );
+    site.api("GET", "/readyz", b"").ok();
     let typo = ctl.run("audit --kind secrets");
     assert_ne!(typo.code, 0);
     assert_contains(&typo.stderr, "secret");

@@ -51,7 +51,17 @@ fn a_host_with_both_roles_boots_machines_while_its_database_is_down() {
     set_database(&site.region, Some(&server.url("postgres")));
     let site = site.started().ready();
     server.crash();
-    site.region.restart().unwrap();
+    site.region.stop().unwrap();
+    let mut rackd = site
+        .region
+        .host
+        .command(env!("CARGO_BIN_EXE_rackd"))
+        .unwrap();
+    site.region.spawn(&mut rackd).unwrap();
+    crate::harness::wait_until("the daemon to be up", || {
+        let told = site.ctl().run("node list").stderr;
+        told.contains("PostgreSQL") && site.region.log().contains("serving DHCP")
+    });
     let client = site.client(mac(1));
     client.lease();
     client.enlist();

@@ -226,7 +226,11 @@ fn check_the_log(site: Site) {
         ids("--kind node --actor root --since 1h --last 3"),
         [end - 2, end - 1, end]
     );
-    for flags in ["--kind nod", "--actor ann", "--since 2999-01-01T00:00:00Z"] {
+    for flags in [
+        "--kind webhook",
+        "--actor ann",
+        "--since 2999-01-01T00:00:00Z",
+    ] {
         assert!(ids(flags).is_empty(), "{flags}");
     }
     assert_eq!(all.last().unwrap().actor, "user root");

@@ -3,7 +3,7 @@
 //! Writes are put off and sent in bursts, so a thousand rows cost one round
 //! trip. The sockets have a thread of their own, so any thread may wait here.
 
-use super::{Access, Connection, Database, Engine, Row, Value, Visit};
+use super::{Access, Connection, Database, Engine, Row, Value, Visit, address::Server};
 use crate::{api::Error, race::first_success, sync::lock};
 use bytes::BytesMut;
 use futures_lite::future::{block_on, poll_once};
@@ -11,15 +11,19 @@ use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
     error::Error as _,
+    net::SocketAddr,
     sync::{LazyLock, Mutex, atomic::Ordering},
     time::{Duration, Instant},
 };
-use tokio::{runtime::Runtime, sync::mpsc, task::AbortHandle, time::timeout};
+use tokio::{net::lookup_host, runtime::Runtime, sync::mpsc, task::AbortHandle, time::timeout};
 use tokio_postgres::{
-    AsyncMessage, Client, Statement,
+    AsyncMessage, Client, Socket, Statement,
+    config::Host,
     error::SqlState,
+    tls::MakeTlsConnect,
     types::{IsNull, ToSql, Type, to_sql_checked},
 };
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 /// For one step, which may be the wait for another process's largest change.
 /// It is shorter than a client's patience.
@@ -101,6 +105,27 @@ pub fn open(database: &Database) -> Engine {
     }))
 }
 
+type Connected = (Client, tokio_postgres::Connection<Socket, Tls>);
+type Tls = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
+
+/// A name may have several addresses, and the first may be silent.
+async fn connect_to(server: &Server) -> Result<Connected, String> {
+    let mut configs = vec![server.config.clone()];
+    if let [Host::Tcp(name)] = server.config.get_hosts() {
+        let addresses = lookup_host((name.as_str(), 0)).await;
+        let at = |address: SocketAddr| server.config.clone().hostaddr(address.ip()).clone();
+        configs = addresses.map_err(|it| it.to_string())?.map(at).collect();
+    }
+    let attempts: Vec<_> = (configs.iter())
+        .map(|it| it.connect(server.tls.clone()))
+        .collect();
+    first_success(attempts, HEAD_START).await.map_err(|errors| {
+        let mut causes: Vec<_> = errors.iter().map(|it| advised(cause(it))).collect();
+        causes.dedup();
+        causes.join("; ")
+    })
+}
+
 /// One connection, which closes when this is dropped.
 pub struct Session {
     client: Client,
@@ -123,13 +148,13 @@ impl Session {
             order.rotate_left(target.current.load(Ordering::Relaxed));
             let connect = async |index: usize| {
                 let server = &target.servers[index];
-                let connecting = server.config.connect(server.tls.clone());
+                let connecting = connect_to(server);
                 let failure = match timeout(server.patience, connecting).await {
                     Ok(Ok(connected)) => {
                         target.current.store(index, Ordering::Relaxed);
                         return Ok(connected);
                     }
-                    Ok(Err(error)) => advised(cause(&error)),
+                    Ok(Err(failure)) => failure,
                     Err(_) => "it does not answer".to_owned(),
                 };
                 Err(match target.servers.len() {

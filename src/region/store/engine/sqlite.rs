@@ -26,7 +26,14 @@ struct Sqlite(rusqlite::Connection);
 
 /// Brings the file to the format of `migrations`, or refuses it untouched.
 pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Engine> {
-    drop(open_database(path, migrations)?);
+    drop(open_database(path, migrations).map_err(|error| {
+        match (error.downcast_ref()).and_then(rusqlite::Error::sqlite_error_code) {
+            Some(rusqlite::ErrorCode::DatabaseCorrupt) => {
+                anyhow::anyhow!("{error:#}; restore a backup")
+            }
+            _ => error,
+        }
+    })?);
     let path = path.to_owned();
     Ok(Engine::new(Box::new(move |access| {
         let connection = rusqlite::Connection::open(&path)?;
