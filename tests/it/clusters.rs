@@ -207,6 +207,7 @@ fn a_cluster_comes_up_in_stages_resumes_and_goes_down_without_a_trace() {
         "w is protected",
     );
     site.apply(&file("protected = false"));
+    site.apply(&file(""));
     let asked = site.ctl().run("cluster down k8s").expect(2).stderr;
     assert_contains(
         &asked,

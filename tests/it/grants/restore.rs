@@ -37,7 +37,7 @@ fn restores_and_converges(into_postgres: bool) {
     let (ca, images) = (ctl.ok("token ca"), ctl.ok("image list --json"));
     ctl.with_input("secret set word", "hunter2").expect(0);
     ctl.ok("node deploy n --profile bare --yes");
-    let file = site.write("region.backup", "an older backup");
+    let file = site.write("region.backup", "rackd backup 1\nof an older day");
     ctl.ok("backup region.backup --unencrypted");
     assert_eq!(
         fs::metadata(&file).unwrap().permissions().mode() & 0o777,
@@ -192,15 +192,18 @@ fn a_node_that_made_way_after_the_backup_keeps_its_record() {
             mac(number)
         ));
         ctl.ok("node deploy db --profile bare --yes");
-        install(&Machine {
+        let machine = Machine {
             client: site.client(mac(number)),
             disks: vec![disk("sda", Some(serial), 100, "")],
-        });
+        };
+        install(&machine);
         site.wait_for_state("db", State::Deployed);
+        machine
     };
-    deploy(2, "S2");
+    let first = deploy(2, "S2");
     ctl.ok("backup region.backup --unencrypted");
     ctl.ok("node set db --name old --ip 198.19.0.31");
+    first.client.lease();
     deploy(3, "S3");
     site.restore("region.backup");
     site.wait_for_state(mac(3), State::Deployed);

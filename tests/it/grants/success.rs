@@ -86,7 +86,7 @@ fn slips_in_small_inputs_are_named() {
     site.write("cut.toml", format!("ssh_keys = ['{cut}']"));
     ctl.ok(&format!("enlist add --mac {} --name n", mac(1)));
     for line in ["check cut.toml", "node rescue n --ssh-key cut.pub --yes"] {
-        assert_contains(&ctl.fails(line), "only a part of one");
+        assert_contains(&ctl.fails(line), "SSH public key");
     }
     let endless = ctl.fails("node rescue n --ssh-key /dev/zero --yes");
     assert_contains(&endless, "larger than the limit");

@@ -63,7 +63,7 @@ fn a_cloud_image_becomes_a_rack_that_boots_machines_before_and_after_a_reboot() 
         rackctl token ca >/tmp/ca
         export RACKCTL_TOKEN=$(rackctl token create --role admin)
         echo value | rackctl secret set one
-        rackctl --url https://127.0.0.1:7443 --ca /tmp/ca backup /tmp/backup
+        rackctl --url https://127.0.0.1:7443 --ca /tmp/ca backup /tmp/backup --unencrypted
         ! systemctl is-active rackd");
     rack.assert_confined("rackd-region.service", 0);
 

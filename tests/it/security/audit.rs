@@ -227,7 +227,7 @@ fn check_the_log(site: Site) {
         [end - 2, end - 1, end]
     );
     for flags in [
-        "--kind webhook",
+        "--kind node.lost",
         "--actor ann",
         "--since 2999-01-01T00:00:00Z",
     ] {

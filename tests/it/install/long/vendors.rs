@@ -27,14 +27,14 @@ fn a_root_too_new_for_the_agent_costs_nothing_and_one_on_lvm_boots() {
     site.wait_for_boot("n", State::Ready);
     let untouched = || file.metadata().unwrap().modified().unwrap();
     let before = untouched();
-    site.ctl().ok("node deploy n --yes");
+    site.ctl().ok("node deploy n --overwrite --yes");
     let cause = site.wait_for_boot("n", State::Failed).cause.unwrap();
     let words = ["unknown incompatible features", "Nothing was written"];
     assert_in_order(&cause, &words);
     assert_eq!(untouched(), before);
 
     add_image(&site, "lvm");
-    site.ctl().ok("node deploy n --yes");
+    site.ctl().ok("node deploy n --overwrite --yes");
     assert_deployed(&site);
     let said = ssh(
         &site,
