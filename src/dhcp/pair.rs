@@ -117,7 +117,7 @@ impl Exchange<'_> {
     /// Whether a node's address lies in the peer's half, and the peer, which has not
     /// heard that it is the node's, may give it to another machine.
     pub fn may_be_peers(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
-        let peer = self.peer().filter(|peer| leases.has_met(peer));
+        let peer = self.peer().filter(|peer| leases.may_be_leasing(peer));
         peer.and_then(|peer| self.subnet.part(peer))
             .is_some_and(|half| half.contains(ip))
             && !leases.peer_spares(self.subnet, ip)

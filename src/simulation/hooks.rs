@@ -70,5 +70,7 @@ pub fn id() -> Option<Id> {
 }
 
 pub fn planted(bug: Bug) -> bool {
-    with(|hooks| hooks.bug == Some(bug)).unwrap_or(false)
+    // A spent grant no longer fits its disk, which would hide that it was not voided.
+    let hides = |planted| planted == Bug::NeverVoid && bug == Bug::IgnoreContent;
+    with(|hooks| hooks.bug.is_some_and(|it| it == bug || hides(it))).unwrap_or(false)
 }

@@ -237,9 +237,9 @@ impl World {
         let attempt = Attempt { mac, grant, id };
         let claim = at.process.claim(at.ip, Claim { attempt, inventory });
         if let Some(Ok(_)) = self.request(at.rack, claim).await? {
-            self.book
-                .check_shown(grant, &self.machines[at.number].drive)?;
+            let shown = (self.book).check_shown(grant, &self.machines[at.number].drive);
             self.write(at, Some(grant), self.last_fact(at))?;
+            shown?;
             self.machines[at.number].drive.stamp = Some(id);
             if self.one_in(2) {
                 return self.finish(at, attempt).await;

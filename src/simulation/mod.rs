@@ -131,6 +131,7 @@ mod long {
 
     #[test]
     fn each_check_catches_a_planted_bug() {
+        let mut missed = Vec::new();
         for (bug, check) in [
             (Bug::AnswerBeforeDisk, Check::NoFactLost),
             (Bug::ApplyRepeats, Check::NoFactTwice),
@@ -147,9 +148,10 @@ mod long {
                 outcome.is_err_and(|violation| violation.check == check)
                     && play(*seed, None).outcome.is_ok()
             };
-            let seed = (0..2000).find(caught);
+            let seed = seeds(0..2000).find(caught);
             println!("{bug:?} breaks {check:?} with seed {seed:?}");
-            assert!(seed.is_some());
+            missed.extend(seed.is_none().then_some(bug));
         }
+        assert_eq!(missed, []);
     }
 }

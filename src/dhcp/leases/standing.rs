@@ -66,6 +66,8 @@ pub(super) struct Standings {
     /// By network address.
     pub subnets: BTreeMap<Ipv4Addr, Standing>,
     peers: Vec<(Name, Ipv4Addr)>,
+    /// The peers of which the region says that they have never run.
+    unjoined: Vec<Name>,
 }
 
 impl Accords {
@@ -217,8 +219,12 @@ impl Leases {
         self.standings.peers = peers;
     }
 
-    pub(in crate::dhcp) fn has_met(&self, peer: &Name) -> bool {
-        self.standings.peers.iter().any(|it| it.0 == *peer)
+    pub fn set_unjoined(&mut self, peers: Vec<Name>) {
+        self.standings.unjoined = peers;
+    }
+
+    pub(in crate::dhcp) fn may_be_leasing(&self, peer: &Name) -> bool {
+        !self.standings.unjoined.contains(peer)
     }
 
     pub fn is_at(&self, peer: &Name, ip: Ipv4Addr) -> bool {

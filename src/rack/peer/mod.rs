@@ -292,6 +292,9 @@ impl Rack {
                     leases.found(&view.rack, split);
                 }
                 leases.locate_peers(addresses(&introduction.cards));
+                let peers = view.subnets().filter_map(|it| it.1.peer_of(&view.rack));
+                let unjoined = peers.filter(|it| !introduction.cards.contains_key(*it));
+                leases.set_unjoined(unjoined.cloned().collect());
                 next.cards = introduction.cards;
             }
             next.accords = leases.accords();
