@@ -92,6 +92,10 @@ impl Book {
         Ok(())
     }
 
+    pub fn spent(&self) -> usize {
+        self.grants.values().filter(|it| it.spent).count()
+    }
+
     /// The agent may write what is blank, what was shown, and its own job's remains.
     pub fn check_shown(&self, grant: Id, drive: &Drive) -> Checked {
         let (Some(granted), found) = (self.grants.get(&grant), drive.report()) else {

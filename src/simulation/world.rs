@@ -177,7 +177,14 @@ impl World {
                 self.restart_what_is_down().await;
             }
             match self.rng.random_range(0..100) {
-                0..33 => self.run_machine(machine).await?,
+                0..33 => {
+                    let spent = self.book.spent();
+                    self.run_machine(machine).await?;
+                    // The worst moment, which chance alone hardly ever finds.
+                    if self.book.spent() > spent && self.one_in(4) {
+                        self.wipe(rack);
+                    }
+                }
                 33..48 => self.command_at_rack(machine).await?,
                 48..66 => self.command_at_region(machine)?,
                 66..70 => self.slip(machine)?,
