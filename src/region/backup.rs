@@ -126,7 +126,7 @@ pub fn restore(
 ) -> anyhow::Result<String> {
     let file = File::open(backup)?;
     let open = || anyhow::Ok(archive::Reader::new(encryption::open(&file, identity)?)?);
-    open()?.verify()?;
+    open()?.verify().context("it is no whole backup")?;
     ensure!(
         matches!(Store::is_in(folder), Ok(false)),
         "{} holds a region; move that folder aside first",
