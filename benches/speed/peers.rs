@@ -6,7 +6,7 @@ use crate::{
     harness::{ADMIN_IP, wait_until},
     rig::{CIDR, POOL, Rig},
 };
-use rackd::lab::{Process, Signal};
+use rackd_lab::{Process, Signal};
 use std::{fmt, fs, time::Duration};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -15,10 +15,8 @@ use crate::{
     load::dhcp::{Pace, Relay},
 };
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
-use rackd::{
-    lab::Host,
-    model::{Arch, BootPath, Image, Payload},
-};
+use rackd_lab::Host;
+use rackd_model::{Arch, BootPath, Image, Payload};
 use std::{
     fs::{self, Permissions},
     net::Ipv4Addr,

@@ -3,13 +3,11 @@
 //! Each step is six bytes (action, message type, client, address, route, and a
 //! length) and that many more, which are options or a whole raw packet.
 
-use rackd::{
-    dhcp::{Arrival, Client, Lease, Leases, Outcome, Write, decide},
-    model::{
-        Blob, DhcpMode, Id, Image, Loader, Mac, Name, Node, NodeSpec, Origin, Payload, Pool,
-        Subnet, Time, View,
-    },
+use rackd_model::{
+    Blob, DhcpMode, Id, Image, Loader, Mac, Name, Node, NodeSpec, Origin, Payload, Pool, Subnet,
+    Time, View,
 };
+use rackd_net::dhcp::{Arrival, Client, Lease, Leases, Outcome, Write, decide};
 use std::{
     collections::BTreeMap,
     net::{Ipv4Addr, SocketAddrV4},

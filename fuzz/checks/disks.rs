@@ -1,12 +1,10 @@
 //! What is read from disks, images and firmware.
 
-use rackd::{
-    agent::{
-        inventory::{partitions::bootable, smbios::Smbios},
-        job::{menu, tree::Tree, uefi::LoadOption},
-    },
-    disk::{Index, Input, Table, contents::inspect, convert},
+use rackd_agent::{
+    inventory::{partitions::bootable, smbios::Smbios},
+    job::{menu, tree::Tree, uefi::LoadOption},
 };
+use rackd_disk::{Index, Input, Table, contents::inspect, convert};
 use std::{
     io::{Cursor, sink},
     os::unix::fs::FileExt,
@@ -69,7 +67,7 @@ pub fn smbios(bytes: &[u8]) -> bool {
 }
 
 pub fn elf(bytes: &[u8]) -> bool {
-    rackd::recipes::elf::parse(bytes).is_some()
+    rackd_recipes::elf::parse(bytes).is_some()
 }
 
 pub fn uefi(bytes: &[u8]) -> bool {

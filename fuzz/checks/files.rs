@@ -1,6 +1,9 @@
 //! The files that operators write or bring.
 
-use rackd::{daemon::Config, sitefile, storage::archive, table};
+use rackd_daemon::Config;
+use rackd_sitefile as sitefile;
+use rackd_storage::archive;
+use rackd_table as table;
 use std::{collections::HashSet, fs};
 use tempfile::TempDir;
 

@@ -1,11 +1,11 @@
 //! The services that a rack offers beside booting.
 
-use rackd::{
+use rackd_model::{DhcpMode, Directory, Name, Site, Subnet};
+use rackd_net::{
     dns::{Decision, Zones, decide},
     interfaces::Transport,
-    model::{DhcpMode, Directory, Name, Site, Subnet},
-    ntp::{self, Reading, Source},
 };
+use rackd_protocol::ntp::{self, Reading, Source};
 use serde_json::json;
 use std::{
     sync::LazyLock,

@@ -1,17 +1,17 @@
 //! What machines send, and the short texts that name things.
 
 use axum::http::{HeaderMap, HeaderValue, header};
-use rackd::{
-    agent::settings::Settings,
-    boot::cloud_init,
-    http::{Content, respond},
+use rackd_agent::settings::Settings;
+use rackd_boot::cloud_init;
+use rackd_http::{Content, respond};
+use rackd_model::*;
+use rackd_net::{
     interfaces::Selector,
-    link::{
-        agent::{Enlistment, Finish, Poll, Progress},
-        trust::JoinToken,
-    },
-    model::*,
     tftp::{mend, tidy},
+};
+use rackd_protocol::link::{
+    agent::{Enlistment, Finish, Poll, Progress},
+    trust::JoinToken,
 };
 use std::{
     fmt::{Debug, Display},
@@ -41,7 +41,7 @@ pub fn http_range(value: &[u8]) -> bool {
     };
     let request = HeaderMap::from_iter([(header::RANGE, value)]);
     let content = Content::Bytes(vec![0; SIZE as usize].into());
-    let within = |sent: rackd::http::Sent| assert!(sent.reached <= sent.end && sent.end <= SIZE);
+    let within = |sent: rackd_http::Sent| assert!(sent.reached <= sent.end && sent.end <= SIZE);
     respond(&request, content, "text/plain", within).status() == 206
 }
 

@@ -1,12 +1,12 @@
 //! One request to the rack, on a connection of its own, so that a rack that
 //! restarts or an address that changes leaves nothing stale behind.
 
-use crate::link::agent::POLL_HOLD;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Request, StatusCode, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
+use rackd_protocol::link::agent::POLL_HOLD;
 use serde::{Serialize, de::DeserializeOwned};
 use std::{fmt, net::SocketAddrV4, time::Duration};
 use tokio::{net::TcpStream, time::timeout};
@@ -93,14 +93,14 @@ impl Rack {
 
 impl fmt::Display for Rack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::model::base_url(self.0))
+        f.write_str(&rackd_model::base_url(self.0))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::link::agent::{Order, Orders};
+    use rackd_protocol::link::agent::{Order, Orders};
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
         net::TcpListener,

@@ -2,12 +2,12 @@
 //! at the right time. A machine that only enlists keeps its own.
 
 use super::{client::Rack, console::Console, is_enlist_image};
-use crate::{
+use anyhow::{Context, Result, ensure};
+use rackd_model::Time;
+use rackd_protocol::{
     link::agent::{Clock, TIME_PATH},
-    model::Time,
     ntp,
 };
-use anyhow::{Context, Result, ensure};
 use std::{
     net::Ipv4Addr,
     time::{Duration, Instant, SystemTime},

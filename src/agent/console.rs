@@ -1,7 +1,7 @@
 //! Speaks on every console. `/dev/console` is only the last one that the kernel
 //! was given, and an operator may be watching the screen or the serial line.
 
-use crate::model::{Inventory, printable};
+use rackd_model::{Inventory, printable};
 use std::{
     fs::{self, File},
     io::Write,

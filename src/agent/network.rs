@@ -5,8 +5,8 @@ use super::{
     devices::{Devices, LOOK_EVERY},
     inventory,
 };
-use crate::model::Mac;
 use anyhow::{Context, Result, bail};
+use rackd_model::Mac;
 use std::{
     fs,
     path::Path,

@@ -4,10 +4,8 @@
 //! the loop in the parent module carries out.
 
 use super::client::Failure;
-use crate::{
-    link::agent::{Order, Orders},
-    model::Id,
-};
+use rackd_model::Id;
+use rackd_protocol::link::agent::{Order, Orders};
 use std::time::Duration;
 
 /// The wait after a first failure. It doubles with each further one.
@@ -122,8 +120,8 @@ fn describe(orders: &Orders) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Name, State};
     use proptest::prelude::*;
+    use rackd_model::{Name, State};
 
     fn orders(order: Order) -> Orders {
         Orders {
@@ -213,7 +211,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(rackd_testing::seeded(256))]
 
         #[test]
         fn it_reboots_only_when_told_and_never_spins(

@@ -1,10 +1,8 @@
 //! What the rack tells the agent through the kernel's command line.
 
-use crate::{
-    link::agent::{MAC_ARGUMENT, PEER_ARGUMENT, URL_ARGUMENT},
-    model::Mac,
-};
 use anyhow::{Context, Result};
+use rackd_model::Mac;
+use rackd_protocol::link::agent::{MAC_ARGUMENT, PEER_ARGUMENT, URL_ARGUMENT};
 use std::net::SocketAddrV4;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -53,7 +51,7 @@ fn address(url: &str) -> Option<SocketAddrV4> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::base_url;
+    use rackd_model::base_url;
 
     #[test]
     fn it_reads_the_urls_that_a_rack_writes() {

@@ -14,7 +14,7 @@ struct Arguments {}
 
 fn main() -> ExitCode {
     Arguments::parse();
-    let Err(error) = rackd::agent::run();
+    let Err(error) = rackd_agent::run();
     eprintln!("rack-agent: {error:#}");
     ExitCode::FAILURE
 }

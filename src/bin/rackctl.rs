@@ -1,5 +1,5 @@
 //! The operator's command line.
 
 fn main() -> std::process::ExitCode {
-    rackd::cli::main()
+    rackd_cli::main()
 }

@@ -1,7 +1,8 @@
 //! The daemon.
 
 use clap::Parser;
-use rackd::daemon::{self, Arguments, Command, Config};
+use rackd_daemon as daemon;
+use rackd_daemon::{Arguments, Command, Config};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {

@@ -3,7 +3,7 @@
 //! Every document is JSON, which is also YAML, so no name or key needs quoting.
 
 use super::{Part, Session};
-use crate::model::printable;
+use rackd_model::printable;
 use serde::Deserialize;
 use serde_json::json;
 

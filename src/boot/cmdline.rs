@@ -5,13 +5,10 @@ use super::{
     Part, Session, cloud_init,
     template::{self, Context},
 };
-use crate::{
-    link::agent::{MAC_ARGUMENT, PEER_ARGUMENT, URL_ARGUMENT},
-    model::{
-        Arch, Boot, ConfigKind, Id, Image, Mac, Name, Node, Payload, Profile, View, base_url,
-        limits,
-    },
+use rackd_model::{
+    Arch, Boot, ConfigKind, Id, Image, Mac, Name, Node, Payload, Profile, View, base_url, limits,
 };
+use rackd_protocol::link::agent::{MAC_ARGUMENT, PEER_ARGUMENT, URL_ARGUMENT};
 use std::{
     collections::BTreeMap,
     net::{Ipv4Addr, SocketAddrV4},
@@ -168,7 +165,7 @@ fn dracut_address(session: &Session<'_>) -> Vec<String> {
     ];
     arguments.extend(
         session
-            .servers(crate::model::Service::Dns)
+            .servers(rackd_model::Service::Dns)
             .iter()
             .map(|server| format!("nameserver={server}")),
     );

@@ -1,7 +1,7 @@
 //! The SSH host keys in a node's report. cloud-init's `phone_home` posts a form
 //! with a field for each type, and Ignition's unit one field with a key on each line.
 
-use crate::model::HostKey;
+use rackd_model::HostKey;
 
 /// `None` if the body is no such form.
 pub fn read(body: &[u8]) -> Option<Vec<HostKey>> {

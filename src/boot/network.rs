@@ -9,8 +9,8 @@ mod keyfiles;
 mod netplan;
 mod networkd;
 
-use crate::model::{Bond, DhcpMode, ETHERNET_MTU, Mac, Node, Route, Site, Subnet};
 use ipnet::Ipv4Net;
+use rackd_model::{Bond, DhcpMode, ETHERNET_MTU, Mac, Node, Route, Site, Subnet};
 use std::{collections::BTreeSet, fmt::Display, net::Ipv4Addr};
 
 /// The boot network's routes win. This is also what netplan gives DHCP's.

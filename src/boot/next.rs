@@ -1,7 +1,7 @@
 //! Decides what a machine boots when its loader asks.
 
-pub use crate::model::DiskReason as Reason;
-use crate::model::{Arch, Covers, Deployment, Image, Node, Subnet, Task, Unknown};
+pub use rackd_model::DiskReason as Reason;
+use rackd_model::{Arch, Covers, Deployment, Image, Node, Subnet, Task, Unknown};
 
 #[derive(Debug, PartialEq)]
 pub enum Next<'a> {

@@ -1,8 +1,8 @@
 //! Writes iPXE and GRUB scripts from the templates beside this file.
 
 use super::template;
-use crate::model::{Blob, BootPath, Dialect, Image, Label, Mac, Name, Payload, Platform};
 use minijinja::{Value, value::Serde};
+use rackd_model::{Blob, BootPath, Dialect, Image, Label, Mac, Name, Payload, Platform};
 use serde::Serialize;
 use std::net::SocketAddrV4;
 

@@ -2,7 +2,7 @@
 //! proxy. None of it makes the node install anything.
 
 use super::{Session, network::File};
-use crate::model::{Mirror, Service, base_url};
+use rackd_model::{Mirror, Service, base_url};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, net::Ipv4Addr};
 

@@ -1,7 +1,7 @@
 //! One boot of one deployed node, and the URLs that belong to it.
 
 use super::{network::Network, template::Context};
-use crate::model::{
+use rackd_model::{
     Blob, Boot, BootPath, Deployment, DhcpMode, Image, Name, Node, Subnet, View, word_enum,
 };
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -42,7 +42,7 @@ impl<'a> Session<'a> {
     /// Where the node finds a part of its image.
     pub fn path(&self, image: &Image, part: Name, blob: Blob) -> BootPath {
         // Fetching an installer spends its grant, so only the node may.
-        match image.secret || self.deployment.profile.boot == Some(crate::model::BootMode::Once) {
+        match image.secret || self.deployment.profile.boot == Some(rackd_model::BootMode::Once) {
             true => self.private(part),
             false => BootPath::Public {
                 sha256: blob.sha256,
@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
     pub fn network(&self) -> Network {
         let site = &self.view.site;
         Network::of(site, self.node, self.boot.mac)
-            .resolving(site, &self.servers(crate::model::Service::Dns))
+            .resolving(site, &self.servers(rackd_model::Service::Dns))
     }
 
     pub fn context(&self) -> Context {

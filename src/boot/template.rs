@@ -4,11 +4,11 @@ mod cluster;
 
 pub use cluster::ClusterContext;
 
-use crate::model::{Label, Mac, Name, Node, PlaneView, Secret, Site, Subnet, limits};
 use ipnet::Ipv4Net;
 use minijinja::{
     AutoEscape, Environment, UndefinedBehavior, Value, syntax::SyntaxConfig, value::Serde,
 };
+use rackd_model::{Label, Mac, Name, Node, PlaneView, Secret, Site, Subnet, limits};
 use serde::Serialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -185,13 +185,10 @@ impl Context {
     }
 
     /// With the servers that the node is handed, which may be its racks.
-    pub fn with_servers(
-        mut self,
-        servers: impl Fn(crate::model::Service) -> Vec<Ipv4Addr>,
-    ) -> Self {
+    pub fn with_servers(mut self, servers: impl Fn(rackd_model::Service) -> Vec<Ipv4Addr>) -> Self {
         if let Some(subnet) = &mut self.subnet {
-            subnet.dns = servers(crate::model::Service::Dns);
-            subnet.ntp = servers(crate::model::Service::Ntp);
+            subnet.dns = servers(rackd_model::Service::Dns);
+            subnet.ntp = servers(rackd_model::Service::Ntp);
         }
         self
     }

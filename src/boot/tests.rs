@@ -6,8 +6,8 @@ use super::{
     script::{Action, Script},
     template::{self, Context},
 };
-use crate::model::*;
 use proptest::prelude::*;
+use rackd_model::*;
 
 const MAC: Mac = Mac([0x52, 0x54, 0, 0, 0, 1]);
 
@@ -124,7 +124,7 @@ fn only_the_finish_of_the_last_stage_ends_cloud_init() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(rackd_testing::seeded(256))]
 
     #[test]
     fn no_message_becomes_a_command(message in "(\\PC|[\n\r'\"$;&|#{}\\\\]){0,40}") {

@@ -4,12 +4,10 @@ use super::{
     output::Context,
     table::{cell, table},
 };
-use crate::{
-    api::{AuditEntry, AuditFilter},
-    client::NodeRef,
-    model::{Span, Time},
-};
 use anyhow::Result;
+use rackd_client::NodeRef;
+use rackd_model::{Span, Time};
+use rackd_protocol::api::{AuditEntry, AuditFilter};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -4,14 +4,12 @@ use super::{
     failure::Usage,
     output::{Context, count, note},
 };
-use crate::{
-    api::LiveSite,
-    client::Client,
-    model::BackupKey,
-    storage::{archive, encryption, holds_data},
-};
 use anyhow::{Context as _, Result, ensure};
 use atomic_write_file::{OpenOptions, unix::OpenOptionsExt as _};
+use rackd_client::Client;
+use rackd_model::BackupKey;
+use rackd_protocol::api::LiveSite;
+use rackd_storage::{archive, encryption, holds_data};
 use serde_json::json;
 use std::{
     io::{self, BufReader, Write},

@@ -270,7 +270,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(200))]
+        #![proptest_config(rackd_testing::seeded(200))]
         #[test]
         fn every_form_of_a_line_gives_the_same_entry(
             name in "[a-z][a-z ()=.é]{0,9}[a-z]",

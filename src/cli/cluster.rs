@@ -7,12 +7,10 @@ use super::{
     progress::Board,
     table::{cell, columns, fields, joined, plain, table},
 };
-use crate::{
-    api::{Checked, ClusterFilter, ClusterState, ClusterView, TakeDown},
-    model::{Label, Name, State},
-    storage::read_bytes,
-};
 use anyhow::{Context as _, Result};
+use rackd_model::{Label, Name, State};
+use rackd_protocol::api::{Checked, ClusterFilter, ClusterState, ClusterView, TakeDown};
+use rackd_storage::read_bytes;
 use std::{
     fs,
     io::Write,

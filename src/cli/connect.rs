@@ -1,8 +1,11 @@
 //! Chooses the daemon from flags and variables. A flag beats a variable.
 
 use super::failure::Usage;
-use crate::{api::DEFAULT_SOCKET, client::Client, model::Secret, storage::read_text};
 use anyhow::{Context, Result, bail};
+use rackd_client::Client;
+use rackd_model::Secret;
+use rackd_protocol::api::DEFAULT_SOCKET;
+use rackd_storage::read_text;
 use std::{env, ffi::OsString, path::PathBuf};
 
 /// Room for a whole bundle of certificates.

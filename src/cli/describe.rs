@@ -4,11 +4,9 @@ use super::{
     output::count,
     table::{cell, fields, joined, relative, table},
 };
-use crate::{
-    api::NodeView,
-    model::{Disk, Evidence, Inventory, Nic, Origin, Time},
-};
 use indicatif::HumanBytes;
+use rackd_model::{Disk, Evidence, Inventory, Nic, Origin, Time};
+use rackd_protocol::api::NodeView;
 
 pub fn nodes(nodes: &[NodeView]) -> String {
     let header = ["NAME", "STATE", "MAC", "IP", "ROLE", "RACK", "PROFILE"];

@@ -5,12 +5,10 @@ use super::{
     output::{Context, count},
     table::{cell, columns, fields, joined, relative, table},
 };
-use crate::{
-    api::{Finding, Severity, Verdict, Why},
-    client::NodeRef,
-    model::{Name, Time},
-};
 use anyhow::{Result, ensure};
+use rackd_client::NodeRef;
+use rackd_model::{Name, Time};
+use rackd_protocol::api::{Finding, Severity, Verdict, Why};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

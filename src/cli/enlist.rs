@@ -8,12 +8,10 @@ use super::{
     table::cell,
     watch::poll,
 };
-use crate::{
-    api::{Accept, Declare, DeclaredNode, Error, NodeFilter, NodeView},
-    client::{Client, NodeRef},
-    model::{Label, Mac, Name, NodeSpec, Span, State},
-};
 use anyhow::Result;
+use rackd_client::{Client, NodeRef};
+use rackd_model::{Label, Mac, Name, NodeSpec, Span, State};
+use rackd_protocol::api::{Accept, Declare, DeclaredNode, Error, NodeFilter, NodeView};
 use std::net::Ipv4Addr;
 
 #[derive(clap::Subcommand)]

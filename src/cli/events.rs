@@ -4,12 +4,10 @@ use super::{
     output::{Context, note, print, warn},
     table::{cell, columns, plain, table},
 };
-use crate::{
-    api::{Code, Event, EventFilter},
-    client::{Client, NodeRef},
-    model::{Name, Time},
-};
 use anyhow::Result;
+use rackd_client::{Client, NodeRef};
+use rackd_model::{Name, Time};
+use rackd_protocol::api::{Code, Event, EventFilter};
 use std::{
     thread::sleep,
     time::{Duration, Instant},

@@ -1,8 +1,9 @@
 //! How a command that failed tells of it, and its exit status.
 
 use super::output::{note, print};
-use crate::{api, model::printable};
 use console::style;
+use rackd_model::printable;
+use rackd_protocol::api;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::{

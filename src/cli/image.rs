@@ -9,14 +9,13 @@ use super::{
     table::{cell, fields, joined, table},
     upload::NewImage,
 };
-use crate::{
-    api::Error,
-    lab::Lacking,
-    model::{Arch, Contents, Image, Loader, Name, Payload, Support},
-    recipes::{self, Options, Recipe},
-};
 use anyhow::{Context as _, Result, anyhow, ensure};
 use indicatif::HumanBytes;
+use rackd_lab::Lacking;
+use rackd_model::{Arch, Contents, Image, Loader, Name, Payload, Support};
+use rackd_protocol::api::Error;
+use rackd_recipes as recipes;
+use rackd_recipes::{Options, Recipe};
 use std::{collections::BTreeMap, path::PathBuf};
 
 #[derive(clap::Subcommand)]

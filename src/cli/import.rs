@@ -7,13 +7,12 @@ use super::{
     progress::Board,
     table::{joined, plain},
 };
-use crate::{
-    api::{Declare, Declared, DeclaredNode},
-    model::{Problem, limits::SITE_BYTES},
-    storage::read_bytes,
-    table::{self, Row},
-};
 use anyhow::{Context as _, Result, anyhow};
+use rackd_model::{Problem, limits::SITE_BYTES};
+use rackd_protocol::api::{Declare, Declared, DeclaredNode};
+use rackd_storage::read_bytes;
+use rackd_table as table;
+use rackd_table::Row;
 use serde::Serialize;
 use std::{
     fmt,

@@ -5,11 +5,9 @@ use super::{
     output::{Context, note},
     select::Selectors,
 };
-use crate::{
-    api::NodeView,
-    model::{Invalid, Site, State},
-};
 use anyhow::{Result, ensure};
+use rackd_model::{Invalid, Site, State};
+use rackd_protocol::api::NodeView;
 use serde_json::{Map, Value, json};
 use std::{collections::BTreeMap, fmt::Write};
 

@@ -1,13 +1,14 @@
 //! Tells by a file's first bytes whether it is the kernel, initrd or loader that
 //! it was given as. A failed download often leaves an error page in its place.
 
-use crate::{disk::contents, model::Arch};
 use anyhow::{Result, bail, ensure};
 use flate2::read::GzDecoder;
 use object::{
     pe::{ImageDosHeader, ImageNtHeaders64},
     read::pe::ImageNtHeaders,
 };
+use rackd_disk::contents;
+use rackd_model::Arch;
 use std::io::Read;
 
 /// Holds every header that is read here, compressed or not.

@@ -7,11 +7,9 @@ mod up;
 mod web;
 
 use super::output::Context;
-use crate::{
-    lab::{LabFile, Loss, REGION_PORT, Sandbox, relay},
-    model::{Label, Name, Span},
-};
 use anyhow::{Context as _, Result};
+use rackd_lab::{LabFile, Loss, REGION_PORT, Sandbox, relay};
+use rackd_model::{Label, Name, Span};
 use serde_json::json;
 use std::path::PathBuf;
 

@@ -5,12 +5,10 @@ use super::{
     select::{Among, Chosen, refs, selection},
     watch::{Wait, jobs_of, poll},
 };
-use crate::{
-    api::{Changed, Deploy, Destroys, Error, NodeView, Release, Rescue, Selection},
-    client::Client,
-    model::{Erase, Name, Span, State, printable},
-};
 use anyhow::{Context as _, Result, bail};
+use rackd_client::Client;
+use rackd_model::{Erase, Name, Span, State, printable};
+use rackd_protocol::api::{Changed, Deploy, Destroys, Error, NodeView, Release, Rescue, Selection};
 use std::{collections::HashSet, path::PathBuf};
 
 /// Twice a profile's default timeout, so that a stalled node fails first and

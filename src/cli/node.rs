@@ -8,12 +8,10 @@ use super::{
     select::{Among, Chosen, Selectors},
     watch::Wait,
 };
-use crate::{
-    api::{NodeFilter, NodeView, Search},
-    client::{Client, NodeRef},
-    model::{Label, Name, Span, State},
-};
 use anyhow::Result;
+use rackd_client::{Client, NodeRef};
+use rackd_model::{Label, Name, Span, State};
+use rackd_protocol::api::{NodeFilter, NodeView, Search};
 use std::net::Ipv4Addr;
 
 #[derive(clap::Subcommand)]

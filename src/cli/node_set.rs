@@ -5,12 +5,10 @@ use super::{
     output::settled,
     select::{Among, Chosen, Selectors},
 };
-use crate::{
-    api::{NodeView, SetNodes},
-    client::{Client, NodeRef},
-    model::{DiskHints, Label, Name},
-};
 use anyhow::{Result, bail, ensure};
+use rackd_client::{Client, NodeRef};
+use rackd_model::{DiskHints, Label, Name};
+use rackd_protocol::api::{NodeView, SetNodes};
 use std::net::Ipv4Addr;
 
 #[derive(clap::Args)]

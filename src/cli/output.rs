@@ -1,9 +1,10 @@
 //! What every command shares: the global flags, and the ways to speak and ask.
 
 use super::{connect::Daemon, failure::Usage};
-use crate::{api::Changed, client::Client};
 use anyhow::{Context as _, Result, bail, ensure};
 use console::style;
+use rackd_client::Client;
+use rackd_protocol::api::Changed;
 use serde::Serialize;
 use std::{
     fmt::Display,

@@ -8,11 +8,10 @@ use super::{
     select::{Among, Chosen, refs, selection},
     table::{cell, joined, table},
 };
-use crate::{
-    api::{Error, NodeView, PowerReport, SetPower, Switch},
-    client::{self, Client},
-};
 use anyhow::{Result, bail};
+use rackd_client as client;
+use rackd_client::Client;
+use rackd_protocol::api::{Error, NodeView, PowerReport, SetPower, Switch};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -158,7 +157,7 @@ fn in_batches(
             Err(error) if reports.is_empty() => bail!(error),
             Err(error) => {
                 let rest = nodes.iter().skip(reports.len()).map(|node| {
-                    let code = crate::api::PowerFault::Refused;
+                    let code = rackd_protocol::api::PowerFault::Refused;
                     PowerReport::failed(node.name.clone(), code, error.message.clone())
                 });
                 reports.extend(rest);

@@ -4,12 +4,10 @@ use super::{
     output::{Context, count, warn},
     table::{cell, relative, table},
 };
-use crate::{
-    api::{Lease, LeaseFilter, RackInfo, Transfer, meets},
-    model::{Label, Mac, Name, Time},
-};
 use anyhow::Result;
 use indicatif::HumanBytes;
+use rackd_model::{Label, Mac, Name, Time};
+use rackd_protocol::api::{Lease, LeaseFilter, RackInfo, Transfer, meets};
 use std::net::Ipv4Addr;
 
 #[derive(clap::Subcommand)]

@@ -25,9 +25,9 @@ pub enum Subject {
 impl Subject {
     pub fn text(self) -> String {
         let schema = match self {
-            Self::Site => crate::sitefile::schema(),
-            Self::Host => crate::daemon::Config::schema(),
-            Self::Api => crate::region::openapi(),
+            Self::Site => rackd_sitefile::schema(),
+            Self::Host => rackd_daemon::Config::schema(),
+            Self::Api => rackd_region::openapi(),
         };
         format!("{schema:#}\n")
     }

@@ -5,9 +5,9 @@ use super::{
     output::{Context, settled},
     table::{relative, table},
 };
-use crate::model::{Name, Secret, Time, limits::SECRET_BYTES};
 use anyhow::{Context as _, Result, ensure};
 use console::Term;
+use rackd_model::{Name, Secret, Time, limits::SECRET_BYTES};
 use std::io::{self, IsTerminal, Read};
 
 #[derive(clap::Subcommand)]

@@ -4,12 +4,10 @@ use super::{
     failure::Usage,
     output::{note, some_of},
 };
-use crate::{
-    api::{Error, NodeFilter, NodeView, Selection, Versions},
-    client::{Client, NodeRef},
-    model::{Name, State},
-};
 use anyhow::{Result, bail};
+use rackd_client::{Client, NodeRef};
+use rackd_model::{Name, State};
+use rackd_protocol::api::{Error, NodeFilter, NodeView, Selection, Versions};
 use std::collections::HashSet;
 
 /// A node must meet every selector given.

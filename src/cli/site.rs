@@ -5,14 +5,13 @@ use super::{
     output::{Context, count, note, print, settled},
     progress::Board,
 };
-use crate::{
-    api::{Apply, Error},
-    client::Client,
-    model::plan::Plan,
-    sitefile::{self, Diagnostics, Loaded},
-};
 use anyhow::{Result, ensure};
 use console::Style;
+use rackd_client::Client;
+use rackd_model::plan::Plan;
+use rackd_protocol::api::{Apply, Error};
+use rackd_sitefile as sitefile;
+use rackd_sitefile::{Diagnostics, Loaded};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 

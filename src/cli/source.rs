@@ -1,8 +1,8 @@
 //! Where an image's file comes from: a path, or an HTTP or HTTPS URL.
 
-use crate::http::web_client;
 use anyhow::{Result, bail, ensure};
 use percent_encoding::percent_decode_str;
+use rackd_http::web_client;
 use std::{fmt, fs::File, io::Read, path::PathBuf, str::FromStr};
 
 #[derive(Clone, Debug)]

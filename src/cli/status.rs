@@ -5,11 +5,9 @@ use super::{
     rack,
     table::{cell, fields, joined, relative, table},
 };
-use crate::{
-    api::{RackStatus, RegionStatus, Status, WebhookStatus},
-    model::Time,
-};
 use anyhow::Result;
+use rackd_model::Time;
+use rackd_protocol::api::{RackStatus, RegionStatus, Status, WebhookStatus};
 
 pub fn run(context: &Context) -> Result<()> {
     context.show(&context.client()?.status()?, describe)

@@ -1,8 +1,8 @@
 //! Columns of text for people. Every cell is made printable here, since many
 //! hold what a node said.
 
-use crate::model::{Span, Time, printable};
 use console::{measure_text_width, style};
+use rackd_model::{Span, Time, printable};
 use std::{fmt::Display, time::Duration};
 
 /// Longer than any sentence of rackd's own.

@@ -4,12 +4,10 @@ use super::{
     output::{Context, note},
     table::{cell, relative, table},
 };
-use crate::{
-    api::{Error, TokenInfo, TokenRequest, TokenRole},
-    client::Client,
-    model::{Id, Name, Span, Time},
-};
 use anyhow::{Result, bail};
+use rackd_client::Client;
+use rackd_model::{Id, Name, Span, Time};
+use rackd_protocol::api::{Error, TokenInfo, TokenRequest, TokenRole};
 use serde_json::json;
 
 #[derive(clap::Subcommand)]

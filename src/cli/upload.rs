@@ -11,15 +11,14 @@ use super::{
     table::plain,
     watch::poll,
 };
-use crate::{
-    api::{Error, RackInfo},
-    client::Client,
-    disk::{self, Draft, Input, contents},
-    model::{Arch, Blob, DiskImage, Image, Name, Payload, Span},
-    recipes::Built,
-};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanBytes;
+use rackd_client::Client;
+use rackd_disk as disk;
+use rackd_disk::{Draft, Input, contents};
+use rackd_model::{Arch, Blob, DiskImage, Image, Name, Payload, Span};
+use rackd_protocol::api::{Error, RackInfo};
+use rackd_recipes::Built;
 use std::{
     collections::BTreeMap,
     env,

@@ -5,12 +5,11 @@ use super::{
     output::{count, some_of},
     progress::{Board, Row},
 };
-use crate::{
-    api::{Code, Error, NodeFilter, NodeView, Verdict, Why},
-    client::{self, Client, NodeRef},
-    model::{Id, Problem, Span, State},
-};
 use anyhow::{Result, bail};
+use rackd_client as client;
+use rackd_client::{Client, NodeRef};
+use rackd_model::{Id, Problem, Span, State};
+use rackd_protocol::api::{Code, Error, NodeFilter, NodeView, Verdict, Why};
 use std::{
     collections::{HashMap, HashSet},
     thread::sleep,

@@ -1,12 +1,10 @@
 //! `rackctl export --zones`: the site's names as files for another DNS server.
 
 use super::output::Context;
-use crate::{
-    api::NodeFilter,
-    dns,
-    model::{Directory, Listing, Member, State, Time},
-};
 use anyhow::{Context as _, Result, anyhow};
+use rackd_model::{Directory, Listing, Member, State, Time};
+use rackd_net::dns;
+use rackd_protocol::api::NodeFilter;
 use std::{fs, path::Path};
 
 pub fn export(context: &Context, folder: &Path, nameserver: &str) -> Result<()> {

@@ -1,12 +1,12 @@
 //! Opens a connection to a daemon, and says why when it cannot.
 
 use super::Result;
-use crate::{
+use hyper::{Uri, header::HeaderValue};
+use rackd_model::Secret;
+use rackd_protocol::{
     api::{Code, Error},
     link::trust::{CA_NAME, crypto},
-    model::Secret,
 };
-use hyper::{Uri, header::HeaderValue};
 use rustls::{
     CertificateError, ClientConfig, RootCertStore,
     pki_types::{CertificateDer, ServerName, pem::PemObject},

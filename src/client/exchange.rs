@@ -6,14 +6,12 @@ use super::{
     dial::{Endpoint, Stream},
     failover::Failure,
 };
-use crate::{
-    api::Error,
-    model::{Span, printable},
-};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Either, Empty, Limited, StreamBody};
 use hyper::{Method, Request, StatusCode, body::Frame, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
+use rackd_model::{Span, printable};
+use rackd_protocol::api::Error;
 use serde::de::DeserializeOwned;
 use std::{
     cell::Cell,

@@ -2,9 +2,9 @@
 //! where that cannot make a change twice: it was never sent, or it only reads.
 
 use super::{Client, Result, exchange::Upload};
-use crate::api::{Code, Error};
 use bytes::Bytes;
 use hyper::Method;
+use rackd_protocol::api::{Code, Error};
 use std::{
     io::Write,
     sync::atomic::{AtomicUsize, Ordering},

@@ -1,9 +1,7 @@
 //! How a user names a node: by its name, or by a MAC in any spelling.
 
-use crate::{
-    api::NodeView,
-    model::{Invalid, Label, Mac},
-};
+use rackd_model::{Invalid, Label, Mac};
+use rackd_protocol::api::NodeView;
 use std::{fmt, str::FromStr};
 
 /// Always safe in a URL's path. Text such as `525400120001` can be either a

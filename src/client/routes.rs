@@ -1,16 +1,14 @@
 //! A method for each route of `docs/openapi.json`.
 
 use super::{Client, NodeRef, Result, exchange::Upload, with_query};
-use crate::{
-    api::{
-        Accept, Apply, AuditEntry, AuditFilter, Ca, Changed, Declare, Declared, Deploy, Doctor,
-        Event, EventFilter, Invite, JoinToken, Lease, LeaseFilter, LiveSite, NewToken, NodeFilter,
-        NodeView, Page, RackInfo, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret,
-        Status, TokenInfo, TokenRequest, Why,
-    },
-    model::{Blob, Id, Image, Name, Secret, plan::Plan, version_of},
-};
 use hyper::Method;
+use rackd_model::{Blob, Id, Image, Name, Secret, plan::Plan, version_of};
+use rackd_protocol::api::{
+    Accept, Apply, AuditEntry, AuditFilter, Ca, Changed, Declare, Declared, Deploy, Doctor, Event,
+    EventFilter, Invite, JoinToken, Lease, LeaseFilter, LiveSite, NewToken, NodeFilter, NodeView,
+    Page, RackInfo, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo,
+    TokenRequest, Why,
+};
 use serde::Serialize;
 use std::io::Read;
 

@@ -1,10 +1,8 @@
 //! Which secrets and secret images a rack has a claim to. Only the region's own
 //! decisions widen that, so a decision at a rack must stay within it.
 
-use crate::{
-    link::rack::Catalog,
-    model::{Blob, Deployment, Image, Membership, Name, Node},
-};
+use rackd_model::{Blob, Deployment, Image, Membership, Name, Node};
+use rackd_protocol::link::rack::Catalog;
 use std::collections::{BTreeSet, HashSet};
 
 #[derive(Default)]

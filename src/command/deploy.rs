@@ -2,19 +2,19 @@
 //! is an error now.
 
 use super::grants;
-use crate::{
-    api::{Deploy, Error},
-    boot::{
-        cmdline,
-        template::{self, Context},
-    },
-    link::rack::Catalog,
-    model::{
-        Deployment, DhcpMode, Digest, Fitting, Id, Image, Name, Node, Profile, Secret, ShimLevels,
-        Site, Time, View,
-    },
-};
 use bytes::Bytes;
+use rackd_boot::{
+    cmdline,
+    template::{self, Context},
+};
+use rackd_model::{
+    Deployment, DhcpMode, Digest, Fitting, Id, Image, Name, Node, Profile, Secret, ShimLevels,
+    Site, Time, View,
+};
+use rackd_protocol::{
+    api::{Deploy, Error},
+    link::rack::Catalog,
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,

@@ -1,12 +1,10 @@
 //! Where grants are made: for a deployment that writes, and for an erase.
 
-use crate::{
-    api::{Destroys, Error},
-    model::{
-        BootMode, Covers, Deployment, Disk, DiskId, Erase, Grant, Name, Node, Payload, Profile,
-        Task, Time,
-    },
+use rackd_model::{
+    BootMode, Covers, Deployment, Disk, DiskId, Erase, Grant, Name, Node, Payload, Profile, Task,
+    Time,
 };
+use rackd_protocol::api::{Destroys, Error};
 
 /// `None` for a system that runs from RAM.
 pub fn for_deployment(

@@ -1,9 +1,7 @@
 //! A change is made against what its author saw.
 
-use crate::{
-    api::{Code, Error, Versions},
-    model::{Naming, Node, printable},
-};
+use rackd_model::{Naming, Node, printable};
+use rackd_protocol::api::{Code, Error, Versions};
 
 pub fn check_nodes(
     seen: &Versions,

@@ -1,14 +1,13 @@
 //! `rackd.toml`: facts about this host, and nothing about the site.
 
 use super::one_or_more::OneOrMore;
-use crate::{
-    api::DEFAULT_SOCKET,
-    interfaces::Selector,
-    model::{Name, Rate, schema},
-    rack::{RegionUrl, Settings},
-    region::{self, CertificateFiles, Database},
-    storage::read_text,
-};
+use rackd_model::{Name, Rate, schema};
+use rackd_net::interfaces::Selector;
+use rackd_protocol::api::DEFAULT_SOCKET;
+use rackd_rack::{RegionUrl, Settings};
+use rackd_region as region;
+use rackd_region::{CertificateFiles, Database};
+use rackd_storage::read_text;
 use rustls::pki_types::ServerName;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -218,7 +217,7 @@ impl Config {
                     "{}:{}: {message}\n    {}",
                     path.display(),
                     line + 1,
-                    crate::model::printable(key, 100)
+                    rackd_model::printable(key, 100)
                 )
             };
             mistakes
@@ -325,7 +324,7 @@ mod tests {
             ("rackd-rack", true, false),
             ("rackd-region", false, true),
         ] {
-            let path = format!("{}/config/{name}.toml", env!("CARGO_MANIFEST_DIR"));
+            let path = format!("{}/../../config/{name}.toml", env!("CARGO_MANIFEST_DIR"));
             let config = Config::load(Path::new(&path)).unwrap();
             assert_eq!(
                 (config.rack.is_some(), config.region.is_some()),

@@ -9,7 +9,7 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
-/// Takes the usual filter syntax, such as `debug` or `rackd::dhcp=debug`.
+/// Takes the usual filter syntax, such as `debug` or `rackd_net::dhcp=debug`.
 const FILTER_VARIABLE: &str = "RACKD_LOG";
 const DEFAULT_FILTER: &str = "error,rackd=info";
 

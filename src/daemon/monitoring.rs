@@ -1,14 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`, and the listener that has only these.
 
 use super::process;
-use crate::{
-    api::Error,
-    http::{Answered, Gate, accept, serve_api},
-    metrics::{Recent, Sheet, Tally},
-    model::Time,
-    rack::Rack,
-    region::Region,
-};
 use anyhow::Context;
 use axum::{
     Router,
@@ -19,6 +11,12 @@ use axum::{
     routing::get,
 };
 use prometheus_client::{encoding::prometheus_text, registry::Registry};
+use rackd_http::{Answered, Gate, accept, serve_api};
+use rackd_metrics::{Recent, Sheet, Tally};
+use rackd_model::Time;
+use rackd_protocol::api::Error;
+use rackd_rack::Rack;
+use rackd_region::Region;
 use socket2::SockRef;
 use std::{
     io,

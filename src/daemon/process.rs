@@ -1,10 +1,11 @@
 //! The process's own figures, under the names that Prometheus's clients share.
 
-use crate::{metrics::Sheet, model::Time};
 use nix::sys::{
     resource::{Resource, UsageWho, getrlimit, getrusage},
     time::TimeValLike,
 };
+use rackd_metrics::Sheet;
+use rackd_model::Time;
 use std::fs;
 
 pub fn measure(sheet: &mut Sheet<'_>, started: Time) {

@@ -1,13 +1,11 @@
 //! The local socket. Whoever may open it is an administrator.
 
-use crate::{
-    http::{accept, serve_api},
-    rack::Operator,
-    region::Caller,
-};
 use anyhow::{Context, bail};
 use axum::{Router, extract::Request, middleware::map_request};
 use nix::unistd::{Uid, User};
+use rackd_http::{accept, serve_api};
+use rackd_rack::Operator;
+use rackd_region::Caller;
 use std::{
     fs::{self, Permissions},
     os::unix::fs::{FileTypeExt, PermissionsExt},

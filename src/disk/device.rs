@@ -2,9 +2,9 @@
 //! meter whether it may.
 
 use super::{END_BYTES, Meter, is_zero};
-use crate::model::Digest;
 use anyhow::{Context, Result};
 use nix::fcntl::{FallocateFlags, fallocate};
+use rackd_model::Digest;
 use std::{
     fs::File,
     io::{self, Seek, SeekFrom},

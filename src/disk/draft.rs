@@ -6,8 +6,8 @@ use super::{
     device::overlap,
     index::{CHUNK_BYTES, Chunk},
 };
-use crate::model::Digest;
 use anyhow::{Context, Result, bail, ensure};
+use rackd_model::Digest;
 use std::{
     collections::{BTreeMap, VecDeque},
     io::{self, Read, Seek, SeekFrom},
@@ -204,7 +204,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(32))]
+        #![proptest_config(rackd_testing::seeded(32))]
 
         #[test]
         fn it_reads_like_a_file_with_the_same_changes(

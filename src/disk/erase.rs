@@ -1,8 +1,8 @@
 //! Erases a disk, leaving it blank.
 
 use super::{Device, END_BYTES, Table};
-use crate::model::Erase;
 use anyhow::Result;
+use rackd_model::Erase;
 
 /// How far into a volume its signatures lie. The furthest is the second header
 /// of LUKS2, at up to 4 MiB. RAID and ZFS keep more in the last MiB.

@@ -1,6 +1,6 @@
 //! Recognises a disk by its first MiB, where the partition table is.
 
-use crate::model::Digest;
+use rackd_model::Digest;
 use std::ops::Range;
 
 const MBR_ENTRIES: Range<usize> = 446..510;

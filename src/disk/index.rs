@@ -10,8 +10,8 @@
 //! ```
 
 use super::field;
-use crate::model::Digest;
 use anyhow::{Result, ensure};
+use rackd_model::Digest;
 
 const MAGIC: &[u8] = b"rackdisk";
 const VERSION: u32 = 1;

@@ -5,8 +5,8 @@ use super::{
     index::{CHUNK_BYTES, Chunk, Index, SECTOR_BYTES},
     is_zero,
 };
-use crate::model::Digest;
 use anyhow::{Context, Result, ensure};
+use rackd_model::Digest;
 use std::io::Write;
 use zstd::bulk::Compressor;
 

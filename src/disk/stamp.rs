@@ -5,7 +5,7 @@
 //! partition, and counts no more once the disk has been partitioned anew.
 
 use super::{END_BYTES, Partition, Role, Scheme, Table, is_zero};
-use crate::model::Id;
+use rackd_model::Id;
 use std::{fs::File, os::unix::fs::FileExt};
 
 const MAGIC: &[u8; 16] = b"rackd-install-1\n";

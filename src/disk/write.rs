@@ -4,8 +4,8 @@
 //! written is blank, and no firmware tries to start it.
 
 use super::{Device, Draft, END_BYTES, draft::fetch};
-use crate::model::Id;
 use anyhow::{Result, ensure};
+use rackd_model::Id;
 use std::{
     io::{Read, Seek, SeekFrom},
     panic::resume_unwind,

@@ -1,7 +1,7 @@
 //! What a request came to, as far as its status tells.
 
-use crate::metrics::labelled;
 use axum::http::StatusCode;
+use rackd_metrics::labelled;
 
 pub struct Answered(u16);
 

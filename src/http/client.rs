@@ -1,6 +1,6 @@
 //! How files are fetched from the web.
 
-use crate::link::trust::crypto;
+use rackd_protocol::link::trust::crypto;
 use rustls::pki_types::CertificateDer;
 use std::time::Duration;
 use ureq::{

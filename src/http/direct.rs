@@ -4,8 +4,8 @@
 //! and queues the piece in the connection's [`Outlet`]. hyper passes those bytes
 //! on unread. [`Direct`] knows them by their address, and sends the piece instead.
 
-use crate::sync::lock;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use socket2::SockRef;
 use std::{
     cell::Cell,
@@ -17,7 +17,7 @@ use std::{
     os::unix::fs::FileExt,
     pin::Pin,
     sync::{
-        Arc, LazyLock, Mutex,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
     },
     task::{Context, Poll, ready},
@@ -62,7 +62,7 @@ impl Outlet {
     /// Queues a piece, and returns the bytes that stand for it.
     pub(super) fn queue(&self, file: Arc<File>, range: Range<u64>, ends_body: bool) -> Bytes {
         let length = (range.end - range.start) as usize;
-        lock(&self.0).push_back(Piece {
+        self.0.lock().push_back(Piece {
             file,
             range,
             ends_body,
@@ -137,7 +137,7 @@ impl Direct {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let mut pieces = lock(&self.outlet.0);
+        let mut pieces = self.outlet.0.lock();
         let piece = pieces.front_mut().ok_or(io::ErrorKind::InvalidInput)?;
         let stream = &self.stream;
         let sent = loop {
@@ -192,7 +192,7 @@ impl AsyncWrite for Direct {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         // A server writes so only after copying, which would send the stand-in itself.
-        if !stands_in(bytes) && !lock(&self.outlet.0).is_empty() {
+        if !stands_in(bytes) && !self.outlet.0.lock().is_empty() {
             return Poll::Ready(Err(io::Error::other("a file's stand-in was copied")));
         }
         self.poll_write_vectored(context, &[IoSlice::new(bytes)])
@@ -224,7 +224,7 @@ impl AsyncRead for Direct {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::http::{Content, Sent, respond};
+    use crate::{Content, Sent, respond};
     use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
     use hyper_util::rt::TokioIo;
     use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -248,7 +248,7 @@ mod tests {
         let service = service_fn(move |request: Request<Incoming>| {
             let (file, size, told) = (file.try_clone().unwrap(), size as u64, theirs.clone());
             let content = Content::File { file, size }.through(&outlet);
-            let done = move |sent| lock(&told).push(sent);
+            let done = move |sent| told.lock().push(sent);
             std::future::ready(io::Result::Ok(respond(
                 request.headers(),
                 content,
@@ -268,7 +268,7 @@ mod tests {
         assert_eq!(server.await.unwrap().is_ok(), size == content.len());
         // Heads are ASCII, and no byte of the content is.
         answers.retain(|byte| !byte.is_ascii());
-        (answers, lock(&told).clone())
+        (answers, told.lock().clone())
     }
 
     fn noise(length: usize) -> Vec<u8> {

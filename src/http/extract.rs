@@ -1,9 +1,5 @@
 //! Reads the parts of an API request, refusing in the API's one error shape.
 
-use crate::{
-    api::{Code, Error, Paging},
-    model::limits,
-};
 use axum::{
     Router,
     body::{Body, Bytes, HttpBody},
@@ -14,6 +10,8 @@ use axum::{
 };
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Frame;
+use rackd_model::limits;
+use rackd_protocol::api::{Code, Error, Paging};
 use serde::{Deserialize, de::DeserializeOwned};
 use std::sync::{
     Arc,

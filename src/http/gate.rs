@@ -1,10 +1,10 @@
 //! Bounds a listener's open connections, in all and for each address.
 
-use crate::sync::lock;
+use parking_lot::Mutex;
 use std::{
     collections::{HashMap, HashSet},
     net::IpAddr,
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 /// A machine needs one or two; this leaves room for a mirror, a load test, or
@@ -30,12 +30,12 @@ pub struct Pass(Gate, IpAddr);
 impl Gate {
     /// Whether a connection from this address has ever proved itself.
     pub fn knows(&self, ip: IpAddr) -> bool {
-        lock(&self.0).vouched.contains(&ip)
+        self.0.lock().vouched.contains(&ip)
     }
 
     /// Admits a connection while fewer than `room` are open.
     pub fn admit(&self, ip: IpAddr, room: usize) -> Option<Pass> {
-        let mut open = lock(&self.0);
+        let mut open = self.0.lock();
         if open.all >= room || open.by_address.get(&ip) >= Some(&PER_ADDRESS) {
             return None;
         }
@@ -48,7 +48,7 @@ impl Gate {
 impl Pass {
     /// Notes that the connection has proved itself.
     pub fn vouch(&self) {
-        let vouched = &mut lock(&self.0.0).vouched;
+        let vouched = &mut self.0.0.lock().vouched;
         if vouched.len() < VOUCHED {
             vouched.insert(self.1);
         }
@@ -57,7 +57,7 @@ impl Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        let mut open = lock(&self.0.0);
+        let mut open = self.0.0.lock();
         open.all -= 1;
         match open.by_address.get_mut(&self.1) {
             Some(count @ 2..) => *count -= 1,

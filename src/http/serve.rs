@@ -49,8 +49,8 @@ pub async fn serve_api<P: Clone + Send + Sync + 'static>(
     builder
         .http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(crate::link::PING_INTERVAL)
-        .keep_alive_timeout(crate::link::PING_TIMEOUT);
+        .keep_alive_interval(rackd_protocol::link::PING_INTERVAL)
+        .keep_alive_timeout(rackd_protocol::link::PING_TIMEOUT);
     if let Err(error) = builder
         .serve_connection(TokioIo::new(stream), service)
         .await

@@ -1,10 +1,7 @@
 //! Bounds the requests to each server apart, so that one that hangs holds up no other.
 
-use crate::sync::lock;
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
 pub struct Turns {
@@ -22,7 +19,7 @@ impl Turns {
 
     pub async fn take(&self, server: String) -> Result<OwnedSemaphorePermit, AcquireError> {
         let turns = {
-            let mut all = lock(&self.by_server);
+            let mut all = self.by_server.lock();
             all.retain(|_, turns| Arc::strong_count(turns) > 1);
             let fresh = || Arc::new(Semaphore::new(self.each));
             all.entry(server).or_insert_with(fresh).clone()

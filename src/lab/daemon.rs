@@ -1,15 +1,15 @@
 //! One `rackd`, with its own folder, configuration file, socket and log.
 
 use super::{Ctl, Host, Process, Programs, Sandbox, Signal, tail, wait_for};
-use crate::api::{Link, RackStatus, Status};
 use anyhow::{Context, Result, ensure};
+use parking_lot::{Mutex, MutexGuard};
+use rackd_protocol::api::{Link, RackStatus, Status};
 use serde::Serialize;
 use std::{
     fs,
     net::SocketAddr,
     path::{Path, PathBuf},
     process::{Command, ExitStatus},
-    sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -200,6 +200,6 @@ impl Daemon {
     }
 
     fn process(&self) -> MutexGuard<'_, Option<Process>> {
-        crate::sync::lock(&self.process)
+        self.process.lock()
     }
 }

@@ -2,8 +2,8 @@
 //! files that an operator would write for them.
 
 use super::{Disk, Firmware, Lacking, Layout, Machine, output, tool};
-use crate::model::Mac;
 use anyhow::Result;
+use rackd_model::Mac;
 use std::{
     fs,
     net::Ipv4Addr,

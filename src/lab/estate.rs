@@ -9,8 +9,8 @@ use super::{
     file::{MachinePlan, REGION, TRANSIT},
     layout::invite,
 };
-use crate::model::{DhcpMode, Label, Name};
 use anyhow::{Context, Result, ensure};
+use rackd_model::{DhcpMode, Label, Name};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
@@ -107,7 +107,7 @@ impl Estate {
             links,
             machines: file.machines.iter().map(|it| it.name.clone()).collect(),
         };
-        crate::storage::write_private(&sandbox.dir().join(WIRING), &serde_json::to_vec(&wiring)?)?;
+        rackd_storage::write_private(&sandbox.dir().join(WIRING), &serde_json::to_vec(&wiring)?)?;
         let roles = Roles {
             region: Some(RegionRole {
                 listen: (Ipv4Addr::UNSPECIFIED, REGION_PORT).into(),
@@ -145,7 +145,7 @@ impl Estate {
                 }
             }
         }
-        let disk = |(index, size): (usize, &crate::model::Size)| Disk {
+        let disk = |(index, size): (usize, &rackd_model::Size)| Disk {
             size_bytes: size.0,
             serial: format!("{}-{index}", machine.serial),
             wwn: None,

@@ -5,14 +5,12 @@ use super::{
     Firmware,
     wire::{Loss, Quality},
 };
-use crate::{
-    model::{
-        Declaration, DhcpMode, Label, Name, NodeSpec, Rate, Site, Size, Span, printable, word_enum,
-    },
-    sitefile,
-};
 use anyhow::{Context, Result, anyhow, ensure};
 use ipnet::Ipv4Net;
+use rackd_model::{
+    Declaration, DhcpMode, Label, Name, NodeSpec, Rate, Site, Size, Span, printable, word_enum,
+};
+use rackd_sitefile as sitefile;
 use serde::Deserialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -310,7 +308,7 @@ fn boot_subnet<'a>(site: &'a Site, node: &NodeSpec) -> Option<&'a Name> {
 mod tests {
     use super::*;
 
-    const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config");
+    const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../config");
 
     #[test]
     fn each_rack_of_the_triangle_has_two_ways() {

@@ -5,13 +5,13 @@ use super::{
 };
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, setns};
+use parking_lot::Mutex;
 use std::{
     ffi::OsStr,
     fs::{self, File},
     os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},
-    sync::Mutex,
     thread,
 };
 

@@ -6,12 +6,12 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::{
     fs,
     path::{Path, PathBuf},
     process::{Child, ExitStatus},
-    sync::Mutex,
     time::Duration,
 };
 
@@ -68,7 +68,7 @@ pub struct Process {
 
 impl Process {
     fn with_child<T>(&self, work: impl FnOnce(&mut Child) -> T) -> T {
-        work(&mut crate::sync::lock(&self.child))
+        work(&mut self.child.lock())
     }
 
     pub fn pid(&self) -> u32 {

@@ -1,8 +1,8 @@
 //! Networks: a bridge, with veth pairs to hosts and taps to VMs.
 
 use super::{Host, wait_for};
-use crate::model::Mac;
 use anyhow::Result;
+use rackd_model::Mac;
 use std::{
     sync::atomic::{AtomicU32, Ordering},
     time::Duration,

@@ -1,8 +1,8 @@
 //! A QEMU machine with blank disks, which boots from the network.
 
 use super::{Cable, Firmware, Host, Process, Sandbox, Signal, Switch, tail, wait_for};
-use crate::model::Mac;
 use anyhow::{Context, Result, ensure};
+use rackd_model::Mac;
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},

@@ -1,7 +1,7 @@
 //! Waiting for a condition, with a limit.
 
-use crate::model::Span;
 use anyhow::{Result, ensure};
+use rackd_model::Span;
 use std::{
     thread,
     time::{Duration, Instant},

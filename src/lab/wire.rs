@@ -2,8 +2,8 @@
 //! so a process of the lab's own carries the frames from one tap to another.
 
 use super::{Cable, Programs, Switch, output, tool};
-use crate::model::{Invalid, Rate, Span, serde_as_text};
 use anyhow::{Context, Result};
+use rackd_model::{Invalid, Rate, Span, serde_as_text};
 use serde::{Deserialize, Serialize};
 use std::{
     fmt,

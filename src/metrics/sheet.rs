@@ -1,12 +1,12 @@
 //! The figures of one scrape, for prometheus-client to encode.
 
 use super::Timings;
-use crate::model::Time;
 use prometheus_client::{
     encoding::{EncodeMetric, MetricEncoder, NoLabelSet},
     metrics::MetricType,
     registry::Registry,
 };
+use rackd_model::Time;
 use std::{fmt, time::Duration};
 
 /// Names are given in full, as `docs/monitoring.md` lists them.

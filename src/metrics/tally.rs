@@ -30,20 +30,20 @@ pub trait Labelled {
 }
 
 /// Implements [`Labelled`] from the arms of a `match`, each with a word of its own.
+#[macro_export]
 macro_rules! labelled {
     ($type:ty { $($pattern:pat => $word:literal,)+ }) => {
-        impl $crate::metrics::Labelled for $type {
+        impl $crate::Labelled for $type {
             const LABELS: &'static [&'static str] = &[$($word),+];
 
             fn index(&self) -> usize {
                 match self {
-                    $($pattern => const { $crate::metrics::position(Self::LABELS, $word) },)+
+                    $($pattern => const { $crate::position(Self::LABELS, $word) },)+
                 }
             }
         }
     };
 }
-pub(crate) use labelled;
 
 /// For `labelled!`, which runs it in the compiler.
 pub const fn position(words: &[&str], word: &str) -> usize {

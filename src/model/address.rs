@@ -201,7 +201,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(rackd_testing::seeded(256))]
 
         #[test]
         fn an_accepted_url_is_safe_in_a_request(text in "https?://[-a1:/ \\[\\]\n@]{0,3}[a1.:/]{0,6}") {

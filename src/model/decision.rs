@@ -263,7 +263,7 @@ impl Node {
 
     /// Fails a job that was ordered in ignorance of what a rack did, if it has one.
     pub fn stop_for_conflict(&mut self) -> bool {
-        #[cfg(test)]
+        #[cfg(feature = "simulation")]
         if crate::simulation::planted(crate::simulation::Bug::IgnoreConflicts) {
             return false;
         }

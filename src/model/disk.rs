@@ -46,7 +46,7 @@ impl DiskHints {
             [disk] => return Ok(disk),
             [] => format!(
                 "no disk fits the hints and holds the image's {}",
-                indicatif::BinaryBytes(needed)
+                crate::BinaryBytes(needed)
             ),
             _ => format!(
                 "{} disks fit, and nothing chooses among them",
@@ -130,12 +130,7 @@ pub fn list<'a>(disks: impl IntoIterator<Item = &'a Disk>) -> String {
 
 impl fmt::Display for Disk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} ({}",
-            self.path,
-            indicatif::BinaryBytes(self.size_bytes)
-        )?;
+        write!(f, "{} ({}", self.path, crate::BinaryBytes(self.size_bytes))?;
         self.model
             .iter()
             .try_for_each(|model| write!(f, ", {model}"))?;

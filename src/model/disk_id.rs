@@ -46,7 +46,7 @@ impl Content {
     /// A system that rackd installed may rewrite its own table and boot code, so
     /// it is known by its stamp.
     fn is_on(self, disk: &Disk) -> bool {
-        #[cfg(test)]
+        #[cfg(feature = "simulation")]
         if crate::simulation::planted(crate::simulation::Bug::IgnoreContent) {
             return true;
         }

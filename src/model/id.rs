@@ -45,7 +45,7 @@ hex_type!(
 
 impl Id {
     pub fn random() -> Self {
-        #[cfg(test)]
+        #[cfg(feature = "simulation")]
         if let Some(id) = crate::simulation::id() {
             return id;
         }

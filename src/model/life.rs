@@ -42,7 +42,7 @@ impl Node {
     /// Stops what has not finished. Asking again is safe, which is how an
     /// operator learns that a rack that was away has acknowledged.
     pub fn abort(&mut self) -> Result<(), String> {
-        #[cfg(test)]
+        #[cfg(feature = "simulation")]
         if crate::simulation::planted(crate::simulation::Bug::AbortKeepsGrant) {
             return Ok(());
         }

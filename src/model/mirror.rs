@@ -181,7 +181,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(rackd_testing::seeded(256))]
 
         #[test]
         fn no_spelling_leaves_the_mirror(path in "(/|\\.|\\.\\.|%2e|%2f|%25|a|\\+|debian|@|\\?){0,6}") {

@@ -149,7 +149,7 @@ impl Node {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Id, Mac, NodeSpec, Origin};
+    use crate::{Id, Mac, NodeSpec, Origin};
 
     fn subnet(racks: &[&'static str], third: u8, pool: &str) -> Subnet {
         let racks = racks.iter().map(|name| Name::fixed(name)).collect();

@@ -19,7 +19,7 @@ impl Node {
 
     /// Refuses a declaration that would make `after` of this node.
     pub fn check_redeclared(&self, after: &Self) -> Result<(), String> {
-        #[cfg(test)]
+        #[cfg(feature = "simulation")]
         if crate::simulation::planted(crate::simulation::Bug::Redeclare) {
             return Ok(());
         }

@@ -255,7 +255,7 @@ impl View {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::DhcpMode;
+    use crate::DhcpMode;
     use proptest::prelude::*;
 
     #[test]
@@ -279,7 +279,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(rackd_testing::seeded(256))]
 
         #[test]
         fn a_record_is_refused_or_reads_back_the_same(

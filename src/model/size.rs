@@ -2,6 +2,7 @@
 
 use super::{Invalid, serde_as_text};
 use std::{fmt, str::FromStr};
+use unit_prefix::NumberPrefix;
 
 /// A number of bytes, written like `100GiB` or `2TB`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,3 +53,15 @@ impl fmt::Display for Size {
 }
 
 serde_as_text!(Size);
+
+/// A number of bytes, rounded for people to read.
+pub struct BinaryBytes(pub u64);
+
+impl fmt::Display for BinaryBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match NumberPrefix::binary(self.0 as f64) {
+            NumberPrefix::Standalone(bytes) => write!(f, "{bytes} B"),
+            NumberPrefix::Prefixed(prefix, count) => write!(f, "{count:.2} {prefix}B"),
+        }
+    }
+}

@@ -87,7 +87,7 @@ impl<'a> IntoIterator for &'a Subnets {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::DhcpMode;
+    use crate::DhcpMode;
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     #[test]

@@ -18,7 +18,7 @@ const LAST: u64 = 253_402_300_799_999;
 impl Time {
     /// For the shells around decisions; a decision takes the time as an argument.
     pub fn now() -> Self {
-        #[cfg(test)]
+        #[cfg(feature = "simulation")]
         if let Some(now) = crate::simulation::now() {
             return now;
         }

@@ -1,7 +1,7 @@
 //! A receiver of the region's events, and the kinds of event that there are.
 
 use super::SecretRef;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls_pki_types::{CertificateDer, pem::PemObject};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

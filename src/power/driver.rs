@@ -1,10 +1,8 @@
 //! On, off and cycle, in terms of the three things that every device can do.
 
 use super::{Done, Error, Result};
-use crate::{
-    api::{Power, PowerFault, Switch},
-    model::Span,
-};
+use rackd_model::Span;
+use rackd_protocol::api::{Power, PowerFault, Switch};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 

@@ -1,6 +1,7 @@
 //! Why a job failed, in words that hold no credential.
 
-use crate::{api::PowerFault, model::printable};
+use rackd_model::printable;
+use rackd_protocol::api::PowerFault;
 use std::fmt::Display;
 
 /// Of a device's own words: a sentence or two.

@@ -2,10 +2,6 @@
 //! drop idle ones without a word, and no request goes to any other server.
 
 use super::{Error, Result, Trust, error::quote};
-use crate::{
-    api::PowerFault,
-    model::{Server, Span},
-};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
@@ -16,6 +12,8 @@ use hyper::{
     http::response::Parts,
 };
 use hyper_util::rt::TokioIo;
+use rackd_model::{Server, Span};
+use rackd_protocol::api::PowerFault;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{future::pending, sync::Arc, time::Duration};

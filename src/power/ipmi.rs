@@ -1,10 +1,8 @@
 //! IPMI 2.0 over the network, through `ipmitool`.
 
 use super::{Error, Result, driver::Driver, error::quote, program};
-use crate::{
-    api::{Power, PowerFault},
-    model::{Firmware, IpmiAddress, Node, Secret},
-};
+use rackd_model::{Firmware, IpmiAddress, Node, Secret};
+use rackd_protocol::api::{Power, PowerFault};
 use std::sync::OnceLock;
 use tokio::process::Command;
 
@@ -141,7 +139,7 @@ impl Driver for Ipmi<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Id, Label, Mac, NodeSpec, Origin, Site};
+    use rackd_model::{Id, Label, Mac, NodeSpec, Origin, Site};
 
     #[test]
     fn the_password_is_in_no_argument_and_a_machine_never_seen_boots_as_uefi() {

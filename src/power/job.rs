@@ -9,10 +9,10 @@ use super::{
     redfish::Redfish,
     webhook::Webhook,
 };
-use crate::{
+use rackd_model::{Blueprint, Control, Hypervisor, Id, Node, Problem, Secret, View};
+use rackd_protocol::{
     api::{Power, PowerFault},
     link::power::Order,
-    model::{Blueprint, Control, Hypervisor, Id, Node, Problem, Secret, View},
 };
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
 //! Runs `ipmitool` and `virsh`.
 
 use super::{Error, Result};
-use crate::{api::PowerFault, model::Span};
+use rackd_model::Span;
+use rackd_protocol::api::PowerFault;
 use std::{io::ErrorKind, process::Stdio, time::Duration};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},

@@ -6,12 +6,10 @@ use super::{
     driver::Driver,
     http::{Answer, Call, Credentials, Http},
 };
-use crate::{
-    api::Power,
-    model::{Secret, Server},
-};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{Method, StatusCode, header};
+use rackd_model::{Secret, Server};
+use rackd_protocol::api::Power;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 use std::sync::Arc;
@@ -229,7 +227,7 @@ impl Driver for Redfish<'_> {
             self.set_override(path, system.etag.as_deref()).await,
             pending,
         ) {
-            (Err(error), Some(link)) if error.code == crate::api::PowerFault::Refused => {
+            (Err(error), Some(link)) if error.code == rackd_protocol::api::PowerFault::Refused => {
                 let path = self.path(&link.id)?;
                 let etag = self.read(&path).await?.etag;
                 self.set_override(&path, etag.as_deref()).await

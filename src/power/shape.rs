@@ -2,7 +2,7 @@
 //! and the marks by which rackd knows its own VMs and disks.
 
 use super::{Error, Result};
-use crate::model::{Blueprint, Id, Mac, Size, Vm};
+use rackd_model::{Blueprint, Id, Mac, Size, Vm};
 
 /// What a VM is made of.
 #[derive(Debug, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Shape {
 impl Room {
     pub fn check(&self, vm: &Vm) -> Result<()> {
         let disks = vm.disks.iter().fold(0, |sum, it| it.0.saturating_add(sum));
-        let about = |size: Size| indicatif::BinaryBytes(size.0);
+        let about = |size: Size| rackd_model::BinaryBytes(size.0);
         let lack = if u64::from(vm.cpus) > self.cpus {
             format!("{} CPUs, and the VM needs {}", self.cpus, vm.cpus)
         } else if vm.memory > self.memory {

@@ -5,12 +5,9 @@
 //! system's CAs vouch for.
 
 use super::{Error, Result};
-use crate::{
-    api::PowerFault,
-    link::trust::crypto,
-    model::{Digest, Fingerprint, Server},
-    storage::private_folder,
-};
+use rackd_model::{Digest, Fingerprint, Server};
+use rackd_protocol::{api::PowerFault, link::trust::crypto};
+use rackd_storage::private_folder;
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{

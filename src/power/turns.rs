@@ -1,10 +1,10 @@
 //! A queue for each key, which exists only while somebody is in it.
 
-use crate::sync::lock;
+use parking_lot::Mutex;
 use std::{
     collections::HashMap,
     hash::Hash,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -24,7 +24,7 @@ impl<K: Eq + Hash> Turns<K> {
     /// The turn lasts until the result is dropped.
     pub async fn take(&self, key: K) -> Option<OwnedSemaphorePermit> {
         let queue = {
-            let mut queues = lock(&self.queues);
+            let mut queues = self.queues.lock();
             // Sweeping only before the map would grow keeps each call cheap.
             if queues.len() == queues.capacity() {
                 queues.retain(|_, queue| queue.strong_count() > 0);
@@ -51,7 +51,7 @@ mod tests {
         let (first, _second) = (now(0).unwrap(), now(0).unwrap());
         (1..1000).for_each(|other| assert!(now(other).is_some()));
         assert!(now(0).is_none());
-        assert!(lock(&turns.queues).len() < 16);
+        assert!(turns.queues.lock().len() < 16);
         drop(first);
         assert!(now(0).is_some());
     }

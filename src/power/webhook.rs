@@ -5,11 +5,9 @@ use super::{
     driver::Driver,
     http::{Answer, Call, Credentials, Http},
 };
-use crate::{
-    api::Power,
-    model::{Node, Secret, Server},
-};
 use hyper::Method;
+use rackd_model::{Node, Secret, Server};
+use rackd_protocol::api::Power;
 use serde::Deserialize;
 use serde_json::json;
 use std::sync::Arc;

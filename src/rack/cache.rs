@@ -1,14 +1,12 @@
 //! Which files the rack needs, which it has, and how far the rest have come.
 
-use crate::{
-    api::Transfer,
-    model::{Blob, Digest, Image, Node, View, public_blobs},
-    storage::{Blobs, Mappings},
-    sync::lock,
-};
+use parking_lot::Mutex;
+use rackd_model::{Blob, Digest, Image, Node, View, public_blobs};
+use rackd_protocol::api::Transfer;
+use rackd_storage::{Blobs, Mappings};
 use std::{
     collections::{BTreeMap, HashSet},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Instant,
 };
 use tokio::sync::watch;
@@ -61,7 +59,7 @@ impl Cache {
         let needed: HashSet<Blob> = public_blobs(&view.site, &view.images)
             .chain(blobs_of(view, nodes))
             .collect();
-        let mut stock = lock(&self.stock);
+        let mut stock = self.stock.lock();
         stock.held.clear();
         stock.missing.retain(|blob, _| needed.contains(blob));
         // These are kept while they are here, and never fetched.
@@ -77,7 +75,7 @@ impl Cache {
 
     /// Adds what some nodes need.
     pub fn provide_for(&self, view: &View, nodes: &[Node]) {
-        self.need(&mut lock(&self.stock), blobs_of(view, nodes.iter()));
+        self.need(&mut self.stock.lock(), blobs_of(view, nodes.iter()));
     }
 
     fn need(&self, stock: &mut Stock, blobs: impl Iterator<Item = Blob>) {
@@ -113,7 +111,7 @@ impl Cache {
     }
 
     pub fn wants(&self, sha256: Digest) -> bool {
-        let stock = lock(&self.stock);
+        let stock = self.stock.lock();
         stock.held.contains(&sha256) || stock.missing.keys().any(|blob| blob.sha256 == sha256)
     }
 
@@ -133,7 +131,8 @@ impl Cache {
     }
 
     pub fn missing(&self) -> Vec<(Blob, Arrival)> {
-        lock(&self.stock)
+        self.stock
+            .lock()
             .missing
             .iter()
             .map(|(blob, arrival)| (*blob, arrival.clone()))
@@ -141,13 +140,13 @@ impl Cache {
     }
 
     pub fn transfer(&self) -> Transfer {
-        let missing: Vec<Blob> = lock(&self.stock).missing.keys().copied().collect();
+        let missing: Vec<Blob> = self.stock.lock().missing.keys().copied().collect();
         self.lacking(missing).unwrap_or_default()
     }
 
     /// How far a set of files has come, unless all of it is here.
     pub fn lacking(&self, blobs: impl IntoIterator<Item = Blob>) -> Option<Transfer> {
-        let stock = lock(&self.stock);
+        let stock = self.stock.lock();
         let mut transfer = Transfer::default();
         for blob in blobs {
             let held = stock.held.contains(&blob.sha256);
@@ -166,12 +165,12 @@ impl Cache {
     }
 
     pub fn arriving(&self, blob: Blob, change: impl FnOnce(&mut Arrival)) {
-        lock(&self.stock).missing.get_mut(&blob).map(change);
+        self.stock.lock().missing.get_mut(&blob).map(change);
         self.changes.send_replace(());
     }
 
     pub fn arrived(&self, blob: Blob) {
-        let mut stock = lock(&self.stock);
+        let mut stock = self.stock.lock();
         stock.missing.remove(&blob);
         stock.held.insert(blob.sha256);
         self.changes.send_replace(());
@@ -179,7 +178,7 @@ impl Cache {
 
     /// A file that was here is gone or damaged, so it is fetched again.
     pub fn lost(&self, blob: Blob) {
-        let mut stock = lock(&self.stock);
+        let mut stock = self.stock.lock();
         stock.held.remove(&blob.sha256);
         stock.missing.entry(blob).or_default();
         self.changes.send_replace(());

@@ -2,10 +2,11 @@
 //! on by a clock that cannot be set. So this host's own may be wrong, or jump.
 
 use super::ledger::Ledger;
-use crate::{model::Time, sync::lock};
+use parking_lot::Mutex;
+use rackd_model::Time;
 use serde::{Deserialize, Serialize};
 use std::{
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -38,7 +39,7 @@ impl Clock {
     }
 
     pub fn set(&self, time: Time) {
-        *lock(&self.0) = (time, Instant::now());
+        *self.0.lock() = (time, Instant::now());
     }
 
     /// The region read its clock at some moment of the round trip. A time that
@@ -48,7 +49,7 @@ impl Clock {
     }
 
     fn read(&self) -> Reading {
-        let (time, at) = *lock(&self.0);
+        let (time, at) = *self.0.lock();
         let (host, site) = (Time::now(), time + at.elapsed());
         let close = host.0.abs_diff(site.0) < CLOSE_MILLIS;
         let site = if close { host } else { site };

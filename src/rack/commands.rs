@@ -6,17 +6,18 @@ use super::{
     ledger::{Receipt, Refused},
     peer::Writer,
 };
-use crate::{
-    api::{Accept, Changed, Deploy, Error, NodeView, Selection, Versions},
-    command::{self, claims::Claims, deploy::Stock},
-    http::Input,
-    link::rack::Catalog,
-    model::{
-        Deployment, Fact, Happening, Name, Naming, Node, Order, Profile, RackDecision, State, View,
-        check, printable,
-    },
-};
 use axum::{Extension, Json, extract};
+use rackd_command as command;
+use rackd_command::{claims::Claims, deploy::Stock};
+use rackd_http::Input;
+use rackd_model::{
+    Deployment, Fact, Happening, Name, Naming, Node, Order, Profile, RackDecision, State, View,
+    check, printable,
+};
+use rackd_protocol::{
+    api::{Accept, Changed, Deploy, Error, NodeView, Selection, Versions},
+    link::rack::Catalog,
+};
 use std::{collections::HashSet, sync::Arc};
 
 /// A machine may report while its deployment is being checked.

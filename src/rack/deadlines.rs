@@ -1,7 +1,7 @@
 //! Fails deployments and erases that stall, with the cause that `why` gives.
 
 use super::Rack;
-use crate::model::{Happening, Id, Mac, Node, Profile, Span};
+use rackd_model::{Happening, Id, Mac, Node, Profile, Span};
 use std::{
     collections::HashMap,
     sync::Arc,

@@ -1,13 +1,12 @@
 //! Finds out who is using a pool whose leases the rack has no record of.
 
 use super::{Rack, ledger::Ledger};
-use crate::{
+use anyhow::Result;
+use rackd_model::{Handover, Mac, Pool, Time};
+use rackd_net::{
     dhcp,
     interfaces::{self, select},
-    model::{Handover, Mac, Pool, Time},
-    sync::write,
 };
-use anyhow::Result;
 use std::{
     collections::{HashMap, HashSet},
     net::Ipv4Addr,
@@ -35,7 +34,7 @@ pub(super) async fn resume(ledger: &Arc<Ledger>, kept: bool) -> Result<()> {
     let lost: Vec<Handover> = ledger.sealed(RECORD).await?.unwrap_or_default();
     let now = ledger.clock.now();
     let view = ledger.shared_view();
-    let handovers = &mut write(&view).handovers;
+    let handovers = &mut view.write().handovers;
     handovers.extend(lost);
     handovers.retain(|it| now < it.until);
     Ok(())
@@ -48,7 +47,7 @@ pub(super) fn after_pause(ledger: &Ledger) {
     // However late its link comes up.
     all.iter_mut().for_each(|it| it.link_only = true);
     all.extend(own(ledger, AFTER_PAUSE));
-    write(&ledger.shared_view()).handovers.extend(all);
+    ledger.shared_view().write().handovers.extend(all);
 }
 
 fn own(ledger: &Ledger, at_most: Duration) -> Vec<Handover> {
@@ -97,7 +96,7 @@ impl Rack {
     pub(super) fn take_over(&self, handover: &Handover, found: &[(Ipv4Addr, Mac)]) {
         (self.dhcp).change_leases(|view, leases| leases.take_over(view, found, Time::now()));
         let view = self.ledger.shared_view();
-        write(&view).handovers.retain(|it| it != handover);
+        view.write().handovers.retain(|it| it != handover);
     }
 
     /// `None` unless all that the rack leases of `range` is on its own links.

@@ -2,16 +2,16 @@
 //! the region.
 
 use super::{Rack, commands};
-use crate::{
-    api::{Doctor, Error, Lease, LeaseFilter, NodeFilter, NodeView, Page, Paging, RackFilter, Why},
-    http::{Listing, Nothing, Params, Segment, with_error_shape},
-    link::rack::{Answer, Question, Sought, lease_key},
-    model::{Name, Node, Time},
-};
 use axum::{
     Json, Router,
     extract::State,
     routing::{MethodRouter, get, post},
+};
+use rackd_http::{Listing, Nothing, Params, Segment, with_error_shape};
+use rackd_model::{Name, Node, Time};
+use rackd_protocol::{
+    api::{Doctor, Error, Lease, LeaseFilter, NodeFilter, NodeView, Page, Paging, RackFilter, Why},
+    link::rack::{Answer, Question, Sought, lease_key},
 };
 use std::sync::Arc;
 
@@ -66,7 +66,7 @@ impl Rack {
     fn leases(&self, paging: &Paging, sought: &Sought) -> Result<Page<Lease>, Error> {
         let live = self.dhcp.leases().list(Time::now());
         let view = self.ledger.view();
-        let describe = |lease: crate::dhcp::Lease| Lease {
+        let describe = |lease: rackd_net::dhcp::Lease| Lease {
             node: lease
                 .client
                 .mac()
@@ -79,7 +79,7 @@ impl Rack {
             rack: view.rack.clone(),
         };
         // They come in the order of their keys, so only one page is described.
-        let after = |lease: &crate::dhcp::Lease| {
+        let after = |lease: &rackd_net::dhcp::Lease| {
             lease_key(&describe(lease.clone())).as_str() <= paging.cursor()
         };
         let start = live.partition_point(after);

@@ -1,15 +1,12 @@
 //! Short-lived notes about machines that decisions depend on. They are kept
 //! apart from the timelines, which a stranger can push entries out of.
 
-use crate::{
-    link::agent::POLL_HOLD,
-    model::{Id, Mac, limits},
-    sync::lock,
-};
+use parking_lot::Mutex;
+use rackd_model::{Id, Mac, limits};
+use rackd_protocol::link::agent::POLL_HOLD;
 use std::{
     collections::{HashMap, HashSet},
     hash::{BuildHasher, Hash},
-    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -58,7 +55,7 @@ pub struct Marks {
 
 impl Marks {
     pub fn set(&self, mac: Mac, mark: Mark) {
-        let mut marked = lock(&self.marked);
+        let mut marked = self.marked.lock();
         let macs = marked.entry(mark).or_default();
         // Forgetting costs a machine one more boot.
         if macs.len() >= limits::RACK_NODES {
@@ -69,19 +66,21 @@ impl Marks {
 
     /// Removes a mark, and tells whether it was there.
     pub fn take(&self, mac: Mac, mark: Mark) -> bool {
-        lock(&self.marked)
+        self.marked
+            .lock()
             .get_mut(&mark)
             .is_some_and(|macs| macs.remove(&mac))
     }
 
     pub fn has(&self, mac: Mac, mark: Mark) -> bool {
-        lock(&self.marked)
+        self.marked
+            .lock()
             .get(&mark)
             .is_some_and(|macs| macs.contains(&mac))
     }
 
     pub fn begin_passing(&self, mac: Mac) {
-        let mut passing = lock(&self.passing);
+        let mut passing = self.passing.lock();
         passing.retain(|_, since| since.elapsed() < FIRMWARE_ROUND);
         if passing.len() < limits::RACK_NODES {
             passing.insert(mac, Instant::now());
@@ -89,13 +88,14 @@ impl Marks {
     }
 
     pub fn is_passing(&self, mac: Mac) -> bool {
-        lock(&self.passing)
+        self.passing
+            .lock()
             .get(&mac)
             .is_some_and(|since| since.elapsed() < FIRMWARE_ROUND)
     }
 
     pub fn agent_spoke(&self, node: Id) {
-        let mut agents = lock(&self.agents);
+        let mut agents = self.agents.lock();
         // Deleted nodes would stay for ever.
         if agents.len() >= 2 * limits::RACK_NODES {
             agents.retain(|_, spoke| spoke.elapsed() < AGENT_SILENCE);
@@ -104,19 +104,20 @@ impl Marks {
     }
 
     pub fn agent_left(&self, node: Id) {
-        lock(&self.agents).remove(&node);
+        self.agents.lock().remove(&node);
     }
 
     /// A waiting agent is told of a change at once, so it has spoken since.
     pub fn is_in_agent(&self, node: Id) -> bool {
-        lock(&self.agents)
+        self.agents
+            .lock()
             .get(&node)
             .is_some_and(|spoke| spoke.elapsed() < AGENT_SILENCE)
     }
 
     /// Notes where a node's job stands. Saying the same again is no progress.
     pub fn worked(&self, node: Id, stand: impl Hash) {
-        let mut jobs = lock(&self.jobs);
+        let mut jobs = self.jobs.lock();
         let stand = jobs.hasher().hash_one(stand);
         if jobs.get(&node).is_none_or(|(before, _)| *before != stand) {
             jobs.insert(node, (stand, Instant::now()));
@@ -125,7 +126,7 @@ impl Marks {
 
     /// When each of the `busy` nodes last made progress. The others are forgotten.
     pub fn progress(&self, busy: &HashSet<Id>) -> HashMap<Id, Instant> {
-        let mut jobs = lock(&self.jobs);
+        let mut jobs = self.jobs.lock();
         jobs.retain(|node, _| busy.contains(node));
         jobs.iter()
             .map(|(node, (_, when))| (*node, *when))
@@ -134,7 +135,7 @@ impl Marks {
 
     /// Counts a report about a node, and tells whether it is one too many.
     pub fn reports_too_often(&self, node: Id, report: Report) -> bool {
-        let (began, counts) = &mut *lock(&self.reports);
+        let (began, counts) = &mut *self.reports.lock();
         if began.is_none_or(|began| began.elapsed() >= REPORT_PERIOD) {
             (*began, *counts) = (Some(Instant::now()), HashMap::new());
         }

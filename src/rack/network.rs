@@ -2,19 +2,11 @@
 //! links and addresses come and go.
 
 use super::Rack;
-use crate::{
-    api::InterfaceStatus,
-    interfaces::{Interface, Transport, port_holder, select},
-    sync::lock,
-};
+use parking_lot::Mutex;
+use rackd_net::interfaces::{Interface, Transport, port_holder, select};
+use rackd_protocol::api::InterfaceStatus;
 use socket2::{Domain, Socket, Type};
-use std::{
-    collections::HashMap,
-    io,
-    net::SocketAddrV4,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::HashMap, io, net::SocketAddrV4, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -33,7 +25,7 @@ type Place = (u32, String, SocketAddrV4);
 
 impl Network {
     pub fn status(&self) -> Vec<InterfaceStatus> {
-        lock(&self.status).clone()
+        self.status.lock().clone()
     }
 }
 
@@ -129,7 +121,7 @@ impl Rack {
             }
         };
         let now: Vec<InterfaceStatus> = admin.into_iter().map(status).collect();
-        let before = std::mem::replace(&mut *lock(&self.network.status), now.clone());
+        let before = std::mem::replace(&mut *self.network.status.lock(), now.clone());
         log_changes(&before, &now);
         !errors.is_empty()
     }

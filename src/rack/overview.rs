@@ -2,11 +2,9 @@
 //! only when somebody asks, and then kept for whoever asks next.
 
 use super::Rack;
-use crate::{
-    api::{PoolView, RackOverview, Transfer},
-    dhcp::Usage,
-    model::{DhcpMode, Image, Name, Time},
-};
+use rackd_model::{DhcpMode, Image, Name, Time};
+use rackd_net::dhcp::Usage;
+use rackd_protocol::api::{PoolView, RackOverview, Transfer};
 use std::{collections::BTreeMap, sync::Arc};
 use tokio::task::block_in_place;
 

@@ -1,15 +1,16 @@
 //! Carries out orders for power and VMs, and records what they changed.
 
 use super::{Operator, Rack, commands::check_versions, ledger::Ledger};
-use crate::{
-    api::{Error, Power, PowerFault, PowerReport, Selection, SetPower, Switch},
-    http::Input,
-    link::power::Order,
-    model::{Happening, Id, Label, Node, PowerChange},
-    power::{self, Booting, Controller, Done, Job},
-};
 use axum::{Extension, Json, extract::State};
 use futures_util::future::join_all;
+use rackd_http::Input;
+use rackd_model::{Happening, Id, Label, Node, PowerChange};
+use rackd_power as power;
+use rackd_power::{Booting, Controller, Done, Job};
+use rackd_protocol::{
+    api::{Error, Power, PowerFault, PowerReport, Selection, SetPower, Switch},
+    link::power::Order,
+};
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},

@@ -1,12 +1,10 @@
 //! Tells whether a node, or a cluster's virtual address, answers.
 
-use crate::{
-    link::probe::Probe,
-    model::{Readiness, Span, printable},
-    power,
-};
 use anyhow::{Context as _, Result, bail, ensure};
 use futures_util::future::join_all;
+use rackd_model::{Readiness, Span, printable};
+use rackd_power as power;
+use rackd_protocol::link::probe::Probe;
 use std::{net::SocketAddrV4, time::Duration};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},

@@ -8,14 +8,11 @@ mod step;
 pub use step::{Item, Step, Told};
 
 use super::why::Diagnosis;
-use crate::{
-    model::{Mac, Node, Time, limits},
-    sync::lock,
-};
+use parking_lot::Mutex;
+use rackd_model::{Mac, Node, Time, limits};
 use std::{
     collections::{HashMap, VecDeque},
     fmt,
-    sync::Mutex,
 };
 
 /// Four whole boots, which is what it takes to show a loop.
@@ -77,7 +74,7 @@ impl Timelines {
             None => self.log(format_args!("{mac}: {step}")),
         }
         let accepted = node.is_some_and(Node::is_accepted);
-        let lines = &mut *lock(&self.lines);
+        let lines = &mut *self.lines.lock();
         if !accepted && !lines.by_mac.contains_key(&mac) {
             // One that is leaving is not worth the timeline of one that may be booting.
             if step.is_goodbye() && lines.strangers.len() >= STRANGERS {
@@ -128,7 +125,7 @@ impl Timelines {
     pub fn log(&self, line: fmt::Arguments<'_>) {
         let second = Time::now().0 / 1000;
         let count = {
-            let mut logged = lock(&self.logged);
+            let mut logged = self.logged.lock();
             *logged = (
                 second,
                 if logged.0 == second {
@@ -148,7 +145,7 @@ impl Timelines {
 
     /// What all of a machine's NICs did, oldest first.
     pub fn of(&self, macs: impl IntoIterator<Item = Mac>) -> Vec<Entry> {
-        let lines = lock(&self.lines);
+        let lines = self.lines.lock();
         let known = macs.into_iter().filter_map(|mac| lines.by_mac.get(&mac));
         let mut entries: Vec<Entry> = known
             .flat_map(|line| line.entries.iter().cloned())
@@ -160,28 +157,28 @@ impl Timelines {
     /// The MACs that `wanted` picks, and when each was last heard.
     pub fn heard(&self, wanted: impl Fn(Mac) -> bool) -> Vec<(Mac, Time)> {
         // DHCP waits for the lock, so the picking is done without it.
-        let mut macs: Vec<Mac> = lock(&self.lines).by_mac.keys().copied().collect();
+        let mut macs: Vec<Mac> = self.lines.lock().by_mac.keys().copied().collect();
         macs.retain(|mac| wanted(*mac));
-        let lines = lock(&self.lines);
+        let lines = self.lines.lock();
         let last = |mac| Some((mac, lines.by_mac.get(&mac)?.entries.back()?.last));
         macs.into_iter().filter_map(last).collect()
     }
 
     /// Keeps why the deployment of the node with this boot NIC failed.
     pub fn keep_failure(&self, mac: Mac, failure: Diagnosis) {
-        let mut lines = lock(&self.lines);
+        let mut lines = self.lines.lock();
         let line = lines.by_mac.entry(mac).or_default();
         (line.accepted, line.failure) = (true, Some(Box::new(failure)));
     }
 
     pub fn failure(&self, mac: Mac) -> Option<Diagnosis> {
-        let lines = lock(&self.lines);
+        let lines = self.lines.lock();
         lines.by_mac.get(&mac)?.failure.as_deref().cloned()
     }
 
     /// Whether a MAC did something of a kind after a time.
     pub fn saw(&self, mac: Mac, after: Time, kind: impl Fn(&Step) -> bool) -> bool {
-        let lines = lock(&self.lines);
+        let lines = self.lines.lock();
         lines.by_mac.get(&mac).is_some_and(|line| {
             line.entries
                 .iter()

@@ -2,9 +2,9 @@
 //! those that nothing uses.
 
 use super::Rack;
-use crate::model::{Blob, Digest};
 use anyhow::ensure;
-use indicatif::BinaryBytes;
+use rackd_model::BinaryBytes;
+use rackd_model::{Blob, Digest};
 use std::{collections::HashSet, sync::Arc, time::Duration};
 use tokio::{
     task::{block_in_place, spawn_blocking},

@@ -1,14 +1,11 @@
 //! What a rack tells its monitoring. None of it needs the region.
 
 use super::Rack;
-use crate::{
-    api::{Link, RackOverview, Stage, Verdict},
-    dhcp,
-    http::{Answered, Direct, Sent},
-    metrics::{Sheet, Tally, labelled},
-    model::DhcpMode,
-    tftp,
-};
+use rackd_http::{Answered, Direct, Sent};
+use rackd_metrics::{Sheet, Tally, labelled};
+use rackd_model::DhcpMode;
+use rackd_net::{dhcp, tftp};
+use rackd_protocol::api::{Link, RackOverview, Stage, Verdict};
 use std::{
     net::Ipv4Addr,
     sync::{

@@ -2,7 +2,7 @@
 //! begins, if it has a power driver and its waiting agent cannot do the job.
 
 use super::{Rack, peer::Writer};
-use crate::model::{Happening, Id, Node};
+use rackd_model::{Happening, Id, Node};
 use std::{
     collections::HashMap,
     sync::Arc,

@@ -1,8 +1,8 @@
 //! Checks that an agent can run in its image. The wrong program would show
 //! only on a node's console, minutes later.
 
-use crate::model::Arch;
 use anyhow::{Context, Result, bail, ensure};
+use rackd_model::Arch;
 use std::{fs::File, io::Read, path::Path};
 
 /// Linkers put the program headers in the first page.

@@ -62,7 +62,7 @@ mod tests {
         let unpacked = tempfile::tempdir().unwrap();
         super::unpack(unpacked.path()).unwrap();
         let diff = Command::new("diff")
-            .args(["-rq", concat!(env!("CARGO_MANIFEST_DIR"), "/images")])
+            .args(["-rq", concat!(env!("CARGO_MANIFEST_DIR"), "/../../images")])
             .arg(unpacked.path())
             .output()
             .expect("install the package diffutils");

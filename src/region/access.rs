@@ -4,10 +4,6 @@ use super::{
     Region,
     store::{Tx, tables},
 };
-use crate::{
-    api::{Code, Error, NewToken, TokenInfo, TokenRequest, TokenRole},
-    model::{Digest, Id, Secret, Time},
-};
 use axum::{
     Extension, Router,
     body::Body,
@@ -17,6 +13,8 @@ use axum::{
     response::Response,
 };
 use http_body_util::BodyExt;
+use rackd_model::{Digest, Id, Secret, Time};
+use rackd_protocol::api::{Code, Error, NewToken, TokenInfo, TokenRequest, TokenRole};
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},

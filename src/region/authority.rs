@@ -5,11 +5,8 @@
 //! `credentials` judges.
 
 use super::store::{SealedSecret, Tx, tables};
-use crate::{
-    api::Error,
-    link::trust::CA_NAME,
-    model::{Digest, Id, Name, Secret, Time},
-};
+use rackd_model::{Digest, Id, Name, Secret, Time};
+use rackd_protocol::{api::Error, link::trust::CA_NAME};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertificateSigningRequestParams,
     DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
@@ -48,10 +45,8 @@ impl Request {
     }
 }
 
-impl From<rcgen::Error> for Error {
-    fn from(error: rcgen::Error) -> Self {
-        Self::internal(format!("cannot make a certificate: {error}"))
-    }
+pub fn failed(error: rcgen::Error) -> Error {
+    Error::internal(format!("cannot make a certificate: {error}"))
 }
 
 impl Authority {
@@ -59,21 +54,21 @@ impl Authority {
         let stored = match tx.get(tables::AUTHORITY, RECORD)? {
             Some(stored) => stored,
             None => {
-                let key = KeyPair::generate()?;
+                let key = KeyPair::generate().map_err(failed)?;
                 let params = of_a_ca(&format!("{CA_NAME}{}", Id::random()))?;
                 let stored = StoredAuthority {
-                    certificate: params.self_signed(&key)?.pem(),
+                    certificate: params.self_signed(&key).map_err(failed)?.pem(),
                     key: tx.seal(Name::fixed(RECORD), &Secret::new(key.serialize_pem()))?,
                 };
                 tx.put(tables::AUTHORITY, RECORD, &stored)?;
                 stored
             }
         };
-        let key = KeyPair::from_pem(tx.unseal(&stored.key)?.expose())?;
+        let key = KeyPair::from_pem(tx.unseal(&stored.key)?.expose()).map_err(failed)?;
         Ok(Self {
             der: CertificateDer::from_pem_slice(stored.certificate.as_bytes())
                 .map_err(Error::internal)?,
-            issuer: Issuer::from_ca_cert_pem(&stored.certificate, key)?,
+            issuer: Issuer::from_ca_cert_pem(&stored.certificate, key).map_err(failed)?,
         })
     }
 
@@ -87,7 +82,7 @@ impl Authority {
         let mut params = of_a_ca(name.unwrap_or_default())?;
         params.name_constraints = Some(names);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        Ok(params.self_signed(self.issuer.key())?.pem())
+        Ok(params.self_signed(self.issuer.key()).map_err(failed)?.pem())
     }
 
     pub fn server_certificate(
@@ -134,7 +129,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        Ok(params.signed_by(key, &self.issuer)?)
+        params.signed_by(key, &self.issuer).map_err(failed)
     }
 }
 
@@ -146,7 +141,7 @@ fn of_a_ca(common_name: &str) -> Result<CertificateParams, Error> {
 }
 
 fn named(alternatives: Vec<String>, common_name: &str) -> Result<CertificateParams, Error> {
-    let mut params = CertificateParams::new(alternatives)?;
+    let mut params = CertificateParams::new(alternatives).map_err(failed)?;
     params.distinguished_name = DistinguishedName::new();
     params
         .distinguished_name

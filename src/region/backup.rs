@@ -5,17 +5,15 @@ use super::{
     Database, Region, grants, images,
     store::{Store, Tx, spoilt, tables},
 };
-use crate::{
-    api::Error,
-    model::{Blob, RESTORED_EVENT, Time},
-    storage::{
-        Blobs, Intake, archive,
-        encryption::{self, Identity},
-        private_folder,
-    },
-};
 use anyhow::{Context, bail, ensure};
 use axum::body::{Body, Bytes};
+use rackd_model::{Blob, RESTORED_EVENT, Time};
+use rackd_protocol::api::Error;
+use rackd_storage::{
+    Blobs, Intake, archive,
+    encryption::{self, Identity},
+    private_folder,
+};
 use std::{
     fs::File,
     io::{self, BufReader, BufWriter, Write},

@@ -1,12 +1,11 @@
 //! Operators' commands on nodes. Each takes all its nodes or none.
 
 use super::{pairs, store::Tx};
-use crate::{
-    api::{Accept, Deploy, Error, NodeView, SetNodes, Versions},
-    command::{self, deploy::Stock},
-    model::{Barred, DhcpMode, Node, Nodes, Origin, Problem, Site, State, check, plan},
-    storage::Blobs,
-};
+use rackd_command as command;
+use rackd_command::deploy::Stock;
+use rackd_model::{Barred, DhcpMode, Node, Nodes, Origin, Problem, Site, State, check, plan};
+use rackd_protocol::api::{Accept, Deploy, Error, NodeView, SetNodes, Versions};
+use rackd_storage::Blobs;
 use std::collections::HashSet;
 
 /// Runs `step` on each named node, checks the results against the rest of the

@@ -10,10 +10,10 @@ use super::{
     listen::Peer,
     store::{RackRecord, Tx, tables},
 };
-use crate::{
+use rackd_model::{Digest, Name, Time};
+use rackd_protocol::{
     api::{Code, Error},
     link::rack::Joined,
-    model::{Digest, Name, Time},
 };
 use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;

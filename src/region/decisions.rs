@@ -7,11 +7,11 @@ use super::{
     pairs, seating,
     store::{Tx, tables},
 };
-use crate::{
+use rackd_command::claims::{Claims, vouches};
+use rackd_model::{Fact, Happening, Name, Naming, Node, Nodes, Order, RackDecision};
+use rackd_protocol::{
     api::{Code, Error},
-    command::claims::{Claims, vouches},
     link::rack::Catalog,
-    model::{Fact, Happening, Name, Naming, Node, Nodes, Order, RackDecision},
 };
 use std::slice;
 

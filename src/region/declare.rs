@@ -6,14 +6,12 @@ use super::{
     store::{Tx, tables},
     webhooks,
 };
-use crate::{
-    api::{Apply, Declare, Declared, DeclaredNode, Error, LiveSite, NodeView},
-    model::{
-        Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Problem, Site, State, limits,
-        plan::{self, Current, Outcome, Plan},
-    },
-    storage::Blobs,
+use rackd_model::{
+    Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Problem, Site, State, limits,
+    plan::{self, Current, Outcome, Plan},
 };
+use rackd_protocol::api::{Apply, Declare, Declared, DeclaredNode, Error, LiveSite, NodeView};
+use rackd_storage::Blobs;
 use std::collections::BTreeSet;
 
 pub fn live(tx: &Tx<'_>) -> Result<LiveSite, Error> {
@@ -50,7 +48,7 @@ pub fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcome, Erro
         site: &tx.site()?,
         nodes: &tx.all_nodes()?,
         images,
-        shims: &crate::model::ShimLevels::read(images, |sha256| blobs.map(sha256)),
+        shims: &rackd_model::ShimLevels::read(images, |sha256| blobs.map(sha256)),
         secrets: &names(tx.keys(tables::SECRETS)?),
         racks: &names(tx.keys(tables::RACKS)?),
         barred: &super::vacated::barred(tx)?,

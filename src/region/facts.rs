@@ -7,19 +7,16 @@ use super::{
     share::applied_key,
     store::{Tx, tables},
 };
-use crate::{
-    api::Error,
-    link::rack::Facts,
-    model::{Fact, Happening, Id, Identified, Inventory, Mac, Name, Node, Nodes, State},
-};
+use rackd_model::{Fact, Happening, Id, Identified, Inventory, Mac, Name, Node, Nodes, State};
+use rackd_protocol::{api::Error, link::rack::Facts};
 use std::slice;
 
 /// Returns the sequence number of the last fact applied.
 pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, Error> {
     let key = applied_key(rack, batch.incarnation);
     let mut applied = tx.get(tables::APPLIED, &key)?.unwrap_or(0);
-    #[cfg(test)]
-    if crate::simulation::planted(crate::simulation::Bug::ApplyRepeats) {
+    #[cfg(feature = "simulation")]
+    if rackd_model::simulation::planted(rackd_model::simulation::Bug::ApplyRepeats) {
         applied = 0;
     }
     let (mut judge, own) = (Judge::new(rack), tx.actor.clone());
@@ -31,8 +28,8 @@ pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, Error>
             apply(tx, rack, &mut judge, fact)?;
             tx.tell_moves()?;
             applied = sequence;
-            #[cfg(test)]
-            crate::simulation::witness(sequence);
+            #[cfg(feature = "simulation")]
+            rackd_model::simulation::witness(sequence);
         }
     }
     tx.actor = own;

@@ -6,17 +6,15 @@ use super::{
     relay::Note,
     store::{CHUNK_BYTES, Store, Tx},
 };
-use crate::{
-    api::Error,
-    model::{Blob, Digest, Id, ShimLevels},
-    sync::lock,
-};
 use axum::body::Body;
 use futures_util::StreamExt;
+use parking_lot::Mutex;
+use rackd_model::{Blob, Digest, Id, ShimLevels};
+use rackd_protocol::api::Error;
 use std::{
     collections::HashMap,
     io,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
 };
 
 /// A lock for each file that is being copied to the folder.
@@ -99,7 +97,7 @@ impl Region {
             return Ok(());
         }
         let turn = {
-            let mut copying = lock(&self.copying);
+            let mut copying = self.copying.lock();
             copying.retain(|_, turn| turn.strong_count() > 0);
             let turn = copying.get(&sha256).and_then(Weak::upgrade);
             let turn = turn.unwrap_or_default();

@@ -4,11 +4,11 @@ use super::{
     commands::each,
     store::{Tx, tables},
 };
-use crate::{
+use rackd_command::grants::{check_agreed, for_erase};
+use rackd_model::{Name, Node};
+use rackd_protocol::{
     api::{Error, NodeView, Release},
-    command::grants::{check_agreed, for_erase},
     link::rack::Poll,
-    model::{Name, Node},
 };
 
 pub fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Error> {
@@ -42,8 +42,8 @@ pub fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Erro
 pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(), Error> {
     let known = tx.get(tables::INCARNATIONS, rack.as_str())?;
     tx.put(tables::INCARNATIONS, rack.as_str(), &poll.incarnation)?;
-    #[cfg(test)]
-    if crate::simulation::planted(crate::simulation::Bug::NeverVoid) {
+    #[cfg(feature = "simulation")]
+    if rackd_model::simulation::planted(rackd_model::simulation::Bug::NeverVoid) {
         return Ok(());
     }
     let went_back = went_back(tx, rack, poll)?;

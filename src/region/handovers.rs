@@ -2,10 +2,8 @@
 //! one that has forgotten it.
 
 use super::store::{Tx, tables};
-use crate::{
-    api::Error,
-    model::{Handover, Name, Site},
-};
+use rackd_model::{Handover, Name, Site};
+use rackd_protocol::api::Error;
 use std::{collections::BTreeSet, time::Duration};
 
 const RECORD: &str = "handovers";

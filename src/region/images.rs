@@ -4,13 +4,11 @@ use super::{
     share::profiles_using,
     store::{SealedSecret, Tx, tables},
 };
-use crate::{
-    api::{Code, Error, SecretInfo},
-    boot::Part,
-    command::versions,
-    model::{Arch, Blob, Image, Name, Node, Payload, Secret, limits, plan::some, version_of},
-    storage::Blobs,
-};
+use rackd_boot::Part;
+use rackd_command::versions;
+use rackd_model::{Arch, Blob, Image, Name, Node, Payload, Secret, limits, plan::some, version_of};
+use rackd_protocol::api::{Code, Error, SecretInfo};
+use rackd_storage::Blobs;
 use std::{collections::HashSet, time::Duration};
 
 /// An upload is referred to only once the rest of its image has arrived too.

@@ -2,16 +2,16 @@
 //! handshake, and the API and the console for everybody else.
 
 use super::{Caller, Region, credentials::Credential, pacing::pace, routes};
-use crate::{
+use axum::Router;
+use rackd_http::{Gate, Pass, accept, serve_api};
+use rackd_model::{Digest, Name, Time};
+use rackd_protocol::{
     api::Error,
-    http::{Gate, Pass, accept, serve_api},
     link::{
         UNSENT_BYTES,
         trust::{FILES_PROTOCOL, LINK_NAME, Timeless, crypto},
     },
-    model::{Digest, Name, Time},
 };
-use axum::Router;
 use rustls::{
     RootCertStore, ServerConfig, pki_types::ServerName, server::WebPkiClientVerifier,
     sign::SingleCertAndKey,

@@ -5,13 +5,13 @@ use super::{
     listen::Peer,
     store::{Tx, tables},
 };
-use crate::{
+use rackd_model::{Digest, Id, Name};
+use rackd_protocol::{
     api::Error,
     link::{
         rack::{POLL_HOLD, Position},
         services::{Names, NamesPoll, Stations},
     },
-    model::{Digest, Id, Name},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -175,12 +175,12 @@ fn news(tx: &Tx<'_>, have: Option<Position>) -> Result<Names, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Mac, Node, NodeSpec, Origin, Site, State, Time};
+    use rackd_model::{Mac, Node, NodeSpec, Origin, Site, State, Time};
 
     #[test]
     fn only_a_change_of_name_or_address_travels() {
         let folder = tempfile::tempdir().unwrap();
-        let settings = crate::region::Settings {
+        let settings = crate::Settings {
             listen: ([127, 0, 0, 1], 7443).into(),
             database: None,
             names: Vec::new(),

@@ -1,8 +1,10 @@
 //! The operator's own certificate for the API and the console. Its files are read again
 //! now and then, so a renewal needs no restart.
 
-use crate::{link::trust::crypto, storage::read_bytes, sync::lock};
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use rackd_protocol::link::trust::crypto;
+use rackd_storage::read_bytes;
 use rustls::{
     client::verify_server_name,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
@@ -11,7 +13,7 @@ use rustls::{
 };
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -58,7 +60,7 @@ impl OwnCertificate {
 
     /// `None` if it is not good for that name.
     pub fn for_name(&self, name: &ServerName<'_>) -> Option<Arc<CertifiedKey>> {
-        let (time, pair) = &mut *lock(&self.last_read);
+        let (time, pair) = &mut *self.last_read.lock();
         if time.elapsed() > READ_AGAIN {
             *time = Instant::now();
             match self.files.read() {

@@ -1,16 +1,16 @@
 //! Fetches from the site's mirrors for the racks, and from nowhere else. The
 //! region keeps no copy.
 
-use crate::{
-    api::{Code, Error},
-    http::{Turns, web_client},
-    link::services::{MIRROR_STATUS, PackageWanted, UNFRAMED},
-    model::Mirror,
-};
 use axum::{
     body::{Body, Bytes},
     http::header,
     response::Response,
+};
+use rackd_http::{Turns, web_client};
+use rackd_model::Mirror;
+use rackd_protocol::{
+    api::{Code, Error},
+    link::services::{MIRROR_STATUS, PackageWanted, UNFRAMED},
 };
 use std::{
     io::{self, Read},

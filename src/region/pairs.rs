@@ -2,10 +2,12 @@
 //! each the nodes of the other, and sends new work to one that is there.
 
 use super::store::{Tx, tables};
-use crate::{
+use rackd_model::{
+    DhcpMode, Digest, Fact, Happening, Id, Name, Node, RackDecision, Site, Split, Subnet,
+};
+use rackd_protocol::{
     api::Error,
     link::peer::{Card, DOORS, Introduction},
-    model::{DhcpMode, Digest, Fact, Happening, Id, Name, Node, RackDecision, Site, Split, Subnet},
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};

@@ -4,18 +4,14 @@
 mod others;
 
 use super::{relay::Note, store::Effects};
-use crate::{
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use rackd_model::{Id, Name, Time};
+use rackd_protocol::{
     api::{Error, PowerReport, Transfer},
     link::rack::{Answer, Heartbeat, Question},
-    model::{Id, Name, Time},
-    sync::lock,
 };
-use futures_util::future::join_all;
-use std::{
-    collections::HashMap,
-    sync::{Mutex, OnceLock},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::OnceLock, time::Duration};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::timeout,
@@ -98,7 +94,7 @@ impl Line {
 
 impl Presence {
     pub fn line(&self, rack: &Name) -> watch::Sender<Line> {
-        lock(&self.racks).entry(rack.clone()).or_default().clone()
+        self.racks.lock().entry(rack.clone()).or_default().clone()
     }
 
     pub fn connect(&self, rack: &Name) -> Connection<'_> {
@@ -175,7 +171,7 @@ impl Presence {
         let (sender, receiver) = oneshot::channel();
         {
             // Those who asked and went away left their entries behind.
-            let mut answers = lock(&self.answers);
+            let mut answers = self.answers.lock();
             answers.retain(|_, waiting| !waiting.is_closed());
             line.send_modify(|line| {
                 line.questions
@@ -198,7 +194,7 @@ impl Presence {
     }
 
     pub fn answer(&self, rack: &Name, id: Id, answer: Answer) {
-        if let Some(waiting) = lock(&self.answers).remove(&(rack.clone(), id)) {
+        if let Some(waiting) = self.answers.lock().remove(&(rack.clone(), id)) {
             // Whoever asked may have gone.
             drop(waiting.send(answer));
         }

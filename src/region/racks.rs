@@ -6,13 +6,13 @@ use super::{
     credentials::end_from,
     store::{Invitation, RackRecord, Tx, tables},
 };
-use crate::{
+use rackd_model::{Blob, Digest, Id, Name};
+use rackd_protocol::{
     api::{self, Code, Error, RackInfo},
     link::{
         rack::{Join, Joined},
         trust::JoinToken,
     },
-    model::{Blob, Digest, Id, Name},
 };
 use std::{sync::Arc, time::Duration};
 

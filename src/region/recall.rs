@@ -5,11 +5,13 @@
 //! serves, and never so far that it gains a grant, a secret or a secret image.
 
 use super::{commands::problems, grants, store::Tx};
-use crate::{
+use rackd_command::claims::Claims;
+use rackd_model::{
+    Barred, Deployment, Id, Label, Name, Node, NodeSpec, Nodes, Origin, State, printable,
+};
+use rackd_protocol::{
     api::Error,
-    command::claims::Claims,
     link::rack::{Catalog, Recall},
-    model::{Barred, Deployment, Id, Label, Name, Node, NodeSpec, Nodes, Origin, State, printable},
 };
 use std::collections::BTreeSet;
 
@@ -263,7 +265,7 @@ impl Teller<'_> {
         let Catalog { site, images, .. } = self.catalog;
         let made =
             |ours: &Deployment| (&ours.profile, &ours.images) == (&theirs.profile, &theirs.images);
-        let named = |image: &crate::model::Image| {
+        let named = |image: &rackd_model::Image| {
             images
                 .get(&image.name)
                 .is_some_and(|ours| ours.snapshot() == *image)

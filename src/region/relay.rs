@@ -6,10 +6,10 @@ use super::{
     Region,
     store::{Message, Store},
 };
-use crate::{
+use rackd_model::{Digest, Id, Name, Time};
+use rackd_protocol::{
     api::Error,
     link::rack::{Answer, Heartbeat, Question},
-    model::{Digest, Id, Name, Time},
 };
 use serde::{Deserialize, Serialize};
 use std::{collections::HashMap, sync::Arc, time::Duration};

@@ -2,14 +2,12 @@
 //! in for whatever the node had.
 
 use super::{commands::each, store::Tx};
-use crate::{
-    api::{Error, NodeView, Rescue},
-    command::deploy,
-    model::{
-        BootMode, ConfigFile, ConfigKind, Deployment, Id, ImageChoice, Name, Profile, Site, check,
-    },
-    storage::Blobs,
+use rackd_command::deploy;
+use rackd_model::{
+    BootMode, ConfigFile, ConfigKind, Deployment, Id, ImageChoice, Name, Profile, Site, check,
 };
+use rackd_protocol::api::{Error, NodeView, Rescue};
+use rackd_storage::Blobs;
 use serde_json::json;
 
 /// An operator's own image goes by the first name.

@@ -4,7 +4,8 @@
 //! region knew, so a rack cannot add to it.
 
 use super::store::{Tx, tables};
-use crate::{api::Error, model::Digest};
+use rackd_model::Digest;
+use rackd_protocol::api::Error;
 use std::collections::HashSet;
 
 const RECORD: &str = "revoked";

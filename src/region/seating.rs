@@ -1,10 +1,8 @@
 //! Keeps clusters' members in step with commands that change nodes.
 
 use super::store::Tx;
-use crate::{
-    api::{Error, NodeView},
-    model::{Node, Site, seating},
-};
+use rackd_model::{Node, Site, seating};
+use rackd_protocol::api::{Error, NodeView};
 use std::collections::HashMap;
 
 /// Call it once `changed` are stored or removed. It brings `views` up to date.

@@ -4,11 +4,11 @@ use super::{
     pairs,
     store::{Tx, tables},
 };
-use crate::{
+use rackd_command::claims;
+use rackd_model::{Digest, Id, Image, Name, Node, Profile};
+use rackd_protocol::{
     api::Error,
-    command::claims,
     link::rack::{Poll, Update},
-    model::{Digest, Id, Image, Name, Node, Profile},
 };
 use std::collections::BTreeSet;
 
@@ -58,8 +58,8 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
         nodes,
         secrets: Default::default(),
     };
-    #[cfg(test)]
-    if crate::simulation::planted(crate::simulation::Bug::HideDepartures) {
+    #[cfg(feature = "simulation")]
+    if rackd_model::simulation::planted(rackd_model::simulation::Bug::HideDepartures) {
         update.removed.clear();
     }
     if !tx.keys(tables::SECRETS)?.is_empty() {
@@ -117,10 +117,8 @@ pub fn profiles_using(tx: &Tx<'_>, image: &Image) -> Result<Vec<Name>, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        model::{Mac, NodeSpec, Origin, Secret, Site, Time},
-        region::{images::put_secret, store::Store},
-    };
+    use crate::{images::put_secret, store::Store};
+    use rackd_model::{Mac, NodeSpec, Origin, Secret, Site, Time};
 
     #[test]
     fn a_rack_gets_the_power_secrets_of_its_own_nodes_only() {

@@ -4,15 +4,15 @@ use super::{
     commands, declare, facts, grants, images, pairs, recall, share,
     store::{Store, Tx, tables},
 };
-use crate::{
+use rackd_model::{Blob, Declaration, Digest, Id, Image, Mac, Name, Node, Secret, Site, Time};
+use rackd_protocol::{
     api::{Accept, Apply, Declare, Deploy, Error, EventFilter, Paging, Release, SetNodes},
     link::{
         peer::{Card, Introduction},
         rack::{Facts, Poll, Position, Recall, Update},
     },
-    model::{Blob, Declaration, Digest, Id, Image, Mac, Name, Node, Secret, Site, Time},
-    storage::{Blobs, archive, private_folder},
 };
+use rackd_storage::{Blobs, archive, private_folder};
 use std::{collections::BTreeSet, fs::File, path::Path};
 
 #[derive(Clone, Debug)]

@@ -8,11 +8,9 @@ use super::{
     store::{MIGRATIONS, Store},
     web_trust::WebTrust,
 };
-use crate::{
-    api::Error,
-    model::{Name, Time},
-    storage::{Blobs, inspect_database, private_folder},
-};
+use rackd_model::{Name, Time};
+use rackd_protocol::api::Error;
+use rackd_storage::{Blobs, inspect_database, private_folder};
 use rustls::pki_types::ServerName;
 use std::{
     net::SocketAddr,

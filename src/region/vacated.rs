@@ -2,10 +2,8 @@
 //! once both racks have heard that the first has left it, and have heard each other.
 
 use super::store::{Tx, tables};
-use crate::{
-    api::Error,
-    model::{Barred, Name, Node, Site, Vacated},
-};
+use rackd_model::{Barred, Name, Node, Site, Vacated};
+use rackd_protocol::api::Error;
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 const RECORD: &str = "vacated";

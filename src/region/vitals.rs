@@ -1,11 +1,9 @@
 //! What a region tells its monitoring.
 
 use super::Region;
-use crate::{
-    api::{RackInfo, RegionStatus, WebhookState, WebhookStatus},
-    metrics::Sheet,
-    model::State,
-};
+use rackd_metrics::Sheet;
+use rackd_model::State;
+use rackd_protocol::api::{RackInfo, RegionStatus, WebhookState, WebhookStatus};
 use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
 

@@ -10,12 +10,9 @@ use super::{
     authority::Authority,
     store::{SealedSecret, Store, Tx, tables},
 };
-use crate::{
-    api::Error,
-    link::trust::LINK_NAME,
-    model::{Name, Secret, Time},
-    sync::lock,
-};
+use parking_lot::Mutex;
+use rackd_model::{Name, Secret, Time};
+use rackd_protocol::{api::Error, link::trust::LINK_NAME};
 use rcgen::{CidrSubnet, GeneralSubtree, KeyPair, NameConstraints};
 use rustls::pki_types::{
     CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName, pem::PemObject,
@@ -24,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 const RECORD: &str = "web_trust";
@@ -81,13 +78,13 @@ impl WebTrust {
                 store.transact("region", Time::now(), update)?.0
             }
         };
-        let mut issued = lock(&self.issued);
+        let mut issued = self.issued.lock();
         let mut certificates = issued.take().map(|it| it.certificates).unwrap_or_default();
         for (names, pem) in stored.certificates {
             let der = CertificateDer::from_pem_slice(pem.as_bytes()).map_err(Error::internal)?;
             certificates.insert(names, der);
         }
-        let key = Arc::new(KeyPair::from_pem(key.expose())?);
+        let key = Arc::new(KeyPair::from_pem(key.expose()).map_err(crate::authority::failed)?);
         *issued = Some(Issued { key, certificates });
         Ok(stored.ca)
     }
@@ -99,7 +96,7 @@ impl WebTrust {
         asked: &ServerName<'_>,
     ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
         let names = self.names_for(asked);
-        let mut issued = lock(&self.issued);
+        let mut issued = self.issued.lock();
         let Issued { key, certificates } =
             (issued.as_mut()).ok_or_else(|| Error::internal("the server has no key"))?;
         let certificate = match certificates.get(&names) {
@@ -159,7 +156,11 @@ fn update(
         None => Stored {
             key: tx.seal(
                 Name::fixed(RECORD),
-                &Secret::new(KeyPair::generate()?.serialize_pem()),
+                &Secret::new(
+                    KeyPair::generate()
+                        .map_err(crate::authority::failed)?
+                        .serialize_pem(),
+                ),
             )?,
             ca: String::new(),
             processes: BTreeMap::new(),
@@ -173,7 +174,7 @@ fn update(
     stored.processes.insert(process, own);
     let (after, secret) = (all(&stored), tx.unseal(&stored.key)?);
     if after != before {
-        let key = KeyPair::from_pem(secret.expose())?;
+        let key = KeyPair::from_pem(secret.expose()).map_err(crate::authority::failed)?;
         stored
             .certificates
             .retain(|(names, _)| after.contains(names));

@@ -2,7 +2,7 @@
 //! neither a rack nor the region can see.
 
 use super::{machines::Drive, world::World};
-use crate::model::{Disk, Id, Node, Time};
+use rackd_model::{Disk, Id, Node, Time};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,

@@ -4,12 +4,12 @@ use super::{
     machines::Machine,
     world::{FILE, address, scratch, site_and_images},
 };
-use crate::{
+use rackd_model::*;
+use rackd_protocol::{
     api::{Declare, DeclaredNode},
     link::rack::{Facts, Poll},
-    model::*,
-    region::{AtRegion, SimulatedRegion},
 };
+use rackd_region::{AtRegion, SimulatedRegion};
 use std::time::Duration;
 
 const HIDDEN: &[u8] = b"hidden";
@@ -141,7 +141,7 @@ impl Scene {
 #[test]
 fn a_rack_cannot_speak_for_another_racks_node() {
     let scene = Scene::new();
-    let deploy = crate::api::Deploy {
+    let deploy = rackd_protocol::api::Deploy {
         nodes: vec![scene.node(1).name.to_string()],
         profile: Some(Name::fixed("disk")),
         ..Default::default()

@@ -9,10 +9,8 @@ use super::{
     hooks,
     world::World,
 };
-use crate::{
-    link::rack::{Facts, Poll, Position, Update},
-    model::{Fact, Id, Time},
-};
+use rackd_model::{Fact, Id, Time};
+use rackd_protocol::link::rack::{Facts, Poll, Position, Update};
 use rand::RngExt;
 
 #[derive(Default)]

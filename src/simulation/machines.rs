@@ -5,12 +5,10 @@ use super::{
     hooks,
     world::{LEASE, MACHINES, World, address},
 };
-use crate::{
-    dhcp::Outcome,
-    link::agent::{Attempt, Claim, Enlistment, Finish, Order},
-    model::{Arch, Cpu, Digest, Disk, Firmware, Id, Inventory, Mac, Nic, System, Time},
-    rack::SimulatedRack,
-};
+use rackd_model::{Arch, Cpu, Digest, Disk, Firmware, Id, Inventory, Mac, Nic, System, Time};
+use rackd_net::dhcp::Outcome;
+use rackd_protocol::link::agent::{Attempt, Claim, Enlistment, Finish, Order};
+use rackd_rack::SimulatedRack;
 use rand::RngExt;
 use std::net::Ipv4Addr;
 

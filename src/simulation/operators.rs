@@ -4,12 +4,10 @@ use super::{
     checks::{Check, Checked, Granted},
     world::{PROFILES, RACKS, World, address},
 };
-use crate::{
-    api::{Accept, Declare, DeclaredNode, Deploy, Release, Selection, SetNodes},
-    model::{Erase, Grant, Label, Name, Node, NodeSpec},
-    rack::AtRack,
-    region::AtRegion,
-};
+use rackd_model::{Erase, Grant, Label, Name, Node, NodeSpec};
+use rackd_protocol::api::{Accept, Declare, DeclaredNode, Deploy, Release, Selection, SetNodes};
+use rackd_rack::AtRack;
+use rackd_region::AtRegion;
 use rand::RngExt;
 use std::net::Ipv4Addr;
 

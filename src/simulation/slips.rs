@@ -6,11 +6,9 @@ use super::{
     machines::Drive,
     world::{MACHINES, World},
 };
-use crate::{
-    api::{Apply, Declare, DeclaredNode, Release, SetNodes},
-    model::{Declaration, Erase, Id, Label, NodeSpec},
-    region::AtRegion,
-};
+use rackd_model::{Declaration, Erase, Id, Label, NodeSpec};
+use rackd_protocol::api::{Apply, Declare, DeclaredNode, Release, SetNodes};
+use rackd_region::AtRegion;
 use rand::RngExt;
 use std::mem::swap;
 
@@ -81,7 +79,7 @@ impl World {
             5 => one.name = "typo".parse().unwrap(),
             _ => one = other.clone(),
         }
-        let line = |node: crate::model::Node| {
+        let line = |node: rackd_model::Node| {
             let protected = node.spec.protected.filter(|it| *it);
             (
                 node.name,

@@ -6,15 +6,13 @@ use super::{
     link::{Connection, Message},
     machines::Machine,
 };
-use crate::{
-    model::{
-        Arch, Blob, BootMode, DhcpMode, DiskImage, Image, ImageChoice, Name, Payload, Profile,
-        Site, Span, Subnet,
-    },
-    rack::SimulatedRack,
-    region::{AtRegion, SimulatedRegion},
-};
 use futures_util::FutureExt;
+use rackd_model::{
+    Arch, Blob, BootMode, DhcpMode, DiskImage, Image, ImageChoice, Name, Payload, Profile, Site,
+    Span, Subnet,
+};
+use rackd_rack::SimulatedRack;
+use rackd_region::{AtRegion, SimulatedRegion};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -4,7 +4,7 @@ use super::{
     keys::address,
     reader::{Keys, Value},
 };
-use crate::model::{
+use rackd_model::{
     Blob, Cluster, ClusterStage, ConfigFile, ConfigKind, Invalid, Minimum, Name, Seats, Var,
 };
 use std::collections::{BTreeMap, BTreeSet};

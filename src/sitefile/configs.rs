@@ -2,15 +2,13 @@
 //! command line as a rack would, so that a mistake shows before any boot.
 
 use super::{Diagnostic, Fault, Severity, ignition, read_bytes, user_data};
-use crate::{
-    boot::{
-        cmdline,
-        template::{self, Context},
-    },
-    model::{
-        Blob, ConfigFile, ConfigKind, Declaration, Evidence, Id, Label, Mac, Name, Node, NodeSpec,
-        Origin, Problem, Profile, Site, limits,
-    },
+use rackd_boot::{
+    cmdline,
+    template::{self, Context},
+};
+use rackd_model::{
+    Blob, ConfigFile, ConfigKind, Declaration, Evidence, Id, Label, Mac, Name, Node, NodeSpec,
+    Origin, Problem, Profile, Site, limits,
 };
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -133,7 +131,7 @@ fn samples(site: &Site, profile: &Name) -> Vec<Trial> {
     if roles.is_empty() {
         roles.push(Name::fixed("sample"));
     }
-    let plane = crate::model::Plane {
+    let plane = rackd_model::Plane {
         mac: Some(Mac([2, 0, 0, 0, 0, 2])),
         ..Default::default()
     };
@@ -157,7 +155,7 @@ fn samples(site: &Site, profile: &Name) -> Vec<Trial> {
         );
         node.membership = site.members.iter().find_map(|(cluster, members)| {
             let (cluster, role) = (cluster.clone(), members.first()?.role.clone());
-            Some(crate::model::Membership { cluster, role })
+            Some(rackd_model::Membership { cluster, role })
         });
         (node, "for a sample node".to_owned())
     };

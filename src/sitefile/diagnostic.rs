@@ -1,6 +1,6 @@
 //! A mistake with its place in a file, for a terminal or as JSON.
 
-use crate::model::{printable, word_enum};
+use rackd_model::{printable, word_enum};
 use serde::Serialize;
 use std::fmt;
 

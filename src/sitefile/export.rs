@@ -1,6 +1,6 @@
 //! Writes a declaration as a site file, leaving out what is at its default.
 
-use crate::model::{Declaration, ImageChoice, NodeSpec, Profile, Subnet};
+use rackd_model::{Declaration, ImageChoice, NodeSpec, Profile, Subnet};
 use std::fmt::Display;
 
 /// A list longer than this gets a line for each item.

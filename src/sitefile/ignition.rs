@@ -1,7 +1,7 @@
 //! Checks that a file is an Ignition config of a spec that rackd can wrap.
 
 use super::Fault;
-use crate::boot::ignition::stated_version;
+use rackd_boot::ignition::stated_version;
 use serde::de::IgnoredAny;
 
 pub(super) fn check(bytes: &[u8]) -> Result<(), Fault> {

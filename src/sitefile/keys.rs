@@ -2,11 +2,11 @@
 //! takes its place so that the rest of its table is still checked.
 
 use super::reader::{Keys, Notes, Value};
-use crate::model::{
+use ipnet::Ipv4Net;
+use rackd_model::{
     Arch, Blob, ConfigFile, ConfigKind, Declaration, DhcpMode, Digest, DiskHints, ImageChoice,
     Invalid, Mac, Name, NodeSpec, Profile, Role, Route, Site, Subnet, check,
 };
-use ipnet::Ipv4Net;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,

@@ -1,7 +1,7 @@
 //! Finds the line of the site file that a problem's path leads to.
 
 use super::{Diagnostic, Diagnostics, diagnostic::Source};
-use crate::model::{Arch, Problem};
+use rackd_model::{Arch, Problem};
 use std::collections::HashMap;
 use toml::{
     Spanned,

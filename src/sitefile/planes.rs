@@ -1,7 +1,7 @@
 //! A node's `nic.SUBNET` keys.
 
 use super::{keys::address, reader::Keys};
-use crate::model::{Name, Plane};
+use rackd_model::{Name, Plane};
 use std::collections::BTreeMap;
 
 pub(super) const VLAN_FIX: &str = "write a VLAN id without quotes, like 30";

@@ -2,7 +2,7 @@
 //! left to the model's checks.
 
 use super::reader::Keys;
-use crate::model::{Driver, Host, Invalid, Mac, Name, NodeSpec, PowerKeys, SecretRef, VmKeys};
+use rackd_model::{Driver, Host, Invalid, Mac, Name, NodeSpec, PowerKeys, SecretRef, VmKeys};
 use std::collections::BTreeMap;
 
 pub(super) fn power(outer: &mut Keys) -> Option<PowerKeys> {

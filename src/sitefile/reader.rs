@@ -2,7 +2,7 @@
 //! on, so that one run finds them all.
 
 use super::{Diagnostic, diagnostic::Source};
-use crate::model::{Declaration, Invalid, Problem};
+use rackd_model::{Declaration, Invalid, Problem};
 use std::{collections::HashSet, str::FromStr};
 use toml::{
     Spanned,

@@ -5,12 +5,10 @@ use super::{
     configs::{Configs, Content},
     read_bytes,
 };
-use crate::{
-    boot::template::{self, ClusterContext},
-    model::{
-        Blob, Cluster, Declaration, Id, Label, Mac, Name, Node, NodeSpec, Origin, Plane, Secret,
-        Site, check, limits, seating,
-    },
+use rackd_boot::template::{self, ClusterContext};
+use rackd_model::{
+    Blob, Cluster, Declaration, Id, Label, Mac, Name, Node, NodeSpec, Origin, Plane, Secret, Site,
+    check, limits, seating,
 };
 use std::{collections::BTreeMap, path::Path};
 
@@ -55,7 +53,7 @@ pub(super) fn seated(declaration: &Declaration) -> (Site, Vec<Node>) {
                     ..stand_in(&site, cluster, Mac([2, 1, a, b, c, d]))
                 };
                 let mut node = declare(&site, &Label::for_mac(spec.mac), spec);
-                node.membership = Some(crate::model::Membership {
+                node.membership = Some(rackd_model::Membership {
                     cluster: name.clone(),
                     role: role.clone(),
                 });

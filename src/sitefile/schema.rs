@@ -1,7 +1,7 @@
 //! The site file's JSON Schema: the model's, changed where the file's shape
 //! differs. `tests/it/api/schemas.rs` holds its keys to those that are read.
 
-use crate::model::{
+use rackd_model::{
     ClusterStage, Declaration, DhcpMode, Driver, Profile, Subnet, Webhook, schema::of_toml,
     services::Packages,
 };

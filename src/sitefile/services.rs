@@ -5,7 +5,7 @@ use super::{
     keys::address,
     reader::Keys,
 };
-use crate::model::services::{Dns, Ntp, Owner, Packages, Record, Services};
+use rackd_model::services::{Dns, Ntp, Owner, Packages, Record, Services};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn read(root: &mut Keys) -> Services {

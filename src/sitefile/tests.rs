@@ -1,9 +1,9 @@
 //! Site files as operators write them, sound and mistaken.
 
 use super::*;
-use crate::model::Problem;
 use flate2::{Compression, write::GzEncoder};
 use proptest::prelude::*;
+use rackd_model::Problem;
 use std::{fs, io::Write};
 
 const EVERY_KEY: &str = include_str!("../../tests/data/every-key.toml");
@@ -40,7 +40,8 @@ fn gzip(text: &str) -> Vec<u8> {
 
 #[test]
 fn the_example_site_loads_with_its_files() {
-    let loaded = load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("config/site.toml")).unwrap();
+    let loaded =
+        load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/site.toml")).unwrap();
     assert_eq!(loaded.warnings, []);
     let file = loaded.declaration.site.profiles["live"].config.as_ref();
     let content = &loaded.files[&file.unwrap().content];
@@ -285,7 +286,7 @@ fn a_template_is_tried_for_the_nodes_that_use_it() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(rackd_testing::seeded(256))]
 
     #[test]
     fn a_damaged_file_is_refused_or_survives_export(

@@ -2,8 +2,8 @@
 //! what it does not recognise with no more than a line in its log.
 
 use super::{Fault, cloud_config};
-use crate::model::limits;
 use flate2::read::MultiGzDecoder;
+use rackd_model::limits;
 use std::io::Read;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];

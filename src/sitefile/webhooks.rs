@@ -7,7 +7,7 @@ use super::{
     read_bytes,
     reader::Keys,
 };
-use crate::model::{CaFile, Name, Problem, SecretRef, Site, Webhook, limits};
+use rackd_model::{CaFile, Name, Problem, SecretRef, Site, Webhook, limits};
 use std::path::Path;
 
 /// The CA's content is filled in by [`read_files`].

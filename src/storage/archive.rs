@@ -99,7 +99,7 @@ impl<R: BufRead> Reader<R> {
             END if !self.from.fill_buf()?.is_empty() => Err(refusal("something follows its end")),
             END => Ok(None),
             FAILURE => {
-                let reason = crate::model::printable(&String::from_utf8_lossy(&piece), 500);
+                let reason = rackd_model::printable(&String::from_utf8_lossy(&piece), 500);
                 Err(refusal(format!("the region could not finish it: {reason}")))
             }
             _ => Ok(Some((kind, piece))),

@@ -2,8 +2,8 @@
 //! is whole, checked and synced, and never changes afterwards.
 
 use super::checks::Verdicts;
-use crate::model::{Blob, Digest, Id};
 use bytes::Bytes;
+use rackd_model::{Blob, Digest, Id};
 use ring::digest::{Context, SHA256};
 use std::{
     fs::{self, File},

@@ -2,14 +2,15 @@
 //! remembered for as long as the file looks untouched.
 
 use super::Blobs;
-use crate::{model::Digest, sync::lock};
+use parking_lot::Mutex;
+use rackd_model::Digest;
 use ring::digest::{Context, SHA256};
 use std::{
     collections::HashMap,
     fs::{self, File, Metadata},
     io::{self, Read},
     os::unix::fs::MetadataExt,
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 const BUFFER: usize = 256 << 10;
@@ -29,11 +30,11 @@ impl Stamp {
 
 impl Verdicts {
     pub(super) fn note(&self, sha256: Digest, file: &Metadata, sound: bool) {
-        lock(&self.0).insert(sha256, (Stamp::of(file), sound));
+        self.0.lock().insert(sha256, (Stamp::of(file), sound));
     }
 
     pub(super) fn forget(&self, sha256: Digest) {
-        lock(&self.0).remove(&sha256);
+        self.0.lock().remove(&sha256);
     }
 }
 
@@ -41,7 +42,7 @@ impl Blobs {
     /// Whether the file is sound; `None` if it has not been read since it last changed.
     pub fn verdict(&self, sha256: Digest) -> Option<bool> {
         let now = Stamp::of(&fs::metadata(self.path(sha256)).ok()?);
-        let (then, sound) = *lock(&self.verdicts.0).get(&sha256)?;
+        let (then, sound) = *self.verdicts.0.lock().get(&sha256)?;
         (then == now).then_some(sound)
     }
 

@@ -1,6 +1,6 @@
 //! Reads a whole file, up to a limit. A path may name a device that never ends.
 
-use indicatif::BinaryBytes;
+use rackd_model::BinaryBytes;
 use std::{
     fs::File,
     io::{self, ErrorKind, Read},

@@ -128,7 +128,7 @@ fn fill(file: &mut impl Read, buffer: &mut [u8]) -> io::Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::storage::open_database;
+    use crate::open_database;
     use std::fs;
 
     const STEPS: &[&str] = &["CREATE TABLE t (a)"];

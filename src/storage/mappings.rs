@@ -1,15 +1,16 @@
 //! Lets all transfers of one stored file share one descriptor and one mapping.
 
 use super::Blobs;
-use crate::{model::Digest, sync::lock};
 use bytes::Bytes;
 use memmap2::Mmap;
+use parking_lot::Mutex;
+use rackd_model::Digest;
 use std::{
     collections::HashMap,
     fs::{self, File},
     io,
     os::unix::fs::MetadataExt,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
 };
 
 /// It keeps nothing open by itself, so a file that is removed frees its space.
@@ -35,7 +36,7 @@ impl Mappings {
     pub fn open(&self, blobs: &Blobs, sha256: Digest) -> io::Result<(Bytes, Arc<File>)> {
         let path = blobs.path(sha256);
         let now = fs::metadata(&path)?;
-        let known = lock(&self.0).get(&sha256).and_then(Weak::upgrade);
+        let known = self.0.lock().get(&sha256).and_then(Weak::upgrade);
         let mapping = match known {
             Some(it) if it.inode == now.ino() && it.bytes.len() as u64 == now.len() => it,
             _ => {
@@ -46,7 +47,7 @@ impl Mappings {
                     bytes: unsafe { Mmap::map(&*file)? },
                     file,
                 });
-                let mut mappings = lock(&self.0);
+                let mut mappings = self.0.lock();
                 mappings.retain(|_, mapping| mapping.strong_count() > 0);
                 mappings.insert(sha256, Arc::downgrade(&mapping));
                 mapping

@@ -1,8 +1,8 @@
 //! Seals secrets with a key that is kept outside the database, so that a copy
 //! of the database alone gives none away.
 
-use crate::model::Secret;
 use anyhow::{Context, anyhow};
+use rackd_model::Secret;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use std::{io::ErrorKind, path::Path};
 

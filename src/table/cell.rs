@@ -1,6 +1,6 @@
 //! The value in one cell, through whatever a spreadsheet or a typist did to it.
 
-use crate::model::{Invalid, Label, Mac, Name, check};
+use rackd_model::{Invalid, Label, Mac, Name, check};
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
 /// What people write for "nothing here".

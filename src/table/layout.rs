@@ -6,7 +6,7 @@ use super::{
     heading::{self, Field, Meaning},
     split::Record,
 };
-use crate::model::printable;
+use rackd_model::printable;
 use std::collections::BTreeMap;
 
 const ADD_HEADER: &str = "add a first row that names the columns, like name,mac,ip,role";

@@ -7,7 +7,7 @@ use super::{
     layout::Layout,
     split::Record,
 };
-use crate::model::{Invalid, Label, NodeSpec, limits};
+use rackd_model::{Invalid, Label, NodeSpec, limits};
 use std::collections::{BTreeSet, HashMap};
 
 /// With more errors than this, the file is no table of nodes.

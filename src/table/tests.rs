@@ -212,7 +212,7 @@ fn a_file_that_is_no_table_says_what_it_is() {
         (b"\x7fELF\x02\x01\x01\0", "not text"),
         (b"\n\n", "empty"),
         (b"name,mac\n", "no nodes"),
-        (&vec![b' '; crate::model::limits::SITE_BYTES + 1], "64 MiB"),
+        (&vec![b' '; rackd_model::limits::SITE_BYTES + 1], "64 MiB"),
     ] {
         let error = read(bytes).unwrap_err().remove(0).to_string();
         assert!(error.contains(cause), "{error}");
@@ -220,7 +220,7 @@ fn a_file_that_is_no_table_says_what_it_is() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(512))]
+    #![proptest_config(rackd_testing::seeded(512))]
 
     /// Whatever stands in the other cells, a node is never lost in silence.
     #[test]

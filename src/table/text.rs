@@ -1,8 +1,8 @@
 //! From a file's bytes to text with plain spaces and line feeds.
 
 use super::Error;
-use crate::model::limits;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use rackd_model::limits;
 
 /// Bytes in which the zeros of UTF-16 without a byte-order mark are counted.
 const SNIFFED_BYTES: usize = 1024;

@@ -3,7 +3,7 @@
 use crate::harness::{
     Client, Pxe, SUBNET, Site, assert_contains, clock::Clock, dhcp, mac, wait_for,
 };
-use rackd::model::State;
+use rackd_model::State;
 use std::{fs, net::Ipv4Addr, process::Command, thread, time::Duration};
 
 const LIVE: &str = "[profile.live]\nimage = 'live'\nboot = 'always'\n";

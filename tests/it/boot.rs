@@ -2,11 +2,9 @@
 //! come up configured. It is told through `rackctl lab up`, as a newcomer sees it.
 
 use crate::harness::{Lab, Scratch, assert_contains, wait_until};
-use rackd::{
-    api::{NodeView, Stage, Verdict, Why},
-    lab::{demo, output, tool},
-    model::{Arch, Evidence, Firmware, State},
-};
+use rackd_lab::{demo, output, tool};
+use rackd_model::{Arch, Evidence, Firmware, State};
+use rackd_protocol::api::{NodeView, Stage, Verdict, Why};
 use serde_json::Value;
 use std::{
     fs::{self, File},

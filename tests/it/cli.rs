@@ -10,7 +10,8 @@ mod site;
 mod verdicts;
 
 use crate::harness::{Outcome, Rackctl, assert_contains, programs};
-use rackd::{api::NodeView, lab::Ctl};
+use rackd_lab::Ctl;
+use rackd_protocol::api::NodeView;
 use serde_json::Value;
 use std::{
     fs::File,
@@ -86,7 +87,7 @@ fn on_terminal(ctl: &Rackctl, line: &str, answer: impl FnOnce(&str) -> &'static 
 fn answering(inner: Command, question: &str, answer: impl FnOnce(&str) -> &'static str) -> Outcome {
     let words = std::iter::once(inner.get_program()).chain(inner.get_args());
     let line: Vec<_> = words
-        .map(|word| rackd::lab::demo::quoted(word.as_ref()))
+        .map(|word| rackd_lab::demo::quoted(word.as_ref()))
         .collect();
     let mut script = Command::new("script");
     for (name, value) in inner.get_envs() {

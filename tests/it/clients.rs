@@ -1,7 +1,7 @@
 //! Real DHCP, TFTP and HTTP clients against a rack.
 
 use crate::harness::{Client, SUBNET, Site, assert_contains, images::noise, mac, source_tree};
-use rackd::lab::{Layout, RackRole, Switch, tool};
+use rackd_lab::{Layout, RackRole, Switch, tool};
 use std::fs;
 
 /// Each client, and its words for the address, router, MTU and host name.
@@ -99,7 +99,7 @@ fn tftp_and_http_clients_fetch_identical_bytes() {
         let mut words = line.split(',');
         let mut command = client.host.command(words.next().unwrap()).unwrap();
         command.args(words).current_dir(site.scratch.dir());
-        rackd::lab::output(&mut command).unwrap();
+        rackd_lab::output(&mut command).unwrap();
         let bytes = fs::read(&copy).unwrap();
         fs::remove_file(&copy).unwrap();
         bytes

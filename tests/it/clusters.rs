@@ -12,10 +12,8 @@ use crate::{
     },
     power::proxmox,
 };
-use rackd::{
-    api::{ClusterState, ClusterView, Event, StageState},
-    model::State,
-};
+use rackd_model::State;
+use rackd_protocol::api::{ClusterState, ClusterView, Event, StageState};
 use serde_json::Value;
 use std::{
     io::Write,

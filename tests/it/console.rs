@@ -9,7 +9,7 @@ use crate::{
     harness::{Client, Pxe, SUBNET, Site, browser::Browser, images, mac},
     security::token,
 };
-use rackd::model::{Arch, DiskImage, Image, Payload, State};
+use rackd_model::{Arch, DiskImage, Image, Payload, State};
 
 const URL: &str = "https://198.18.0.1:7443/";
 const PROFILES: &str = "

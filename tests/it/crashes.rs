@@ -6,10 +6,10 @@ use crate::harness::{
     dhcp::{self, Message},
     inventory, mac,
 };
-use rackd::{
+use rackd_model::{Mac, State};
+use rackd_protocol::{
     api::{Event, NodeView},
     link::agent::{ENLIST_PATH, Enlistment},
-    model::{Mac, State},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::{

@@ -4,14 +4,13 @@ use crate::{
     harness::{Client, PATIENCE, Scratch, assert_contains, dhcp, mac, wait_for, wait_until},
     interfaces::interface,
 };
-use rackd::{
-    dhcp::{Outcome, Report, Server, probe},
-    lab::{Host, Process, Switch},
-    model::{DhcpMode, Name, Subnet, Time, View},
-};
+use parking_lot::RwLock;
+use rackd_lab::{Host, Process, Switch};
+use rackd_model::{DhcpMode, Name, Subnet, Time, View};
+use rackd_net::dhcp::{Outcome, Report, Server, probe};
 use std::{
     net::Ipv4Addr,
-    sync::{Arc, RwLock, mpsc},
+    sync::{Arc, mpsc},
     time::Duration,
 };
 
@@ -161,7 +160,7 @@ fn a_port_that_is_taken_names_its_holder_and_can_be_tried_again() {
     let (dnsmasq, server) = (rig.dnsmasq(&rig.rack), rig.start(drop));
     let expected = format!("admin: dnsmasq (pid {}) holds UDP port 67", dnsmasq.pid());
     assert_contains(&rig.bind(&server)[0], &expected);
-    dnsmasq.end(rackd::lab::Signal::SIGTERM).unwrap();
+    dnsmasq.end(rackd_lab::Signal::SIGTERM).unwrap();
     assert_eq!(rig.bind(&server), [""; 0]);
     rig.client(1).lease();
 }

@@ -1,10 +1,8 @@
 //! `rackctl doctor`: each fault is staged, found, and comes with a fix.
 
 use crate::harness::{Rackctl, SUBNET, Site, assert_contains, images, mac, wait_until};
-use rackd::{
-    api::{Finding, Link, Severity},
-    model::Arch,
-};
+use rackd_model::Arch;
+use rackd_protocol::api::{Finding, Link, Severity};
 use std::net::TcpListener;
 
 struct Findings(Vec<Finding>);

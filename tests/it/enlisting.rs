@@ -3,10 +3,10 @@
 use crate::harness::{
     ADMIN_IP, Client, Pxe, SUBNET, Site, assert_contains, inventory, mac, tftp, wait_until,
 };
-use rackd::{
+use rackd_model::{Inventory, Mac, Nic, State};
+use rackd_protocol::{
     api::{Event, NodeView},
     link::agent::Order,
-    model::{Inventory, Mac, Nic, State},
 };
 use std::{collections::BTreeSet, net::SocketAddrV4};
 
@@ -64,7 +64,7 @@ fn a_report_that_joins_two_nodes_or_contradicts_one_changes_nothing() {
     let both = first.enlist_as(with_nics(mac(1), &[(mac(1), false), (mac(2), false)]));
     let other_board = stranger.enlist_as(with_nics(mac(3), &[(mac(3), false), (mac(2), false)]));
     let forged = stranger.post(
-        rackd::link::agent::ENLIST_PATH,
+        rackd_protocol::link::agent::ENLIST_PATH,
         &serde_json::json!({ "mac": mac(1), "inventory": inventory(mac(1)) }),
     );
     for (answer, words) in [
@@ -147,7 +147,7 @@ fn an_unaccepted_machine_with_an_os_returns_to_it() {
         client
             .enlist_as(machine)
             .ok()
-            .json::<rackd::link::agent::Orders>()
+            .json::<rackd_protocol::link::agent::Orders>()
             .order,
         Order::Reboot
     );
@@ -317,7 +317,7 @@ fn a_machine_that_cannot_enlist_is_told_why_and_returns_to_its_os() {
         client
             .enlist_as(machine)
             .ok()
-            .json::<rackd::link::agent::Orders>()
+            .json::<rackd_protocol::link::agent::Orders>()
             .order,
         Order::Reboot
     );

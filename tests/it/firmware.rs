@@ -9,11 +9,9 @@ use crate::harness::{
     images::{self, fake},
     inventory, mac,
 };
-use rackd::{
-    api::NodeView,
-    lab::{Layout, RackRole, Roles},
-    model::{Arch, Inventory, State},
-};
+use rackd_lab::{Layout, RackRole, Roles};
+use rackd_model::{Arch, Inventory, State};
+use rackd_protocol::api::NodeView;
 use std::{
     io::{Read, Write},
     net::SocketAddrV4,

@@ -5,11 +5,9 @@ use crate::harness::{
     Client, Outcome, Pxe, SUBNET, Site, assert_contains, clock::Clock, images, inventory, mac,
     source_tree, wait_until,
 };
-use rackd::{
-    lab::{Daemon, output},
-    link::agent::{Attempt, CLAIM_PATH, Claim, Job, Order},
-    model::{Id, State, Time},
-};
+use rackd_lab::{Daemon, output};
+use rackd_model::{Id, State, Time};
+use rackd_protocol::link::agent::{Attempt, CLAIM_PATH, Claim, Job, Order};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::{collections::BTreeMap, fs, path::Path, process::Command};

@@ -14,12 +14,10 @@ use crate::harness::{
     Bmc, Client, Pxe, SUBNET, Site, assert_contains, http::Response, images, inventory, mac,
     wait_until,
 };
-use rackd::{
-    link::agent::{
-        Attempt, CLAIM_PATH, Claim, FINISH_PATH, Finish, Job, Order, Orders, PROGRESS_PATH,
-        Progress, Seed,
-    },
-    model::{Arch, Digest, Disk, DiskImage, Evidence, Id, Image, Inventory, Payload, State},
+use rackd_model::{Arch, Digest, Disk, DiskImage, Evidence, Id, Image, Inventory, Payload, State};
+use rackd_protocol::link::agent::{
+    Attempt, CLAIM_PATH, Claim, FINISH_PATH, Finish, Job, Order, Orders, PROGRESS_PATH, Progress,
+    Seed,
 };
 
 const PROFILES: &str = r#"

@@ -9,7 +9,7 @@ mod writing;
 
 #[test]
 fn growing_a_partition_keeps_a_disks_fingerprint_and_a_new_table_does_not() {
-    use rackd::lab::{output, tool};
+    use rackd_lab::{output, tool};
     for label in ["gpt", "dos"] {
         let disk = tempfile::NamedTempFile::new().unwrap();
         disk.as_file().set_len(64 << 20).unwrap();
@@ -23,7 +23,7 @@ fn growing_a_partition_keeps_a_disks_fingerprint_and_a_new_table_does_not() {
                     .arg(disk.path()),
             )
             .unwrap();
-            rackd::disk::glance(disk.as_file(), 64 << 20).1.unwrap()
+            rackd_disk::glance(disk.as_file(), 64 << 20).1.unwrap()
         };
         let table = format!("label: {label}\\n,10M\\n");
         let first = after(&table, "");

@@ -1,7 +1,7 @@
 //! Vendors' installers, with the example profiles in `config/installers`.
 
 use crate::harness::{Pxe, SUBNET, Site, assert_contains, images, mac, source_tree};
-use rackd::model::{Arch, Evidence, State};
+use rackd_model::{Arch, Evidence, State};
 use std::fs;
 
 /// Applies the examples, with one node for each profile.
@@ -120,10 +120,8 @@ fn each_example_gets_the_arguments_that_its_installer_reads() {
 mod long {
     use super::*;
     use crate::harness::{Firmware, VM_PATIENCE, wait_within};
-    use rackd::{
-        lab::{Disk, output},
-        recipes::Recipe,
-    };
+    use rackd_lab::{Disk, output};
+    use rackd_recipes::Recipe;
     use std::process::Command;
 
     /// Talos itself is not to be had, so this ends when the machine is told to boot it.

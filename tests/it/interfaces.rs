@@ -1,10 +1,8 @@
 //! The interface watcher and its helpers, against a real kernel.
 
 use crate::harness::{Client, Scratch, mac, wait_for, wait_until};
-use rackd::{
-    interfaces::{self, Interface, Program, Transport},
-    lab::Host,
-};
+use rackd_lab::Host;
+use rackd_net::interfaces::{self, Interface, Program, Transport};
 use std::net::Ipv4Addr;
 use tokio::runtime;
 

@@ -5,7 +5,7 @@ use nix::{
     sys::signal::{SigHandler, Signal, killpg, signal},
     unistd::Pid,
 };
-use rackd::lab::{Sandbox, output, tool};
+use rackd_lab::{Sandbox, output, tool};
 use serde_json::Value;
 use std::{
     fs,

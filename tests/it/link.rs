@@ -8,15 +8,13 @@ mod files;
 pub use disks::start_on_small_disk;
 
 use crate::harness::{Pxe, SUBNET, Site, images, mac, wait_until};
-use rackd::{
-    api::{Event, Link, NodeView},
-    lab::{Daemon, Layout},
-    model::{Arch, Payload, State},
-};
+use rackd_lab::{Daemon, Layout};
+use rackd_model::{Arch, Payload, State};
+use rackd_protocol::api::{Event, Link, NodeView};
 use std::fs;
 
 fn wait_for_error(rack: &Daemon, words: &str) {
-    let says = |status: &rackd::api::RackStatus| {
+    let says = |status: &rackd_protocol::api::RackStatus| {
         status.link != Link::Up
             && status
                 .link_error
@@ -26,7 +24,7 @@ fn wait_for_error(rack: &Daemon, words: &str) {
     rack.wait_for_rack(words, says).unwrap();
 }
 
-fn rack_status(site: &Site) -> rackd::api::RackStatus {
+fn rack_status(site: &Site) -> rackd_protocol::api::RackStatus {
     site.rack.status().unwrap().rack.unwrap()
 }
 

@@ -6,10 +6,8 @@ use crate::harness::{
     images::fake,
     inventory, mac, tftp,
 };
-use rackd::{
-    link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH},
-    model::State,
-};
+use rackd_model::State;
+use rackd_protocol::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use std::{
@@ -255,7 +253,7 @@ fn on_the_regions_port() {
     let ca = site.ctl().ok("token ca");
     let ca = CertificateDer::from_pem_slice(ca.as_bytes()).unwrap();
     roots.add(ca).unwrap();
-    let config = rustls::ClientConfig::builder_with_provider(rackd::link::trust::crypto());
+    let config = rustls::ClientConfig::builder_with_provider(rackd_protocol::link::trust::crypto());
     let config = config.with_safe_default_protocol_versions().unwrap();
     let config = config.with_root_certificates(roots);
     let config = Arc::new(config.with_no_client_auth());

@@ -1,10 +1,8 @@
 //! `GET /v1/overview`: pools, boots and images, from the racks themselves.
 
 use crate::harness::{Pxe, SUBNET, Site, assert_contains, images, mac, wait_for};
-use rackd::{
-    api::{Page, PoolView, RackOverview, Stage, Verdict},
-    model::{Arch, Image, State},
-};
+use rackd_model::{Arch, Image, State};
+use rackd_protocol::api::{Page, PoolView, RackOverview, Stage, Verdict};
 
 /// Waits for the racks' answers to meet a condition, since each is kept a while.
 #[track_caller]

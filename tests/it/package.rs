@@ -7,11 +7,9 @@ mod long;
 mod root;
 
 use crate::harness::{Outcome, Scratch, Site, assert_contains, images, programs, source_tree};
-use rackd::{
-    lab::{output, tool},
-    model::Image,
-    recipes::Recipe,
-};
+use rackd_lab::{output, tool};
+use rackd_model::Image;
+use rackd_recipes::Recipe;
 use root::Root;
 use std::{fs, path::Path, process::Command};
 
@@ -151,5 +149,11 @@ fn cargo_finds_one_package_to_install() {
     let mut find = Command::new(tool("find").unwrap());
     find.args("( -name target -o -name .?* ) -prune -o -name Cargo.toml -type f -print".split(' '));
     let manifests = output(find.current_dir(source_tree())).unwrap();
-    assert_eq!(manifests, "./Cargo.toml\n");
+    let has_binaries = |manifest: &&str| {
+        let path = source_tree().join(manifest);
+        let found = ["src/main.rs", "src/bin"].map(|it| path.with_file_name(it).exists());
+        found.contains(&true) || fs::read_to_string(path).unwrap().contains("[[bin]]")
+    };
+    let packages: Vec<_> = manifests.lines().filter(has_binaries).collect();
+    assert_eq!(packages, ["./Cargo.toml"]);
 }

@@ -5,12 +5,10 @@ mod renderers;
 
 use crate::harness::{Pxe, SUBNET, Site, assert_contains, mac, source_tree};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use rackd::{
-    boot::network::Network,
-    lab::{output, tool},
-    model::{Id, Node, Origin, State},
-    sitefile,
-};
+use rackd_boot::network::Network;
+use rackd_lab::{output, tool};
+use rackd_model::{Id, Node, Origin, State};
+use rackd_sitefile as sitefile;
 use serde_json::Value;
 use std::{collections::BTreeMap, fs, io::Read, process::Command};
 

@@ -5,16 +5,11 @@ mod faults;
 mod files;
 mod watching;
 
-use crate::harness::{
-    Outcome, Pxe, REGION_IP, Site, assert_contains, images, mac,
-    postgres::{PASSWORD, Postgres},
-    wait_until,
-};
-use rackd::{
-    api::{Event, Lease, NodeView, RackInfo},
-    lab::{Daemon, Layout, RegionRole, Roles},
-    model::{Arch, Payload, State},
-};
+use crate::harness::{Outcome, Pxe, REGION_IP, Site, assert_contains, images, mac, wait_until};
+use rackd_lab::{Daemon, Layout, RegionRole, Roles};
+use rackd_model::{Arch, Payload, State};
+use rackd_protocol::api::{Event, Lease, NodeView, RackInfo};
+use rackd_testing::postgres::{PASSWORD, Postgres};
 use std::{
     collections::BTreeSet,
     fs,
@@ -126,7 +121,7 @@ fn a_command_to_one_process_reaches_a_rack_at_another() {
     (0..8).for_each(|_| drop(client.boot(Pxe::Uefi)));
     let why = ctl
         .run(&format!("why {} --json", mac(2)))
-        .json::<rackd::api::Why>();
+        .json::<rackd_protocol::api::Why>();
     assert!(why.timeline.len() > 30, "{why:?}");
     assert_ne!(
         server
@@ -141,7 +136,7 @@ fn a_command_to_one_process_reaches_a_rack_at_another() {
     // The overview, too, comes through the process that holds the rack.
     let stream = std::os::unix::net::UnixStream::connect(&second.ctl.socket).unwrap();
     let there = crate::harness::http::exchange(stream, "GET", "/v1/overview", &[], b"");
-    let there: rackd::api::Page<rackd::api::RackOverview> = there.ok().json();
+    let there: rackd_protocol::api::Page<rackd_protocol::api::RackOverview> = there.ok().json();
     assert_eq!(crate::overview::machines(&there.items[0]), 1);
     // The console's own query runs on this engine too.
     let viewer = crate::security::token(&site, "--role viewer");

@@ -7,10 +7,8 @@ mod rules;
 mod webhook;
 
 use crate::harness::{SUBNET, Site, assert_contains, bmc::PASSWORD, mac, wait_for, wait_until};
-use rackd::{
-    api::{Event, Power, PowerFault, PowerReport},
-    lab::Host,
-};
+use rackd_lab::Host;
+use rackd_protocol::api::{Event, Power, PowerFault, PowerReport};
 use std::{fs, path::PathBuf};
 
 /// Runs `node LINE`, and checks that the exit status agrees with the reports.

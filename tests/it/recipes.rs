@@ -1,10 +1,9 @@
 //! The image recipes and their cache. Booting the images is for the VM tests.
 
 use crate::harness::{Site, assert_contains, images, programs, source_tree};
-use rackd::{
-    model::{Arch, Loader},
-    recipes::{self, Options, Recipe},
-};
+use rackd_model::{Arch, Loader};
+use rackd_recipes as recipes;
+use rackd_recipes::{Options, Recipe};
 use std::{
     fs,
     path::Path,

@@ -1,7 +1,7 @@
 //! The lab's building blocks keep to themselves and clean up.
 
 use crate::harness::{Client, Scratch, mac, wait_for};
-use rackd::lab::{Sandbox, tool};
+use rackd_lab::{Sandbox, tool};
 use std::{fs, path::Path, process::Command};
 
 #[test]

@@ -32,7 +32,7 @@ impl Caller {
         let mut roots = RootCertStore::empty();
         let ca = CertificateDer::from_pem_slice(site.ctl().ok("token ca").as_bytes());
         roots.add(ca.unwrap()).unwrap();
-        let tls = ClientConfig::builder_with_provider(rackd::link::trust::crypto());
+        let tls = ClientConfig::builder_with_provider(rackd_protocol::link::trust::crypto());
         let tls = tls.with_safe_default_protocol_versions().unwrap();
         let tls = Arc::new(tls.with_root_certificates(roots).with_no_client_auth());
         Self { client, tls }
@@ -58,6 +58,6 @@ pub fn token(site: &Site, flags: &str) -> String {
 }
 
 fn caught_up(site: &Site) {
-    let empty = |status: &rackd::api::RackStatus| status.backlog == 0;
+    let empty = |status: &rackd_protocol::api::RackStatus| status.backlog == 0;
     site.rack.wait_for_rack("an empty outbox", empty).unwrap();
 }

@@ -2,7 +2,7 @@
 
 use crate::harness::{Booted, Client, Outcome, Pxe, SUBNET, Site, assert_contains, images, mac};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use rackd::model::{Arch, Evidence, State};
+use rackd_model::{Arch, Evidence, State};
 use serde_json::{Value, json};
 use std::process::Command;
 
@@ -311,7 +311,7 @@ fn a_file_that_the_rack_lacks_is_not_yet_instead_of_not_found() {
     let url = booted.argument("ignition.config.url=");
 
     site.region.stop().unwrap();
-    let cached = format!("rack/blobs/{}", rackd::model::Digest::of(user.as_bytes()));
+    let cached = format!("rack/blobs/{}", rackd_model::Digest::of(user.as_bytes()));
     std::fs::remove_file(site.rack.state_dir().join(cached)).unwrap();
     assert_eq!(client.get(url).status, 503);
     site.region.start().unwrap();

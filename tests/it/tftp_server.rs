@@ -8,10 +8,8 @@ use crate::{
     },
     interfaces::interface,
 };
-use rackd::{
-    lab::Host,
-    tftp::{Body, Ending, Opened, Ready, Request, Server, Transfer, open_beneath},
-};
+use rackd_lab::Host;
+use rackd_net::tftp::{Body, Ending, Opened, Ready, Request, Server, Transfer, open_beneath};
 use std::{collections::BTreeMap, fs, net::Ipv4Addr, sync::mpsc};
 
 const RACK: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);

@@ -1,7 +1,7 @@
 //! The triangle of `config/triangle.toml`, through `rackctl lab`.
 
 use crate::harness::{Lab, Rackctl, assert_contains, source_tree, wait_until};
-use rackd::api::{Link, Status};
+use rackd_protocol::api::{Link, Status};
 use serde_json::Value;
 use std::fs;
 
@@ -66,7 +66,8 @@ fn a_rack_goes_round_a_cut_leg() {
 mod long {
     use super::*;
     use crate::harness::{Scratch, VM_PATIENCE, wait_within};
-    use rackd::{api::NodeView, model::State};
+    use rackd_model::State;
+    use rackd_protocol::api::NodeView;
 
     #[test]
     fn a_vm_is_deployed_at_a_rack_whose_links_are_all_cut() {

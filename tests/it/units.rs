@@ -3,7 +3,7 @@
 use crate::harness::{
     Outcome, PATIENCE, Pxe, Scratch, Site, assert_contains, mac, programs, source_tree,
 };
-use rackd::lab::{Daemon, output, tool};
+use rackd_lab::{Daemon, output, tool};
 use std::{
     fs,
     os::unix::{

@@ -12,7 +12,7 @@ use nix::{
     poll::{PollFd, PollFlags, ppoll},
     sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt},
 };
-use rackd::model::Mac;
+use rackd_model::Mac;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::{
     collections::{HashMap, HashSet},

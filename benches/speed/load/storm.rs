@@ -14,7 +14,7 @@ use crate::{
     rig::RELAY_IP,
 };
 use nix::sys::socket::{setsockopt, sockopt};
-use rackd::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Orders, Poll};
+use rackd_protocol::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Orders, Poll};
 use socket2::{Domain, Socket, Type};
 use std::{
     io::Write,

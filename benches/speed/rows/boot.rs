@@ -8,11 +8,9 @@ use crate::{
     rig::Rig,
     table::{Line, Table},
 };
-use rackd::{
-    lab::{Signal, output},
-    model::State,
-    recipes::Recipe,
-};
+use rackd_lab::{Signal, output};
+use rackd_model::State;
+use rackd_recipes::Recipe;
 use std::{fs, process::Command, time::Instant};
 
 /// The kernel's arguments are those of the agent's boot.

@@ -118,7 +118,7 @@ pub fn declared_nodes(table: &mut Table) {
         .unwrap();
     }
     declared.apply(&nodes);
-    let has_all = |rack: &rackd::api::RackStatus| rack.nodes == u64::from(DECLARED);
+    let has_all = |rack: &rackd_protocol::api::RackStatus| rack.nodes == u64::from(DECLARED);
     (declared.site.rack.wait_for_rack("the nodes", has_all)).unwrap();
     let [with, without] = table.alternate([&declared, &plain], |rig| {
         let (_running, mut relay) = (fresh(rig, Server::Rackd), rig.drive(Relay::open));

@@ -6,12 +6,10 @@ use crate::{
     rig::Rig,
     table::{Line, Table},
 };
-use rackd::{
-    agent::Download,
-    disk::{Device, Draft, Index, Meter},
-    lab::output,
-    model::{Blob, BootPath, Image, Payload},
-};
+use rackd_agent::Download;
+use rackd_disk::{Device, Draft, Index, Meter};
+use rackd_lab::output;
+use rackd_model::{Blob, BootPath, Image, Payload};
 use std::{
     fs::{self, File},
     io::Read,

@@ -8,10 +8,8 @@ use crate::{
     load::dhcp::mac,
     table::{Line, Table},
 };
-use rackd::{
-    api::{Changed, NodeView},
-    lab::{Daemon, Layout},
-};
+use rackd_lab::{Daemon, Layout};
+use rackd_protocol::api::{Changed, NodeView};
 use serde_json::json;
 use std::{
     fmt::Write,

@@ -8,7 +8,7 @@ use crate::{
     rig::Rig,
     table::{Line, Table},
 };
-use rackd::model::{Arch, Image, Loader, Payload, State};
+use rackd_model::{Arch, Image, Loader, Payload, State};
 use std::{
     collections::HashSet,
     thread,
@@ -85,7 +85,7 @@ fn measure(machines: u32, files: &Files) -> Outcome {
     let pids = [pid, site.region.pid().unwrap()];
     let (before, started) = (pids.map(cpu_time), Instant::now());
     let enlisted = rig.drive(|| storm::run(machines, files));
-    let region = rackd::client::Client::socket(&site.region.ctl.socket);
+    let region = rackd_client::Client::socket(&site.region.ctl.socket);
     wait_until("the region to list every machine", || {
         let nodes = region.status().unwrap().region.unwrap().nodes;
         nodes.get(&State::New) == Some(&(enlisted.len() as u64))

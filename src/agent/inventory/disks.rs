@@ -5,10 +5,8 @@ use super::{
     modules, partitions,
     sysfs::{flag, names, number, text, unpadded},
 };
-use crate::{
-    disk::{glance, stamp_of},
-    model::Disk,
-};
+use rackd_disk::{glance, stamp_of};
+use rackd_model::Disk;
 use std::{
     fs::{self, File},
     path::Path,

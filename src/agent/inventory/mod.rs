@@ -15,8 +15,8 @@ mod tests;
 pub use disks::disk_names;
 pub use nics::{has_link, is_up, nic_names, nics};
 
-use crate::model::{Cpu, Firmware, Inventory, Mac, System, sbat};
 use anyhow::{Result, anyhow};
+use rackd_model::{Cpu, Firmware, Inventory, Mac, System, sbat};
 use smbios::Smbios;
 use std::{collections::BTreeSet, fs, path::Path};
 use sysfs::{names, text};

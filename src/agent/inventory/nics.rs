@@ -4,7 +4,7 @@ use super::{
     modules,
     sysfs::{flag, link_name, names, number, text},
 };
-use crate::model::{Mac, Nic};
+use rackd_model::{Mac, Nic};
 use std::path::{Path, PathBuf};
 
 /// `type` for Ethernet, `addr_assign_type` for an address that the kernel made

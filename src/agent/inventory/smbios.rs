@@ -129,7 +129,7 @@ pub mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(rackd_testing::seeded(256))]
 
         #[test]
         fn damage_loses_nothing_that_comes_before_it(

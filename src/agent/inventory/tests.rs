@@ -110,7 +110,7 @@ fn each_kind_of_disk_gives_its_identity() {
     let page = [&[0; 114], model.as_bytes(), &[0; 418]].concat();
     machine.file("sys/block/sda/device/vpd_pg89", page);
 
-    let identity = |disk: crate::model::Disk| {
+    let identity = |disk: rackd_model::Disk| {
         assert_eq!(disk.size_bytes, 1 << 20);
         let parts = [Some(disk.path), disk.model, disk.serial, disk.wwn];
         parts.map(Option::unwrap_or_default).join("|")
@@ -141,7 +141,7 @@ fn a_disk_is_blank_only_if_both_ends_are_read_as_zero() {
     };
     let unread = machine.inventory().disks.remove(0);
     assert_eq!((unread.blank, unread.fingerprint), (false, None));
-    let zeros = Some(crate::model::Digest::of(&vec![0; 1 << 20]));
+    let zeros = Some(rackd_model::Digest::of(&vec![0; 1 << 20]));
     assert_eq!(with_byte_at(1 << 20), (true, zeros));
     assert_eq!(with_byte_at(2 << 20), (false, zeros));
     let (blank, fingerprint) = with_byte_at((1 << 20) - 1);

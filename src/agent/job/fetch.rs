@@ -1,8 +1,9 @@
 //! Downloads from the rack. One that breaks goes on from where it was, for as
 //! long as the job stands.
 
-use crate::{disk::Meter, model::printable};
 use anyhow::{Context, Result, bail, ensure};
+use rackd_disk::Meter;
+use rackd_model::printable;
 use std::{
     io::{self, Read, Seek, SeekFrom},
     time::Duration,

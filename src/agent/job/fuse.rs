@@ -2,13 +2,13 @@
 //! One thread uses the files, while another answers from the draft.
 
 use super::mount::with_mount;
-use crate::disk::Draft;
 use anyhow::{Context, Result};
 use fuser::{
     Config, Errno, FileAttr, FileHandle, FileType, Filesystem, Generation, INodeNo, LockOwner,
     OpenFlags, ReplyAttr, ReplyData, ReplyEntry, ReplyWrite, Request, Session, SessionACL,
     WriteFlags,
 };
+use rackd_disk::Draft;
 use std::{
     ffi::OsStr,
     fs::File,

@@ -9,12 +9,10 @@ use super::{
     uefi::Loader,
     volume::{self, Volumes},
 };
-use crate::{
-    disk::{Device, Draft, Fitted, Index, Meter, Role, Table},
-    link::agent::Install,
-    model::{Blob, Firmware, Id, Inventory},
-};
 use anyhow::{Context, Result, anyhow, ensure};
+use rackd_disk::{Device, Draft, Fitted, Index, Meter, Role, Table};
+use rackd_model::{Blob, Firmware, Id, Inventory};
+use rackd_protocol::link::agent::Install;
 
 pub fn run(
     install: &Install,

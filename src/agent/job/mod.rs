@@ -21,14 +21,13 @@ use super::{
     console::Console,
     inventory,
 };
-use crate::{
-    disk::{self, Device, Meter},
-    link::agent::{
-        Attempt, CLAIM_PATH, Claim, FINISH_PATH, Finish, Job, Orders, PROGRESS_PATH, Progress,
-    },
-    model::{Disk, Id, Inventory, Mac},
-};
 use anyhow::{Result, anyhow, ensure};
+use rackd_disk as disk;
+use rackd_disk::{Device, Meter};
+use rackd_model::{Disk, Id, Inventory, Mac};
+use rackd_protocol::link::agent::{
+    Attempt, CLAIM_PATH, Claim, FINISH_PATH, Finish, Job, Orders, PROGRESS_PATH, Progress,
+};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
 use tokio::{sync::oneshot, time::sleep};

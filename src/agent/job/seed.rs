@@ -5,8 +5,9 @@ use super::{
     tree::Tree,
     volume::{Access, Volumes},
 };
-use crate::{disk::Meter, link::agent::Seed};
 use anyhow::{Context, Result, bail, ensure};
+use rackd_disk::Meter;
+use rackd_protocol::link::agent::Seed;
 
 /// Four times the limit on a user's file, which a template may outgrow.
 const FILE_BYTES: u64 = 64 << 20;

@@ -3,10 +3,8 @@
 mod disks;
 
 use super::{fetch::Download, *};
-use crate::{
-    link::agent::Order,
-    model::{Arch, Cpu, Firmware, System},
-};
+use rackd_model::{Arch, Cpu, Firmware, System};
+use rackd_protocol::link::agent::Order;
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::{SocketAddrV4, TcpListener},

@@ -3,11 +3,9 @@
 //! options (section 3.1.3) and device paths (section 10.3).
 
 use super::volume::{self, Access, Volume};
-use crate::{
-    disk::{Partition, Role, Scheme},
-    model::Arch,
-};
 use anyhow::{Context, Result, bail};
+use rackd_disk::{Partition, Role, Scheme};
+use rackd_model::Arch;
 use std::{
     fs, io,
     path::{Path, PathBuf},

@@ -7,8 +7,8 @@ use super::{
     mount::{attach, with_mount},
     tree::Tree,
 };
-use crate::disk::{Draft, Meter, Partition, Role, Scheme, lvm};
 use anyhow::{Context, Result};
+use rackd_disk::{Draft, Meter, Partition, Role, Scheme, lvm};
 use std::{
     cmp::Reverse,
     fs::File,

@@ -1,7 +1,7 @@
 //! The network as NetworkManager's keyfiles, which Fedora CoreOS reads.
 
 use super::{Addressing, BOOT_METRIC, Device, File, Ini, Kind, LINK_CHECK_MS};
-use crate::model::Digest;
+use rackd_model::Digest;
 
 pub(super) fn file(device: &Device) -> File {
     File {

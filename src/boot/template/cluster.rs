@@ -2,7 +2,7 @@
 //! rack has whole.
 
 use super::SubnetVariables;
-use crate::model::{Label, Member, Name, Secret, Site, Var};
+use rackd_model::{Label, Member, Name, Secret, Site, Var};
 use serde::Serialize;
 use std::{
     collections::{BTreeMap, BTreeSet},

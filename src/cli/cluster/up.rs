@@ -3,20 +3,20 @@
 
 use super::asked;
 use crate::{
-    api::{Advance, ClusterNode, ClusterView, Deploy, Destroys, Error, StageState, Verdict},
-    cli::{
-        diagnose::story,
-        life::{confirm_loss, named, shown},
-        output::{Context, count, note, settled, some_of},
-        power::compose_all,
-        progress::{Board, Row},
-        table::joined,
-        watch::{Wait, jobs_of, poll},
-    },
-    client::{Client, NodeRef},
-    model::{Label, Problem, Span, State, Time},
+    diagnose::story,
+    life::{confirm_loss, named, shown},
+    output::{Context, count, note, settled, some_of},
+    power::compose_all,
+    progress::{Board, Row},
+    table::joined,
+    watch::{Wait, jobs_of, poll},
 };
 use anyhow::{Result, bail};
+use rackd_client::{Client, NodeRef};
+use rackd_model::{Label, Problem, Span, State, Time};
+use rackd_protocol::api::{
+    Advance, ClusterNode, ClusterView, Deploy, Destroys, Error, StageState, Verdict,
+};
 use std::{num::NonZeroU16, time::Instant};
 
 #[derive(clap::Args)]

@@ -1,15 +1,13 @@
 //! Writes the site folder: whole and valid, or not at all.
 
-use crate::{
-    api::Error,
-    cli::schema::Subject,
-    daemon::Config,
-    interfaces::Selector,
-    model::{DhcpMode, Name, Pool},
-    sitefile,
-};
+use crate::schema::Subject;
 use anyhow::{Context, Result, anyhow, ensure};
 use ipnet::Ipv4Net;
+use rackd_daemon::Config;
+use rackd_model::{DhcpMode, Name, Pool};
+use rackd_net::interfaces::Selector;
+use rackd_protocol::api::Error;
+use rackd_sitefile as sitefile;
 use serde::Serialize;
 use std::{
     fs::{self, File},

@@ -1,12 +1,10 @@
 //! What `init` offers from this host: its networks, and the user's SSH keys.
 
-use crate::{
-    interfaces::{self, Selector},
-    model::{Mac, Pool, check},
-    storage::read_text,
-};
 use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
+use rackd_model::{Mac, Pool, check};
+use rackd_net::interfaces::{self, Selector};
+use rackd_storage::read_text;
 use std::{
     fmt,
     net::Ipv4Addr,

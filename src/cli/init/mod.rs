@@ -8,14 +8,12 @@ use super::{
     output::{Context, can_ask, note},
     table::plain,
 };
-use crate::{
-    interfaces::Selector,
-    model::{BackupKey, DhcpMode, Name, Pool},
-};
 use anyhow::{Context as _, Result, bail, ensure};
 use folder::Choices;
 use host::Leg;
 use ipnet::Ipv4Net;
+use rackd_model::{BackupKey, DhcpMode, Name, Pool};
+use rackd_net::interfaces::Selector;
 use serde_json::json;
 use std::{
     fmt::Display,

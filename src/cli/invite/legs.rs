@@ -1,11 +1,9 @@
 //! A new rack controller's two legs, from flags and from what the site says.
 
-use crate::{
-    cli::{failure::Usage, output::some_of},
-    interfaces::Selector,
-    model::{Declaration, DhcpMode, Invalid, Mac, Name, Route, Site, Subnet},
-};
+use crate::{failure::Usage, output::some_of};
 use ipnet::Ipv4Net;
+use rackd_model::{Declaration, DhcpMode, Invalid, Mac, Name, Route, Site, Subnet};
+use rackd_net::interfaces::Selector;
 use serde::Serialize;
 use std::{collections::HashSet, fmt, net::Ipv4Addr, str::FromStr};
 

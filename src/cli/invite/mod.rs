@@ -11,15 +11,13 @@ use super::{
     source::Source,
     table::relative,
 };
-use crate::{
-    api::{Error, Invite, JoinToken},
-    client::Client,
-    model::{DhcpMode, Digest, Name, Time},
-    rack::RegionUrl,
-};
 use anyhow::Result;
 use legs::{Legs, Nic};
 use package::Package;
+use rackd_client::Client;
+use rackd_model::{DhcpMode, Digest, Name, Time};
+use rackd_protocol::api::{Error, Invite, JoinToken};
+use rackd_rack::RegionUrl;
 use seed::{Recipe, Seed};
 use serde::Serialize;
 use std::path::PathBuf;

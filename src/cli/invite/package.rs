@@ -1,15 +1,15 @@
 //! Where a new rack gets rackd's Debian package.
 
-use crate::{
-    api::Invite,
-    cli::{failure::Usage, progress::Metered, source::Source},
-    client::Client,
-    link::{rack::INSTALLER, trust::LINK_NAME},
-    model::{Blob, Digest},
-    rack::RegionUrl,
-};
+use crate::{failure::Usage, progress::Metered, source::Source};
 use anyhow::{Context, Result, bail, ensure};
 use hyper::Uri;
+use rackd_client::Client;
+use rackd_model::{Blob, Digest};
+use rackd_protocol::{
+    api::Invite,
+    link::{rack::INSTALLER, trust::LINK_NAME},
+};
+use rackd_rack::RegionUrl;
 use std::{fs::File, io::Read, path::Path};
 
 /// Many times the package, even of debug binaries.

@@ -1,11 +1,9 @@
 //! Where a new rack finds its region.
 
 use super::legs::Leg;
-use crate::{
-    cli::{failure::Usage, init::host},
-    rack::RegionUrl,
-};
+use crate::{failure::Usage, init::host};
 use anyhow::{Result, bail};
+use rackd_rack::RegionUrl;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 const ASK: &str = "add --region https://HOST:7443";

@@ -1,13 +1,11 @@
 //! cloud-init's three files for a rack controller.
 
 use super::{legs::Legs, package::Placed};
-use crate::{
-    api::{Error, JoinToken},
-    model::Id,
-    rack::RegionUrl,
-};
 use anyhow::{Context, Result, ensure};
 use minijinja::{Environment, value::Serde};
+use rackd_model::Id;
+use rackd_protocol::api::{Error, JoinToken};
+use rackd_rack::RegionUrl;
 use serde::Serialize;
 use serde_json::json;
 use std::{fs, io::Write, path::Path};

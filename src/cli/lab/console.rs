@@ -1,12 +1,10 @@
 //! `rackctl lab console`: a node's serial port, on the terminal.
 
 use super::status::lab_command;
-use crate::{
-    cli::output::{Context, note, print, some_of},
-    lab::{Vm, Wiring, demo::NODES, tail, tool},
-    model::Label,
-};
+use crate::output::{Context, note, print, some_of};
 use anyhow::{Context as _, Result, ensure};
+use rackd_lab::{Vm, Wiring, demo::NODES, tail, tool};
+use rackd_model::Label;
 use serde_json::json;
 use std::{
     io::{self, IsTerminal, Read, Write},

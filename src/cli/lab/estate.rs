@@ -5,15 +5,15 @@ use super::{
     up::{Operator, heading},
 };
 use crate::{
-    cli::{
-        output::{Context, some_of},
-        table::{cell, table},
-    },
-    lab::{Daemon, Estate, LabFile, Lacking, LaidLink, Programs, Quality, Sandbox, Vm, Wiring},
-    model::{Name, State},
-    recipes::Recipe,
+    output::{Context, some_of},
+    table::{cell, table},
 };
 use anyhow::{Context as _, Result};
+use rackd_lab::{
+    Daemon, Estate, LabFile, Lacking, LaidLink, Programs, Quality, Sandbox, Vm, Wiring,
+};
+use rackd_model::{Name, State};
+use rackd_recipes::Recipe;
 use serde::Serialize;
 use std::path::Path;
 

@@ -5,16 +5,17 @@ use super::{
     estate::{self, LinkReport},
 };
 use crate::{
-    api::{NodeFilter, NodeView},
-    cli::{
-        describe,
-        failure::Printed,
-        output::{Context, some_of, warn},
-    },
-    client::Client,
-    lab::{Daemon, RackPlace, Sandbox, Wiring, demo, demo::quoted},
+    describe,
+    failure::Printed,
+    output::{Context, some_of, warn},
 };
 use anyhow::{Result, ensure};
+use rackd_client::Client;
+use rackd_lab::{
+    Daemon, RackPlace, Sandbox, Wiring,
+    demo::{self, quoted},
+};
+use rackd_protocol::api::{NodeFilter, NodeView};
 use serde::Serialize;
 use std::{
     collections::BTreeMap,

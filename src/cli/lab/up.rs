@@ -5,17 +5,19 @@ use super::{
     status::{Phase, Report, lab_command},
 };
 use crate::{
-    cli::{
-        output::{Context, note},
-        watch::Wait,
-    },
-    client::Client,
-    lab::{Daemon, LabFile, Layout, Programs, RACK, Sandbox, Vm, demo, demo::NODES, tail},
-    model::{Span, State},
-    recipes::Recipe,
+    output::{Context, note},
+    watch::Wait,
 };
 use anyhow::{Result, bail, ensure};
 use console::style;
+use rackd_client::Client;
+use rackd_lab::{
+    Daemon, LabFile, Layout, Programs, RACK, Sandbox, Vm,
+    demo::{self, NODES},
+    tail,
+};
+use rackd_model::{Span, State};
+use rackd_recipes::Recipe;
 use std::{
     io,
     path::{Path, PathBuf},

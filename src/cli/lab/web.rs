@@ -1,15 +1,13 @@
 //! `rackctl lab web`: the lab's web console, on this host's loopback.
 
 use super::status::lab_command;
-use crate::{
-    api::{TokenRequest, TokenRole},
-    cli::output::Context,
-    client::Client,
-    daemon::Config,
-    lab::{Daemon, Sandbox, forward},
-    model::{Name, Span},
-};
+use crate::output::Context;
 use anyhow::{Context as _, Result};
+use rackd_client::Client;
+use rackd_daemon::Config;
+use rackd_lab::{Daemon, Sandbox, forward};
+use rackd_model::{Name, Span};
+use rackd_protocol::api::{TokenRequest, TokenRole};
 use serde_json::json;
 use std::{
     net::{Ipv4Addr, TcpListener},

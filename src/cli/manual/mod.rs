@@ -3,14 +3,12 @@
 mod pages;
 
 use super::{Cli, output::Context, output::count};
-use crate::{
-    api::TokenRole,
-    daemon,
-    model::{Arch, DhcpMode, Erase, State},
-    recipes::Recipe,
-};
 use anyhow::{Context as _, Result};
 use clap::{Arg, CommandFactory, ValueEnum, builder::PossibleValuesParser};
+use rackd_daemon as daemon;
+use rackd_model::{Arch, DhcpMode, Erase, State};
+use rackd_protocol::api::TokenRole;
+use rackd_recipes::Recipe;
 use serde_json::json;
 use std::{any::TypeId, fs, path::PathBuf};
 

@@ -1,8 +1,8 @@
 //! What an EFI system partition holds.
 
 use super::{readers::ENTRIES, window::Window};
-use crate::model::{Arch, Contents, EfiLoader, printable, sbat};
 use fatfs::{Dir, DirEntry, FileSystem, FsOptions};
+use rackd_model::{Arch, Contents, EfiLoader, printable, sbat};
 use std::io::{self, Read};
 
 /// A signed GRUB has about 4 MiB. A larger file is a kernel under a loader's name.

@@ -1,7 +1,7 @@
 //! The network and storage drivers of a system's kernels.
 
 use super::tree::Tree;
-use crate::model::{Contents, printable};
+use rackd_model::{Contents, printable};
 use std::{collections::BTreeSet, io};
 
 /// The folders in a kernel's `drivers` that hold those of NICs, of disk

@@ -10,10 +10,10 @@ mod volume;
 mod window;
 
 use super::{END_BYTES, Role, Table};
-use crate::model::{Arch, Contents, Firmware, printable};
 use anyhow::Result;
 use esp::Esp;
 use kernels::Kernels;
+use rackd_model::{Arch, Contents, Firmware, printable};
 use std::{
     fmt::Display,
     io::{Read, Seek},

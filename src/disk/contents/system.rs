@@ -4,7 +4,7 @@ use super::{
     tree::Tree,
     volume::{Format, Volume},
 };
-use crate::model::{Contents, Support, printable};
+use rackd_model::{Contents, Support, printable};
 use std::io;
 
 /// The last is for a volume that is mounted on `/usr`, as Flatcar's is.

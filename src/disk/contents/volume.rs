@@ -1,7 +1,7 @@
 //! The image's file systems, on its partitions and its logical volumes.
 
 use super::{Notes, readers, tree::Tree, window::Window};
-use crate::disk::{Partition, Role, Scheme, lvm};
+use crate::{Partition, Role, Scheme, lvm};
 use std::{cmp::Reverse, io, ops::Range};
 
 /// More than any image has. Each may hold its reader's cache in memory.

@@ -106,7 +106,7 @@ fn metadata_is_read_round_its_ring_and_refused_if_a_bit_is_wrong() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(500))]
+    #![proptest_config(rackd_testing::seeded(500))]
 
     #[test]
     fn no_metadata_leads_out_of_its_partition(

@@ -1,10 +1,8 @@
 //! Puts the operations together with the schemas and errors that they refer to.
 
 use super::{Entry, Operation};
-use crate::{
-    api::{Code, Envelope},
-    model::schema::{each, tidy},
-};
+use rackd_model::schema::{each, tidy};
+use rackd_protocol::api::{Code, Envelope};
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;

@@ -9,11 +9,11 @@ pub use document::document;
 pub use operation::Operation;
 pub use parts::{Described, Download, Signature};
 
-use crate::api::TokenRole;
 use axum::{
     handler::Handler,
     routing::{MethodFilter, MethodRouter, on},
 };
+use rackd_protocol::api::TokenRole;
 
 pub struct Route<S> {
     pub entry: Entry,

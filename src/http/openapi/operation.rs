@@ -1,10 +1,8 @@
 //! One route's part of the document.
 
 use super::{Entry, document::Schemas};
-use crate::{
-    api::{Code, TokenRole},
-    model::schema::{each, never_null},
-};
+use rackd_model::schema::{each, never_null};
+use rackd_protocol::api::{Code, TokenRole};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 

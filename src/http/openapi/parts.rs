@@ -2,10 +2,7 @@
 //! handler with a part that is not [`Described`] does not compile as a route.
 
 use super::Operation;
-use crate::{
-    api::{Error, Paging},
-    http::{Input, Listing, Optional, Params, Segment},
-};
+use crate::{Input, Listing, Optional, Params, Segment};
 use axum::{
     Extension, Json,
     body::Body,
@@ -13,6 +10,7 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
+use rackd_protocol::api::{Error, Paging};
 use schemars::JsonSchema;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! The rules for a cluster that hold whichever nodes it is given.
 
 use super::{Table, host_fault, tag};
-use crate::model::{Cluster, Minimum, Name, NodeSpec, Problem, Seats, Site, Var, Whom, limits};
+use crate::{Cluster, Minimum, Name, NodeSpec, Problem, Seats, Site, Var, Whom, limits};
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     net::Ipv4Addr,

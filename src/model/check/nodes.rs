@@ -1,7 +1,7 @@
 //! The rules for one node, and for a set of them.
 
 use super::{Table, host_fault, is_one_line, profiles};
-use crate::model::{Invalid, Label, Mac, Name, NodeSpec, Problem, Site, limits};
+use crate::{Invalid, Label, Mac, Name, NodeSpec, Problem, Site, limits};
 use std::{
     collections::{BTreeMap, HashMap},
     net::Ipv4Addr,
@@ -88,7 +88,7 @@ fn address(site: &Site, ip: Ipv4Addr, rack: Option<&Name>, table: &mut Table) {
 }
 
 /// The MACs and addresses that two declared nodes share.
-pub(in crate::model) fn duplicates(nodes: &BTreeMap<Label, NodeSpec>) -> Vec<Problem> {
+pub(crate) fn duplicates(nodes: &BTreeMap<Label, NodeSpec>) -> Vec<Problem> {
     let mut problems = super::planes::duplicates(nodes);
     let (mut macs, mut ips) = (HashMap::new(), HashMap::new());
     for (name, spec) in nodes {
@@ -114,9 +114,7 @@ pub(in crate::model) fn duplicates(nodes: &BTreeMap<Label, NodeSpec>) -> Vec<Pro
 }
 
 /// The limits that a set of nodes passes, given each one's rack.
-pub(in crate::model) fn overfull<'a>(
-    racks: impl Iterator<Item = Option<&'a Name>>,
-) -> Vec<Problem> {
+pub(crate) fn overfull<'a>(racks: impl Iterator<Item = Option<&'a Name>>) -> Vec<Problem> {
     let mut counts = BTreeMap::new();
     racks.for_each(|rack| *counts.entry(rack).or_insert(0) += 1);
     let region = ("the region".to_owned(), counts.values().sum());

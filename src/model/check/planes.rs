@@ -1,7 +1,7 @@
 //! The rules for a node's `nic.*`.
 
 use super::{Table, host_fault};
-use crate::model::{
+use crate::{
     DhcpMode, ETHERNET_MTU, Label, Mac, Name, NodeSpec, Plane, Problem, Site, Subnet, limits,
 };
 use std::{

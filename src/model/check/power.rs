@@ -1,7 +1,7 @@
 //! The rules for `[host.*]`, and for `power` and `vm` on roles and nodes.
 
 use super::Table;
-use crate::model::{Driver, NodeSpec, Problem, Site};
+use crate::{Driver, NodeSpec, Problem, Site};
 
 /// Longer than libvirt's and Proxmox's own names for pools, bridges and members.
 const NAME_BYTES: usize = 100;

@@ -1,7 +1,7 @@
 //! The rules for `[profile.*]` and `[role.*]`.
 
 use super::{Table, is_one_line};
-use crate::model::{
+use crate::{
     BootMode, ConfigFile, ConfigKind, Evidence, Name, Problem, Profile, Site, Span, limits,
 };
 
@@ -43,7 +43,7 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
 }
 
 /// Checks the `disk` key of a profile or a node.
-pub(super) fn hints(hints: Option<&crate::model::DiskHints>, table: &mut Table) {
+pub(super) fn hints(hints: Option<&crate::DiskHints>, table: &mut Table) {
     if let Some(fault) = hints.and_then(|hints| hints.fault()) {
         table.fault(&["disk"], fault, "`rackctl node show` lists a node's disks");
     }

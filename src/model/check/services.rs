@@ -1,7 +1,7 @@
 //! The rules of `[dns]` and `[packages]`.
 
 use super::subnets::is_unicast;
-use crate::model::{
+use crate::{
     Declaration, Problem, Site, Size,
     services::{NAME_CHARS, Record},
 };

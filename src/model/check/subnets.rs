@@ -1,7 +1,7 @@
 //! The rules for `[subnet.*]`.
 
 use super::{Table, planes::VLAN_IDS};
-use crate::model::{DhcpMode, Problem, Site, Span, Subnet, Unknown};
+use crate::{DhcpMode, Problem, Site, Span, Subnet, Unknown};
 use ipnet::Ipv4Net;
 use std::{collections::HashSet, net::Ipv4Addr, ops::RangeInclusive};
 
@@ -34,7 +34,7 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
 }
 
 /// Why no machine on `cidr` can have `ip`, and the fix.
-pub(in crate::model) fn host_fault(cidr: Ipv4Net, ip: Ipv4Addr) -> Option<(String, String)> {
+pub(crate) fn host_fault(cidr: Ipv4Net, ip: Ipv4Addr) -> Option<(String, String)> {
     let message = if !cidr.contains(&ip) {
         format!("{ip} is outside {cidr}")
     } else if ip == cidr.network() {

@@ -1,7 +1,7 @@
 //! A sound declaration, and the changes to it that the checks refuse.
 
 use super::*;
-use crate::model::{
+use crate::{
     Blob, BootMode, ConfigFile, ConfigKind, DhcpMode, Evidence, ImageChoice, Mac, Name, NodeSpec,
     Profile, Role, Route, Span, Subnet, Unknown, limits,
 };

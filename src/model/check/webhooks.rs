@@ -1,8 +1,8 @@
 //! The rules of `[webhook.NAME]`.
 
 use super::Table;
-use crate::model::{CaFile, Problem, Site, WebAddress, Webhook, printable};
-use rustls::RootCertStore;
+use crate::{CaFile, Problem, Site, WebAddress, Webhook, printable};
+use webpki::anchor_from_trusted_cert;
 
 /// Each notes its progress in the database, up to twice a second.
 const WEBHOOKS: usize = 16;
@@ -61,7 +61,7 @@ fn events(events: &[String], table: &mut Table<'_>) {
 }
 
 fn unfit(file: &CaFile) -> Option<(String, &'static str)> {
-    let sound = |all: Vec<_>| RootCertStore::empty().add_parsable_certificates(all).1 == 0;
+    let sound = |all: Vec<_>| all.iter().all(|it| anchor_from_trusted_cert(it).is_ok());
     let (what, fix) = if file.pem.len() > CaFile::BYTES {
         let what = format!("is larger than the limit of {} KiB", CaFile::BYTES >> 10);
         (what, "keep only the receiver's own CA")

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Blob, DiskImage, Id, ImageChoice, NodeSpec, Origin, sbat};
+use crate::{Blob, DiskImage, Id, ImageChoice, NodeSpec, Origin, sbat};
 use serde_json::json;
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! Seats the nodes that the site will have, and says what each cluster lacks.
 
 use super::{Field, Findings};
-use crate::model::{Cluster, Node, Problem, Site, seating};
+use crate::{Cluster, Node, Problem, Site, seating};
 use std::collections::HashMap;
 
 /// `after` is every node that the site will have.

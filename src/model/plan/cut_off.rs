@@ -2,7 +2,7 @@
 //! from DHCP.
 
 use super::{Current, Findings, some};
-use crate::model::{DhcpMode, Label, Name, Node, Problem, Site, Subnet, check};
+use crate::{DhcpMode, Label, Name, Node, Problem, Site, Subnet, check};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

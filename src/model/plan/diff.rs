@@ -1,7 +1,7 @@
 //! A plan as the API gives it, and as a diff for people to review. It shows a
 //! configuration file by path, size and digest, never by content.
 
-use crate::model::{
+use crate::{
     Blob, Cluster, ConfigFile, DhcpMode, Host, Id, ImageChoice, Node, Nodes, Profile, Role, Site,
     Subnet, Webhook, word_enum,
 };
@@ -231,7 +231,7 @@ fn profile(profile: &Profile) -> Values {
     };
     let cmdline = Some(&profile.cmdline).filter(|text| !text.is_empty());
     let mut values = vec![("image", image), ("cmdline", list(cmdline))];
-    for kind in crate::model::ConfigKind::ALL {
+    for kind in crate::ConfigKind::ALL {
         let file = profile.config.as_ref().filter(|file| file.kind == *kind);
         values.push((kind.as_str(), file.map(self::file)));
     }

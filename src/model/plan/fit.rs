@@ -3,7 +3,7 @@
 //! already, a refusal would hold up every other change, so that is a warning.
 
 use super::{Current, Findings, nodes::Changes, some};
-use crate::model::{Fitting, Image, ImageChoice, Label, Node, Problem, Profile, Site};
+use crate::{Fitting, Image, ImageChoice, Label, Node, Problem, Profile, Site};
 use std::collections::{BTreeMap, HashSet};
 
 pub(super) fn check(current: Current<'_>, site: &Site, changes: &Changes, found: &mut Findings) {

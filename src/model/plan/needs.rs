@@ -3,7 +3,7 @@
 //! cannot serve is a problem.
 
 use super::{Current, Findings, some};
-use crate::model::{Arch, DhcpMode, Image, Name, Problem, Profile, Site, Unknown};
+use crate::{Arch, DhcpMode, Image, Name, Problem, Profile, Site, Unknown};
 use std::collections::BTreeMap;
 
 pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
@@ -40,7 +40,7 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
                 ));
                 continue;
             };
-            if matches!(image.payload, crate::model::Payload::Disk(_)) && profile.config.is_none() {
+            if matches!(image.payload, crate::Payload::Disk(_)) && profile.config.is_none() {
                 found.warnings.push(format!(
                     "profile {name} has no cloud_init or ignition, so its nodes get no keys, host name or networks; an empty file is enough"
                 ));

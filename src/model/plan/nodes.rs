@@ -1,7 +1,7 @@
 //! Which stored node each declared one is, and what becomes of the others.
 
 use super::{Current, Findings, some};
-use crate::model::{Id, Label, Name, Node, NodeSpec, Origin, Problem, Site, check};
+use crate::{Id, Label, Name, Node, NodeSpec, Origin, Problem, Site, check};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 #[derive(Default)]

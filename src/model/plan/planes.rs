@@ -2,7 +2,7 @@
 //! against what the file does not show: enlistments and earlier allocations.
 
 use super::{Current, Field, Findings, some};
-use crate::model::{Label, Name, Node, Problem, Site, Subnet, check};
+use crate::{Label, Name, Node, Problem, Site, Subnet, check};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     net::Ipv4Addr,

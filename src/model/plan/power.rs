@@ -1,7 +1,7 @@
 //! What a plan says about power and VMs.
 
 use super::{Current, Findings, nodes::Changes, some};
-use crate::model::{Label, Name, Node, Origin, Problem, Site};
+use crate::{Label, Name, Node, Origin, Problem, Site};
 use std::collections::{BTreeMap, HashSet};
 
 pub(super) fn check(current: Current<'_>, site: &Site, changes: &Changes, found: &mut Findings) {

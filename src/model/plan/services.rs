@@ -1,7 +1,7 @@
 //! What a plan does with `[dns]`, `[ntp]` and `[packages]`.
 
 use super::{Field, Findings, some};
-use crate::model::services::Services;
+use crate::services::Services;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,

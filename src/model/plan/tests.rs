@@ -1,7 +1,7 @@
 //! What a site file changes, and what it leaves alone.
 
 use super::*;
-use crate::model::{
+use crate::{
     Arch, Blob, BootMode, ConfigFile, ConfigKind, Deployment, DhcpMode, ImageChoice, Mac, NodeSpec,
     Origin, Payload, Profile, Role, State, Subnet, Time,
 };
@@ -365,7 +365,7 @@ fn a_missing_image_or_rack_warns_and_an_unfit_image_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(rackd_testing::seeded(256))]
 
     #[test]
     fn any_run_of_applies_keeps_nodes_distinct_and_deployments_alive(

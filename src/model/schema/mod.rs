@@ -6,7 +6,6 @@
 mod text;
 
 pub use text::Cidr;
-pub(crate) use text::text_schema;
 
 use schemars::{
     JsonSchema, Schema, SchemaGenerator,

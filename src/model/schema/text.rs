@@ -2,13 +2,14 @@
 //! less the spaces that some forgive, and keeps to what ECMAScript, Python and
 //! Rust all read alike.
 
-use crate::model::{
+use crate::{
     Digest, Fingerprint, HostKey, Id, Label, Mac, Mirror, Name, Pool, Rate, Readiness, Secret,
     Size, Span, Time,
     services::{Owner, Record},
 };
 
 /// Gives a type the schema of a string with this description and these further keys.
+#[macro_export]
 macro_rules! text_schema {
     ($type:ident, $description:literal $(, $key:literal: $value:expr)* $(,)?) => {
         impl schemars::JsonSchema for $type {
@@ -25,7 +26,6 @@ macro_rules! text_schema {
         }
     };
 }
-pub(crate) use text_schema;
 
 /// Stands for `Ipv4Net`, as `#[schemars(with = "Cidr")]`.
 pub struct Cidr;

@@ -1,6 +1,6 @@
 //! Whether the nodes that a cluster has are fit for it.
 
-use crate::model::{
+use crate::{
     Cluster, Evidence, Label, Name, Node, Problem, Readiness, Seats, Site, check, plan::some,
 };
 use std::collections::{BTreeMap, HashSet};

@@ -1,7 +1,7 @@
 //! Counts are filled evenly, and keep the nodes that they have.
 
 use super::*;
-use crate::model::{Cluster, Id, Mac, NodeSpec, Origin, State};
+use crate::{Cluster, Id, Mac, NodeSpec, Origin, State};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 fn seats(nodes: &[Node]) -> BTreeMap<Label, Option<Membership>> {

@@ -3,14 +3,12 @@
 
 use super::{Driver, Error, Libvirt, Result, xml};
 use crate::{
-    api::Power,
-    model::{Blueprint, Mac, Size},
-    power::{
-        Done,
-        shape::{self, Room, Shape},
-    },
+    Done,
+    shape::{self, Room, Shape},
 };
 use minijinja::{Environment, value::Serde};
+use rackd_model::{Blueprint, Mac, Size};
+use rackd_protocol::api::Power;
 use serde::Serialize;
 
 const TEMPLATE: &str = include_str!("domain.xml");

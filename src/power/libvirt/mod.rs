@@ -4,10 +4,8 @@ mod compose;
 mod xml;
 
 use super::{Error, Result, driver::Driver, error::quote, job::Guest, program, shape};
-use crate::{
-    api::{Power, PowerFault},
-    model::{LibvirtUri, Node},
-};
+use rackd_model::{LibvirtUri, Node};
+use rackd_protocol::api::{Power, PowerFault};
 use tokio::process::Command;
 
 pub struct Libvirt<'a> {

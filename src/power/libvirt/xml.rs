@@ -1,7 +1,7 @@
 //! Reads libvirt's XML, and changes a domain's boot order in it.
 
 use super::{Error, Result};
-use crate::model::{Mac, Size};
+use rackd_model::{Mac, Size};
 use roxmltree::{Document, Node};
 
 pub fn parse(xml: &str) -> Result<Document<'_>> {

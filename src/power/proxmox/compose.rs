@@ -2,14 +2,12 @@
 
 use super::{Config, Driver, Error, Form, Proxmox, Result, mac_of, member, property};
 use crate::{
-    api::Power,
-    model::{Blueprint, Size},
-    power::{
-        Done,
-        shape::{self, Room, Shape},
-    },
+    Done,
+    shape::{self, Room, Shape},
 };
 use hyper::Method;
+use rackd_model::{Blueprint, Size};
+use rackd_protocol::api::Power;
 use serde::Deserialize;
 
 #[derive(Deserialize)]

@@ -1,11 +1,9 @@
 //! Checks the link to the region, the path that it takes, and the two clocks.
 
 use super::Check;
-use crate::{
-    api::Link,
-    model::Span,
-    rack::uplink::{LinkState, RegionUrl, Sounding},
-};
+use crate::uplink::{LinkState, RegionUrl, Sounding};
+use rackd_model::Span;
+use rackd_protocol::api::Link;
 use std::time::Duration;
 
 /// Beyond this, the times in timelines mislead.
@@ -103,7 +101,8 @@ pub fn path_mtu(link: &LinkState, soundings: &[(RegionUrl, Sounding)]) -> Check 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{api::Severity, rack::uplink::Path};
+    use crate::uplink::Path;
+    use rackd_protocol::api::Severity;
 
     #[test]
     fn a_slow_answer_is_not_taken_for_a_wrong_clock() {

@@ -11,14 +11,14 @@ mod services;
 mod stock;
 
 use super::Rack;
-use crate::{
-    api::{Finding, Severity},
+use futures_util::future::join_all;
+use rackd_model::{Name, Time};
+use rackd_net::{
     dhcp,
     interfaces::{self, Interface, Transport, port_holder, select},
-    model::{Name, Time},
     tftp,
 };
-use futures_util::future::join_all;
+use rackd_protocol::api::{Finding, Severity};
 use std::{sync::Arc, time::Duration};
 use tokio::task::{block_in_place, spawn_blocking};
 

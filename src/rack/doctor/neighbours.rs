@@ -2,12 +2,12 @@
 //! its networks.
 
 use super::Check;
-use crate::{
-    api::InterfaceStatus,
+use rackd_model::{DhcpMode, View};
+use rackd_net::{
     dhcp::OtherServer,
     interfaces::{Interface, Program},
-    model::{DhcpMode, View},
 };
+use rackd_protocol::api::InterfaceStatus;
 use std::io;
 
 /// Another program that listens on one of the rack's ports, on any address.

@@ -1,12 +1,12 @@
 //! Checks the host's interfaces and addresses against the site.
 
 use super::Check;
-use crate::{
+use ipnet::Ipv4Net;
+use rackd_model::{DhcpMode, Name, Subnet, View};
+use rackd_net::{
     dhcp::SERVER_PORT,
     interfaces::{Interface, Selector},
-    model::{DhcpMode, Name, Subnet, View},
 };
-use ipnet::Ipv4Net;
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
 /// What a machine uses when DHCP names no MTU.

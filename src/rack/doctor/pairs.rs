@@ -1,11 +1,9 @@
 //! Checks that a rack is in touch with those that share its subnets.
 
 use super::Check;
-use crate::{
-    dhcp,
-    model::{Time, View},
-    rack::peer::Peers,
-};
+use crate::peer::Peers;
+use rackd_model::{Time, View};
+use rackd_net::dhcp;
 
 /// Says nothing on a rack that shares no subnet.
 pub fn pairs(view: &View, peers: &Peers, dhcp: &dhcp::Server, now: Time) -> Check {

@@ -1,11 +1,9 @@
 //! Checks DNS and SNTP. Machines boot without either, so a fault is a warning.
 
 use super::Check;
-use crate::{
-    model::{Service, Site},
-    ntp::Source,
-    rack::services::{Services, holder},
-};
+use crate::services::{Services, holder};
+use rackd_model::{Service, Site};
+use rackd_protocol::ntp::Source;
 
 pub fn check(services: &Services, site: &Site) -> [Check; 2] {
     let (mut dns, mut ntp) = (Check::new("dns"), Check::new("ntp"));

@@ -1,13 +1,11 @@
 //! Checks what a boot uses up or needs at hand: loaders, images, addresses, disk.
 
 use super::Check;
-use crate::{
-    api::{Severity, Transfer},
-    dhcp::{self, PoolUse, Usage},
-    model::{Arch, Blob, DhcpMode, Image, Loader, Name, Node, Time, Unknown, View},
-    rack::cache::Arrival,
-};
-use indicatif::BinaryBytes;
+use crate::cache::Arrival;
+use rackd_model::BinaryBytes;
+use rackd_model::{Arch, Blob, DhcpMode, Image, Loader, Name, Node, Time, Unknown, View};
+use rackd_net::dhcp::{self, PoolUse, Usage};
+use rackd_protocol::api::{Severity, Transfer};
 use std::{collections::BTreeSet, io, net::Ipv4Addr, sync::Arc};
 
 /// Below this, leases and facts may soon fail to be stored.

@@ -1,12 +1,10 @@
 //! The rack's database: its share as the region last sent it, and its outbox.
 
 use super::rebase::Rebased;
-use crate::{
-    link::rack::{Catalog, Position, Update},
-    model::{Fact, Id, Image, Mac, Name, Node, Secret, Time},
-    storage::{Vault, holds_data, open_database},
-};
 use anyhow::{Result, anyhow, bail};
+use rackd_model::{Fact, Id, Image, Mac, Name, Node, Secret, Time};
+use rackd_protocol::link::rack::{Catalog, Position, Update};
+use rackd_storage::{Vault, holds_data, open_database};
 use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{

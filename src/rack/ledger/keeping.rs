@@ -1,9 +1,7 @@
 //! What the rack keeps of its old share when an update arrives.
 
-use crate::{
-    link::rack::{Catalog, Update},
-    model::{Handover, Id, Image, Name, Node, Secret, View},
-};
+use rackd_model::{Handover, Id, Image, Name, Node, Secret, View};
+use rackd_protocol::link::rack::{Catalog, Update};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// What the rack's nodes need after an update, if that is a change.

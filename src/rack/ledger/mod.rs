@@ -17,21 +17,15 @@ mod tests;
 pub use disk::{MIGRATIONS, has_site};
 
 use super::clock::Clock;
-use crate::{
-    link::rack::{Facts, Poll, Position, Update},
-    model::{Digest, Fact, Happening, Id, Image, Mac, Name, Node, View},
-    sync::{lock, read, write},
-};
 use disk::{Disk, Load};
 use keeping::{handovers_after, replaced_after, secrets_after, withdrawn};
 use outbox::Outbox;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use rackd_model::{Digest, Fact, Happening, Id, Image, Mac, Name, Node, View};
+use rackd_protocol::link::rack::{Facts, Poll, Position, Update};
 use rebase::{place, replay};
 use serde::{Serialize, de::DeserializeOwned};
-use std::{
-    path::Path,
-    sync::{Arc, Mutex, RwLock, RwLockReadGuard},
-    time::Duration,
-};
+use std::{path::Path, sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -74,8 +68,8 @@ pub struct Receipt {
 
 impl Receipt {
     pub async fn durable(mut self) -> Result<(), Refused> {
-        #[cfg(test)]
-        if crate::simulation::planted(crate::simulation::Bug::AnswerBeforeDisk) {
+        #[cfg(feature = "simulation")]
+        if rackd_model::simulation::planted(rackd_model::simulation::Bug::AnswerBeforeDisk) {
             return Ok(());
         }
         let sequence = self.sequence;
@@ -131,7 +125,7 @@ impl Ledger {
     /// DHCP waits while an update is queued behind this, so hold it briefly,
     /// and never while calling the ledger.
     pub fn view(&self) -> RwLockReadGuard<'_, View> {
-        read(&self.view)
+        self.view.read()
     }
 
     pub fn shared_view(&self) -> Arc<RwLock<View>> {
@@ -139,7 +133,7 @@ impl Ledger {
     }
 
     pub fn backlog(&self) -> u64 {
-        lock(&self.outbox).load.facts
+        self.outbox.lock().load.facts
     }
 
     pub fn progress(&self) -> watch::Receiver<Progress> {
@@ -166,7 +160,7 @@ impl Ledger {
         &self,
         decide: impl FnOnce(&View) -> Result<Option<Fact>, E>,
     ) -> Result<Receipt, E> {
-        let mut outbox = lock(&self.outbox);
+        let mut outbox = self.outbox.lock();
         let view = self.view();
         if let Some(fact) = decide(&view)? {
             let before = view.nodes.get(fact.node).cloned();
@@ -181,7 +175,7 @@ impl Ledger {
                 )?;
                 if let Some(node) = after {
                     self.ring(&node);
-                    write(&self.view).nodes.insert(node);
+                    self.view.write().nodes.insert(node);
                 }
                 self.unwritten.notify_one();
             }
@@ -198,7 +192,7 @@ impl Ledger {
         &self,
         decide: impl FnOnce(&View) -> Result<Vec<Fact>, E>,
     ) -> Result<Receipt, E> {
-        let mut outbox = lock(&self.outbox);
+        let mut outbox = self.outbox.lock();
         let view = self.view();
         let (last, load, unwritten) = (outbox.last, outbox.load, outbox.unwritten.len());
         let mut nodes = Vec::new();
@@ -211,7 +205,7 @@ impl Ledger {
             }
         }
         drop(view);
-        let mut view = write(&self.view);
+        let mut view = self.view.write();
         for node in nodes {
             self.ring(&node);
             view.nodes.insert(node);
@@ -254,9 +248,9 @@ impl Ledger {
     /// Writes every fact recorded so far, in one commit.
     pub async fn flush(self: &Arc<Self>) -> bool {
         let written = self.on_disk(|ledger, disk| {
-            let facts = std::mem::take(&mut lock(&ledger.outbox).unwritten);
+            let facts = std::mem::take(&mut ledger.outbox.lock().unwritten);
             if let Err(error) = disk.append(&facts) {
-                lock(&ledger.outbox).unwritten.splice(..0, facts);
+                ledger.outbox.lock().unwritten.splice(..0, facts);
                 return Err(error);
             }
             Ok(disk.header.last)
@@ -313,14 +307,14 @@ impl Ledger {
             let stored = disk.apply(&update, secrets.as_ref(), &replaced, owner);
             let mut rebased = stored.inspect_err(|_| ledger.stop_jobs(&update))?;
 
-            let mut outbox = lock(&ledger.outbox);
+            let mut outbox = ledger.outbox.lock();
             outbox.load = Load {
                 facts: outbox.load.facts - shown.facts,
                 bytes: outbox.load.bytes - shown.bytes,
             };
             let unwritten = outbox.unwritten.iter().map(|numbered| &numbered.fact);
             replay(&mut rebased, unwritten, &disk.header.rack);
-            let mut view = write(&ledger.view);
+            let mut view = ledger.view.write();
             // Those who hear a bell need the view, so they will see the new one.
             for (id, now) in &rebased {
                 view.nodes
@@ -355,8 +349,8 @@ impl Ledger {
     /// Stops, in memory, the jobs that an update takes back, though it cannot be
     /// stored. It comes again, and then replaces these nodes.
     fn stop_jobs(&self, update: &Update) {
-        let outbox = lock(&self.outbox);
-        let mut view = write(&self.view);
+        let outbox = self.outbox.lock();
+        let mut view = self.view.write();
         for node in withdrawn(&view, update) {
             self.ring(&node);
             view.nodes.insert(node);
@@ -391,12 +385,12 @@ impl Ledger {
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut Disk) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
-        #[cfg(test)]
-        if crate::simulation::now().is_some() {
-            return work(self, &mut lock(&self.disk));
+        #[cfg(feature = "simulation")]
+        if rackd_model::simulation::now().is_some() {
+            return work(self, &mut self.disk.lock());
         }
         let ledger = self.clone();
-        tokio::task::spawn_blocking(move || work(&ledger, &mut lock(&ledger.disk))).await?
+        tokio::task::spawn_blocking(move || work(&ledger, &mut ledger.disk.lock())).await?
     }
 }
 

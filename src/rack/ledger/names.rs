@@ -4,14 +4,12 @@ use super::{
     Ledger,
     disk::{get, put},
 };
-use crate::{
-    link::{
-        rack::Position,
-        services::{Names, Stations},
-    },
-    model::Digest,
-};
 use anyhow::Result;
+use rackd_model::Digest;
+use rackd_protocol::link::{
+    rack::Position,
+    services::{Names, Stations},
+};
 use std::sync::Arc;
 
 impl Ledger {

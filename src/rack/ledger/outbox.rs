@@ -4,7 +4,7 @@ use super::{
     Refused,
     disk::{Load, Numbered},
 };
-use crate::model::{Fact, Happening, limits};
+use rackd_model::{Fact, Happening, limits};
 
 /// What strangers' facts may take on disk: the stated count at a usual size.
 const STRANGER_BYTES: u64 = 2 << 30;
@@ -38,8 +38,8 @@ impl Outbox {
         let body =
             serde_json::to_string(&fact).map_err(|error| Refused::Disk(error.to_string()))?;
         self.last += 1;
-        #[cfg(test)]
-        crate::simulation::witness(self.last);
+        #[cfg(feature = "simulation")]
+        rackd_model::simulation::witness(self.last);
         self.load = Load {
             facts: self.load.facts + 1,
             bytes: self.load.bytes + body.len() as u64,

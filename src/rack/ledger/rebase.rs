@@ -1,6 +1,6 @@
 //! Puts the rack's own facts back on top of what the region has sent.
 
-use crate::model::{Fact, Id, Label, Mac, Name, Node, View};
+use rackd_model::{Fact, Id, Label, Mac, Name, Node, View};
 use std::collections::HashMap;
 
 /// A node as the rack should see it.

@@ -2,11 +2,9 @@
 //! once, in order, beside whatever operators do.
 
 use super::*;
-use crate::{
-    link::rack::{Catalog, Position},
-    model::*,
-};
 use proptest::prelude::*;
+use rackd_model::*;
+use rackd_protocol::link::rack::{Catalog, Position};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug)]
@@ -141,7 +139,9 @@ async fn play(ledger: &mut Arc<Ledger>, region: &mut Region, folder: &Path, step
             ledger.apply(update, |_| true, |_, _| {}).await.unwrap();
         }
         Move::Crash => {
-            let acknowledged = lock(&ledger.outbox)
+            let acknowledged = ledger
+                .outbox
+                .lock()
                 .unwritten
                 .is_empty()
                 .then(|| seen(ledger));
@@ -174,7 +174,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(40))]
+    #![proptest_config(rackd_testing::seeded(40))]
 
     #[test]
     fn rack_and_region_agree_in_the_end(moves in moves()) {

@@ -3,16 +3,13 @@
 
 use super::shelf::Tag;
 use crate::{
-    link::services::{MIRROR_STATUS, PACKAGE, PackageWanted, UNFRAMED, Validators},
-    model::{Digest, Mirror},
-    rack::{
-        Rack,
-        uplink::{Connection, Route},
-    },
-    sync::lock,
+    Rack,
+    uplink::{Connection, Route},
 };
 use anyhow::{Context, Result, bail};
 use http_body_util::BodyExt;
+use rackd_model::{Digest, Mirror};
+use rackd_protocol::link::services::{MIRROR_STATUS, PACKAGE, PackageWanted, UNFRAMED, Validators};
 use std::{
     fs::File,
     sync::{Arc, Weak},
@@ -63,7 +60,7 @@ impl Rack {
         file: Mirror,
         wanted: PackageWanted,
     ) -> watch::Receiver<Flight> {
-        let mut flights = lock(&self.packages.flights);
+        let mut flights = self.packages.flights.lock();
         if let Some(flight) = flights.get(&key) {
             return flight.clone();
         }
@@ -83,7 +80,7 @@ impl Rack {
                 () = until_abandoned(&tell) => Ok(Flight::Failed("the mirror is silent".to_owned())),
             };
             // Whoever has heard the end and asks again must start afresh.
-            lock(&rack.packages.flights).remove(&key);
+            rack.packages.flights.lock().remove(&key);
             tell.send_replace(ending.unwrap_or_else(|error| Flight::Failed(format!("{error:#}"))));
             drop(tell);
             sleep(LINGER).await;
@@ -130,7 +127,7 @@ impl Rack {
         let key = Digest::of(wanted.url.as_bytes());
         let answer = timeout(SILENCE, region.open(PACKAGE, wanted)).await;
         let (head, mut body) = answer.context("the region stayed silent")??.into_parts();
-        lock(&self.packages.silent).remove(&file.origin());
+        self.packages.silent.lock().remove(&file.origin());
         let header = |name: &str| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
         match header(MIRROR_STATUS).as_deref() {
             Some("200") => {}

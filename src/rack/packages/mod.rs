@@ -5,18 +5,16 @@ mod fetch;
 mod shelf;
 
 use super::Rack;
-use crate::{
-    http::{Content, Turns, respond},
-    link::services::PackageWanted,
-    model::{Digest, Mirror},
-    sync::lock,
-};
 use axum::{
     body::{Body, Bytes},
     http::{HeaderMap, Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
 use fetch::{Arrival, Flight, Shared};
+use parking_lot::Mutex;
+use rackd_http::{Content, Turns, respond};
+use rackd_model::{Digest, Mirror};
+use rackd_protocol::link::services::PackageWanted;
 use shelf::{Shelf, Stored};
 use std::{
     collections::HashMap,
@@ -24,7 +22,7 @@ use std::{
     net::Ipv4Addr,
     os::unix::fs::FileExt,
     path::Path,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 use tokio::{
@@ -82,7 +80,7 @@ impl Rack {
             validators: validators.unwrap_or_default(),
         };
         let mut flight = self.flight(key, file.clone(), wanted);
-        let silent = lock(&self.packages.silent).get(&file.origin()).copied();
+        let silent = self.packages.silent.lock().get(&file.origin()).copied();
         let silent = silent.is_some_and(|since| since.elapsed() < SILENT);
         let patience = match &stored {
             Some(stored) if silent && file.is_package() && !stored.tag.missing => Duration::ZERO,
@@ -93,7 +91,10 @@ impl Rack {
         let answered = flight.wait_for(|it| !matches!(it, Flight::Asking));
         if timeout(patience, answered).await.is_err() {
             if !silent {
-                lock(&self.packages.silent).insert(file.origin(), Instant::now());
+                self.packages
+                    .silent
+                    .lock()
+                    .insert(file.origin(), Instant::now());
             }
         } else if !file.is_package() {
             let ended = flight.wait_for(|it| !matches!(it, Flight::Arriving(it) if !it.whole));
@@ -144,7 +145,7 @@ impl Rack {
 
 /// apt shows the status line, and not the body.
 fn refuse(status: StatusCode, reason: &str) -> Response {
-    let reason = crate::model::printable(reason, 400);
+    let reason = rackd_model::printable(reason, 400);
     let mut response = (status, format!("{reason}\n")).into_response();
     if let Ok(phrase) = hyper::ext::ReasonPhrase::try_from(reason) {
         response.extensions_mut().insert(phrase);

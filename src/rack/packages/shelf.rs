@@ -3,8 +3,11 @@
 //! A file is named by its URL's digest. It holds the content, then a [`Tag`] as
 //! JSON, that JSON's length and [`FORMAT`], so one rename stores all of it.
 
-use crate::{link::services::Validators, model::Digest, storage::private_folder, sync::lock};
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+use rackd_model::Digest;
+use rackd_protocol::link::services::Validators;
+use rackd_storage::private_folder;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashMap},
@@ -12,7 +15,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::SystemTime,
 };
 use tempfile::NamedTempFile;
@@ -101,14 +104,14 @@ impl Shelf {
     }
 
     pub fn set_limit(&self, bytes: u64) {
-        lock(&self.stock).limit = bytes;
+        self.stock.lock().limit = bytes;
         self.reserve(0);
     }
 
     /// Evicts until `bytes` more fit, and returns whether they do.
     fn reserve(&self, bytes: u64) -> bool {
         loop {
-            let mut stock = lock(&self.stock);
+            let mut stock = self.stock.lock();
             if stock.used + bytes <= stock.limit {
                 stock.used += bytes;
                 return true;
@@ -140,7 +143,7 @@ impl Shelf {
             if lacking == 0 {
                 return Ok(());
             }
-            let mut stock = lock(&self.stock);
+            let mut stock = self.stock.lock();
             ensure!(
                 lacking <= stock.used - bytes && self.evict(&mut stock),
                 "the rack's disk is nearly full; free some space there"
@@ -161,7 +164,7 @@ impl Shelf {
         file.read_exact_at(&mut tag, size).ok()?;
         // It only orders eviction after a restart.
         let _ = file.set_modified(SystemTime::now());
-        let mut stock = lock(&self.stock);
+        let mut stock = self.stock.lock();
         if let Some(bytes) = stock.take(key) {
             stock.add(key, bytes);
         }
@@ -195,7 +198,7 @@ struct Room(Arc<Shelf>, u64);
 
 impl Drop for Room {
     fn drop(&mut self) {
-        lock(&self.0.stock).used -= self.1;
+        self.0.stock.lock().used -= self.1;
     }
 }
 
@@ -203,7 +206,7 @@ impl Draft {
     fn make_room(&mut self, size: u64) -> Result<()> {
         let Room(shelf, reserved) = &mut self.room;
         let full = "it does not fit the rack's cache; raise `cache` under [packages]";
-        ensure!(size <= lock(&shelf.stock).limit, full);
+        ensure!(size <= shelf.stock.lock().limit, full);
         let more = size.next_multiple_of(BLOCK).saturating_sub(*reserved);
         if more > 0 {
             ensure!(shelf.reserve(more), full);
@@ -230,7 +233,7 @@ impl Draft {
         self.write(&[&tag[..], &u16::try_from(tag.len())?.to_be_bytes(), FORMAT].concat())?;
         self.file.as_file().sync_all()?;
         let Room(shelf, reserved) = &mut self.room;
-        let mut stock = lock(&shelf.stock);
+        let mut stock = shelf.stock.lock();
         self.file.persist(shelf.path(key))?;
         stock.used -= *reserved;
         stock.add(key, std::mem::take(reserved));

@@ -2,17 +2,14 @@
 //! without pause, and the other holds the request until it has granted a lease.
 
 use super::Rack;
-use crate::{
-    dhcp::{Copies, GRACE, Want},
-    link::peer::{Ask, Card, PEER_PATH, Signed, Tell},
-    model::{Id, Mac, Name, Node, State, Time, View, printable},
-    sync::lock,
-};
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Request, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
+use rackd_model::{Id, Mac, Name, Node, State, Time, View, printable};
+use rackd_net::dhcp::{Copies, GRACE, Want};
+use rackd_protocol::link::peer::{Ask, Card, PEER_PATH, Signed, Tell};
 use std::{
     collections::{BTreeSet, HashSet},
     net::SocketAddrV4,
@@ -65,7 +62,7 @@ impl Rack {
     pub(super) async fn keep_copying(self: Arc<Self>, name: Name) {
         let mut failures = 0;
         loop {
-            let card = lock(&self.peers.known).get(&name).map(|it| it.card.clone());
+            let card = self.peers.known.lock().get(&name).map(|it| it.card.clone());
             let Some(card) = card else {
                 sleep(RETRY).await;
                 continue;
@@ -85,7 +82,7 @@ impl Rack {
     }
 
     /// Tells whether it went well.
-    pub(in crate::rack) fn note_exchange(
+    pub(crate) fn note_exchange(
         &self,
         name: &Name,
         door: Option<SocketAddrV4>,
@@ -96,7 +93,7 @@ impl Rack {
             self.dhcp.leases().lost_touch(name);
         }
         let mut changed = false;
-        if let Some(peer) = lock(&self.peers.known).get_mut(name) {
+        if let Some(peer) = self.peers.known.lock().get_mut(name) {
             changed = peer.heard.as_ref().map(Result::is_ok) != Some(heard.is_ok());
             match &heard {
                 Ok(()) => peer.door = door,
@@ -114,7 +111,7 @@ impl Rack {
         heard.is_ok()
     }
 
-    pub(in crate::rack) async fn copy_from<F: Future<Output = Result<Signed>>>(
+    pub(crate) async fn copy_from<F: Future<Output = Result<Signed>>>(
         &self,
         name: &Name,
         card: &Card,
@@ -131,8 +128,8 @@ impl Rack {
         ensure!(tell.nonce == nonce, "its answer is to another request");
         ensure!(began.elapsed() <= LIMIT, "its answer came too late");
         let (now, took) = (Time::now(), began.elapsed());
-        #[cfg(test)]
-        let took = crate::simulation::now().map_or(took, |_| Duration::ZERO);
+        #[cfg(feature = "simulation")]
+        let took = rackd_model::simulation::now().map_or(took, |_| Duration::ZERO);
         self.dhcp
             .change_leases(|view, leases| leases.take_in(view, name, tell.copies, now - took, now));
 
@@ -143,7 +140,7 @@ impl Rack {
         });
         let granted: HashSet<_> = tell.granted.into_iter().filter(|_| abreast).collect();
         let over: HashSet<_> = tell.over.into_iter().collect();
-        if let Some(peer) = lock(&self.peers.known).get_mut(name)
+        if let Some(peer) = self.peers.known.lock().get_mut(name)
             && (&peer.granted, &peer.over) != (&granted, &over)
         {
             (peer.granted, peer.over) = (granted, over);
@@ -152,15 +149,15 @@ impl Rack {
         Ok(())
     }
 
-    pub(in crate::rack) async fn tell_peer(&self, ask: Signed) -> Result<Signed> {
+    pub(crate) async fn tell_peer(&self, ask: Signed) -> Result<Signed> {
         let (own, name) = (&self.settings.name, &ask.from);
-        let card = lock(&self.peers.known).get(name).map(|it| it.card.clone());
+        let card = self.peers.known.lock().get(name).map(|it| it.card.clone());
         let card = card.with_context(|| format!("the region has not introduced rack {name}"))?;
         let Ask { nonce, wants, jobs }: Ask<Vec<Want>> = ask.open(&card, own)?;
         let (mut news, deadline) = (self.peers.news.subscribe(), Instant::now() + HOLD);
         let quiet = || !self.dhcp.leases().has_news(&wants);
-        #[cfg(test)]
-        let quiet = || crate::simulation::now().is_none() && quiet();
+        #[cfg(feature = "simulation")]
+        let quiet = || rackd_model::simulation::now().is_none() && quiet();
         while quiet() && matches!(timeout_at(deadline, news.changed()).await, Ok(Ok(()))) {}
 
         // The peer may take over what this rack says it has given up.

@@ -7,20 +7,18 @@ use super::{
     Rack,
     ledger::{Ledger, Progress},
 };
-use crate::{
-    dhcp::{self, Accords},
-    link::peer::{Card, DOORS, Introduction},
-    model::{Digest, Id, Mac, Name, Node, Subnet, Time, View},
-    sync::lock,
-};
 use anyhow::{Result, anyhow, ensure};
+use parking_lot::Mutex;
+use rackd_model::{Digest, Id, Mac, Name, Node, Subnet, Time, View};
+use rackd_net::dhcp::{self, Accords};
+use rackd_protocol::link::peer::{Card, DOORS, Introduction};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     net::{Ipv4Addr, SocketAddrV4},
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
@@ -149,23 +147,24 @@ impl Peers {
     }
 
     pub fn get(&self, name: &Name) -> Option<Peer> {
-        lock(&self.known).get(name).cloned()
+        self.known.lock().get(name).cloned()
     }
 
     pub fn is_heard(&self, name: &Name) -> bool {
-        let known = lock(&self.known);
+        let known = self.known.lock();
         known.get(name).is_some_and(|it| it.heard == Some(Ok(())))
     }
 
     /// Whether a peer knows that a job is over, which the region may not have passed on.
     pub fn saw_end(&self, job: Id) -> bool {
-        lock(&self.known).values().any(|it| it.over.contains(&job))
+        self.known.lock().values().any(|it| it.over.contains(&job))
     }
 
     /// Where the machine at `ip` finds the other rack of its subnet.
     pub fn door(&self, view: &View, ip: Ipv4Addr) -> Option<SocketAddrV4> {
         let (_, subnet) = view.subnet_of(ip)?;
-        lock(&self.known)
+        self.known
+            .lock()
             .get(subnet.peer_of(&view.rack)?)?
             .door_on(subnet)
     }
@@ -180,7 +179,7 @@ impl Peers {
         let Some(name) = view.site.other_rack(&view.rack, node) else {
             return Writer::Here;
         };
-        let known = lock(&self.known);
+        let known = self.known.lock();
         let peer = known.get(name);
         let theirs = match (&node.grant, peer) {
             (Some(grant), _) if grant.rack == *name => true,
@@ -316,7 +315,7 @@ impl Rack {
         }
         self.ledger.seal(RECORD, next.clone()).await?;
         {
-            let mut known = lock(&self.peers.known);
+            let mut known = self.peers.known.lock();
             known.retain(|name, _| next.cards.contains_key(name));
             for (name, card) in &next.cards {
                 let peer = known.entry(name.clone());

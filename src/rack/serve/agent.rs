@@ -2,15 +2,15 @@
 
 use super::{Denial, Visitor};
 use crate::{
-    link::agent::{Enlistment, Order, Orders},
-    model::{Fact, Happening, Id, Identified, Inventory, Mac, Node, Time, Unknown, View, limits},
-    rack::{
-        Rack,
-        marks::{Mark, Report},
-        peer::Writer,
-        timeline::Step,
-    },
+    Rack,
+    marks::{Mark, Report},
+    peer::Writer,
+    timeline::Step,
 };
+use rackd_model::{
+    Fact, Happening, Id, Identified, Inventory, Mac, Node, Time, Unknown, View, limits,
+};
+use rackd_protocol::link::agent::{Enlistment, Order, Orders};
 use std::{sync::Arc, time::Duration};
 
 /// The same report within this time is an agent that missed its answer.

@@ -1,12 +1,10 @@
 //! The OS has started, and asks for its configuration or reports on it.
 
 use super::{Denial, Visitor, session};
-use crate::{
-    boot::{Part, Session, cloud_init, host_keys, ignition, template},
-    model::{ConfigFile, ConfigKind, Evidence, Happening, Id, Mac},
-    rack::{Rack, timeline::Step},
-};
+use crate::{Rack, timeline::Step};
 use bytes::Bytes;
+use rackd_boot::{Part, Session, cloud_init, host_keys, ignition, template};
+use rackd_model::{ConfigFile, ConfigKind, Evidence, Happening, Id, Mac};
 
 /// A request in one boot's private folder.
 #[derive(Clone, Copy)]

@@ -2,20 +2,18 @@
 
 use super::{Denial, Visitor, script::Asking, session};
 use crate::{
-    boot::script::grub_entry,
-    http::Content,
-    model::{
-        Blob, BootPath, Digest, Evidence, Fact, Happening, Image, Name, Payload, Task, Time, View,
-        printable,
-    },
-    rack::{
-        Rack,
-        ledger::Receipt,
-        timeline::{Item, Step, Told},
-    },
-    tftp::{Refusal, open_beneath},
+    Rack,
+    ledger::Receipt,
+    timeline::{Item, Step, Told},
 };
 use bytes::Bytes;
+use rackd_boot::script::grub_entry;
+use rackd_http::Content;
+use rackd_model::{
+    Blob, BootPath, Digest, Evidence, Fact, Happening, Image, Name, Payload, Task, Time, View,
+    printable,
+};
+use rackd_net::tftp::{Refusal, open_beneath};
 use std::{fs::File, sync::Arc};
 
 /// How much of a stranger's path is kept in a timeline.

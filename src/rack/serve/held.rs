@@ -4,13 +4,15 @@
 //! that connection's buffers too, which are most of what it costs.
 
 use super::orders::Waiting;
-use crate::{http::Pass, rack::Rack, sync::lock};
+use crate::Rack;
 use hyper::StatusCode;
+use parking_lot::Mutex;
+use rackd_http::Pass;
 use std::{
     future::{pending, poll_fn},
     io,
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::Poll,
 };
 use tokio::{io::AsyncWriteExt, net::TcpStream};
@@ -22,7 +24,7 @@ pub(super) struct Handover(Arc<Mutex<Option<Waiting>>>);
 impl Handover {
     /// It never returns: the request is answered by [`Rack::hold`].
     pub async fn leave<T>(&self, waiting: Waiting) -> T {
-        *lock(&self.0) = Some(waiting);
+        *self.0.lock() = Some(waiting);
         pending().await
     }
 
@@ -34,7 +36,7 @@ impl Handover {
         // A request runs only while its connection is polled, so none is left unnoticed.
         poll_fn(|context| match Pin::new(&mut *connection).poll(context) {
             Poll::Ready(ended) => Poll::Ready(ended.map(|()| None)),
-            Poll::Pending => match lock(&self.0).take() {
+            Poll::Pending => match self.0.lock().take() {
                 None => Poll::Pending,
                 waiting => Poll::Ready(Ok(waiting)),
             },

@@ -1,11 +1,9 @@
 //! Before an old Talos is erased, finds out whether its installer can then start.
 
 use super::{Denial, Visitor};
-use crate::{
-    boot::{Session, cmdline, script::passable, template},
-    model::{ATTEMPTS, Boot, Dialect, Grant, Id, Inventory, Mac, Profile},
-    rack::Rack,
-};
+use crate::Rack;
+use rackd_boot::{Session, cmdline, script::passable, template};
+use rackd_model::{ATTEMPTS, Boot, Dialect, Grant, Id, Inventory, Mac, Profile};
 
 /// Why the installer could not start.
 #[derive(Debug, thiserror::Error)]

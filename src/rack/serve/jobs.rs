@@ -2,14 +2,14 @@
 //! reports. No job leaves the rack before its attempt is on disk.
 
 use super::{Denial, Visitor};
-use crate::{
-    boot::{Part, Session, cloud_init},
-    link::agent::{Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed},
-    model::{
-        Boot, ConfigKind, Disk, DiskId, Erase, Fact, Firmware, Fitting, Grant, Happening, Id,
-        Inventory, Name, Node, Payload, ShimLevels, Target, Task, View, printable,
-    },
-    rack::{Rack, peer::Writer, timeline::Step},
+use crate::{Rack, peer::Writer, timeline::Step};
+use rackd_boot::{Part, Session, cloud_init};
+use rackd_model::{
+    Boot, ConfigKind, Disk, DiskId, Erase, Fact, Firmware, Fitting, Grant, Happening, Id,
+    Inventory, Name, Node, Payload, ShimLevels, Target, Task, View, printable,
+};
+use rackd_protocol::link::agent::{
+    Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed,
 };
 use std::sync::Arc;
 

@@ -11,17 +11,15 @@ mod orders;
 mod own_disk;
 mod request;
 mod script;
-#[cfg(test)]
+#[cfg(feature = "simulation")]
 pub mod simulated;
 mod tftp;
 mod web;
 
 use super::{Rack, marks::Mark, timeline::Step};
-use crate::{
-    boot::Session,
-    interfaces::neighbour,
-    model::{DhcpMode, Id, Mac, Node, State, Time, View},
-};
+use rackd_boot::Session;
+use rackd_model::{DhcpMode, Id, Mac, Node, State, Time, View};
+use rackd_net::interfaces::neighbour;
 use std::{
     net::{Ipv4Addr, SocketAddrV4},
     sync::Arc,

@@ -1,11 +1,9 @@
 //! What a waiting agent is told to do.
 
 use super::{Denial, Visitor, agent::not_its_address};
-use crate::{
-    link::agent::{Order, Orders, POLL_HOLD, Poll},
-    model::{Mac, Node, State},
-    rack::{Rack, marks::Mark, peer::Writer, timeline::Step},
-};
+use crate::{Rack, marks::Mark, peer::Writer, timeline::Step};
+use rackd_model::{Mac, Node, State};
+use rackd_protocol::link::agent::{Order, Orders, POLL_HOLD, Poll};
 use tokio::time::{Instant, timeout_at};
 
 /// An agent that has asked for its next orders.

@@ -6,18 +6,16 @@
 
 use super::Visitor;
 use crate::{
-    boot::{
-        next::{self, Reason},
-        script::Action,
-    },
-    model::{BootPath, Dialect, Loader, Mac, Time},
-    rack::{
-        Rack,
-        marks::Mark,
-        peer::Writer,
-        timeline::{Step, Told},
-    },
+    Rack,
+    marks::Mark,
+    peer::Writer,
+    timeline::{Step, Told},
 };
+use rackd_boot::{
+    next::{self, Reason},
+    script::Action,
+};
+use rackd_model::{BootPath, Dialect, Loader, Mac, Time};
 use std::time::Duration;
 
 /// A slow server's self-test.

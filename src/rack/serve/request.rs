@@ -1,13 +1,15 @@
 //! Reads the body of a machine's HTTP request within bounds, and words a refusal.
 
 use super::{Denial, Visitor, web::PATIENCE};
-use crate::{api::Code, http::read_body, model::limits};
 use axum::{
     body::{Body, Bytes},
     http::StatusCode,
     response::{IntoResponse, Response},
 };
 use hyper::body::Incoming;
+use rackd_http::read_body;
+use rackd_model::limits;
+use rackd_protocol::api::Code;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 

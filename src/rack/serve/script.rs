@@ -2,22 +2,20 @@
 
 use super::{Denial, Visitor};
 use crate::{
-    boot::{
-        Session, cmdline,
-        next::{self, Next, Reason},
-        script::{Action, Script, passable},
-    },
-    model::{
-        Blob, Boot, BootPath, Deployment, DhcpMode, Dialect, Fact, Happening, Id, Image, Mac, Name,
-        Node, Platform, State, Time, View,
-    },
-    rack::{
-        Rack,
-        ledger::Receipt,
-        marks::Mark,
-        peer::Writer,
-        timeline::{Step, Told},
-    },
+    Rack,
+    ledger::Receipt,
+    marks::Mark,
+    peer::Writer,
+    timeline::{Step, Told},
+};
+use rackd_boot::{
+    Session, cmdline,
+    next::{self, Next, Reason},
+    script::{Action, Script, passable},
+};
+use rackd_model::{
+    Blob, Boot, BootPath, Deployment, DhcpMode, Dialect, Fact, Happening, Id, Image, Mac, Name,
+    Node, Platform, State, Time, View,
 };
 use std::time::Duration;
 

@@ -2,19 +2,19 @@
 //! that records a fact waits until the simulation flushes the ledger.
 
 use super::Visitor;
-use crate::{
+use crate::{Rack, Settings, commands::Desk};
+use anyhow::Context;
+use rackd_model::{Blob, Dialect, Id, Mac, Name, Node, Platform, Time};
+use rackd_net::dhcp::Decision;
+use rackd_protocol::{
     api::{Accept, Deploy, Error, Selection},
-    dhcp::Decision,
     link::{
         agent::{Attempt, Claim, Enlistment, Finish, Job, Orders, Progress},
         peer::{Card, Introduction},
         rack::{Facts, Poll, Position, Recall, Update},
     },
-    model::{Blob, Dialect, Id, Mac, Name, Node, Platform, Time},
-    rack::{Rack, Settings, commands::Desk},
-    storage::{Blobs, private_folder},
 };
-use anyhow::Context;
+use rackd_storage::{Blobs, private_folder};
 use std::{net::Ipv4Addr, path::Path, sync::Arc};
 
 #[derive(Debug)]

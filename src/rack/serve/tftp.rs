@@ -1,19 +1,14 @@
 //! The TFTP door. The operator's folder is its root, with rackd's own paths on top.
 
 use super::{Denial, files::Found};
-use crate::{
-    http::Content,
-    model::Time,
-    rack::{Rack, timeline::Step},
-    tftp::{Body, Ending, Opened, Ready, Refusal, Request, Transfer},
-};
+use crate::{Rack, timeline::Step};
+use rackd_http::Content;
+use rackd_model::Time;
+use rackd_net::tftp::{Body, Ending, Opened, Ready, Refusal, Request, Transfer};
 use std::sync::{Arc, atomic::Ordering};
 
 impl Rack {
-    pub(in crate::rack) fn open_tftp(
-        self: Arc<Self>,
-        request: &Request,
-    ) -> Result<Opened, Refusal> {
+    pub(crate) fn open_tftp(self: Arc<Self>, request: &Request) -> Result<Opened, Refusal> {
         let visitor = self.visitor(&request.interface, request.server, *request.client.ip());
         let found = self.find_file(&visitor, &request.path, Some(&request.path), false);
         let Found {

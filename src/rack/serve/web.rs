@@ -8,15 +8,8 @@ use super::{
     request::{Refusal, read, read_json},
 };
 use crate::{
-    boot::Part,
-    http::{Content, Direct, Gate, Outlet, accept, respond},
-    link::agent::{CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, PROGRESS_PATH, TIME_PATH},
-    model::{BootPath, Time, limits},
-    rack::{
-        Rack,
-        timeline::{Item, Step},
-    },
-    tftp::tidy,
+    Rack,
+    timeline::{Item, Step},
 };
 use axum::{
     Json,
@@ -27,6 +20,13 @@ use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::resource::{Resource, getrlimit};
 use percent_encoding::percent_decode_str;
+use rackd_boot::Part;
+use rackd_http::{Content, Direct, Gate, Outlet, accept, respond};
+use rackd_model::{BootPath, Time, limits};
+use rackd_net::tftp::tidy;
+use rackd_protocol::link::agent::{
+    CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, PROGRESS_PATH, TIME_PATH,
+};
 use std::{
     convert::Infallible,
     net::{IpAddr, SocketAddrV4},
@@ -56,7 +56,7 @@ static CONNECTIONS: LazyLock<usize> = LazyLock::new(|| {
 });
 
 impl Rack {
-    pub(in crate::rack) async fn serve_http(
+    pub(crate) async fn serve_http(
         self: Arc<Self>,
         listener: TcpListener,
         interface: Arc<str>,
@@ -194,7 +194,7 @@ impl Rack {
                 }
                 Ok(answer?)
             }
-            (None, true) if path == crate::link::peer::PEER_PATH[1..] => {
+            (None, true) if path == rackd_protocol::link::peer::PEER_PATH[1..] => {
                 let told = self.tell_peer(read_json(&visitor, body).await?).await;
                 Ok(
                     Json(told.map_err(|error| Denial::Forbidden(format!("{error:#}")))?)

@@ -1,20 +1,17 @@
 //! Follows the names of the whole site, and the other racks' addresses. They
 //! are kept on disk, so they outlast both the link and a restart.
 
-use crate::{
-    link::services::{NAMES, Names, NamesPoll},
-    model::Directory,
-    rack::{Rack, uplink::Connection},
-    sync::write,
-};
+use crate::{Rack, uplink::Connection};
 use anyhow::Result;
+use rackd_model::Directory;
+use rackd_protocol::link::services::{NAMES, Names, NamesPoll};
 use std::{sync::Arc, time::Duration};
 
 /// After a failure, such as a region that is older than the rack.
 const RETRY: Duration = Duration::from_secs(5);
 
 impl Rack {
-    pub(in crate::rack) async fn load_names(self: &Arc<Self>) -> Result<()> {
+    pub(crate) async fn load_names(self: &Arc<Self>) -> Result<()> {
         if let Some(names) = self.ledger.names().await? {
             self.take_names(names);
         }
@@ -23,7 +20,7 @@ impl Rack {
     }
 
     /// It never fails, since names are no reason to drop the link.
-    pub(in crate::rack) async fn keep_names(self: &Arc<Self>, region: &Connection) -> Result<()> {
+    pub(crate) async fn keep_names(self: &Arc<Self>, region: &Connection) -> Result<()> {
         let mut station = self.services.station.subscribe();
         loop {
             let own = station.borrow_and_update().clone();
@@ -60,14 +57,14 @@ impl Rack {
         if names.whole {
             let mut fresh = Directory::default();
             lay_over(&mut fresh);
-            *write(&self.services.directory) = fresh;
+            *self.services.directory.write() = fresh;
         } else {
-            lay_over(&mut write(&self.services.directory));
+            lay_over(&mut self.services.directory.write());
         }
         if let Some(mut stations) = names.stations {
             let own = self.services.station.borrow().clone();
             stations.racks.insert(self.settings.name.clone(), own);
-            write(&self.ledger.shared_view()).stations = stations.racks;
+            self.ledger.shared_view().write().stations = stations.racks;
             self.review_services(&self.ledger.view());
         }
     }

@@ -1,11 +1,8 @@
 //! Which machine has which name. A name comes from an operator or from a MAC,
 //! never from what a DHCP client calls itself.
 
-use crate::{
-    dhcp,
-    dns::Machines,
-    model::{DhcpMode, Directory, Label, Mac, Node, State, Time, View},
-};
+use rackd_model::{DhcpMode, Directory, Label, Mac, Node, State, Time, View};
+use rackd_net::{dhcp, dns::Machines};
 use std::net::Ipv4Addr;
 
 pub struct Live<'a> {
@@ -29,7 +26,7 @@ impl Live<'_> {
     fn may_still_have(&self, ip: Ipv4Addr) -> bool {
         let leased = self.dhcp.leases().lease(ip, self.now).is_some();
         let kept = self.view.nodes.by_ip(ip).is_some();
-        let only_here = |(_, subnet): (_, &crate::model::Subnet)| {
+        let only_here = |(_, subnet): (_, &rackd_model::Subnet)| {
             subnet.dhcp == DhcpMode::Serve && subnet.racks.len() == 1
         };
         !leased && !kept && !self.view.subnet_of(ip).is_some_and(only_here)

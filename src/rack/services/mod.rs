@@ -6,21 +6,23 @@ mod directory;
 mod machines;
 
 use super::Rack;
-use crate::{
+use machines::Live;
+use parking_lot::{Mutex, RwLock};
+use rackd_model::{Directory, Service, Site, Station, Time, View};
+use rackd_net::{
     dns::{self, Decision, Zones},
     interfaces::{Interface, Transport, port_holder},
-    link::agent::Clock,
-    model::{Directory, Service, Site, Station, Time, View},
-    ntp::{self, Reading, RegionClock},
-    sync::{lock, read, write},
 };
-use machines::Live;
+use rackd_protocol::{
+    link::agent::Clock,
+    ntp::{self, Reading, RegionClock},
+};
 use socket2::{Domain, Socket, Type};
 use std::{
     collections::HashMap,
     io,
     net::{Ipv4Addr, SocketAddr, SocketAddrV4},
-    sync::{Arc, Mutex, RwLock, Weak, atomic::Ordering},
+    sync::{Arc, Weak, atomic::Ordering},
     time::{Duration, Instant, SystemTime},
 };
 use tokio::{net::UdpSocket, sync::watch};
@@ -66,11 +68,15 @@ impl Services {
 
     pub fn heard_region(&self, theirs: Time, round_trip: Duration) {
         let theirs = SystemTime::UNIX_EPOCH + Duration::from_millis(theirs.0);
-        lock(&self.region_clock).heard(theirs, round_trip, Instant::now());
+        self.region_clock
+            .lock()
+            .heard(theirs, round_trip, Instant::now());
     }
 
     pub fn time(&self) -> Reading {
-        lock(&self.region_clock).read(ntp::kernel_error(), SystemTime::now(), Instant::now())
+        self.region_clock
+            .lock()
+            .read(ntp::kernel_error(), SystemTime::now(), Instant::now())
     }
 
     pub fn dns_counts(&self) -> &dns::Counts {
@@ -79,7 +85,7 @@ impl Services {
 
     /// Why a service does not listen somewhere.
     pub fn errors(&self) -> Vec<(Service, String)> {
-        let sockets = lock(&self.sockets);
+        let sockets = self.sockets.lock();
         let open = sockets.open.iter();
         let mut errors: Vec<_> = open
             .filter_map(|(place, it)| Some((place.0, it.as_ref().err()?.clone())))
@@ -92,7 +98,7 @@ impl Services {
 impl Rack {
     fn decide_dns(&self, packet: &[u8], client: Ipv4Addr, transport: Transport) -> Decision {
         let view = self.ledger.view();
-        let (zones, directory) = (read(&self.services.zones), read(&self.services.directory));
+        let (zones, directory) = (self.services.zones.read(), self.services.directory.read());
         let machines = Live {
             view: &view,
             directory: &directory,
@@ -106,7 +112,7 @@ impl Rack {
     pub(super) fn review_services(self: &Arc<Self>, view: &View) {
         let serial = (Time::now().0 / 1000) as u32;
         let zones = Zones::of_rack(&view.site, &view.rack, &view.stations, serial);
-        *write(&self.services.zones) = zones;
+        *self.services.zones.write() = zones;
         self.listen(&view.site);
         let packages = view.site.services.packages.as_ref();
         self.packages
@@ -115,7 +121,7 @@ impl Rack {
     }
 
     pub(super) fn serve_names_and_time_on(self: &Arc<Self>, admin: Vec<Interface>) {
-        lock(&self.services.sockets).admin = admin;
+        self.services.sockets.lock().admin = admin;
         self.listen(&self.ledger.view().site);
         self.publish_station();
     }
@@ -124,7 +130,9 @@ impl Rack {
     fn publish_station(self: &Arc<Self>) {
         let own = self.services.station.borrow().clone();
         if self.ledger.view().stations.get(&self.settings.name) != Some(&own) {
-            write(&self.ledger.shared_view())
+            self.ledger
+                .shared_view()
+                .write()
                 .stations
                 .insert(self.settings.name.clone(), own);
             self.review_services(&self.ledger.view());
@@ -147,7 +155,7 @@ impl Rack {
     }
 
     fn listen(self: &Arc<Self>, site: &Site) {
-        let Sockets { admin, open } = &mut *lock(&self.services.sockets);
+        let Sockets { admin, open } = &mut *self.services.sockets.lock();
         let (mut before, mut station) = (std::mem::take(open), Station::default());
         let places = admin
             .iter()

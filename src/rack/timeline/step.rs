@@ -1,16 +1,16 @@
 //! The typed outcome of one packet or request, and how it reads.
 
-use crate::{
-    api::{Stage, Transfer},
-    boot::{
-        Part,
-        next::{Lack, Reason},
-    },
+use rackd_boot::{
+    Part,
+    next::{Lack, Reason},
+};
+use rackd_http::Sent;
+use rackd_model::{Dialect, Name};
+use rackd_net::{
     dhcp::{self, Outcome},
-    http::Sent,
-    model::{Dialect, Name},
     tftp::{self, Ending},
 };
+use rackd_protocol::api::{Stage, Transfer};
 use std::fmt;
 
 /// Something that a machine fetched.

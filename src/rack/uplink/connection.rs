@@ -1,18 +1,18 @@
 //! One HTTP/2 connection to the region, and calls over it.
 
-use crate::{
-    api,
-    link::{
-        PING_INTERVAL, PING_TIMEOUT, UNSENT_BYTES,
-        trust::{FILES_PROTOCOL, LINK_NAME, PinnedAuthority, crypto},
-    },
-    model::{Digest, Invalid, Rate, serde_as_text},
-};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, Response, Uri, body::Incoming, client::conn::http2, header};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rackd_model::{Digest, Invalid, Rate, serde_as_text};
+use rackd_protocol::{
+    api,
+    link::{
+        PING_INTERVAL, PING_TIMEOUT, UNSENT_BYTES,
+        trust::{FILES_PROTOCOL, LINK_NAME, PinnedAuthority, crypto},
+    },
+};
 use rustls::{
     ClientConfig,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName},
@@ -106,7 +106,7 @@ impl fmt::Display for RegionUrl {
 }
 
 serde_as_text!(RegionUrl);
-crate::model::schema::text_schema!(
+rackd_model::text_schema!(
     RegionUrl,
     "Where a region listens, like `https://10.10.0.10:7443`.",
     "pattern": "^https://[^/@?]+/?$",

@@ -5,18 +5,16 @@ use super::{
     connection::{Connection, Purpose, RegionUrl},
     identity::Identity,
 };
-use crate::{
-    link::rack::BLOBS,
-    model::{Blob, Rate},
-    rack::{Rack, cache::SMALL},
-    storage::Intake,
-    sync::lock,
-};
+use crate::{Rack, cache::SMALL};
 use anyhow::{Context, Result, ensure};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use rackd_model::{Blob, Rate};
+use rackd_protocol::link::rack::BLOBS;
+use rackd_storage::Intake;
 use std::{
     io::ErrorKind,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 use tokio::{task::block_in_place, time::timeout};
@@ -61,7 +59,7 @@ impl Throttle {
         let Some(rate) = self.rate else { return };
         let cost = Duration::from_secs_f64(bytes as f64 / rate.bytes() as f64);
         let until = {
-            let mut paid = lock(&self.paid_until);
+            let mut paid = self.paid_until.lock();
             *paid = (*paid + SLACK).max(Instant::now()) - SLACK + cost;
             *paid
         };
@@ -80,12 +78,12 @@ struct Lane<'a> {
 
 impl Rack {
     /// `None` while the link is down.
-    pub(in crate::rack) fn route(&self) -> Option<Route> {
+    pub(crate) fn route(&self) -> Option<Route> {
         let route = self.uplink.route.borrow().clone();
         route.filter(|route| !route.ended.is_cancelled())
     }
 
-    pub(in crate::rack) async fn dial_for_files(&self, route: &Route) -> Result<Connection> {
+    pub(crate) async fn dial_for_files(&self, route: &Route) -> Result<Connection> {
         match &route.to {
             Source::Own(link) => Ok(link.clone()),
             Source::Remote(url, identity) => {
@@ -97,7 +95,7 @@ impl Rack {
 
     /// Small files travel beside the larger ones, so that a new configuration
     /// never waits behind a disk image.
-    pub(in crate::rack) async fn keep_fetching(self: Arc<Self>) {
+    pub(crate) async fn keep_fetching(self: Arc<Self>) {
         let mut routes = self.uplink.route.subscribe();
         loop {
             let route = routes.borrow_and_update().clone();

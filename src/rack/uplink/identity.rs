@@ -2,15 +2,13 @@
 //! it renews them.
 
 use super::connection::{Connection, Purpose, RegionUrl};
-use crate::{
-    link::{
-        rack::{JOIN, Join, Joined, RENEW},
-        trust::JoinToken,
-    },
-    model::{Digest, Secret, Time},
-    rack::Rack,
-};
+use crate::Rack;
 use anyhow::{Context, Result, ensure};
+use rackd_model::{Digest, Secret, Time};
+use rackd_protocol::link::{
+    rack::{JOIN, Join, Joined, RENEW},
+    trust::JoinToken,
+};
 use rcgen::{CertificateParams, KeyPair};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
@@ -68,7 +66,7 @@ impl Rack {
             .join_token_file
             .as_ref()
             .context(advice.clone())?;
-        let text = crate::storage::read_text(path, TOKEN_FILE_BYTES)
+        let text = rackd_storage::read_text(path, TOKEN_FILE_BYTES)
             .with_context(|| format!("{advice}; cannot read {}", path.display()))?;
         let token: JoinToken = text.parse().with_context(|| path.display().to_string())?;
         ensure!(

@@ -1,11 +1,9 @@
 //! Has the region introduce a rack to those that share its subnets.
 
 use super::{Rack, connection::Connection};
-use crate::{
-    link::peer::{Card, MEET},
-    model::Split,
-};
 use anyhow::Result;
+use rackd_model::Split;
+use rackd_protocol::link::peer::{Card, MEET};
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 

@@ -14,18 +14,14 @@ pub use download::{Route, Throttle};
 pub use sounding::Sounding;
 
 use super::Rack;
-use crate::{
-    api::{self, Code, Link},
-    storage::Blobs,
-};
 use anyhow::{Context, Result};
 use connection::Purpose;
 use download::Source;
 use identity::Identity;
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use parking_lot::Mutex;
+use rackd_protocol::api::{self, Code, Link};
+use rackd_storage::Blobs;
+use std::{sync::Arc, time::Duration};
 use tokio::{
     io::DuplexStream,
     sync::watch,

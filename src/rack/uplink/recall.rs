@@ -2,12 +2,10 @@
 //! replaces the rack's.
 
 use super::connection::Connection;
-use crate::{
-    link::rack::{News, Position, RECALL, Recall, Update},
-    model::Node,
-    rack::Rack,
-};
+use crate::Rack;
 use anyhow::Result;
+use rackd_model::Node;
+use rackd_protocol::link::rack::{News, Position, RECALL, Recall, Update};
 use std::collections::HashMap;
 
 /// With the largest inventories, this many still fit into one request.
@@ -37,7 +35,7 @@ impl Rack {
     }
 
     /// The first makes way for the nodes in the others.
-    pub(in crate::rack) async fn recalls(
+    pub(crate) async fn recalls(
         &self,
         have: Position,
         whole: &Update,

@@ -5,13 +5,11 @@
 //! holds up everything behind it.
 
 use super::connection::{Connection, Purpose, RegionUrl};
-use crate::{
-    link::rack::{ECHO, ECHO_BYTES},
-    model::Digest,
-    rack::Rack,
-};
+use crate::Rack;
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
+use rackd_model::Digest;
+use rackd_protocol::link::rack::{ECHO, ECHO_BYTES};
 use std::{
     io,
     time::{Duration, Instant},
@@ -42,7 +40,7 @@ pub enum Sounding {
 impl Rack {
     /// One for each of the region's addresses; none before the rack has joined,
     /// or with the region in this process.
-    pub(in crate::rack) async fn sound_paths(&self) -> Vec<(RegionUrl, Sounding)> {
+    pub(crate) async fn sound_paths(&self) -> Vec<(RegionUrl, Sounding)> {
         let Ok(Some(identity)) = self.identity().await else {
             return Vec::new();
         };

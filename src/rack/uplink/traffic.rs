@@ -1,14 +1,13 @@
 //! What passes over an open link: updates down, facts up, and heartbeats.
 
 use super::{Connection, Path, RegionUrl};
-use crate::{
+use crate::Rack;
+use anyhow::Result;
+use rackd_model::{Happening, Id, Time};
+use rackd_protocol::{
     api::Link,
     link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, clock_lead},
-    model::{Happening, Id, Time},
-    rack::Rack,
-    sync::lock,
 };
-use anyhow::Result;
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -35,14 +34,16 @@ impl Rack {
             let update = self.unless_ahead(region, poll.have, &mut news, &mut told);
             if let Some(update) = update.await? {
                 let rack = self.clone();
-                let stock = move |view: &_, update: &crate::link::rack::Update| match update.catalog
-                {
-                    Some(_) => {
-                        rack.cache.review(view);
-                        rack.review_services(view);
-                    }
-                    None => rack.cache.provide_for(view, &update.nodes),
-                };
+                let stock =
+                    move |view: &_, update: &rackd_protocol::link::rack::Update| match update
+                        .catalog
+                    {
+                        Some(_) => {
+                            rack.cache.review(view);
+                            rack.review_services(view);
+                        }
+                        None => rack.cache.provide_for(view, &update.nodes),
+                    };
                 let rack = self.clone();
                 let is_whole = move |image: &_| rack.cache.is_whole(image);
                 let adopted = update.nodes.iter().filter(|node| node.adopted);
@@ -52,7 +53,7 @@ impl Rack {
                 unstored = stored
                     .err()
                     .map(|error| format!("cannot store what the region sent: {error:#}"));
-                let before = std::mem::replace(&mut *lock(&self.uplink.unstored), unstored.clone());
+                let before = std::mem::replace(&mut *self.uplink.unstored.lock(), unstored.clone());
                 if let Some(error) = unstored.as_ref().filter(|_| unstored != before) {
                     tracing::error!("{error}");
                 }
@@ -87,10 +88,10 @@ impl Rack {
         }
     }
 
-    pub(in crate::rack) fn disk_error(&self) -> Option<String> {
+    pub(crate) fn disk_error(&self) -> Option<String> {
         let unwritten = self.ledger.progress().borrow().failure.clone();
         let unwritten = unwritten.map(|error| format!("cannot store facts: {error}"));
-        unwritten.or_else(|| lock(&self.uplink.unstored).clone())
+        unwritten.or_else(|| self.uplink.unstored.lock().clone())
     }
 
     /// Sends facts in order. They stay in the outbox until an update shows them.

@@ -6,12 +6,10 @@ use super::{
     diagnosis::{Diagnosis, PACKET_PATIENCE},
     silence, system,
 };
-use crate::{
-    api::Stage,
-    dhcp::{BootFile, ClientKind, Nak, NoBoot, Outcome, Report, Shortage},
-    model::State,
-    rack::timeline::{Entry, Item, Step},
-};
+use crate::timeline::{Entry, Item, Step};
+use rackd_model::State;
+use rackd_net::dhcp::{BootFile, ClientKind, Nak, NoBoot, Outcome, Report, Shortage};
+use rackd_protocol::api::Stage;
 
 pub fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     let telling = telling(boot);

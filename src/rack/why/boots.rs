@@ -4,11 +4,9 @@
 //! after what followed it. So a boot is judged by the furthest phase that it
 //! reached, never by its last entry.
 
-use crate::{
-    dhcp::{ClientKind, Outcome, Report},
-    model::{Dialect, Loader, Mac, Time},
-    rack::timeline::{Entry, Item, Step, Told},
-};
+use crate::timeline::{Entry, Item, Step, Told};
+use rackd_model::{Dialect, Loader, Mac, Time};
+use rackd_net::dhcp::{ClientKind, Outcome, Report};
 use std::time::Duration;
 
 /// Firmware that tries one NIC after another gets through them in this time.

@@ -5,12 +5,10 @@ use super::{
     boots::{self, Phase},
     judge,
 };
-use crate::{
-    api::{BootGroup, BootingMachine},
-    dhcp::{ClientKind, Outcome},
-    model::{DhcpMode, Mac, State, Time},
-    rack::{Rack, timeline::Step},
-};
+use crate::{Rack, timeline::Step};
+use rackd_model::{DhcpMode, Mac, State, Time};
+use rackd_net::dhcp::{ClientKind, Outcome};
+use rackd_protocol::api::{BootGroup, BootingMachine};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -21,7 +19,7 @@ use std::{
 const LATELY: Duration = Duration::from_secs(30 * 60);
 
 impl Rack {
-    pub(in crate::rack) fn census(&self) -> Vec<BootGroup> {
+    pub(crate) fn census(&self) -> Vec<BootGroup> {
         let now = Time::now();
         let (missing, interfaces) = (self.cache.missing(), self.network.status());
         let link = self.uplink.state().link;

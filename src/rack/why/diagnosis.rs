@@ -1,10 +1,8 @@
 //! What a judge finds, and how long each kind of silence may last.
 
-use crate::{
-    api::{Stage, Verdict},
-    model::Time,
-    rack::timeline::Entry,
-};
+use crate::timeline::Entry;
+use rackd_model::Time;
+use rackd_protocol::api::{Stage, Verdict};
 use std::time::Duration;
 
 /// Firmware collects offers for up to 8 s, and TFTP gives up after 6 s.

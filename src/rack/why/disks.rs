@@ -5,7 +5,9 @@ use super::{
     diagnosis::{Diagnosis, KERNEL_PATIENCE, PACKET_PATIENCE},
     system,
 };
-use crate::{api::Stage, model::State, rack::timeline::Entry};
+use crate::timeline::Entry;
+use rackd_model::State;
+use rackd_protocol::api::Stage;
 
 /// A working agent is heard every few seconds.
 pub fn working(entry: &Entry, doing: &str) -> Diagnosis {

@@ -6,12 +6,10 @@ use super::{
     diagnosis::{Diagnosis, KERNEL_PATIENCE, LOADER_PATIENCE, PACKET_PATIENCE},
     system, transfers,
 };
-use crate::{
-    api::Stage,
-    boot::next::{Lack, Reason},
-    model::{Arch, Image, Loader, Payload},
-    rack::timeline::{Entry, Item, Step, Told},
-};
+use crate::timeline::{Entry, Item, Step, Told};
+use rackd_boot::next::{Lack, Reason};
+use rackd_model::{Arch, Image, Loader, Payload};
+use rackd_protocol::api::Stage;
 
 /// A loader was asked for, and has shown no sign of running.
 pub fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {

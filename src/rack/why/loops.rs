@@ -5,12 +5,10 @@ use super::{
     boots::{Boot, Phase},
     diagnosis::{Diagnosis, Outlook},
 };
-use crate::{
-    api::Stage,
-    boot::next::Reason,
-    model::{Dialect, Evidence},
-    rack::timeline::{Step, Told},
-};
+use crate::timeline::{Step, Told};
+use rackd_boot::next::Reason;
+use rackd_model::{Dialect, Evidence};
+use rackd_protocol::api::Stage;
 use std::time::Duration;
 
 /// Boots further apart than a slow server's self-test are separate events.
@@ -45,7 +43,7 @@ pub fn judge(case: &Case<'_>, boots: &[Boot<'_>], found: Diagnosis) -> Diagnosis
             "Repair the system on its disk, or accept the machine and deploy it.",
         ),
         Some(Told::LocalDisk(Reason::Deployed))
-            if failed >= FAILED_BOOTS && case.state() == Some(crate::model::State::Deploying) =>
+            if failed >= FAILED_BOOTS && case.state() == Some(rackd_model::State::Deploying) =>
         {
             (
                 failed,

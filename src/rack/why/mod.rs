@@ -26,12 +26,10 @@ use super::{
     cache::Arrival,
     timeline::{Entry, Step, Told},
 };
-use crate::{
-    api::{InterfaceStatus, Link, Stage, Verdict, Why},
-    model::{Blob, Deployment, Explanation, Happening, Mac, Node, State, Time, View},
-};
 use boots::{Boot, Phase};
 use diagnosis::Outlook;
+use rackd_model::{Blob, Deployment, Explanation, Happening, Mac, Node, State, Time, View};
+use rackd_protocol::api::{InterfaceStatus, Link, Stage, Verdict, Why};
 
 /// The code of a failure that the timeline does not explain.
 const UNEXPLAINED: &str = "deployment_failed";

@@ -1,10 +1,8 @@
 //! Turns a timeline's entries into the rows that an operator reads.
 
-use crate::{
-    api::{Moment, Stage},
-    dhcp::{Outcome, Report},
-    rack::timeline::{Entry, Step},
-};
+use crate::timeline::{Entry, Step};
+use rackd_net::dhcp::{Outcome, Report};
+use rackd_protocol::api::{Moment, Stage};
 use std::time::Duration;
 
 /// Repeats that span more than this get a second row, at the time of the last.

@@ -5,10 +5,8 @@ use super::{
     diagnosis::{Diagnosis, KERNEL_PATIENCE, SLOW_PATIENCE},
     system, transfers,
 };
-use crate::{
-    api::{Stage, Why},
-    model::{Mac, State},
-};
+use rackd_model::{Mac, State};
+use rackd_protocol::api::{Stage, Why};
 use std::cmp::Reverse;
 
 /// A card's ports, and often its BMC, are numbered within this distance.

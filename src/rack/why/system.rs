@@ -6,13 +6,10 @@ use super::{
     diagnosis::{Diagnosis, KERNEL_PATIENCE, PACKET_PATIENCE, SLOW_PATIENCE},
     disks, loading, transfers,
 };
-use crate::{
-    api::Stage,
-    boot::Part,
-    link::agent::POLL_HOLD,
-    model::{Evidence, State},
-    rack::timeline::{Entry, Item, Step, Told},
-};
+use crate::timeline::{Entry, Item, Step, Told};
+use rackd_boot::Part;
+use rackd_model::{Evidence, State};
+use rackd_protocol::{api::Stage, link::agent::POLL_HOLD};
 use std::time::Duration;
 
 /// A waiting agent is heard once in each hold; this allows for two lost polls.

@@ -1,14 +1,12 @@
 //! What depends on time, or cannot be staged against a daemon.
 
 use super::*;
-use crate::{
-    boot::{Part, next::Reason},
-    dhcp::{BootFile, Client, ClientKind, Outcome, Report},
-    http::Sent,
-    model::{Arch, Dialect, Evidence, Id, Loader, Name, NodeSpec, Origin, Profile},
-    rack::timeline::Item,
-};
+use crate::timeline::Item;
 use proptest::prelude::*;
+use rackd_boot::{Part, next::Reason};
+use rackd_http::Sent;
+use rackd_model::{Arch, Dialect, Evidence, Id, Loader, Name, NodeSpec, Origin, Profile};
+use rackd_net::dhcp::{BootFile, Client, ClientKind, Outcome, Report};
 use std::net::Ipv4Addr;
 
 const MACS: [Mac; 2] = [Mac([2, 0, 0, 0, 0, 1]), Mac([2, 0, 0, 0, 0, 2])];
@@ -75,12 +73,12 @@ fn node(state: State) -> Node {
     if matches!(state, State::Deploying | State::Deployed) {
         let profile = Profile {
             deployed_when: Some(Evidence::Report),
-            boot: Some(crate::model::BootMode::Always),
-            ..Profile::new(crate::model::ImageChoice::One(Name::fixed("live")))
+            boot: Some(rackd_model::BootMode::Always),
+            ..Profile::new(rackd_model::ImageChoice::One(Name::fixed("live")))
         };
         let name = Name::fixed("p");
         let mut deployment = Deployment::new(Id::random(), Time(0), name, profile, Vec::new());
-        deployment.boot = Some(crate::model::Boot {
+        deployment.boot = Some(rackd_model::Boot {
             token: Id::random(),
             mac: MACS[0],
             arch: Arch::Amd64,
@@ -290,7 +288,7 @@ fn any_step() -> impl Strategy<Value = Step> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(rackd_testing::seeded(256))]
 
     #[test]
     fn any_timeline_gets_a_documented_code_a_cause_and_advice(

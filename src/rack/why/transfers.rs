@@ -5,14 +5,11 @@ use super::{
     boots::{Boot, Phase},
     diagnosis::{Diagnosis, KERNEL_PATIENCE, PACKET_PATIENCE},
 };
-use crate::{
-    api::{Link, Stage, Transfer},
-    boot::Part,
-    dhcp::ClientKind,
-    model::{Blob, Dialect, Image},
-    rack::timeline::{Entry, Item, Step},
-    tftp::Ending,
-};
+use crate::timeline::{Entry, Item, Step};
+use rackd_boot::Part;
+use rackd_model::{Blob, Dialect, Image};
+use rackd_net::{dhcp::ClientKind, tftp::Ending};
+use rackd_protocol::api::{Link, Stage, Transfer};
 
 const MTU_ADVICE: &str = "Give every switch and tunnel on the way the MTU of the rack's \
                           interface, or lower that interface's MTU to theirs. For TFTP, a \

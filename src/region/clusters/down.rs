@@ -2,14 +2,14 @@
 //! finishes what a failure left.
 
 use super::Standing;
-use crate::{
+use crate::{Brings, Region, commands, routes::order, store::Tx};
+use rackd_model::{Driver, Id, Label, Mac, Name, Node, Problem, Site, State, plan::some};
+use rackd_protocol::{
     api::{Destroys, Error, PowerReport, Switch, TakeDown, TakenDown},
     link::{
         power::Order,
         rack::{Answer, Question},
     },
-    model::{Driver, Id, Label, Mac, Name, Node, Problem, Site, State, plan::some},
-    region::{Brings, Region, commands, routes::order, store::Tx},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},

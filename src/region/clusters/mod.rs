@@ -9,12 +9,10 @@ pub use stages::{advance, checked};
 pub use standing::{Progress, Standing};
 
 use super::{Region, store::Tx};
-use crate::{
-    api::{Error, Rendered},
-    boot::template::{self, ClusterContext},
-    model::{Label, Name},
-    storage::Blobs,
-};
+use rackd_boot::template::{self, ClusterContext};
+use rackd_model::{Label, Name};
+use rackd_protocol::api::{Error, Rendered};
+use rackd_storage::Blobs;
 use std::sync::Arc;
 
 pub async fn read(region: &Arc<Region>, name: &Label) -> Result<Standing, Error> {

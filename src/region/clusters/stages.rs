@@ -1,14 +1,14 @@
 //! Checks a stage from the racks, and records that it has passed.
 
 use super::{Standing, down::stop, standing::run_of};
-use crate::{
+use crate::{Brings, Region, commands, store::Tx};
+use rackd_model::{ClusterStage, Evidence, Id, Label, Name, Node, Readiness, Whom};
+use rackd_protocol::{
     api::{Advance, Checked, ClusterView, Error, StageState},
     link::{
         probe::Probe,
         rack::{Answer, Question},
     },
-    model::{ClusterStage, Evidence, Id, Label, Name, Node, Readiness, Whom},
-    region::{Brings, Region, commands, store::Tx},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -1,9 +1,9 @@
 //! How far a cluster has come, worked out from its nodes and one small record.
 
-use crate::{
-    api::{ClusterNode, ClusterState, ClusterView, Error, NodeView, StageState, StageView},
-    model::{Cluster, ClusterStage, Id, Label, Name, Node, Site, State, seating},
-    region::store::{Tx, tables},
+use crate::store::{Tx, tables};
+use rackd_model::{Cluster, ClusterStage, Id, Label, Name, Node, Site, State, seating};
+use rackd_protocol::api::{
+    ClusterNode, ClusterState, ClusterView, Error, NodeView, StageState, StageView,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

@@ -4,7 +4,7 @@
 use axum::{Router, http::header, routing::get};
 use include_dir::{Dir, File, include_dir};
 
-static FILES: Dir<'static> = include_dir!("$CARGO_MANIFEST_DIR/console/web");
+static FILES: Dir<'static> = include_dir!("$CARGO_MANIFEST_DIR/../../console/web");
 
 /// The page at `/`, and each other file under `/console`.
 pub fn routes() -> Router {

@@ -3,14 +3,14 @@
 //! It follows the nodes' revisions, as racks do, since not every change to a
 //! node is an event.
 
-use crate::{
-    api::{Error, NodeView},
-    http::Params,
-    link::rack::Position,
-    model::{Id, Inventory, Label, Mac, Name, Node, Origin, Site, State, Time},
-    region::{Region, access::Credential, store::Tx},
-};
+use crate::{Region, access::Credential, store::Tx};
 use axum::{Extension, Json, extract};
+use rackd_http::Params;
+use rackd_model::{Id, Inventory, Label, Mac, Name, Node, Origin, Site, State, Time};
+use rackd_protocol::{
+    api::{Error, NodeView},
+    link::rack::Position,
+};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
 use tokio::time::timeout;

@@ -4,13 +4,13 @@
 //! The first defence against forged requests is that there is no cookie: the
 //! page adds its token to each request itself. This is the second.
 
-use crate::api::{Code, Error};
 use axum::{
     extract::Request,
     http::{HeaderValue, Method},
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use rackd_protocol::api::{Code, Error};
 
 /// With no Trusted Types policy allowed, no string can become markup or script.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

@@ -8,12 +8,10 @@ mod feed;
 mod guard;
 
 use super::{Region, access::Actor};
-use crate::{
-    api::{Error, TokenRole},
-    http::{Nothing, Params},
-    model::Site,
-};
 use axum::{Extension, Json, Router, extract::State, middleware, routing::get};
+use rackd_http::{Nothing, Params};
+use rackd_model::Site;
+use rackd_protocol::api::{Error, TokenRole};
 use serde::Serialize;
 use std::sync::Arc;
 

@@ -1,12 +1,11 @@
 //! The racks that are connected to other processes of the region.
 
 use super::{ANSWER, Line, Presence, away, patience};
-use crate::{
+use crate::relay::Note;
+use rackd_model::{Id, Name, Time};
+use rackd_protocol::{
     api::Error,
     link::rack::{Answer, Heartbeat, Question},
-    model::{Id, Name, Time},
-    region::relay::Note,
-    sync::lock,
 };
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -43,7 +42,7 @@ impl Presence {
     }
 
     fn lines(&self) -> Vec<(Name, watch::Sender<Line>)> {
-        lock(&self.racks).clone().into_iter().collect()
+        self.racks.lock().clone().into_iter().collect()
     }
 
     pub fn tell_lines(&self) {
@@ -90,7 +89,7 @@ impl Presence {
         let (id, patience) = (Id::random(), patience(&question) + ANSWER);
         let (sender, receiver) = oneshot::channel();
         {
-            let mut waiting = lock(&self.awaited);
+            let mut waiting = self.awaited.lock();
             waiting.retain(|_, asker| !asker.is_closed());
             waiting.insert(id, sender);
         }
@@ -110,7 +109,7 @@ impl Presence {
     }
 
     pub fn relayed(&self, id: Id, answer: Result<Answer, Error>) {
-        if let Some(asker) = lock(&self.awaited).remove(&id) {
+        if let Some(asker) = self.awaited.lock().remove(&id) {
             // Whoever asked may have gone.
             drop(asker.send(answer));
         }

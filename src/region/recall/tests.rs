@@ -1,11 +1,9 @@
 //! What a restored region takes back from a rack, and what it refuses.
 
 use super::*;
-use crate::{
-    link::rack::Position,
-    model::{BootMode, Covers, Grant, ImageChoice, Mac, Profile, Site, Task, Time},
-    region::store::Store,
-};
+use crate::store::Store;
+use rackd_model::{BootMode, Covers, Grant, ImageChoice, Mac, Profile, Site, Task, Time};
+use rackd_protocol::link::rack::Position;
 
 fn node(number: u8, rack: &'static str) -> Node {
     let spec = NodeSpec {
@@ -115,7 +113,7 @@ fn an_unknown_system_on_disk_is_protected_and_a_release_is_followed() {
 
 #[test]
 fn an_order_that_comes_after_its_own_recall_is_no_conflict() {
-    use crate::model::{Fact, Happening, Order, RackDecision};
+    use rackd_model::{Fact, Happening, Order, RackDecision};
     let recalled = running(node(1, "dc0"), BootMode::Always, false);
     let order = Order {
         deployment: *recalled.deployment.clone().unwrap(),

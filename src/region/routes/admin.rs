@@ -1,17 +1,15 @@
 //! Routes for racks, secrets and tokens.
 
 use super::{Acting, Reply, Shared};
-use crate::{
-    api::{
-        AuditEntry, AuditFilter, Ca, Changed, Error, IfVersion, Invite, JoinToken, NewToken, Page,
-        RackInfo, RackListFilter, SecretFilter, SecretInfo, SetSecret, TokenFilter, TokenInfo,
-        TokenRequest, meets,
-    },
-    http::{Download, Input, Listing, Nothing, Optional, Params, Segment},
-    model::{Id, Name},
-    region::{Brings, Region, access, images, store::tables},
-};
+use crate::{Brings, Region, access, images, store::tables};
 use axum::Json;
+use rackd_http::{Download, Input, Listing, Nothing, Optional, Params, Segment};
+use rackd_model::{Id, Name};
+use rackd_protocol::api::{
+    AuditEntry, AuditFilter, Ca, Changed, Error, IfVersion, Invite, JoinToken, NewToken, Page,
+    RackInfo, RackListFilter, SecretFilter, SecretInfo, SetSecret, TokenFilter, TokenInfo,
+    TokenRequest, meets,
+};
 
 pub async fn authority(region: Shared, _: Params<Nothing>) -> Reply<Ca> {
     let renew = |region: &Region| region.web_trust.renew(&region.store, region.authority()?);

@@ -2,18 +2,15 @@
 
 use super::{Acting, Reply, Shared};
 use crate::{
-    api::{
-        Advance, ClusterFilter, ClusterQuery, ClusterView, Page, Rendered, TakeDown, TakenDown,
-        meets,
-    },
-    http::{Input, Listing, Optional, Params, Segment},
-    model::Label,
-    region::{
-        clusters::{self, Standing},
-        store::Tx,
-    },
+    clusters::{self, Standing},
+    store::Tx,
 };
 use axum::Json;
+use rackd_http::{Input, Listing, Optional, Params, Segment};
+use rackd_model::Label;
+use rackd_protocol::api::{
+    Advance, ClusterFilter, ClusterQuery, ClusterView, Page, Rendered, TakeDown, TakenDown, meets,
+};
 
 pub async fn list(
     region: Shared,

@@ -2,19 +2,19 @@
 
 use super::{Reply, Shared};
 use crate::{
-    api::{
-        Code, Doctor, Error, Finding, Lease, LeaseFilter, Page, RackFilter, Severity, Verdict, Why,
-    },
-    http::{Listing, Nothing, Params, Segment},
-    link::rack::{Answer, Question, Sought, lease_key},
-    model::{Mac, Name, Node},
-    region::{
-        Region,
-        store::{Tx, tables},
-    },
+    Region,
+    store::{Tx, tables},
 };
 use axum::Json;
 use futures_util::future::join_all;
+use rackd_http::{Listing, Nothing, Params, Segment};
+use rackd_model::{Mac, Name, Node};
+use rackd_protocol::{
+    api::{
+        Code, Doctor, Error, Finding, Lease, LeaseFilter, Page, RackFilter, Severity, Verdict, Why,
+    },
+    link::rack::{Answer, Question, Sought, lease_key},
+};
 use std::{collections::BTreeSet, sync::Arc};
 
 type Answers = Vec<(Name, Result<Answer, Error>)>;
@@ -111,7 +111,7 @@ fn unserved(node: &Node, home: &Name) -> Why {
         macs: node.macs().collect(),
         rack: home.clone(),
         verdict: Verdict::Stopped,
-        stage: crate::api::Stage::Discover,
+        stage: rackd_protocol::api::Stage::Discover,
         code: "rack_not_joined".to_owned(),
         cause: format!("Its rack, {home}, has not joined, so nothing serves it."),
         inferred: false,
@@ -205,10 +205,7 @@ pub async fn leases(
     Listing(mut paging, filter): Listing<LeaseFilter>,
 ) -> Reply<Page<Lease>> {
     paging.limit()?;
-    let site = region
-        .read(crate::region::pairs::site)
-        .await?
-        .unwrap_or_default();
+    let site = region.read(crate::pairs::site).await?.unwrap_or_default();
     super::pairs::pass_copy(&site, &mut paging);
     let sought = Sought::new(&filter);
     let (mut leases, mut more) = (Vec::new(), false);

@@ -1,12 +1,10 @@
 //! The list of events, which can wait for the next.
 
 use super::{Reply, Shared};
-use crate::{
-    api::{Event, EventFilter, Page},
-    http::Listing,
-    region::access::Credential,
-};
+use crate::access::Credential;
 use axum::{Extension, Json};
+use rackd_http::Listing;
+use rackd_protocol::api::{Event, EventFilter, Page};
 use std::time::Duration;
 
 /// Short of the time after which proxies and clients give up on a quiet request.

@@ -1,15 +1,7 @@
 //! The region's end of the link.
 
 use super::{Reply, Shared};
-use crate::{
-    api::{Code, Error},
-    http::{Content, Input, Segment, read_body, respond, with_error_shape},
-    link::peer::{Card, Introduction, MEET},
-    link::rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll, Position},
-    link::services::{self, Names, NamesPoll, PackageWanted},
-    model::{Digest, Id, Time},
-    region::{Region, facts, grants, listen::Peer, pairs, share, store::Tx, vacated},
-};
+use crate::{Region, facts, grants, listen::Peer, pairs, share, store::Tx, vacated};
 use axum::{
     Extension, Json, Router,
     body::{Body, Bytes},
@@ -18,6 +10,16 @@ use axum::{
     middleware::{self, Next},
     response::Response,
     routing::{get, post},
+};
+use rackd_http::{Content, Input, Segment, read_body, respond, with_error_shape};
+use rackd_model::{Digest, Id, Time};
+use rackd_protocol::{
+    api::{Code, Error},
+    link::{
+        peer::{Card, Introduction, MEET},
+        rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll, Position},
+        services::{self, Names, NamesPoll, PackageWanted},
+    },
 };
 use std::sync::{
     Arc,
@@ -155,7 +157,7 @@ async fn recall(
 ) -> Reply<()> {
     let actor = format!("rack {}", peer.rack()?);
     let receive = region.write(actor, move |tx| {
-        crate::region::recall::receive(tx, peer.verified(tx)?, recall)
+        crate::recall::receive(tx, peer.verified(tx)?, recall)
     });
     receive.await.map(|_| Json(()))
 }
@@ -219,7 +221,7 @@ async fn package(
     Input(wanted): Input<PackageWanted>,
 ) -> Result<Response, Error> {
     let site = region.read(move |tx| peer.verified(tx).and_then(|_| tx.site()));
-    crate::region::packages::fetch(site.await?.mirrors().to_vec(), wanted).await
+    crate::packages::fetch(site.await?.mirrors().to_vec(), wanted).await
 }
 
 async fn blob(

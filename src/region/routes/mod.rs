@@ -18,12 +18,10 @@ pub(super) use power::order;
 pub(super) use stream::Streams;
 
 use super::{Region, access::require};
-use crate::{
-    api::{Error, Status},
-    http::{Nothing, Params, openapi::document},
-};
 use axum::{Extension, Json, Router, middleware};
 use futures_util::future::BoxFuture;
+use rackd_http::{Nothing, Params, openapi::document};
+use rackd_protocol::api::{Error, Status};
 use serde_json::{Map, Value, json};
 use std::sync::{Arc, LazyLock};
 
@@ -40,7 +38,7 @@ impl Region {
             let guard = middleware::from_fn_with_state((self.clone(), route.entry.role), require);
             router = router.route(route.entry.path, route.handler.route_layer(guard));
         }
-        crate::http::with_error_shape(
+        rackd_http::with_error_shape(
             router.with_state(self.clone()),
             "this API has no such route",
         )

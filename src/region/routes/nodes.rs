@@ -1,16 +1,14 @@
 //! Routes that show and change nodes.
 
 use super::{Acting, Reply, Shared};
-use crate::{
-    api::{
-        Accept, Changed, Code, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page,
-        Release, Rescue, Selection, SetNodes, TokenRole, Versions,
-    },
-    http::{Input, Listing, Nothing, Params, Segment},
-    model::{Node, Site},
-    region::{Brings, commands, declare, grants, rescue, store::Tx},
-};
+use crate::{Brings, commands, declare, grants, rescue, store::Tx};
 use axum::{Extension, Json};
+use rackd_http::{Input, Listing, Nothing, Params, Segment};
+use rackd_model::{Node, Site};
+use rackd_protocol::api::{
+    Accept, Changed, Code, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page, Release,
+    Rescue, Selection, SetNodes, TokenRole, Versions,
+};
 
 type Nodes = Reply<Changed<Vec<NodeView>>>;
 

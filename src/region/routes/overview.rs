@@ -1,15 +1,15 @@
 //! The route that asks each rack how it stands.
 
 use super::{Reply, Shared};
-use crate::{
-    api::{Page, RackOverview},
-    http::Listing,
-    link::rack::{Answer, Question},
-    model::Name,
-    region::Region,
-};
+use crate::Region;
 use axum::Json;
 use futures_util::future::join_all;
+use rackd_http::Listing;
+use rackd_model::Name;
+use rackd_protocol::{
+    api::{Page, RackOverview},
+    link::rack::{Answer, Question},
+};
 use std::time::Duration;
 use tokio::time::timeout;
 

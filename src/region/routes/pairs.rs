@@ -1,10 +1,10 @@
 //! Makes one answer out of those of two racks that share a subnet.
 
-use crate::{
+use crate::{Region, pairs};
+use rackd_model::{Name, Node, Site};
+use rackd_protocol::{
     api::{Error, Lease, Paging, Stage, Verdict, Why},
     link::rack::{Answer, Question},
-    model::{Name, Node, Site},
-    region::{Region, pairs},
 };
 use std::{net::Ipv4Addr, sync::Arc};
 

@@ -2,18 +2,18 @@
 //! node's rack is given the order.
 
 use super::{Acting, Reply, Shared};
-use crate::{
+use crate::{Region, commands, pairs, store::Tx};
+use axum::Json;
+use futures_util::future::join_all;
+use rackd_http::Input;
+use rackd_model::{Name, Node};
+use rackd_protocol::{
     api::{Error, PowerFault, PowerReport, Selection, SetPower},
-    http::Input,
     link::{
         power::Order,
         rack::{Answer, Question},
     },
-    model::{Name, Node},
-    region::{Region, commands, pairs, store::Tx},
 };
-use axum::Json;
-use futures_util::future::join_all;
 use std::{collections::BTreeMap, sync::Arc};
 
 type Reports = Reply<Vec<PowerReport>>;

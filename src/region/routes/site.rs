@@ -1,13 +1,13 @@
 //! Routes for the site file, images and their files.
 
 use super::{Acting, Reply, Shared};
-use crate::{
-    api::{Apply, Changed, Error, IfVersion, ImageFilter, ImageView, LiveSite, Page},
-    http::{Input, Listing, Nothing, Optional, Params, Segment},
-    model::{Blob, Image, Name, plan::Plan, version_of},
-    region::{Brings, declare, images, store::tables},
-};
+use crate::{Brings, declare, images, store::tables};
 use axum::{Json, body::Body};
+use rackd_http::{Input, Listing, Nothing, Optional, Params, Segment};
+use rackd_model::{Blob, Image, Name, plan::Plan, version_of};
+use rackd_protocol::api::{
+    Apply, Changed, Error, IfVersion, ImageFilter, ImageView, LiveSite, Page,
+};
 
 pub async fn live(region: Shared, _: Params<Nothing>) -> Reply<LiveSite> {
     region.read(declare::live).await.map(Json)
@@ -96,7 +96,7 @@ pub async fn put_image(
     if let Some(field) = fields.keys().find(is_unknown) {
         return Err(Error::invalid(format!(
             "this kind of image has no field {:?}; correct it, or leave it out",
-            crate::model::printable(field, 80)
+            rackd_model::printable(field, 80)
         )));
     }
     if name != image.name {

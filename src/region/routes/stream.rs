@@ -4,21 +4,19 @@
 //! reader misses nothing and holds up nobody, and any process can resume it.
 
 use super::Shared;
-use crate::{
-    api::{Envelope, Error, Event, EventFilter, StreamQuery},
-    http::{
-        Params,
-        openapi::{Described, Operation},
-    },
-    model::Id,
-    region::{Region, access::Credential, store::Tx},
-};
+use crate::{Region, access::Credential, store::Tx};
 use axum::{
     Extension,
     extract::FromRequestParts,
     http::request::Parts,
     response::{IntoResponse, Response, Sse, sse},
 };
+use rackd_http::{
+    Params,
+    openapi::{Described, Operation},
+};
+use rackd_model::Id;
+use rackd_protocol::api::{Envelope, Error, Event, EventFilter, StreamQuery};
 use serde_json::json;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::{

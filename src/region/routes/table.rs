@@ -4,11 +4,9 @@
 //! After a change, run `rackctl schema api > docs/openapi.json`.
 
 use super::{admin, clusters, diagnosis, events, nodes, overview, power, site, stream};
-use crate::{
-    api::TokenRole::{Admin, Operator, Viewer},
-    http::openapi::Route,
-    region::Region,
-};
+use crate::Region;
+use rackd_http::openapi::Route;
+use rackd_protocol::api::TokenRole::{Admin, Operator, Viewer};
 use std::sync::Arc;
 
 /// The routes under each of the document's tags.

@@ -4,10 +4,8 @@
 //! No route has to remember it: [`Tx::account`] runs before every commit.
 
 use super::{Tx, encode, integer};
-use crate::{
-    api::{AuditEntry, AuditFilter, Code, Error, Page, Paging},
-    model::{Name, Node, Webhook, printable},
-};
+use rackd_model::{Name, Node, Webhook, printable};
+use rackd_protocol::api::{AuditEntry, AuditFilter, Code, Error, Page, Paging};
 use std::cell::Cell;
 
 /// What the log must know of one transaction.
@@ -156,10 +154,8 @@ impl Tx<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        model::Time,
-        region::store::{Store, tables},
-    };
+    use crate::store::{Store, tables};
+    use rackd_model::Time;
 
     #[test]
     fn a_change_that_tells_of_nothing_is_entered_and_machines_enter_nothing() {

@@ -1,10 +1,8 @@
 //! What has happened to the nodes of every rack since a revision.
 
 use super::{Tx, decode, integer};
-use crate::{
-    api::Error,
-    model::{Id, Node},
-};
+use rackd_model::{Id, Node};
+use rackd_protocol::api::Error;
 
 impl Tx<'_> {
     /// Each with its revision, in the order of revision and id: those of later

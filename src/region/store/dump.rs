@@ -7,13 +7,10 @@ use super::{
     open::{self, KEY_FILE, SQLITE_FILE},
     tables,
 };
-use crate::{
-    api::Error,
-    link::rack::Position,
-    model::Time,
-    storage::{Vault, archive, read_bytes, write_private},
-};
 use anyhow::{Context, bail, ensure};
+use rackd_model::Time;
+use rackd_protocol::{api::Error, link::rack::Position};
+use rackd_storage::{Vault, archive, read_bytes, write_private};
 use serde::{Deserialize, Serialize};
 use std::{
     io::{self, BufRead, Write},

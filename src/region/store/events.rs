@@ -1,10 +1,8 @@
 //! The record of what happened, written in the transaction that made it happen.
 
 use super::{Tx, encode, integer};
-use crate::{
-    api::{Error, Event, EventFilter, Page, Paging},
-    model::{Id, Name, Node, STATE_EVENT, Webhook},
-};
+use rackd_model::{Id, Name, Node, STATE_EVENT, Webhook};
+use rackd_protocol::api::{Error, Event, EventFilter, Page, Paging};
 
 /// About 250 MB, and years of a busy site.
 const KEPT: u64 = 1_000_000;

@@ -6,11 +6,9 @@ use super::{
     engine::{Access, Params, Value},
     integer,
 };
-use crate::{
-    api::Error,
-    model::{Blob, Digest, Id},
-    storage::Blobs,
-};
+use rackd_model::{Blob, Digest, Id};
+use rackd_protocol::api::Error;
+use rackd_storage::Blobs;
 use std::{collections::HashSet, time::Duration};
 
 /// Every chunk but a file's last is this long.

@@ -2,7 +2,8 @@
 //! import does, is answered from one reading of them all instead.
 
 use super::{Tx, decode};
-use crate::{api::Error, model::Node};
+use rackd_model::Node;
+use rackd_protocol::api::Error;
 use std::collections::HashMap;
 
 /// This many round trips take about as long as reading a large site.

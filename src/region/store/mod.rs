@@ -24,22 +24,19 @@ pub use lead::Lead;
 pub use notes::Message;
 pub use records::{Invitation, RackRecord, SealedSecret, tables};
 
-use crate::{
+use engine::{Access, DAMAGED, Engine, Params, Row, Transaction};
+use parking_lot::Mutex;
+use rackd_model::{Id, Name, Site, Time};
+use rackd_protocol::{
     api::{Code, Error},
     link::rack::Position,
-    model::{Id, Name, Site, Time},
-    storage::Vault,
-    sync::lock,
 };
-use engine::{Access, DAMAGED, Engine, Params, Row, Transaction};
+use rackd_storage::Vault;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     cell::RefCell,
     collections::BTreeSet,
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 pub const MIGRATIONS: &[&str] = &[
@@ -134,11 +131,11 @@ impl Store {
 
     /// Whether it has started, and has met no damage since.
     pub fn is_usable(&self) -> bool {
-        lock(&self.closed).is_none() && !self.damaged.load(Ordering::Relaxed)
+        self.closed.lock().is_none() && !self.damaged.load(Ordering::Relaxed)
     }
 
     fn begin(&self, access: Access) -> Result<Transaction<'_>, Error> {
-        let closed = lock(&self.closed).clone();
+        let closed = self.closed.lock().clone();
         closed.map_or_else(|| self.engine.begin(access), Err)
     }
 

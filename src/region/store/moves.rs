@@ -4,10 +4,8 @@
 //! event about that node carries it. A move that has none gets its own.
 
 use super::Tx;
-use crate::{
-    api::{Error, Event},
-    model::{Id, Node, STATE_EVENT, State},
-};
+use rackd_model::{Id, Node, STATE_EVENT, State};
+use rackd_protocol::api::{Error, Event};
 use std::collections::BTreeMap;
 
 /// The moves that no event carries yet, each as the event that it would be alone.
@@ -47,12 +45,10 @@ impl Tx<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        api::EventFilter,
-        model::{Mac, NodeSpec, Origin, Site, Time},
-        region::store::Store,
-    };
+    use crate::store::Store;
     use proptest::{prelude::*, sample::select};
+    use rackd_model::{Mac, NodeSpec, Origin, Site, Time};
+    use rackd_protocol::api::EventFilter;
 
     /// One of three nodes goes to a state or is removed, with an event or without.
     fn steps() -> impl Strategy<Value = Vec<(u8, Option<State>, bool)>> {
@@ -61,7 +57,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(32))]
+        #![proptest_config(rackd_testing::seeded(32))]
 
         #[test]
         fn each_nodes_events_tell_each_of_its_moves_once_and_in_order(steps in steps()) {

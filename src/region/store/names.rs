@@ -5,10 +5,8 @@
 //! made again from them. Its row with no node says how far it has come.
 
 use super::{Tx, encode, integer};
-use crate::{
-    api::Error,
-    model::{Id, Listing, Node},
-};
+use rackd_model::{Id, Listing, Node};
+use rackd_protocol::api::Error;
 
 const PUT: &str = "INSERT INTO names VALUES ($1, $2, $3) \
     ON CONFLICT (node) DO UPDATE SET revision = $2, body = $3 WHERE names.body <> $3";

@@ -1,10 +1,8 @@
 //! Nodes, and which rack's share each belongs to at which revision.
 
 use super::{Tx, encode, engine::Value, integer, lookup::By};
-use crate::{
-    api::{Error, NodeFilter, Page, Paging},
-    model::{Id, Mac, Name, Node, Nodes, State, limits, printable},
-};
+use rackd_model::{Id, Mac, Name, Node, Nodes, State, limits, printable};
+use rackd_protocol::api::{Error, NodeFilter, Page, Paging};
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 fn rack_key(rack: Option<&Name>) -> &str {
@@ -127,7 +125,7 @@ impl Tx<'_> {
             let message = format!(
                 "{what} would hold more than the limit of {limit} nodes; nothing was changed"
             );
-            Err(Error::new(crate::api::Code::TooLarge, message))
+            Err(Error::new(rackd_protocol::api::Code::TooLarge, message))
         };
         let Some(mut room) = (limits::REGION_NODES as u64).checked_sub(counts.values().sum())
         else {
@@ -166,7 +164,7 @@ impl Tx<'_> {
 
     /// Takes all the old rows out first, so that nodes can swap names or addresses.
     pub fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
-        crate::region::pairs::concern_peers(self, None, nodes)?;
+        crate::pairs::concern_peers(self, None, nodes)?;
         let mut before = BTreeMap::new();
         self.counters.room = self.counters.room.saturating_sub(nodes.len() as u64);
         for some in nodes.chunks(AT_ONCE) {
@@ -207,7 +205,7 @@ impl Tx<'_> {
     }
 
     pub fn remove_node(&mut self, id: Id) -> Result<(), Error> {
-        crate::region::pairs::concern_peers(self, Some(id), &[])?;
+        crate::pairs::concern_peers(self, Some(id), &[])?;
         if let Some(node) = self.node(id)? {
             self.note_move(&node, Some(node.state), None)?;
         }

@@ -8,7 +8,8 @@ use super::{
         postgres::{END_FROZEN, Session},
     },
 };
-use crate::{api::Error, model::Id};
+use rackd_model::Id;
+use rackd_protocol::api::Error;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 

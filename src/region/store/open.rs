@@ -5,14 +5,12 @@ use super::{
     Counters, Database, MIGRATIONS, SealedSecret, Store, Tx, decode, encode,
     engine::{Access, Engine, Transaction, postgres, sqlite},
 };
-use crate::{
-    api::Error,
-    model::{Id, Time},
-    storage::{RETIRED, Vault, holds_data},
-    sync::lock,
-};
 use anyhow::{Context, ensure};
-use std::{path::Path, sync::Mutex};
+use parking_lot::Mutex;
+use rackd_model::{Id, Time};
+use rackd_protocol::api::Error;
+use rackd_storage::{RETIRED, Vault, holds_data};
+use std::path::Path;
 
 pub const KEY_FILE: &str = "secret.key";
 pub const SQLITE_FILE: &str = "region.db";
@@ -45,7 +43,7 @@ impl Store {
             ensure!(may_wait && Self::has_run(folder), away);
             let vault = Vault::open(&folder.join(KEY_FILE), true)?;
             let store = Self::new(engine, vault, Some(database));
-            *lock(&store.closed) = Some(away);
+            *store.closed.lock() = Some(away);
             return Ok(store);
         }
         let vault = prepare(&engine, folder, Some(database))?;
@@ -54,14 +52,14 @@ impl Store {
 
     /// Opens a store that is closed, or keeps the reason why it cannot.
     pub fn try_again(&self, folder: &Path) -> Result<(), Error> {
-        if lock(&self.closed).is_none() {
+        if self.closed.lock().is_none() {
             return Ok(());
         }
         let prepared = prepare(&self.engine, folder, self.database.as_ref());
         let refusal = prepared
             .err()
             .map(|it| Error::unavailable(format!("{it:#}")));
-        lock(&self.closed).clone_from(&refusal);
+        self.closed.lock().clone_from(&refusal);
         refusal.map_or_else(|| self.new_epoch(), Err)
     }
 

@@ -1,11 +1,8 @@
 //! The small tables, each a JSON record under a key.
 
 use super::{Tx, encode};
-use crate::{
-    api::Error,
-    link::rack::Catalog,
-    model::{Blob, Digest, Image, Name, Secret, Time},
-};
+use rackd_model::{Blob, Digest, Image, Name, Secret, Time};
+use rackd_protocol::{api::Error, link::rack::Catalog};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, marker::PhantomData};
 
@@ -13,30 +10,28 @@ pub struct Table<T>(&'static str, PhantomData<T>);
 
 pub mod tables {
     use super::{Invitation, PhantomData, RackRecord, SealedSecret, Table};
-    use crate::{
-        api::TokenInfo,
-        model::{Image, Site},
-        region::{authority::StoredAuthority, store::Counters},
-    };
+    use crate::{authority::StoredAuthority, store::Counters};
+    use rackd_model::{Image, Site};
+    use rackd_protocol::api::TokenInfo;
 
     pub(in super::super) const COUNTERS: Table<Counters> = Table("settings", PhantomData);
     pub(in super::super) const SITE: Table<Site> = Table("settings", PhantomData);
     pub(in super::super) const EPOCHS: Table<u64> = Table("epochs", PhantomData);
     pub const AUTHORITY: Table<StoredAuthority> = Table("settings", PhantomData);
-    pub const PAIRING: Table<crate::region::pairs::Pairing> = Table("settings", PhantomData);
-    pub const CLUSTERS: Table<crate::region::clusters::Progress> = Table("settings", PhantomData);
-    pub const WEBHOOKS: Table<crate::region::webhooks::Places> = Table("settings", PhantomData);
-    pub const HANDOVERS: Table<Vec<crate::model::Handover>> = Table("settings", PhantomData);
-    pub const REVOKED: Table<Vec<crate::model::Digest>> = Table("settings", PhantomData);
-    pub const VACATED: Table<crate::region::vacated::Record> = Table("settings", PhantomData);
-    pub const WEB_TRUST: Table<crate::region::web_trust::Stored> = Table("settings", PhantomData);
+    pub const PAIRING: Table<crate::pairs::Pairing> = Table("settings", PhantomData);
+    pub const CLUSTERS: Table<crate::clusters::Progress> = Table("settings", PhantomData);
+    pub const WEBHOOKS: Table<crate::webhooks::Places> = Table("settings", PhantomData);
+    pub const HANDOVERS: Table<Vec<rackd_model::Handover>> = Table("settings", PhantomData);
+    pub const REVOKED: Table<Vec<rackd_model::Digest>> = Table("settings", PhantomData);
+    pub const VACATED: Table<crate::vacated::Record> = Table("settings", PhantomData);
+    pub const WEB_TRUST: Table<crate::web_trust::Stored> = Table("settings", PhantomData);
     pub const IMAGES: Table<Image> = Table("images", PhantomData);
     pub const SECRETS: Table<SealedSecret> = Table("secrets", PhantomData);
     pub const RACKS: Table<RackRecord> = Table("racks", PhantomData);
     pub const JOIN_TOKENS: Table<Invitation> = Table("join_tokens", PhantomData);
     pub const TOKENS: Table<TokenInfo> = Table("tokens", PhantomData);
-    pub const INCARNATIONS: Table<crate::model::Id> = Table("incarnations", PhantomData);
-    pub const STATIONS: Table<crate::model::Station> = Table("stations", PhantomData);
+    pub const INCARNATIONS: Table<rackd_model::Id> = Table("incarnations", PhantomData);
+    pub const STATIONS: Table<rackd_model::Station> = Table("stations", PhantomData);
     pub const APPLIED: Table<u64> = Table("applied", PhantomData);
 }
 
@@ -49,7 +44,7 @@ pub struct SealedSecret {
 }
 
 impl SealedSecret {
-    pub(super) fn open(&self, vault: &crate::storage::Vault) -> anyhow::Result<Secret> {
+    pub(super) fn open(&self, vault: &rackd_storage::Vault) -> anyhow::Result<Secret> {
         vault.unseal(self.name.as_str(), &hex::decode(&self.sealed)?)
     }
 }
@@ -133,8 +128,8 @@ impl Tx<'_> {
         Ok(Catalog {
             site,
             images: self.images()?,
-            handovers: crate::region::handovers::open(self)?,
-            revoked: crate::region::revoked::list(self)?,
+            handovers: crate::handovers::open(self)?,
+            revoked: crate::revoked::list(self)?,
         })
     }
 

@@ -1,16 +1,10 @@
 //! The same stories on SQLite and on a real PostgreSQL.
 
-#[expect(dead_code, reason = "the integration tests use the rest")]
-#[path = "../../../tests/it/harness/postgres.rs"]
-mod server;
-
 use super::{engine::sqlite, *};
-use crate::{
-    api::{Code, EventFilter, NodeFilter, Paging},
-    model::{Mac, Node, NodeSpec, Origin},
-    storage::archive,
-};
-use server::Postgres;
+use rackd_model::{Mac, Node, NodeSpec, Origin};
+use rackd_protocol::api::{Code, EventFilter, NodeFilter, Paging};
+use rackd_storage::archive;
+use rackd_testing::postgres::Postgres;
 use std::{net::Ipv4Addr, path::Path};
 
 fn database(server: &Postgres, name: &str) -> Database {
@@ -91,7 +85,7 @@ fn the_node_after_a_racks_limit_is_refused_however_they_came() {
         };
         store.transact("test", Time::now(), work).map(drop)
     };
-    let limit = crate::model::limits::RACK_NODES as u16;
+    let limit = rackd_model::limits::RACK_NODES as u16;
     put(0..1, true).unwrap();
     put(1..limit - 1, false).unwrap();
     put(limit - 1..limit, true).unwrap();

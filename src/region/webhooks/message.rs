@@ -1,13 +1,11 @@
 //! What a receiver is sent, and its signature, as Standard Webhooks 1.0.0 has them.
 
-use crate::{
-    api::Event,
-    model::{Digest, Name, Secret, Time, Webhook},
-};
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT},
 };
+use rackd_model::{Digest, Name, Secret, Time, Webhook};
+use rackd_protocol::api::Event;
 use ring::hmac;
 use serde_json::{Value, json};
 use std::ops::RangeInclusive;

@@ -9,11 +9,9 @@ mod sender;
 pub use post::Attempt;
 
 use super::store::{Tx, tables};
-use crate::{
-    api::{Error, Event, EventFilter, WebhookState, WebhookStatus},
-    model::{Id, Name, Secret, Site, Time, Webhook},
-};
 use message::Keys;
+use rackd_model::{Id, Name, Secret, Site, Time, Webhook};
+use rackd_protocol::api::{Error, Event, EventFilter, WebhookState, WebhookStatus};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 

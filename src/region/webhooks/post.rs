@@ -4,12 +4,10 @@ use super::{
     Setting,
     message::{Keys, Message},
 };
-use crate::{
-    http::{web_client, web_client_trusting},
-    metrics::labelled,
-    model::{Span, Time, WebAddress, printable},
-};
 use axum::http::{StatusCode, header};
+use rackd_http::{web_client, web_client_trusting};
+use rackd_metrics::labelled;
+use rackd_model::{Span, Time, WebAddress, printable};
 use std::{
     io::{self, Read},
     time::Duration,

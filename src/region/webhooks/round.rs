@@ -5,11 +5,9 @@ use super::{
     Attempt, Edition, Failure, Place, RECORD, Setting, Tx, events_after, message::Message,
     new_settings, places, post::Receiver, tables,
 };
-use crate::{
-    api::{Error, Event},
-    model::{Name, Time},
-    region::Region,
-};
+use crate::Region;
+use rackd_model::{Name, Time};
+use rackd_protocol::api::{Error, Event};
 use std::{
     sync::Arc,
     time::{Duration, Instant},

@@ -5,11 +5,9 @@ use super::{
     Setting, Settings, Tx, new_settings,
     round::{Courier, RETRY, Wait},
 };
-use crate::{
-    api::Error,
-    model::Name,
-    region::{Region, store::Lead},
-};
+use crate::{Region, store::Lead};
+use rackd_model::Name;
+use rackd_protocol::api::Error;
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 use tokio::{
     sync::watch,

@@ -1,10 +1,8 @@
 //! Gathers the nodes from every file, and what could not be carried over.
 
 use super::Place;
-use crate::{
-    model::{Invalid, Label, Mac, Name, NodeSpec, check, limits, printable},
-    table::{Error, QUOTED_CHARS, Row, Table, cell, rows::ERRORS},
-};
+use crate::{Error, QUOTED_CHARS, Row, Table, cell, rows::ERRORS};
+use rackd_model::{Invalid, Label, Mac, Name, NodeSpec, check, limits, printable};
 use std::{
     collections::{BTreeMap, HashMap},
     net::Ipv4Addr,

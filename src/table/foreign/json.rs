@@ -1,7 +1,7 @@
 //! JSON whose parts know their lines, with the comments that Kea allows.
 
 use super::{Place, quoted_length};
-use crate::table::Error;
+use crate::Error;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;

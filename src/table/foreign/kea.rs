@@ -5,7 +5,7 @@ use super::{
     harvest::{Harvest, Machine, quote},
     json::{Json, Object, Raw, list, object},
 };
-use crate::table::Error;
+use crate::Error;
 
 /// The keys on the ways down to a list of reservations.
 const WAYS: [&str; 4] = ["arguments", "Dhcp4", "shared-networks", "subnet4"];

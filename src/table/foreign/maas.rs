@@ -6,10 +6,8 @@ use super::{
     harvest::{Harvest, Machine, quote},
     json::{Json, Raw, list, object},
 };
-use crate::{
-    model::{Driver, Name, PowerKeys, Secret, SecretRef},
-    table::Error,
-};
+use crate::Error;
+use rackd_model::{Driver, Name, PowerKeys, Secret, SecretRef};
 use serde::Deserialize;
 use std::collections::HashMap;
 

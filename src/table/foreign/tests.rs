@@ -1,10 +1,13 @@
 //! Other systems' files, whole and damaged.
 
-use crate::table::{Error, Row, Table, read_together};
+use crate::{Error, Row, Table, read_together};
 use proptest::prelude::*;
 
 fn sample(name: &str) -> String {
-    let path = format!("{}/tests/data/foreign/{name}", env!("CARGO_MANIFEST_DIR"));
+    let path = format!(
+        "{}/../../tests/data/foreign/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    );
     std::fs::read_to_string(path).unwrap()
 }
 
@@ -257,7 +260,7 @@ fn a_mistake_names_its_line() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(512))]
+    #![proptest_config(rackd_testing::seeded(512))]
 
     #[test]
     fn a_damaged_file_gives_distinct_nodes_or_a_line_that_it_has(

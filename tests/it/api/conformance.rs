@@ -8,7 +8,8 @@ use crate::harness::{
     Outcome, Site, assert_contains, images,
     stand_in::{StandIn, ok},
 };
-use rackd::{api::TokenInfo, lab::Daemon};
+use rackd_lab::Daemon;
+use rackd_protocol::api::TokenInfo;
 use serde_json::{Value, json};
 use std::{
     collections::BTreeSet,

@@ -39,7 +39,7 @@ fn everything_in_it_is_described_and_each_id_is_used_once() {
             );
         }
     }
-    let document = rackd::region::openapi();
+    let document = rackd_region::openapi();
     for (name, schema) in document["components"]["schemas"].as_object().unwrap() {
         assert!(described(schema), "give {name} a doc comment");
     }
@@ -51,7 +51,7 @@ fn it_is_served_and_each_route_has_the_role_and_the_hosts_that_it_says() {
     let desk = Workstation::new(&site);
     let tokens = ["viewer", "operator"].map(|role| token(&site, &format!("--role {role}")));
     let served = Outcome::of(&mut desk.curl(&tokens[0], "/v1/openapi.json"));
-    assert_eq!(served.json::<Value>(), rackd::region::openapi());
+    assert_eq!(served.json::<Value>(), rackd_region::openapi());
 
     for (route, operation) in operations() {
         let (method, path) = route.split_once(' ').unwrap();
@@ -145,7 +145,7 @@ fn an_answer_that_comes_before_the_body_says_that_the_connection_ends() {
 #[test]
 fn a_time_may_be_written_in_any_way_that_rfc_3339_allows() {
     let read = |text: &str| {
-        text.parse::<rackd::model::Time>()
+        text.parse::<rackd_model::Time>()
             .ok()
             .map(|it| it.to_string())
     };
@@ -171,7 +171,7 @@ fn a_time_may_be_written_in_any_way_that_rfc_3339_allows() {
 #[test]
 fn an_image_with_a_misspelt_field_is_refused() {
     let site = Site::split();
-    let image = crate::harness::images::fake_system(&site, "keys", rackd::model::Arch::Amd64);
+    let image = crate::harness::images::fake_system(&site, "keys", rackd_model::Arch::Amd64);
     let mut body = serde_json::to_value(image).unwrap();
     body["secert"] = true.into();
     let answer = site.api("PUT", "/v1/images/keys", body.to_string().as_bytes());

@@ -2,7 +2,7 @@
 
 use super::{populate, token};
 use crate::harness::{Site, mac};
-use rackd::api::{Event, Page};
+use rackd_protocol::api::{Event, Page};
 use serde_json::Value;
 
 fn texts(items: &[Value], field: &str) -> String {

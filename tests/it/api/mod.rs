@@ -9,14 +9,14 @@ mod stream;
 use crate::harness::{
     Client, REGION_IP, REGION_PORT, SUBNET, Site, images, mac, programs, source_tree,
 };
-use rackd::model::{Arch, State};
+use rackd_model::{Arch, State};
 use serde_json::Value;
 use std::{collections::BTreeMap, path::PathBuf, process::Command};
 
 /// Each operation of the document, by a name like `PUT /v1/images/{name}`.
 pub fn operations() -> BTreeMap<String, Value> {
     let mut all = BTreeMap::new();
-    for (path, methods) in rackd::region::openapi()["paths"].as_object().unwrap() {
+    for (path, methods) in rackd_region::openapi()["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
             all.insert(
                 format!("{} {path}", method.to_uppercase()),

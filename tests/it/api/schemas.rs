@@ -34,14 +34,14 @@ fn complaints(schema: &str, text: &str) -> String {
     let path = folder.path().join("file.toml");
     fs::write(&path, text).unwrap();
     match schema {
-        SITE => rackd::sitefile::load(&path).err().map(|all| {
+        SITE => rackd_sitefile::load(&path).err().map(|all| {
             let each = all
                 .0
                 .iter()
                 .map(|it| format!("{}; {}\n", it.message, it.fix));
             each.collect()
         }),
-        _ => rackd::daemon::Config::load(&path).err(),
+        _ => rackd_daemon::Config::load(&path).err(),
     }
     .unwrap_or_default()
 }
@@ -192,8 +192,8 @@ fn tables(root: &Value, at: &Value, around: [&str; 2], visit: &mut dyn FnMut(&Va
 fn each_table_of_the_site_schema_has_the_keys_that_are_read_and_each_is_described() {
     let mut count = 0;
     for (name, root) in [
-        (SITE, rackd::sitefile::schema()),
-        (HOST, rackd::daemon::Config::schema()),
+        (SITE, rackd_sitefile::schema()),
+        (HOST, rackd_daemon::Config::schema()),
     ] {
         tables(&root, &root, ["", ""], &mut |table, [open, close]| {
             let keys = table["properties"].as_object().unwrap();

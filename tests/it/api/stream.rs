@@ -5,7 +5,8 @@ use crate::{
     harness::{Outcome, Site, assert_contains, mac, wait_for, wait_until},
     postgres,
 };
-use rackd::{api::Event, lab::Process};
+use rackd_lab::Process;
+use rackd_protocol::api::Event;
 use serde_json::{Value, json};
 use std::{
     io::{Read, Write},

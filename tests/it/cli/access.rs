@@ -4,11 +4,9 @@ use super::{alone, names};
 use crate::harness::{
     Outcome, REGION_IP, REGION_PORT, Site, assert_contains, images::program, mac,
 };
-use rackd::{
-    api::{Code, Declare, DeclaredNode, SecretInfo},
-    client::Client,
-    model::NodeSpec,
-};
+use rackd_client::Client;
+use rackd_model::NodeSpec;
+use rackd_protocol::api::{Code, Declare, DeclaredNode, SecretInfo};
 use std::{os::unix::net::UnixListener, time::Duration};
 
 /// Runs a command on the region's own host, over HTTPS.

@@ -5,7 +5,7 @@ use crate::harness::{
     Outcome, Site, assert_contains,
     images::{noise, program},
 };
-use rackd::model::{Arch, Blob, Image, Payload};
+use rackd_model::{Arch, Blob, Image, Payload};
 use std::{io::Write, net::TcpListener, thread};
 
 /// Answers one request on the loopback, and returns the URL to ask.
@@ -82,7 +82,7 @@ fn ones_own_loader_replaces_only_its_namesake_and_is_served_at_once() {
     let image: Image = add(&site, "loaders --file snponly.efi=own")
         .expect(0)
         .json();
-    assert_eq!(image.files.len(), rackd::model::Loader::ALL.len());
+    assert_eq!(image.files.len(), rackd_model::Loader::ALL.len());
     assert!(client.fetch_loader(crate::harness::Pxe::UefiHttp) == own);
 }
 
@@ -117,7 +117,7 @@ fn every_file_must_match_a_checksum_and_a_download_without_one_says_so() {
         echo trailer | cat disk - >longer; sha256sum <initrd; md5sum <initrd";
     let mut shell = std::process::Command::new("sh");
     shell.args(["-ec", script]).current_dir(site.scratch.dir());
-    let sums = rackd::lab::output(&mut shell).unwrap();
+    let sums = rackd_lab::output(&mut shell).unwrap();
     let (sha256, md5) = (&sums[..64], &sums.lines().nth(1).unwrap()[..32]);
     let served = |name| {
         let body = std::fs::read(site.scratch.dir().join(name)).unwrap();

@@ -1,7 +1,7 @@
 //! The nodes, as the real Ansible and OpenSSH read them.
 
 use crate::harness::{Outcome, Pxe, SUBNET, Site, assert_contains, mac};
-use rackd::lab::tool;
+use rackd_lab::tool;
 use serde_json::{Value, json};
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 

@@ -2,7 +2,7 @@
 
 use super::alone;
 use crate::harness::{Outcome, assert_contains};
-use rackd::lab::{output, tool};
+use rackd_lab::{output, tool};
 use std::{fs, process::Command};
 
 /// Calls the function that the script gave to `complete`, as bash does at a tab.
@@ -76,5 +76,5 @@ fn man_shows_each_command_with_its_flags_and_examples() {
     };
     example("rackd-site.toml", "domain =", "FILES");
     ctl.ok("check example.toml");
-    rackd::daemon::Config::load(&example("rackd.toml", "[rack]\n", "A rack whose")).unwrap();
+    rackd_daemon::Config::load(&example("rackd.toml", "[rack]\n", "A rack whose")).unwrap();
 }

@@ -2,10 +2,8 @@
 
 use super::{alone, answering, error, names};
 use crate::harness::{Outcome, Site, assert_contains, mac, source_tree};
-use rackd::{
-    api::{NodeView, SecretInfo},
-    model::{Driver, State},
-};
+use rackd_model::{Driver, State};
+use rackd_protocol::api::{NodeView, SecretInfo};
 use std::fs;
 
 #[test]
@@ -83,7 +81,7 @@ fn init_writes_a_valid_folder_from_flags_and_never_overwrites() {
     ctl.ok(&format!("{init} --ssh-key id.pub"));
     assert_eq!(ctl.run("check new/site.toml").expect(0).stderr, "");
     let path = folder.path().join("new/site.toml");
-    let site = rackd::sitefile::load(&path).unwrap().declaration.site;
+    let site = rackd_sitefile::load(&path).unwrap().declaration.site;
     assert_eq!(site.ssh_keys, [key]);
     assert_eq!(
         site.subnets["admin"].pool.unwrap().to_string(),

@@ -2,10 +2,8 @@
 
 use super::{Running, error, names, on_terminal};
 use crate::harness::{Pxe, SUBNET, Site, assert_contains, inventory, mac};
-use rackd::{
-    api::NodeView,
-    model::{Problem, State},
-};
+use rackd_model::{Problem, State};
+use rackd_protocol::api::NodeView;
 
 const PROFILES: &str = r#"
 [profile.bare]

@@ -2,7 +2,8 @@
 
 use super::{alone, error, names, on_terminal, read_until};
 use crate::harness::{SUBNET, Site, assert_contains, mac};
-use rackd::{api::Event, model::plan::Plan};
+use rackd_model::plan::Plan;
+use rackd_protocol::api::Event;
 use serde_json::Value;
 use std::{
     io::{BufRead, BufReader},

@@ -5,7 +5,7 @@ use crate::{
     harness::{Client, Outcome, Pxe, Site, assert_contains, images, source_tree},
     power::proxmox,
 };
-use rackd::model::{Mac, State};
+use rackd_model::{Mac, State};
 use serde_json::{Value, json};
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
@@ -121,7 +121,7 @@ fn the_kubeadm_example_satisfies_haproxy_and_keepalived() {
             let mut command = client.host.command("sh").unwrap();
             command
                 .args(["-ec", script])
-                .arg(rackd::lab::tool("keepalived").unwrap());
+                .arg(rackd_lab::tool("keepalived").unwrap());
             Outcome::of(command.arg(&config))
         };
         assert_ne!(test().code, 0, "it has no interface yet");
@@ -192,7 +192,7 @@ fn the_openshift_example_renders_before_its_image_and_boots_it() {
         "needs the image ocp-agent",
     );
     assert!(pve.lock().unwrap().vms.is_empty());
-    let mut image = images::fake_system(&site, "ocp-agent", rackd::model::Arch::Amd64);
+    let mut image = images::fake_system(&site, "ocp-agent", rackd_model::Arch::Amd64);
     image.secret = true;
     (image.files).insert("rootfs".parse().unwrap(), images::upload(&site, b"rootfs"));
     images::put(&site, &image);

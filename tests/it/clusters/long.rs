@@ -3,7 +3,8 @@
 use crate::harness::{
     Outcome, Site, VM_PATIENCE, images, libvirt::URI, programs, source_tree, wait_within,
 };
-use rackd::{api::ClusterView, recipes::Recipe};
+use rackd_protocol::api::ClusterView;
+use rackd_recipes::Recipe;
 use serde_json::Value;
 use std::{env, fs, process::Command};
 

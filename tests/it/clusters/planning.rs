@@ -2,7 +2,8 @@
 
 use super::{PROFILE, TEMPLATE, node};
 use crate::harness::{SUBNET, Site, assert_contains, mac};
-use rackd::{api::ClusterView, model::State};
+use rackd_model::State;
+use rackd_protocol::api::ClusterView;
 
 #[test]
 fn a_cluster_is_checked_against_the_nodes_that_the_region_knows() {

@@ -5,7 +5,7 @@ use crate::harness::{
     Pxe, Site, assert_contains, inventory, mac,
     stand_in::{StandIn, ok},
 };
-use rackd::model::State;
+use rackd_model::State;
 use serde_json::json;
 
 const MARKUP: &str = "<img/src=x/onerror=document.title=1>'\"</td><script>1</script>";

@@ -2,7 +2,8 @@
 
 use super::{CONFIRM, ROW, assert_clean, console, go, ready, site_with, waiting};
 use crate::harness::{Site, browser::key, inventory, mac, wait_until};
-use rackd::{api::AuditEntry, model::State};
+use rackd_model::State;
+use rackd_protocol::api::AuditEntry;
 use serde_json::{Value, json};
 
 const SEARCH: &str = "input[type=search]";

@@ -6,11 +6,9 @@ use crate::harness::{
     stand_in::{StandIn, ok},
     wait_until,
 };
-use rackd::{
-    api::{ClusterState, ClusterView},
-    lab::Layout,
-    model::{Arch, Image, Payload, State},
-};
+use rackd_lab::Layout;
+use rackd_model::{Arch, Image, Payload, State};
+use rackd_protocol::api::{ClusterState, ClusterView};
 use serde_json::json;
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -6,7 +6,8 @@ use crate::harness::{
     images::{self, fake},
     inventory, mac,
 };
-use rackd::{api::Verdict, model::State};
+use rackd_model::State;
+use rackd_protocol::api::Verdict;
 
 const NO_FILE: &str = "rackd/boot-from-disk";
 

@@ -3,10 +3,10 @@
 
 use super::{Machine, PROFILES, disk, site_with, targets};
 use crate::harness::{Pxe, Rackctl, SUBNET, Site, assert_contains, images, mac, wait_until};
-use rackd::{
+use rackd_model::{Arch, State};
+use rackd_protocol::{
     api::{Event, Lease, NodeView, Why},
     link::agent::Order,
-    model::{Arch, State},
 };
 use std::process::Stdio;
 
@@ -71,7 +71,10 @@ fn assert_conflict(site: &Site, number: u16, state: State, words: &str) -> NodeV
 #[track_caller]
 fn assert_no_work(machine: &Machine) {
     let orders = machine.client.enlist_as(machine.inventory());
-    let order = orders.ok().json::<rackd::link::agent::Orders>().order;
+    let order = orders
+        .ok()
+        .json::<rackd_protocol::link::agent::Orders>()
+        .order;
     assert!(!matches!(order, Order::Work { .. }), "{order:?}");
 }
 
@@ -284,7 +287,7 @@ fn a_secret_or_an_image_that_the_rack_lacks_is_a_clear_refusal() {
     drain(&site);
     site.region.stop().unwrap();
     site.rack.stop().unwrap();
-    let data = rackd::model::Digest::of(b"data");
+    let data = rackd_model::Digest::of(b"data");
     std::fs::remove_file(site.rack.state_dir().join(format!("rack/blobs/{data}"))).unwrap();
     site.rack.start().unwrap();
     assert_contains(&refusal("bare"), "the image cloud or the file");

@@ -1,7 +1,7 @@
 //! Only an order that names a machine and says so lifts its protection.
 
 use crate::harness::{SUBNET, Site, assert_contains, mac};
-use rackd::api::AuditEntry;
+use rackd_protocol::api::AuditEntry;
 
 fn node(name: &str, number: u16, more: &str) -> String {
     format!("[node.{name}]\nmac = '{}'\n{more}\n", mac(number))

@@ -6,11 +6,11 @@ use crate::{
     harness::{Site, assert_contains, images, mac, wait_until},
     postgres::{server, set_database},
 };
-use rackd::{
+use rackd_lab::Signal;
+use rackd_model::{Id, State};
+use rackd_protocol::{
     api::{Event, NodeView},
-    lab::Signal,
     link::agent::Attempt,
-    model::{Id, State},
 };
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -22,7 +22,7 @@ fn install(machine: &Machine) -> Attempt {
 }
 
 fn drain(site: &Site) {
-    let empty = |status: &rackd::api::RackStatus| status.backlog == 0;
+    let empty = |status: &rackd_protocol::api::RackStatus| status.backlog == 0;
     site.rack.wait_for_rack("an empty outbox", empty).unwrap();
 }
 

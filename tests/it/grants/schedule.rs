@@ -2,7 +2,7 @@
 //! daemons, beside a plain record of what the operator has allowed.
 
 use super::*;
-use rackd::api::NodeView;
+use rackd_protocol::api::NodeView;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::collections::HashSet;
 

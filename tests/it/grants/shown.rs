@@ -2,10 +2,8 @@
 
 use super::{assert_fails_with, disk, site_with, targets};
 use crate::harness::{assert_contains, inventory, mac, wait_until};
-use rackd::{
-    lab::output,
-    model::{Inventory, State, System},
-};
+use rackd_lab::output;
+use rackd_model::{Inventory, State, System};
 use std::{fs, process::Command};
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::site_with;
 use crate::harness::{SUBNET, Site, assert_contains, mac};
-use rackd::model::State;
+use rackd_model::State;
 use serde_json::json;
 use std::process::Stdio;
 

@@ -1,7 +1,7 @@
 //! An old Talos is erased under its installer's grant, and only if that can start.
 
 use super::*;
-use rackd::model::Erase;
+use rackd_model::Erase;
 
 const TEMPLATE: &str = "name: {{ node.name }}\n";
 

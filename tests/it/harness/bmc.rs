@@ -6,7 +6,7 @@ use super::{
     stand_in::{StandIn, ok},
     wait_until,
 };
-use rackd::lab::Vm;
+use rackd_lab::Vm;
 use serde_json::json;
 use std::{
     net::TcpStream,

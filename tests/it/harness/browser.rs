@@ -2,7 +2,7 @@
 //! Whatever looks for something on the page waits until it is there.
 
 use super::{PATIENCE, Site, wait_until};
-use rackd::lab::{Host, tool, wait_for};
+use rackd_lab::{Host, tool, wait_for};
 use serde_json::{Value, json};
 use std::{fs, net::TcpStream, path::PathBuf};
 

@@ -7,11 +7,9 @@ use super::{
     http::{self, Response},
     tftp::{self, Transfer},
 };
-use rackd::{
-    lab::{Cable, Host, Sandbox, Switch},
-    link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Orders, Poll},
-    model::{Arch, Cpu, Disk, Firmware, Inventory, Mac, Nic, System},
-};
+use rackd_lab::{Cable, Host, Sandbox, Switch};
+use rackd_model::{Arch, Cpu, Disk, Firmware, Inventory, Mac, Nic, System};
+use rackd_protocol::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Orders, Poll};
 use std::{
     net::{SocketAddrV4, TcpStream, UdpSocket},
     time::Duration,

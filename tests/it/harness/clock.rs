@@ -1,7 +1,7 @@
 //! A wall clock of one daemon's own, through libfaketime. The machine's is never set.
 
 use super::Site;
-use rackd::lab::Daemon;
+use rackd_lab::Daemon;
 use std::{fs, path::PathBuf};
 
 pub const DAY: i64 = 86_400;

@@ -1,7 +1,8 @@
 //! DHCP messages, written and read by hand so that they share no code with the
 //! server's, and a client's socket.
 
-use rackd::{lab::Host, model::Mac};
+use rackd_lab::Host;
+use rackd_model::Mac;
 use socket2::{Domain, Protocol, Socket, Type};
 use std::{
     io::Read,

@@ -2,11 +2,10 @@
 //! the real ones for VMs.
 
 use super::{Site, programs, source_tree};
-use rackd::{
-    lab::output,
-    model::{Arch, Blob, Image, Loader, Payload},
-    recipes::{self, Recipe},
-};
+use rackd_lab::output;
+use rackd_model::{Arch, Blob, Image, Loader, Payload};
+use rackd_recipes as recipes;
+use rackd_recipes::Recipe;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{path::PathBuf, process::Command};
 

@@ -1,7 +1,7 @@
 //! A `rackctl lab` of one test's own, removed when the test ends.
 
 use super::{Outcome, Rackctl, Scratch, programs};
-use rackd::lab::{Ctl, Daemon, Sandbox};
+use rackd_lab::{Ctl, Daemon, Sandbox};
 use std::{path::PathBuf, process::Command};
 
 pub struct Lab {

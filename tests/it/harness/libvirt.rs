@@ -1,7 +1,7 @@
 //! A real libvirtd beside the switches, with folders of its own.
 
 use super::{Outcome, Site, wait_until};
-use rackd::lab::{Host, tool};
+use rackd_lab::{Host, tool};
 use std::path::PathBuf;
 
 pub const URI: &str = "qemu+tcp://198.19.0.9/system";

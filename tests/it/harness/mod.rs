@@ -23,7 +23,6 @@ pub mod http;
 pub mod images;
 mod lab;
 pub mod libvirt;
-pub mod postgres;
 mod rackctl;
 mod scratch;
 mod site;
@@ -35,11 +34,12 @@ pub use client::{Booted, Client, Pxe, inventory};
 pub use lab::Lab;
 pub use libvirt::Libvirt;
 pub use rackctl::{Outcome, Rackctl};
-pub use rackd::lab::{ADMIN_IP, Firmware, Machine, RACK, REGION_IP, REGION_PORT};
+pub use rackd_lab::{ADMIN_IP, Firmware, Machine, RACK, REGION_IP, REGION_PORT};
 pub use scratch::Scratch;
 pub use site::{PROXY_SUBNET, SUBNET, Site};
 
-use rackd::{lab::Programs, model::Mac};
+use rackd_lab::Programs;
+use rackd_model::Mac;
 use std::{path::Path, time::Duration};
 
 /// For what takes a moment on an idle machine. Only a failing test waits it out.
@@ -81,7 +81,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn wait_within<T>(limit: Duration, what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    rackd::lab::wait_for(what, limit, || Ok(probe())).unwrap()
+    rackd_lab::wait_for(what, limit, || Ok(probe())).unwrap()
 }
 
 #[track_caller]
@@ -94,6 +94,6 @@ pub struct Loop(pub String);
 
 impl Drop for Loop {
     fn drop(&mut self) {
-        rackd::lab::output(std::process::Command::new("losetup").args(["--detach", &self.0])).ok();
+        rackd_lab::output(std::process::Command::new("losetup").args(["--detach", &self.0])).ok();
     }
 }

@@ -1,6 +1,6 @@
 //! Runs `rackctl`. A command is one string, split at spaces.
 
-use rackd::lab::Ctl;
+use rackd_lab::Ctl;
 use serde::de::DeserializeOwned;
 use std::{
     io::{Seek, Write},

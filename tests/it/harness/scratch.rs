@@ -1,10 +1,8 @@
 //! A sandbox that lasts as long as one test.
 
 use super::{VM_PATIENCE, source_tree, wait_within};
-use rackd::{
-    lab::{Machine, Sandbox, Vm, tail},
-    model::Digest,
-};
+use rackd_lab::{Machine, Sandbox, Vm, tail};
+use rackd_model::Digest;
 use std::{
     fs::{self, File},
     ops::Deref,

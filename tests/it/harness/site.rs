@@ -1,11 +1,9 @@
 //! A running site. It derefs to `Layout`: `site.rack.kill()`, `site.uplink.cut()`.
 
 use super::{Client, PATIENCE, Rackctl, Scratch, VM_PATIENCE, http, images, programs};
-use rackd::{
-    api::{Lease, NodeView, Why},
-    lab::{Daemon, Firmware, Host, Layout, Machine, Process, Switch, Vm},
-    model::{Mac, State},
-};
+use rackd_lab::{Daemon, Firmware, Host, Layout, Machine, Process, Switch, Vm};
+use rackd_model::{Mac, State};
+use rackd_protocol::api::{Lease, NodeView, Why};
 use std::{fmt::Display, ops::Deref, os::unix::net::UnixStream, time::Duration};
 
 /// The admin network's table. Keys that follow it in a site file are its own.
@@ -144,7 +142,7 @@ impl Site {
 
     #[track_caller]
     fn wait_for_state_within(&self, limit: Duration, node: impl Display, state: State) -> NodeView {
-        let found = rackd::lab::wait_for(&format!("{node} to be {state}"), limit, || {
+        let found = rackd_lab::wait_for(&format!("{node} to be {state}"), limit, || {
             self.rack.check()?;
             let answer = self.api("GET", &format!("/v1/nodes/{node}"), b"");
             let view = (answer.status == 200).then(|| answer.json::<NodeView>());

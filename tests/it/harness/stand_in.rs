@@ -1,11 +1,9 @@
 //! A small HTTP or HTTPS server inside a namespace, answered by a closure.
 
 use super::PATIENCE;
-use rackd::{
-    lab::Host,
-    link::trust::crypto,
-    model::{Digest, Fingerprint},
-};
+use rackd_lab::Host;
+use rackd_model::{Digest, Fingerprint};
+use rackd_protocol::link::trust::crypto;
 use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivateKeyDer};
 use serde_json::Value;
 use std::{

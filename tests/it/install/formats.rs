@@ -3,10 +3,8 @@
 use super::sample::{Bench, GPT, IMAGE_BYTES, MIB};
 use crate::harness::{Site, assert_contains};
 use proptest::{prelude::*, test_runner::RngSeed};
-use rackd::{
-    disk::Index,
-    model::{Arch, Blob, Image, Payload},
-};
+use rackd_disk::Index;
+use rackd_model::{Arch, Blob, Image, Payload};
 use std::fs;
 
 #[test]

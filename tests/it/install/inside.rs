@@ -1,11 +1,9 @@
 //! What `image add` finds inside a disk, and what `plan` and `deploy` make of it.
 
 use crate::harness::{SUBNET, Site, assert_contains, inventory, mac, source_tree};
-use rackd::{
-    lab::output,
-    link::agent::{Attempt, CLAIM_PATH, Claim, Order, Orders},
-    model::{Arch, Contents, Firmware, Id, Image, Inventory, State, Support},
-};
+use rackd_lab::output;
+use rackd_model::{Arch, Contents, Firmware, Id, Image, Inventory, State, Support};
+use rackd_protocol::link::agent::{Attempt, CLAIM_PATH, Claim, Order, Orders};
 use std::process::Command;
 
 fn make(site: &Site, kind: &str) {

@@ -5,7 +5,10 @@ mod vendors;
 
 use super::machine::*;
 use crate::harness::{Firmware, VM_PATIENCE, assert_contains, images, mac, wait_within};
-use rackd::{disk::glance, lab::Vm, model::State, recipes::Recipe};
+use rackd_disk::glance;
+use rackd_lab::Vm;
+use rackd_model::State;
+use rackd_recipes::Recipe;
 use std::{
     fs::File,
     os::unix::fs::{FileExt, MetadataExt},

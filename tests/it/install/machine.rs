@@ -1,11 +1,9 @@
 //! One whole installation on real firmware, and what the long ones share with it.
 
 use crate::harness::{Firmware, SUBNET, Site, VM_PATIENCE, images, mac, source_tree, wait_within};
-use rackd::{
-    lab::{Disk, output, tool},
-    model::{Evidence, State},
-    recipes::Recipe,
-};
+use rackd_lab::{Disk, output, tool};
+use rackd_model::{Evidence, State};
+use rackd_recipes::Recipe;
 use std::{fs, process::Command};
 
 pub const MIB: u64 = 1 << 20;

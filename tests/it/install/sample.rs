@@ -2,7 +2,8 @@
 
 use crate::harness::Loop;
 use crate::harness::images::noise;
-use rackd::disk::{self, Device, Draft, Index, Input, Meter};
+use rackd_disk as disk;
+use rackd_disk::{Device, Draft, Index, Input, Meter};
 use std::{
     fs::{self, File},
     io::Cursor,

@@ -2,10 +2,9 @@
 
 use super::sample::{Bench, DIRT, GPT, IMAGE_BYTES, MBR, MIB, Packed, is_all};
 use crate::harness::{Loop, assert_contains, wait_until};
-use rackd::{
-    disk::{self, Device, Meter},
-    model::Erase,
-};
+use rackd_disk as disk;
+use rackd_disk::{Device, Meter};
+use rackd_model::Erase;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 
 /// Not a whole number of MiB.

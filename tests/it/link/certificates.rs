@@ -6,11 +6,9 @@ use crate::harness::{
     clock::{Clock, DAY},
     mac, wait_until,
 };
-use rackd::{
-    api::RackInfo,
-    lab::Layout,
-    model::{State, Time},
-};
+use rackd_lab::Layout;
+use rackd_model::{State, Time};
+use rackd_protocol::api::RackInfo;
 
 fn days_left(site: &Site) -> u64 {
     let racks: Vec<RackInfo> = site.ctl().json("rack list");

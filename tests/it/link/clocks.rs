@@ -6,7 +6,7 @@ use crate::harness::{
     clock::{Clock, DAY},
     images, mac, wait_until,
 };
-use rackd::model::{State, Time};
+use rackd_model::{State, Time};
 
 #[test]
 fn a_jump_either_way_fails_no_grant_and_keeps_the_link() {
@@ -57,7 +57,7 @@ fn a_jump_either_way_fails_no_grant_and_keeps_the_link() {
     site.wait_for_state(mac(4), State::New);
     assert_eq!(events(&site, "node.installed"), 3);
     assert_eq!(events(&site, "node.failed"), 0);
-    let all: Vec<rackd::api::Event> = site.ctl().json("events");
+    let all: Vec<rackd_protocol::api::Event> = site.ctl().json("events");
     let off = |at: Time| at.0.abs_diff(Time::now().0) > 3_600_000;
     assert!(!all.iter().any(|event| off(event.time)), "{all:#?}");
 }

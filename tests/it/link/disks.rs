@@ -4,11 +4,9 @@ use super::{enlist, events, rack_status};
 use crate::harness::{
     Client, Outcome, Site, assert_contains, dhcp, images, inventory, mac, wait_for, wait_until,
 };
-use rackd::{
-    api::{Link, NodeView},
-    lab::{Daemon, output},
-    model::{Arch, Blob, Image, Payload, State},
-};
+use rackd_lab::{Daemon, output};
+use rackd_model::{Arch, Blob, Image, Payload, State};
+use rackd_protocol::api::{Link, NodeView};
 use std::{fs, io::Write, path::Path, process::Command};
 
 const DATABASES: [&str; 3] = ["region/region.db", "rack/rack.db", "rack/leases.db"];

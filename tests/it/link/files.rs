@@ -2,10 +2,8 @@
 
 use super::{enlist, events, rack_status, wait_for_error};
 use crate::harness::{Pxe, SUBNET, Site, assert_contains, images, mac, wait_until};
-use rackd::{
-    lab::Layout,
-    model::{Arch, Blob, Image, Payload, State},
-};
+use rackd_lab::Layout;
+use rackd_model::{Arch, Blob, Image, Payload, State};
 use std::{
     fs::{self, File},
     os::unix::fs::FileExt,
@@ -60,7 +58,7 @@ fn an_image_comes_once_under_its_cap_and_resumes_after_a_crash() {
     let (before, began) = (bytes_to_rack(&site), Instant::now());
     let content = images::noise("large", SIZE as usize);
     let kernel = replace_kernel(&site, &content);
-    let half = |status: &rackd::api::RackStatus| {
+    let half = |status: &rackd_protocol::api::RackStatus| {
         status.transfer.files == 0 || status.transfer.received_bytes > SIZE * 2 / 3
     };
     site.rack.wait_for_rack("most of it", half).unwrap();
@@ -104,7 +102,7 @@ fn orders_and_facts_pass_an_image_and_removing_the_rack_cuts_it() {
         .limit_rate("256kbit/s".parse().unwrap())
         .unwrap();
     replace_kernel(&site, &images::noise("slow", 8 << 20));
-    let moving = |status: &rackd::api::RackStatus| status.transfer.received_bytes > 0;
+    let moving = |status: &rackd_protocol::api::RackStatus| status.transfer.received_bytes > 0;
     site.rack.wait_for_rack("the transfer", moving).unwrap();
     let connections = || {
         let listed = site
@@ -142,8 +140,9 @@ fn a_damaged_file_in_the_cache_is_not_served_and_is_fetched_again() {
             damage(cached(&site, kernel), while_down);
             if while_down {
                 site.rack.restart().unwrap();
-                let serves =
-                    |it: &rackd::api::RackStatus| it.interfaces.iter().any(|it| it.serving);
+                let serves = |it: &rackd_protocol::api::RackStatus| {
+                    it.interfaces.iter().any(|it| it.serving)
+                };
                 site.rack.wait_for_rack("its ports", serves).unwrap();
             }
             assert_eq!(client.get(&url).status, 503);

@@ -2,11 +2,9 @@
 
 use super::{Screen, assert_healthy, deploy, disk, tiny_files};
 use crate::harness::{Firmware, SUBNET, Site, assert_contains, images, mac, programs};
-use rackd::{
-    lab::Disk,
-    model::{Arch, State},
-    recipes::Recipe,
-};
+use rackd_lab::Disk;
+use rackd_model::{Arch, State};
+use rackd_recipes::Recipe;
 use std::fs;
 
 /// Enough for the kernel, which is not compressed.

@@ -2,10 +2,8 @@
 
 use super::Screen;
 use crate::harness::{Machine, Site, images};
-use rackd::{
-    lab::{Disk, output, tool},
-    recipes::Recipe,
-};
+use rackd_lab::{Disk, output, tool};
+use rackd_recipes::Recipe;
 use std::{fs, process::Command};
 
 pub const GREETING: &str = "rackd-test: the disk has booted";

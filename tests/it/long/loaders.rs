@@ -4,11 +4,10 @@ use super::{Screen, TINY, add_tiny, assert_healthy, deploy, disk, timeline_has};
 use crate::harness::{
     Firmware, SUBNET, Site, VM_PATIENCE, assert_contains, images, mac, source_tree,
 };
-use rackd::{
-    lab::{Layout, RackRole, Roles, output},
-    model::{self, Arch, Inventory, State},
-    recipes::Recipe,
-};
+use rackd_lab::{Layout, RackRole, Roles, output};
+use rackd_model as model;
+use rackd_model::{Arch, Inventory, State};
+use rackd_recipes::Recipe;
 use std::{process::Command, sync::Arc};
 
 /// A stranger with an OS enlists, and is then sent back to its disk.

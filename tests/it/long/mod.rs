@@ -9,11 +9,9 @@ mod power;
 mod proxy;
 
 use crate::harness::{Machine, Site, VM_PATIENCE, assert_contains, source_tree, wait_within};
-use rackd::{
-    api::Verdict,
-    lab::{Vm, output, wait_for},
-    model::Arch,
-};
+use rackd_lab::{Vm, output, wait_for};
+use rackd_model::Arch;
+use rackd_protocol::api::Verdict;
 use std::{fs, process::Command, time::Instant};
 
 const USERLAND: &str = "rackd-test: userland on x86_64";

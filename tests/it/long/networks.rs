@@ -4,12 +4,10 @@ use super::{Screen, TINY, add_tiny, deploy};
 use crate::harness::{
     Client, Firmware, Machine, SUBNET, Site, assert_contains, images, mac, programs, source_tree,
 };
-use rackd::{
-    api::NodeView,
-    lab::{Nic, output},
-    model::{Arch, State},
-    recipes::Recipe,
-};
+use rackd_lab::{Nic, output};
+use rackd_model::{Arch, State};
+use rackd_protocol::api::NodeView;
+use rackd_recipes::Recipe;
 use std::process::Command;
 
 #[test]

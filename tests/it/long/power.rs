@@ -1,7 +1,8 @@
 //! Machines that rackd itself powers on.
 
 use crate::harness::{Libvirt, SUBNET, Site, images};
-use rackd::{model::State, recipes::Recipe};
+use rackd_model::State;
+use rackd_recipes::Recipe;
 
 #[test]
 fn a_composed_vm_boots_from_the_network_and_enlists() {

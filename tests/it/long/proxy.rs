@@ -2,10 +2,8 @@
 
 use super::{Screen, TINY, add_tiny, assert_healthy, deploy, disk};
 use crate::harness::{Firmware, PROXY_SUBNET, Site, assert_contains, images, mac};
-use rackd::{
-    model::{Arch, Evidence, State},
-    recipes::Recipe,
-};
+use rackd_model::{Arch, Evidence, State};
+use rackd_recipes::Recipe;
 
 fn tiny_site(node_keys: &str) -> Site {
     let site = Site::single();

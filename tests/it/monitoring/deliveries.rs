@@ -6,10 +6,8 @@ use crate::harness::{
     stand_in::{Asked, StandIn, status},
     wait_until,
 };
-use rackd::{
-    api::{Event, WebhookState},
-    model::Time,
-};
+use rackd_model::Time;
+use rackd_protocol::api::{Event, WebhookState};
 use serde_json::json;
 use std::{collections::BTreeSet, net::TcpListener};
 

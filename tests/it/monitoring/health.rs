@@ -2,7 +2,7 @@
 
 use super::{AT_RACK, LOCAL, connect, get, get_at_region, listen, wait_for_figures};
 use crate::harness::{Site, assert_contains, http, mac, wait_until};
-use rackd::lab::{Daemon, Host};
+use rackd_lab::{Daemon, Host};
 use std::{
     io::{Read, Write},
     os::unix::net::UnixStream,

@@ -7,10 +7,8 @@ use super::{
 use crate::harness::{
     Outcome, Pxe, SUBNET, Site, assert_contains, images, mac, source_tree, wait_until,
 };
-use rackd::{
-    lab::tool,
-    model::{State, Time},
-};
+use rackd_lab::tool;
+use rackd_model::{State, Time};
 use serde_json::Value;
 use std::{collections::BTreeSet, fs, process::Command};
 

@@ -7,7 +7,7 @@ pub mod receiver;
 mod webhooks;
 
 use crate::harness::{Outcome, PATIENCE, REGION_IP, Site, http, wait_until};
-use rackd::lab::{Daemon, Host};
+use rackd_lab::{Daemon, Host};
 use std::{collections::BTreeMap, fs, net::TcpStream};
 
 pub const LOCAL: &str = "127.0.0.1:7480";

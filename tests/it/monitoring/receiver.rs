@@ -5,10 +5,8 @@ use crate::harness::{
     stand_in::{Asked, StandIn, status},
     wait_for,
 };
-use rackd::{
-    api::{Event, Status, WebhookStatus},
-    lab::Host,
-};
+use rackd_lab::Host;
+use rackd_protocol::api::{Event, Status, WebhookStatus};
 use serde_json::json;
 use std::{
     process::Command,

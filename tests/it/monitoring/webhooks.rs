@@ -2,10 +2,8 @@
 
 use super::receiver::{KEY, Receiver, caught_up, verifies, wait_for_hook};
 use crate::harness::{Pxe, SUBNET, Site, assert_contains, mac};
-use rackd::{
-    api::{Event, WebhookState},
-    model::State,
-};
+use rackd_model::State;
+use rackd_protocol::api::{Event, WebhookState};
 use std::fs;
 
 const NEW_KEY: &str = "whsec_dGhlIHNlY29uZCBrZXksIDI0IGJ5dGVz";

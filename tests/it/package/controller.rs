@@ -5,11 +5,9 @@ use crate::harness::{
     Firmware, Machine, Outcome, Site, VM_PATIENCE, assert_contains, images, mac, source_tree,
     wait_within,
 };
-use rackd::{
-    api::RackInfo,
-    lab::{Nic, Vm, output},
-    model::State,
-};
+use rackd_lab::{Nic, Vm, output};
+use rackd_model::State;
+use rackd_protocol::api::RackInfo;
 use std::process::Command;
 
 const SSH: &str = "-F none -i key -l debian -o BatchMode=yes -o IdentitiesOnly=yes \

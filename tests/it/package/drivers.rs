@@ -8,7 +8,7 @@ use crate::{
     },
     power::{done, ipmi_simulator, node, proxmox},
 };
-use rackd::api::Power;
+use rackd_protocol::api::Power;
 use serde_json::json;
 use std::{fs, sync::Mutex};
 

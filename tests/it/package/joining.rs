@@ -2,7 +2,8 @@
 
 use super::{Root, build, with_daemon};
 use crate::harness::{SUBNET, Site, assert_contains, wait_until};
-use rackd::{api::RackInfo, model::Digest};
+use rackd_model::Digest;
+use rackd_protocol::api::RackInfo;
 use serde_json::Value;
 use std::{fs, os::unix::fs::MetadataExt};
 

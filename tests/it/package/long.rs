@@ -7,10 +7,8 @@ use super::{
     joining::{seed, site_and_root},
 };
 use crate::harness::{Outcome, SUBNET, Scratch, Site, assert_contains, images, mac};
-use rackd::{
-    lab::{output, tool},
-    recipes::Recipe,
-};
+use rackd_lab::{output, tool};
+use rackd_recipes::Recipe;
 use std::{
     fs::{self, File},
     process::Command,

@@ -1,10 +1,8 @@
 //! A Debian to install into: the root of `debian-live`, in a test's own folder.
 
 use crate::harness::{Outcome, Scratch, images};
-use rackd::{
-    lab::{Host, output},
-    recipes::Recipe,
-};
+use rackd_lab::{Host, output};
+use rackd_recipes::Recipe;
 use std::{fs, path::PathBuf, process::Command};
 
 /// The mounts end with the command, which has a namespace of its own for them.

@@ -6,10 +6,8 @@ use crate::harness::{
     dhcp::{self, Message},
     mac, source_tree, wait_for,
 };
-use rackd::{
-    api::{Finding, Lease, Page, Severity},
-    lab::tool,
-};
+use rackd_lab::tool;
+use rackd_protocol::api::{Finding, Lease, Page, Severity};
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
 fn half(ip: Ipv4Addr) -> usize {

@@ -9,10 +9,8 @@ use crate::harness::{
     dhcp::{self, Message},
     images, wait_for, wait_until,
 };
-use rackd::{
-    api::{Lease, RackInfo},
-    lab::{Cable, Daemon, Layout},
-};
+use rackd_lab::{Cable, Daemon, Layout};
+use rackd_protocol::api::{Lease, RackInfo};
 use std::{
     net::{Ipv4Addr, SocketAddrV4},
     ops::Deref,

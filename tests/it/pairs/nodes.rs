@@ -8,10 +8,10 @@ use crate::harness::{
     stand_in::{StandIn, ok},
     wait_for, wait_until,
 };
-use rackd::{
+use rackd_model::{Arch, DiskImage, Id, Image, Payload, State};
+use rackd_protocol::{
     api::NodeView,
     link::agent::{Attempt, CLAIM_PATH, Claim, FINISH_PATH, Finish, Order},
-    model::{Arch, DiskImage, Id, Image, Payload, State},
 };
 use std::net::SocketAddrV4;
 

@@ -5,10 +5,8 @@ use super::{
     nodes::{attempt, claim, finish, script_from, with_disk_image},
 };
 use crate::harness::{mac, wait_until};
-use rackd::{
-    api::{NodeView, RackStatus},
-    model::State,
-};
+use rackd_model::State;
+use rackd_protocol::api::{NodeView, RackStatus};
 
 /// Returns the state that node `n` is left in.
 fn install(pair: &Pair, rack: usize) -> State {

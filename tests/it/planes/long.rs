@@ -5,13 +5,11 @@ use crate::harness::{
     Firmware, SUBNET, Site, VM_PATIENCE, assert_contains, images, mac, source_tree, wait_within,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use rackd::{
-    boot::network::Network,
-    lab::{Disk, output, tool},
-    model::{Id, Node, Origin, State},
-    recipes::Recipe,
-    sitefile,
-};
+use rackd_boot::network::Network;
+use rackd_lab::{Disk, output, tool};
+use rackd_model::{Id, Node, Origin, State};
+use rackd_recipes::Recipe;
+use rackd_sitefile as sitefile;
 use serde_json::{Value, json};
 use std::{fs, process::Command};
 

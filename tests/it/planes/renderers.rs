@@ -2,11 +2,9 @@
 
 use super::{networkd_is_right, six};
 use crate::harness::{Client, Pxe, Site, assert_contains, images, inventory, mac};
-use rackd::{
-    lab::output,
-    model::{Nic, State},
-    recipes::Recipe,
-};
+use rackd_lab::output;
+use rackd_model::{Nic, State};
+use rackd_recipes::Recipe;
 use serde_json::Value;
 use std::{collections::BTreeMap, fs, path::Path};
 

@@ -2,7 +2,7 @@
 
 use super::{SERVER, server, set_database};
 use crate::harness::{Site, assert_contains};
-use rackd::lab::{output, tool};
+use rackd_lab::{output, tool};
 use std::{fs, process::Command};
 
 #[test]

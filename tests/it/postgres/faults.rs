@@ -6,7 +6,7 @@ use nix::{
     sys::signal::{SIGCONT, SIGSTOP, kill},
     unistd::Pid,
 };
-use rackd::model::State;
+use rackd_model::State;
 use std::net::TcpListener;
 
 #[test]
@@ -46,7 +46,7 @@ fn a_first_host_that_never_answers_is_passed_over() {
 #[test]
 fn a_host_with_both_roles_boots_machines_while_its_database_is_down() {
     let site = Site::single_stopped();
-    let mut server = crate::harness::postgres::Postgres::new(None);
+    let mut server = rackd_testing::postgres::Postgres::new(None);
     server.start();
     set_database(&site.region, Some(&server.url("postgres")));
     let site = site.started().ready();
@@ -76,7 +76,7 @@ fn a_host_with_both_roles_boots_machines_while_its_database_is_down() {
 #[test]
 fn a_process_that_freezes_in_a_write_loses_its_turn() {
     let site = Site::split_stopped();
-    let mut server = crate::harness::postgres::Postgres::new(None);
+    let mut server = rackd_testing::postgres::Postgres::new(None);
     server.start();
     let url = server.url("postgres");
     set_database(&site.region, Some(&url));

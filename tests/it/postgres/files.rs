@@ -2,7 +2,8 @@
 
 use super::pair;
 use crate::harness::{SUBNET, http, images, mac};
-use rackd::{api::Apply, sitefile};
+use rackd_protocol::api::Apply;
+use rackd_sitefile as sitefile;
 use std::{fs, os::unix::net::UnixStream};
 
 const TEMPLATE: &str = "this is {{ cluster.name }}";

@@ -9,7 +9,7 @@ use crate::{
         wait_for_figures,
     },
 };
-use rackd::lab::Daemon;
+use rackd_lab::Daemon;
 
 #[test]
 fn one_process_sends_the_webhooks_and_none_is_ready_without_the_database() {

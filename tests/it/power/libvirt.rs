@@ -2,7 +2,7 @@
 
 use super::{done, event, fails, node};
 use crate::harness::{Libvirt, SUBNET, Site, assert_contains, libvirt::URI};
-use rackd::api::{Power, PowerFault};
+use rackd_protocol::api::{Power, PowerFault};
 use std::fs;
 
 const THEIRS: &str = include_str!("../../data/libvirt-domain.xml");

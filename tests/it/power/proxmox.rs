@@ -6,10 +6,8 @@ use crate::harness::{
     SUBNET, Site, mac,
     stand_in::{Asked, Said, StandIn, ok, status},
 };
-use rackd::{
-    api::{Power, PowerFault},
-    lab::Host,
-};
+use rackd_lab::Host;
+use rackd_protocol::api::{Power, PowerFault};
 use serde_json::{Value, json};
 use std::{
     collections::BTreeMap,

@@ -7,7 +7,7 @@ use crate::harness::{
     mac,
     stand_in::{Asked, Said, StandIn, ok, status},
 };
-use rackd::api::{Power, PowerFault, PowerReport};
+use rackd_protocol::api::{Power, PowerFault, PowerReport};
 use serde_json::json;
 use std::sync::{Arc, Mutex};
 

@@ -1,7 +1,8 @@
 //! What `rackctl check` says about `power`, `vm` and `[host]`.
 
 use crate::harness::{SUBNET, assert_contains};
-use rackd::{model::Mac, sitefile};
+use rackd_model::Mac;
+use rackd_sitefile as sitefile;
 
 const HOSTS: &str = "
 [host.kvm]

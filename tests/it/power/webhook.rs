@@ -6,7 +6,7 @@ use crate::harness::{
     stand_in::{Asked, StandIn, ok},
     wait_until,
 };
-use rackd::api::{Power, PowerFault};
+use rackd_protocol::api::{Power, PowerFault};
 use serde_json::{Value, json};
 use std::{
     collections::HashSet,

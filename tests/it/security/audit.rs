@@ -8,10 +8,8 @@ use crate::{
     },
     postgres,
 };
-use rackd::{
-    api::{AuditEntry, Page, TokenInfo},
-    model::State,
-};
+use rackd_model::State;
+use rackd_protocol::api::{AuditEntry, Page, TokenInfo};
 use serde_json::{Value, json};
 use std::{
     collections::BTreeSet,

@@ -9,11 +9,11 @@ use crate::harness::{
     inventory, mac, tftp, wait_for, wait_until,
 };
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rackd::{
+use rackd_lab::Daemon;
+use rackd_model::{Mac, State, limits};
+use rackd_protocol::{
     api::NodeView,
-    lab::Daemon,
     link::agent::{ENLIST_PATH, Enlistment},
-    model::{Mac, State, limits},
 };
 use socket2::{Domain, Socket, Type};
 use std::{

@@ -9,10 +9,10 @@ use crate::harness::{
     stand_in::{StandIn, ok},
     wait_until,
 };
-use rackd::{
-    lab::{Daemon, Layout},
-    link::agent::{CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, Order, PROGRESS_PATH},
-    model::{Id, Inventory, Mac, State},
+use rackd_lab::{Daemon, Layout};
+use rackd_model::{Id, Inventory, Mac, State};
+use rackd_protocol::link::agent::{
+    CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, Order, PROGRESS_PATH,
 };
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! Backups' encryption, and what the region's CA can vouch for.
 
 use crate::harness::{Outcome, Site, assert_contains, images, mac, wait_until};
-use rackd::lab::{output, tool};
+use rackd_lab::{output, tool};
 use std::{fs, io::Write, process::Command};
 
 fn run(site: &Site, line: &str) -> String {
@@ -49,7 +49,7 @@ fn a_backup_is_encrypted_to_the_sites_keys_as_age_itself_would() {
 fn an_interrupted_backup_leaves_no_file() {
     let site = Site::single().ready();
     images::put(&site, &{
-        let mut image = images::fake_system(&site, "big", rackd::model::Arch::Amd64);
+        let mut image = images::fake_system(&site, "big", rackd_model::Arch::Amd64);
         let big = images::upload(&site, &vec![7; 64 << 20]);
         image.files.insert("big".parse().unwrap(), big);
         image

@@ -6,7 +6,8 @@ use crate::harness::{
     Outcome, Pxe, SUBNET, Site, assert_contains, mac,
     stand_in::{StandIn, ok},
 };
-use rackd::{lab::Daemon, storage::Vault};
+use rackd_lab::Daemon;
+use rackd_storage::Vault;
 use serde_json::json;
 use std::process::Command;
 

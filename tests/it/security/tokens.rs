@@ -2,7 +2,7 @@
 
 use super::{Caller, token};
 use crate::harness::{Site, assert_contains, http::Response, wait_until};
-use rackd::api::{Event, TokenInfo};
+use rackd_protocol::api::{Event, TokenInfo};
 use std::io::{Read, Write};
 
 fn answer(mut stream: impl Read) -> Response {

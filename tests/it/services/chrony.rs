@@ -7,10 +7,8 @@ use super::{
 };
 use crate::harness::{Site, clock::Clock, mac, wait_for, wait_until};
 use nix::sys::signal::Signal;
-use rackd::{
-    lab::{Daemon, Host, Layout, Process, output, tool},
-    ntp,
-};
+use rackd_lab::{Daemon, Host, Layout, Process, output, tool};
+use rackd_protocol::ntp;
 use serde_json::Value;
 use std::{fs, path::PathBuf, process::Command};
 

@@ -4,11 +4,9 @@ use super::mirror::{Mirror, URL};
 use crate::harness::{
     Firmware, SUBNET, Site, VM_PATIENCE, assert_contains, images, mac, source_tree,
 };
-use rackd::{
-    lab::{Disk, output},
-    model::{State, Time},
-    recipes::Recipe,
-};
+use rackd_lab::{Disk, output};
+use rackd_model::{State, Time};
+use rackd_recipes::Recipe;
 use std::process::Command;
 
 /// The test image runs few modules, so this names those that any cloud image runs.

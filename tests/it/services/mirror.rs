@@ -8,11 +8,9 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use rackd::{
-    http::serve_api,
-    lab::{output, tool},
-    model::Digest,
-};
+use rackd_http::serve_api;
+use rackd_lab::{output, tool};
+use rackd_model::Digest;
 use std::{
     fs,
     net::TcpListener,

@@ -39,7 +39,7 @@ fn vendor_data(site: &Site, client: &Client) -> Value {
 }
 
 /// What `doctor` says under one check.
-fn finding(site: &Site, check: &str) -> rackd::api::Finding {
+fn finding(site: &Site, check: &str) -> rackd_protocol::api::Finding {
     let outcome: Outcome = site.ctl().run("doctor --json");
     let all: Value = outcome.json();
     let all = all.get("findings").unwrap_or(&all).as_array().unwrap();

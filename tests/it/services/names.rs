@@ -4,10 +4,8 @@ use super::{finding, site_file, site_with};
 use crate::harness::{
     ADMIN_IP, Client, Outcome, PROXY_SUBNET, Pxe, Site, assert_contains, mac, wait_until,
 };
-use rackd::{
-    api::Severity,
-    lab::{Host, output, tool},
-};
+use rackd_lab::{Host, output, tool};
+use rackd_protocol::api::Severity;
 use std::{net::UdpSocket, process::Command};
 
 fn tables(serve: bool) -> String {
@@ -153,7 +151,7 @@ fn dig_confirms_every_record_and_non_record() {
     }
 
     client.enlist();
-    site.wait_for_state(mac(2), rackd::model::State::New);
+    site.wait_for_state(mac(2), rackd_model::State::New);
     site.ctl()
         .ok(&format!("enlist accept {} --name db", mac(2)));
     confirm(
@@ -449,7 +447,7 @@ fn each_mistake_in_the_tables_is_named() {
         "site.toml",
         site_file("", &format!("[dns.records]\n{lines}")),
     );
-    let found = rackd::sitefile::load(path.as_ref()).unwrap_err();
+    let found = rackd_sitefile::load(path.as_ref()).unwrap_err();
     let text: String = found.0.iter().map(ToString::to_string).collect();
     mistakes
         .iter()

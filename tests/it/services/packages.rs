@@ -11,7 +11,7 @@ use crate::harness::{
     stand_in::{self, StandIn},
     wait_until,
 };
-use rackd::model::Digest;
+use rackd_model::Digest;
 use std::{
     fs,
     io::{BufRead, BufReader, Write},

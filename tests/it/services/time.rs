@@ -2,8 +2,8 @@
 
 use super::{finding, site_file, site_with, vendor_data};
 use crate::harness::{ADMIN_IP, Outcome, Pxe, Site, assert_contains, mac};
-use rackd::{
-    lab::{output, tool},
+use rackd_lab::{output, tool};
+use rackd_protocol::{
     link::agent::{Clock, TIME_PATH},
     ntp,
 };

@@ -6,10 +6,8 @@ use crate::harness::{
     dhcp::{self, Message},
     mac, wait_for,
 };
-use rackd::{
-    api::{Stage, Verdict},
-    model::Mac,
-};
+use rackd_model::Mac;
+use rackd_protocol::api::{Stage, Verdict};
 use std::time::Duration;
 
 /// Firmware that asks once, and gets no answer.

@@ -2,10 +2,8 @@
 
 use super::{declared, expect};
 use crate::harness::{Outcome, Pxe, Site, assert_contains, mac, wait_until};
-use rackd::{
-    api::{Stage, Verdict},
-    model::State,
-};
+use rackd_model::State;
+use rackd_protocol::api::{Stage, Verdict};
 
 #[test]
 fn a_stalled_deployment_fails_with_its_cause_and_keeps_it() {

@@ -2,11 +2,8 @@
 
 use super::{come_up, declared, expect};
 use crate::harness::{Pxe, SUBNET, Site, assert_contains, dhcp, inventory, mac};
-use rackd::{
-    api::Stage,
-    link::agent::Order,
-    model::{Nic, State},
-};
+use rackd_model::{Nic, State};
+use rackd_protocol::{api::Stage, link::agent::Order};
 
 #[test]
 fn a_whole_life_is_healthy_and_shows_every_stage() {

@@ -2,10 +2,8 @@
 
 use super::{come_up, deploying, expect, expect_seen, faults, seed, site_file, until};
 use crate::harness::{Pxe, Site, assert_contains, images, mac};
-use rackd::{
-    api::{Stage, Verdict},
-    model::{Arch, Image, Payload},
-};
+use rackd_model::{Arch, Image, Payload};
+use rackd_protocol::api::{Stage, Verdict};
 
 #[test]
 fn a_tftp_transfer_stalls_on_full_size_blocks() {

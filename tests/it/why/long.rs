@@ -2,11 +2,9 @@
 
 use super::{expect, expect_seen, site_file};
 use crate::harness::{Firmware, SUBNET, Site, VM_PATIENCE, images, mac, wait_within};
-use rackd::{
-    api::{Stage, Verdict},
-    model::{Image, Payload, State},
-    recipes::Recipe,
-};
+use rackd_model::{Image, Payload, State};
+use rackd_protocol::api::{Stage, Verdict};
+use rackd_recipes::Recipe;
 
 const SERIAL: &str = "cmdline = 'console=ttyS0,115200 quiet mitigations=off norandmaps'";
 

@@ -10,10 +10,8 @@ mod systems;
 use crate::harness::{
     Booted, Client, PATIENCE, Pxe, SUBNET, Site, assert_contains, mac, wait_until,
 };
-use rackd::{
-    api::{Stage, Verdict, Why},
-    lab::wait_for,
-};
+use rackd_lab::wait_for;
+use rackd_protocol::api::{Stage, Verdict, Why};
 use serde_json::json;
 use std::fmt::Display;
 

@@ -2,7 +2,8 @@
 
 use super::{come_up, deploying, expect, expect_seen, report, seed};
 use crate::harness::{Pxe, Site, assert_contains, inventory, mac};
-use rackd::{api::Stage, model::State};
+use rackd_model::State;
+use rackd_protocol::api::Stage;
 
 #[test]
 fn its_configuration_was_refused() {

@@ -1,11 +1,9 @@
 //! Whole jobs, with real file systems and a loop device that holds old data.
 
 use super::{super::*, machine};
-use crate::{
-    disk::Input,
-    link::agent::{Install, Seed},
-    model::{Blob, DiskImage, Erase, Firmware},
-};
+use rackd_disk::Input;
+use rackd_model::{Blob, DiskImage, Erase, Firmware};
+use rackd_protocol::link::agent::{Install, Seed};
 use std::{
     cell::Cell,
     fs::{self, File},

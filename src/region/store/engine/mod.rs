@@ -10,11 +10,9 @@ mod verifier;
 pub use address::Database;
 pub use value::{Params, Row, Value};
 
-use crate::{api::Error, sync::lock};
-use std::{
-    ops::Deref,
-    sync::{Condvar, Mutex, PoisonError},
-};
+use parking_lot::{Condvar, Mutex};
+use rackd_protocol::api::Error;
+use std::ops::Deref;
 
 /// With the writer, the listener and the lead for webhooks, a process has
 /// eleven connections at most.
@@ -89,10 +87,9 @@ impl Pool {
     }
 
     fn lend(&self) -> Transaction<'_> {
-        let mut slots = self
-            .returned
-            .wait_while(lock(&self.slots), |slots| slots.is_empty())
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut slots = self.slots.lock();
+        self.returned
+            .wait_while(&mut slots, |slots| slots.is_empty());
         Transaction {
             pool: self,
             pooled: slots.pop().flatten(),
@@ -159,7 +156,7 @@ impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         let sound = |pooled: &Pooled| !self.open || pooled.connection.rollback().is_ok();
         let slot = self.pooled.take().filter(sound);
-        lock(&self.pool.slots).push(slot);
+        self.pool.slots.lock().push(slot);
         self.pool.returned.notify_one();
     }
 }

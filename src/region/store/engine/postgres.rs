@@ -4,15 +4,17 @@
 //! trip. The sockets have a thread of their own, so any thread may wait here.
 
 use super::{Access, Connection, Database, Engine, Row, Value, Visit, address::Server};
-use crate::{api::Error, race::first_success, sync::lock};
 use bytes::BytesMut;
 use futures_lite::future::{block_on, poll_once};
+use parking_lot::Mutex;
+use rackd_http::first_success;
+use rackd_protocol::api::Error;
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
     error::Error as _,
     net::SocketAddr,
-    sync::{LazyLock, Mutex, atomic::Ordering},
+    sync::{LazyLock, atomic::Ordering},
     time::{Duration, Instant},
 };
 use tokio::{net::lookup_host, runtime::Runtime, sync::mpsc, task::AbortHandle, time::timeout};
@@ -85,7 +87,8 @@ fn sockets() -> Result<&'static Runtime, Error> {
 pub fn open(database: &Database) -> Engine {
     let (database, failed) = (database.clone(), Mutex::new(None::<(Instant, Error)>));
     Engine::new(Box::new(move |_| {
-        if let Some((_, error)) = lock(&failed)
+        if let Some((_, error)) = failed
+            .lock()
             .as_ref()
             .filter(|it| it.0.elapsed() < HOLD_OFF)
         {
@@ -93,7 +96,7 @@ pub fn open(database: &Database) -> Engine {
         }
         let opened = Session::open(&database, None);
         if let Err(error) = &opened {
-            *lock(&failed) = Some((Instant::now(), error.clone()));
+            *failed.lock() = Some((Instant::now(), error.clone()));
         }
         Ok(Box::new(Postgres {
             session: opened?,

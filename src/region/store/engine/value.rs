@@ -1,6 +1,6 @@
 //! What goes into a statement and comes out of a row, on either engine.
 
-use crate::api::Error;
+use rackd_protocol::api::Error;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

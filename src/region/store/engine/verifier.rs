@@ -1,7 +1,8 @@
 //! Checks PostgreSQL's certificate as libpq does: not at all, by its issuer, or also by
 //! its name. PostgreSQL's manual makes certificates that no browser would take.
 
-use crate::{link::trust::crypto, storage::read_bytes};
+use rackd_protocol::link::trust::crypto;
+use rackd_storage::read_bytes;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{

@@ -1,7 +1,7 @@
 //! The lists of NetBox's REST API. Each object's URL tells what it is.
 
 use super::{Device, Export, Nic};
-use crate::table::{
+use crate::{
     Error,
     foreign::json::{Json, Raw, list, object},
 };

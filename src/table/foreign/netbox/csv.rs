@@ -1,7 +1,7 @@
 //! The CSV files of NetBox's Export button, which have its tables' English headings.
 
 use super::{Device, Export, Nic};
-use crate::table::{
+use crate::{
     cell,
     foreign::{Source, harvest::Harvest},
     split::{self, Record},

@@ -1,0 +1,111 @@
+//! The agent: it runs on a node from RAM, tells the rack what the machine
+//! holds, and follows the rack's orders for as long as the machine is on.
+
+mod client;
+mod clock;
+mod console;
+mod devices;
+pub mod inventory;
+pub mod job;
+mod network;
+mod orders;
+pub mod settings;
+
+pub use job::Download;
+
+use anyhow::{Context, Result, ensure};
+use client::Rack;
+use console::Console;
+use devices::Devices;
+use nix::sys::reboot::{RebootMode, reboot};
+use orders::{Conversation, Step};
+use rackd_protocol::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Order, Poll};
+use settings::Settings;
+use std::{convert::Infallible, fs, path::Path};
+
+/// Returns only if the agent cannot work at all. Outside the enlist image that
+/// is at once, before it has touched anything.
+pub fn run() -> Result<Infallible> {
+    let cmdline = fs::read_to_string("/proc/cmdline").context("cannot read /proc/cmdline")?;
+    ensure!(
+        is_enlist_image(),
+        "this is not the enlist image booted by a rack, so nothing was done: \
+         run `rackctl image build enlist`, and boot the machine from the network"
+    );
+    let mut console = Console::open();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let Err(error) = runtime.block_on(serve(&cmdline, &mut console));
+    console.say(&format!("{error:#}"));
+    Err(error.context("stopped"))
+}
+
+/// Only a rack's boot script passes those arguments, and only its images have that program.
+fn is_enlist_image() -> bool {
+    let booted = fs::read_to_string("/proc/cmdline").is_ok_and(|line| Settings::are_in(&line));
+    booted && Path::new(devices::LOAD_DRIVERS).exists()
+}
+
+async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
+    let Settings { rack, mac } = Settings::parse(cmdline)?;
+    let version = env!("CARGO_PKG_VERSION");
+    console.say(&format!("version {version}, booted from {mac}"));
+
+    let nic = network::find(mac, console).await?;
+    let mut dhcp = network::Dhcp::start(&nic)?;
+    devices::settle(console).await?;
+
+    let (mut rack, mut peer) = (Rack::new(rack), Settings::peer(cmdline));
+    let mut conversation = Conversation::default();
+    let mut reported = Devices::default();
+    let mut jump = false;
+    loop {
+        dhcp.wait_for_address(console).await?;
+        let present = Devices::scan().await?;
+        let answer = match conversation.next(present != reported) {
+            Step::Enlist => {
+                let inventory = inventory::take(Path::new("/"), mac)?;
+                if present != reported {
+                    console.describe(&inventory);
+                }
+                reported = present;
+                console.say(&format!("enlisting at {rack}"));
+                rack.post(ENLIST_PATH, &Enlistment { mac, inventory }).await
+            }
+            Step::Poll(last) => rack.post(ORDERS_PATH, &Poll { mac, last }).await,
+            Step::Move(to) => {
+                peer = Some(rack.turn_to(to));
+                continue;
+            }
+            Step::Work(grant) => {
+                clock::correct(&rack, console).await;
+                let ending = job::work(&rack, mac, grant, console).await?;
+                // A later order to reboot may be meant for another system.
+                let answer = ending.answer.as_ref();
+                jump = ending.kernel_loaded && answer.is_ok_and(|it| it.order == Order::Reboot);
+                ending.answer
+            }
+            Step::Reboot => {
+                if jump {
+                    console.say("starting the installed kernel");
+                    console.drain();
+                    let Err(error) = reboot(RebootMode::RB_KEXEC);
+                    console.say(&format!("warning: kexec failed: {error}"));
+                }
+                console.say("rebooting");
+                console.drain();
+                return reboot(RebootMode::RB_AUTOBOOT).context("cannot reboot");
+            }
+        };
+        if let (Err(client::Failure::Unavailable(_)), Some(other)) = (&answer, peer) {
+            peer = Some(rack.turn_to(other));
+            conversation.start_over();
+        }
+        let reaction = conversation.hear(answer);
+        for line in &reaction.lines {
+            console.say(line);
+        }
+        tokio::time::sleep(reaction.pause.mul_f32(rand::random_range(0.75..=1.0))).await;
+    }
+}

@@ -1,0 +1,183 @@
+//! The types that every role shares, and the rules over them. No I/O, but for
+//! reading the clock and drawing random ids.
+
+mod address;
+mod backup_key;
+mod cluster;
+mod contents;
+mod decision;
+mod directory;
+mod disk;
+mod disk_id;
+mod fact;
+mod fit;
+mod grant;
+mod handover;
+mod hearsay;
+mod host_key;
+mod id;
+mod image;
+mod inventory;
+mod life;
+mod mac;
+mod mirror;
+mod name;
+mod node;
+mod nodes;
+mod old_ips;
+mod own_disk;
+mod pair;
+mod planes;
+mod power;
+mod problem;
+mod profile;
+mod protection;
+mod rate;
+mod site;
+mod size;
+mod spec;
+mod stock;
+mod subnets;
+mod system_disk;
+mod time;
+mod url;
+mod version;
+mod view;
+mod vm;
+mod webhook;
+
+pub mod check;
+pub mod limits;
+pub mod plan;
+pub mod sbat;
+pub mod schema;
+pub mod seating;
+pub mod services;
+#[cfg(feature = "simulation")]
+pub mod simulation;
+
+pub use address::{IpmiAddress, LibvirtUri, WebAddress};
+pub use backup_key::BackupKey;
+pub use cluster::{
+    Cluster, ClusterStage, Member, Membership, Minimum, Readiness, Seats, Var, Whom,
+};
+pub use contents::{Contents, EfiLoader, Support};
+pub use decision::{Naming, Order, RackDecision};
+pub use directory::{Directory, Listing};
+pub use disk::{DiskHints, Erase, Pick};
+pub use disk_id::DiskId;
+pub use fact::{Explanation, Fact, Happening, PowerChange};
+pub use fit::{Fitting, Misfit, Target};
+pub use grant::{ATTEMPTS, Covers, Grant, Task};
+pub use handover::Handover;
+pub use host_key::HostKey;
+pub use id::{Digest, Id, Secret};
+pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};
+pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
+pub use mac::Mac;
+pub use mirror::Mirror;
+pub use name::{Label, Name};
+pub use node::{Boot, Deployment, Node, Origin, State, Suspended};
+pub use nodes::{Identified, Nodes};
+pub use old_ips::{Barred, Vacated};
+pub use own_disk::DiskReason;
+pub use pair::Split;
+pub use planes::{Bond, ETHERNET_MTU, Plane, PlaneView};
+pub use power::{Control, Driver, Fingerprint, PowerKeys, SecretRef, Server};
+pub use problem::{Invalid, Problem};
+pub use profile::{BootMode, ConfigFile, ConfigKind, Evidence, ImageChoice, Profile};
+pub use rate::Rate;
+pub use sbat::{Generations, ShimLevels};
+pub use services::{Service, Station};
+pub use site::{Declaration, DhcpMode, Pool, Role, Route, Site, Subnet, Unknown};
+pub use size::{BinaryBytes, Size};
+pub use spec::NodeSpec;
+pub use subnets::Subnets;
+pub use time::{Span, Time};
+pub use url::{BootPath, Dialect, base_url};
+pub use version::version_of;
+pub use view::{View, public_blobs};
+pub use vm::{Blueprint, Host, Hypervisor, Vm, VmKeys};
+pub use webhook::{CaFile, RESTORED_EVENT, STATE_EVENT, Webhook};
+
+/// Serialises a type as the text of its `Display`, and reads it back through
+/// `FromStr`, so that JSON passes the same checks as a command line.
+#[macro_export]
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+/// Declares an enum that is written as one word. The first spelling of each
+/// variant is the one printed; the others are accepted.
+#[macro_export]
+macro_rules! word_enum {
+    ($(#[doc = $doc:literal])* $type:ident, $what:literal {
+        $($(#[doc = $meaning:literal])* $variant:ident = $word:literal $(| $alias:literal)*,)+
+    }) => {
+        $(#[doc = $doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $type { $($(#[doc = $meaning])* $variant,)+ }
+
+        impl $type {
+            // Not every enum's words are ever listed.
+            #[allow(dead_code)]
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word,)+ }
+            }
+        }
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+        impl std::str::FromStr for $type {
+            type Err = $crate::Invalid;
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                match text.to_ascii_lowercase().as_str() {
+                    $($word $(| $alias)* => Ok(Self::$variant),)+
+                    _ => Err($crate::Invalid::new(
+                        text, $what, format!("use one of: {}", [$($word),+].join(", ")),
+                    )),
+                }
+            }
+        }
+        $crate::serde_as_text!($type);
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                let words: &[(&[&str], &str)] = &[$((&[$word $(, $alias)*], concat!($($meaning),*))),+];
+                $crate::schema::words(generator, $what, concat!($($doc),*), words)
+            }
+        }
+    };
+}
+
+/// Makes a stranger's text fit for a terminal, a log or a script comment: at
+/// most `max` characters, none of them a control or a direction override.
+pub fn printable(text: &str, max: usize) -> String {
+    let hidden =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let shown: String = text
+        .chars()
+        .take(max)
+        .map(|c| if hidden(c) { ' ' } else { c })
+        .collect();
+    shown.trim().to_owned()
+}

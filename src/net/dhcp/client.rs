@@ -1,0 +1,34 @@
+//! Whom a lease belongs to.
+
+use rackd_model::Mac;
+use std::{fmt, sync::Arc};
+
+/// Firmware, loader and OS send different client ids from one NIC, so an id
+/// counts only where there is no MAC.
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Client {
+    Mac(Mac),
+    /// The client id of a link that is not Ethernet, such as InfiniBand.
+    Id(Arc<[u8]>),
+}
+
+impl Client {
+    pub fn mac(&self) -> Option<Mac> {
+        match self {
+            Self::Mac(mac) => Some(*mac),
+            Self::Id(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mac(mac) => mac.fmt(f),
+            Self::Id(id) => write!(f, "id:{}", hex::encode(id)),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! How a rack copies its peer's leases: it asks, the peer tells, and it takes
+//! that in. Times travel as what is left, so the two clocks need not agree.
+
+use super::{Lease, Leases, Write, standing::GRACE};
+use crate::dhcp::Client;
+use rackd_model::{Digest, Name, Split, Time, View};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
+
+/// What a rack has of its peer's leases on one subnet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Want {
+    network: Ipv4Addr,
+    /// The asker's own, which comes back with the answer.
+    run: u64,
+    cursor: Option<(u64, u64)>,
+    reserved: Digest,
+}
+
+/// What it lacked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Copies {
+    asked_in: u64,
+    split: Split,
+    cursor: (u64, u64),
+    /// The teller lost its disk, so it may not know all that it has granted.
+    recovering: bool,
+    leases: Vec<Copied>,
+    /// Left out when unchanged.
+    reserved: Option<BTreeSet<Ipv4Addr>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Copied {
+    ip: Ipv4Addr,
+    client: Client,
+    millis: u64,
+    declined: bool,
+    stranger: bool,
+}
+
+fn digest(addresses: &BTreeSet<Ipv4Addr>) -> Digest {
+    let bytes: Vec<u8> = addresses.iter().flat_map(Ipv4Addr::octets).collect();
+    Digest::of(&bytes)
+}
+
+impl Leases {
+    pub fn wants(&self, peer: &Name) -> Vec<Want> {
+        let all = self.standings.subnets.iter();
+        all.filter(|(_, it)| it.accord.split.racks.contains(peer))
+            .map(|(network, it)| Want {
+                network: *network,
+                run: it.run,
+                cursor: it.cursor,
+                reserved: digest(&it.accord.reserved),
+            })
+            .collect()
+    }
+
+    /// Whether there is a lease that these wants lack.
+    pub fn has_news(&self, wants: &[Want]) -> bool {
+        wants.iter().any(|want| {
+            let standing = self.standings.subnets.get(&want.network);
+            standing.is_some_and(|it| {
+                it.accord.split.is_pair() && want.cursor != Some((it.run, it.count))
+            })
+        })
+    }
+
+    /// Answers `peer`. `kept` holds the addresses of the rack and of its nodes.
+    pub fn tell(
+        &mut self,
+        view: &View,
+        peer: &Name,
+        wants: &[Want],
+        kept: &BTreeSet<Ipv4Addr>,
+        now: Time,
+    ) -> Vec<Copies> {
+        let mut answer = |want: &Want| {
+            let (_, subnet) = view.subnet_of(want.network)?;
+            let recovering = self.standings.recovers_until(subnet, now).is_some();
+            let standing = self.standings.shared(want.network)?;
+            let split = standing.accord.split.clone();
+            split.racks.contains(peer).then_some(())?;
+            standing.told = now;
+            standing.overheard.retain(|_, (_, at)| *at + GRACE > now);
+            let (asked_in, cursor) = (want.run, (standing.run, standing.count));
+            let addresses: Vec<Ipv4Addr> = match want.cursor {
+                Some((run, count)) if run == standing.run => {
+                    standing.changed.retain(|_, at| *at > count);
+                    standing.changed.keys().copied().collect()
+                }
+                _ => self.live.iter().map(|(_, ip)| *ip).collect(),
+            };
+            let copy = |ip| {
+                let lease = self.record(ip).filter(|it| it.expires > now)?;
+                split.cidr.contains(&ip).then(|| Copied {
+                    ip,
+                    client: lease.client.clone(),
+                    millis: lease.expires.0 - now.0,
+                    declined: lease.declined,
+                    stranger: lease.stranger,
+                })
+            };
+            let leases = addresses.into_iter().filter_map(copy).collect();
+            let pools = split.pool.iter();
+            let reserved: BTreeSet<_> = pools
+                .flat_map(|it| kept.range(it.first..=it.last))
+                .copied()
+                .collect();
+            let is_news = digest(&reserved) != want.reserved;
+            let acknowledged = &mut self.standings.shared(want.network)?.acknowledged;
+            match is_news {
+                true => acknowledged.retain(|ip| reserved.contains(ip)),
+                false => acknowledged.clone_from(&reserved),
+            }
+            Some(Copies {
+                reserved: is_news.then_some(reserved),
+                asked_in,
+                split,
+                cursor,
+                recovering,
+                leases,
+            })
+        };
+        wants.iter().filter_map(&mut answer).collect()
+    }
+
+    /// Takes in the answer to what was `asked` less than half of [`GRACE`] ago.
+    /// The writes must be durable before [`Self::accords`] is stored again.
+    pub fn take_in(
+        &mut self,
+        view: &View,
+        peer: &Name,
+        answer: Vec<Copies>,
+        asked: Time,
+        now: Time,
+    ) -> Vec<Write> {
+        for copies in answer {
+            let network = copies.split.cidr.network();
+            let Some((_, subnet)) = view.subnet_of(network) else {
+                continue;
+            };
+            let whole = !copies.recovering && self.recovers_until(subnet, asked).is_none();
+            let Some(standing) = self
+                .standings
+                .shared(network)
+                .filter(|it| it.run == copies.asked_in && it.accord.split.racks.contains(peer))
+            else {
+                continue;
+            };
+            (standing.cursor, standing.in_touch) = (Some(copies.cursor), true);
+            let accord = &mut standing.accord;
+            if let Some(reserved) = copies.reserved {
+                accord.reserved = Arc::new(reserved);
+            }
+            let (cidr, mine) = (accord.split.cidr, accord.mine);
+            if whole {
+                accord.settled = asked;
+                if accord.split == copies.split {
+                    accord.mine = accord.split.part(&view.rack);
+                }
+            }
+            for copy in copies.leases.into_iter().filter(|it| cidr.contains(&it.ip)) {
+                let fixed = view.nodes.by_ip(copy.ip).is_some();
+                let own = mine.is_some_and(|mine| mine.contains(copy.ip));
+                self.merge(copy, fixed, own, now);
+            }
+        }
+        self.take_writes()
+    }
+
+    pub fn lost_touch(&mut self, peer: &Name) {
+        let all = self.standings.subnets.values_mut();
+        all.filter(|it| it.accord.split.racks.contains(peer))
+            .for_each(|it| it.in_touch = false);
+    }
+
+    /// A pool address is never freed sooner by this than either rack had it.
+    fn merge(&mut self, copy: Copied, fixed: bool, own: bool, now: Time) {
+        let mut lease = Lease {
+            ip: copy.ip,
+            client: copy.client,
+            expires: now + Duration::from_millis(copy.millis),
+            seconds: 0,
+            declined: copy.declined,
+            stranger: copy.stranger,
+        };
+        match self.record(lease.ip).filter(|it| it.expires > now) {
+            // A node's own address has its short quarantine, and else the later lease.
+            Some(here) if fixed && !lease.declined && here.expires >= lease.expires => return,
+            Some(here) if !fixed => {
+                if here.client == lease.client {
+                    lease.declined |= here.declined;
+                } else if own {
+                    (lease.client, lease.declined) = (here.client.clone(), here.declined);
+                }
+                lease.expires = lease.expires.max(here.expires);
+            }
+            _ => {}
+        }
+        let seconds = lease.expires.since(now).as_secs() + 1;
+        lease.seconds = seconds.try_into().unwrap_or(u32::MAX);
+        self.keep(lease);
+    }
+}

@@ -1,0 +1,311 @@
+//! Where a rack stands with its peer on each subnet. `docs/pairs.md` has the
+//! argument; these are its three rules.
+//!
+//! 1. Only the rack that has an address in `mine` binds it to a new client.
+//!    `mine` shrinks with the site at once, and grows only on the peer's word.
+//! 2. It does so only if the last lease ended before `settled`, the time up to
+//!    which it has all that the peer granted.
+//! 3. The other rack extends a lease only if it ran until after `told`, which
+//!    no `settled` of its peer can be past.
+
+use super::{Leases, MAX_LEASES};
+use crate::dhcp::Client;
+use rackd_model::{Name, Pool, Split, Subnet, Time, View};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::Ipv4Addr,
+    sync::Arc,
+    time::Duration,
+};
+
+/// A copy of a lease ends later than the lease by the time it was on its way.
+/// This is twice the most that an exchange may take.
+pub const GRACE: Duration = Duration::from_secs(10);
+
+/// What must outlive a restart, as long as the leases themselves do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Accords {
+    /// When the rack started again without its leases.
+    rebuilt: Option<Time>,
+    subnets: Vec<Accord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Accord {
+    pub split: Split,
+    pub mine: Option<Pool>,
+    pub settled: Time,
+    /// The pool addresses that the peer keeps for nodes or for itself.
+    pub reserved: Arc<BTreeSet<Ipv4Addr>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Standing {
+    pub accord: Accord,
+    /// Names the counting in `changed`. It is new whenever the split is.
+    pub run: u64,
+    pub count: u64,
+    /// The leases granted here that the peer may lack, each with its count.
+    pub changed: HashMap<Ipv4Addr, u64>,
+    /// The peer's run and count, as far as its leases are here.
+    pub cursor: Option<(u64, u64)>,
+    pub told: Time,
+    pub in_touch: bool,
+    /// Who was heard to take which of the peer's offers, and when.
+    pub overheard: HashMap<Ipv4Addr, (Client, Time)>,
+    /// The pool addresses kept here that the peer is known to have heard of.
+    pub acknowledged: BTreeSet<Ipv4Addr>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Standings {
+    pub rebuilt: Option<Time>,
+    /// By network address.
+    pub subnets: BTreeMap<Ipv4Addr, Standing>,
+    peers: Vec<(Name, Ipv4Addr)>,
+    /// The peers of which the region says that they have never run.
+    unjoined: Vec<Name>,
+}
+
+impl Accords {
+    /// Whether they differ in more than how far they are settled, which is safe to lose.
+    pub fn outdates(&self, stored: &Self) -> bool {
+        let terms = |all: &Self| {
+            let mut all = all.clone();
+            all.subnets.iter_mut().for_each(|it| it.settled = Time(0));
+            all
+        };
+        terms(self) != terms(stored)
+    }
+}
+
+impl Standing {
+    fn new(accord: Accord, now: Time) -> Self {
+        Self {
+            accord,
+            run: rand::random(),
+            count: 0,
+            changed: HashMap::new(),
+            cursor: None,
+            told: now,
+            in_touch: false,
+            overheard: HashMap::new(),
+            acknowledged: BTreeSet::new(),
+        }
+    }
+}
+
+impl Standings {
+    pub fn shared(&mut self, ip: Ipv4Addr) -> Option<&mut Standing> {
+        let (_, standing) = self.subnets.range_mut(..=ip).next_back()?;
+        let split = &standing.accord.split;
+        (split.is_pair() && split.cidr.contains(&ip)).then_some(standing)
+    }
+
+    pub fn granted(&mut self, ip: Ipv4Addr) {
+        let Some(standing) = self.shared(ip) else {
+            return;
+        };
+        // A peer that has been away for so long gets everything instead.
+        if standing.changed.len() >= MAX_LEASES {
+            (standing.run, standing.changed) = (rand::random(), HashMap::new());
+        }
+        standing.count += 1;
+        standing.changed.insert(ip, standing.count);
+    }
+
+    pub fn shift(&mut self, shift: impl Fn(&mut Time)) {
+        self.rebuilt.iter_mut().for_each(&shift);
+        for standing in self.subnets.values_mut() {
+            shift(&mut standing.accord.settled);
+            shift(&mut standing.told);
+            standing
+                .overheard
+                .values_mut()
+                .for_each(|it| shift(&mut it.1));
+        }
+    }
+
+    /// Leases that only the lost disk knew of may run for one more lease time.
+    pub fn recovers_until(&self, subnet: &Subnet, now: Time) -> Option<Time> {
+        let until = self.rebuilt? + subnet.lease.0;
+        (now < until).then_some(until)
+    }
+}
+
+impl Leases {
+    pub fn accords(&self) -> Accords {
+        let all = self.standings.subnets.values().map(|it| &it.accord);
+        Accords {
+            rebuilt: self.standings.rebuilt,
+            subnets: all.filter(|it| it.split.is_pair()).cloned().collect(),
+        }
+    }
+
+    pub fn resume(&mut self, accords: Accords, now: Time) {
+        self.standings.rebuilt = accords.rebuilt.map(|then| then.min(now));
+        for mut accord in accords.subnets {
+            accord.settled = accord.settled.min(now);
+            let network = accord.split.cidr.network();
+            self.standings
+                .subnets
+                .insert(network, Standing::new(accord, now));
+        }
+    }
+
+    /// Follows the site. Store [`Self::accords`] before the peer hears any more.
+    pub fn align(&mut self, view: &View, now: Time) {
+        let mut old = std::mem::take(&mut self.standings.subnets);
+        let before: Vec<Accord> = old.values().map(|it| it.accord.clone()).collect();
+        for split in view.subnets().filter_map(|(_, subnet)| subnet.split()) {
+            let network = split.cidr.network();
+            let kept = old.remove(&network).filter(|it| it.accord.split == split);
+            let standing = kept.unwrap_or_else(|| {
+                let was = before.iter().find(|it| split.overlaps(it.split.cidr));
+                let part = split.part(&view.rack);
+                let accord = Accord {
+                    mine: match split.is_pair() {
+                        true => was.and_then(|it| it.mine?.within(part?)),
+                        false => part,
+                    },
+                    settled: match was {
+                        Some(alone) if !alone.split.is_pair() => now,
+                        was => was.map_or(Time(0), |it| it.settled),
+                    },
+                    reserved: was.map(|it| it.reserved.clone()).unwrap_or_default(),
+                    split,
+                };
+                Standing::new(accord, now)
+            });
+            self.standings.subnets.insert(network, standing);
+        }
+    }
+
+    /// Takes the region's word that no rack has leased on a subnet but under `split`.
+    pub fn found(&mut self, rack: &Name, split: &Split) {
+        let standing = self.standings.shared(split.cidr.network());
+        if let Some(standing) = standing.filter(|it| it.accord.split == *split) {
+            standing.accord.mine = split.part(rack);
+        }
+    }
+
+    /// Takes the region's word that this rack had other leases before `since`.
+    pub fn rebuilt(&mut self, since: Time) {
+        self.standings.rebuilt.get_or_insert(since);
+    }
+
+    /// Until when a rack that lost its leases gives out no pool address here.
+    pub fn recovers_until(&self, subnet: &Subnet, now: Time) -> Option<Time> {
+        self.standings.recovers_until(subnet, now)
+    }
+
+    /// The addresses that `rack` may give to new clients now.
+    pub fn allocatable(&self, rack: &Name, subnet: &Subnet) -> Option<Pool> {
+        match subnet.peer_of(rack) {
+            Some(_) => self
+                .standing(subnet)?
+                .accord
+                .mine?
+                .within(subnet.part(rack)?),
+            None => subnet.pool,
+        }
+    }
+
+    /// Notes the addresses that the peers answer from.
+    pub fn locate_peers(&mut self, peers: Vec<(Name, Ipv4Addr)>) {
+        self.standings.peers = peers;
+    }
+
+    pub fn set_unjoined(&mut self, peers: Vec<Name>) {
+        self.standings.unjoined = peers;
+    }
+
+    pub(in crate::dhcp) fn may_be_leasing(&self, peer: &Name) -> bool {
+        !self.standings.unjoined.contains(peer)
+    }
+
+    pub fn is_at(&self, peer: &Name, ip: Ipv4Addr) -> bool {
+        self.standings
+            .peers
+            .iter()
+            .any(|it| it.1 == ip && it.0 == *peer)
+    }
+
+    fn standing(&self, subnet: &Subnet) -> Option<&Standing> {
+        self.standings.subnets.get(&subnet.cidr.network())
+    }
+
+    pub(super) fn record(&self, ip: Ipv4Addr) -> Option<&super::Lease> {
+        self.slots.get(&ip)?.lease.as_ref()
+    }
+
+    /// Whether the peer is known to give `ip` to no machine but a node's own.
+    pub(in crate::dhcp) fn peer_spares(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
+        self.standing(subnet)
+            .is_some_and(|it| it.accord.reserved.contains(&ip) || it.acknowledged.contains(&ip))
+    }
+
+    pub(in crate::dhcp) fn peers_reserved(&self, subnet: &Subnet) -> Arc<BTreeSet<Ipv4Addr>> {
+        let standing = self.standing(subnet);
+        standing
+            .map(|it| it.accord.reserved.clone())
+            .unwrap_or_default()
+    }
+
+    /// Whether `client` is the last one on record for `ip`.
+    pub(in crate::dhcp) fn was_last(&self, client: &Client, ip: Ipv4Addr) -> bool {
+        self.record(ip)
+            .is_some_and(|it| !it.declined && it.client == *client)
+    }
+
+    /// Whether the peer cannot have extended the last lease on `ip`.
+    pub(in crate::dhcp) fn is_settled(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
+        let settled = self
+            .standing(subnet)
+            .map_or(Time(0), |it| it.accord.settled);
+        self.record(ip)
+            .is_none_or(|it| it.expires + GRACE <= settled)
+    }
+
+    /// The client that had `ip` so lately that the peer cannot have given it away.
+    pub(in crate::dhcp) fn tenant(&self, subnet: &Subnet, ip: Ipv4Addr) -> Option<&Client> {
+        let (lease, told) = (self.record(ip)?, self.standing(subnet)?.told);
+        (lease.expires > told).then_some(&lease.client)
+    }
+
+    /// Whether `client` took the peer's offer of `ip`, and the peer has had no
+    /// chance to tell what came of that.
+    pub(in crate::dhcp) fn overheard(
+        &self,
+        subnet: &Subnet,
+        client: &Client,
+        ip: Ipv4Addr,
+    ) -> bool {
+        let standing = self.standing(subnet).filter(|it| !it.in_touch);
+        standing
+            .and_then(|it| it.overheard.get(&ip))
+            .is_some_and(|it| it.0 == *client)
+    }
+
+    /// The MAC that was last heard to take the peer's offer of `ip`.
+    pub fn overheard_holder(&self, subnet: &Subnet, ip: Ipv4Addr) -> Option<rackd_model::Mac> {
+        self.standing(subnet)?.overheard.get(&ip)?.0.mac()
+    }
+
+    pub(in crate::dhcp) fn overhear(&mut self, ip: Ipv4Addr, client: &Client, now: Time) {
+        if let Some(standing) = self.standings.shared(ip)
+            // Until a rack has its half, the other may still be serving alone.
+&& standing.accord.mine.is_some() && standing.overheard.len() < MAX_LEASES
+        {
+            standing.overheard.insert(ip, (client.clone(), now));
+        }
+    }
+
+    /// Whether one more lease would push out a record that the peer may have extended.
+    pub(in crate::dhcp) fn is_crowded(&self, subnet: &Subnet) -> bool {
+        let oldest = self.lapsed.first();
+        self.live.len() + self.lapsed.len() >= MAX_LEASES
+            && oldest.is_some_and(|(_, ip)| !self.is_settled(subnet, *ip))
+    }
+}

@@ -1,0 +1,268 @@
+//! What became of one packet, silence included.
+
+use super::{BootFile, Client, ClientKind, Malformed, NoBoot};
+use rackd_metrics::labelled;
+use rackd_model::{Label, Mac, Name, Time};
+use std::{fmt, net::Ipv4Addr};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// `None` only for a packet too malformed to tell.
+    pub client: Option<Client>,
+    pub subnet: Option<Name>,
+    pub kind: ClientKind,
+    /// The relay that it came through.
+    pub relay: Option<Ipv4Addr>,
+    pub outcome: Outcome,
+    /// The options that did not fit in the largest reply the client takes.
+    pub left_out: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Malformed(Malformed),
+    /// This rack's own search for other servers.
+    OwnProbe,
+    IgnoredUnknown,
+    IgnoredRejected,
+    DhcpOff,
+    /// Boot firmware, of a node whose grant belongs to the peer.
+    LeftToPeer {
+        rack: Name,
+    },
+    PoolExhausted(Shortage),
+    /// No subnet of this rack covers `network`, which a relay named.
+    UnknownRelay {
+        network: Ipv4Addr,
+    },
+    /// No subnet of this rack covers an address of the interface.
+    NoSubnet,
+    /// A node's boot NIC was heard away from the subnet of its address `ip`.
+    WrongSubnet {
+        ip: Ipv4Addr,
+    },
+    /// The node's address is still leased to another machine.
+    FixedLeased {
+        ip: Ipv4Addr,
+        holder: Client,
+        until: Time,
+    },
+    /// The node's address was declined a moment ago.
+    FixedDeclined {
+        ip: Ipv4Addr,
+        until: Time,
+    },
+    /// The node's address is the rack's, a router's or no host's at all.
+    FixedUnusable {
+        ip: Ipv4Addr,
+    },
+    Offered {
+        ip: Ipv4Addr,
+        boot: BootFile,
+    },
+    /// `renewal` is set when the client was already using the address.
+    Acked {
+        ip: Ipv4Addr,
+        renewal: bool,
+        expires: Time,
+        boot: BootFile,
+    },
+    Nak {
+        ip: Ipv4Addr,
+        reason: Nak,
+    },
+    /// It spoke of an address that this server did not give it.
+    NoRecord {
+        ip: Ipv4Addr,
+    },
+    ChoseOther {
+        server: Ipv4Addr,
+    },
+    Declined {
+        ip: Ipv4Addr,
+    },
+    Released {
+        ip: Ipv4Addr,
+    },
+    Informed {
+        ip: Ipv4Addr,
+    },
+    ProxyOffered {
+        boot: BootFile,
+    },
+    ProxyAcked {
+        ip: Option<Ipv4Addr>,
+        boot: BootFile,
+    },
+    /// As a proxy with no file to name, the rack said nothing.
+    ProxyNoBoot(NoBoot),
+    /// It asked the subnet's own server for `ip`, as it should beside a proxy,
+    /// or took the offer of this rack's peer.
+    ProxyObserved {
+        ip: Ipv4Addr,
+        server: Option<Ipv4Addr>,
+    },
+    /// It was not boot firmware asking for a file, so a proxy has no answer.
+    ProxyIgnored,
+    /// The lease could not be made durable, so no ACK was sent.
+    NotStored {
+        ip: Ipv4Addr,
+        error: String,
+    },
+    /// The kernel refused the reply.
+    NotSent {
+        error: String,
+    },
+}
+
+/// Why a client got no address from the pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Shortage {
+    #[error("the subnet has no pool")]
+    NoPool,
+    #[error("the pool is exhausted")]
+    Full,
+    #[error("the pool is exhausted but for addresses kept for accepted nodes")]
+    KeptForNodes,
+    #[error("the rack is at its limit of {0} leases")]
+    Limit(usize),
+    #[error("this rack has no address that its peer is known to have let go of")]
+    Unsettled,
+    #[error("this rack does not know yet which of the pool's addresses are in use")]
+    Inherited,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Nak {
+    #[error("it is not on this network")]
+    WrongNetwork,
+    #[error("this node's address is {0}")]
+    HasFixed(Ipv4Addr),
+    #[error("it is reserved for {0}")]
+    Reserved(Label),
+    #[error("another machine has it")]
+    Taken,
+    #[error("it is not one that the pool gives out")]
+    NotInPool,
+    #[error("this machine was given another address")]
+    NotItsLease,
+    #[error(transparent)]
+    Short(Shortage),
+}
+
+impl Report {
+    pub fn mac(&self) -> Option<Mac> {
+        self.client.as_ref()?.mac()
+    }
+}
+
+labelled!(Outcome {
+    Self::Malformed(_) => "malformed",
+    Self::OwnProbe => "own_probe",
+    Self::IgnoredUnknown => "ignored_unknown",
+    Self::IgnoredRejected => "ignored_rejected",
+    Self::DhcpOff => "dhcp_off",
+    Self::LeftToPeer { .. } => "left_to_peer",
+    Self::PoolExhausted(_) => "pool_exhausted",
+    Self::UnknownRelay { .. } => "unknown_relay",
+    Self::NoSubnet => "no_subnet",
+    Self::WrongSubnet { .. } => "wrong_subnet",
+    Self::FixedLeased { .. } => "fixed_leased",
+    Self::FixedDeclined { .. } => "fixed_declined",
+    Self::FixedUnusable { .. } => "fixed_unusable",
+    Self::Offered { .. } => "offered",
+    Self::Acked { .. } => "acked",
+    Self::Nak { .. } => "nak",
+    Self::NoRecord { .. } => "no_record",
+    Self::ChoseOther { .. } => "chose_other",
+    Self::Declined { .. } => "declined",
+    Self::Released { .. } => "released",
+    Self::Informed { .. } => "informed",
+    Self::ProxyOffered { .. } => "proxy_offered",
+    Self::ProxyAcked { .. } => "proxy_acked",
+    Self::ProxyNoBoot(_) => "proxy_no_boot",
+    Self::ProxyObserved { .. } => "proxy_observed",
+    Self::ProxyIgnored => "proxy_ignored",
+    Self::NotStored { .. } => "not_stored",
+    Self::NotSent { .. } => "not_sent",
+});
+
+/// A row of a timeline that already says whose it is.
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Malformed(why) => write!(f, "dropped a packet: {why}"),
+            Self::OwnProbe => f.write_str("ignored: it is this rack's own probe"),
+            Self::IgnoredUnknown => f.write_str("ignored: the subnet ignores unknown machines"),
+            Self::IgnoredRejected => f.write_str("ignored: the machine was rejected"),
+            Self::DhcpOff => f.write_str("ignored: the subnet has DHCP off"),
+            Self::LeftToPeer { rack } => write!(f, "left to rack {rack}, which has its grant"),
+            Self::PoolExhausted(why) => write!(f, "no address: {why}"),
+            Self::UnknownRelay { network } => write!(
+                f,
+                "ignored: relayed from {network}, which no subnet of this rack covers"
+            ),
+            Self::NoSubnet => f.write_str("ignored: no subnet of this rack is on that interface"),
+            Self::WrongSubnet { ip } => {
+                write!(f, "no address: its own, {ip}, is on another subnet")
+            }
+            Self::FixedLeased { ip, holder, until } => {
+                write!(f, "no address: {ip} is leased to {holder} until {until}")
+            }
+            Self::FixedDeclined { ip, until } => {
+                write!(f, "no address: {ip} was declined, and rests until {until}")
+            }
+            Self::FixedUnusable { ip } => write!(
+                f,
+                "no address: {ip} belongs to the rack, a router or the network"
+            ),
+            Self::Offered { ip, boot } => write!(f, "offered {ip}{boot}"),
+            Self::Acked {
+                ip, renewal, boot, ..
+            } => {
+                let verb = if *renewal { "renewed" } else { "leased" };
+                write!(f, "{verb} {ip}{boot}")
+            }
+            Self::Nak { ip, reason } => write!(f, "refused {ip}: {reason}"),
+            Self::NoRecord { ip } => write!(f, "ignored: it has no lease on {ip} from this rack"),
+            Self::ChoseOther { server } => write!(f, "chose the DHCP server at {server}"),
+            Self::Declined { ip } => write!(f, "declined {ip}, which something else holds"),
+            Self::Released { ip } => write!(f, "released {ip}"),
+            Self::Informed { ip } => write!(f, "sent the subnet's settings to {ip}"),
+            Self::ProxyOffered { boot } => write!(f, "made a proxy offer{boot}"),
+            Self::ProxyAcked { boot, .. } => write!(f, "answered as a proxy{boot}"),
+            Self::ProxyNoBoot(why) => write!(f, "made no proxy offer: {why}"),
+            Self::ProxyObserved { ip, server } => match server {
+                Some(server) => write!(f, "asked {server} for {ip}"),
+                None => write!(f, "asked the subnet's DHCP server for {ip}"),
+            },
+            Self::ProxyIgnored => f.write_str("left to the subnet's DHCP server"),
+            Self::NotStored { ip, error } => write!(
+                f,
+                "no ACK for {ip}, as the lease could not be stored: {error}"
+            ),
+            Self::NotSent { error } => write!(f, "the reply could not be sent: {error}"),
+        }
+    }
+}
+
+/// A line for the log.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(client) = &self.client {
+            write!(f, "{client} ({})", self.kind)?;
+            if let Some(subnet) = &self.subnet {
+                write!(f, " on {subnet}")?;
+            }
+            if let Some(relay) = self.relay {
+                write!(f, " through {relay}")?;
+            }
+            f.write_str(": ")?;
+        }
+        self.outcome.fmt(f)?;
+        if !self.left_out.is_empty() {
+            write!(f, "; options {:?} did not fit", self.left_out)?;
+        }
+        Ok(())
+    }
+}

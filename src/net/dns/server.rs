@@ -1,0 +1,162 @@
+//! The shell around `decide`: UDP and TCP, with a bound on all that waits.
+
+use super::{
+    Decision,
+    forward::{Errand, Preferred, read_framed, write_framed},
+    outcome::{Outcome, code},
+};
+use crate::interfaces::Transport;
+use rackd_http::{Gate, accept};
+use rackd_metrics::Tally;
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+use tokio::{
+    net::{TcpListener, TcpStream, UdpSocket},
+    task::JoinSet,
+    time::timeout,
+};
+
+/// Questions at the forwarders at one time; each holds a socket. One client
+/// may have half of them.
+const FORWARDS: usize = 512;
+const CONNECTIONS: usize = 512;
+/// For a TCP client to ask, or to take its answer (RFC 7766, section 6.2.3).
+const IDLE: Duration = Duration::from_secs(10);
+/// No query is longer.
+const QUERY_BYTES: usize = 1500;
+
+type Decide = dyn Fn(&[u8], Ipv4Addr, Transport) -> Decision + Send + Sync;
+
+/// Its clones share its bounds.
+#[derive(Clone)]
+pub struct Server {
+    decide: Arc<Decide>,
+    forwards: Gate,
+    connections: Gate,
+    preferred: Arc<Preferred>,
+    pub counts: Arc<Counts>,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub outcomes: Tally<Outcome>,
+    /// Of replies.
+    pub bytes: AtomicU64,
+}
+
+impl Counts {
+    fn note(&self, outcome: Outcome, reply: Vec<u8>) -> Vec<u8> {
+        self.outcomes.count(&outcome);
+        self.bytes.fetch_add(reply.len() as u64, Ordering::Relaxed);
+        reply
+    }
+}
+
+impl Server {
+    pub fn new(
+        decide: impl Fn(&[u8], Ipv4Addr, Transport) -> Decision + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            decide: Arc::new(decide),
+            forwards: Gate::default(),
+            connections: Gate::default(),
+            preferred: Arc::default(),
+            counts: Arc::default(),
+        }
+    }
+
+    async fn forwarded(&self, errand: Box<Errand>) -> Vec<u8> {
+        let reply = errand.run(&self.preferred).await;
+        self.counts.note(Outcome::Forwarded(code(&reply)), reply)
+    }
+
+    /// Counts all but what is forwarded, whose outcome is yet to come.
+    fn decide(&self, query: &[u8], client: Ipv4Addr, transport: Transport) -> Decision {
+        match (self.decide)(query, client, transport) {
+            Decision::Ignore => {
+                self.counts.outcomes.count(&Outcome::Ignored);
+                Decision::Ignore
+            }
+            Decision::Reply(reply) => {
+                Decision::Reply(self.counts.note(Outcome::Answered(code(&reply)), reply))
+            }
+            forward @ Decision::Forward(_) => forward,
+        }
+    }
+
+    /// Serves one address until it is dropped.
+    pub async fn serve(self, udp: UdpSocket, tcp: TcpListener) {
+        tokio::join!(self.datagrams(Arc::new(udp)), self.streams(tcp));
+    }
+
+    async fn datagrams(&self, socket: Arc<UdpSocket>) {
+        let (mut buffer, mut errands) = (vec![0; QUERY_BYTES], JoinSet::new());
+        loop {
+            // An error concerns one packet, here and when sending.
+            let Ok((length, SocketAddr::V4(from))) = socket.recv_from(&mut buffer).await else {
+                continue;
+            };
+            while errands.try_join_next().is_some() {}
+            let reply = match self.decide(&buffer[..length], *from.ip(), Transport::Udp) {
+                Decision::Ignore => continue,
+                Decision::Reply(reply) => reply,
+                Decision::Forward(errand) => {
+                    match self.forwards.admit((*from.ip()).into(), FORWARDS) {
+                        None => self.counts.note(Outcome::Busy, errand.fail()),
+                        Some(pass) => {
+                            let (socket, server) = (socket.clone(), self.clone());
+                            errands.spawn(async move {
+                                let _ = socket.send_to(&server.forwarded(errand).await, from).await;
+                                drop(pass);
+                            });
+                            continue;
+                        }
+                    }
+                }
+            };
+            // Replies to addresses that nobody has fill the queue, and must not be waited for.
+            let _ = socket2::SockRef::from(&*socket).send_to(&reply, &from.into());
+        }
+    }
+
+    async fn streams(&self, listener: TcpListener) {
+        let mut clients = JoinSet::new();
+        loop {
+            let (stream, from) = accept(|| listener.accept()).await;
+            while clients.try_join_next().is_some() {}
+            if let (IpAddr::V4(ip), Some(pass)) =
+                (from.ip(), self.connections.admit(from.ip(), CONNECTIONS))
+            {
+                let server = self.clone();
+                clients.spawn(async move {
+                    // However it ends, there is nobody left to tell.
+                    let _ = server.converse(stream, ip).await;
+                    drop(pass);
+                });
+            }
+        }
+    }
+
+    async fn converse(&self, mut stream: TcpStream, client: Ipv4Addr) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        loop {
+            let query = timeout(IDLE, read_framed(&mut stream)).await??;
+            if query.len() > QUERY_BYTES {
+                return Ok(());
+            }
+            let reply = match self.decide(&query, client, Transport::Tcp) {
+                Decision::Ignore => return Ok(()),
+                Decision::Reply(reply) => reply,
+                Decision::Forward(errand) => self.forwarded(errand).await,
+            };
+            timeout(IDLE, write_framed(&mut stream, &reply)).await??;
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The same zones as files (RFC 1035, section 5), for the operator's own server.
+
+use super::{
+    TTL, Zones,
+    zones::{reverse_zone, whole},
+};
+use hickory_proto::rr::{Name, RData};
+use rackd_model::{Directory, Site, services::is_dns_name};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+impl super::Machines for Directory {
+    fn address(&self, name: &str) -> Option<Ipv4Addr> {
+        self.by_name(name)?.ip
+    }
+
+    fn name(&self, ip: Ipv4Addr) -> Option<rackd_model::Label> {
+        Some(self.by_ip(ip)?.name.clone())
+    }
+}
+
+/// Each zone's text, by its name. `server` is the name server that will have them.
+pub fn zone_files(
+    site: &Site,
+    nodes: &Directory,
+    server: &str,
+    serial: u32,
+) -> Result<BTreeMap<String, String>, String> {
+    let is_host =
+        |name: &&str| is_dns_name(name) && name.parse::<Ipv4Addr>().is_err() && name.contains('.');
+    let name = Some(server.trim_end_matches('.'))
+        .filter(is_host)
+        .and_then(whole);
+    let name = name.ok_or("give the name server's whole name, like ns1.example.com")?;
+    let zones = Zones::new(site, name.clone(), serial);
+    let domain = zones
+        .domain
+        .as_ref()
+        .ok_or("the site has no domain; add one to the site file, and apply it")?;
+    let addressed = |records: Vec<RData>| records.iter().any(|it| it.ip_addr().is_some());
+    if zones
+        .find(&name, nodes)
+        .is_some_and(|it| !it.records.is_some_and(addressed))
+    {
+        return Err(format!(
+            "{server} lies in the site's domain and has no address there; add it to [dns.records]"
+        ));
+    }
+    let head = |zone: &Name| {
+        format!(
+            "; Written by `rackctl export --zones`.\n$ORIGIN {}\n$TTL {TTL}\n",
+            zone.to_ascii()
+        )
+    };
+    let mut files = BTreeMap::new();
+
+    let mut text = head(domain);
+    let named = nodes.iter().map(|node| node.name.as_str());
+    let names: BTreeSet<&str> = zones
+        .fixed
+        .keys()
+        .map(String::as_str)
+        .chain(named)
+        .collect();
+    for name in names {
+        for data in zones.exactly(name, nodes).unwrap_or_default() {
+            text += &line(if name.is_empty() { "@" } else { name }, &data);
+        }
+    }
+    files.insert(domain.clone(), text);
+
+    for subnet in zones.subnets.values() {
+        let cut = subnet.prefix_len().next_multiple_of(8).min(24);
+        let first = ipnet::Ipv4Net::new_assert(subnet.network(), cut.min(subnet.prefix_len()));
+        for zone in first
+            .trunc()
+            .subnets(cut)
+            .into_iter()
+            .flatten()
+            .map(reverse_zone)
+        {
+            let apex = zones
+                .find(&zone, nodes)
+                .and_then(|it| it.records)
+                .unwrap_or_default();
+            let apex: String = apex.iter().map(|data| line("@", data)).collect();
+            let text = head(&zone) + &apex;
+            files.insert(zone, text);
+        }
+    }
+    let used = nodes.iter().flat_map(|node| node.addresses());
+    let used: BTreeSet<Ipv4Addr> = used.chain(zones.pointers.keys().copied()).collect();
+    for name in used.into_iter().map(Name::from) {
+        if let Some(found) = zones.find(&name, nodes)
+            && let (Some(text), Some(records)) = (files.get_mut(&found.zone), found.records)
+        {
+            text.extend(records.iter().map(|data| line(&name.to_ascii(), data)));
+        }
+    }
+    let bare = |zone: Name| zone.to_ascii().trim_end_matches('.').to_owned();
+    Ok(files
+        .into_iter()
+        .map(|(zone, text)| (bare(zone), text))
+        .collect())
+}
+
+/// hickory would print names in Unicode, and text without quotes.
+fn line(owner: &str, data: &RData) -> String {
+    let escaped = |byte: &u8| match byte {
+        b' '..=b'~' if !b"\"\\".contains(byte) => char::from(*byte).to_string(),
+        _ => format!("\\{byte:03}"),
+    };
+    let value = match data {
+        RData::TXT(text) => {
+            let quoted =
+                |part: &[u8]| format!("\"{}\"", part.iter().map(escaped).collect::<String>());
+            let parts: Vec<_> = text.txt_data.iter().map(|part| quoted(part)).collect();
+            parts.join(" ")
+        }
+        RData::CNAME(name) => name.to_ascii(),
+        RData::NS(name) => name.to_ascii(),
+        RData::PTR(name) => name.to_ascii(),
+        RData::SRV(it) => format!(
+            "{} {} {} {}",
+            it.priority,
+            it.weight,
+            it.port,
+            it.target.to_ascii()
+        ),
+        RData::SOA(it) => format!(
+            "{} {} {} {} {} {} {}",
+            it.mname.to_ascii(),
+            it.rname.to_ascii(),
+            it.serial,
+            it.refresh,
+            it.retry,
+            it.expire,
+            it.minimum
+        ),
+        other => other.to_string(),
+    };
+    format!("{owner}\tIN\t{}\t{value}\n", data.record_type())
+}

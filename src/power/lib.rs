@@ -1,0 +1,92 @@
+//! Switches nodes' power, and makes and removes their VMs. `driver` holds the
+//! steps that are the same for every device; each other file knows one protocol.
+
+mod driver;
+mod error;
+mod http;
+mod ipmi;
+mod job;
+mod libvirt;
+mod program;
+mod proxmox;
+mod redfish;
+mod shape;
+mod trust;
+mod turns;
+mod webhook;
+
+pub use error::Error;
+pub use job::Job;
+pub use trust::any_certificate;
+
+use rackd_model::{Id, Span};
+use rackd_protocol::api::{Power, PowerFault, PowerReport};
+use std::{path::PathBuf, sync::Arc, time::Duration};
+use tokio::{sync::Semaphore, time::timeout};
+use trust::Trust;
+use turns::Turns;
+
+/// Jobs at one address. BMCs allow few sessions, and sshd drops callers when
+/// ten are logging in.
+const AT_ONE_ADDRESS: usize = 4;
+/// How long a job may wait for its turn, and then work. Two slow changes of
+/// power fit, and twice this is within [`PowerReport::WITHIN`].
+const PATIENCE: Duration = Duration::from_secs(240);
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// What became of a request for a network boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Booting {
+    Started,
+    /// Its driver is `manual`, so somebody must boot it.
+    Manual,
+    /// It has no power settings, so somebody must boot it.
+    NoDriver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Done {
+    pub power: Power,
+    pub changed: bool,
+}
+
+/// Runs jobs: one at a time for a node, and a bounded number in all.
+pub struct Controller {
+    trust: Arc<Trust>,
+    nodes: Turns<Id>,
+    addresses: Turns<String>,
+    everything: Semaphore,
+}
+
+impl Controller {
+    /// `certificates` is the folder in which it remembers servers' certificates.
+    pub fn new(certificates: PathBuf) -> Self {
+        Self {
+            trust: Arc::new(Trust::new(certificates)),
+            nodes: Turns::new(1),
+            addresses: Turns::new(AT_ONE_ADDRESS),
+            everything: Semaphore::new(PowerReport::NODES),
+        }
+    }
+
+    /// `job` is asked again after the wait, during which the node may have changed.
+    pub async fn run(&self, node: Id, job: impl Fn() -> Result<Job>) -> Result<Done> {
+        let late = |what: &str| {
+            let message = format!("{what} within {}", Span::rounded(PATIENCE));
+            Error::new(PowerFault::Timeout, message)
+        };
+        let address = job()?.address();
+        let queue = async {
+            let node = self.nodes.take(node).await;
+            let address = self.addresses.take(address).await;
+            (node, address, self.everything.acquire().await)
+        };
+        let _turn = timeout(PATIENCE, queue)
+            .await
+            .map_err(|_| late("nothing was tried, since earlier actions did not end"))?;
+        timeout(PATIENCE, job()?.run(&self.trust))
+            .await
+            .map_err(|_| late("it was begun, and did not finish"))?
+    }
+}

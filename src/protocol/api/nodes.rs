@@ -1,0 +1,359 @@
+//! Nodes as operators see them, and the requests that change them.
+
+use rackd_model::{
+    DiskHints, Erase, Evidence, Id, Inventory, Label, Mac, Name, Node, NodeSpec, Origin, Site,
+    State, Time,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
+
+/// A machine, and how far it has come.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NodeView {
+    /// It stays the same through renames.
+    pub id: Id,
+    /// For `if_version`. It changes with its settings, its state and its job.
+    #[serde(default)]
+    pub version: String,
+    pub name: Label,
+    pub state: State,
+    /// Why it is `failed`.
+    pub cause: Option<String>,
+    /// The boot NIC first.
+    pub macs: Vec<Mac>,
+    /// Its own address, the one that it keeps while deployed, or else the one
+    /// that it last spoke from.
+    pub ip: Option<Ipv4Addr>,
+    /// Whether an operator chose `ip`.
+    pub fixed_ip: bool,
+    /// Addresses that its system may still be using, and that no other node is given.
+    #[serde(default)]
+    pub old_ips: BTreeSet<Ipv4Addr>,
+    /// Its further networks, by subnet.
+    #[serde(default)]
+    pub nic: std::collections::BTreeMap<Name, rackd_model::PlaneView>,
+    pub role: Option<Name>,
+    pub rack: Option<Name>,
+    /// The rack that stands in for `rack`, on a subnet that two share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Name>,
+    pub zone: Option<Name>,
+    pub tags: BTreeSet<String>,
+    /// The cluster that it is seated in.
+    #[serde(default)]
+    pub cluster: Option<Label>,
+    #[serde(default)]
+    pub cluster_role: Option<Name>,
+    /// What `node deploy` uses when given none: its own, its cluster role's or its role's.
+    pub profile: Option<Name>,
+    /// Its own setting, if it overrides its role's and its subnet's.
+    pub secure_boot: Option<bool>,
+    /// What switches its power.
+    pub power_driver: Option<rackd_model::Driver>,
+    /// What `node compose` makes for it.
+    pub vm: Option<rackd_model::Vm>,
+    pub owner: Origin,
+    /// When its agent last reported the hardware.
+    pub enlisted: Option<Time>,
+    /// Null until it has enlisted.
+    pub inventory: Option<Arc<Inventory>>,
+    pub deployment: Option<DeploymentView>,
+    /// It cannot be deployed, released, deleted or pruned.
+    pub protected: bool,
+    /// Its leave to write to disks, while it has one.
+    pub grant: Option<GrantView>,
+    /// The deployment or the erase that is under way.
+    #[serde(default)]
+    pub job: Option<Id>,
+    /// The `job` of the last erase that finished.
+    #[serde(default)]
+    pub erased: Option<Id>,
+    /// It is `ready` because its erase was stopped, not because it finished.
+    #[serde(default)]
+    pub erase_aborted: bool,
+    /// A sentence for each matter that its rack and the region decided differently, until
+    /// it is settled.
+    #[serde(default)]
+    pub conflicts: Vec<String>,
+}
+
+/// Leave to write to a node's disks.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct GrantView {
+    /// One line for each disk.
+    pub destroys: Vec<String>,
+    pub expires: Time,
+    /// How often the writing has been started, of three times at most.
+    pub attempts: usize,
+}
+
+/// The `version` that the author of a change saw, by the node's name or MAC.
+pub type Versions = BTreeMap<String, String>;
+
+/// For each node, the `destroys` that a dry run showed.
+pub type Destroys = BTreeMap<Label, Vec<String>>;
+
+/// What a node was deployed with.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeploymentView {
+    pub id: Id,
+    pub profile: Name,
+    pub started: Time,
+    /// What made the node `deployed`.
+    pub evidence: Option<Evidence>,
+    /// What went wrong in the OS during its latest boot.
+    pub warnings: Vec<String>,
+    /// The SSH host keys that its OS reported.
+    #[serde(default)]
+    pub host_keys: Vec<rackd_model::HostKey>,
+}
+
+pub(super) fn shown_ip(node: &Node) -> Option<Ipv4Addr> {
+    // While it is deploying, the OS may yet get another address than the agent had.
+    let seen = node.seen_ip.filter(|_| node.state != State::Deploying);
+    node.reserved_ip().or(seen)
+}
+
+impl NodeView {
+    pub fn new(node: &Node, site: &Site) -> Self {
+        Self {
+            id: node.id,
+            version: node.version(),
+            name: node.name.clone(),
+            state: node.state,
+            cause: node.cause.clone(),
+            macs: node.macs().collect(),
+            ip: shown_ip(node),
+            fixed_ip: node.spec.ip.is_some(),
+            old_ips: node.former_ips().collect(),
+            job: node.job(),
+            erased: node.erased,
+            nic: node.planes(site).collect(),
+            role: node.spec.role.clone(),
+            rack: node.rack.clone(),
+            peer: node.rack.as_ref().and(site.peer_of(node)).cloned(),
+            zone: node.spec.zone.clone(),
+            tags: node.spec.tags.clone(),
+            cluster: node.membership.as_ref().map(|it| it.cluster.clone()),
+            cluster_role: node.membership.as_ref().map(|it| it.role.clone()),
+            profile: site.profile_for(node).cloned(),
+            secure_boot: node.spec.secure_boot,
+            power_driver: site.control(&node.spec).map(|control| control.driver()),
+            vm: site.vm_keys(&node.spec).and_then(|vm| vm.complete().ok()),
+            owner: node.origin,
+            protected: node.is_protected(),
+            grant: node.grant.as_ref().map(|grant| GrantView {
+                destroys: node.destroys(),
+                expires: grant.expires,
+                attempts: grant.attempts.len(),
+            }),
+            erase_aborted: node.erase_aborted && node.state == State::Ready,
+            conflicts: node.conflicts.clone(),
+            enlisted: node.enlisted,
+            inventory: node.inventory.clone(),
+            deployment: node.deployment.as_ref().map(|deployment| DeploymentView {
+                id: deployment.id,
+                profile: deployment.profile_name.clone(),
+                started: deployment.started,
+                evidence: deployment.evidence,
+                warnings: deployment.warnings.clone(),
+                host_keys: deployment.host_keys.clone(),
+            }),
+        }
+    }
+}
+
+/// The nodes that an action is for, by name or MAC. It is all or nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    /// Names or MACs.
+    pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
+}
+
+/// Machines to accept, and what to give them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Accept {
+    /// Names or MACs.
+    pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
+    /// A new name, for a single node.
+    pub name: Option<Label>,
+    /// A role for all of them.
+    pub role: Option<Name>,
+    /// A fixed address, for a single node.
+    pub ip: Option<Ipv4Addr>,
+}
+
+/// Nodes to deploy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Deploy {
+    /// Names or MACs.
+    pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
+    /// By default each node's own, its cluster role's or its role's.
+    pub profile: Option<Name>,
+    /// Lets it write over a disk that is not blank, and that rackd did not install it on.
+    #[serde(default)]
+    pub overwrite: bool,
+    /// Change nothing, and answer with the nodes as they would be, each with
+    /// `grant.destroys`.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Those lists from a dry run, by node name. The request is refused if it would now
+    /// destroy anything else.
+    pub if_destroys: Option<Destroys>,
+}
+
+/// Nodes to take out of service.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    /// Names or MACs.
+    pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
+    /// Without it, their disks stay as they are.
+    pub erase: Option<Erase>,
+    /// Erase every fixed disk, not only the one that it was installed on.
+    #[serde(default)]
+    pub all_disks: bool,
+    /// Change nothing, and answer with the nodes as they would be, each with
+    /// `grant.destroys`.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Those lists from a dry run, by node name. The request is refused if it would now
+    /// destroy anything else.
+    pub if_destroys: Option<Destroys>,
+}
+
+/// Nodes to boot into the rescue system.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rescue {
+    /// Names or MACs.
+    pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
+    /// Public keys that may log in, beside the site's.
+    #[serde(default)]
+    pub ssh_keys: Vec<String>,
+    /// Ends the rescue instead.
+    #[serde(default)]
+    pub exit: bool,
+}
+
+/// New settings for nodes. Those that are absent stay as they are.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SetNodes {
+    /// Names or MACs.
+    pub nodes: Vec<String>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
+    /// A new name, for a single node.
+    pub name: Option<Label>,
+    /// A fixed address, for a single node.
+    pub ip: Option<Ipv4Addr>,
+    pub rack: Option<Name>,
+    pub role: Option<Name>,
+    pub zone: Option<Name>,
+    pub profile: Option<Name>,
+    pub secure_boot: Option<bool>,
+    /// True refuses deploying, releasing, deleting and pruning, and takes back a grant.
+    pub protected: Option<bool>,
+    pub disk: Option<DiskHints>,
+    pub add_tags: BTreeSet<String>,
+    pub remove_tags: BTreeSet<String>,
+    /// Settings to remove.
+    #[schemars(extend("items" = { "type": "string", "enum": (SetNodes::UNSETTABLE) }))]
+    pub unset: BTreeSet<String>,
+    /// Drops the inventory, so that a replaced board can enlist as this node.
+    pub forget_hardware: bool,
+}
+
+impl SetNodes {
+    pub const UNSETTABLE: [&str; 9] = [
+        "ip",
+        "rack",
+        "role",
+        "zone",
+        "profile",
+        "secure_boot",
+        "protected",
+        "disk",
+        "old_ips",
+    ];
+}
+
+/// Declares nodes, or updates those that have the same MAC.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Declare {
+    pub nodes: Vec<DeclaredNode>,
+    /// Refuse unless these nodes still have these versions.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub if_version: Versions,
+    /// Change nothing, and answer with the nodes as they would be.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// A node to declare. A problem with it has the path `nodes`, its index, the key.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeclaredNode {
+    /// A new node without one is named after its MAC.
+    pub name: Option<Label>,
+    /// What it leaves out stays as it is on a node that exists.
+    pub spec: NodeSpec,
+    /// It is in service already: mark it as deployed and protected.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopt: bool,
+    /// Further addresses that its system has, which no other node may be given.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub old_ips: BTreeSet<Ipv4Addr>,
+    /// The value for the secret that its `power` names. This needs the role `admin`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power_secret: Option<rackd_model::Secret>,
+}
+
+impl DeclaredNode {
+    pub fn new(name: Option<Label>, spec: NodeSpec) -> Self {
+        Self {
+            name,
+            spec,
+            adopt: false,
+            old_ips: BTreeSet::new(),
+            power_secret: None,
+        }
+    }
+}
+
+/// What came of declaring nodes.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Declared {
+    /// Each node as it is, or would be, afterwards, in the order given.
+    pub nodes: Vec<NodeView>,
+    /// How many are new.
+    pub created: usize,
+    /// How many existed, and changed.
+    pub updated: usize,
+}

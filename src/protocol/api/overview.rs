@@ -1,0 +1,71 @@
+//! What only a rack knows of its present: pools, boots under way, and images.
+
+use super::{Stage, Transfer, Verdict};
+use rackd_model::{Label, Mac, Name};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// One rack's pools, boots and images, as they were a moment ago.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RackOverview {
+    pub rack: Name,
+    /// Why the rack did not answer, in which case the rest is empty.
+    pub error: Option<String>,
+    /// By subnet. Of a pool that two racks share, this rack's half.
+    pub pools: BTreeMap<Name, PoolView>,
+    /// The machines that are being deployed or erased, or have booted lately,
+    /// nodes or not. In the order of the stages.
+    pub boots: Vec<BootGroup>,
+    /// Each image that the rack needs. It has those whose `files` are 0.
+    pub images: BTreeMap<Name, Transfer>,
+}
+
+impl RackOverview {
+    pub fn unanswered(rack: Name, error: String) -> Self {
+        Self {
+            rack,
+            error: Some(error),
+            pools: BTreeMap::new(),
+            boots: Vec::new(),
+            images: BTreeMap::new(),
+        }
+    }
+}
+
+/// How the addresses of a pool are used. The other four add up to `size`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolView {
+    pub size: u64,
+    pub leased: u64,
+    /// In quarantine after a client found them in use.
+    pub declined: u64,
+    /// Not leased now, but a node's, the rack's or a router's.
+    pub reserved: u64,
+    pub free: u64,
+}
+
+/// The machines for which `why` gives one stage, verdict and code.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct BootGroup {
+    pub stage: Stage,
+    pub verdict: Verdict,
+    pub code: String,
+    pub machines: u64,
+    /// Up to 12 of them, those with the lowest MACs.
+    pub examples: Vec<BootingMachine>,
+    /// What `why` says of the first example.
+    pub cause: String,
+}
+
+impl BootGroup {
+    pub const EXAMPLES: usize = 12;
+}
+
+/// One of the machines of a group.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct BootingMachine {
+    pub mac: Mac,
+    /// Null for a machine that is not a node.
+    pub node: Option<Label>,
+}

@@ -1,0 +1,160 @@
+//! What the agent and its rack say to each other: JSON over plain HTTP.
+//!
+//! A refusal is a 4xx or 5xx status with one sentence of plain text, for the
+//! console. The agent retries after a 5xx and after a broken connection.
+
+use rackd_model::{Disk, DiskImage, Erase, Id, Inventory, Label, Mac, Name, State};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// The kernel argument that holds the rack's URL, without a trailing slash.
+pub const URL_ARGUMENT: &str = "rackd.url";
+/// The same for the other rack of the subnet, where two share it.
+pub const PEER_ARGUMENT: &str = "rackd.peer";
+/// The kernel argument that holds the boot NIC's MAC.
+pub const MAC_ARGUMENT: &str = "rackd.mac";
+
+/// POST an [`Enlistment`]; the answer is [`Orders`], sent once it is durable.
+pub const ENLIST_PATH: &str = "/rackd/agent/v1/enlist";
+/// POST a [`Poll`]; the answer is [`Orders`].
+pub const ORDERS_PATH: &str = "/rackd/agent/v1/orders";
+
+/// POST nothing; the answer is a [`Clock`].
+pub const TIME_PATH: &str = "/rackd/agent/v1/time";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Clock {
+    /// The subnet's time servers.
+    pub servers: Vec<std::net::Ipv4Addr>,
+    /// The rack's time, in case none of them answers.
+    pub now: rackd_model::Time,
+}
+
+/// How long the rack holds a poll that it has nothing new for.
+pub const POLL_HOLD: Duration = Duration::from_secs(25);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Enlistment {
+    /// The NIC that the machine booted from.
+    pub mac: Mac,
+    pub inventory: Inventory,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Poll {
+    pub mac: Mac,
+    /// What the agent was last told. The rack answers as soon as that is outdated.
+    pub last: Orders,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Orders {
+    pub rack: Name,
+    /// Absent, like `state`, once the node has been deleted.
+    pub name: Option<Label>,
+    pub state: Option<State>,
+    /// One sentence for the console.
+    pub message: String,
+    pub order: Order,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum Order {
+    Wait,
+    /// Send the inventory again.
+    Enlist,
+    Reboot,
+    /// There is a grant: claim it.
+    Work {
+        grant: Id,
+    },
+    /// The other rack of the subnet has the grant: enlist there.
+    Move {
+        to: std::net::SocketAddrV4,
+    },
+    /// An order from a newer rack. The agent says so, and waits.
+    #[serde(other)]
+    Unknown,
+}
+
+/// POST a [`Claim`]; the answer is a [`Job`], sent once the attempt is durable.
+/// Only that answer lets an agent write. The same claim may be sent again.
+pub const CLAIM_PATH: &str = "/rackd/agent/v1/claim";
+/// POST a [`Progress`] every few seconds. A 4xx means: stop writing at once.
+pub const PROGRESS_PATH: &str = "/rackd/agent/v1/progress";
+/// POST a [`Finish`] until it is answered; the answer is [`Orders`].
+pub const FINISH_PATH: &str = "/rackd/agent/v1/finish";
+
+/// One try at one grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub mac: Mac,
+    pub grant: Id,
+    /// Random, and new for each try.
+    pub id: Id,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub attempt: Attempt,
+    /// Taken a moment ago: the disks are chosen from it.
+    pub inventory: Inventory,
+}
+
+/// Each disk is as the claim described it. The agent opens it, checks that it
+/// is still so, and touches no other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum Job {
+    Install(Box<Install>),
+    Erase { disks: Vec<Disk>, how: Erase },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Install {
+    pub disk: Disk,
+    pub image: DiskImage,
+    /// Both take ranges.
+    pub index_url: String,
+    pub data_url: String,
+    pub seed: Option<Seed>,
+    /// Start the new OS directly when ordered to reboot, where that is possible.
+    pub kexec: bool,
+    /// What the UEFI boot entry is called.
+    pub label: String,
+}
+
+/// The configuration to put on the disk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Seed {
+    /// `meta-data`, `user-data`, `vendor-data` and `network-config` lie under
+    /// this URL, which ends in a slash.
+    CloudInit {
+        url: String,
+    },
+    Ignition {
+        url: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub attempt: Attempt,
+    /// A few words, such as "writing /dev/sda".
+    pub doing: String,
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finish {
+    pub attempt: Attempt,
+    /// Why it could not be done.
+    pub failure: Option<String>,
+    /// What did not stop it, such as a boot entry that the firmware refused.
+    pub warnings: Vec<String>,
+    /// Taken afterwards.
+    pub inventory: Inventory,
+}

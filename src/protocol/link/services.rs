@@ -1,0 +1,55 @@
+//! The link's streams for names and packages. A rack that knows neither never
+//! opens them, and one whose region knows neither does without.
+
+use super::rack::Position;
+use rackd_model::{Digest, Id, Listing, Name, Station};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// [`NamesPoll`] → [`Names`], held until there are any.
+pub const NAMES: &str = "/link/v1/names";
+/// [`PackageWanted`] → the mirror's body and validators, with its status in [`MIRROR_STATUS`].
+pub const PACKAGE: &str = "/link/v1/package";
+pub const MIRROR_STATUS: &str = "mirror-status";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NamesPoll {
+    pub have: Option<Position>,
+    /// Of the stations that the rack has.
+    pub stations: Option<Digest>,
+    pub own: Station,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Names {
+    pub position: Position,
+    /// They replace all that the rack has.
+    pub whole: bool,
+    /// `None` takes a node's name away.
+    pub changed: Vec<(Id, Option<Listing>)>,
+    /// Every rack's, if any has changed.
+    pub stations: Option<Stations>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stations {
+    pub digest: Digest,
+    pub racks: BTreeMap<Name, Station>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PackageWanted {
+    pub url: String,
+    /// Of the copy that the rack has.
+    pub validators: Validators,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Validators {
+    pub etag: Option<String>,
+    pub modified: Option<String>,
+}
+
+/// A header on a file whose end the mirror showed only by hanging up, as it would if
+/// it broke off.
+pub const UNFRAMED: &str = "rackd-unframed";

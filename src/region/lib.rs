@@ -1,0 +1,190 @@
+//! The region role: holds what operators want, tells each rack its share, and
+//! takes in what the racks saw.
+
+mod access;
+mod authority;
+mod backup;
+mod clusters;
+mod commands;
+mod console;
+mod credentials;
+mod decisions;
+mod declare;
+mod facts;
+mod files;
+mod grants;
+mod handovers;
+mod images;
+mod listen;
+mod names;
+mod own_certificate;
+mod pacing;
+mod packages;
+mod pairs;
+mod presence;
+mod racks;
+mod recall;
+mod relay;
+mod rescue;
+mod revoked;
+mod routes;
+mod seating;
+mod share;
+#[cfg(feature = "simulation")]
+mod simulated;
+mod start;
+mod store;
+mod vacated;
+mod vitals;
+mod web_trust;
+mod webhooks;
+
+pub use access::Caller;
+pub use backup::{move_to_postgres, restore};
+pub use own_certificate::CertificateFiles;
+pub use routes::openapi;
+#[cfg(feature = "simulation")]
+pub use simulated::{AtRegion, SimulatedRegion};
+pub use start::Settings;
+pub use store::Database;
+pub use web_trust::are_nested;
+
+use authority::Authority;
+use presence::Presence;
+use rackd_metrics::{Recent, Tally, Timings};
+use rackd_model::Time;
+use rackd_protocol::api::{Changed, Error, RegionStatus};
+use rackd_storage::Blobs;
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+use store::{Effects, Store, Tx};
+use tokio::sync::{Semaphore, watch};
+
+/// How often files that nothing refers to are looked for.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+
+pub struct Region {
+    store: Store,
+    blobs: Blobs,
+    folder: PathBuf,
+    /// Set once the database has been reached.
+    authority: OnceLock<Authority>,
+    web_trust: web_trust::WebTrust,
+    own_certificate: Option<own_certificate::OwnCertificate>,
+    listening: OnceLock<SocketAddr>,
+    presence: Presence,
+    /// Wakes those who follow the events.
+    events: watch::Sender<()>,
+    streams: routes::Streams,
+    /// Wakes the racks that wait for names, and holds the digest of the stations.
+    names_news: watch::Sender<Option<rackd_model::Digest>>,
+    copying: files::Copying,
+    backups: Arc<Semaphore>,
+    readiness: Recent<bool>,
+    writes: Timings,
+    attempts: Tally<webhooks::Attempt>,
+}
+
+/// Whether a change brings files that the racks must fetch before they serve it.
+#[derive(Clone, Copy, PartialEq)]
+enum Brings {
+    Nothing,
+    Files,
+}
+
+impl Region {
+    pub fn blobs(&self) -> &Blobs {
+        &self.blobs
+    }
+
+    pub async fn status(self: &Arc<Self>) -> Result<RegionStatus, Error> {
+        let (revision, nodes, webhooks) = self
+            .read(|tx| {
+                Ok((
+                    tx.intent_revision(),
+                    tx.node_counts()?,
+                    webhooks::status(tx)?,
+                ))
+            })
+            .await?;
+        Ok(RegionStatus {
+            revision,
+            nodes,
+            racks: self.racks().await?,
+            listen: self.listening.get().copied(),
+            webhooks,
+        })
+    }
+
+    /// Removes unused files for as long as the region runs.
+    pub async fn keep_house(self: Arc<Self>) {
+        loop {
+            if let Err(error) = self.sweep(Vec::new()).await {
+                tracing::warn!("cannot remove unused files: {error}");
+            }
+            if let Err(error) = self.hold_all().await {
+                tracing::warn!("cannot copy files from the database: {error}");
+            }
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+        }
+    }
+
+    async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.with_store(|store| store.read(Time::now(), work)).await
+    }
+
+    /// Wakes whom a commit concerns, whichever process made it.
+    fn spread(&self, effects: &Effects) {
+        self.presence.wake(effects);
+        if effects.events {
+            self.events.send_replace(());
+        }
+    }
+
+    /// Commits, and wakes whom it concerns, even if the caller has gone by then.
+    async fn write<T: Send + 'static>(
+        self: &Arc<Self>,
+        actor: String,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<(T, Effects), Error> {
+        let region = self.clone();
+        let commit = move || {
+            let transact = || region.store.transact(&actor, Time::now(), work);
+            let (result, effects) = region.writes.time(transact)?;
+            region.spread(&effects);
+            Ok((result, effects))
+        };
+        tokio::task::spawn_blocking(commit)
+            .await
+            .map_err(Error::internal)?
+    }
+
+    /// An operator's change, which returns once the racks are serving it.
+    async fn change<T: Send + 'static>(
+        self: &Arc<Self>,
+        actor: String,
+        brings: Brings,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<Changed<T>, Error> {
+        let away = self.away().await?;
+        let work = move |tx: &mut Tx<'_>| {
+            tx.away = away;
+            work(tx)
+        };
+        let (result, effects) = self.write(actor, work).await?;
+        let settled = self.presence.settle(&effects, brings == Brings::Files);
+        let (racks_away, racks_full) = settled.await;
+        Ok(Changed {
+            result,
+            racks_away,
+            racks_full,
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Reads node tables as people keep them, for `enlist import`. What is
+//! ambiguous is refused with its line and cause, and never guessed.
+//!
+//! `text` decodes the bytes, `split` and `aligned` cut lines into cells,
+//! `heading` and `layout` tell what each column is, and `rows` and `cell` read
+//! the nodes. `foreign` reads other systems' files.
+
+mod aligned;
+mod cell;
+mod foreign;
+mod heading;
+mod layout;
+mod rows;
+mod split;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use rackd_model::{Label, NodeSpec, Secret, printable};
+use serde::Serialize;
+use std::fmt;
+
+/// The header, and what a column holds, are looked for in this many rows.
+const SAMPLE_ROWS: usize = 1000;
+/// Characters of a cell or a heading that a message quotes.
+const QUOTED_CHARS: usize = 80;
+/// In one file. Indented JSON of the largest size has about half as many.
+const LINES: usize = 4_000_000;
+/// In one line of a table, which is cut once for each separator that it may have.
+const LINE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Table {
+    pub rows: Vec<Row>,
+    /// The headings of the columns that were not read.
+    pub unused_columns: Vec<String>,
+    /// What the operator should know of how the table was read, such as the
+    /// lines that were skipped.
+    pub notes: Vec<String>,
+    /// What another system's files say that rackd has no place for.
+    pub left_out: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// Where it starts in the file, from 1.
+    pub line: usize,
+    pub name: Option<Label>,
+    pub spec: NodeSpec,
+    /// Which of another system's files has it. A table's rows have none.
+    pub file: Option<u32>,
+    /// It is in service.
+    pub adopt: bool,
+    /// The addresses that it has beside its `ip`.
+    pub further_ips: std::collections::BTreeSet<std::net::Ipv4Addr>,
+    /// The value of the secret that its `power` names.
+    pub power_secret: Option<Secret>,
+}
+
+impl Row {
+    fn new(line: usize, name: Option<Label>, spec: NodeSpec) -> Self {
+        Self {
+            line,
+            name,
+            spec,
+            file: None,
+            adopt: false,
+            further_ips: Default::default(),
+            power_secret: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+pub struct Error {
+    /// As in [`Row`].
+    #[serde(skip)]
+    pub file: Option<u32>,
+    /// From 1. A fault of the whole file has none.
+    pub line: Option<usize>,
+    /// Its heading, or its number where it has none.
+    pub column: Option<String>,
+    pub value: Option<String>,
+    pub message: String,
+    pub fix: String,
+}
+
+/// Reads a whole table, or tells everything that is wrong with it.
+pub fn read(bytes: &[u8]) -> Result<Table, Vec<Error>> {
+    read_together(&[bytes])
+}
+
+/// Reads one table, or any number of other systems' files.
+pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Error>> {
+    let mut texts = Vec::new();
+    for (index, bytes) in (0..).zip(files) {
+        let file = (files.len() > 1).then_some(index);
+        let text = text::decode(bytes.as_ref()).map_err(|error| vec![Error { file, ..error }])?;
+        if text.lines().nth(LINES).is_some() {
+            let message = format!("the file has more than the limit of {LINES} lines");
+            let error = Error::new(None, message, "import it in parts");
+            return Err(vec![Error { file, ..error }]);
+        }
+        texts.push(text);
+    }
+    if let Some(read) = foreign::read(&texts) {
+        return read;
+    }
+    if let Some(at) = texts[0].lines().position(|line| line.len() > LINE_BYTES) {
+        let message = format!("it is longer than the limit of {} MiB", LINE_BYTES >> 20);
+        return Err(vec![Error::new(
+            Some(at + 1),
+            message,
+            "give each node a line of its own",
+        )]);
+    }
+    let mut records = split::records(&texts[0]);
+    let sample: Vec<_> = records.by_ref().take(SAMPLE_ROWS).collect();
+    let layout = layout::Layout::find(&sample)?;
+    rows::read(&layout, sample.into_iter().chain(records))
+}
+
+impl Error {
+    fn new(line: Option<usize>, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            file: None,
+            line,
+            column: None,
+            value: None,
+            message: message.into(),
+            fix: fix.into(),
+        }
+    }
+
+    fn in_cell(self, column: &str, value: &str) -> Self {
+        Self {
+            column: Some(column.to_owned()),
+            value: Some(printable(value, QUOTED_CHARS)),
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.line, &self.column) {
+            (Some(line), _) if self.file.is_some() => write!(f, "line {line}: ")?,
+            (Some(line), Some(column)) => write!(f, "row {line}, column {column}: ")?,
+            (Some(line), None) => write!(f, "row {line}: ")?,
+            (None, _) => {}
+        }
+        write!(f, "{}; {}", self.message, self.fix)
+    }
+}
