@@ -61,7 +61,7 @@ pub fn reports(body: &[u8]) -> bool {
         at: Time(0),
         node: Id([0; 16]),
         mac: None,
-        what: Happening::Enlisted {
+        what: FactKind::Enlisted {
             mac,
             ip: Ipv4Addr::UNSPECIFIED,
             inventory: inventory.clone().into(),

@@ -15,9 +15,9 @@ use std::{
 use tokio::{net::UdpSocket, process::Command, time::timeout};
 
 /// For each server. The rack's own time is there to fall back on.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// A hardware clock is set on a whole second.
-const HARDWARE_PATIENCE: Duration = Duration::from_secs(20);
+const HARDWARE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A failure is only a warning: the job does not depend on it.
 pub async fn correct(rack: &Rack, console: &mut Console) {
@@ -34,7 +34,7 @@ pub async fn correct(rack: &Rack, console: &mut Console) {
             .args(["hwclock", "-w", "-u"])
             .kill_on_drop(true)
             .output();
-        let done = timeout(HARDWARE_PATIENCE, done).await??;
+        let done = timeout(HARDWARE_TIMEOUT, done).await??;
         let said = String::from_utf8_lossy(&done.stderr);
         ensure!(
             done.status.success(),
@@ -57,7 +57,7 @@ async fn learn(rack: &Rack) -> Result<(SystemTime, String)> {
         .context("the rack does not tell the time")?;
     let told = Instant::now();
     for server in clock.servers {
-        if let Ok(Ok(now)) = timeout(PATIENCE, ask(server)).await {
+        if let Ok(Ok(now)) = timeout(TIMEOUT, ask(server)).await {
             return Ok((now, format!("the time server {server}")));
         }
     }

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-/// A few rows of a screen: room for any refusal, and no more for a stranger.
+/// A few rows of a screen: room for any refusal, and no more for an unknown machine.
 const LINE_CHARS: usize = 400;
 /// Time for a serial line to send the last few lines.
 const DRAIN: Duration = Duration::from_millis(300);

@@ -33,8 +33,8 @@ pub fn for_agent(server: SocketAddrV4, mac: Mac, arch: Arch) -> Vec<String> {
 }
 
 /// Tells the agent where to turn if its rack stops answering.
-pub fn for_peer(door: SocketAddrV4) -> String {
-    format!("{PEER_ARGUMENT}={}", base_url(door))
+pub fn for_peer(http_address: SocketAddrV4) -> String {
+    format!("{PEER_ARGUMENT}={}", base_url(http_address))
 }
 
 pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String>, String> {

@@ -118,9 +118,9 @@ impl Context {
         secrets: BTreeMap<Name, Secret>,
         report_url: String,
     ) -> Self {
-        let seat = node.membership.as_ref();
+        let assignment = node.membership.as_ref();
         let optional = [
-            ("cluster_role", &seat.map(|it| it.role.clone())),
+            ("cluster_role", &assignment.map(|it| it.role.clone())),
             ("role", &node.spec.role),
             ("zone", &node.spec.zone),
             ("rack", &node.rack),
@@ -139,7 +139,7 @@ impl Context {
                     .filter_map(|(key, value)| Some((key, value.clone()?)))
                     .collect(),
             },
-            cluster: seat.and_then(|it| cluster::ClusterVariables::new(site, &it.cluster)),
+            cluster: assignment.and_then(|it| cluster::ClusterVariables::new(site, &it.cluster)),
             subnet: site.subnet_of(ip).map(SubnetVariables::new),
             subnets: SubnetVariables::all(site),
             domain: site.domain.clone(),

@@ -39,7 +39,7 @@ pub fn poll<T>(
     let mut answered = false;
     loop {
         let began = Instant::now();
-        match look(&client.with_patience(left() + GRACE)) {
+        match look(&client.with_timeout(left() + GRACE)) {
             Ok(None) => answered = true,
             Err(error) if answered && is_away(&error) && !left().is_zero() => {}
             ended => return ended,
@@ -96,7 +96,7 @@ impl Wait {
                 some_of(late.iter().map(|it| name(it))),
                 self.state
             );
-            bail!(explained(&client.with_patience(GRACE), message, &late));
+            bail!(explained(&client.with_timeout(GRACE), message, &late));
         }
         let mut ids = HashSet::new();
         let nodes = seen.into_iter().filter_map(|(_, node)| node);
@@ -154,7 +154,7 @@ impl Wait {
     /// Those that are still under way come first.
     fn rows(&self, client: &Client, seen: &[Seen]) -> Vec<Row> {
         let (done, pending): (Vec<_>, Vec<_>) = seen.iter().partition(|it| self.has_arrived(it));
-        let mut whys = diagnoses(&client.with_patience(GRACE), &pending).into_iter();
+        let mut whys = diagnoses(&client.with_timeout(GRACE), &pending).into_iter();
         let row = |it: &Seen| {
             let mut step =
                 it.1.as_ref()
@@ -186,7 +186,7 @@ impl Wait {
         let failed: Vec<_> = seen.iter().filter(failed).collect();
         if !failed.is_empty() {
             let message = format!("{} failed", some_of(failed.iter().map(|it| name(it))));
-            bail!(explained(&client.with_patience(GRACE), message, &failed));
+            bail!(explained(&client.with_timeout(GRACE), message, &failed));
         }
         if let Some(it) = seen.iter().find(|it| self.was_stopped(it)) {
             let stopped = match self.state {

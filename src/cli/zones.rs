@@ -12,7 +12,7 @@ pub fn export(context: &Context, folder: &Path, nameserver: &str) -> Result<()> 
     let mut site = client.site()?.declaration.site;
     let mut nodes = Directory::default();
     for node in client.nodes(&NodeFilter::default())? {
-        // A declaration leaves out whom the region has seated.
+        // A declaration leaves out the members that the region has chosen.
         if let (Some(cluster), Some(role), Some(mac)) =
             (node.cluster, node.cluster_role, node.macs.first())
         {

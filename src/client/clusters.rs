@@ -34,6 +34,6 @@ impl Client {
     /// The region stops a cluster's machines in batches, and bounds each.
     fn for_machines(&self) -> Self {
         let batches = limits::CLUSTER_NODES.div_ceil(PowerReport::NODES) as u32;
-        self.with_patience(PowerReport::WITHIN * batches)
+        self.with_timeout(PowerReport::WITHIN * batches)
     }
 }

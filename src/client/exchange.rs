@@ -2,9 +2,9 @@
 
 use super::{
     Client, Result,
-    attentive::Attentive,
     dial::{Endpoint, Stream},
     failover::Failure,
+    half_closed::HalfClosed,
 };
 use bytes::Bytes;
 use http_body_util::{BodyExt, Either, Empty, Limited, StreamBody};
@@ -71,7 +71,7 @@ impl Client {
             .build()
             .map_err(|error| failure(false)(Error::internal(error)))?;
         let answer = runtime.block_on(async {
-            let limit = DIAL_TIMEOUT.min(self.patience);
+            let limit = DIAL_TIMEOUT.min(self.timeout);
             let stream = timeout(limit, self.endpoint.dial())
                 .await
                 .unwrap_or_else(|_| Err(self.silent(limit, &Method::GET)))
@@ -127,7 +127,7 @@ impl Client {
                 doubt(&method)
             ))
         };
-        let (mut sender, connection) = http1::handshake(TokioIo::new(Attentive(stream)))
+        let (mut sender, connection) = http1::handshake(TokioIo::new(HalfClosed(stream)))
             .await
             .map_err(|error| broken(&error))?;
         let flowing = Cell::new(false);
@@ -161,7 +161,7 @@ impl Client {
         }
     }
 
-    /// Sends the body, then waits. It ends only by failing or running out of patience.
+    /// Sends the body, then waits. It ends only by failing or timing out.
     async fn feed(
         &self,
         mut upload: Option<&mut Upload<'_>>,
@@ -177,19 +177,19 @@ impl Client {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 Err(error) => return Error::invalid(format!("reading failed: {error}")),
             }
-            match timeout(self.patience, chunks.send(Ok(Frame::data(chunk.into())))).await {
+            match timeout(self.timeout, chunks.send(Ok(Frame::data(chunk.into())))).await {
                 Ok(Ok(())) => {}
                 // The daemon has stopped listening, and its answer says why.
                 Ok(Err(_)) => break,
-                Err(_) => return self.silent(self.patience, method),
+                Err(_) => return self.silent(self.timeout, method),
             }
         }
         drop(chunks);
-        sleep(self.patience).await;
+        sleep(self.timeout).await;
         while flowing.take() {
-            sleep(self.patience).await;
+            sleep(self.timeout).await;
         }
-        self.silent(self.patience, method)
+        self.silent(self.timeout, method)
     }
 
     fn silent(&self, waited: Duration, method: &Method) -> Error {

@@ -5,11 +5,11 @@
 //!
 //! [`api::Error`]: rackd_protocol::api::Error
 
-mod attentive;
 mod clusters;
 mod dial;
 mod exchange;
 mod failover;
+mod half_closed;
 mod node_ref;
 mod power;
 mod routes;
@@ -26,7 +26,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// How long a daemon may stay silent. Applying the largest site takes less.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 /// The largest page that the API gives.
 const PAGE_ITEMS: usize = 1000;
 
@@ -38,7 +38,7 @@ pub struct Client {
     endpoint: Endpoint,
     endpoints: Arc<[Endpoint]>,
     preferred: Arc<failover::Preferred>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Client {
@@ -60,14 +60,14 @@ impl Client {
             endpoints: [endpoint.clone()].into_iter().chain(others).collect(),
             endpoint,
             preferred: Arc::default(),
-            patience: PATIENCE,
+            timeout: TIMEOUT,
         }
     }
 
-    /// The same client, giving up on a daemon that is silent for `patience`.
-    pub fn with_patience(&self, patience: Duration) -> Self {
+    /// The same client, giving up on a daemon that is silent for `timeout`.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self {
-            patience,
+            timeout,
             ..self.clone()
         }
     }

@@ -1,6 +1,6 @@
 //! The routes for power and VMs, which wait for slow devices.
 
-use super::{Client, PATIENCE, Result};
+use super::{Client, Result, TIMEOUT};
 use hyper::Method;
 use rackd_protocol::api::{PowerReport, Selection, SetPower};
 use serde::Serialize;
@@ -25,7 +25,7 @@ impl Client {
     }
 
     fn order(&self, path: &str, request: &impl Serialize) -> Reports {
-        let patient = self.with_patience(PowerReport::WITHIN + PATIENCE);
+        let patient = self.with_timeout(PowerReport::WITHIN + TIMEOUT);
         patient.send(Method::POST, path, request)
     }
 }

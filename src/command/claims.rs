@@ -12,10 +12,10 @@ pub struct Claims {
 }
 
 impl Claims {
-    /// What the nodes of a rack's share earn it.
-    pub fn of<'a>(catalog: &Catalog, rack: &Name, share: impl Iterator<Item = &'a Node>) -> Self {
+    /// What the nodes of a rack's replica earn it.
+    pub fn of<'a>(catalog: &Catalog, rack: &Name, replica: impl Iterator<Item = &'a Node>) -> Self {
         let mut claims = Self::default();
-        for node in share {
+        for node in replica {
             claims.secrets.extend(catalog.site.power_secret(node, rack));
             if node.rack.is_some() {
                 claims.secrets.extend(node.secrets(&catalog.site).cloned());
@@ -26,12 +26,14 @@ impl Claims {
     }
 
     /// The first secret or secret image that `node` needs, and these claims lack.
-    /// A node with no deployment is also tried in each cluster seat that it fits.
+    /// A node with no deployment is also tried in each cluster role that it fits.
     pub fn lack(&self, catalog: &Catalog, rack: &Name, node: &Node) -> Option<String> {
         let clusters = (catalog.site.clusters.iter()).filter(|_| node.deployment.is_none());
         let roles = clusters.flat_map(|(name, it)| it.roles.iter().map(move |role| (name, role)));
-        let seated = roles
-            .filter(|(_, (_, seats))| seats.describes(node) || seats.nodes.contains(&node.name))
+        let assigned = roles
+            .filter(|(_, (_, selector))| {
+                selector.describes(node) || selector.nodes.contains(&node.name)
+            })
             .map(|(cluster, (role, _))| {
                 let (cluster, role) = (cluster.clone(), role.clone());
                 Node {
@@ -39,7 +41,7 @@ impl Claims {
                     ..node.clone()
                 }
             });
-        (seated.chain([node.clone()])).find_map(|node| self.lack_as_is(catalog, rack, &node))
+        (assigned.chain([node.clone()])).find_map(|node| self.lack_as_is(catalog, rack, &node))
     }
 
     fn lack_as_is(&self, catalog: &Catalog, rack: &Name, node: &Node) -> Option<String> {

@@ -23,7 +23,7 @@ use std::{
 type Secrets = BTreeMap<Name, Secret>;
 
 /// What deployments are made from.
-pub struct Stock<'a, F> {
+pub struct DeployInputs<'a, F> {
     catalog: &'a Catalog,
     view: View,
     shims: ShimLevels,
@@ -32,7 +32,7 @@ pub struct Stock<'a, F> {
     read: F,
 }
 
-impl<'a, F: Fn(Digest) -> io::Result<Bytes>> Stock<'a, F> {
+impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
     pub fn new(catalog: &'a Catalog, now: Time, read: F) -> Self {
         let view = View {
             site: catalog.site.clone(),

@@ -11,7 +11,7 @@ use axum::{
     routing::get,
 };
 use prometheus_client::{encoding::prometheus_text, registry::Registry};
-use rackd_http::{Answered, Gate, accept, serve_api};
+use rackd_http::{Answered, ConnectionLimit, accept, serve_api};
 use rackd_metrics::{Recent, Sheet, Tally};
 use rackd_model::Time;
 use rackd_protocol::api::Error;
@@ -132,25 +132,28 @@ impl Monitor {
             response
         };
         let routes = self.metrics().merge(self.probes(Roles::All));
-        let (routes, gate) = (routes.layer(map_response(close)), Gate::default());
+        let (routes, connection_limit) = (
+            routes.layer(map_response(close)),
+            ConnectionLimit::default(),
+        );
         loop {
             let (stream, from) = accept(|| listener.accept()).await;
-            // Linux takes a connection to any of its addresses on any of its legs.
+            // Linux takes a connection to any of its addresses on any of its interfaces.
             if let (Some(rack), IpAddr::V4(own), IpAddr::V4(from)) = (&self.rack, own, from.ip())
                 && rack.keeps_out(own, from)
             {
                 tracing::debug!("refused {from}, as [monitoring] is not for the admin network");
                 continue;
             }
-            if let Some(pass) = gate.admit(from.ip(), CONNECTIONS.into()) {
+            if let Some(permit) = connection_limit.admit(from.ip(), CONNECTIONS.into()) {
                 let served = timeout(LIFETIME, serve_api(stream, routes.clone(), ()));
-                tokio::spawn(async move { drop((served.await, pass)) });
+                tokio::spawn(async move { drop((served.await, permit)) });
             }
         }
     }
 }
 
-/// A rack must start while its transit leg is down, so the address may come later.
+/// A rack must start while its transit interface is down, so the address may come later.
 pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     let listen = || {
         let socket = match address {

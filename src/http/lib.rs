@@ -2,10 +2,10 @@
 
 mod answered;
 mod client;
+mod connection_limit;
 mod content;
 mod direct;
 mod extract;
-mod gate;
 mod race;
 mod serve;
 mod strict;
@@ -15,12 +15,12 @@ pub mod openapi;
 
 pub use answered::Answered;
 pub use client::{web_client, web_client_trusting};
+pub use connection_limit::{ConnectionLimit, Permit};
 pub use content::{Content, Sent, respond};
 pub use direct::{Direct, Outlet};
 pub use extract::{
     Input, Listing, Nothing, Optional, Params, Segment, read_body, with_error_shape,
 };
-pub use gate::{Gate, Pass};
 pub use openapi::Download;
 pub use race::first_success;
 pub use serve::{accept, serve_api};

@@ -26,9 +26,9 @@ pub struct Layout {
     pub programs: Programs,
     pub transit: Switch,
     pub admin: Switch,
-    /// The rack's leg on the transit network; its interface is `transit`.
+    /// The rack's address on the transit network; its interface is `transit`.
     pub uplink: Cable,
-    /// The rack's leg on the admin network; its interface is `admin`.
+    /// The rack's address on the admin network; its interface is `admin`.
     pub downlink: Cable,
     pub region: Arc<Daemon>,
     /// The same daemon as `region` where one has both roles.

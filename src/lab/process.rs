@@ -20,7 +20,7 @@ pub const EXIT_LIMIT: Duration = Duration::from_secs(60);
 /// Enough of a log to hold a program's last complaint.
 const COMPLAINT_LINES: usize = 15;
 
-/// A process id alone may have passed to a stranger; these three together cannot.
+/// A process id alone may have passed to another process; these three together cannot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     pid: i32,

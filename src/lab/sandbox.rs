@@ -136,7 +136,7 @@ impl Sandbox {
             return Ok(false);
         }
         Self::need_root()?;
-        // The record says which processes to end, so a stranger's must not count.
+        // The record says which processes to end, so another user's must not count.
         ensure!(
             fs::symlink_metadata(dir.join(record::FILE))?.uid() == 0,
             "{} was not made by root, so it is no lab: nothing was removed",

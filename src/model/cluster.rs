@@ -23,7 +23,7 @@ const PATH_BYTES: usize = 256;
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
     /// For each cluster role, the nodes that it takes. The role `control` holds the quorum.
-    pub roles: BTreeMap<Name, Seats>,
+    pub roles: BTreeMap<Name, MemberSelector>,
     /// The virtual address of its API, which the cluster's own software holds.
     pub api_vip: Option<Ipv4Addr>,
     /// The virtual address of its applications.
@@ -42,7 +42,8 @@ pub struct Cluster {
 /// all of those with `role` and `tags`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Seats {
+#[schemars(rename = "Seats")]
+pub struct MemberSelector {
     /// These nodes, by name.
     pub nodes: Vec<Label>,
     /// The nodes that have this role.
@@ -124,7 +125,7 @@ pub struct Membership {
     pub role: Name,
 }
 
-/// What every rack knows of a cluster's node, even one that is not in its share.
+/// What every rack knows of a cluster's node, even one that is not in its replica.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub name: Label,
@@ -166,7 +167,7 @@ impl Cluster {
     /// Every key, with its value in TOML.
     pub fn values(&self) -> Vec<(&'static str, Option<String>)> {
         let roles = self.roles.iter();
-        let roles = roles.map(|(name, seats)| (key(name.as_str()), seats.to_string()));
+        let roles = roles.map(|(name, selector)| (key(name.as_str()), selector.to_string()));
         let vars = (!self.vars.is_empty()).then(|| Var::Table(self.vars.clone()).to_string());
         vec![
             ("roles", Some(inline_table(roles))),
@@ -180,7 +181,7 @@ impl Cluster {
     }
 }
 
-impl Seats {
+impl MemberSelector {
     /// Whether a node has the role and the tags that are asked for.
     pub fn describes(&self, node: &Node) -> bool {
         self.nodes.is_empty()
@@ -225,7 +226,7 @@ impl Site {
     /// The profile that a node is deployed with when a command names none:
     /// its own, its cluster role's, or its role's.
     pub fn profile_for<'a>(&'a self, node: &'a Node) -> Option<&'a Name> {
-        let seated = || {
+        let assigned = || {
             let Membership { cluster, role } = node.membership.as_ref()?;
             self.clusters
                 .get(cluster)?
@@ -235,7 +236,8 @@ impl Site {
                 .as_ref()
         };
         let own = node.spec.profile.as_ref();
-        own.or_else(seated).or_else(|| self.profile_of(&node.spec))
+        own.or_else(assigned)
+            .or_else(|| self.profile_of(&node.spec))
     }
 }
 
@@ -318,7 +320,7 @@ fn table<const N: usize>(keys: [(&str, Option<String>); N]) -> String {
 }
 
 /// As the site file writes it, like those below.
-impl Display for Seats {
+impl Display for MemberSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plain = Self {
             role: self.role.clone(),

@@ -5,7 +5,7 @@
 //! and stays on the node until an operator has answered it.
 
 use super::{
-    Deployment, Fact, Grant, Happening, Id, Label, Name, Node, NodeSpec, Origin, State, printable,
+    Deployment, Fact, FactKind, Grant, Id, Label, Name, Node, NodeSpec, Origin, State, printable,
 };
 use serde::{Deserialize, Serialize};
 use std::net::Ipv4Addr;
@@ -117,7 +117,7 @@ impl Order {
 impl Fact {
     /// Who made the decision, as events name them.
     pub fn operator(&self, rack: &Name) -> Option<String> {
-        let Happening::Decided { user, .. } = &self.what else {
+        let FactKind::Decided { user, .. } = &self.what else {
             return None;
         };
         let user = printable(user, USER_CHARS);
@@ -128,15 +128,15 @@ impl Fact {
     pub fn deed(&self, rack: &Name) -> String {
         let who = self.operator(rack).unwrap_or(format!("rack {rack}"));
         let what = match &self.what {
-            Happening::Decided { decision, .. } => match decision {
+            FactKind::Decided { decision, .. } => match decision {
                 RackDecision::Accept { to, .. } => format!("accepted it as {to}"),
                 RackDecision::Deploy(order) => {
                     format!("deployed it with {}", order.deployment.profile_name)
                 }
                 RackDecision::Abort { .. } => "aborted it".to_owned(),
             },
-            Happening::Booted { .. } => "booted it".to_owned(),
-            Happening::Spent { .. } => "finished writing to it".to_owned(),
+            FactKind::Booted { .. } => "booted it".to_owned(),
+            FactKind::Spent { .. } => "finished writing to it".to_owned(),
             _ => "began writing to it".to_owned(),
         };
         format!("on {}, {who} {what}", self.at)
@@ -182,10 +182,10 @@ impl Fact {
         let idle = node.is_accepted() && !node.in_service();
         let free = idle && !node.is_protected();
         let (job, may_go_on) = match self.what {
-            Happening::Attempted { grant, .. } => (grant, free),
-            Happening::Booted { deployment, .. } => (deployment, free),
-            Happening::Spent { grant, .. } => (grant, idle),
-            Happening::Failed { job, .. } => {
+            FactKind::Attempted { grant, .. } => (grant, free),
+            FactKind::Booted { deployment, .. } => (deployment, free),
+            FactKind::Spent { grant, .. } => (grant, idle),
+            FactKind::Failed { job, .. } => {
                 return drop(node.contested.take_if(|order| order.is(job)));
             }
             _ => return,
@@ -196,7 +196,7 @@ impl Fact {
             .take_if(|order| order.is(job) && its_own(order));
         let outcome = match (contested, &self.what) {
             (Some(mut order), what) => {
-                if let (Some(grant), Happening::Attempted { attempt, disks, .. }) =
+                if let (Some(grant), FactKind::Attempted { attempt, disks, .. }) =
                     (&mut order.grant, what)
                 {
                     grant.inspected = true;
@@ -214,7 +214,7 @@ impl Fact {
                     "of the conflict"
                 }
             }
-            (None, Happening::Attempted { .. })
+            (None, FactKind::Attempted { .. })
                 if node.grant.as_ref().is_none_or(|open| open.id != job) =>
             {
                 match node.grant.is_some() && node.stop_for_conflict() {

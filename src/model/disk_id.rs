@@ -1,6 +1,6 @@
 //! Recognising a disk in a later boot, and telling whether it still holds the same.
 
-use super::{Digest, Disk, Id, stock::is_stock};
+use super::{Digest, Disk, Id, placeholder::is_placeholder};
 use serde::{Deserialize, Serialize};
 use std::{fmt, sync::LazyLock};
 
@@ -14,7 +14,7 @@ pub enum DiskId {
         #[serde(flatten)]
         content: Content,
     },
-    /// For a disk whose serial number is missing, a stock one, or another disk's too.
+    /// For a disk whose serial number is missing, a placeholder, or another disk's too.
     Place {
         path: String,
         size_bytes: u64,
@@ -61,7 +61,9 @@ impl Content {
 
 impl Disk {
     pub fn own_serial(&self) -> Option<&String> {
-        self.serial.as_ref().filter(|serial| !is_stock(serial))
+        self.serial
+            .as_ref()
+            .filter(|serial| !is_placeholder(serial))
     }
 
     /// Whether one of these attempts may have left it as it is. A job clears the
@@ -138,7 +140,7 @@ impl DiskId {
         match self {
             Self::Serial {
                 serial, content, ..
-            } if content.stamp.is_none() => self.locate(disks).filter(|_| !is_stock(serial)),
+            } if content.stamp.is_none() => self.locate(disks).filter(|_| !is_placeholder(serial)),
             _ => self.find(disks),
         }
     }

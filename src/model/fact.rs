@@ -22,12 +22,12 @@ pub struct Fact {
     /// the machine before it heard of its enlistment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mac: Option<Mac>,
-    pub what: Happening,
+    pub what: FactKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Happening {
+pub enum FactKind {
     Enlisted {
         mac: Mac,
         ip: Ipv4Addr,
@@ -124,7 +124,7 @@ super::word_enum!(
 });
 
 impl Fact {
-    pub fn about(node: &Node, at: Time, what: Happening) -> Self {
+    pub fn about(node: &Node, at: Time, what: FactKind) -> Self {
         let (node, mac) = (node.id, Some(node.spec.mac));
         Self {
             at,
@@ -138,7 +138,7 @@ impl Fact {
     pub fn apply(&self, node: Option<&Node>, rack: &Name) -> Option<Node> {
         let mut node = match (node, &self.what) {
             (Some(node), _) => node.clone(),
-            (None, Happening::Enlisted { mac, inventory, .. }) => {
+            (None, FactKind::Enlisted { mac, inventory, .. }) => {
                 let mac = inventory.identity(*mac)[0];
                 let (name, spec) = (Label::for_mac(mac), NodeSpec::new(mac));
                 Node {
@@ -156,7 +156,7 @@ impl Fact {
     /// `None` where the fact does not fit.
     fn step(&self, node: &mut Node, rack: &Name) -> Option<()> {
         match &self.what {
-            Happening::Enlisted {
+            FactKind::Enlisted {
                 mac,
                 ip,
                 inventory,
@@ -187,20 +187,20 @@ impl Fact {
                     node.state = State::Ready;
                 }
             }
-            Happening::Conflict { .. } => {}
-            Happening::Decided { decision, .. } => self.decide(decision, node, rack),
-            Happening::Power { change, .. } => {
+            FactKind::Conflict { .. } => {}
+            FactKind::Decided { decision, .. } => self.decide(decision, node, rack),
+            FactKind::Power { change, .. } => {
                 (*change == PowerChange::Decomposed).then(|| node.forget_hardware())?;
                 node.old_ips.clear();
             }
-            Happening::Addressed { deployment, ip } => {
+            FactKind::Addressed { deployment, ip } => {
                 (node.tenure() == Some(*deployment)).then_some(())?;
                 // Two racks may each have given it one, and the first stands.
                 node.reserved_ip()
                     .is_none()
                     .then(|| node.held_ip = Some(*ip))?;
             }
-            Happening::Booted { deployment, boot } => {
+            FactKind::Booted { deployment, boot } => {
                 let deployment = current(node, *deployment)?;
                 deployment.boot = Some(boot.clone());
                 deployment.warnings.clear();
@@ -211,7 +211,7 @@ impl Fact {
                 }
                 node.wake = None;
             }
-            Happening::Warned {
+            FactKind::Warned {
                 deployment,
                 warning,
             } => {
@@ -219,11 +219,11 @@ impl Fact {
                 (warnings.len() < WARNINGS && !warnings.contains(warning))
                     .then(|| warnings.push(warning.clone()))?;
             }
-            Happening::Keyed { deployment, keys } => {
+            FactKind::Keyed { deployment, keys } => {
                 let keys = keys.iter().take(super::HostKey::PER_NODE);
                 current(node, *deployment)?.host_keys = keys.cloned().collect();
             }
-            Happening::Showed {
+            FactKind::Showed {
                 deployment,
                 evidence,
                 ip,
@@ -246,7 +246,7 @@ impl Fact {
                     (node.state, node.cause, node.wake) = (State::Deployed, None, None);
                 }
             }
-            Happening::Attempted {
+            FactKind::Attempted {
                 grant,
                 attempt,
                 disks,
@@ -260,14 +260,14 @@ impl Fact {
                 (node.wake, node.unconfirmed) = (None, false);
                 node.deployment.as_mut()?.boot = boot.clone();
             }
-            Happening::Spent { grant, warnings } => spend(node, *grant, warnings)?,
-            Happening::Failed { job, cause } => {
+            FactKind::Spent { grant, warnings } => spend(node, *grant, warnings)?,
+            FactKind::Failed { job, cause } => {
                 let its_grant = node.grant.as_ref().is_some_and(|grant| grant.id == *job);
                 (its_grant || node.job() == Some(*job)).then(|| node.fail(cause))?;
             }
-            Happening::Explained { cause, explanation } => (node.cause.as_ref() == Some(cause))
+            FactKind::Explained { cause, explanation } => (node.cause.as_ref() == Some(cause))
                 .then(|| node.explanation = Some(explanation.clone()))?,
-            Happening::Woken { wake } => drop(node.wake.take_if(|asked| asked == wake)?),
+            FactKind::Woken { wake } => drop(node.wake.take_if(|asked| asked == wake)?),
         }
         Some(())
     }

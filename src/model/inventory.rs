@@ -1,8 +1,9 @@
-//! What the agent finds in a machine. A stranger may have written it, so
+//! What the agent finds in a machine. Anybody on the network may have written it, so
 //! [`Inventory::checked`] stands between the wire and everything else.
 
 use super::{
-    Arch, Contents, Digest, Generations, Id, Mac, limits, printable, stock::is_stock, word_enum,
+    Arch, Contents, Digest, Generations, Id, Mac, limits, placeholder::is_placeholder, printable,
+    word_enum,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -175,13 +176,13 @@ impl Inventory {
         self.disks.iter().any(|disk| disk.talos)
     }
 
-    /// Whether its board has a serial number or UUID that a stranger would not know.
+    /// Whether its board has a serial number or UUID that a neighbour would not know.
     pub fn has_identity(&self) -> bool {
         self.system
             .serial
             .iter()
             .chain(&self.system.uuid)
-            .any(|text| !is_stock(text))
+            .any(|text| !is_placeholder(text))
     }
 
     /// Why `report` cannot come from the machine that this inventory describes.
@@ -200,7 +201,7 @@ impl Inventory {
         ]
         .into_iter()
         .find_map(|(what, known, told)| {
-            let known = known.as_deref().filter(|text| !is_stock(text))?;
+            let known = known.as_deref().filter(|text| !is_placeholder(text))?;
             let told = told.as_deref().unwrap_or("missing");
             (!known.eq_ignore_ascii_case(told)).then(|| format!("its {what} is {told}"))
         })

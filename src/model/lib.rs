@@ -13,7 +13,6 @@ mod fact;
 mod fit;
 mod grant;
 mod handover;
-mod hearsay;
 mod host_key;
 mod id;
 mod image;
@@ -27,6 +26,7 @@ mod nodes;
 mod old_ips;
 mod own_disk;
 mod pair;
+mod placeholder;
 mod planes;
 mod power;
 mod problem;
@@ -36,10 +36,10 @@ mod rate;
 mod site;
 mod size;
 mod spec;
-mod stock;
 mod subnets;
 mod system_disk;
 mod time;
+mod unverified;
 mod url;
 mod version;
 mod view;
@@ -48,10 +48,10 @@ mod webhook;
 
 pub mod check;
 pub mod limits;
+pub mod membership;
 pub mod plan;
 pub mod sbat;
 pub mod schema;
-pub mod seating;
 pub mod services;
 #[cfg(feature = "simulation")]
 pub mod simulation;
@@ -59,14 +59,14 @@ pub mod simulation;
 pub use address::{IpmiAddress, LibvirtUri, WebAddress};
 pub use backup_key::BackupKey;
 pub use cluster::{
-    Cluster, ClusterStage, Member, Membership, Minimum, Readiness, Seats, Var, Whom,
+    Cluster, ClusterStage, Member, MemberSelector, Membership, Minimum, Readiness, Var, Whom,
 };
 pub use contents::{Contents, EfiLoader, Support};
 pub use decision::{Naming, Order, RackDecision};
 pub use directory::{Directory, Listing};
 pub use disk::{DiskHints, Erase, Pick};
 pub use disk_id::DiskId;
-pub use fact::{Explanation, Fact, Happening, PowerChange};
+pub use fact::{Explanation, Fact, FactKind, PowerChange};
 pub use fit::{Fitting, Misfit, Target};
 pub use grant::{ATTEMPTS, Covers, Grant, Task};
 pub use handover::Handover;
@@ -88,7 +88,7 @@ pub use problem::{Invalid, Problem};
 pub use profile::{BootMode, ConfigFile, ConfigKind, Evidence, ImageChoice, Profile};
 pub use rate::Rate;
 pub use sbat::{Generations, ShimLevels};
-pub use services::{Service, Station};
+pub use services::{RackEndpoint, Service};
 pub use site::{Declaration, DhcpMode, Pool, Role, Route, Site, Subnet, Unknown};
 pub use size::{BinaryBytes, Size};
 pub use spec::NodeSpec;
@@ -169,7 +169,7 @@ macro_rules! word_enum {
     };
 }
 
-/// Makes a stranger's text fit for a terminal, a log or a script comment: at
+/// Makes untrusted text fit for a terminal, a log or a script comment: at
 /// most `max` characters, none of them a control or a direction override.
 pub fn printable(text: &str, max: usize) -> String {
     let hidden =

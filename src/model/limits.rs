@@ -7,12 +7,12 @@ pub const REGION_NODES: usize = 200_000;
 /// Nodes that one rack holds, accepted or waiting.
 pub const RACK_NODES: usize = 40_000;
 /// Machines waiting for a decision on one rack. It is less than
-/// [`RACK_NODES`] so that strangers never crowd out a declared node.
+/// [`RACK_NODES`] so that unknown machines never crowd out a declared node.
 pub const RACK_WAITING: usize = 20_000;
 /// Facts that a rack keeps for a region that is away.
 pub const OUTBOX_FACTS: usize = 1_100_000;
 /// The part of the outbox that machines nobody has accepted may fill.
-pub const OUTBOX_STRANGER_FACTS: usize = 1_000_000;
+pub const OUTBOX_UNKNOWN_FACTS: usize = 1_000_000;
 /// A site file or a node table.
 pub const SITE_BYTES: usize = 64 * MIB;
 /// A profile's configuration file, before and after rendering.

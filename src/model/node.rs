@@ -78,7 +78,7 @@ pub struct Node {
     /// Addresses that its settings may no longer name, and its system may still use.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub old_ips: BTreeSet<Ipv4Addr>,
-    /// The cluster that the region seated it in.
+    /// The cluster that the region assigned it to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub membership: Option<super::Membership>,
     pub enlisted: Option<Time>,

@@ -150,7 +150,7 @@ impl Nodes {
                 "one machine has the MACs of both {} and {}",
                 node.name, other.name
             )
-        } else if node.is_hearsay() && node.declares(boot) && !node.in_service() {
+        } else if node.is_unverified() && node.declares(boot) && !node.in_service() {
             // The operator's word beats that of a machine which only listed the MAC.
             return Identified::Node(node);
         } else if let Some(how) = node

@@ -200,7 +200,7 @@ impl fmt::Display for Service {
 /// Where nodes reach one rack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Station {
+pub struct RackEndpoint {
     pub addresses: Vec<Ipv4Addr>,
     /// Where it could not listen.
     pub mute: BTreeSet<(Service, Ipv4Addr)>,
@@ -239,13 +239,13 @@ impl View {
         }
         let peers = subnet.racks.iter().filter(|rack| **rack != self.rack);
         let peers = peers.filter_map(|rack| {
-            let all = &self.stations.get(rack)?.addresses;
+            let all = &self.endpoints.get(rack)?.addresses;
             let near = all.iter().find(|ip| subnet.cidr.contains(*ip));
             Some((rack, *near.or(all.first())?))
         });
         let answers = |(rack, ip): &(&Name, Ipv4Addr)| {
-            let station = self.stations.get(*rack);
-            !station.is_some_and(|it| it.mute.contains(&(service, *ip)))
+            let endpoint = self.endpoints.get(*rack);
+            !endpoint.is_some_and(|it| it.mute.contains(&(service, *ip)))
         };
         let racks = std::iter::once((&self.rack, own)).chain(peers);
         racks.filter(answers).map(|(_, ip)| ip).collect()
@@ -267,11 +267,11 @@ mod tests {
         assert!(view.servers(Service::Dns, &subnet, a).is_empty());
         view.site.domain = Some("lab.example".into());
         assert_eq!(view.servers(Service::Dns, &subnet, a), [a]);
-        let peer = Station {
+        let peer = RackEndpoint {
             addresses: vec![far, b],
             mute: [(Service::Ntp, b)].into(),
         };
-        view.stations.insert(Name::fixed("b"), peer);
+        view.endpoints.insert(Name::fixed("b"), peer);
         assert_eq!(view.servers(Service::Dns, &subnet, a), [a, b]);
         assert_eq!(view.servers(Service::Ntp, &subnet, a), [a]);
         subnet.dns = vec![far];

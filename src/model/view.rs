@@ -32,7 +32,7 @@ pub struct View {
     /// This rack's nodes, and those that belong to no rack yet.
     pub nodes: Nodes,
     /// Where nodes reach each rack of the site.
-    pub stations: BTreeMap<Name, super::Station>,
+    pub endpoints: BTreeMap<Name, super::RackEndpoint>,
     /// Those that the rack has yet to see through.
     pub handovers: Vec<Handover>,
 }
@@ -46,7 +46,7 @@ impl View {
             replaced: BTreeMap::new(),
             secrets: BTreeMap::new(),
             nodes: Nodes::default(),
-            stations: BTreeMap::new(),
+            endpoints: BTreeMap::new(),
             handovers: Vec::new(),
         }
     }

@@ -70,7 +70,7 @@ async fn reach(device: &impl Driver, wanted: Power) -> Result<()> {
     retry(|| async {
         match device.switch(wanted).await {
             // An answer may have been lost, or somebody else was quicker.
-            Err(error) if error.passing || error.code == PowerFault::Refused => {
+            Err(error) if error.transient || error.code == PowerFault::Refused => {
                 match device.state().await {
                     Ok(power) if power == wanted => Ok(()),
                     _ => Err(error),
@@ -86,7 +86,7 @@ async fn reach(device: &impl Driver, wanted: Power) -> Result<()> {
         match device.state().await {
             Ok(power) if power == wanted => return Ok(()),
             // A BMC that shares the node's port loses its link for a while.
-            Err(error) if late || !error.passing => return Err(error),
+            Err(error) if late || !error.transient => return Err(error),
             Ok(power) if late => {
                 let limit = Span::rounded(SETTLE);
                 let message = format!("it took the order, and is still {power} after {limit}");
@@ -100,7 +100,7 @@ async fn reach(device: &impl Driver, wanted: Power) -> Result<()> {
 pub async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     for pause in PAUSES {
         match attempt().await {
-            Err(error) if error.passing => sleep(pause).await,
+            Err(error) if error.transient => sleep(pause).await,
             result => return result,
         }
     }

@@ -14,7 +14,7 @@ pub struct Error {
     pub message: String,
     /// Whether trying again may help. A refused password is never tried
     /// again, since BMCs lock the account.
-    pub(super) passing: bool,
+    pub(super) transient: bool,
 }
 
 impl Error {
@@ -22,7 +22,7 @@ impl Error {
         Self {
             code,
             message: message.to_string(),
-            passing: code == PowerFault::Unreachable,
+            transient: code == PowerFault::Unreachable,
         }
     }
 
@@ -41,8 +41,8 @@ impl Error {
         Self::new(PowerFault::Unreachable, message)
     }
 
-    pub(super) fn passing(self, passing: bool) -> Self {
-        Self { passing, ..self }
+    pub(super) fn transient(self, transient: bool) -> Self {
+        Self { transient, ..self }
     }
 }
 

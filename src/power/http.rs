@@ -120,7 +120,7 @@ impl<'a> Http<'a> {
         let (head, body) = timeout(ANSWER, talk).await.map_err(|_| {
             let limit = Span::rounded(ANSWER);
             let message = format!("{address} did not answer {asked} within {limit}");
-            Error::new(PowerFault::Timeout, message).passing(true)
+            Error::new(PowerFault::Timeout, message).transient(true)
         })??;
         Ok(Answer { head, body, asked })
     }
@@ -174,7 +174,7 @@ impl<'a> Http<'a> {
                 it.called
             )),
             _ => Error::refused(format!("{address} answered {asked} with {number}: {said}"))
-                .passing(matches!(number, 408 | 429 | 502..=504 | 595 | 596)),
+                .transient(matches!(number, 408 | 429 | 502..=504 | 595 | 596)),
         })
     }
 

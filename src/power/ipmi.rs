@@ -105,11 +105,11 @@ impl<'a> Ipmi<'a> {
             }
         }
         let busy = ["busy", "resources", "imeout", "no response", "No response"];
-        let passing = busy.iter().any(|sign| said.contains(sign));
+        let transient = busy.iter().any(|sign| said.contains(sign));
         let lines: Vec<_> = said.lines().filter(|it| !it.is_empty()).collect();
         let last = lines[lines.len().saturating_sub(2)..].join("; ");
         let last = quote(&last, [self.password.expose()]);
-        Err(Error::refused(format!("ipmitool failed at {address}: {last}")).passing(passing))
+        Err(Error::refused(format!("ipmitool failed at {address}: {last}")).transient(transient))
     }
 }
 

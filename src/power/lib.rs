@@ -31,7 +31,7 @@ use turns::Turns;
 const AT_ONE_ADDRESS: usize = 4;
 /// How long a job may wait for its turn, and then work. Two slow changes of
 /// power fit, and twice this is within [`PowerReport::WITHIN`].
-const PATIENCE: Duration = Duration::from_secs(240);
+const TIMEOUT: Duration = Duration::from_secs(240);
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -73,7 +73,7 @@ impl Controller {
     /// `job` is asked again after the wait, during which the node may have changed.
     pub async fn run(&self, node: Id, job: impl Fn() -> Result<Job>) -> Result<Done> {
         let late = |what: &str| {
-            let message = format!("{what} within {}", Span::rounded(PATIENCE));
+            let message = format!("{what} within {}", Span::rounded(TIMEOUT));
             Error::new(PowerFault::Timeout, message)
         };
         let address = job()?.address();
@@ -82,10 +82,10 @@ impl Controller {
             let address = self.addresses.take(address).await;
             (node, address, self.everything.acquire().await)
         };
-        let _turn = timeout(PATIENCE, queue)
+        let _turn = timeout(TIMEOUT, queue)
             .await
             .map_err(|_| late("nothing was tried, since earlier actions did not end"))?;
-        timeout(PATIENCE, job()?.run(&self.trust))
+        timeout(TIMEOUT, job()?.run(&self.trust))
             .await
             .map_err(|_| late("it was begun, and did not finish"))?
     }

@@ -189,7 +189,7 @@ impl<'a> Redfish<'a> {
         kept.then_some(()).ok_or_else(|| {
             let what = "did not keep the order to boot from the network; \
                         enable PXE in the machine's firmware";
-            self.refusal(what).passing(true)
+            self.refusal(what).transient(true)
         })
     }
 }
@@ -200,7 +200,7 @@ impl Driver for Redfish<'_> {
         match system.power_state.as_deref() {
             Some("Off") => Ok(Power::Off),
             Some("On" | "PoweringOn" | "PoweringOff" | "Paused") => Ok(Power::On),
-            _ => Err(self.refusal("tells no power state").passing(true)),
+            _ => Err(self.refusal("tells no power state").transient(true)),
         }
     }
 

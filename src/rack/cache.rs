@@ -17,12 +17,12 @@ pub const SMALL: u64 = 16 << 20;
 pub struct Cache {
     pub blobs: Blobs,
     pub mappings: Mappings,
-    stock: Mutex<Stock>,
+    index: Mutex<Index>,
     changes: watch::Sender<()>,
 }
 
 #[derive(Default)]
-struct Stock {
+struct Index {
     held: HashSet<Digest>,
     missing: BTreeMap<Blob, Arrival>,
 }
@@ -43,7 +43,7 @@ impl Cache {
         Self {
             blobs,
             mappings: Mappings::default(),
-            stock: Mutex::default(),
+            index: Mutex::default(),
             changes: watch::Sender::new(()),
         }
     }
@@ -59,34 +59,34 @@ impl Cache {
         let needed: HashSet<Blob> = public_blobs(&view.site, &view.images)
             .chain(blobs_of(view, nodes))
             .collect();
-        let mut stock = self.stock.lock();
-        stock.held.clear();
-        stock.missing.retain(|blob, _| needed.contains(blob));
+        let mut index = self.index.lock();
+        index.held.clear();
+        index.missing.retain(|blob, _| needed.contains(blob));
         // These are kept while they are here, and never fetched.
         let replaced = view.replaced.values().flat_map(Image::blobs);
-        stock.held.extend(
+        index.held.extend(
             replaced
                 .filter(|blob| self.is_sound(*blob))
                 .map(|blob| blob.sha256),
         );
-        self.need(&mut stock, needed.iter().copied());
+        self.need(&mut index, needed.iter().copied());
         needed
     }
 
     /// Adds what some nodes need.
     pub fn provide_for(&self, view: &View, nodes: &[Node]) {
-        self.need(&mut self.stock.lock(), blobs_of(view, nodes.iter()));
+        self.need(&mut self.index.lock(), blobs_of(view, nodes.iter()));
     }
 
-    fn need(&self, stock: &mut Stock, blobs: impl Iterator<Item = Blob>) {
+    fn need(&self, index: &mut Index, blobs: impl Iterator<Item = Blob>) {
         for blob in blobs {
-            if stock.held.contains(&blob.sha256) || stock.missing.contains_key(&blob) {
+            if index.held.contains(&blob.sha256) || index.missing.contains_key(&blob) {
                 continue;
             }
             if self.is_sound(blob) {
-                stock.held.insert(blob.sha256);
+                index.held.insert(blob.sha256);
             } else {
-                stock.missing.insert(blob, Arrival::default());
+                index.missing.insert(blob, Arrival::default());
             }
         }
         self.changes.send_replace(());
@@ -111,8 +111,8 @@ impl Cache {
     }
 
     pub fn wants(&self, sha256: Digest) -> bool {
-        let stock = self.stock.lock();
-        stock.held.contains(&sha256) || stock.missing.keys().any(|blob| blob.sha256 == sha256)
+        let index = self.index.lock();
+        index.held.contains(&sha256) || index.missing.keys().any(|blob| blob.sha256 == sha256)
     }
 
     pub fn is_whole(&self, image: &Image) -> bool {
@@ -131,7 +131,7 @@ impl Cache {
     }
 
     pub fn missing(&self) -> Vec<(Blob, Arrival)> {
-        self.stock
+        self.index
             .lock()
             .missing
             .iter()
@@ -140,22 +140,22 @@ impl Cache {
     }
 
     pub fn transfer(&self) -> Transfer {
-        let missing: Vec<Blob> = self.stock.lock().missing.keys().copied().collect();
+        let missing: Vec<Blob> = self.index.lock().missing.keys().copied().collect();
         self.lacking(missing).unwrap_or_default()
     }
 
     /// How far a set of files has come, unless all of it is here.
     pub fn lacking(&self, blobs: impl IntoIterator<Item = Blob>) -> Option<Transfer> {
-        let stock = self.stock.lock();
+        let index = self.index.lock();
         let mut transfer = Transfer::default();
         for blob in blobs {
-            let held = stock.held.contains(&blob.sha256);
+            let held = index.held.contains(&blob.sha256);
             transfer.files += u64::from(!held);
             transfer.total_bytes += blob.size;
             transfer.received_bytes += if held {
                 blob.size
             } else {
-                stock
+                index
                     .missing
                     .get(&blob)
                     .map_or(0, |arrival| arrival.received)
@@ -165,22 +165,22 @@ impl Cache {
     }
 
     pub fn arriving(&self, blob: Blob, change: impl FnOnce(&mut Arrival)) {
-        self.stock.lock().missing.get_mut(&blob).map(change);
+        self.index.lock().missing.get_mut(&blob).map(change);
         self.changes.send_replace(());
     }
 
     pub fn arrived(&self, blob: Blob) {
-        let mut stock = self.stock.lock();
-        stock.missing.remove(&blob);
-        stock.held.insert(blob.sha256);
+        let mut index = self.index.lock();
+        index.missing.remove(&blob);
+        index.held.insert(blob.sha256);
         self.changes.send_replace(());
     }
 
     /// A file that was here is gone or damaged, so it is fetched again.
     pub fn lost(&self, blob: Blob) {
-        let mut stock = self.stock.lock();
-        stock.held.remove(&blob.sha256);
-        stock.missing.entry(blob).or_default();
+        let mut index = self.index.lock();
+        index.held.remove(&blob.sha256);
+        index.missing.entry(blob).or_default();
         self.changes.send_replace(());
     }
 }

@@ -8,10 +8,10 @@ use super::{
 };
 use axum::{Extension, Json, extract};
 use rackd_command as command;
-use rackd_command::{claims::Claims, deploy::Stock};
+use rackd_command::{claims::Claims, deploy::DeployInputs};
 use rackd_http::Input;
 use rackd_model::{
-    Deployment, Fact, Happening, Name, Naming, Node, Order, Profile, RackDecision, State, View,
+    Deployment, Fact, FactKind, Name, Naming, Node, Order, Profile, RackDecision, State, View,
     check, printable,
 };
 use rackd_protocol::{
@@ -144,7 +144,7 @@ impl Desk<'_> {
             }
         }
         drop(view);
-        let stock = Stock::new(&catalog, self.rack.ledger.clock.now(), |sha256| {
+        let inputs = DeployInputs::new(&catalog, self.rack.ledger.clock.now(), |sha256| {
             self.rack.cache.blobs.map(sha256)
         });
         let each = |before: Arc<Node>| {
@@ -170,11 +170,11 @@ impl Desk<'_> {
                 }
                 Ok(secrets.clone())
             };
-            stock.deploy(&mut node, request, at_hand)?;
+            inputs.deploy(&mut node, request, at_hand)?;
             Ok((before, node))
         };
         let planned = nodes.into_iter().map(each).collect::<Result<_, Error>>()?;
-        drop(stock);
+        drop(inputs);
         Ok((catalog, planned))
     }
 
@@ -191,7 +191,7 @@ impl Desk<'_> {
                     Fact::about(
                         &node,
                         self.rack.ledger.clock.now(),
-                        Happening::Decided { user, decision },
+                        FactKind::Decided { user, decision },
                     )
                 });
                 let after = (fact.as_ref()).and_then(|fact| fact.apply(Some(&node), &view.rack));
@@ -260,7 +260,7 @@ fn check_accepted(view: &View, before: &Node, node: &Node) -> Result<(), Error> 
     let Some(ip) = node.spec.ip.filter(|_| node.spec.ip != before.spec.ip) else {
         return Ok(());
     };
-    let own = view.stations.get(&view.rack);
+    let own = view.endpoints.get(&view.rack);
     if own.is_some_and(|own| own.addresses.contains(&ip)) {
         let message = format!("{ip} is the address of this rack; choose another");
         return Err(Error::conflict(message));

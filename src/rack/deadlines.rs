@@ -1,7 +1,7 @@
 //! Fails deployments and erases that stall, with the cause that `why` gives.
 
 use super::Rack;
-use rackd_model::{Happening, Id, Mac, Node, Profile, Span};
+use rackd_model::{FactKind, Id, Mac, Node, Profile, Span};
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -35,7 +35,7 @@ impl Rack {
             };
             let (missing, before) = (self.cache.missing(), std::mem::take(&mut clocks));
             let worked = self
-                .marks
+                .activity
                 .progress(&jobs.iter().map(|(_, node)| node.id).collect());
             for (job, node) in jobs {
                 let needs = |blob| {
@@ -94,6 +94,6 @@ impl Rack {
         );
         self.timelines.keep_failure(node.spec.mac, found);
         tracing::warn!("{} failed: {cause}", node.name);
-        self.ledger.note(node.id, Happening::Failed { job, cause });
+        self.ledger.note(node.id, FactKind::Failed { job, cause });
     }
 }

@@ -1,6 +1,7 @@
 //! The rack role: answers the admin network from memory, keeps what it saw
 //! until the region has it, and carries on when the region is away.
 
+mod activity;
 mod cache;
 mod clock;
 mod commands;
@@ -9,7 +10,7 @@ mod doctor;
 mod handovers;
 mod ledger;
 mod local;
-mod marks;
+mod metrics;
 mod network;
 mod overview;
 mod packages;
@@ -21,7 +22,6 @@ mod services;
 mod timeline;
 mod upkeep;
 mod uplink;
-mod vitals;
 mod wake;
 mod why;
 
@@ -30,13 +30,13 @@ pub use commands::Operator;
 pub use serve::simulated::{AtRack, SimulatedRack};
 pub use uplink::{OwnRegion, RegionUrl};
 
+use activity::{Activity, BootFlag};
 use anyhow::Context;
 use cache::Cache;
 use ledger::Ledger;
-use marks::{Mark, Marks};
 use network::Network;
 use rackd_metrics::Recent;
-use rackd_model::{Happening, Name, Rate, Time};
+use rackd_model::{FactKind, Name, Rate, Time};
 use rackd_net::{
     dhcp,
     interfaces::{self, Selector},
@@ -74,7 +74,7 @@ pub struct Rack {
     ledger: Arc<Ledger>,
     cache: Cache,
     timelines: Arc<Timelines>,
-    marks: Arc<Marks>,
+    activity: Arc<Activity>,
     dhcp: dhcp::Server,
     tftp: tftp::Server,
     network: Network,
@@ -85,7 +85,7 @@ pub struct Rack {
     throttle: uplink::Throttle,
     power: Arc<rackd_power::Controller>,
     uplink: Uplink,
-    counts: Arc<vitals::Counts>,
+    counts: Arc<metrics::Counts>,
 }
 
 impl Rack {
@@ -167,11 +167,11 @@ impl Rack {
         cache.check_basics(&ledger.view());
         cache.review(&ledger.view());
         let timelines = Arc::new(Timelines::new(Time::now()));
-        let marks = Arc::<Marks>::default();
-        let heard = (ledger.clone(), timelines.clone(), marks.clone());
+        let activity = Arc::<Activity>::default();
+        let heard = (ledger.clone(), timelines.clone(), activity.clone());
         let news = tokio::sync::watch::Sender::new(());
         let granted = news.clone();
-        let counts = Arc::<vitals::Counts>::default();
+        let counts = Arc::<metrics::Counts>::default();
         let counted = counts.clone();
         let on_report = move |report: dhcp::Report| {
             counted.dhcp.count(&report.outcome);
@@ -214,7 +214,7 @@ impl Rack {
                 cache,
                 timelines,
                 dhcp,
-                marks,
+                activity,
                 peers,
                 counts,
             }
@@ -253,7 +253,7 @@ impl Rack {
 }
 
 /// Runs on DHCP's threads, so it only touches memory.
-fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, marks: &Marks, report: dhcp::Report) {
+fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, activity: &Activity, report: dhcp::Report) {
     let Some(mac) = report.mac() else {
         return timelines.log(format_args!("dhcp: {report}"));
     };
@@ -263,12 +263,12 @@ fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, marks: &Marks, report: dhc
         && (report.kind != dhcp::ClientKind::Os || mac == node.spec.mac)
     {
         let ip = *ip;
-        ledger.note(node.id, Happening::Addressed { deployment, ip });
+        ledger.note(node.id, FactKind::Addressed { deployment, ip });
     }
     if report.kind != dhcp::ClientKind::Os
         && node.as_ref().is_some_and(|node| node.deployment.is_some())
     {
-        marks.set(mac, Mark::Starting);
+        activity.set(mac, BootFlag::Starting);
     }
     if report.outcome != dhcp::Outcome::OwnProbe {
         timelines.add(

@@ -128,7 +128,7 @@ impl Rack {
 }
 
 /// Bound to the device as well as the address, since Linux would otherwise take
-/// connections to that address from the transit leg too.
+/// connections to that address from the transit interface too.
 pub(super) fn listen(link: &Interface, address: SocketAddrV4) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
     socket.bind_device(Some(link.name.as_bytes()))?;

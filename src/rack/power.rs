@@ -4,7 +4,7 @@ use super::{Operator, Rack, commands::check_versions, ledger::Ledger};
 use axum::{Extension, Json, extract::State};
 use futures_util::future::join_all;
 use rackd_http::Input;
-use rackd_model::{Happening, Id, Label, Node, PowerChange};
+use rackd_model::{FactKind, Id, Label, Node, PowerChange};
 use rackd_power as power;
 use rackd_power::{Booting, Controller, Done, Job};
 use rackd_protocol::{
@@ -120,7 +120,7 @@ async fn work(
         });
     }
     if let Some((change, detail)) = told(order, &result) {
-        let what = Happening::Power {
+        let what = FactKind::Power {
             change,
             detail,
             actor,

@@ -14,7 +14,7 @@ use tokio::{
 
 /// A busy machine's sshd can take many seconds to greet. The region waits 20 s
 /// for the answer.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 /// What is read of an answer. An SSH server may put other lines before its own.
 const HEAD_BYTES: u64 = 4096;
 const QUOTED_CHARS: usize = 80;
@@ -26,9 +26,9 @@ pub(super) async fn all(probes: Vec<Probe>) -> Vec<Option<String>> {
 }
 
 async fn failure(probe: Probe) -> Option<String> {
-    match timeout(PATIENCE, one(probe)).await {
+    match timeout(TIMEOUT, one(probe)).await {
         Ok(ended) => ended.err().map(|error| format!("{error:#}")),
-        Err(_) => Some(format!("no answer within {}", Span::rounded(PATIENCE))),
+        Err(_) => Some(format!("no answer within {}", Span::rounded(TIMEOUT))),
     }
 }
 

@@ -18,8 +18,8 @@ use std::{
 /// Four whole boots, which is what it takes to show a loop.
 const ENTRIES: usize = 128;
 /// MACs that are no accepted node's; the oldest makes way.
-const STRANGERS: usize = limits::RACK_WAITING;
-/// A stranger gets one boot's worth once there are this many of them.
+const UNKNOWNS: usize = limits::RACK_WAITING;
+/// An unknown machine gets one boot's worth once there are this many of them.
 const CROWD: usize = 1000;
 const CROWDED_ENTRIES: usize = 24;
 /// Doubling would leave nearly half of a one-boot timeline unused.
@@ -48,7 +48,7 @@ pub struct Timelines {
 #[derive(Default)]
 struct Lines {
     by_mac: HashMap<Mac, Line>,
-    strangers: VecDeque<Mac>,
+    unknowns: VecDeque<Mac>,
 }
 
 #[derive(Default)]
@@ -77,18 +77,18 @@ impl Timelines {
         let lines = &mut *self.lines.lock();
         if !accepted && !lines.by_mac.contains_key(&mac) {
             // One that is leaving is not worth the timeline of one that may be booting.
-            if step.is_goodbye() && lines.strangers.len() >= STRANGERS {
+            if step.is_goodbye() && lines.unknowns.len() >= UNKNOWNS {
                 return;
             }
-            lines.strangers.push_back(mac);
-            if lines.strangers.len() > STRANGERS
-                && let Some(oldest) = lines.strangers.pop_front()
+            lines.unknowns.push_back(mac);
+            if lines.unknowns.len() > UNKNOWNS
+                && let Some(oldest) = lines.unknowns.pop_front()
                 && lines.by_mac.get(&oldest).is_some_and(|line| !line.accepted)
             {
                 lines.by_mac.remove(&oldest);
             }
         }
-        let room = if accepted || lines.strangers.len() < CROWD {
+        let room = if accepted || lines.unknowns.len() < CROWD {
             ENTRIES
         } else {
             CROWDED_ENTRIES

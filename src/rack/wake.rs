@@ -2,7 +2,7 @@
 //! begins, if it has a power driver and its waiting agent cannot do the job.
 
 use super::{Rack, peer::Writer};
-use rackd_model::{Happening, Id, Node};
+use rackd_model::{FactKind, Id, Node};
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -57,11 +57,11 @@ impl Rack {
                     continue;
                 }
                 // The request stays open, in case the agent turns out to be gone.
-                if is_for_agent(&node) && self.marks.is_in_agent(node.id) {
+                if is_for_agent(&node) && self.activity.is_in_agent(node.id) {
                     continue;
                 }
                 // Noted first, so that a restart of the rack never cuts the power twice.
-                let Ok(receipt) = self.ledger.happened(node.id, Happening::Woken { wake }) else {
+                let Ok(receipt) = self.ledger.happened(node.id, FactKind::Woken { wake }) else {
                     continue;
                 };
                 let rack = self.clone();
@@ -81,7 +81,7 @@ impl Rack {
         let cause = format!("It could not be powered on: {}", error.message);
         tracing::warn!("{}: {cause}", node.name);
         if let Some(job) = node.job() {
-            self.ledger.note(node.id, Happening::Failed { job, cause });
+            self.ledger.note(node.id, FactKind::Failed { job, cause });
         }
     }
 }

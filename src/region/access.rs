@@ -56,7 +56,7 @@ static GUESSES: Semaphore = Semaphore::const_new(2);
 
 impl Region {
     /// Reads for somebody who has shown no good token yet.
-    pub(super) async fn read_for_stranger<T: Send + 'static>(
+    pub(super) async fn read_for_unknown<T: Send + 'static>(
         self: &Arc<Self>,
         look: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
@@ -86,7 +86,7 @@ pub async fn require(
             let look = move |tx: &Tx<'_>| valid(tx, &key);
             let token = match proven.load(Ordering::Relaxed) {
                 true => region.read(look).await?,
-                false => region.read_for_stranger(look).await?,
+                false => region.read_for_unknown(look).await?,
             };
             proven.store(true, Ordering::Relaxed);
             held = token.role;

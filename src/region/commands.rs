@@ -2,7 +2,7 @@
 
 use super::{pairs, store::Tx};
 use rackd_command as command;
-use rackd_command::deploy::Stock;
+use rackd_command::deploy::DeployInputs;
 use rackd_model::{Barred, DhcpMode, Node, Nodes, Origin, Problem, Site, State, check, plan};
 use rackd_protocol::api::{Accept, Deploy, Error, NodeView, SetNodes, Versions};
 use rackd_storage::Blobs;
@@ -51,7 +51,7 @@ pub fn each(
     for (node, message) in changed.iter().zip(messages) {
         tx.node_event(&format!("node.{verb}"), node, message)?;
     }
-    super::seating::follow(tx, &site, &changed, &mut views)?;
+    super::membership::follow(tx, &site, &changed, &mut views)?;
     Ok(views)
 }
 
@@ -186,9 +186,9 @@ pub fn accept(tx: &mut Tx<'_>, accept: Accept) -> Result<Vec<NodeView>, Error> {
 
 pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<NodeView>, Error> {
     let catalog = tx.catalog()?;
-    let stock = Stock::new(&catalog, tx.now, |sha256| blobs.map(sha256));
+    let inputs = DeployInputs::new(&catalog, tx.now, |sha256| blobs.map(sha256));
     let start = |tx: &Tx<'_>, _: &Site, node: &mut Node| {
-        stock.deploy(node, request, |_, profile| tx.secrets(profile.secrets()))
+        inputs.deploy(node, request, |_, profile| tx.secrets(profile.secrets()))
     };
     each(tx, &request.nodes, "deploying", request.dry_run, start)
 }
@@ -298,6 +298,6 @@ pub fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>, Error>
         tx.node_event("node.deleted", node, format!("{name} deleted"))?;
         views.push(NodeView::new(node, &site));
     }
-    super::seating::follow(tx, &site, &nodes, &mut [])?;
+    super::membership::follow(tx, &site, &nodes, &mut [])?;
     Ok(views)
 }

@@ -69,12 +69,12 @@ impl Region {
         }) = credential
         else {
             let refusal = Error::new(Code::Unauthorized, "a rack must join first");
-            return Ok(Peer::Stranger { refusal });
+            return Ok(Peer::Anonymous { refusal });
         };
         let certificate = Some(lineage);
         let racks = self.read(|tx| tx.all(tables::RACKS)).await?;
         let Some(record) = racks.into_iter().find(|it| it.certificate == certificate) else {
-            return Ok(Peer::Stranger { refusal: revoked() });
+            return Ok(Peer::Anonymous { refusal: revoked() });
         };
         let peer = Peer::Rack {
             name: record.name.clone(),
@@ -82,7 +82,7 @@ impl Region {
             expires,
         };
         if let Err(refusal) = peer.counts(&record, Time::now()) {
-            return Ok(Peer::Stranger { refusal });
+            return Ok(Peer::Anonymous { refusal });
         }
         if let Some(end) = expires.filter(|_| expires > record.expires) {
             let (peer, actor) = (peer.clone(), format!("rack {}", record.name));
@@ -144,7 +144,7 @@ impl Peer {
     pub fn rack(&self) -> Result<&Name, Error> {
         match self {
             Self::Rack { name, .. } => Ok(name),
-            Self::Stranger { refusal } => Err(refusal.clone()),
+            Self::Anonymous { refusal } => Err(refusal.clone()),
         }
     }
 

@@ -4,11 +4,11 @@
 
 use super::{
     commands::{problems, told},
-    pairs, seating,
+    membership, pairs,
     store::{Tx, tables},
 };
 use rackd_command::claims::{Claims, vouches};
-use rackd_model::{Fact, Happening, Name, Naming, Node, Nodes, Order, RackDecision};
+use rackd_model::{Fact, FactKind, Name, Naming, Node, Nodes, Order, RackDecision};
 use rackd_protocol::{
     api::{Code, Error},
     link::rack::Catalog,
@@ -18,7 +18,7 @@ use std::slice;
 /// For one batch of one rack's facts.
 pub struct Judge<'a> {
     rack: &'a Name,
-    /// Read when first needed, like `claims`, which reads the whole share.
+    /// Read when first needed, like `claims`, which reads the whole replica.
     catalog: Option<Catalog>,
     claims: Option<Claims>,
 }
@@ -35,7 +35,7 @@ impl<'a> Judge<'a> {
     /// Applies a decision about a node that the rack serves.
     pub fn decide(&mut self, tx: &mut Tx<'_>, before: &Node, mut fact: Fact) -> Result<(), Error> {
         let (deed, mut start) = (fact.deed(self.rack), before.clone());
-        let Happening::Decided { decision, .. } = &mut fact.what else {
+        let FactKind::Decided { decision, .. } = &mut fact.what else {
             return Ok(());
         };
         let catalog = match self.catalog.take() {
@@ -94,12 +94,12 @@ impl<'a> Judge<'a> {
             return Ok(());
         }
         // A cluster's objection must not hold up the facts behind this one.
-        match seating::follow(tx, site, slice::from_ref(&node), &mut []) {
+        match membership::follow(tx, site, slice::from_ref(&node), &mut []) {
             Err(error) if error.code == Code::Invalid => {
-                let message = format!("{} has no seat in a cluster: {error}", node.name);
+                let message = format!("{} cannot join a cluster: {error}", node.name);
                 tx.node_event("node.conflict", &node, message)
             }
-            seated => seated,
+            assigned => assigned,
         }
     }
 
@@ -178,7 +178,7 @@ impl<'a> Judge<'a> {
         }
         let claims = match self.claims.take() {
             Some(claims) => claims,
-            None => Claims::of(catalog, rack, pairs::share_since(tx, rack, 0)?.0.iter()),
+            None => Claims::of(catalog, rack, pairs::replica_since(tx, rack, 0)?.0.iter()),
         };
         let lack = self.claims.insert(claims).lack(catalog, rack, node);
         Ok(lack.map(|lack| format!("that needs {lack}, which the region has not given that rack")))
@@ -195,12 +195,12 @@ pub fn misdirected(
     fact: &Fact,
 ) -> Result<(), Error> {
     let (kind, writes) = match &fact.what {
-        Happening::Decided { decision, .. } => match decision {
+        FactKind::Decided { decision, .. } => match decision {
             RackDecision::Accept { .. } => ("accept", false),
             RackDecision::Deploy(_) => ("deploy", true),
             RackDecision::Abort { .. } => ("abort", false),
         },
-        Happening::Attempted { .. } => ("write", true),
+        FactKind::Attempted { .. } => ("write", true),
         _ => return Ok(()),
     };
     let deed = fact.deed(rack);

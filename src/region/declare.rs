@@ -236,7 +236,7 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
     for (node, message) in changed.iter().zip(messages) {
         tx.node_event("node.declared", node, message)?;
     }
-    super::seating::follow(tx, &site, &changed, &mut report.nodes)?;
+    super::membership::follow(tx, &site, &changed, &mut report.nodes)?;
     Ok(report)
 }
 

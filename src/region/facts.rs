@@ -4,10 +4,10 @@
 use super::{
     decisions::{Judge, misdirected, tell_conflicts},
     pairs,
-    share::applied_key,
+    replica::applied_key,
     store::{Tx, tables},
 };
-use rackd_model::{Fact, Happening, Id, Identified, Inventory, Mac, Name, Node, Nodes, State};
+use rackd_model::{Fact, FactKind, Id, Identified, Inventory, Mac, Name, Node, Nodes, State};
 use rackd_protocol::{api::Error, link::rack::Facts};
 use std::slice;
 
@@ -40,18 +40,18 @@ pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, Error>
 
 fn apply(tx: &mut Tx<'_>, rack: &Name, judge: &mut Judge<'_>, fact: Fact) -> Result<(), Error> {
     match &fact.what {
-        Happening::Enlisted { mac, inventory, .. } => {
+        FactKind::Enlisted { mac, inventory, .. } => {
             return enlist(tx, rack, *mac, inventory, &fact);
         }
-        Happening::Addressed { ip, .. } if tx.node_by_ip(*ip)?.is_some() => return Ok(()),
+        FactKind::Addressed { ip, .. } if tx.node_by_ip(*ip)?.is_some() => return Ok(()),
         _ => {}
     }
     let node = match (tx.node(fact.node)?, fact.mac) {
         (None, Some(mac)) => tx.node_by_mac(mac)?,
         (node, _) => node,
     };
-    // A rack speaks only for the nodes in its share, and decides only for those that it serves.
-    let decided = matches!(fact.what, Happening::Decided { .. });
+    // A rack speaks only for the nodes in its replica, and decides only for those that it serves.
+    let decided = matches!(fact.what, FactKind::Decided { .. });
     let before = match node {
         Some(node) if node.rack.as_ref().map_or(!decided, |own| own == rack) => node,
         Some(node) if node.rack.is_some() && pairs::peer_may_say(tx, rack, &node, &fact)? => node,
@@ -60,10 +60,10 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, judge: &mut Judge<'_>, fact: Fact) -> Res
     if decided {
         return judge.decide(tx, &before, fact);
     }
-    if let Happening::Conflict { reason, .. } = &fact.what {
+    if let FactKind::Conflict { reason, .. } = &fact.what {
         return conflict(tx, &before, reason);
     }
-    if let Happening::Power {
+    if let FactKind::Power {
         change,
         detail,
         actor,
@@ -91,21 +91,21 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, judge: &mut Judge<'_>, fact: Fact) -> Res
     }
     let name = &node.name;
     let (kind, message) = match fact.what {
-        Happening::Booted { .. } => ("node.booting", format!("{name} is booting its deployment")),
-        Happening::Attempted { .. } => (
+        FactKind::Booted { .. } => ("node.booting", format!("{name} is booting its deployment")),
+        FactKind::Attempted { .. } => (
             "node.writing",
             format!("{name} may now write to {}", node.destroys().join("; ")),
         ),
-        Happening::Spent { .. } if node.deployment.is_none() => {
+        FactKind::Spent { .. } if node.deployment.is_none() => {
             ("node.erased", format!("{name} is erased"))
         }
-        Happening::Spent { .. } => (
+        FactKind::Spent { .. } => (
             "node.installed",
             format!("{name} has spent its grant, and boots from its disk"),
         ),
-        Happening::Warned { warning, .. } => ("node.warning", format!("{name}: {warning}")),
-        Happening::Failed { cause, .. } => ("node.failed", format!("{name} failed: {cause}")),
-        Happening::Showed { evidence, .. }
+        FactKind::Warned { warning, .. } => ("node.warning", format!("{name}: {warning}")),
+        FactKind::Failed { cause, .. } => ("node.failed", format!("{name} failed: {cause}")),
+        FactKind::Showed { evidence, .. }
             if before.state != node.state && node.state == State::Deployed =>
         {
             (

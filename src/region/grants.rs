@@ -57,7 +57,7 @@ pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(),
         _ if went_back => "its rack was put back from a snapshot",
         _ => return Ok(()),
     };
-    let nodes = tx.share_since(rack, 0)?;
+    let nodes = tx.replica_since(rack, 0)?;
     void(tx, nodes, forgetful).map(drop)
 }
 

@@ -1,7 +1,7 @@
 //! Images and secrets: what profiles refer to by name.
 
 use super::{
-    share::profiles_using,
+    replica::profiles_using,
     store::{SealedSecret, Tx, tables},
 };
 use rackd_boot::Part;

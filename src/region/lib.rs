@@ -1,4 +1,4 @@
-//! The region role: holds what operators want, tells each rack its share, and
+//! The region role: holds what operators want, tells each rack its replica, and
 //! takes in what the racks saw.
 
 mod access;
@@ -16,6 +16,8 @@ mod grants;
 mod handovers;
 mod images;
 mod listen;
+mod membership;
+mod metrics;
 mod names;
 mod own_certificate;
 mod pacing;
@@ -23,19 +25,17 @@ mod packages;
 mod pairs;
 mod presence;
 mod racks;
-mod recall;
 mod relay;
+mod replica;
 mod rescue;
+mod resync;
 mod revoked;
 mod routes;
-mod seating;
-mod share;
 #[cfg(feature = "simulation")]
 mod simulated;
 mod start;
 mod store;
 mod vacated;
-mod vitals;
 mod web_trust;
 mod webhooks;
 
@@ -80,7 +80,7 @@ pub struct Region {
     /// Wakes those who follow the events.
     events: watch::Sender<()>,
     streams: routes::Streams,
-    /// Wakes the racks that wait for names, and holds the digest of the stations.
+    /// Wakes the racks that wait for names, and holds the digest of the endpoints.
     names_news: watch::Sender<Option<rackd_model::Digest>>,
     copying: files::Copying,
     backups: Arc<Semaphore>,

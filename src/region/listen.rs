@@ -3,7 +3,7 @@
 
 use super::{Caller, Region, credentials::Credential, pacing::pace, routes};
 use axum::Router;
-use rackd_http::{Gate, Pass, accept, serve_api};
+use rackd_http::{ConnectionLimit, Permit, accept, serve_api};
 use rackd_model::{Digest, Name, Time};
 use rackd_protocol::{
     api::Error,
@@ -34,16 +34,16 @@ use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 /// One for each rack of the largest estate, and as many again for clients.
 const CONNECTIONS: usize = 4096;
 /// The rest are kept for addresses that have shown a token or a certificate.
-const STRANGERS: usize = CONNECTIONS / 4 * 3;
+const UNKNOWNS: usize = CONNECTIONS / 4 * 3;
 /// How long a connection may take over its handshake, and then again to show a
 /// token or a certificate. It is generous for a slow, lossy link.
-const STRANGER_TIME: Duration = Duration::from_secs(20);
+const UNKNOWN_TIME: Duration = Duration::from_secs(20);
 
 /// The other end of a link connection.
 #[derive(Clone, Debug)]
 pub enum Peer {
     /// It has no certificate, or one that no longer counts: it may only join.
-    Stranger { refusal: Error },
+    Anonymous { refusal: Error },
     Rack {
         name: Name,
         /// The SHA-256 of the one that it joined with.
@@ -59,22 +59,23 @@ impl Region {
         if let Ok(address) = listener.local_addr() {
             self.listening.get_or_init(|| address);
         }
-        let gate = Gate::default();
+        let connection_limit = ConnectionLimit::default();
         let api = super::console::beside(&self, api);
         loop {
             let (stream, from) = accept(|| listener.accept()).await;
-            let known = gate.knows(from.ip());
-            let Some(pass) = gate.admit(from.ip(), if known { CONNECTIONS } else { STRANGERS })
+            let known = connection_limit.knows(from.ip());
+            let Some(permit) =
+                connection_limit.admit(from.ip(), if known { CONNECTIONS } else { UNKNOWNS })
             else {
                 tracing::debug!("refused {from}, as too many connections are open");
                 continue;
             };
             let (region, api) = (self.clone(), api.clone());
             tokio::spawn(async move {
-                if let Err(error) = region.serve_tls(stream, api, &pass).await {
+                if let Err(error) = region.serve_tls(stream, api, &permit).await {
                     tracing::debug!("no TLS connection with {from}: {error:#}");
                 }
-                drop(pass);
+                drop(permit);
             });
         }
     }
@@ -83,14 +84,14 @@ impl Region {
         self: Arc<Self>,
         stream: TcpStream,
         api: Router,
-        pass: &Pass,
+        permit: &Permit,
     ) -> anyhow::Result<()> {
-        let mut stream = timeout(STRANGER_TIME, self.handshake(stream)).await??;
+        let mut stream = timeout(UNKNOWN_TIME, self.handshake(stream)).await??;
         let session = stream.get_ref().1;
         if session.server_name() != Some(LINK_NAME) {
             let proven = Arc::new(AtomicBool::new(false));
             let unproven = async {
-                sleep(STRANGER_TIME).await;
+                sleep(UNKNOWN_TIME).await;
                 if proven.load(Ordering::Relaxed) {
                     std::future::pending::<()>().await;
                 }
@@ -100,7 +101,7 @@ impl Region {
                 () = unproven => {}
             }
             if proven.load(Ordering::Relaxed) {
-                pass.vouch();
+                permit.vouch();
             }
             return Ok(());
         }
@@ -110,7 +111,7 @@ impl Region {
         (stream.get_mut().1).set_buffer_limit(Some(UNSENT_BYTES as usize));
         let peer = self.identify(credential).await?;
         if matches!(peer, Peer::Rack { .. }) {
-            pass.vouch();
+            permit.vouch();
         }
         match peer {
             peer @ Peer::Rack { .. } if for_files => {
@@ -121,7 +122,7 @@ impl Region {
                 }
             }
             peer @ Peer::Rack { .. } => self.serve_link(stream, peer).await,
-            stranger => timeout(STRANGER_TIME, self.serve_link(stream, stranger)).await?,
+            unknown => timeout(UNKNOWN_TIME, self.serve_link(stream, unknown)).await?,
         }
         Ok(())
     }
@@ -195,7 +196,7 @@ impl Region {
     ) {
         let rack = match &peer {
             Peer::Rack { name, .. } => Some(name.clone()),
-            Peer::Stranger { .. } => None,
+            Peer::Anonymous { .. } => None,
         };
         let note = async |kind, what| -> Result<(), Error> {
             match &rack {

@@ -10,7 +10,7 @@ use rackd_protocol::{
     api::Error,
     link::{
         rack::{POLL_HOLD, Position},
-        services::{Names, NamesPoll, Stations},
+        services::{Names, NamesPoll, RackEndpoints},
     },
 };
 use std::{
@@ -40,7 +40,7 @@ static READING: Semaphore = Semaphore::const_new(1);
 struct Edition {
     epoch: Id,
     last_change: u64,
-    stations: Digest,
+    endpoints: Digest,
 }
 
 impl Region {
@@ -52,7 +52,7 @@ impl Region {
             let edition = self.gather_names().await.map_err(|error| error.message);
             match &edition {
                 same if last.as_ref() == Some(same) => {}
-                Ok(it) => self.names_news.send_modify(|now| *now = Some(it.stations)),
+                Ok(it) => self.names_news.send_modify(|now| *now = Some(it.endpoints)),
                 Err(error) => tracing::warn!("cannot gather the site's names: {error}"),
             }
             last = Some(edition);
@@ -69,7 +69,7 @@ impl Region {
             Ok(Edition {
                 epoch: tx.position().epoch,
                 last_change: tx.last_change_of_name()?,
-                stations: stations(tx)?.digest,
+                endpoints: endpoints(tx)?.digest,
             })
         })
         .await
@@ -90,28 +90,29 @@ impl Region {
             let (key, peer) = (key.clone(), peer.clone());
             self.read(move |tx| {
                 peer.verified(tx)
-                    .and_then(|_| tx.get(tables::STATIONS, &key))
+                    .and_then(|_| tx.get(tables::ENDPOINTS, &key))
             })
         };
         if known.await?.as_ref() != Some(&own) {
             self.write(String::new(), move |tx| {
-                tx.put(tables::STATIONS, &key, &own)
+                tx.put(tables::ENDPOINTS, &key, &own)
             })
             .await?;
             self.events.send_replace(());
         }
         let (mut editions, deadline) = (self.names_news.subscribe(), Instant::now() + POLL_HOLD);
         loop {
-            let (peer, have, known) = (peer.clone(), poll.have, poll.stations);
+            let (peer, have, known) = (peer.clone(), poll.have, poll.endpoints);
             let turn = READING.acquire().await;
-            let has_stations = *editions.borrow_and_update() == known && known.is_some();
+            let has_endpoints = *editions.borrow_and_update() == known && known.is_some();
             let (names, early) = self
                 .read(move |tx| {
                     let _turn = turn;
                     peer.verified(tx)?;
                     let mut names = news(tx, have)?;
-                    if !has_stations {
-                        names.stations = Some(stations(tx)?).filter(|it| known != Some(it.digest));
+                    if !has_endpoints {
+                        names.endpoints =
+                            Some(endpoints(tx)?).filter(|it| known != Some(it.digest));
                     }
                     // A rack that starts over waits for all names, and keeps its old ones meanwhile.
                     let early = names.whole && names.position.revision == 0 && is_behind(tx)?;
@@ -119,7 +120,7 @@ impl Region {
                 })
                 .await?;
             let new_epoch = have.is_none_or(|have| have.epoch != names.position.epoch);
-            let changed = !names.changed.is_empty() || names.stations.is_some();
+            let changed = !names.changed.is_empty() || names.endpoints.is_some();
             if early && Instant::now() >= deadline {
                 return Err(Error::unavailable("the site's names are not gathered yet"));
             } else if early {
@@ -140,18 +141,18 @@ fn is_behind(tx: &Tx<'_>) -> Result<bool, Error> {
     Ok(tx.names_revision()? != tx.position().revision && tx.site()?.domain.is_some())
 }
 
-fn stations(tx: &Tx<'_>) -> Result<Stations, Error> {
+fn endpoints(tx: &Tx<'_>) -> Result<RackEndpoints, Error> {
     let joined = BTreeSet::from_iter(tx.keys(tables::RACKS)?);
     let all = tx
-        .keys(tables::STATIONS)?
+        .keys(tables::ENDPOINTS)?
         .into_iter()
-        .zip(tx.all(tables::STATIONS)?);
+        .zip(tx.all(tables::ENDPOINTS)?);
     let racks: BTreeMap<Name, _> = all
         .filter(|(rack, _)| joined.contains(rack))
-        .filter_map(|(rack, station)| Some((rack.parse().ok()?, station)))
+        .filter_map(|(rack, endpoint)| Some((rack.parse().ok()?, endpoint)))
         .collect();
     let digest = Digest::of(&serde_json::to_vec(&racks).map_err(Error::internal)?);
-    Ok(Stations { digest, racks })
+    Ok(RackEndpoints { digest, racks })
 }
 
 fn news(tx: &Tx<'_>, have: Option<Position>) -> Result<Names, Error> {
@@ -168,7 +169,7 @@ fn news(tx: &Tx<'_>, have: Option<Position>) -> Result<Names, Error> {
         },
         whole: since.is_none(),
         changed,
-        stations: None,
+        endpoints: None,
     })
 }
 

@@ -3,11 +3,11 @@
 
 use super::store::{Tx, tables};
 use rackd_model::{
-    DhcpMode, Digest, Fact, Happening, Id, Name, Node, RackDecision, Site, Split, Subnet,
+    DhcpMode, Digest, Fact, FactKind, Id, Name, Node, RackDecision, Site, Split, Subnet,
 };
 use rackd_protocol::{
     api::Error,
-    link::peer::{Card, DOORS, Introduction},
+    link::peer::{Card, HTTP_ADDRESSES, Introduction},
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -94,20 +94,20 @@ pub fn concern_peers(tx: &mut Tx<'_>, gone: Option<Id>, nodes: &[Node]) -> Resul
     }
 }
 
-/// Whether a rack that has the revision `since` needs its whole share again.
+/// Whether a rack that has the revision `since` needs its whole replica again.
 pub fn redrawn_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<bool, Error> {
     let pairing = tx.get(tables::PAIRING, KEY)?.unwrap_or_default();
     Ok(pairing.redrawn.get(rack).is_some_and(|at| *at > since))
 }
 
-/// The nodes in a rack's share that changed after a revision, and the ids of
+/// The nodes in a rack's replica that changed after a revision, and the ids of
 /// its peers' nodes that it must not have.
-pub fn share_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<(Vec<Node>, Vec<Id>), Error> {
-    let (mut nodes, mut gone) = (tx.share_since(rack, since)?, Vec::new());
+pub fn replica_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<(Vec<Node>, Vec<Id>), Error> {
+    let (mut nodes, mut gone) = (tx.replica_since(rack, since)?, Vec::new());
     let site = site(tx)?.unwrap_or_default();
     for peer in site.peers_of(rack).collect::<BTreeSet<_>>() {
         gone.extend(tx.departures_since(peer, since)?);
-        let theirs = tx.share_since(peer, since)?.into_iter();
+        let theirs = tx.replica_since(peer, since)?.into_iter();
         for node in theirs.filter(|node| node.rack.is_some()) {
             match site.serves(rack, &node) {
                 true => nodes.push(node),
@@ -122,15 +122,15 @@ pub fn share_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<(Vec<Node>, V
 /// of a grant or a wake is for the node's own rack to say.
 pub fn peer_may_say(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Result<bool, Error> {
     let fits = match &fact.what {
-        Happening::Woken { .. } => false,
-        Happening::Decided {
+        FactKind::Woken { .. } => false,
+        FactKind::Decided {
             decision: RackDecision::Abort { job },
             ..
         } => node.job() != Some(*job),
-        Happening::Decided { .. } => true,
+        FactKind::Decided { .. } => true,
         // It fits no grant of the other rack, and so is shown as a conflict.
-        Happening::Attempted { grant, .. } => node.grant.as_ref().is_none_or(|it| it.id != *grant),
-        Happening::Conflict { .. } | Happening::Addressed { .. } | Happening::Power { .. } => true,
+        FactKind::Attempted { grant, .. } => node.grant.as_ref().is_none_or(|it| it.id != *grant),
+        FactKind::Conflict { .. } | FactKind::Addressed { .. } | FactKind::Power { .. } => true,
         _ => node.grant.is_none(),
     };
     Ok(fits && site(tx)?.is_some_and(|site| site.peer_of(node) == Some(rack)))
@@ -139,7 +139,7 @@ pub fn peer_may_say(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Resul
 /// Whether an enlistment at `rack` comes from the node's peer. It may be the
 /// first thing that tells the node's subnet.
 pub fn enlists_at_peer(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Result<bool, Error> {
-    let (Some(site), Happening::Enlisted { ip, .. }) = (site(tx)?, &fact.what) else {
+    let (Some(site), FactKind::Enlisted { ip, .. }) = (site(tx)?, &fact.what) else {
         return Ok(false);
     };
     let subnet = site.subnet_of(node.known_ip().unwrap_or(*ip));
@@ -172,9 +172,9 @@ pub fn assign(site: &Site, node: &mut Node, away: &BTreeSet<Name>) {
 
 /// Takes a rack's card, and gives it those of its peers.
 pub fn meet(tx: &Tx<'_>, rack: &Name, card: Card) -> Result<Introduction, Error> {
-    if card.doors.len() > DOORS {
+    if card.http_addresses.len() > HTTP_ADDRESSES {
         return Err(Error::invalid(format!(
-            "a card holds at most {DOORS} addresses"
+            "a card holds at most {HTTP_ADDRESSES} addresses"
         )));
     }
     let Some(before) = tx.get(tables::PAIRING, KEY)? else {

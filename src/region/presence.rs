@@ -164,7 +164,7 @@ impl Presence {
     }
 
     pub async fn ask_here(&self, rack: &Name, question: Question) -> Result<Answer, Error> {
-        let (line, id, patience) = (self.line(rack), Id::random(), patience(&question));
+        let (line, id, limit) = (self.line(rack), Id::random(), time_limit(&question));
         if line.borrow().connections == 0 {
             return Err(away(rack));
         }
@@ -182,7 +182,7 @@ impl Presence {
         }
         let mut line = line.subscribe();
         let answer = tokio::select! {
-            answer = timeout(patience, receiver) => answer.ok().and_then(Result::ok),
+            answer = timeout(limit, receiver) => answer.ok().and_then(Result::ok),
             _ = line.wait_for(|line| line.connections == 0) => None,
         };
         match answer.ok_or_else(|| away(rack))? {
@@ -207,7 +207,7 @@ fn away(rack: &Name) -> Error {
     ))
 }
 
-fn patience(question: &Question) -> Duration {
+fn time_limit(question: &Question) -> Duration {
     match question {
         Question::Power { .. } => PowerReport::WITHIN,
         _ => ANSWER,

@@ -120,7 +120,7 @@ impl Region {
             let own = invitation.filter(|it| it.hash == Digest::of(&token.secret.0));
             Ok(own.and_then(|it| it.offers(tx.now)))
         };
-        let package = self.read_for_stranger(look).await?;
+        let package = self.read_for_unknown(look).await?;
         package.ok_or_else(|| Error::new(Code::Unauthorized, refusal))
     }
 
@@ -218,7 +218,7 @@ pub(super) fn remove(tx: &mut Tx<'_>, record: &RackRecord) -> Result<(), Error> 
     revoke(tx, rack)?;
     tx.delete(tables::RACKS, rack.as_str())?;
     tx.delete(tables::JOIN_TOKENS, rack.as_str())?;
-    tx.delete(tables::STATIONS, rack.as_str())?;
+    tx.delete(tables::ENDPOINTS, rack.as_str())?;
     // Wakes its connections, which then find that they are no longer welcome.
     tx.concerns(Some(rack));
     tx.event("rack.removed", Some(rack), format!("rack {rack} removed"))

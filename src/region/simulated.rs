@@ -1,7 +1,7 @@
 //! The region for the simulation: its store and its rules, with no listener.
 
 use super::{
-    commands, declare, facts, grants, images, pairs, recall, share,
+    commands, declare, facts, grants, images, pairs, replica, resync,
     store::{Store, Tx, tables},
 };
 use rackd_model::{Blob, Declaration, Digest, Id, Image, Mac, Name, Node, Secret, Site, Time};
@@ -9,7 +9,7 @@ use rackd_protocol::{
     api::{Accept, Apply, Declare, Deploy, Error, EventFilter, Paging, Release, SetNodes},
     link::{
         peer::{Card, Introduction},
-        rack::{Facts, Poll, Position, Recall, Update},
+        rack::{Facts, Poll, Position, Resync, Update},
     },
 };
 use rackd_storage::{Blobs, archive, private_folder};
@@ -58,8 +58,8 @@ impl SimulatedRegion {
         std::thread::scope(|scope| scope.spawn(restore).join().unwrap());
     }
 
-    pub fn recall(&self, rack: &Name, told: Recall) -> Result<(), Error> {
-        self.run(|tx| recall::receive(tx, rack, told))
+    pub fn resync(&self, rack: &Name, told: Resync) -> Result<(), Error> {
+        self.run(|tx| resync::receive(tx, rack, told))
     }
 
     fn run<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error>) -> Result<T, Error> {
@@ -136,7 +136,7 @@ impl SimulatedRegion {
     pub fn poll(&self, rack: &Name, poll: Poll) -> Option<Update> {
         self.run(|tx| grants::void_if_forgotten(tx, rack, poll))
             .unwrap();
-        self.run(|tx| share::update(tx, rack, poll, 0)).unwrap()
+        self.run(|tx| replica::update(tx, rack, poll, 0)).unwrap()
     }
 
     pub fn acknowledge(&self, rack: &Name, have: Position) {
@@ -154,7 +154,7 @@ impl SimulatedRegion {
         self.run(|tx| facts::receive(tx, rack, batch))
     }
 
-    pub fn share(&self, rack: &Name) -> Vec<Node> {
+    pub fn replica(&self, rack: &Name) -> Vec<Node> {
         let poll = Poll {
             incarnation: Id([0; 16]),
             have: None,
@@ -162,7 +162,7 @@ impl SimulatedRegion {
             first: true,
             granted: false,
         };
-        let update = self.run(|tx| share::update(tx, rack, poll, 0));
+        let update = self.run(|tx| replica::update(tx, rack, poll, 0));
         update.unwrap().unwrap().nodes
     }
 
@@ -173,7 +173,7 @@ impl SimulatedRegion {
     }
 
     pub fn may_fetch(&self, rack: &Name, sha256: Digest) -> bool {
-        self.run(|tx| share::may_fetch(tx, rack, sha256)).unwrap()
+        self.run(|tx| replica::may_fetch(tx, rack, sha256)).unwrap()
     }
 
     pub fn has_passed(&self, position: Position) -> bool {

@@ -16,10 +16,10 @@ fn record(tx: &Tx<'_>) -> Result<Record, Error> {
 
 pub fn barred(tx: &Tx<'_>) -> Result<Barred, Error> {
     let mut racks = BTreeMap::new();
-    let names = tx.keys(tables::STATIONS)?.into_iter();
-    for (name, station) in names.zip(tx.all(tables::STATIONS)?) {
+    let names = tx.keys(tables::ENDPOINTS)?.into_iter();
+    for (name, endpoint) in names.zip(tx.all(tables::ENDPOINTS)?) {
         let name: Name = name.parse().map_err(Error::internal)?;
-        racks.extend(station.addresses.into_iter().map(|ip| (ip, name.clone())));
+        racks.extend(endpoint.addresses.into_iter().map(|ip| (ip, name.clone())));
     }
     let vacated = record(tx)?;
     Ok(Barred { racks, vacated })

@@ -25,7 +25,7 @@ use std::{
 };
 
 const RECORD: &str = "web_trust";
-/// Far more names than a region has. Strangers can ask for any.
+/// Far more names than a region has. Unknown clients can ask for any.
 const CERTIFICATES: usize = 1024;
 
 type Names = BTreeSet<String>;
@@ -125,8 +125,8 @@ impl WebTrust {
         if !self.listen.ip().is_unspecified() {
             addresses.push(self.listen.ip());
         } else {
-            let legs = nix::ifaddrs::getifaddrs().map_err(Error::internal)?;
-            for address in legs.filter_map(|leg| leg.address) {
+            let interfaces = nix::ifaddrs::getifaddrs().map_err(Error::internal)?;
+            for address in interfaces.filter_map(|it| it.address) {
                 addresses.extend(address.as_sockaddr_in().map(|it| IpAddr::from(it.ip())));
                 let v6 = address.as_sockaddr_in6().map(|it| it.ip());
                 let v6 = v6.filter(|it| self.listen.is_ipv6() && !it.is_unicast_link_local());

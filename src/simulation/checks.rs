@@ -177,15 +177,16 @@ impl World {
         }
         for rack in &self.racks {
             let process = rack.process.as_ref().unwrap();
-            let mut share = self.region().share(&rack.name);
-            share.sort_by_key(|node| node.id);
+            let mut replica = self.region().replica(&rack.name);
+            replica.sort_by_key(|node| node.id);
             let held: Vec<Node> = process.nodes().iter().map(|it| Node::clone(it)).collect();
-            if held != share || process.backlog() != 0 {
+            if held != replica || process.backlog() != 0 {
                 let only = |these: &[Node], those: &[Node]| {
                     let differing = these.iter().filter(|node| !those.contains(node));
                     serde_json::to_string(&Vec::from_iter(differing)).unwrap()
                 };
-                let (name, ours, theirs) = (&rack.name, only(&held, &share), only(&share, &held));
+                let (name, ours, theirs) =
+                    (&rack.name, only(&held, &replica), only(&replica, &held));
                 return Check::Agreement.fail(format!("{name} has {ours}, the region {theirs}"));
             }
             if !process.finds_every_node() {

@@ -102,7 +102,7 @@ impl Scene {
         self.send(Fact::about(
             node,
             Time::now(),
-            Happening::Decided { user, decision },
+            FactKind::Decided { user, decision },
         ));
     }
 
@@ -171,17 +171,17 @@ fn a_rack_cannot_speak_for_another_racks_node() {
             scene.decide(&node, RackDecision::Abort { job });
             let (attempt, cause) = (Id::random(), "forged".to_owned());
             for what in [
-                Happening::Attempted {
+                FactKind::Attempted {
                     grant,
                     attempt,
                     disks: Vec::new(),
                     boot: None,
                 },
-                Happening::Spent {
+                FactKind::Spent {
                     grant,
                     warnings: Vec::new(),
                 },
-                Happening::Failed { job, cause },
+                FactKind::Failed { job, cause },
             ] {
                 scene.send(Fact::about(&node, Time::now(), what));
             }
@@ -214,7 +214,7 @@ fn a_rack_gains_no_secret_by_naming_a_profile_an_image_or_a_role() {
         let (grant, attempt) = (order.grant.as_ref().unwrap().id, Id::random());
         scene.decide(&own, RackDecision::Deploy(order));
         // Nor by saying that it is too late to refuse.
-        let begun = Happening::Attempted {
+        let begun = FactKind::Attempted {
             grant,
             attempt,
             disks: Vec::new(),
@@ -225,11 +225,11 @@ fn a_rack_gains_no_secret_by_naming_a_profile_an_image_or_a_role() {
         scene.assert_nothing_gained();
     }
 
-    let stranger = Machine::new(2);
-    let what = Happening::Enlisted {
-        mac: stranger.mac,
+    let unknown = Machine::new(2);
+    let what = FactKind::Enlisted {
+        mac: unknown.mac,
         ip: address(0, 10),
-        inventory: stranger.inventory().into(),
+        inventory: unknown.inventory().into(),
         grant: None,
     };
     scene.send(Fact {

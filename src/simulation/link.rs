@@ -191,7 +191,7 @@ impl World {
             (Body::News(update), _) if connection.polling == Some(request) => {
                 connection.polling = None;
                 if let Some(update) = update
-                    && !self.recall(rack, &update).await?
+                    && !self.resync(rack, &update).await?
                 {
                     self.take_update(rack, *update).await;
                 }
@@ -207,8 +207,8 @@ impl World {
         Ok(())
     }
 
-    /// Before a whole share replaces its own, a rack tells the region what differs.
-    async fn recall(&mut self, rack: usize, update: &Update) -> Checked<bool> {
+    /// Before a whole replica replaces its own, a rack tells the region what differs.
+    async fn resync(&mut self, rack: usize, update: &Update) -> Checked<bool> {
         let end = &mut self.racks[rack];
         let process = end.process.as_ref().unwrap();
         let untold = |have: &Position| update.whole && end.connection.told != Some(*have);
@@ -216,9 +216,9 @@ impl World {
             return Ok(false);
         };
         if let Some(region) = &self.region {
-            for recall in process.recalls(have, update).await {
-                if let Err(error) = region.recall(&end.name, recall) {
-                    return Check::Agreement.fail(format!("the region refuses a recall: {error}"));
+            for resync in process.resyncs(have, update).await {
+                if let Err(error) = region.resync(&end.name, resync) {
+                    return Check::Agreement.fail(format!("the region refuses a resync: {error}"));
                 }
             }
             end.connection.told = Some(have);

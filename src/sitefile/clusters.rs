@@ -5,7 +5,8 @@ use super::{
     reader::{Keys, Value},
 };
 use rackd_model::{
-    Blob, Cluster, ClusterStage, ConfigFile, ConfigKind, Invalid, Minimum, Name, Seats, Var,
+    Blob, Cluster, ClusterStage, ConfigFile, ConfigKind, Invalid, MemberSelector, Minimum, Name,
+    Var,
 };
 use std::collections::{BTreeMap, BTreeSet};
 use toml::de::DeValue;
@@ -25,7 +26,7 @@ pub(super) fn cluster(mut keys: Keys, _: &str) -> Option<Cluster> {
     Some(cluster)
 }
 
-fn roles(cluster: &mut Keys) -> Option<BTreeMap<Name, Seats>> {
+fn roles(cluster: &mut Keys) -> Option<BTreeMap<Name, MemberSelector>> {
     let value = cluster.get("roles")?;
     let Some(table) = value.get_ref().as_table() else {
         let fix = "write it like { control = \"master\", worker = \"worker\" }";
@@ -34,30 +35,34 @@ fn roles(cluster: &mut Keys) -> Option<BTreeMap<Name, Seats>> {
     let mut roles = BTreeMap::new();
     for (key, value) in table {
         let (text, offset) = (&**key.get_ref(), key.span().start);
-        let seats = seats(cluster, text, value).unwrap_or_default();
+        let selector = selector(cluster, text, value).unwrap_or_default();
         match text.parse() {
             Err(Invalid { message, fix }) => cluster.fault(&["roles"], offset, &message, &fix),
             Ok(name) if roles.contains_key(&name) => {
                 let message = "another role has this name, in other letter case";
                 cluster.fault(&["roles"], offset, message, "rename one");
             }
-            Ok(name) => drop(roles.insert(name, seats)),
+            Ok(name) => drop(roles.insert(name, selector)),
         }
     }
     Some(roles)
 }
 
-fn seats<'a>(cluster: &mut Keys<'a, '_, '_>, role: &'a str, value: Value<'a>) -> Option<Seats> {
+fn selector<'a>(
+    cluster: &mut Keys<'a, '_, '_>,
+    role: &'a str,
+    value: Value<'a>,
+) -> Option<MemberSelector> {
     if value.get_ref().is_str() {
-        return Some(Seats {
+        return Some(MemberSelector {
             role: cluster.parse("roles", value, str::parse),
-            ..Seats::default()
+            ..MemberSelector::default()
         });
     }
     let fix =
         "write a node role in quotes, { nodes = [\"NAME\"] } or { role = \"ROLE\", count = 3 }";
     let mut keys = cluster.inner(&["roles", role], value, fix)?;
-    let seats = Seats {
+    let selector = MemberSelector {
         nodes: keys.list("nodes", str::parse),
         role: keys.word("role"),
         tags: keys.list("tags", super::keys::tag).into_iter().collect(),
@@ -66,13 +71,13 @@ fn seats<'a>(cluster: &mut Keys<'a, '_, '_>, role: &'a str, value: Value<'a>) ->
         min: minimum(&mut keys).unwrap_or_default(),
     };
     keys.finish();
-    Some(seats)
+    Some(selector)
 }
 
-fn minimum(seats: &mut Keys) -> Option<Minimum> {
-    let value = seats.get("min")?;
+fn minimum(selector: &mut Keys) -> Option<Minimum> {
+    let value = selector.get("min")?;
     let fix = "write it like { cpus = 4, memory = \"16GiB\", disks = [\"100GB\"] }";
-    let mut keys = seats.inner(&["min"], value, fix)?;
+    let mut keys = selector.inner(&["min"], value, fix)?;
     let minimum = Minimum {
         cpus: keys.number("cpus", "write a number without quotes, like 4"),
         memory: keys.word("memory"),

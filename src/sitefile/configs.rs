@@ -36,7 +36,7 @@ type Trial = (Node, String);
 /// Fills in the content and the secrets of each profile's file.
 pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
     let mut configs = Configs::default();
-    let (site, nodes) = &super::rehearsal::seated(declaration);
+    let (site, nodes) = &super::rehearsal::assigned(declaration);
     let mut users = users(site, nodes, &declaration.nodes);
     let mut profiles = declaration.site.profiles.clone();
     for (name, profile) in &mut profiles {
@@ -93,7 +93,7 @@ fn users(
     let mut users: BTreeMap<Name, Vec<Trial>> = BTreeMap::new();
     let mut sorts = HashSet::new();
     for node in nodes {
-        let (spec, seat) = (&node.spec, node.membership.as_ref());
+        let (spec, assignment) = (&node.spec, node.membership.as_ref());
         let Some(profile) = site.profile_for(node) else {
             continue;
         };
@@ -103,14 +103,14 @@ fn users(
         }
         let subnet = spec.ip.map(|ip| site.subnet_of(ip).map(|(name, _)| name));
         let planes = Vec::from_iter(spec.nic.keys());
-        let seat = seat.map(|it| (&it.cluster, &it.role));
+        let assignment = assignment.map(|it| (&it.cluster, &it.role));
         // A node outside every subnet has had its message.
         if subnet != Some(None)
             && sorts.insert((
-                profile, &spec.role, &spec.zone, &spec.tags, subnet, planes, seat,
+                profile, &spec.role, &spec.zone, &spec.tags, subnet, planes, assignment,
             ))
         {
-            let whom = match seat.filter(|_| !declared.contains_key(&node.name)) {
+            let whom = match assignment.filter(|_| !declared.contains_key(&node.name)) {
                 Some((cluster, role)) => format!("for a sample {role} node of cluster {cluster}"),
                 None => format!("for node {}", node.name),
             };

@@ -1,4 +1,4 @@
-//! Seats a file's nodes as the region would, so that templates over a cluster
+//! Assigns a file's nodes to clusters as the region would, so that templates over a cluster
 //! can be tried offline, and reads the templates that `cluster render` fills in.
 
 use super::{
@@ -8,7 +8,7 @@ use super::{
 use rackd_boot::template::{self, ClusterContext};
 use rackd_model::{
     Blob, Cluster, Declaration, Id, Label, Mac, Name, Node, NodeSpec, Origin, Plane, Secret, Site,
-    check, limits, seating,
+    check, limits, membership,
 };
 use std::{collections::BTreeMap, path::Path};
 
@@ -17,7 +17,7 @@ const STAND_INS: usize = 3;
 
 /// The site with its members, and its nodes. A cluster role that the file
 /// leaves short gets stand-ins, since its nodes may be imported.
-pub(super) fn seated(declaration: &Declaration) -> (Site, Vec<Node>) {
+pub(super) fn assigned(declaration: &Declaration) -> (Site, Vec<Node>) {
     let mut site = declaration.site.clone();
     let declare = |site: &Site, name: &Label, spec: NodeSpec| {
         let mut node = Node::declared(Id([0; 16]), name.clone(), spec, Origin::File, site);
@@ -36,20 +36,20 @@ pub(super) fn seated(declaration: &Declaration) -> (Site, Vec<Node>) {
     if !(1..=check::TABLES).contains(&site.clusters.len()) {
         return (site, nodes);
     }
-    // The region reports what is wrong with the seating, since it knows every node.
-    seating::seat(&mut site, &mut nodes);
+    // The region reports what is wrong with the membership, since it knows every node.
+    membership::assignment(&mut site, &mut nodes);
     let (mut extra, mut number) = (Vec::new(), 0_u32);
     for (name, cluster) in &site.clusters {
         let members = site.members.get(name).map_or(&[][..], Vec::as_slice);
-        for (role, seats) in &cluster.roles {
+        for (role, selector) in &cluster.roles {
             let have = members.iter().filter(|it| it.role == *role).count();
             let usual = if have == 0 { STAND_INS } else { have };
-            for _ in have..seats.wanted().unwrap_or(usual).min(STAND_INS) {
+            for _ in have..selector.wanted().unwrap_or(usual).min(STAND_INS) {
                 number += 1;
                 let [a, b, c, d] = number.to_be_bytes();
                 let spec = NodeSpec {
-                    role: seats.role.clone().or(Some(role.clone())),
-                    tags: seats.tags.clone(),
+                    role: selector.role.clone().or(Some(role.clone())),
+                    tags: selector.tags.clone(),
                     ..stand_in(&site, cluster, Mac([2, 1, a, b, c, d]))
                 };
                 let mut node = declare(&site, &Label::for_mac(spec.mac), spec);
@@ -62,8 +62,8 @@ pub(super) fn seated(declaration: &Declaration) -> (Site, Vec<Node>) {
         }
     }
     for node in &extra {
-        if let Some((seat, member)) = node.membership.as_ref().zip(node.as_member(&site)) {
-            (site.members.entry(seat.cluster.clone()).or_default()).push(member);
+        if let Some((assignment, member)) = node.membership.as_ref().zip(node.as_member(&site)) {
+            (site.members.entry(assignment.cluster.clone()).or_default()).push(member);
         }
     }
     nodes.append(&mut extra);
@@ -89,7 +89,7 @@ fn stand_in(site: &Site, cluster: &Cluster, mac: Mac) -> NodeSpec {
 /// Fills in the content and the secrets of each cluster's templates, and tries them.
 pub(super) fn read(
     folder: &Path,
-    seated: &Site,
+    assigned: &Site,
     clusters: &mut BTreeMap<Label, Cluster>,
     configs: &mut Configs,
 ) {
@@ -112,7 +112,7 @@ pub(super) fn read(
                     .secrets
                     .iter()
                     .map(|it| (it.clone(), Secret::new("secret")));
-                let context = ClusterContext::new(seated, name, words.collect());
+                let context = ClusterContext::new(assigned, name, words.collect());
                 template::render(source, &context).map_err(|error| {
                     let fix = "the variables are cluster, subnets, domain, ssh_keys and secrets; \
                                use `| default(…)` for one that may be unset";

@@ -79,10 +79,10 @@ fn cluster(types: &mut Value) {
     let table = &mut types["Cluster"];
     table["required"] = json!(["roles"]);
     table["properties"]["render"]["items"] = json!({ "type": "string" });
-    for seats in entries(&mut table["properties"]["roles"]) {
-        *seats = json!({
+    for selector in entries(&mut table["properties"]["roles"]) {
+        *selector = json!({
             "description": "A node role, to take all its nodes, or a table that chooses.",
-            "anyOf": [{ "$ref": "#/definitions/Name" }, seats],
+            "anyOf": [{ "$ref": "#/definitions/Name" }, selector],
         });
     }
     let stage = &mut types["ClusterStage"];

@@ -27,7 +27,7 @@ const DHCP_CLIENTS: [(&str, [&str; 4]); 3] = [
     ),
 ];
 
-/// Each client takes a lease as a stranger, and another as a declared node.
+/// Each client takes a lease as an unknown machine, and another as a declared node.
 fn each_client_gets_leases(site: &Site, switch: &Switch, network: &str, router: &str) {
     let script = source_tree().join("tests/it/clients.sh");
     for (number, (name, [ip, routers, mtu, host_name])) in (1..).zip(DHCP_CLIENTS) {

@@ -1,7 +1,7 @@
 //! The DHCP server alone, on real sockets and a real file.
 
 use crate::{
-    harness::{Client, PATIENCE, Scratch, assert_contains, dhcp, mac, wait_for, wait_until},
+    harness::{Client, Scratch, TIMEOUT, assert_contains, dhcp, mac, wait_for, wait_until},
     interfaces::interface,
 };
 use parking_lot::RwLock;
@@ -110,7 +110,7 @@ fn no_ack_leaves_while_the_lease_cannot_be_stored() {
     );
     port.broadcast(&request.encode());
     let error = wait_for("the failure", || {
-        match reports.recv_timeout(PATIENCE).unwrap().outcome {
+        match reports.recv_timeout(TIMEOUT).unwrap().outcome {
             Outcome::NotStored { error, .. } => Some(error),
             _ => None,
         }
@@ -176,7 +176,7 @@ fn only_the_admin_interface_is_heard() {
     let outsider = Client::new(&rig.scratch, &transit, mac(2));
     assert!(outsider.ask_once(&outsider.discover()).is_none());
     rig.client(1).lease();
-    assert_eq!(reports.recv_timeout(PATIENCE).unwrap().mac(), Some(mac(1)));
+    assert_eq!(reports.recv_timeout(TIMEOUT).unwrap().mac(), Some(mac(1)));
 }
 
 #[test]

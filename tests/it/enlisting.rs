@@ -56,14 +56,14 @@ fn a_node_is_its_macs_except_those_on_usb() {
 #[test]
 fn a_report_that_joins_two_nodes_or_contradicts_one_changes_nothing() {
     let site = Site::split().ready();
-    let (first, second, stranger) = (leased(&site, 1), leased(&site, 2), leased(&site, 3));
+    let (first, second, unknown) = (leased(&site, 1), leased(&site, 2), leased(&site, 3));
     first.enlist();
     second.enlist();
     let before = serde_json::to_value(nodes(&site)).unwrap();
 
     let both = first.enlist_as(with_nics(mac(1), &[(mac(1), false), (mac(2), false)]));
-    let other_board = stranger.enlist_as(with_nics(mac(3), &[(mac(3), false), (mac(2), false)]));
-    let forged = stranger.post(
+    let other_board = unknown.enlist_as(with_nics(mac(3), &[(mac(3), false), (mac(2), false)]));
+    let forged = unknown.post(
         rackd_protocol::link::agent::ENLIST_PATH,
         &serde_json::json!({ "mac": mac(1), "inventory": inventory(mac(1)) }),
     );
@@ -267,7 +267,7 @@ fn nothing_is_served_on_the_transit_leg() {
         );
         let socket = outsider.udp();
         socket
-            .set_read_timeout(Some(crate::harness::PATIENCE))
+            .set_read_timeout(Some(crate::harness::TIMEOUT))
             .unwrap();
         socket.connect((ip, 69)).unwrap();
         socket

@@ -3,7 +3,7 @@
 mod own_disk;
 
 use crate::harness::{
-    ADMIN_IP, Booted, Client, Firmware, PATIENCE, PROXY_SUBNET, Pxe, SUBNET, Site, VM_PATIENCE,
+    ADMIN_IP, Booted, Client, Firmware, PROXY_SUBNET, Pxe, SUBNET, Site, TIMEOUT, VM_TIMEOUT,
     assert_contains, dhcp,
     http::Response,
     images::{self, fake},
@@ -221,7 +221,7 @@ fn a_node_with_six_nics_boots_from_any() {
 }
 
 #[test]
-fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_strangers_alone() {
+fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_unknowns_alone() {
     let site = Site::single();
     images::add_fakes(&site);
     site.write("user-data", "#cloud-config\nhostname: private\n");
@@ -230,9 +230,9 @@ fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_strangers_alone() {
         node(1)
     ));
     site.ctl().ok("node deploy n1 --profile live --yes");
-    let (client, stranger) = (site.client(mac(1)), site.client(mac(2)));
+    let (client, unknown) = (site.client(mac(1)), site.client(mac(2)));
     assert_eq!(
-        stranger.ask_once(&stranger.firmware_discover(Pxe::Uefi)),
+        unknown.ask_once(&unknown.firmware_discover(Pxe::Uefi)),
         None
     );
     assert_eq!(client.ask_once(&client.discover()), None);
@@ -251,7 +251,7 @@ fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_strangers_alone() {
         .with(53, [dhcp::REQUEST]);
     let port = client.dhcp_port();
     port.send_to(&request.encode(), SocketAddrV4::new(ADMIN_IP, 4011));
-    let ack = port.receive(request.xid, PATIENCE).unwrap();
+    let ack = port.receive(request.xid, TIMEOUT).unwrap();
     assert_eq!((ack.kind(), ack.siaddr), (dhcp::ACK, ADMIN_IP));
 
     client.set_address("198.19.0.202/24");
@@ -264,9 +264,9 @@ fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_strangers_alone() {
     client.set_address("198.19.0.203/24");
     // Even the address that the script went to is of no use to a neighbour.
     for address in ["198.19.0.50/24", "198.19.0.202/24"] {
-        stranger.set_address(address);
-        assert_eq!(stranger.get(&user_data).status, 403, "{address}");
-        assert_contains(&stranger.get(&script).text(), "refused");
+        unknown.set_address(address);
+        assert_eq!(unknown.get(&user_data).status, 403, "{address}");
+        assert_contains(&unknown.get(&script).text(), "refused");
     }
     assert_contains(&client.get(&user_data).ok().text(), "private");
     assert!(site.leases().is_empty());
@@ -285,5 +285,5 @@ fn a_refusal_shows_on_the_nodes_screen() {
     site.ctl().ok("node set n1 --zone long");
     let vm = site.start_vm(site.machine(Firmware::Bios, mac(1)));
     let banner = "rackd: n1 on rack dc0: refused: the cmdline of profile live cannot be used";
-    vm.wait_for_console(banner, VM_PATIENCE).unwrap();
+    vm.wait_for_console(banner, VM_TIMEOUT).unwrap();
 }

@@ -119,7 +119,7 @@ fn each_example_gets_the_arguments_that_its_installer_reads() {
 
 mod long {
     use super::*;
-    use crate::harness::{Firmware, VM_PATIENCE, wait_within};
+    use crate::harness::{Firmware, VM_TIMEOUT, wait_within};
     use rackd_lab::{Disk, output};
     use rackd_recipes::Recipe;
     use std::process::Command;
@@ -156,7 +156,7 @@ mod long {
         }
         let data = fs::read(vm.disk_path(0)).unwrap();
         vm.power_on().unwrap();
-        vm.wait_for_console("booting the profile talos", VM_PATIENCE)
+        vm.wait_for_console("booting the profile talos", VM_TIMEOUT)
             .unwrap();
         assert!(fs::read(vm.disk_path(0)).unwrap() == data);
         assert!(fs::read(vm.disk_path(1)).unwrap() == vec![0; 64 << 20]);
@@ -180,8 +180,7 @@ mod long {
         site.ctl().ok("node deploy debian --overwrite --yes");
 
         let mut vm = site.start_vm(site.machine(Firmware::Bios, mac(1)));
-        vm.wait_for_console("preseeded-debian", VM_PATIENCE)
-            .unwrap();
+        vm.wait_for_console("preseeded-debian", VM_TIMEOUT).unwrap();
         site.wait_for_boot("debian", State::Deployed);
         vm.power_off().unwrap();
         vm.power_on().unwrap();
@@ -191,7 +190,7 @@ mod long {
                 .iter()
                 .any(|moment| moment.detail.contains("booting its own disk"))
         };
-        wait_within(VM_PATIENCE, "the second boot to go to the disk", || {
+        wait_within(VM_TIMEOUT, "the second boot to go to the disk", || {
             sent_to_disk().then_some(())
         });
     }

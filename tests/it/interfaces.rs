@@ -30,7 +30,7 @@ fn the_watcher_follows_links_and_addresses_even_through_an_overrun() {
             host.ip(&format!("-batch {}", scratch.write("batch", commands)))
                 .unwrap();
             let seen = async {
-                tokio::time::timeout(crate::harness::PATIENCE, watch.wait_for(|all| holds(all)))
+                tokio::time::timeout(crate::harness::TIMEOUT, watch.wait_for(|all| holds(all)))
                     .await
                     .map(drop)
             };

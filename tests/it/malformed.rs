@@ -1,7 +1,7 @@
 //! Seeded nonsense on every port and socket leaves both daemons serving.
 
 use crate::harness::{
-    ADMIN_IP, Client, PATIENCE, Pxe, REGION_IP, REGION_PORT, SUBNET, Site, dhcp,
+    ADMIN_IP, Client, Pxe, REGION_IP, REGION_PORT, SUBNET, Site, TIMEOUT, dhcp,
     http::{self, Response},
     images::fake,
     inventory, mac, tftp,
@@ -51,15 +51,15 @@ impl Spoiler {
     }
 }
 
-/// A site, a declared node, and a stranger with an address.
+/// A site, a declared node, and an unknown machine with an address.
 fn stage() -> (Site, Client, Client) {
     let site = Site::split().ready();
     let declared = format!("[node.good]\nmac = '{}'\nip = '198.19.0.10'", mac(0xf00d));
     site.apply(&format!("{SUBNET}{declared}"));
-    let (good, stranger) = (site.client(mac(0xf00d)), site.client(mac(2)));
+    let (good, unknown) = (site.client(mac(0xf00d)), site.client(mac(2)));
     good.lease();
-    stranger.lease();
-    (site, good, stranger)
+    unknown.lease();
+    (site, good, unknown)
 }
 
 /// The whole path still works: DHCP, TFTP, HTTP, the link and the API.
@@ -113,19 +113,19 @@ fn api_samples(headers: &str) -> Vec<Vec<u8>> {
 
 #[test]
 fn on_the_dhcp_ports() {
-    let (site, good, stranger) = stage();
+    let (site, good, unknown) = stage();
     let relayed = dhcp::Message {
         giaddr: [198, 19, 0, 2].into(),
-        ..stranger
+        ..unknown
             .discover()
             .with(82, [1, 2, 7, 7, 5, 4, 198, 19, 0, 0])
     };
-    let chosen = stranger.discover().with(54, ADMIN_IP.octets());
+    let chosen = unknown.discover().with(54, ADMIN_IP.octets());
     let chosen = chosen.with(50, [198, 19, 0, 150]);
     let mut messages = vec![
-        stranger.firmware_discover(Pxe::UefiHttp),
-        stranger.ipxe_discover(Pxe::Bios),
-        stranger.discover().with(52, [3]).with(61, [255; 19]),
+        unknown.firmware_discover(Pxe::UefiHttp),
+        unknown.ipxe_discover(Pxe::Bios),
+        unknown.discover().with(52, [3]).with(61, [255; 19]),
         relayed,
     ];
     let kinds = [dhcp::REQUEST, dhcp::DECLINE, dhcp::RELEASE, dhcp::INFORM];
@@ -134,7 +134,7 @@ fn on_the_dhcp_ports() {
     let samples: Vec<_> = messages.into_iter().map(encode).collect();
     let options: Vec<_> = samples.iter().map(|bytes| bytes[240..].to_vec()).collect();
 
-    let (port, mut spoiler) = (stranger.dhcp_port(), Spoiler::new(67));
+    let (port, mut spoiler) = (unknown.dhcp_port(), Spoiler::new(67));
     let send = |bytes: &[u8]| {
         for number in [67, 4011] {
             port.send_to(bytes, SocketAddrV4::new(ADMIN_IP, number));
@@ -159,7 +159,7 @@ fn on_the_dhcp_ports() {
 
 #[test]
 fn on_the_tftp_ports() {
-    let (site, good, stranger) = stage();
+    let (site, good, unknown) = stage();
     let loader = "rackd/snponly.efi";
     let samples = [
         tftp::request(loader, &[("blksize", "1468"), ("windowsize", "4")]),
@@ -178,7 +178,7 @@ fn on_the_tftp_ports() {
     for _ in 0..40 {
         for _ in 0..BURST {
             let packet = spoiler.spoil(&samples);
-            stranger.udp().send_to(&packet, (ADMIN_IP, 69)).unwrap();
+            unknown.udp().send_to(&packet, (ADMIN_IP, 69)).unwrap();
         }
         // A transfer has a port of its own.
         let mut transfer = good.tftp(loader, &[]);
@@ -191,8 +191,8 @@ fn on_the_tftp_ports() {
 
 #[test]
 fn on_the_http_port() {
-    let (site, good, stranger) = stage();
-    let booted = stranger.boot(Pxe::Bios);
+    let (site, good, unknown) = stage();
+    let booted = unknown.boot(Pxe::Bios);
     let (_, kernel) = http::split_url(&booted.kernel_url);
     let private = format!("/rackd/node/{}/{:032}/user-data", mac(2).dashed(), 0);
     let report = serde_json::to_vec(&Enlistment {
@@ -218,13 +218,13 @@ fn on_the_http_port() {
         request("POST", ORDERS_PATH, "", b"{\"mac\":[]}"),
         request("POST", ENLIST_PATH, "", &reports[0]),
     ];
-    let connect = || stranger.tcp(stranger.rack).unwrap();
+    let connect = || unknown.tcp(unknown.rack).unwrap();
     // Connections that say nothing stay open throughout.
     let _idle: Vec<_> = (0..8).map(|_| connect()).collect();
     let mut spoiler = Spoiler::new(80);
     for _ in 0..500 {
         throw_tcp(connect(), &spoiler.spoil(&samples));
-        let answer = stranger.http("POST", ENLIST_PATH, &[], &spoiler.spoil(&reports));
+        let answer = unknown.http("POST", ENLIST_PATH, &[], &spoiler.spoil(&reports));
         assert!(answer.status < 500, "{}", answer.text());
     }
     let header = format!("X-Long: {}\r\n", "a".repeat(1 << 20));
@@ -233,7 +233,7 @@ fn on_the_http_port() {
         connect(),
         &request("POST", ENLIST_PATH, "", &vec![b' '; 2 << 20]),
     );
-    let deep = stranger.http("POST", ENLIST_PATH, &[], &vec![b'['; 100_000]);
+    let deep = unknown.http("POST", ENLIST_PATH, &[], &vec![b'['; 100_000]);
     assert_eq!(deep.status, 400);
     assert_serving(&site, &good);
 }
@@ -291,7 +291,7 @@ fn on_the_local_sockets() {
     for daemon in [&site.region, &site.rack] {
         for _ in 0..500 {
             let stream = UnixStream::connect(&daemon.ctl.socket).unwrap();
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            stream.set_read_timeout(Some(TIMEOUT)).unwrap();
             let bytes = spoiler.spoil(&samples);
             throw(stream, &bytes, |s| drop(s.shutdown(Shutdown::Write)));
         }

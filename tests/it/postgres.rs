@@ -341,8 +341,8 @@ fn a_process_with_the_wrong_key_password_or_ca_says_so() {
         &refusal(&url.replace('@', "x@")),
         "password authentication failed",
     );
-    let stranger = rcgen::generate_simple_self_signed([SERVER.to_owned()]).unwrap();
-    site.write("other.pem", stranger.cert.pem());
+    let unknown = rcgen::generate_simple_self_signed([SERVER.to_owned()]).unwrap();
+    site.write("other.pem", unknown.cert.pem());
     assert_contains(
         &refusal(&url.replace("database.pem", "other.pem")),
         "is not from a trusted CA",

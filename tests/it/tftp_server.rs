@@ -3,7 +3,7 @@
 
 use crate::{
     harness::{
-        Client, PATIENCE, Scratch, mac,
+        Client, Scratch, TIMEOUT, mac,
         tftp::{self, Packet},
     },
     interfaces::interface,
@@ -78,7 +78,7 @@ impl Rig {
 
     /// The next `count` endings, by path.
     fn endings(&self, count: usize) -> BTreeMap<String, Ending> {
-        let next = |_| self.endings.recv_timeout(PATIENCE).unwrap();
+        let next = |_| self.endings.recv_timeout(TIMEOUT).unwrap();
         (0..count)
             .map(next)
             .map(|(path, it)| (path, it.ending))
@@ -243,7 +243,7 @@ fn each_address_answers_for_itself_and_only_on_its_own_link() {
         .ip("route add default via 198.19.0.1")
         .unwrap();
     let socket = outsider.udp();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.connect((RACK, 69)).unwrap();
     socket.send(&tftp::request("a/1", &[])).unwrap();
     let refused = socket.recv(&mut [0; 9]).unwrap_err();
@@ -310,7 +310,7 @@ fn a_firewall_that_drops_large_packets_shows_as_a_stall_on_the_first_block() {
     ]
     .map(Result::unwrap);
     for _ in 0..2 {
-        let (path, transfer) = rig.endings.recv_timeout(PATIENCE).unwrap();
+        let (path, transfer) = rig.endings.recv_timeout(TIMEOUT).unwrap();
         assert_eq!(
             transfer.to_string(),
             "stalled on the first block of 1468 bytes",

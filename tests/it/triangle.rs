@@ -40,7 +40,7 @@ fn states(lab: &Lab) -> Vec<String> {
 }
 
 #[test]
-fn a_rack_goes_round_a_cut_leg() {
+fn a_rack_goes_round_a_cut_link() {
     let lab = triangle("[machine.");
     let dc0 = at_rack(&lab, "dc0");
     assert!(uses(&dc0, DIRECT));
@@ -65,7 +65,7 @@ fn a_rack_goes_round_a_cut_leg() {
 
 mod long {
     use super::*;
-    use crate::harness::{Scratch, VM_PATIENCE, wait_within};
+    use crate::harness::{Scratch, VM_TIMEOUT, wait_within};
     use rackd_model::State;
     use rackd_protocol::api::NodeView;
 
@@ -80,7 +80,7 @@ mod long {
 
         lab.run("cut office-dc0 dc0-dc1").expect(0);
         dc0.ok("node deploy dc0-1 --yes");
-        wait_within(VM_PATIENCE, "the OS to report to its rack", || {
+        wait_within(VM_TIMEOUT, "the OS to report to its rack", || {
             let state = node(&dc0).state;
             assert_ne!(state, State::Failed, "{}", dc0.run("why dc0-1").stdout);
             (state == State::Deployed).then_some(())

@@ -1,7 +1,7 @@
 //! The systemd units are sound, and the daemon works within what they allow.
 
 use crate::harness::{
-    Outcome, PATIENCE, Pxe, Scratch, Site, assert_contains, mac, programs, source_tree,
+    Outcome, Pxe, Scratch, Site, TIMEOUT, assert_contains, mac, programs, source_tree,
 };
 use rackd_lab::{Daemon, output, tool};
 use std::{
@@ -81,7 +81,7 @@ fn start_as_unit(site: &Site, daemon: &Daemon, name: &str) -> UnixDatagram {
     fs::copy(&site.programs.rackd, &program).unwrap();
     let path = folder.join("notify");
     let notify = UnixDatagram::bind(&path).unwrap();
-    notify.set_read_timeout(Some(PATIENCE)).unwrap();
+    notify.set_read_timeout(Some(TIMEOUT)).unwrap();
     fs::set_permissions(&path, PermissionsExt::from_mode(0o666)).unwrap();
 
     let capabilities = |key| {

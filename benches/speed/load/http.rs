@@ -6,7 +6,7 @@
 
 use super::Readable;
 use crate::{
-    harness::{ADMIN_IP, PATIENCE, http::Response},
+    harness::{ADMIN_IP, TIMEOUT, http::Response},
     rig::Served,
 };
 use nix::sys::socket::{MsgFlags, recv};
@@ -38,7 +38,7 @@ impl<'a> Clients<'a> {
             let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
             socket.bind(&SocketAddrV4::new(*address, 0).into()).unwrap();
             let server = SocketAddrV4::new(ADMIN_IP, 80).into();
-            socket.connect_timeout(&server, PATIENCE).unwrap();
+            socket.connect_timeout(&server, TIMEOUT).unwrap();
             readable.watch(&socket, number);
             (socket.into(), None)
         };

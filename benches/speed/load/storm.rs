@@ -5,7 +5,7 @@
 use super::dhcp::mac;
 use crate::{
     harness::{
-        ADMIN_IP, Booted, PATIENCE, Pxe,
+        ADMIN_IP, Booted, Pxe, TIMEOUT,
         dhcp::{ACK, DISCOVER, Message, OFFER},
         http::{self, Response},
         inventory,
@@ -68,7 +68,7 @@ pub fn run(machines: u32, files: &Files) -> Vec<Enlisted> {
             }
         });
         let start = |(xid, replies)| {
-            let mut seat = Seat {
+            let mut worker = Worker {
                 relay,
                 replies,
                 xid,
@@ -77,27 +77,27 @@ pub fn run(machines: u32, files: &Files) -> Vec<Enlisted> {
             let work = move || {
                 let numbers = numbers.take_while(|number| *number < machines);
                 numbers
-                    .filter_map(|it| seat.boot(it, files))
+                    .filter_map(|it| worker.boot(it, files))
                     .collect::<Vec<_>>()
             };
             let thread = thread::Builder::new().stack_size(STACK_BYTES);
             thread.spawn_scoped(scope, work).unwrap()
         };
-        let seats: Vec<_> = (0..).zip(receivers).map(start).collect();
-        let ended: Vec<_> = seats.into_iter().map(|seat| seat.join()).collect();
+        let workers: Vec<_> = (0..).zip(receivers).map(start).collect();
+        let ended: Vec<_> = workers.into_iter().map(|worker| worker.join()).collect();
         over.store(true, Relaxed);
         ended.into_iter().flat_map(Result::unwrap).collect()
     })
 }
 
-struct Seat<'a> {
+struct Worker<'a> {
     relay: &'a UdpSocket,
     replies: mpsc::Receiver<Message>,
-    /// Its remainder is the seat's number.
+    /// Its remainder is the worker's number.
     xid: u32,
 }
 
-impl Seat<'_> {
+impl Worker<'_> {
     /// `None` if the rack left a step unanswered for too long.
     fn boot(&mut self, number: u32, files: &Files) -> Option<Enlisted> {
         let mac = mac(number);
@@ -159,7 +159,7 @@ fn read_request(
         transfer.socket.set_read_timeout(Some(RETRY)).unwrap();
         let mut start = [0; 2];
         (_, transfer.peer) = transfer.socket.peek_from(&mut start).ok()?;
-        transfer.socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        transfer.socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         if start[1] == 5 {
             let refusal = transfer.receive();
             assert!(matches!(&refusal, Packet::Error(0, _)), "{refusal:?}");
@@ -176,8 +176,8 @@ fn connect(ip: Ipv4Addr) -> TcpStream {
     setsockopt(&socket, sockopt::IpBindAddressNoPort, &true).unwrap();
     socket.bind(&SocketAddrV4::new(ip, 0).into()).unwrap();
     let server = SocketAddrV4::new(ADMIN_IP, 80).into();
-    socket.connect_timeout(&server, PATIENCE).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.connect_timeout(&server, TIMEOUT).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.into()
 }
 

@@ -3,7 +3,7 @@
 use super::each;
 use crate::{
     cores::{self, Core},
-    harness::{ADMIN_IP, Firmware, Site, VM_PATIENCE, images, mac, source_tree},
+    harness::{ADMIN_IP, Firmware, Site, VM_TIMEOUT, images, mac, source_tree},
     peers::Server,
     rig::Rig,
     table::{Line, Table},
@@ -55,7 +55,7 @@ pub fn to_enlisted(table: &mut Table) {
         let started = Instant::now();
         let vm = site.machine(Firmware::Bios, mac).start().unwrap();
         let seen = |text| {
-            vm.wait_for_console(text, VM_PATIENCE).unwrap();
+            vm.wait_for_console(text, VM_TIMEOUT).unwrap();
             started.elapsed().as_secs_f64()
         };
         let (kernel, userland) = (seen("Linux version"), seen("Run /init"));

@@ -3,7 +3,7 @@
 import { session, signOut } from "./session.js";
 
 /** Longer than the region holds any GET, so only a dead connection runs into it. */
-const GET_PATIENCE = 45_000;
+const GET_TIMEOUT = 45_000;
 
 /** A refusal in the API's one shape, or `unreachable`. */
 export class Refusal extends Error {
@@ -23,7 +23,7 @@ export class Refusal extends Error {
  * @returns {Promise<T>}
  */
 export async function call(method, path, { body, token = session.token, signal } = {}) {
-  const limits = [signal ?? [], method === "GET" ? AbortSignal.timeout(GET_PATIENCE) : []].flat();
+  const limits = [signal ?? [], method === "GET" ? AbortSignal.timeout(GET_TIMEOUT) : []].flat();
   const send = async () => {
     const response = await fetch(path, {
       method,

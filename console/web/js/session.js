@@ -9,7 +9,7 @@ const KEY = "rackd-token";
  */
 const VISIT = "rackd-visit";
 /** How long a new tab waits for another to hand it the token. */
-const TABS_PATIENCE = 200;
+const TABS_TIMEOUT = 200;
 
 export const session = {
   token: "",
@@ -42,7 +42,7 @@ export async function earlierToken() {
     new Promise((resolve) => {
       tabs.addEventListener("message", ({ data }) => data.token && resolve(data.token));
       tabs.postMessage({ wanted: true });
-      setTimeout(resolve, TABS_PATIENCE, null);
+      setTimeout(resolve, TABS_TIMEOUT, null);
     })
   );
 }

@@ -13,8 +13,8 @@ const MOST = 4;
  * @param {...import("./dom.js").Child} body
  */
 export function toast(tone, ...body) {
-  const shelf = document.getElementById("toasts");
-  if (!shelf || !session.who) return;
+  const stack = document.getElementById("toasts");
+  if (!stack || !session.who) return;
   const close = h(
     "button",
     { type: "button", "aria-label": "Close", onclick: () => shown.remove() },
@@ -22,8 +22,8 @@ export function toast(tone, ...body) {
   );
   /** @type {HTMLElement} */
   const shown = h("div", `toast ${tone}`, icon(tone), h("div", null, body), close);
-  if (shelf.childElementCount >= MOST) (shelf.querySelector(".good") ?? shelf.firstElementChild)?.remove();
-  shelf.append(shown);
+  if (stack.childElementCount >= MOST) (stack.querySelector(".good") ?? stack.firstElementChild)?.remove();
+  stack.append(shown);
   if (tone === "good") setTimeout(() => shown.remove(), SHOWN_FOR);
 }
 

@@ -15,7 +15,7 @@ use std::{
 const KEY_FILE_BYTES: usize = 2 << 20;
 
 /// An interface with an IPv4 address.
-pub struct Leg {
+pub struct Interface {
     pub name: String,
     mac: Mac,
     pub address: Ipv4Net,
@@ -23,13 +23,13 @@ pub struct Leg {
     pub gateway: Option<Ipv4Addr>,
 }
 
-impl Leg {
+impl Interface {
     pub fn is(&self, selector: &Selector) -> bool {
         *selector == Selector::Mac(self.mac) || selector.to_string() == self.name
     }
 }
 
-impl fmt::Display for Leg {
+impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:15} {}", self.name, self.address)?;
         self.gateway
@@ -37,14 +37,14 @@ impl fmt::Display for Leg {
     }
 }
 
-pub fn legs() -> Result<Vec<Leg>> {
+pub fn interfaces() -> Result<Vec<Interface>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let all = runtime.block_on(interfaces::list());
     let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-    let leg = |interface: interfaces::Interface| {
-        Some(Leg {
+    let interface = |interface: interfaces::Interface| {
+        Some(Interface {
             mac: interface.mac?,
             address: *interface.addresses.first()?,
             gateway: default_router(&routes, &interface.name),
@@ -52,7 +52,7 @@ pub fn legs() -> Result<Vec<Leg>> {
         })
     };
     let all = all.context("cannot list the network interfaces")?;
-    Ok(all.into_iter().filter_map(leg).collect())
+    Ok(all.into_iter().filter_map(interface).collect())
 }
 
 /// The kernel prints each address as a number in the host's byte order.

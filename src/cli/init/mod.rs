@@ -10,7 +10,7 @@ use super::{
 };
 use anyhow::{Context as _, Result, bail, ensure};
 use folder::Choices;
-use host::Leg;
+use host::Interface;
 use ipnet::Ipv4Net;
 use rackd_model::{BackupKey, DhcpMode, Name, Pool};
 use rackd_net::interfaces::Selector;
@@ -83,18 +83,18 @@ impl Args {
     }
 
     fn choose(&self, context: &Context) -> Result<Choices> {
-        let legs = host::legs()?;
+        let interfaces = host::interfaces()?;
         let asks = Questions(!context.yes && can_ask());
-        let interface = self.interface(&legs, asks, context.yes)?;
-        let leg = legs.iter().find(|leg| leg.is(&interface));
-        let own = leg.map(|leg| leg.address.trunc());
+        let interface = self.interface(&interfaces, asks, context.yes)?;
+        let found = interfaces.iter().find(|it| it.is(&interface));
+        let own = found.map(|it| it.address.trunc());
         let cidr = asks.settle(self.cidr, "Its network", own)?.ok_or_else(|| {
             Usage::new(format!(
                 "this host has no IPv4 address on {interface}: give it one, or add --cidr"
             ))
         })?;
-        let router = leg
-            .and_then(|leg| leg.gateway)
+        let router = found
+            .and_then(|it| it.gateway)
             .filter(|ip| cidr.contains(ip));
         // A network that the host leaves by most likely has a DHCP server already.
         let usual = router.map_or(DhcpMode::Serve, |_| DhcpMode::Proxy);
@@ -110,7 +110,7 @@ impl Args {
         let gateway = asks.settle(self.gateway, "The machines' router, if any", router)?;
         let pool = match dhcp {
             DhcpMode::Serve => {
-                let taken = [leg.map(|leg| leg.address.addr()), gateway];
+                let taken = [found.map(|it| it.address.addr()), gateway];
                 let free = host::free_half(cidr, taken.into_iter().flatten());
                 asks.settle(self.pool, "The addresses to lease", free)?
             }
@@ -138,14 +138,20 @@ impl Args {
 
     /// Serving DHCP on the wrong network does harm, so it is guessed only where
     /// there is no choice.
-    fn interface(&self, legs: &[Leg], asks: Questions, yes: bool) -> Result<Selector> {
-        let inner: Vec<&Leg> = legs.iter().filter(|leg| leg.gateway.is_none()).collect();
-        let only = match (&inner[..], legs) {
+    fn interface(&self, interfaces: &[Interface], asks: Questions, yes: bool) -> Result<Selector> {
+        let inner: Vec<&Interface> = interfaces
+            .iter()
+            .filter(|interface| interface.gateway.is_none())
+            .collect();
+        let only = match (&inner[..], interfaces) {
             (&[only], _) | (_, [only]) => only.name.parse().ok(),
             _ => None,
         };
-        let found: String = legs.iter().map(|leg| format!("\n  {leg}")).collect();
-        if asks.0 && self.interface.is_none() && !legs.is_empty() {
+        let found: String = interfaces
+            .iter()
+            .map(|interface| format!("\n  {interface}"))
+            .collect();
+        if asks.0 && self.interface.is_none() && !interfaces.is_empty() {
             note(format_args!("This host has:{found}"));
         }
         let question = "The interface on which the machines boot";

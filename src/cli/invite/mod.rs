@@ -1,6 +1,6 @@
 //! `rackctl enlist rack`: a join token, alone or inside cloud-init's files.
 
-mod legs;
+mod interfaces;
 mod package;
 mod regions;
 mod seed;
@@ -12,7 +12,7 @@ use super::{
     table::relative,
 };
 use anyhow::Result;
-use legs::{Legs, Nic};
+use interfaces::{Interfaces, Nic};
 use package::Package;
 use rackd_client::Client;
 use rackd_model::{DhcpMode, Digest, Name, Time};
@@ -53,7 +53,7 @@ struct Host {
     #[arg(long, value_name = "NIC", requires = "cloud_init")]
     admin: Option<Nic>,
     #[command(flatten)]
-    addresses: legs::Addresses,
+    addresses: interfaces::Addresses,
     /// Where the rack finds the region; repeat for several [default: --url, or else this host]
     #[arg(long = "region", value_name = "URL", requires = "cloud_init")]
     regions: Vec<RegionUrl>,
@@ -111,17 +111,17 @@ impl Host {
         nics: [&Nic; 2],
     ) -> Result<JoinToken> {
         let declaration = client.site()?.declaration;
-        let legs = Legs::plan(name, nics, &self.addresses, &declaration)?;
+        let interfaces = Interfaces::plan(name, nics, &self.addresses, &declaration)?;
         // A region that does not say so is also too old to serve a package.
         let listen = client.status()?.region.and_then(|region| region.listen);
         let listen = listen.ok_or_else(|| {
             Error::conflict("the region is too old for --cloud-init; upgrade it first")
         })?;
         let regions = match &self.regions[..] {
-            [] => regions::usual(context.daemon.urls(), listen, &legs.transit)?,
+            [] => regions::usual(context.daemon.urls(), listen, &interfaces.transit)?,
             given => given.to_vec(),
         };
-        regions::check(&regions, &legs.transit)?;
+        regions::check(&regions, &interfaces.transit)?;
         let on_admin_network = regions.iter().any(|url| {
             let ip = url.address().0.parse().ok();
             let subnet = ip.and_then(|ip| declaration.site.subnet_of(ip));
@@ -140,7 +140,7 @@ impl Host {
         let join = client.join_token(name, &package.invite())?;
         let seed = Seed::of(&Recipe {
             join: &join,
-            legs: &legs,
+            interfaces: &interfaces,
             regions: &regions,
             ssh_keys: &ssh_keys,
             authority: &authority,
@@ -154,14 +154,14 @@ impl Host {
         };
         context.show(&report, |_| wrote.unwrap_or_else(|| seed.stream()))?;
         note(format_args!(
-            "Rack {name} will have {} on its transit leg and {} on its admin leg, and call {}.",
-            legs.transit,
-            legs.admin,
+            "Rack {name} will have {} on its transit interface and {} on its admin interface, and call {}.",
+            interfaces.transit,
+            interfaces.admin,
             super::output::some_of(&regions)
         ));
         if on_admin_network && self.regions.is_empty() {
             note(
-                "That is on an admin network. Unless its transit leg leads there, run this again with --region.",
+                "That is on an admin network. Unless its transit interface leads there, run this again with --region.",
             );
         }
         if ssh_keys.is_empty() {

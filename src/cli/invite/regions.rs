@@ -1,6 +1,6 @@
 //! Where a new rack finds its region.
 
-use super::legs::Leg;
+use super::interfaces::Interface;
 use crate::{failure::Usage, init::host};
 use anyhow::{Result, bail};
 use rackd_rack::RegionUrl;
@@ -9,7 +9,11 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 const ASK: &str = "add --region https://HOST:7443";
 
 /// The `urls` by which `rackctl` reaches it, or else this host's address.
-pub fn usual(urls: Option<String>, listen: SocketAddr, transit: &Leg) -> Result<Vec<RegionUrl>> {
+pub fn usual(
+    urls: Option<String>,
+    listen: SocketAddr,
+    transit: &Interface,
+) -> Result<Vec<RegionUrl>> {
     if let Some(urls) = urls {
         return urls.split(',').map(|url| Ok(url.trim().parse()?)).collect();
     }
@@ -21,15 +25,19 @@ pub fn usual(urls: Option<String>, listen: SocketAddr, transit: &Leg) -> Result<
 }
 
 /// The one on the rack's transit network, or on the way out, or the only one.
-fn own_address(transit: &Leg) -> Result<Ipv4Addr> {
-    let mut legs = host::legs()?;
-    legs.retain(|leg| !leg.address.addr().is_loopback());
+fn own_address(transit: &Interface) -> Result<Ipv4Addr> {
+    let mut interfaces = host::interfaces()?;
+    interfaces.retain(|interface| !interface.address.addr().is_loopback());
     let beside = |ip| transit.address.is_some_and(|net| net.contains(&ip));
-    let found = (legs.iter().find(|leg| beside(leg.address.addr())))
-        .or(legs.iter().find(|leg| leg.gateway.is_some()))
-        .or(legs.first().filter(|_| legs.len() == 1));
+    let found = (interfaces
+        .iter()
+        .find(|interface| beside(interface.address.addr())))
+    .or(interfaces
+        .iter()
+        .find(|interface| interface.gateway.is_some()))
+    .or(interfaces.first().filter(|_| interfaces.len() == 1));
     match found {
-        Some(leg) => Ok(leg.address.addr()),
+        Some(interface) => Ok(interface.address.addr()),
         None => bail!(Usage::new(format!(
             "it is not clear by which address a rack reaches this host: {ASK}"
         ))),
@@ -37,7 +45,7 @@ fn own_address(transit: &Leg) -> Result<Ipv4Addr> {
 }
 
 /// Refuses an address to which the rack would plainly have no way.
-pub fn check(regions: &[RegionUrl], transit: &Leg) -> Result<(), Usage> {
+pub fn check(regions: &[RegionUrl], transit: &Interface) -> Result<(), Usage> {
     for url in regions {
         let refuse = |why: &str| Err(Usage::new(format!("the rack cannot reach {url}{why}")));
         let host = url.address().0;

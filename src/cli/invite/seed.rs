@@ -1,6 +1,6 @@
 //! cloud-init's three files for a rack controller.
 
-use super::{legs::Legs, package::Placed};
+use super::{interfaces::Interfaces, package::Placed};
 use anyhow::{Context, Result, ensure};
 use minijinja::{Environment, value::Serde};
 use rackd_model::Id;
@@ -16,7 +16,7 @@ const FILES: [&str; 3] = ["user-data", "network-config", "meta-data"];
 
 pub struct Recipe<'a> {
     pub join: &'a JoinToken,
-    pub legs: &'a Legs,
+    pub interfaces: &'a Interfaces,
     pub regions: &'a [RegionUrl],
     pub ssh_keys: &'a [String],
     /// The region's CA, as PEM.
@@ -33,7 +33,7 @@ pub struct Seed {
 
 impl Seed {
     pub fn of(recipe: &Recipe<'_>) -> Result<Self> {
-        let (rack, Legs { transit, admin }) = (&recipe.join.rack, recipe.legs);
+        let (rack, Interfaces { transit, admin }) = (&recipe.join.rack, recipe.interfaces);
         let mut values = json!({
             "rack": rack,
             "hostname": rack.as_str().replace(['.', '_'], "-"),

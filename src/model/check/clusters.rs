@@ -1,7 +1,7 @@
 //! The rules for a cluster that hold whichever nodes it is given.
 
 use super::{Table, host_fault, tag};
-use crate::{Cluster, Minimum, Name, NodeSpec, Problem, Seats, Site, Var, Whom, limits};
+use crate::{Cluster, MemberSelector, Minimum, Name, NodeSpec, Problem, Site, Var, Whom, limits};
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     net::Ipv4Addr,
@@ -38,7 +38,7 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
             table.fault(&["roles"], "the cluster has no roles", fix);
         }
         for (role, wanted) in &cluster.roles {
-            seats(site, role, wanted, &mut table);
+            selector(site, role, wanted, &mut table);
             for node in &wanted.nodes {
                 if let Some((other, its)) = named.insert(node, (name, role)) {
                     let message = format!("{node} is already {its} in cluster {other}");
@@ -87,16 +87,16 @@ fn address(site: &Site, key: &str, ip: Ipv4Addr, table: &mut Table) {
     }
 }
 
-fn seats(site: &Site, role: &Name, seats: &Seats, table: &mut Table) {
+fn selector(site: &Site, role: &Name, selector: &MemberSelector, table: &mut Table) {
     let keys = ["roles", role.as_str()];
-    let described = seats.role.is_some() || !seats.tags.is_empty();
-    if !seats.nodes.is_empty() && (described || seats.count.is_some()) {
+    let described = selector.role.is_some() || !selector.tags.is_empty();
+    if !selector.nodes.is_empty() && (described || selector.count.is_some()) {
         let fix = "keep either nodes, or role, tags and count";
         table.fault(&keys, "it both names its nodes and describes them", fix);
-    } else if seats.nodes.is_empty() && !described {
+    } else if selector.nodes.is_empty() && !described {
         let fix = "add nodes = [\"NAME\"], or role = \"ROLE\", or tags";
         table.fault(&keys, "nothing says which nodes it takes", fix);
-    } else if let Some(count) = seats.wanted() {
+    } else if let Some(count) = selector.wanted() {
         let limit = limits::CLUSTER_NODES;
         if role.as_str() == Cluster::CONTROL && count.is_multiple_of(2) {
             let message = format!("{count} control nodes is an even number");
@@ -106,13 +106,13 @@ fn seats(site: &Site, role: &Name, seats: &Seats, table: &mut Table) {
             table.fault(&keys, message, "ask for fewer");
         }
     }
-    if let Some(name) = seats.profile.as_ref()
+    if let Some(name) = selector.profile.as_ref()
         && !site.profiles.contains_key(name)
     {
         let fix = format!("add [profile.{name}] to the site file");
         table.fault(&keys, format!("there is no profile {name}"), fix);
     }
-    tags(&seats.tags, &keys, table);
+    tags(&selector.tags, &keys, table);
 }
 
 fn tags(tags: &BTreeSet<String>, keys: &[&str], table: &mut Table) {
@@ -202,7 +202,11 @@ fn sizes(cluster: &Cluster, table: &mut Table) {
     }
     let checks = cluster.stages.iter().map(|stage| stage.ready.len()).max();
     let disks = |Minimum { disks, .. }: &Minimum| disks.len();
-    let disks = cluster.roles.values().map(|seats| disks(&seats.min)).max();
+    let disks = cluster
+        .roles
+        .values()
+        .map(|selector| disks(&selector.min))
+        .max();
     let vars = Var::Table(cluster.vars.clone());
     for (key, what, count, limit) in [
         ("roles", "roles", cluster.roles.len(), LISTS),

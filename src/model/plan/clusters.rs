@@ -1,7 +1,7 @@
-//! Seats the nodes that the site will have, and says what each cluster lacks.
+//! Assigns the nodes that the site will have to clusters, and says what each cluster lacks.
 
 use super::{Field, Findings};
-use crate::{Cluster, Node, Problem, Site, seating};
+use crate::{Cluster, Node, Problem, Site, membership};
 use std::collections::HashMap;
 
 /// `after` is every node that the site will have.
@@ -10,15 +10,15 @@ pub(super) fn settle(old: &Site, site: &mut Site, after: &mut [Node], found: &mu
     if !found.problems.is_empty() || (site.clusters.is_empty() && old.clusters.is_empty()) {
         return;
     }
-    found.problems.extend(seating::seat(site, after));
+    found.problems.extend(membership::assignment(site, after));
     let holders = after.iter();
     let holders: HashMap<_, _> = holders
         .flat_map(|node| node.addresses().map(move |ip| (ip, &node.name)))
         .collect();
     let mut members: HashMap<_, Vec<&Node>> = HashMap::new();
     for node in after.iter() {
-        if let Some(seat) = &node.membership {
-            members.entry(&seat.cluster).or_default().push(node);
+        if let Some(assignment) = &node.membership {
+            members.entry(&assignment.cluster).or_default().push(node);
         }
     }
     for (name, cluster) in &site.clusters {
@@ -31,7 +31,7 @@ pub(super) fn settle(old: &Site, site: &mut Site, after: &mut [Node], found: &mu
         }
         let mut members = members.remove(name).unwrap_or_default();
         members.sort_by_key(|node| &node.name);
-        let review = seating::review(site, name, cluster, &members);
+        let review = membership::review(site, name, cluster, &members);
         found.problems.extend(review.problems);
         found.warnings.extend(review.missing);
         found.warnings.extend(review.warnings);

@@ -277,7 +277,7 @@ fn role(role: &Role) -> Values {
 }
 
 fn node(node: &Node) -> Values {
-    let (spec, seat) = (&node.spec, node.membership.as_ref());
+    let (spec, assignment) = (&node.spec, node.membership.as_ref());
     vec![
         ("name", list([&node.name])),
         ("mac", list([spec.mac])),
@@ -295,8 +295,8 @@ fn node(node: &Node) -> Values {
         ("protected", list(spec.protected)),
         ("power", list(&spec.power)),
         ("vm", list(&spec.vm)),
-        ("cluster", list(seat.map(|it| &it.cluster))),
-        ("cluster_role", list(seat.map(|it| &it.role))),
+        ("cluster", list(assignment.map(|it| &it.cluster))),
+        ("cluster_role", list(assignment.map(|it| &it.role))),
         ("state", list([node.state])),
         ("owner", list([node.origin])),
     ]

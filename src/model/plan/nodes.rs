@@ -149,8 +149,8 @@ impl<'a> Merge<'a> {
         }
         match heir {
             None => heir.insert(old.clone()).forget_hardware(),
-            // With the wrong MAC in the file, the real machine enlisted as a
-            // stranger. Correcting the MAC leaves nothing of the old record.
+            // With the wrong MAC in the file, the real machine enlisted as an
+            // unknown one. Correcting the MAC leaves nothing of the old record.
             Some(heir) if heir.origin == Origin::Commands || self.prune => self.remove.push(old.id),
             Some(heir) => {
                 let message = format!(

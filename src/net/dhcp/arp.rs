@@ -16,7 +16,7 @@ const ROUNDS: usize = 2;
 const BURST: usize = 20;
 const PAUSE: Duration = Duration::from_millis(10);
 /// For the last answers of a round.
-const PATIENCE: Duration = Duration::from_millis(400);
+const TIMEOUT: Duration = Duration::from_millis(400);
 /// Ethernet, IPv4, and the lengths of their addresses.
 const KIND: [u8; 6] = [0, 1, 8, 0, 6, 4];
 const REQUEST: [u8; 2] = [0, 1];
@@ -33,7 +33,7 @@ pub fn scan(index: u32, own: (Ipv4Addr, Mac), pool: Pool) -> io::Result<Vec<(Ipv
         for (asked, ip) in (1..).zip(pool.first..=pool.last) {
             socket.send_to(&[&head[..], &ip.octets()].concat(), &everyone)?;
             if asked % BURST == 0 || ip == pool.last {
-                let until = Instant::now() + if ip == pool.last { PATIENCE } else { PAUSE };
+                let until = Instant::now() + if ip == pool.last { TIMEOUT } else { PAUSE };
                 while Instant::now() < until {
                     found.extend(hear(&socket)?.filter(|it| pool.contains(it.0) && it.0 != own.0));
                 }

@@ -64,7 +64,7 @@ impl Exchange<'_> {
         if leases.in_force(ip).is_some_and(|lease| lease.declined) {
             leases.forget(ip);
         }
-        leases.offer(ip, self.client, self.is_stranger(), self.now);
+        leases.offer(ip, self.client, self.is_unknown(), self.now);
         let boot = self.boot_file();
         Outcome::Offered { ip, boot }
     }
@@ -188,7 +188,7 @@ impl Exchange<'_> {
             expires: self.now + Duration::from_secs(seconds.into()),
             seconds,
             declined: false,
-            stranger: self.is_stranger(),
+            unknown: self.is_unknown(),
         }
     }
 
@@ -235,7 +235,7 @@ impl Exchange<'_> {
         // Firmware running on one NIC shows that the OS on the others is down.
         let yields = self.kind == ClientKind::Os;
         match leases.in_force(ip) {
-            Some(lease) if lease.declined && lease.stranger => {}
+            Some(lease) if lease.declined && lease.unknown => {}
             Some(lease) if lease.declined => {
                 let until = lease.expires;
                 return Fixed::Blocked(Outcome::FixedDeclined { ip, until });
@@ -317,7 +317,7 @@ impl Exchange<'_> {
             .or_else(|| leases.find_free(pool, self.now, |ip| self.in_pool(ip)));
         match found {
             Some(ip) => self.room(leases, pool).map(|()| ip),
-            None if self.is_stranger() => Err(Shortage::Full),
+            None if self.is_unknown() => Err(Shortage::Full),
             None => leases
                 .find_weak(pool, |ip| self.in_pool(ip))
                 .ok_or(Shortage::Full),
@@ -325,9 +325,9 @@ impl Exchange<'_> {
     }
 
     /// Whether this client may take one more address. A lease cannot be taken
-    /// back, so strangers must leave enough for the nodes that have none yet.
+    /// back, so unknown machines must leave enough for the nodes that have none yet.
     pub fn room(&self, leases: &mut Leases, pool: Pool) -> Result<(), Shortage> {
-        if !self.is_stranger() {
+        if !self.is_unknown() {
             return Ok(());
         }
         if leases.is_full() || (self.peer().is_some() && leases.is_crowded(self.subnet)) {
@@ -354,7 +354,7 @@ impl Exchange<'_> {
             .chain(relayed_from(self.request))
     }
 
-    /// How many of the pool's idle addresses a stranger cannot have.
+    /// How many of the pool's idle addresses an unknown machine cannot have.
     fn count_kept(&self, leases: &Leases, pool: Pool) -> u64 {
         let is_idle = |ip| leases.in_force(ip).is_none() && leases.offer_on(ip).is_none();
         let reserved = self.view.nodes.iter().filter_map(|node| node.reserved_ip());

@@ -242,7 +242,7 @@ impl Exchange<'_> {
         }
     }
 
-    pub fn is_stranger(&self) -> bool {
+    pub fn is_unknown(&self) -> bool {
         !self.node.is_some_and(Node::is_accepted)
     }
 

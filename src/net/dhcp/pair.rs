@@ -1,5 +1,5 @@
 //! Pool addresses on a subnet that two racks share, under the rules in
-//! `leases/standing.rs`. Nobody is taken at their word here, and nothing is
+//! `leases/failover.rs`. Nobody is taken at their word here, and nothing is
 //! refused that the peer may have granted.
 
 use super::{ClientKind, Leases, Nak, Outcome, Shortage, decide::Exchange, wire::code};
@@ -45,7 +45,7 @@ impl Exchange<'_> {
             None => Shortage::Full,
         };
         let weak = leases.find_weak(pool, allowed);
-        weak.filter(|ip| !self.is_stranger() && leases.is_settled(self.subnet, *ip))
+        weak.filter(|ip| !self.is_unknown() && leases.is_settled(self.subnet, *ip))
             .ok_or(shortage)
     }
 

@@ -50,7 +50,7 @@ impl Exchange<'_> {
         let observed = &mut leases.observed;
         match (self.request.kind, self.client.mac()) {
             (MessageType::Request, Some(mac)) if self.refusal().is_none() => {
-                observed.claim(ip, mac, self.is_stranger());
+                observed.claim(ip, mac, self.is_unknown());
             }
             // The address has moved on, and must not pass for its last holder.
             (MessageType::Request, _) => observed.forget(ip),

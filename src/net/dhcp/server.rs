@@ -319,10 +319,10 @@ impl Shared {
             self.queue.write(writes);
             return Some(answer);
         }
-        let stranger = writes
+        let unknown = writes
             .iter()
-            .any(|it| matches!(it, Write::Put(lease) if lease.stranger));
-        let mut refused = self.queue.write_then(writes, answer, stranger)?;
+            .any(|it| matches!(it, Write::Put(lease) if lease.unknown));
+        let mut refused = self.queue.write_then(writes, answer, unknown)?;
         refused.withhold("the disk is not keeping up");
         Some(refused)
     }

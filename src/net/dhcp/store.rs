@@ -98,7 +98,7 @@ impl Store {
                     expires,
                     lease.seconds,
                     lease.declined,
-                    lease.stranger
+                    lease.unknown
                 ])?;
             }
         }
@@ -133,6 +133,6 @@ fn read(row: &Row) -> rusqlite::Result<Lease> {
         expires: Time(row.get::<_, i64>(3)?.cast_unsigned()),
         seconds: row.get(4)?,
         declined: row.get(5)?,
-        stranger: row.get(6)?,
+        unknown: row.get(6)?,
     })
 }

@@ -68,12 +68,12 @@ impl<T> Queue<T> {
     }
 
     /// Queues `writes` in any case, and gives `waiter` back if there is no room.
-    pub fn write_then(&self, writes: Vec<Write>, waiter: T, stranger: bool) -> Option<T> {
+    pub fn write_then(&self, writes: Vec<Write>, waiter: T, unknown: bool) -> Option<T> {
         let mut state = self.state();
         state
             .writes
             .extend(writes.into_iter().map(|it| (it.ip(), it)));
-        if state.waiting.len() + usize::from(stranger) * KEPT_FOR_NODES >= MAX_WAITING {
+        if state.waiting.len() + usize::from(unknown) * KEPT_FOR_NODES >= MAX_WAITING {
             return Some(waiter);
         }
         state.waiting.push(waiter);

@@ -20,7 +20,7 @@ use tokio::{
 };
 
 /// For all the forwarders. A stub resolver waits five seconds.
-const PATIENCE: Duration = Duration::from_millis(4500);
+const TIMEOUT: Duration = Duration::from_millis(4500);
 /// Before the next forwarder is asked too.
 const HEAD_START: Duration = Duration::from_millis(500);
 /// Before a datagram is sent again.
@@ -60,7 +60,7 @@ impl Errand {
             }
         };
         let attempts: Vec<_> = self.forwarders.iter().map(|it| ask(*it)).collect();
-        let answered = timeout(PATIENCE, first_success(attempts, HEAD_START)).await;
+        let answered = timeout(TIMEOUT, first_success(attempts, HEAD_START)).await;
         let Ok(Ok((forwarder, answer))) = answered else {
             return self.fail();
         };

@@ -6,7 +6,7 @@ use super::{
     outcome::{Outcome, code},
 };
 use crate::interfaces::Transport;
-use rackd_http::{Gate, accept};
+use rackd_http::{ConnectionLimit, accept};
 use rackd_metrics::Tally;
 use std::{
     io,
@@ -38,8 +38,8 @@ type Decide = dyn Fn(&[u8], Ipv4Addr, Transport) -> Decision + Send + Sync;
 #[derive(Clone)]
 pub struct Server {
     decide: Arc<Decide>,
-    forwards: Gate,
-    connections: Gate,
+    forwards: ConnectionLimit,
+    connections: ConnectionLimit,
     preferred: Arc<Preferred>,
     pub counts: Arc<Counts>,
 }
@@ -65,8 +65,8 @@ impl Server {
     ) -> Self {
         Self {
             decide: Arc::new(decide),
-            forwards: Gate::default(),
-            connections: Gate::default(),
+            forwards: ConnectionLimit::default(),
+            connections: ConnectionLimit::default(),
             preferred: Arc::default(),
             counts: Arc::default(),
         }
@@ -110,11 +110,11 @@ impl Server {
                 Decision::Forward(errand) => {
                     match self.forwards.admit((*from.ip()).into(), FORWARDS) {
                         None => self.counts.note(Outcome::Busy, errand.fail()),
-                        Some(pass) => {
+                        Some(permit) => {
                             let (socket, server) = (socket.clone(), self.clone());
                             errands.spawn(async move {
                                 let _ = socket.send_to(&server.forwarded(errand).await, from).await;
-                                drop(pass);
+                                drop(permit);
                             });
                             continue;
                         }
@@ -131,14 +131,14 @@ impl Server {
         loop {
             let (stream, from) = accept(|| listener.accept()).await;
             while clients.try_join_next().is_some() {}
-            if let (IpAddr::V4(ip), Some(pass)) =
+            if let (IpAddr::V4(ip), Some(permit)) =
                 (from.ip(), self.connections.admit(from.ip(), CONNECTIONS))
             {
                 let server = self.clone();
                 clients.spawn(async move {
                     // However it ends, there is nobody left to tell.
                     let _ = server.converse(stream, ip).await;
-                    drop(pass);
+                    drop(permit);
                 });
             }
         }

@@ -8,7 +8,7 @@ use hickory_proto::rr::{
 };
 use ipnet::Ipv4Net;
 use rackd_model as model;
-use rackd_model::{Label, Site, Station, services::Record};
+use rackd_model::{Label, RackEndpoint, Site, services::Record};
 use std::{
     collections::{BTreeMap, HashMap},
     net::{IpAddr, Ipv4Addr},
@@ -73,16 +73,17 @@ impl Zones {
     pub fn of_rack(
         site: &Site,
         own: &model::Name,
-        stations: &BTreeMap<model::Name, Station>,
+        endpoints: &BTreeMap<model::Name, RackEndpoint>,
         serial: u32,
     ) -> Self {
         let mut zones = Self::new(site, Name::root(), serial);
         zones.server = zones.under(&host_name(own)).unwrap_or_default();
-        for (rack, station) in stations {
+        for (rack, endpoint) in endpoints {
             let at_home = |ip: &&Ipv4Addr| zones.is_inside(**ip);
-            let mut addresses: Vec<_> = station.addresses.iter().filter(at_home).copied().collect();
+            let mut addresses: Vec<_> =
+                endpoint.addresses.iter().filter(at_home).copied().collect();
             if addresses.is_empty() {
-                addresses.clone_from(&station.addresses);
+                addresses.clone_from(&endpoint.addresses);
             }
             let name = host_name(rack);
             let records = addresses.iter().map(|ip| RData::A((*ip).into())).collect();
@@ -97,7 +98,7 @@ impl Zones {
             }
         }
         // A rack that forwarded to itself would only wait.
-        let addresses = stations.get(own).map_or(&[][..], |it| &it.addresses);
+        let addresses = endpoints.get(own).map_or(&[][..], |it| &it.addresses);
         zones.forwarders.retain(|ip| !addresses.contains(ip));
         zones
     }

@@ -67,7 +67,7 @@ impl Selector {
     ///
     /// A MAC means a NIC or, if that is a port, the bridge or bond at which its
     /// packets arrive. It never means a VLAN that inherited the MAC, since that
-    /// may be the transit leg.
+    /// may be the transit interface.
     pub fn find<'a>(&self, all: &'a [Interface]) -> Vec<&'a Interface> {
         let mac = match self {
             Self::Name(name) => return all.iter().filter(|it| it.name == *name).collect(),

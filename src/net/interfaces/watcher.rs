@@ -22,7 +22,7 @@ const SETTLE: Duration = Duration::from_millis(20);
 /// The pause after netlink fails.
 const RETRY: Duration = Duration::from_secs(1);
 /// The kernel answers at once; this bounds a reply that was lost.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Every interface, now and after each change, until the receivers are dropped.
 pub async fn watch() -> io::Result<watch::Receiver<Vec<Interface>>> {
@@ -94,7 +94,7 @@ pub async fn list() -> io::Result<Vec<Interface>> {
     };
     tokio::select! {
         () = connection => Err(closed()),
-        all = time::timeout(PATIENCE, read) => all?.map_err(io::Error::other),
+        all = time::timeout(TIMEOUT, read) => all?.map_err(io::Error::other),
     }
 }
 

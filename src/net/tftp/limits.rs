@@ -5,8 +5,8 @@ use std::{collections::HashMap, net::Ipv4Addr, sync::Arc};
 
 /// A thousand machines that boot together, each with a size probe lingering.
 pub const MAX_OPEN: usize = 2048;
-/// The part of that which strangers may fill.
-const MAX_STRANGERS: usize = 1536;
+/// The part of that which unknown machines may fill.
+const MAX_UNKNOWNS: usize = 1536;
 /// One address may stand for many machines, so it can have up to this many.
 /// Once this many are open in all, it gets only its share.
 const CROWDED: usize = 1024;
@@ -19,7 +19,7 @@ pub struct Limits(Mutex<Counts>);
 #[derive(Default)]
 struct Counts {
     open: usize,
-    strangers: usize,
+    unknowns: usize,
     by_client: HashMap<Ipv4Addr, usize>,
 }
 
@@ -35,13 +35,13 @@ impl Limits {
         let mut counts = self.0.lock();
         let own = counts.by_client.get(&client).copied().unwrap_or(0);
         if counts.open >= MAX_OPEN
-            || (!known && counts.strangers >= MAX_STRANGERS)
+            || (!known && counts.unknowns >= MAX_UNKNOWNS)
             || (counts.open >= CROWDED && own >= SHARE)
         {
             return None;
         }
         counts.open += 1;
-        counts.strangers += usize::from(!known);
+        counts.unknowns += usize::from(!known);
         counts.by_client.insert(client, own + 1);
         let limits = self.clone();
         Some(Permit {
@@ -56,7 +56,7 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut counts = self.limits.0.lock();
         counts.open -= 1;
-        counts.strangers -= usize::from(!self.known);
+        counts.unknowns -= usize::from(!self.known);
         if let Some(own @ 2..) = counts.by_client.remove(&self.client) {
             counts.by_client.insert(self.client, own - 1);
         }
@@ -73,12 +73,12 @@ mod tests {
     }
 
     #[test]
-    fn strangers_leave_room_for_known_nodes() {
+    fn unknowns_leave_room_for_known_nodes() {
         let limits = Arc::default();
-        let strangers = flood(&limits, false, |n| n);
+        let unknowns = flood(&limits, false, |n| n);
         let nodes = flood(&limits, true, |n| n + 10_000);
-        assert_eq!((strangers.len(), nodes.len()), (1536, 512));
-        drop((strangers, nodes));
+        assert_eq!((unknowns.len(), nodes.len()), (1536, 512));
+        drop((unknowns, nodes));
         assert!(limits.0.lock().by_client.is_empty());
         assert_eq!(flood(&limits, true, |n| n).len(), 2048);
     }

@@ -70,7 +70,7 @@ pub type Ready = Pin<Box<dyn Future<Output = bool> + Send>>;
 
 pub struct Opened {
     pub body: Body,
-    /// A known node is asking, so it may use the room that strangers may not.
+    /// A known node is asking, so it may use the room that unknown machines may not.
     pub known: bool,
     /// Awaited before anything is sent, also for what turns out to be a size
     /// probe. False refuses the request.

@@ -218,7 +218,7 @@ impl Libvirt<'_> {
         }
         // A host without libvirt's network driver has only bridges.
         let networks = match self.virsh(&["net-list", "--all", "--name"]).await {
-            Err(error) if error.passing => return Err(error),
+            Err(error) if error.transient => return Err(error),
             listed => listed.unwrap_or_default(),
         };
         let nics = blueprint.nics.iter().map(|(mac, network)| Nic {

@@ -77,7 +77,7 @@ pub struct Checked {
     pub error: Option<String>,
 }
 
-/// A node that is seated in a cluster.
+/// A member of a cluster.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterNode {
     pub name: Label,

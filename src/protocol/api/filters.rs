@@ -33,7 +33,7 @@ pub struct NodeFilter {
     /// Only those whose deployment has this profile, or that have no deployment and
     /// would get it.
     pub profile: Option<Name>,
-    /// Only those seated in this cluster.
+    /// Only members of this cluster.
     pub cluster: Option<Label>,
     /// Only those with this address, as their `ip` or on a further network.
     pub ip: Option<Ipv4Addr>,

@@ -44,7 +44,7 @@ pub struct NodeView {
     pub peer: Option<Name>,
     pub zone: Option<Name>,
     pub tags: BTreeSet<String>,
-    /// The cluster that it is seated in.
+    /// The cluster that it is a member of.
     #[serde(default)]
     pub cluster: Option<Label>,
     #[serde(default)]

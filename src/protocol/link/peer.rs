@@ -14,7 +14,7 @@ pub const MEET: &str = "/link/v1/meet";
 pub const PEER_PATH: &str = "/rackd/peer/v1/news";
 
 /// The most addresses on one card.
-pub const DOORS: usize = 64;
+pub const HTTP_ADDRESSES: usize = 64;
 
 /// How to reach a rack, and how to know its word.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +22,8 @@ pub struct Card {
     /// An Ed25519 public key. It is made anew when the rack's leases are lost.
     pub key: Digest,
     /// Its HTTP server, on each admin address.
-    pub doors: Vec<SocketAddrV4>,
+    #[serde(rename = "doors")]
+    pub http_addresses: Vec<SocketAddrV4>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -22,8 +22,8 @@ pub const RENEW: &str = "/link/v1/renew";
 pub const POLL: &str = "/link/v1/poll";
 /// [`Facts`] → the sequence number of the last fact applied.
 pub const FACTS: &str = "/link/v1/facts";
-/// [`Recall`] → nothing.
-pub const RECALL: &str = "/link/v1/recall";
+/// [`Resync`] → nothing.
+pub const RESYNC: &str = "/link/v1/recall";
 /// [`Heartbeat`] → the region's [`Time`].
 pub const HEARTBEAT: &str = "/link/v1/heartbeat";
 /// The question's [`Id`] and its [`Answer`] → nothing.
@@ -82,16 +82,16 @@ pub struct Poll {
 pub struct News {
     pub update: Option<Update>,
     pub questions: Vec<(Id, Question)>,
-    /// The rack's position is not in the region's past, so a [`Recall`] is wanted.
+    /// The rack's position is not in the region's past, so a [`Resync`] is wanted.
     #[serde(default)]
     pub forgotten: bool,
 }
 
-/// What changed in a rack's share since the position that it has.
+/// What changed in a rack's replica since the position that it has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Update {
     pub position: Position,
-    /// It replaces the share instead of changing it.
+    /// It replaces the replica instead of changing it.
     pub whole: bool,
     /// The nodes show every fact up to this one, and none after it.
     pub applied: u64,
@@ -103,7 +103,7 @@ pub struct Update {
     pub secrets: BTreeMap<Name, Secret>,
 }
 
-/// The part of a share that is the same for every rack.
+/// The part of a replica that is the same for every rack.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     pub site: Site,
@@ -124,7 +124,7 @@ impl Catalog {
 
 /// Nodes as a rack knows them, for a region that has gone back in time.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Recall {
+pub struct Resync {
     pub have: Position,
     pub nodes: Vec<Node>,
     /// The region's nodes whose name or address a machine in service has taken since.

@@ -2,7 +2,7 @@
 //! opens them, and one whose region knows neither does without.
 
 use super::rack::Position;
-use rackd_model::{Digest, Id, Listing, Name, Station};
+use rackd_model::{Digest, Id, Listing, Name, RackEndpoint};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -15,9 +15,10 @@ pub const MIRROR_STATUS: &str = "mirror-status";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NamesPoll {
     pub have: Option<Position>,
-    /// Of the stations that the rack has.
-    pub stations: Option<Digest>,
-    pub own: Station,
+    /// Of the endpoints that the rack has.
+    #[serde(rename = "stations")]
+    pub endpoints: Option<Digest>,
+    pub own: RackEndpoint,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,13 +29,14 @@ pub struct Names {
     /// `None` takes a node's name away.
     pub changed: Vec<(Id, Option<Listing>)>,
     /// Every rack's, if any has changed.
-    pub stations: Option<Stations>,
+    #[serde(rename = "stations")]
+    pub endpoints: Option<RackEndpoints>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Stations {
+pub struct RackEndpoints {
     pub digest: Digest,
-    pub racks: BTreeMap<Name, Station>,
+    pub racks: BTreeMap<Name, RackEndpoint>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

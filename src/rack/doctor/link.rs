@@ -1,7 +1,7 @@
 //! Checks the link to the region, the path that it takes, and the two clocks.
 
 use super::Check;
-use crate::uplink::{LinkState, RegionUrl, Sounding};
+use crate::uplink::{LinkState, MtuProbe, RegionUrl};
 use rackd_model::Span;
 use rackd_protocol::api::Link;
 use std::time::Duration;
@@ -70,16 +70,16 @@ pub fn link(link: &LinkState, backlog: u64) -> Check {
     check
 }
 
-pub fn path_mtu(link: &LinkState, soundings: &[(RegionUrl, Sounding)]) -> Check {
+pub fn path_mtu(link: &LinkState, mtu_probes: &[(RegionUrl, MtuProbe)]) -> Check {
     let mut check = Check::new("mtu");
     let believed = link.path.as_ref().and_then(|path| path.mtu);
     let believed = believed.map_or(String::new(), |mtu| {
         format!("; the kernel's path MTU is {mtu}")
     });
-    for (url, sounding) in soundings {
-        match sounding {
-            Sounding::Clear => check.ok(format!("full-size packets reach {url}{believed}")),
-            Sounding::BlackHole { passes } => check.error(
+    for (url, mtu_probe) in mtu_probes {
+        match mtu_probe {
+            MtuProbe::Clear => check.ok(format!("full-size packets reach {url}{believed}")),
+            MtuProbe::BlackHole { passes } => check.error(
                 format!(
                     "the path to {url} is an MTU black hole: packets of {passes} bytes pass, and \
                      full-size ones vanish{believed}"
@@ -89,7 +89,7 @@ pub fn path_mtu(link: &LinkState, soundings: &[(RegionUrl, Sounding)]) -> Check 
                      \"fragmentation needed\" through"
                 ),
             ),
-            Sounding::Unknown => check.warn(
+            MtuProbe::Unknown => check.warn(
                 format!("the path MTU to {url} cannot be tested, as no call came back in time"),
                 "check that this address of the region answers, and ask again",
             ),

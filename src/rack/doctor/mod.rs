@@ -7,8 +7,8 @@ mod link;
 mod neighbours;
 mod network;
 mod pairs;
+mod resources;
 mod services;
-mod stock;
 
 use super::Rack;
 use futures_util::future::join_all;
@@ -83,7 +83,7 @@ impl Rack {
         let probes = join_all(live.map(|interface| self.probe(interface)));
         let rack = self.clone();
         let holders = spawn_blocking(move || rack.port_holders());
-        let (probes, soundings, holders) = tokio::join!(probes, self.sound_paths(), holders);
+        let (probes, mtu_probes, holders) = tokio::join!(probes, self.sound_paths(), holders);
 
         let checks = block_in_place(|| {
             let (status, link) = (self.network.status(), self.uplink.state());
@@ -93,7 +93,7 @@ impl Rack {
             let missing = self.cache.missing();
             let own = all.iter().flat_map(|it| &it.addresses);
             let own: Vec<_> = own.map(|net| net.addr()).collect();
-            let pools = stock::pool_uses(&view, &self.dhcp, &own, Time::now());
+            let pools = resources::pool_uses(&view, &self.dhcp, &own, Time::now());
             let mut interfaces = network::interfaces(&self.settings.admin, all, &admin, &view);
             if let Err(error) = &listed {
                 interfaces = Check::new("interfaces");
@@ -108,13 +108,13 @@ impl Rack {
                 neighbours::ports(&status, &holders.unwrap_or_default()),
                 neighbours::servers(&probes, &view),
                 pairs::pairs(&view, &self.peers, &self.dhcp, Time::now()),
-                stock::loaders(&view),
-                stock::images(&view, &missing),
-                stock::pools(&pools),
-                stock::disk(self.cache.blobs.free_bytes(), &missing),
+                resources::loaders(&view),
+                resources::images(&view, &missing),
+                resources::pools(&pools),
+                resources::disk(self.cache.blobs.free_bytes(), &missing),
                 link::clock(&link),
                 link::link(&link, self.ledger.backlog()),
-                link::path_mtu(&link, &soundings),
+                link::path_mtu(&link, &mtu_probes),
             ]
         });
         let site = self.ledger.view().site.clone();

@@ -1,4 +1,4 @@
-//! The rack's database: its share as the region last sent it, and its outbox.
+//! The rack's database: its replica as the region last sent it, and its outbox.
 
 use super::rebase::Rebased;
 use anyhow::{Result, anyhow, bail};
@@ -82,7 +82,7 @@ impl Disk {
             last: 0,
         };
         let mut header = stored.unwrap_or(fresh);
-        // A rack that has never had a share can still correct its name.
+        // A rack that has never had a replica can still correct its name.
         if header.have.is_none() && get::<String>(&sql, "identity")?.is_none() {
             header.rack = rack.clone();
         }

@@ -1,4 +1,4 @@
-//! What the rack keeps of its old share when an update arrives.
+//! What the rack keeps of its old replica when an update arrives.
 
 use rackd_model::{Handover, Id, Image, Name, Node, Secret, View};
 use rackd_protocol::link::rack::{Catalog, Update};

@@ -1,4 +1,4 @@
-//! What the rack believes: the share that the region last sent, with the rack's
+//! What the rack believes: the replica that the region last sent, with the rack's
 //! own facts replayed on top until the region has applied them too.
 //!
 //! A fact changes the view at once, and reaches the disk in the next group
@@ -21,7 +21,7 @@ use disk::{Disk, Load};
 use keeping::{handovers_after, replaced_after, secrets_after, withdrawn};
 use outbox::Outbox;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use rackd_model::{Digest, Fact, Happening, Id, Image, Mac, Name, Node, View};
+use rackd_model::{Digest, Fact, FactKind, Id, Image, Mac, Name, Node, View};
 use rackd_protocol::link::rack::{Facts, Poll, Position, Update};
 use rebase::{place, replay};
 use serde::{Serialize, de::DeserializeOwned};
@@ -166,8 +166,8 @@ impl Ledger {
             let before = view.nodes.get(fact.node).cloned();
             let after = fact.apply(before.as_deref(), &view.rack);
             drop(view);
-            let conflict = matches!(fact.what, Happening::Conflict { .. });
-            let always = conflict || matches!(fact.what, Happening::Power { .. });
+            let conflict = matches!(fact.what, FactKind::Conflict { .. });
+            let always = conflict || matches!(fact.what, FactKind::Power { .. });
             if always || after.as_ref() != before.as_deref() {
                 outbox.push(
                     fact,
@@ -218,7 +218,7 @@ impl Ledger {
     }
 
     /// Records something that happened to a known node.
-    pub fn happened(&self, node: Id, what: Happening) -> Result<Receipt, Refused> {
+    pub fn happened(&self, node: Id, what: FactKind) -> Result<Receipt, Refused> {
         self.record(|view| {
             Ok(Some(Fact {
                 at: self.clock.now(),
@@ -230,7 +230,7 @@ impl Ledger {
     }
 
     /// Like [`Self::happened`], where nobody is waiting to be acknowledged.
-    pub fn note(&self, node: Id, what: Happening) {
+    pub fn note(&self, node: Id, what: FactKind) {
         if let Err(refused) = self.happened(node, what) {
             tracing::error!("cannot record what happened to a node: {refused}");
         }
@@ -360,12 +360,12 @@ impl Ledger {
         self.progress.send_modify(note);
     }
 
-    /// What the region has revoked, as of the rack's share.
+    /// What the region has revoked, as of the rack's replica.
     pub async fn revoked(self: &Arc<Self>) -> anyhow::Result<Vec<Digest>> {
         self.on_disk(|_, disk| Ok(disk.catalog()?.revoked)).await
     }
 
-    /// Reads a record that is kept sealed beside the share.
+    /// Reads a record that is kept sealed beside the replica.
     pub async fn sealed<T: DeserializeOwned + Send + 'static>(
         self: &Arc<Self>,
         key: &'static str,

@@ -1,4 +1,4 @@
-//! The site's names on the rack's disk, beside its share.
+//! The site's names on the rack's disk, beside its replica.
 
 use super::{
     Ledger,
@@ -8,7 +8,7 @@ use anyhow::Result;
 use rackd_model::Digest;
 use rackd_protocol::link::{
     rack::Position,
-    services::{Names, Stations},
+    services::{Names, RackEndpoints},
 };
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ impl Ledger {
                 position,
                 whole: true,
                 changed: changed.collect::<Result<_>>()?,
-                stations: get(&disk.sql, "stations")?,
+                endpoints: get(&disk.sql, "stations")?,
             }))
         })
         .await
@@ -37,8 +37,8 @@ impl Ledger {
 
     pub async fn names_position(self: &Arc<Self>) -> Result<(Option<Position>, Option<Digest>)> {
         self.on_disk(|_, disk| {
-            let stations: Option<Stations> = get(&disk.sql, "stations")?;
-            Ok((get(&disk.sql, "names")?, stations.map(|it| it.digest)))
+            let endpoints: Option<RackEndpoints> = get(&disk.sql, "stations")?;
+            Ok((get(&disk.sql, "names")?, endpoints.map(|it| it.digest)))
         })
         .await
     }
@@ -50,7 +50,7 @@ impl Ledger {
         then: impl FnOnce(Names) + Send + 'static,
     ) -> Result<()> {
         self.on_disk(move |_, disk| {
-            let news = names.whole || !names.changed.is_empty() || names.stations.is_some();
+            let news = names.whole || !names.changed.is_empty() || names.endpoints.is_some();
             if !news && get(&disk.sql, "names")? == Some(names.position) {
                 return Ok(());
             }
@@ -68,8 +68,8 @@ impl Ledger {
                         .execute([id.to_string()])?,
                 };
             }
-            if let Some(stations) = &names.stations {
-                put(&sql, "stations", stations)?;
+            if let Some(endpoints) = &names.endpoints {
+                put(&sql, "stations", endpoints)?;
             }
             put(&sql, "names", &names.position)?;
             sql.commit()?;

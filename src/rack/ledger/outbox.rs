@@ -4,10 +4,10 @@ use super::{
     Refused,
     disk::{Load, Numbered},
 };
-use rackd_model::{Fact, Happening, limits};
+use rackd_model::{Fact, FactKind, limits};
 
-/// What strangers' facts may take on disk: the stated count at a usual size.
-const STRANGER_BYTES: u64 = 2 << 30;
+/// What unknown machines' facts may take on disk: the stated count at a usual size.
+const UNKNOWN_BYTES: u64 = 2 << 30;
 /// Facts in memory alone, which pile up only while the disk fails.
 const UNWRITTEN: usize = 50_000;
 
@@ -18,15 +18,15 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn push(&mut self, fact: Fact, stranger: bool) -> Result<(), Refused> {
-        let (limit, room) = match stranger {
-            true => (limits::OUTBOX_STRANGER_FACTS as u64, UNWRITTEN / 2),
+    pub fn push(&mut self, fact: Fact, unknown: bool) -> Result<(), Refused> {
+        let (limit, room) = match unknown {
+            true => (limits::OUTBOX_UNKNOWN_FACTS as u64, UNWRITTEN / 2),
             false => (limits::OUTBOX_FACTS as u64, UNWRITTEN),
         };
         // Only an inventory can be large.
         let bytes = match fact.what {
-            _ if stranger => STRANGER_BYTES,
-            Happening::Enlisted { .. } => 2 * STRANGER_BYTES,
+            _ if unknown => UNKNOWN_BYTES,
+            FactKind::Enlisted { .. } => 2 * UNKNOWN_BYTES,
             _ => u64::MAX,
         };
         if self.load.facts >= limit || self.load.bytes >= bytes {

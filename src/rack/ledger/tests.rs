@@ -29,7 +29,7 @@ fn rack() -> Name {
     Name::fixed("dc0")
 }
 
-fn happening(node: Option<&Node>, number: u8, kind: u8) -> Happening {
+fn happening(node: Option<&Node>, number: u8, kind: u8) -> FactKind {
     let mac = Mac([2, 0, 0, 0, 0, number]);
     let deployment = node
         .and_then(|node| node.deployment.as_ref())
@@ -44,23 +44,23 @@ fn happening(node: Option<&Node>, number: u8, kind: u8) -> Happening {
     let inventory = r#"{"arch": "amd64", "firmware": "bios", "secure_boot": false, "memory_bytes": 1, "disks": [], "nics": [],
         "cpu": {"model": "", "sockets": 1, "cores": 1, "threads": 1}, "system": {}}"#;
     match kind {
-        0 => Happening::Enlisted {
+        0 => FactKind::Enlisted {
             mac,
             ip: [10, 0, 0, number].into(),
             inventory: serde_json::from_str(inventory).unwrap(),
             grant: None,
         },
-        1 => Happening::Booted { deployment, boot },
-        2 => Happening::Showed {
+        1 => FactKind::Booted { deployment, boot },
+        2 => FactKind::Showed {
             deployment,
             evidence: Evidence::Report,
             ip: [10, 0, 0, number].into(),
         },
-        3 => Happening::Addressed {
+        3 => FactKind::Addressed {
             deployment,
             ip: [10, 0, 0, number].into(),
         },
-        _ => Happening::Failed {
+        _ => FactKind::Failed {
             job: deployment,
             cause: "stalled".to_owned(),
         },

@@ -1,7 +1,7 @@
-//! Brings one file from the region to the shelf, while any number of nodes
+//! Brings one file from the region to the cache, while any number of nodes
 //! read along. No node's pace holds the link.
 
-use super::shelf::Tag;
+use super::cache::Tag;
 use crate::{
     Rack,
     uplink::{Connection, Route},
@@ -38,7 +38,7 @@ pub enum Flight {
     Asking,
     Arriving(Arrival),
     Missing,
-    /// The shelf's copy is the mirror's.
+    /// The cache's copy is the mirror's.
     Unchanged,
     Failed(String),
 }
@@ -137,7 +137,7 @@ impl Rack {
                     missing: true,
                     ..Tag::default()
                 };
-                block_in_place(|| self.packages.shelf.begin(None)?.finish(key, &tag))?;
+                block_in_place(|| self.packages.cache.begin(None)?.finish(key, &tag))?;
                 return Ok(Flight::Missing);
             }
             other => bail!("the mirror answered {}", other.unwrap_or_default()),
@@ -147,7 +147,7 @@ impl Rack {
             modified: header("last-modified"),
         };
         let size = header("content-length").and_then(|text| text.parse().ok());
-        let mut draft = block_in_place(|| self.packages.shelf.begin(size))?;
+        let mut draft = block_in_place(|| self.packages.cache.begin(size))?;
         let mut arrival = Arrival {
             file: Arc::new(draft.reader()?),
             size,
@@ -161,7 +161,7 @@ impl Rack {
             arrival.written = block_in_place(|| draft.write(&bytes))?;
             hash.update(&bytes);
             self.throttle.pay(bytes.len()).await;
-            // The last piece waits until the file is on the shelf.
+            // The last piece waits until the file is on the cache.
             if Some(arrival.written) != size {
                 tell.send_replace(Flight::Arriving(arrival.clone()));
             }

@@ -1,8 +1,8 @@
 //! The package proxy: answers nodes' requests for the site's mirrors from the
 //! shelf, or else through the region.
 
+mod cache;
 mod fetch;
-mod shelf;
 
 use super::Rack;
 use axum::{
@@ -10,12 +10,12 @@ use axum::{
     http::{HeaderMap, Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
+use cache::{PackageCache, Stored};
 use fetch::{Arrival, Flight, Shared};
 use parking_lot::Mutex;
 use rackd_http::{Content, Turns, respond};
 use rackd_model::{Digest, Mirror};
 use rackd_protocol::link::services::PackageWanted;
-use shelf::{Shelf, Stored};
 use std::{
     collections::HashMap,
     io,
@@ -43,7 +43,7 @@ const WHOLE: Duration = Duration::from_secs(20);
 const PIECE: u64 = 256 << 10;
 
 pub struct Packages {
-    pub shelf: Arc<Shelf>,
+    pub cache: Arc<PackageCache>,
     connection: Shared,
     /// The mirrors that have left a file unconfirmed, and when.
     silent: Mutex<HashMap<String, Instant>>,
@@ -54,7 +54,7 @@ pub struct Packages {
 impl Packages {
     pub fn open(folder: &Path) -> io::Result<Self> {
         Ok(Self {
-            shelf: Shelf::open(folder)?,
+            cache: PackageCache::open(folder)?,
             connection: Shared::default(),
             silent: Mutex::default(),
             flights: Mutex::default(),
@@ -67,7 +67,7 @@ impl Rack {
     async fn serve_package(self: &Arc<Self>, file: &Mirror, asked: &HeaderMap) -> Response {
         let url = file.to_string();
         let key = Digest::of(url.as_bytes());
-        let stored = match block_in_place(|| self.packages.shelf.get(key)) {
+        let stored = match block_in_place(|| self.packages.cache.get(key)) {
             Some(stored) if file.named_digest().is_some() && stored.tag.whole => {
                 return send(stored, asked);
             }
@@ -82,14 +82,14 @@ impl Rack {
         let mut flight = self.flight(key, file.clone(), wanted);
         let silent = self.packages.silent.lock().get(&file.origin()).copied();
         let silent = silent.is_some_and(|since| since.elapsed() < SILENT);
-        let patience = match &stored {
+        let limit = match &stored {
             Some(stored) if silent && file.is_package() && !stored.tag.missing => Duration::ZERO,
             Some(_) => CONFIRM,
             None => Duration::MAX,
         };
         // However a wait ends, the flight says how things stand.
         let answered = flight.wait_for(|it| !matches!(it, Flight::Asking));
-        if timeout(patience, answered).await.is_err() {
+        if timeout(limit, answered).await.is_err() {
             if !silent {
                 self.packages
                     .silent

@@ -67,15 +67,18 @@ impl Rack {
                 sleep(RETRY).await;
                 continue;
             };
-            let door = card.doors.get(failures % card.doors.len().max(1)).copied();
+            let http_address = card
+                .http_addresses
+                .get(failures % card.http_addresses.len().max(1))
+                .copied();
             let send = |ask| async move {
-                let door = door.context("it has no admin address")?;
-                let answer = timeout(LIMIT, post(door, &ask)).await;
+                let http_address = http_address.context("it has no admin address")?;
+                let answer = timeout(LIMIT, post(http_address, &ask)).await;
                 let answer = answer.unwrap_or_else(|_| Err(anyhow!("it stayed silent")));
-                answer.with_context(|| format!("no answer from {door}"))
+                answer.with_context(|| format!("no answer from {http_address}"))
             };
             let heard = self.copy_from(&name, &card, send).await;
-            let heard = self.note_exchange(&name, door, heard);
+            let heard = self.note_exchange(&name, http_address, heard);
             failures += usize::from(!heard);
             sleep(if heard { PAUSE } else { RETRY }).await;
         }
@@ -85,7 +88,7 @@ impl Rack {
     pub(crate) fn note_exchange(
         &self,
         name: &Name,
-        door: Option<SocketAddrV4>,
+        http_address: Option<SocketAddrV4>,
         heard: Result<()>,
     ) -> bool {
         let heard = heard.map_err(|error| format!("{error:#}"));
@@ -96,7 +99,7 @@ impl Rack {
         if let Some(peer) = self.peers.known.lock().get_mut(name) {
             changed = peer.heard.as_ref().map(Result::is_ok) != Some(heard.is_ok());
             match &heard {
-                Ok(()) => peer.door = door,
+                Ok(()) => peer.http_address = http_address,
                 Err(_) => peer.granted.clear(),
             }
             peer.heard = Some(heard.clone());
@@ -187,12 +190,12 @@ impl Rack {
     }
 }
 
-async fn post(door: SocketAddrV4, ask: &Signed) -> Result<Signed> {
+async fn post(http_address: SocketAddrV4, ask: &Signed) -> Result<Signed> {
     let request = Request::post(PEER_PATH)
-        .header(header::HOST, door.to_string())
+        .header(header::HOST, http_address.to_string())
         .header(header::CONNECTION, "close")
         .body(Full::new(Bytes::from(serde_json::to_vec(ask)?)))?;
-    let stream = TcpStream::connect(door).await?;
+    let stream = TcpStream::connect(http_address).await?;
     stream.set_nodelay(true)?;
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     let answer = async move {

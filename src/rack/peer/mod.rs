@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
 use rackd_model::{Digest, Id, Mac, Name, Node, Subnet, Time, View};
 use rackd_net::dhcp::{self, Accords};
-use rackd_protocol::link::peer::{Card, DOORS, Introduction};
+use rackd_protocol::link::peer::{Card, HTTP_ADDRESSES, Introduction};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -66,8 +66,8 @@ pub struct Peer {
     pub card: Card,
     /// How the last exchange went; `None` until the first has ended.
     pub heard: Option<Result<(), String>>,
-    /// The door that it last answered at.
-    door: Option<SocketAddrV4>,
+    /// The address that it last answered at.
+    http_address: Option<SocketAddrV4>,
     /// This rack's jobs that the peer has seen through, or has later orders for.
     over: HashSet<Id>,
     granted: HashSet<Mac>,
@@ -88,17 +88,19 @@ impl Peer {
         Self {
             card,
             heard: None,
-            door: None,
+            http_address: None,
             over: HashSet::new(),
             granted: HashSet::new(),
         }
     }
 
     /// Where a machine on `subnet` finds it.
-    fn door_on(&self, subnet: &Subnet) -> Option<SocketAddrV4> {
-        let mut doors = self.card.doors.iter().copied();
-        let near = doors.clone().find(|door| subnet.cidr.contains(door.ip()));
-        near.or(self.door).or(doors.next())
+    fn http_address_on(&self, subnet: &Subnet) -> Option<SocketAddrV4> {
+        let mut http_addresses = self.card.http_addresses.iter().copied();
+        let near = http_addresses
+            .clone()
+            .find(|http_address| subnet.cidr.contains(http_address.ip()));
+        near.or(self.http_address).or(http_addresses.next())
     }
 }
 
@@ -161,12 +163,12 @@ impl Peers {
     }
 
     /// Where the machine at `ip` finds the other rack of its subnet.
-    pub fn door(&self, view: &View, ip: Ipv4Addr) -> Option<SocketAddrV4> {
+    pub fn http_address(&self, view: &View, ip: Ipv4Addr) -> Option<SocketAddrV4> {
         let (_, subnet) = view.subnet_of(ip)?;
         self.known
             .lock()
             .get(subnet.peer_of(&view.rack)?)?
-            .door_on(subnet)
+            .http_address_on(subnet)
     }
 
     pub fn writer(&self, view: &View, node: &Node) -> Writer {
@@ -201,17 +203,19 @@ impl Peers {
             .known_ip()
             .and_then(|ip| view.subnet_of(ip))
             .or(shared.next());
-        let door = peer
+        let http_address = peer
             .zip(subnet)
-            .and_then(|(peer, (_, it))| peer.door_on(it));
-        Writer::Peer(name.clone(), door)
+            .and_then(|(peer, (_, it))| peer.http_address_on(it));
+        Writer::Peer(name.clone(), http_address)
     }
 }
 
 fn addresses(cards: &BTreeMap<Name, Card>) -> Vec<(Name, Ipv4Addr)> {
-    let each = cards
-        .iter()
-        .flat_map(|(name, card)| card.doors.iter().map(|door| (name.clone(), *door.ip())));
+    let each = cards.iter().flat_map(|(name, card)| {
+        card.http_addresses
+            .iter()
+            .map(|http_address| (name.clone(), *http_address.ip()))
+    });
     each.collect()
 }
 
@@ -259,10 +263,11 @@ impl Rack {
             .status()
             .into_iter()
             .flat_map(|it| it.addresses);
-        let doors = admin.map(|net| SocketAddrV4::new(net.addr(), self.settings.http_port));
+        let http_addresses =
+            admin.map(|net| SocketAddrV4::new(net.addr(), self.settings.http_port));
         Ok(Card {
             key: Digest(self.peers.key.public_key().as_ref().try_into()?),
-            doors: doors.take(DOORS).collect(),
+            http_addresses: http_addresses.take(HTTP_ADDRESSES).collect(),
         })
     }
 

@@ -3,12 +3,12 @@
 use super::{Denial, Visitor};
 use crate::{
     Rack,
-    marks::{Mark, Report},
+    activity::{BootFlag, Report},
     peer::Writer,
     timeline::Step,
 };
 use rackd_model::{
-    Fact, Happening, Id, Identified, Inventory, Mac, Node, Time, Unknown, View, limits,
+    Fact, FactKind, Id, Identified, Inventory, Mac, Node, Time, Unknown, View, limits,
 };
 use rackd_protocol::link::agent::{Enlistment, Order, Orders};
 use std::{sync::Arc, time::Duration};
@@ -41,7 +41,7 @@ impl Rack {
                 if !has_os || !visitor.is(mac) || matches!(denial, Denial::NotYet(_)) {
                     return Err(denial);
                 }
-                self.marks.set(mac, Mark::TurnedAway);
+                self.activity.set(mac, BootFlag::Rejected);
                 let (rack, message) = (
                     self.settings.name.clone(),
                     format!("Not enlisted: {denial}. Returning to the OS on the disk."),
@@ -76,7 +76,7 @@ impl Rack {
             let node = match view.nodes.identify(mac, &inventory) {
                 Identified::Conflict { node, reason } => {
                     if is_other_hardware(view, visitor, &inventory) {
-                        self.marks.set(nic, Mark::Doubted);
+                        self.activity.set(nic, BootFlag::Suspect);
                     }
                     let lately = at - CONFLICT_INTERVAL;
                     let told = self.timelines.saw(
@@ -85,22 +85,22 @@ impl Rack {
                         |step| matches!(step, Step::EnlistConflict(said) if *said == reason),
                     );
                     conflict = Some(reason.clone());
-                    let quiet = told || self.marks.reports_too_often(node.id, Report::Conflict);
+                    let quiet = told || self.activity.reports_too_often(node.id, Report::Conflict);
                     return Ok((!quiet).then_some(Fact {
                         at,
                         node: node.id,
                         mac: None,
-                        what: Happening::Conflict { mac, reason },
+                        what: FactKind::Conflict { mac, reason },
                     }));
                 }
                 Identified::Node(node) if is_resend(node, &inventory, visitor, at) => {
                     return Ok(None);
                 }
-                Identified::Node(node) if self.marks.reports_too_often(node.id, Report::Inventory) => {
+                Identified::Node(node) if self.activity.reports_too_often(node.id, Report::Inventory) => {
                     return Err(Denial::NotYet("this machine has reported too often in the last ten minutes".to_owned()));
                 }
                 Identified::Node(node) => node.id,
-                Identified::Nobody => admit_stranger(view, visitor).map(|()| Id::random())?,
+                Identified::Nobody => admit_unknown(view, visitor).map(|()| Id::random())?,
             };
             if view.nodes.unaccepted().devices >= WAITING_DEVICES
                 && !view.nodes.get(node).is_some_and(|node| node.is_accepted())
@@ -113,7 +113,7 @@ impl Rack {
                 at,
                 node,
                 mac: None,
-                what: Happening::Enlisted {
+                what: FactKind::Enlisted {
                     mac,
                     ip,
                     inventory: inventory.clone(), grant: view.nodes.get(node)
@@ -126,7 +126,7 @@ impl Rack {
         if let Some(reason) = conflict {
             return Err(Denial::Conflict(reason));
         }
-        self.marks.take(nic, Mark::Doubted);
+        self.activity.take(nic, BootFlag::Suspect);
         Ok(inventory)
     }
 }
@@ -154,7 +154,7 @@ fn is_resend(node: &Node, inventory: &Arc<Inventory>, visitor: &Visitor, now: Ti
             .is_some_and(|enlisted| now.since(enlisted) < RESEND)
 }
 
-fn admit_stranger(view: &View, visitor: &Visitor) -> Result<(), Denial> {
+fn admit_unknown(view: &View, visitor: &Visitor) -> Result<(), Denial> {
     if view
         .subnet_of(visitor.ip)
         .is_none_or(|(_, subnet)| subnet.unknown == Unknown::Ignore)

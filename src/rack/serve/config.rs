@@ -4,7 +4,7 @@ use super::{Denial, Visitor, session};
 use crate::{Rack, timeline::Step};
 use bytes::Bytes;
 use rackd_boot::{Part, Session, cloud_init, host_keys, ignition, template};
-use rackd_model::{ConfigFile, ConfigKind, Evidence, Happening, Id, Mac};
+use rackd_model::{ConfigFile, ConfigKind, Evidence, FactKind, Id, Mac};
 
 /// A request in one boot's private folder.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl Private<'_> {
         let (node, deployment) = self.with(|session| (session.node.id, session.deployment.id))?;
         let (what, answer) = match document {
             Ok(document) => (
-                (part != Part::Ignition).then_some(Happening::Showed {
+                (part != Part::Ignition).then_some(FactKind::Showed {
                     deployment,
                     evidence: Evidence::Config,
                     ip: self.visitor.ip,
@@ -66,7 +66,7 @@ impl Private<'_> {
             Err(error) => {
                 let cause = format!("{} cannot be served: {error}", file.path);
                 (
-                    Some(Happening::Failed {
+                    Some(FactKind::Failed {
                         job: deployment,
                         cause: cause.clone(),
                     }),
@@ -146,7 +146,7 @@ impl Private<'_> {
         };
         let ledger = &self.rack.ledger;
         if let Some(keys) = keys {
-            let keyed = Happening::Keyed { deployment, keys };
+            let keyed = FactKind::Keyed { deployment, keys };
             ledger.happened(node, keyed)?.durable().await?;
         }
         if let Some(warning) = progress.failure {
@@ -154,7 +154,7 @@ impl Private<'_> {
             ledger
                 .happened(
                     node,
-                    Happening::Warned {
+                    FactKind::Warned {
                         deployment,
                         warning,
                     },
@@ -175,7 +175,7 @@ impl Private<'_> {
             ledger
                 .happened(
                     node,
-                    Happening::Showed {
+                    FactKind::Showed {
                         deployment,
                         evidence: Evidence::Report,
                         ip: self.visitor.ip,

@@ -10,13 +10,13 @@ use bytes::Bytes;
 use rackd_boot::script::grub_entry;
 use rackd_http::Content;
 use rackd_model::{
-    Blob, BootPath, Digest, Evidence, Fact, Happening, Image, Name, Payload, Task, Time, View,
+    Blob, BootPath, Digest, Evidence, Fact, FactKind, Image, Name, Payload, Task, Time, View,
     printable,
 };
 use rackd_net::tftp::{Refusal, open_beneath};
 use std::{fs::File, sync::Arc};
 
-/// How much of a stranger's path is kept in a timeline.
+/// How much of an unknown machine's path is kept in a timeline.
 const PATH_CHARS: usize = 100;
 
 pub struct Found {
@@ -147,7 +147,7 @@ impl Rack {
                     .grant
                     .as_ref()
                     .filter(|grant| grant.task == Task::Installer)?;
-                let spent = Happening::Spent {
+                let spent = FactKind::Spent {
                     grant: grant.id,
                     warnings: Vec::new(),
                 };
@@ -232,7 +232,7 @@ impl Rack {
         if let Some((node, deployment)) = shown {
             self.ledger.note(
                 node,
-                Happening::Showed {
+                FactKind::Showed {
                     deployment,
                     evidence: Evidence::Kernel,
                     ip: visitor.ip,

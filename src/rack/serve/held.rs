@@ -7,7 +7,7 @@ use super::orders::Waiting;
 use crate::Rack;
 use hyper::StatusCode;
 use parking_lot::Mutex;
-use rackd_http::Pass;
+use rackd_http::Permit;
 use std::{
     future::{pending, poll_fn},
     io,
@@ -51,7 +51,7 @@ impl Rack {
         self: Arc<Self>,
         waiting: Waiting,
         mut stream: TcpStream,
-        _place: Pass,
+        _place: Permit,
     ) -> io::Result<()> {
         let body = serde_json::to_string(&self.await_orders(&waiting).await)?;
         let answer = format!(

@@ -5,8 +5,8 @@ use super::{Denial, Visitor};
 use crate::{Rack, peer::Writer, timeline::Step};
 use rackd_boot::{Part, Session, cloud_init};
 use rackd_model::{
-    Boot, ConfigKind, Disk, DiskId, Erase, Fact, Firmware, Fitting, Grant, Happening, Id,
-    Inventory, Name, Node, Payload, ShimLevels, Target, Task, View, printable,
+    Boot, ConfigKind, Disk, DiskId, Erase, Fact, FactKind, Firmware, Fitting, Grant, Id, Inventory,
+    Name, Node, Payload, ShimLevels, Target, Task, View, printable,
 };
 use rackd_protocol::link::agent::{
     Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed,
@@ -60,7 +60,7 @@ impl Rack {
             if grant.is_done(&inventory.disks) {
                 let done = "the image has been written already".to_owned();
                 answer = Err(Denial::Forbidden(done));
-                let what = Happening::Spent {
+                let what = FactKind::Spent {
                     grant: grant.id,
                     warnings: Vec::new(),
                 };
@@ -78,7 +78,7 @@ impl Rack {
                 Err(cause) => {
                     let cause = format!("Nothing more was written: {cause}.");
                     answer = Err(Denial::Forbidden(cause.clone()));
-                    Happening::Failed {
+                    FactKind::Failed {
                         job: grant.id,
                         cause,
                     }
@@ -104,7 +104,7 @@ impl Rack {
 
     pub(super) fn progress(&self, visitor: &Visitor, progress: &Progress) -> Result<(), Denial> {
         let node = under_way(&self.ledger.view(), visitor, progress.attempt)?.id;
-        self.marks.worked(
+        self.activity.worked(
             node,
             (progress.attempt.id, &progress.doing, progress.done_bytes),
         );
@@ -167,7 +167,7 @@ impl Rack {
                     .map_or(Step::Working("finished".to_owned()), Step::WorkFailed),
             );
             let what = match failure {
-                Some(cause) => Happening::Failed {
+                Some(cause) => FactKind::Failed {
                     job: attempt.grant,
                     cause,
                 },
@@ -175,7 +175,7 @@ impl Rack {
                 None if (node.grant.as_ref()).is_some_and(|it| it.task == Task::Installer) => {
                     return Ok(None);
                 }
-                None => Happening::Spent {
+                None => FactKind::Spent {
                     grant: attempt.grant,
                     warnings,
                 },
@@ -240,9 +240,9 @@ fn job(
     attempt: Attempt,
     found: &Inventory,
     shims: &ShimLevels,
-) -> Result<(Job, Happening), String> {
+) -> Result<(Job, FactKind), String> {
     let now = visitor.now;
-    let attempted = |disks: &[&Disk], boot| Happening::Attempted {
+    let attempted = |disks: &[&Disk], boot| FactKind::Attempted {
         grant: grant.id,
         attempt: attempt.id,
         disks: disks

@@ -1,4 +1,4 @@
-//! Answers what machines ask for by name. TFTP and HTTP are two doors to the
+//! Answers what machines ask for by name. TFTP and HTTP are two ways to the
 //! same files and scripts; configuration and the agent use HTTP alone.
 
 mod agent;
@@ -16,7 +16,7 @@ pub mod simulated;
 mod tftp;
 mod web;
 
-use super::{Rack, marks::Mark, timeline::Step};
+use super::{Rack, activity::BootFlag, timeline::Step};
 use rackd_boot::Session;
 use rackd_model::{DhcpMode, Id, Mac, Node, State, Time, View};
 use rackd_net::interfaces::neighbour;
@@ -134,11 +134,11 @@ impl Rack {
             return;
         };
         match step {
-            Step::Agent { .. } | Step::Working(_) if !self.marks.has(mac, Mark::Doubted) => {
-                self.marks.agent_spoke(node.id);
+            Step::Agent { .. } | Step::Working(_) if !self.activity.has(mac, BootFlag::Suspect) => {
+                self.activity.agent_spoke(node.id);
             }
             Step::Asked(_) | Step::Script(..) | Step::NoLoader(_) | Step::Reported { .. } => {
-                self.marks.agent_left(node.id);
+                self.activity.agent_left(node.id);
             }
             _ => {}
         }
@@ -180,7 +180,7 @@ fn session<'a>(
         ));
     }
     if let Some(other) = visitor.mac.filter(|mac| !node.declares(*mac))
-        && node.is_hearsay()
+        && node.is_unverified()
         && deployment.has_secrets()
     {
         return refuse(format!(

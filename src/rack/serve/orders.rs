@@ -1,7 +1,7 @@
 //! What a waiting agent is told to do.
 
 use super::{Denial, Visitor, agent::not_its_address};
-use crate::{Rack, marks::Mark, peer::Writer, timeline::Step};
+use crate::{Rack, activity::BootFlag, peer::Writer, timeline::Step};
 use rackd_model::{Mac, Node, State};
 use rackd_protocol::link::agent::{Order, Orders, POLL_HOLD, Poll};
 use tokio::time::{Instant, timeout_at};
@@ -49,7 +49,7 @@ impl Rack {
     pub(super) fn tell(&self, visitor: &Visitor, mac: Mac) -> Orders {
         let orders = self.orders(mac);
         if orders.order == Order::Reboot && orders.state == Some(State::New) {
-            self.marks.set(mac, Mark::Homeward);
+            self.activity.set(mac, BootFlag::ReturningToDisk);
         }
         self.saw_about(
             mac,
@@ -66,7 +66,7 @@ impl Rack {
         let view = self.ledger.view();
         let node = view.nodes.by_mac(mac);
         let (order, message) = match node {
-            Some(_) if self.marks.has(mac, Mark::Doubted) => (
+            Some(_) if self.activity.has(mac, BootFlag::Suspect) => (
                 Order::Enlist,
                 "Other hardware has used this MAC, so the rack needs the inventory again."
                     .to_owned(),
@@ -77,8 +77,8 @@ impl Rack {
                     Order::Wait,
                     "The rack is checking its grant with its region or its peer.".to_owned(),
                 ),
-                Writer::Peer(rack, door) => (
-                    door.map_or(Order::Wait, |to| Order::Move { to }),
+                Writer::Peer(rack, http_address) => (
+                    http_address.map_or(Order::Wait, |to| Order::Move { to }),
                     format!("The grant for this machine belongs to rack {rack}."),
                 ),
             },

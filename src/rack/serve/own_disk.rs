@@ -7,7 +7,7 @@
 use super::Visitor;
 use crate::{
     Rack,
-    marks::Mark,
+    activity::BootFlag,
     peer::Writer,
     timeline::{Step, Told},
 };
@@ -42,9 +42,9 @@ impl Rack {
     fn disk_reason(&self, visitor: &Visitor) -> Option<Reason> {
         let (mac, node) = (visitor.mac?, visitor.node.as_deref());
         if self.take_conflict(mac, node.is_some()) {
-            self.marks.begin_passing(mac);
+            self.activity.begin_disk_boot(mac);
         }
-        if self.marks.is_passing(mac) {
+        if self.activity.is_booting_disk(mac) {
             return Some(Reason::Conflict);
         }
         let view = self.ledger.view();
@@ -56,7 +56,8 @@ impl Rack {
     /// Whether its last enlistment was a conflict, which the region may have
     /// found only later. Each conflict sends it to its disk once.
     pub(super) fn take_conflict(&self, mac: Mac, is_node: bool) -> bool {
-        (self.marks.take(mac, Mark::Homeward) && !is_node) | self.marks.take(mac, Mark::TurnedAway)
+        (self.activity.take(mac, BootFlag::ReturningToDisk) && !is_node)
+            | self.activity.take(mac, BootFlag::Rejected)
     }
 
     /// How a loader that is already running gets to the disk.

@@ -1,6 +1,6 @@
 //! Reads the body of a machine's HTTP request within bounds, and words a refusal.
 
-use super::{Denial, Visitor, web::PATIENCE};
+use super::{Denial, Visitor, web::TIMEOUT};
 use axum::{
     body::{Body, Bytes},
     http::StatusCode,
@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 const SMALL_BODY: usize = 16 << 10;
 
 /// Larger bodies take turns, so that they cannot fill the memory together.
-/// Strangers and accepted nodes each have a queue.
+/// Unknown machines and accepted nodes each have a queue.
 static LARGE_BODIES: [Semaphore; 2] = [Semaphore::const_new(16), Semaphore::const_new(16)];
 
 pub(super) async fn read(visitor: &Visitor, body: Incoming) -> Result<Bytes, Refusal> {
@@ -33,7 +33,7 @@ pub(super) async fn read(visitor: &Visitor, body: Incoming) -> Result<Bytes, Ref
         };
         read_body(Body::new(body), limits::REPORT_BYTES).await
     };
-    match tokio::time::timeout(PATIENCE, read).await {
+    match tokio::time::timeout(TIMEOUT, read).await {
         Ok(Ok(body)) => Ok(body),
         Ok(Err(error)) if error.code == Code::TooLarge => {
             Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, error.message))

@@ -3,8 +3,8 @@
 use super::{Denial, Visitor};
 use crate::{
     Rack,
+    activity::BootFlag,
     ledger::Receipt,
-    marks::Mark,
     peer::Writer,
     timeline::{Step, Told},
 };
@@ -14,7 +14,7 @@ use rackd_boot::{
     script::{Action, Script, passable},
 };
 use rackd_model::{
-    Blob, Boot, BootPath, Deployment, DhcpMode, Dialect, Fact, Happening, Id, Image, Mac, Name,
+    Blob, Boot, BootPath, Deployment, DhcpMode, Dialect, Fact, FactKind, Id, Image, Mac, Name,
     Node, Platform, State, Time, View,
 };
 use std::time::Duration;
@@ -80,7 +80,7 @@ impl Rack {
         view: &View,
         visitor: &Visitor,
         asking: Asking,
-    ) -> Result<(Told, Action, Option<Happening>), Denial> {
+    ) -> Result<(Told, Action, Option<FactKind>), Denial> {
         let (_, subnet) = view.subnet_of(visitor.ip).ok_or_else(|| {
             Denial::Forbidden(format!("{} is in no subnet of this rack", visitor.ip))
         })?;
@@ -109,16 +109,20 @@ impl Rack {
             let answer = to_disk(Reason::Conflict);
             // GRUB only restarts, so its firmware has yet to be turned away.
             if matches!(answer.1, Action::RestartToDisk) {
-                self.marks.set(asking.mac, Mark::TurnedAway);
+                self.activity.set(asking.mac, BootFlag::Rejected);
             }
             return Ok(answer);
         }
         match node.map(|node| self.peers.writer(view, node)) {
-            Some(Writer::Peer(rack, door)) => {
+            Some(Writer::Peer(rack, http_address)) => {
                 let told = Told::Refused(format!("its grant belongs to rack {rack}"));
                 // GRUB cannot follow, and its firmware gets no offer from here.
-                let door = door.filter(|_| asking.dialect == Dialect::Ipxe);
-                return Ok((told, door.map_or(Action::Restart, Action::Elsewhere), None));
+                let http_address = http_address.filter(|_| asking.dialect == Dialect::Ipxe);
+                return Ok((
+                    told,
+                    http_address.map_or(Action::Restart, Action::Elsewhere),
+                    None,
+                ));
             }
             Some(Writer::Unsure) => {
                 let told = Told::Refused(
@@ -140,7 +144,7 @@ impl Rack {
             )
         };
         let mut next = next::decide(subnet, node.map(AsRef::as_ref), arch, agent);
-        let doubted = |mac| self.marks.has(mac, Mark::Doubted);
+        let doubted = |mac| self.activity.has(mac, BootFlag::Suspect);
         if matches!(next, Next::Deployment(..)) && visitor.mac.is_some_and(doubted) {
             next = next::enlist(arch, agent);
         }
@@ -161,7 +165,11 @@ impl Rack {
                             public,
                             cmdline::for_agent(visitor.server, asking.mac, arch)
                                 .into_iter()
-                                .chain(self.peers.door(view, visitor.ip).map(cmdline::for_peer))
+                                .chain(
+                                    self.peers
+                                        .http_address(view, visitor.ip)
+                                        .map(cmdline::for_peer),
+                                )
                                 .collect(),
                         ),
                         None,
@@ -184,7 +192,7 @@ impl Rack {
         visitor: &Visitor,
         asking: Asking,
         (node, deployment, image): (&Node, &Deployment, &Image),
-    ) -> (Told, Action, Option<Happening>) {
+    ) -> (Told, Action, Option<FactKind>) {
         let refuse = |reason: String, what| (Told::Refused(reason), Action::Restart, what);
         let (mac, arch, now) = (asking.mac, asking.platform.arch(), visitor.now);
         if !visitor.is(mac) {
@@ -196,9 +204,9 @@ impl Rack {
                 None,
             );
         }
-        let starting = self.marks.take(mac, Mark::Starting);
+        let starting = self.activity.take(mac, BootFlag::Starting);
         if starting && asking.size_only {
-            self.marks.set(mac, Mark::Starting);
+            self.activity.set(mac, BootFlag::Starting);
         }
         let boot = match &deployment.boot {
             Some(boot)
@@ -231,7 +239,7 @@ impl Rack {
             let cause = format!("The installer was not started: {reason}.");
             return refuse(
                 cause.clone(),
-                Some(Happening::Failed {
+                Some(FactKind::Failed {
                     job: grant.id,
                     cause,
                 }),
@@ -255,13 +263,13 @@ impl Rack {
                 );
                 let fresh = deployment.boot.as_ref() != Some(&boot);
                 let what = fresh.then_some(match &node.grant {
-                    Some(grant) => Happening::Attempted {
+                    Some(grant) => FactKind::Attempted {
                         grant: grant.id,
                         attempt: boot.token,
                         disks: Vec::new(),
                         boot: Some(boot),
                     },
-                    None => Happening::Booted {
+                    None => FactKind::Booted {
                         deployment: deployment.id,
                         boot,
                     },
@@ -281,7 +289,7 @@ impl Rack {
                 );
                 refuse(
                     cause.clone(),
-                    Some(Happening::Failed {
+                    Some(FactKind::Failed {
                         job: deployment.id,
                         cause,
                     }),

@@ -11,7 +11,7 @@ use rackd_protocol::{
     link::{
         agent::{Attempt, Claim, Enlistment, Finish, Job, Orders, Progress},
         peer::{Card, Introduction},
-        rack::{Facts, Poll, Position, Recall, Update},
+        rack::{Facts, Poll, Position, Resync, Update},
     },
 };
 use rackd_storage::{Blobs, private_folder};
@@ -100,14 +100,14 @@ impl SimulatedRack {
 
     pub async fn apply(&self, update: Update) {
         let rack = self.0.clone();
-        let stock = move |view: &_, _: &_| drop(rack.cache.review(view));
-        self.0.ledger.apply(update, |_| true, stock).await.unwrap();
+        let inputs = move |view: &_, _: &_| drop(rack.cache.review(view));
+        self.0.ledger.apply(update, |_| true, inputs).await.unwrap();
         // As `keep_peers` does, this brings the leases in line with the site.
         self.0.card().await.unwrap();
     }
 
-    pub async fn recalls(&self, have: Position, whole: &Update) -> Vec<Recall> {
-        self.0.recalls(have, whole).await.unwrap().collect()
+    pub async fn resyncs(&self, have: Position, whole: &Update) -> Vec<Resync> {
+        self.0.resyncs(have, whole).await.unwrap().collect()
     }
 
     /// As if a scan of each pool that it has no record of had these answers.

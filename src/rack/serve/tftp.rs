@@ -1,4 +1,4 @@
-//! The TFTP door. The operator's folder is its root, with rackd's own paths on top.
+//! TFTP. The operator's folder is its root, with rackd's own paths on top.
 
 use super::{Denial, files::Found};
 use crate::{Rack, timeline::Step};

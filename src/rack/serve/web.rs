@@ -1,4 +1,4 @@
-//! The HTTP door on the admin network.
+//! HTTP on the admin network.
 
 use super::{
     Denial, Visitor,
@@ -21,7 +21,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::resource::{Resource, getrlimit};
 use percent_encoding::percent_decode_str;
 use rackd_boot::Part;
-use rackd_http::{Content, Direct, Gate, Outlet, accept, respond};
+use rackd_http::{ConnectionLimit, Content, Direct, Outlet, accept, respond};
 use rackd_model::{BootPath, Time, limits};
 use rackd_net::tftp::tidy;
 use rackd_protocol::link::agent::{
@@ -37,16 +37,16 @@ use tokio::net::TcpListener;
 
 /// How long a machine may take over a request's head or body, or leave a
 /// connection idle or its window shut.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 /// Bounds a request's head, and what is queued for each client.
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Descriptors kept for TFTP's transfers, the databases and the link.
 const OTHER_DESCRIPTORS: usize = 5000;
 
-/// Descriptors belong to the process, so all listeners share one gate. A
+/// Descriptors belong to the process, so all listeners share one limit. A
 /// quarter of its places are kept for accepted nodes.
-static GATE: LazyLock<Gate> = LazyLock::new(Gate::default);
+static CONNECTION_LIMIT: LazyLock<ConnectionLimit> = LazyLock::new(ConnectionLimit::default);
 static CONNECTIONS: LazyLock<usize> = LazyLock::new(|| {
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft as usize);
     descriptors
@@ -71,7 +71,7 @@ impl Rack {
                 .visitor(&interface, *address.ip(), from)
                 .node
                 .is_some_and(|node| node.is_accepted());
-            let Some(pass) = GATE.admit(
+            let Some(permit) = CONNECTION_LIMIT.admit(
                 from.into(),
                 if accepted {
                     *CONNECTIONS
@@ -88,7 +88,7 @@ impl Rack {
             // A socket that refuses these is already closed, which serving it will show.
             let _ = stream
                 .set_nodelay(true)
-                .and(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(PATIENCE)));
+                .and(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(TIMEOUT)));
             let (rack, interface) = (self.clone(), interface.clone());
             let (outlet, handover) = (Outlet::default(), Handover::default());
             let (holder, theirs) = (self.clone(), handover.clone());
@@ -110,7 +110,7 @@ impl Rack {
                 .half_close(true)
                 .writev(true)
                 .timer(TokioTimer::new())
-                .header_read_timeout(PATIENCE)
+                .header_read_timeout(TIMEOUT)
                 .max_buf_size(BUFFER_BYTES)
                 .serve_connection(TokioIo::new(stream), service);
             tokio::spawn(async move {
@@ -118,7 +118,7 @@ impl Rack {
                     Ok(None) => {}
                     Ok(Some(waiting)) => {
                         let stream = connection.into_parts().io.into_inner().into_stream();
-                        tokio::spawn(holder.hold(waiting, stream, pass));
+                        tokio::spawn(holder.hold(waiting, stream, permit));
                     }
                     Err(error) => tracing::debug!("{from}: an HTTP connection ended: {error}"),
                 }

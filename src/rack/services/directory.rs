@@ -21,19 +21,19 @@ impl Rack {
 
     /// It never fails, since names are no reason to drop the link.
     pub(crate) async fn keep_names(self: &Arc<Self>, region: &Connection) -> Result<()> {
-        let mut station = self.services.station.subscribe();
+        let mut endpoint = self.services.endpoint.subscribe();
         loop {
-            let own = station.borrow_and_update().clone();
+            let own = endpoint.borrow_and_update().clone();
             let next = async {
-                let (have, stations) = self.ledger.names_position().await?;
+                let (have, endpoints) = self.ledger.names_position().await?;
                 let poll = NamesPoll {
                     have,
-                    stations,
+                    endpoints,
                     own,
                 };
                 let names: Names = tokio::select! {
                     names = region.call(NAMES, &poll) => names?,
-                    _ = station.changed() => return Ok(()),
+                    _ = endpoint.changed() => return Ok(()),
                 };
                 let rack = self.clone();
                 self.ledger
@@ -61,10 +61,10 @@ impl Rack {
         } else {
             lay_over(&mut self.services.directory.write());
         }
-        if let Some(mut stations) = names.stations {
-            let own = self.services.station.borrow().clone();
-            stations.racks.insert(self.settings.name.clone(), own);
-            self.ledger.shared_view().write().stations = stations.racks;
+        if let Some(mut endpoints) = names.endpoints {
+            let own = self.services.endpoint.borrow().clone();
+            endpoints.racks.insert(self.settings.name.clone(), own);
+            self.ledger.shared_view().write().endpoints = endpoints.racks;
             self.review_services(&self.ledger.view());
         }
     }

@@ -52,7 +52,7 @@ impl Machines for Live<'_> {
         if let Some(node) = self.view.nodes.by_name(name) {
             return self.of_node(node).filter(|_| node.state != State::Rejected);
         }
-        // The share is ahead of the directory for the nodes that it holds.
+        // The replica is ahead of the directory for the nodes that it holds.
         let listed = self.directory.by_name(name);
         match listed.filter(|it| it.rack.as_ref().is_some_and(|rack| *rack != self.view.rack)) {
             Some(it) => it.ip.filter(|ip| it.reserved || self.may_still_have(*ip)),

@@ -8,7 +8,7 @@ mod machines;
 use super::Rack;
 use machines::Live;
 use parking_lot::{Mutex, RwLock};
-use rackd_model::{Directory, Service, Site, Station, Time, View};
+use rackd_model::{Directory, RackEndpoint, Service, Site, Time, View};
 use rackd_net::{
     dns::{self, Decision, Zones},
     interfaces::{Interface, Transport, port_holder},
@@ -36,7 +36,7 @@ pub struct Services {
     sockets: Mutex<Sockets>,
     zones: RwLock<Zones>,
     directory: RwLock<Directory>,
-    station: watch::Sender<Station>,
+    endpoint: watch::Sender<RackEndpoint>,
     dns: dns::Server,
     region_clock: Mutex<RegionClock>,
 }
@@ -61,7 +61,7 @@ impl Services {
             sockets: Mutex::default(),
             zones: RwLock::default(),
             directory: RwLock::default(),
-            station: watch::Sender::default(),
+            endpoint: watch::Sender::default(),
             region_clock: Mutex::default(),
         }
     }
@@ -108,47 +108,47 @@ impl Rack {
         dns::decide(&zones, &machines, packet, client, transport)
     }
 
-    /// Call it when the site or a station has changed.
+    /// Call it when the site or an endpoint has changed.
     pub(super) fn review_services(self: &Arc<Self>, view: &View) {
         let serial = (Time::now().0 / 1000) as u32;
-        let zones = Zones::of_rack(&view.site, &view.rack, &view.stations, serial);
+        let zones = Zones::of_rack(&view.site, &view.rack, &view.endpoints, serial);
         *self.services.zones.write() = zones;
         self.listen(&view.site);
         let packages = view.site.services.packages.as_ref();
         self.packages
-            .shelf
+            .cache
             .set_limit(packages.map_or(0, |it| it.cache.0));
     }
 
     pub(super) fn serve_names_and_time_on(self: &Arc<Self>, admin: Vec<Interface>) {
         self.services.sockets.lock().admin = admin;
         self.listen(&self.ledger.view().site);
-        self.publish_station();
+        self.publish_endpoint();
     }
 
     /// Puts into the view where this rack listens, for DHCP and for its own name.
-    fn publish_station(self: &Arc<Self>) {
-        let own = self.services.station.borrow().clone();
-        if self.ledger.view().stations.get(&self.settings.name) != Some(&own) {
+    fn publish_endpoint(self: &Arc<Self>) {
+        let own = self.services.endpoint.borrow().clone();
+        if self.ledger.view().endpoints.get(&self.settings.name) != Some(&own) {
             self.ledger
                 .shared_view()
                 .write()
-                .stations
+                .endpoints
                 .insert(self.settings.name.clone(), own);
             self.review_services(&self.ledger.view());
         }
     }
 
     pub(super) async fn keep_serving_names_and_time(self: Arc<Self>) {
-        let mut station = self.services.station.subscribe();
+        let mut endpoint = self.services.endpoint.subscribe();
         loop {
-            let troubled = !station.borrow_and_update().mute.is_empty();
+            let troubled = !endpoint.borrow_and_update().mute.is_empty();
             tokio::task::block_in_place(|| {
                 self.listen(&self.ledger.view().site);
-                self.publish_station();
+                self.publish_endpoint();
             });
             tokio::select! {
-                _ = station.changed() => {}
+                _ = endpoint.changed() => {}
                 () = tokio::time::sleep(RETRY), if troubled => {}
             }
         }
@@ -156,12 +156,12 @@ impl Rack {
 
     fn listen(self: &Arc<Self>, site: &Site) {
         let Sockets { admin, open } = &mut *self.services.sockets.lock();
-        let (mut before, mut station) = (std::mem::take(open), Station::default());
+        let (mut before, mut endpoint) = (std::mem::take(open), RackEndpoint::default());
         let places = admin
             .iter()
             .flat_map(|link| link.addresses.iter().map(move |net| (link, net.addr())));
         for (link, ip) in places {
-            station.addresses.push(ip);
+            endpoint.addresses.push(ip);
             for service in [Service::Dns, Service::Ntp]
                 .into_iter()
                 .filter(|it| site.offers(*it))
@@ -176,13 +176,13 @@ impl Rack {
                         error
                     }),
                 };
-                station.mute.extend(task.is_err().then_some((service, ip)));
+                endpoint.mute.extend(task.is_err().then_some((service, ip)));
                 open.insert(place, task);
             }
         }
         self.services
-            .station
-            .send_if_modified(|old| std::mem::replace(old, station) != *old);
+            .endpoint
+            .send_if_modified(|old| std::mem::replace(old, endpoint) != *old);
     }
 
     fn start_service(

@@ -5,13 +5,13 @@ mod connection;
 mod download;
 mod identity;
 mod meeting;
-mod recall;
-mod sounding;
+mod mtu_probe;
+mod resync;
 mod traffic;
 
 pub use connection::{Connection, RegionUrl};
 pub use download::{Route, Throttle};
-pub use sounding::Sounding;
+pub use mtu_probe::MtuProbe;
 
 use super::Rack;
 use anyhow::{Context, Result};
@@ -33,7 +33,7 @@ use tokio_util::sync::CancellationToken;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// An earlier address is gone back to once it has passed this many tests in a
-/// row, so that a leg that flaps is left alone.
+/// row, so that an interface that flaps is left alone.
 const RETURN_TESTS: u32 = 3;
 const TEST_INTERVAL: Duration = Duration::from_secs(10);
 const PIPE_BYTES: usize = 64 << 10;
@@ -204,7 +204,10 @@ impl Rack {
         loop {
             sleep(TEST_INTERVAL).await;
             for (url, passed) in &mut passed {
-                let test = timeout(TEST_INTERVAL, sounding::echo(url, identity.authority, None));
+                let test = timeout(
+                    TEST_INTERVAL,
+                    mtu_probe::echo(url, identity.authority, None),
+                );
                 let works = matches!(test.await, Ok(Ok(())));
                 *passed = if works { *passed + 1 } else { 0 };
                 if *passed == RETURN_TESTS {

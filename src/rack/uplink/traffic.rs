@@ -3,7 +3,7 @@
 use super::{Connection, Path, RegionUrl};
 use crate::Rack;
 use anyhow::Result;
-use rackd_model::{Happening, Id, Time};
+use rackd_model::{FactKind, Id, Time};
 use rackd_protocol::{
     api::Link,
     link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, clock_lead},
@@ -34,7 +34,7 @@ impl Rack {
             let update = self.unless_ahead(region, poll.have, &mut news, &mut told);
             if let Some(update) = update.await? {
                 let rack = self.clone();
-                let stock =
+                let inputs =
                     move |view: &_, update: &rackd_protocol::link::rack::Update| match update
                         .catalog
                     {
@@ -48,7 +48,7 @@ impl Rack {
                 let is_whole = move |image: &_| rack.cache.is_whole(image);
                 let adopted = update.nodes.iter().filter(|node| node.adopted);
                 let adopted: Vec<_> = adopted.map(|node| node.id).collect();
-                let stored = self.ledger.apply(update, is_whole, stock).await;
+                let stored = self.ledger.apply(update, is_whole, inputs).await;
                 adopted.into_iter().for_each(|node| self.hold_lease(node));
                 unstored = stored
                     .err()
@@ -84,7 +84,7 @@ impl Rack {
         };
         let leased = self.dhcp.leases().address_of(node.spec.mac, Time::now());
         if let Some((deployment, ip)) = node.tenure().zip(leased) {
-            (self.ledger).note(id, Happening::Addressed { deployment, ip });
+            (self.ledger).note(id, FactKind::Addressed { deployment, ip });
         }
     }
 

@@ -3,7 +3,7 @@
 use super::{
     Case,
     boots::{Boot, Phase},
-    diagnosis::{Diagnosis, PACKET_PATIENCE},
+    diagnosis::{Diagnosis, PACKET_TIMEOUT},
     silence, system,
 };
 use crate::timeline::{Entry, Item, Step};
@@ -37,7 +37,7 @@ pub fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
          subnet its `gateway`. `rackctl doctor` finds another boot server that it may have \
          followed."
     ))
-    .after(entry, PACKET_PATIENCE);
+    .after(entry, PACKET_TIMEOUT);
     match boot.of(Phase::Idle).find_map(other_file) {
         Some(path) => found.and(&format!("it asked for {path} instead")).advise(
             "Another DHCP server or the firmware's own settings name that file: take it out there.",
@@ -64,7 +64,7 @@ pub fn telling<'a>(boot: &Boot<'a>) -> Option<(&'a Entry, &'a Report)> {
         (Some((last, asked)), Outcome::Declined { .. } | Outcome::ChoseOther { .. })
             if !matches!(asked.outcome, Outcome::ProxyOffered { .. }) =>
         {
-            entry.first.since(last.last) <= PACKET_PATIENCE
+            entry.first.since(last.last) <= PACKET_TIMEOUT
         }
         (Some((_, asked)), Outcome::Acked { .. }) => {
             matches!(asked.outcome, Outcome::Offered { .. })
@@ -89,7 +89,7 @@ pub fn telling<'a>(boot: &Boot<'a>) -> Option<(&'a Entry, &'a Report)> {
             matches!(
                 it.outcome,
                 Outcome::ChoseOther { .. } | Outcome::Declined { .. }
-            ) && entry.first.since(before.last) <= PACKET_PATIENCE
+            ) && entry.first.since(before.last) <= PACKET_TIMEOUT
         }),
         _ => None,
     };
@@ -143,7 +143,7 @@ pub fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosi
                      firewall drops UDP to port 68."
                 .to_owned(),
         })
-        .after(entry, PACKET_PATIENCE),
+        .after(entry, PACKET_TIMEOUT),
         Outcome::ProxyOffered { .. } => Diagnosis::inferred(
             Stage::Offer,
             "no_lease_beside_proxy",
@@ -156,7 +156,7 @@ pub fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosi
             "Check that the subnet's own DHCP server runs, has a free address, and serves this \
              MAC.",
         )
-        .after(entry, PACKET_PATIENCE),
+        .after(entry, PACKET_TIMEOUT),
         Outcome::IgnoredUnknown => seen(
             "ignored",
             format!(
@@ -263,7 +263,7 @@ Outcome::ChoseOther { server } => seen(
             format!("It asked for {ip} and was refused, as {reason}"),
         )
         .advise("A client starts over after a refusal. Restart the machine if this one does not.")
-        .after(entry, PACKET_PATIENCE),
+        .after(entry, PACKET_TIMEOUT),
         Outcome::NotStored { error, .. } => seen(
             "lease_not_stored",
             format!("It got no lease, because the rack could not store one: {error}"),

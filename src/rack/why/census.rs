@@ -15,7 +15,7 @@ use std::{
 };
 
 /// How long a machine counts after its last step. It is well over the longest
-/// patience of a judge, so that one which stops is seen to have stopped.
+/// timeouts of `why`, so that one which stops is seen to have stopped.
 const LATELY: Duration = Duration::from_secs(30 * 60);
 
 impl Rack {

@@ -6,14 +6,14 @@ use rackd_protocol::api::{Stage, Verdict};
 use std::time::Duration;
 
 /// Firmware collects offers for up to 8 s, and TFTP gives up after 6 s.
-pub const PACKET_PATIENCE: Duration = Duration::from_secs(15);
+pub const PACKET_TIMEOUT: Duration = Duration::from_secs(15);
 /// A loader brings the link up again, and spanning tree may block it for 30 s.
 /// iPXE may also pause for 16 s after its lease.
-pub const LOADER_PATIENCE: Duration = Duration::from_secs(45);
+pub const LOADER_TIMEOUT: Duration = Duration::from_secs(45);
 /// A large initrd by TFTP, or a kernel that probes a big server's hardware.
-pub const KERNEL_PATIENCE: Duration = Duration::from_secs(3 * 60);
+pub const KERNEL_TIMEOUT: Duration = Duration::from_secs(3 * 60);
 /// A server's self-test, or user-data that installs packages.
-pub const SLOW_PATIENCE: Duration = Duration::from_secs(10 * 60);
+pub const SLOW_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outlook {
@@ -77,9 +77,9 @@ impl Diagnosis {
         Self { evidence, ..self }
     }
 
-    /// Nothing has followed `entry`, which is no fault until `patience` has passed.
-    pub fn after(self, entry: &Entry, patience: Duration) -> Self {
-        self.at(entry).due(entry.first + patience)
+    /// Nothing has followed `entry`, which is no fault until `timeout` has passed.
+    pub fn after(self, entry: &Entry, timeout: Duration) -> Self {
+        self.at(entry).due(entry.first + timeout)
     }
 
     pub fn due(self, time: Time) -> Self {

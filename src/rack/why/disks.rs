@@ -2,7 +2,7 @@
 
 use super::{
     Case,
-    diagnosis::{Diagnosis, KERNEL_PATIENCE, PACKET_PATIENCE},
+    diagnosis::{Diagnosis, KERNEL_TIMEOUT, PACKET_TIMEOUT},
     system,
 };
 use crate::timeline::Entry;
@@ -17,7 +17,7 @@ pub fn working(entry: &Entry, doing: &str) -> Diagnosis {
         format!("The agent's job has come as far as: {doing}"),
     )
     .advise("If the machine lost power, start it from the network: the job begins again by itself.")
-    .after(entry, PACKET_PATIENCE)
+    .after(entry, PACKET_TIMEOUT)
 }
 
 pub fn failed(entry: &Entry, cause: &str) -> Diagnosis {
@@ -35,7 +35,7 @@ pub fn handed_over(case: &Case<'_>, entry: &Entry) -> Diagnosis {
             "It was sent to the OS on its disk, which has not reported, so that probably did not boot or has no network",
         )
         .advise("Read its console. Check that the image boots under this firmware mode, that the disk comes after the network in the boot order, and that the image has cloud-init or Ignition.")
-        .after(entry, KERNEL_PATIENCE),
+        .after(entry, KERNEL_TIMEOUT),
         (_, Some(_)) => system::deployed(case, None),
         (_, None) => Diagnosis::healthy(entry.step.stage(), "it was sent to the OS on its disk"),
     }

@@ -3,7 +3,7 @@
 use super::{
     Case, address,
     boots::{Boot, Phase},
-    diagnosis::{Diagnosis, KERNEL_PATIENCE, LOADER_PATIENCE, PACKET_PATIENCE},
+    diagnosis::{Diagnosis, KERNEL_TIMEOUT, LOADER_TIMEOUT, PACKET_TIMEOUT},
     system, transfers,
 };
 use crate::timeline::{Entry, Item, Step, Told};
@@ -47,7 +47,7 @@ pub fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     Diagnosis::inferred(Stage::Loader, "loader_never_ran", cause)
         .and(likely)
         .advise(advice)
-        .after(entry, LOADER_PATIENCE)
+        .after(entry, LOADER_TIMEOUT)
 }
 
 /// iPXE or GRUB runs, and has not asked for its script.
@@ -74,7 +74,7 @@ pub fn running(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
             "Let the rack's `http_port` through any firewall on the rack or on the way to it, and \
              give a relayed subnet its `gateway`.",
         )
-        .after(boot.furthest(), LOADER_PATIENCE)
+        .after(boot.furthest(), LOADER_TIMEOUT)
     })
 }
 
@@ -94,7 +94,7 @@ pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
             "Read its console for the loader's message. If the NIC has an old iPXE of its own, \
              update that.",
         )
-        .after(entry, PACKET_PATIENCE),
+        .after(entry, PACKET_TIMEOUT),
         Told::LocalDisk(Reason::Unknown) => Diagnosis::seen(
             Stage::Script,
             "ignored",
@@ -138,7 +138,7 @@ pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
                 );
                 Diagnosis::seen(Stage::Script, "image_pending", cause)
                     .advise("Restart it, since its loader has stopped asking.")
-                    .due(entry.last + PACKET_PATIENCE)
+                    .due(entry.last + PACKET_TIMEOUT)
             })
         }
         Told::Refused(reason) => script_refused(entry, reason),
@@ -179,7 +179,7 @@ pub fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
                 "Read its console. The kernel must suit the machine's architecture and firmware \
                  and, under Secure Boot, be signed for the shim.",
             )
-            .after(entry, LOADER_PATIENCE);
+            .after(entry, LOADER_TIMEOUT);
     }
     if let Some(done) = system::without_report(case, boot, entry) {
         return done;
@@ -204,7 +204,7 @@ pub fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
                  initrd suits the kernel and has the NIC's driver, and that the machine has \
                  memory for both.",
             )
-            .after(entry, KERNEL_PATIENCE),
+            .after(entry, KERNEL_TIMEOUT),
     }
 }
 

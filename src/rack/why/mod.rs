@@ -28,7 +28,7 @@ use super::{
 };
 use boots::{Boot, Phase};
 use diagnosis::Outlook;
-use rackd_model::{Blob, Deployment, Explanation, Happening, Mac, Node, State, Time, View};
+use rackd_model::{Blob, Deployment, Explanation, FactKind, Mac, Node, State, Time, View};
 use rackd_protocol::api::{InterfaceStatus, Link, Stage, Verdict, Why};
 
 /// The code of a failure that the timeline does not explain.
@@ -95,7 +95,7 @@ impl Rack {
                 inferred: why.inferred,
             });
             self.ledger
-                .note(node.id, Happening::Explained { cause, explanation });
+                .note(node.id, FactKind::Explained { cause, explanation });
         }
     }
 

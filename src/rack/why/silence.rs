@@ -2,7 +2,7 @@
 
 use super::{
     Case, address,
-    diagnosis::{Diagnosis, KERNEL_PATIENCE, SLOW_PATIENCE},
+    diagnosis::{Diagnosis, KERNEL_TIMEOUT, SLOW_TIMEOUT},
     system, transfers,
 };
 use rackd_model::{Mac, State};
@@ -56,7 +56,7 @@ pub fn judge(case: &Case<'_>) -> Diagnosis {
          cable and VLAN lead to the rack or to a DHCP relay. Then run `rackctl doctor`.",
     );
     match case.deployment() {
-        Some(deployment) => found.due(deployment.started + SLOW_PATIENCE),
+        Some(deployment) => found.due(deployment.started + SLOW_TIMEOUT),
         None => found,
     }
 }
@@ -87,7 +87,7 @@ pub fn history_lost(case: &Case<'_>) -> Diagnosis {
             "Start it from the network again, and ask once more. `rackctl events` has what it did \
              before.",
         )
-        .due(case.since + KERNEL_PATIENCE)
+        .due(case.since + KERNEL_TIMEOUT)
 }
 
 pub fn not_restarted(case: &Case<'_>) -> Diagnosis {
@@ -95,7 +95,7 @@ pub fn not_restarted(case: &Case<'_>) -> Diagnosis {
     let began = case.deployment().map_or(case.now, |it| it.started);
     Diagnosis::seen(Stage::Discover, "not_restarted", cause)
         .advise("Restart it, with the network first in its boot order.")
-        .due(began + SLOW_PATIENCE)
+        .due(began + SLOW_TIMEOUT)
 }
 
 /// One of the machine's MACs, and the heard one that is most likely meant.

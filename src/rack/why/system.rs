@@ -3,7 +3,7 @@
 use super::{
     Case,
     boots::{Boot, Phase},
-    diagnosis::{Diagnosis, KERNEL_PATIENCE, PACKET_PATIENCE, SLOW_PATIENCE},
+    diagnosis::{Diagnosis, KERNEL_TIMEOUT, PACKET_TIMEOUT, SLOW_TIMEOUT},
     disks, loading, transfers,
 };
 use crate::timeline::{Entry, Item, Step, Told};
@@ -13,7 +13,7 @@ use rackd_protocol::{api::Stage, link::agent::POLL_HOLD};
 use std::time::Duration;
 
 /// A waiting agent is heard once in each hold; this allows for two lost polls.
-const AGENT_PATIENCE: Duration = POLL_HOLD.saturating_mul(3);
+const AGENT_TIMEOUT: Duration = POLL_HOLD.saturating_mul(3);
 
 pub fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     // After a kexec, the agent and the OS speak in one boot.
@@ -69,12 +69,12 @@ fn restarting(case: &Case<'_>, entry: &Entry) -> Diagnosis {
         "The agent was told to restart it, and its firmware has not been heard since",
     )
     .advise("Put the network first in its boot order, and restart it.")
-    .after(entry, SLOW_PATIENCE)
+    .after(entry, SLOW_TIMEOUT)
 }
 
 fn waiting(case: &Case<'_>, entry: &Entry) -> Diagnosis {
     let name = case.name();
-    if case.now.since(entry.last) > AGENT_PATIENCE {
+    if case.now.since(entry.last) > AGENT_TIMEOUT {
         let cause = format!(
             "The agent has been silent since {}, so the machine is probably off or unplugged",
             entry.last
@@ -97,7 +97,7 @@ fn waiting(case: &Case<'_>, entry: &Entry) -> Diagnosis {
                          unplugged";
             Diagnosis::inferred(Stage::Agent, "agent_silent", cause)
                 .advise("Start it from the network.")
-                .due(entry.last + AGENT_PATIENCE)
+                .due(entry.last + AGENT_TIMEOUT)
         });
     }
     if node.state == State::Releasing {
@@ -148,7 +148,7 @@ fn os(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
             Some(entry) => without_report(case, boot, entry).unwrap_or_else(|| unreported(entry)),
             None => match transfers::last_file(case, boot, Phase::Contact) {
                 Some(Err(fault)) if fault.code != "transfer_abandoned" => fault,
-                _ => silent(boot, boot.furthest()).due(boot.furthest().last + PACKET_PATIENCE),
+                _ => silent(boot, boot.furthest()).due(boot.furthest().last + PACKET_TIMEOUT),
             },
         },
     }
@@ -200,7 +200,7 @@ fn unreported(entry: &Entry) -> Diagnosis {
     };
     Diagnosis::inferred(Stage::Report, "no_report", cause)
         .advise(advice)
-        .after(entry, SLOW_PATIENCE)
+        .after(entry, SLOW_TIMEOUT)
 }
 
 /// The kernel has a network, and nothing has come of it.
@@ -226,7 +226,7 @@ pub fn silent(boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
              profile uses, and that the `cmdline` lets it find its root.",
         ),
     };
-    found.after(entry, KERNEL_PATIENCE)
+    found.after(entry, KERNEL_TIMEOUT)
 }
 
 /// For a boot that is over with no report: its profile asks for none, or its

@@ -127,7 +127,7 @@ fn verdict(state: State, entries: &[Entry], second: u64) -> (String, Verdict) {
 }
 
 #[test]
-fn patience_changes_the_verdict_and_never_the_cause() {
+fn timeout_changes_the_verdict_and_never_the_cause() {
     for length in 1..whole_boot().len() {
         let entries = at(0, 0, whole_boot().into_iter().take(length));
         let [soon, late] = [1, 3600].map(|second| ask(explain, State::Deploying, &entries, second));

@@ -3,7 +3,7 @@
 use super::{
     Case,
     boots::{Boot, Phase},
-    diagnosis::{Diagnosis, KERNEL_PATIENCE, PACKET_PATIENCE},
+    diagnosis::{Diagnosis, KERNEL_TIMEOUT, PACKET_TIMEOUT},
 };
 use crate::timeline::{Entry, Item, Step};
 use rackd_boot::Part;
@@ -62,7 +62,7 @@ pub fn last_file<'a>(
             ),
         )
         .advise("Read the machine's console for the firmware's message, and update the firmware.")
-        .after(latest, PACKET_PATIENCE),
+        .after(latest, PACKET_TIMEOUT),
     }))
 }
 
@@ -84,9 +84,9 @@ fn unfinished(boot: &Boot<'_>, entry: &Entry, item: &Item) -> Diagnosis {
         true => ("tftp_stalled", "TFTP", "blocks"),
         false => ("http_stalled", "HTTP", "packets"),
     };
-    let patience = match item {
-        Item::Loader(_) => PACKET_PATIENCE,
-        _ => KERNEL_PATIENCE,
+    let timeout = match item {
+        Item::Loader(_) => PACKET_TIMEOUT,
+        _ => KERNEL_TIMEOUT,
     };
     let cause = format!(
         "The {protocol} transfer of {item} has begun and not ended, as when an MTU or a firewall \
@@ -94,7 +94,7 @@ fn unfinished(boot: &Boot<'_>, entry: &Entry, item: &Item) -> Diagnosis {
     );
     Diagnosis::inferred(item.stage(), code, cause)
         .advise(MTU_ADVICE)
-        .after(entry, patience)
+        .after(entry, timeout)
 }
 
 fn fault(case: &Case<'_>, entry: &Entry, item: &Item) -> Option<Diagnosis> {
@@ -206,7 +206,7 @@ fn shortfall(
          the image is here.",
     );
     Some(match (case.link, failure) {
-        (Link::Up, None) => found.due(case.now + PACKET_PATIENCE),
+        (Link::Up, None) => found.due(case.now + PACKET_TIMEOUT),
         (Link::Up, Some((_, error))) => found.and(&format!("fetching it failed: {error}")),
         _ => found.and("the link to the region is down"),
     })

@@ -1,7 +1,7 @@
 //! Takes a cluster down. Every step can be taken again, so a second run
 //! finishes what a failure left.
 
-use super::Standing;
+use super::Rollout;
 use crate::{Brings, Region, commands, routes::order, store::Tx};
 use rackd_model::{Driver, Id, Label, Mac, Name, Node, Problem, Site, State, plan::some};
 use rackd_protocol::{
@@ -22,11 +22,11 @@ pub async fn down(
     name: Label,
     request: TakeDown,
 ) -> Result<TakenDown, Error> {
-    let standing = super::read(region, &name).await?;
-    let destroys = losses(&standing)?;
-    let racks = standing.nodes.iter().chain(&standing.stopping);
+    let rollout = super::read(region, &name).await?;
+    let destroys = losses(&rollout)?;
+    let racks = rollout.nodes.iter().chain(&rollout.stopping);
     let racks = racks.filter(|node| destroys.contains_key(&node.name));
-    let racks: BTreeSet<_> = racks.filter_map(|it| standing.site.rack_of(it)).collect();
+    let racks: BTreeSet<_> = racks.filter_map(|it| rollout.site.rack_of(it)).collect();
     for rack in racks {
         if !forget_leases(region, rack, Vec::new()).await {
             let message = format!("{}, so nothing was changed", super::silent(rack));
@@ -40,8 +40,8 @@ pub async fn down(
     let named = name.clone();
     let work = move |tx: &mut Tx<'_>| release(tx, &named, request.if_destroys);
     let destroys = region.change(actor.clone(), Brings::Nothing, work).await?;
-    let standing = super::read(region, &name).await?;
-    let Stopped { failures, warnings } = stop(region, &actor, &standing, true).await?;
+    let rollout = super::read(region, &name).await?;
+    let Stopped { failures, warnings } = stop(region, &actor, &rollout, true).await?;
     if !failures.is_empty() {
         let message = format!("the nodes of cluster {name} are released, and some are not stopped");
         return Err(Error {
@@ -62,9 +62,9 @@ fn has_switch(site: &Site, node: &Node) -> bool {
 }
 
 /// What each node loses. One protected node stops it all.
-fn losses(standing: &Standing) -> Result<Destroys, Error> {
-    let (site, mut all) = (&standing.site, Destroys::new());
-    for node in standing.nodes.iter().chain(&standing.stopping) {
+fn losses(rollout: &Rollout) -> Result<Destroys, Error> {
+    let (site, mut all) = (&rollout.site, Destroys::new());
+    for node in rollout.nodes.iter().chain(&rollout.stopping) {
         node.check_unprotected().map_err(Error::conflict)?;
         if node.state == State::Releasing {
             let name = &node.name;
@@ -88,7 +88,7 @@ fn losses(standing: &Standing) -> Result<Destroys, Error> {
             });
         } else if node.in_service()
             || node.state == State::Failed
-            || standing.progress.stopping.contains(&node.id)
+            || rollout.progress.stopping.contains(&node.id)
         {
             losses.push(match has_switch(site, node) {
                 true => "its power and its lease, but nothing on its disks".to_owned(),
@@ -103,8 +103,8 @@ fn losses(standing: &Standing) -> Result<Destroys, Error> {
 }
 
 fn release(tx: &mut Tx<'_>, name: &Label, agreed: Option<Destroys>) -> Result<Destroys, Error> {
-    let mut standing = Standing::read(tx, name)?;
-    let destroys = losses(&standing)?;
+    let mut rollout = Rollout::read(tx, name)?;
+    let destroys = losses(&rollout)?;
     if agreed.is_some_and(|agreed| agreed != destroys) {
         return Err(Error::conflict(
             "what this would destroy has changed since it was shown; run the command again",
@@ -120,10 +120,10 @@ fn release(tx: &mut Tx<'_>, name: &Label, agreed: Option<Destroys>) -> Result<De
     })?;
     let message = format!("cluster {name} is taken down");
     tx.event("cluster.down", None, message)?;
-    standing.progress.ready.clear();
-    standing.progress.released.clear();
-    standing.progress.stopping = released.iter().map(|node| node.id).collect();
-    standing.save(tx)?;
+    rollout.progress.ready.clear();
+    rollout.progress.released.clear();
+    rollout.progress.stopping = released.iter().map(|node| node.id).collect();
+    rollout.save(tx)?;
     Ok(destroys)
 }
 
@@ -138,14 +138,14 @@ pub(super) struct Stopped {
 pub(super) async fn stop(
     region: &Arc<Region>,
     actor: &str,
-    standing: &Standing,
+    rollout: &Rollout,
     destroy: bool,
 ) -> Result<Stopped, Error> {
-    let (site, mut stopped) = (&standing.site, Stopped::default());
-    if standing.stopping.is_empty() {
+    let (site, mut stopped) = (&rollout.site, Stopped::default());
+    if rollout.stopping.is_empty() {
         return Ok(stopped);
     }
-    let nodes = standing.stopping.iter();
+    let nodes = rollout.stopping.iter();
     let (switched, running): (Vec<_>, Vec<_>) = nodes.partition(|node| has_switch(site, node));
     let (vms, others): (Vec<&Node>, Vec<&Node>) =
         (switched.into_iter()).partition(|node| destroy && is_vm(site, node));
@@ -204,21 +204,21 @@ pub(super) async fn stop(
         }
     }
     let (name, gone) = (
-        standing.name.clone(),
+        rollout.name.clone(),
         Vec::from_iter(vms.iter().map(|it| it.id)),
     );
     let work = move |tx: &mut Tx<'_>| {
-        let mut standing = Standing::read(tx, &name)?;
+        let mut rollout = Rollout::read(tx, &name)?;
         // The rack says the same in a fact, which may come after this answer.
         let gone = |node: &&Node| gone.contains(&node.id) && done.contains(&node.id);
-        let mut gone: Vec<_> = standing.stopping.iter().filter(gone).cloned().collect();
+        let mut gone: Vec<_> = rollout.stopping.iter().filter(gone).cloned().collect();
         gone.iter_mut().for_each(Node::forget_hardware);
         tx.put_nodes(&gone)?;
-        let (count, all) = (done.len(), standing.stopping.len());
+        let (count, all) = (done.len(), rollout.stopping.len());
         let message = format!("cluster {name} is rid of {count} of its {all} released nodes");
         tx.event("cluster.cleared", None, message)?;
-        standing.progress.stopping.retain(|id| !done.contains(id));
-        standing.save(tx)
+        rollout.progress.stopping.retain(|id| !done.contains(id));
+        rollout.save(tx)
     };
     region
         .change(actor.to_owned(), Brings::Nothing, work)

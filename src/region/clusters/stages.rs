@@ -1,6 +1,6 @@
 //! Checks a stage from the racks, and records that it has passed.
 
-use super::{Standing, down::stop, standing::run_of};
+use super::{Rollout, down::stop, rollout::run_of};
 use crate::{Brings, Region, commands, store::Tx};
 use rackd_model::{ClusterStage, Evidence, Id, Label, Name, Node, Readiness, Whom};
 use rackd_protocol::{
@@ -17,11 +17,11 @@ use std::{
 };
 
 /// The cluster, with the checks of every stage whose nodes are deployed.
-pub async fn checked(region: &Region, standing: &Standing) -> ClusterView {
-    let mut view = standing.view();
-    for (shown, stage) in view.stages.iter_mut().zip(standing.cluster.steps()) {
+pub async fn checked(region: &Region, rollout: &Rollout) -> ClusterView {
+    let mut view = rollout.view();
+    for (shown, stage) in view.stages.iter_mut().zip(rollout.cluster.steps()) {
         if matches!(shown.state, StageState::Checking | StageState::Ready) {
-            shown.checks = check(region, standing, &stage).await;
+            shown.checks = check(region, rollout, &stage).await;
         }
     }
     view
@@ -35,8 +35,8 @@ pub async fn advance(
     name: Label,
     request: Advance,
 ) -> Result<ClusterView, Error> {
-    let standing = super::read(region, &name).await?;
-    let mut view = standing.view();
+    let rollout = super::read(region, &name).await?;
+    let mut view = rollout.view();
     let due = view.stages.iter().position(|it| !it.state.is_done());
     let asked = request.stage.map(|stage| usize::from(stage.get()) - 1);
     if let Some(asked) = asked.filter(|asked| Some(*asked) != due) {
@@ -51,18 +51,18 @@ pub async fn advance(
     let Some(at) = due.filter(|at| view.stages[*at].state == StageState::Checking) else {
         return Ok(view);
     };
-    let stage = standing.cluster.steps().swap_remove(at);
-    let checks = check(region, &standing, &stage).await;
+    let stage = rollout.cluster.steps().swap_remove(at);
+    let checks = check(region, &rollout, &stage).await;
     if checks.iter().all(|it| it.error.is_none()) {
-        let runs = standing.holders(&stage.roles).into_iter().map(run_of);
+        let runs = rollout.holders(&stage.roles).into_iter().map(run_of);
         let (runs, named) = (runs.collect(), name.clone());
         let releases = !stage.release.is_empty();
         let work = move |tx: &mut Tx<'_>| pass(tx, &named, at, &stage, runs);
         region.change(actor.clone(), Brings::Nothing, work).await?;
-        let standing = super::read(region, &name).await?;
-        view = standing.view();
+        let rollout = super::read(region, &name).await?;
+        view = rollout.view();
         if releases {
-            let stopped = stop(region, &actor, &standing, false).await?;
+            let stopped = stop(region, &actor, &rollout, false).await?;
             let failures = stopped.failures.iter().map(ToString::to_string);
             view.warnings.extend(failures.chain(stopped.warnings));
         }
@@ -81,16 +81,16 @@ fn pass(
     stage: &ClusterStage,
     runs: BTreeSet<Id>,
 ) -> Result<(), Error> {
-    let mut standing = Standing::read(tx, name)?;
-    let now = standing.holders(&stage.roles).into_iter().map(run_of);
+    let mut rollout = Rollout::read(tx, name)?;
+    let now = rollout.holders(&stage.roles).into_iter().map(run_of);
     let now: BTreeSet<Id> = now.collect();
-    if standing.cluster.steps().get(at) != Some(stage)
-        || standing.view().stages[at].state != StageState::Checking
+    if rollout.cluster.steps().get(at) != Some(stage)
+        || rollout.view().stages[at].state != StageState::Checking
         || runs != now
     {
         return Ok(());
     }
-    let spent = standing.holders(&stage.release);
+    let spent = rollout.holders(&stage.release);
     let ids: Vec<_> = spent.iter().map(|node| node.id).collect();
     let names: Vec<_> = spent.iter().map(|node| node.name.to_string()).collect();
     let message = format!("stage {} of cluster {name} is ready", at + 1);
@@ -98,35 +98,34 @@ fn pass(
     commands::each(tx, &names, "released", false, |_, _, node| {
         node.release(None).map_err(Error::conflict)
     })?;
-    standing.progress.ready.extend(runs);
-    standing.progress.released.extend(stage.release.clone());
-    standing.progress.stopping.extend(ids);
-    standing.save(tx)
+    rollout.progress.ready.extend(runs);
+    rollout.progress.released.extend(stage.release.clone());
+    rollout.progress.stopping.extend(ids);
+    rollout.save(tx)
 }
 
 /// The rack to ask about a virtual address: one of its subnet if there is
 /// any, and one that the cluster's nodes are on if there is a choice.
-fn nearest(standing: &Standing, vip: Ipv4Addr) -> Option<&Name> {
-    let serving = &standing.site.subnet_of(vip)?.1.racks;
-    let mut used = standing.nodes.iter().filter_map(|node| node.rack.as_ref());
+fn nearest(rollout: &Rollout, vip: Ipv4Addr) -> Option<&Name> {
+    let serving = &rollout.site.subnet_of(vip)?.1.racks;
+    let mut used = rollout.nodes.iter().filter_map(|node| node.rack.as_ref());
     let both = used.find(|rack| serving.is_empty() || serving.contains(rack));
     both.or(serving.first())
 }
 
-async fn check(region: &Region, standing: &Standing, stage: &ClusterStage) -> Vec<Checked> {
-    let cluster = &standing.cluster;
+async fn check(region: &Region, rollout: &Rollout, stage: &ClusterStage) -> Vec<Checked> {
+    let cluster = &rollout.cluster;
     let mut checks = Vec::new();
     let mut asking: BTreeMap<&Name, Vec<(usize, Probe)>> = BTreeMap::new();
     for check in &stage.ready {
-        let holders = standing.holders(&stage.roles).into_iter();
+        let holders = rollout.holders(&stage.roles).into_iter();
         let targets: Vec<(Option<&Node>, _)> = match check.whom() {
             Whom::Api => vec![(None, cluster.api_vip)],
             Whom::Ingress => vec![(None, cluster.ingress_vip)],
             Whom::Node => (holders.map(|it| (Some(it), it.reserved_ip().or(it.seen_ip)))).collect(),
         };
         for (node, ip) in targets {
-            let rack =
-                (node.and_then(|node| node.rack.as_ref())).or_else(|| nearest(standing, ip?));
+            let rack = (node.and_then(|node| node.rack.as_ref())).or_else(|| nearest(rollout, ip?));
             let error = match (check, ip.zip(rack)) {
                 (Readiness::Report, _) => {
                     let deployment = node.and_then(|node| node.deployment.as_ref());

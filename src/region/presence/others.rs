@@ -1,6 +1,6 @@
 //! The racks that are connected to other processes of the region.
 
-use super::{ANSWER, Line, Presence, away, patience};
+use super::{ANSWER, Line, Presence, away, time_limit};
 use crate::relay::Note;
 use rackd_model::{Id, Name, Time};
 use rackd_protocol::{
@@ -86,7 +86,7 @@ impl Presence {
         rack: &Name,
         question: Question,
     ) -> Result<Answer, Error> {
-        let (id, patience) = (Id::random(), patience(&question) + ANSWER);
+        let (id, limit) = (Id::random(), time_limit(&question) + ANSWER);
         let (sender, receiver) = oneshot::channel();
         {
             let mut waiting = self.awaited.lock();
@@ -102,7 +102,7 @@ impl Presence {
         let mut line = self.line(rack).subscribe();
         let answer = tokio::select! {
             biased;
-            answer = timeout(patience, receiver) => answer.ok().and_then(Result::ok),
+            answer = timeout(limit, receiver) => answer.ok().and_then(Result::ok),
             _ = line.wait_for(|line| !line.elsewhere.contains(&process)) => None,
         };
         answer.unwrap_or_else(|| Err(away(rack)))

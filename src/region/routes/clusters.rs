@@ -2,7 +2,7 @@
 
 use super::{Acting, Reply, Shared};
 use crate::{
-    clusters::{self, Standing},
+    clusters::{self, Rollout},
     store::Tx,
 };
 use axum::Json;
@@ -23,9 +23,9 @@ pub async fn list(
         let names: Vec<_> = tagged.map(|(name, _)| name.clone()).collect();
         let (limit, mut views, mut site) = (paging.limit()?, Vec::new(), site);
         for name in names.iter().filter(|name| name.as_str() > paging.cursor()) {
-            let standing = Standing::within(tx, site, name)?;
-            views.extend(Some(standing.view()).filter(|it| meets(&filter.state, Some(&it.state))));
-            site = standing.site;
+            let rollout = Rollout::within(tx, site, name)?;
+            views.extend(Some(rollout.view()).filter(|it| meets(&filter.state, Some(&it.state))));
+            site = rollout.site;
             if views.len() > limit {
                 break;
             }
@@ -40,10 +40,10 @@ pub async fn show(
     Segment(name): Segment<Label>,
     Params(query): Params<ClusterQuery>,
 ) -> Reply<ClusterView> {
-    let standing = clusters::read(&region, &name).await?;
+    let rollout = clusters::read(&region, &name).await?;
     Ok(Json(match query.check {
-        true => clusters::checked(&region, &standing).await,
-        false => standing.view(),
+        true => clusters::checked(&region, &rollout).await,
+        false => rollout.view(),
     }))
 }
 

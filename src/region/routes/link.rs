@@ -1,7 +1,7 @@
 //! The region's end of the link.
 
 use super::{Reply, Shared};
-use crate::{Region, facts, grants, listen::Peer, pairs, share, store::Tx, vacated};
+use crate::{Region, facts, grants, listen::Peer, pairs, replica, store::Tx, vacated};
 use axum::{
     Extension, Json, Router,
     body::{Body, Bytes},
@@ -38,7 +38,7 @@ pub fn router(region: Arc<Region>) -> Router {
     let routes = Router::new()
         .route(rack::POLL, post(poll))
         .route(rack::FACTS, post(receive))
-        .route(rack::RECALL, post(recall))
+        .route(rack::RESYNC, post(resync))
         .route(rack::HEARTBEAT, post(heartbeat))
         .route(rack::ANSWER, post(answer))
         .route(MEET, post(meet))
@@ -56,7 +56,7 @@ pub fn router(region: Arc<Region>) -> Router {
     )
 }
 
-/// Turns a stranger away before any of its request is read.
+/// Turns an unknown client away before any of its request is read.
 async fn racks_only(peer: Calling, request: Request, next: Next) -> Result<Response, Error> {
     peer.rack()?;
     Ok(next.run(request).await)
@@ -114,7 +114,7 @@ async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>
         let (peer, (wakes, wanted)) = (peer.clone(), changes.borrow_and_update().woken());
         let look = move |tx: &Tx<'_>| {
             Ok(News {
-                update: share::update(tx, peer.verified(tx)?, poll, wanted)?,
+                update: replica::update(tx, peer.verified(tx)?, poll, wanted)?,
                 questions: Vec::new(),
                 forgotten: !poll.have.map_or(Ok(true), |have| tx.has_passed(have))?,
             })
@@ -150,14 +150,14 @@ async fn receive(
     Ok(Json(receive.await?.0))
 }
 
-async fn recall(
+async fn resync(
     region: Shared,
     Extension(peer): Calling,
-    Input(recall): Input<rack::Recall>,
+    Input(resync): Input<rack::Resync>,
 ) -> Reply<()> {
     let actor = format!("rack {}", peer.rack()?);
     let receive = region.write(actor, move |tx| {
-        crate::recall::receive(tx, peer.verified(tx)?, recall)
+        crate::resync::receive(tx, peer.verified(tx)?, resync)
     });
     receive.await.map(|_| Json(()))
 }
@@ -231,12 +231,12 @@ async fn blob(
     headers: HeaderMap,
 ) -> Result<Response, Error> {
     if !region
-        .read(move |tx| share::may_fetch(tx, peer.verified(tx)?, sha256))
+        .read(move |tx| replica::may_fetch(tx, peer.verified(tx)?, sha256))
         .await?
     {
         return Err(Error::new(
             Code::Forbidden,
-            format!("nothing in this rack's share needs {sha256}"),
+            format!("nothing in this rack's replica needs {sha256}"),
         ));
     }
     send_file(&region, sha256, &headers).await

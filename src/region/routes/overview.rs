@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 /// A link that has died unnoticed keeps the other racks' answers back no longer.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn list(region: Shared, Listing(paging, _): Listing) -> Reply<Page<RackOverview>> {
     let racks = region.racks().await?.into_iter().map(|rack| rack.name);
@@ -24,7 +24,7 @@ pub async fn list(region: Shared, Listing(paging, _): Listing) -> Reply<Page<Rac
 }
 
 async fn ask(region: &Region, rack: Name) -> RackOverview {
-    let error = match timeout(PATIENCE, region.presence.ask(&rack, Question::Overview)).await {
+    let error = match timeout(TIMEOUT, region.presence.ask(&rack, Question::Overview)).await {
         Ok(Ok(Answer::Overview(overview))) => return RackOverview { rack, ..overview },
         Ok(Err(error)) if region.presence.line(&rack).borrow().connected() => error.message,
         Ok(Err(_)) => format!("rack {rack} is away"),

@@ -62,7 +62,7 @@ pub struct Store {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Counters {
     epoch: Id,
-    /// Rises with every change to any rack's share.
+    /// Rises with every change to any rack's replica.
     revision: u64,
     /// The revision at which the site, an image or a secret last changed.
     catalog: u64,

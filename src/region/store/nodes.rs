@@ -1,4 +1,4 @@
-//! Nodes, and which rack's share each belongs to at which revision.
+//! Nodes, and which rack's replica each belongs to at which revision.
 
 use super::{Tx, encode, engine::Value, integer, lookup::By};
 use rackd_model::{Id, Mac, Name, Node, Nodes, State, limits, printable};
@@ -142,8 +142,8 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// The nodes in a rack's share that changed after a revision.
-    pub fn share_since(&self, rack: &Name, revision: u64) -> Result<Vec<Node>, Error> {
+    /// The nodes in a rack's replica that changed after a revision.
+    pub fn replica_since(&self, rack: &Name, revision: u64) -> Result<Vec<Node>, Error> {
         let sql = "SELECT body FROM nodes WHERE rack IN ($1, '') AND revision > $2";
         self.bodies(sql, (rack.as_str(), integer(revision)))
     }
@@ -154,7 +154,7 @@ impl Tx<'_> {
         self.bodies(sql, (rack.as_str(), integer(revision)))
     }
 
-    /// The revision at which a node last left a rack's share.
+    /// The revision at which a node last left a rack's replica.
     pub fn departure(&self, rack: &Name, node: Id) -> Result<Option<u64>, Error> {
         let sql =
             "SELECT CAST(revision AS TEXT) FROM departures WHERE rack IN ($1, '') AND node = $2";

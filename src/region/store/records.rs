@@ -31,7 +31,7 @@ pub mod tables {
     pub const JOIN_TOKENS: Table<Invitation> = Table("join_tokens", PhantomData);
     pub const TOKENS: Table<TokenInfo> = Table("tokens", PhantomData);
     pub const INCARNATIONS: Table<rackd_model::Id> = Table("incarnations", PhantomData);
-    pub const STATIONS: Table<rackd_model::Station> = Table("stations", PhantomData);
+    pub const ENDPOINTS: Table<rackd_model::RackEndpoint> = Table("stations", PhantomData);
     pub const APPLIED: Table<u64> = Table("applied", PhantomData);
 }
 

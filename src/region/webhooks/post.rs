@@ -14,7 +14,7 @@ use std::{
 };
 
 /// For all of an attempt, from looking up the name to the end of the answer.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// Of an answer's head, and again of its body, which is thrown away.
 const ANSWER_BYTES: usize = 16 << 10;
 
@@ -56,7 +56,7 @@ impl Receiver {
             .max_redirects(0)
             .http_status_as_error(false)
             .max_response_header_size(ANSWER_BYTES)
-            .timeout_global(Some(PATIENCE));
+            .timeout_global(Some(TIMEOUT));
         Ok(Self {
             url: format!("{address}{}", address.path),
             keys,
@@ -114,7 +114,7 @@ impl Receiver {
 fn describe(error: &ureq::Error) -> String {
     match error {
         ureq::Error::Timeout(_) => {
-            format!("the receiver did not answer within {}", Span(PATIENCE))
+            format!("the receiver did not answer within {}", Span(TIMEOUT))
         }
         ureq::Error::Protocol(_) => "the receiver did not answer in HTTP".to_owned(),
         ureq::Error::Io(error) => unreachable(error),

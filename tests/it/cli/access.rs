@@ -26,8 +26,8 @@ fn https_needs_the_regions_ca_and_a_token_that_may() {
     let site = Site::single();
     let ctl = site.ctl();
     site.write("ca.pem", ctl.ok("token ca"));
-    let stranger = rcgen::generate_simple_self_signed([REGION_IP.to_string()]).unwrap();
-    site.write("other.pem", stranger.cert.pem());
+    let unknown = rcgen::generate_simple_self_signed([REGION_IP.to_string()]).unwrap();
+    site.write("other.pem", unknown.cert.pem());
     site.write("kernel", program("kernel", 32 << 20));
     let viewer = ctl.ok("token create --role viewer --name eyes --expires 1h");
     let operator = ctl.ok("token create --role operator");
@@ -64,7 +64,7 @@ fn https_needs_the_regions_ca_and_a_token_that_may() {
 fn a_daemon_that_never_answers_is_given_up_on() {
     let (_folder, ctl) = alone();
     let _listener = UnixListener::bind(&ctl.ctl.socket).unwrap();
-    let client = Client::socket(&ctl.ctl.socket).with_patience(Duration::from_secs(1));
+    let client = Client::socket(&ctl.ctl.socket).with_timeout(Duration::from_secs(1));
     let endless = client.upload(&mut std::io::repeat(0), None).unwrap_err();
     for error in [client.status().unwrap_err(), endless] {
         assert_eq!(error.code, Code::Unavailable);

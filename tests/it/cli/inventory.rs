@@ -111,10 +111,10 @@ api_vip = "198.19.0.31"
         client.boot(Pxe::Uefi).argument("ds=nocloud-net;s=")
     );
     let form = serde_urlencoded::to_string([("pub_key_ed25519", KEY)]).unwrap();
-    let stranger = site.client(mac(3));
-    stranger.lease();
+    let unknown = site.client(mac(3));
+    unknown.lease();
     assert_eq!(
-        stranger.http("POST", &report, &[], form.as_bytes()).status,
+        unknown.http("POST", &report, &[], form.as_bytes()).status,
         403
     );
     client.http("POST", &report, &[], form.as_bytes()).ok();

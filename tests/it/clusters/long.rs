@@ -1,7 +1,7 @@
 //! The steps of `docs/clusters.md` for the lab, with four real VMs.
 
 use crate::harness::{
-    Outcome, Site, VM_PATIENCE, images, libvirt::URI, programs, source_tree, wait_within,
+    Outcome, Site, VM_TIMEOUT, images, libvirt::URI, programs, source_tree, wait_within,
 };
 use rackd_protocol::api::ClusterView;
 use rackd_recipes::Recipe;
@@ -73,9 +73,9 @@ fn four_vms_come_up_answer_ansible_move_their_address_and_go() {
         let said = Outcome::of(ssh.args(["ops@198.19.0.30", "uname -n"]));
         (said.code == 0).then(|| said.stdout.trim().split('.').next().unwrap().to_owned())
     };
-    let first = wait_within(VM_PATIENCE, "a node to hold the address", holder);
+    let first = wait_within(VM_TIMEOUT, "a node to hold the address", holder);
     virsh(&format!("destroy {first}"));
-    let second = wait_within(VM_PATIENCE, "the address to move", holder);
+    let second = wait_within(VM_TIMEOUT, "the address to move", holder);
     eprintln!("the address moved from {first} to {second}");
     assert!(first != second && [first, second].iter().all(|it| it.starts_with("control-")));
 

@@ -47,9 +47,9 @@ fn a_cluster_is_checked_against_the_nodes_that_the_region_knows() {
     );
     add(4, "--role m --zone b").expect(0);
     assert_eq!(members(), ["n1", "n2", "n4"]);
-    let seat = site.node("n4");
-    assert_eq!(seat.cluster.unwrap().as_str(), "k8s");
-    assert_eq!(seat.cluster_role.unwrap().as_str(), "control");
+    let member = site.node("n4");
+    assert_eq!(member.cluster.unwrap().as_str(), "k8s");
+    assert_eq!(member.cluster_role.unwrap().as_str(), "control");
     refused(
         &file("roles.control = 'm'"),
         "4 control nodes is an even number",
@@ -95,7 +95,7 @@ fn a_cluster_is_checked_against_the_nodes_that_the_region_knows() {
     );
     refused(&unseen, "while deployed");
     site.ctl().ok("node deploy n2 --yes");
-    // One of them loses its seat as it is released, and is still seen to.
+    // One of them leaves the cluster as it is released, and is still seen to.
     let told = site.ctl().run("cluster down k8s --yes").expect(0).stderr;
     let mut warned = told.lines().filter(|line| line.contains("no power driver"));
     assert_contains(warned.next().unwrap(), "nodes n1, n2");

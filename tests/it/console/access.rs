@@ -15,11 +15,11 @@ fn a_newcomer_passes_the_warning_and_takes_their_time_to_sign_in() {
     let browser = Browser::new(&site);
     let mut command = browser.host.command(&site.programs.rackctl).unwrap();
     command.args(["lab", "web", "--port", "0", "--json", "--dir"]);
-    let door = browser.host.spawn("web", command.arg(site.scratch.dir()));
-    let door = door.unwrap();
+    let port_forward = browser.host.spawn("web", command.arg(site.scratch.dir()));
+    let port_forward = port_forward.unwrap();
     let told: Value = wait_for("`lab web` to listen", || {
-        door.check().unwrap();
-        serde_json::from_str(&door.log()).ok()
+        port_forward.check().unwrap();
+        serde_json::from_str(&port_forward.log()).ok()
     });
     // The driver may count the warning as a failure to load.
     drop(browser.ask("/url", json!({ "url": told["url"] })));

@@ -24,8 +24,8 @@ fn a_boot_is_followed_from_the_storm_to_its_node_and_its_power() {
     let site = site_with(site, &format!("[role.web]\npower = {power}"));
     let _node = ready(&site, 1, "web-1");
     site.ctl().ok("node set web-1 --role web");
-    let stranger = site.client(mac(2));
-    stranger.fetch_script(Pxe::Bios);
+    let unknown = site.client(mac(2));
+    unknown.fetch_script(Pxe::Bios);
     let browser = console(&site, "operator");
     browser.see(".racks tr", "connected");
     browser.see(".pools", "2 of 100");

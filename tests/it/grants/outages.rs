@@ -224,14 +224,14 @@ fn an_install_at_the_rack_is_never_overwritten_by_a_grant_made_in_ignorance() {
     site.ctl().ok("enlist accept --all");
     site.ctl()
         .ok(&format!("node deploy {} --profile bare --yes", mac(4)));
-    let mut stranger = None;
+    let mut unknown = None;
     apart(
         &site,
         |ctl| {
-            let stranger = stranger.insert(waiting(&site, 2));
+            let unknown = unknown.insert(waiting(&site, 2));
             ctl.ok("enlist accept --all");
             ctl.ok("node deploy --all --profile bare --yes");
-            [&known, stranger, &guarded, &again]
+            [&known, unknown, &guarded, &again]
                 .into_iter()
                 .for_each(install);
         },
@@ -245,7 +245,7 @@ fn an_install_at_the_rack_is_never_overwritten_by_a_grant_made_in_ignorance() {
             ));
         },
     );
-    for (number, machine) in [(1, &known), (2, &stranger.unwrap()), (3, &guarded)] {
+    for (number, machine) in [(1, &known), (2, &unknown.unwrap()), (3, &guarded)] {
         let node = assert_conflict(&site, number, State::Deployed, "that deployment stands");
         assert_eq!(node.deployment.unwrap().profile.as_str(), "bare");
         assert!(node.grant.is_none() && machine.boots_its_disk());

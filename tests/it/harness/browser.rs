@@ -1,7 +1,7 @@
 //! Chromium on a host of the transit network, driven through WebDriver.
 //! Whatever looks for something on the page waits until it is there.
 
-use super::{PATIENCE, Site, wait_until};
+use super::{Site, TIMEOUT, wait_until};
 use rackd_lab::{Host, tool, wait_for};
 use serde_json::{Value, json};
 use std::{fs, net::TcpStream, path::PathBuf};
@@ -64,7 +64,7 @@ impl Browser {
         let config = config.http_status_as_error(false);
         let mut browser = Self {
             host,
-            agent: config.timeout_global(Some(PATIENCE * 2)).build().into(),
+            agent: config.timeout_global(Some(TIMEOUT * 2)).build().into(),
             session: format!("http://{DRIVER}/session"),
         };
         // These tests run as root, for whom Chromium has no sandbox.
@@ -184,7 +184,7 @@ impl Browser {
 
     #[track_caller]
     fn eventually<T>(&self, what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-        match wait_for(what, PATIENCE, || Ok(probe())) {
+        match wait_for(what, TIMEOUT, || Ok(probe())) {
             Ok(found) => found,
             Err(error) => {
                 let (page, errors) = (self.texts("body").concat(), self.errors());

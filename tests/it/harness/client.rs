@@ -2,7 +2,7 @@
 //! milliseconds. Each step of [`Client::boot`] can be taken alone.
 
 use super::{
-    ADMIN_IP, PATIENCE,
+    ADMIN_IP, TIMEOUT,
     dhcp::{self, Message, Port},
     http::{self, Response},
     tftp::{self, Transfer},
@@ -189,9 +189,9 @@ impl Client {
     }
 
     pub fn tcp(&self, server: SocketAddrV4) -> std::io::Result<TcpStream> {
-        let connect = || TcpStream::connect_timeout(&server.into(), PATIENCE);
+        let connect = || TcpStream::connect_timeout(&server.into(), TIMEOUT);
         let stream = self.host.enter(connect).unwrap()?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         Ok(stream)
     }
 

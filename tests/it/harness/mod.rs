@@ -43,9 +43,9 @@ use rackd_model::Mac;
 use std::{path::Path, time::Duration};
 
 /// For what takes a moment on an idle machine. Only a failing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 /// For one boot of an emulated machine, on a host that is busy with others.
-pub const VM_PATIENCE: Duration = Duration::from_secs(600);
+pub const VM_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// `52:54:00:00:00:01` and so on.
 pub fn mac(number: u16) -> Mac {
@@ -71,7 +71,7 @@ pub fn source_tree() -> &'static Path {
 /// Waits until `probe` gives a value. `what` follows "waiting for".
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    wait_within(PATIENCE, what, probe)
+    wait_within(TIMEOUT, what, probe)
 }
 
 #[track_caller]

@@ -1,6 +1,6 @@
 //! A sandbox that lasts as long as one test.
 
-use super::{VM_PATIENCE, source_tree, wait_within};
+use super::{VM_TIMEOUT, source_tree, wait_within};
 use rackd_lab::{Machine, Sandbox, Vm, tail};
 use rackd_model::Digest;
 use std::{
@@ -60,7 +60,7 @@ impl Scratch {
             file.try_lock().is_ok().then_some(file)
         };
         self.turn.get_or_init(|| {
-            wait_within(VM_PATIENCE * 6, "a core for a VM", || {
+            wait_within(VM_TIMEOUT * 6, "a core for a VM", || {
                 (0..cores).find_map(free)
             })
         });

@@ -1,6 +1,6 @@
 //! A running site. It derefs to `Layout`: `site.rack.kill()`, `site.uplink.cut()`.
 
-use super::{Client, PATIENCE, Rackctl, Scratch, VM_PATIENCE, http, images, programs};
+use super::{Client, Rackctl, Scratch, TIMEOUT, VM_TIMEOUT, http, images, programs};
 use rackd_lab::{Daemon, Firmware, Host, Layout, Machine, Process, Switch, Vm};
 use rackd_model::{Mac, State};
 use rackd_protocol::api::{Lease, NodeView, Why};
@@ -118,7 +118,7 @@ impl Site {
     /// One request on the region's socket.
     pub fn api(&self, method: &str, path: &str, body: &[u8]) -> http::Response {
         let stream = UnixStream::connect(&self.region.ctl.socket).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         let headers = [("Host", "localhost"), ("Content-Type", "application/json")];
         http::exchange(stream, method, path, &headers, body)
     }
@@ -131,13 +131,13 @@ impl Site {
     /// It need not be a node yet. A node that turns `failed` ends the wait.
     #[track_caller]
     pub fn wait_for_state(&self, node: impl Display, state: State) -> NodeView {
-        self.wait_for_state_within(PATIENCE, node, state)
+        self.wait_for_state_within(TIMEOUT, node, state)
     }
 
     /// The same, with time for a VM to boot.
     #[track_caller]
     pub fn wait_for_boot(&self, node: impl Display, state: State) -> NodeView {
-        self.wait_for_state_within(VM_PATIENCE, node, state)
+        self.wait_for_state_within(VM_TIMEOUT, node, state)
     }
 
     #[track_caller]

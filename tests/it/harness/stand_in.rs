@@ -1,6 +1,6 @@
 //! A small HTTP or HTTPS server inside a namespace, answered by a closure.
 
-use super::PATIENCE;
+use super::TIMEOUT;
 use rackd_lab::Host;
 use rackd_model::{Digest, Fingerprint};
 use rackd_protocol::link::trust::crypto;
@@ -85,7 +85,7 @@ impl StandIn {
                     thread::sleep(Duration::from_millis(10));
                     continue;
                 };
-                stream.set_read_timeout(Some(PATIENCE)).unwrap();
+                stream.set_read_timeout(Some(TIMEOUT)).unwrap();
                 let tls = shared.tls.lock().unwrap().clone();
                 thread::spawn(move || match tls {
                     None => shared.serve(stream),

@@ -1,6 +1,6 @@
 //! A TFTP read, one packet at a time, so that a test can stop anywhere.
 
-use super::PATIENCE;
+use super::TIMEOUT;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub fn request(path: &str, options: &[(&str, &str)]) -> Vec<u8> {
 
 impl Transfer {
     pub fn start(socket: UdpSocket, server: Ipv4Addr, request: &[u8]) -> Self {
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let peer = (server, 69).into();
         let transfer = Self { socket, peer };
         transfer.send(request);

@@ -4,7 +4,7 @@ mod powered;
 mod vendors;
 
 use super::machine::*;
-use crate::harness::{Firmware, VM_PATIENCE, assert_contains, images, mac, wait_within};
+use crate::harness::{Firmware, VM_TIMEOUT, assert_contains, images, mac, wait_within};
 use rackd_disk::glance;
 use rackd_lab::Vm;
 use rackd_model::State;
@@ -102,7 +102,7 @@ fn a_secure_boot_machine_survives_a_power_cut_and_boots_without_the_region() {
     let blank: Vec<bool> = found.disks.iter().map(|disk| disk.blank).collect();
     assert_eq!((found.secure_boot, blank), (true, vec![false, true]));
     site.ctl().ok("node deploy n --yes");
-    wait_within(VM_PATIENCE, "the disk to fill", || {
+    wait_within(VM_TIMEOUT, "the disk to fill", || {
         (root.metadata().unwrap().blocks() * 512 > 20 * MIB).then_some(())
     });
     vm.power_off().unwrap();
@@ -111,9 +111,9 @@ fn a_secure_boot_machine_survives_a_power_cut_and_boots_without_the_region() {
     vm.power_on().unwrap();
 
     // From the moment that the agent is done, the rack is on its own.
-    vm.wait_for_console("the job is done", VM_PATIENCE).unwrap();
+    vm.wait_for_console("the job is done", VM_TIMEOUT).unwrap();
     site.region.stop().unwrap();
-    vm.wait_for_console("login:", VM_PATIENCE).unwrap();
+    vm.wait_for_console("login:", VM_TIMEOUT).unwrap();
     let console = vm.console();
     let boot = [
         "the job is done",

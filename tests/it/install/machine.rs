@@ -1,6 +1,6 @@
 //! One whole installation on real firmware, and what the long ones share with it.
 
-use crate::harness::{Firmware, SUBNET, Site, VM_PATIENCE, images, mac, source_tree, wait_within};
+use crate::harness::{Firmware, SUBNET, Site, VM_TIMEOUT, images, mac, source_tree, wait_within};
 use rackd_lab::{Disk, output, tool};
 use rackd_model::{Evidence, State};
 use rackd_recipes::Recipe;
@@ -76,7 +76,7 @@ pub fn ssh(site: &Site, user: &str, command: &str) -> String {
         "198.19.0.11",
         &script,
     ]);
-    wait_within(VM_PATIENCE, "a login", || {
+    wait_within(VM_TIMEOUT, "a login", || {
         site.rack.host.run("ssh", &arguments).ok()
     })
 }

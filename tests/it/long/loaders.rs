@@ -2,7 +2,7 @@
 
 use super::{Screen, TINY, add_tiny, assert_healthy, deploy, disk, timeline_has};
 use crate::harness::{
-    Firmware, SUBNET, Site, VM_PATIENCE, assert_contains, images, mac, source_tree,
+    Firmware, SUBNET, Site, VM_TIMEOUT, assert_contains, images, mac, source_tree,
 };
 use rackd_lab::{Layout, RackRole, Roles, output};
 use rackd_model as model;
@@ -10,7 +10,7 @@ use rackd_model::{Arch, Inventory, State};
 use rackd_recipes::Recipe;
 use std::{process::Command, sync::Arc};
 
-/// A stranger with an OS enlists, and is then sent back to its disk.
+/// An unknown machine with an OS enlists, and is then sent back to its disk.
 fn enlists_and_returns(site: &Site, firmware: Firmware) -> (Arc<Inventory>, String) {
     let screen = disk::start_with_os(site, site.machine(firmware, mac(1)));
     let before = std::fs::read(screen.vm.disk_path(0)).unwrap();
@@ -144,9 +144,7 @@ fn secure_boot_from_an_ipxe_rom_says_what_to_change() {
     let site = tiny_site("secure_boot = true", "");
     deploy(&site, "n1", "tiny");
     let screen = Screen::start(&site, site.machine(Firmware::SecureBootIpxe, mac(1)));
-    let gave_up = screen
-        .vm
-        .wait_for_console("that did not start", VM_PATIENCE);
+    let gave_up = screen.vm.wait_for_console("that did not start", VM_TIMEOUT);
     gave_up.unwrap();
     assert_contains(&screen.vm.console(), "turn off the iPXE ROM of this NIC");
     assert_eq!(site.node("n1").state, State::Deploying);

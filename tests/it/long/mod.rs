@@ -8,7 +8,7 @@ mod networks;
 mod power;
 mod proxy;
 
-use crate::harness::{Machine, Site, VM_PATIENCE, assert_contains, source_tree, wait_within};
+use crate::harness::{Machine, Site, VM_TIMEOUT, assert_contains, source_tree, wait_within};
 use rackd_lab::{Vm, output, wait_for};
 use rackd_model::Arch;
 use rackd_protocol::api::Verdict;
@@ -77,7 +77,7 @@ impl Screen {
     #[track_caller]
     fn shows(&self, text: &str) {
         let joined = |text: &str| text.split_whitespace().collect::<String>();
-        let shown = wait_for(&format!("{text:?} on the screen"), VM_PATIENCE, || {
+        let shown = wait_for(&format!("{text:?} on the screen"), VM_TIMEOUT, || {
             self.vm.check()?;
             let console = self.vm.console();
             for end in ["that did not start", "Kernel panic"] {
@@ -102,7 +102,7 @@ impl Screen {
             let console = self.vm.console();
             console.split_once("boot-from-disk").unwrap().1.to_owned()
         };
-        wait_within(VM_PATIENCE, "the firmware to start an entry", || {
+        wait_within(VM_TIMEOUT, "the firmware to start an entry", || {
             since().contains("BdsDxe: starting").then_some(())
         });
         // Those are its words for having waited out DHCP.

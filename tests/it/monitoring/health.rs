@@ -91,7 +91,7 @@ fn the_admin_network_gets_metrics_only_if_listen_names_its_address() {
     restart(AT_ADMIN);
     get(&client.host, AT_ADMIN, "/metrics").ok();
 
-    // The rack starts before its transit leg has the address.
+    // The rack starts before its transit interface has the address.
     restart("198.18.0.7:7480");
     let add = "address add 198.18.0.7/24 dev transit";
     site.rack.host.ip(add).unwrap();

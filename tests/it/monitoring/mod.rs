@@ -6,7 +6,7 @@ mod metrics;
 pub mod receiver;
 mod webhooks;
 
-use crate::harness::{Outcome, PATIENCE, REGION_IP, Site, http, wait_until};
+use crate::harness::{Outcome, REGION_IP, Site, TIMEOUT, http, wait_until};
 use rackd_lab::{Daemon, Host};
 use std::{collections::BTreeMap, fs, net::TcpStream};
 
@@ -24,7 +24,7 @@ pub fn listen(daemon: &Daemon, address: &str) {
 
 fn connect(from: &Host, address: &str) -> std::io::Result<TcpStream> {
     let stream = from.enter(|| TcpStream::connect(address)).unwrap()?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     Ok(stream)
 }
 

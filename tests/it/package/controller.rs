@@ -2,7 +2,7 @@
 
 use super::drivers;
 use crate::harness::{
-    Firmware, Machine, Outcome, Site, VM_PATIENCE, assert_contains, images, mac, source_tree,
+    Firmware, Machine, Outcome, Site, VM_TIMEOUT, assert_contains, images, mac, source_tree,
     wait_within,
 };
 use rackd_lab::{Nic, Vm, output};
@@ -68,7 +68,7 @@ impl<'a> Controller<'a> {
 
     /// Waits until cloud-init has ended, without an error, in so many boots.
     pub fn wait_for_boot(&self, number: usize) {
-        wait_within(VM_PATIENCE * 2, "cloud-init to finish", || {
+        wait_within(VM_TIMEOUT * 2, "cloud-init to finish", || {
             self.vm.check().unwrap();
             (self.vm.console().matches(" finished at ").count() >= number).then_some(())
         });
@@ -103,7 +103,7 @@ impl<'a> Controller<'a> {
     }
 
     pub fn enlist_a_machine(&self, number: u16) {
-        wait_within(VM_PATIENCE, "the rack to hold its images", || {
+        wait_within(VM_TIMEOUT, "the rack to hold its images", || {
             let racks: Vec<RackInfo> = self.site.ctl().json("rack list");
             let ready = |rack: &RackInfo| rack.connected && rack.transfer.files == 0;
             (racks.first().is_some_and(ready) && self.site.ctl().run("doctor").code == 0)

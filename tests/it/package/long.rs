@@ -76,7 +76,7 @@ fn the_package_arrives_over_a_link_too_slow_for_one_connection() {
     let address = Some("198.18.0.9/24");
     let cable = site.transit.plug(&root.host, "eth0", None, address);
     let package = build(site.scratch.dir(), "1");
-    // It takes 30 s, and the region gives a stranger 20.
+    // It takes 30 s, and the region gives an unknown client 20.
     let kilobits = fs::metadata(&package).unwrap().len() * 8 / 30_000;
     let rate = format!("{kilobits}kbit/s").parse().unwrap();
     cable.unwrap().limit_rate(rate).unwrap();

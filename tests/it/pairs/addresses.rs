@@ -119,8 +119,8 @@ fn a_rack_is_added_to_a_live_subnet_and_then_the_first_loses_its_disk() {
     pair.rack.start().unwrap();
     pair.wait_for_copy(0, low);
     assert_eq!(lease(&mut old, 0), kept);
-    let stranger = pair.client(mac(4));
-    assert!(answer(&stranger, 0, &stranger.discover()).is_none());
+    let unknown = pair.client(mac(4));
+    assert!(answer(&unknown, 0, &unknown.discover()).is_none());
     assert_contains(&format!("{:?}", findings()), "since it lost its leases");
 }
 

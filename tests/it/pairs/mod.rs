@@ -17,12 +17,12 @@ use std::{
     time::Duration,
 };
 
-const DOORS: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 19, 0, 1), Ipv4Addr::new(198, 19, 0, 4)];
+const HTTP_ADDRESSES: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 19, 0, 1), Ipv4Addr::new(198, 19, 0, 4)];
 const NAMES: [&str; 2] = ["dc0", "dc1"];
 
 struct Pair {
     second: Daemon,
-    /// The second rack's legs on the transit and admin networks.
+    /// The second rack's interfaces on the transit and admin networks.
     cables: [Cable; 2],
     site: Site,
 }
@@ -124,7 +124,7 @@ fn answer(client: &Client, rack: usize, message: &Message) -> Option<Message> {
     let port = client.dhcp_port();
     port.broadcast(&message.encode());
     std::iter::from_fn(|| port.receive(message.xid, Duration::from_secs(1)))
-        .find(|reply| reply.address(54) == Some(DOORS[rack]))
+        .find(|reply| reply.address(54) == Some(HTTP_ADDRESSES[rack]))
 }
 
 /// Takes one rack's offer, as if it had come first, and talks to that rack from then on.
@@ -135,7 +135,7 @@ fn lease_from(client: &mut Client, rack: usize, discover: &Message) -> Message {
     });
     assert_eq!(ack.kind(), dhcp::ACK, "{ack:?}");
     client.set_address(&format!("{}/24", ack.yiaddr));
-    client.rack = SocketAddrV4::new(DOORS[rack], 80);
+    client.rack = SocketAddrV4::new(HTTP_ADDRESSES[rack], 80);
     ack
 }
 

@@ -26,7 +26,7 @@ fn install(pair: &Pair, rack: usize) -> State {
     state
 }
 
-/// A change returns once the rack has the restored share, and so has told what it knew.
+/// A change returns once the rack has the restored replica, and so has told what it knew.
 fn bring_back(pair: &Pair, rack: usize) {
     pair.daemon(rack).start().unwrap();
     pair.daemon(rack).wait_until_linked().unwrap();

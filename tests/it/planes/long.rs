@@ -2,7 +2,7 @@
 
 use super::six;
 use crate::harness::{
-    Firmware, SUBNET, Site, VM_PATIENCE, assert_contains, images, mac, source_tree, wait_within,
+    Firmware, SUBNET, Site, VM_TIMEOUT, assert_contains, images, mac, source_tree, wait_within,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rackd_boot::network::Network;
@@ -202,7 +202,7 @@ fn an_installed_ignition_system_carries_traffic_on_a_bond_and_vlans() {
     site.wait_for_boot("n", State::Deployed);
 
     let run = |command: &str| ssh(&site, "root", command);
-    let until = |what, command: &str| wait_within(VM_PATIENCE / 3, what, || run(command).ok());
+    let until = |what, command: &str| wait_within(VM_TIMEOUT / 3, what, || run(command).ok());
     let check = |manager: &str| {
         let said = run(&format!("sh guest.sh check {manager}")).unwrap();
         let (links, routes) = said.split_once('\n').unwrap();

@@ -2,7 +2,7 @@
 
 use super::{Caller, REGION, caught_up, token};
 use crate::harness::{
-    ADMIN_IP, Client, PATIENCE, Pxe, SUBNET, Site, assert_contains,
+    ADMIN_IP, Client, Pxe, SUBNET, Site, TIMEOUT, assert_contains,
     dhcp::{self, Message},
     http::{self, Response},
     images::fake,
@@ -89,8 +89,8 @@ fn connect(client: &Client, from: Ipv4Addr, to: SocketAddrV4, count: usize) -> V
     let one = || {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.bind(&SocketAddrV4::new(from, 0).into()).unwrap();
-        socket.connect_timeout(&to.into(), PATIENCE).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.connect_timeout(&to.into(), TIMEOUT).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.into()
     };
     client
@@ -209,19 +209,19 @@ fn slow_and_oversized_http_requests_leave_room() {
         }
         streams.extend(opened);
     }
-    wait_until("strangers to be held to their share", || {
+    wait_until("unknown clients to be held to their share", || {
         still_open(&streams) == 4096 / 4 * 3
     });
     assert_eq!(still_open(&streams[..PER_ADDRESS + 8]), PER_ADDRESS);
     let good = assert_boots(&site);
-    // A large report does not queue behind the strangers' large bodies.
+    // A large report does not queue behind the unknown clients' large bodies.
     let mut large = inventory(mac(1));
     large.disks = vec![large.disks[0].clone(); 500];
     good.enlist_as(large).ok();
 }
 
 #[test]
-fn strangers_at_the_regions_port_leave_room_for_racks_and_operators() {
+fn unknowns_at_the_regions_port_leave_room_for_racks_and_operators() {
     let (site, _) = stage();
     let (operator, admin) = (Caller::new(&site, 50), token(&site, "--role admin"));
     let mut stream = operator.connect();
@@ -241,7 +241,7 @@ fn strangers_at_the_regions_port_leave_room_for_racks_and_operators() {
     let flood = |source| connect(&flooder, source, REGION, PER_ADDRESS + 8);
     let sources = addresses(&flooder, Ipv4Addr::new(198, 18, 0, 61), 16);
     let streams: Vec<_> = sources.into_iter().flat_map(flood).collect();
-    wait_until("strangers to be held to their share", || {
+    wait_until("unknown clients to be held to their share", || {
         still_open(&streams) <= 4096 / 4 * 3
     });
     assert!(still_open(&streams) > 2048);
@@ -250,7 +250,7 @@ fn strangers_at_the_regions_port_leave_room_for_racks_and_operators() {
     operator.call(&admin, "GET /v1/status", "").ok();
     site.rack.wait_until_serving().unwrap();
     assert_boots(&site);
-    wait_until("silent strangers to be closed", || {
+    wait_until("silent unknown clients to be closed", || {
         still_open(&streams) == 0
     });
 }

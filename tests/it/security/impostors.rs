@@ -149,7 +149,7 @@ fn listing_a_declared_mac_earns_no_secret_and_yields_to_the_nic_itself() {
 }
 
 #[test]
-fn a_restore_earns_no_secret_by_hearsay_by_a_seat_or_by_an_old_join_token() {
+fn a_restore_earns_no_secret_by_unverified_by_a_seat_or_by_an_old_join_token() {
     let cluster = "[cluster.k.roles]\ncontrol = { role = 'master', profile = 'p' }";
     let (site, _, neighbour) = stage(|_| cluster.to_owned());
     site.invite("dc1").unwrap();

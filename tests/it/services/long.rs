@@ -2,7 +2,7 @@
 
 use super::mirror::{Mirror, URL};
 use crate::harness::{
-    Firmware, SUBNET, Site, VM_PATIENCE, assert_contains, images, mac, source_tree,
+    Firmware, SUBNET, Site, VM_TIMEOUT, assert_contains, images, mac, source_tree,
 };
 use rackd_lab::{Disk, output};
 use rackd_model::{State, Time};
@@ -56,7 +56,7 @@ fn a_machine_with_a_wrong_clock_and_no_way_out_gets_time_names_and_packages() {
         .map(String::from)
         .into();
     let vm = site.start_vm(machine);
-    vm.wait_for_console("by the time server 198.19.0.1", VM_PATIENCE)
+    vm.wait_for_console("by the time server 198.19.0.1", VM_TIMEOUT)
         .unwrap();
     assert_contains(&vm.console(), "set the clock from 2009-02-13");
 
@@ -77,7 +77,7 @@ fn a_machine_with_a_wrong_clock_and_no_way_out_gets_time_names_and_packages() {
         .and_then(|it| it.split(' ').next());
     let seconds: u64 = shown.unwrap().parse().unwrap();
     assert!(
-        seconds.abs_diff(Time::now().0 / 1000) < VM_PATIENCE.as_secs(),
+        seconds.abs_diff(Time::now().0 / 1000) < VM_TIMEOUT.as_secs(),
         "{seconds}"
     );
 }

@@ -290,7 +290,7 @@ fn a_forwarder_that_is_dead_lossy_slow_or_cuts_its_reply_costs_no_answer() {
     };
     let (dead, forwarder) = (bind("198.18.0.52:53"), bind("198.18.0.53:53"));
     forwarder
-        .set_read_timeout(Some(crate::harness::PATIENCE))
+        .set_read_timeout(Some(crate::harness::TIMEOUT))
         .unwrap();
     let client = site.client(mac(2));
     client.lease();

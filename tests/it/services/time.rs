@@ -52,7 +52,7 @@ fn chrony_accepts_the_rack_which_names_its_source() {
 
     let (socket, mut reply) = (client.udp(), [0; 48]);
     socket
-        .set_read_timeout(Some(crate::harness::PATIENCE))
+        .set_read_timeout(Some(crate::harness::TIMEOUT))
         .unwrap();
     socket
         .send_to(&ntp::request(), (ADMIN_IP, ntp::PORT))

@@ -1,7 +1,7 @@
 //! The causes that only real firmware, kernels and cloud-init can prove.
 
 use super::{expect, expect_seen, site_file};
-use crate::harness::{Firmware, SUBNET, Site, VM_PATIENCE, images, mac, wait_within};
+use crate::harness::{Firmware, SUBNET, Site, VM_TIMEOUT, images, mac, wait_within};
 use rackd_model::{Image, Payload, State};
 use rackd_protocol::api::{Stage, Verdict};
 use rackd_recipes::Recipe;
@@ -14,10 +14,10 @@ fn secure_boot_refuses_ipxe() {
     images::add_real(&site, &[Recipe::Loaders]);
     site.apply(SUBNET);
     let vm = site.start_vm(site.machine(Firmware::SecureBoot, mac(1)));
-    vm.wait_for_console("Access Denied", VM_PATIENCE).unwrap();
+    vm.wait_for_console("Access Denied", VM_TIMEOUT).unwrap();
     let words = ["snponly.efi arrived and never ran", "Secure Boot"];
     expect(&site, mac(1), "loader_never_ran", Stage::Loader, &words);
-    wait_within(VM_PATIENCE, "the loader to be late", || {
+    wait_within(VM_TIMEOUT, "the loader to be late", || {
         let why = site.why(mac(1));
         (why.code == "loader_never_ran" && why.verdict == Verdict::Stopped).then_some(())
     });
@@ -39,7 +39,7 @@ fn a_kernel_panics_on_a_broken_initrd() {
     site.apply(&(site_file("broken") + SERIAL));
     site.ctl().ok("node deploy web-1 --yes");
     let vm = site.start_vm(site.machine(Firmware::Bios, mac(1)));
-    vm.wait_for_console("Kernel panic", VM_PATIENCE).unwrap();
+    vm.wait_for_console("Kernel panic", VM_TIMEOUT).unwrap();
     let words = ["kernel was fetched, and then silence", "panicked"];
     expect(&site, "web-1", "kernel_silent", Stage::Kernel, &words);
 }

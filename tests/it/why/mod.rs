@@ -8,7 +8,7 @@ mod long;
 mod systems;
 
 use crate::harness::{
-    Booted, Client, PATIENCE, Pxe, SUBNET, Site, assert_contains, mac, wait_until,
+    Booted, Client, Pxe, SUBNET, Site, TIMEOUT, assert_contains, mac, wait_until,
 };
 use rackd_lab::wait_for;
 use rackd_protocol::api::{Stage, Verdict, Why};
@@ -64,7 +64,7 @@ fn come_up(client: &Client, booted: &Booted) {
 /// The rack records a step just after it answers, so the answer is waited for.
 #[track_caller]
 fn until(site: &Site, node: impl Display, holds: impl Fn(&Why) -> bool) -> Why {
-    let found = wait_for("why to give the answer", PATIENCE, || {
+    let found = wait_for("why to give the answer", TIMEOUT, || {
         Ok(Some(site.why(&node)).filter(&holds))
     });
     found.unwrap_or_else(|_| panic!("{:#?}", site.why(&node)))

@@ -12,7 +12,7 @@ import { href, nodeHref, remember } from "../router.js";
 const INTERVAL = 2000;
 const EVENTS = 10;
 /** How long the page waits for the rack, before it shows the rest. */
-const PATIENCE = 1000;
+const TIMEOUT = 1000;
 
 /** @type {import("../router.js").View} */
 export function showNode(main, place, signal) {
@@ -36,7 +36,7 @@ export function showNode(main, place, signal) {
   /** @type {() => void} */
   const again = keepFilled(main, signal, INTERVAL, async () => {
     asking ??= askWhy();
-    const patience = new Promise((resolve) => setTimeout(resolve, PATIENCE));
+    const patience = new Promise((resolve) => setTimeout(resolve, TIMEOUT));
     const [node] = await Promise.all([find(wanted), Promise.race([asking, patience])]);
     if (signal.aborted) return null;
     const told = why instanceof Error ? null : why;

@@ -1,7 +1,7 @@
 //! How a rack copies its peer's leases: it asks, the peer tells, and it takes
 //! that in. Times travel as what is left, so the two clocks need not agree.
 
-use super::{Lease, Leases, Write, standing::GRACE};
+use super::{Lease, Leases, Write, failover::GRACE};
 use crate::dhcp::Client;
 use rackd_model::{Digest, Name, Split, Time, View};
 use serde::{Deserialize, Serialize};
@@ -36,7 +36,8 @@ struct Copied {
     client: Client,
     millis: u64,
     declined: bool,
-    stranger: bool,
+    #[serde(rename = "stranger")]
+    unknown: bool,
 }
 
 fn digest(addresses: &BTreeSet<Ipv4Addr>) -> Digest {
@@ -46,7 +47,7 @@ fn digest(addresses: &BTreeSet<Ipv4Addr>) -> Digest {
 
 impl Leases {
     pub fn wants(&self, peer: &Name) -> Vec<Want> {
-        let all = self.standings.subnets.iter();
+        let all = self.failovers.subnets.iter();
         all.filter(|(_, it)| it.accord.split.racks.contains(peer))
             .map(|(network, it)| Want {
                 network: *network,
@@ -60,8 +61,8 @@ impl Leases {
     /// Whether there is a lease that these wants lack.
     pub fn has_news(&self, wants: &[Want]) -> bool {
         wants.iter().any(|want| {
-            let standing = self.standings.subnets.get(&want.network);
-            standing.is_some_and(|it| {
+            let failover = self.failovers.subnets.get(&want.network);
+            failover.is_some_and(|it| {
                 it.accord.split.is_pair() && want.cursor != Some((it.run, it.count))
             })
         })
@@ -78,17 +79,17 @@ impl Leases {
     ) -> Vec<Copies> {
         let mut answer = |want: &Want| {
             let (_, subnet) = view.subnet_of(want.network)?;
-            let recovering = self.standings.recovers_until(subnet, now).is_some();
-            let standing = self.standings.shared(want.network)?;
-            let split = standing.accord.split.clone();
+            let recovering = self.failovers.recovers_until(subnet, now).is_some();
+            let failover = self.failovers.shared(want.network)?;
+            let split = failover.accord.split.clone();
             split.racks.contains(peer).then_some(())?;
-            standing.told = now;
-            standing.overheard.retain(|_, (_, at)| *at + GRACE > now);
-            let (asked_in, cursor) = (want.run, (standing.run, standing.count));
+            failover.told = now;
+            failover.overheard.retain(|_, (_, at)| *at + GRACE > now);
+            let (asked_in, cursor) = (want.run, (failover.run, failover.count));
             let addresses: Vec<Ipv4Addr> = match want.cursor {
-                Some((run, count)) if run == standing.run => {
-                    standing.changed.retain(|_, at| *at > count);
-                    standing.changed.keys().copied().collect()
+                Some((run, count)) if run == failover.run => {
+                    failover.changed.retain(|_, at| *at > count);
+                    failover.changed.keys().copied().collect()
                 }
                 _ => self.live.iter().map(|(_, ip)| *ip).collect(),
             };
@@ -99,7 +100,7 @@ impl Leases {
                     client: lease.client.clone(),
                     millis: lease.expires.0 - now.0,
                     declined: lease.declined,
-                    stranger: lease.stranger,
+                    unknown: lease.unknown,
                 })
             };
             let leases = addresses.into_iter().filter_map(copy).collect();
@@ -109,7 +110,7 @@ impl Leases {
                 .copied()
                 .collect();
             let is_news = digest(&reserved) != want.reserved;
-            let acknowledged = &mut self.standings.shared(want.network)?.acknowledged;
+            let acknowledged = &mut self.failovers.shared(want.network)?.acknowledged;
             match is_news {
                 true => acknowledged.retain(|ip| reserved.contains(ip)),
                 false => acknowledged.clone_from(&reserved),
@@ -142,15 +143,15 @@ impl Leases {
                 continue;
             };
             let whole = !copies.recovering && self.recovers_until(subnet, asked).is_none();
-            let Some(standing) = self
-                .standings
+            let Some(failover) = self
+                .failovers
                 .shared(network)
                 .filter(|it| it.run == copies.asked_in && it.accord.split.racks.contains(peer))
             else {
                 continue;
             };
-            (standing.cursor, standing.in_touch) = (Some(copies.cursor), true);
-            let accord = &mut standing.accord;
+            (failover.cursor, failover.in_touch) = (Some(copies.cursor), true);
+            let accord = &mut failover.accord;
             if let Some(reserved) = copies.reserved {
                 accord.reserved = Arc::new(reserved);
             }
@@ -171,7 +172,7 @@ impl Leases {
     }
 
     pub fn lost_touch(&mut self, peer: &Name) {
-        let all = self.standings.subnets.values_mut();
+        let all = self.failovers.subnets.values_mut();
         all.filter(|it| it.accord.split.racks.contains(peer))
             .for_each(|it| it.in_touch = false);
     }
@@ -184,7 +185,7 @@ impl Leases {
             expires: now + Duration::from_millis(copy.millis),
             seconds: 0,
             declined: copy.declined,
-            stranger: copy.stranger,
+            unknown: copy.unknown,
         };
         match self.record(lease.ip).filter(|it| it.expires > now) {
             // A node's own address has its short quarantine, and else the later lease.

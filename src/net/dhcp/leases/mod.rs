@@ -5,14 +5,14 @@
 //! through `Leases::change`, which keeps the indexes true.
 
 mod copies;
+mod failover;
 mod observed;
 mod pool;
 mod query;
-mod standing;
 mod usage;
 
 pub use copies::{Copies, Want};
-pub use standing::{Accords, GRACE};
+pub use failover::{Accords, GRACE};
 pub use usage::{PoolUse, Usage};
 
 use super::Client;
@@ -26,12 +26,12 @@ use std::{
     time::Duration,
 };
 
-/// Leases on record. At this many, lapsed ones are forgotten and strangers get
+/// Leases on record. At this many, lapsed ones are forgotten and unknown machines get
 /// no new one. It is above three for each node that a rack can hold.
 pub const MAX_LEASES: usize = 1 << 17;
-/// Open offers to strangers; the oldest makes way. It is above the number of
+/// Open offers to unknown machines; the oldest makes way. It is above the number of
 /// machines that can wait on one rack, so a real storm loses none.
-pub const MAX_STRANGER_OFFERS: usize = 1 << 15;
+pub const MAX_UNKNOWN_OFFERS: usize = 1 << 15;
 /// A PXE ROM that waits for a proxy takes up to 16 s to answer an offer.
 pub const OFFER_HOLD: Duration = Duration::from_secs(30);
 
@@ -45,7 +45,7 @@ pub struct Lease {
     /// The client found the address in use, so this is a quarantine.
     pub declined: bool,
     /// The client was not an accepted node.
-    pub stranger: bool,
+    pub unknown: bool,
 }
 
 /// A change that the store must make.
@@ -67,7 +67,7 @@ impl Write {
 pub(super) struct Offer {
     pub client: Client,
     pub expires: Time,
-    pub stranger: bool,
+    pub unknown: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -103,9 +103,9 @@ pub struct Leases {
     live: Queue,
     lapsed: Queue,
     node_offers: Queue,
-    stranger_offers: Queue,
+    unknown_offers: Queue,
     pools: Pools,
-    standings: standing::Standings,
+    failovers: failover::Failovers,
     pub(super) observed: Observed,
     writes: Vec<Write>,
 }
@@ -134,7 +134,7 @@ impl Leases {
     /// its client believes it has left.
     pub fn clock_stepped(&mut self, millis: i64) -> Vec<Write> {
         let shift = |time: &mut Time| time.0 = time.0.saturating_add_signed(millis);
-        self.standings.shift(shift);
+        self.failovers.shift(shift);
         for ip in self.slots.keys().copied().collect::<Vec<_>>() {
             self.change(ip, |slot| {
                 slot.lease.iter_mut().for_each(|it| shift(&mut it.expires));
@@ -149,15 +149,15 @@ impl Leases {
     pub fn take_over(&mut self, view: &View, found: &[(Ipv4Addr, Mac)], now: Time) -> Vec<Write> {
         self.advance(now);
         for &(ip, mac) in found {
-            let unknown = self.in_force(ip).is_none() && view.nodes.by_ip(ip).is_none();
-            if let Some((_, subnet)) = view.subnet_of(ip).filter(|_| unknown) {
+            let untracked = self.in_force(ip).is_none() && view.nodes.by_ip(ip).is_none();
+            if let Some((_, subnet)) = view.subnet_of(ip).filter(|_| untracked) {
                 self.put(Lease {
                     ip,
                     client: Client::Mac(mac),
                     expires: now + subnet.lease.0,
                     seconds: subnet.lease.0.as_secs().try_into().unwrap_or(u32::MAX),
                     declined: false,
-                    stranger: !view.nodes.by_mac(mac).is_some_and(|it| it.is_accepted()),
+                    unknown: !view.nodes.by_mac(mac).is_some_and(|it| it.is_accepted()),
                 });
             }
         }
@@ -173,7 +173,7 @@ impl Leases {
         while let Some(ip) = due(&self.live, now) {
             self.change(ip, |slot| slot.live = false);
         }
-        while let Some(ip) = due(&self.node_offers, now).or(due(&self.stranger_offers, now)) {
+        while let Some(ip) = due(&self.node_offers, now).or(due(&self.unknown_offers, now)) {
             self.change(ip, |slot| slot.offer = None);
         }
     }
@@ -218,18 +218,18 @@ impl Leases {
         self.live.len() >= MAX_LEASES
     }
 
-    pub(super) fn offer(&mut self, ip: Ipv4Addr, client: &Client, stranger: bool, now: Time) {
+    pub(super) fn offer(&mut self, ip: Ipv4Addr, client: &Client, unknown: bool, now: Time) {
         self.withdraw_offer(client);
-        if stranger
-            && self.stranger_offers.len() >= MAX_STRANGER_OFFERS
-            && let Some(&(_, oldest)) = self.stranger_offers.first()
+        if unknown
+            && self.unknown_offers.len() >= MAX_UNKNOWN_OFFERS
+            && let Some(&(_, oldest)) = self.unknown_offers.first()
         {
             self.change(oldest, |slot| slot.offer = None);
         }
         let offer = Offer {
             client: client.clone(),
             expires: now + OFFER_HOLD,
-            stranger,
+            unknown,
         };
         self.change(ip, |slot| slot.offer = Some(offer));
     }
@@ -242,7 +242,7 @@ impl Leases {
 
     /// Records a lease or a quarantine in place of whatever its address had.
     pub(super) fn put(&mut self, lease: Lease) {
-        self.standings.granted(lease.ip);
+        self.failovers.granted(lease.ip);
         self.keep(lease);
     }
 
@@ -312,8 +312,8 @@ impl Leases {
             }
         }
         if let Some(offer) = &slot.offer {
-            let queue = if offer.stranger {
-                &mut self.stranger_offers
+            let queue = if offer.unknown {
+                &mut self.unknown_offers
             } else {
                 &mut self.node_offers
             };

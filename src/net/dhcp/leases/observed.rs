@@ -9,13 +9,13 @@ use std::{
 
 /// Claims by machines that are not accepted nodes; the oldest makes way. A
 /// node's MACs have one each, so theirs need no bound.
-const MAX_STRANGERS: usize = limits::RACK_WAITING;
+const MAX_UNKNOWNS: usize = limits::RACK_WAITING;
 
 #[derive(Debug, Default)]
 pub struct Observed {
     by_ip: HashMap<Ipv4Addr, (Mac, u64)>,
     by_mac: HashMap<Mac, Ipv4Addr>,
-    strangers: BTreeMap<u64, Ipv4Addr>,
+    unknowns: BTreeMap<u64, Ipv4Addr>,
     claims: u64,
 }
 
@@ -29,7 +29,7 @@ impl Observed {
     }
 
     /// The latest claim wins, for the address and for the MAC.
-    pub fn claim(&mut self, ip: Ipv4Addr, mac: Mac, stranger: bool) {
+    pub fn claim(&mut self, ip: Ipv4Addr, mac: Mac, unknown: bool) {
         self.forget(ip);
         if let Some(earlier) = self.address(mac) {
             self.forget(earlier);
@@ -37,11 +37,11 @@ impl Observed {
         self.claims += 1;
         self.by_ip.insert(ip, (mac, self.claims));
         self.by_mac.insert(mac, ip);
-        if stranger {
-            self.strangers.insert(self.claims, ip);
+        if unknown {
+            self.unknowns.insert(self.claims, ip);
         }
-        if self.strangers.len() > MAX_STRANGERS
-            && let Some((_, oldest)) = self.strangers.pop_first()
+        if self.unknowns.len() > MAX_UNKNOWNS
+            && let Some((_, oldest)) = self.unknowns.pop_first()
         {
             self.forget(oldest);
         }
@@ -50,7 +50,7 @@ impl Observed {
     pub fn forget(&mut self, ip: Ipv4Addr) {
         if let Some((mac, claim)) = self.by_ip.remove(&ip) {
             self.by_mac.remove(&mac);
-            self.strangers.remove(&claim);
+            self.unknowns.remove(&claim);
         }
     }
 }

@@ -39,7 +39,7 @@ pub(super) struct Index {
     /// Free, but reserved or otherwise barred when last looked at.
     barred: BTreeSet<Ipv4Addr>,
     barred_checked: Time,
-    /// Strangers' offers and quarantines, which yield to an accepted node.
+    /// Unknown machines' offers and quarantines, which yield to an accepted node.
     weak: Queue,
     /// Leased, offered or in quarantine.
     busy: u64,
@@ -79,8 +79,8 @@ impl Index {
                 }
                 return;
             }
-            (None, Some(offer)) if offer.stranger => Some(offer.expires),
-            (Some(lease), None) if lease.declined && lease.stranger => Some(lease.expires),
+            (None, Some(offer)) if offer.unknown => Some(offer.expires),
+            (Some(lease), None) if lease.declined && lease.unknown => Some(lease.expires),
             _ => None,
         };
         if let Some(until) = weak_until {
@@ -173,7 +173,7 @@ impl Leases {
         freed.first().copied()
     }
 
-    /// An address that only a stranger's offer or word keeps busy.
+    /// An address that only an unknown machine's offer or word keeps busy.
     pub(in crate::dhcp) fn find_weak(
         &mut self,
         range: Pool,

@@ -1,10 +1,10 @@
 //! Made-up MACs stay within bounds, and never crowd out a node.
 
 use super::*;
-use crate::dhcp::leases::MAX_STRANGER_OFFERS;
+use crate::dhcp::leases::MAX_UNKNOWN_OFFERS;
 
 #[test]
-fn a_node_takes_an_address_that_was_only_offered_to_a_stranger() {
+fn a_node_takes_an_address_that_was_only_offered_to_a_unknown() {
     let mut rack = Rack::new();
     (10..30).for_each(|n| drop(rack.send(discover(n))));
     rack.declare(1, None);
@@ -13,7 +13,7 @@ fn a_node_takes_an_address_that_was_only_offered_to_a_stranger() {
 }
 
 #[test]
-fn a_node_takes_an_address_that_only_a_stranger_declined() {
+fn a_node_takes_an_address_that_only_a_unknown_declined() {
     let mut rack = Rack::new();
     for n in 10..20 {
         let address = rack.lease(discover(n));
@@ -25,7 +25,7 @@ fn a_node_takes_an_address_that_only_a_stranger_declined() {
 }
 
 #[test]
-fn strangers_leave_an_address_for_each_node_that_has_none() {
+fn unknowns_leave_an_address_for_each_node_that_has_none() {
     let mut rack = Rack::new();
     rack.declare(1, None);
     rack.declare(2, None);
@@ -57,14 +57,14 @@ fn nodes_that_may_be_elsewhere_leave_half_the_pool_open() {
 }
 
 #[test]
-fn offers_to_strangers_are_bounded_and_push_out_no_nodes() {
+fn offers_to_unknowns_are_bounded_and_push_out_no_nodes() {
     let mut rack = Rack::new();
     rack.admin().pool = pool(ip(2), ip(65_000));
     rack.declare(0, None);
     let own = rack.offer(discover(0));
-    let flood = 1..MAX_STRANGER_OFFERS as u32 + 500;
+    let flood = 1..MAX_UNKNOWN_OFFERS as u32 + 500;
     let highest = flood.map(|n| rack.offer(discover(n))).max();
-    assert_eq!(highest, Some(ip(3 + MAX_STRANGER_OFFERS as u16)));
+    assert_eq!(highest, Some(ip(3 + MAX_UNKNOWN_OFFERS as u16)));
     assert_eq!(rack.leases.offered_to(&Client::Mac(mac(0))), Some(own));
 }
 

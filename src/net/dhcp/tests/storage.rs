@@ -13,7 +13,7 @@ fn lease(host: u16) -> Lease {
         expires: Time(1_800_000_000_000),
         seconds: 60,
         declined: false,
-        stranger: true,
+        unknown: true,
     }
 }
 
@@ -24,7 +24,7 @@ fn what_was_committed_is_read_back() {
     let quarantine = Lease {
         client: Client::Id([1, 2, 3].into()),
         declined: true,
-        stranger: false,
+        unknown: false,
         ..lease(3)
     };
     let (mut store, _) = Store::open(&path).unwrap();
@@ -85,10 +85,10 @@ fn a_full_disk_fails_its_batch_and_is_caught_up_with_later() {
 }
 
 #[test]
-fn a_slow_disk_turns_away_strangers_first() {
+fn a_slow_disk_turns_away_unknowns_first() {
     let queue = Queue::new();
-    let admitted = |stranger| {
-        let tries = (0..MAX_WAITING).map(|n| queue.write_then(Vec::new(), n, stranger));
+    let admitted = |unknown| {
+        let tries = (0..MAX_WAITING).map(|n| queue.write_then(Vec::new(), n, unknown));
         tries.filter(Option::is_none).count()
     };
     assert_eq!(admitted(true), MAX_WAITING - KEPT_FOR_NODES);

@@ -49,7 +49,7 @@ pub struct Database {
 pub(super) struct Server {
     pub config: Config,
     pub tls: MakeRustlsConnect,
-    pub patience: Duration,
+    pub timeout: Duration,
     pub place: String,
 }
 
@@ -120,7 +120,7 @@ impl Database {
             Ok(Server {
                 config: own,
                 tls: verifier.connector()?,
-                patience: *config.get_connect_timeout().unwrap_or(&CONNECT),
+                timeout: *config.get_connect_timeout().unwrap_or(&CONNECT),
                 place,
             })
         };

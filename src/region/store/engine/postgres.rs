@@ -28,7 +28,7 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 /// For one step, which may be the wait for another process's largest change.
-/// It is shorter than a client's patience.
+/// It is shorter than a client's timeout.
 const STEP: Duration = Duration::from_secs(100);
 /// For a step that costs the server nothing.
 const QUICK: Duration = Duration::from_secs(5);
@@ -152,7 +152,7 @@ impl Session {
             let connect = async |index: usize| {
                 let server = &target.servers[index];
                 let connecting = connect_to(server);
-                let failure = match timeout(server.patience, connecting).await {
+                let failure = match timeout(server.timeout, connecting).await {
                     Ok(Ok(connected)) => {
                         target.current.store(index, Ordering::Relaxed);
                         return Ok(connected);

@@ -4,11 +4,11 @@ use super::*;
 use crate::{Cluster, Id, Mac, NodeSpec, Origin, State};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
-fn seats(nodes: &[Node]) -> BTreeMap<Label, Option<Membership>> {
-    let seats = nodes
+fn selector(nodes: &[Node]) -> BTreeMap<Label, Option<Membership>> {
+    let selector = nodes
         .iter()
         .map(|it| (it.name.clone(), it.membership.clone()));
-    seats.collect()
+    selector.collect()
 }
 
 fn machine(number: u8, random: &mut StdRng) -> Node {
@@ -30,13 +30,13 @@ fn counts_are_filled_evenly_and_stay_as_they_are() {
         for name in &["a", "b", "c"][..random.random_range(1..4)] {
             let count = random.random_range(1..6);
             wanted += usize::from(count);
-            let seats = Seats {
+            let selector = MemberSelector {
                 role: Some(Name::fixed("server")),
                 count: Some(count),
-                ..Seats::default()
+                ..MemberSelector::default()
             };
             let cluster = Cluster {
-                roles: [(Name::fixed("worker"), seats)].into(),
+                roles: [(Name::fixed("worker"), selector)].into(),
                 ..Cluster::default()
             };
             site.clusters.insert(name.parse().unwrap(), cluster);
@@ -44,9 +44,9 @@ fn counts_are_filled_evenly_and_stay_as_they_are() {
         let mut nodes = Vec::new();
         for number in 0..20 {
             nodes.push(machine(number, random));
-            let before = seats(&nodes);
-            assert_eq!(seat(&mut site, &mut nodes), [], "seed {seed}");
-            let after = seats(&nodes);
+            let before = selector(&nodes);
+            assert_eq!(assignment(&mut site, &mut nodes), [], "seed {seed}");
+            let after = selector(&nodes);
             assert_eq!(
                 after.values().flatten().count(),
                 wanted.min(nodes.len()),
@@ -56,8 +56,8 @@ fn counts_are_filled_evenly_and_stay_as_they_are() {
                 assert_eq!(before[&node.name], after[&node.name], "seed {seed}");
             }
             nodes.shuffle(random);
-            seat(&mut site, &mut nodes);
-            assert_eq!(seats(&nodes), after, "seed {seed}");
+            assignment(&mut site, &mut nodes);
+            assert_eq!(selector(&nodes), after, "seed {seed}");
             if seed % 2 == 0 && nodes[0].membership.is_some() {
                 nodes[0].state = State::Deployed;
             }

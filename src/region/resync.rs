@@ -11,20 +11,20 @@ use rackd_model::{
 };
 use rackd_protocol::{
     api::Error,
-    link::rack::{Catalog, Recall},
+    link::rack::{Catalog, Resync},
 };
 use std::collections::BTreeSet;
 
 const CAUSE_CHARS: usize = 2000;
 
-pub fn receive(tx: &mut Tx<'_>, rack: &Name, recall: Recall) -> Result<(), Error> {
+pub fn receive(tx: &mut Tx<'_>, rack: &Name, resync: Resync) -> Result<(), Error> {
     // A rack that is behind has nothing to tell that its facts do not.
-    if tx.has_passed(recall.have)? || tx.predates_backup(recall.have)? {
+    if tx.has_passed(resync.have)? || tx.predates_backup(resync.have)? {
         return Ok(());
     }
-    super::revoked::again(tx, &recall.revoked)?;
+    super::revoked::again(tx, &resync.revoked)?;
     let (catalog, barred) = (tx.catalog()?, Barred::default());
-    for id in recall.displaced {
+    for id in resync.displaced {
         let its = |node: &Node| node.rack.is_none() || catalog.site.serves(rack, node);
         if let Some(node) = tx.node(id)?.filter(its) {
             tx.remove_node(id)?;
@@ -37,7 +37,7 @@ pub fn receive(tx: &mut Tx<'_>, rack: &Name, recall: Recall) -> Result<(), Error
             tx.node_event("node.deleted", &node, message)?;
         }
     }
-    for theirs in recall.nodes {
+    for theirs in resync.nodes {
         take_back(
             tx,
             &Teller {
@@ -210,7 +210,7 @@ impl Teller<'_> {
             vm: None,
             ..theirs.spec.clone()
         };
-        // A cluster seats nodes by name and by tag too, and its profile can hold secrets.
+        // A cluster takes nodes by name and by tag too, and its profile can hold secrets.
         let untagged = NodeSpec {
             tags: BTreeSet::new(),
             ..plain.clone()
@@ -250,11 +250,11 @@ impl Teller<'_> {
         if named == *node || !theirs.in_service() || !self.has_room(tx, &named)? {
             return Ok(());
         }
-        // A cluster seats nodes by name, and its profile can hold secrets.
+        // A cluster takes nodes by name, and its profile can hold secrets.
         let mut roles = (self.catalog.site.clusters.values()).flat_map(|it| it.roles.values());
-        let seats = named.name != node.name && roles.any(|it| it.nodes.contains(&named.name));
+        let selector = named.name != node.name && roles.any(|it| it.nodes.contains(&named.name));
         let against = (&self.catalog.site, self.barred);
-        if !seats && problems(tx, against, &named, &Nodes::default())?.is_empty() {
+        if !selector && problems(tx, against, &named, &Nodes::default())?.is_empty() {
             *node = named;
         }
         Ok(())

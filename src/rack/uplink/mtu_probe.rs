@@ -28,7 +28,7 @@ const HEADERS: u32 = 40;
 const LIMIT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sounding {
+pub enum MtuProbe {
     /// Full-size packets arrive, both ways.
     Clear,
     /// They do not, and those of this size do.
@@ -40,17 +40,17 @@ pub enum Sounding {
 impl Rack {
     /// One for each of the region's addresses; none before the rack has joined,
     /// or with the region in this process.
-    pub(crate) async fn sound_paths(&self) -> Vec<(RegionUrl, Sounding)> {
+    pub(crate) async fn sound_paths(&self) -> Vec<(RegionUrl, MtuProbe)> {
         let Ok(Some(identity)) = self.identity().await else {
             return Vec::new();
         };
         let urls = &self.settings.regions;
-        let soundings = join_all(urls.iter().map(|url| sound(url, identity.authority))).await;
-        urls.iter().cloned().zip(soundings).collect()
+        let mtu_probes = join_all(urls.iter().map(|url| sound(url, identity.authority))).await;
+        urls.iter().cloned().zip(mtu_probes).collect()
     }
 }
 
-async fn sound(url: &RegionUrl, authority: Digest) -> Sounding {
+async fn sound(url: &RegionUrl, authority: Digest) -> MtuProbe {
     let began = Instant::now();
     let smaller = SMALLER.map(|size| async move {
         let answer = timeout(LIMIT, echo(url, authority, Some(size))).await;
@@ -60,9 +60,9 @@ async fn sound(url: &RegionUrl, authority: Digest) -> Sounding {
     let full = timeout(LIMIT, echo(url, authority, None));
     let (full, smaller) = tokio::join!(full, join_all(smaller));
     match (full, smaller.into_iter().flatten().max()) {
-        (Ok(Ok(())), _) => Sounding::Clear,
-        (Err(_), Some(passes)) => Sounding::BlackHole { passes },
-        _ => Sounding::Unknown,
+        (Ok(Ok(())), _) => MtuProbe::Clear,
+        (Err(_), Some(passes)) => MtuProbe::BlackHole { passes },
+        _ => MtuProbe::Unknown,
     }
 }
 

@@ -41,7 +41,7 @@ pub(super) struct Accord {
 }
 
 #[derive(Debug)]
-pub(super) struct Standing {
+pub(super) struct Failover {
     pub accord: Accord,
     /// Names the counting in `changed`. It is new whenever the split is.
     pub run: u64,
@@ -59,10 +59,10 @@ pub(super) struct Standing {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Standings {
+pub(super) struct Failovers {
     pub rebuilt: Option<Time>,
     /// By network address.
-    pub subnets: BTreeMap<Ipv4Addr, Standing>,
+    pub subnets: BTreeMap<Ipv4Addr, Failover>,
     peers: Vec<(Name, Ipv4Addr)>,
     /// The peers of which the region says that they have never run.
     unjoined: Vec<Name>,
@@ -80,7 +80,7 @@ impl Accords {
     }
 }
 
-impl Standing {
+impl Failover {
     fn new(accord: Accord, now: Time) -> Self {
         Self {
             accord,
@@ -96,31 +96,31 @@ impl Standing {
     }
 }
 
-impl Standings {
-    pub fn shared(&mut self, ip: Ipv4Addr) -> Option<&mut Standing> {
-        let (_, standing) = self.subnets.range_mut(..=ip).next_back()?;
-        let split = &standing.accord.split;
-        (split.is_pair() && split.cidr.contains(&ip)).then_some(standing)
+impl Failovers {
+    pub fn shared(&mut self, ip: Ipv4Addr) -> Option<&mut Failover> {
+        let (_, failover) = self.subnets.range_mut(..=ip).next_back()?;
+        let split = &failover.accord.split;
+        (split.is_pair() && split.cidr.contains(&ip)).then_some(failover)
     }
 
     pub fn granted(&mut self, ip: Ipv4Addr) {
-        let Some(standing) = self.shared(ip) else {
+        let Some(failover) = self.shared(ip) else {
             return;
         };
         // A peer that has been away for so long gets everything instead.
-        if standing.changed.len() >= MAX_LEASES {
-            (standing.run, standing.changed) = (rand::random(), HashMap::new());
+        if failover.changed.len() >= MAX_LEASES {
+            (failover.run, failover.changed) = (rand::random(), HashMap::new());
         }
-        standing.count += 1;
-        standing.changed.insert(ip, standing.count);
+        failover.count += 1;
+        failover.changed.insert(ip, failover.count);
     }
 
     pub fn shift(&mut self, shift: impl Fn(&mut Time)) {
         self.rebuilt.iter_mut().for_each(&shift);
-        for standing in self.subnets.values_mut() {
-            shift(&mut standing.accord.settled);
-            shift(&mut standing.told);
-            standing
+        for failover in self.subnets.values_mut() {
+            shift(&mut failover.accord.settled);
+            shift(&mut failover.told);
+            failover
                 .overheard
                 .values_mut()
                 .for_each(|it| shift(&mut it.1));
@@ -136,32 +136,32 @@ impl Standings {
 
 impl Leases {
     pub fn accords(&self) -> Accords {
-        let all = self.standings.subnets.values().map(|it| &it.accord);
+        let all = self.failovers.subnets.values().map(|it| &it.accord);
         Accords {
-            rebuilt: self.standings.rebuilt,
+            rebuilt: self.failovers.rebuilt,
             subnets: all.filter(|it| it.split.is_pair()).cloned().collect(),
         }
     }
 
     pub fn resume(&mut self, accords: Accords, now: Time) {
-        self.standings.rebuilt = accords.rebuilt.map(|then| then.min(now));
+        self.failovers.rebuilt = accords.rebuilt.map(|then| then.min(now));
         for mut accord in accords.subnets {
             accord.settled = accord.settled.min(now);
             let network = accord.split.cidr.network();
-            self.standings
+            self.failovers
                 .subnets
-                .insert(network, Standing::new(accord, now));
+                .insert(network, Failover::new(accord, now));
         }
     }
 
     /// Follows the site. Store [`Self::accords`] before the peer hears any more.
     pub fn align(&mut self, view: &View, now: Time) {
-        let mut old = std::mem::take(&mut self.standings.subnets);
+        let mut old = std::mem::take(&mut self.failovers.subnets);
         let before: Vec<Accord> = old.values().map(|it| it.accord.clone()).collect();
         for split in view.subnets().filter_map(|(_, subnet)| subnet.split()) {
             let network = split.cidr.network();
             let kept = old.remove(&network).filter(|it| it.accord.split == split);
-            let standing = kept.unwrap_or_else(|| {
+            let failover = kept.unwrap_or_else(|| {
                 let was = before.iter().find(|it| split.overlaps(it.split.cidr));
                 let part = split.part(&view.rack);
                 let accord = Accord {
@@ -176,35 +176,35 @@ impl Leases {
                     reserved: was.map(|it| it.reserved.clone()).unwrap_or_default(),
                     split,
                 };
-                Standing::new(accord, now)
+                Failover::new(accord, now)
             });
-            self.standings.subnets.insert(network, standing);
+            self.failovers.subnets.insert(network, failover);
         }
     }
 
     /// Takes the region's word that no rack has leased on a subnet but under `split`.
     pub fn found(&mut self, rack: &Name, split: &Split) {
-        let standing = self.standings.shared(split.cidr.network());
-        if let Some(standing) = standing.filter(|it| it.accord.split == *split) {
-            standing.accord.mine = split.part(rack);
+        let failover = self.failovers.shared(split.cidr.network());
+        if let Some(failover) = failover.filter(|it| it.accord.split == *split) {
+            failover.accord.mine = split.part(rack);
         }
     }
 
     /// Takes the region's word that this rack had other leases before `since`.
     pub fn rebuilt(&mut self, since: Time) {
-        self.standings.rebuilt.get_or_insert(since);
+        self.failovers.rebuilt.get_or_insert(since);
     }
 
     /// Until when a rack that lost its leases gives out no pool address here.
     pub fn recovers_until(&self, subnet: &Subnet, now: Time) -> Option<Time> {
-        self.standings.recovers_until(subnet, now)
+        self.failovers.recovers_until(subnet, now)
     }
 
     /// The addresses that `rack` may give to new clients now.
     pub fn allocatable(&self, rack: &Name, subnet: &Subnet) -> Option<Pool> {
         match subnet.peer_of(rack) {
             Some(_) => self
-                .standing(subnet)?
+                .failover(subnet)?
                 .accord
                 .mine?
                 .within(subnet.part(rack)?),
@@ -214,26 +214,26 @@ impl Leases {
 
     /// Notes the addresses that the peers answer from.
     pub fn locate_peers(&mut self, peers: Vec<(Name, Ipv4Addr)>) {
-        self.standings.peers = peers;
+        self.failovers.peers = peers;
     }
 
     pub fn set_unjoined(&mut self, peers: Vec<Name>) {
-        self.standings.unjoined = peers;
+        self.failovers.unjoined = peers;
     }
 
     pub(in crate::dhcp) fn may_be_leasing(&self, peer: &Name) -> bool {
-        !self.standings.unjoined.contains(peer)
+        !self.failovers.unjoined.contains(peer)
     }
 
     pub fn is_at(&self, peer: &Name, ip: Ipv4Addr) -> bool {
-        self.standings
+        self.failovers
             .peers
             .iter()
             .any(|it| it.1 == ip && it.0 == *peer)
     }
 
-    fn standing(&self, subnet: &Subnet) -> Option<&Standing> {
-        self.standings.subnets.get(&subnet.cidr.network())
+    fn failover(&self, subnet: &Subnet) -> Option<&Failover> {
+        self.failovers.subnets.get(&subnet.cidr.network())
     }
 
     pub(super) fn record(&self, ip: Ipv4Addr) -> Option<&super::Lease> {
@@ -242,13 +242,13 @@ impl Leases {
 
     /// Whether the peer is known to give `ip` to no machine but a node's own.
     pub(in crate::dhcp) fn peer_spares(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
-        self.standing(subnet)
+        self.failover(subnet)
             .is_some_and(|it| it.accord.reserved.contains(&ip) || it.acknowledged.contains(&ip))
     }
 
     pub(in crate::dhcp) fn peers_reserved(&self, subnet: &Subnet) -> Arc<BTreeSet<Ipv4Addr>> {
-        let standing = self.standing(subnet);
-        standing
+        let failover = self.failover(subnet);
+        failover
             .map(|it| it.accord.reserved.clone())
             .unwrap_or_default()
     }
@@ -262,7 +262,7 @@ impl Leases {
     /// Whether the peer cannot have extended the last lease on `ip`.
     pub(in crate::dhcp) fn is_settled(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
         let settled = self
-            .standing(subnet)
+            .failover(subnet)
             .map_or(Time(0), |it| it.accord.settled);
         self.record(ip)
             .is_none_or(|it| it.expires + GRACE <= settled)
@@ -270,7 +270,7 @@ impl Leases {
 
     /// The client that had `ip` so lately that the peer cannot have given it away.
     pub(in crate::dhcp) fn tenant(&self, subnet: &Subnet, ip: Ipv4Addr) -> Option<&Client> {
-        let (lease, told) = (self.record(ip)?, self.standing(subnet)?.told);
+        let (lease, told) = (self.record(ip)?, self.failover(subnet)?.told);
         (lease.expires > told).then_some(&lease.client)
     }
 
@@ -282,23 +282,23 @@ impl Leases {
         client: &Client,
         ip: Ipv4Addr,
     ) -> bool {
-        let standing = self.standing(subnet).filter(|it| !it.in_touch);
-        standing
+        let failover = self.failover(subnet).filter(|it| !it.in_touch);
+        failover
             .and_then(|it| it.overheard.get(&ip))
             .is_some_and(|it| it.0 == *client)
     }
 
     /// The MAC that was last heard to take the peer's offer of `ip`.
     pub fn overheard_holder(&self, subnet: &Subnet, ip: Ipv4Addr) -> Option<rackd_model::Mac> {
-        self.standing(subnet)?.overheard.get(&ip)?.0.mac()
+        self.failover(subnet)?.overheard.get(&ip)?.0.mac()
     }
 
     pub(in crate::dhcp) fn overhear(&mut self, ip: Ipv4Addr, client: &Client, now: Time) {
-        if let Some(standing) = self.standings.shared(ip)
+        if let Some(failover) = self.failovers.shared(ip)
             // Until a rack has its half, the other may still be serving alone.
-&& standing.accord.mine.is_some() && standing.overheard.len() < MAX_LEASES
+&& failover.accord.mine.is_some() && failover.overheard.len() < MAX_LEASES
         {
-            standing.overheard.insert(ip, (client.clone(), now));
+            failover.overheard.insert(ip, (client.clone(), now));
         }
     }
 

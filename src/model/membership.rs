@@ -1,4 +1,4 @@
-//! Which node sits in which cluster.
+//! Which node is a member of which cluster.
 
 mod review;
 #[cfg(test)]
@@ -7,7 +7,8 @@ mod tests;
 pub use review::{Review, review};
 
 use super::{
-    Label, Member, Membership, Minimum, Name, Node, Problem, Seats, Site, Size, limits, plan::some,
+    Label, Member, MemberSelector, Membership, Minimum, Name, Node, Problem, Site, Size, limits,
+    plan::some,
 };
 use std::{
     cmp::Reverse,
@@ -17,21 +18,21 @@ use std::{
 /// Gives each of `nodes`, which is all that the site has, its membership, and
 /// the site its list of members. Names go first, then counts, and a role with
 /// neither takes what is left. With problems, the outcome must not be stored.
-pub fn seat(site: &mut Site, nodes: &mut [Node]) -> Vec<Problem> {
+pub fn assignment(site: &mut Site, nodes: &mut [Node]) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let seats = choose(site, nodes, &mut problems);
+    let selector = choose(site, nodes, &mut problems);
     let mut members: BTreeMap<Label, Vec<Member>> = BTreeMap::new();
     let mut torn: BTreeMap<Label, Vec<Label>> = BTreeMap::new();
-    for (node, seat) in nodes.iter_mut().zip(seats) {
-        let before = std::mem::replace(&mut node.membership, seat);
+    for (node, assignment) in nodes.iter_mut().zip(selector) {
+        let before = std::mem::replace(&mut node.membership, assignment);
         if let Some(before) = before.filter(|it| node.membership.as_ref() != Some(it))
             && node.deployments().next().is_some()
             && !node.is_protected()
         {
             (torn.entry(before.cluster).or_default()).push(node.name.clone());
         }
-        if let Some((seat, member)) = node.membership.as_ref().zip(node.as_member(site)) {
-            (members.entry(seat.cluster.clone()).or_default()).push(member);
+        if let Some((assignment, member)) = node.membership.as_ref().zip(node.as_member(site)) {
+            (members.entry(assignment.cluster.clone()).or_default()).push(member);
         }
     }
     for (cluster, mut nodes) in torn {
@@ -68,54 +69,66 @@ fn choose(site: &Site, nodes: &[Node], problems: &mut Vec<Problem>) -> Vec<Optio
         .collect();
     let mut roles = Vec::new();
     for (name, cluster) in &site.clusters {
-        for (role, seats) in &cluster.roles {
+        for (role, selector) in &cluster.roles {
             let (cluster, role) = (name.clone(), role.clone());
-            roles.push((Membership { cluster, role }, seats));
+            roles.push((Membership { cluster, role }, selector));
         }
     }
-    for (seat, seats) in &roles {
-        for at in seats.nodes.iter().filter_map(|name| by_name.get(name)) {
-            chosen[*at] = Some(seat.clone());
+    for (assignment, selector) in &roles {
+        for at in selector.nodes.iter().filter_map(|name| by_name.get(name)) {
+            chosen[*at] = Some(assignment.clone());
         }
     }
     // A count never takes the node that another count has.
-    let counted = roles.iter().filter(|(_, seats)| seats.count.is_some());
+    let counted = roles
+        .iter()
+        .filter(|(_, selector)| selector.count.is_some());
     let counted: Vec<_> = counted.collect();
     let held = |node: &Node| {
         let mut counts = counted.iter();
-        counts.any(|(seat, seats)| node.membership.as_ref() == Some(seat) && seats.describes(node))
+        counts.any(|(assignment, selector)| {
+            node.membership.as_ref() == Some(assignment) && selector.describes(node)
+        })
     };
     let mut spoken_for: Vec<bool> = nodes.iter().map(held).collect();
-    let mut fill = |seat: &Membership, seats: &Seats, chosen: &mut [Option<Membership>]| {
-        let free = |at: &usize| {
-            let node = &nodes[*at];
-            let idle = || !node.in_service() && !node.is_protected() && !spoken_for[*at];
-            let sits = node.membership.as_ref() == Some(seat);
-            let fit = || seats.min.lacks(site, node).is_none_or(|it| it.is_empty());
-            chosen[*at].as_ref().is_none_or(|it| it == seat)
-                && seats.describes(node)
-                && ((sits && node.in_service()) || ((sits || idle()) && fit()))
+    let mut fill =
+        |assignment: &Membership, selector: &MemberSelector, chosen: &mut [Option<Membership>]| {
+            let free = |at: &usize| {
+                let node = &nodes[*at];
+                let idle = || !node.in_service() && !node.is_protected() && !spoken_for[*at];
+                let sits = node.membership.as_ref() == Some(assignment);
+                let fit = || {
+                    selector
+                        .min
+                        .lacks(site, node)
+                        .is_none_or(|it| it.is_empty())
+                };
+                chosen[*at].as_ref().is_none_or(|it| it == assignment)
+                    && selector.describes(node)
+                    && ((sits && node.in_service()) || ((sits || idle()) && fit()))
+            };
+            let mut candidates: Vec<_> = accepted().filter(free).collect();
+            spread(
+                nodes,
+                &mut candidates,
+                assignment,
+                running.contains(&assignment.cluster),
+            );
+            for (place, at) in candidates.into_iter().enumerate() {
+                chosen[at] = (place < selector.wanted().unwrap_or(0)).then(|| assignment.clone());
+                spoken_for[at] = false;
+            }
         };
-        let mut candidates: Vec<_> = accepted().filter(free).collect();
-        spread(
-            nodes,
-            &mut candidates,
-            seat,
-            running.contains(&seat.cluster),
-        );
-        for (place, at) in candidates.into_iter().enumerate() {
-            chosen[at] = (place < seats.wanted().unwrap_or(0)).then(|| seat.clone());
-            spoken_for[at] = false;
-        }
-    };
     // The second round hands out what a later count let go in the first.
-    for (seat, seats) in counted.iter().chain(&counted) {
-        fill(seat, seats, &mut chosen);
+    for (assignment, selector) in counted.iter().chain(&counted) {
+        fill(assignment, selector, &mut chosen);
     }
     let open: Vec<_> = roles.iter().filter(|it| it.1.wanted().is_none()).collect();
     let mut shared: BTreeMap<_, Vec<&Label>> = BTreeMap::new();
     for at in accepted() {
-        let mut wanting = open.iter().filter(|(_, seats)| seats.describes(&nodes[at]));
+        let mut wanting = open
+            .iter()
+            .filter(|(_, selector)| selector.describes(&nodes[at]));
         let Some((first, _)) = wanting.next().filter(|_| chosen[at].is_none()) else {
             continue;
         };
@@ -140,20 +153,20 @@ fn choose(site: &Site, nodes: &[Node], problems: &mut Vec<Problem>) -> Vec<Optio
 }
 
 /// Orders candidates so that any first few are as even over zones as can be.
-/// Those that have the seat win ties, and in a cluster that runs they all stay.
-fn spread(nodes: &[Node], candidates: &mut Vec<usize>, seat: &Membership, running: bool) {
-    let standing = |at: usize| {
+/// Present members win ties, and in a cluster that runs they all stay.
+fn spread(nodes: &[Node], candidates: &mut Vec<usize>, assignment: &Membership, running: bool) {
+    let rank = |at: usize| {
         let node = &nodes[at];
-        let sits = node.membership.as_ref() == Some(seat);
+        let sits = node.membership.as_ref() == Some(assignment);
         (!node.in_service(), !sits, node.membership.is_some())
     };
-    candidates.sort_by_key(|at| (standing(*at), &nodes[*at].name));
+    candidates.sort_by_key(|at| (rank(*at), &nodes[*at].name));
     let mut in_zone = HashMap::new();
     let mut ranked: Vec<_> = (candidates.iter().enumerate())
         .map(|(order, at)| {
             let turn = in_zone.entry(&nodes[*at].spec.zone).or_insert(0_usize);
             *turn += 1;
-            let (idle, newcomer, _) = standing(*at);
+            let (idle, newcomer, _) = rank(*at);
             (idle, newcomer && running, *turn, order, *at)
         })
         .collect();

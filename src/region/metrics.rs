@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
 
 /// For the database to answer. Twice this is within Prometheus's usual 10 s.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Region {
     /// Whether its database answers, and has shown no damage.
@@ -16,13 +16,13 @@ impl Region {
         let region = self.clone();
         let probe = async move { region.read(|_| Ok(())).await.is_ok() };
         self.store.is_usable()
-            && timeout(PATIENCE, self.readiness.get(probe)).await == Ok(Some(true))
+            && timeout(TIMEOUT, self.readiness.get(probe)).await == Ok(Some(true))
     }
 
     pub async fn measure(self: &Arc<Self>, sheet: &mut Sheet<'_>) {
         // The probe goes first, so that reads do not pile up behind a database that hangs.
         let status = match self.is_ready().await {
-            true => timeout(PATIENCE, self.status()).await.ok(),
+            true => timeout(TIMEOUT, self.status()).await.ok(),
             false => None,
         };
         let status = status.and_then(Result::ok);

@@ -30,11 +30,11 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
     let applied = tx
         .get(tables::APPLIED, &applied_key(rack, poll.incarnation))?
         .unwrap_or(0);
-    let (nodes, unshared) = pairs::share_since(tx, rack, since)?;
+    let (nodes, removed) = pairs::replica_since(tx, rack, since)?;
     let removed = if whole {
         Vec::new()
     } else {
-        [tx.departures_since(rack, since)?, unshared].concat()
+        [tx.departures_since(rack, since)?, removed].concat()
     };
     let catalog = (whole || tx.catalog_revision() > since)
         .then(|| tx.catalog())
@@ -64,7 +64,7 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
     }
     if !tx.keys(tables::SECRETS)?.is_empty() {
         let everyone = (update.catalog.is_some() && !whole)
-            .then(|| pairs::share_since(tx, rack, 0).map(|(nodes, _)| nodes))
+            .then(|| pairs::replica_since(tx, rack, 0).map(|(nodes, _)| nodes))
             .transpose()?;
         let site = tx.site()?;
         let nodes = everyone.as_ref().unwrap_or(&update.nodes);
@@ -81,7 +81,7 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
     Ok(Some(update))
 }
 
-/// Nodes that belong to no rack yet are in every share, and earn it no secrets.
+/// Nodes that belong to no rack yet are in every replica, and earn it no secrets.
 fn own(nodes: &[Node]) -> impl Iterator<Item = &Node> {
     nodes.iter().filter(|node| node.rack.is_some())
 }
@@ -91,7 +91,7 @@ pub fn may_fetch(tx: &Tx<'_>, rack: &Name, sha256: Digest) -> Result<bool, Error
     if catalog.public_blobs().any(|blob| blob.sha256 == sha256) {
         return Ok(true);
     }
-    let (nodes, _) = pairs::share_since(tx, rack, 0)?;
+    let (nodes, _) = pairs::replica_since(tx, rack, 0)?;
     let mut needed = own(&nodes).flat_map(|node| claims::files(&catalog, node));
     Ok(needed.any(|blob| blob.sha256 == sha256))
 }

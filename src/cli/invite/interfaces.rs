@@ -1,4 +1,4 @@
-//! A new rack controller's two legs, from flags and from what the site says.
+//! A new rack controller's two interfaces, from flags and from what the site says.
 
 use crate::{failure::Usage, output::some_of};
 use ipnet::Ipv4Net;
@@ -11,7 +11,7 @@ type Result<T> = std::result::Result<T, Usage>;
 
 #[derive(clap::Args)]
 pub struct Addresses {
-    /// The transit leg's address, like 10.10.0.21/22 [default: by DHCP]
+    /// The transit interface's address, like 10.10.0.21/22 [default: by DHCP]
     #[arg(long, value_name = "ADDRESS", requires = "cloud_init")]
     transit_address: Option<Address>,
     /// The router beside --transit-address [default: that of the site's subnet there]
@@ -20,7 +20,7 @@ pub struct Addresses {
     /// A name server for --transit-address; repeat for several [default: likewise]
     #[arg(long, value_name = "IP", requires = "transit_address")]
     dns: Vec<Ipv4Addr>,
-    /// The admin leg's address [default: the first that is free in the rack's subnet]
+    /// The admin interface's address [default: the first that is free in the rack's subnet]
     #[arg(long, value_name = "ADDRESS", requires = "cloud_init")]
     admin_address: Option<Address>,
 }
@@ -61,7 +61,7 @@ impl FromStr for Nic {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Leg {
+pub struct Interface {
     /// The interface's name: its own, or the one that it gets by its MAC.
     pub name: String,
     pub mac: Option<Mac>,
@@ -72,7 +72,7 @@ pub struct Leg {
     pub dns: Vec<Ipv4Addr>,
 }
 
-impl fmt::Display for Leg {
+impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.address {
             Some(address) => address.fmt(f),
@@ -82,20 +82,20 @@ impl fmt::Display for Leg {
 }
 
 #[derive(Debug)]
-pub struct Legs {
-    pub transit: Leg,
-    pub admin: Leg,
+pub struct Interfaces {
+    pub transit: Interface,
+    pub admin: Interface,
 }
 
-impl Legs {
+impl Interfaces {
     pub fn plan(
         rack: &Name,
         [transit, admin]: [&Nic; 2],
         given: &Addresses,
         declaration: &Declaration,
     ) -> Result<Self> {
-        let mut transit = Leg::on(transit, "transit").transit(given, declaration)?;
-        let admin = Leg::on(admin, "admin").admin(rack, given.admin_address, declaration)?;
+        let mut transit = Interface::on(transit, "transit").transit(given, declaration)?;
+        let admin = Interface::on(admin, "admin").admin(rack, given.admin_address, declaration)?;
         if transit.name == admin.name || (transit.mac.is_some() && transit.mac == admin.mac) {
             return Err(Usage::new("--transit and --admin are one NIC: name two"));
         }
@@ -103,7 +103,7 @@ impl Legs {
             && (one.contains(&other) || other.contains(&one))
         {
             return Err(Usage::new(format!(
-                "{one} and {other} are on one network: give each leg its own"
+                "{one} and {other} are on one network: give each interface its own"
             )));
         }
         // The site's routes to this rack's own networks are meant for other hosts.
@@ -116,7 +116,7 @@ impl Legs {
     }
 }
 
-impl Leg {
+impl Interface {
     fn on(Nic(nic): &Nic, role: &str) -> Self {
         let (name, mac) = match nic {
             Selector::Mac(mac) => (role.to_owned(), Some(*mac)),
@@ -173,7 +173,7 @@ impl Leg {
                 "{address} is in subnet {name}, which is not rack {rack}'s: choose another --admin-address"
             )));
         }
-        // Its other subnets lie behind relays, whose packets must be answered on this leg.
+        // Its other subnets lie behind relays, whose packets must be answered on this interface.
         let behind = served.iter().map(|(_, it)| it.cidr);
         for to in behind.filter(|cidr| !cidr.contains(&address.addr())) {
             let via = subnet.and_then(|subnet| {

@@ -1,5 +1,5 @@
 //! Short-lived notes about machines that decisions depend on. They are kept
-//! apart from the timelines, which a stranger can push entries out of.
+//! apart from the timelines, which an unknown machine can push entries out of.
 
 use parking_lot::Mutex;
 use rackd_model::{Id, Mac, limits};
@@ -19,16 +19,16 @@ const AGENT_SILENCE: Duration = POLL_HOLD.saturating_add(Duration::from_secs(10)
 const FIRMWARE_ROUND: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Mark {
+pub enum BootFlag {
     /// A deployed node's firmware has asked for DHCP, and has not had its script.
     Starting,
     /// It has an OS, and was told to restart into it after enlisting.
-    Homeward,
+    ReturningToDisk,
     /// The same, after an enlistment that was a conflict.
-    TurnedAway,
+    Rejected,
     /// Other hardware has enlisted with this NIC of an accepted node. Whoever
     /// has the MAC gets only the agent, until an enlistment from it fits.
-    Doubted,
+    Suspect,
 }
 
 /// Each has a count of its own, so that a neighbour's conflicts cannot use up
@@ -42,10 +42,10 @@ pub enum Report {
 type Counts = HashMap<(Id, Report), u32>;
 
 #[derive(Default)]
-pub struct Marks {
-    marked: Mutex<HashMap<Mark, HashSet<Mac>>>,
+pub struct Activity {
+    flags: Mutex<HashMap<BootFlag, HashSet<Mac>>>,
     /// Since when each machine's firmware is on its way to the disk after a conflict.
-    passing: Mutex<HashMap<Mac, Instant>>,
+    booting_disk: Mutex<HashMap<Mac, Instant>>,
     jobs: Mutex<HashMap<Id, (u64, Instant)>>,
     /// When the period began, and each node's reports in it.
     reports: Mutex<(Option<Instant>, Counts)>,
@@ -53,10 +53,10 @@ pub struct Marks {
     agents: Mutex<HashMap<Id, Instant>>,
 }
 
-impl Marks {
-    pub fn set(&self, mac: Mac, mark: Mark) {
-        let mut marked = self.marked.lock();
-        let macs = marked.entry(mark).or_default();
+impl Activity {
+    pub fn set(&self, mac: Mac, flag: BootFlag) {
+        let mut flags = self.flags.lock();
+        let macs = flags.entry(flag).or_default();
         // Forgetting costs a machine one more boot.
         if macs.len() >= limits::RACK_NODES {
             macs.clear();
@@ -65,30 +65,30 @@ impl Marks {
     }
 
     /// Removes a mark, and tells whether it was there.
-    pub fn take(&self, mac: Mac, mark: Mark) -> bool {
-        self.marked
+    pub fn take(&self, mac: Mac, flag: BootFlag) -> bool {
+        self.flags
             .lock()
-            .get_mut(&mark)
+            .get_mut(&flag)
             .is_some_and(|macs| macs.remove(&mac))
     }
 
-    pub fn has(&self, mac: Mac, mark: Mark) -> bool {
-        self.marked
+    pub fn has(&self, mac: Mac, flag: BootFlag) -> bool {
+        self.flags
             .lock()
-            .get(&mark)
+            .get(&flag)
             .is_some_and(|macs| macs.contains(&mac))
     }
 
-    pub fn begin_passing(&self, mac: Mac) {
-        let mut passing = self.passing.lock();
-        passing.retain(|_, since| since.elapsed() < FIRMWARE_ROUND);
-        if passing.len() < limits::RACK_NODES {
-            passing.insert(mac, Instant::now());
+    pub fn begin_disk_boot(&self, mac: Mac) {
+        let mut booting_disk = self.booting_disk.lock();
+        booting_disk.retain(|_, since| since.elapsed() < FIRMWARE_ROUND);
+        if booting_disk.len() < limits::RACK_NODES {
+            booting_disk.insert(mac, Instant::now());
         }
     }
 
-    pub fn is_passing(&self, mac: Mac) -> bool {
-        self.passing
+    pub fn is_booting_disk(&self, mac: Mac) -> bool {
+        self.booting_disk
             .lock()
             .get(&mac)
             .is_some_and(|since| since.elapsed() < FIRMWARE_ROUND)
@@ -116,11 +116,11 @@ impl Marks {
     }
 
     /// Notes where a node's job stands. Saying the same again is no progress.
-    pub fn worked(&self, node: Id, stand: impl Hash) {
+    pub fn worked(&self, node: Id, state: impl Hash) {
         let mut jobs = self.jobs.lock();
-        let stand = jobs.hasher().hash_one(stand);
-        if jobs.get(&node).is_none_or(|(before, _)| *before != stand) {
-            jobs.insert(node, (stand, Instant::now()));
+        let state = jobs.hasher().hash_one(state);
+        if jobs.get(&node).is_none_or(|(before, _)| *before != state) {
+            jobs.insert(node, (state, Instant::now()));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Keeps clusters' members in step with commands that change nodes.
 
 use super::store::Tx;
-use rackd_model::{Node, Site, seating};
+use rackd_model::{Node, Site, membership};
 use rackd_protocol::api::{Error, NodeView};
 use std::collections::HashMap;
 
@@ -15,12 +15,12 @@ pub fn follow(
     let concerns = |node: &Node| {
         let mut roles = site.clusters.values().flat_map(|it| it.roles.values());
         node.membership.is_some()
-            || roles.any(|seats| seats.describes(node) || seats.nodes.contains(&node.name))
+            || roles.any(|selector| selector.describes(node) || selector.nodes.contains(&node.name))
     };
     if !changed.iter().any(concerns) {
         return Ok(());
     }
-    let (site, moved) = reseat(tx)?;
+    let (site, moved) = reassign(tx)?;
     let moved: HashMap<_, _> = moved.iter().map(|node| (node.id, node)).collect();
     for view in views {
         if let Some(node) = moved.get(&view.id) {
@@ -31,11 +31,11 @@ pub fn follow(
 }
 
 /// Returns the site as it now is, and the nodes whose membership changed.
-pub fn reseat(tx: &mut Tx<'_>) -> Result<(Site, Vec<Node>), Error> {
+pub fn reassign(tx: &mut Tx<'_>) -> Result<(Site, Vec<Node>), Error> {
     let (before, stored) = (tx.site()?, tx.all_nodes()?);
     let mut nodes: Vec<_> = stored.iter().map(|node| Node::clone(node)).collect();
     let mut site = before.clone();
-    let problems = seating::seat(&mut site, &mut nodes);
+    let problems = membership::assignment(&mut site, &mut nodes);
     if !problems.is_empty() {
         return Err(problems.into());
     }

@@ -12,7 +12,7 @@ impl Node {
     }
 
     /// Whether it has enlisted, but never through a declared NIC.
-    pub fn is_hearsay(&self) -> bool {
+    pub fn is_unverified(&self) -> bool {
         self.inventory.is_some()
             && !self.heard_macs.is_empty()
             && !self.heard_macs.iter().any(|mac| self.declares(*mac))

@@ -10,7 +10,7 @@ use std::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub struct Attentive<S>(pub S);
+pub struct HalfClosed<S>(pub S);
 
 /// The peer has closed, so the read side ends soon, and wakes the task.
 fn held<T>(written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
@@ -21,7 +21,7 @@ fn held<T>(written: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Attentive<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for HalfClosed<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         task: &mut Context<'_>,
@@ -31,7 +31,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Attentive<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Attentive<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for HalfClosed<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         task: &mut Context<'_>,

@@ -1,7 +1,7 @@
 //! How far a cluster has come, worked out from its nodes and one small record.
 
 use crate::store::{Tx, tables};
-use rackd_model::{Cluster, ClusterStage, Id, Label, Name, Node, Site, State, seating};
+use rackd_model::{Cluster, ClusterStage, Id, Label, Name, Node, Site, State, membership};
 use rackd_protocol::api::{
     ClusterNode, ClusterState, ClusterView, Error, NodeView, StageState, StageView,
 };
@@ -22,13 +22,13 @@ pub struct Progress {
     pub stopping: BTreeSet<Id>,
 }
 
-pub struct Standing {
+pub struct Rollout {
     pub name: Label,
     pub site: Site,
     pub cluster: Cluster,
     /// By name.
     pub nodes: Vec<Node>,
-    /// Those of `progress`. Once released, a node may have lost its seat.
+    /// Those of `progress`. Once released, a node may have left the cluster.
     pub stopping: Vec<Node>,
     pub progress: Progress,
 }
@@ -42,7 +42,7 @@ fn key(name: &Label) -> String {
     format!("cluster/{name}")
 }
 
-impl Standing {
+impl Rollout {
     pub fn read(tx: &Tx<'_>, name: &Label) -> Result<Self, Error> {
         Self::within(tx, tx.site()?, name)
     }
@@ -142,7 +142,7 @@ impl Standing {
                 checks: Vec::new(),
             });
         }
-        let review = seating::review(site, name, &self.cluster, &Vec::from_iter(&self.nodes));
+        let review = membership::review(site, name, &self.cluster, &Vec::from_iter(&self.nodes));
         let problems = review.problems.iter().map(ToString::to_string);
         let problems: Vec<_> = problems.chain(review.missing).collect();
         let state = if stages.iter().any(|it| it.state == StageState::Failed) {

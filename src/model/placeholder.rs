@@ -40,7 +40,7 @@ const BEGINNINGS: &[&str] = &[
     "drivescsi",
 ];
 
-pub fn is_stock(text: &str) -> bool {
+pub fn is_placeholder(text: &str) -> bool {
     let plain = text.chars().filter(|c| c.is_alphanumeric());
     let plain = plain.collect::<String>().to_ascii_lowercase();
     ['0', 'f', 'x']
@@ -55,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_every_unit_has_is_stock() {
+    fn what_every_unit_has_is_placeholder() {
         for text in [
             "",
             "To be filled by O.E.M.",
@@ -65,14 +65,14 @@ mod tests {
             "N/A",
             "QM00001",
         ] {
-            assert!(is_stock(text), "{text}");
+            assert!(is_placeholder(text), "{text}");
         }
         for text in [
             "S45NNA0M",
             "NA8F3K2",
             "00000000-0000-0000-0000-3cecef001001",
         ] {
-            assert!(!is_stock(text), "{text}");
+            assert!(!is_placeholder(text), "{text}");
         }
     }
 }

@@ -42,13 +42,13 @@ pub struct Stored {
     pub tag: Tag,
 }
 
-pub struct Shelf {
+pub struct PackageCache {
     folder: PathBuf,
-    stock: Mutex<Stock>,
+    index: Mutex<Index>,
 }
 
 #[derive(Default)]
-struct Stock {
+struct Index {
     limit: u64,
     /// With what the files on their way have reserved.
     used: u64,
@@ -57,7 +57,7 @@ struct Stock {
     uses: u64,
 }
 
-impl Stock {
+impl Index {
     fn add(&mut self, key: Digest, bytes: u64) {
         self.take(key);
         (self.uses, self.used) = (self.uses + 1, self.used + bytes);
@@ -73,7 +73,7 @@ impl Stock {
     }
 }
 
-impl Shelf {
+impl PackageCache {
     /// Removes what a crash left half written.
     pub fn open(folder: &Path) -> io::Result<Arc<Self>> {
         private_folder(folder)?;
@@ -89,13 +89,13 @@ impl Shelf {
             }
         }
         found.sort_by_key(|(used, ..)| *used);
-        let mut stock = Stock::default();
+        let mut index = Index::default();
         for (_, key, bytes) in found {
-            stock.add(key, bytes.next_multiple_of(BLOCK));
+            index.add(key, bytes.next_multiple_of(BLOCK));
         }
         Ok(Arc::new(Self {
             folder: folder.to_owned(),
-            stock: Mutex::new(stock),
+            index: Mutex::new(index),
         }))
     }
 
@@ -104,30 +104,30 @@ impl Shelf {
     }
 
     pub fn set_limit(&self, bytes: u64) {
-        self.stock.lock().limit = bytes;
+        self.index.lock().limit = bytes;
         self.reserve(0);
     }
 
     /// Evicts until `bytes` more fit, and returns whether they do.
     fn reserve(&self, bytes: u64) -> bool {
         loop {
-            let mut stock = self.stock.lock();
-            if stock.used + bytes <= stock.limit {
-                stock.used += bytes;
+            let mut index = self.index.lock();
+            if index.used + bytes <= index.limit {
+                index.used += bytes;
                 return true;
             }
-            if !self.evict(&mut stock) {
+            if !self.evict(&mut index) {
                 return false;
             }
         }
     }
 
     /// False if there is no file left.
-    fn evict(&self, stock: &mut Stock) -> bool {
-        let Some((_, &oldest)) = stock.by_use.first_key_value() else {
+    fn evict(&self, index: &mut Index) -> bool {
+        let Some((_, &oldest)) = index.by_use.first_key_value() else {
             return false;
         };
-        stock.take(oldest);
+        index.take(oldest);
         // Whoever is reading it keeps it open.
         let _ = fs::remove_file(self.path(oldest));
         true
@@ -143,9 +143,9 @@ impl Shelf {
             if lacking == 0 {
                 return Ok(());
             }
-            let mut stock = self.stock.lock();
+            let mut index = self.index.lock();
             ensure!(
-                lacking <= stock.used - bytes && self.evict(&mut stock),
+                lacking <= index.used - bytes && self.evict(&mut index),
                 "the rack's disk is nearly full; free some space there"
             );
         }
@@ -164,9 +164,9 @@ impl Shelf {
         file.read_exact_at(&mut tag, size).ok()?;
         // It only orders eviction after a restart.
         let _ = file.set_modified(SystemTime::now());
-        let mut stock = self.stock.lock();
-        if let Some(bytes) = stock.take(key) {
-            stock.add(key, bytes);
+        let mut index = self.index.lock();
+        if let Some(bytes) = index.take(key) {
+            index.add(key, bytes);
         }
         Some(Stored {
             file,
@@ -194,24 +194,24 @@ pub struct Draft {
     room: Room,
 }
 
-struct Room(Arc<Shelf>, u64);
+struct Room(Arc<PackageCache>, u64);
 
 impl Drop for Room {
     fn drop(&mut self) {
-        self.0.stock.lock().used -= self.1;
+        self.0.index.lock().used -= self.1;
     }
 }
 
 impl Draft {
     fn make_room(&mut self, size: u64) -> Result<()> {
-        let Room(shelf, reserved) = &mut self.room;
+        let Room(cache, reserved) = &mut self.room;
         let full = "it does not fit the rack's cache; raise `cache` under [packages]";
-        ensure!(size <= shelf.stock.lock().limit, full);
+        ensure!(size <= cache.index.lock().limit, full);
         let more = size.next_multiple_of(BLOCK).saturating_sub(*reserved);
         if more > 0 {
-            ensure!(shelf.reserve(more), full);
+            ensure!(cache.reserve(more), full);
             *reserved += more;
-            shelf.free_disk(more)?;
+            cache.free_disk(more)?;
         }
         Ok(())
     }
@@ -232,11 +232,11 @@ impl Draft {
         let tag = serde_json::to_vec(tag)?;
         self.write(&[&tag[..], &u16::try_from(tag.len())?.to_be_bytes(), FORMAT].concat())?;
         self.file.as_file().sync_all()?;
-        let Room(shelf, reserved) = &mut self.room;
-        let mut stock = shelf.stock.lock();
-        self.file.persist(shelf.path(key))?;
-        stock.used -= *reserved;
-        stock.add(key, std::mem::take(reserved));
+        let Room(cache, reserved) = &mut self.room;
+        let mut index = cache.index.lock();
+        self.file.persist(cache.path(key))?;
+        index.used -= *reserved;
+        index.add(key, std::mem::take(reserved));
         Ok(())
     }
 }
@@ -248,29 +248,29 @@ mod tests {
     #[test]
     fn the_least_recently_used_goes_and_a_damaged_file_is_absent() {
         let folder = tempfile::tempdir().unwrap();
-        let shelf = Shelf::open(folder.path()).unwrap();
-        shelf.set_limit(2 * BLOCK);
+        let cache = PackageCache::open(folder.path()).unwrap();
+        cache.set_limit(2 * BLOCK);
         let [a, b, c] = [b"a", b"b", b"c"].map(|name| Digest::of(name));
         let store = |key| {
-            let mut draft = shelf.begin(None).unwrap();
+            let mut draft = cache.begin(None).unwrap();
             draft.write(b"hello").unwrap();
             draft.finish(key, &Tag::default()).unwrap();
         };
         store(a);
         store(b);
-        assert_eq!(shelf.get(a).unwrap().size, 5);
-        assert!(shelf.begin(Some(u64::MAX)).is_err());
+        assert_eq!(cache.get(a).unwrap().size, 5);
+        assert!(cache.begin(Some(u64::MAX)).is_err());
         store(c);
         assert_eq!(
-            [a, b, c].map(|key| shelf.get(key).is_some()),
+            [a, b, c].map(|key| cache.get(key).is_some()),
             [true, false, true]
         );
-        let whole = fs::read(shelf.path(a)).unwrap();
+        let whole = fs::read(cache.path(a)).unwrap();
         for length in 0..whole.len() {
-            fs::write(shelf.path(a), &whole[..length]).unwrap();
-            assert!(shelf.get(a).is_none());
+            fs::write(cache.path(a), &whole[..length]).unwrap();
+            assert!(cache.get(a).is_none());
         }
-        shelf.set_limit(0);
+        cache.set_limit(0);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
     }
 }

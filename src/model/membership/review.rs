@@ -1,7 +1,8 @@
 //! Whether the nodes that a cluster has are fit for it.
 
 use crate::{
-    Cluster, Evidence, Label, Name, Node, Problem, Readiness, Seats, Site, check, plan::some,
+    Cluster, Evidence, Label, MemberSelector, Name, Node, Problem, Readiness, Site, check,
+    plan::some,
 };
 use std::collections::{BTreeMap, HashSet};
 
@@ -17,15 +18,15 @@ pub struct Review {
 /// `members` are the cluster's nodes, by name.
 pub fn review(site: &Site, name: &Label, cluster: &Cluster, members: &[&Node]) -> Review {
     let mut review = Review::default();
-    for (role, seats) in &cluster.roles {
-        let seated = members.iter().copied().filter(|node| node.sits_as(role));
-        let role = Seated {
+    for (role, selector) in &cluster.roles {
+        let assigned = members.iter().copied().filter(|node| node.sits_as(role));
+        let role = Filled {
             site,
             name,
             cluster,
             role,
-            seats,
-            nodes: seated.collect(),
+            selector,
+            nodes: assigned.collect(),
         };
         role.vacancies(&mut review);
         role.fitness(&mut review);
@@ -38,16 +39,16 @@ pub fn review(site: &Site, name: &Label, cluster: &Cluster, members: &[&Node]) -
 }
 
 /// One cluster role, and the nodes that it has.
-struct Seated<'a> {
+struct Filled<'a> {
     site: &'a Site,
     name: &'a Label,
     cluster: &'a Cluster,
     role: &'a Name,
-    seats: &'a Seats,
+    selector: &'a MemberSelector,
     nodes: Vec<&'a Node>,
 }
 
-impl Seated<'_> {
+impl Filled<'_> {
     fn problem(&self, message: String, fix: &str) -> Problem {
         let path = ["cluster", self.name.as_str(), "roles", self.role.as_str()];
         Problem::new(&path, message, fix)
@@ -62,10 +63,10 @@ impl Seated<'_> {
     fn vacancies(&self, review: &mut Review) {
         let (name, role, have) = (self.name, self.role, self.nodes.len());
         let there: HashSet<_> = self.nodes.iter().map(|node| &node.name).collect();
-        let named = self.seats.nodes.iter();
+        let named = self.selector.nodes.iter();
         let absent: Vec<_> = named.filter(|name| !there.contains(name)).collect();
         let fix = "declare, import or accept";
-        match self.seats.wanted() {
+        match self.selector.wanted() {
             _ if !absent.is_empty() => review.missing.push(format!(
                 "cluster {name} names {}, which the site lacks; correct the name, or {fix} it",
                 some("node", &absent)
@@ -73,12 +74,12 @@ impl Seated<'_> {
             Some(wanted) if have < wanted => review.missing.push(format!(
                 "cluster {name} has {have} of its {wanted} {role} nodes; {fix} more that are \
                  free and fit {}",
-                self.seats
+                self.selector
             )),
             None if have == 0 => {
                 let message = format!(
                     "cluster {name} has no {role} node; {fix} some that fit {}",
-                    self.seats
+                    self.selector
                 );
                 match role.as_str() == Cluster::CONTROL || self.cluster.roles.len() == 1 {
                     true => review.missing.push(message),
@@ -90,7 +91,7 @@ impl Seated<'_> {
     }
 
     fn fitness(&self, review: &mut Review) {
-        let (name, role, min) = (self.name, self.role, &self.seats.min);
+        let (name, role, min) = (self.name, self.role, &self.selector.min);
         let mut short: BTreeMap<String, Vec<&Label>> = BTreeMap::new();
         for node in &self.nodes {
             if let Some(lacks) = min.lacks(self.site, node).filter(|it| !it.is_empty()) {
@@ -128,7 +129,7 @@ impl Seated<'_> {
 
     fn quorum(&self, review: &mut Review) {
         let count = self.nodes.len();
-        if self.seats.wanted().is_none() && count > 0 && count.is_multiple_of(2) {
+        if self.selector.wanted().is_none() && count > 0 && count.is_multiple_of(2) {
             let nodes = self.names(|_| true).unwrap_or_default();
             let message = format!("{count} control nodes is an even number ({nodes})");
             review.problems.push(self.problem(message, check::ODD));

@@ -15,7 +15,7 @@ const PER_ADDRESS: usize = 256;
 const VOUCHED: usize = 1 << 16;
 
 #[derive(Clone, Default)]
-pub struct Gate(Arc<Mutex<Open>>);
+pub struct ConnectionLimit(Arc<Mutex<Open>>);
 
 #[derive(Default)]
 struct Open {
@@ -25,27 +25,27 @@ struct Open {
 }
 
 /// A connection's place, given back when dropped.
-pub struct Pass(Gate, IpAddr);
+pub struct Permit(ConnectionLimit, IpAddr);
 
-impl Gate {
+impl ConnectionLimit {
     /// Whether a connection from this address has ever proved itself.
     pub fn knows(&self, ip: IpAddr) -> bool {
         self.0.lock().vouched.contains(&ip)
     }
 
     /// Admits a connection while fewer than `room` are open.
-    pub fn admit(&self, ip: IpAddr, room: usize) -> Option<Pass> {
+    pub fn admit(&self, ip: IpAddr, room: usize) -> Option<Permit> {
         let mut open = self.0.lock();
         if open.all >= room || open.by_address.get(&ip) >= Some(&PER_ADDRESS) {
             return None;
         }
         open.all += 1;
         *open.by_address.entry(ip).or_default() += 1;
-        Some(Pass(self.clone(), ip))
+        Some(Permit(self.clone(), ip))
     }
 }
 
-impl Pass {
+impl Permit {
     /// Notes that the connection has proved itself.
     pub fn vouch(&self) {
         let vouched = &mut self.0.0.lock().vouched;
@@ -55,7 +55,7 @@ impl Pass {
     }
 }
 
-impl Drop for Pass {
+impl Drop for Permit {
     fn drop(&mut self) {
         let mut open = self.0.0.lock();
         open.all -= 1;
@@ -72,12 +72,18 @@ mod tests {
 
     #[test]
     fn one_address_cannot_take_every_place() {
-        let (gate, one, other) = (Gate::default(), [10, 0, 0, 1].into(), [10, 0, 0, 2].into());
-        let mut passes: Vec<Pass> = (0..300).filter_map(|_| gate.admit(one, 257)).collect();
+        let (connection_limit, one, other) = (
+            ConnectionLimit::default(),
+            [10, 0, 0, 1].into(),
+            [10, 0, 0, 2].into(),
+        );
+        let mut passes: Vec<Permit> = (0..300)
+            .filter_map(|_| connection_limit.admit(one, 257))
+            .collect();
         assert_eq!(passes.len(), PER_ADDRESS);
-        passes.extend(gate.admit(other, 257));
-        assert!(passes.len() == 257 && gate.admit(other, 257).is_none());
+        passes.extend(connection_limit.admit(other, 257));
+        assert!(passes.len() == 257 && connection_limit.admit(other, 257).is_none());
         passes.swap_remove(0);
-        assert!(gate.admit(one, 257).is_some());
+        assert!(connection_limit.admit(one, 257).is_some());
     }
 }

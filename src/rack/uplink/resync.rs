@@ -1,11 +1,11 @@
-//! Tells a restored region what it has forgotten, before its older share
+//! Tells a restored region what it has forgotten, before its older replica
 //! replaces the rack's.
 
 use super::connection::Connection;
 use crate::Rack;
 use anyhow::Result;
 use rackd_model::Node;
-use rackd_protocol::link::rack::{News, Position, RECALL, Recall, Update};
+use rackd_protocol::link::rack::{News, Position, RESYNC, Resync, Update};
 use std::collections::HashMap;
 
 /// With the largest inventories, this many still fit into one request.
@@ -27,19 +27,19 @@ impl Rack {
             return Ok(update);
         };
         tracing::warn!("the region has gone back in time; telling it what differs");
-        for recall in self.recalls(have, whole).await? {
-            region.call::<()>(RECALL, &recall).await?;
+        for resync in self.resyncs(have, whole).await? {
+            region.call::<()>(RESYNC, &resync).await?;
         }
         *told = Some(have);
         Ok(None)
     }
 
     /// The first makes way for the nodes in the others.
-    pub(crate) async fn recalls(
+    pub(crate) async fn resyncs(
         &self,
         have: Position,
         whole: &Update,
-    ) -> Result<impl Iterator<Item = Recall> + use<>> {
+    ) -> Result<impl Iterator<Item = Resync> + use<>> {
         let revoked = self.ledger.revoked().await?;
         let ours = &self.ledger.view().nodes;
         let is_displaced = |sent: &&Node| {
@@ -50,7 +50,7 @@ impl Rack {
                 && heirs
                     .any(|it| it.in_use().is_some() && it.macs().all(|mac| mac != sent.spec.mac))
         };
-        let first = Recall {
+        let first = Resync {
             have,
             nodes: Vec::new(),
             displaced: whole
@@ -73,7 +73,7 @@ impl Rack {
         differing.sort_by_key(|node| (!has_moved(node), !sent.contains_key(&node.id), node.id));
         let rest = (0..differing.len())
             .step_by(NODES)
-            .map(move |start| Recall {
+            .map(move |start| Resync {
                 have,
                 nodes: (differing.iter().skip(start).take(NODES))
                     .map(|it| Node::clone(it))

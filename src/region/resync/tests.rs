@@ -35,14 +35,14 @@ fn after(ours: &[Node], theirs: Vec<Node>) -> Vec<Node> {
         epoch: Id::random(),
         revision: 9,
     };
-    let recall = |tx: &mut Tx<'_>| {
+    let resync = |tx: &mut Tx<'_>| {
         tx.put_nodes(ours)?;
         // Twice, as when the link breaks in between.
         for nodes in [theirs.clone(), theirs] {
             receive(
                 tx,
                 &Name::fixed("dc0"),
-                Recall {
+                Resync {
                     displaced: Vec::new(),
                     revoked: Vec::new(),
                     have,
@@ -53,7 +53,7 @@ fn after(ours: &[Node], theirs: Vec<Node>) -> Vec<Node> {
         let nodes = tx.node_page(&Default::default(), &Default::default())?;
         Ok(nodes.items)
     };
-    store.transact("rack dc0", Time::now(), recall).unwrap().0
+    store.transact("rack dc0", Time::now(), resync).unwrap().0
 }
 
 #[test]
@@ -112,25 +112,25 @@ fn an_unknown_system_on_disk_is_protected_and_a_release_is_followed() {
 }
 
 #[test]
-fn an_order_that_comes_after_its_own_recall_is_no_conflict() {
-    use rackd_model::{Fact, Happening, Order, RackDecision};
-    let recalled = running(node(1, "dc0"), BootMode::Always, false);
+fn an_order_that_comes_after_its_own_resync_is_no_conflict() {
+    use rackd_model::{Fact, FactKind, Order, RackDecision};
+    let resynced = running(node(1, "dc0"), BootMode::Always, false);
     let order = Order {
-        deployment: *recalled.deployment.clone().unwrap(),
+        deployment: *resynced.deployment.clone().unwrap(),
         grant: None,
-        name: recalled.name.clone(),
-        spec: recalled.spec.clone(),
+        name: resynced.name.clone(),
+        spec: resynced.spec.clone(),
         conflicts: Vec::new(),
     };
     let fact = Fact {
         at: Time(0),
-        node: recalled.id,
-        mac: Some(recalled.spec.mac),
-        what: Happening::Decided {
+        node: resynced.id,
+        mac: Some(resynced.spec.mac),
+        what: FactKind::Decided {
             user: "ops".to_owned(),
             decision: RackDecision::Deploy(Box::new(order)),
         },
     };
-    let after = fact.apply(Some(&recalled), &Name::fixed("dc0"));
-    assert_eq!(after, Some(recalled));
+    let after = fact.apply(Some(&resynced), &Name::fixed("dc0"));
+    assert_eq!(after, Some(resynced));
 }
