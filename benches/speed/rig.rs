@@ -67,7 +67,7 @@ impl Rig {
             ip(&load, format!("route add local {machines} dev lo"));
         }
         site.region.start().unwrap();
-        site.invite(crate::harness::RACK).unwrap();
+        site.invite(rackd_lab::RACK).unwrap();
         let rig = Self { site, load };
         rig.resume();
         images::add_fakes(&rig.site);

@@ -1,8 +1,6 @@
 //! An address is taken for as long as a machine may be using it.
 
-use crate::harness::{
-    Client, Pxe, SUBNET, Site, assert_contains, clock::Clock, dhcp, mac, wait_for,
-};
+use crate::harness::{Client, Pxe, SUBNET, Site, assert_contains, clock::Clock, dhcp, mac};
 use rackd_model::State;
 use std::{fs, net::Ipv4Addr, process::Command, thread, time::Duration};
 
@@ -27,10 +25,9 @@ fn running(site: &Site) -> Client {
 fn offer_for(site: &Site, number: u16, ip: Ipv4Addr) -> Ipv4Addr {
     let client = site.client(mac(number));
     let wish = client.discover().with(50, ip.octets());
-    wait_for("an offer", || {
-        client.ask_once(&wish).filter(|it| it.kind() == dhcp::OFFER)
-    })
-    .yiaddr
+    let offer = client.ask(&wish);
+    assert_eq!(offer.kind(), dhcp::OFFER);
+    offer.yiaddr
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn dhcp_clients_get_leases_through_a_relay() {
     site.apply(&format!(
         "{SUBNET}{behind}gateway = '198.19.1.1'\nmtu = 1400"
     ));
-    each_client_gets_leases(&site, &far.switch, "198.19.1", "198.19.1.1");
+    each_client_gets_leases(&site, &far, "198.19.1", "198.19.1.1");
 }
 
 #[test]

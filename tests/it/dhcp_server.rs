@@ -116,8 +116,8 @@ fn no_ack_leaves_while_the_lease_cannot_be_stored() {
         }
     });
     assert_contains(&error, "no room");
-    let reply = port.receive(request.xid, Duration::from_millis(200));
-    assert!(reply.is_none_or(|it| it.kind() != dhcp::ACK));
+    let replies = port.received(request.xid);
+    assert!(replies.iter().all(|it| it.kind() != dhcp::ACK));
 
     file.execute_batch("DROP TRIGGER broken").unwrap();
     client.lease();
@@ -174,8 +174,10 @@ fn only_the_admin_interface_is_heard() {
         .unwrap();
     let (_server, reports) = rig.serve();
     let outsider = Client::new(&rig.scratch, &transit, mac(2));
-    assert!(outsider.ask_once(&outsider.discover()).is_none());
+    let discover = outsider.discover();
+    let port = outsider.send(&discover);
     rig.client(1).lease();
+    assert_eq!(port.received(discover.xid), []);
     assert_eq!(reports.recv_timeout(TIMEOUT).unwrap().mac(), Some(mac(1)));
 }
 
@@ -203,7 +205,7 @@ fn a_thread_that_dies_is_told() {
     let server = rig.start(|_| panic!("as the test wants"));
     assert_eq!((rig.bind(&server), server.fault()), (vec![], None));
     rig.client(1)
-        .ask_once(&dhcp::Message::new(dhcp::DISCOVER, mac(1)));
+        .send(&dhcp::Message::new(dhcp::DISCOVER, mac(1)));
     assert_eq!(
         wait_for("the fault", || server.fault()),
         "the dhcp thread has died"

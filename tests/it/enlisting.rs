@@ -248,11 +248,12 @@ fn the_rack_follows_its_admin_interface_as_it_comes_and_goes() {
 }
 
 #[test]
-fn nothing_is_served_on_the_transit_leg() {
+fn nothing_is_served_on_the_transit_interface() {
     let site = Site::split().ready();
     site.apply(&format!("{SUBNET}\n[subnet.transit]\nrack = \"dc0\"\ncidr = \"198.18.0.0/24\"\npool = \"198.18.0.100-198.18.0.110\"\ndhcp = \"serve\"\n"));
     let outsider = Client::new(&site.scratch, &site.transit, mac(1));
-    assert!(outsider.ask_once(&outsider.discover()).is_none());
+    let discover = outsider.discover();
+    let port = outsider.send(&discover);
     outsider.set_address("198.18.0.77/24");
     outsider
         .host
@@ -284,6 +285,7 @@ fn nothing_is_served_on_the_transit_leg() {
         insider.get("/rackd/undionly.kpxe").status == 200
     });
     assert!(site.why(mac(1)).timeline.is_empty());
+    assert_eq!(port.received(discover.xid), []);
 }
 
 #[test]

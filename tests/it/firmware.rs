@@ -232,10 +232,10 @@ fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_unknowns_alone() {
     site.ctl().ok("node deploy n1 --profile live --yes");
     let (client, unknown) = (site.client(mac(1)), site.client(mac(2)));
     assert_eq!(
-        unknown.ask_once(&unknown.firmware_discover(Pxe::Uefi)),
-        None
+        unknown.replies(&site.rack, &unknown.firmware_discover(Pxe::Uefi)),
+        []
     );
-    assert_eq!(client.ask_once(&client.discover()), None);
+    assert_eq!(client.replies(&site.rack, &client.discover()), []);
     assert!(!site.why(mac(2)).timeline.is_empty());
 
     for (pxe, loader) in [(Pxe::Bios, "undionly.kpxe"), (Pxe::Uefi, "snponly.efi")] {

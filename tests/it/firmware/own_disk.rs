@@ -124,6 +124,6 @@ fn a_proxy_answers_so_that_the_firmware_need_not_wait() {
     assert_eq!(offer.boot_file().unwrap(), NO_FILE);
     client.set_address("198.19.0.201/24");
     assert_eq!(client.tftp(NO_FILE, &[]).finish().unwrap_err().0, 1);
-    assert_eq!(client.ask_once(&client.discover()), None);
+    assert_eq!(client.replies(&site.rack, &client.discover()), []);
     assert_sent_to_disk(&site, "its OS is there");
 }

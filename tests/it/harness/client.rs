@@ -7,15 +7,16 @@ use super::{
     http::{self, Response},
     tftp::{self, Transfer},
 };
-use rackd_lab::{Cable, Host, Sandbox, Switch};
+use rackd_lab::{Cable, Daemon, Host, Sandbox, Switch};
 use rackd_model::{Arch, Cpu, Disk, Firmware, Inventory, Mac, Nic, System};
 use rackd_protocol::link::agent::{ENLIST_PATH, Enlistment, ORDERS_PATH, Orders, Poll};
 use std::{
     net::{SocketAddrV4, TcpStream, UdpSocket},
+    os::unix::net::UnixStream,
     time::Duration,
 };
 
-/// How long a client waits before it asks again, and what counts as silence.
+/// How long a client waits before it asks again.
 const RETRY: Duration = Duration::from_secs(1);
 
 /// A kind of network firmware, with its number in option 93.
@@ -104,6 +105,16 @@ impl Booted {
     }
 }
 
+/// Those of machines, not the rack's own probes.
+fn dhcp_packets(rack: &Daemon) -> u64 {
+    let stream = UnixStream::connect(&rack.ctl.socket).unwrap();
+    let page = http::exchange(stream, "GET", "/metrics", &[("Host", "localhost")], b"");
+    (page.ok().text().lines())
+        .filter(|line| line.starts_with("rackd_dhcp_packets_total") && !line.contains("own_probe"))
+        .map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap())
+        .sum()
+}
+
 impl Client {
     /// Several clients of one sandbox may share a MAC.
     pub fn new(sandbox: &Sandbox, switch: &Switch, mac: Mac) -> Self {
@@ -144,12 +155,23 @@ impl Client {
         })
     }
 
-    /// Broadcasts a message once, where silence is expected. Silence alone
-    /// proves little, so check also that the rack noted the message.
-    pub fn ask_once(&self, message: &Message) -> Option<Message> {
+    /// Broadcasts a message once, and returns the port that replies arrive at.
+    pub fn send(&self, message: &Message) -> Port {
         let port = self.dhcp_port();
         port.broadcast(&message.encode());
-        port.receive(message.xid, RETRY)
+        port
+    }
+
+    /// Broadcasts a message once, and returns the replies. A rack counts a packet
+    /// after it has sent its reply, so none is missed and silence is certain.
+    #[track_caller]
+    pub fn replies(&self, rack: &Daemon, message: &Message) -> Vec<Message> {
+        let before = dhcp_packets(rack);
+        let port = self.send(message);
+        super::wait_until("the rack to count the packet", || {
+            dhcp_packets(rack) > before
+        });
+        port.received(message.xid)
     }
 
     /// Takes a lease and its address, and returns the ACK.

@@ -15,7 +15,6 @@ pub const OFFER: u8 = 2;
 pub const REQUEST: u8 = 3;
 pub const DECLINE: u8 = 4;
 pub const ACK: u8 = 5;
-pub const NAK: u8 = 6;
 pub const RELEASE: u8 = 7;
 pub const INFORM: u8 = 8;
 
@@ -175,25 +174,33 @@ impl Port {
         self.sender.send_to(bytes, server).unwrap();
     }
 
-    /// The next reply in that transaction, unless `limit` passes first.
+    /// The next reply in that transaction. Ask again if `limit` passes first.
     pub fn receive(&self, xid: u32, limit: Duration) -> Option<Message> {
         let deadline = Instant::now() + limit;
-        let mut packet = vec![0; 1 << 16];
         loop {
             let left = deadline.checked_duration_since(Instant::now())?;
             let left = left.max(Duration::from_millis(1));
             self.listener.set_read_timeout(Some(left)).unwrap();
-            let Ok(length) = (&self.listener).read(&mut packet) else {
-                continue;
-            };
-            let udp = &packet[usize::from(packet[0] & 15) * 4..length];
-            // Protocol 17 is UDP, and operation 2 a reply.
-            if packet[9] == 17
-                && udp.get(8) == Some(&2)
-                && let Some(reply) = Message::decode(&udp[8..]).filter(|reply| reply.xid == xid)
-            {
+            if let Ok(Some(reply)) = self.read(xid) {
                 return Some(reply);
             }
         }
+    }
+
+    /// The replies in that transaction that have already arrived.
+    pub fn received(self, xid: u32) -> Vec<Message> {
+        self.listener.set_nonblocking(true).unwrap();
+        let packets = std::iter::from_fn(|| self.read(xid).ok());
+        packets.flatten().collect()
+    }
+
+    fn read(&self, xid: u32) -> std::io::Result<Option<Message>> {
+        let mut packet = vec![0; 1 << 16];
+        let length = (&self.listener).read(&mut packet)?;
+        let udp = &packet[usize::from(packet[0] & 15) * 4..length];
+        // Protocol 17 is UDP, and operation 2 a reply.
+        let is_reply = packet[9] == 17 && udp.get(8) == Some(&2);
+        let reply = is_reply.then(|| Message::decode(&udp[8..])).flatten();
+        Ok(reply.filter(|reply| reply.xid == xid))
     }
 }

@@ -11,9 +11,6 @@
 //! site.ctl().ok("enlist accept --all");
 //! ```
 
-// Not every story needs every part.
-#![allow(dead_code, unused_imports)]
-
 pub mod bmc;
 pub mod browser;
 mod client;
@@ -34,7 +31,7 @@ pub use client::{Booted, Client, Pxe, inventory};
 pub use lab::Lab;
 pub use libvirt::Libvirt;
 pub use rackctl::{Outcome, Rackctl};
-pub use rackd_lab::{ADMIN_IP, Firmware, Machine, RACK, REGION_IP, REGION_PORT};
+pub use rackd_lab::{ADMIN_IP, Firmware, Machine, REGION_IP, REGION_PORT};
 pub use scratch::Scratch;
 pub use site::{PROXY_SUBNET, SUBNET, Site};
 

@@ -1,7 +1,7 @@
 //! A running site. It derefs to `Layout`: `site.rack.kill()`, `site.uplink.cut()`.
 
 use super::{Client, Rackctl, Scratch, TIMEOUT, VM_TIMEOUT, http, images, programs};
-use rackd_lab::{Daemon, Firmware, Host, Layout, Machine, Process, Switch, Vm};
+use rackd_lab::{Daemon, Firmware, Layout, Machine, Process, Switch, Vm};
 use rackd_model::{Mac, State};
 use rackd_protocol::api::{Lease, NodeView, Why};
 use std::{fmt::Display, ops::Deref, os::unix::net::UnixStream, time::Duration};
@@ -26,13 +26,6 @@ dhcp = "proxy"
 pub struct Site {
     layout: Layout,
     pub scratch: Scratch,
-}
-
-/// A network behind a router, from [`Site::routed_network`].
-pub struct Routed {
-    pub switch: Switch,
-    /// Its interfaces are `up` (198.19.0.2) and `down` (198.19.1.1).
-    pub router: Host,
 }
 
 impl Site {
@@ -182,13 +175,13 @@ impl Site {
         self.scratch.start_vm(machine)
     }
 
-    /// Adds 198.19.1.0/24 behind a router that runs ISC's relay.
-    pub fn routed_network(&self) -> Routed {
+    /// Adds 198.19.1.0/24 behind a router (198.19.0.2 and 198.19.1.1) that runs ISC's relay.
+    pub fn routed_network(&self) -> Switch {
         self.routed_network_to("198.19.0.1")
     }
 
     /// The same, with the relay forwarding to each of these addresses.
-    pub fn routed_network_to(&self, racks: &str) -> Routed {
+    pub fn routed_network_to(&self, racks: &str) -> Switch {
         let switch = self.scratch.switch("far").unwrap();
         let router = self.scratch.host("router").unwrap();
         let (up, down) = (Some("198.19.0.2/24"), Some("198.19.1.1/24"));
@@ -205,7 +198,7 @@ impl Site {
             relay.check().unwrap();
             relay.log().contains("Socket/fallback")
         });
-        Routed { switch, router }
+        switch
     }
 
     /// Starts a dnsmasq at 198.19.0.3 that leases 198.19.0.200 and up.

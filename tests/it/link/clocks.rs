@@ -81,7 +81,11 @@ fn a_jump_frees_no_address_whether_the_rack_is_up_or_down() {
             clock.start();
             site.rack.wait_until_serving().unwrap();
         }
-        assert!(late.ask_once(&late.discover()).is_none(), "{lead} days");
+        assert_eq!(
+            late.replies(&site.rack, &late.discover()),
+            [],
+            "{lead} days"
+        );
         assert_eq!(site.leases().len(), 2, "{lead} days");
     }
     assert_eq!(holders.map(|client| client.lease().yiaddr), addresses);

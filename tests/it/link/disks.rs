@@ -169,7 +169,10 @@ fn with_a_full_disk_fixed_addresses_are_renewed_and_an_abort_stops_the_write() {
     // The first few may still fit in the journals' last blocks.
     for number in 10..18 {
         let other = site.client(mac(number));
-        other.ask_once(&other.discover().accepting(&other.ask(&other.discover())));
+        other.replies(
+            &site.rack,
+            &other.discover().accepting(&other.ask(&other.discover())),
+        );
     }
     assert_eq!(machine.client.lease().yiaddr.octets(), [198, 19, 0, 11]);
     assert_contains(&site.ctl().fails("node abort n"), "has stopped the job");
@@ -208,7 +211,7 @@ fn a_full_disk_acknowledges_nothing_that_it_cannot_keep() {
     // A lease or two may still fit in the journal's last block.
     let is_refused = |(_, late): &(usize, Client)| {
         let request = late.discover().accepting(&late.ask(&late.discover()));
-        (late.ask_once(&request)).is_none_or(|it| it.kind() != dhcp::ACK)
+        (late.replies(&site.rack, &request).iter()).all(|it| it.kind() != dhcp::ACK)
     };
     let clients = (10..18).map(|number| site.client(mac(number)));
     let (fitted, late) = clients.enumerate().find(is_refused).unwrap();

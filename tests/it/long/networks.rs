@@ -20,7 +20,7 @@ fn behind_a_relay_a_node_with_six_nics_enlists_from_its_fourth() {
     site.apply(&format!("{SUBNET}{behind}gateway = '198.19.1.1'\n{node}"));
     let nic = |number| Nic {
         mac: mac(number),
-        switch: far.switch.clone(),
+        switch: far.clone(),
     };
     let machine = Machine {
         nics: (1..=6).map(nic).collect(),

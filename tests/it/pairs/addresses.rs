@@ -70,8 +70,7 @@ fn racks_that_are_cut_off_give_no_address_twice_and_agree_afterwards() {
         answer(&clients[0], 1, &rebinding(&clients[0], given[0]))
     });
     assert_eq!((ack.kind(), ack.yiaddr), (dhcp::ACK, given[0]));
-    let thief = answer(&clients[1], 1, &rebinding(&clients[1], given[2]));
-    assert!(thief.is_none(), "{thief:?}");
+    pair.assert_silent(&clients[1], 1, &rebinding(&clients[1], given[2]));
 
     pair.mend();
     for ip in &given {
@@ -120,7 +119,7 @@ fn a_rack_is_added_to_a_live_subnet_and_then_the_first_loses_its_disk() {
     pair.wait_for_copy(0, low);
     assert_eq!(lease(&mut old, 0), kept);
     let unknown = pair.client(mac(4));
-    assert!(answer(&unknown, 0, &unknown.discover()).is_none());
+    pair.assert_silent(&unknown, 0, &unknown.discover());
     assert_contains(&format!("{:?}", findings()), "since it lost its leases");
 }
 
@@ -159,14 +158,14 @@ fn a_machine_behind_a_relay_keeps_its_address_at_the_survivor() {
         .replace("admin", "far")
         .replace("19.0.", "19.1.");
     let pair = pair.share(&format!("{behind}gateway = '198.19.1.1'"));
-    let client = Client::new(&pair.scratch, &far.switch, mac(1));
+    let client = Client::new(&pair.scratch, &far, mac(1));
     let ip = client.lease().yiaddr;
     let (dead, survivor) = (half(ip), 1 - half(ip));
     pair.wait_for_copy(survivor, ip);
     pair.kill(dead);
     let ack = client.ask(&Message::new(dhcp::REQUEST, client.mac).with(50, ip.octets()));
     assert_eq!((ack.kind(), ack.yiaddr), (dhcp::ACK, ip));
-    let new = Client::new(&pair.scratch, &far.switch, mac(2));
+    let new = Client::new(&pair.scratch, &far, mac(2));
     assert_eq!(half(new.lease().yiaddr), survivor);
 }
 

@@ -17,7 +17,7 @@ use std::{
     time::Duration,
 };
 
-const HTTP_ADDRESSES: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 19, 0, 1), Ipv4Addr::new(198, 19, 0, 4)];
+const ADDRESSES: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 19, 0, 1), Ipv4Addr::new(198, 19, 0, 4)];
 const NAMES: [&str; 2] = ["dc0", "dc1"];
 
 struct Pair {
@@ -70,6 +70,13 @@ impl Pair {
         wait_until("the racks to meet", || log().contains("in touch with rack"));
     }
 
+    #[track_caller]
+    fn assert_silent(&self, client: &Client, rack: usize, message: &Message) {
+        let mut replies = client.replies(self.daemon(rack), message);
+        replies.retain(|it| it.address(54) == Some(ADDRESSES[rack]));
+        assert_eq!(replies, []);
+    }
+
     fn daemon(&self, rack: usize) -> &Daemon {
         [&self.site.rack, &self.second][rack]
     }
@@ -119,12 +126,11 @@ impl Deref for Pair {
     }
 }
 
-/// What one rack says to a broadcast within a second.
+/// What one rack says to a broadcast. Ask again if it has said nothing yet.
 fn answer(client: &Client, rack: usize, message: &Message) -> Option<Message> {
-    let port = client.dhcp_port();
-    port.broadcast(&message.encode());
+    let port = client.send(message);
     std::iter::from_fn(|| port.receive(message.xid, Duration::from_secs(1)))
-        .find(|reply| reply.address(54) == Some(HTTP_ADDRESSES[rack]))
+        .find(|reply| reply.address(54) == Some(ADDRESSES[rack]))
 }
 
 /// Takes one rack's offer, as if it had come first, and talks to that rack from then on.
@@ -135,7 +141,7 @@ fn lease_from(client: &mut Client, rack: usize, discover: &Message) -> Message {
     });
     assert_eq!(ack.kind(), dhcp::ACK, "{ack:?}");
     client.set_address(&format!("{}/24", ack.yiaddr));
-    client.rack = SocketAddrV4::new(HTTP_ADDRESSES[rack], 80);
+    client.rack = SocketAddrV4::new(ADDRESSES[rack], 80);
     ack
 }
 

@@ -1,6 +1,6 @@
 //! Enlisting, grants, boots and power, with two racks to choose from.
 
-use super::{HTTP_ADDRESSES, Pair, answer, lease, lease_from, shared};
+use super::{ADDRESSES, Pair, lease, lease_from, shared};
 use crate::harness::{
     Booted, Client, Pxe, assert_contains,
     http::Response,
@@ -58,7 +58,7 @@ pub(super) fn attempt(client: &Client) -> Attempt {
 }
 
 pub(super) fn claim(client: &mut Client, rack: usize, attempt: Attempt) -> Response {
-    client.rack = SocketAddrV4::new(HTTP_ADDRESSES[rack], 80);
+    client.rack = SocketAddrV4::new(ADDRESSES[rack], 80);
     client.post(
         CLAIM_PATH,
         &Claim {
@@ -92,9 +92,9 @@ fn a_grant_is_used_at_its_own_rack_alone_even_when_the_racks_are_cut_off() {
     pair.ctl().ok("node deploy n --yes");
     pair.partition();
 
-    let first = SocketAddrV4::new(HTTP_ADDRESSES[0], 80);
+    let first = SocketAddrV4::new(ADDRESSES[0], 80);
     assert_eq!(client.poll(&waiting).order, Order::Move { to: first });
-    assert!(answer(&client, 1, &client.firmware_discover(Pxe::Uefi)).is_none());
+    pair.assert_silent(&client, 1, &client.firmware_discover(Pxe::Uefi));
     let discover = client.ipxe_discover(Pxe::Uefi);
     let url = lease_from(&mut client, 0, &discover).boot_file().unwrap();
     let strayed = client.get(&url.replace("0.1/", "0.4/")).ok().text();

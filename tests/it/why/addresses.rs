@@ -11,8 +11,9 @@ use rackd_protocol::api::{Stage, Verdict};
 use std::time::Duration;
 
 /// Firmware that asks once, and gets no answer.
-fn goes_unanswered(client: &Client) {
-    assert_eq!(client.ask_once(&client.firmware_discover(Pxe::Uefi)), None);
+fn goes_unanswered(site: &Site, client: &Client) {
+    let discover = client.firmware_discover(Pxe::Uefi);
+    assert_eq!(client.replies(&site.rack, &discover), []);
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn ignored_as_unknown_or_as_rejected() {
     rejected.enlist();
     site.ctl().ok("enlist wait --count 1 --timeout 1m");
     site.ctl().ok(&format!("enlist reject {}", mac(1)));
-    goes_unanswered(&rejected);
+    goes_unanswered(&site, &rejected);
     let why = expect_seen(
         &site,
         mac(1),
@@ -76,7 +77,7 @@ fn ignored_as_unknown_or_as_rejected() {
     assert_contains(&why.advice, "rackctl enlist accept");
 
     site.apply(&format!("{SUBNET}unknown = 'ignore'"));
-    goes_unanswered(&unknown);
+    goes_unanswered(&site, &unknown);
     let why = expect_seen(
         &site,
         mac(2),
@@ -93,7 +94,7 @@ fn the_pool_is_exhausted_or_its_address_is_leased() {
     site.apply(&SUBNET.replace("0.199", "0.100"));
     site.client(mac(1)).lease();
     let late = site.client(mac(2));
-    goes_unanswered(&late);
+    goes_unanswered(&site, &late);
     let words = ["pool is exhausted", "subnet admin"];
     expect_seen(&site, mac(2), "pool_exhausted", Stage::Discover, &words);
 
@@ -102,7 +103,7 @@ fn the_pool_is_exhausted_or_its_address_is_leased() {
         "enlist add --mac {} --name late --ip 198.19.0.100",
         mac(2)
     ));
-    goes_unanswered(&late);
+    goes_unanswered(&site, &late);
     let words = ["198.19.0.100", &mac(1).to_string()];
     expect_seen(&site, "late", "address_leased", Stage::Discover, &words);
 }
@@ -111,12 +112,12 @@ fn the_pool_is_exhausted_or_its_address_is_leased() {
 fn relayed_from_nowhere_or_heard_on_the_wrong_subnet() {
     let site = Site::single();
     let near = site.client(mac(1));
-    goes_unanswered(&near);
+    goes_unanswered(&site, &near);
     expect_seen(&site, mac(1), "no_subnet", Stage::Discover, &["no subnet"]);
 
     let site = site.ready();
     let far = site.routed_network();
-    goes_unanswered(&Client::new(&site.scratch, &far.switch, mac(2)));
+    goes_unanswered(&site, &Client::new(&site.scratch, &far, mac(2)));
     let words = ["relayed from 198.19.1.1", "no subnet"];
     expect_seen(&site, mac(2), "unknown_relay", Stage::Discover, &words);
 
@@ -126,7 +127,7 @@ fn relayed_from_nowhere_or_heard_on_the_wrong_subnet() {
         "enlist add --mac {} --name moved --ip 198.19.1.11",
         mac(1)
     ));
-    goes_unanswered(&near);
+    goes_unanswered(&site, &near);
     let words = ["subnet admin", "198.19.1.11", "subnet far"];
     expect_seen(&site, "moved", "wrong_subnet", Stage::Discover, &words);
 }
@@ -141,8 +142,8 @@ fn offers_go_out_and_no_request_comes_back() {
         client.cable.port()
     );
     client.cable.wires().run("nft", &[&drop_offers]).unwrap();
-    goes_unanswered(&client);
-    goes_unanswered(&client);
+    goes_unanswered(&site, &client);
+    goes_unanswered(&site, &client);
     let why = expect(
         &site,
         mac(1),
@@ -187,7 +188,7 @@ fn it_declined_its_address() {
         .broadcast(&decline.with(54, ADMIN_IP.octets()).encode());
     let words = ["declined", "198.19.0.11", "something else holds"];
     expect_seen(&site, "web-1", "address_declined", Stage::Lease, &words);
-    goes_unanswered(&client);
+    goes_unanswered(&site, &client);
     expect_seen(&site, "web-1", "address_declined", Stage::Lease, &words);
 }
 

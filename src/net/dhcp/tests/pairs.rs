@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::collections::{BTreeMap, BTreeSet};
 
 const NAMES: [&str; 2] = ["a", "b"];
-const HTTP_ADDRESSES: [Ipv4Addr; 2] = [ip(1), ip(2)];
+const ADDRESSES: [Ipv4Addr; 2] = [ip(1), ip(2)];
 const LEASE: u64 = 60;
 const BOTH: &[usize] = &[0, 1];
 
@@ -42,7 +42,7 @@ impl Pair {
             latest,
             beliefs: BTreeMap::new(),
         };
-        for (rack, http_address) in HTTP_ADDRESSES.into_iter().enumerate() {
+        for (rack, http_address) in ADDRESSES.into_iter().enumerate() {
             pair.racks[rack].view.rack = name(rack);
             pair.racks[rack].addresses = vec![Ipv4Net::new(http_address, 16).unwrap()];
             pair.hear(rack);
@@ -82,7 +82,7 @@ impl Pair {
         rack.leases.resume(self.stored[which].clone(), rack.now);
         rack.leases.align(&rack.view, rack.now);
         rack.leases
-            .locate_peers(vec![(name(1 - which), HTTP_ADDRESSES[1 - which])]);
+            .locate_peers(vec![(name(1 - which), ADDRESSES[1 - which])]);
         self.flying[which] = None;
     }
 
@@ -153,7 +153,7 @@ impl Pair {
     fn boot(&mut self, client: u32, reach: &[usize]) -> Option<Ipv4Addr> {
         self.beliefs.remove(&client);
         let offer = |rack: &usize| match self.racks[*rack].outcome(discover(client)) {
-            Outcome::Offered { ip, .. } => Some((ip, HTTP_ADDRESSES[*rack])),
+            Outcome::Offered { ip, .. } => Some((ip, ADDRESSES[*rack])),
             _ => None,
         };
         let offers: Vec<_> = reach.iter().filter_map(offer).collect();
@@ -308,7 +308,7 @@ fn history(seed: u64, planted: bool) -> Result<usize, String> {
             (45..47, Some(own)) => {
                 pair.beliefs.remove(&client);
                 let mut packet = [release, decline][usize::from(step % 4 == 0)](client, own);
-                packet.to.set_ip(HTTP_ADDRESSES[rack]);
+                packet.to.set_ip(ADDRESSES[rack]);
                 pair.racks[rack].silence(packet);
             }
             (47..57, _) if !apart => pair.sync(),
