@@ -7,6 +7,7 @@ use std::path::PathBuf;
 /// site, or both. It runs in the foreground; drive it with rackctl.
 #[derive(Parser)]
 #[command(
+    name = "rackd",
     version,
     after_help = "Examples:\n  rackd --config /etc/rackd/rackd.toml\n  rackd check --config rackd.toml\n\nRACKD_LOG=debug logs every packet."
 )]
