@@ -1,4 +1,4 @@
-# Example alerts for rackd; docs/monitoring.md lists the metrics. RackdDown
+# Example alerts for rackd; docs/reference/metrics.md lists the metrics. RackdDown
 # expects the scrape jobs' names to start with "rackd".
 #
 # Each process of a region reports the same racks and webhooks, hence max by.

@@ -33,11 +33,11 @@ fail() {
 AS_ROOT=(env)
 if [ "$(id -u)" != 0 ]; then
     command -v sudo >/dev/null || fail "this needs root: install sudo, or run it as root"
-    AS_ROOT=(sudo '--preserve-env=http_proxy,https_proxy,no_proxy,RACKD_MIRROR,RUST_BACKTRACE' env "PATH=$PATH")
+    AS_ROOT=(sudo '--preserve-env=http_proxy,https_proxy,no_proxy,RACKD_MIRROR,RUST_BACKTRACE,UPDATE_EXPECT' env "PATH=$PATH")
     "${AS_ROOT[@]}" true || fail "sudo refused, for the reason above: use an account that may run any command with it, or run this as root"
 fi
 
-command -v apt-get >/dev/null || fail "this script needs Debian or Ubuntu; docs/lab.md lists what the lab needs"
+command -v apt-get >/dev/null || fail "this script needs Debian or Ubuntu; docs/how-to/lab.md lists what the lab needs"
 [ "$(uname -m)" = x86_64 ] || fail "the lab's nodes run the agent built here, so this needs an x86-64 machine"
 
 # shellcheck source=scripts/packages.sh

@@ -1,5 +1,5 @@
 //! Measures rackd beside its peers, and prints a Markdown table. `benches/run`
-//! starts it, and `docs/performance.md` gives each row's method.
+//! starts it, and `docs/design/performance.md` gives each row's method.
 //!
 //! To add a row, write a function in `rows/` that adds [`table::Line`]s to the
 //! table, and list it in [`rows::ALL`].

@@ -1,4 +1,4 @@
-//! `rackctl lab`: a whole site on one machine. `docs/lab.md` describes it.
+//! `rackctl lab`: a whole site on one machine. `docs/how-to/lab.md` describes it.
 
 mod console;
 mod estate;

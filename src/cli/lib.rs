@@ -1,4 +1,4 @@
-//! `rackctl`: its commands, and how each ends. `docs/rackctl.md` is the reference.
+//! `rackctl`: its commands, and how each ends. `docs/reference/commands.md` is made from them.
 //!
 //! Results go to standard output through [`Context`], and everything else
 //! (progress, questions, notes, errors) to standard error.
@@ -59,7 +59,7 @@ Examples:
 
 Exit status: 0 done, 1 failed, 2 wrong usage."
 )]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]

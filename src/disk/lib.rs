@@ -1,5 +1,5 @@
 //! Disk images: from the formats that distributions publish to one packed form,
-//! and from that form onto a disk. `docs/installing.md` tells the whole way.
+//! and from that form onto a disk. `docs/how-to/images.md` tells the whole way.
 //!
 //! Everything here blocks, and holds little in memory but the index and a draft's changes.
 

@@ -9,7 +9,7 @@ use prometheus_client::{
 use rackd_model::Time;
 use std::{fmt, time::Duration};
 
-/// Names are given in full, as `docs/monitoring.md` lists them.
+/// Names are given in full, as `docs/reference/metrics.md` lists them.
 pub struct Sheet<'a>(pub &'a mut Registry);
 
 /// A value in Prometheus's units.

@@ -1,5 +1,5 @@
 //! What an operator decided at a rack's own socket, and how that meets what the
-//! region decided meanwhile. `docs/outages.md` has the whole table.
+//! region decided meanwhile. `docs/how-to/outages.md` has the whole table.
 //!
 //! A conflict never starts a write. It stops whichever grants have not begun,
 //! and stays on the node until an operator has answered it.

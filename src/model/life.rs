@@ -1,5 +1,5 @@
 //! The steps that an operator can take with a node. A step that is refused
-//! changes nothing. `docs/life-cycle.md` has the whole table.
+//! changes nothing. `docs/reference/life-cycle.md` has the whole table.
 
 use super::{Covers, Deployment, Grant, Id, Node, State, Suspended};
 

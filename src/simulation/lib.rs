@@ -1,6 +1,6 @@
 //! Plays seeded schedules of faults against the real racks and the real region,
 //! on their real databases. The clock, the network, the machines and the
-//! operators are simulated. `docs/testing.md` says how to run and replay one.
+//! operators are simulated. `docs/design/testing.md` says how to run and replay one.
 
 #![cfg(test)]
 

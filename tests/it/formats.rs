@@ -1,4 +1,4 @@
-//! State that a released rackd stored opens whole. `docs/testing.md` says how
+//! State that a released rackd stored opens whole. `docs/design/testing.md` says how
 //! to record a further release.
 
 use crate::harness::{

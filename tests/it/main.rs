@@ -1,5 +1,5 @@
 //! The integration tests, as one binary so that linking happens once.
-//! They need root; `docs/testing.md` says how to run them and write more.
+//! They need root; `docs/design/testing.md` says how to run them and write more.
 
 mod harness;
 
@@ -25,6 +25,7 @@ mod lab;
 mod link;
 mod long;
 mod malformed;
+mod manual;
 mod monitoring;
 mod overview;
 mod package;

@@ -27,6 +27,9 @@ fn build_with(compressor: &str, folder: &Path, version: &str) -> String {
     script.arg("--out").arg(folder).args(["--version", version]);
     script.env("DPKG_DEB_COMPRESSOR_TYPE", compressor);
     script.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
+    // lintian objects to root, and to a host name without a domain.
+    script.env("DEBFULLNAME", "Build & Test");
+    script.env("DEBEMAIL", "tests@rackd.test");
     output(&mut script).unwrap().trim().to_owned()
 }
 
@@ -115,8 +118,12 @@ fn it_holds_the_manual_and_builds_images_with_no_checkout() {
     let site = Site::single();
     let tree = site.scratch.dir().join("tree");
     let mut unpack = Command::new(tool("dpkg-deb").unwrap());
-    unpack.args(["--extract", &build(site.scratch.dir(), "1")]);
+    unpack.args(["--raw-extract", &build(site.scratch.dir(), "1")]);
     output(unpack.arg(&tree)).unwrap();
+    assert_contains(
+        &fs::read_to_string(tree.join("DEBIAN/control")).unwrap(),
+        "\nMaintainer: Build & Test <tests@rackd.test>\n",
+    );
 
     for file in [
         "bash-completion/completions/rackctl",
@@ -124,7 +131,8 @@ fn it_holds_the_manual_and_builds_images_with_no_checkout() {
         "zsh/vendor-completions/_rackctl",
         "man/man1/rackctl-node-deploy.1.gz",
         "man/man5/rackd.toml.5.gz",
-        "doc/rackd/docs/../config/rackd.toml",
+        "doc/rackd/docs/reference/keys.md",
+        "doc/rackd/docs/how-to/../../config/rackd.toml",
     ] {
         assert!(tree.join("usr/share").join(file).is_file(), "{file}");
     }

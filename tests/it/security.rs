@@ -1,4 +1,4 @@
-//! What `docs/security.md` promises.
+//! What `docs/design/security.md` promises.
 
 mod audit;
 mod floods;

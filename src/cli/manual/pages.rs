@@ -91,7 +91,7 @@ fn ending(command: &clap::Command, related: &str) -> Roff {
     roff.control("SH", ["SEE ALSO"]).text([bold(related)]);
     roff.control("PP", []);
     roff.text([roman(
-        "The manual starts at /usr/share/doc/rackd/README.md.",
+        "The manual starts at /usr/share/doc/rackd/docs/README.md.",
     )]);
     roff
 }

@@ -26,7 +26,7 @@ pub enum Outlook {
 #[derive(Clone, Debug)]
 pub struct Diagnosis {
     pub stage: Stage,
-    /// Promised to scripts, and listed in `docs/troubleshooting.md`.
+    /// Promised to scripts, and listed in `docs/reference/diagnoses.md`.
     pub code: &'static str,
     pub cause: String,
     pub advice: String,

@@ -301,7 +301,7 @@ proptest! {
             entries.extend(at(second, nic, [step]));
         }
         let why = ask(explain, state, &entries, second + 1);
-        let manual = include_str!("../../../docs/troubleshooting.md");
+        let manual = include_str!("../../../docs/reference/diagnoses.md");
         prop_assert!(manual.contains(&format!("`{}`", why.code)), "{}", why.code);
         prop_assert!(why.cause.ends_with('.') && why.advice.ends_with('.'));
         prop_assert!(why.timeline.len() >= entries.len());

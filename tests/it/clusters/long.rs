@@ -1,4 +1,4 @@
-//! The steps of `docs/clusters.md` for the lab, with four real VMs.
+//! The steps of `docs/how-to/clusters.md` for the lab, with four real VMs.
 
 use crate::harness::{
     Outcome, Site, VM_TIMEOUT, images, libvirt::URI, programs, source_tree, wait_within,

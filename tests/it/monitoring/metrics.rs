@@ -39,7 +39,7 @@ fn monitored() -> Site {
 }
 
 #[test]
-fn the_figures_follow_a_boot_and_are_those_that_the_manual_and_the_alerts_name() {
+fn the_figures_follow_a_boot_and_are_those_that_the_reference_page_and_the_alerts_name() {
     let site = monitored();
     let receiver = Receiver::start(&site);
     let table = receiver.table("cmdb", "");
@@ -116,8 +116,8 @@ fn the_figures_follow_a_boot_and_are_those_that_the_manual_and_the_alerts_name()
         assert_eq!(checked.stdout + &checked.stderr, "");
         assert!(!page.contains("intruder") && !page.contains("52:54"));
     }
-    let both = rack + &region;
-    let (alerts, manual) = (source("config/alerts.yml"), source("docs/monitoring.md"));
+    crate::manual::reference::compare_metrics(&rack, &region);
+    let (both, alerts) = (rack + &region, source("config/alerts.yml"));
     let served = Vec::from_iter(series(&both).into_keys()).join(" ");
     let unknown = &metrics_named(&alerts) - &metrics_named(&served);
     assert_eq!(unknown, BTreeSet::new());
@@ -126,8 +126,6 @@ fn the_figures_follow_a_boot_and_are_those_that_the_manual_and_the_alerts_name()
             assert_contains(&served, &format!("outcome=\"{word}\""));
         }
     }
-    let families = String::from_iter(both.lines().filter(|it| it.starts_with("# TYPE")));
-    assert_eq!(metrics_named(&manual), metrics_named(&families));
 }
 
 #[test]
@@ -148,7 +146,7 @@ fn prometheus_scrapes_both_roles_as_the_manual_says() {
     site.write("rackd-token", site.ctl().ok("token create --role viewer"));
     site.write("rackd-ca.pem", site.ctl().ok("token ca"));
     site.write("alerts.yml", source("config/alerts.yml"));
-    let manual = source("docs/monitoring.md");
+    let manual = source("docs/how-to/monitoring.md");
     let example = manual.split("```yaml").nth(1).unwrap().split("```").next();
     let example = example.unwrap().replace("10.10.0.10", "198.18.0.1");
     let example = example.replace("10.10.0.11:7480", AT_RACK);

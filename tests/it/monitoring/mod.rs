@@ -1,4 +1,4 @@
-//! What `docs/monitoring.md` promises.
+//! What `docs/how-to/monitoring.md` promises.
 
 mod deliveries;
 mod health;

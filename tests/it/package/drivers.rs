@@ -16,7 +16,7 @@ use std::{fs, sync::Mutex};
 pub const PACKAGES: &str = "ipmitool,libvirt-clients";
 
 /// The VM is its own hypervisor host: its libvirt socket leads to the tests' libvirtd.
-/// The key is set up as docs/power.md says.
+/// The key is set up as docs/how-to/power.md says.
 const HYPERVISOR: &str = "\
     systemd-run --socket-property=ListenStream=/run/libvirt/libvirt-sock \
         /usr/lib/systemd/systemd-socket-proxyd 198.19.0.9:16509

@@ -1,4 +1,4 @@
-//! Where a rack stands with its peer on each subnet. `docs/pairs.md` has the
+//! Where a rack stands with its peer on each subnet. `docs/how-to/pairs.md` has the
 //! argument; these are its three rules.
 //!
 //! 1. Only the rack that has an address in `mine` binds it to a new client.
