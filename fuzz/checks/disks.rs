@@ -1,10 +1,10 @@
 //! What is read from disks, images and firmware.
 
 use rackd_agent::{
-    inventory::{partitions::bootable, smbios::Smbios},
+    inventory::smbios::Smbios,
     job::{menu, tree::Tree, uefi::LoadOption},
 };
-use rackd_disk::{Index, Input, Table, contents::inspect, convert};
+use rackd_disk::{Index, Input, Table, bootable, contents::inspect, convert};
 use std::{
     io::{Cursor, sink},
     os::unix::fs::FileExt,

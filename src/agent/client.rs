@@ -1,15 +1,13 @@
 //! One request to the rack, on a connection of its own, so that a rack that
 //! restarts or an address that changes leaves nothing stale behind.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{Request, StatusCode, client::conn::http1, header};
-use hyper_util::rt::TokioIo;
+use rackd_fetch::{plain, read_body, root_cause};
 use rackd_protocol::link::agent::POLL_HOLD;
+use reqwest::{StatusCode, header};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{fmt, net::SocketAddrV4, time::Duration};
-use tokio::{net::TcpStream, time::timeout};
 
 /// Long enough for a few lost SYNs.
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
@@ -69,25 +67,19 @@ impl Rack {
     }
 
     async fn exchange(&self, path: &str, message: &impl Serialize) -> Result<(StatusCode, Bytes)> {
-        let request = Request::post(path)
-            .header(header::HOST, self.0.to_string())
+        let client = plain().connect_timeout(CONNECT_WAIT).timeout(ANSWER_WAIT);
+        let request = (client.build()?.post(format!("{self}{path}")))
             .header(header::CONTENT_TYPE, "application/json")
-            .body(Full::new(Bytes::from(serde_json::to_vec(message)?)))?;
-        let stream = timeout(CONNECT_WAIT, TcpStream::connect(self.0))
+            .body(serde_json::to_vec(message)?);
+        let answer = request
+            .send()
             .await
-            .context("cannot connect")??;
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        let answer = async move {
-            let (head, body) = sender.send_request(request).await?.into_parts();
-            let body = Limited::new(body, ANSWER_BYTES).collect().await;
-            Ok((
-                head.status,
-                body.map_err(|error| anyhow!(error))?.to_bytes(),
-            ))
-        };
-        // The connection ends when `answer` drops its sender.
-        let both = timeout(ANSWER_WAIT, async { tokio::join!(answer, connection).0 });
-        both.await.context("it stayed silent")?
+            .map_err(|error| match error.is_timeout() {
+                true if error.is_connect() => anyhow!("cannot connect"),
+                true => anyhow!("it stayed silent"),
+                false => root_cause(&error).into(),
+            })?;
+        Ok((answer.status(), read_body(answer, ANSWER_BYTES).await?))
     }
 }
 

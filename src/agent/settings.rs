@@ -1,7 +1,7 @@
 //! What the rack tells the agent through the kernel's command line.
 
 use anyhow::{Context, Result};
-use rackd_model::Mac;
+use rackd_model::{Mac, WebAddress};
 use rackd_protocol::link::agent::{MAC_ARGUMENT, PEER_ARGUMENT, URL_ARGUMENT};
 use std::net::SocketAddrV4;
 
@@ -43,9 +43,8 @@ fn argument<'a>(cmdline: &'a str, name: &str) -> Option<&'a str> {
 }
 
 fn address(url: &str) -> Option<SocketAddrV4> {
-    let host = url.strip_prefix("http://")?.trim_end_matches('/');
-    let on_default_port = || Some(SocketAddrV4::new(host.parse().ok()?, 80));
-    host.parse().ok().or_else(on_default_port)
+    let web: WebAddress = url.parse().ok()?;
+    (!web.tls && web.path == "/").then_some(SocketAddrV4::new(web.host.parse().ok()?, web.port))
 }
 
 #[cfg(test)]

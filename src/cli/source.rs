@@ -2,8 +2,20 @@
 
 use anyhow::{Result, bail, ensure};
 use percent_encoding::percent_decode_str;
-use rackd_http::web_client;
-use std::{fmt, fs::File, io::Read, path::PathBuf, str::FromStr};
+use rackd_fetch::{WEB_SILENCE, root_cause, web};
+use reqwest::{
+    blocking::{ClientBuilder, Response},
+    header::CONTENT_TYPE,
+    redirect::Policy,
+};
+use std::{
+    fmt,
+    fs::File,
+    io::{self, Read},
+    path::PathBuf,
+    str::FromStr,
+};
+use url::{Position, Url};
 
 #[derive(Clone, Debug)]
 pub enum Source {
@@ -39,25 +51,40 @@ impl Source {
                 Ok((Box::new(file), about.is_file().then_some(about.len())))
             }
             Self::Url(url) => {
-                let body = agent(url).get(url).call()?.into_body();
+                let answer = get(url).map_err(|error| root_cause(&error))?;
+                let status = answer.status();
+                ensure!(status.is_success(), "http status: {}", status.as_u16());
+                let kind = answer.headers().get(CONTENT_TYPE);
                 ensure!(
-                    body.mime_type() != Some("text/html"),
+                    !kind.is_some_and(|it| it.as_bytes().starts_with(b"text/html")),
                     "it is a web page: give the URL of the file itself"
                 );
-                let size = body.content_length();
-                Ok((Box::new(body.into_reader()), size))
+                let size = answer.content_length();
+                Ok((Box::new(Download(answer)), size))
             }
         }
     }
 }
 
-fn agent(url: &str) -> ureq::Agent {
-    // A redirect must not turn a checked download into an unchecked one.
-    let config = web_client().https_only(url.starts_with("https:"));
-    config
+fn get(url: &str) -> reqwest::Result<Response> {
+    let client = ClientBuilder::from(web(None))
         .user_agent(concat!("rackctl/", env!("CARGO_PKG_VERSION")))
-        .build()
-        .into()
+        .timeout(WEB_SILENCE)
+        .redirect(Policy::default())
+        // The query may be a credential.
+        .referer(false)
+        // A redirect must not turn a checked download into an unchecked one.
+        .https_only(url.starts_with("https:"));
+    client.build()?.get(url).send()
+}
+
+/// A body whose errors give their cause, and not the URL.
+struct Download(Response);
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| root_cause(&error))
+    }
 }
 
 impl FromStr for Source {
@@ -79,13 +106,13 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Path(path) => path.display().fmt(f),
-            Self::Url(url) => {
-                let bare = url.split('?').next().unwrap_or_default();
-                let (scheme, rest) = bare.split_once("://").unwrap_or_default();
-                let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-                let host = authority.rsplit('@').next().unwrap_or_default();
-                write!(f, "{scheme}://{host}{path}")
-            }
+            Self::Url(url) => match Url::parse(url) {
+                Ok(url) => {
+                    let place = &url[Position::BeforeHost..Position::AfterPath];
+                    write!(f, "{}://{place}", url.scheme())
+                }
+                Err(_) => f.write_str("that URL"),
+            },
         }
     }
 }

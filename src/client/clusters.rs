@@ -1,11 +1,11 @@
 //! The routes for clusters.
 
 use super::{Client, Result, with_query};
-use hyper::Method;
 use rackd_model::{Label, limits};
 use rackd_protocol::api::{
     Advance, ClusterFilter, ClusterQuery, ClusterView, PowerReport, Rendered, TakeDown, TakenDown,
 };
+use reqwest::Method;
 
 impl Client {
     pub fn clusters(&self, filter: &ClusterFilter) -> Result<Vec<ClusterView>> {

@@ -1,27 +1,20 @@
 //! One request and its answer, on a connection of their own.
 
-use super::{
-    Client, Result,
-    dial::{Endpoint, Stream},
-    failover::Failure,
-    half_closed::HalfClosed,
-};
+use super::{Client, Result, failover::Failure};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Either, Empty, Limited, StreamBody};
-use hyper::{Method, Request, StatusCode, body::Frame, client::conn::http1, header};
-use hyper_util::rt::TokioIo;
+use rackd_fetch::{on_connect, root_cause};
 use rackd_model::{Span, printable};
 use rackd_protocol::api::Error;
+use reqwest::{Body, Method, Response, header};
 use serde::de::DeserializeOwned;
 use std::{
-    cell::Cell,
-    convert::Infallible,
-    future::pending,
-    io::{ErrorKind, Read, Write},
+    io::{self, ErrorKind, Read, Write},
+    sync::Arc,
     time::Duration,
 };
 use tokio::{
-    sync::mpsc,
+    sync::{Notify, mpsc},
+    task::block_in_place,
     time::{sleep, timeout},
 };
 
@@ -66,130 +59,147 @@ impl Client {
         sink: Option<&mut dyn Write>,
     ) -> std::result::Result<Bytes, Failure> {
         let failure = |sent| move |error| Failure { error, sent };
-        let runtime = tokio::runtime::Builder::new_current_thread()
+        // The connection has a thread of its own, since reading an upload may block.
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
             .enable_all()
             .build()
             .map_err(|error| failure(false)(Error::internal(error)))?;
         let answer = runtime.block_on(async {
-            let limit = DIAL_TIMEOUT.min(self.timeout);
-            let stream = timeout(limit, self.endpoint.dial())
-                .await
-                .unwrap_or_else(|_| Err(self.silent(limit, &Method::GET)))
-                .map_err(failure(false))?;
-            let answer = self.converse(stream, method.clone(), path, upload, sink);
-            answer.await.map_err(failure(true))
+            // It outlives the answer, which dropping it would cut off.
+            let (chunks, queue) = mpsc::channel(1);
+            let connected = Arc::new(Notify::new());
+            let request = self.request(method, path, upload.as_deref(), queue, connected.clone());
+            let response = tokio::spawn(request.map_err(failure(false))?.send());
+            // Until then the upload stays unread, and can go to another endpoint.
+            let feed = async {
+                connected.notified().await;
+                self.feed(upload, &chunks, method).await
+            };
+            let response = tokio::select! {
+                biased;
+                response = response => response.map_err(Error::internal),
+                error = feed => Err(error),
+            };
+            let answer = match response.map_err(failure(true))? {
+                Ok(response) => self.read(response, method, sink).await,
+                Err(error) if !error.is_connect() => Err(self.broken(&error, method)),
+                Err(error) => {
+                    return Err(failure(false)(match error.is_timeout() {
+                        true => self.silent(self.dial_timeout(), &Method::GET),
+                        false => self.endpoint.explain(&error),
+                    }));
+                }
+            };
+            answer.map_err(failure(true))
         });
         // Dropping it would wait for a name lookup that has timed out.
         runtime.shutdown_background();
-        let (status, body) = answer?;
-        if !status.is_success() {
-            let mut error = Error::from_body(status, &body);
-            let lines = error.message.lines();
-            let lines: Vec<_> = lines.map(|line| printable(line, MESSAGE_CHARS)).collect();
-            error.message = lines.join("\n");
-            return Err(failure(true)(error));
-        }
-        Ok(body)
+        answer
     }
 
-    async fn converse(
-        &self,
-        stream: Box<dyn Stream>,
-        method: Method,
-        path: &str,
-        upload: Option<&mut Upload<'_>>,
-        sink: Option<&mut dyn Write>,
-    ) -> Result<(StatusCode, Bytes)> {
-        let request = Request::builder().method(&method).uri(path);
-        let mut request = match &self.endpoint {
-            Endpoint::Socket(_) => request.header(header::HOST, "localhost"),
-            Endpoint::Region(region) => request
-                .header(header::HOST, &region.authority)
-                .header(header::AUTHORIZATION, &region.authorization),
-        };
-        let (chunks, mut queue) = mpsc::channel(1);
-        let mut body = Either::Left(Empty::<Bytes>::new());
-        if let Some(upload) = &upload {
-            request = request.header(header::CONTENT_TYPE, upload.content_type);
-            if let Some(size) = upload.size {
-                request = request.header(header::CONTENT_LENGTH, size);
-            }
-            let frames = futures_util::stream::poll_fn(move |context| queue.poll_recv(context));
-            body = Either::Right(StreamBody::new(frames));
-        }
-        let request = request.body(body).map_err(Error::internal)?;
+    fn dial_timeout(&self) -> Duration {
+        DIAL_TIMEOUT.min(self.timeout)
+    }
 
-        let broken = |error: &dyn std::error::Error| {
-            let cause = error.source().unwrap_or(error);
-            Error::unavailable(format!(
-                "the connection to {} broke: {cause}{}",
-                self.endpoint,
-                doubt(&method)
-            ))
+    /// The body comes from `queue`, where only an empty chunk ends it. So the
+    /// daemon cannot take half a file for a whole one.
+    fn request(
+        &self,
+        method: &Method,
+        path: &str,
+        upload: Option<&Upload<'_>>,
+        mut queue: mpsc::Receiver<Bytes>,
+        connected: Arc<Notify>,
+    ) -> Result<reqwest::RequestBuilder> {
+        let client = on_connect(self.endpoint.client(), move || async move {
+            connected.notify_one();
+            Ok(())
+        });
+        let client = client.connect_timeout(self.dial_timeout()).build();
+        let client = client.map_err(Error::internal)?;
+        let mut request = client.request(method.clone(), self.endpoint.url(path));
+        let Some(upload) = upload else {
+            return Ok(request);
         };
-        let (mut sender, connection) = http1::handshake(TokioIo::new(HalfClosed(stream)))
-            .await
-            .map_err(|error| broken(&error))?;
-        let flowing = Cell::new(false);
-        let answer = async {
-            let response = sender.send_request(request).await;
-            let (head, mut body) = response.map_err(|error| broken(&error))?.into_parts();
-            if let Some(sink) = sink.filter(|_| head.status.is_success()) {
-                while let Some(frame) = body.frame().await {
-                    let data = frame.map_err(|error| broken(&error))?.into_data();
-                    sink.write_all(&data.unwrap_or_default())
-                        .map_err(|error| Error::invalid(format!("writing failed: {error}")))?;
-                    flowing.set(true);
-                }
-                return Ok((head.status, Bytes::new()));
-            }
-            let body = Limited::new(body, ANSWER_BYTES).collect().await;
-            Ok((head.status, body.map_err(|e| broken(&*e))?.to_bytes()))
-        };
-        // The connection's own failure reaches `answer`.
-        let drive = async {
-            connection.await.ok();
-            pending().await
-        };
-        // The connection is never polled after a failed read, so the daemon
-        // cannot take half a file for a whole one.
-        tokio::select! {
-            biased;
-            answer = answer => answer,
-            never = drive => never,
-            error = self.feed(upload, chunks, &method, &flowing) => Err(error),
+        if let Some(size) = upload.size {
+            request = request.header(header::CONTENT_LENGTH, size);
         }
+        let chunks = futures_util::stream::poll_fn(move |context| {
+            queue.poll_recv(context).map(|chunk| match chunk {
+                Some(chunk) => (!chunk.is_empty()).then_some(Ok(chunk)),
+                None => Some(Err("the upload was given up")),
+            })
+        });
+        let request = request.header(header::CONTENT_TYPE, upload.content_type);
+        Ok(request.body(Body::wrap_stream(chunks)))
     }
 
     /// Sends the body, then waits. It ends only by failing or timing out.
     async fn feed(
         &self,
         mut upload: Option<&mut Upload<'_>>,
-        chunks: mpsc::Sender<std::result::Result<Frame<Bytes>, Infallible>>,
+        chunks: &mpsc::Sender<Bytes>,
         method: &Method,
-        flowing: &Cell<bool>,
     ) -> Error {
         while let Some(upload) = &mut upload {
             let mut chunk = vec![0; CHUNK_BYTES];
-            match upload.source.read(&mut chunk) {
-                Ok(0) => break,
+            match block_in_place(|| upload.source.read(&mut chunk)) {
                 Ok(length) => chunk.truncate(length),
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 Err(error) => return Error::invalid(format!("reading failed: {error}")),
             }
-            match timeout(self.timeout, chunks.send(Ok(Frame::data(chunk.into())))).await {
-                Ok(Ok(())) => {}
-                // The daemon has stopped listening, and its answer says why.
-                Ok(Err(_)) => break,
+            let last = chunk.is_empty();
+            match timeout(self.timeout, chunks.send(chunk.into())).await {
+                Ok(Ok(())) if !last => {}
+                // If the daemon has stopped listening, its answer says why.
+                Ok(_) => break,
                 Err(_) => return self.silent(self.timeout, method),
             }
+            // Lets an early answer be seen, even if the queue is never full.
+            tokio::task::yield_now().await;
         }
-        drop(chunks);
         sleep(self.timeout).await;
-        while flowing.take() {
-            sleep(self.timeout).await;
-        }
         self.silent(self.timeout, method)
+    }
+
+    /// The body of a success, unless that goes to `sink`.
+    async fn read(
+        &self,
+        mut response: Response,
+        method: &Method,
+        sink: Option<&mut dyn Write>,
+    ) -> Result<Bytes> {
+        let (status, mut body) = (response.status(), Vec::new());
+        let mut sink = sink.filter(|_| status.is_success());
+        while let Some(chunk) = (timeout(self.timeout, response.chunk()).await)
+            .map_err(|_| self.silent(self.timeout, method))?
+            .map_err(|error| self.broken(&error, method))?
+        {
+            match &mut sink {
+                Some(sink) => (sink.write_all(&chunk))
+                    .map_err(|error| Error::invalid(format!("writing failed: {error}")))?,
+                None if body.len() + chunk.len() <= ANSWER_BYTES => body.extend_from_slice(&chunk),
+                None => {
+                    return Err(self.broken(&io::Error::other("the answer is too long"), method));
+                }
+            }
+        }
+        if status.is_success() {
+            return Ok(body.into());
+        }
+        let mut error = Error::from_body(status, &body);
+        let lines = error.message.lines();
+        let lines: Vec<_> = lines.map(|line| printable(line, MESSAGE_CHARS)).collect();
+        error.message = lines.join("\n");
+        Err(error)
+    }
+
+    fn broken(&self, error: &(dyn std::error::Error + 'static), method: &Method) -> Error {
+        let (endpoint, cause, doubt) = (&self.endpoint, root_cause(error), doubt(method));
+        Error::unavailable(format!(
+            "the connection to {endpoint} broke: {cause}{doubt}"
+        ))
     }
 
     fn silent(&self, waited: Duration, method: &Method) -> Error {

@@ -3,8 +3,8 @@
 
 use super::{Client, Result, exchange::Upload};
 use bytes::Bytes;
-use hyper::Method;
 use rackd_protocol::api::{Code, Error};
+use reqwest::Method;
 use std::{
     io::Write,
     sync::atomic::{AtomicUsize, Ordering},
@@ -71,7 +71,7 @@ impl Client {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::dial::Endpoint, *};
+    use super::{super::endpoint::Endpoint, *};
     use std::{
         io::{BufRead, BufReader},
         os::unix::net::UnixListener,

@@ -6,20 +6,19 @@
 //! [`api::Error`]: rackd_protocol::api::Error
 
 mod clusters;
-mod dial;
+mod endpoint;
 mod exchange;
 mod failover;
-mod half_closed;
 mod node_ref;
 mod power;
 mod routes;
 
 pub use node_ref::NodeRef;
 
-use dial::Endpoint;
-use hyper::Method;
+use endpoint::Endpoint;
 use rackd_model::Secret;
 use rackd_protocol::api::{Error, Page};
+use reqwest::Method;
 use serde::{Serialize, de::DeserializeOwned};
 use std::{path::PathBuf, sync::Arc, time::Duration};
 

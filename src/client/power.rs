@@ -1,8 +1,8 @@
 //! The routes for power and VMs, which wait for slow devices.
 
 use super::{Client, Result, TIMEOUT};
-use hyper::Method;
 use rackd_protocol::api::{PowerReport, Selection, SetPower};
+use reqwest::Method;
 use serde::Serialize;
 
 type Reports = Result<Vec<PowerReport>>;

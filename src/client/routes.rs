@@ -1,7 +1,6 @@
 //! A method for each route of `docs/openapi.json`.
 
 use super::{Client, NodeRef, Result, exchange::Upload, with_query};
-use hyper::Method;
 use rackd_model::{Blob, Id, Image, Name, Secret, plan::Plan, version_of};
 use rackd_protocol::api::{
     Accept, Apply, AuditEntry, AuditFilter, Ca, Changed, Declare, Declared, Deploy, Doctor, Event,
@@ -9,6 +8,7 @@ use rackd_protocol::api::{
     Page, RackInfo, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo,
     TokenRequest, Why,
 };
+use reqwest::Method;
 use serde::Serialize;
 use std::io::Read;
 

@@ -8,9 +8,12 @@ use std::{
     ops::Range,
 };
 
-const BOOT_CODE_BYTES: usize = 440;
-const MBR_ENTRIES: [usize; 4] = [446, 462, 478, 494];
-const PROTECTIVE: u8 = 0xee;
+pub(super) const BOOT_CODE_BYTES: usize = 440;
+pub(super) const MBR_ENTRIES: [usize; 4] = [446, 462, 478, 494];
+pub(super) const MBR_SIGNATURE: [u8; 2] = [0x55, 0xaa];
+/// MBR partition types: the one that stands for a GPT, and an EFI system partition.
+pub(super) const PROTECTIVE: u8 = 0xee;
+pub(super) const MBR_ESP: u8 = 0xef;
 /// A chain of logical partitions may loop.
 const LOGICAL_PARTITIONS: u32 = 128;
 
@@ -18,7 +21,8 @@ const LOGICAL_PARTITIONS: u32 = 128;
 const GPT_ENTRY_BYTES: u32 = 128;
 /// Thirty-two times the usual number. The backup must fit in the last MiB.
 const GPT_ENTRIES: u32 = 4096;
-const GPT_ESP: [u8; 16] = *b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b";
+pub(super) const GPT_ESP: [u8; 16] =
+    *b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b";
 const GPT_BIOS_BOOT: [u8; 16] = *b"Hah!IdontNeedEFI";
 /// More than any disk has, and few enough that no sum of bytes overflows.
 const SECTORS: u64 = 1 << 48;
@@ -215,7 +219,7 @@ struct MbrEntry {
 /// A file system's boot sector has the same signature, and code in these bytes.
 fn mbr_entries(sector: &[u8]) -> Option<[MbrEntry; 4]> {
     let number = |at| u64::from(u32::from_le_bytes(field(sector, at)));
-    let valid = sector.get(510..512) == Some(&[0x55, 0xaa])
+    let valid = sector.get(510..512) == Some(&MBR_SIGNATURE)
         && MBR_ENTRIES.iter().all(|at| matches!(sector[*at], 0 | 0x80));
     valid.then(|| {
         MBR_ENTRIES.map(|at| MbrEntry {
@@ -234,7 +238,7 @@ impl MbrEntry {
             number,
             bytes: start..start + self.sectors * SECTOR_BYTES,
             role: match self.kind {
-                0xef => Role::Esp,
+                MBR_ESP => Role::Esp,
                 0x05 | 0x0f | 0x85 => Role::Extended,
                 _ => Role::Other,
             },

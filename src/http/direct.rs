@@ -1,5 +1,8 @@
 //! Sends files with `sendfile`, under a server that knows only bodies of bytes.
 //!
+//! `benches/run http` needs it. Writing from a mapping, all that hyper can do, took
+//! three times nginx's processor time for each byte. With this the two are level.
+//!
 //! For each piece of a file, the body gives hyper as many bytes of a stand-in,
 //! and queues the piece in the connection's [`Outlet`]. hyper passes those bytes
 //! on unread. [`Direct`] knows them by their address, and sends the piece instead.

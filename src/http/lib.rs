@@ -1,7 +1,6 @@
 //! The HTTP plumbing that every listener shares.
 
 mod answered;
-mod client;
 mod connection_limit;
 mod content;
 mod direct;
@@ -9,12 +8,10 @@ mod extract;
 mod race;
 mod serve;
 mod strict;
-mod turns;
 
 pub mod openapi;
 
 pub use answered::Answered;
-pub use client::{web_client, web_client_trusting};
 pub use connection_limit::{ConnectionLimit, Permit};
 pub use content::{Content, Sent, respond};
 pub use direct::{Direct, Outlet};
@@ -24,4 +21,3 @@ pub use extract::{
 pub use openapi::Download;
 pub use race::first_success;
 pub use serve::{accept, serve_api};
-pub use turns::Turns;

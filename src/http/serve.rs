@@ -6,12 +6,18 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
-use std::{io, time::Duration};
-use tokio::io::{AsyncRead, AsyncWrite};
+use std::{io, pin::Pin, sync::Arc, time::Duration};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, copy, sink},
+    sync::Mutex,
+    time::timeout,
+};
 use tower_service::Service;
 
 /// An idle or half-spoken request holds its connection no longer.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a client to read its answer and stop sending, even over a slow link.
+const LINGER: Duration = Duration::from_secs(5);
 /// How long to leave a listener alone when descriptors or memory ran out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -51,10 +57,13 @@ pub async fn serve_api<P: Clone + Send + Sync + 'static>(
         .timer(TokioTimer::new())
         .keep_alive_interval(rackd_protocol::link::PING_INTERVAL)
         .keep_alive_timeout(rackd_protocol::link::PING_TIMEOUT);
-    if let Err(error) = builder
-        .serve_connection(TokioIo::new(stream), service)
-        .await
-    {
-        tracing::debug!("a connection ended: {error}");
+    // hyper keeps the stream that it is given, so it gets a guard.
+    let stream = Arc::new(Mutex::new(stream));
+    let lent = TokioIo::new(Pin::new(stream.clone().lock_owned().await));
+    if let Err(error) = builder.serve_connection(lent, service).await {
+        return tracing::debug!("a connection ended: {error}");
     }
+    // An upload that was refused may still be arriving. Closing now would reset
+    // the connection, and the client could lose the refusal (RFC 9112, 9.6).
+    let _ = timeout(LINGER, copy(&mut *stream.lock().await, &mut sink())).await;
 }

@@ -2,7 +2,8 @@
 //! are shown in plans and errors, so a refusal never quotes one.
 
 use super::Invalid;
-use std::{fmt, net::Ipv6Addr, str::FromStr};
+use std::{fmt, str::FromStr};
+use url::{Host, Position, Url};
 
 /// Longer than any host name and path in use.
 const ADDRESS_BYTES: usize = 1024;
@@ -20,24 +21,27 @@ fn only(text: &str, others: &str) -> bool {
     text.len() <= ADDRESS_BYTES && text.chars().all(fits)
 }
 
-/// A name or an address that no program can take for an option, and any port.
-fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
-    let (host, port) = match text.rsplit_once(':') {
-        Some((host, port)) if !text.ends_with(']') => {
-            (host, Some(port.parse().ok().filter(|port| *port != 0)?))
-        }
-        _ => (text, None),
-    };
-    let host = match host.strip_prefix('[') {
-        Some(rest) => rest
-            .strip_suffix(']')?
-            .parse::<Ipv6Addr>()
-            .ok()?
-            .to_string(),
-        None => (host.starts_with(|c: char| c.is_ascii_alphanumeric()) && only(host, "-._"))
-            .then(|| host.to_ascii_lowercase())?,
-    };
-    Some((host, port))
+/// A URL that is written out properly, with a host, no fragment and no port 0.
+/// `Url` alone would guess what is meant, as a browser does.
+pub(crate) fn strict_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok()?;
+    let start = &url[..Position::BeforeHost];
+    let (written, host) = text.split_at_checked(start.len())?;
+    let proper = written.eq_ignore_ascii_case(start)
+        && !host.starts_with(['/', '@', ':'])
+        && (text.chars()).all(|c| c.is_ascii_graphic() && !"\\#".contains(c));
+    (proper && url.has_host() && url.port() != Some(0)).then_some(url)
+}
+
+/// A name or an address that no program can take for an option, without brackets.
+fn host(url: &Url) -> Option<String> {
+    match url.host()? {
+        Host::Ipv4(address) => Some(address.to_string()),
+        Host::Ipv6(address) => Some(address.to_string()),
+        Host::Domain(name) => (name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && only(name, "-._"))
+        .then(|| name.to_ascii_lowercase()),
+    }
 }
 
 fn bracketed(host: &str) -> String {
@@ -57,20 +61,6 @@ pub struct WebAddress {
     pub path: String,
 }
 
-impl WebAddress {
-    fn usual_port(tls: bool) -> u16 {
-        if tls { 443 } else { 80 }
-    }
-
-    /// As the `Host` header spells it.
-    pub fn authority(&self) -> String {
-        match self.port == Self::usual_port(self.tls) {
-            true => bracketed(&self.host),
-            false => format!("{}:{}", bracketed(&self.host), self.port),
-        }
-    }
-}
-
 impl FromStr for WebAddress {
     type Err = Invalid;
 
@@ -82,15 +72,13 @@ impl FromStr for WebAddress {
             ));
         }
         let parse = || {
-            let (scheme, rest) = text.split_once("://")?;
-            let tls = ["http", "https"].iter().position(|it| *it == scheme)? == 1;
-            let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-            let (host, port) = host_and_port(authority)?;
-            only(path, "/-._~%:+=,").then(|| Self {
+            let url = strict_url(text).filter(|_| only(text, "/-._~%:+=,[]"))?;
+            let tls = text.starts_with("https:");
+            (tls || text.starts_with("http:")).then_some(Self {
                 tls,
-                host,
-                port: port.unwrap_or(Self::usual_port(tls)),
-                path: format!("/{path}"),
+                host: host(&url)?,
+                port: url.port_or_known_default()?,
+                path: only(url.path(), "/-._~%:+=,").then(|| url.path().to_owned())?,
             })
         };
         parse().ok_or_else(|| refuse("this is not a URL", "write it like https://10.12.8.11"))
@@ -100,8 +88,16 @@ impl FromStr for WebAddress {
 /// Without the path.
 impl fmt::Display for WebAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.tls { "https" } else { "http" };
-        write!(f, "{scheme}://{}", self.authority())
+        let (scheme, usual) = if self.tls {
+            ("https", 443)
+        } else {
+            ("http", 80)
+        };
+        write!(f, "{scheme}://{}", bracketed(&self.host))?;
+        match self.port {
+            port if port == usual => Ok(()),
+            port => write!(f, ":{port}"),
+        }
     }
 }
 
@@ -116,10 +112,12 @@ impl FromStr for IpmiAddress {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let fix = "write a host and any port, like 10.12.8.11 or 10.12.8.11:6230";
-        let (host, port) =
-            host_and_port(text).ok_or_else(|| refuse("this is not a BMC's address", fix))?;
-        let port = port.unwrap_or(IPMI_PORT);
-        Ok(Self { host, port })
+        let parse = || {
+            let url = strict_url(&format!("ipmi://{text}")).filter(|_| only(text, "-._:[]"))?;
+            let (host, port) = (host(&url)?, url.port().unwrap_or(IPMI_PORT));
+            Some(Self { host, port })
+        };
+        parse().ok_or_else(|| refuse("this is not a BMC's address", fix))
     }
 }
 
@@ -143,20 +141,26 @@ impl FromStr for LibvirtUri {
                 "remove it, and set keys and options in the SSH configuration of rackd's user",
             ));
         }
-        let parse = || {
-            let (scheme, rest) = text.split_once("://")?;
-            let (authority, path) = rest.split_once('/')?;
-            let (user, host) = authority.split_once('@').unwrap_or(("root", authority));
-            let reached = match scheme {
-                "qemu" | "qemu+unix" if authority.is_empty() => true,
-                "qemu" | "qemu+ssh" | "qemu+tcp" | "qemu+tls" => host_and_port(host).is_some(),
-                _ => false,
-            };
-            let user = only(user, "-._") && user.starts_with(|c| c != '-');
-            (reached && user && matches!(path, "system" | "session")).then(|| Self(text.into()))
+        // `virsh` is given the text, so `Url` must have had nothing to tidy in its path.
+        let remote = |url: Url| {
+            let schemes = ["qemu:", "qemu+ssh:", "qemu+tcp:", "qemu+tls:"];
+            schemes.iter().any(|scheme| text.starts_with(scheme))
+                && only(url.username(), "-._")
+                && !url.username().starts_with('-')
+                && url.password().is_none()
+                && host(&url).is_some()
+                && text.matches('/').count() == 3
+        };
+        let valid = match text
+            .strip_suffix("/system")
+            .or(text.strip_suffix("/session"))
+        {
+            Some("qemu://" | "qemu+unix://") => true,
+            Some(_) => strict_url(text).is_some_and(remote),
+            None => false,
         };
         let fix = "write it like qemu+ssh://ops@10.12.0.2/system or qemu:///system";
-        parse().ok_or_else(|| refuse("this is not a libvirt URI", fix))
+        (valid.then(|| Self(text.into()))).ok_or_else(|| refuse("this is not a libvirt URI", fix))
     }
 }
 
@@ -188,6 +192,24 @@ mod tests {
         ] {
             let refusal = text.parse::<LibvirtUri>().unwrap_err().to_string();
             assert!(!refusal.contains("hunter2"));
+        }
+    }
+
+    #[test]
+    fn a_url_is_not_repaired_as_a_browser_would() {
+        for text in [
+            "https:h",
+            "https:/h",
+            "https:///h",
+            "https://@h",
+            "https://h\\a",
+            "https://h\t1",
+            " https://h",
+            "https://h#a",
+            "https://h:0",
+            "https://\u{e9}",
+        ] {
+            assert_eq!(strict_url(text), None, "{text}");
         }
     }
 

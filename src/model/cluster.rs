@@ -246,18 +246,15 @@ impl FromStr for Readiness {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let read = || {
-            let (scheme, rest) = text.split_once("://")?;
-            let (place, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-            let (whom, port) = match (place.split_once(':'), scheme) {
-                (None, "https") => (place, "443"),
-                (both, _) => both?,
-            };
-            let (whom, port) = (whom.parse().ok()?, port.parse().ok().filter(|it| *it > 0)?);
-            let plain = |c: char| c.is_ascii_alphanumeric() || "/-._~?=&%".contains(c);
-            match (scheme, path) {
-                ("tcp", "") => Some(Self::Tcp(whom, port)),
-                ("https", "") => Some(Self::Https(whom, port, "/".to_owned())),
-                ("https", _) if path.len() <= PATH_BYTES && path.chars().all(plain) => {
+            let url = super::address::strict_url(text)?;
+            let (whom, port) = (url.host_str()?.parse().ok()?, url.port_or_known_default()?);
+            let path = &url[url::Position::BeforePath..];
+            let plain = text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || ":/-._~?=&%".contains(c));
+            match url.scheme() {
+                "tcp" if plain && path.is_empty() => Some(Self::Tcp(whom, port)),
+                "https" if plain && path.len() <= PATH_BYTES => {
                     Some(Self::Https(whom, port, path.to_owned()))
                 }
                 _ => None,

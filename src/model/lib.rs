@@ -3,6 +3,7 @@
 
 mod address;
 mod backup_key;
+mod boot_path;
 mod cluster;
 mod contents;
 mod decision;
@@ -40,7 +41,6 @@ mod subnets;
 mod system_disk;
 mod time;
 mod unverified;
-mod url;
 mod version;
 mod view;
 mod vm;
@@ -58,6 +58,7 @@ pub mod simulation;
 
 pub use address::{IpmiAddress, LibvirtUri, WebAddress};
 pub use backup_key::BackupKey;
+pub use boot_path::{BootPath, Dialect, base_url};
 pub use cluster::{
     Cluster, ClusterStage, Member, MemberSelector, Membership, Minimum, Readiness, Var, Whom,
 };
@@ -94,7 +95,6 @@ pub use size::{BinaryBytes, Size};
 pub use spec::NodeSpec;
 pub use subnets::Subnets;
 pub use time::{Span, Time};
-pub use url::{BootPath, Dialect, base_url};
 pub use version::version_of;
 pub use view::{View, public_blobs};
 pub use vm::{Blueprint, Host, Hypervisor, Vm, VmKeys};

@@ -1,9 +1,10 @@
 //! Package mirrors, and which URLs lie inside them. The rack and the region
 //! each decide that with the same function.
 
-use super::{Invalid, serde_as_text, services::is_dns_name};
+use super::{Invalid, address::strict_url, serde_as_text, services::is_dns_name};
 use percent_encoding::percent_decode_str;
 use std::{fmt, str::FromStr};
+use url::Url;
 
 const URL_BYTES: usize = 2048;
 
@@ -69,18 +70,8 @@ impl Mirror {
 
     /// The URL that a redirect from here names.
     pub fn join(&self, location: &str) -> String {
-        let origin = self.origin();
-        if location.contains("://") {
-            location.to_owned()
-        } else if location.starts_with("//") {
-            format!("{}:{location}", if self.tls { "https" } else { "http" })
-        } else if location.starts_with('/') {
-            origin + location
-        } else {
-            let mut folder = self.clone();
-            folder.segments.pop();
-            format!("{folder}/{location}")
-        }
+        let joined = Url::parse(&self.to_string()).and_then(|here| here.join(location));
+        joined.map_or_else(|_| location.to_owned(), String::from)
     }
 }
 
@@ -91,28 +82,22 @@ impl FromStr for Mirror {
         let segment = |raw: &str| {
             let plain = percent_decode_str(raw).decode_utf8().ok()?;
             let safe = |c: char| c.is_ascii_alphanumeric() || "-._~+:@=,^".contains(c);
-            (plain.chars().all(safe) && !plain.starts_with("..")).then(|| plain.into_owned())
+            plain.chars().all(safe).then(|| plain.into_owned())
         };
         let parse = || {
-            let (scheme, rest) = text.trim().split_once("://")?;
-            let (tls, usual) = match &*scheme.to_ascii_lowercase() {
-                "http" => (false, 80),
-                "https" => (true, 443),
-                _ => return None,
-            };
-            let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-            let (host, port) = match authority.split_once(':') {
-                Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)?),
-                None => (authority, usual),
-            };
-            let mut segments: Vec<String> = path.split('/').map(segment).collect::<Option<_>>()?;
-            // apt asks for a flat repository's files under "./".
-            segments.retain(|segment| !matches!(&**segment, "" | "."));
-            (is_dns_name(host) && text.len() <= URL_BYTES).then(|| Self {
-                tls,
-                host: host.to_ascii_lowercase(),
-                port: (port != usual).then_some(port),
-                segments,
+            let url = strict_url(text.trim())?;
+            let host = url.host_str().filter(|host| is_dns_name(host))?;
+            // `Url` resolves "..", and some servers read "..;" as the same.
+            let bare = !percent_decode_str(text).decode_utf8_lossy().contains("/..")
+                && matches!(url.scheme(), "http" | "https")
+                && !url.authority().contains('@')
+                && url.query().is_none();
+            let segments = url.path_segments()?.filter(|raw| !raw.is_empty());
+            (bare && text.len() <= URL_BYTES).then_some(Self {
+                tls: url.scheme() == "https",
+                host: host.to_owned(),
+                port: url.port(),
+                segments: segments.map(segment).collect::<Option<_>>()?,
             })
         };
         parse().ok_or_else(|| Invalid {

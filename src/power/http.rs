@@ -3,28 +3,22 @@
 
 use super::{Error, Result, Trust, error::quote};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{
-    Method, Request, StatusCode,
-    client::conn::http1,
-    ext::ReasonPhrase,
-    header::{self, HeaderValue},
-    http::response::Parts,
-};
-use hyper_util::rt::TokioIo;
+use hyper::ext::ReasonPhrase;
+use rackd_fetch::{find_cause, plain, read_body, root_cause};
 use rackd_model::{Server, Span};
 use rackd_protocol::api::PowerFault;
+use reqwest::{
+    Method, RequestBuilder, StatusCode,
+    header::{self, HeaderMap, HeaderValue},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{future::pending, sync::Arc, time::Duration};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    time::timeout,
-};
+use std::{sync::Arc, time::Duration};
+use tokio::time::timeout;
 
-/// Two lost SYNs.
-const CONNECT: Duration = Duration::from_secs(5);
+/// Two lost SYNs. The kernel enforces it, since reqwest's timeout for
+/// connecting would count the TLS handshake too.
+const UNACKNOWLEDGED: Duration = Duration::from_secs(5);
 /// A BMC can take many seconds over a handshake, and as many over an answer.
 const ANSWER: Duration = Duration::from_secs(30);
 /// The list of a Proxmox cluster's 10,000 VMs fits.
@@ -72,7 +66,10 @@ impl<'a> Call<'a> {
 }
 
 pub struct Answer {
-    pub head: Parts,
+    pub status: StatusCode,
+    headers: HeaderMap,
+    /// The words of the status line, if they are not the usual ones.
+    phrase: Option<ReasonPhrase>,
     body: Bytes,
     /// The method and the path.
     asked: String,
@@ -80,7 +77,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn header(&self, name: header::HeaderName) -> Option<&str> {
-        self.head.headers.get(name)?.to_str().ok()
+        self.headers.get(name)?.to_str().ok()
     }
 }
 
@@ -106,33 +103,39 @@ impl<'a> Http<'a> {
         let address = &self.server.address;
         let asked = self.quote(&format!("{} {}", call.method, call.path));
         let request = self.request(call)?;
-        let stream = timeout(CONNECT, TcpStream::connect((&*address.host, address.port)))
-            .await
-            .map_err(|_| Error::unreachable(address, "nothing answers"))?
-            .map_err(|error| Error::unreachable(address, error))?;
-        let talk = async {
-            let exchanged = match address.tls {
-                true => exchange(self.trust.secure(self.server, stream).await?, request).await,
-                false => exchange(stream, request).await,
-            };
-            exchanged.map_err(|error| Error::unreachable(address, format!("{error:#}")))
+        let exchange = async {
+            let mut response = request.send().await.map_err(|error| self.explain(&error))?;
+            Ok(Answer {
+                status: response.status(),
+                headers: std::mem::take(response.headers_mut()),
+                phrase: response.extensions_mut().remove(),
+                body: (read_body(response, BODY_BYTES).await)
+                    .map_err(|error| Error::unreachable(address, error))?,
+                asked: asked.clone(),
+            })
         };
-        let (head, body) = timeout(ANSWER, talk).await.map_err(|_| {
+        timeout(ANSWER, exchange).await.map_err(|_| {
             let limit = Span::rounded(ANSWER);
             let message = format!("{address} did not answer {asked} within {limit}");
             Error::new(PowerFault::Timeout, message).transient(true)
-        })??;
-        Ok(Answer { head, body, asked })
+        })?
     }
 
-    fn request(&self, call: Call<'_>) -> Result<Request<Full<Bytes>>> {
+    fn request(&self, call: Call<'_>) -> Result<RequestBuilder> {
+        let address = &self.server.address;
+        let client = match address.tls {
+            true => self.trust.client(self.server)?,
+            false => plain(),
+        };
+        // Some BMCs know header names only in their usual case.
+        let client = client.http1_title_case_headers();
+        let client = client.tcp_user_timeout(UNACKNOWLEDGED).build();
         let (kind, body) = call.body.unzip();
         let length = (call.method != Method::GET && call.method != Method::DELETE)
             .then(|| body.as_ref().map_or(0, String::len).to_string());
-        let authority = self.server.address.authority();
-        let mut request = Request::builder().method(call.method).uri(call.path);
+        let url = format!("{address}{}", call.path);
+        let mut request = client.map_err(Error::refused)?.request(call.method, url);
         for (name, value) in [
-            (header::HOST, Some(&*authority)),
             (header::ACCEPT, Some("application/json")),
             (header::USER_AGENT, Some("rackd")),
             (header::CONNECTION, Some("close")),
@@ -148,14 +151,30 @@ impl<'a> Http<'a> {
                 request = request.header(name, value);
             }
         }
-        let address = &self.server.address;
-        let request = request.body(body.unwrap_or_default().into());
-        request.map_err(|error| Error::refused(format!("{address} gave a bad link: {error}")))
+        Ok(request.body(body.unwrap_or_default()))
+    }
+
+    fn explain(&self, error: &reqwest::Error) -> Error {
+        let (address, cause) = (&self.server.address, root_cause(error));
+        if let Some(untrusted) = find_cause::<Error>(error) {
+            untrusted.clone()
+        } else if error.is_builder() {
+            Error::refused(format!("{address} gave a bad link: {cause}"))
+        } else if error.is_connect() && find_cause::<rustls::Error>(error).is_some() {
+            Error::refused(format!(
+                "TLS with {address} failed: {cause}; it must offer TLS 1.2 or later with ECDHE, \
+                 and an X.509 v3 certificate with a key of at least 2,048 bits if RSA"
+            ))
+        } else if error.is_timeout() {
+            Error::unreachable(address, "nothing answers")
+        } else {
+            Error::unreachable(address, cause)
+        }
     }
 
     /// Turns an answer that is not a success into an error.
     pub fn accept(&self, answer: Answer) -> Result<Answer> {
-        let (address, status, asked) = (&self.server.address, answer.head.status, &answer.asked);
+        let (address, status, asked) = (&self.server.address, answer.status, &answer.asked);
         if status.is_success() {
             return Ok(answer);
         }
@@ -201,9 +220,11 @@ impl<'a> Http<'a> {
             "/message",
         ];
         let explained = explained.iter().find_map(|at| body.pointer(at)?.as_str());
-        let phrase = answer.head.extensions.get::<ReasonPhrase>();
-        let phrase = phrase.and_then(|it| str::from_utf8(it.as_bytes()).ok());
-        let usual = answer.head.status.canonical_reason();
+        let phrase = answer
+            .phrase
+            .as_ref()
+            .and_then(|it| str::from_utf8(it.as_bytes()).ok());
+        let usual = answer.status.canonical_reason();
         let mut said = explained.or(phrase).or(usual).unwrap_or("").to_owned();
         for (field, error) in body["errors"].as_object().into_iter().flatten() {
             said += &format!(" {field}: {}", error.as_str().unwrap_or(""));
@@ -214,31 +235,5 @@ impl<'a> Http<'a> {
     pub fn quote(&self, text: &str) -> String {
         let hidden = self.credentials.iter().flat_map(|it| &it.hidden);
         quote(text, hidden.map(String::as_str))
-    }
-}
-
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<Full<Bytes>>,
-) -> anyhow::Result<(Parts, Bytes)> {
-    // Some BMCs know header names only in their usual case.
-    let mut builder = http1::Builder::new();
-    let shake = builder
-        .title_case_headers(true)
-        .handshake(TokioIo::new(stream));
-    let (mut sender, connection) = shake.await?;
-    let answer = async {
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, BODY_BYTES).collect().await;
-        Ok((head, body.map_err(anyhow::Error::from_boxed)?.to_bytes()))
-    };
-    // The connection's own failure reaches `answer`.
-    let drive = async {
-        connection.await.ok();
-        pending().await
-    };
-    tokio::select! {
-        answer = answer => answer,
-        never = drive => never,
     }
 }

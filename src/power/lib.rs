@@ -12,19 +12,18 @@ mod proxmox;
 mod redfish;
 mod shape;
 mod trust;
-mod turns;
 mod webhook;
 
 pub use error::Error;
 pub use job::Job;
 pub use trust::any_certificate;
 
+use rackd_fetch::KeyedSemaphore;
 use rackd_model::{Id, Span};
 use rackd_protocol::api::{Power, PowerFault, PowerReport};
 use std::{path::PathBuf, sync::Arc, time::Duration};
 use tokio::{sync::Semaphore, time::timeout};
 use trust::Trust;
-use turns::Turns;
 
 /// Jobs at one address. BMCs allow few sessions, and sshd drops callers when
 /// ten are logging in.
@@ -54,8 +53,8 @@ pub struct Done {
 /// Runs jobs: one at a time for a node, and a bounded number in all.
 pub struct Controller {
     trust: Arc<Trust>,
-    nodes: Turns<Id>,
-    addresses: Turns<String>,
+    nodes: KeyedSemaphore<Id>,
+    addresses: KeyedSemaphore<String>,
     everything: Semaphore,
 }
 
@@ -64,8 +63,8 @@ impl Controller {
     pub fn new(certificates: PathBuf) -> Self {
         Self {
             trust: Arc::new(Trust::new(certificates)),
-            nodes: Turns::new(1),
-            addresses: Turns::new(AT_ONE_ADDRESS),
+            nodes: KeyedSemaphore::new(1),
+            addresses: KeyedSemaphore::new(AT_ONE_ADDRESS),
             everything: Semaphore::new(PowerReport::NODES),
         }
     }
@@ -78,11 +77,11 @@ impl Controller {
         };
         let address = job()?.address();
         let queue = async {
-            let node = self.nodes.take(node).await;
-            let address = self.addresses.take(address).await;
+            let node = self.nodes.acquire(node).await;
+            let address = self.addresses.acquire(address).await;
             (node, address, self.everything.acquire().await)
         };
-        let _turn = timeout(TIMEOUT, queue)
+        let _permits = timeout(TIMEOUT, queue)
             .await
             .map_err(|_| late("nothing was tried, since earlier actions did not end"))?;
         timeout(TIMEOUT, job()?.run(&self.trust))

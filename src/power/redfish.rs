@@ -7,9 +7,9 @@ use super::{
     http::{Answer, Call, Credentials, Http},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hyper::{Method, StatusCode, header};
 use rackd_model::{Secret, Server};
 use rackd_protocol::api::Power;
+use reqwest::{Method, StatusCode, header};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 use std::sync::Arc;
@@ -122,7 +122,7 @@ impl<'a> Redfish<'a> {
         for _ in 0..=REDIRECTS {
             let answer = self.http.send(Call::bare(Method::GET, &path)).await?;
             match answer.header(header::LOCATION) {
-                Some(next) if answer.head.status.is_redirection() => path = self.path(next)?,
+                Some(next) if answer.status.is_redirection() => path = self.path(next)?,
                 _ => {
                     let answer = self.http.accept(answer)?;
                     return Ok((self.http.read(&answer, what)?, answer));
@@ -177,7 +177,7 @@ impl<'a> Redfish<'a> {
         for if_match in tags {
             let call = Call::json(Method::PATCH, path, &change)?;
             let answer = self.http.send(Call { if_match, ..call }).await?;
-            if answer.head.status != StatusCode::PRECONDITION_FAILED || if_match.is_none() {
+            if answer.status != StatusCode::PRECONDITION_FAILED || if_match.is_none() {
                 self.http.accept(answer)?;
                 break;
             }

@@ -5,9 +5,12 @@
 //! system's CAs vouch for.
 
 use super::{Error, Result};
+use parking_lot::Mutex;
+use rackd_fetch::{direct, on_connect};
 use rackd_model::{Digest, Fingerprint, Server};
 use rackd_protocol::{api::PowerFault, link::trust::crypto};
 use rackd_storage::private_folder;
+use reqwest::ClientBuilder;
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
@@ -23,8 +26,7 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
-use tokio::net::TcpStream;
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_rustls::TlsConnector;
 
 /// What a remembered fingerprint starts with.
 const FORMAT: &str = "rackd-certificate-1 ";
@@ -40,29 +42,18 @@ impl Trust {
         Self { folder }
     }
 
-    /// Nothing is sent on the stream before its certificate has been judged.
-    pub async fn secure(
-        self: &Arc<Self>,
-        server: &Server,
-        stream: TcpStream,
-    ) -> Result<TlsStream<TcpStream>> {
-        let address = &server.address;
-        let name = ServerName::try_from(address.host.clone()).map_err(Error::unconfigured)?;
-        let connector = any_certificate().map_err(Error::refused)?;
-        let connecting = connector.connect(name.clone(), stream);
-        let stream = connecting.await.map_err(|error| match error.kind() {
-            ErrorKind::InvalidData => Error::refused(format!(
-                "TLS with {address} failed: {error}; it must offer TLS 1.2 or later with ECDHE, \
-                 and an X.509 v3 certificate with a key of at least 2,048 bits if RSA"
-            )),
-            _ => Error::unreachable(address, error),
-        })?;
-        let chain = stream.get_ref().1.peer_certificates();
-        let chain = chain.unwrap_or_default().to_vec();
+    /// A client for one request. It sends nothing before the server has proved
+    /// that it holds its certificate's key, and that certificate has been judged.
+    pub fn client(self: &Arc<Self>, server: &Server) -> Result<ClientBuilder> {
+        let name = ServerName::try_from(server.address.host.clone());
+        let name = name.map_err(Error::unconfigured)?;
+        let verifier = Arc::new(HoldsKey::default());
+        let client = direct(config(verifier.clone()).map_err(Error::refused)?);
         let (trust, server) = (self.clone(), server.clone());
-        let judged = tokio::task::spawn_blocking(move || trust.judge(&server, &name, &chain));
-        judged.await.map_err(Error::refused)??;
-        Ok(stream)
+        Ok(on_connect(client, move || async move {
+            let judge = move || trust.judge(&server, &name, &verifier.chain.lock());
+            Ok(tokio::task::spawn_blocking(judge).await??)
+        }))
     }
 
     fn judge(&self, server: &Server, name: &ServerName, chain: &[CertificateDer]) -> Result<()> {
@@ -110,14 +101,17 @@ impl Trust {
 
 /// It takes any certificate, and leaves the judging to its caller.
 pub fn any_certificate() -> Verdict<TlsConnector> {
-    let verifier = HoldsKey(crypto().signature_verification_algorithms);
+    Ok(Arc::new(config(Arc::default())?).into())
+}
+
+fn config(verifier: Arc<HoldsKey>) -> Verdict<ClientConfig> {
     let mut config = ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_custom_certificate_verifier(verifier)
         .with_no_client_auth();
     config.resumption = Resumption::disabled();
-    Ok(Arc::new(config).into())
+    Ok(config)
 }
 
 fn vouched_for(leaf: &CertificateDer, rest: &[CertificateDer], name: &ServerName) -> bool {
@@ -128,18 +122,27 @@ fn vouched_for(leaf: &CertificateDer, rest: &[CertificateDer], name: &ServerName
 }
 
 /// Checks only that the server has the key of the certificate that it shows.
-#[derive(Debug)]
-struct HoldsKey(WebPkiSupportedAlgorithms);
+#[derive(Debug, Default)]
+struct HoldsKey {
+    /// What it showed.
+    chain: Mutex<Vec<CertificateDer<'static>>>,
+}
+
+fn algorithms() -> WebPkiSupportedAlgorithms {
+    crypto().signature_verification_algorithms
+}
 
 impl ServerCertVerifier for HoldsKey {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
+        leaf: &CertificateDer<'_>,
+        rest: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
     ) -> Verdict<ServerCertVerified> {
+        let chain = [leaf].into_iter().chain(rest);
+        *self.chain.lock() = chain.map(|it| it.clone().into_owned()).collect();
         Ok(ServerCertVerified::assertion())
     }
 
@@ -149,7 +152,7 @@ impl ServerCertVerifier for HoldsKey {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
+        verify_tls12_signature(message, certificate, signature, &algorithms())
     }
 
     fn verify_tls13_signature(
@@ -158,10 +161,10 @@ impl ServerCertVerifier for HoldsKey {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
+        verify_tls13_signature(message, certificate, signature, &algorithms())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+        algorithms().supported_schemes()
     }
 }

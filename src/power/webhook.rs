@@ -5,9 +5,9 @@ use super::{
     driver::Driver,
     http::{Answer, Call, Credentials, Http},
 };
-use hyper::Method;
 use rackd_model::{Node, Secret, Server};
 use rackd_protocol::api::Power;
+use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 use std::sync::Arc;

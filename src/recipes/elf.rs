@@ -2,17 +2,16 @@
 //! only on a node's console, minutes later.
 
 use anyhow::{Context, Result, bail, ensure};
+use object::{
+    LittleEndian,
+    elf::{self, FileHeader64},
+    read::elf::{FileHeader, ProgramHeader},
+};
 use rackd_model::Arch;
 use std::{fs::File, io::Read, path::Path};
 
 /// Linkers put the program headers in the first page.
 const HEAD_BYTES: u64 = 4096;
-/// The magic number, then "64 bits" and "little-endian".
-const MAGIC: &[u8] = b"\x7fELF\x02\x01";
-const MACHINE_AMD64: u16 = 62;
-const MACHINE_ARM64: u16 = 183;
-/// The program header that names a dynamic linker.
-const PT_INTERP: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Linking {
@@ -61,35 +60,35 @@ fn judge(head: &[u8], wanted: Arch, host: Option<Arch>) -> Result<Linking> {
 }
 
 pub fn parse(head: &[u8]) -> Option<(Arch, Linking)> {
-    fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
-        bytes.get(at..)?.first_chunk().copied()
-    }
-    head.strip_prefix(MAGIC)?;
-    let arch = match u16::from_le_bytes(field(head, 18)?) {
-        MACHINE_AMD64 => Arch::Amd64,
-        MACHINE_ARM64 => Arch::Arm64,
+    let header = FileHeader64::<LittleEndian>::parse(head).ok()?;
+    let endian = header.endian().ok()?;
+    let arch = match header.e_machine(endian) {
+        elf::EM_X86_64 => Arch::Amd64,
+        elf::EM_AARCH64 => Arch::Arm64,
         _ => return None,
     };
-    let table = head.get(usize::try_from(u64::from_le_bytes(field(head, 32)?)).ok()?..)?;
-    let entry_bytes = usize::from(u16::from_le_bytes(field(head, 54)?));
-    let entries = usize::from(u16::from_le_bytes(field(head, 56)?));
-    for entry in 0..entries {
-        if u32::from_le_bytes(field(table, entry * entry_bytes)?) == PT_INTERP {
-            return Some((arch, Linking::Dynamic));
-        }
+    let segments = header.program_headers(endian, head).ok()?;
+    match segments
+        .iter()
+        .any(|it| it.p_type(endian) == elf::PT_INTERP)
+    {
+        true => Some((arch, Linking::Dynamic)),
+        false => (!segments.is_empty()).then_some((arch, Linking::Static)),
     }
-    (entries > 0).then_some((arch, Linking::Static))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const MACHINE_AMD64: u16 = 62;
+    const MACHINE_ARM64: u16 = 183;
     const PT_LOAD: u32 = 1;
+    const PT_INTERP: u32 = 3;
 
     fn program(machine: u16, headers: &[u32]) -> Vec<u8> {
         let mut head = vec![0; 64];
-        head[..6].copy_from_slice(MAGIC);
+        head[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
         head[18..20].copy_from_slice(&machine.to_le_bytes());
         (head[32], head[54], head[56]) = (64, 56, headers.len() as u8);
         for kind in headers {
@@ -99,15 +98,15 @@ mod tests {
         head
     }
 
-    fn for_arm64(head: &[u8]) -> Result<Linking, String> {
-        judge(head, Arch::Arm64, Some(Arch::Amd64)).map_err(|error| error.to_string())
+    fn for_arm64(head: &[u8]) -> Result<Linking> {
+        judge(head, Arch::Arm64, Some(Arch::Amd64))
     }
 
     #[test]
     fn a_foreign_agent_must_be_static_and_of_that_architecture() {
         assert_eq!(
-            for_arm64(&program(MACHINE_ARM64, &[PT_LOAD])),
-            Ok(Linking::Static)
+            for_arm64(&program(MACHINE_ARM64, &[PT_LOAD])).unwrap(),
+            Linking::Static
         );
         for (head, cause) in [
             (
@@ -118,7 +117,7 @@ mod tests {
             (program(MACHINE_ARM64, &[]), "not a Linux program"),
             (b"#!/bin/sh\n".to_vec(), "not a Linux program"),
         ] {
-            let error = for_arm64(&head).unwrap_err();
+            let error = for_arm64(&head).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
             assert!(error.contains("scripts/agent-arm64"), "{error}");
         }
@@ -127,7 +126,7 @@ mod tests {
     #[test]
     fn a_file_cut_short_is_refused() {
         let head = program(MACHINE_ARM64, &[PT_LOAD]);
-        for length in 0..68 {
+        for length in 0..head.len() {
             assert!(for_arm64(&head[..length]).is_err(), "{length}");
         }
     }

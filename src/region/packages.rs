@@ -1,73 +1,54 @@
 //! Fetches from the site's mirrors for the racks, and from nowhere else. The
 //! region keeps no copy.
 
-use axum::{
-    body::{Body, Bytes},
-    http::header,
-    response::Response,
-};
-use rackd_http::{Turns, web_client};
+use axum::{body::Body, http::header, response::Response};
+use futures_util::TryStreamExt;
+use rackd_fetch::{KeyedSemaphore, WEB_SILENCE, root_cause, web};
 use rackd_model::Mirror;
 use rackd_protocol::{
     api::{Code, Error},
     link::services::{MIRROR_STATUS, PackageWanted, UNFRAMED},
 };
-use std::{
-    io::{self, Read},
-    sync::LazyLock,
-};
-use tokio::{
-    sync::{Semaphore, mpsc},
-    task::spawn_blocking,
-};
+use std::sync::LazyLock;
+use tokio::sync::Semaphore;
 
 const REDIRECTS: usize = 5;
-const PIECE: usize = 64 << 10;
+/// Connections kept to each mirror, since apt asks for many small files.
+const IDLE: usize = 3;
 
-/// Each fetch holds a thread of the pool that the database uses too.
-static TURNS: Semaphore = Semaphore::const_new(320);
-static AT_MIRROR: Turns = Turns::new(64);
-static CLIENT: LazyLock<ureq::Agent> = LazyLock::new(|| {
-    let config = web_client().max_redirects(0).http_status_as_error(false);
-    config.build().into()
+/// Each fetch holds a socket and its buffers.
+static IN_ALL: Semaphore = Semaphore::const_new(320);
+static AT_MIRROR: LazyLock<KeyedSemaphore<String>> = LazyLock::new(|| KeyedSemaphore::new(64));
+static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
+    let client = web(None).read_timeout(WEB_SILENCE);
+    client.pool_max_idle_per_host(IDLE).build()
 });
 
 pub async fn fetch(mirrors: Vec<Mirror>, wanted: PackageWanted) -> Result<Response, Error> {
     let file = Mirror::locate(&mirrors, &wanted.url)
         .ok_or_else(|| forbidden("this is under none of the site's mirrors".to_owned()))?;
-    let turn = (AT_MIRROR.take(file.origin()).await, TURNS.acquire().await);
-    let asked = spawn_blocking(move || ask(&mirrors, file, &wanted).map(|answer| (answer, turn)));
-    let (answer, turn) = asked.await.map_err(Error::internal)??;
-    let (head, body) = answer.into_parts();
-    let response = Response::builder().header(MIRROR_STATUS, head.status.as_u16());
-    if head.status != 200 {
+    let permits = (
+        AT_MIRROR.acquire(file.origin()).await,
+        IN_ALL.acquire().await,
+    );
+    let answer = ask(&mirrors, file, &wanted).await?;
+    let mut response = Response::builder().header(MIRROR_STATUS, answer.status().as_u16());
+    if answer.status() != 200 {
         return response.body(Body::empty()).map_err(Error::internal);
     }
-    let passed = [header::ETAG, header::LAST_MODIFIED].into_iter();
-    let mut response = passed.fold(response, |response, name| match head.headers.get(&name) {
-        Some(value) => response.header(name, value),
-        None => response,
-    });
-    if let Some(size) = body.content_length() {
+    for name in [header::ETAG, header::LAST_MODIFIED] {
+        if let Some(value) = answer.headers().get(&name) {
+            response = response.header(name, value);
+        }
+    }
+    if let Some(size) = answer.content_length() {
         response = response.header(header::CONTENT_LENGTH, size);
-    } else if !head.headers.contains_key(header::TRANSFER_ENCODING) {
+    } else if !answer.headers().contains_key(header::TRANSFER_ENCODING) {
         response = response.header(UNFRAMED, "yes");
     }
-    let (sender, mut pieces) = mpsc::channel::<io::Result<Bytes>>(2);
-    spawn_blocking(move || {
-        let (mut reader, mut buffer, _turn) = (body.into_reader(), vec![0; PIECE], turn);
-        loop {
-            let piece = match reader.read(&mut buffer) {
-                Ok(0) => return,
-                read => read.map(|length| Bytes::copy_from_slice(&buffer[..length])),
-            };
-            let failed = piece.is_err();
-            if sender.blocking_send(piece).is_err() || failed {
-                return;
-            }
-        }
+    let pieces = answer.bytes_stream().inspect_ok(move |_| {
+        let _held_until_the_body_ends = &permits;
     });
-    let pieces = futures_util::stream::poll_fn(move |context| pieces.poll_recv(context));
     response
         .body(Body::from_stream(pieces))
         .map_err(Error::internal)
@@ -78,13 +59,14 @@ fn forbidden(message: String) -> Error {
 }
 
 /// Every hop is checked against the list, whatever the rack has checked.
-fn ask(
+async fn ask(
     mirrors: &[Mirror],
     mut file: Mirror,
     wanted: &PackageWanted,
-) -> Result<Response<ureq::Body>, Error> {
+) -> Result<reqwest::Response, Error> {
+    let client = CLIENT.as_ref().map_err(Error::internal)?;
     for _ in 0..=REDIRECTS {
-        let mut request = CLIENT.get(file.to_string());
+        let mut request = client.get(file.to_string());
         for (name, value) in [
             (header::IF_NONE_MATCH, &wanted.validators.etag),
             (header::IF_MODIFIED_SINCE, &wanted.validators.modified),
@@ -93,7 +75,8 @@ fn ask(
                 request = request.header(name, value);
             }
         }
-        let answer = request.call().map_err(|error| {
+        let answer = request.send().await.map_err(|error| {
+            let error = root_cause(&error);
             Error::unavailable(format!("the region cannot reach {}: {error}", file.host()))
         })?;
         let location = answer.headers().get(header::LOCATION);

@@ -2,10 +2,10 @@
 //! a different place; the values are spelled as `lsblk` spells them.
 
 use super::{
-    modules, partitions,
+    modules,
     sysfs::{flag, names, number, text, unpadded},
 };
-use rackd_disk::{glance, stamp_of};
+use rackd_disk::{bootable, glance, has_talos, stamp_of};
 use rackd_model::Disk;
 use std::{
     fs::{self, File},
@@ -58,11 +58,10 @@ pub fn disks(root: &Path) -> Vec<Disk> {
             fingerprint,
             stamp: contents.as_ref().ok().and_then(stamp_of),
             installer_ran: false,
-            talos: (contents.as_ref())
-                .is_ok_and(|mut file| partitions::has_talos(&mut file, block_bytes)),
+            talos: (contents.as_ref()).is_ok_and(|mut file| has_talos(&mut file, block_bytes)),
             sector_bytes: number(disk.join("queue/logical_block_size")),
             modules: modules::of(&disk.join("device")),
-            bootable: contents.is_ok_and(|mut file| partitions::bootable(&mut file, block_bytes)),
+            bootable: contents.is_ok_and(|mut file| bootable(&mut file, block_bytes)),
         }
     };
     disk_names(root).into_iter().map(read).collect()

@@ -6,7 +6,6 @@
 mod disks;
 mod modules;
 mod nics;
-pub mod partitions;
 pub mod smbios;
 mod sysfs;
 #[cfg(test)]

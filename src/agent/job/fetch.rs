@@ -4,11 +4,15 @@
 use anyhow::{Context, Result, bail, ensure};
 use rackd_disk::Meter;
 use rackd_model::printable;
+use reqwest::{
+    StatusCode,
+    blocking::{ClientBuilder, Response},
+    header::RANGE,
+};
 use std::{
     io::{self, Read, Seek, SeekFrom},
     time::Duration,
 };
-use ureq::http::StatusCode;
 
 /// A connection that is silent for this long is given up for a new one.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -23,7 +27,7 @@ pub struct Download<'a> {
     position: u64,
     size_bytes: u64,
     piecemeal: bool,
-    body: Option<Box<dyn Read>>,
+    body: Option<Response>,
 }
 
 impl<'a> Download<'a> {
@@ -94,36 +98,29 @@ pub fn whole(url: &str, what: &str, limit: u64, meter: &Meter) -> Result<Vec<u8>
 }
 
 /// The body from `offset` on. Errors leave out the URL, which is a secret.
-fn get(url: &str, offset: u64, length: Option<u64>, meter: &Meter) -> Result<Box<dyn Read>> {
-    let agent: ureq::Agent = ureq::Agent::config_builder()
-        .proxy(None)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .timeout_connect(Some(SILENCE))
-        .timeout_per_read(Some(SILENCE))
-        .timeout_per_write(Some(SILENCE))
-        .build()
-        .into();
+fn get(url: &str, offset: u64, length: Option<u64>, meter: &Meter) -> Result<Response> {
+    // A blocking client's timeout is for the answer's head, and then for each read.
+    let client = ClientBuilder::from(rackd_fetch::plain()).timeout(SILENCE);
+    let client = client.build()?;
     let last = length.map_or(String::new(), |it| (offset + it - 1).to_string());
     loop {
         meter.check()?;
         let (request, expected) = match (offset, length) {
-            (0, None) => (agent.get(url), StatusCode::OK),
+            (0, None) => (client.get(url), StatusCode::OK),
             _ => (
-                agent
+                client
                     .get(url)
-                    .header("Range", format!("bytes={offset}-{last}")),
+                    .header(RANGE, format!("bytes={offset}-{last}")),
                 StatusCode::PARTIAL_CONTENT,
             ),
         };
-        if let Ok(response) = request.call() {
+        if let Ok(response) = request.send() {
             let status = response.status();
-            let body = response.into_body().into_reader();
             if status == expected {
-                return Ok(Box::new(body));
+                return Ok(response);
             }
             if !status.is_server_error() {
-                let reason = io::read_to_string(body.take(REASON_CHARS as u64));
+                let reason = io::read_to_string(response.take(REASON_CHARS as u64));
                 let reason = printable(reason.unwrap_or_default().trim(), REASON_CHARS);
                 bail!("the rack answers {status}: {reason}");
             }

@@ -2,7 +2,6 @@
 
 use crate::{failure::Usage, progress::Metered, source::Source};
 use anyhow::{Context, Result, bail, ensure};
-use hyper::Uri;
 use rackd_client::Client;
 use rackd_model::{Blob, Digest};
 use rackd_protocol::{
@@ -45,7 +44,7 @@ impl Package {
             (Source::Url(url), Some(sha256)) => {
                 let plain = url.len() <= URL_BYTES && url.chars().all(|c| c.is_ascii_graphic());
                 ensure!(
-                    plain && url.parse::<Uri>().is_ok_and(|it| it.host().is_some()),
+                    plain && url::Url::parse(url).is_ok(),
                     Usage::new(format!(
                         "--package is not a URL of at most {URL_BYTES} bytes: write %20 for a space, and so on"
                     ))

@@ -1,8 +1,12 @@
 //! Listens beside async-tftp for the packets that it keeps to itself.
 //!
-//! To the crate's reader, a size probe and a stall on the first block look the
-//! same, and so do a last block that arrived and one that did not. It also
-//! drops the requests of some old ROMs. A raw socket sees those packets, behind
+//! Real firmware needs it. UEFI asks for a file's size, hangs up with an ERROR and
+//! asks again. The crate ignores that ERROR, so the probe would be reported as a
+//! stall, and would hold its place for 6 s: only 250 machines could start each
+//! second. The crate also hides whether the last block arrived and which mode was
+//! asked for, and drops the requests of some old ROMs (see [`mend`]).
+//!
+//! It owns its sockets and has no hook, so a raw socket sees those packets, behind
 //! a kernel filter that keeps out the ACKs in the middle of a transfer.
 
 use super::{PORT, progress::Progress};
@@ -89,10 +93,10 @@ impl Tap {
         state.textual.contains(&client)
     }
 
+    /// Call it after [`Self::wants_text`], which has taken what an earlier
+    /// transfer from this port left in the queue.
     pub fn begin(&self, client: SocketAddrV4) {
         let mut state = self.state.lock();
-        // What is queued belongs to an earlier transfer from this port.
-        self.drain(&mut state);
         state.transfers.insert(client, Progress::default());
         if state.transfers.len() >= CROWD {
             self.dismiss_probe(&mut state, *client.ip());

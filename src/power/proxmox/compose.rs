@@ -5,9 +5,9 @@ use crate::{
     Done,
     shape::{self, Room, Shape},
 };
-use hyper::Method;
 use rackd_model::{Blueprint, Size};
 use rackd_protocol::api::Power;
+use reqwest::Method;
 use serde::Deserialize;
 
 #[derive(Deserialize)]

@@ -9,10 +9,10 @@ use super::{
     job::Guest,
     shape,
 };
-use hyper::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rackd_model::{Mac, Node, Secret, Server};
 use rackd_protocol::api::Power;
+use reqwest::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};

@@ -96,7 +96,7 @@ impl Rack {
         tell: &watch::Sender<Flight>,
         used: &mut Option<Arc<(Connection, Route)>>,
     ) -> Result<Flight> {
-        let _turn = self.packages.turns.take(file.origin()).await?;
+        let _turn = self.packages.turns.acquire(file.origin()).await;
         let route = self.route().context("the region is away")?;
         let fetch = async {
             let (region, _) = &**used.insert(self.connection_for_packages(&route).await?);

@@ -13,7 +13,8 @@ use axum::{
 use cache::{PackageCache, Stored};
 use fetch::{Arrival, Flight, Shared};
 use parking_lot::Mutex;
-use rackd_http::{Content, Turns, respond};
+use rackd_fetch::KeyedSemaphore;
+use rackd_http::{Content, respond};
 use rackd_model::{Digest, Mirror};
 use rackd_protocol::link::services::PackageWanted;
 use std::{
@@ -48,7 +49,7 @@ pub struct Packages {
     /// The mirrors that have left a file unconfirmed, and when.
     silent: Mutex<HashMap<String, Instant>>,
     flights: Mutex<HashMap<Digest, watch::Receiver<Flight>>>,
-    turns: Turns,
+    turns: KeyedSemaphore<String>,
 }
 
 impl Packages {
@@ -58,7 +59,7 @@ impl Packages {
             connection: Shared::default(),
             silent: Mutex::default(),
             flights: Mutex::default(),
-            turns: Turns::new(TURNS),
+            turns: KeyedSemaphore::new(TURNS),
         })
     }
 }

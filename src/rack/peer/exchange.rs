@@ -3,10 +3,6 @@
 
 use super::Rack;
 use anyhow::{Context, Result, anyhow, ensure};
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{Request, client::conn::http1, header};
-use hyper_util::rt::TokioIo;
 use rackd_model::{Id, Mac, Name, Node, State, Time, View, printable};
 use rackd_net::dhcp::{Copies, GRACE, Want};
 use rackd_protocol::link::peer::{Ask, Card, PEER_PATH, Signed, Tell};
@@ -16,10 +12,7 @@ use std::{
     sync::Arc,
     time::Duration,
 };
-use tokio::{
-    net::TcpStream,
-    time::{Instant, sleep, timeout, timeout_at},
-};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 const HOLD: Duration = Duration::from_secs(1);
 /// A later answer is dropped, since the rules count on copies being this fresh.
@@ -191,20 +184,15 @@ impl Rack {
 }
 
 async fn post(http_address: SocketAddrV4, ask: &Signed) -> Result<Signed> {
-    let request = Request::post(PEER_PATH)
-        .header(header::HOST, http_address.to_string())
-        .header(header::CONNECTION, "close")
-        .body(Full::new(Bytes::from(serde_json::to_vec(ask)?)))?;
-    let stream = TcpStream::connect(http_address).await?;
-    stream.set_nodelay(true)?;
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    let answer = async move {
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, ANSWER_BYTES).collect().await;
-        let body = body.map_err(|error| anyhow!(error))?.to_bytes();
-        let text = || printable(&String::from_utf8_lossy(&body), 200);
-        ensure!(head.status.is_success(), "it refuses: {}", text());
-        Ok(serde_json::from_slice(&body)?)
-    };
-    tokio::join!(answer, connection).0
+    let client = rackd_fetch::plain().build()?;
+    let request = (client.post(format!("http://{http_address}{PEER_PATH}")))
+        .header("connection", "close")
+        .body(serde_json::to_vec(ask)?);
+    let answer = request.send().await;
+    let answer = answer.map_err(|error| rackd_fetch::root_cause(&error))?;
+    let status = answer.status();
+    let body = rackd_fetch::read_body(answer, ANSWER_BYTES).await?;
+    let text = || printable(&String::from_utf8_lossy(&body), 200);
+    ensure!(status.is_success(), "it refuses: {}", text());
+    Ok(serde_json::from_slice(&body)?)
 }

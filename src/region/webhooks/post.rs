@@ -4,24 +4,22 @@ use super::{
     Setting,
     message::{Keys, Message},
 };
+use anyhow::Result;
 use axum::http::{StatusCode, header};
-use rackd_http::{web_client, web_client_trusting};
+use rackd_fetch::{find_cause, read_body, root_cause, web};
 use rackd_metrics::labelled;
 use rackd_model::{Span, Time, WebAddress, printable};
-use std::{
-    io::{self, Read},
-    time::Duration,
-};
+use std::time::Duration;
 
 /// For all of an attempt, from looking up the name to the end of the answer.
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// Of an answer's head, and again of its body, which is thrown away.
+/// Of an answer's body, which is thrown away.
 const ANSWER_BYTES: usize = 16 << 10;
 
 pub struct Receiver {
     url: String,
     keys: Keys,
-    client: ureq::Agent,
+    client: reqwest::Client,
 }
 
 pub enum Attempt {
@@ -43,39 +41,30 @@ labelled!(Attempt {
 });
 
 impl Receiver {
-    /// It blocks.
-    pub fn new(Setting { hook, secret, .. }: &Setting) -> Result<Self, String> {
-        let keys = Keys::of(&hook.secret.secret, secret.as_ref().map(|it| &it.1))?;
-        let address = hook.url.parse::<WebAddress>();
-        let address = address.map_err(|invalid| invalid.to_string())?;
-        let client = match &hook.ca {
-            Some(file) => web_client_trusting(&file.certificates().unwrap_or_default()),
-            None => web_client(),
-        };
-        let client = client
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .max_response_header_size(ANSWER_BYTES)
-            .timeout_global(Some(TIMEOUT));
+    /// It blocks. The error is for the operator.
+    pub fn new(Setting { hook, secret, .. }: &Setting) -> Result<Self> {
+        let keys = Keys::of(&hook.secret.secret, secret.as_ref().map(|it| &it.1));
+        let keys = keys.map_err(anyhow::Error::msg)?;
+        let address: WebAddress = hook.url.parse()?;
+        let roots = (hook.ca.as_ref()).map(|file| file.certificates().unwrap_or_default());
         Ok(Self {
             url: format!("{address}{}", address.path),
             keys,
-            client: client.build().into(),
+            client: web(roots).timeout(TIMEOUT).build()?,
         })
     }
 
-    /// It blocks. Of the answer, only the status is ever shown, so that a
+    /// Of the answer, only the status is ever shown, so that a
     /// webhook is no way to read what the region can reach.
-    pub fn post(&self, message: &Message) -> Attempt {
-        // A kept connection may have been closed, which would pass for a failure.
+    pub async fn post(&self, message: &Message) -> Attempt {
         let mut request = (self.client.post(&self.url))
             .header(header::CONNECTION, "close")
-            .content_type("application/json");
+            .header(header::CONTENT_TYPE, "application/json");
         for (name, value) in self.keys.sign(message, Time::now()) {
             request = request.header(name, value);
         }
-        let (head, body) = match request.send(&message.body) {
-            Ok(answer) => answer.into_parts(),
+        let answer = match request.body(message.body.clone()).send().await {
+            Ok(answer) => answer,
             Err(error) => {
                 return Attempt::Failed {
                     error: describe(&error),
@@ -83,11 +72,12 @@ impl Receiver {
                 };
             }
         };
+        let (status, asked) = (answer.status(), answer.headers().get(header::RETRY_AFTER));
+        let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok());
         // The status stands, whatever becomes of the rest.
-        let mut body = body.into_reader().take(ANSWER_BYTES as u64);
-        drop(io::copy(&mut body, &mut io::sink()));
-        let mut error = format!("the receiver answered {}", head.status.as_u16());
-        match head.status {
+        drop(read_body(answer, ANSWER_BYTES).await);
+        let mut error = format!("the receiver answered {}", status.as_u16());
+        match status {
             status if status.is_success() => return Attempt::Delivered,
             StatusCode::GONE => {
                 let fix = "change its table or set its secret again to go on, or prune it";
@@ -102,8 +92,6 @@ impl Receiver {
             }
             _ => {}
         }
-        let asked = head.headers.get(header::RETRY_AFTER);
-        let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok());
         Attempt::Failed {
             error,
             asked: Duration::from_secs(seconds.unwrap_or(0)),
@@ -111,18 +99,13 @@ impl Receiver {
     }
 }
 
-fn describe(error: &ureq::Error) -> String {
-    match error {
-        ureq::Error::Timeout(_) => {
-            format!("the receiver did not answer within {}", Span(TIMEOUT))
-        }
-        ureq::Error::Protocol(_) => "the receiver did not answer in HTTP".to_owned(),
-        ureq::Error::Io(error) => unreachable(error),
-        other => unreachable(other),
+fn describe(error: &reqwest::Error) -> String {
+    if error.is_timeout() {
+        format!("the receiver did not answer within {}", Span(TIMEOUT))
+    } else if find_cause(error).is_some_and(hyper::Error::is_parse) {
+        "the receiver did not answer in HTTP".to_owned()
+    } else {
+        let cause = printable(&root_cause(error).to_string(), 300);
+        format!("cannot reach the receiver: {cause}")
     }
-}
-
-fn unreachable(cause: &dyn std::error::Error) -> String {
-    let cause = printable(&cause.to_string(), 300);
-    format!("cannot reach the receiver: {cause}")
 }

@@ -12,10 +12,7 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use tokio::{
-    task::{block_in_place, spawn_blocking},
-    time::sleep,
-};
+use tokio::{task::block_in_place, time::sleep};
 
 /// Events read at once.
 const BATCH: usize = 1000;
@@ -47,7 +44,7 @@ pub struct Courier {
 struct Known {
     setting: Setting,
     /// The error is why nothing can be sent.
-    receiver: Result<Arc<Receiver>, String>,
+    receiver: anyhow::Result<Receiver>,
 }
 
 /// What the next round waits for.
@@ -86,7 +83,7 @@ impl Courier {
         }
         let known = self.known.as_ref().map(|it| &it.setting);
         if let Some(setting) = setting.filter(|it| Some(it) != known) {
-            let receiver = block_in_place(|| Receiver::new(&setting)).map(Arc::new);
+            let receiver = block_in_place(|| Receiver::new(&setting));
             (self.known, self.failures) = (Some(Known { setting, receiver }), 0);
         }
         Ok((place, events))
@@ -140,7 +137,7 @@ impl Courier {
         let known = self.known.as_ref().ok_or_else(removed)?;
         let (hook, receiver) = match &known.receiver {
             Ok(receiver) => (&known.setting.hook, receiver),
-            Err(reason) => return Ok(Attempt::Stopped(reason.clone())),
+            Err(reason) => return Ok(Attempt::Stopped(reason.to_string())),
         };
         let started = Instant::now();
         for event in events.iter().take_while(|_| started.elapsed() < ROUND) {
@@ -150,7 +147,7 @@ impl Courier {
             let own = (wanted && event.id != self.taken).then(|| Message::of(event));
             for (message, done, lost) in [(loss, event.id - 1, lost), (own, event.id, 0)] {
                 if let Some(message) = message {
-                    match self.post(receiver, message).await? {
+                    match self.post(receiver, message).await {
                         Attempt::Delivered => place.delivered = Some(Time::now()),
                         Attempt::Rejected(error) if event.id <= self.taken => {
                             let (name, id) = (&self.name, event.id);
@@ -179,7 +176,7 @@ impl Courier {
                 return Ok(Wait::Nothing);
             }
             if (known.setting.hook).wants(&event.kind, event.from != event.to) {
-                match self.post(receiver, Message::of(event)).await? {
+                match self.post(receiver, Message::of(event)).await {
                     Attempt::Rejected(_) => {}
                     Attempt::Delivered => {
                         (self.offered, self.taken) = (event.id, event.id);
@@ -199,12 +196,10 @@ impl Courier {
         })
     }
 
-    async fn post(&self, receiver: &Arc<Receiver>, message: Message) -> Result<Attempt, Error> {
-        let receiver = receiver.clone();
-        let attempt = spawn_blocking(move || receiver.post(&message));
-        let attempt = attempt.await.map_err(Error::internal)?;
+    async fn post(&self, receiver: &Receiver, message: Message) -> Attempt {
+        let attempt = receiver.post(&message).await;
         self.region.attempts.count(&attempt);
-        Ok(attempt)
+        attempt
     }
 
     fn log(&self, before: &Place, after: &Place) {

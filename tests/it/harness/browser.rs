@@ -3,6 +3,7 @@
 
 use super::{Site, TIMEOUT, wait_until};
 use rackd_lab::{Host, tool, wait_for};
+use reqwest::blocking::{Client, ClientBuilder};
 use serde_json::{Value, json};
 use std::{fs, net::TcpStream, path::PathBuf};
 
@@ -21,7 +22,7 @@ pub mod key {
 
 pub struct Browser {
     pub host: Host,
-    agent: ureq::Agent,
+    client: Client,
     /// The URL of the driver's session.
     session: String,
 }
@@ -60,11 +61,12 @@ impl Browser {
             driver.check().unwrap();
             host.enter(|| TcpStream::connect(DRIVER).is_ok()).unwrap()
         });
-        let config = ureq::Agent::config_builder().proxy(None);
-        let config = config.http_status_as_error(false);
+        // Its thread, and so its sockets, stay in the namespace where it is built.
+        let client = ClientBuilder::from(rackd_fetch::plain()).timeout(TIMEOUT * 2);
+        let client = host.enter(|| client.build()).unwrap().unwrap();
         let mut browser = Self {
             host,
-            agent: config.timeout_global(Some(TIMEOUT * 2)).build().into(),
+            client,
             session: format!("http://{DRIVER}/session"),
         };
         // These tests run as root, for whom Chromium has no sandbox.
@@ -86,12 +88,10 @@ impl Browser {
 
     /// One command, or the driver's word for why it failed.
     pub fn ask(&self, path: &str, body: Value) -> Result<Value, String> {
-        let exchange = || {
-            let request = self.agent.post(format!("{}{path}", self.session));
-            let request = request.content_type("application/json");
-            request.send(body.to_string())?.body_mut().read_to_string()
-        };
-        let text = self.host.enter(exchange).unwrap().unwrap();
+        let request = (self.client.post(format!("{}{path}", self.session)))
+            .header("content-type", "application/json")
+            .body(body.to_string());
+        let text = request.send().unwrap().text().unwrap();
         let value = serde_json::from_str::<Value>(&text).unwrap()["value"].take();
         match value.get("error").and(value.get("message")) {
             Some(message) => Err(message.to_string()),
@@ -197,7 +197,7 @@ impl Browser {
 impl Drop for Browser {
     /// Chromium then ends by itself. If it does not, it goes with its namespace.
     fn drop(&mut self) {
-        drop((self.host).enter(|| self.agent.delete(&self.session).call()));
+        drop(self.client.delete(&self.session).send());
     }
 }
 

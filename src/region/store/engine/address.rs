@@ -1,5 +1,6 @@
 //! The `database` URL: where PostgreSQL is, and whether to check its
 //! certificate. Nothing here prints the password, or any text that may hold it.
+//! It follows libpq, whose lists of hosts and ports the `url` crate refuses.
 
 use super::verifier::{Trust, Verifier};
 use percent_encoding::percent_decode_str;

@@ -1,24 +1,20 @@
 //! Tells from a partition table whether firmware would find something to start,
 //! and whether Talos would find itself installed.
+//!
+//! Unlike [`Table`](super::Table), it checks no checksum: a disk whose primary
+//! GPT is damaged may still boot from the backup, and must not pass for a data disk.
 
+use super::{
+    field, is_zero,
+    table::{BOOT_CODE_BYTES, GPT_ESP, MBR_ENTRIES, MBR_ESP, MBR_SIGNATURE, PROTECTIVE},
+};
+use gptman::GPTPartitionEntry;
 use std::io::{Read, Seek, SeekFrom};
 
 const MBR_BYTES: usize = 512;
-const BOOT_CODE_BYTES: usize = 440;
-const MBR_ENTRIES: std::ops::Range<usize> = 446..510;
-const MBR_SIGNATURE: [u8; 2] = [0x55, 0xaa];
-/// MBR partition types: the one that stands for a GPT, and an EFI system partition.
-const PROTECTIVE: u8 = 0xee;
-const MBR_ESP: u8 = 0xef;
-
 const GPT_HEADER_BYTES: usize = 92;
 /// Sixty-four times the usual table. A damaged header may claim any size.
 const GPT_TABLE_BYTES: usize = 1 << 20;
-/// C12A7328-F81F-11D2-BA4B-00A0C93EC93B, as a GPT stores it.
-const GPT_ESP: [u8; 16] = *b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b";
-const GPT_FIRST_BLOCK: usize = 32;
-const GPT_LAST_BLOCK: usize = 40;
-const GPT_NAME: std::ops::Range<usize> = 56..128;
 /// Talos passes over a partition named META that has another size.
 const TALOS_META_BYTES: u64 = 1 << 20;
 
@@ -27,9 +23,9 @@ pub fn bootable(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
     let Some(mbr) = read(disk, 0, MBR_BYTES).filter(|mbr| mbr.ends_with(&MBR_SIGNATURE)) else {
         return false;
     };
-    let has_code = mbr[..BOOT_CODE_BYTES].iter().any(|byte| *byte != 0);
-    let starts = |entry: &Vec<u8>| has_code || entry.starts_with(&GPT_ESP);
-    mbr[MBR_ENTRIES].chunks(16).any(|entry| match entry[4] {
+    let has_code = !is_zero(&mbr[..BOOT_CODE_BYTES]);
+    let starts = |entry: &GPTPartitionEntry| has_code || entry.partition_type_guid == GPT_ESP;
+    MBR_ENTRIES.iter().any(|at| match mbr[at + 4] {
         0 => false,
         MBR_ESP => true,
         PROTECTIVE => gpt_entries(disk, block_bytes).is_some_and(|used| used.iter().any(starts)),
@@ -40,36 +36,32 @@ pub fn bootable(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
 /// Talos looks on every disk for its configuration (STATE), its `/var` (EPHEMERAL)
 /// and the sign that it is installed (META).
 pub fn has_talos(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
-    let entries = gpt_entries(disk, block_bytes).unwrap_or_default();
-    let is_talos = |entry: &Vec<u8>| {
-        let units = entry.get(GPT_NAME)?.chunks(2);
-        let units = units.map(|it| u16::from_le_bytes([it[0], it[1]]));
-        let name: Vec<u16> = units.take_while(|unit| *unit != 0).collect();
-        let block = |at: usize| entry[at..].first_chunk().copied().map(u64::from_le_bytes);
-        Some(match &*String::from_utf16_lossy(&name) {
-            "STATE" | "EPHEMERAL" => true,
-            "META" => {
-                let span = block(GPT_LAST_BLOCK)?.checked_sub(block(GPT_FIRST_BLOCK)?)?;
-                span.checked_add(1)?.checked_mul(block_bytes)? == TALOS_META_BYTES
-            }
-            _ => false,
-        })
+    let bytes = |entry: &GPTPartitionEntry| {
+        let span = entry.ending_lba.checked_sub(entry.starting_lba)?;
+        span.checked_add(1)?.checked_mul(block_bytes)
     };
-    entries.iter().any(|entry| is_talos(entry) == Some(true))
+    let entries = gpt_entries(disk, block_bytes).unwrap_or_default();
+    (entries.iter()).any(|entry| match entry.partition_name.as_str() {
+        "STATE" | "EPHEMERAL" => true,
+        "META" => bytes(entry) == Some(TALOS_META_BYTES),
+        _ => false,
+    })
 }
 
 /// The entries of the primary GPT that are in use.
-fn gpt_entries(disk: &mut (impl Read + Seek), block_bytes: u64) -> Option<Vec<Vec<u8>>> {
+fn gpt_entries(disk: &mut (impl Read + Seek), block_bytes: u64) -> Option<Vec<GPTPartitionEntry>> {
     let header = read(disk, block_bytes, GPT_HEADER_BYTES)?;
     header.strip_prefix(b"EFI PART")?;
-    let first_block = u64::from_le_bytes(*header[72..].first_chunk()?);
-    let entries = u32::from_le_bytes(*header[80..].first_chunk()?) as usize;
-    let entry_bytes = u32::from_le_bytes(*header[84..].first_chunk()?) as usize;
-    let length = entries.saturating_mul(entry_bytes).min(GPT_TABLE_BYTES);
-    let table = read(disk, first_block.checked_mul(block_bytes)?, length)?;
-    let is_used = |entry: &&[u8]| entry.first_chunk().is_some_and(|kind| *kind != [0; 16]);
-    let used = table.chunks(entry_bytes.max(1)).filter(is_used);
-    Some(used.map(<[u8]>::to_vec).collect())
+    let offset = u64::from_le_bytes(field(&header, 72)).checked_mul(block_bytes)?;
+    let [count, size] = [80, 84].map(|at| u32::from_le_bytes(field(&header, at)) as usize);
+    let table = read(
+        disk,
+        offset,
+        count.saturating_mul(size).min(GPT_TABLE_BYTES),
+    )?;
+    let entries = table.chunks(size.max(1));
+    let entries = entries.map_while(|mut entry| GPTPartitionEntry::read_from(&mut entry).ok());
+    Some(entries.filter(GPTPartitionEntry::is_used).collect())
 }
 
 fn read(disk: &mut (impl Read + Seek), offset: u64, length: usize) -> Option<Vec<u8>> {
@@ -86,6 +78,7 @@ mod tests {
     use std::io::Cursor;
 
     const LINUX: u8 = 0x83;
+    const GPT_LAST_BLOCK: usize = 40;
     const GPT_DATA: [u8; 16] = [7; 16];
 
     fn mbr(code: bool, kind: u8) -> Vec<u8> {

@@ -1,4 +1,5 @@
-//! A queue for each key, which exists only while somebody is in it.
+//! Bounds the requests to each server apart, so that one that hangs holds up no
+//! other. A key has a semaphore only while somebody holds it or waits for it.
 
 use parking_lot::Mutex;
 use std::{
@@ -8,12 +9,12 @@ use std::{
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub struct Turns<K> {
+pub struct KeyedSemaphore<K> {
     at_once: usize,
     queues: Mutex<HashMap<K, Weak<Semaphore>>>,
 }
 
-impl<K: Eq + Hash> Turns<K> {
+impl<K: Eq + Hash> KeyedSemaphore<K> {
     pub fn new(at_once: usize) -> Self {
         Self {
             at_once,
@@ -21,8 +22,8 @@ impl<K: Eq + Hash> Turns<K> {
         }
     }
 
-    /// The turn lasts until the result is dropped.
-    pub async fn take(&self, key: K) -> Option<OwnedSemaphorePermit> {
+    /// The permit is held until the result is dropped.
+    pub async fn acquire(&self, key: K) -> Option<OwnedSemaphorePermit> {
         let queue = {
             let mut queues = self.queues.lock();
             // Sweeping only before the map would grow keeps each call cheap.
@@ -46,12 +47,12 @@ mod tests {
 
     #[test]
     fn only_those_with_the_same_key_wait() {
-        let turns = Turns::new(2);
-        let now = |key| turns.take(key).now_or_never().flatten();
+        let permits = KeyedSemaphore::new(2);
+        let now = |key| permits.acquire(key).now_or_never().flatten();
         let (first, _second) = (now(0).unwrap(), now(0).unwrap());
         (1..1000).for_each(|other| assert!(now(other).is_some()));
         assert!(now(0).is_none());
-        assert!(turns.queues.lock().len() < 16);
+        assert!(permits.queues.lock().len() < 16);
         drop(first);
         assert!(now(0).is_some());
     }

@@ -1,15 +1,19 @@
-//! Opens a connection to a daemon, and says why when it cannot.
+//! Where a daemon listens, how to trust it, and why it cannot be reached.
 
 use super::Result;
-use hyper::{Uri, header::HeaderValue};
-use rackd_model::Secret;
+use rackd_fetch::{direct, find_cause, plain, root_cause, trusting};
+use rackd_model::{Secret, WebAddress};
 use rackd_protocol::{
     api::{Code, Error},
-    link::trust::{CA_NAME, crypto},
+    link::trust::CA_NAME,
+};
+use reqwest::{
+    ClientBuilder,
+    header::{AUTHORIZATION, HeaderMap, HeaderValue},
 };
 use rustls::{
     CertificateError, ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
+    pki_types::{CertificateDer, pem::PemObject},
 };
 use std::{
     fmt,
@@ -17,16 +21,6 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpStream, UnixStream},
-};
-use tokio_rustls::TlsConnector;
-
-const HTTPS_PORT: u16 = 443;
-
-pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
 
 #[derive(Clone)]
 pub enum Endpoint {
@@ -35,16 +29,15 @@ pub enum Endpoint {
 }
 
 pub struct Region {
-    pub authority: String,
-    pub authorization: HeaderValue,
-    name: ServerName<'static>,
-    port: u16,
-    tls: TlsConnector,
+    /// Without a last slash.
+    url: String,
+    headers: HeaderMap,
+    tls: ClientConfig,
 }
 
 impl Endpoint {
     pub fn https(url: &str, token: &Secret, ca_pem: &[u8]) -> Result<Self> {
-        let (authority, name, port) = split_url(url).ok_or_else(|| {
+        region_address(url).ok_or_else(|| {
             Error::invalid(format!(
                 "{url:?} is not a region's URL: write it like https://10.10.0.10:7443"
             ))
@@ -55,45 +48,47 @@ impl Endpoint {
             })?;
         authorization.set_sensitive(true);
         Ok(Self::Region(Arc::new(Region {
-            authority,
-            authorization,
-            name,
-            port,
-            tls: Arc::new(trusting(ca_pem)?).into(),
+            url: format!("https{}", url["https".len()..].trim_end_matches('/')),
+            headers: HeaderMap::from_iter([(AUTHORIZATION, authorization)]),
+            tls: trusting(roots(ca_pem)?),
         })))
     }
 
-    pub async fn dial(&self) -> Result<Box<dyn Stream>> {
+    pub fn client(&self) -> ClientBuilder {
         match self {
-            Self::Socket(path) => match UnixStream::connect(path).await {
-                Ok(stream) => Ok(Box::new(stream)),
-                Err(error) => Err(socket_refusal(path, &error)),
-            },
+            Self::Socket(path) => plain().unix_socket(path.as_path()),
             Self::Region(region) => {
-                let stream = TcpStream::connect((&*region.name.to_str(), region.port))
-                    .await
-                    .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
-                    .map_err(|error| {
-                        Error::unavailable(format!(
-                            "cannot reach {self}: {error}; check the URL, and that rackd runs there"
-                        ))
-                    })?;
-                match region.tls.connect(region.name.clone(), stream).await {
-                    Ok(stream) => Ok(Box::new(stream)),
-                    Err(error) => Err(self.tls_refusal(&error)),
-                }
+                direct(region.tls.clone()).default_headers(region.headers.clone())
             }
         }
     }
 
-    fn tls_refusal(&self, error: &io::Error) -> Error {
-        let Some(rustls::Error::InvalidCertificate(flaw)) =
-            error.get_ref().and_then(|inner| inner.downcast_ref())
-        else {
-            return Error::unavailable(format!(
-                "{self} does not answer as a region does ({error}): check the URL and its port"
-            ));
-        };
+    pub fn url(&self, path: &str) -> String {
+        match self {
+            Self::Socket(_) => format!("http://localhost{path}"),
+            Self::Region(region) => format!("{}{path}", region.url),
+        }
+    }
+
+    /// Says why no connection came about.
+    pub fn explain(&self, error: &reqwest::Error) -> Error {
+        let (cause, kind) = (root_cause(error), find_cause(error).map(io::Error::kind));
+        match (self, find_cause(error), kind) {
+            (Self::Socket(path), ..) => socket_refusal(path, kind, &cause),
+            (_, Some(rustls::Error::InvalidCertificate(flaw)), _) => self.distrust(flaw),
+            // The TLS layer wraps whatever ends its handshake.
+            (_, Some(_), _) | (.., Some(ErrorKind::Other)) if !error.is_dns() => {
+                Error::unavailable(format!(
+                    "{self} does not answer as a region does ({cause}): check the URL and its port"
+                ))
+            }
+            _ => Error::unavailable(format!(
+                "cannot reach {self}: {cause}; check the URL, and that rackd runs there"
+            )),
+        }
+    }
+
+    fn distrust(&self, flaw: &CertificateError) -> Error {
         let message = match flaw {
             CertificateError::UnknownIssuer | CertificateError::BadSignature => format!(
                 "the certificate of {self} is not from the CA given: \
@@ -118,27 +113,18 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Socket(path) => path.display().fmt(f),
-            Self::Region(region) => write!(f, "https://{}", region.authority),
+            Self::Region(region) => f.write_str(&region.url),
         }
     }
 }
 
-/// The authority, host and port of an HTTPS URL that holds nothing else.
-fn split_url(url: &str) -> Option<(String, ServerName<'static>, u16)> {
-    let uri: Uri = url.parse().ok()?;
-    let authority = uri.authority()?;
-    if uri.scheme_str()? != "https" || uri.path() != "/" || uri.query().is_some() {
-        return None;
-    }
-    let port = match authority.as_str().strip_prefix(authority.host())? {
-        "" => HTTPS_PORT,
-        rest => rest.strip_prefix(':')?.parse().ok()?,
-    };
-    let host = authority.host().trim_matches(['[', ']']).to_owned();
-    Some((authority.to_string(), host.try_into().ok()?, port))
+/// An HTTPS URL that holds nothing but a host and a port.
+fn region_address(url: &str) -> Option<WebAddress> {
+    let address: WebAddress = url.to_ascii_lowercase().parse().ok()?;
+    (address.tls && address.path == "/").then_some(address)
 }
 
-fn trusting(ca_pem: &[u8]) -> Result<ClientConfig> {
+fn roots(ca_pem: &[u8]) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca_pem).map_while(|c| c.ok()));
     if roots.is_empty() {
@@ -153,24 +139,20 @@ fn trusting(ca_pem: &[u8]) -> Result<ClientConfig> {
             root.name_constraints = None;
         }
     }
-    Ok(ClientConfig::builder_with_provider(crypto())
-        .with_safe_default_protocol_versions()
-        .map_err(Error::internal)?
-        .with_root_certificates(roots)
-        .with_no_client_auth())
+    Ok(roots)
 }
 
-fn socket_refusal(path: &Path, error: &io::Error) -> Error {
+fn socket_refusal(path: &Path, kind: Option<ErrorKind>, cause: &io::Error) -> Error {
     let path = path.display();
-    match error.kind() {
-        ErrorKind::PermissionDenied => Error::new(
+    match kind {
+        Some(ErrorKind::PermissionDenied) => Error::new(
             Code::Forbidden,
             format!("permission denied on {path}: use sudo, or join the group that owns it"),
         ),
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => Error::unavailable(format!(
+        Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Error::unavailable(format!(
             "no daemon listens on {path}: start rackd, or name another with --socket or --url"
         )),
-        _ => Error::unavailable(format!("cannot connect to {path}: {error}")),
+        _ => Error::unavailable(format!("cannot connect to {path}: {cause}")),
     }
 }
 
@@ -185,8 +167,8 @@ mod tests {
             ("https://region.example/", "region.example", 443),
             ("https://[::1]:7443", "::1", 7443),
         ] {
-            let (_, name, found) = split_url(url).unwrap();
-            assert_eq!((&*name.to_str(), found), (host, port));
+            let address = region_address(url).unwrap();
+            assert_eq!((&*address.host, address.port), (host, port));
         }
         for url in [
             "http://region.example",
@@ -196,7 +178,7 @@ mod tests {
             "https://me@region.example",
             "https://region.example:99999",
         ] {
-            assert!(split_url(url).is_none(), "{url}");
+            assert!(region_address(url).is_none(), "{url}");
         }
     }
 }
