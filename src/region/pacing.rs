@@ -1,6 +1,11 @@
 //! Keeps images from filling the queue before a slow link, where orders, facts
 //! and everybody else's packets would wait behind them. TCP alone slows down
 //! only once that queue overflows.
+//!
+//! A measurement needs it. On a lab link of 1 Mbit/s, an image delayed the median
+//! order by 0.13 s with this, by 0.48 s without it, and by 0.24 s with BBR in its
+//! place. `TCP_NOTSENT_LOWAT` was set in each case, but bounds only this host's
+//! queue. A small HTTP/2 window would hold back a fast link.
 
 use socket2::Socket;
 use std::{
