@@ -9,7 +9,7 @@ use super::{
     table::{BOOT_CODE_BYTES, GPT_ESP, MBR_ENTRIES, MBR_ESP, MBR_SIGNATURE, PROTECTIVE},
 };
 use gptman::GPTPartitionEntry;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom, repeat};
 
 const MBR_BYTES: usize = 512;
 const GPT_HEADER_BYTES: usize = 92;
@@ -59,9 +59,14 @@ fn gpt_entries(disk: &mut (impl Read + Seek), block_bytes: u64) -> Option<Vec<GP
         offset,
         count.saturating_mul(size).min(GPT_TABLE_BYTES),
     )?;
-    let entries = table.chunks(size.max(1));
-    let entries = entries.map_while(|mut entry| GPTPartitionEntry::read_from(&mut entry).ok());
-    Some(entries.filter(GPTPartitionEntry::is_used).collect())
+    let is_used = |entry: &&[u8]| entry.get(..16).is_some_and(|kind| !is_zero(kind));
+    // gptman reads past an entry's end.
+    let parse = |entry: &[u8]| GPTPartitionEntry::read_from(&mut entry.chain(repeat(0))).ok();
+    table
+        .chunks(size.max(1))
+        .filter(is_used)
+        .map(parse)
+        .collect()
 }
 
 fn read(disk: &mut (impl Read + Seek), offset: u64, length: usize) -> Option<Vec<u8>> {

@@ -49,13 +49,19 @@ pub fn web(roots: Option<Vec<CertificateDer<'_>>>) -> ClientBuilder {
 
 /// The first variable that names an HTTP proxy counts for both schemes.
 fn proxy() -> Option<Proxy> {
-    let set = |name: &str| env::var(name).or_else(|_| env::var(name.to_lowercase()));
+    let values = |name: &str| {
+        [env::var(name), env::var(name.to_lowercase())]
+            .into_iter()
+            .flatten()
+    };
     let proxy = ["ALL_PROXY", "HTTPS_PROXY", "HTTP_PROXY"]
         .into_iter()
-        .filter_map(|name| set(name).ok().filter(|url| !url.starts_with("socks")))
+        .flat_map(values)
+        .filter(|url| !url.starts_with("socks"))
         .find_map(|url| Proxy::all(url).ok())?;
-    let exempt = set("NO_PROXY").unwrap_or_default().replace("*.", ".");
-    Some(proxy.no_proxy(NoProxy::from_string(&exempt)))
+    let exempt = values("NO_PROXY").next().unwrap_or_default();
+    // reqwest knows a wildcard only as a leading dot.
+    Some(proxy.no_proxy(NoProxy::from_string(&exempt.replace("*.", "."))))
 }
 
 pub fn trusting(roots: RootCertStore) -> ClientConfig {
@@ -89,7 +95,13 @@ pub async fn read_body(response: Response, limit: usize) -> io::Result<Bytes> {
 /// What went wrong at the bottom, such as "Connection refused". reqwest's own
 /// message says less, and holds the URL, which may be a secret.
 pub fn root_cause(error: &(dyn Error + 'static)) -> io::Error {
-    io::Error::other(causes(error).last().unwrap_or(error).to_string())
+    let cause = causes(error).last().unwrap_or(error);
+    io::Error::other(
+        match error.downcast_ref().and_then(reqwest::Error::proxy_url) {
+            Some(proxy) => format!("proxy {}: {cause}", proxy.origin().ascii_serialization()),
+            None => cause.to_string(),
+        },
+    )
 }
 
 pub fn find_cause<T: Error + 'static>(error: &reqwest::Error) -> Option<&T> {
