@@ -2,37 +2,34 @@
 
 use clap::Parser;
 use rackd_daemon as daemon;
-use rackd_daemon::{Arguments, Command, Config};
+use rackd_daemon::{Arguments, Command, Config, ConfigError};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let outcome = Config::load(&arguments.config).and_then(|config| match arguments.command {
-        Some(Command::Check) => {
-            let region = config.region.as_ref();
-            if let Some(files) = region.and_then(|it| it.certificate.as_ref()) {
-                files.read().map_err(|error| format!("rackd: {error:#}"))?;
-            }
-            println!("{} is valid", arguments.config.display());
-            Ok(())
-        }
-        Some(Command::Restore { file, identity }) => {
-            report(daemon::restore(&config, &file, identity.as_deref()))
-        }
-        Some(Command::MoveToPostgres) => report(daemon::move_to_postgres(&config)),
-        None => daemon::run(config).map_err(|error| format!("rackd: {error:#}")),
-    });
-    outcome.map_or_else(
-        |error| {
-            eprintln!("{error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    match run(Arguments::parse()) {
+        Ok(()) => return ExitCode::SUCCESS,
+        // Editors look for `file:line` at the start of a line.
+        Err(error) if error.is::<ConfigError>() => eprintln!("{error}"),
+        Err(error) => eprintln!("rackd: {error:#}"),
+    }
+    ExitCode::FAILURE
 }
 
-fn report(outcome: anyhow::Result<String>) -> Result<(), String> {
-    let done = outcome.map_err(|error| format!("rackd: {error:#}"))?;
+fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let config = Config::load(&arguments.config)?;
+    let done = match arguments.command {
+        Some(Command::Check) => {
+            if let Some(files) = config.region.and_then(|it| it.certificate) {
+                files.read()?;
+            }
+            format!("{} is valid", arguments.config.display())
+        }
+        Some(Command::Restore { file, identity }) => {
+            daemon::restore(&config, &file, identity.as_deref())?
+        }
+        Some(Command::MoveToPostgres) => daemon::move_to_postgres(&config)?,
+        None => return daemon::run(config),
+    };
     println!("{done}");
     Ok(())
 }

@@ -19,6 +19,34 @@ const KERNEL_BYTES: usize = 2047;
 /// Kept free for what the loader adds: the kernel's name and `initrd=`.
 const LOADER_BYTES: usize = 200;
 
+/// Why a command line would not reach the kernel as it was written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{}", .0.message)]
+    Template(template::Error),
+    #[error("it renders to more than the limit of {} bytes", limits::CMDLINE_BYTES)]
+    OverLimit,
+    #[error(
+        "the command line is {} bytes with what rackd adds, and a kernel has room for {}; \
+         shorten the cmdline, or give the node fewer planes or routes",
+        .0, KERNEL_BYTES - LOADER_BYTES
+    )]
+    TooLongForKernel(usize),
+    #[error("iPXE would expand `${{`; use a variable such as {{{{ node.mac }}}} instead")]
+    IpxeVariable,
+    #[error("iPXE would read {0:?} as syntax; take it out")]
+    IpxeSyntax(String),
+    #[error(
+        "GRUB would add backslashes to {0}. Use no single quote or backslash, \
+         and double quotes only around a whole value"
+    )]
+    GrubQuoting(String),
+    #[error("{0:?} is not plain ASCII, which is all that loaders pass on")]
+    NotAscii(String),
+    #[error("a double quote is never closed")]
+    OpenQuote,
+}
+
 pub fn for_agent(server: SocketAddrV4, mac: Mac, arch: Arch) -> Vec<String> {
     let serial = match arch {
         Arch::Amd64 => "console=ttyS0,115200",
@@ -37,7 +65,7 @@ pub fn for_peer(http_address: SocketAddrV4) -> String {
     format!("{PEER_ARGUMENT}={}", base_url(http_address))
 }
 
-pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String>, String> {
+pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String>, Error> {
     let profile = &session.deployment.profile;
     let url = |(name, blob): (&Name, &_)| {
         (
@@ -105,18 +133,14 @@ pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String
     let all = [&own[..cut], &added, &own[cut..]].concat();
     let length: usize = all.iter().map(|argument| argument.len() + 1).sum();
     if length + LOADER_BYTES > KERNEL_BYTES {
-        return Err(format!(
-            "the command line is {length} bytes with what rackd adds, and a kernel has room \
-             for {}; shorten the cmdline, or give the node fewer planes or routes",
-            KERNEL_BYTES - LOADER_BYTES
-        ));
+        return Err(Error::TooLongForKernel(length));
     }
     Ok(all)
 }
 
 /// Tries the whole command line of a node's deployment, with the longest
 /// address that its rack could have.
-pub fn fits(view: &View, node: &Node) -> Result<(), String> {
+pub fn fits(view: &View, node: &Node) -> Result<(), Error> {
     let Some(deployment) = &node.deployment else {
         return Ok(());
     };
@@ -180,12 +204,10 @@ fn dracut_address(session: &Session<'_>) -> Vec<String> {
 
 /// Tries a profile's command line for one node. `files` are those of its image;
 /// where the image is not known, any file that the line names is assumed.
-pub fn check(profile: &Profile, context: Context, files: Option<&Image>) -> Result<(), String> {
+pub fn check(profile: &Profile, context: Context, files: Option<&Image>) -> Result<(), Error> {
     let names = match files {
         Some(image) => image.files.keys().cloned().collect(),
-        None => {
-            template::members_named(&profile.cmdline, "files").map_err(|error| error.message)?
-        }
+        None => template::members_named(&profile.cmdline, "files").map_err(Error::Template)?,
     };
     let url = || template::SAMPLE_URL.to_owned();
     let files = names.into_iter().map(|name| (name, url())).collect();
@@ -194,28 +216,21 @@ pub fn check(profile: &Profile, context: Context, files: Option<&Image>) -> Resu
 }
 
 /// Renders a profile's own arguments, and splits them as the kernel does.
-fn render(source: &str, context: &Context) -> Result<Vec<String>, String> {
-    let text = template::render(source, context).map_err(|error| error.message)?;
+fn render(source: &str, context: &Context) -> Result<Vec<String>, Error> {
+    let text = template::render(source, context).map_err(Error::Template)?;
     if text.len() > limits::CMDLINE_BYTES {
-        return Err(format!(
-            "it renders to more than the limit of {} bytes",
-            limits::CMDLINE_BYTES
-        ));
+        return Err(Error::OverLimit);
     }
     // iPXE has no quoting, so what it would read as syntax cannot be passed on.
     if text.contains("${") {
-        return Err(
-            "iPXE would expand `${`; use a variable such as {{ node.mac }} instead".to_owned(),
-        );
+        return Err(Error::IpxeVariable);
     }
     for word in text.split_ascii_whitespace() {
         if matches!(word, "&&" | "||" | ";") || word.starts_with('#') || word.ends_with('\\') {
-            return Err(format!("iPXE would read {word:?} as syntax; take it out"));
+            return Err(Error::IpxeSyntax(word.to_owned()));
         }
         if !word.chars().all(|c| c.is_ascii_graphic()) {
-            return Err(format!(
-                "{word:?} is not plain ASCII, which is all that loaders pass on"
-            ));
+            return Err(Error::NotAscii(word.to_owned()));
         }
     }
     let mut arguments: Vec<String> = Vec::new();
@@ -228,7 +243,7 @@ fn render(source: &str, context: &Context) -> Result<Vec<String>, String> {
         quoted ^= word.matches('"').count() % 2 == 1;
     }
     if quoted {
-        return Err("a double quote is never closed".to_owned());
+        return Err(Error::OpenQuote);
     }
     Ok(arguments)
 }

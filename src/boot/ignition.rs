@@ -24,15 +24,16 @@ pub fn stated_version(user: &[u8]) -> serde_json::Result<String> {
     Ok(config.ignition.version)
 }
 
+/// It has only the line, since serde's message may quote the file, and so a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("it is not an Ignition config with ignition.version (line {line})")]
+pub struct NotIgnition {
+    line: usize,
+}
+
 /// The spec version of a user's config.
-pub fn version(user: &[u8]) -> Result<String, String> {
-    stated_version(user).map_err(|error| {
-        // serde's own message may quote the file, which may hold secrets.
-        format!(
-            "it is not an Ignition config with ignition.version (line {})",
-            error.line()
-        )
-    })
+pub fn version(user: &[u8]) -> Result<String, NotIgnition> {
+    stated_version(user).map_err(|error| NotIgnition { line: error.line() })
 }
 
 /// The wrapper keeps the user's spec `version`, since a node refuses a newer one

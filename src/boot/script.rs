@@ -1,6 +1,6 @@
 //! Writes iPXE and GRUB scripts from the templates beside this file.
 
-use super::template;
+use super::{cmdline, template};
 use minijinja::{Value, value::Serde};
 use rackd_model::{Blob, BootPath, Dialect, Image, Label, Mac, Name, Payload, Platform};
 use serde::Serialize;
@@ -167,13 +167,12 @@ fn plain(text: &str) -> String {
 }
 
 /// Gives back a kernel's arguments if this loader can pass them on unchanged.
-pub fn passable(dialect: Dialect, arguments: Vec<String>) -> Result<Vec<String>, String> {
+pub fn passable(dialect: Dialect, arguments: Vec<String>) -> Result<Vec<String>, cmdline::Error> {
     let spoilt = |argument: &&String| unquoted(argument).contains(['"', '\'', '\\']);
     match arguments.iter().find(spoilt) {
-        Some(argument) if dialect == Dialect::Grub => Err(format!(
-            "GRUB would add backslashes to {argument}. Use no single quote or backslash, \
-             and double quotes only around a whole value"
-        )),
+        Some(argument) if dialect == Dialect::Grub => {
+            Err(cmdline::Error::GrubQuoting(argument.clone()))
+        }
         _ => Ok(arguments),
     }
 }

@@ -69,19 +69,21 @@ fn a_command_line_that_a_loader_would_misread_is_refused() {
         cmdline::check(&profile, context(), None)
     };
     check("a=b;c d=\"e f\" host={{ node.name }} root={{ files.rootfs }}\nquiet").unwrap();
-    for bad in [
-        "a && shell",
-        "a || b",
-        "a ; b",
-        "a #b",
-        "a=${net0/ip}",
-        "a\\",
-        "a=\"b",
-        "é",
-        "{{ secrets.a }}",
-        "{{ config_url }}",
+    use cmdline::Error::*;
+    for (bad, error) in [
+        ("a && shell", IpxeSyntax("&&".into())),
+        ("a || b", IpxeSyntax("||".into())),
+        ("a ; b", IpxeSyntax(";".into())),
+        ("a #b", IpxeSyntax("#b".into())),
+        ("a=${net0/ip}", IpxeVariable),
+        ("a\\", IpxeSyntax("a\\".into())),
+        ("a=\"b", OpenQuote),
+        ("é", NotAscii("é".into())),
     ] {
-        assert!(check(bad).is_err(), "{bad}");
+        assert_eq!(check(bad), Err(error));
+    }
+    for undefined in ["{{ secrets.a }}", "{{ config_url }}"] {
+        assert!(matches!(check(undefined), Err(Template(_))), "{undefined}");
     }
 }
 

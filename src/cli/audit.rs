@@ -4,7 +4,7 @@ use super::{
     output::Context,
     table::{cell, table},
 };
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rackd_client::NodeRef;
 use rackd_model::{Span, Time};
 use rackd_protocol::api::{AuditEntry, AuditFilter};
@@ -61,11 +61,11 @@ impl Args {
     }
 }
 
-pub fn moment(text: &str) -> Result<Time, &'static str> {
+pub fn moment(text: &str) -> Result<Time> {
     let ago = |span: Span| Time::now() - span.0;
     text.parse()
         .or_else(|_| text.parse().map(ago))
-        .map_err(|_| "write a time like 2026-01-31T09:00:00Z, or a span like 7d")
+        .map_err(|_| anyhow!("write a time like 2026-01-31T09:00:00Z, or a span like 7d"))
 }
 
 fn row(entry: &AuditEntry) -> [String; 5] {

@@ -78,9 +78,10 @@ impl Args {
             format!("Wrote {shown} ({}).", indicatif::HumanBytes(bytes))
         })?;
         note(match keys.len() {
-            0 => "It holds the region's keys and secrets: keep it as you would them.".to_owned(),
+            0 => "It holds the region's keys and secrets: store it as carefully as a password."
+                .to_owned(),
             keys => format!(
-                "It is encrypted to {}; a restore needs a private one.",
+                "It is encrypted to {}; a restore needs a matching private key.",
                 count(keys, "key")
             ),
         });

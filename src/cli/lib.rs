@@ -95,7 +95,7 @@ enum Command {
     Doctor(diagnose::DoctorArgs),
     /// Show what happened, and who did it
     Events(events::Args),
-    /// Show each change that a person made; nothing pushes these out
+    /// Show each change that a person made; unlike events, these are kept for ever
     Audit(audit::Args),
     /// Print the nodes for Ansible or SSH
     Inventory(inventory::Args),
@@ -114,7 +114,7 @@ enum Command {
         after_help = "Example:\n  rackctl secret set pull-secret < pull.json"
     )]
     Secret(secret::Command),
-    /// Give and take access over HTTPS
+    /// Create and revoke tokens for access over HTTPS
     #[command(
         subcommand,
         after_help = "Example:\n  rackctl token create --role viewer"

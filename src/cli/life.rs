@@ -116,7 +116,7 @@ impl DeployArgs {
 pub struct ReleaseArgs {
     #[command(flatten)]
     chosen: Chosen,
-    /// Erase the disk that it was installed on: quick clears what makes it readable, full zeroes all of it
+    /// Erase the disk that it was installed on: quick clears the partition table and signatures, full zeroes all of it
     #[arg(long, value_name = "quick|full")]
     erase: Option<Erase>,
     /// Erase every fixed disk

@@ -115,7 +115,7 @@ impl Args {
         );
         ensure!(
             named || (request.protected != Some(false) && !request.unset.contains("protected")),
-            Usage::new("a selector lifts no protection: name each node")
+            Usage::new("a selector cannot lift protection: name each node")
         );
         ensure!(
             serde_json::to_value(&request)? != serde_json::to_value(SetNodes::default())?,

@@ -130,7 +130,7 @@ fn vms(chosen: &Chosen, client: &Client, among: Among) -> Result<Vec<NodeView>> 
                 "not a VM: {others}; set vm on the node or its role in the site file"
             )));
         }
-        note(format_args!("Passing over what is not a VM: {others}."));
+        note(format_args!("Skipping nodes that are not VMs: {others}."));
     }
     Ok(vms)
 }

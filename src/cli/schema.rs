@@ -20,6 +20,9 @@ pub enum Subject {
     Host,
     /// The API, as an OpenAPI document
     Api,
+    /// The API with the console's internal routes, for `scripts/test`
+    #[value(hide = true)]
+    Console,
 }
 
 impl Subject {
@@ -28,6 +31,7 @@ impl Subject {
             Self::Site => rackd_sitefile::schema(),
             Self::Host => rackd_daemon::Config::schema(),
             Self::Api => rackd_region::openapi(),
+            Self::Console => rackd_region::console_openapi(),
         };
         format!("{schema:#}\n")
     }

@@ -12,7 +12,7 @@ use std::io::{self, IsTerminal, Read};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Store a secret from standard input, less one trailing newline
+    /// Store a secret from standard input; one trailing newline is dropped
     #[command(after_help = "Examples:
   rackctl secret set pull-secret < pull.json
   rackctl secret set bmc      # asks, without echo")]

@@ -212,7 +212,9 @@ pub fn selection(nodes: &[NodeRef]) -> Selection {
 }
 
 /// An empty variable, or jq's `null`, is a slip and no change of the node.
-pub(super) fn version(text: &str) -> Result<String, &'static str> {
+pub(super) fn version(text: &str) -> anyhow::Result<String> {
     let found = text.contains('.').then(|| text.to_owned());
-    found.ok_or("give the `version` that `rackctl node show NODE --json` prints")
+    found.ok_or_else(|| {
+        anyhow::anyhow!("give the `version` that `rackctl node show NODE --json` prints")
+    })
 }

@@ -1,7 +1,7 @@
 //! `rackctl export --zones`: the site's names as files for another DNS server.
 
 use super::output::Context;
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use rackd_model::{Directory, Listing, Member, State, Time};
 use rackd_net::dns;
 use rackd_protocol::api::NodeFilter;
@@ -38,8 +38,7 @@ pub fn export(context: &Context, folder: &Path, nameserver: &str) -> Result<()> 
         );
     }
     let serial = (Time::now().0 / 1000) as u32;
-    let zones =
-        dns::zone_files(&site, &nodes, nameserver, serial).map_err(|error| anyhow!(error))?;
+    let zones = dns::zone_files(&site, &nodes, nameserver, serial)?;
     let mut written = Vec::new();
     for (zone, text) in zones {
         // A server that reloads meanwhile must not see half a zone.

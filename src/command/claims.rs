@@ -1,9 +1,17 @@
 //! Which secrets and secret images a rack has a claim to. Only the region's own
 //! decisions widen that, so a decision at a rack must stay within it.
 
-use rackd_model::{Blob, Deployment, Image, Membership, Name, Node};
+use rackd_model::{Blob, Deployment, Image, Membership, Name, Node, Site};
 use rackd_protocol::link::rack::Catalog;
 use std::collections::{BTreeSet, HashSet};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Claim {
+    #[error("the secret {0}")]
+    Secret(Name),
+    #[error("the secret image {0}")]
+    Image(Name),
+}
 
 #[derive(Default)]
 pub struct Claims {
@@ -27,7 +35,7 @@ impl Claims {
 
     /// The first secret or secret image that `node` needs, and these claims lack.
     /// A node with no deployment is also tried in each cluster role that it fits.
-    pub fn lack(&self, catalog: &Catalog, rack: &Name, node: &Node) -> Option<String> {
+    pub fn lack(&self, catalog: &Catalog, rack: &Name, node: &Node) -> Option<Claim> {
         let clusters = (catalog.site.clusters.iter()).filter(|_| node.deployment.is_none());
         let roles = clusters.flat_map(|(name, it)| it.roles.iter().map(move |role| (name, role)));
         let assigned = roles
@@ -44,11 +52,10 @@ impl Claims {
         (assigned.chain([node.clone()])).find_map(|node| self.lack_as_is(catalog, rack, &node))
     }
 
-    fn lack_as_is(&self, catalog: &Catalog, rack: &Name, node: &Node) -> Option<String> {
+    fn lack_as_is(&self, catalog: &Catalog, rack: &Name, node: &Node) -> Option<Claim> {
         let site = &catalog.site;
-        let mut secrets = (node.secrets(site).cloned()).chain(site.power_secret(node, rack));
-        if let Some(secret) = secrets.find(|name| !self.secrets.contains(name)) {
-            return Some(format!("the secret {secret}"));
+        if let Some(secret) = secrets(site, rack, node).find(|name| !self.secrets.contains(name)) {
+            return Some(Claim::Secret(secret));
         }
         let needed: HashSet<Blob> = node.blobs(site, &catalog.images).collect();
         let lacking = |blob| {
@@ -58,8 +65,28 @@ impl Claims {
         };
         let mut images = catalog.images.values().filter(|image| image.secret);
         let image = images.find(|image| image.blobs().any(lacking))?;
-        Some(format!("the secret image {}", image.name))
+        Some(Claim::Image(image.name.clone()))
     }
+}
+
+fn secrets<'a>(site: &'a Site, rack: &Name, node: &'a Node) -> impl Iterator<Item = Name> {
+    (node.secrets(site).cloned()).chain(site.power_secret(node, rack))
+}
+
+/// The secrets and secret images that a node would earn `rack`, if it were there.
+pub fn earned(Catalog { site, images, .. }: &Catalog, rack: &Name, node: &Node) -> BTreeSet<Claim> {
+    let mut node = node.clone();
+    node.rack = Some(rack.clone());
+    let named = node.profiles(site).flat_map(|it| it.image.named());
+    let images = named
+        .filter_map(|(_, name)| images.get(name))
+        .chain(node.deployments().flat_map(|it| &it.images))
+        .filter(|image| image.secret)
+        .map(|image| Claim::Image(image.name.clone()));
+    secrets(site, rack, &node)
+        .map(Claim::Secret)
+        .chain(images)
+        .collect()
 }
 
 /// The files that a node earns its rack, beside the public ones.

@@ -1,20 +1,17 @@
 //! Starts deployments. Whatever would stop one at boot, and can be known now,
 //! is an error now.
 
-use super::grants;
+use super::{DeployError, Error, grants};
 use bytes::Bytes;
 use rackd_boot::{
     cmdline,
     template::{self, Context},
 };
 use rackd_model::{
-    Deployment, DhcpMode, Digest, Fitting, Id, Image, Name, Node, Profile, Secret, ShimLevels,
-    Site, Time, View,
+    Deployment, DhcpMode, Digest, Fitting, Id, Image, Misfit, Name, Node, Profile, Secret,
+    ShimLevels, Site, Time, View,
 };
-use rackd_protocol::{
-    api::{Deploy, Error},
-    link::rack::Catalog,
-};
+use rackd_protocol::{api::Deploy, link::rack::Catalog};
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
@@ -49,14 +46,15 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
 
     /// `secrets` is shown the node with its deployment, and gives those of the
     /// profile. After an error, the node must not be stored.
-    pub fn deploy(
+    pub fn deploy<E: From<Error>>(
         &self,
         node: &mut Node,
         request: &Deploy,
-        secrets: impl FnOnce(&Node, &Profile) -> Result<Secrets, Error>,
-    ) -> Result<(), Error> {
-        if !node.wants_deployment().map_err(Error::conflict)? {
-            return self.check_has(node, request.profile.as_ref());
+        secrets: impl FnOnce(&Node, &Profile) -> Result<Secrets, E>,
+    ) -> Result<(), E> {
+        if !node.wants_deployment().map_err(Error::Node)? {
+            let same = self.check_has(node, request.profile.as_ref());
+            return same.map_err(|reason| refusal(node, reason).into());
         }
         let (site, before) = (&self.catalog.site, node.clone());
         let refuse = |reason| refusal(&before, reason);
@@ -70,7 +68,7 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
         };
         (images.iter())
             .try_for_each(|image| fitting.check_known(node, profile, image))
-            .map_err(|misfit| refuse(misfit.to_string()))?;
+            .map_err(|misfit| refuse(misfit.into()))?;
         let rack = rack(site, node).map_err(refuse)?;
         node.rack = Some(rack.clone());
 
@@ -81,45 +79,41 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
             profile.clone(),
             images,
         );
-        let grant =
-            grants::for_deployment(node, &rack, &deployment, request.overwrite).map_err(refuse)?;
+        let grant = grants::for_deployment(node, &rack, &deployment, request.overwrite)
+            .map_err(|it| refuse(it.into()))?;
         node.deploy(deployment.clone(), grant)
-            .map_err(Error::conflict)?;
+            .map_err(Error::Node)?;
         let context = Context::sample(site, node, &BTreeSet::new());
         try_templates(&deployment, context, secrets(node, profile)?, &self.read).map_err(refuse)?;
-        cmdline::fits(&self.view, node).map_err(refuse)?;
-        grants::check_agreed(node, request.if_destroys.as_ref())
+        cmdline::fits(&self.view, node).map_err(|it| refuse(it.into()))?;
+        Ok(grants::check_agreed(node, request.if_destroys.as_ref())?)
     }
 
     /// A node that has a deployment is left alone only if that is what was `asked`.
-    fn check_has(&self, node: &Node, asked: Option<&Name>) -> Result<(), Error> {
+    fn check_has(&self, node: &Node, asked: Option<&Name>) -> Result<(), DeployError> {
         let has = node.deployment.as_ref().map(|it| &it.profile_name);
         if asked.is_none() || asked == has {
             return Ok(());
         }
-        profile(&self.catalog.site, asked).map_err(|reason| refusal(node, reason))?;
-        let with = has.map_or("an OS of its own".to_owned(), Name::to_string);
-        let reason = format!(
-            "it is {} with {with}; abort or release it first",
-            node.state
-        );
-        Err(refusal(node, reason))
+        profile(&self.catalog.site, asked)?;
+        Err(DeployError::HasOther(node.state, has.cloned()))
     }
 }
 
-pub fn refusal(node: &Node, reason: String) -> Error {
-    Error::conflict(format!("cannot deploy {}: {reason}", node.name))
+pub fn refusal(node: &Node, reason: DeployError) -> Error {
+    Error::Deploy(node.name.clone(), reason.into())
 }
 
-fn profile<'a>(site: &'a Site, name: Option<&Name>) -> Result<(&'a Name, &'a Profile), String> {
-    let name = name.ok_or("neither it nor its role has a profile; give one with --profile")?;
-    site.profiles.get_key_value(name).ok_or_else(|| {
-        let known: Vec<&str> = site.profiles.keys().map(Name::as_str).collect();
-        format!(
-            "the site has no profile {name}; it has [{}]",
-            known.join(", ")
-        )
-    })
+fn profile<'a>(
+    site: &'a Site,
+    name: Option<&Name>,
+) -> Result<(&'a Name, &'a Profile), DeployError> {
+    let name = name.ok_or(DeployError::NoProfile)?;
+    let unknown = || DeployError::UnknownProfile {
+        name: name.clone(),
+        known: site.profiles.keys().map(Name::to_string).collect(),
+    };
+    site.profiles.get_key_value(name).ok_or_else(unknown)
 }
 
 fn try_templates(
@@ -127,11 +121,11 @@ fn try_templates(
     context: Context,
     secrets: Secrets,
     read: impl Fn(Digest) -> io::Result<Bytes>,
-) -> Result<(), String> {
+) -> Result<(), DeployError> {
     let (name, profile) = (&deployment.profile_name, &deployment.profile);
     for image in &deployment.images {
         cmdline::check(profile, context.clone(), Some(image))
-            .map_err(|error| format!("the cmdline of profile {name}: {error}"))?;
+            .map_err(|error| DeployError::ProfileCmdline(name.clone(), error))?;
     }
     let Some(file) = profile.config.as_ref().filter(|file| file.is_template()) else {
         return Ok(());
@@ -141,20 +135,18 @@ fn try_templates(
         .iter()
         .find(|name| !secrets.contains_key(*name))
     {
-        return Err(format!(
-            "{} needs the secret {missing}; run `rackctl secret set {missing}`",
-            file.path
-        ));
+        let (path, secret) = (file.path.clone(), missing.clone());
+        return Err(DeployError::MissingSecret { path, secret });
     }
     let source = read(file.content.sha256)
-        .map_err(|error| format!("cannot read the stored {}: {error}", file.path))?;
+        .map_err(|error| DeployError::Unreadable(file.path.clone(), error))?;
     let rendered = template::render(
         &String::from_utf8_lossy(&source),
         &context.with_secrets(secrets),
     );
     rendered
         .map(drop)
-        .map_err(|error| format!("{}: {error}", file.path))
+        .map_err(|error| DeployError::Template(file.path.clone(), error))
 }
 
 pub fn images(
@@ -162,7 +154,7 @@ pub fn images(
     name: &Name,
     profile: &Profile,
     node: &Node,
-) -> Result<Vec<Image>, String> {
+) -> Result<Vec<Image>, DeployError> {
     let arch = node.inventory.as_ref().map(|inventory| inventory.arch);
     let mut images = Vec::new();
     for (meant_for, image) in profile.image.named() {
@@ -172,45 +164,50 @@ pub fn images(
         {
             continue;
         }
-        let image = catalog.images.get(image).ok_or_else(|| {
-            format!("profile {name} needs the image {image}, which is missing; add it with `rackctl image add`")
-        })?;
+        let Some(image) = catalog.images.get(image) else {
+            let (profile, image) = (name.clone(), image.clone());
+            return Err(DeployError::MissingImage { profile, image });
+        };
         if let Some((_, message, fix)) = profile.misfit(image) {
-            return Err(format!("profile {name}: {message}; {fix}"));
+            return Err(DeployError::ProfileMisfit(
+                name.clone(),
+                Misfit {
+                    message,
+                    fix: fix.into(),
+                },
+            ));
         }
         if let Some(wanted) = meant_for
             .or(arch)
             .filter(|wanted| image.arch != Some(*wanted))
         {
-            return Err(format!(
-                "the image {} is not for {wanted}; give profile {name} one that is",
-                image.name
-            ));
+            let (profile, image, arch) = (name.clone(), image.name.clone(), wanted);
+            return Err(DeployError::WrongArch {
+                profile,
+                image,
+                arch,
+            });
         }
         images.push(image.snapshot());
     }
     match arch {
-        Some(arch) if images.is_empty() => Err(format!(
-            "it is {arch}, and profile {name} has no image for that"
-        )),
+        Some(arch) if images.is_empty() => Err(DeployError::NoImageForArch {
+            profile: name.clone(),
+            arch,
+        }),
         _ => Ok(images),
     }
 }
 
 /// A deployment belongs to one rack, since that rack gets its secrets.
-pub fn rack(site: &Site, node: &Node) -> Result<Name, String> {
+pub fn rack(site: &Site, node: &Node) -> Result<Name, DeployError> {
     let booting = site
         .subnets
         .values()
         .find(|subnet| subnet.dhcp != DhcpMode::Off);
     match (site.rack_of(node), booting) {
         (Some(rack), _) => Ok(rack.clone()),
-        (None, Some(_)) => Err(
-            "it could be on any of several racks; give it an ip or a rack, or boot it once"
-                .to_owned(),
-        ),
-        (None, None) => {
-            Err("the site has no subnet to boot it on; apply a site file first".to_owned())
-        }
+        (None, Some(_)) => Err(DeployError::UnknownRack),
+        (None, None) => Err(DeployError::NoSubnet),
     }
 }

@@ -1,10 +1,11 @@
 //! Where grants are made: for a deployment that writes, and for an erase.
 
+use super::{DiskError, Error};
 use rackd_model::{
     BootMode, Covers, Deployment, Disk, DiskId, Erase, Grant, Name, Node, Payload, Profile, Task,
     Time,
 };
-use rackd_protocol::api::{Destroys, Error};
+use rackd_protocol::api::Destroys;
 
 /// `None` for a system that runs from RAM.
 pub fn for_deployment(
@@ -12,7 +13,7 @@ pub fn for_deployment(
     rack: &Name,
     deployment: &Deployment,
     overwrite: bool,
-) -> Result<Option<Grant>, String> {
+) -> Result<Option<Grant>, DiskError> {
     let profile = &deployment.profile;
     let disks = node
         .inventory
@@ -37,7 +38,7 @@ pub fn for_deployment(
                 let disk = hints.choose(disks, image.size_bytes)?;
                 let fix = "add --overwrite, or name it in `disk` by its serial or wwn";
                 check_spare(node, [disk], overwrite || hints.names(disk), fix)?;
-                Ok::<_, String>(name([disk], disks))
+                Ok::<_, DiskError>(name([disk], disks))
             });
             let covers = chosen.transpose()?.unwrap_or(unseen);
             (Task::Install(hints), covers)
@@ -63,16 +64,16 @@ fn check_spare<'a>(
     node: &Node,
     disks: impl IntoIterator<Item = &'a Disk>,
     asked: bool,
-    fix: &str,
-) -> Result<(), String> {
+    fix: &'static str,
+) -> Result<(), DiskError> {
     let own = node.installed_on();
     let mut disks = disks.into_iter();
     match disks.find(|disk| !(asked || disk.blank || own == Some(disk))) {
         None => Ok(()),
-        Some(disk) => Err(format!(
-            "{disk} is not blank, and is not known as the disk that rackd installed it on; \
-             to destroy what is there, {fix}"
-        )),
+        Some(disk) => Err(DiskError::HoldsData {
+            disk: disk.clone().into(),
+            fix,
+        }),
     }
 }
 
@@ -85,35 +86,30 @@ fn is_talos(profile: &Profile) -> bool {
 
 /// The disks or the profile may have changed while the operator was reading the prompt.
 pub fn check_agreed(node: &Node, agreed: Option<&Destroys>) -> Result<(), Error> {
-    let destroys = node.destroys();
-    if destroys.is_empty() || agreed.is_none_or(|agreed| agreed.get(&node.name) == Some(&destroys))
-    {
-        return Ok(());
+    let holds = |agreed: &Destroys| {
+        agreed
+            .get(&node.name)
+            .is_some_and(|it| node.destroys_as(it))
+    };
+    match node.destroys().is_empty() || agreed.is_none_or(holds) {
+        true => Ok(()),
+        false => Err(Error::DisksChanged(node.name.clone())),
     }
-    Err(Error::conflict(format!(
-        "what this would destroy on {} has changed since it was shown; run the command again",
-        node.name
-    )))
 }
 
 /// Covers the disk that rackd installed on, or the only one there is.
-pub fn for_erase(node: &Node, now: Time, how: Erase, all: bool) -> Result<Grant, String> {
-    let (inventory, rack) = node.inventory.as_ref().zip(node.rack.as_ref()).ok_or(
-        "its disks have never been reported; release it without erasing, and let it boot from the network first",
-    )?;
+pub fn for_erase(node: &Node, now: Time, how: Erase, all: bool) -> Result<Grant, DiskError> {
+    let known = node.inventory.as_ref().zip(node.rack.as_ref());
+    let (inventory, rack) = known.ok_or(DiskError::NeverReported)?;
     let disks = &inventory.disks[..];
     let covers = match (node.installed_on(), fixed(disks).count()) {
         (Some(disk), _) if !all => name([disk], disks),
-        (_, 0) => return Err("it has no fixed disk".to_owned()),
+        (_, 0) => return Err(DiskError::NoFixedDisk),
         (_, count) if all || count == 1 => {
             check_spare(node, fixed(disks), all, "add --all-disks")?;
             name(fixed(disks), disks)
         }
-        (_, count) => {
-            return Err(format!(
-                "none of its {count} disks is known as the one that rackd installed it on; add --all-disks to erase them all"
-            ));
-        }
+        (_, count) => return Err(DiskError::SystemDiskUnknown(count)),
     };
     Ok(Grant::new(
         rack.clone(),

@@ -6,16 +6,17 @@ pub mod deploy;
 pub mod grants;
 pub mod versions;
 
+mod error;
+
+pub use error::{DeployError, Difference, DiskError, Error};
+
 use rackd_model::{Node, Problem};
-use rackd_protocol::api::Error;
 
 /// Refuses a name or an address for any number of nodes but one.
 pub fn check_single(count: usize) -> Result<(), Error> {
     match count {
         1 => Ok(()),
-        _ => Err(Error::invalid(
-            "a name or an address belongs to one node; name exactly one",
-        )),
+        _ => Err(Error::NotOneNode),
     }
 }
 

@@ -128,12 +128,12 @@ impl RegionTable {
         for (at, name) in self.names.iter().enumerate() {
             let mut earlier = self.names[..at].iter();
             if earlier.any(|it| region::are_nested(it.get_ref(), name.get_ref())) {
-                let fix = "one of names lies under another, so the CA would vouch for that whole domain; keep one, or give your own certificate";
+                let fix = "one entry in names is a subdomain of another, so the CA would vouch for that whole domain; keep one, or give your own certificate";
                 mistake(name.span(), fix);
             }
         }
         let names = self.names.into_iter().filter_map(|name| {
-            let fix = "one of names is no DNS name or address; write it like \"region.example.com\", with no port or *";
+            let fix = "an entry in names is not a DNS name or address; write it like \"region.example.com\", with no port or *";
             let span = name.span();
             ServerName::try_from(name.into_inner()).map_err(|_| mistake(span, fix)).ok()
         });
@@ -172,16 +172,31 @@ struct MonitoringTable {
 }
 
 impl MonitoringTable {
-    fn address(&self, on_rack: bool) -> Result<SocketAddr, &'static str> {
+    fn address(
+        &self,
+        on_rack: bool,
+        mistake: impl FnOnce(Range<usize>, &str),
+    ) -> Option<SocketAddr> {
         let address = self.listen.get_ref().parse::<SocketAddr>().ok();
-        match address.filter(|it| it.port() != 0) {
-            None => Err("listen is not an address and a port; write it like \"127.0.0.1:7480\""),
-            Some(SocketAddr::V6(address)) if on_rack && !address.ip().is_loopback() => Err(
-                "a rack knows its admin network only by IPv4, and could not keep it out; give an IPv4 address",
-            ),
-            Some(address) => Ok(address),
-        }
+        let message = match address.filter(|it| it.port() != 0) {
+            None => "listen is not an address and a port; write it like \"127.0.0.1:7480\"",
+            Some(SocketAddr::V6(address)) if on_rack && !address.ip().is_loopback() => {
+                "a rack knows its admin network only by IPv4, and could not keep it out; give an IPv4 address"
+            }
+            address => return address,
+        };
+        mistake(self.listen.span(), message);
+        None
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, std::io::Error),
+    /// Each as `file:line: what; fix`.
+    #[error("{}", .0.join("\n"))]
+    Mistakes(Vec<String>),
 }
 
 impl Config {
@@ -195,11 +210,10 @@ impl Config {
         })
     }
 
-    /// The error has one line for each mistake, as `file:line: what; fix`.
-    pub fn load(path: &Path) -> Result<Self, String> {
-        let text = read_text(path, FILE_BYTES)
-            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        let absolute = std::path::absolute(path).map_err(|error| error.to_string())?;
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let unreadable = |error| ConfigError::Unreadable(path.to_owned(), error);
+        let text = read_text(path, FILE_BYTES).map_err(unreadable)?;
+        let absolute = std::path::absolute(path).map_err(unreadable)?;
         Self::parse(&text, absolute.parent().unwrap_or(Path::new("/"))).map_err(|mistakes| {
             let describe = |(span, message): (Range<usize>, String)| {
                 let line = text
@@ -220,11 +234,7 @@ impl Config {
                     rackd_model::printable(key, 100)
                 )
             };
-            mistakes
-                .into_iter()
-                .map(describe)
-                .collect::<Vec<_>>()
-                .join("\n")
+            ConfigError::Mistakes(mistakes.into_iter().map(describe).collect())
         })
     }
 
@@ -257,10 +267,8 @@ impl Config {
                 "this host has no role; add a [rack] table, a [region] table, or both",
             );
         }
-        let monitoring = file.monitoring.and_then(|table| {
-            let address = table.address(file.rack.is_some());
-            address.map_err(|it| mistake(table.listen.span(), it)).ok()
-        });
+        let monitoring =
+            (file.monitoring).and_then(|it| it.address(file.rack.is_some(), &mut mistake));
         let region = file
             .region
             .map(|table| table.settings(folder, &mut mistake));
@@ -269,7 +277,7 @@ impl Config {
             let remote = [table.regions.as_ref().map(Spanned::span), table.join_token_file.as_ref().map(Spanned::span), table.image_rate.as_ref().map(Spanned::span)];
             if region.is_some() {
                 for span in remote.into_iter().flatten() {
-                    mistake(span, "this host is its own region, so regions, join_token_file and image_rate have no use; take this out, or [region]");
+                    mistake(span, "this host is its own region, so regions, join_token_file and image_rate have no use; remove this key, or the [region] table");
                 }
             } else if table.regions.is_none() {
                 mistake(span, "the rack has no region; add regions = [\"https://HOST:7443\"], or a [region] table to be its own");
@@ -310,7 +318,7 @@ impl Config {
 mod tests {
     use super::*;
 
-    fn load(text: &str) -> Result<Config, String> {
+    fn load(text: &str) -> Result<Config, ConfigError> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("rackd.toml");
         std::fs::write(&path, text).unwrap();
@@ -386,7 +394,7 @@ mod tests {
                 ":2: cannot read the sslrootcert",
             ),
         ] {
-            let error = load(&text).unwrap_err();
+            let error = load(&text).unwrap_err().to_string();
             assert!(
                 error.contains(expected) && !error.contains("hunter2"),
                 "{error}"

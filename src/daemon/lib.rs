@@ -11,7 +11,7 @@ mod process;
 mod socket;
 
 pub use arguments::{Arguments, Command};
-pub use config::Config;
+pub use config::{Config, ConfigError};
 
 use anyhow::{Context, anyhow, bail};
 use axum::{Json, routing::get};

@@ -29,9 +29,25 @@ pub struct DiskHints {
     pub pick: Option<Pick>,
 }
 
+/// Each has all of the machine's disks, for the operator to choose from.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DiskChoiceError {
+    #[error("no disk fits the hints and holds the image's {}; {}", crate::BinaryBytes(*.0), advice(.1))]
+    NoneFits(u64, Vec<Disk>),
+    #[error("{} disks fit, and nothing chooses among them; {}", .0, advice(.1))]
+    SeveralFit(usize, Vec<Disk>),
+}
+
+fn advice(disks: &[Disk]) -> String {
+    format!(
+        "set `disk` on the node or the profile. It has {}",
+        list(disks)
+    )
+}
+
 impl DiskHints {
-    /// The one disk that fits and holds `needed` bytes. The error lists the disks.
-    pub fn choose<'a>(&self, disks: &'a [Disk], needed: u64) -> Result<&'a Disk, String> {
+    /// The one disk that fits and holds `needed` bytes.
+    pub fn choose<'a>(&self, disks: &'a [Disk], needed: u64) -> Result<&'a Disk, DiskChoiceError> {
         let mut fitting: Vec<&Disk> = disks
             .iter()
             .filter(|disk| self.admits(disk) && disk.size_bytes >= needed)
@@ -42,21 +58,11 @@ impl DiskHints {
             None => None,
         };
         fitting.retain(|disk| best.is_none_or(|size| disk.size_bytes == size));
-        let trouble = match fitting[..] {
-            [disk] => return Ok(disk),
-            [] => format!(
-                "no disk fits the hints and holds the image's {}",
-                crate::BinaryBytes(needed)
-            ),
-            _ => format!(
-                "{} disks fit, and nothing chooses among them",
-                fitting.len()
-            ),
-        };
-        Err(format!(
-            "{trouble}; set `disk` on the node or the profile. It has {}",
-            list(disks)
-        ))
+        match fitting[..] {
+            [disk] => Ok(disk),
+            [] => Err(DiskChoiceError::NoneFits(needed, disks.to_vec())),
+            _ => Err(DiskChoiceError::SeveralFit(fitting.len(), disks.to_vec())),
+        }
     }
 
     /// Why no disk could ever meet them.

@@ -1,9 +1,9 @@
-//! Leave to write to a machine's disks, once.
+//! Permission to write to a machine's disks, once.
 //!
 //! Only an operator's command makes a grant, and [`Grant::permit`] is the only
 //! way from a grant to a write.
 
-use super::{Disk, DiskHints, DiskId, Erase, Id, Name, Time, disk::list};
+use super::{Disk, DiskChoiceError, DiskHints, DiskId, Erase, Id, Name, Node, Time, disk::list};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ pub const ATTEMPTS: usize = 3;
 /// Covers a night in which the machine or its rack was off. A profile with a
 /// longer timeout gets that instead.
 pub(super) const LIFE: Duration = Duration::from_secs(86_400);
+const LAST_SEEN: &str = ", when last seen";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
@@ -47,6 +48,37 @@ pub enum Covers {
     Blank,
     /// The operator said `--overwrite`, and no disk was known.
     Any,
+}
+
+/// Why a grant permits no write.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GrantError {
+    #[error("the grant to write is for rack {granted}, and the machine is on rack {found}")]
+    WrongRack { granted: Name, found: Name },
+    #[error("the grant to write expired at {0}")]
+    Expired(Time),
+    #[error(
+        "it was started {ATTEMPTS} times and never finished; the machine keeps losing power or restarting"
+    )]
+    TooManyAttempts,
+    #[error("{} is gone or has changed since it was shown; the machine has {}", .0, list(.1))]
+    DiskChanged(Box<DiskId>, Vec<Disk>),
+    #[error("the agent has not looked at the disks")]
+    NotInspected,
+    #[error(
+        "the agent found no fixed disk, so it cannot tell what the installer would destroy; \
+         if this is the right machine, deploy it with --overwrite"
+    )]
+    NoFixedDisk,
+    #[error(transparent)]
+    Hints(#[from] DiskChoiceError),
+    #[error("the grant to erase names no disk")]
+    NothingToErase,
+    #[error(
+        "{0} is not blank, and was not known when the deployment was ordered; \
+         if this is the right machine, deploy it again with --overwrite"
+    )]
+    NotBlank(Box<Disk>),
 }
 
 impl Grant {
@@ -117,41 +149,32 @@ impl Grant {
         attempt: Id,
         disks: &'a [Disk],
         needed: u64,
-    ) -> Result<Vec<&'a Disk>, String> {
+    ) -> Result<Vec<&'a Disk>, GrantError> {
         if *rack != self.rack {
-            return Err(format!(
-                "the grant to write is for rack {}, and the machine is on rack {rack}",
-                self.rack
-            ));
+            let (granted, found) = (self.rack.clone(), rack.clone());
+            return Err(GrantError::WrongRack { granted, found });
         }
         if now >= self.expires {
-            return Err(format!("the grant to write expired at {}", self.expires));
+            return Err(GrantError::Expired(self.expires));
         }
         if self.attempts.last() != Some(&attempt)
             && (self.attempts.len() >= ATTEMPTS || self.attempts.contains(&attempt))
         {
-            return Err(format!(
-                "it was started {ATTEMPTS} times and never finished; the machine keeps losing power or restarting"
-            ));
+            return Err(GrantError::TooManyAttempts);
         }
         let find = |id: &DiskId| {
             let own = || id.locate(disks).filter(|it| it.is_left_by(&self.attempts));
             id.find(disks).or_else(own)
         };
-        let named = |ids: &[DiskId]| -> Result<Vec<&'a Disk>, String> {
-            let find = |id: &DiskId| {
-                find(id).ok_or_else(|| {
-                    format!(
-                        "{id} is gone or has changed since it was shown; the machine has {}",
-                        list(disks)
-                    )
-                })
-            };
-            ids.iter().map(find).collect()
+        let named = |ids: &[DiskId]| -> Result<Vec<&'a Disk>, GrantError> {
+            let changed = |id: &DiskId| GrantError::DiskChanged(id.clone().into(), disks.to_vec());
+            ids.iter()
+                .map(|id| find(id).ok_or_else(|| changed(id)))
+                .collect()
         };
         let chosen = match (&self.task, &self.covers) {
             (Task::Installer, covers) if *covers != Covers::Any && !self.inspected => {
-                return Err("the agent has not looked at the disks".to_owned());
+                return Err(GrantError::NotInspected);
             }
             (Task::Installer, covers) => {
                 if let Covers::Disks(ids) = covers {
@@ -159,13 +182,13 @@ impl Grant {
                 }
                 let fixed: Vec<&Disk> = disks.iter().filter(|disk| !disk.removable).collect();
                 if fixed.is_empty() && *covers != Covers::Any {
-                    return Err("the agent found no fixed disk, so it cannot tell what the installer would destroy; if this is the right machine, deploy it with --overwrite".to_owned());
+                    return Err(GrantError::NoFixedDisk);
                 }
                 fixed
             }
             (_, Covers::Disks(ids)) => return named(ids),
             (Task::Install(hints), _) => vec![hints.choose(disks, needed)?],
-            (Task::Erase(_), _) => return Err("the grant to erase names no disk".to_owned()),
+            (Task::Erase(_), _) => return Err(GrantError::NothingToErase),
         };
         let covered = |disk: &Disk| match &self.covers {
             Covers::Disks(ids) => disk.blank || ids.iter().any(|id| find(id) == Some(disk)),
@@ -174,29 +197,120 @@ impl Grant {
         };
         match chosen.iter().find(|disk| !covered(disk)) {
             None => Ok(chosen),
-            Some(disk) => Err(format!(
-                "{disk} is not blank, and was not known when the deployment was ordered; if this is the right machine, deploy it again with --overwrite"
-            )),
+            Some(disk) => Err(GrantError::NotBlank(Disk::clone(disk).into())),
         }
     }
+}
 
-    /// What will be destroyed, one line for each disk, given those last reported.
-    pub fn destroys(&self, disks: &[Disk]) -> Vec<String> {
-        let which = if self.task == Task::Installer {
-            "every disk"
-        } else {
-            "the disk that fits the hints"
+impl Node {
+    /// What its grant may erase, one line for each disk.
+    pub fn destroys(&self) -> Vec<String> {
+        let Some(grant) = &self.grant else {
+            return Vec::new();
         };
-        match &self.covers {
-            Covers::Disks(ids) => ids
-                .iter()
-                .map(|id| {
-                    id.locate(disks)
-                        .map_or(id.to_string(), |disk| format!("{disk}, when last seen"))
-                })
-                .collect(),
+        let which = match grant.task {
+            Task::Installer => "every disk",
+            _ => "the disk that fits the hints",
+        };
+        let line = |id: &DiskId| match (id.locate(self.disks()), self.enlisted) {
+            (Some(disk), Some(seen)) => format!("{disk}{LAST_SEEN} at {seen}"),
+            (Some(disk), None) => disk.to_string(),
+            (None, _) => id.to_string(),
+        };
+        match &grant.covers {
+            Covers::Disks(ids) => ids.iter().map(line).collect(),
             Covers::Blank => vec![format!("{which}, and only if blank")],
             Covers::Any => vec![format!("{which}, whatever it holds")],
         }
+    }
+
+    /// Whether [`Self::destroys`] is as it was `shown`. The times do not count, since a
+    /// machine that restarts reports the same disks again.
+    pub fn destroys_as(&self, shown: &[String]) -> bool {
+        fn disks(lines: &[String]) -> impl Iterator<Item = &str> {
+            (lines.iter()).map(|line| line.rsplit_once(LAST_SEEN).map_or(&**line, |it| it.0))
+        }
+        disks(&self.destroys()).eq(disks(shown))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Label, Mac, NodeSpec, Origin, Refusal, Site, State};
+
+    fn disk(serial: &str) -> Disk {
+        Disk {
+            serial: Some(serial.to_owned()),
+            ..Disk::default()
+        }
+    }
+
+    fn grant(task: Task, covers: Covers) -> Grant {
+        Grant::new(Name::fixed("dc0"), Time(0), LIFE, task, covers)
+    }
+
+    fn erase(disks: &[Disk]) -> Grant {
+        let named = Covers::Disks(vec![DiskId::of(&disks[0], disks)]);
+        grant(Task::Erase(Erase::Quick), named)
+    }
+
+    #[test]
+    fn a_grant_says_why_it_permits_no_write() {
+        use GrantError::*;
+        let disks = [disk("S45NNA0M")];
+        let refusal = |grant: Grant, rack, now| {
+            let permitted = grant.permit(&Name::fixed(rack), now, Id::random(), &disks, 0);
+            permitted.unwrap_err()
+        };
+        let here = |grant| refusal(grant, "dc0", Time(0));
+        assert!(matches!(
+            refusal(erase(&disks), "dc1", Time(0)),
+            WrongRack { .. }
+        ));
+        assert!(matches!(
+            refusal(erase(&disks), "dc0", Time(0) + LIFE),
+            Expired(_)
+        ));
+        assert!(matches!(here(erase(&[disk("S45NNA1M")])), DiskChanged(..)));
+        assert_eq!(here(grant(Task::Installer, Covers::Blank)), NotInspected);
+        let unseen = grant(Task::Install(DiskHints::default()), Covers::Blank);
+        assert!(matches!(here(unseen), NotBlank(_)));
+    }
+
+    #[test]
+    fn what_was_shown_holds_while_the_same_disks_are_reported() {
+        let (mac, site) = (Mac([2, 0, 0, 0, 0, 1]), Site::default());
+        let name = Label::for_mac(mac);
+        let mut node = Node::declared(
+            Id::random(),
+            name.clone(),
+            NodeSpec::new(mac),
+            Origin::File,
+            &site,
+        );
+        let report = |node: &mut Node, disk: Disk, at| {
+            let inventory = crate::Inventory {
+                arch: crate::Arch::Amd64,
+                firmware: crate::Firmware::Uefi,
+                secure_boot: false,
+                sbat_level: Default::default(),
+                cpu: Default::default(),
+                memory_bytes: 0,
+                disks: vec![disk],
+                nics: Vec::new(),
+                system: Default::default(),
+            };
+            (node.inventory, node.enlisted) = (Some(inventory.into()), Some(at));
+        };
+        report(&mut node, disk("S45NNA0M"), Time(0));
+        node.release(Some(erase(node.disks()))).unwrap();
+        assert_eq!(node.adopt(), Err(Refusal::Busy(name, State::Releasing)));
+        let shown = node.destroys();
+        assert!(shown[0].ends_with(&format!("when last seen at {}", Time(0))));
+        report(&mut node, disk("S45NNA0M"), Time(60_000));
+        assert!(node.destroys() != shown && node.destroys_as(&shown));
+        report(&mut node, disk("S45NNA1M"), Time(60_000));
+        assert!(!node.destroys_as(&shown));
     }
 }

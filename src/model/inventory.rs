@@ -105,14 +105,19 @@ pub struct System {
     pub uuid: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "an inventory holds at most {} NICs and {} disks",
+    limits::NICS,
+    limits::DISKS
+)]
+pub struct TooManyDevices;
+
 impl Inventory {
     /// Bounds the lists, and makes every string short and printable.
-    pub fn checked(mut self) -> Result<Self, String> {
+    pub fn checked(mut self) -> Result<Self, TooManyDevices> {
         if self.nics.len() > limits::NICS || self.disks.len() > limits::DISKS {
-            let (nics, disks) = (limits::NICS, limits::DISKS);
-            return Err(format!(
-                "an inventory holds at most {nics} NICs and {disks} disks"
-            ));
+            return Err(TooManyDevices);
         }
         let System {
             vendor,

@@ -1,7 +1,7 @@
 //! The steps that an operator can take with a node. A step that is refused
 //! changes nothing. `docs/life-cycle.md` has the whole table.
 
-use super::{Covers, Deployment, Grant, Id, Node, State, Suspended};
+use super::{Covers, Deployment, Grant, Id, Node, Origin, Refusal, State, Suspended};
 
 impl Node {
     pub fn accept(&mut self) {
@@ -10,9 +10,9 @@ impl Node {
         }
     }
 
-    pub fn reject(&mut self) -> Result<(), String> {
+    pub fn reject(&mut self) -> Result<(), Refusal> {
         if self.is_accepted() {
-            return Err(self.not_now("only a waiting machine can be rejected; use `node delete`"));
+            return Err(Refusal::AlreadyAccepted(self.name.clone(), self.state));
         }
         self.state = State::Rejected;
         Ok(())
@@ -20,7 +20,7 @@ impl Node {
 
     /// Whether a deployment should start. One that is deploying or deployed is
     /// left alone, so that asking twice is safe.
-    pub fn wants_deployment(&self) -> Result<bool, String> {
+    pub fn wants_deployment(&self) -> Result<bool, Refusal> {
         self.check_accepted()?;
         self.check_unprotected()?;
         match self.state {
@@ -29,7 +29,7 @@ impl Node {
         }
     }
 
-    pub fn deploy(&mut self, deployment: Deployment, grant: Option<Grant>) -> Result<(), String> {
+    pub fn deploy(&mut self, deployment: Deployment, grant: Option<Grant>) -> Result<(), Refusal> {
         if self.wants_deployment()? {
             self.unconfirmed |= grant
                 .as_ref()
@@ -41,13 +41,13 @@ impl Node {
 
     /// Stops what has not finished. Asking again is safe, which is how an
     /// operator learns that a rack that was away has acknowledged.
-    pub fn abort(&mut self) -> Result<(), String> {
+    pub fn abort(&mut self) -> Result<(), Refusal> {
         #[cfg(feature = "simulation")]
         if crate::simulation::planted(crate::simulation::Bug::AbortKeepsGrant) {
             return Ok(());
         }
         match self.state {
-            State::Deployed => return Err(self.not_now("it has finished; use `node release`")),
+            State::Deployed => return Err(Refusal::Finished(self.name.clone())),
             State::Rescue => self.check_idle()?,
             State::Deploying | State::Releasing => self.rest(),
             _ => {}
@@ -56,7 +56,7 @@ impl Node {
     }
 
     /// With a grant, the node is `releasing` until the agent has erased its disks.
-    pub fn release(&mut self, erase: Option<Grant>) -> Result<(), String> {
+    pub fn release(&mut self, erase: Option<Grant>) -> Result<(), Refusal> {
         self.check_accepted()?;
         self.check_unprotected()?;
         let what = |grant: &Grant| (grant.task.clone(), grant.covers.clone());
@@ -74,12 +74,9 @@ impl Node {
     }
 
     /// Takes over a machine that is in service, writing nothing.
-    pub fn adopt(&mut self) -> Result<(), String> {
+    pub fn adopt(&mut self) -> Result<(), Refusal> {
         if self.spec.protected == Some(false) {
-            return Err(format!(
-                "{} has protected = false, and adopting protects it; take that setting out first",
-                self.name
-            ));
+            return Err(Refusal::DeclaredUnprotected(self.name.clone()));
         }
         self.check_idle()?;
         (self.state, self.cause, self.adopted) = (State::Deployed, None, true);
@@ -88,7 +85,7 @@ impl Node {
     }
 
     /// Boots `system` from RAM until [`Self::end_rescue`], and sets aside what the node was.
-    pub fn rescue(&mut self, system: Deployment) -> Result<(), String> {
+    pub fn rescue(&mut self, system: Deployment) -> Result<(), Refusal> {
         self.check_accepted()?;
         if self.state != State::Rescue {
             self.check_idle()?;
@@ -139,32 +136,27 @@ impl Node {
         }
     }
 
-    pub fn check_accepted(&self) -> Result<(), String> {
+    pub fn check_accepted(&self) -> Result<(), Refusal> {
         match self.is_accepted() {
             true => Ok(()),
-            false => Err(self.not_now(&format!("run `rackctl enlist accept {}` first", self.name))),
+            false => Err(Refusal::NotAccepted(self.name.clone(), self.state)),
         }
     }
 
-    pub fn check_unprotected(&self) -> Result<(), String> {
-        let name = &self.name;
+    pub fn check_unprotected(&self) -> Result<(), Refusal> {
         match (self.is_protected(), self.origin) {
             (false, _) => Ok(()),
-            (true, super::Origin::File) => Err(format!(
-                "{name} is protected; to lift that, set protected = false under [node.{name}]"
-            )),
-            (true, _) => Err(format!(
-                "{name} is protected; to lift that, run `rackctl node set {name} --protected false`"
-            )),
+            (true, Origin::File) => Err(Refusal::ProtectedInFile(self.name.clone())),
+            (true, _) => Err(Refusal::Protected(self.name.clone())),
         }
     }
 
-    fn check_idle(&self) -> Result<(), String> {
+    fn check_idle(&self) -> Result<(), Refusal> {
         match self.state {
             State::Deploying | State::Releasing => {
-                Err(self.not_now("wait, or stop it with `node abort`"))
+                Err(Refusal::Busy(self.name.clone(), self.state))
             }
-            State::Rescue => Err(self.not_now("end that with `node rescue --exit`")),
+            State::Rescue => Err(Refusal::InRescue(self.name.clone())),
             _ => Ok(()),
         }
     }
@@ -198,9 +190,5 @@ impl Node {
         self.old_ips.extend(self.static_ips());
         self.deployment.take_if(|deployment| !deployment.on_disk);
         (self.grant, self.wake) = (None, None);
-    }
-
-    fn not_now(&self, advice: &str) -> String {
-        format!("{} is {}: {advice}", self.name, self.state)
     }
 }

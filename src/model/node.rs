@@ -276,14 +276,6 @@ impl Node {
             == (before.state, &before.deployment, attempts(before))
     }
 
-    /// What its grant lets be destroyed, one line for each disk.
-    pub fn destroys(&self) -> Vec<String> {
-        self.grant
-            .as_ref()
-            .map(|grant| grant.destroys(self.disks()))
-            .unwrap_or_default()
-    }
-
     /// Its deployment, and the one that a rescue has set aside.
     pub fn deployments(&self) -> impl Iterator<Item = &Deployment> {
         let suspended = self

@@ -170,7 +170,7 @@ impl Nodes {
         {
             // Anybody can list a neighbour's MAC beside their own.
             format!(
-                "{boot} is no NIC of {}, which has no serial number to prove that this is the same machine",
+                "{boot} is not a NIC of {}, which has no serial number to prove that this is the same machine",
                 node.name
             )
         } else {

@@ -4,7 +4,7 @@
 //! A lease guards an address that came by DHCP. Those that a system has written down
 //! go to `Node::old_ips` when they leave its settings, and stay until it has gone.
 
-use super::{Id, Label, Name, Node, Site};
+use super::{Id, Label, Name, Node, Refusal, Site};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -52,14 +52,9 @@ impl Node {
     }
 
     /// With the node, the record of its system's addresses would go.
-    pub fn check_no_old_ips(&self) -> Result<(), String> {
-        let name = &self.name;
-        self.old_ips.first().map_or(Ok(()), |ip| {
-            Err(format!(
-                "the system that {name} had may still be using {ip}; let it boot from the \
-                 network, or if it is off for good, run `rackctl node set {name} --unset old_ips`"
-            ))
-        })
+    pub fn check_no_old_ips(&self) -> Result<(), Refusal> {
+        let refuse = |ip: &Ipv4Addr| Err(Refusal::OldAddress(self.name.clone(), *ip));
+        self.old_ips.first().map_or(Ok(()), refuse)
     }
 
     /// Why no other node can have `ip`, and how to free it, if that is an old address.
@@ -115,7 +110,7 @@ impl Barred {
             return Some((
                 format!("{} has {ip}, and two racks share subnet {name}", last.name),
                 format!(
-                    "take it from {} in one change, and pass it on in the next",
+                    "remove it from {} first, and assign it in a second change",
                     last.name
                 ),
             ));

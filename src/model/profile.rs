@@ -170,7 +170,7 @@ impl Profile {
                 ),
                 _ if kind == Some(ConfigKind::Other) => (
                     "config",
-                    "is a disk image, which has no place for it",
+                    "is a disk image, so it cannot be given such a file",
                     "use cloud_init or ignition",
                 ),
                 _ if matches!(when, Some(Evidence::Config | Evidence::Kernel)) => (

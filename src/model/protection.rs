@@ -1,7 +1,7 @@
 //! What a file or a table may not do to a machine that is protected or in service.
 //! Such a declaration finds its node by a MAC, which is easily mistyped.
 
-use super::{Label, Node};
+use super::{Disruption, Label, Node, Refusal};
 
 impl Node {
     /// "protected", or its state, if it must not be disturbed.
@@ -18,26 +18,25 @@ impl Node {
     }
 
     /// Refuses a declaration that would make `after` of this node.
-    pub fn check_redeclared(&self, after: &Self) -> Result<(), String> {
+    pub fn check_redeclared(&self, after: &Self) -> Result<(), Refusal> {
         #[cfg(feature = "simulation")]
         if crate::simulation::planted(crate::simulation::Bug::Redeclare) {
             return Ok(());
         }
-        let (name, mac) = (&self.name, after.spec.mac);
         let known = self.known_ip();
         let moved = after.spec.ip != self.spec.ip && known.is_some() && after.spec.ip != known;
         let change = match self.in_use() {
             None => return Ok(()),
-            Some(_) if self.is_renamed_by(&after.name) => format!("rename it to {}", after.name),
-            Some(_) if moved => "change its address".to_owned(),
-            Some(_) if self.is_protected() && !after.is_protected() => {
-                "lift its protection".to_owned()
-            }
+            Some(_) if self.is_renamed_by(&after.name) => Disruption::Rename(after.name.clone()),
+            Some(_) if moved => Disruption::Readdress,
+            Some(_) if self.is_protected() && !after.is_protected() => Disruption::Unprotect,
             Some(_) => return Ok(()),
         };
-        let state = self.in_use().unwrap_or_default();
-        Err(format!(
-            "{mac} is {name}, which is {state}, and this would {change}"
-        ))
+        Err(Refusal::Redeclared {
+            mac: after.spec.mac,
+            name: self.name.clone(),
+            in_use: self.in_use().unwrap_or_default(),
+            change,
+        })
     }
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use axum::{Extension, Json, extract};
 use rackd_command as command;
-use rackd_command::{claims::Claims, deploy::DeployInputs};
+use rackd_command::{DeployError, claims::Claims, deploy::DeployInputs};
 use rackd_http::Input;
 use rackd_model::{
     Deployment, Fact, FactKind, Name, Naming, Node, Order, Profile, RackDecision, State, View,
@@ -77,7 +77,7 @@ impl Desk<'_> {
                 node.accept();
                 check_accepted(view, &before, &node)?;
                 if let Some(lack) = claims.lack(&catalog, &view.rack, &node) {
-                    let reason = not_here(&lack);
+                    let reason = DeployError::NotAtRack(lack);
                     let name = &before.name;
                     return Err(Error::conflict(format!("cannot accept {name}: {reason}")));
                 }
@@ -155,17 +155,15 @@ impl Desk<'_> {
             let at_hand = |node: &Node, _: &Profile| {
                 let refuse = |reason| command::deploy::refusal(node, reason);
                 if let Some(lack) = claims.lack(&catalog, &rack, node) {
-                    return Err(refuse(not_here(&lack)));
+                    return Err(refuse(DeployError::NotAtRack(lack)));
                 }
                 if let Some(deployment) = &node.deployment {
                     let lacking = |image| self.rack.cache.lacking(deployment.blobs_for(image));
                     if let Some(image) = (deployment.images.iter()).find(|it| lacking(it).is_some())
                     {
-                        return Err(refuse(format!(
-                            "the image {} or the file of profile {} has not reached this rack; \
-                             `rackctl status` shows what is on its way",
-                            image.name, deployment.profile_name
-                        )));
+                        let (profile, image) =
+                            (deployment.profile_name.clone(), image.name.clone());
+                        return Err(refuse(DeployError::NotCached { profile, image }));
                     }
                 }
                 Ok(secrets.clone())
@@ -238,13 +236,6 @@ fn elsewhere(node: &Node, rack: &Name) -> Error {
     ))
 }
 
-fn not_here(lack: &str) -> String {
-    format!(
-        "it would need {lack}, which this rack does not hold, since none of its nodes uses it; \
-         give this command to the region"
-    )
-}
-
 fn check_accepted(view: &View, before: &Node, node: &Node) -> Result<(), Error> {
     let mut problems = check::node(&view.site, &node.name, &node.spec);
     let namesake = view.nodes.by_name(node.name.as_str());
@@ -285,7 +276,7 @@ pub(super) fn find(view: &View, text: &str) -> Result<Arc<Node>, Error> {
 }
 
 pub(super) fn check_versions(view: &View, seen: &Versions) -> Result<(), Error> {
-    command::versions::check_nodes(seen, |name| find(view, name).map(|it| Node::clone(&it)))
+    command::versions::check_nodes(seen, |name| Ok(find(view, name).ok().as_deref().cloned()))
 }
 
 /// The named nodes, each once. This rack must serve them all.

@@ -4,19 +4,41 @@
 //! no way out often starts with a wrong clock. Only a rack's has an end, which
 //! `credentials` judges.
 
-use super::store::{SealedSecret, Tx, tables};
+use super::store::{self, SealedSecret, Tx, tables};
 use rackd_model::{Digest, Id, Name, Secret, Time};
-use rackd_protocol::{api::Error, link::trust::CA_NAME};
+use rackd_protocol::link::trust::CA_NAME;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertificateSigningRequestParams,
     DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
     NameConstraints, PublicKeyData,
 };
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls::pki_types::{
+    CertificateDer,
+    pem::{self, PemObject},
+};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 const RECORD: &str = "authority";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the certificate request is wrong: {0}")]
+    BadRequest(rcgen::Error),
+    #[error("cannot make a certificate: {0}")]
+    Signing(#[from] rcgen::Error),
+    #[error(transparent)]
+    Pem(#[from] pem::Error),
+    #[error(transparent)]
+    Der(#[from] x509_parser::nom::Err<x509_parser::error::X509Error>),
+    /// This host's name or addresses cannot be read.
+    #[error(transparent)]
+    Host(#[from] nix::Error),
+    #[error("the server has no key")]
+    NoKey,
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredAuthority {
@@ -37,7 +59,7 @@ impl Request {
     pub fn parse(pem: &str) -> Result<Self, Error> {
         CertificateSigningRequestParams::from_pem(pem)
             .map(Self)
-            .map_err(|error| Error::invalid(format!("the certificate request is wrong: {error}")))
+            .map_err(Error::BadRequest)
     }
 
     pub fn key(&self) -> Digest {
@@ -45,36 +67,31 @@ impl Request {
     }
 }
 
-pub fn failed(error: rcgen::Error) -> Error {
-    Error::internal(format!("cannot make a certificate: {error}"))
-}
-
 impl Authority {
     pub fn load_or_create(tx: &mut Tx<'_>) -> Result<Self, Error> {
         let stored = match tx.get(tables::AUTHORITY, RECORD)? {
             Some(stored) => stored,
             None => {
-                let key = KeyPair::generate().map_err(failed)?;
+                let key = KeyPair::generate()?;
                 let params = of_a_ca(&format!("{CA_NAME}{}", Id::random()))?;
                 let stored = StoredAuthority {
-                    certificate: params.self_signed(&key).map_err(failed)?.pem(),
+                    certificate: params.self_signed(&key)?.pem(),
                     key: tx.seal(Name::fixed(RECORD), &Secret::new(key.serialize_pem()))?,
                 };
                 tx.put(tables::AUTHORITY, RECORD, &stored)?;
                 stored
             }
         };
-        let key = KeyPair::from_pem(tx.unseal(&stored.key)?.expose()).map_err(failed)?;
+        let key = KeyPair::from_pem(tx.unseal(&stored.key)?.expose())?;
         Ok(Self {
-            der: CertificateDer::from_pem_slice(stored.certificate.as_bytes())
-                .map_err(Error::internal)?,
-            issuer: Issuer::from_ca_cert_pem(&stored.certificate, key).map_err(failed)?,
+            der: CertificateDer::from_pem_slice(stored.certificate.as_bytes())?,
+            issuer: Issuer::from_ca_cert_pem(&stored.certificate, key)?,
         })
     }
 
     /// The same name and key, as PEM, good only for servers within `names`.
     pub fn limited_to(&self, names: NameConstraints) -> Result<String, Error> {
-        let (_, own) = x509_parser::parse_x509_certificate(&self.der).map_err(Error::internal)?;
+        let (_, own) = x509_parser::parse_x509_certificate(&self.der)?;
         let name = own
             .subject()
             .iter_common_name()
@@ -82,7 +99,7 @@ impl Authority {
         let mut params = of_a_ca(name.unwrap_or_default())?;
         params.name_constraints = Some(names);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        Ok(params.self_signed(self.issuer.key()).map_err(failed)?.pem())
+        Ok(params.self_signed(self.issuer.key())?.pem())
     }
 
     pub fn server_certificate(
@@ -129,7 +146,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        params.signed_by(key, &self.issuer).map_err(failed)
+        Ok(params.signed_by(key, &self.issuer)?)
     }
 }
 
@@ -141,7 +158,7 @@ fn of_a_ca(common_name: &str) -> Result<CertificateParams, Error> {
 }
 
 fn named(alternatives: Vec<String>, common_name: &str) -> Result<CertificateParams, Error> {
-    let mut params = CertificateParams::new(alternatives).map_err(failed)?;
+    let mut params = CertificateParams::new(alternatives)?;
     params.distinguished_name = DistinguishedName::new();
     params
         .distinguished_name

@@ -3,7 +3,7 @@
 
 use super::{
     Database, Region, grants, images,
-    store::{Store, Tx, spoilt, tables},
+    store::{self, Store, Tx, tables},
 };
 use anyhow::{Context, bail, ensure};
 use axum::body::{Body, Bytes};
@@ -31,9 +31,9 @@ const PIECE_BYTES: usize = 1 << 20;
 const STALL: Duration = Duration::from_secs(60);
 
 /// The body of a response, for a thread that blocks.
-struct Outlet(mpsc::Sender<io::Result<Bytes>>);
+struct BodyWriter(mpsc::Sender<io::Result<Bytes>>);
 
-impl Write for Outlet {
+impl Write for BodyWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let send = self
             .0
@@ -55,16 +55,18 @@ impl Region {
         let turn = self.backups.clone().try_acquire_owned().map_err(|_| {
             Error::conflict("this process is sending its limit of backups; wait for one to end")
         })?;
-        let note =
-            |tx: &mut Tx<'_>| tx.event("backup.started", None, "a backup was started".into());
+        let note = |tx: &mut Tx<'_>| {
+            Ok(tx.event("backup.started", None, "a backup was started".into())?)
+        };
         // A full disk is one of the times to make a backup.
         if let Err(error) = self.write(actor.clone(), note).await {
             tracing::warn!("cannot record that {actor} started a backup: {error}");
         }
-        let (region, (outlet, mut pieces)) = (self.clone(), mpsc::channel(2));
+        let (region, (sender, mut pieces)) = (self.clone(), mpsc::channel(2));
         tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            let mut to = archive::Writer::new(BufWriter::with_capacity(1 << 16, Outlet(outlet)))?;
+            let mut to =
+                archive::Writer::new(BufWriter::with_capacity(1 << 16, BodyWriter(sender)))?;
             match region.write_backup(&mut to) {
                 Ok(()) => to.finish(),
                 Err(error) => {
@@ -81,7 +83,10 @@ impl Region {
         let dump = |tx: &Tx<'_>| tx.dump(to).and_then(|()| images::needed(tx));
         for blob in self.store.read(Time::now(), dump)? {
             Handle::current().block_on(self.hold(blob.sha256))?;
-            let content = self.blobs.map(blob.sha256).map_err(|_| spoilt(blob))?;
+            let content = self
+                .blobs
+                .map(blob.sha256)
+                .map_err(|_| store::Error::FileDamaged(blob.sha256))?;
             let name = serde_json::to_vec(&blob).map_err(Error::internal)?;
             to.put(FILE, &name).map_err(Error::internal)?;
             let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
@@ -90,14 +95,14 @@ impl Region {
                 to.put(DATA, piece).map_err(Error::internal)?;
             }
             if blob.sha256 != hash.finish().into() {
-                return Err(spoilt(blob));
+                return Err(store::Error::FileDamaged(blob.sha256).into());
             }
         }
         Ok(())
     }
 }
 
-fn keep_files(tx: &Tx<'_>, blobs: &Blobs) -> Result<String, Error> {
+fn keep_files(tx: &Tx<'_>, blobs: &Blobs) -> Result<String, store::Error> {
     let files = images::needed(tx)?;
     files
         .iter()
@@ -107,7 +112,7 @@ fn keep_files(tx: &Tx<'_>, blobs: &Blobs) -> Result<String, Error> {
 }
 
 /// One that was unspent in the backup may have been spent since.
-fn void_join_tokens(tx: &Tx<'_>) -> Result<(), Error> {
+fn void_join_tokens(tx: &Tx<'_>) -> Result<(), store::Error> {
     let racks = tx.keys(tables::JOIN_TOKENS)?.into_iter();
     racks
         .zip(tx.all(tables::JOIN_TOKENS)?)
@@ -195,7 +200,7 @@ pub fn move_to_postgres(folder: &Path, database: &Database) -> anyhow::Result<St
             let mut to = archive::Writer::new(BufWriter::new(to))?;
             match source.read(Time::now(), |tx| tx.dump(&mut to)) {
                 Ok(()) => to.finish(),
-                Err(error) => to.abandon(&error.message),
+                Err(error) => to.abandon(&error.to_string()),
             }
         });
         Store::load(

@@ -1,9 +1,14 @@
 //! Operators' commands on nodes. Each takes all its nodes or none.
 
-use super::{pairs, store::Tx};
+use super::{
+    pairs,
+    store::{self, Tx},
+};
 use rackd_command as command;
 use rackd_command::deploy::DeployInputs;
-use rackd_model::{Barred, DhcpMode, Node, Nodes, Origin, Problem, Site, State, check, plan};
+use rackd_model::{
+    Barred, DhcpMode, Node, Nodes, Origin, Problem, Refusal, Site, State, check, plan,
+};
 use rackd_protocol::api::{Accept, Deploy, Error, NodeView, SetNodes, Versions};
 use rackd_storage::Blobs;
 use std::collections::HashSet;
@@ -77,19 +82,16 @@ pub fn told(verb: &str, before: &Node, node: &Node) -> String {
         }
     }
     match node.grant != before.grant && node.grant.is_some() {
-        true => format!(
-            "{message}, with leave to destroy {}",
-            node.destroys().join("; ")
-        ),
+        true => format!("{message}, and may erase {}", node.destroys().join("; ")),
         false => message,
     }
 }
 
 pub fn check_versions(tx: &Tx<'_>, seen: &Versions) -> Result<(), Error> {
-    command::versions::check_nodes(seen, |name| tx.find_node(name))
+    command::versions::check_nodes(seen, |name| Ok(tx.node_called(name)?))
 }
 
-fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, Error> {
+fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, store::Error> {
     let mut nodes = names
         .iter()
         .map(|name| tx.find_node(name))
@@ -106,7 +108,7 @@ pub fn problems(
     (site, barred): (&Site, &Barred),
     node: &Node,
     changing: &Nodes,
-) -> Result<Vec<Problem>, Error> {
+) -> Result<Vec<Problem>, store::Error> {
     let mut problems = check::node(site, &node.name, &node.spec);
     let name = node.name.as_str();
     if node
@@ -142,12 +144,9 @@ pub fn problems(
 }
 
 /// A command may not contradict the site file.
-pub fn respect_file(before: &Node, after: &Node) -> Result<(), String> {
+pub fn respect_file(before: &Node, after: &Node) -> Result<(), Refusal> {
     if before.origin == Origin::File && (&before.name, &before.spec) != (&after.name, &after.spec) {
-        return Err(format!(
-            "the site file declares {0}; edit [node.{0}] there, and apply it",
-            before.name
-        ));
+        return Err(Refusal::ChangeInFile(before.name.clone()));
     }
     Ok(())
 }
@@ -188,7 +187,9 @@ pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<No
     let catalog = tx.catalog()?;
     let inputs = DeployInputs::new(&catalog, tx.now, |sha256| blobs.map(sha256));
     let start = |tx: &Tx<'_>, _: &Site, node: &mut Node| {
-        inputs.deploy(node, request, |_, profile| tx.secrets(profile.secrets()))
+        inputs.deploy(node, request, |_, profile| {
+            Ok(tx.secrets(profile.secrets())?)
+        })
     };
     each(tx, &request.nodes, "deploying", request.dry_run, start)
 }
@@ -196,7 +197,7 @@ pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<No
 /// Adopts a node. One that enlisted so lately that its lease must still run keeps that
 /// address from now on; of any other, its rack tells.
 pub fn adopt(tx: &Tx<'_>, site: &Site, node: &mut Node) -> Result<(), Error> {
-    node.adopt().map_err(Error::conflict)?;
+    node.adopt()?;
     if let (None, Some(ip), Some(enlisted)) = (node.reserved_ip(), node.seen_ip, node.enlisted)
         && let Some((_, subnet)) = site.subnet_of(ip)
         && subnet.dhcp == DhcpMode::Serve
@@ -256,13 +257,10 @@ fn edit(
         spec.tags.retain(|tag| !set.remove_tags.contains(tag));
         spec.tags.extend(set.add_tags.iter().cloned());
         node.name = set.name.clone().unwrap_or(before.name.clone());
-        respect_file(&before, node).map_err(Error::conflict)?;
+        respect_file(&before, node)?;
         if set.forget_hardware {
             if node.grant.is_some() {
-                return Err(Error::conflict(format!(
-                    "{} has a grant to write to that hardware; abort it first",
-                    node.name
-                )));
+                return Err(Refusal::HasGrant(node.name.clone()).into());
             }
             node.forget_hardware();
         }
@@ -280,19 +278,14 @@ pub fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>, Error>
     let nodes = select(tx, names)?;
     for node in &nodes {
         let name = &node.name;
-        node.check_unprotected().map_err(Error::conflict)?;
+        node.check_unprotected()?;
         if node.origin == Origin::File {
-            return Err(Error::conflict(format!(
-                "the site file declares {name}; edit the file to take [node.{name}] out, and apply it with --prune"
-            )));
+            return Err(Refusal::DeleteInFile(name.clone()).into());
         }
         if node.in_service() {
-            return Err(Error::conflict(format!(
-                "{name} is {}; abort or release it first",
-                node.state
-            )));
+            return Err(Refusal::InService(name.clone(), node.state).into());
         }
-        node.check_no_old_ips().map_err(Error::conflict)?;
+        node.check_no_old_ips()?;
         tx.remove_node(node.id)?;
         tx.intent_changed();
         tx.node_event("node.deleted", node, format!("{name} deleted"))?;

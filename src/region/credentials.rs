@@ -72,7 +72,7 @@ impl Region {
             return Ok(Peer::Anonymous { refusal });
         };
         let certificate = Some(lineage);
-        let racks = self.read(|tx| tx.all(tables::RACKS)).await?;
+        let racks = self.read(|tx| Ok(tx.all(tables::RACKS)?)).await?;
         let Some(record) = racks.into_iter().find(|it| it.certificate == certificate) else {
             return Ok(Peer::Anonymous { refusal: revoked() });
         };

@@ -5,25 +5,25 @@
 use super::{
     commands::{problems, told},
     membership, pairs,
-    store::{Tx, tables},
+    store::{Error, Tx, tables},
 };
 use rackd_command::claims::{Claims, vouches};
 use rackd_model::{Fact, FactKind, Name, Naming, Node, Nodes, Order, RackDecision};
 use rackd_protocol::{
-    api::{Code, Error},
+    api::{self, Code},
     link::rack::Catalog,
 };
 use std::slice;
 
 /// For one batch of one rack's facts.
-pub struct Judge<'a> {
+pub struct Reconciler<'a> {
     rack: &'a Name,
     /// Read when first needed, like `claims`, which reads the whole replica.
     catalog: Option<Catalog>,
     claims: Option<Claims>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Reconciler<'a> {
     pub fn new(rack: &'a Name) -> Self {
         Self {
             rack,
@@ -33,7 +33,12 @@ impl<'a> Judge<'a> {
     }
 
     /// Applies a decision about a node that the rack serves.
-    pub fn decide(&mut self, tx: &mut Tx<'_>, before: &Node, mut fact: Fact) -> Result<(), Error> {
+    pub fn decide(
+        &mut self,
+        tx: &mut Tx<'_>,
+        before: &Node,
+        mut fact: Fact,
+    ) -> Result<(), api::Error> {
         let (deed, mut start) = (fact.deed(self.rack), before.clone());
         let FactKind::Decided { decision, .. } = &mut fact.what else {
             return Ok(());
@@ -97,7 +102,7 @@ impl<'a> Judge<'a> {
         match membership::follow(tx, site, slice::from_ref(&node), &mut []) {
             Err(error) if error.code == Code::Invalid => {
                 let message = format!("{} cannot join a cluster: {error}", node.name);
-                tx.node_event("node.conflict", &node, message)
+                Ok(tx.node_event("node.conflict", &node, message)?)
             }
             assigned => assigned,
         }

@@ -125,7 +125,7 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
         let mut node = merged(before.as_ref(), declared, &site);
         if let Some(Err(reason)) = before.as_ref().map(|it| it.check_redeclared(&node)) {
             let fix = "correct the MAC, or if that is meant, use `rackctl node set`";
-            complain(row, "mac", reason, fix);
+            complain(row, "mac", reason.to_string(), fix);
         }
         if adopt
             && node.state != State::Deployed
@@ -162,7 +162,7 @@ pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
                 row,
                 "mac",
                 format!("this would change the node with the MAC {mac}"),
-                &advice,
+                &advice.to_string(),
             );
         }
         let twins = [

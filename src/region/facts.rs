@@ -2,30 +2,30 @@
 //! transaction, so a fact that arrives again changes nothing.
 
 use super::{
-    decisions::{Judge, misdirected, tell_conflicts},
+    decisions::{Reconciler, misdirected, tell_conflicts},
     pairs,
     replica::applied_key,
-    store::{Tx, tables},
+    store::{Error, Tx, tables},
 };
 use rackd_model::{Fact, FactKind, Id, Identified, Inventory, Mac, Name, Node, Nodes, State};
-use rackd_protocol::{api::Error, link::rack::Facts};
+use rackd_protocol::{api, link::rack::Facts};
 use std::slice;
 
 /// Returns the sequence number of the last fact applied.
-pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, Error> {
+pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, api::Error> {
     let key = applied_key(rack, batch.incarnation);
     let mut applied = tx.get(tables::APPLIED, &key)?.unwrap_or(0);
     #[cfg(feature = "simulation")]
     if rackd_model::simulation::planted(rackd_model::simulation::Bug::ApplyRepeats) {
         applied = 0;
     }
-    let (mut judge, own) = (Judge::new(rack), tx.actor.clone());
+    let (mut reconciler, own) = (Reconciler::new(rack), tx.actor.clone());
     for (sequence, fact) in batch.facts {
         if sequence > applied {
             // Its events tell when it happened, not when the link came back.
             tx.now = fact.at;
             tx.actor = fact.operator(rack).unwrap_or_else(|| own.clone());
-            apply(tx, rack, &mut judge, fact)?;
+            apply(tx, rack, &mut reconciler, fact)?;
             tx.tell_moves()?;
             applied = sequence;
             #[cfg(feature = "simulation")]
@@ -38,10 +38,15 @@ pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, Error>
     Ok(applied)
 }
 
-fn apply(tx: &mut Tx<'_>, rack: &Name, judge: &mut Judge<'_>, fact: Fact) -> Result<(), Error> {
+fn apply(
+    tx: &mut Tx<'_>,
+    rack: &Name,
+    reconciler: &mut Reconciler<'_>,
+    fact: Fact,
+) -> Result<(), api::Error> {
     match &fact.what {
         FactKind::Enlisted { mac, inventory, .. } => {
-            return enlist(tx, rack, *mac, inventory, &fact);
+            return Ok(enlist(tx, rack, *mac, inventory, &fact)?);
         }
         FactKind::Addressed { ip, .. } if tx.node_by_ip(*ip)?.is_some() => return Ok(()),
         _ => {}
@@ -55,13 +60,13 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, judge: &mut Judge<'_>, fact: Fact) -> Res
     let before = match node {
         Some(node) if node.rack.as_ref().map_or(!decided, |own| own == rack) => node,
         Some(node) if node.rack.is_some() && pairs::peer_may_say(tx, rack, &node, &fact)? => node,
-        other => return misdirected(tx, rack, other, &fact),
+        other => return Ok(misdirected(tx, rack, other, &fact)?),
     };
     if decided {
-        return judge.decide(tx, &before, fact);
+        return reconciler.decide(tx, &before, fact);
     }
     if let FactKind::Conflict { reason, .. } = &fact.what {
-        return conflict(tx, &before, reason);
+        return Ok(conflict(tx, &before, reason)?);
     }
     if let FactKind::Power {
         change,
@@ -101,7 +106,7 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, judge: &mut Judge<'_>, fact: Fact) -> Res
         }
         FactKind::Spent { .. } => (
             "node.installed",
-            format!("{name} has spent its grant, and boots from its disk"),
+            format!("the install finished, and {name} boots from its disk"),
         ),
         FactKind::Warned { warning, .. } => ("node.warning", format!("{name}: {warning}")),
         FactKind::Failed { cause, .. } => ("node.failed", format!("{name} failed: {cause}")),
@@ -115,7 +120,7 @@ fn apply(tx: &mut Tx<'_>, rack: &Name, judge: &mut Judge<'_>, fact: Fact) -> Res
         }
         _ => return Ok(()),
     };
-    tx.node_event(kind, &node, message)
+    Ok(tx.node_event(kind, &node, message)?)
 }
 
 /// The rack chose a node from what it knew, which may be behind. Here the MACs

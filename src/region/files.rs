@@ -4,7 +4,7 @@
 use super::{
     Region, images,
     relay::Note,
-    store::{CHUNK_BYTES, Store, Tx},
+    store::{self, CHUNK_BYTES, Store, Tx},
 };
 use axum::body::Body;
 use futures_util::StreamExt;
@@ -32,9 +32,9 @@ pub fn unstored(error: io::Error) -> Error {
 impl Region {
     pub(super) async fn with_store<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Store) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&Store) -> Result<T, store::Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.with_region(|region| work(&region.store)).await
+        self.with_region(|region| Ok(work(&region.store)?)).await
     }
 
     pub(super) async fn with_region<T: Send + 'static>(
@@ -75,10 +75,10 @@ impl Region {
             }
         }
         let (blob, blobs) = (intake.blob(), self.blobs.clone());
-        let had = self.read(move |tx| tx.has_file(&blobs, blob)).await?;
+        let had = self.read(move |tx| Ok(tx.has_file(&blobs, blob)?)).await?;
         intake.finish(None).await.map_err(unstored)?;
         if self.store.is_shared() {
-            self.write(String::new(), move |tx| tx.name_upload(upload, blob))
+            self.write(String::new(), move |tx| Ok(tx.name_upload(upload, blob)?))
                 .await?;
             self.presence.tell(Note::File(blob.sha256));
         }
@@ -107,14 +107,14 @@ impl Region {
         let region = self.clone();
         let copy = async move {
             let _turn = turn.lock().await;
-            let known = region.read(move |tx| tx.shared_file(sha256)).await?;
+            let known = region.read(move |tx| Ok(tx.shared_file(sha256)?)).await?;
             let Some(blob) = known.filter(|_| !region.holds(sha256)) else {
                 return Ok(());
             };
             let mut intake = region.blobs.receive().await.map_err(unstored)?;
             while intake.size() < blob.size {
                 let start = intake.size();
-                let chunk = region.read(move |tx| tx.chunk(sha256, start)).await?;
+                let chunk = region.read(move |tx| Ok(tx.chunk(sha256, start)?)).await?;
                 intake.write(&chunk).await.map_err(unstored)?;
             }
             intake.finish(Some(blob)).await.map(drop).map_err(unstored)
@@ -160,7 +160,7 @@ impl Region {
     /// Copies ahead of need, so that no rack waits for it.
     pub(super) async fn hold_all(self: &Arc<Self>) -> Result<(), Error> {
         if self.store.is_shared() {
-            for blob in self.read(images::needed).await? {
+            for blob in self.read(|tx| Ok(images::needed(tx)?)).await? {
                 self.hold(blob.sha256).await?;
             }
         }

@@ -2,9 +2,12 @@
 
 use super::{
     commands::each,
-    store::{Tx, tables},
+    store::{self, Tx, tables},
 };
-use rackd_command::grants::{check_agreed, for_erase};
+use rackd_command::{
+    self as command,
+    grants::{check_agreed, for_erase},
+};
 use rackd_model::{Name, Node};
 use rackd_protocol::{
     api::{Error, NodeView, Release},
@@ -23,16 +26,14 @@ pub fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Erro
         "released",
         request.dry_run,
         |tx, _, node| {
-            node.check_unprotected().map_err(Error::conflict)?;
+            node.check_unprotected()?;
             let grant = request
                 .erase
                 .map(|how| for_erase(node, tx.now, how, request.all_disks))
                 .transpose();
-            let grant = grant.map_err(|reason| {
-                Error::conflict(format!("cannot erase {}: {reason}", node.name))
-            })?;
-            node.release(grant).map_err(Error::conflict)?;
-            check_agreed(node, request.if_destroys.as_ref())
+            let grant = grant.map_err(|reason| command::Error::Erase(node.name.clone(), reason))?;
+            node.release(grant)?;
+            Ok(check_agreed(node, request.if_destroys.as_ref())?)
         },
     )
 }
@@ -58,19 +59,20 @@ pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(),
         _ => return Ok(()),
     };
     let nodes = tx.replica_since(rack, 0)?;
-    void(tx, nodes, forgetful).map(drop)
+    void(tx, nodes, forgetful)?;
+    Ok(())
 }
 
 pub const RESTORED: &str = "the region was restored";
 
 pub fn void_cause(forgetful: &str) -> String {
     format!(
-        "Its grant is void, since {forgetful} and it may have been spent. If its OS is installed, run `rackctl node adopt`."
+        "Its grant is void, since {forgetful} and it may have been used already. If its OS is installed, run `rackctl node adopt`."
     )
 }
 
 /// Returns how many grants there were.
-pub fn void(tx: &mut Tx<'_>, nodes: Vec<Node>, forgetful: &str) -> Result<usize, Error> {
+pub fn void(tx: &mut Tx<'_>, nodes: Vec<Node>, forgetful: &str) -> Result<usize, store::Error> {
     let mut voided = 0;
     for mut node in nodes {
         // A stopped order holds a grant too. A fact would open it again, though

@@ -1,9 +1,8 @@
 //! Tells the racks of pool addresses that were leased by another rack, or by
 //! one that has forgotten it.
 
-use super::store::{Tx, tables};
+use super::store::{Error, Tx, tables};
 use rackd_model::{Handover, Name, Site};
-use rackd_protocol::api::Error;
 use std::{collections::BTreeSet, time::Duration};
 
 const RECORD: &str = "handovers";

@@ -2,7 +2,7 @@
 
 use super::{
     replica::profiles_using,
-    store::{SealedSecret, Tx, tables},
+    store::{self, SealedSecret, Tx, tables},
 };
 use rackd_boot::Part;
 use rackd_command::versions;
@@ -19,16 +19,14 @@ const FILES: usize = 64;
 
 pub fn check_image_version(tx: &Tx<'_>, name: &Name, seen: Option<&str>) -> Result<(), Error> {
     let now = tx.get(tables::IMAGES, name.as_str())?;
-    versions::check(&format!("image {name}"), seen, now.as_ref().map(version_of))
+    let now = now.as_ref().map(version_of);
+    Ok(versions::check(format!("image {name}"), seen, now)?)
 }
 
 pub fn check_secret_version(tx: &Tx<'_>, name: &Name, seen: Option<&str>) -> Result<(), Error> {
     let now = tx.get(tables::SECRETS, name.as_str())?;
-    versions::check(
-        &format!("secret {name}"),
-        seen,
-        now.as_ref().map(version_of),
-    )
+    let now = now.as_ref().map(version_of);
+    Ok(versions::check(format!("secret {name}"), seen, now)?)
 }
 
 /// Sealing is random, so the version of a secret says nothing of its value.
@@ -41,7 +39,7 @@ pub fn secret_info(secret: &SealedSecret) -> SecretInfo {
 }
 
 pub fn put_image(tx: &mut Tx<'_>, blobs: &Blobs, image: Image) -> Result<Image, Error> {
-    check(&image).map_err(|reason| Error::invalid(format!("image {}: {reason}", image.name)))?;
+    check(&image)?;
     for (part, blob) in image.parts() {
         if !tx.has_file(blobs, blob)? {
             return Err(Error::invalid(format!("upload {part} to /v1/blobs first")));
@@ -56,57 +54,54 @@ pub fn put_image(tx: &mut Tx<'_>, blobs: &Blobs, image: Image) -> Result<Image, 
     Ok(image)
 }
 
-fn check(image: &Image) -> Result<(), String> {
+fn check(image: &Image) -> Result<(), Error> {
     let name = image.name.as_str();
+    let refuse = |reason: &str| Err(Error::invalid(format!("image {name}: {reason}")));
     let enlists = Arch::ALL
         .iter()
         .find(|arch| Image::enlist_name(**arch) == name);
     if image.secret && image.is_basic() {
-        return Err(
-            "machines that nobody knows yet boot from it, so it cannot be secret".to_owned(),
-        );
+        return refuse("machines that nobody knows yet boot from it, so it cannot be secret");
     }
     match &image.payload {
         Payload::Files if name == Image::LOADERS => {}
         Payload::Files => {
-            return Err(
-                "it needs a kernel or a disk; only `loaders` is made of files alone".to_owned(),
-            );
+            return refuse("it needs a kernel or a disk; only `loaders` is made of files alone");
         }
         Payload::Disk(_) if enlists.is_some() || !image.files.is_empty() => {
-            return Err("a disk image has no further files, and cannot run the agent".to_owned());
+            return refuse("a disk image has no further files, and cannot run the agent");
         }
         _ if name == Image::LOADERS => {
-            return Err("it holds only named files".to_owned());
+            return refuse("it holds only named files");
         }
         _ if image.arch.is_none() => {
-            return Err("it needs an architecture".to_owned());
+            return refuse("it needs an architecture");
         }
         Payload::Kernel { initrds, .. } if initrds.len() > INITRDS => {
-            return Err(format!("it has more than the limit of {INITRDS} initrds"));
+            return refuse(&format!("it has more than the limit of {INITRDS} initrds"));
         }
         Payload::Kernel { .. } | Payload::Disk(_) => {}
     }
     if let Some(arch) = enlists.filter(|arch| image.arch != Some(**arch)) {
-        return Err(format!("that name is for the agent on {arch}"));
+        return refuse(&format!("that name is for the agent on {arch}"));
     }
     match (&image.contents, &image.payload) {
         (None, _) => {}
         (Some(contents), Payload::Disk(_)) if contents.is_sound() => {}
         (_, Payload::Disk(_)) => {
-            return Err("its contents hold too much, or text that cannot be shown".to_owned());
+            return refuse("its contents hold too much, or text that cannot be shown");
         }
-        _ => return Err("only a disk image has contents".to_owned()),
+        _ => return refuse("only a disk image has contents"),
     }
     if image.files.len() > FILES {
-        return Err(format!("it has more than the limit of {FILES} files"));
+        return refuse(&format!("it has more than the limit of {FILES} files"));
     }
     let taken = |file: &&Name| {
         let file = file.as_str();
         file == "kernel" || file.starts_with("initrd") || file.parse::<Part>().is_ok()
     };
     if let Some(file) = image.files.keys().find(taken) {
-        return Err(format!(
+        return refuse(&format!(
             "rackd uses the file name {file} itself; choose another"
         ));
     }
@@ -115,7 +110,7 @@ fn check(image: &Image) -> Result<(), String> {
         .into_iter()
         .find(|(part, blob)| blob.size == 0 && part != "disk-data")
     {
-        Some((part, _)) => Err(format!("its {part} is empty")),
+        Some((part, _)) => refuse(&format!("its {part} is empty")),
         None => Ok(()),
     }
 }
@@ -170,7 +165,7 @@ fn check_unneeded(tx: &Tx<'_>, image: &Image) -> Result<(), Error> {
 }
 
 /// Every file that an image, a profile, a deployment or a join token refers to, once.
-pub fn needed(tx: &Tx<'_>) -> Result<Vec<Blob>, Error> {
+pub fn needed(tx: &Tx<'_>) -> Result<Vec<Blob>, store::Error> {
     let catalog = tx.catalog()?;
     let deployed = tx.nodes_with_deployments()?;
     let invitations = tx.all(tables::JOIN_TOKENS)?;

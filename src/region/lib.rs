@@ -10,6 +10,7 @@ mod console;
 mod credentials;
 mod decisions;
 mod declare;
+mod errors;
 mod facts;
 mod files;
 mod grants;
@@ -42,7 +43,7 @@ mod webhooks;
 pub use access::Caller;
 pub use backup::{move_to_postgres, restore};
 pub use own_certificate::CertificateFiles;
-pub use routes::openapi;
+pub use routes::{console_openapi, openapi};
 #[cfg(feature = "simulation")]
 pub use simulated::{AtRegion, SimulatedRegion};
 pub use start::Settings;
@@ -137,7 +138,8 @@ impl Region {
         self: &Arc<Self>,
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.with_store(|store| store.read(Time::now(), work)).await
+        self.with_region(|region| region.store.read(Time::now(), work))
+            .await
     }
 
     /// Wakes whom a commit concerns, whichever process made it.

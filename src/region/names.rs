@@ -63,7 +63,8 @@ impl Region {
 
     async fn gather_names(self: &Arc<Self>) -> Result<Edition, Error> {
         if self.read(is_behind).await? {
-            self.write(String::new(), |tx| tx.follow_names()).await?;
+            self.write(String::new(), |tx| Ok(tx.follow_names()?))
+                .await?;
         }
         self.read(|tx| {
             Ok(Edition {
@@ -90,12 +91,12 @@ impl Region {
             let (key, peer) = (key.clone(), peer.clone());
             self.read(move |tx| {
                 peer.verified(tx)
-                    .and_then(|_| tx.get(tables::ENDPOINTS, &key))
+                    .and_then(|_| Ok(tx.get(tables::ENDPOINTS, &key)?))
             })
         };
         if known.await?.as_ref() != Some(&own) {
             self.write(String::new(), move |tx| {
-                tx.put(tables::ENDPOINTS, &key, &own)
+                Ok(tx.put(tables::ENDPOINTS, &key, &own)?)
             })
             .await?;
             self.events.send_replace(());
@@ -189,7 +190,7 @@ mod tests {
         };
         let region = Region::open(folder.path(), &settings, false).unwrap();
         let mut have = None;
-        let mut sent_after = |change: &dyn Fn(&mut Tx<'_>) -> Result<(), Error>| {
+        let mut sent_after = |change: &dyn Fn(&mut Tx<'_>) -> Result<(), crate::store::Error>| {
             let work = |tx: &mut Tx<'_>| {
                 change(tx)?;
                 tx.follow_names()?;

@@ -1,12 +1,12 @@
 //! The region's part where two racks share a subnet: it introduces them, gives
 //! each the nodes of the other, and sends new work to one that is there.
 
-use super::store::{Tx, tables};
+use super::store::{Error, Tx, tables};
 use rackd_model::{
     DhcpMode, Digest, Fact, FactKind, Id, Name, Node, RackDecision, Site, Split, Subnet,
 };
 use rackd_protocol::{
-    api::Error,
+    api,
     link::peer::{Card, HTTP_ADDRESSES, Introduction},
 };
 use serde::{Deserialize, Serialize};
@@ -171,10 +171,10 @@ pub fn assign(site: &Site, node: &mut Node, away: &BTreeSet<Name>) {
 }
 
 /// Takes a rack's card, and gives it those of its peers.
-pub fn meet(tx: &Tx<'_>, rack: &Name, card: Card) -> Result<Introduction, Error> {
+pub fn meet(tx: &Tx<'_>, rack: &Name, card: Card) -> Result<Introduction, api::Error> {
     if card.http_addresses.len() > HTTP_ADDRESSES {
-        return Err(Error::invalid(format!(
-            "a card holds at most {HTTP_ADDRESSES} addresses"
+        return Err(api::Error::invalid(format!(
+            "a rack may announce at most {HTTP_ADDRESSES} addresses"
         )));
     }
     let Some(before) = tx.get(tables::PAIRING, KEY)? else {
@@ -206,8 +206,8 @@ pub fn meet(tx: &Tx<'_>, rack: &Name, card: Card) -> Result<Introduction, Error>
 
 impl super::Region {
     /// The racks of pairs that are not connected, or have not joined.
-    pub(super) async fn away(self: &std::sync::Arc<Self>) -> Result<BTreeSet<Name>, Error> {
-        let Some(site) = self.read(site).await? else {
+    pub(super) async fn away(self: &std::sync::Arc<Self>) -> Result<BTreeSet<Name>, api::Error> {
+        let Some(site) = self.read(|tx| Ok(site(tx)?)).await? else {
             return Ok(BTreeSet::new());
         };
         let mut away: BTreeSet<Name> = site.subnets.into_values().flat_map(|it| it.racks).collect();

@@ -4,7 +4,7 @@ use super::{
     Region,
     authority::Request,
     credentials::end_from,
-    store::{Invitation, RackRecord, Tx, tables},
+    store::{self, Invitation, RackRecord, Tx, tables},
 };
 use rackd_model::{Blob, Digest, Id, Name};
 use rackd_protocol::{
@@ -21,7 +21,7 @@ const TOKEN_LIFE: Duration = Duration::from_secs(7 * 86_400);
 
 impl Region {
     pub(super) async fn racks(self: &Arc<Self>) -> Result<Vec<RackInfo>, Error> {
-        let records = self.read(|tx| tx.all(tables::RACKS)).await?;
+        let records = self.read(|tx| Ok(tx.all(tables::RACKS)?)).await?;
         Ok(records
             .into_iter()
             .map(|record| self.describe(record))
@@ -55,7 +55,7 @@ impl Region {
             Some(_) => Err(Error::conflict(format!(
                 "another host has joined as rack {name}; give [rack] another name, or remove that rack first"
             ))),
-            None => enrol(tx, name, None),
+            None => Ok(enrol(tx, name, None)?),
         };
         self.write("region".to_owned(), adopt).await.map(drop)
     }
@@ -179,7 +179,7 @@ impl Region {
                 (record.last_seen, record.version) = (Some(time), Some(heartbeat.version));
                 tx.put(tables::RACKS, rack.as_str(), &record)?;
             }
-            tx.event(kind, Some(&rack), format!("rack {rack} {what}"))
+            Ok(tx.event(kind, Some(&rack), format!("rack {rack} {what}"))?)
         };
         self.write(actor, note).await.map(drop)
     }
@@ -203,7 +203,7 @@ impl Region {
                     "rack {rack} runs in the region's own process; take [rack] out of rackd.toml and restart first"
                 )));
             }
-            self::remove(tx, &record).map(|()| record)
+            Ok(self::remove(tx, &record).map(|()| record)?)
         };
         let record = self.write(actor, remove).await?.0;
         Ok(RackInfo {
@@ -213,7 +213,7 @@ impl Region {
     }
 }
 
-pub(super) fn remove(tx: &mut Tx<'_>, record: &RackRecord) -> Result<(), Error> {
+pub(super) fn remove(tx: &mut Tx<'_>, record: &RackRecord) -> Result<(), store::Error> {
     let rack = &record.name;
     revoke(tx, rack)?;
     tx.delete(tables::RACKS, rack.as_str())?;
@@ -225,14 +225,14 @@ pub(super) fn remove(tx: &mut Tx<'_>, record: &RackRecord) -> Result<(), Error> 
 }
 
 /// The certificate that the rack has now, if any.
-fn revoke(tx: &mut Tx<'_>, rack: &Name) -> Result<(), Error> {
+fn revoke(tx: &mut Tx<'_>, rack: &Name) -> Result<(), store::Error> {
     let certificate = tx
         .get(tables::RACKS, rack.as_str())?
         .and_then(|it| it.certificate);
     certificate.map_or(Ok(()), |it| super::revoked::note(tx, it))
 }
 
-fn enrol(tx: &mut Tx<'_>, name: Name, certificate: Option<Digest>) -> Result<(), Error> {
+fn enrol(tx: &mut Tx<'_>, name: Name, certificate: Option<Digest>) -> Result<(), store::Error> {
     revoke(tx, &name)?;
     let record = RackRecord {
         name,

@@ -2,7 +2,7 @@
 //! in for whatever the node had.
 
 use super::{commands::each, store::Tx};
-use rackd_command::deploy;
+use rackd_command::{self as command, DeployError, deploy};
 use rackd_model::{
     BootMode, ConfigFile, ConfigKind, Deployment, Id, ImageChoice, Name, Profile, Site, check,
 };
@@ -64,8 +64,7 @@ pub fn rescue(tx: &mut Tx<'_>, blobs: &Blobs, request: &Rescue) -> Result<Vec<No
         ..Profile::new(ImageChoice::One(Name::fixed(image)))
     };
     each(tx, &request.nodes, "rescued", false, |tx, site, node| {
-        let refuse =
-            |reason: String| Error::conflict(format!("cannot rescue {}: {reason}", node.name));
+        let refuse = |reason: DeployError| command::Error::Rescue(node.name.clone(), reason.into());
         let images = deploy::images(&catalog, &name, &profile, node).map_err(refuse)?;
         node.rack = Some(deploy::rack(site, node).map_err(refuse)?);
         node.rescue(Deployment::new(
@@ -74,7 +73,7 @@ pub fn rescue(tx: &mut Tx<'_>, blobs: &Blobs, request: &Rescue) -> Result<Vec<No
             name.clone(),
             profile.clone(),
             images,
-        ))
-        .map_err(Error::conflict)
+        ))?;
+        Ok(())
     })
 }

@@ -4,20 +4,24 @@
 //! Any rack can claim to be ahead. So it is believed only about nodes that it
 //! serves, and never so far that it gains a grant, a secret or a secret image.
 
-use super::{commands::problems, grants, store::Tx};
-use rackd_command::claims::Claims;
+use super::{
+    commands::problems,
+    grants,
+    store::{Error, Tx},
+};
+use rackd_command::claims::{Claims, earned, vouches};
 use rackd_model::{
     Barred, Deployment, Id, Label, Name, Node, NodeSpec, Nodes, Origin, State, printable,
 };
 use rackd_protocol::{
-    api::Error,
+    api,
     link::rack::{Catalog, Resync},
 };
 use std::collections::BTreeSet;
 
 const CAUSE_CHARS: usize = 2000;
 
-pub fn receive(tx: &mut Tx<'_>, rack: &Name, resync: Resync) -> Result<(), Error> {
+pub fn receive(tx: &mut Tx<'_>, rack: &Name, resync: Resync) -> Result<(), api::Error> {
     // A rack that is behind has nothing to tell that its facts do not.
     if tx.has_passed(resync.have)? || tx.predates_backup(resync.have)? {
         return Ok(());
@@ -37,29 +41,27 @@ pub fn receive(tx: &mut Tx<'_>, rack: &Name, resync: Resync) -> Result<(), Error
             tx.node_event("node.deleted", &node, message)?;
         }
     }
+    let source = Source {
+        rack,
+        catalog: &catalog,
+        barred: &barred,
+    };
     for theirs in resync.nodes {
-        take_back(
-            tx,
-            &Teller {
-                rack,
-                catalog: &catalog,
-                barred: &barred,
-            },
-            theirs,
-        )?;
+        take_back(tx, &source, theirs)?;
     }
-    tx.check_node_limits()
+    Ok(tx.check_node_limits()?)
 }
 
-struct Teller<'a> {
+/// The rack that is ahead, and what its word is checked against.
+struct Source<'a> {
     rack: &'a Name,
     catalog: &'a Catalog,
     /// Nothing: a machine keeps the address that it has.
     barred: &'a Barred,
 }
 
-fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), Error> {
-    let rack = teller.rack;
+fn take_back(tx: &mut Tx<'_>, source: &Source<'_>, theirs: Node) -> Result<(), Error> {
+    let rack = source.rack;
     let mut known = Vec::from_iter(tx.node(theirs.id)?);
     for mac in theirs.macs() {
         known.extend(tx.node_by_mac(mac)?);
@@ -73,7 +75,7 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
         return tx.event("node.lost", Some(rack), message);
     }
     // Its own rack may be gone for good, so the peer is heard too.
-    let site = &teller.catalog.site;
+    let site = &source.catalog.site;
     if theirs.rack.is_none() || !site.serves(rack, &theirs) {
         return Ok(());
     }
@@ -92,7 +94,7 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
     let own = theirs.rack.as_ref() == Some(rack) && home.is_none_or(|home| home == rack);
     let mut node = match ours {
         Some(ours) if ours.is_accepted() || !theirs.is_accepted() => ours.clone(),
-        _ => teller.admit(tx, ours.map_or(theirs.id, |ours| ours.id), &theirs)?,
+        _ => source.admit(tx, ours.map_or(theirs.id, |ours| ours.id), &theirs)?,
     };
     if theirs.enlisted > node.enlisted {
         (node.enlisted, node.inventory) = (theirs.enlisted, theirs.inventory.clone());
@@ -112,8 +114,8 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
             node.honour_protection();
         }
         if believed {
-            teller.follow(&mut node, theirs.clone());
-            teller.rename(tx, &mut node, &theirs)?;
+            source.follow(&mut node, theirs.clone());
+            source.rename(tx, &mut node, &theirs)?;
         }
     }
     if (believed || home.is_none()) && site.peer_of(&node) == theirs.rack.as_ref() {
@@ -122,7 +124,7 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
     if believed && node.in_service() && node.spec.ip.is_none() && theirs.held_ip.is_some() {
         let mut holding = node.clone();
         holding.held_ip = theirs.held_ip;
-        if teller.has_room(tx, &holding)? {
+        if source.has_room(tx, &holding)? {
             node = holding;
         }
     }
@@ -134,7 +136,10 @@ fn take_back(tx: &mut Tx<'_>, teller: &Teller<'_>, theirs: Node) -> Result<(), E
         node.name, node.state
     );
     if (&node.name, &node.spec) != (&theirs.name, &theirs.spec) {
-        message += &format!("; its settings as {} did not all come back", theirs.name);
+        message += &format!(
+            "; some of the settings that it had as {} could not be restored",
+            theirs.name
+        );
     }
     tx.put_nodes(std::slice::from_ref(&node))?;
     tx.intent_changed();
@@ -152,25 +157,7 @@ fn outdates(theirs: &Node, ours: &Node) -> bool {
     progress(theirs) > progress(ours) || (unbegun && theirs.deployments().any(|it| it.on_disk))
 }
 
-impl Teller<'_> {
-    /// The secrets and secret images that a node earns its rack.
-    fn earns(&self, node: &Node) -> BTreeSet<String> {
-        let Catalog { site, images, .. } = self.catalog;
-        let mut placed = node.clone();
-        placed.rack = Some(self.rack.clone());
-        let secrets = placed.secrets(site).cloned();
-        let secrets = secrets.chain(site.power_secret(&placed, self.rack));
-        let named = placed.profiles(site).flat_map(|it| it.image.named());
-        let hidden = named
-            .filter_map(|(_, name)| images.get(name))
-            .chain(placed.deployments().flat_map(|it| &it.images))
-            .filter(|image| image.secret);
-        secrets
-            .map(|name| format!("secret {name}"))
-            .chain(hidden.map(|image| format!("image {}", image.name)))
-            .collect()
-    }
-
+impl Source<'_> {
     /// Whether its addresses are free, and its own is on this rack.
     fn has_room(&self, tx: &Tx<'_>, node: &Node) -> Result<bool, Error> {
         for ip in node.reserved_ip().into_iter().chain(node.addresses()) {
@@ -217,7 +204,7 @@ impl Teller<'_> {
         };
         let gains = |node: &Node| {
             let lack = Claims::default().lack(self.catalog, self.rack, node);
-            lack.is_some() || !self.earns(node).is_empty()
+            lack.is_some() || !earned(self.catalog, self.rack, node).is_empty()
         };
         for node in [
             with(name, theirs.spec.clone()),
@@ -260,21 +247,6 @@ impl Teller<'_> {
         Ok(())
     }
 
-    /// Whether the region could have made this deployment, or did.
-    fn vouches(&self, node: &Node, theirs: &Deployment) -> bool {
-        let Catalog { site, images, .. } = self.catalog;
-        let made =
-            |ours: &Deployment| (&ours.profile, &ours.images) == (&theirs.profile, &theirs.images);
-        let named = |image: &rackd_model::Image| {
-            images
-                .get(&image.name)
-                .is_some_and(|ours| ours.snapshot() == *image)
-        };
-        node.deployments().any(made)
-            || (site.profiles.get(&theirs.profile_name) == Some(&theirs.profile)
-                && theirs.images.iter().all(named))
-    }
-
     /// Brings what the machine is doing up to date. In doubt, its disk is kept.
     fn follow(&self, node: &mut Node, mut theirs: Node) {
         theirs.end_rescue();
@@ -307,8 +279,12 @@ impl Teller<'_> {
                 (running.grant, running.wake) = (None, None);
                 running.adopted |= theirs.adopted;
                 running.deployment = Some(deployment.clone());
-                if self.vouches(node, &deployment)
-                    && self.earns(&running).is_subset(&self.earns(node))
+                let made = |ours: &Deployment| {
+                    (&ours.profile, &ours.images) == (&deployment.profile, &deployment.images)
+                };
+                let earns = |node: &Node| earned(self.catalog, self.rack, node);
+                if (node.deployments().any(made) || vouches(self.catalog, &deployment))
+                    && earns(&running).is_subset(&earns(node))
                 {
                     *node = running;
                 } else if deployment.on_disk {

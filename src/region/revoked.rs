@@ -3,9 +3,9 @@
 //! Each rack holds the list, and hands it back. An entry is a digest of what only the
 //! region knew, so a rack cannot add to it.
 
-use super::store::{Tx, tables};
+use super::store::{Error, Tx, tables};
 use rackd_model::Digest;
-use rackd_protocol::api::Error;
+use rackd_protocol::api;
 use std::collections::HashSet;
 
 const RECORD: &str = "revoked";
@@ -30,7 +30,7 @@ pub fn note(tx: &mut Tx<'_>, credential: impl ToString) -> Result<(), Error> {
 }
 
 /// Revokes again what a rack remembers as revoked.
-pub fn again(tx: &mut Tx<'_>, remembered: &[Digest]) -> Result<(), Error> {
+pub fn again(tx: &mut Tx<'_>, remembered: &[Digest]) -> Result<(), api::Error> {
     if remembered.is_empty() {
         return Ok(());
     }

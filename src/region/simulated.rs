@@ -112,11 +112,15 @@ impl SimulatedRegion {
     pub fn command(&self, command: &AtRegion, away: BTreeSet<Name>) -> Result<u64, Error> {
         self.run(|tx| {
             tx.away = away;
-            let step = |tx: &mut Tx<'_>, nodes, verb, step: fn(&mut Node) -> Result<(), String>| {
-                commands::each(tx, nodes, verb, false, |_, _, node| {
-                    step(node).map_err(Error::conflict)
-                })
-            };
+            let step =
+                |tx: &mut Tx<'_>,
+                 nodes,
+                 verb,
+                 step: fn(&mut Node) -> Result<(), rackd_model::Refusal>| {
+                    commands::each(tx, nodes, verb, false, |_, _, node| {
+                        step(node).map_err(Error::conflict)
+                    })
+                };
             match command {
                 AtRegion::Apply(it) => declare::apply(tx, &self.blobs, it).map(|_| Vec::new()),
                 AtRegion::Declare(it) => declare::declare(tx, it.clone()).map(|it| it.nodes),
@@ -141,7 +145,7 @@ impl SimulatedRegion {
 
     pub fn acknowledge(&self, rack: &Name, have: Position) {
         if self.has_passed(have) {
-            self.run(|tx| super::vacated::acknowledge(tx, rack, have.revision))
+            self.run(|tx| Ok(super::vacated::acknowledge(tx, rack, have.revision)?))
                 .unwrap();
         }
     }
@@ -184,7 +188,7 @@ impl SimulatedRegion {
 
     /// Among the first page of them.
     pub fn count_events(&self, kind: &str) -> usize {
-        let page = self.run(|tx| tx.events(&Paging::default(), &EventFilter::default()));
+        let page = self.run(|tx| Ok(tx.events(&Paging::default(), &EventFilter::default())?));
         let events = page.unwrap().items.into_iter();
         events.filter(|event| event.kind == kind).count()
     }

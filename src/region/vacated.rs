@@ -1,9 +1,8 @@
 //! On a subnet that two racks share, an address passes from one node to another only
 //! once both racks have heard that the first has left it, and have heard each other.
 
-use super::store::{Tx, tables};
+use super::store::{Error, Tx, tables};
 use rackd_model::{Barred, Name, Node, Site, Vacated};
-use rackd_protocol::api::Error;
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 const RECORD: &str = "vacated";

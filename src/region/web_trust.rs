@@ -7,12 +7,12 @@
 
 use super::{
     Settings,
-    authority::Authority,
+    authority::{Authority, Error},
     store::{SealedSecret, Store, Tx, tables},
 };
 use parking_lot::Mutex;
 use rackd_model::{Name, Secret, Time};
-use rackd_protocol::{api::Error, link::trust::LINK_NAME};
+use rackd_protocol::link::trust::LINK_NAME;
 use rcgen::{CidrSubnet, GeneralSubtree, KeyPair, NameConstraints};
 use rustls::pki_types::{
     CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName, pem::PemObject,
@@ -62,7 +62,7 @@ impl WebTrust {
 
     /// Takes in this host's present names, and returns the CA as PEM. It blocks.
     pub fn renew(&self, store: &Store, authority: &Authority) -> Result<String, Error> {
-        let host = nix::unistd::gethostname().map_err(Error::internal)?;
+        let host = nix::unistd::gethostname()?;
         let host = host.to_string_lossy().to_lowercase();
         let (process, own) = (format!("{host} {}", self.listen), self.own_names(&host)?);
         let current = |tx: &Tx<'_>| -> Result<_, Error> {
@@ -81,10 +81,10 @@ impl WebTrust {
         let mut issued = self.issued.lock();
         let mut certificates = issued.take().map(|it| it.certificates).unwrap_or_default();
         for (names, pem) in stored.certificates {
-            let der = CertificateDer::from_pem_slice(pem.as_bytes()).map_err(Error::internal)?;
+            let der = CertificateDer::from_pem_slice(pem.as_bytes())?;
             certificates.insert(names, der);
         }
-        let key = Arc::new(KeyPair::from_pem(key.expose()).map_err(crate::authority::failed)?);
+        let key = Arc::new(KeyPair::from_pem(key.expose())?);
         *issued = Some(Issued { key, certificates });
         Ok(stored.ca)
     }
@@ -97,8 +97,7 @@ impl WebTrust {
     ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
         let names = self.names_for(asked);
         let mut issued = self.issued.lock();
-        let Issued { key, certificates } =
-            (issued.as_mut()).ok_or_else(|| Error::internal("the server has no key"))?;
+        let Issued { key, certificates } = (issued.as_mut()).ok_or(Error::NoKey)?;
         let certificate = match certificates.get(&names) {
             Some(certificate) => certificate.clone(),
             None => authority.server_certificate(&names, key)?.der().clone(),
@@ -125,7 +124,7 @@ impl WebTrust {
         if !self.listen.ip().is_unspecified() {
             addresses.push(self.listen.ip());
         } else {
-            let interfaces = nix::ifaddrs::getifaddrs().map_err(Error::internal)?;
+            let interfaces = nix::ifaddrs::getifaddrs()?;
             for address in interfaces.filter_map(|it| it.address) {
                 addresses.extend(address.as_sockaddr_in().map(|it| IpAddr::from(it.ip())));
                 let v6 = address.as_sockaddr_in6().map(|it| it.ip());
@@ -156,11 +155,7 @@ fn update(
         None => Stored {
             key: tx.seal(
                 Name::fixed(RECORD),
-                &Secret::new(
-                    KeyPair::generate()
-                        .map_err(crate::authority::failed)?
-                        .serialize_pem(),
-                ),
+                &Secret::new(KeyPair::generate()?.serialize_pem()),
             )?,
             ca: String::new(),
             processes: BTreeMap::new(),
@@ -174,7 +169,7 @@ fn update(
     stored.processes.insert(process, own);
     let (after, secret) = (all(&stored), tx.unseal(&stored.key)?);
     if after != before {
-        let key = KeyPair::from_pem(secret.expose()).map_err(crate::authority::failed)?;
+        let key = KeyPair::from_pem(secret.expose())?;
         stored
             .certificates
             .retain(|(names, _)| after.contains(names));

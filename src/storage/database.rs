@@ -1,12 +1,16 @@
 //! Opens a SQLite file and brings it to the current format.
 
-use anyhow::{Context, bail};
-use rusqlite::Connection;
+use anyhow::{Context, anyhow, bail};
+use rusqlite::{Connection, ErrorCode};
 use std::{path::Path, time::Duration};
 
 /// `migrations[n]` takes format `n` to format `n + 1`. A file in a later format
-/// is refused before anything is written to it.
-pub fn open_database(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
+/// is refused before anything is written to it. `if_damaged` is the fix for a damaged one.
+pub fn open_database(
+    path: &Path,
+    migrations: &[&str],
+    if_damaged: &str,
+) -> anyhow::Result<Connection> {
     let open = || {
         let mut connection = Connection::open(path)?;
         connection.busy_timeout(Duration::from_secs(10))?;
@@ -35,7 +39,19 @@ pub fn open_database(path: &Path, migrations: &[&str]) -> anyhow::Result<Connect
         }
         Ok(connection)
     };
-    open().with_context(|| format!("cannot open {}", path.display()))
+    let opened = open().with_context(|| format!("cannot open {}", path.display()));
+    opened.map_err(|error| match error.downcast_ref().is_some_and(is_damage) {
+        true => anyhow!("{error:#}; {if_damaged}"),
+        false => error,
+    })
+}
+
+pub fn is_damage(error: &rusqlite::Error) -> bool {
+    let code = error.sqlite_error_code();
+    matches!(
+        code,
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+    )
 }
 
 /// Reads every page, since a damaged one would otherwise show only when it is needed.
@@ -63,8 +79,8 @@ mod tests {
             "CREATE TABLE t (a); INSERT INTO t VALUES (7)",
             "ALTER TABLE t ADD b",
         ];
-        drop(open_database(&path, &steps[..1]).unwrap());
-        let migrated = open_database(&path, &steps).unwrap();
+        drop(open_database(&path, &steps[..1], "").unwrap());
+        let migrated = open_database(&path, &steps, "").unwrap();
         let row = migrated.query_row("SELECT a FROM t WHERE b IS NULL", [], |row| {
             row.get::<_, u8>(0)
         });
@@ -72,7 +88,7 @@ mod tests {
         drop(migrated);
 
         let before = std::fs::read(&path).unwrap();
-        let error = open_database(&path, &steps[..1]).unwrap_err();
+        let error = open_database(&path, &steps[..1], "").unwrap_err();
         assert!(
             format!("{error:#}").contains("it has format 2"),
             "{error:#}"

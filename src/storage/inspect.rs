@@ -139,8 +139,8 @@ mod tests {
         const COMMITS: u32 = 5;
         let folder = tempfile::tempdir().unwrap();
         let live = folder.path().join("live.db");
-        drop(open_database(&live, STEPS).unwrap());
-        let connection = open_database(&live, STEPS).unwrap();
+        drop(open_database(&live, STEPS, "").unwrap());
+        let connection = open_database(&live, STEPS, "").unwrap();
         for _ in 0..COMMITS {
             let insert = "INSERT INTO t VALUES (zeroblob(5000))";
             connection.execute(insert, []).unwrap();
@@ -154,7 +154,7 @@ mod tests {
             damaged[at] ^= 0x40;
             fs::write(copy.with_extension("db-wal"), damaged).unwrap();
             let refused = inspect_database(&copy, 1).is_err();
-            let reopened = open_database(&copy, STEPS).unwrap();
+            let reopened = open_database(&copy, STEPS, "").unwrap();
             let left: u32 = reopened
                 .query_row("SELECT COUNT(*) FROM t", [], |row| row.get(0))
                 .unwrap();

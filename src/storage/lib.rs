@@ -12,7 +12,7 @@ mod mappings;
 mod vault;
 
 pub use blobs::{Blobs, Intake};
-pub use database::{check_pages, open_database};
+pub use database::{check_pages, is_damage, open_database};
 pub use files::{holds_data, read_bytes, read_text};
 pub use inspect::{RETIRED, inspect_database};
 pub use mappings::Mappings;

@@ -128,7 +128,7 @@ impl Args {
             note(format_args!("Composed {number}: {}.", some_of(made)));
         }
         let failures = reports.iter().filter_map(|it| {
-            let fix = "put that right, and run this again";
+            let fix = "fix that, and run this again";
             Some(Problem::new(
                 &["node", it.name.as_str()],
                 it.error.clone()?,
@@ -217,7 +217,7 @@ impl Args {
             let problems = checks.iter().filter_map(|it| {
                 let message = format!("{} on {}: {}", it.check, asked(it), it.error.as_ref()?);
                 let node = it.node.as_ref().or(first)?.as_str();
-                let fix = "see to the service on the node, and run this again to go on";
+                let fix = "fix the service on the node, and run this again to go on";
                 Some(Problem::new(&["node", node], message, fix))
             });
             let message = format!(

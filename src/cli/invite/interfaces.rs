@@ -17,7 +17,7 @@ pub struct Addresses {
     /// The router beside --transit-address [default: that of the site's subnet there]
     #[arg(long, value_name = "IP", requires = "transit_address")]
     gateway: Option<Ipv4Addr>,
-    /// A name server for --transit-address; repeat for several [default: likewise]
+    /// A name server for --transit-address; repeat for several [default: those of the site's subnet there]
     #[arg(long, value_name = "IP", requires = "transit_address")]
     dns: Vec<Ipv4Addr>,
     /// The admin interface's address [default: the first that is free in the rack's subnet]

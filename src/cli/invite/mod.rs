@@ -43,7 +43,7 @@ struct Host {
     /// rackd's Debian package: a file, which the region then serves, or a URL for the rack to fetch
     #[arg(long, value_name = "SOURCE", requires = "cloud_init")]
     package: Option<Source>,
-    /// What the package must sum to; a URL needs it
+    /// The package's SHA-256; required with a URL
     #[arg(long, value_name = "HEX", requires = "cloud_init")]
     package_sha256: Option<Digest>,
     /// The name or MAC of the NIC that leads to the region
@@ -168,7 +168,7 @@ impl Host {
             note("Nobody can log in to it: for that, add --ssh-key.");
         }
         if self.seed.is_none() && !context.json {
-            note("These are two files: --seed FOLDER and --json give them apart.");
+            note("These are two files: --seed FOLDER and --json output them separately.");
         }
         Ok(join)
     }

@@ -7,7 +7,7 @@ use std::{
     net::Ipv4Addr,
 };
 
-pub const ODD: &str = "use 1, 3 or 5: one more than an odd number survives no more failures";
+pub const ODD: &str = "use 1, 3 or 5: 4 nodes survive no more failures than 3";
 /// Roles, stages, a stage's checks, a minimum's disks, or files to render.
 const LISTS: usize = 32;
 /// A cluster's variables go to every rack.
@@ -62,7 +62,11 @@ pub(super) fn node(site: &Site, spec: &NodeSpec, table: &mut Table) {
         if let Some((ip, (cluster, key))) = ip.and_then(|ip| Some((ip, site.vip_owner(ip)?))) {
             let keys = plane.map_or(vec!["ip"], |name| vec!["nic", name.as_str(), "ip"]);
             let message = format!("duplicate address: {ip} is the {key} of cluster {cluster}");
-            table.fault(&keys, message, "a virtual address is no node's; change one");
+            table.fault(
+                &keys,
+                message,
+                "no node may have a virtual address; change one",
+            );
         }
     }
 }
@@ -92,7 +96,7 @@ fn selector(site: &Site, role: &Name, selector: &MemberSelector, table: &mut Tab
     let described = selector.role.is_some() || !selector.tags.is_empty();
     if !selector.nodes.is_empty() && (described || selector.count.is_some()) {
         let fix = "keep either nodes, or role, tags and count";
-        table.fault(&keys, "it both names its nodes and describes them", fix);
+        table.fault(&keys, "it has both a list of nodes and a selector", fix);
     } else if selector.nodes.is_empty() && !described {
         let fix = "add nodes = [\"NAME\"], or role = \"ROLE\", or tags";
         table.fault(&keys, "nothing says which nodes it takes", fix);

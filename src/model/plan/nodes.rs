@@ -337,7 +337,8 @@ impl<'a> Merge<'a> {
         ] {
             if !nodes.is_empty() {
                 let nodes = some("node", &nodes);
-                let warning = format!("the {what} changes during a deployment: {nodes}; {effect}");
+                let warning =
+                    format!("the {what} changes for {nodes}, deployed or deploying; {effect}");
                 self.found.warnings.push(warning);
             }
         }

@@ -30,7 +30,7 @@ pub(super) fn settle(current: Current<'_>, site: &Site, after: &mut [Node], foun
     let changed: Vec<_> = changed.map(|node| &node.name).collect();
     if !changed.is_empty() {
         found.warnings.push(format!(
-            "the planes change during a deployment: {}; a system in RAM takes them at its \
+            "the planes change for {}, deployed or deploying; a system in RAM takes them at its \
              next boot, and one on disk at its next deployment",
             some("node", &changed)
         ));

@@ -323,7 +323,7 @@ fn a_deployed_node_can_be_given_another_address() {
     region.deploy("a");
     let plan = region.apply(&file(&[("a", 1, 2)]), false).unwrap();
     assert!(
-        plan.warnings[0].contains("during a deployment: node a"),
+        plan.warnings[0].contains("changes for node a, deployed or deploying"),
         "{plan}"
     );
     assert_eq!(region.node("a").state, State::Deploying);

@@ -122,11 +122,11 @@ pub enum Shortage {
     NoPool,
     #[error("the pool is exhausted")]
     Full,
-    #[error("the pool is exhausted but for addresses kept for accepted nodes")]
+    #[error("the pool is exhausted, except for addresses kept for accepted nodes")]
     KeptForNodes,
     #[error("the rack is at its limit of {0} leases")]
     Limit(usize),
-    #[error("this rack has no address that its peer is known to have let go of")]
+    #[error("this rack has no free address that its peer is known not to be using")]
     Unsettled,
     #[error("this rack does not know yet which of the pool's addresses are in use")]
     Inherited,
@@ -210,7 +210,10 @@ impl fmt::Display for Outcome {
                 write!(f, "no address: {ip} is leased to {holder} until {until}")
             }
             Self::FixedDeclined { ip, until } => {
-                write!(f, "no address: {ip} was declined, and rests until {until}")
+                write!(
+                    f,
+                    "no address: {ip} was declined, and is not offered again until {until}"
+                )
             }
             Self::FixedUnusable { ip } => write!(
                 f,

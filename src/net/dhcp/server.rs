@@ -75,10 +75,10 @@ struct Answer {
 
 impl Answer {
     /// Holds back an ACK that needs its lease to be durable.
-    fn withhold(&mut self, error: &str) {
+    fn withhold(&mut self, error: impl ToString) {
         if let (Outcome::Acked { ip, .. }, false) = (&self.report.outcome, self.reserved) {
             let ip = *ip;
-            let error = error.to_owned();
+            let error = error.to_string();
             (self.reply, self.report.outcome) = (None, Outcome::NotStored { ip, error });
         }
     }

@@ -103,7 +103,7 @@ impl<T> Queue<T> {
     pub fn commit_next(
         &self,
         store: &mut Store,
-        mut finish: impl FnMut(T, Result<(), &str>),
+        mut finish: impl FnMut(T, Result<(), &rusqlite::Error>),
     ) -> bool {
         let idle = |it: &mut State<T>| it.writes.is_empty() && it.waiting.is_empty() && !it.closed;
         let mut state = self.state();
@@ -119,10 +119,10 @@ impl<T> Queue<T> {
         } else {
             let stored = self.flushes.time(|| store.commit(writes.values()));
             (self.failures).fetch_add(stored.is_err().into(), Ordering::Relaxed);
-            stored.map_err(|error| error.to_string())
+            stored
         };
         for waiter in waiting {
-            finish(waiter, result.as_ref().map_err(String::as_str).copied());
+            finish(waiter, result.as_ref().copied());
         }
         if result.is_ok() {
             self.state().rounds.1 = round;

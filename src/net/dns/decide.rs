@@ -1,6 +1,6 @@
 //! What to do about one message.
 
-use super::{Machines, NEGATIVE_TTL, TTL, Zones, forward::Errand};
+use super::{Machines, NEGATIVE_TTL, TTL, Zones, forward::Forwarding};
 use crate::interfaces::Transport;
 use hickory_proto::{
     op::{Edns, Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode},
@@ -18,7 +18,7 @@ pub enum Decision {
     /// It is no query, and an answer could start a loop.
     Ignore,
     Reply(Vec<u8>),
-    Forward(Box<Errand>),
+    Forward(Box<Forwarding>),
 }
 
 pub fn decide(
@@ -67,7 +67,7 @@ pub fn decide(
                 Ok(code) => code,
                 Err(query) if forwards => {
                     let forwarders = zones.forwarders.clone();
-                    return Decision::Forward(Box::new(Errand {
+                    return Decision::Forward(Box::new(Forwarding {
                         query,
                         reply,
                         room,

@@ -35,7 +35,7 @@ const DATAGRAM: usize = 4096;
 pub(super) struct Preferred(Mutex<Option<(Ipv4Addr, Instant)>>);
 
 /// A question for the forwarders, and the reply that waits for their answer.
-pub struct Errand {
+pub struct Forwarding {
     pub(super) query: Query,
     pub(super) reply: Message,
     pub(super) room: u16,
@@ -43,7 +43,7 @@ pub struct Errand {
     pub(super) forwarders: Vec<Ipv4Addr>,
 }
 
-impl Errand {
+impl Forwarding {
     pub(super) fn fail(self) -> Vec<u8> {
         encode(self.reply, ResponseCode::ServFail, self.room)
     }

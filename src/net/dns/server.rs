@@ -2,7 +2,7 @@
 
 use super::{
     Decision,
-    forward::{Errand, Preferred, read_framed, write_framed},
+    forward::{Forwarding, Preferred, read_framed, write_framed},
     outcome::{Outcome, code},
 };
 use crate::interfaces::Transport;
@@ -72,8 +72,8 @@ impl Server {
         }
     }
 
-    async fn forwarded(&self, errand: Box<Errand>) -> Vec<u8> {
-        let reply = errand.run(&self.preferred).await;
+    async fn forwarded(&self, forwarding: Box<Forwarding>) -> Vec<u8> {
+        let reply = forwarding.run(&self.preferred).await;
         self.counts.note(Outcome::Forwarded(code(&reply)), reply)
     }
 
@@ -97,23 +97,25 @@ impl Server {
     }
 
     async fn datagrams(&self, socket: Arc<UdpSocket>) {
-        let (mut buffer, mut errands) = (vec![0; QUERY_BYTES], JoinSet::new());
+        let (mut buffer, mut forwardings) = (vec![0; QUERY_BYTES], JoinSet::new());
         loop {
             // An error concerns one packet, here and when sending.
             let Ok((length, SocketAddr::V4(from))) = socket.recv_from(&mut buffer).await else {
                 continue;
             };
-            while errands.try_join_next().is_some() {}
+            while forwardings.try_join_next().is_some() {}
             let reply = match self.decide(&buffer[..length], *from.ip(), Transport::Udp) {
                 Decision::Ignore => continue,
                 Decision::Reply(reply) => reply,
-                Decision::Forward(errand) => {
+                Decision::Forward(forwarding) => {
                     match self.forwards.admit((*from.ip()).into(), FORWARDS) {
-                        None => self.counts.note(Outcome::Busy, errand.fail()),
+                        None => self.counts.note(Outcome::Busy, forwarding.fail()),
                         Some(permit) => {
                             let (socket, server) = (socket.clone(), self.clone());
-                            errands.spawn(async move {
-                                let _ = socket.send_to(&server.forwarded(errand).await, from).await;
+                            forwardings.spawn(async move {
+                                let _ = socket
+                                    .send_to(&server.forwarded(forwarding).await, from)
+                                    .await;
                                 drop(permit);
                             });
                             continue;
@@ -154,7 +156,7 @@ impl Server {
             let reply = match self.decide(&query, client, Transport::Tcp) {
                 Decision::Ignore => return Ok(()),
                 Decision::Reply(reply) => reply,
-                Decision::Forward(errand) => self.forwarded(errand).await,
+                Decision::Forward(forwarding) => self.forwarded(forwarding).await,
             };
             timeout(IDLE, write_framed(&mut stream, &reply)).await??;
         }

@@ -21,32 +21,37 @@ impl super::Machines for Directory {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ZoneError {
+    #[error("give the name server's whole name, like ns1.example.com")]
+    ServerName,
+    #[error("the site has no domain; add one to the site file, and apply it")]
+    NoDomain,
+    #[error("{0} lies in the site's domain and has no address there; add it to [dns.records]")]
+    NoGlue(String),
+}
+
 /// Each zone's text, by its name. `server` is the name server that will have them.
 pub fn zone_files(
     site: &Site,
     nodes: &Directory,
     server: &str,
     serial: u32,
-) -> Result<BTreeMap<String, String>, String> {
+) -> Result<BTreeMap<String, String>, ZoneError> {
     let is_host =
         |name: &&str| is_dns_name(name) && name.parse::<Ipv4Addr>().is_err() && name.contains('.');
     let name = Some(server.trim_end_matches('.'))
         .filter(is_host)
         .and_then(whole);
-    let name = name.ok_or("give the name server's whole name, like ns1.example.com")?;
+    let name = name.ok_or(ZoneError::ServerName)?;
     let zones = Zones::new(site, name.clone(), serial);
-    let domain = zones
-        .domain
-        .as_ref()
-        .ok_or("the site has no domain; add one to the site file, and apply it")?;
+    let domain = zones.domain.as_ref().ok_or(ZoneError::NoDomain)?;
     let addressed = |records: Vec<RData>| records.iter().any(|it| it.ip_addr().is_some());
     if zones
         .find(&name, nodes)
         .is_some_and(|it| !it.records.is_some_and(addressed))
     {
-        return Err(format!(
-            "{server} lies in the site's domain and has no address there; add it to [dns.records]"
-        ));
+        return Err(ZoneError::NoGlue(server.to_owned()));
     }
     let head = |zone: &Name| {
         format!(

@@ -1,13 +1,9 @@
 //! The one error shape: `{"error": {"code", "message", "problems"}}`.
 
-use axum::{
-    Json,
-    http::{StatusCode, header::WWW_AUTHENTICATE},
-    response::{IntoResponse, Response},
-};
-use rackd_model::{Problem, word_enum};
+use rackd_model::{Problem, Refusal, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::fmt::Display;
 
 word_enum!(Code, "an error code" {
     Invalid = "invalid",
@@ -41,60 +37,44 @@ pub struct Envelope {
 }
 
 impl Error {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
+    pub fn new(code: Code, message: impl Display) -> Self {
         Self {
             code,
-            message: message.into(),
+            message: message.to_string(),
             problems: Vec::new(),
         }
     }
 
-    pub fn invalid(message: impl Into<String>) -> Self {
+    pub fn invalid(message: impl Display) -> Self {
         Self::new(Code::Invalid, message)
     }
 
-    pub fn not_found(message: impl Into<String>) -> Self {
+    pub fn not_found(message: impl Display) -> Self {
         Self::new(Code::NotFound, message)
     }
 
-    pub fn conflict(message: impl Into<String>) -> Self {
+    pub fn conflict(message: impl Display) -> Self {
         Self::new(Code::Conflict, message)
     }
 
-    pub fn unavailable(message: impl Into<String>) -> Self {
+    pub fn unavailable(message: impl Display) -> Self {
         Self::new(Code::Unavailable, message)
     }
 
-    pub fn internal(cause: impl std::fmt::Display) -> Self {
+    pub fn internal(cause: impl Display) -> Self {
         Self::new(Code::Internal, format!("{cause:#}"))
     }
 
     /// Reads the body of an answer that was not a success.
-    pub fn from_body(status: StatusCode, body: &[u8]) -> Self {
+    pub fn from_body(status: impl Display, body: &[u8]) -> Self {
         serde_json::from_slice::<Envelope>(body).map_or_else(
             |_| {
                 Self::internal(format!(
-                    "the server answered {status}, and not as rackd does"
+                    "the server answered {status}, and the body is not rackd's"
                 ))
             },
             |envelope| envelope.error,
         )
-    }
-}
-
-impl Code {
-    pub fn status(self) -> StatusCode {
-        match self {
-            Self::Invalid => StatusCode::BAD_REQUEST,
-            Self::Unauthorized => StatusCode::UNAUTHORIZED,
-            Self::Forbidden => StatusCode::FORBIDDEN,
-            Self::NotFound => StatusCode::NOT_FOUND,
-            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            Self::Conflict => StatusCode::CONFLICT,
-            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-        }
     }
 }
 
@@ -117,12 +97,8 @@ impl From<Vec<Problem>> for Error {
     }
 }
 
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        if self.code == Code::Internal {
-            tracing::error!("a request failed: {}", self.message);
-        }
-        let challenge = (self.code == Code::Unauthorized).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (self.code.status(), challenge, Json(Envelope::from(self))).into_response()
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::conflict(refusal)
     }
 }

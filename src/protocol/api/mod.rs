@@ -10,6 +10,8 @@ mod nodes;
 mod overview;
 mod paging;
 mod power;
+#[cfg(feature = "axum")]
+mod response;
 mod site;
 mod status;
 
@@ -28,7 +30,7 @@ pub use nodes::{
     Release, Rescue, Selection, SetNodes, Versions,
 };
 pub use overview::{BootGroup, BootingMachine, PoolView, RackOverview};
-pub use paging::{Page, Paging};
+pub use paging::{BadLimit, Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
 pub use site::{
     Apply, Ca, Changed, Event, EventFilter, IfVersion, ImageView, Invite, JoinToken, LiveSite,

@@ -65,7 +65,7 @@ pub struct NodeView {
     pub deployment: Option<DeploymentView>,
     /// It cannot be deployed, released, deleted or pruned.
     pub protected: bool,
-    /// Its leave to write to disks, while it has one.
+    /// Its permission to write to disks, while it has one.
     pub grant: Option<GrantView>,
     /// The deployment or the erase that is under way.
     #[serde(default)]

@@ -27,13 +27,21 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("limit must be from 1 to {MAX_LIMIT}")]
+pub struct BadLimit;
+
+impl From<BadLimit> for Error {
+    fn from(error: BadLimit) -> Self {
+        Self::invalid(error)
+    }
+}
+
 impl Paging {
-    pub fn limit(&self) -> Result<usize, Error> {
+    pub fn limit(&self) -> Result<usize, BadLimit> {
         match self.limit.unwrap_or(DEFAULT_LIMIT) {
             limit @ 1..=MAX_LIMIT => Ok(limit),
-            _ => Err(Error::invalid(format!(
-                "limit must be from 1 to {MAX_LIMIT}"
-            ))),
+            _ => Err(BadLimit),
         }
     }
 
@@ -53,13 +61,18 @@ impl Paging {
             .filter(|(key, _)| key.as_str() > self.cursor())
             .collect();
         rest.sort_by(|a, b| a.0.cmp(&b.0));
-        let next = (rest.len() > limit).then(|| rest[limit - 1].0.clone());
-        let items = rest.into_iter().take(limit).map(|(_, item)| item).collect();
-        Ok(Page { items, next })
+        Ok(Page::first(rest, limit, |(key, _)| key.clone()).map(|(_, item)| item))
     }
 }
 
 impl<T> Page<T> {
+    /// The first `limit` of items that are in order. Any more show that a page follows.
+    pub fn first(mut items: Vec<T>, limit: usize, key: impl Fn(&T) -> String) -> Self {
+        let next = (items.len() > limit).then(|| key(&items[limit - 1]));
+        items.truncate(limit);
+        Self { items, next }
+    }
+
     pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
         Page {
             items: self.items.into_iter().map(convert).collect(),

@@ -1,7 +1,7 @@
 //! An operator's order for the power of nodes, or for their VMs.
 
 use crate::api::{Error, PowerReport, SetPower, Switch};
-use rackd_model::Node;
+use rackd_model::{Node, Refusal};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 
@@ -45,20 +45,17 @@ impl Order {
         let mut seen = HashSet::new();
         nodes.retain(|node| seen.insert(node.id));
         for node in &nodes {
-            self.fits(node).map_err(Error::conflict)?;
+            self.fits(node)?;
         }
         Ok(nodes)
     }
 
-    pub fn fits(self, node: &Node) -> Result<(), String> {
+    pub fn fits(self, node: &Node) -> Result<(), Refusal> {
         if self == Self::Decompose {
             node.check_unprotected()?;
         }
         if self == Self::Decompose && node.in_service() {
-            return Err(format!(
-                "{} is {}; abort or release it before its VM is destroyed",
-                node.name, node.state
-            ));
+            return Err(Refusal::VmInService(node.name.clone(), node.state));
         }
         Ok(())
     }

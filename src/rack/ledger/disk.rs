@@ -1,11 +1,11 @@
 //! The rack's database: its replica as the region last sent it, and its outbox.
 
 use super::rebase::Rebased;
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use rackd_model::{Fact, Id, Image, Mac, Name, Node, Secret, Time};
 use rackd_protocol::link::rack::{Catalog, Position, Update};
 use rackd_storage::{Vault, holds_data, open_database};
-use rusqlite::{Connection, ErrorCode, OptionalExtension};
+use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     collections::{BTreeMap, HashMap},
@@ -49,15 +49,8 @@ pub struct Load {
 }
 
 fn open_file(path: &Path) -> Result<Connection> {
-    open_database(path, MIGRATIONS).map_err(|error| {
-        let code = (error.downcast_ref()).and_then(rusqlite::Error::sqlite_error_code);
-        match code {
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                anyhow!("{error:#}; remove the folder that holds it, and join the rack again")
-            }
-            _ => error,
-        }
-    })
+    let if_damaged = "remove the folder that holds it, and join the rack again";
+    open_database(path, MIGRATIONS, if_damaged)
 }
 
 pub fn has_site(folder: &Path) -> Result<bool> {

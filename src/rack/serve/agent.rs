@@ -63,7 +63,11 @@ impl Rack {
         visitor: &Visitor,
         Enlistment { mac, inventory }: Enlistment,
     ) -> Result<Arc<Inventory>, Denial> {
-        let inventory = Arc::new(inventory.checked().map_err(Denial::Forbidden)?);
+        let inventory = Arc::new(
+            inventory
+                .checked()
+                .map_err(|it| Denial::Forbidden(it.to_string()))?,
+        );
         if !visitor.is(mac) {
             return Err(not_its_address(visitor, mac));
         }

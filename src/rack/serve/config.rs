@@ -49,6 +49,7 @@ impl Private<'_> {
         };
         let document = user.and_then(|user| match part {
             Part::Ignition => ignition::version(&user)
+                .map_err(|it| it.to_string())
                 .map(|version| self.with(|session| ignition::wrapper(session, &version).into())),
             _ => Ok(Ok(user)),
         });

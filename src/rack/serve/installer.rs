@@ -17,7 +17,7 @@ pub(super) enum Obstacle {
          turn it off, or first release the node with --erase"
     )]
     SecureBoot,
-    #[error("erasing was begun twice, and the last attempt is the installer's")]
+    #[error("erasing was started twice, and the last attempt is kept for the installer")]
     NoAttempt,
     #[error("the grant is about to expire")]
     Expiring,
@@ -77,7 +77,7 @@ impl Rack {
             };
             let arguments = cmdline::for_deployment(&session, image);
             if let Err(error) = arguments.and_then(|it| passable(dialect, it)) {
-                return Ok(Some(Obstacle::Cmdline(error)));
+                return Ok(Some(Obstacle::Cmdline(error.to_string())));
             }
             let profile = &deployment.profile;
             if let Some(secret) = profile.secrets().find(|it| !view.secrets.contains_key(*it)) {

@@ -257,7 +257,9 @@ fn job(
         Task::Install(_) => None,
     };
     if let Some(how) = erase {
-        let mut disks = grant.permit(&view.rack, now, attempt.id, &found.disks, 0)?;
+        let mut disks = grant
+            .permit(&view.rack, now, attempt.id, &found.disks, 0)
+            .map_err(|it| it.to_string())?;
         disks.retain(|disk| disk.talos || grant.task != Task::Installer);
         let what = attempted(&disks, None);
         return Ok((
@@ -274,7 +276,9 @@ fn job(
     let Payload::Disk(packed) = image.payload else {
         return Err(unfit());
     };
-    let disks = grant.permit(&view.rack, now, attempt.id, &found.disks, packed.size_bytes)?;
+    let disks = grant
+        .permit(&view.rack, now, attempt.id, &found.disks, packed.size_bytes)
+        .map_err(|it| it.to_string())?;
     // The machine may have been unknown, or different, when it was deployed.
     if grant.attempts.is_empty() {
         let fitting = Fitting {

@@ -184,7 +184,7 @@ fn session<'a>(
         && deployment.has_secrets()
     {
         return refuse(format!(
-            "its profile has secrets, and only the word of {other} ties this machine to the \
+            "its profile has secrets, and only a report from {other} ties this machine to the \
              declared {}; enlist it once through that NIC, or declare {other} instead",
             node.spec.mac
         ));

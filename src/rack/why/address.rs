@@ -249,7 +249,7 @@ pub fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosi
         )
         .advise(format!("Give {name} another `ip`.")),
         Outcome::LeftToPeer { rack: peer } => seen("left_to_peer", format!("Its grant belongs to rack {peer}, so only that rack boots it"))
-.advise(format!("Ask rack {peer}. If that is down, see to it that it stays so, then run `rackctl node abort {name}` and order the job again.")),
+.advise(format!("Ask rack {peer}. If that is down, make sure that it stays off, then run `rackctl node abort {name}` and order the job again.")),
 Outcome::ChoseOther { server } => seen(
             "other_server",
             format!("It took the offer of another DHCP server, at {server}"),

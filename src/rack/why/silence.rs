@@ -73,7 +73,7 @@ fn not_serving(case: &Case<'_>) -> Diagnosis {
     let rack = &case.view.rack;
     let cause = format!("Rack {rack} has never heard from it, and serves no interface: {reason}");
     Diagnosis::seen(Stage::Discover, "rack_not_serving", cause)
-        .advise("Run `rackctl doctor`, and mend what it finds.")
+        .advise("Run `rackctl doctor`, and fix what it finds.")
 }
 
 pub fn history_lost(case: &Case<'_>) -> Diagnosis {

@@ -65,7 +65,7 @@ fn has_switch(site: &Site, node: &Node) -> bool {
 fn losses(rollout: &Rollout) -> Result<Destroys, Error> {
     let (site, mut all) = (&rollout.site, Destroys::new());
     for node in rollout.nodes.iter().chain(&rollout.stopping) {
-        node.check_unprotected().map_err(Error::conflict)?;
+        node.check_unprotected()?;
         if node.state == State::Releasing {
             let name = &node.name;
             let message =
@@ -114,9 +114,9 @@ fn release(tx: &mut Tx<'_>, name: &Label, agreed: Option<Destroys>) -> Result<De
     let released = commands::each(tx, &names, "released", false, |_, _, node| {
         node.end_rescue();
         if node.state == State::Deploying {
-            node.abort().map_err(Error::conflict)?;
+            node.abort()?;
         }
-        node.release(None).map_err(Error::conflict)
+        Ok(node.release(None)?)
     })?;
     let message = format!("cluster {name} is taken down");
     tx.event("cluster.down", None, message)?;
@@ -153,7 +153,7 @@ pub(super) async fn stop(
         action: Switch::Off,
         network: false,
     };
-    let fix = "put that right, and run `rackctl cluster down` again when the cluster is to go";
+    let fix = "fix that; to take the whole cluster down, run `rackctl cluster down` again";
     let mut fail = |node: &Node, message: String| {
         (stopped.failures).push(Problem::new(&["node", node.name.as_str()], message, fix));
     };
@@ -215,7 +215,7 @@ pub(super) async fn stop(
         gone.iter_mut().for_each(Node::forget_hardware);
         tx.put_nodes(&gone)?;
         let (count, all) = (done.len(), rollout.stopping.len());
-        let message = format!("cluster {name} is rid of {count} of its {all} released nodes");
+        let message = format!("cluster {name} has cleared {count} of its {all} released nodes");
         tx.event("cluster.cleared", None, message)?;
         rollout.progress.stopping.retain(|id| !done.contains(id));
         rollout.save(tx)

@@ -87,8 +87,8 @@ impl Rollout {
     pub fn save(&mut self, tx: &mut Tx<'_>) -> Result<(), Error> {
         self.progress.version = VERSION;
         match self.progress.ready.is_empty() && self.progress.stopping.is_empty() {
-            true => tx.delete(tables::CLUSTERS, &key(&self.name)),
-            false => tx.put(tables::CLUSTERS, &key(&self.name), &self.progress),
+            true => Ok(tx.delete(tables::CLUSTERS, &key(&self.name))?),
+            false => Ok(tx.put(tables::CLUSTERS, &key(&self.name), &self.progress)?),
         }
     }
 

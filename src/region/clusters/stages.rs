@@ -96,7 +96,7 @@ fn pass(
     let message = format!("stage {} of cluster {name} is ready", at + 1);
     tx.event("cluster.ready", None, message)?;
     commands::each(tx, &names, "released", false, |_, _, node| {
-        node.release(None).map_err(Error::conflict)
+        Ok(node.release(None)?)
     })?;
     rollout.progress.ready.extend(runs);
     rollout.progress.released.extend(stage.release.clone());

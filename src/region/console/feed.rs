@@ -11,6 +11,7 @@ use rackd_protocol::{
     api::{Error, NodeView},
     link::rack::Position,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
 use tokio::time::timeout;
@@ -21,7 +22,7 @@ const PAGE: usize = 2000;
 const HOLD: Duration = Duration::from_secs(5);
 
 /// How far a reader has come. It sends back the one that it was given.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cursor {
     epoch: Option<Id>,
@@ -32,7 +33,7 @@ pub struct Cursor {
     event: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Changes {
     cursor: Cursor,
     /// The reader must forget what it has, as after a restore.
@@ -44,7 +45,7 @@ pub struct Changes {
 }
 
 /// Nothing here may depend on the site, whose changes give a node no new revision.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Row {
     id: Id,
     version: String,
@@ -68,7 +69,7 @@ struct Row {
     hardware: Option<Hardware>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Hardware {
     vendor: Option<String>,
     product: Option<String>,

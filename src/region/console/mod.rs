@@ -8,26 +8,37 @@ mod feed;
 mod guard;
 
 use super::{Region, access::Actor};
-use axum::{Extension, Json, Router, extract::State, middleware, routing::get};
-use rackd_http::{Nothing, Params};
+use axum::{Extension, Json, Router, extract::State, middleware};
+use rackd_http::{Nothing, Params, openapi::Route};
 use rackd_model::Site;
 use rackd_protocol::api::{Error, TokenRole};
+use schemars::JsonSchema;
 use serde::Serialize;
 use std::sync::Arc;
 
+#[rustfmt::skip]
+pub fn table() -> Vec<Route<Arc<Region>>> {
+    use TokenRole::Viewer;
+    vec![
+        Route::new(Viewer, "GET /console/data/session", "console_session", session, "Who has signed in."),
+        Route::new(Viewer, "GET /console/data/site", "console_site", site, "The site, without its nodes."),
+        Route::new(Viewer, "GET /console/data/nodes", "console_nodes", feed::changes, "The nodes that changed."),
+    ]
+}
+
 /// Adds the console to the API, for a listener that browsers can reach.
 pub fn beside(region: &Arc<Region>, api: Router) -> Router {
-    let data = Router::new()
-        .route("/console/data/session", get(session))
-        .route("/console/data/site", get(site))
-        .route("/console/data/nodes", get(feed::changes))
+    let data = (table().into_iter())
+        .fold(Router::new(), |all, it| {
+            all.route(it.entry.path, it.handler)
+        })
         .with_state(region.clone());
     (region.for_viewers(data).merge(assets::routes()))
         .fallback_service(api)
         .layer(middleware::from_fn(guard::guard))
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Session {
     actor: String,
     role: TokenRole,
@@ -48,5 +59,5 @@ async fn session(
 
 /// Without the nodes, which make `/v1/site` large.
 async fn site(region: State<Arc<Region>>, _: Params<Nothing>) -> Result<Json<Site>, Error> {
-    region.read(|tx| tx.site()).await.map(Json)
+    region.read(|tx| Ok(tx.site()?)).await.map(Json)
 }

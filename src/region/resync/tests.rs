@@ -51,7 +51,7 @@ fn after(ours: &[Node], theirs: Vec<Node>) -> Vec<Node> {
             )?;
         }
         let nodes = tx.node_page(&Default::default(), &Default::default())?;
-        Ok(nodes.items)
+        Ok::<_, api::Error>(nodes.items)
     };
     store.transact("rack dc0", Time::now(), resync).unwrap().0
 }

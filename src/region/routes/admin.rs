@@ -12,7 +12,7 @@ use rackd_protocol::api::{
 };
 
 pub async fn authority(region: Shared, _: Params<Nothing>) -> Reply<Ca> {
-    let renew = |region: &Region| region.web_trust.renew(&region.store, region.authority()?);
+    let renew = |region: &Region| Ok(region.web_trust.renew(&region.store, region.authority()?)?);
     let pem = region.with_region(renew).await?;
     Ok(Json(Ca { pem }))
 }
@@ -22,7 +22,7 @@ pub async fn audit(
     Listing(paging, filter): Listing<AuditFilter>,
 ) -> Reply<Page<AuditEntry>> {
     region
-        .read(move |tx| tx.audit_page(&paging, &filter))
+        .read(move |tx| Ok(tx.audit_page(&paging, &filter)?))
         .await
         .map(Json)
 }
@@ -57,7 +57,7 @@ pub async fn secrets(
     region: Shared,
     Listing(paging, filter): Listing<SecretFilter>,
 ) -> Reply<Page<SecretInfo>> {
-    let mut sealed = region.read(|tx| tx.all(tables::SECRETS)).await?;
+    let mut sealed = region.read(|tx| Ok(tx.all(tables::SECRETS)?)).await?;
     sealed.retain(|secret| meets(&filter.name, Some(&secret.name)));
     let secrets = sealed.iter().map(images::secret_info);
     paging
@@ -99,7 +99,7 @@ pub async fn tokens(
     region: Shared,
     Listing(paging, filter): Listing<TokenFilter>,
 ) -> Reply<Page<TokenInfo>> {
-    let mut tokens = region.read(|tx| tx.all(tables::TOKENS)).await?;
+    let mut tokens = region.read(|tx| Ok(tx.all(tables::TOKENS)?)).await?;
     tokens.retain(|token| filter.admits(token));
     paging
         .cut(tokens, |token| {

@@ -50,7 +50,7 @@ async fn ask(
 
 pub async fn why(region: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<Why> {
     let bare = text.parse::<Mac>();
-    let (node, macs) = match (region.read(move |tx| tx.find_node(&text)).await, bare) {
+    let (node, macs) = match (region.read(move |tx| Ok(tx.find_node(&text)?)).await, bare) {
         (Ok(node), _) => (Some(node.clone()), node.macs().collect()),
         (Err(error), Ok(mac)) if error.code == Code::NotFound => (None, vec![mac]),
         (Err(error), _) => return Err(error),
@@ -166,7 +166,7 @@ pub async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -> Reply
         fix: Some(fix),
     };
     let answers = ask(&region, filter.rack.as_ref(), Question::Doctor).await?;
-    let site = region.read(|tx| tx.site()).await?;
+    let site = region.read(|tx| Ok(tx.site()?)).await?;
     let mut absent: BTreeSet<_> = site
         .subnets
         .into_values()
@@ -205,7 +205,10 @@ pub async fn leases(
     Listing(mut paging, filter): Listing<LeaseFilter>,
 ) -> Reply<Page<Lease>> {
     paging.limit()?;
-    let site = region.read(crate::pairs::site).await?.unwrap_or_default();
+    let site = region
+        .read(|tx| Ok(crate::pairs::site(tx)?))
+        .await?
+        .unwrap_or_default();
     super::pairs::pass_copy(&site, &mut paging);
     let sought = Sought::new(&filter);
     let (mut leases, mut more) = (Vec::new(), false);

@@ -169,7 +169,7 @@ async fn heartbeat(
 ) -> Reply<Time> {
     // A position from another history says nothing about this one.
     if let Some(have) = heartbeat.have
-        && !region.read(move |tx| tx.has_passed(have)).await?
+        && !region.read(move |tx| Ok(tx.has_passed(have)?)).await?
     {
         heartbeat.have = None;
     }
@@ -178,7 +178,7 @@ async fn heartbeat(
         let (asking, telling) = (rack.clone(), rack.clone());
         let is_news = move |tx: &Tx<'_>| Ok(vacated::heard(tx, &asking, revision)?.is_some());
         if region.read(is_news).await? {
-            let note = move |tx: &mut Tx<'_>| vacated::acknowledge(tx, &telling, revision);
+            let note = move |tx: &mut Tx<'_>| Ok(vacated::acknowledge(tx, &telling, revision)?);
             // With a full disk, the address only stays barred for longer.
             drop(region.write(String::new(), note).await);
         }
@@ -220,7 +220,7 @@ async fn package(
     Extension(peer): Calling,
     Input(wanted): Input<PackageWanted>,
 ) -> Result<Response, Error> {
-    let site = region.read(move |tx| peer.verified(tx).and_then(|_| tx.site()));
+    let site = region.read(move |tx| peer.verified(tx).and_then(|_| Ok(tx.site()?)));
     crate::packages::fetch(site.await?.mirrors().to_vec(), wanted).await
 }
 

@@ -20,7 +20,10 @@ pub(super) use stream::Streams;
 use super::{Region, access::require};
 use axum::{Extension, Json, Router, middleware};
 use futures_util::future::BoxFuture;
-use rackd_http::{Nothing, Params, openapi::document};
+use rackd_http::{
+    Nothing, Params,
+    openapi::{Route, document},
+};
 use rackd_protocol::api::{Error, Status};
 use serde_json::{Map, Value, json};
 use std::sync::{Arc, LazyLock};
@@ -48,7 +51,16 @@ impl Region {
 
 /// The OpenAPI document of [`Region::api`].
 pub fn openapi() -> Value {
-    let sections: Vec<_> = (table::table().into_iter())
+    document_with(None)
+}
+
+/// With the console's own routes too. The console's types are generated from it.
+pub fn console_openapi() -> Value {
+    document_with(Some(("console", super::console::table())))
+}
+
+fn document_with(more: Option<(&'static str, Vec<Route<Arc<Region>>>)>) -> Value {
+    let sections: Vec<_> = (table::table().into_iter().chain(more))
         .map(|(tag, routes)| (tag, routes.into_iter().map(|it| it.entry).collect()))
         .collect();
     let info = json!({ "title": "rackd", "version": "1", "description": include_str!("about.md") });

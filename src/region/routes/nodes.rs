@@ -84,14 +84,14 @@ pub async fn deploy(region: Shared, actor: Acting, Input(request): Input<Deploy>
 
 pub async fn reject(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
     step(region, actor, request, "rejected", |_, _, node| {
-        node.reject().map_err(Error::conflict)
+        Ok(node.reject()?)
     })
     .await
 }
 
 pub async fn abort(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
     step(region, actor, request, "aborted", |_, _, node| {
-        node.abort().map_err(Error::conflict)
+        Ok(node.abort()?)
     })
     .await
 }

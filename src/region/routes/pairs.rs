@@ -10,7 +10,10 @@ use std::{net::Ipv4Addr, sync::Arc};
 
 /// `None` for a node with one rack, and where neither rack has anything to tell.
 pub async fn why(region: &Arc<Region>, node: &Node) -> Result<Option<Why>, Error> {
-    let site = region.read(pairs::site).await?.unwrap_or_default();
+    let site = region
+        .read(|tx| Ok(pairs::site(tx)?))
+        .await?
+        .unwrap_or_default();
     let Some((own, peer)) = site.rack_of(node).zip(site.peer_of(node)) else {
         return Ok(None);
     };
@@ -62,7 +65,7 @@ fn stuck(node: &Node, own: &Name, heard: Why) -> Why {
         ),
         inferred: false,
         advice: format!(
-            "Bring rack {own} back. Or see to it that it stays off, run `rackctl node abort {}`, \
+            "Bring rack {own} back. Or make sure that it stays off, run `rackctl node abort {}`, \
              and order the job again.",
             node.name
         ),

@@ -55,16 +55,21 @@ pub async fn order(
     names: Vec<String>,
 ) -> Result<Vec<PowerReport>, Error> {
     let (site, nodes) = region
-        .read(move |tx| Ok((tx.site()?, order.select(&names, |name| tx.find_node(name))?)))
+        .read(move |tx| {
+            Ok((
+                tx.site()?,
+                order.select(&names, |name| Ok(tx.find_node(name)?))?,
+            ))
+        })
         .await?;
     // Entered first, so that a rack which acts and then dies has not acted unseen.
     if let Some(verb) = verb(order) {
         let nodes = nodes.clone();
         let enter = move |tx: &mut Tx<'_>| {
-            nodes.iter().try_for_each(|node| {
+            Ok(nodes.iter().try_for_each(|node| {
                 let message = format!("{} was ordered to {verb}", node.name);
                 tx.audit("node.ordered", Some(node), node.rack.as_ref(), message)
-            })
+            })?)
         };
         region.write(actor.to_owned(), enter).await?;
     }
@@ -106,7 +111,7 @@ async fn ask(
         nodes.iter().map(failed).collect()
     };
     let Some(rack) = rack else {
-        let error = "nothing tells which rack reaches it; give it an ip or a rack";
+        let error = "its rack is not known; give it an ip or a rack";
         return all(PowerFault::Unconfigured, error);
     };
     let question = Question::Power {

@@ -45,7 +45,7 @@ pub async fn upload(region: Shared, actor: Acting, body: Body) -> Reply<Blob> {
     let message = format!("{} bytes uploaded as {}", blob.size, blob.sha256);
     region
         .write(actor.0.0, |tx| {
-            tx.audit("file.uploaded", None, None, message)
+            Ok(tx.audit("file.uploaded", None, None, message)?)
         })
         .await?;
     Ok(Json(blob))
@@ -55,7 +55,7 @@ pub async fn images(
     region: Shared,
     Listing(paging, filter): Listing<ImageFilter>,
 ) -> Reply<Page<ImageView>> {
-    let mut images = region.read(|tx| tx.all(tables::IMAGES)).await?;
+    let mut images = region.read(|tx| Ok(tx.all(tables::IMAGES)?)).await?;
     images.retain(|image| filter.admits(image));
     let page = paging.cut(images, |image| image.name.to_string())?;
     Ok(Json(page.map(|image| ImageView {

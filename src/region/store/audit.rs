@@ -3,9 +3,9 @@
 //!
 //! No route has to remember it: [`Tx::account`] runs before every commit.
 
-use super::{Tx, encode, integer};
+use super::{Error, Tx, encode, integer};
 use rackd_model::{Name, Node, Webhook, printable};
-use rackd_protocol::api::{AuditEntry, AuditFilter, Code, Error, Page, Paging};
+use rackd_protocol::api::{AuditEntry, AuditFilter, Page, Paging};
 use std::cell::Cell;
 
 /// What the log must know of one transaction.
@@ -38,9 +38,7 @@ fn check_kind(kind: &str) -> Result<(), Error> {
     let known = Webhook::filters().chain(own.map(str::to_owned));
     let shown = printable(kind, 80);
     match known.min_by_key(|it| strsim::damerau_levenshtein(&shown, it)) {
-        Some(meant) if meant != kind => Err(Error::not_found(format!(
-            "no entry has the kind {shown}; did you mean {meant}?"
-        ))),
+        Some(meant) if meant != kind => Err(Error::NoSuchAuditKind { kind: shown, meant }),
         _ => Ok(()),
     }
 }
@@ -110,26 +108,21 @@ impl Tx<'_> {
         filter: &AuditFilter,
     ) -> Result<Page<AuditEntry>, Error> {
         let before = match &paging.cursor {
-            Some(cursor) => cursor
-                .parse()
-                .map_err(|_| Error::invalid("the cursor is not an entry's id"))?,
+            Some(cursor) => cursor.parse().map_err(|_| Error::BadCursor("an entry"))?,
             None => u64::MAX,
         };
         let text = |field: &Option<String>| match field.as_deref() {
-            Some("") => Err(Error::invalid("a filter is empty; leave it out")),
+            Some("") => Err(Error::EmptyFilter),
             text => Ok(text.unwrap_or_default().to_owned()),
         };
         if let Some(kind) = filter.kind.as_ref().filter(|it| !it.is_empty()) {
             check_kind(kind)?;
         }
         let name = text(&filter.node)?.to_ascii_lowercase();
-        let id = match filter.node.as_ref().map(|text| self.find_node(text)) {
-            Some(Ok(node)) => node.id.to_string(),
-            Some(Err(error)) if error.code != Code::NotFound => return Err(error),
-            _ => "none".to_owned(),
-        };
+        let node = filter.node.as_ref().map(|text| self.node_called(text));
+        let id = (node.transpose()?.flatten()).map_or("none".to_owned(), |it| it.id.to_string());
         let limit = paging.limit()?;
-        let mut items: Vec<AuditEntry> = self.bodies(
+        let items: Vec<AuditEntry> = self.bodies(
             "SELECT body FROM audit WHERE id < $1 AND at >= $2 \
              AND ($3 = '' OR actor = $3 OR actor = 'user ' || $3 OR actor = 'token ' || $3) \
              AND ($4 = '' OR substr(kind, 1, length($4) + 1) = $4 || '.') \
@@ -145,9 +138,7 @@ impl Tx<'_> {
                 integer(limit as u64 + 1),
             ),
         )?;
-        let next = (items.len() > limit).then(|| items[limit - 1].id.to_string());
-        items.truncate(limit);
-        Ok(Page { items, next })
+        Ok(Page::first(items, limit, |entry| entry.id.to_string()))
     }
 }
 

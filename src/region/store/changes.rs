@@ -1,8 +1,7 @@
 //! What has happened to the nodes of every rack since a revision.
 
-use super::{Tx, decode, integer};
+use super::{Error, Tx, integer};
 use rackd_model::{Id, Node};
-use rackd_protocol::api::Error;
 
 impl Tx<'_> {
     /// Each with its revision, in the order of revision and id: those of later
@@ -23,7 +22,7 @@ impl Tx<'_> {
                    ORDER BY revision, id LIMIT $3) ORDER BY revision, id";
         let rows = self.rows(sql, (integer(from), after, integer(limit as u64)))?;
         rows.into_iter()
-            .map(|mut row| Ok((row.number()?, decode(&row.text()?)?)))
+            .map(|mut row| Ok((row.number()?, self.decode(&row.text()?)?)))
             .collect()
     }
 

@@ -2,14 +2,14 @@
 //! tables and their columns are those that the migrations make.
 
 use super::{
-    Database, MIGRATIONS, Store, Tx,
-    engine::{Access, Engine, Transaction, Value, postgres, sqlite},
+    Database, Error, MIGRATIONS, Store, Tx,
+    engine::{Access, Engine, Row, Transaction, Value, postgres, sqlite},
     open::{self, KEY_FILE, SQLITE_FILE},
     tables,
 };
 use anyhow::{Context, bail, ensure};
 use rackd_model::Time;
-use rackd_protocol::{api::Error, link::rack::Position};
+use rackd_protocol::link::rack::Position;
 use rackd_storage::{Vault, archive, read_bytes, write_private};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -64,9 +64,9 @@ impl Tx<'_> {
         for table in sqlite::tables(MIGRATIONS)? {
             put(to, TABLE, &table)?;
             let select = format!("SELECT {} FROM {}", table.1.join(", "), table.0);
-            self.sql.scan(&select, Vec::new(), &mut |row| {
-                put(to, ROW, &row.0.as_slice()).map(|()| true)
-            })?;
+            let write = &mut |row: Row| put(to, ROW, &row.0.as_slice()).map(|()| true);
+            self.store
+                .noting_damage(self.sql.scan(&select, Vec::new(), write))?;
         }
         Ok(())
     }

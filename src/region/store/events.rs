@@ -1,8 +1,8 @@
 //! The record of what happened, written in the transaction that made it happen.
 
-use super::{Tx, encode, integer};
+use super::{Error, Tx, encode, integer};
 use rackd_model::{Id, Name, Node, STATE_EVENT, Webhook};
-use rackd_protocol::api::{Error, Event, EventFilter, Page, Paging};
+use rackd_protocol::api::{Event, EventFilter, Page, Paging};
 
 /// About 250 MB, and years of a busy site.
 const KEPT: u64 = 1_000_000;
@@ -76,17 +76,13 @@ impl Tx<'_> {
     pub fn events(&self, paging: &Paging, filter: &EventFilter) -> Result<Page<Event>, Error> {
         let node = self.event_node(filter)?;
         let after = match (&paging.cursor, filter.last) {
-            (Some(cursor), _) => cursor
-                .parse()
-                .map_err(|_| Error::invalid("the cursor is not an event's id"))?,
+            (Some(cursor), _) => cursor.parse().map_err(|_| Error::BadCursor("an event"))?,
             (None, Some(last)) => self.before_last_events(node, filter, last)?,
             (None, None) => 0,
         };
         let limit = paging.limit()?;
-        let mut items = self.events_after(node, filter, after, limit + 1)?;
-        let next = (items.len() > limit).then(|| items[limit - 1].id.to_string());
-        items.truncate(limit);
-        Ok(Page { items, next })
+        let items = self.events_after(node, filter, after, limit + 1)?;
+        Ok(Page::first(items, limit, |event| event.id.to_string()))
     }
 
     /// The node that a filter names. It fails if there is no such node, or kind.
@@ -94,8 +90,8 @@ impl Tx<'_> {
         if let Some(kind) = &filter.kind
             && let Some(meant) = Webhook::meant(kind.as_str())
         {
-            let message = format!("no event has the kind {kind}; did you mean {meant}?");
-            return Err(Error::not_found(message));
+            let kind = kind.clone();
+            return Err(Error::NoSuchEventKind { kind, meant });
         }
         let found = filter.node.as_deref().map(|text| self.find_node(text));
         Ok(found.transpose()?.map(|node| node.id))

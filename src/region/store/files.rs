@@ -2,12 +2,11 @@
 //! With SQLite the folder is all there is.
 
 use super::{
-    Store, Tx,
+    Error, Store, Tx,
     engine::{Access, Params, Value},
     integer,
 };
 use rackd_model::{Blob, Digest, Id};
-use rackd_protocol::api::Error;
 use rackd_storage::Blobs;
 use std::{collections::HashSet, time::Duration};
 
@@ -70,9 +69,7 @@ impl Tx<'_> {
         let found = self.rows(sql, (sha256.to_string(), integer(start)))?.pop();
         match found.and_then(|mut row| row.0.next()) {
             Some(Value::Bytes(bytes)) if !bytes.is_empty() => Ok(bytes),
-            _ => Err(Error::internal(format!(
-                "the region's database lacks part of the file {sha256}; add its image again"
-            ))),
+            _ => Err(Error::ChunkMissing(sha256)),
         }
     }
 
@@ -81,9 +78,7 @@ impl Tx<'_> {
         let (upload, sha256) = (upload.to_string(), blob.sha256.to_string());
         let chunks = self.rows("SELECT 1 FROM shared_chunks WHERE upload = $1", [&upload])?;
         if chunks.len() as u64 != blob.size.div_ceil(CHUNK_BYTES as u64) {
-            return Err(Error::unavailable(
-                "the region's database has lost part of the upload; send it again",
-            ));
+            return Err(Error::UploadIncomplete);
         }
         self.run(DISOWN, [&sha256])?;
         self.run(
@@ -99,7 +94,7 @@ impl Tx<'_> {
         }
         let content = blobs.map(blob.sha256).ok();
         let content = content.filter(|it| self.store.shared && Blob::of(it) == blob);
-        let content = content.ok_or_else(|| spoilt(blob))?;
+        let content = content.ok_or(Error::FileDamaged(blob.sha256))?;
         let upload = Id::random();
         for (start, chunk) in (0..).step_by(CHUNK_BYTES).zip(content.chunks(CHUNK_BYTES)) {
             let chunk = Value::Bytes(chunk.to_vec());
@@ -128,11 +123,4 @@ impl Tx<'_> {
             .chain(unused.iter().copied())
             .try_for_each(|sha256| self.run(DISOWN, [sha256.to_string()]))
     }
-}
-
-pub fn spoilt(blob: Blob) -> Error {
-    Error::conflict(format!(
-        "the region's file {} is missing or damaged; add the image or apply the site file that it came from again",
-        blob.sha256
-    ))
 }

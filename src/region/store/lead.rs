@@ -1,7 +1,6 @@
 //! Picks the one process that sends webhooks, of those that share a database.
 
-use super::{Store, engine::postgres::Session};
-use rackd_protocol::api::Error;
+use super::{Error, Store, engine::postgres::Session};
 
 /// The lock ends with its connection. The number is "hook" in ASCII.
 const TAKE: &str = "SELECT 1 WHERE pg_try_advisory_lock(1752133483, hashtext(current_schema()))";

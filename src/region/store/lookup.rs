@@ -1,9 +1,8 @@
 //! Finds one node by one of its keys. A transaction that keeps asking, as an
 //! import does, is answered from one reading of them all instead.
 
-use super::{Tx, decode};
+use super::{Error, Tx};
 use rackd_model::Node;
-use rackd_protocol::api::Error;
 use std::collections::HashMap;
 
 /// This many round trips take about as long as reading a large site.
@@ -43,7 +42,9 @@ impl Tx<'_> {
             self.read_all(&mut lookups)?;
         }
         let place = lookups.places.get(&(by, key));
-        place.map(|at| decode(&lookups.bodies[*at])).transpose()
+        place
+            .map(|at| self.decode(&lookups.bodies[*at]))
+            .transpose()
     }
 
     fn read_all(&self, Lookups { bodies, places, .. }: &mut Lookups) -> Result<(), Error> {

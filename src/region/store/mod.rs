@@ -5,6 +5,7 @@ mod audit;
 mod changes;
 mod dump;
 mod engine;
+mod error;
 mod events;
 mod files;
 mod lead;
@@ -19,18 +20,16 @@ mod records;
 mod tests;
 
 pub use engine::Database;
-pub use files::{CHUNK_BYTES, spoilt};
+pub use error::Error;
+pub use files::CHUNK_BYTES;
 pub use lead::Lead;
 pub use notes::Message;
 pub use records::{Invitation, RackRecord, SealedSecret, tables};
 
-use engine::{Access, DAMAGED, Engine, Params, Row, Transaction};
+use engine::{Access, Engine, Params, Row, Transaction};
 use parking_lot::Mutex;
 use rackd_model::{Id, Name, Site, Time};
-use rackd_protocol::{
-    api::{Code, Error},
-    link::rack::Position,
-};
+use rackd_protocol::link::rack::Position;
 use rackd_storage::Vault;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
@@ -102,31 +101,29 @@ pub struct Effects {
 
 impl Store {
     /// Runs `work` in one transaction, which an error rolls back. It blocks.
-    pub fn transact<T>(
+    pub fn transact<T, E: From<Error>>(
         &self,
         actor: &str,
         now: Time,
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error>,
-    ) -> Result<(T, Effects), Error> {
-        self.noting_damage(|| {
-            let mut tx = Tx::over(self, self.begin(Access::Write)?, actor, now)?;
-            // The server may have gone back in time since the last connection.
-            if tx.sql.is_first() {
-                tx.begin_epoch()?;
-                tx.trail = audit::Trail::new(actor);
-            }
-            let result = work(&mut tx)?;
-            Ok((result, tx.commit()?))
-        })
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T, E>,
+    ) -> Result<(T, Effects), E> {
+        let mut tx = self.tx(Access::Write, actor, now)?;
+        // The server may have gone back in time since the last connection.
+        if tx.sql.is_first() {
+            tx.begin_epoch()?;
+            tx.trail = audit::Trail::new(actor);
+        }
+        let result = work(&mut tx)?;
+        Ok((result, self.noting_damage(tx.commit())?))
     }
 
     /// Shows `work` one moment, and holds up no writer. It blocks.
-    pub fn read<T>(
+    pub fn read<T, E: From<Error>>(
         &self,
         now: Time,
-        work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        self.noting_damage(|| work(&Tx::over(self, self.begin(Access::Read)?, "", now)?))
+        work: impl FnOnce(&Tx<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        work(&self.tx(Access::Read, "", now)?)
     }
 
     /// Whether it has started, and has met no damage since.
@@ -139,15 +136,20 @@ impl Store {
         closed.map_or_else(|| self.engine.begin(access), Err)
     }
 
-    fn noting_damage<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
-        work().inspect_err(|error| {
-            if error.code == Code::Internal
-                && error.message.starts_with(DAMAGED)
-                && !self.damaged.swap(true, Ordering::Relaxed)
-            {
-                tracing::error!("{error}");
-            }
-        })
+    fn tx(&self, access: Access, actor: &str, now: Time) -> Result<Tx<'_>, Error> {
+        self.noting_damage(
+            self.begin(access)
+                .and_then(|sql| Tx::over(self, sql, actor, now)),
+        )
+    }
+
+    fn noting_damage<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        if let Err(error @ Error::Damaged(_)) = &result
+            && !self.damaged.swap(true, Ordering::Relaxed)
+        {
+            tracing::error!("{error}");
+        }
+        result
     }
 }
 
@@ -160,7 +162,7 @@ impl<'a> Tx<'a> {
         let counters = "SELECT body FROM settings WHERE key = 'counters'";
         let counters = match sql.rows(counters, Vec::new())?.pop() {
             Some(mut row) => decode(&row.text()?)?,
-            None => return Err(Error::internal("the region's database has been emptied")),
+            None => return Err(Error::Emptied),
         };
         Ok(Self {
             sql,
@@ -277,11 +279,12 @@ impl<'a> Tx<'a> {
     /// Its failure may show only at the next read, or at the commit.
     fn run(&self, sql: &str, params: impl Params) -> Result<(), Error> {
         self.trail.written.set(true);
-        self.sql.run(sql, params.values())
+        self.store.noting_damage(self.sql.run(sql, params.values()))
     }
 
     fn rows(&self, sql: &str, params: impl Params) -> Result<Vec<Row>, Error> {
-        self.sql.rows(sql, params.values())
+        self.store
+            .noting_damage(self.sql.rows(sql, params.values()))
     }
 
     /// Feeds the JSON in each row's first column to `visit`, until it says stop.
@@ -291,14 +294,18 @@ impl<'a> Tx<'a> {
         params: impl Params,
         mut visit: impl FnMut(T) -> bool,
     ) -> Result<(), Error> {
-        self.sql.scan(sql, params.values(), &mut |mut row| {
-            Ok(visit(decode(&row.text()?)?))
-        })
+        let visit = &mut |mut row: Row| Ok(visit(decode(&row.text()?)?));
+        self.store
+            .noting_damage(self.sql.scan(sql, params.values(), visit))
     }
 
     fn bodies<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, Error> {
         let rows = self.rows(sql, params)?.into_iter();
-        rows.map(|mut row| decode(&row.text()?)).collect()
+        rows.map(|mut row| self.decode(&row.text()?)).collect()
+    }
+
+    fn decode<T: DeserializeOwned>(&self, body: &str) -> Result<T, Error> {
+        self.store.noting_damage(decode(body))
     }
 }
 
@@ -308,7 +315,7 @@ fn encode(value: &impl Serialize) -> Result<String, Error> {
 
 fn decode<T: DeserializeOwned>(body: &str) -> Result<T, Error> {
     serde_json::from_str(body)
-        .map_err(|error| engine::damaged(&format_args!("a record cannot be read: {error}")))
+        .map_err(|error| Error::Damaged(format!("a record cannot be read: {error}")))
 }
 
 /// SQL integers are signed; no counter gets near the difference.

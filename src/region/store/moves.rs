@@ -3,9 +3,9 @@
 //! No command has to remember it. Writing a node notes the move, and the next
 //! event about that node carries it. A move that has none gets its own.
 
-use super::Tx;
+use super::{Error, Tx};
 use rackd_model::{Id, Node, STATE_EVENT, State};
-use rackd_protocol::api::{Error, Event};
+use rackd_protocol::api::Event;
 use std::collections::BTreeMap;
 
 /// The moves that no event carries yet, each as the event that it would be alone.
@@ -79,7 +79,7 @@ mod tests {
                     let from = std::mem::replace(&mut states[usize::from(number)], to);
                     made.push((Some(node.name), from, to));
                 }
-                Ok(())
+                Ok::<_, Error>(())
             };
             store.transact("test", Time::now(), work).unwrap();
             let all = |tx: &Tx<'_>| tx.events_after(None, &EventFilter::default(), 0, 100);

@@ -4,9 +4,8 @@
 //! The table follows `nodes` and `departures` at a distance, and can always be
 //! made again from them. Its row with no node says how far it has come.
 
-use super::{Tx, encode, integer};
+use super::{Error, Tx, encode, integer};
 use rackd_model::{Id, Listing, Node};
-use rackd_protocol::api::Error;
 
 const PUT: &str = "INSERT INTO names VALUES ($1, $2, $3) \
     ON CONFLICT (node) DO UPDATE SET revision = $2, body = $3 WHERE names.body <> $3";

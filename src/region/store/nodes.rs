@@ -1,8 +1,8 @@
 //! Nodes, and which rack's replica each belongs to at which revision.
 
-use super::{Tx, encode, engine::Value, integer, lookup::By};
+use super::{Error, Tx, encode, engine::Value, integer, lookup::By};
 use rackd_model::{Id, Mac, Name, Node, Nodes, State, limits, printable};
-use rackd_protocol::api::{Error, NodeFilter, Page, Paging};
+use rackd_protocol::api::{NodeFilter, Page, Paging};
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 fn rack_key(rack: Option<&Name>) -> &str {
@@ -30,17 +30,16 @@ impl Tx<'_> {
     }
 
     /// By what an operator typed: a name, or any of its MACs.
+    pub fn node_called(&self, text: &str) -> Result<Option<Node>, Error> {
+        match (self.node_by_name(&text.to_ascii_lowercase())?, text.parse()) {
+            (None, Ok(mac)) => self.node_by_mac(mac),
+            (named, _) => Ok(named),
+        }
+    }
+
     pub fn find_node(&self, text: &str) -> Result<Node, Error> {
-        let node = match (self.node_by_name(&text.to_ascii_lowercase())?, text.parse()) {
-            (None, Ok(mac)) => self.node_by_mac(mac)?,
-            (named, _) => named,
-        };
-        let shown = printable(text, 80);
-        node.ok_or_else(|| {
-            Error::not_found(format!(
-                "no node has the name or MAC {shown}; see `rackctl node list`"
-            ))
-        })
+        let node = self.node_called(text)?;
+        node.ok_or_else(|| Error::NoSuchNode(printable(text, 80)))
     }
 
     pub fn all_nodes(&self) -> Result<Nodes, Error> {
@@ -94,7 +93,7 @@ impl Tx<'_> {
                 keep,
             ),
         }?;
-        paging.cut(found, |node| node.name.to_string())
+        Ok(Page::first(found, limit, |node| node.name.to_string()))
     }
 
     pub fn node_counts(&self) -> Result<BTreeMap<State, u64>, Error> {
@@ -121,21 +120,13 @@ impl Tx<'_> {
         let counts = self.counts(
             "SELECT rack, COUNT(*) FROM nodes WHERE state NOT IN ('new', 'rejected') GROUP BY rack",
         )?;
-        let over = |what: String, limit| {
-            let message = format!(
-                "{what} would hold more than the limit of {limit} nodes; nothing was changed"
-            );
-            Err(Error::new(rackd_protocol::api::Code::TooLarge, message))
-        };
-        let Some(mut room) = (limits::REGION_NODES as u64).checked_sub(counts.values().sum())
-        else {
-            return over("the region".to_owned(), limits::REGION_NODES);
-        };
+        let room = (limits::REGION_NODES as u64).checked_sub(counts.values().sum());
+        let mut room = room.ok_or(Error::RegionFull)?;
         room = room.min(limits::RACK_NODES as u64);
         for (rack, count) in counts.iter().filter(|(rack, _)| !rack.is_empty()) {
             match (limits::RACK_NODES as u64).checked_sub(*count) {
                 Some(left) => room = room.min(left),
-                None => return over(format!("rack {rack}"), limits::RACK_NODES),
+                None => return Err(Error::RackFull(rack.clone())),
             }
         }
         self.counters.room = room;

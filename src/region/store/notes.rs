@@ -2,14 +2,13 @@
 //! notifications, so one that is sent with a change arrives only if that commits.
 
 use super::{
-    Effects, Store, Tx, decode, encode,
+    Effects, Error, Store, Tx, decode, encode,
     engine::{
         Access, Params, Transaction,
         postgres::{END_FROZEN, Session},
     },
 };
 use rackd_model::Id;
-use rackd_protocol::api::Error;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 

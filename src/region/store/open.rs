@@ -2,13 +2,12 @@
 //! that the key in the folder is the region's.
 
 use super::{
-    Counters, Database, MIGRATIONS, SealedSecret, Store, Tx, decode, encode,
+    Counters, Database, Error, MIGRATIONS, SealedSecret, Store, Tx, decode, encode,
     engine::{Access, Engine, Transaction, postgres, sqlite},
 };
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use rackd_model::{Id, Time};
-use rackd_protocol::api::Error;
 use rackd_storage::{RETIRED, Vault, holds_data};
 use std::path::Path;
 
@@ -56,9 +55,7 @@ impl Store {
             return Ok(());
         }
         let prepared = prepare(&self.engine, folder, self.database.as_ref());
-        let refusal = prepared
-            .err()
-            .map(|it| Error::unavailable(format!("{it:#}")));
+        let refusal = prepared.err().map(|it| Error::NotOpen(format!("{it:#}")));
         self.closed.lock().clone_from(&refusal);
         refusal.map_or_else(|| self.new_epoch(), Err)
     }
@@ -87,7 +84,7 @@ impl Store {
     pub fn finish_move(&self, folder: &Path, database: &Database) -> anyhow::Result<bool> {
         let vault = Vault::open(&folder.join(KEY_FILE), true)?;
         let target = Self::new(postgres::open(database), vault, Some(database));
-        let counters = |store: &Self| store.read(Time::now(), |tx| Ok(tx.counters));
+        let counters = |store: &Self| store.read(Time::now(), |tx| Ok::<_, Error>(tx.counters));
         let moved = counters(&target).ok() == Some(counters(self)?);
         if moved {
             sqlite::retire(&folder.join(SQLITE_FILE))?;
@@ -204,10 +201,7 @@ pub(super) fn known_format(sql: &Transaction<'_>) -> Result<usize, Error> {
     let (format, known) = (sql.format()?, MIGRATIONS.len());
     match format <= known {
         true => Ok(format),
-        false => Err(Error::unavailable(format!(
-            "the region's database has format {format}, and this rackd knows up to {known}, \
-             so nothing was changed; run the newer rackd that wrote it"
-        ))),
+        false => Err(Error::TooNew { format, known }),
     }
 }
 

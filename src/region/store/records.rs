@@ -1,8 +1,8 @@
 //! The small tables, each a JSON record under a key.
 
-use super::{Tx, encode};
+use super::{Error, Tx, encode};
 use rackd_model::{Blob, Digest, Image, Name, Secret, Time};
-use rackd_protocol::{api::Error, link::rack::Catalog};
+use rackd_protocol::link::rack::Catalog;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, marker::PhantomData};
 

@@ -2,7 +2,7 @@
 
 use super::{engine::sqlite, *};
 use rackd_model::{Mac, Node, NodeSpec, Origin};
-use rackd_protocol::api::{Code, EventFilter, NodeFilter, Paging};
+use rackd_protocol::api::{EventFilter, NodeFilter, Paging};
 use rackd_storage::archive;
 use rackd_testing::postgres::Postgres;
 use std::{net::Ipv4Addr, path::Path};
@@ -90,7 +90,7 @@ fn the_node_after_a_racks_limit_is_refused_however_they_came() {
     put(1..limit - 1, false).unwrap();
     put(limit - 1..limit, true).unwrap();
     let refused = put(limit..limit + 1, true).unwrap_err();
-    assert_eq!(refused.code, Code::TooLarge);
+    assert!(matches!(refused, Error::RackFull(rack) if rack == "dc0"));
 }
 
 fn text_sorts_by_its_bytes_and_may_hold_nul(store: &Store) {
@@ -99,7 +99,7 @@ fn text_sorts_by_its_bytes_and_may_hold_nul(store: &Store) {
     assert_eq!(page(store, None, 10), ["a-c", "a1", "ab"]);
     assert_eq!(page(store, Some("a1\0"), 10), ["ab"]);
     let missing = store.read(Time::now(), |tx| tx.find_node("ab\0"));
-    assert_eq!(missing.unwrap_err().code, Code::NotFound);
+    assert!(matches!(missing, Err(Error::NoSuchNode(_))));
 
     write(store, |tx| tx.event("test", None, "a\0b $1 é".to_owned()));
     let last = EventFilter {
@@ -121,9 +121,9 @@ fn a_failure_leaves_nothing(store: &Store) {
     let refused = store.transact("region", Time::now(), |tx| {
         tx.put_nodes(&twins[..1])?;
         assert!(tx.node_by_name("a")?.is_some());
-        Err::<(), _>(Error::conflict("no"))
+        Err::<(), _>(Error::EmptyFilter)
     });
-    assert_eq!(refused.unwrap_err().code, Code::Conflict);
+    assert!(matches!(refused, Err(Error::EmptyFilter)));
     assert!(page(store, None, 10).is_empty());
     assert_eq!(write(store, |tx| Ok(tx.position())), before);
 }
@@ -205,9 +205,9 @@ fn processes_share_a_database_through_a_crash_until_it_is_newer() {
     let before = read(&first, |tx| Ok(tx.position()));
     server.crash();
     let away = first
-        .transact("region", Time::now(), |_| Ok(()))
+        .transact("region", Time::now(), |_| Ok::<_, Error>(()))
         .unwrap_err();
-    assert_eq!(away.code, Code::Unavailable, "{away}");
+    assert!(matches!(away, Error::Unreachable { .. }), "{away}");
     server.start();
     assert_eq!(
         read(&second, |tx| tx.get(tables::APPLIED, "count")),

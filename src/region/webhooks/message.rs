@@ -43,28 +43,38 @@ impl Message {
 
 pub struct Keys(Vec<hmac::Key>);
 
+/// It never quotes the value.
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("secret {} is not set; {}", .0, fix(.0))]
+    NotSet(Name),
+    #[error(
+        "secret {} must be one or two keys, each {} and {} to {} bytes in base64; {}",
+        .0, Webhook::KEY_PREFIX, KEY_BYTES.start(), KEY_BYTES.end(), fix(.0)
+    )]
+    Malformed(Name),
+}
+
+fn fix(name: &Name) -> String {
+    let prefix = Webhook::KEY_PREFIX;
+    format!(
+        "run `echo {prefix}$(openssl rand -base64 32) | tee {name}.key | \
+         rackctl secret set {name}`, and give that file to the receiver"
+    )
+}
+
 impl Keys {
-    /// The error is for the operator, and never quotes the value.
-    pub fn of(name: &Name, value: Option<&Secret>) -> Result<Self, String> {
-        let prefix = Webhook::KEY_PREFIX;
-        let fix = format!(
-            "run `echo {prefix}$(openssl rand -base64 32) | tee {name}.key | \
-             rackctl secret set {name}`, and give that file to the receiver"
-        );
-        let value = value.ok_or_else(|| format!("secret {name} is not set; {fix}"))?;
+    pub fn of(name: &Name, value: Option<&Secret>) -> Result<Self, KeyError> {
+        let value = value.ok_or_else(|| KeyError::NotSet(name.clone()))?;
         let key = |word: &str| {
-            let bytes = STANDARD_PAD_INDIFFERENT.decode(word.strip_prefix(prefix)?);
+            let bytes = STANDARD_PAD_INDIFFERENT.decode(word.strip_prefix(Webhook::KEY_PREFIX)?);
             let bytes = bytes.ok().filter(|it| KEY_BYTES.contains(&it.len()))?;
             Some(hmac::Key::new(hmac::HMAC_SHA256, &bytes))
         };
         let words = value.expose().split_whitespace().take(KEYS + 1);
         match words.map(key).collect::<Option<Vec<_>>>() {
             Some(keys) if (1..=KEYS).contains(&keys.len()) => Ok(Self(keys)),
-            _ => Err(format!(
-                "secret {name} must be one or two keys, each {prefix} and {} to {} bytes in base64; {fix}",
-                KEY_BYTES.start(),
-                KEY_BYTES.end()
-            )),
+            _ => Err(KeyError::Malformed(name.clone())),
         }
     }
 

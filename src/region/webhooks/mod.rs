@@ -76,7 +76,7 @@ fn places(tx: &Tx<'_>) -> Result<Places, Error> {
 
 /// The oldest that are kept, if those right after `id` are not.
 fn events_after(tx: &Tx<'_>, id: u64, most: usize) -> Result<Vec<Event>, Error> {
-    tx.events_after(None, &EventFilter::default(), id, most)
+    Ok(tx.events_after(None, &EventFilter::default(), id, most)?)
 }
 
 /// Call it when a site is applied. A new webhook gets the events from now on.
@@ -93,7 +93,7 @@ pub fn follow(tx: &Tx<'_>, site: &Site) -> Result<(), Error> {
             ..Place::default()
         });
     }
-    tx.put(tables::WEBHOOKS, RECORD, &places)
+    Ok(tx.put(tables::WEBHOOKS, RECORD, &places)?)
 }
 
 pub fn status(tx: &Tx<'_>) -> Result<Vec<WebhookStatus>, Error> {

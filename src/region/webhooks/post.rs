@@ -45,7 +45,8 @@ labelled!(Attempt {
 impl Receiver {
     /// It blocks.
     pub fn new(Setting { hook, secret, .. }: &Setting) -> Result<Self, String> {
-        let keys = Keys::of(&hook.secret.secret, secret.as_ref().map(|it| &it.1))?;
+        let keys = Keys::of(&hook.secret.secret, secret.as_ref().map(|it| &it.1));
+        let keys = keys.map_err(|error| error.to_string())?;
         let address = hook.url.parse::<WebAddress>();
         let address = address.map_err(|invalid| invalid.to_string())?;
         let client = match &hook.ca {

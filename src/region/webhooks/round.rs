@@ -29,7 +29,7 @@ const LONGEST_ASKED: Duration = Duration::from_secs(3600);
 /// Before the database is tried again.
 pub const RETRY: Duration = Duration::from_secs(2);
 
-pub struct Courier {
+pub struct Dispatcher {
     region: Arc<Region>,
     name: Name,
     /// The edition of the site that `known` is from.
@@ -59,7 +59,7 @@ pub enum Wait {
     Operator,
 }
 
-impl Courier {
+impl Dispatcher {
     pub fn new(region: Arc<Region>, name: Name) -> Self {
         Self {
             region,
@@ -237,7 +237,7 @@ impl Courier {
                     Some(stored) if stored.done == from && !undone => *stored = place,
                     _ => return Ok(()),
                 }
-                tx.put(tables::WEBHOOKS, RECORD, &places)
+                Ok(tx.put(tables::WEBHOOKS, RECORD, &places)?)
             };
             match self.region.write("region".to_owned(), store).await {
                 Ok(_) => return,

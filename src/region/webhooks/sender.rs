@@ -3,7 +3,7 @@
 
 use super::{
     Setting, Settings, Tx, new_settings,
-    round::{Courier, RETRY, Wait},
+    round::{Dispatcher, RETRY, Wait},
 };
 use crate::{Region, store::Lead};
 use rackd_model::Name;
@@ -70,11 +70,11 @@ impl Region {
     /// A change of setting cuts any pause short.
     async fn keep_delivering(self: Arc<Self>, name: Name, mut setting: watch::Receiver<Setting>) {
         let mut news = self.events.subscribe();
-        let mut courier = Courier::new(self, name.clone());
+        let mut dispatcher = Dispatcher::new(self, name.clone());
         loop {
             news.mark_unchanged();
             setting.mark_unchanged();
-            let wait = courier.round().await.unwrap_or_else(|error| {
+            let wait = dispatcher.round().await.unwrap_or_else(|error| {
                 tracing::debug!("webhook {name}: {error}");
                 Wait::Pause(RETRY)
             });

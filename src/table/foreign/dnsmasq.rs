@@ -55,7 +55,11 @@ fn host(place: Place, value: &str, harvest: &mut Harvest) {
             Some(("set" | "net", _)) => tags.push(&field[4..]),
             Some(("tag", _)) => dropped.push("tag: conditions; the entry now always holds"),
             Some(_) if field.contains('*') => {
-                return harvest.skip(place, value, "a MAC with a wildcard is no one machine");
+                return harvest.skip(
+                    place,
+                    value,
+                    "a MAC with a wildcard matches more than one machine",
+                );
             }
             // A hardware type may come first; 1 is Ethernet.
             Some(_) => match field.split_once('-') {

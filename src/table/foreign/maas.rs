@@ -189,7 +189,12 @@ fn switch(machine: &mut Machine, kind: Option<&str>, settings: Option<Power>) {
         "redfish" => Driver::Redfish,
         "virsh" => Driver::Libvirt,
         "proxmox" => Driver::Proxmox,
-        other => return machine.drop(format!("power by {}, which has no like", quote(other))),
+        other => {
+            return machine.drop(format!(
+                "power by {}: rackd has no such driver",
+                quote(other)
+            ));
+        }
     };
     let Some(settings) = settings.or((driver == Driver::Manual).then(Power::default)) else {
         return machine.drop(

@@ -71,7 +71,7 @@ pub(super) fn read(texts: &[String]) -> Option<Result<Table, Vec<Error>>> {
             (false, 1) => return None,
             (false, _) => harvest.mistake(
                 source.at(1),
-                "only other systems' files can be imported together, and this is none",
+                "only other systems' files can be imported together, and this is not one of them",
                 "import a table by itself",
             ),
         }

@@ -271,9 +271,17 @@ fn firmware_hears_only_from_the_rack_that_has_its_grant_also_by_relay_and_proxy(
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum Violation {
+    #[error("step {0}: {1} was refused: {2}")]
+    Refused(usize, Ipv4Addr, Nak),
+    #[error("step {0}: held twice: {1:?}")]
+    HeldTwice(usize, Vec<Ipv4Addr>),
+}
+
 /// One random history. It returns how many leases a rack renewed outside its
 /// half, or the first address that two clients believed in at once.
-fn history(seed: u64, planted: bool) -> Result<usize, String> {
+fn history(seed: u64, planted: bool) -> Result<usize, Violation> {
     let mut random = StdRng::seed_from_u64(seed);
     let (mut pair, mut stood_in) = (Pair::new(!seed.is_multiple_of(3)), 0);
     let mut apart = false;
@@ -294,7 +302,7 @@ fn history(seed: u64, planted: bool) -> Result<usize, String> {
                             stood_in += 1
                         }
                         Outcome::Nak { reason, .. } if subnet.racks.len() == 2 => {
-                            return Err(format!("step {step}: {own} was refused: {reason}"));
+                            return Err(Violation::Refused(step, own, reason));
                         }
                         _ => {}
                     }
@@ -331,7 +339,10 @@ fn history(seed: u64, planted: bool) -> Result<usize, String> {
         }
         let held: BTreeSet<_> = pair.beliefs.values().map(|it| it.0).collect();
         if held.len() < pair.beliefs.len() {
-            return Err(format!("step {step}: held twice: {:?}", pair.beliefs));
+            return Err(Violation::HeldTwice(
+                step,
+                pair.beliefs.values().map(|it| it.0).collect(),
+            ));
         }
     }
     Ok(stood_in)
@@ -346,5 +357,5 @@ fn no_address_is_held_twice_and_no_good_lease_is_refused() {
 
 #[test]
 fn the_histories_catch_a_rebuilt_rack_that_does_not_wait() {
-    assert!((0..600).any(|seed| history(seed, true).is_err_and(|it| it.contains("held twice"))));
+    assert!((0..600).any(|seed| history(seed, true).is_err_and(|it| matches!(it, Violation::HeldTwice(..)))));
 }

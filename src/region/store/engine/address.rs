@@ -119,7 +119,7 @@ impl Database {
             own.port(port);
             Ok(Server {
                 config: own,
-                tls: verifier.connector()?,
+                tls: verifier.connector().map_err(|it| it.to_string())?,
                 timeout: *config.get_connect_timeout().unwrap_or(&CONNECT),
                 place,
             })
@@ -150,7 +150,7 @@ fn checks(mode: &str, roots: Option<&str>, folder: &Path) -> Result<(SslMode, Ve
         ("require", None) => (SslMode::Require, None),
         ("verify-full", None | Some("system")) => (SslMode::Require, Some(Trust::system())),
         ("require" | "verify-ca" | "verify-full", Some(file)) => {
-            (SslMode::Require, Some(Trust::read(&folder.join(file))?))
+            (SslMode::Require, Some(Trust::read(&folder.join(file)).map_err(|it| it.to_string())?))
         }
         _ => return Err("sslmode in database is disable, prefer, require or verify-full; with sslrootcert, it is require, verify-ca or verify-full".to_owned()),
     };

@@ -10,22 +10,13 @@ mod verifier;
 pub use address::Database;
 pub use value::{Params, Row, Value};
 
+use super::Error;
 use parking_lot::{Condvar, Mutex};
-use rackd_protocol::api::Error;
 use std::ops::Deref;
 
 /// With the writer, the listener and the lead for webhooks, a process has
 /// eleven connections at most.
 const READERS: usize = 8;
-
-/// How the error for a damaged page or record begins.
-pub const DAMAGED: &str = "the region's database is damaged";
-
-pub fn damaged(cause: &dyn std::fmt::Display) -> Error {
-    Error::internal(format!(
-        "{DAMAGED} ({cause}), and nothing was changed; restore a backup"
-    ))
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {

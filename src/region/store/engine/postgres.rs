@@ -3,12 +3,12 @@
 //! Writes are put off and sent in bursts, so a thousand rows cost one round
 //! trip. The sockets have a thread of their own, so any thread may wait here.
 
-use super::{Access, Connection, Database, Engine, Row, Value, Visit, address::Server};
+use super::{Access, Connection, Database, Engine, Error, Row, Value, Visit, address::Server};
+use crate::store::error::Outcome;
 use bytes::BytesMut;
 use futures_lite::future::{block_on, poll_once};
 use parking_lot::Mutex;
 use rackd_http::first_success;
-use rackd_protocol::api::Error;
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
@@ -111,22 +111,37 @@ pub fn open(database: &Database) -> Engine {
 type Connected = (Client, tokio_postgres::Connection<Socket, Tls>);
 type Tls = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 
+#[derive(Debug, thiserror::Error)]
+enum ConnectError {
+    #[error(transparent)]
+    Lookup(#[from] std::io::Error),
+    /// One for each of the host's addresses.
+    #[error("{}", causes(.0))]
+    Refused(Vec<tokio_postgres::Error>),
+    #[error("it does not answer")]
+    Silent,
+}
+
 /// A name may have several addresses, and the first may be silent.
-async fn connect_to(server: &Server) -> Result<Connected, String> {
+async fn connect_to(server: &Server) -> Result<Connected, ConnectError> {
     let mut configs = vec![server.config.clone()];
     if let [Host::Tcp(name)] = server.config.get_hosts() {
         let addresses = lookup_host((name.as_str(), 0)).await;
         let at = |address: SocketAddr| server.config.clone().hostaddr(address.ip()).clone();
-        configs = addresses.map_err(|it| it.to_string())?.map(at).collect();
+        configs = addresses?.map(at).collect();
     }
     let attempts: Vec<_> = (configs.iter())
         .map(|it| it.connect(server.tls.clone()))
         .collect();
-    first_success(attempts, HEAD_START).await.map_err(|errors| {
-        let mut causes: Vec<_> = errors.iter().map(|it| advised(cause(it))).collect();
-        causes.dedup();
-        causes.join("; ")
-    })
+    first_success(attempts, HEAD_START)
+        .await
+        .map_err(ConnectError::Refused)
+}
+
+fn causes(errors: &[tokio_postgres::Error]) -> String {
+    let mut causes: Vec<_> = errors.iter().map(|it| advised(cause(it))).collect();
+    causes.dedup();
+    causes.join("; ")
 }
 
 /// One connection, which closes when this is dropped.
@@ -158,10 +173,10 @@ impl Session {
                         return Ok(connected);
                     }
                     Ok(Err(failure)) => failure,
-                    Err(_) => "it does not answer".to_owned(),
+                    Err(_) => ConnectError::Silent,
                 };
                 Err(match target.servers.len() {
-                    1 => failure,
+                    1 => failure.to_string(),
                     _ => format!("{}: {failure}", server.place),
                 })
             };
@@ -170,11 +185,9 @@ impl Session {
         };
         let (client, mut connection) = block_on(tokio::task::unconstrained(runtime.spawn(connect)))
             .map_err(Error::internal)?
-            .map_err(|cause| {
-                Error::unavailable(format!(
-                    "cannot connect to {database} ({cause}), and nothing was changed; \
-                     check the server, and database in rackd.toml"
-                ))
+            .map_err(|cause| Error::Unreachable {
+                database: database.to_string(),
+                cause,
             })?;
         let socket = runtime.spawn(async move {
             while let Some(Ok(message)) =
@@ -212,37 +225,37 @@ impl Session {
         limit: Duration,
         step: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, Error> {
-        self.outcome(limit, step, "nothing was changed")
+        self.outcome(limit, step, Outcome::RolledBack)
     }
 
-    /// `if_lost` is what a broken connection means for the caller's change.
+    /// `outcome` is what a broken connection means for the caller's change.
     fn outcome<T>(
         &self,
         limit: Duration,
         step: impl Future<Output = Result<T, tokio_postgres::Error>>,
-        if_lost: &str,
+        outcome: Outcome,
     ) -> Result<T, Error> {
         let (_timers, name) = (sockets()?.enter(), &self.name);
         let lost = |cause: String| {
             self.socket.abort();
-            Error::unavailable(format!(
-                "the connection to {name} broke ({cause}); {if_lost}"
-            ))
+            Error::ConnectionLost {
+                database: name.clone(),
+                cause,
+                outcome,
+            }
         };
         let error = match block_on(tokio::task::unconstrained(timeout(limit, step))) {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => error,
             Err(_) => return Err(lost(format!("no answer in {} s", limit.as_secs()))),
         };
-        let cause = cause(&error);
+        let (database, cause) = (name.clone(), cause(&error));
         Err(match error.code() {
-            Some(&SqlState::DISK_FULL) => Error::unavailable(format!(
-                "the disk of {name} is full; free some space there; {if_lost}"
-            )),
-            Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => super::damaged(&cause),
+            Some(&SqlState::DISK_FULL) => Error::ServerDiskFull { database, outcome },
+            Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => Error::Damaged(cause),
             // These classes are a broken connection, and a server that is going down.
             Some(state) if !["08", "57"].contains(&&state.code()[..2]) => {
-                Error::internal(format!("{name} failed, and nothing was changed: {cause}"))
+                Error::Statement { database, cause }
             }
             _ => lost(cause),
         })
@@ -329,9 +342,8 @@ impl Connection for Postgres {
         // After a failure that was overlooked, COMMIT would quietly roll back.
         self.run("SELECT 1", Vec::new())?;
         self.flush()?;
-        let doubt = "`rackctl events` shows whether anything was changed";
         let step = self.session.client.batch_execute("COMMIT");
-        self.session.outcome(STEP, step, doubt)
+        self.session.outcome(STEP, step, Outcome::Unknown)
     }
 
     fn rollback(&self) -> Result<(), Error> {
@@ -399,10 +411,7 @@ impl Connection for Postgres {
         if format == 1 {
             let other = "SELECT 1 WHERE getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII')";
             if !self.rows(other, Vec::new())?.is_empty() {
-                return Err(Error::invalid(format!(
-                    "{} cannot hold all text; create it with ENCODING 'UTF8'",
-                    self.session.name
-                )));
+                return Err(Error::NotUnicode(self.session.name.clone()));
             }
             self.script(STEP, include_str!("shared.sql"))?;
         }

@@ -1,9 +1,8 @@
 //! SQLite, in the region's folder.
 
-use super::{Access, Connection, Engine, Row, Value, Visit};
+use super::{Access, Connection, Engine, Error, Row, Value, Visit};
 use anyhow::Context;
-use rackd_protocol::api::Error;
-use rackd_storage::{RETIRED, open_database};
+use rackd_storage::{RETIRED, is_damage, open_database};
 use rusqlite::{
     ErrorCode, ToSql, params_from_iter,
     types::{Assign, ValueRef},
@@ -24,28 +23,15 @@ struct Sqlite(rusqlite::Connection);
 
 /// Brings the file to the format of `migrations`, or refuses it untouched.
 pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Engine> {
-    drop(open_database(path, migrations).map_err(|error| {
-        match (error.downcast_ref()).and_then(rusqlite::Error::sqlite_error_code) {
-            Some(rusqlite::ErrorCode::DatabaseCorrupt) => {
-                anyhow::anyhow!("{error:#}; restore a backup")
-            }
-            _ => error,
-        }
-    })?);
+    drop(open_database(path, migrations, "restore a backup")?);
     let path = path.to_owned();
     Ok(Engine::new(Box::new(move |access| {
-        let connection = rusqlite::Connection::open(&path).map_err(failed)?;
-        connection.busy_timeout(BUSY).map_err(failed)?;
-        connection
-            .pragma_update(None, "synchronous", "FULL")
-            .map_err(failed)?;
-        connection
-            .pragma_update(None, "query_only", access != Access::Write)
-            .map_err(failed)?;
+        let connection = rusqlite::Connection::open(&path)?;
+        connection.busy_timeout(BUSY)?;
+        connection.pragma_update(None, "synchronous", "FULL")?;
+        connection.pragma_update(None, "query_only", access != Access::Write)?;
         if access == Access::Write {
-            connection
-                .pragma_update(None, "cache_size", -WRITER_CACHE_KIB)
-                .map_err(failed)?;
+            connection.pragma_update(None, "cache_size", -WRITER_CACHE_KIB)?;
         }
         connection.set_prepared_statement_cache_capacity(64);
         Ok(Box::new(Sqlite(connection)))
@@ -57,21 +43,19 @@ pub fn format_of(path: &Path) -> anyhow::Result<usize> {
     if !path.try_exists()? {
         return Ok(0);
     }
-    let read = || Sqlite(rusqlite::Connection::open(path).map_err(failed)?).format();
+    let read = || Sqlite(rusqlite::Connection::open(path)?).format();
     read().with_context(|| format!("cannot open {}", path.display()))
 }
 
 pub fn retire(path: &Path) -> anyhow::Result<()> {
-    let write = || {
-        Sqlite(rusqlite::Connection::open(path).map_err(failed)?)
-            .migrate("PRAGMA synchronous = FULL", RETIRED)
-    };
+    let write =
+        || Sqlite(rusqlite::Connection::open(path)?).migrate("PRAGMA synchronous = FULL", RETIRED);
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The tables that these migrations make, on either engine.
 pub fn tables(migrations: &[&str]) -> Result<Vec<Table>, Error> {
-    let model = Sqlite(rusqlite::Connection::open_in_memory().map_err(failed)?);
+    let model = Sqlite(rusqlite::Connection::open_in_memory()?);
     migrations
         .iter()
         .try_for_each(|script| model.migrate(script, 0))?;
@@ -86,15 +70,17 @@ pub fn tables(migrations: &[&str]) -> Result<Vec<Table>, Error> {
         .collect()
 }
 
-fn failed(error: rusqlite::Error) -> Error {
-    match error.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => Error::unavailable(
-            "the disk that holds the region's state_dir is full, and nothing was changed; free some space there",
-        ),
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => super::damaged(&error),
-        _ => Error::internal(format!(
-            "the region's database failed, and nothing was changed: {error}"
-        )),
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        let cause = error.to_string();
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::DiskFull,
+            _ if is_damage(&error) => Self::Damaged(cause),
+            _ => Self::Statement {
+                database: "the region's database".to_owned(),
+                cause,
+            },
+        }
     }
 }
 
@@ -137,10 +123,7 @@ impl Connection for Sqlite {
     }
 
     fn run(&self, sql: &str, params: Vec<Value>) -> Result<(), Error> {
-        self.prepare(sql)
-            .map_err(failed)?
-            .execute(params_from_iter(params))
-            .map_err(failed)?;
+        self.prepare(sql)?.execute(params_from_iter(params))?;
         Ok(())
     }
 
@@ -154,10 +137,10 @@ impl Connection for Sqlite {
     }
 
     fn scan(&self, sql: &str, params: Vec<Value>, visit: Visit<'_>) -> Result<(), Error> {
-        let mut statement = self.prepare(sql).map_err(failed)?;
+        let mut statement = self.prepare(sql)?;
         let columns = statement.column_count();
-        let mut rows = statement.query(params_from_iter(params)).map_err(failed)?;
-        while let Some(row) = rows.next().map_err(failed)? {
+        let mut rows = statement.query(params_from_iter(params))?;
+        while let Some(row) = rows.next()? {
             let value = |column| {
                 Ok(match row.get_ref(column)? {
                     ValueRef::Null => Value::Null,
@@ -167,7 +150,7 @@ impl Connection for Sqlite {
                 })
             };
             let values: rusqlite::Result<Vec<_>> = (0..columns).map(value).collect();
-            if !visit(Row(values.map_err(failed)?.into_iter()))? {
+            if !visit(Row(values?.into_iter()))? {
                 break;
             }
         }
@@ -175,15 +158,13 @@ impl Connection for Sqlite {
     }
 
     fn format(&self) -> Result<usize, Error> {
-        let mut statement = self.prepare("PRAGMA user_version").map_err(failed)?;
-        Ok(statement
-            .query_row([], |row| row.get::<_, u32>(0))
-            .map_err(failed)? as usize)
+        let mut statement = self.prepare("PRAGMA user_version")?;
+        Ok(statement.query_row([], |row| row.get::<_, u32>(0))? as usize)
     }
 
     fn migrate(&self, script: &str, format: usize) -> Result<(), Error> {
-        self.0.execute_batch(script).map_err(failed)?;
+        self.0.execute_batch(script)?;
         let note = format!("PRAGMA user_version = {format}");
-        self.0.execute_batch(&note).map_err(failed)
+        Ok(self.0.execute_batch(&note)?)
     }
 }

@@ -1,6 +1,6 @@
 //! What goes into a statement and comes out of a row, on either engine.
 
-use rackd_protocol::api::Error;
+use super::Error;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,26 +20,20 @@ impl Row {
         match self.0.next() {
             Some(Value::Text(text)) => Ok(Some(text)),
             Some(Value::Null) => Ok(None),
-            _ => Err(damaged("text")),
+            _ => Err(Error::WrongColumn("text")),
         }
     }
 
     pub fn text(&mut self) -> Result<String, Error> {
-        self.optional_text()?.ok_or_else(|| damaged("text"))
+        self.optional_text()?.ok_or(Error::WrongColumn("text"))
     }
 
     pub fn number(&mut self) -> Result<u64, Error> {
         match self.0.next() {
             Some(Value::Integer(number @ 0..)) => Ok(number.unsigned_abs()),
-            _ => Err(damaged("a number")),
+            _ => Err(Error::WrongColumn("a number")),
         }
     }
-}
-
-fn damaged(expected: &str) -> Error {
-    Error::internal(format!(
-        "the region's database holds a damaged record, where {expected} should be"
-    ))
 }
 
 /// PostgreSQL's text cannot hold NUL. JSON escapes it and no key has one, so it

@@ -15,12 +15,24 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
-use std::{path::Path, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use x509_parser::{certificate::X509Certificate, parse_x509_certificate, x509::X509Version};
 
 /// A system's whole list of CAs is a quarter of this.
 const FILE_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrustError {
+    #[error("cannot read the sslrootcert {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    #[error("the sslrootcert {} holds no PEM certificate", .0.display())]
+    Empty(PathBuf),
+}
 
 #[derive(Debug)]
 pub struct Trust {
@@ -34,17 +46,16 @@ impl Trust {
         Self::of(rustls_native_certs::load_native_certs().certs)
     }
 
-    pub fn read(path: &Path) -> Result<Self, String> {
-        let shown = path.display();
+    pub fn read(path: &Path) -> Result<Self, TrustError> {
         let pem = read_bytes(path, FILE_BYTES)
-            .map_err(|error| format!("cannot read the sslrootcert {shown}: {error}"))?;
+            .map_err(|error| TrustError::Unreadable(path.into(), error))?;
         let trust = Self::of(
             CertificateDer::pem_slice_iter(&pem)
                 .map_while(Result::ok)
                 .collect(),
         );
         match trust.roots.is_empty() {
-            true => Err(format!("the sslrootcert {shown} holds no PEM certificate")),
+            true => Err(TrustError::Empty(path.into())),
             false => Ok(trust),
         }
     }
@@ -72,10 +83,9 @@ impl Verifier {
         }
     }
 
-    pub fn connector(self) -> Result<MakeRustlsConnect, String> {
+    pub fn connector(self) -> Result<MakeRustlsConnect, Error> {
         let tls = ClientConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
+            .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(self))
             .with_no_client_auth();

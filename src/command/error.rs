@@ -1,0 +1,121 @@
+//! Why a command is refused.
+
+use super::claims::Claim;
+use rackd_boot::{cmdline, template};
+use rackd_model::{Arch, Disk, DiskChoiceError, Label, Misfit, Name, Naming, Refusal, State};
+use rackd_protocol::api;
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Node(#[from] Refusal),
+    #[error("cannot deploy {0}: {1}")]
+    Deploy(Label, Box<DeployError>),
+    #[error("cannot rescue {0}: {1}")]
+    Rescue(Label, Box<DeployError>),
+    #[error("cannot erase {0}: {1}")]
+    Erase(Label, DiskError),
+    #[error("what this would destroy on {0} has changed since it was shown; run the command again")]
+    DisksChanged(Label),
+    #[error("{0} has changed since it was shown: {1}; nothing was done, so look again")]
+    Outdated(String, Difference),
+    #[error("a name or an address belongs to one node; name exactly one")]
+    NotOneNode,
+}
+
+impl From<Error> for api::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NotOneNode => Self::invalid(error),
+            _ => Self::conflict(error),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeployError {
+    #[error("it is {} with {}; abort or release it first", .0, .1.as_ref().map_or("an OS of its own", Name::as_str))]
+    HasOther(State, Option<Name>),
+    #[error("neither it nor its role has a profile; give one with --profile")]
+    NoProfile,
+    #[error("the site has no profile {name}; it has [{}]", known.join(", "))]
+    UnknownProfile { name: Name, known: Vec<String> },
+    #[error(
+        "profile {profile} needs the image {image}, which is missing; add it with `rackctl image add`"
+    )]
+    MissingImage { profile: Name, image: Name },
+    #[error("profile {0}: {1}")]
+    ProfileMisfit(Name, Misfit),
+    #[error("the image {image} is not for {arch}; give profile {profile} one that is")]
+    WrongArch {
+        profile: Name,
+        image: Name,
+        arch: Arch,
+    },
+    #[error("it is {arch}, and profile {profile} has no image for that")]
+    NoImageForArch { profile: Name, arch: Arch },
+    #[error(transparent)]
+    MachineMisfit(#[from] Misfit),
+    #[error("it could be on any of several racks; give it an ip or a rack, or boot it once")]
+    UnknownRack,
+    #[error("the site has no subnet to boot it on; apply a site file first")]
+    NoSubnet,
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error("the cmdline of profile {0}: {1}")]
+    ProfileCmdline(Name, cmdline::Error),
+    #[error(transparent)]
+    Cmdline(#[from] cmdline::Error),
+    #[error("{path} needs the secret {secret}; run `rackctl secret set {secret}`")]
+    MissingSecret { path: String, secret: Name },
+    #[error("cannot read the stored {0}: {1}")]
+    Unreadable(String, io::Error),
+    #[error("{0}: {1}")]
+    Template(String, template::Error),
+    #[error(
+        "it would need {0}, which this rack does not hold, since none of its nodes uses it; \
+         give this command to the region"
+    )]
+    NotAtRack(Claim),
+    #[error(
+        "the image {image} or the file of profile {profile} has not reached this rack; \
+         `rackctl status` shows what is on its way"
+    )]
+    NotCached { profile: Name, image: Name },
+}
+
+/// Why no grant is made.
+#[derive(Debug, thiserror::Error)]
+pub enum DiskError {
+    #[error(transparent)]
+    Hints(#[from] DiskChoiceError),
+    #[error(
+        "{disk} is not blank, and is not known as the disk that rackd installed it on; \
+         to destroy what is there, {fix}"
+    )]
+    HoldsData { disk: Box<Disk>, fix: &'static str },
+    #[error(
+        "its disks have never been reported; release it without erasing, and let it boot from the network first"
+    )]
+    NeverReported,
+    #[error("it has no fixed disk")]
+    NoFixedDisk,
+    #[error(
+        "none of its {0} disks is known as the one that rackd installed it on; add --all-disks to erase them all"
+    )]
+    SystemDiskUnknown(usize),
+}
+
+/// How a thing differs from what the author of a change saw.
+#[derive(Debug, thiserror::Error)]
+pub enum Difference {
+    #[error("it is gone")]
+    Gone,
+    #[error("it has been replaced")]
+    Replaced,
+    #[error("it was {was}, and is {now}")]
+    State { was: String, now: State },
+    #[error("it has other settings or another job, and is {0}")]
+    Settings(Naming),
+}

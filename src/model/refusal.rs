@@ -1,0 +1,59 @@
+//! Why a node, as it stands, does not allow an operator's step.
+
+use super::{Label, Mac, State};
+use std::net::Ipv4Addr;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0} is {1}: run `rackctl enlist accept {0}` first")]
+    NotAccepted(Label, State),
+    #[error("{0} is {1}: only a waiting machine can be rejected; use `node delete`")]
+    AlreadyAccepted(Label, State),
+    #[error("{0} is {1}: wait, or stop it with `node abort`")]
+    Busy(Label, State),
+    #[error("{0} is deployed: it has finished; use `node release`")]
+    Finished(Label),
+    #[error("{0} is rescue: end that with `node rescue --exit`")]
+    InRescue(Label),
+    #[error("{0} is {1}; abort or release it first")]
+    InService(Label, State),
+    #[error("{0} is {1}; abort or release it before its VM is destroyed")]
+    VmInService(Label, State),
+    #[error("{0} is protected; to lift that, run `rackctl node set {0} --protected false`")]
+    Protected(Label),
+    #[error("{0} is protected; to lift that, set protected = false under [node.{0}]")]
+    ProtectedInFile(Label),
+    #[error("{0} has protected = false, and adopting protects it; take that setting out first")]
+    DeclaredUnprotected(Label),
+    #[error("the site file declares {0}; edit [node.{0}] there, and apply it")]
+    ChangeInFile(Label),
+    #[error(
+        "the site file declares {0}; edit the file to take [node.{0}] out, and apply it with --prune"
+    )]
+    DeleteInFile(Label),
+    #[error("{0} has a grant to write to that hardware; abort it first")]
+    HasGrant(Label),
+    #[error(
+        "the system that {0} had may still be using {1}; let it boot from the network, or if it \
+         is off for good, run `rackctl node set {0} --unset old_ips`"
+    )]
+    OldAddress(Label, Ipv4Addr),
+    #[error("{mac} is {name}, which is {in_use}, and this would {change}")]
+    Redeclared {
+        mac: Mac,
+        name: Label,
+        in_use: &'static str,
+        change: Disruption,
+    },
+}
+
+/// What a declaration may not do to a node that is in use.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Disruption {
+    #[error("rename it to {0}")]
+    Rename(Label),
+    #[error("change its address")]
+    Readdress,
+    #[error("lift its protection")]
+    Unprotect,
+}
