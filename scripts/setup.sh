@@ -103,17 +103,17 @@ need_chromium() {
     fi
 }
 
-# The console's type checker and linter, as its lock file pins them. Both are
-# native programs, so any npm will do.
+# The console's type checker, linter and type generator, as its lock file pins them.
+# The generator needs Node 18, and TypeScript 5 as a library.
 CONSOLE_TOOLS=$TARGET/console-tools
 need_console_tools() {
     ! cmp -s console/package-lock.json "$CONSOLE_TOOLS/installed" || return 0
     command -v npm >/dev/null || need_packages npm
-    say "Installing tsc and Biome into $CONSOLE_TOOLS"
+    say "Installing the console's tools into $CONSOLE_TOOLS"
     mkdir -p "$CONSOLE_TOOLS"
     cp console/package.json console/package-lock.json "$CONSOLE_TOOLS"
     (cd "$CONSOLE_TOOLS" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error >&2) ||
-        fail "npm could not install tsc and Biome, for the reason above. Check that 'npm ping' succeeds, and run this again."
+        fail "npm could not install the console's tools, for the reason above. Check that 'npm ping' succeeds, and run this again."
     cp console/package-lock.json "$CONSOLE_TOOLS/installed"
 }
 

@@ -74,7 +74,7 @@ export async function list(path) {
   /** @type {string | null} */
   let cursor = null;
   do {
-    /** @type {Api.Page<T>} */
+    /** @type {Page<T>} */
     const page = await get(path, { limit: 1000, cursor });
     items.push(...page.items);
     cursor = page.next;
@@ -85,5 +85,5 @@ export async function list(path) {
 /** @returns {Promise<Api.Site>} */
 export const getSite = () => get("/console/data/site");
 
-/** @returns {Promise<Api.Overview[]>} */
+/** @returns {Promise<Api.RackOverview[]>} */
 export const getOverview = () => list("/v1/overview");

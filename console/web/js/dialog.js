@@ -11,7 +11,7 @@ import { button, explained, notice, prose } from "./parts.js";
  * @property {string} verb The button's text.
  * @property {(form: FormData) => Promise<unknown>} [run] Absent while a choice is still to be made.
  * @property {Child} [note]
- * @property {Api.Destroys} [losses]
+ * @property {Api.TakenDown["destroys"]} [losses]
  * @property {string} [loses] The heading of `losses`.
  * @property {string} [agreed] What must be typed first, where data is lost.
  */

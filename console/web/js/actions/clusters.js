@@ -9,7 +9,7 @@ import { toast, toastError } from "../toast.js";
 import { FROM_RAM, rehearse } from "./disks.js";
 import { asShown, order } from "./send.js";
 
-/** @param {Api.Cluster} cluster */
+/** @param {Api.ClusterView} cluster */
 export const pathOf = ({ name }) => `/v1/clusters/${encodeURIComponent(name)}`;
 
 /**
@@ -22,9 +22,9 @@ function tell(done, warnings) {
 }
 
 /**
- * @param {Api.Cluster} cluster
+ * @param {Api.ClusterView} cluster
  * @param {number} at
- * @param {Api.Member[]} members Those that have no deployment.
+ * @param {Api.ClusterNode[]} members Those that have no deployment.
  */
 export function deployStage(cluster, at, members) {
   const nodes = members.map((it) => it.name);
@@ -47,13 +47,13 @@ export function deployStage(cluster, at, members) {
 
 /**
  * Checks a stage and records that it passed. It asks first if that releases nodes.
- * @param {Api.Cluster} cluster
+ * @param {Api.ClusterView} cluster
  * @param {number} at
- * @param {(checked: Api.Cluster) => void} show
+ * @param {(checked: Api.ClusterView) => void} show
  */
 export async function passStage(cluster, at, show) {
   const run = async () => {
-    /** @type {Api.Cluster} */
+    /** @type {Api.ClusterView} */
     const after = await post(`${pathOf(cluster)}/advance`, { stage: at + 1 });
     show(after);
     if (after.stages[at]?.state === "ready") tell(`Stage ${at + 1} is ready.`, after.warnings);
@@ -73,9 +73,9 @@ export async function passStage(cluster, at, show) {
   }));
 }
 
-/** @param {Api.Cluster} cluster */
+/** @param {Api.ClusterView} cluster */
 export function takeDown(cluster) {
-  /** @type {(body: object) => Promise<{ destroys: Api.Destroys, warnings: string[] }>} */
+  /** @type {(body: object) => Promise<{ destroys: Api.TakenDown["destroys"], warnings: string[] }>} */
   const down = (body) => post(`${pathOf(cluster)}/down`, body);
   ask(`Take down ${cluster.name}`, null, async () => {
     const { destroys } = await down({ dry_run: true });

@@ -11,12 +11,12 @@ import { acceptAs, edit } from "./edit.js";
 import { power } from "./power.js";
 import { asShown, send, watchword } from "./send.js";
 
-/** @typedef {(nodes: Api.Basics[], title: string, intro: import("../dom.js").Child) => void | Promise<void>} Start */
+/** @typedef {(nodes: AnyNode[], title: string, intro: import("../dom.js").Child) => void | Promise<void>} Start */
 
 /**
  * @typedef {object} Action
  * @property {string} label
- * @property {(node: Api.Basics) => boolean} fits
+ * @property {(node: AnyNode) => boolean} fits
  * @property {Start} start
  * @property {string} [kind] Of its button.
  * @property {"page" | "list"} [only] Where it is offered, if not on both.
@@ -51,7 +51,7 @@ const plain =
     ask(title, intro, () => ({ verb, note, run }));
   };
 
-/** It destroys nothing, so it does not ask. @param {Api.Basics[]} nodes */
+/** It destroys nothing, so it does not ask. @param {AnyNode[]} nodes */
 export const accept = (nodes) => send("accept", asShown(nodes), "Accepted").catch(toastError);
 
 /** @type {Start} */
@@ -74,7 +74,7 @@ function rescue(nodes, title, intro) {
 
 /** @type {Start} */
 function remove(nodes, title, intro) {
-  /** @param {Api.Basics} node */
+  /** @param {AnyNode} node */
   const lost = (node) => [`its name, settings and inventory (${node.macs[0]})`];
   ask(title, intro, () => ({
     verb: `Delete ${named(nodes)}`,
@@ -140,7 +140,7 @@ const ACTIONS = [
 
 /**
  * A button for each action that fits any of the nodes. It acts on those alone.
- * @param {Api.Basics[]} nodes
+ * @param {AnyNode[]} nodes
  * @param {"page" | "list"} where
  */
 export function actionButtons(nodes, where) {

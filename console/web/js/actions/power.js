@@ -25,7 +25,7 @@ function tell(failures, done) {
 }
 
 /**
- * @param {Api.Basics[]} nodes
+ * @param {AnyNode[]} nodes
  * @param {string} title
  * @param {import("../dom.js").Child} intro
  * @param {string} [fixed] The switch, unless the operator is to choose it.
@@ -50,13 +50,13 @@ export function power(nodes, title, intro, fixed) {
   });
 }
 
-/** @param {Api.Node} node */
+/** @param {Api.NodeView} node */
 export async function compose(node) {
   tell(await order("compose", [node]), `The VM of ${node.name} exists.`);
 }
 
 /**
- * @param {Api.Node} node
+ * @param {Api.NodeView} node
  * @param {Api.Vm} vm
  */
 export function decompose(node, vm) {

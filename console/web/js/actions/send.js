@@ -30,7 +30,7 @@ export const watchword = (names) => (names.length === 1 && names[0]) || String(n
 /**
  * @param {string} action
  * @param {object} body
- * @returns {Promise<Api.Changed<Api.Node[]>>}
+ * @returns {Promise<Changed<Api.NodeView[]>>}
  */
 export const act = (action, body) => post(`/v1/actions/${action}`, body);
 

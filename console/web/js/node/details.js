@@ -5,7 +5,7 @@ import { bytes, count } from "../format.js";
 import { badge, card, empty, facts, mono, notice, prose, table, tag, when } from "../parts.js";
 import { href } from "../router.js";
 
-/** @param {Api.Node} node */
+/** @param {Api.NodeView} node */
 export function notices({ conflicts, deployment, grant, erase_aborted }) {
   return [
     conflicts.map((text) => notice("warn", h("b", null, "Conflict. "), prose(text))),
@@ -15,7 +15,7 @@ export function notices({ conflicts, deployment, grant, erase_aborted }) {
     grant &&
       notice(
         "warn",
-        h("b", null, "It has leave to destroy all data on these disks"),
+        h("b", null, "It may erase all data on these disks"),
         ", which ends ",
         when(grant.expires),
         h(
@@ -27,7 +27,7 @@ export function notices({ conflicts, deployment, grant, erase_aborted }) {
   ];
 }
 
-/** @param {Api.Node} node */
+/** @param {Api.NodeView} node */
 export function settings(node) {
   /** @type {(key: string, value: string | null) => import("../dom.js").Child} */
   const filter = (key, value) => value && h("a", { href: href("nodes", { [key]: value }) }, value);

@@ -10,19 +10,19 @@ import { badge, button, card, facts, prose } from "../parts.js";
 import { mayChange } from "../session.js";
 import { toastError } from "../toast.js";
 
-/** @param {Api.Node} node */
+/** @param {Api.NodeView} node */
 const hasSwitch = (node) => node.power_driver !== null && node.power_driver !== "manual";
 
 /**
  * @param {() => void} redraw Called when the BMC has answered.
- * @returns {(node: Api.Node, lastEvent: number) => HTMLElement}
+ * @returns {(node: Api.NodeView, lastEvent: number) => HTMLElement}
  */
 export function powerCard(redraw) {
   /** @type {{ power: string, error: string | null } | null} */
   let report = null;
   let [askedAt, asking] = [-1, false];
 
-  /** @param {Api.Node} node */
+  /** @param {Api.NodeView} node */
   async function look(node) {
     asking = true;
     try {

@@ -41,7 +41,7 @@ export function showAudit(main, place, signal) {
     return {
       query: { ...filter, since, limit: PAGE },
       filtered: Object.values(chosen).some(Boolean),
-      entries: /** @type {Api.Entry[]} */ ([]),
+      entries: /** @type {Entry[]} */ ([]),
       next: /** @type {string | null} */ (null),
     };
   };
@@ -54,7 +54,7 @@ export function showAudit(main, place, signal) {
 
   async function older() {
     const mine = reading;
-    /** @type {Api.Page<Api.Entry>} */
+    /** @type {Page<Entry>} */
     const page = await get("/v1/audit", { ...mine.query, cursor: mine.next });
     if (mine.entries.at(-1)?.id !== Number(mine.next)) return;
     const fresh = page.items.filter((it) => it.id < Number(mine.next));
@@ -65,7 +65,7 @@ export function showAudit(main, place, signal) {
   /** @type {() => void} */
   const again = keepFilled(main, signal, INTERVAL, async () => {
     const mine = reading;
-    /** @type {Api.Page<Api.Entry>} */
+    /** @type {Page<Entry>} */
     const page = await get("/v1/audit", mine.query);
     // Older pages stay if the newest still reaches them. Else there would be a gap.
     const joint = mine.entries.findIndex((it) => it.id === page.items.at(-1)?.id);
@@ -93,7 +93,7 @@ export function showAudit(main, place, signal) {
   });
 }
 
-/** @param {Api.Entry} entry */
+/** @param {Entry} entry */
 function row({ id, time, actor, via, kind, node, message }) {
   const cells = [
     h("time", { datetime: time, title: time }, stamp(time)),

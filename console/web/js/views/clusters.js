@@ -29,16 +29,16 @@ const FAILURES = 8;
 /** @type {import("../router.js").View} */
 export function showClusters(main, _, signal) {
   main.append(heading("Clusters", "Groups of nodes that come up in stages"));
-  /** What checks last found, by cluster. They are made only when asked for. @type {Map<string, Api.Stage[]>} */
+  /** What checks last found, by cluster. They are made only when asked for. @type {Map<string, Api.StageView[]>} */
   const checked = new Map();
-  /** @param {Api.Cluster} cluster */
+  /** @param {Api.ClusterView} cluster */
   const show = (cluster) => {
     checked.set(cluster.name, cluster.stages);
     again();
   };
   /** @type {() => void} */
   const again = keepFilled(main, signal, INTERVAL, async () => {
-    /** @type {Api.Cluster[]} */
+    /** @type {Api.ClusterView[]} */
     const clusters = await list("/v1/clusters");
     if (clusters.length > 0) return clusters.map((it) => describe(it, checked.get(it.name) ?? [], show));
     const advice =
@@ -47,25 +47,25 @@ export function showClusters(main, _, signal) {
   });
 }
 
-/** @param {Api.Stage} stage */
+/** @param {Api.StageView} stage */
 const isDone = ({ state }) => state === "ready" || state === "released";
 
 /**
- * @param {Api.Cluster} cluster
- * @param {Api.Stage[]} checked
- * @param {(checked: Api.Cluster) => void} show
+ * @param {Api.ClusterView} cluster
+ * @param {Api.StageView[]} checked
+ * @param {(checked: Api.ClusterView) => void} show
  */
 function describe(cluster, checked, show) {
   const { name, stages, nodes } = cluster;
   const next = stages.findIndex((stage) => !isDone(stage));
-  /** @param {Api.Stage} stage */
+  /** @param {Api.StageView} stage */
   const members = (stage) => nodes.filter((it) => stage.roles.includes(it.cluster_role));
   const stage = cluster.problems.length === 0 ? stages[next] : undefined;
   const due = (stage ? members(stage) : []).filter(
     (it) => !(it.released || it.ready || ["deploying", "deployed"].includes(it.state)),
   );
   const check = () =>
-    /** @type {Promise<Api.Cluster>} */ (get(pathOf(cluster), { check: true })).then(show, toastError);
+    /** @type {Promise<Api.ClusterView>} */ (get(pathOf(cluster), { check: true })).then(show, toastError);
   const checkable = stages.some((it) => it.ready.length > 0 && ["checking", "ready"].includes(it.state));
   const tools = [
     checkable && button("Run checks", check, "looks"),
@@ -117,10 +117,10 @@ function describe(cluster, checked, show) {
 
 /**
  * @param {string} cluster
- * @param {Api.Stage} stage
+ * @param {Api.StageView} stage
  * @param {number} at
- * @param {Api.Member[]} members
- * @param {Api.Stage["checks"]} checks
+ * @param {Api.ClusterNode[]} members
+ * @param {Api.StageView["checks"]} checks
  */
 function step(cluster, stage, at, members, checks) {
   const links = members

@@ -16,7 +16,7 @@ const KINDS = { kernel: "kernel", disk: "disk image", files: "files" };
 export function showImages(main, _, signal) {
   main.append(heading("Images", "What machines boot, and how far it has come to each rack"));
   keepFilled(main, signal, INTERVAL, async () => {
-    /** @type {[Api.Image[], Api.Site, Api.Overview[]]} */
+    /** @type {[Api.ImageView[], Api.Site, Api.RackOverview[]]} */
     const [images, site, racks] = await Promise.all([list("/v1/images"), getSite(), getOverview()]);
     if (images.length === 0) {
       const advice =
@@ -39,12 +39,12 @@ export function showImages(main, _, signal) {
   });
 }
 
-/** @param {Api.Image} image */
+/** @param {Api.ImageView} image */
 const isBasic = ({ name }) => ["loaders", "enlist", "enlist-arm64"].includes(name);
 
 /**
  * @param {Api.Site} site
- * @param {Api.Image} image
+ * @param {Api.ImageView} image
  */
 function profilesOf(site, { name }) {
   const using = Object.entries(site.profiles).filter(([, { image }]) =>
@@ -54,7 +54,7 @@ function profilesOf(site, { name }) {
 }
 
 /**
- * @param {Api.Image} image
+ * @param {Api.ImageView} image
  * @returns {[string, Api.Blob][]}
  */
 function parts({ kernel, initrds = [], index, data, files }) {
@@ -64,8 +64,8 @@ function parts({ kernel, initrds = [], index, data, files }) {
 }
 
 /**
- * @param {Api.Image} image
- * @param {Api.Overview[]} racks
+ * @param {Api.ImageView} image
+ * @param {Api.RackOverview[]} racks
  */
 function arrivals({ name, secret }, racks) {
   const held = racks.filter((it) => it.images[name]?.files === 0).map((it) => it.rack);
@@ -99,7 +99,7 @@ function arrivals({ name, secret }, racks) {
   return [h("div", "row wide", settled), coming];
 }
 
-/** @param {Api.Image} image */
+/** @param {Api.ImageView} image */
 function remove(image) {
   const { name, version } = image;
   ask(`Remove the image ${name}`, null, () => ({

@@ -51,7 +51,7 @@ export function showNode(main, place, signal) {
       return h("div", "card", empty("search", "No such node", "It may have been renamed or deleted."));
     }
     wanted = node.macs[0] ?? wanted;
-    /** @type {Api.Page<Api.Entry>} */
+    /** @type {Page<Entry>} */
     const events = await get("/v1/events", { node: wanted, last: EVENTS });
     if (signal.aborted) return null;
     remember(nodeHref(node.name));
@@ -73,7 +73,7 @@ const isMissing = (error) => error instanceof Refusal && error.code === "not_fou
 
 /**
  * @param {string} node
- * @returns {Promise<Api.Node | null>}
+ * @returns {Promise<Api.NodeView | null>}
  */
 async function find(node) {
   try {
@@ -85,8 +85,8 @@ async function find(node) {
 }
 
 /**
- * @param {Api.Node} node
- * @param {Api.Entry[]} events
+ * @param {Api.NodeView} node
+ * @param {Entry[]} events
  */
 function history(node, events) {
   const lines = events

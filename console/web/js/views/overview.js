@@ -36,7 +36,7 @@ const EVENTS = 6;
 export function showOverview(main, _, signal) {
   const top = main.appendChild(h("div", null, heading("Overview", "…")));
   keepFilled(main, signal, INTERVAL, async () => {
-    /** @type {[Api.Status, Api.Site, Api.Overview[], Api.Page<Api.Entry>]} */
+    /** @type {[Api.Status, Api.Site, Api.RackOverview[], Page<Entry>]} */
     const [status, site, overview, events] = await Promise.all([
       get("/v1/status"),
       getSite(),
@@ -70,8 +70,8 @@ export function showOverview(main, _, signal) {
 }
 
 /**
- * @param {Api.Status["region"]} region
- * @param {Api.Overview[]} overview
+ * @param {Api.RegionStatus} region
+ * @param {Api.RackOverview[]} overview
  */
 function figures({ nodes, racks }, overview) {
   /** @type {(name: string, value: string, note: string, to?: string) => HTMLElement} */
@@ -112,7 +112,7 @@ function figures({ nodes, racks }, overview) {
   );
 }
 
-/** @param {Api.Status["region"]["nodes"]} nodes */
+/** @param {Api.RegionStatus["nodes"]} nodes */
 function states(nodes) {
   const parts = STATES.map((name) => ({ name, size: nodes[name] ?? 0, tone: toneOf(name) })).filter(
     (it) => it.size,
@@ -164,7 +164,7 @@ function waiting() {
   return card("waiting", "Waiting to be accepted", all, h("ul", "lines", lines));
 }
 
-/** @param {Api.Entry[]} events */
+/** @param {Entry[]} events */
 function activity(events) {
   const lines = events
     .toReversed()
@@ -182,9 +182,9 @@ function activity(events) {
 }
 
 /**
- * @param {Api.Rack[]} racks
+ * @param {Api.RackInfo[]} racks
  * @param {Api.Site} site
- * @param {Api.Image[]} images
+ * @param {Api.ImageView[]} images
  */
 function firstSteps(racks, site, images) {
   const has = (/** @type {string} */ name) => images.some((image) => image.name === name);

@@ -11,17 +11,17 @@ import { href } from "../router.js";
 const LOW_POOL = 0.1;
 const CERTIFICATE_WARNING = 30 * 86_400_000;
 
-/** @param {Api.Pool} pool */
+/** @param {Api.PoolView} pool */
 const poolTone = ({ free, size }) => (free === 0 ? "bad" : free < size * LOW_POOL ? "warn" : "busy");
 
-/** @param {Api.Overview[]} overview */
+/** @param {Api.RackOverview[]} overview */
 const allPools = (overview) =>
   overview.flatMap(({ rack, pools }) =>
     Object.entries(pools).map(([subnet, pool]) => ({ rack, subnet, pool })),
   );
 
 /**
- * @param {Api.Rack[]} joined
+ * @param {Api.RackInfo[]} joined
  * @param {Api.Site} site
  */
 export function racks(joined, site) {
@@ -51,7 +51,7 @@ export function racks(joined, site) {
   );
 }
 
-/** @param {Api.Overview[]} overview */
+/** @param {Api.RackOverview[]} overview */
 export function pools(overview) {
   const lines = allPools(overview).map(({ rack, subnet, pool }) =>
     h(
@@ -70,8 +70,8 @@ export function pools(overview) {
 }
 
 /**
- * @param {Api.Status["region"]} region
- * @param {Api.Overview[]} overview
+ * @param {Api.RegionStatus} region
+ * @param {Api.RackOverview[]} overview
  */
 export function worries({ racks, nodes }, overview) {
   const away = racks.filter((rack) => !rack.connected).map((rack) => rack.name);
