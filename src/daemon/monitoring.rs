@@ -12,7 +12,7 @@ use axum::{
 };
 use prometheus_client::{encoding::prometheus_text, registry::Registry};
 use rackd_http::{Answered, ConnectionLimit, accept, serve_api};
-use rackd_metrics::{Recent, Sheet, Tally};
+use rackd_metrics::{CounterVec, Recent, Scrape};
 use rackd_model::Time;
 use rackd_protocol::api::Error;
 use rackd_rack::Rack;
@@ -39,7 +39,7 @@ pub struct Monitor {
     region: Option<Arc<Region>>,
     rack: Option<Arc<Rack>>,
     started: Time,
-    requests: Tally<Answered>,
+    requests: CounterVec<Answered>,
     page: Recent<Option<String>>,
 }
 
@@ -59,7 +59,7 @@ impl Monitor {
             region,
             rack,
             started,
-            requests: Tally::default(),
+            requests: CounterVec::default(),
             page: Recent::default(),
         })
     }
@@ -109,16 +109,16 @@ impl Monitor {
 
     async fn measure(self: Arc<Self>) -> Option<String> {
         let mut registry = Registry::default();
-        let sheet = &mut Sheet(&mut registry);
+        let scrape = &mut Scrape(&mut registry);
         let help = "Requests to the API, on the socket or the region's port, by their answer";
-        sheet.outcomes("rackd_api_requests_total", help, self.requests.counts());
+        scrape.outcomes("rackd_api_requests_total", help, self.requests.counts());
         if let Some(region) = &self.region {
-            region.measure(sheet).await;
+            region.measure(scrape).await;
         }
         if let Some(rack) = &self.rack {
-            rack.measure(sheet).await;
+            rack.measure(scrape).await;
         }
-        block_in_place(|| process::measure(sheet, self.started));
+        block_in_place(|| process::measure(scrape, self.started));
         let mut page = String::new();
         let encoded = prometheus_text::encode(&mut page, &registry);
         encoded.ok().map(|()| page)

@@ -4,31 +4,31 @@ use nix::sys::{
     resource::{Resource, UsageWho, getrlimit, getrusage},
     time::TimeValLike,
 };
-use rackd_metrics::Sheet;
+use rackd_metrics::Scrape;
 use rackd_model::Time;
 use std::fs;
 
-pub fn measure(sheet: &mut Sheet<'_>, started: Time) {
+pub fn measure(scrape: &mut Scrape<'_>, started: Time) {
     let version = [([env!("CARGO_PKG_VERSION").to_owned()], true)];
     let help = "The release that is running";
-    sheet.gauges("rackd_build_info", help, ["version"], version);
+    scrape.gauges("rackd_build_info", help, ["version"], version);
     let help = "When the process started";
-    sheet.gauge("process_start_time_seconds", help, started);
+    scrape.gauge("process_start_time_seconds", help, started);
     if let Ok(usage) = getrusage(UsageWho::RUSAGE_SELF) {
         let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
-        sheet.counter("process_cpu_seconds_total", "Processor time used", seconds);
+        scrape.counter("process_cpu_seconds_total", "Processor time used", seconds);
     }
     if let Some(bytes) = bytes_of("VmRSS:") {
         let help = "Memory in use, with the mapped pages of images";
-        sheet.gauge("process_resident_memory_bytes", help, bytes);
+        scrape.gauge("process_resident_memory_bytes", help, bytes);
     }
     if let Ok(open) = fs::read_dir("/proc/self/fd") {
         let help = "Open files and sockets";
-        sheet.gauge("process_open_fds", help, open.count() as u64);
+        scrape.gauge("process_open_fds", help, open.count() as u64);
     }
     if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let help = "The limit on open files and sockets";
-        sheet.gauge("process_max_fds", help, limit);
+        scrape.gauge("process_max_fds", help, limit);
     }
 }
 

@@ -1,10 +1,10 @@
 //! What Prometheus is told. Counting takes no lock and allocates nothing, so
 //! the packet path may do it; all else is looked up when somebody asks.
 
+mod counts;
 mod recent;
-mod sheet;
-mod tally;
+mod scrape;
 
+pub use counts::{CounterVec, Labelled, Timings, position};
 pub use recent::Recent;
-pub use sheet::Sheet;
-pub use tally::{Labelled, Tally, Timings, position};
+pub use scrape::Scrape;

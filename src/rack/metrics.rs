@@ -2,7 +2,7 @@
 
 use super::Rack;
 use rackd_http::{Answered, Direct, Sent};
-use rackd_metrics::{Sheet, Tally, labelled};
+use rackd_metrics::{CounterVec, Scrape, labelled};
 use rackd_model::DhcpMode;
 use rackd_net::{dhcp, tftp};
 use rackd_protocol::api::{Link, RackOverview, Stage, Verdict};
@@ -18,12 +18,12 @@ use tokio::task::block_in_place;
 /// What has come of packets and requests since the rack started.
 #[derive(Default)]
 pub struct Counts {
-    pub dhcp: Tally<dhcp::Outcome>,
-    pub tftp: Tally<tftp::Ending>,
-    pub tftp_refusals: Tally<tftp::Refusal>,
+    pub dhcp: CounterVec<dhcp::Outcome>,
+    pub tftp: CounterVec<tftp::Ending>,
+    pub tftp_refusals: CounterVec<tftp::Refusal>,
     pub tftp_bytes: AtomicU64,
-    pub http: Tally<Answered>,
-    pub http_transfers: Tally<Delivery>,
+    pub http: CounterVec<Answered>,
+    pub http_transfers: CounterVec<Delivery>,
     pub http_turned_away: AtomicU64,
     pub ntp_replies: AtomicU64,
 }
@@ -60,14 +60,14 @@ impl Rack {
         (boots || admin().any(|net| net.contains(&visitor))) && admin().all(|net| net.addr() != own)
     }
 
-    pub async fn measure(self: &Arc<Self>, sheet: &mut Sheet<'_>) {
+    pub async fn measure(self: &Arc<Self>, sheet: &mut Scrape<'_>) {
         let sheet = &mut sheet.about("rack", self.settings.name.to_string());
         measure_overview(sheet, &self.overview().await);
         block_in_place(|| self.measure_health(sheet));
         self.measure_services(sheet);
     }
 
-    fn measure_health(&self, sheet: &mut Sheet<'_>) {
+    fn measure_health(&self, sheet: &mut Scrape<'_>) {
         let status = self.status();
         let help = "Whether the rack can boot machines";
         sheet.gauge("rackd_rack_ready", help, self.is_ready());
@@ -100,7 +100,7 @@ impl Rack {
         sheet.gauge("rackd_files_missing_bytes", help, missing);
     }
 
-    fn measure_services(&self, sheet: &mut Sheet<'_>) {
+    fn measure_services(&self, sheet: &mut Scrape<'_>) {
         let counts = &self.counts;
         let help = "DHCP packets, by what became of them";
         sheet.outcomes("rackd_dhcp_packets_total", help, counts.dhcp.counts());
@@ -139,7 +139,7 @@ impl Rack {
     }
 }
 
-fn measure_overview(sheet: &mut Sheet<'_>, overview: &RackOverview) {
+fn measure_overview(sheet: &mut Scrape<'_>, overview: &RackOverview) {
     let uses = overview.pools.iter().flat_map(|(subnet, pool)| {
         let uses = [
             ("leased", pool.leased),

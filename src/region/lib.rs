@@ -52,7 +52,7 @@ pub use web_trust::are_nested;
 
 use authority::Authority;
 use presence::Presence;
-use rackd_metrics::{Recent, Tally, Timings};
+use rackd_metrics::{CounterVec, Recent, Timings};
 use rackd_model::Time;
 use rackd_protocol::api::{Changed, Error, RegionStatus};
 use rackd_storage::Blobs;
@@ -87,7 +87,7 @@ pub struct Region {
     backups: Arc<Semaphore>,
     readiness: Recent<bool>,
     writes: Timings,
-    attempts: Tally<webhooks::Attempt>,
+    attempts: CounterVec<webhooks::Attempt>,
 }
 
 /// Whether a change brings files that the racks must fetch before they serve it.

@@ -1,7 +1,7 @@
 //! What a region tells its monitoring.
 
 use super::Region;
-use rackd_metrics::Sheet;
+use rackd_metrics::Scrape;
 use rackd_model::State;
 use rackd_protocol::api::{RackInfo, RegionStatus, WebhookState, WebhookStatus};
 use std::{sync::Arc, time::Duration};
@@ -19,7 +19,7 @@ impl Region {
             && timeout(TIMEOUT, self.readiness.get(probe)).await == Ok(Some(true))
     }
 
-    pub async fn measure(self: &Arc<Self>, sheet: &mut Sheet<'_>) {
+    pub async fn measure(self: &Arc<Self>, scrape: &mut Scrape<'_>) {
         // The probe goes first, so that reads do not pile up behind a database that hangs.
         let status = match self.is_ready().await {
             true => timeout(TIMEOUT, self.status()).await.ok(),
@@ -27,51 +27,51 @@ impl Region {
         };
         let status = status.and_then(Result::ok);
         let help = "Whether this process can read the region's database";
-        sheet.gauge("rackd_region_ready", help, status.is_some());
+        scrape.gauge("rackd_region_ready", help, status.is_some());
         let help = "How long this process's changes took, with the wait for their turn";
-        sheet.timings("rackd_region_write_seconds", help, &self.writes);
+        scrape.timings("rackd_region_write_seconds", help, &self.writes);
         if let Ok(free) = self.blobs.free_bytes() {
             let help = "Room left for this process's part of the region's state";
-            sheet.gauge("rackd_region_disk_free_bytes", help, free);
+            scrape.gauge("rackd_region_disk_free_bytes", help, free);
         }
         let help = "Messages that this process tried to send to webhooks";
-        sheet.outcomes("rackd_webhook_attempts_total", help, self.attempts.counts());
+        scrape.outcomes("rackd_webhook_attempts_total", help, self.attempts.counts());
         if let Some(status) = status {
-            nodes(sheet, &status);
-            racks(sheet, &status.racks);
-            webhooks(sheet, &status.webhooks);
+            nodes(scrape, &status);
+            racks(scrape, &status.racks);
+            webhooks(scrape, &status.webhooks);
         }
     }
 }
 
-fn nodes(sheet: &mut Sheet<'_>, status: &RegionStatus) {
+fn nodes(scrape: &mut Scrape<'_>, status: &RegionStatus) {
     let count = |state| status.nodes.get(state).copied().unwrap_or(0);
     let rows = State::ALL.iter().map(|it| ([it.to_string()], count(it)));
-    sheet.gauges("rackd_region_nodes", "Nodes, by state", ["state"], rows);
+    scrape.gauges("rackd_region_nodes", "Nodes, by state", ["state"], rows);
 }
 
-fn racks(sheet: &mut Sheet<'_>, racks: &[RackInfo]) {
+fn racks(scrape: &mut Scrape<'_>, racks: &[RackInfo]) {
     let each = || racks.iter().map(|rack| ([rack.name.to_string()], rack));
     let help = "Whether a rack is connected to any of the region's processes";
     let rows = each().map(|(name, rack)| (name, rack.connected));
-    sheet.gauges("rackd_region_rack_connected", help, ["rack"], rows);
+    scrape.gauges("rackd_region_rack_connected", help, ["rack"], rows);
     let help = "Facts that a rack had yet to send when it last spoke";
     let rows = each().map(|(name, rack)| (name, rack.backlog));
-    sheet.gauges("rackd_region_rack_outbox_facts", help, ["rack"], rows);
+    scrape.gauges("rackd_region_rack_outbox_facts", help, ["rack"], rows);
     let name = "rackd_region_rack_certificate_expiry_timestamp_seconds";
     let rows = each().filter_map(|(name, rack)| Some((name, rack.certificate_expires?)));
-    sheet.gauges(name, "When a rack's certificate ends", ["rack"], rows);
+    scrape.gauges(name, "When a rack's certificate ends", ["rack"], rows);
 }
 
-fn webhooks(sheet: &mut Sheet<'_>, hooks: &[WebhookStatus]) {
+fn webhooks(scrape: &mut Scrape<'_>, hooks: &[WebhookStatus]) {
     let each = || hooks.iter().map(|hook| ([hook.name.to_string()], hook));
     let help = "Whether a webhook is failing or has stopped";
     let rows = each().map(|(name, hook)| (name, hook.state != WebhookState::Ok));
-    sheet.gauges("rackd_webhook_failing", help, ["webhook"], rows);
+    scrape.gauges("rackd_webhook_failing", help, ["webhook"], rows);
     let help = "Events that a webhook has yet to be sent, or to pass over";
     let rows = each().map(|(name, hook)| (name, hook.backlog));
-    sheet.gauges("rackd_webhook_backlog_events", help, ["webhook"], rows);
+    scrape.gauges("rackd_webhook_backlog_events", help, ["webhook"], rows);
     let help = "Events that a webhook rejected, or that were trimmed before it came to them";
     let rows = each().map(|(name, hook)| (name, hook.lost));
-    sheet.counters("rackd_webhook_lost_events_total", help, ["webhook"], rows);
+    scrape.counters("rackd_webhook_lost_events_total", help, ["webhook"], rows);
 }

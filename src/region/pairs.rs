@@ -7,7 +7,7 @@ use rackd_model::{
 };
 use rackd_protocol::{
     api,
-    link::peer::{Card, HTTP_ADDRESSES, Introduction},
+    link::peer::{HTTP_ADDRESSES, PeerInfo, Peering},
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,7 +23,7 @@ pub struct Pairing {
     /// the key of each rack that has been told so.
     fresh: Vec<(Split, BTreeMap<Name, Digest>)>,
     /// With the first key that each rack showed.
-    cards: BTreeMap<Name, (Card, Digest)>,
+    cards: BTreeMap<Name, (PeerInfo, Digest)>,
 }
 
 fn splits(site: &Site) -> Vec<Split> {
@@ -171,37 +171,37 @@ pub fn assign(site: &Site, node: &mut Node, away: &BTreeSet<Name>) {
 }
 
 /// Takes a rack's card, and gives it those of its peers.
-pub fn meet(tx: &Tx<'_>, rack: &Name, card: Card) -> Result<Introduction, api::Error> {
+pub fn meet(tx: &Tx<'_>, rack: &Name, card: PeerInfo) -> Result<Peering, api::Error> {
     if card.http_addresses.len() > HTTP_ADDRESSES {
         return Err(api::Error::invalid(format!(
             "a rack may announce at most {HTTP_ADDRESSES} addresses"
         )));
     }
     let Some(before) = tx.get(tables::PAIRING, KEY)? else {
-        return Ok(Introduction::default());
+        return Ok(Peering::default());
     };
     let (mut pairing, key) = (before.clone(), card.key);
     let first = pairing.cards.get(rack).map_or(key, |(_, first)| *first);
     pairing.cards.insert(rack.clone(), (card, first));
-    let mut introduction = Introduction {
+    let mut peering = Peering {
         rebuilt: first != key,
-        ..Introduction::default()
+        ..Peering::default()
     };
     for (split, told) in &mut pairing.fresh {
         if split.racks.contains(rack) && *told.entry(rack.clone()).or_insert(key) == key {
-            introduction.fresh.push(split.clone());
+            peering.fresh.push(split.clone());
         }
     }
     for peer in tx.site()?.peers_of(rack).collect::<BTreeSet<_>>() {
         let joined = tx.get(tables::RACKS, peer.as_str())?.is_some();
         if let Some((card, _)) = pairing.cards.get(peer).filter(|_| joined) {
-            introduction.cards.insert(peer.clone(), card.clone());
+            peering.cards.insert(peer.clone(), card.clone());
         }
     }
     if pairing != before {
         tx.put(tables::PAIRING, KEY, &pairing)?;
     }
-    Ok(introduction)
+    Ok(peering)
 }
 
 impl super::Region {

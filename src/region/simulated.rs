@@ -8,7 +8,7 @@ use rackd_model::{Blob, Declaration, Digest, Id, Image, Mac, Name, Node, Secret,
 use rackd_protocol::{
     api::{Accept, Apply, Declare, Deploy, Error, EventFilter, Paging, Release, SetNodes},
     link::{
-        peer::{Card, Introduction},
+        peer::{PeerInfo, Peering},
         rack::{Facts, Poll, Position, Resync, Update},
     },
 };
@@ -150,7 +150,7 @@ impl SimulatedRegion {
         }
     }
 
-    pub fn meet(&self, rack: &Name, card: Card) -> Introduction {
+    pub fn meet(&self, rack: &Name, card: PeerInfo) -> Peering {
         self.run(|tx| pairs::meet(tx, rack, card)).unwrap()
     }
 

@@ -32,7 +32,7 @@ pub use arp::scan;
 pub use client::Client;
 pub use decide::{Arrival, Decision, decide};
 pub use firmware::{BootFile, ClientKind, NoBoot};
-pub use leases::{Accords, Copies, GRACE, Lease, Leases, PoolUse, Usage, Want, Write};
+pub use leases::{Copies, FailoverRecords, GRACE, Lease, Leases, PoolUse, Usage, Want, Write};
 pub use link::BindError;
 pub use probe::{OtherServer, probe};
 pub use reply::{Destination, Reply};

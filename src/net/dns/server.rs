@@ -7,7 +7,7 @@ use super::{
 };
 use crate::interfaces::Transport;
 use rackd_http::{ConnectionLimit, accept};
-use rackd_metrics::Tally;
+use rackd_metrics::CounterVec;
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
@@ -46,7 +46,7 @@ pub struct Server {
 
 #[derive(Default)]
 pub struct Counts {
-    pub outcomes: Tally<Outcome>,
+    pub outcomes: CounterVec<Outcome>,
     /// Of replies.
     pub bytes: AtomicU64,
 }

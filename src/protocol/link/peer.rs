@@ -8,17 +8,17 @@ use ring::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, net::SocketAddrV4};
 
-/// At the region: a rack's [`Card`] → an [`Introduction`].
+/// At the region: a rack's [`PeerInfo`] → a [`Peering`].
 pub const MEET: &str = "/link/v1/meet";
 /// At a rack: a [`Signed`] [`Ask`] → a [`Signed`] [`Tell`].
 pub const PEER_PATH: &str = "/rackd/peer/v1/news";
 
-/// The most addresses on one card.
+/// The most addresses that a rack may announce.
 pub const HTTP_ADDRESSES: usize = 64;
 
-/// How to reach a rack, and how to know its word.
+/// How to reach a rack, and how to check its signature.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Card {
+pub struct PeerInfo {
     /// An Ed25519 public key. It is made anew when the rack's leases are lost.
     pub key: Digest,
     /// Its HTTP server, on each admin address.
@@ -27,9 +27,9 @@ pub struct Card {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Introduction {
+pub struct Peering {
     /// Of the peers that have shown one.
-    pub cards: BTreeMap<Name, Card>,
+    pub cards: BTreeMap<Name, PeerInfo>,
     /// The rack once had another key, and so leases that it no longer knows.
     pub rebuilt: bool,
     /// The subnets that have been split in this way since they were made.
@@ -50,10 +50,10 @@ pub struct Ask<W> {
 pub struct Tell<C> {
     pub nonce: Id,
     pub copies: C,
-    /// The asker's jobs that the teller has seen through, or that a later order
-    /// to the teller has replaced.
+    /// The asker's jobs that the answering rack has finished, or that a later order
+    /// to that rack has replaced.
     pub over: Vec<Id>,
-    /// The nodes that the teller has open grants for, as of `have`.
+    /// The nodes that it has open grants for, as of `have`.
     pub granted: Vec<Mac>,
     pub have: Option<Position>,
 }
@@ -86,7 +86,7 @@ impl Signed {
     }
 
     /// The body, if the holder of `card` wrote it to `to`.
-    pub fn open<T: DeserializeOwned>(&self, card: &Card, to: &Name) -> Result<T> {
+    pub fn open<T: DeserializeOwned>(&self, card: &PeerInfo, to: &Name) -> Result<T> {
         let signature = hex::decode(&self.signature).unwrap_or_default();
         UnparsedPublicKey::new(&ED25519, card.key.0)
             .verify(message(&self.from, to, &self.body).as_bytes(), &signature)

@@ -9,7 +9,7 @@ use hyper::{Request, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
 use rackd_model::{Id, Mac, Name, Node, State, Time, View, printable};
 use rackd_net::dhcp::{Copies, GRACE, Want};
-use rackd_protocol::link::peer::{Ask, Card, PEER_PATH, Signed, Tell};
+use rackd_protocol::link::peer::{Ask, PEER_PATH, PeerInfo, Signed, Tell};
 use std::{
     collections::{BTreeSet, HashSet},
     net::SocketAddrV4,
@@ -117,7 +117,7 @@ impl Rack {
     pub(crate) async fn copy_from<F: Future<Output = Result<Signed>>>(
         &self,
         name: &Name,
-        card: &Card,
+        card: &PeerInfo,
         send: impl FnOnce(Signed) -> F,
     ) -> Result<()> {
         let (own, nonce, began) = (&self.settings.name, Id::random(), Instant::now());

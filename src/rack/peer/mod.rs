@@ -10,8 +10,8 @@ use super::{
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
 use rackd_model::{Digest, Id, Mac, Name, Node, Subnet, Time, View};
-use rackd_net::dhcp::{self, Accords};
-use rackd_protocol::link::peer::{Card, HTTP_ADDRESSES, Introduction};
+use rackd_net::dhcp::{self, FailoverRecords};
+use rackd_protocol::link::peer::{HTTP_ADDRESSES, PeerInfo, Peering};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -42,8 +42,8 @@ struct Stored {
     seed: Digest,
     /// When the seed was made, which is after any earlier leases were granted.
     born: Time,
-    cards: BTreeMap<Name, Card>,
-    accords: Accords,
+    cards: BTreeMap<Name, PeerInfo>,
+    accords: FailoverRecords,
 }
 
 pub struct Peers {
@@ -63,7 +63,7 @@ pub struct Peers {
 
 #[derive(Clone)]
 pub struct Peer {
-    pub card: Card,
+    pub card: PeerInfo,
     /// How the last exchange went; `None` until the first has ended.
     pub heard: Option<Result<(), String>>,
     /// The address that it last answered at.
@@ -84,7 +84,7 @@ pub enum Writer {
 }
 
 impl Peer {
-    fn new(card: Card) -> Self {
+    fn new(card: PeerInfo) -> Self {
         Self {
             card,
             heard: None,
@@ -124,7 +124,7 @@ impl Peers {
             seed: Digest(rand::random()),
             born: now,
             cards: BTreeMap::new(),
-            accords: Accords::default(),
+            accords: FailoverRecords::default(),
         });
         if had && !kept {
             ledger.seal(RECORD, stored.clone()).await?;
@@ -210,7 +210,7 @@ impl Peers {
     }
 }
 
-fn addresses(cards: &BTreeMap<Name, Card>) -> Vec<(Name, Ipv4Addr)> {
+fn addresses(cards: &BTreeMap<Name, PeerInfo>) -> Vec<(Name, Ipv4Addr)> {
     let each = cards.iter().flat_map(|(name, card)| {
         card.http_addresses
             .iter()
@@ -256,7 +256,7 @@ impl Rack {
     }
 
     /// The rack's card, once its key is on disk.
-    pub(super) async fn card(&self) -> Result<Card> {
+    pub(super) async fn card(&self) -> Result<PeerInfo> {
         drop(self.tend(None).await?);
         let admin = self
             .network
@@ -265,13 +265,13 @@ impl Rack {
             .flat_map(|it| it.addresses);
         let http_addresses =
             admin.map(|net| SocketAddrV4::new(net.addr(), self.settings.http_port));
-        Ok(Card {
+        Ok(PeerInfo {
             key: Digest(self.peers.key.public_key().as_ref().try_into()?),
             http_addresses: http_addresses.take(HTTP_ADDRESSES).collect(),
         })
     }
 
-    pub(super) async fn introduced(&self, introduction: Introduction) -> Result<()> {
+    pub(super) async fn introduced(&self, introduction: Peering) -> Result<()> {
         self.tend(Some(introduction)).await.map(drop)
     }
 
@@ -279,7 +279,7 @@ impl Rack {
     /// more is aligned while the guard lives.
     async fn tend(
         &self,
-        introduction: Option<Introduction>,
+        introduction: Option<Peering>,
     ) -> Result<tokio::sync::MutexGuard<'_, (Stored, Option<Instant>)>> {
         let mut guard = self.peers.stored.lock().await;
         let (stored, when) = &*guard;

@@ -10,7 +10,7 @@ use rackd_protocol::{
     api::{Accept, Deploy, Error, Selection},
     link::{
         agent::{Attempt, Claim, Enlistment, Finish, Job, Orders, Progress},
-        peer::{Card, Introduction},
+        peer::{PeerInfo, Peering},
         rack::{Facts, Poll, Position, Resync, Update},
     },
 };
@@ -120,7 +120,7 @@ impl SimulatedRack {
         }
     }
 
-    pub async fn meet(&self, region: impl FnOnce(Card) -> Introduction) {
+    pub async fn meet(&self, region: impl FnOnce(PeerInfo) -> Peering) {
         if !self.0.peer_names().is_empty() {
             let introduction = region(self.0.card().await.unwrap());
             self.0.introduced(introduction).await.unwrap();

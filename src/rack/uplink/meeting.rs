@@ -3,7 +3,7 @@
 use super::{Rack, connection::Connection};
 use anyhow::Result;
 use rackd_model::Split;
-use rackd_protocol::link::peer::{Card, MEET};
+use rackd_protocol::link::peer::{MEET, PeerInfo};
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
@@ -15,7 +15,7 @@ const SELDOM: Duration = Duration::from_secs(60);
 impl Rack {
     pub(super) async fn keep_meeting(&self, region: &Connection) -> Result<()> {
         let mut progress = self.ledger.progress();
-        let mut last: Option<((Card, Vec<Split>), Instant)> = None;
+        let mut last: Option<((PeerInfo, Vec<Split>), Instant)> = None;
         loop {
             let have = progress.borrow_and_update().poll.have;
             let peers = self.peer_names();

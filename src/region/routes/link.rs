@@ -16,7 +16,7 @@ use rackd_model::{Digest, Id, Time};
 use rackd_protocol::{
     api::{Code, Error},
     link::{
-        peer::{Card, Introduction, MEET},
+        peer::{MEET, PeerInfo, Peering},
         rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll, Position},
         services::{self, Names, NamesPoll, PackageWanted},
     },
@@ -200,8 +200,8 @@ async fn answer(
 async fn meet(
     region: Shared,
     Extension(peer): Calling,
-    Input(card): Input<Card>,
-) -> Reply<Introduction> {
+    Input(card): Input<PeerInfo>,
+) -> Reply<Peering> {
     let actor = format!("rack {}", peer.rack()?);
     let meet = region.write(actor, move |tx| pairs::meet(tx, peer.verified(tx)?, card));
     Ok(Json(meet.await?.0))

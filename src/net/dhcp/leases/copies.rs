@@ -48,12 +48,12 @@ fn digest(addresses: &BTreeSet<Ipv4Addr>) -> Digest {
 impl Leases {
     pub fn wants(&self, peer: &Name) -> Vec<Want> {
         let all = self.failovers.subnets.iter();
-        all.filter(|(_, it)| it.accord.split.racks.contains(peer))
+        all.filter(|(_, it)| it.record.split.racks.contains(peer))
             .map(|(network, it)| Want {
                 network: *network,
                 run: it.run,
                 cursor: it.cursor,
-                reserved: digest(&it.accord.reserved),
+                reserved: digest(&it.record.reserved),
             })
             .collect()
     }
@@ -63,7 +63,7 @@ impl Leases {
         wants.iter().any(|want| {
             let failover = self.failovers.subnets.get(&want.network);
             failover.is_some_and(|it| {
-                it.accord.split.is_pair() && want.cursor != Some((it.run, it.count))
+                it.record.split.is_pair() && want.cursor != Some((it.run, it.count))
             })
         })
     }
@@ -81,7 +81,7 @@ impl Leases {
             let (_, subnet) = view.subnet_of(want.network)?;
             let recovering = self.failovers.recovers_until(subnet, now).is_some();
             let failover = self.failovers.shared(want.network)?;
-            let split = failover.accord.split.clone();
+            let split = failover.record.split.clone();
             split.racks.contains(peer).then_some(())?;
             failover.told = now;
             failover.overheard.retain(|_, (_, at)| *at + GRACE > now);
@@ -146,20 +146,20 @@ impl Leases {
             let Some(failover) = self
                 .failovers
                 .shared(network)
-                .filter(|it| it.run == copies.asked_in && it.accord.split.racks.contains(peer))
+                .filter(|it| it.run == copies.asked_in && it.record.split.racks.contains(peer))
             else {
                 continue;
             };
             (failover.cursor, failover.in_touch) = (Some(copies.cursor), true);
-            let accord = &mut failover.accord;
+            let record = &mut failover.record;
             if let Some(reserved) = copies.reserved {
-                accord.reserved = Arc::new(reserved);
+                record.reserved = Arc::new(reserved);
             }
-            let (cidr, mine) = (accord.split.cidr, accord.mine);
+            let (cidr, mine) = (record.split.cidr, record.mine);
             if whole {
-                accord.settled = asked;
-                if accord.split == copies.split {
-                    accord.mine = accord.split.part(&view.rack);
+                record.settled = asked;
+                if record.split == copies.split {
+                    record.mine = record.split.part(&view.rack);
                 }
             }
             for copy in copies.leases.into_iter().filter(|it| cidr.contains(&it.ip)) {
@@ -173,7 +173,7 @@ impl Leases {
 
     pub fn lost_touch(&mut self, peer: &Name) {
         let all = self.failovers.subnets.values_mut();
-        all.filter(|it| it.accord.split.racks.contains(peer))
+        all.filter(|it| it.record.split.racks.contains(peer))
             .for_each(|it| it.in_touch = false);
     }
 

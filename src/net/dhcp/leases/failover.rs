@@ -25,14 +25,14 @@ pub const GRACE: Duration = Duration::from_secs(10);
 
 /// What must outlive a restart, as long as the leases themselves do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Accords {
+pub struct FailoverRecords {
     /// When the rack started again without its leases.
     rebuilt: Option<Time>,
-    subnets: Vec<Accord>,
+    subnets: Vec<FailoverRecord>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Accord {
+pub(super) struct FailoverRecord {
     pub split: Split,
     pub mine: Option<Pool>,
     pub settled: Time,
@@ -42,7 +42,7 @@ pub(super) struct Accord {
 
 #[derive(Debug)]
 pub(super) struct Failover {
-    pub accord: Accord,
+    pub record: FailoverRecord,
     /// Names the counting in `changed`. It is new whenever the split is.
     pub run: u64,
     pub count: u64,
@@ -68,7 +68,7 @@ pub(super) struct Failovers {
     unjoined: Vec<Name>,
 }
 
-impl Accords {
+impl FailoverRecords {
     /// Whether they differ in more than how far they are settled, which is safe to lose.
     pub fn outdates(&self, stored: &Self) -> bool {
         let terms = |all: &Self| {
@@ -81,9 +81,9 @@ impl Accords {
 }
 
 impl Failover {
-    fn new(accord: Accord, now: Time) -> Self {
+    fn new(record: FailoverRecord, now: Time) -> Self {
         Self {
-            accord,
+            record,
             run: rand::random(),
             count: 0,
             changed: HashMap::new(),
@@ -99,7 +99,7 @@ impl Failover {
 impl Failovers {
     pub fn shared(&mut self, ip: Ipv4Addr) -> Option<&mut Failover> {
         let (_, failover) = self.subnets.range_mut(..=ip).next_back()?;
-        let split = &failover.accord.split;
+        let split = &failover.record.split;
         (split.is_pair() && split.cidr.contains(&ip)).then_some(failover)
     }
 
@@ -118,7 +118,7 @@ impl Failovers {
     pub fn shift(&mut self, shift: impl Fn(&mut Time)) {
         self.rebuilt.iter_mut().for_each(&shift);
         for failover in self.subnets.values_mut() {
-            shift(&mut failover.accord.settled);
+            shift(&mut failover.record.settled);
             shift(&mut failover.told);
             failover
                 .overheard
@@ -135,36 +135,36 @@ impl Failovers {
 }
 
 impl Leases {
-    pub fn accords(&self) -> Accords {
-        let all = self.failovers.subnets.values().map(|it| &it.accord);
-        Accords {
+    pub fn accords(&self) -> FailoverRecords {
+        let all = self.failovers.subnets.values().map(|it| &it.record);
+        FailoverRecords {
             rebuilt: self.failovers.rebuilt,
             subnets: all.filter(|it| it.split.is_pair()).cloned().collect(),
         }
     }
 
-    pub fn resume(&mut self, accords: Accords, now: Time) {
+    pub fn resume(&mut self, accords: FailoverRecords, now: Time) {
         self.failovers.rebuilt = accords.rebuilt.map(|then| then.min(now));
-        for mut accord in accords.subnets {
-            accord.settled = accord.settled.min(now);
-            let network = accord.split.cidr.network();
+        for mut record in accords.subnets {
+            record.settled = record.settled.min(now);
+            let network = record.split.cidr.network();
             self.failovers
                 .subnets
-                .insert(network, Failover::new(accord, now));
+                .insert(network, Failover::new(record, now));
         }
     }
 
     /// Follows the site. Store [`Self::accords`] before the peer hears any more.
     pub fn align(&mut self, view: &View, now: Time) {
         let mut old = std::mem::take(&mut self.failovers.subnets);
-        let before: Vec<Accord> = old.values().map(|it| it.accord.clone()).collect();
+        let before: Vec<FailoverRecord> = old.values().map(|it| it.record.clone()).collect();
         for split in view.subnets().filter_map(|(_, subnet)| subnet.split()) {
             let network = split.cidr.network();
-            let kept = old.remove(&network).filter(|it| it.accord.split == split);
+            let kept = old.remove(&network).filter(|it| it.record.split == split);
             let failover = kept.unwrap_or_else(|| {
                 let was = before.iter().find(|it| split.overlaps(it.split.cidr));
                 let part = split.part(&view.rack);
-                let accord = Accord {
+                let record = FailoverRecord {
                     mine: match split.is_pair() {
                         true => was.and_then(|it| it.mine?.within(part?)),
                         false => part,
@@ -176,7 +176,7 @@ impl Leases {
                     reserved: was.map(|it| it.reserved.clone()).unwrap_or_default(),
                     split,
                 };
-                Failover::new(accord, now)
+                Failover::new(record, now)
             });
             self.failovers.subnets.insert(network, failover);
         }
@@ -185,8 +185,8 @@ impl Leases {
     /// Takes the region's word that no rack has leased on a subnet but under `split`.
     pub fn found(&mut self, rack: &Name, split: &Split) {
         let failover = self.failovers.shared(split.cidr.network());
-        if let Some(failover) = failover.filter(|it| it.accord.split == *split) {
-            failover.accord.mine = split.part(rack);
+        if let Some(failover) = failover.filter(|it| it.record.split == *split) {
+            failover.record.mine = split.part(rack);
         }
     }
 
@@ -205,7 +205,7 @@ impl Leases {
         match subnet.peer_of(rack) {
             Some(_) => self
                 .failover(subnet)?
-                .accord
+                .record
                 .mine?
                 .within(subnet.part(rack)?),
             None => subnet.pool,
@@ -243,13 +243,13 @@ impl Leases {
     /// Whether the peer is known to give `ip` to no machine but a node's own.
     pub(in crate::dhcp) fn peer_spares(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
         self.failover(subnet)
-            .is_some_and(|it| it.accord.reserved.contains(&ip) || it.acknowledged.contains(&ip))
+            .is_some_and(|it| it.record.reserved.contains(&ip) || it.acknowledged.contains(&ip))
     }
 
     pub(in crate::dhcp) fn peers_reserved(&self, subnet: &Subnet) -> Arc<BTreeSet<Ipv4Addr>> {
         let failover = self.failover(subnet);
         failover
-            .map(|it| it.accord.reserved.clone())
+            .map(|it| it.record.reserved.clone())
             .unwrap_or_default()
     }
 
@@ -263,7 +263,7 @@ impl Leases {
     pub(in crate::dhcp) fn is_settled(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
         let settled = self
             .failover(subnet)
-            .map_or(Time(0), |it| it.accord.settled);
+            .map_or(Time(0), |it| it.record.settled);
         self.record(ip)
             .is_none_or(|it| it.expires + GRACE <= settled)
     }
@@ -296,7 +296,7 @@ impl Leases {
     pub(in crate::dhcp) fn overhear(&mut self, ip: Ipv4Addr, client: &Client, now: Time) {
         if let Some(failover) = self.failovers.shared(ip)
             // Until a rack has its half, the other may still be serving alone.
-&& failover.accord.mine.is_some() && failover.overheard.len() < MAX_LEASES
+&& failover.record.mine.is_some() && failover.overheard.len() < MAX_LEASES
         {
             failover.overheard.insert(ip, (client.clone(), now));
         }

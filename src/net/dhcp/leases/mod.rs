@@ -12,7 +12,7 @@ mod query;
 mod usage;
 
 pub use copies::{Copies, Want};
-pub use failover::{Accords, GRACE};
+pub use failover::{FailoverRecords, GRACE};
 pub use usage::{PoolUse, Usage};
 
 use super::Client;

@@ -12,7 +12,7 @@ const BOTH: &[usize] = &[0, 1];
 
 struct Pair {
     racks: [Rack; 2],
-    stored: [Accords; 2],
+    stored: [FailoverRecords; 2],
     /// The answer on its way to each rack, and when it asked.
     flying: [Option<(Vec<Copies>, Time)>; 2],
     /// The subnet as the region has it.
@@ -90,7 +90,7 @@ impl Pair {
         let rack = &mut self.racks[which];
         rack.journal.clear();
         *rack.admin() = self.latest.clone();
-        self.stored[which] = Accords::default();
+        self.stored[which] = FailoverRecords::default();
         self.crash(which);
         let rack = &mut self.racks[which];
         rack.leases.rebuilt(rack.now);

@@ -58,16 +58,16 @@ pub const fn position(words: &[&str], word: &str) -> usize {
 }
 
 /// How often each outcome has come about.
-pub struct Tally<K>(Box<[AtomicU64]>, PhantomData<fn(&K)>);
+pub struct CounterVec<K>(Box<[AtomicU64]>, PhantomData<fn(&K)>);
 
-impl<K: Labelled> Default for Tally<K> {
+impl<K: Labelled> Default for CounterVec<K> {
     fn default() -> Self {
         let counts = K::LABELS.iter().map(|_| AtomicU64::new(0));
         Self(counts.collect(), PhantomData)
     }
 }
 
-impl<K: Labelled> Tally<K> {
+impl<K: Labelled> CounterVec<K> {
     pub fn count(&self, outcome: &K) {
         self.0[outcome.index()].fetch_add(1, Relaxed);
     }

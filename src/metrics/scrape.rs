@@ -10,7 +10,7 @@ use rackd_model::Time;
 use std::{fmt, time::Duration};
 
 /// Names are given in full, as `docs/monitoring.md` lists them.
-pub struct Sheet<'a>(pub &'a mut Registry);
+pub struct Scrape<'a>(pub &'a mut Registry);
 
 /// A value in Prometheus's units.
 pub trait Figure {
@@ -47,10 +47,10 @@ impl Figure for Time {
     }
 }
 
-impl Sheet<'_> {
-    /// A sheet on which every figure has this label.
-    pub fn about(&mut self, key: &'static str, value: String) -> Sheet<'_> {
-        Sheet(self.0.sub_registry_with_label((key.into(), value.into())))
+impl Scrape<'_> {
+    /// The part of it in which every figure has this label.
+    pub fn about(&mut self, key: &'static str, value: String) -> Scrape<'_> {
+        Scrape(self.0.sub_registry_with_label((key.into(), value.into())))
     }
 
     pub fn gauge(&mut self, name: &str, help: &str, value: impl Figure) {
