@@ -119,7 +119,8 @@ fn record(archive: &Path) {
     tar(&site, &["--exclude=*-shm", "-cJf"], archive, &members);
 }
 
-/// Objects may have gained fields, and nothing else may differ.
+/// Objects may have gained fields, "when last seen" has gained a time, and nothing
+/// else may differ.
 #[track_caller]
 fn assert_keeps(old: &Value, new: &Value, place: &str) {
     match (old, new) {
@@ -128,6 +129,13 @@ fn assert_keeps(old: &Value, new: &Value, place: &str) {
             .for_each(|(key, old)| assert_keeps(old, &new[key], &format!("{place}.{key}"))),
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
             (old.iter().zip(new)).for_each(|(old, new)| assert_keeps(old, new, place));
+        }
+        (Value::String(old), Value::String(new)) if old.ends_with("when last seen") => {
+            let time = new.strip_prefix(&format!("{old} at "));
+            assert!(
+                time.is_some_and(|it| it.parse::<Time>().is_ok()),
+                "{place}: {new}"
+            );
         }
         _ => assert_eq!(old, new, "{place}"),
     }
