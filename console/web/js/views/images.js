@@ -57,10 +57,11 @@ function profilesOf(site, { name }) {
  * @param {Api.ImageView} image
  * @returns {[string, Api.Blob][]}
  */
-function parts({ kernel, initrds = [], index, data, files }) {
-  const numbered = Object.fromEntries(initrds.map((blob, place) => [`initrd${place}`, blob]));
-  const all = Object.entries({ kernel, ...numbered, "disk-index": index, "disk-data": data, ...files });
-  return all.flatMap(([name, blob]) => (blob ? [[name, blob]] : []));
+function parts(image) {
+  if (image.kind === "files") return Object.entries(image.files);
+  if (image.kind === "disk") return Object.entries({ "disk-index": image.index, "disk-data": image.data });
+  const initrds = Object.fromEntries(image.initrds.map((blob, place) => [`initrd${place}`, blob]));
+  return Object.entries({ kernel: image.kernel, ...initrds, ...image.files });
 }
 
 /**

@@ -36,7 +36,7 @@ const EVENTS = 6;
 export function showOverview(main, _, signal) {
   const top = main.appendChild(h("div", null, heading("Overview", "…")));
   keepFilled(main, signal, INTERVAL, async () => {
-    /** @type {[Api.Status, Api.Site, Api.RackOverview[], Page<Entry>]} */
+    /** @type {[StatusOfRegion, Api.Site, Api.RackOverview[], Page<Entry>]} */
     const [status, site, overview, events] = await Promise.all([
       get("/v1/status"),
       getSite(),
