@@ -130,7 +130,9 @@ fn assert_keeps(old: &Value, new: &Value, place: &str) {
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
             (old.iter().zip(new)).for_each(|(old, new)| assert_keeps(old, new, place));
         }
-        (Value::String(old), Value::String(new)) if old.ends_with("when last seen") => {
+        (Value::String(old), Value::String(new))
+            if place.ends_with("grant.destroys") && old.ends_with("when last seen") =>
+        {
             let time = new.strip_prefix(&format!("{old} at "));
             assert!(
                 time.is_some_and(|it| it.parse::<Time>().is_ok()),
