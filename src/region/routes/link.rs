@@ -16,7 +16,7 @@ use rackd_model::{Digest, Id, Time};
 use rackd_protocol::{
     api::{Code, Error},
     link::{
-        peer::{Card, Introduction, MEET},
+        peer::{MEET, PeerInfo, Peering},
         rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll, Position},
         services::{self, Names, NamesPoll, PackageWanted},
     },
@@ -169,7 +169,7 @@ async fn heartbeat(
 ) -> Reply<Time> {
     // A position from another history says nothing about this one.
     if let Some(have) = heartbeat.have
-        && !region.read(move |tx| tx.has_passed(have)).await?
+        && !region.read(move |tx| Ok(tx.has_passed(have)?)).await?
     {
         heartbeat.have = None;
     }
@@ -178,7 +178,7 @@ async fn heartbeat(
         let (asking, telling) = (rack.clone(), rack.clone());
         let is_news = move |tx: &Tx<'_>| Ok(vacated::heard(tx, &asking, revision)?.is_some());
         if region.read(is_news).await? {
-            let note = move |tx: &mut Tx<'_>| vacated::acknowledge(tx, &telling, revision);
+            let note = move |tx: &mut Tx<'_>| Ok(vacated::acknowledge(tx, &telling, revision)?);
             // With a full disk, the address only stays barred for longer.
             drop(region.write(String::new(), note).await);
         }
@@ -200,8 +200,8 @@ async fn answer(
 async fn meet(
     region: Shared,
     Extension(peer): Calling,
-    Input(card): Input<Card>,
-) -> Reply<Introduction> {
+    Input(card): Input<PeerInfo>,
+) -> Reply<Peering> {
     let actor = format!("rack {}", peer.rack()?);
     let meet = region.write(actor, move |tx| pairs::meet(tx, peer.verified(tx)?, card));
     Ok(Json(meet.await?.0))
@@ -220,7 +220,7 @@ async fn package(
     Extension(peer): Calling,
     Input(wanted): Input<PackageWanted>,
 ) -> Result<Response, Error> {
-    let site = region.read(move |tx| peer.verified(tx).and_then(|_| tx.site()));
+    let site = region.read(move |tx| peer.verified(tx).and_then(|_| Ok(tx.site()?)));
     crate::packages::fetch(site.await?.mirrors().to_vec(), wanted).await
 }
 

@@ -43,8 +43,7 @@ labelled!(Attempt {
 impl Receiver {
     /// It blocks. The error is for the operator.
     pub fn new(Setting { hook, secret, .. }: &Setting) -> Result<Self> {
-        let keys = Keys::of(&hook.secret.secret, secret.as_ref().map(|it| &it.1));
-        let keys = keys.map_err(anyhow::Error::msg)?;
+        let keys = Keys::of(&hook.secret.secret, secret.as_ref().map(|it| &it.1))?;
         let address: WebAddress = hook.url.parse()?;
         let roots = (hook.ca.as_ref()).map(|file| file.certificates().unwrap_or_default());
         Ok(Self {

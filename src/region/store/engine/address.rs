@@ -3,6 +3,7 @@
 //! It follows libpq, whose lists of hosts and ports the `url` crate refuses.
 
 use super::verifier::{Trust, Verifier};
+use anyhow::{Result, anyhow, bail};
 use percent_encoding::percent_decode_str;
 use std::{
     fmt,
@@ -56,11 +57,12 @@ pub(super) struct Server {
 
 impl Database {
     /// A relative `sslrootcert` starts from `folder`.
-    pub fn parse(url: &str, folder: &Path) -> Result<Self, String> {
+    pub fn parse(url: &str, folder: &Path) -> Result<Self> {
         let wrong = || {
-            "database is not a PostgreSQL URL; write it like \"postgres://USER:PASSWORD@HOST/NAME\", \
-             with %40 for an @ and %25 for a % in the password"
-                .to_owned()
+            anyhow!(
+                "database is not a PostgreSQL URL; write it like \"postgres://USER:PASSWORD@HOST/NAME\", \
+                 with %40 for an @ and %25 for a % in the password"
+            )
         };
         let known = ["postgres://", "postgresql://"];
         if !known.iter().any(|scheme| url.starts_with(scheme)) || url.matches('@').count() > 1 {
@@ -80,12 +82,10 @@ impl Database {
                     roots = Some(percent_decode_str(value).decode_utf8_lossy())
                 }
                 (name, _) if OPTIONS.contains(&name) => kept.push(option),
-                _ => {
-                    return Err(format!(
-                        "database has an option that rackd does not know; it knows sslmode, sslrootcert, {}",
-                        OPTIONS.join(", ")
-                    ));
-                }
+                _ => bail!(
+                    "database has an option that rackd does not know; it knows sslmode, sslrootcert, {}",
+                    OPTIONS.join(", ")
+                ),
             }
         }
         let config: Config = format!("{base}?{}", kept.join("&"))
@@ -128,7 +128,7 @@ impl Database {
         let servers = hosts.iter().enumerate().map(server);
         let name = config.get_dbname().or(config.get_user());
         Ok(Self {
-            servers: servers.collect::<Result<_, String>>()?,
+            servers: servers.collect::<Result<_>>()?,
             current: Arc::default(),
             name: name.unwrap_or_default().to_owned(),
         })
@@ -144,7 +144,7 @@ fn is_local(host: &Host) -> bool {
     }
 }
 
-fn checks(mode: &str, roots: Option<&str>, folder: &Path) -> Result<(SslMode, Verifier), String> {
+fn checks(mode: &str, roots: Option<&str>, folder: &Path) -> Result<(SslMode, Verifier)> {
     let (ssl, trust) = match (mode, roots) {
         ("disable", None) => (SslMode::Disable, None),
         ("prefer", None) => (SslMode::Prefer, None),
@@ -153,7 +153,9 @@ fn checks(mode: &str, roots: Option<&str>, folder: &Path) -> Result<(SslMode, Ve
         ("require" | "verify-ca" | "verify-full", Some(file)) => {
             (SslMode::Require, Some(Trust::read(&folder.join(file))?))
         }
-        _ => return Err("sslmode in database is disable, prefer, require or verify-full; with sslrootcert, it is require, verify-ca or verify-full".to_owned()),
+        _ => bail!(
+            "sslmode in database is disable, prefer, require or verify-full; with sslrootcert, it is require, verify-ca or verify-full"
+        ),
     };
     Ok((ssl, Verifier::new(trust, mode == "verify-full")))
 }
