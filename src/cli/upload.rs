@@ -127,16 +127,7 @@ impl NewImage {
                 image.files.entry(name.clone()).or_insert(*blob);
             }
         }
-        let stored = match client.put_image(&image, seen.as_ref()) {
-            Err(error) if error.message.contains("has no field \"contents\"") => {
-                note(
-                    "the region is too old to keep what was found inside: upgrade it, and add the image again",
-                );
-                client.put_image(&image.snapshot(), None)
-            }
-            stored => stored,
-        };
-        let image = settled(stored?);
+        let image = settled(client.put_image(&image, seen.as_ref())?);
         await_racks(client).with_context(|| format!("{} is stored", self.name))?;
         Ok(image)
     }

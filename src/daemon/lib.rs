@@ -259,7 +259,7 @@ async fn status(region: Option<Arc<Region>>, rack: Option<Arc<Rack>>) -> Result<
             Some(region) => Some(region.status().await?),
             None => None,
         },
-        rack: rack.map(|rack| rack.status()),
+        rack: rack.map(|rack| rack.health.status()),
     })
 }
 

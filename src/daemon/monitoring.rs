@@ -103,7 +103,7 @@ impl Monitor {
             Some(region) => region.is_ready().await,
             None => true,
         };
-        let rack = roles == Roles::Region || self.rack.iter().all(|rack| rack.is_ready());
+        let rack = roles == Roles::Region || self.rack.iter().all(|rack| rack.health.is_ready());
         self.is_healthy() && region && rack
     }
 
@@ -116,7 +116,7 @@ impl Monitor {
             region.measure(sheet).await;
         }
         if let Some(rack) = &self.rack {
-            rack.measure(sheet).await;
+            rack.health.measure(sheet).await;
         }
         block_in_place(|| process::measure(sheet, self.started));
         let mut page = String::new();
@@ -140,7 +140,7 @@ impl Monitor {
             let (stream, from) = accept(|| listener.accept()).await;
             // Linux takes a connection to any of its addresses on any of its interfaces.
             if let (Some(rack), IpAddr::V4(own), IpAddr::V4(from)) = (&self.rack, own, from.ip())
-                && rack.keeps_out(own, from)
+                && rack.health.keeps_out(own, from)
             {
                 tracing::debug!("refused {from}, as [monitoring] is not for the admin network");
                 continue;

@@ -263,10 +263,6 @@ impl Node {
 
     /// Fails a job that was ordered in ignorance of what a rack did, if it has one.
     pub fn stop_for_conflict(&mut self) -> bool {
-        #[cfg(feature = "simulation")]
-        if crate::simulation::planted(crate::simulation::Bug::IgnoreConflicts) {
-            return false;
-        }
         let written = self.deployment.as_ref().is_some_and(|it| it.on_disk);
         let stops = self.job().is_some() && !written;
         if stops {

@@ -46,10 +46,6 @@ impl Content {
     /// A system that rackd installed may rewrite its own table and boot code, so
     /// it is known by its stamp.
     fn is_on(self, disk: &Disk) -> bool {
-        #[cfg(feature = "simulation")]
-        if crate::simulation::planted(crate::simulation::Bug::IgnoreContent) {
-            return true;
-        }
         match (self.blank, self.stamp) {
             (true, _) => disk.blank,
             (_, stamp) if stamp != disk.stamp => false,

@@ -42,10 +42,6 @@ impl Node {
     /// Stops what has not finished. Asking again is safe, which is how an
     /// operator learns that a rack that was away has acknowledged.
     pub fn abort(&mut self) -> Result<(), String> {
-        #[cfg(feature = "simulation")]
-        if crate::simulation::planted(crate::simulation::Bug::AbortKeepsGrant) {
-            return Ok(());
-        }
         match self.state {
             State::Deployed => return Err(self.not_now("it has finished; use `node release`")),
             State::Rescue => self.check_idle()?,

@@ -19,10 +19,6 @@ impl Node {
 
     /// Refuses a declaration that would make `after` of this node.
     pub fn check_redeclared(&self, after: &Self) -> Result<(), String> {
-        #[cfg(feature = "simulation")]
-        if crate::simulation::planted(crate::simulation::Bug::Redeclare) {
-            return Ok(());
-        }
         let (name, mac) = (&self.name, after.spec.mac);
         let known = self.known_ip();
         let moved = after.spec.ip != self.spec.ip && known.is_some() && after.spec.ip != known;

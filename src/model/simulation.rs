@@ -5,24 +5,9 @@ use crate::{Id, Time};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::cell::RefCell;
 
-/// A fault that tests can plant, to show that a check can fail.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Bug {
-    AnswerBeforeDisk,
-    ApplyRepeats,
-    ForgetLeases,
-    AbortKeepsGrant,
-    NeverVoid,
-    IgnoreConflicts,
-    HideDepartures,
-    IgnoreContent,
-    Redeclare,
-}
-
 struct Hooks {
     now: Time,
     ids: StdRng,
-    bug: Option<Bug>,
     facts: Vec<u64>,
 }
 
@@ -34,11 +19,10 @@ fn with<T>(use_them: impl FnOnce(&mut Hooks) -> T) -> Option<T> {
     HOOKS.with_borrow_mut(|hooks| hooks.as_mut().map(use_them))
 }
 
-pub fn install(seed: u64, bug: Option<Bug>) {
+pub fn install(seed: u64) {
     HOOKS.set(Some(Hooks {
         now: Time(1_000_000_000_000),
         ids: StdRng::seed_from_u64(!seed),
-        bug,
         facts: Vec::new(),
     }));
 }
@@ -67,10 +51,4 @@ pub fn now() -> Option<Time> {
 
 pub fn id() -> Option<Id> {
     with(|hooks| Id(hooks.ids.random()))
-}
-
-pub fn planted(bug: Bug) -> bool {
-    // A spent grant no longer fits its disk, which would hide that it was not voided.
-    let hides = |planted| planted == Bug::NeverVoid && bug == Bug::IgnoreContent;
-    with(|hooks| hooks.bug.is_some_and(|it| it == bug || hides(it))).unwrap_or(false)
 }

@@ -2,9 +2,9 @@
 //! checked by the region's rules and becomes facts, for all its nodes or none.
 
 use super::{
-    Rack,
-    ledger::{Receipt, Refused},
-    peer::Writer,
+    cache::Cache,
+    ledger::{Ledger, Receipt, Refused},
+    peer::{Peers, Writer},
 };
 use axum::{Extension, Json, extract};
 use rackd_command as command;
@@ -31,7 +31,7 @@ pub struct Operator(pub String);
 pub type Outcome = Result<(Vec<NodeView>, Receipt), Error>;
 /// A node before and after.
 type Planned = (Arc<Node>, Node);
-type Shared = extract::State<Arc<Rack>>;
+type Shared = extract::State<Arc<Commands>>;
 type Acting = Extension<Operator>;
 type Reply = Result<Json<Changed<Vec<NodeView>>>, Error>;
 
@@ -41,15 +41,15 @@ impl From<Refused> for Error {
     }
 }
 
-/// What a command works with.
-pub struct Desk<'a> {
-    pub rack: &'a Rack,
-    pub user: &'a str,
+pub struct Commands {
+    pub ledger: Arc<Ledger>,
+    pub cache: Arc<Cache>,
+    pub peers: Arc<Peers>,
 }
 
-impl Desk<'_> {
-    pub fn accept(&self, request: &Accept) -> Outcome {
-        self.record(|view| {
+impl Commands {
+    pub fn accept(&self, user: &str, request: &Accept) -> Outcome {
+        self.record(user, |view| {
             check_versions(view, &request.if_version)?;
             let (nodes, catalog) = (select(view, &request.nodes)?, catalog(view));
             if request.name.is_some() || request.ip.is_some() {
@@ -88,8 +88,8 @@ impl Desk<'_> {
         })
     }
 
-    pub fn abort(&self, request: &Selection) -> Outcome {
-        self.record(|view| {
+    pub fn abort(&self, user: &str, request: &Selection) -> Outcome {
+        self.record(user, |view| {
             let each = |node: Arc<Node>| {
                 Node::clone(&node).abort().map_err(Error::conflict)?;
                 if let Some(other) = node.rack.as_ref().filter(|it| **it != view.rack)
@@ -109,16 +109,16 @@ impl Desk<'_> {
     }
 
     /// Templates may be slow, so they are tried with no lock held.
-    pub fn deploy(&self, request: &Deploy) -> Outcome {
+    pub fn deploy(&self, user: &str, request: &Deploy) -> Outcome {
         for _ in 0..TRIES {
             let (catalog, planned) = self.plan(request)?;
             if request.dry_run {
                 let view = |(_, node): &(_, Node)| NodeView::new(node, &catalog.site);
                 let views = planned.iter().map(view).collect();
-                return Ok((views, self.record(|_| Ok(Vec::new()))?.1));
+                return Ok((views, self.record(user, |_| Ok(Vec::new()))?.1));
             }
             let mut outdated = false;
-            let outcome = self.record(|view| {
+            let outcome = self.record(user, |view| {
                 outdated = (planned.iter()).any(|(was, _)| view.nodes.get(was.id) != Some(was));
                 let current = planned.into_iter().filter(|_| !outdated);
                 Ok(current.map(|(was, node)| order(was, node)).collect())
@@ -133,19 +133,19 @@ impl Desk<'_> {
     }
 
     fn plan(&self, request: &Deploy) -> Result<(Catalog, Vec<Planned>), Error> {
-        let view = self.rack.ledger.view();
+        let view = self.ledger.view();
         check_versions(&view, &request.if_version)?;
         let (nodes, catalog) = (select(&view, &request.nodes)?, catalog(&view));
         let (rack, secrets) = (view.rack.clone(), view.secrets.clone());
         let claims = claims(&catalog, &view);
         for node in nodes.iter().filter(|node| !node.in_service()) {
-            if let Writer::Peer(other, _) = self.rack.peers.writer(&view, node) {
+            if let Writer::Peer(other, _) = self.peers.writer(&view, node) {
                 return Err(elsewhere(node, &other));
             }
         }
         drop(view);
-        let inputs = DeployInputs::new(&catalog, self.rack.ledger.clock.now(), |sha256| {
-            self.rack.cache.blobs.map(sha256)
+        let inputs = DeployInputs::new(&catalog, self.ledger.clock.now(), |sha256| {
+            self.cache.blobs.map(sha256)
         });
         let each = |before: Arc<Node>| {
             let mut node = Node::clone(&before);
@@ -158,7 +158,7 @@ impl Desk<'_> {
                     return Err(refuse(not_here(&lack)));
                 }
                 if let Some(deployment) = &node.deployment {
-                    let lacking = |image| self.rack.cache.lacking(deployment.blobs_for(image));
+                    let lacking = |image| self.cache.lacking(deployment.blobs_for(image));
                     if let Some(image) = (deployment.images.iter()).find(|it| lacking(it).is_some())
                     {
                         return Err(refuse(format!(
@@ -180,17 +180,18 @@ impl Desk<'_> {
 
     fn record(
         &self,
+        user: &str,
         decide: impl FnOnce(&View) -> Result<Vec<(Arc<Node>, Option<RackDecision>)>, Error>,
     ) -> Outcome {
         let mut views = Vec::new();
-        let receipt = self.rack.ledger.record_all(|view| {
+        let receipt = self.ledger.record_all(|view| {
             let mut facts = Vec::new();
             for (node, decision) in decide(view)? {
                 let fact = decision.map(|decision| {
-                    let user = self.user.to_owned();
+                    let user = user.to_owned();
                     Fact::about(
                         &node,
-                        self.rack.ledger.clock.now(),
+                        self.ledger.clock.now(),
                         FactKind::Decided { user, decision },
                     )
                 });
@@ -304,30 +305,33 @@ fn select(view: &View, names: &[String]) -> Result<Vec<Arc<Node>>, Error> {
     Ok(nodes)
 }
 
-async fn give(
-    rack: Shared,
-    Extension(Operator(user)): Acting,
-    command: impl FnOnce(&Desk<'_>) -> Outcome + Send + 'static,
-) -> Reply {
-    let work = tokio::task::spawn_blocking(move || {
-        command(&Desk {
-            rack: &rack,
-            user: &user,
-        })
-    });
+async fn run(command: impl FnOnce() -> Outcome + Send + 'static) -> Reply {
+    let work = tokio::task::spawn_blocking(command);
     let (result, receipt) = work.await.map_err(Error::internal)??;
     receipt.durable().await?;
     Ok(Json(Changed::here(result)))
 }
 
-pub async fn accept(rack: Shared, user: Acting, Input(request): Input<Accept>) -> Reply {
-    give(rack, user, move |desk| desk.accept(&request)).await
+pub async fn accept(
+    commands: Shared,
+    Extension(user): Acting,
+    Input(request): Input<Accept>,
+) -> Reply {
+    run(move || commands.accept(&user.0, &request)).await
 }
 
-pub async fn deploy(rack: Shared, user: Acting, Input(request): Input<Deploy>) -> Reply {
-    give(rack, user, move |desk| desk.deploy(&request)).await
+pub async fn deploy(
+    commands: Shared,
+    Extension(user): Acting,
+    Input(request): Input<Deploy>,
+) -> Reply {
+    run(move || commands.deploy(&user.0, &request)).await
 }
 
-pub async fn abort(rack: Shared, user: Acting, Input(request): Input<Selection>) -> Reply {
-    give(rack, user, move |desk| desk.abort(&request)).await
+pub async fn abort(
+    commands: Shared,
+    Extension(user): Acting,
+    Input(request): Input<Selection>,
+) -> Reply {
+    run(move || commands.abort(&user.0, &request)).await
 }

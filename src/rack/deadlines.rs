@@ -1,7 +1,7 @@
 //! Fails deployments and erases that stall, with the cause that `why` gives.
 
-use super::Rack;
-use rackd_model::{FactKind, Id, Mac, Node, Profile, Span};
+use crate::{activity::Activity, cache::Cache, ledger::Ledger, peer::Peers, why::Diagnostics};
+use rackd_model::{FactKind, Id, Node, Profile, Span};
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -12,11 +12,19 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// The step that explains a failure enters the timeline just after the fact.
 const LOOKS: u8 = 5;
 
-impl Rack {
+pub struct Deadlines {
+    pub ledger: Arc<Ledger>,
+    pub cache: Arc<Cache>,
+    pub activity: Arc<Activity>,
+    pub peers: Arc<Peers>,
+    pub diagnostics: Arc<Diagnostics>,
+}
+
+impl Deadlines {
     /// Time counts from when this process first saw the job, on a clock that
     /// cannot be set, so neither a region's wrong clock nor a rack that was down
     /// fails one. It starts again while the job's files arrive or its disk is written.
-    pub(super) async fn keep_deadlines(self: Arc<Self>) {
+    pub(super) async fn run(self: Arc<Self>) {
         let mut clocks: HashMap<Id, Instant> = HashMap::new();
         let (mut tries, mut durable) = (HashMap::<Id, u8>::new(), 0);
         loop {
@@ -74,7 +82,7 @@ impl Rack {
         let look = |node: &Arc<Node>| {
             let tried = tries.get(&node.id).copied().unwrap_or(0);
             if tried < LOOKS {
-                self.keep_explanation(node);
+                self.diagnostics.keep_explanation(node);
             }
             (node.id, tried.saturating_add(1))
         };
@@ -82,7 +90,7 @@ impl Rack {
     }
 
     fn give_up(&self, node: &Node, job: Id, timeout: Span) {
-        let found = self.post_mortem(&node.macs().collect::<Vec<Mac>>());
+        let found = self.diagnostics.post_mortem(node);
         let goal = if node.deployment.is_some() {
             "deployed"
         } else {
@@ -92,7 +100,6 @@ impl Rack {
             "Not {goal} within {timeout}, at stage {}: {}",
             found.stage, found.cause
         );
-        self.timelines.keep_failure(node.spec.mac, found);
         tracing::warn!("{} failed: {cause}", node.name);
         self.ledger.note(node.id, FactKind::Failed { job, cause });
     }

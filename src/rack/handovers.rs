@@ -1,6 +1,6 @@
 //! Finds out who is using a pool whose leases the rack has no record of.
 
-use super::{Rack, ledger::Ledger};
+use crate::{Settings, ledger::Ledger};
 use anyhow::Result;
 use rackd_model::{Handover, Mac, Pool, Time};
 use rackd_net::{
@@ -13,7 +13,7 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::task::spawn_blocking;
 
 const RECORD: &str = "lost leases";
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -55,11 +55,17 @@ fn own(ledger: &Ledger, at_most: Duration) -> Vec<Handover> {
     Handover::of_rack(&view.site, &view.rack, ledger.clock.now(), at_most)
 }
 
-impl Rack {
-    pub(super) async fn keep_taking_over(self: Arc<Self>) {
-        let (mut progress, mut silent) = (self.ledger.progress(), HashMap::new());
+pub struct Handovers {
+    pub settings: Arc<Settings>,
+    pub ledger: Arc<Ledger>,
+    pub dhcp: Arc<dhcp::Server>,
+}
+
+impl Handovers {
+    pub(super) async fn run(self: Arc<Self>) {
+        let mut silent = HashMap::new();
         loop {
-            let have = progress.borrow_and_update().poll.have;
+            let have = self.ledger.position();
             let (open, mut scanned) = (self.ledger.view().handovers.clone(), HashSet::new());
             for handover in open {
                 if scanned.contains(&handover.pool) {
@@ -81,15 +87,20 @@ impl Rack {
                     Err(error) => tracing::debug!("cannot scan {}: {error:#}", handover.pool),
                 }
             }
-            silent.retain(|_, since| since.elapsed() < PORT_BLOCKED);
-            for handover in Vec::from_iter(silent.keys().cloned()) {
-                let found = self.scan(handover.pool).await.ok().flatten();
-                if let Some(found) = found.filter(|it| !it.is_empty()) {
-                    self.take_over(&handover, &found);
-                    silent.remove(&handover);
-                }
+            self.scan_again(&mut silent).await;
+            self.ledger.next_update(have, INTERVAL).await;
+        }
+    }
+
+    /// Scans the pools in which nobody answered, while a blocked port could be why.
+    async fn scan_again(&self, silent: &mut HashMap<Handover, Instant>) {
+        silent.retain(|_, since| since.elapsed() < PORT_BLOCKED);
+        for handover in Vec::from_iter(silent.keys().cloned()) {
+            let found = self.scan(handover.pool).await.ok().flatten();
+            if let Some(found) = found.filter(|it| !it.is_empty()) {
+                self.take_over(&handover, &found);
+                silent.remove(&handover);
             }
-            drop(timeout(INTERVAL, progress.wait_for(|now| now.poll.have != have)).await);
         }
     }
 

@@ -1,5 +1,17 @@
 //! The rack role: answers the admin network from memory, keeps what it saw
 //! until the region has it, and carries on when the region is away.
+//!
+//! It is made of parts. Each is a struct whose fields are its own state and the
+//! parts that it may use; `parts.rs` wires them together, and [`Rack`] starts them.
+//!
+//! Locks are taken in this order:
+//!
+//! 1. at most one async lock: `Peers::stored`, `Packages::connection` or `Overview::recent`;
+//! 2. the ledger's disk, outbox and view;
+//! 3. the zones and the directory (`Resolver`), or the sockets (`Services`);
+//! 4. the leases (`dhcp::Server`).
+//!
+//! Every other lock is private to one part, which takes none of these under it.
 
 mod activity;
 mod cache;
@@ -14,6 +26,7 @@ mod metrics;
 mod network;
 mod overview;
 mod packages;
+mod parts;
 mod peer;
 mod power;
 mod probe;
@@ -26,32 +39,28 @@ mod wake;
 mod why;
 
 pub use commands::Operator;
+pub use metrics::Health;
 #[cfg(feature = "simulation")]
-pub use serve::simulated::{AtRack, SimulatedRack};
+pub use serve::simulated::{AtRack, SimulatedRack, Wire};
 pub use uplink::{OwnRegion, RegionUrl};
 
-use activity::{Activity, BootFlag};
 use anyhow::Context;
-use cache::Cache;
+use axum::{Router, routing::MethodRouter};
 use ledger::Ledger;
-use network::Network;
-use rackd_metrics::Recent;
-use rackd_model::{FactKind, Name, Rate, Time};
+use network::Listeners;
+use parts::Parts;
+use rackd_model::{Name, Rate};
 use rackd_net::{
     dhcp,
     interfaces::{self, Selector},
-    tftp,
 };
-use rackd_protocol::api::{RackOverview, RackStatus};
-use rackd_storage::{Blobs, holds_data, inspect_database, private_folder};
+use rackd_storage::{holds_data, inspect_database};
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Weak},
+    sync::Arc,
     time::Duration,
 };
-use timeline::{Step, Timelines};
 use tokio::task::JoinSet;
-use uplink::Uplink;
 
 /// How long a starting rack waits to hear from its region before it calls
 /// itself ready. It serves from its own disk meanwhile.
@@ -70,22 +79,10 @@ pub struct Settings {
 }
 
 pub struct Rack {
-    settings: Settings,
+    pub health: Arc<Health>,
+    routes: Router,
+    listeners: Arc<Listeners>,
     ledger: Arc<Ledger>,
-    cache: Cache,
-    timelines: Arc<Timelines>,
-    activity: Arc<Activity>,
-    dhcp: dhcp::Server,
-    tftp: tftp::Server,
-    network: Network,
-    overview: Recent<RackOverview>,
-    peers: peer::Peers,
-    services: services::Services,
-    packages: packages::Packages,
-    throttle: uplink::Throttle,
-    power: Arc<rackd_power::Controller>,
-    uplink: Uplink,
-    counts: Arc<metrics::Counts>,
 }
 
 impl Rack {
@@ -114,168 +111,60 @@ impl Rack {
         own_region: Option<OwnRegion>,
         services: &mut JoinSet<()>,
     ) -> anyhow::Result<Arc<Self>> {
-        let rack = Self::open(settings, folder, own_region).await?;
-        rack.load_names().await?;
+        let parts = Parts::open(settings, folder, own_region).await?;
+        let Parts {
+            ledger,
+            uplink,
+            upkeep,
+            peers,
+            listeners,
+            ..
+        } = parts;
+        parts.services.load_names().await?;
         let links = interfaces::watch()
             .await
             .context("cannot list the network interfaces")?;
-        services.spawn(rack.clone().follow_interfaces(links));
-        services.spawn(rack.ledger.clone().keep_writing());
-        services.spawn(rack.clone().keep_linked());
-        services.spawn(rack.clone().keep_peers());
-        services.spawn(rack.clone().keep_taking_over());
-        services.spawn(rack.clone().keep_serving_names_and_time());
-        services.spawn(rack.clone().keep_deadlines());
-        services.spawn(rack.clone().keep_waking());
-        services.spawn(rack.clone().keep_fetching());
-        services.spawn(rack.clone().keep_checking());
-        services.spawn(rack.clone().keep_scrubbing());
-        services.spawn(rack.clone().keep_cache_tidy());
-        services.spawn(rack.ledger.clone().keep_clock());
+        services.spawn(listeners.clone().follow_interfaces(links));
+        services.spawn(ledger.clone().keep_writing());
+        services.spawn(ledger.clone().keep_clock());
+        services.spawn(uplink.clone().keep_linked(parts.replicator));
+        services.spawn(uplink.clone().keep_fetching(upkeep.clone()));
+        services.spawn(peers.clone().run());
+        services.spawn(parts.handovers.run());
+        services.spawn(parts.services.run());
+        services.spawn(parts.deadlines.run());
+        services.spawn(parts.waker.run());
+        services.spawn(upkeep.clone().keep_checking());
+        services.spawn(upkeep.clone().keep_scrubbing());
+        services.spawn(upkeep.keep_cache_tidy());
         // A region that is slow to answer is no reason to wait longer.
-        let _ = tokio::time::timeout(FIRST_CONTACT, rack.first_contact()).await;
-        rack.trust_grants();
-        Ok(rack)
+        let _ = tokio::time::timeout(FIRST_CONTACT, uplink.first_contact()).await;
+        peers.trust_grants();
+        Ok(Arc::new(Self {
+            health: parts.health,
+            routes: local::routes(parts.queries, parts.commands),
+            listeners,
+            ledger,
+        }))
     }
 
-    /// Ends once the region has answered a poll, or cannot be reached.
-    async fn first_contact(&self) {
-        self.uplink.tried().await;
-        if self.uplink.state().error.is_none() {
-            // The sender is the ledger's, so the wait cannot fail.
-            let _ = self.ledger.progress().wait_for(|now| !now.poll.first).await;
-        }
-    }
-
-    async fn open(
-        settings: Settings,
-        folder: &Path,
-        own_region: Option<OwnRegion>,
-    ) -> anyhow::Result<Arc<Self>> {
-        if let Some(files) = &settings.files {
-            std::fs::read_dir(files).with_context(|| {
-                format!(
-                    "cannot serve files from {}; make that folder, or take the key out",
-                    files.display()
-                )
-            })?;
-        }
-        private_folder(folder)?;
-        let ledger = Arc::new(Ledger::open(folder, &settings.name)?);
-        let cache = Cache::new(Blobs::open(folder.join("blobs"))?);
-        ledger.resume_clock().await?;
-        cache.check_basics(&ledger.view());
-        cache.review(&ledger.view());
-        let timelines = Arc::new(Timelines::new(Time::now()));
-        let activity = Arc::<Activity>::default();
-        let heard = (ledger.clone(), timelines.clone(), activity.clone());
-        let news = tokio::sync::watch::Sender::new(());
-        let granted = news.clone();
-        let counts = Arc::<metrics::Counts>::default();
-        let counted = counts.clone();
-        let on_report = move |report: dhcp::Report| {
-            counted.dhcp.count(&report.outcome);
-            if let dhcp::Outcome::Acked { .. } | dhcp::Outcome::Declined { .. } = report.outcome {
-                // Only a peer that is waiting for news listens.
-                let _ = granted.send(());
-            }
-            heard_dhcp(&heard.0, &heard.1, &heard.2, report);
-        };
-        let leases_kept = holds_data(&folder.join("leases.db"));
-        handovers::resume(&ledger, leases_kept).await?;
-        let dhcp = dhcp::Server::start(
-            &folder.join("leases.db"),
-            ledger.shared_view(),
-            settings.http_port,
-            on_report,
-        )?;
-        if dhcp.paused {
-            handovers::after_pause(&ledger);
-        }
-        let peers = peer::Peers::open(&ledger, &dhcp, leases_kept, news).await?;
-        let packages = packages::Packages::open(&folder.join("packages"))?;
-        let rack = Arc::new_cyclic(|rack: &Weak<Self>| {
-            let rack = rack.clone();
-            Self {
-                services: services::Services::new(rack.clone()),
-                packages,
-                throttle: uplink::Throttle::new(settings.image_rate),
-                tftp: tftp::Server::new(move |request| {
-                    rack.upgrade()
-                        .ok_or(tftp::Refusal::Denied)?
-                        .open_tftp(request)
-                }),
-                network: Network::default(),
-                overview: Recent::default(),
-                power: Arc::new(rackd_power::Controller::new(folder.join("certificates"))),
-                uplink: Uplink::new(own_region),
-                settings,
-                ledger,
-                cache,
-                timelines,
-                dhcp,
-                activity,
-                peers,
-                counts,
-            }
-        });
-
-        Ok(rack)
-    }
-
-    pub fn status(&self) -> RackStatus {
-        let link = self.uplink.state();
-        let nodes = self.ledger.view().nodes.len() as u64;
-        RackStatus {
-            name: self.settings.name.clone(),
-            link: link.link,
-            link_error: link.error,
-            link_url: link.path.and_then(|path| path.url),
-            disk_error: self.disk_error(),
-            backlog: self.ledger.backlog(),
-            nodes,
-            transfer: self.cache.transfer(),
-            interfaces: self.network.status(),
-        }
+    /// The API of a host that is only a rack.
+    pub fn api(&self, status: MethodRouter) -> Router {
+        rackd_http::with_error_shape(
+            self.routes.clone().route("/v1/status", status),
+            "this host is only a rack; give that command to its region",
+        )
     }
 
     /// What is wrong, if a thread has died or hangs.
     pub fn fault(&self) -> Option<String> {
-        self.dhcp.fault().or_else(|| self.tftp.fault())
+        (self.listeners.dhcp.fault()).or_else(|| self.listeners.tftp.fault())
     }
 
     /// Stops answering, and writes out the facts that nobody was waiting for.
     pub async fn stop(&self) {
-        self.dhcp.set_interfaces(&[]);
-        self.tftp.set_interfaces(&[]);
+        self.listeners.dhcp.set_interfaces(&[]);
+        self.listeners.tftp.set_interfaces(&[]);
         self.ledger.flush().await;
-    }
-}
-
-/// Runs on DHCP's threads, so it only touches memory.
-fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, activity: &Activity, report: dhcp::Report) {
-    let Some(mac) = report.mac() else {
-        return timelines.log(format_args!("dhcp: {report}"));
-    };
-    let node = ledger.view().nodes.by_mac(mac).cloned();
-    if let (Some(node), dhcp::Outcome::Acked { ip, .. }) = (&node, &report.outcome)
-        && let Some(deployment) = node.tenure().filter(|_| node.reserved_ip().is_none())
-        && (report.kind != dhcp::ClientKind::Os || mac == node.spec.mac)
-    {
-        let ip = *ip;
-        ledger.note(node.id, FactKind::Addressed { deployment, ip });
-    }
-    if report.kind != dhcp::ClientKind::Os
-        && node.as_ref().is_some_and(|node| node.deployment.is_some())
-    {
-        activity.set(mac, BootFlag::Starting);
-    }
-    if report.outcome != dhcp::Outcome::OwnProbe {
-        timelines.add(
-            mac,
-            node.as_deref(),
-            Time::now(),
-            Step::Dhcp(Box::new(report)),
-        );
     }
 }

@@ -1,48 +1,63 @@
 //! What a rack can tell an operator by itself: on its own socket, or through
 //! the region.
 
-use super::{Rack, commands};
+use crate::{
+    commands::{self, Commands},
+    doctor,
+    ledger::Ledger,
+    overview::Overview,
+    power::{self, PowerControl},
+    why::Diagnostics,
+};
 use axum::{
     Json, Router,
     extract::State,
-    routing::{MethodRouter, get, post},
+    routing::{get, post},
 };
-use rackd_http::{Listing, Nothing, Params, Segment, with_error_shape};
+use rackd_http::{Listing, Nothing, Params, Segment};
 use rackd_model::{Name, Node, Time};
+use rackd_net::dhcp;
 use rackd_protocol::{
     api::{Doctor, Error, Lease, LeaseFilter, NodeFilter, NodeView, Page, Paging, RackFilter, Why},
     link::rack::{Answer, Question, Sought, lease_key},
 };
 use std::sync::Arc;
 
-type Shared = State<Arc<Rack>>;
+type Shared = State<Arc<Queries>>;
 type Reply<T> = Result<Json<T>, Error>;
 
-impl Rack {
-    /// The API of a host that is only a rack.
-    pub fn api(self: &Arc<Self>, status: MethodRouter<Arc<Self>>) -> Router {
-        let routes = Router::new()
-            .route("/v1/status", status)
-            .route("/v1/nodes", get(nodes))
-            .route("/v1/nodes/{node}", get(node))
-            .route("/v1/actions/accept", post(commands::accept))
-            .route("/v1/actions/deploy", post(commands::deploy))
-            .route("/v1/actions/abort", post(commands::abort))
-            .route("/v1/power/status", post(super::power::status))
-            .route("/v1/actions/power", post(super::power::switch))
-            .route("/v1/why/{node}", get(why))
-            .route("/v1/doctor", get(doctor))
-            .route("/v1/leases", get(leases));
-        with_error_shape(
-            routes.with_state(self.clone()),
-            "this host is only a rack; give that command to its region",
-        )
-    }
+/// The API of a host that is only a rack.
+pub fn routes(queries: Arc<Queries>, commands: Arc<Commands>) -> Router {
+    Router::new()
+        .route("/v1/actions/accept", post(commands::accept))
+        .route("/v1/actions/deploy", post(commands::deploy))
+        .route("/v1/actions/abort", post(commands::abort))
+        .with_state(commands)
+        .route("/v1/power/status", post(power::status))
+        .route("/v1/actions/power", post(power::switch))
+        .with_state(queries.power.clone())
+        .route("/v1/nodes", get(nodes))
+        .route("/v1/nodes/{node}", get(node))
+        .route("/v1/why/{node}", get(why))
+        .route("/v1/doctor", get(doctor))
+        .route("/v1/leases", get(leases))
+        .with_state(queries)
+}
 
-    pub(super) async fn answer(self: &Arc<Self>, question: Question) -> Answer {
+pub struct Queries {
+    pub ledger: Arc<Ledger>,
+    pub dhcp: Arc<dhcp::Server>,
+    pub diagnostics: Arc<Diagnostics>,
+    pub doctor: Arc<doctor::Doctor>,
+    pub overview: Arc<Overview>,
+    pub power: Arc<PowerControl>,
+}
+
+impl Queries {
+    pub(super) async fn answer(&self, question: Question) -> Answer {
         match question {
-            Question::Why { macs } => Answer::Why(self.why(&macs)),
-            Question::Doctor => Answer::Doctor(self.doctor().await),
+            Question::Why { macs } => Answer::Why(self.diagnostics.why(&macs)),
+            Question::Doctor => Answer::Doctor(self.doctor.examine().await),
             Question::Leases { paging, sought } => self
                 .leases(&paging, &sought)
                 .map_or_else(|error| Answer::Refused(error.message), Answer::Leases),
@@ -50,13 +65,13 @@ impl Rack {
                 nodes,
                 order,
                 actor,
-            } => Answer::Power(self.obey(nodes, order, Some(actor)).await),
+            } => Answer::Power(self.power.obey(nodes, order, Some(actor)).await),
             Question::Probe { probes } => Answer::Probed(super::probe::all(probes).await),
             Question::ForgetLeases { macs } => {
                 self.dhcp.forget(&macs);
                 Answer::Forgotten
             }
-            Question::Overview => Answer::Overview(self.overview().await),
+            Question::Overview => Answer::Overview(self.overview.get().await),
             Question::Unknown => {
                 Answer::Refused("it is older than the region; upgrade it".to_owned())
             }
@@ -66,7 +81,7 @@ impl Rack {
     fn leases(&self, paging: &Paging, sought: &Sought) -> Result<Page<Lease>, Error> {
         let live = self.dhcp.leases().list(Time::now());
         let view = self.ledger.view();
-        let describe = |lease: rackd_net::dhcp::Lease| Lease {
+        let describe = |lease: dhcp::Lease| Lease {
             node: lease
                 .client
                 .mac()
@@ -79,9 +94,8 @@ impl Rack {
             rack: view.rack.clone(),
         };
         // They come in the order of their keys, so only one page is described.
-        let after = |lease: &rackd_net::dhcp::Lease| {
-            lease_key(&describe(lease.clone())).as_str() <= paging.cursor()
-        };
+        let after =
+            |lease: &dhcp::Lease| lease_key(&describe(lease.clone())).as_str() <= paging.cursor();
         let start = live.partition_point(after);
         paging.cut(
             live.into_iter()
@@ -93,15 +107,15 @@ impl Rack {
         )
     }
 
-    pub(super) fn find(&self, text: &str) -> Result<Arc<Node>, Error> {
+    fn find(&self, text: &str) -> Result<Arc<Node>, Error> {
         commands::find(&self.ledger.view(), text)
     }
 
     fn is_meant(&self, rack: Option<&Name>) -> Result<(), Error> {
-        match rack.filter(|rack| **rack != self.settings.name) {
+        match rack.filter(|rack| **rack != self.ledger.rack) {
             Some(other) => Err(Error::not_found(format!(
                 "this is rack {}; ask the region about {other}",
-                self.settings.name
+                self.ledger.rack
             ))),
             None => Ok(()),
         }
@@ -109,12 +123,12 @@ impl Rack {
 }
 
 async fn nodes(
-    rack: Shared,
+    queries: Shared,
     Listing(paging, filter): Listing<NodeFilter>,
 ) -> Reply<Page<NodeView>> {
     // A search takes a while, and DHCP can end up waiting for the view.
     let (site, mut admitted) = {
-        let view = rack.ledger.view();
+        let view = queries.ledger.view();
         (
             view.site.clone(),
             Vec::from_iter(view.nodes.iter().cloned()),
@@ -125,28 +139,35 @@ async fn nodes(
     Ok(Json(page.map(|node| NodeView::new(&node, &site))))
 }
 
-async fn node(rack: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<NodeView> {
-    let node = rack.find(&text)?;
-    Ok(Json(NodeView::new(&node, &rack.ledger.view().site)))
+async fn node(
+    queries: Shared,
+    Segment(text): Segment<String>,
+    _: Params<Nothing>,
+) -> Reply<NodeView> {
+    let node = queries.find(&text)?;
+    Ok(Json(NodeView::new(&node, &queries.ledger.view().site)))
 }
 
-async fn why(rack: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<Why> {
-    let macs = match (rack.find(&text), text.parse()) {
+async fn why(queries: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<Why> {
+    let macs = match (queries.find(&text), text.parse()) {
         (Ok(node), _) => node.macs().collect(),
         (Err(_), Ok(mac)) => vec![mac],
         (Err(error), Err(_)) => return Err(error),
     };
-    Ok(Json(rack.why(&macs)))
+    Ok(Json(queries.diagnostics.why(&macs)))
 }
 
-async fn doctor(rack: Shared, Params(filter): Params<RackFilter>) -> Reply<Doctor> {
-    rack.is_meant(filter.rack.as_ref())?;
+async fn doctor(queries: Shared, Params(filter): Params<RackFilter>) -> Reply<Doctor> {
+    queries.is_meant(filter.rack.as_ref())?;
     Ok(Json(Doctor {
-        findings: rack.doctor().await,
+        findings: queries.doctor.examine().await,
     }))
 }
 
-async fn leases(rack: Shared, Listing(paging, filter): Listing<LeaseFilter>) -> Reply<Page<Lease>> {
-    rack.is_meant(filter.rack.as_ref())?;
-    rack.leases(&paging, &Sought::new(&filter)).map(Json)
+async fn leases(
+    queries: Shared,
+    Listing(paging, filter): Listing<LeaseFilter>,
+) -> Reply<Page<Lease>> {
+    queries.is_meant(filter.rack.as_ref())?;
+    queries.leases(&paging, &Sought::new(&filter)).map(Json)
 }

@@ -1,11 +1,14 @@
 //! What a rack tells its monitoring. None of it needs the region.
 
-use super::Rack;
+use crate::{
+    cache::Cache, ledger::Ledger, network::Network, overview::Overview, services::Services,
+    uplink::Uplink,
+};
 use rackd_http::{Answered, Direct, Sent};
 use rackd_metrics::{Sheet, Tally, labelled};
 use rackd_model::DhcpMode;
 use rackd_net::{dhcp, tftp};
-use rackd_protocol::api::{Link, RackOverview, Stage, Verdict};
+use rackd_protocol::api::{Link, RackOverview, RackStatus, Stage, Verdict};
 use std::{
     net::Ipv4Addr,
     sync::{
@@ -25,7 +28,6 @@ pub struct Counts {
     pub http: Tally<Answered>,
     pub http_transfers: Tally<Delivery>,
     pub http_turned_away: AtomicU64,
-    pub ntp_replies: AtomicU64,
 }
 
 /// Whether all of a response's body left.
@@ -42,27 +44,55 @@ labelled!(Delivery {
     Self(false) => "broken",
 });
 
-impl Rack {
+/// Reads the other parts, and changes none.
+pub struct Health {
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) dhcp: Arc<dhcp::Server>,
+    pub(crate) network: Arc<Network>,
+    pub(crate) uplink: Arc<Uplink>,
+    pub(crate) services: Arc<Services>,
+    pub(crate) overview: Arc<Overview>,
+    pub(crate) counts: Arc<Counts>,
+}
+
+impl Health {
+    pub fn status(&self) -> RackStatus {
+        let link = self.uplink.state();
+        let nodes = self.ledger.view().nodes.len() as u64;
+        RackStatus {
+            name: self.ledger.rack.clone(),
+            link: link.link,
+            link_error: link.error,
+            link_url: link.path.and_then(|path| path.url),
+            disk_error: self.uplink.disk_error(),
+            backlog: self.ledger.backlog(),
+            nodes,
+            transfer: self.cache.transfer(),
+            interfaces: self.network.status(),
+        }
+    }
+
     /// Whether it can boot machines, which takes no link.
     pub fn is_ready(&self) -> bool {
         self.uplink.state().link != Link::Joining
             && self.network.status().iter().any(|link| link.serving)
-            && self.disk_error().is_none()
+            && self.uplink.disk_error().is_none()
     }
 
     /// Whether a listener on `own` must keep out `visitor`, since it comes from
     /// where machines boot, and `own` does not say that this is wanted.
     pub fn keeps_out(&self, own: Ipv4Addr, visitor: Ipv4Addr) -> bool {
-        let links = self.network.status();
-        let admin = || links.iter().flat_map(|link| &link.addresses);
+        let admin = self.network.addresses();
         let boots = (self.ledger.view().subnet_of(visitor))
             .is_some_and(|(_, subnet)| subnet.dhcp != DhcpMode::Off);
-        (boots || admin().any(|net| net.contains(&visitor))) && admin().all(|net| net.addr() != own)
+        (boots || admin.iter().any(|net| net.contains(&visitor)))
+            && admin.iter().all(|net| net.addr() != own)
     }
 
-    pub async fn measure(self: &Arc<Self>, sheet: &mut Sheet<'_>) {
-        let sheet = &mut sheet.about("rack", self.settings.name.to_string());
-        measure_overview(sheet, &self.overview().await);
+    pub async fn measure(&self, sheet: &mut Sheet<'_>) {
+        let sheet = &mut sheet.about("rack", self.ledger.rack.to_string());
+        measure_overview(sheet, &self.overview.get().await);
         block_in_place(|| self.measure_health(sheet));
         self.measure_services(sheet);
     }
@@ -134,7 +164,7 @@ impl Rack {
         let help = "Bytes of DNS replies";
         sheet.counter("rackd_dns_sent_bytes_total", help, dns.bytes.load(Relaxed));
         let help = "Requests for the time that were answered";
-        let replies = counts.ntp_replies.load(Relaxed);
+        let replies = self.services.time.replies.load(Relaxed);
         sheet.counter("rackd_ntp_replies_total", help, replies);
     }
 }

@@ -1,9 +1,14 @@
 //! Keeps DHCP, TFTP and HTTP on the admin interfaces, and off all others, as
 //! links and addresses come and go.
 
-use super::Rack;
+use crate::{Settings, serve::Web, services::Services};
+use ipnet::Ipv4Net;
 use parking_lot::Mutex;
-use rackd_net::interfaces::{Interface, Transport, port_holder, select};
+use rackd_net::{
+    dhcp,
+    interfaces::{Interface, Transport, port_holder, select},
+    tftp,
+};
 use rackd_protocol::api::InterfaceStatus;
 use socket2::{Domain, Socket, Type};
 use std::{collections::HashMap, io, net::SocketAddrV4, sync::Arc, time::Duration};
@@ -15,6 +20,7 @@ const RETRY: Duration = Duration::from_secs(3);
 /// A whole rack may connect at once; the kernel caps this at `somaxconn`.
 const BACKLOG: i32 = 4096;
 
+/// The admin interfaces, as [`Listeners`] last left them.
 #[derive(Default)]
 pub struct Network {
     status: Mutex<Vec<InterfaceStatus>>,
@@ -27,9 +33,25 @@ impl Network {
     pub fn status(&self) -> Vec<InterfaceStatus> {
         self.status.lock().clone()
     }
+
+    pub fn addresses(&self) -> Vec<Ipv4Net> {
+        self.status()
+            .into_iter()
+            .flat_map(|it| it.addresses)
+            .collect()
+    }
 }
 
-impl Rack {
+pub struct Listeners {
+    pub settings: Arc<Settings>,
+    pub network: Arc<Network>,
+    pub dhcp: Arc<dhcp::Server>,
+    pub tftp: tftp::Server,
+    pub web: Arc<Web>,
+    pub services: Arc<Services>,
+}
+
+impl Listeners {
     /// Serves what is there now before it returns, and the rest as it comes.
     pub(super) fn follow_interfaces(
         self: Arc<Self>,
@@ -59,7 +81,7 @@ impl Rack {
 
     /// Returns whether a service could not listen somewhere.
     fn serve_on(
-        self: &Arc<Self>,
+        &self,
         all: &[Interface],
         listeners: &mut HashMap<Place, AbortOnDropHandle<()>>,
     ) -> bool {
@@ -88,7 +110,7 @@ impl Rack {
                 let address = SocketAddrV4::new(address.addr(), self.settings.http_port);
                 let place = (link.index, link.name.clone(), address);
                 let start = || {
-                    let serve = self.clone().serve_http(
+                    let serve = self.web.clone().serve(
                         listen(link, address)?,
                         link.name.as_str().into(),
                         address,
@@ -102,7 +124,7 @@ impl Rack {
             }
         }
         *listeners = kept;
-        self.serve_names_and_time_on(usable);
+        self.services.serve_on(usable);
 
         let status = |link: Interface| {
             let errors: Vec<String> = errors

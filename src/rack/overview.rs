@@ -1,9 +1,10 @@
 //! The rack at a glance. It visits every lease and timeline, so it is worked out
 //! only when somebody asks, and then kept for whoever asks next.
 
-use super::Rack;
+use crate::{cache::Cache, ledger::Ledger, network::Network, why::Diagnostics};
+use rackd_metrics::Recent;
 use rackd_model::{DhcpMode, Image, Name, Time};
-use rackd_net::dhcp::Usage;
+use rackd_net::dhcp::{self, Usage};
 use rackd_protocol::api::{PoolView, RackOverview, Transfer};
 use std::{collections::BTreeMap, sync::Arc};
 use tokio::task::block_in_place;
@@ -12,29 +13,36 @@ use tokio::task::block_in_place;
 /// viewers cost the rack less than a tenth of a core.
 const REST: u32 = 10;
 
-impl Rack {
-    pub async fn overview(self: &Arc<Self>) -> RackOverview {
-        let rack = self.clone();
+pub struct Overview {
+    pub ledger: Arc<Ledger>,
+    pub cache: Arc<Cache>,
+    pub dhcp: Arc<dhcp::Server>,
+    pub network: Arc<Network>,
+    pub diagnostics: Arc<Diagnostics>,
+    pub recent: Recent<RackOverview>,
+}
+
+impl Overview {
+    pub async fn get(self: &Arc<Self>) -> RackOverview {
+        let this = self.clone();
         let survey = async move {
             block_in_place(|| RackOverview {
-                rack: rack.settings.name.clone(),
+                rack: this.ledger.rack.clone(),
                 error: None,
-                pools: rack.pools(),
-                boots: rack.census(),
-                images: rack.image_progress(),
+                pools: this.pools(),
+                boots: this.diagnostics.census(),
+                images: this.image_progress(),
             })
         };
-        let found = self.overview.get_resting(REST, survey).await;
+        let found = self.recent.get_resting(REST, survey).await;
         found.unwrap_or_else(|| {
             let fault = "its survey panicked; see its log".to_owned();
-            RackOverview::unanswered(self.settings.name.clone(), fault)
+            RackOverview::unanswered(self.ledger.rack.clone(), fault)
         })
     }
 
     fn pools(&self) -> BTreeMap<Name, PoolView> {
-        let interfaces = self.network.status();
-        let own = interfaces.iter().flat_map(|it| &it.addresses);
-        let own: Vec<_> = own.map(|net| net.addr()).collect();
+        let own = Vec::from_iter(self.network.addresses().iter().map(|net| net.addr()));
         let taken = self.dhcp.leases().taken(Time::now());
         let view = self.ledger.view();
         let usage = Usage::new(taken, &view);

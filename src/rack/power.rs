@@ -1,6 +1,10 @@
 //! Carries out orders for power and VMs, and records what they changed.
 
-use super::{Operator, Rack, commands::check_versions, ledger::Ledger};
+use crate::{
+    Operator,
+    commands::{check_versions, find},
+    ledger::Ledger,
+};
 use axum::{Extension, Json, extract::State};
 use futures_util::future::join_all;
 use rackd_http::Input;
@@ -16,10 +20,15 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-type Shared = State<Arc<Rack>>;
+type Shared = State<Arc<PowerControl>>;
 type Reports = Result<Json<Vec<PowerReport>>, Error>;
 
-impl Rack {
+pub struct PowerControl {
+    pub ledger: Arc<Ledger>,
+    pub controller: Arc<Controller>,
+}
+
+impl PowerControl {
     /// Forces the node off if it is on, and powers it on to boot from the network.
     /// Nothing is done if, by its turn, the node's job has ended or moved on.
     pub async fn network_boot(&self, node: &Node) -> Result<Booting, power::Error> {
@@ -77,7 +86,7 @@ impl Rack {
     ) -> Result<Done, power::Error> {
         let work = work(
             self.ledger.clone(),
-            self.power.clone(),
+            self.controller.clone(),
             node,
             order,
             actor,
@@ -155,20 +164,20 @@ fn told(order: Order, result: &Result<Done, power::Error>) -> Option<(PowerChang
     }
 }
 
-pub async fn status(rack: Shared, Input(request): Input<Selection>) -> Reports {
-    check_versions(&rack.ledger.view(), &request.if_version)?;
-    give(rack, Order::Status, &request.nodes, None).await
+pub async fn status(control: Shared, Input(request): Input<Selection>) -> Reports {
+    check_versions(&control.ledger.view(), &request.if_version)?;
+    give(control, Order::Status, &request.nodes, None).await
 }
 
 pub async fn switch(
-    rack: Shared,
+    control: Shared,
     Extension(Operator(user)): Extension<Operator>,
     Input(request): Input<SetPower>,
 ) -> Reports {
-    check_versions(&rack.ledger.view(), &request.if_version)?;
-    let actor = format!("user {user} at rack {}", rack.settings.name);
+    check_versions(&control.ledger.view(), &request.if_version)?;
+    let actor = format!("user {user} at rack {}", control.ledger.rack);
     give(
-        rack,
+        control,
         Order::try_from(&request)?,
         &request.nodes,
         Some(actor),
@@ -176,8 +185,10 @@ pub async fn switch(
     .await
 }
 
-async fn give(rack: Shared, order: Order, names: &[String], actor: Option<String>) -> Reports {
-    let nodes = order.select(names, |name| Ok(Node::clone(&*rack.find(name)?)))?;
+async fn give(control: Shared, order: Order, names: &[String], actor: Option<String>) -> Reports {
+    let nodes = order.select(names, |name| {
+        Ok(Node::clone(&*find(&control.ledger.view(), name)?))
+    })?;
     let nodes = nodes.into_iter().map(|node| (node.id, node.name)).collect();
-    Ok(Json(rack.obey(nodes, order, actor).await))
+    Ok(Json(control.obey(nodes, order, actor).await))
 }

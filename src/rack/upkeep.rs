@@ -1,10 +1,9 @@
 //! Looks after the files in the cache: finds those that are damaged, and evicts
 //! those that nothing uses.
 
-use super::Rack;
+use crate::{cache::Cache, ledger::Ledger};
 use anyhow::ensure;
-use rackd_model::BinaryBytes;
-use rackd_model::{Blob, Digest};
+use rackd_model::{BinaryBytes, Blob, Digest};
 use std::{collections::HashSet, sync::Arc, time::Duration};
 use tokio::{
     task::{block_in_place, spawn_blocking},
@@ -16,8 +15,13 @@ const SCRUB_INTERVAL: Duration = Duration::from_secs(86_400);
 /// What images leave free, so that leases and facts can still be stored.
 const RESERVE: u64 = 32 << 20;
 
-impl Rack {
-    pub(super) fn stocked(&self, blob: Blob) {
+pub struct Upkeep {
+    pub ledger: Arc<Ledger>,
+    pub cache: Arc<Cache>,
+}
+
+impl Upkeep {
+    pub(super) fn arrived(&self, blob: Blob) {
         self.cache.arrived(blob);
         self.ledger.ring_all();
     }
@@ -33,7 +37,7 @@ impl Rack {
             for blob in doubtful {
                 let blobs = self.cache.blobs.clone();
                 if let Ok(Ok(true)) = spawn_blocking(move || blobs.check(blob.sha256)).await {
-                    self.stocked(blob);
+                    self.arrived(blob);
                 } else if self.cache.blobs.discard(blob.sha256).is_ok() {
                     self.cache.lost(blob);
                 }

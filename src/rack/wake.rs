@@ -1,7 +1,13 @@
 //! Starts a machine from the network when a deployment, an erase or a rescue
 //! begins, if it has a power driver and its waiting agent cannot do the job.
 
-use super::{Rack, peer::Writer};
+use crate::{
+    activity::Activity,
+    cache::Cache,
+    ledger::Ledger,
+    peer::{Peers, Writer},
+    power::PowerControl,
+};
 use rackd_model::{FactKind, Id, Node};
 use std::{
     collections::HashMap,
@@ -21,8 +27,16 @@ fn is_for_agent(node: &Node) -> bool {
     node.grant.as_ref().is_some_and(|grant| grant.needs_agent())
 }
 
-impl Rack {
-    pub(super) async fn keep_waking(self: Arc<Self>) {
+pub struct Waker {
+    pub ledger: Arc<Ledger>,
+    pub cache: Arc<Cache>,
+    pub activity: Arc<Activity>,
+    pub peers: Arc<Peers>,
+    pub power: Arc<PowerControl>,
+}
+
+impl Waker {
+    pub(super) async fn run(self: Arc<Self>) {
         let mut waking = JoinSet::new();
         let mut seen: HashMap<Id, Instant> = HashMap::new();
         loop {
@@ -64,10 +78,10 @@ impl Rack {
                 let Ok(receipt) = self.ledger.happened(node.id, FactKind::Woken { wake }) else {
                     continue;
                 };
-                let rack = self.clone();
+                let this = self.clone();
                 waking.spawn(async move {
                     if receipt.durable().await.is_ok() {
-                        rack.wake(&node).await;
+                        this.wake(&node).await;
                     }
                 });
             }
@@ -75,7 +89,7 @@ impl Rack {
     }
 
     async fn wake(&self, node: &Node) {
-        let Err(error) = self.network_boot(node).await else {
+        let Err(error) = self.power.network_boot(node).await else {
             return;
         };
         let cause = format!("It could not be powered on: {}", error.message);

@@ -15,10 +15,6 @@ use std::slice;
 pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, Error> {
     let key = applied_key(rack, batch.incarnation);
     let mut applied = tx.get(tables::APPLIED, &key)?.unwrap_or(0);
-    #[cfg(feature = "simulation")]
-    if rackd_model::simulation::planted(rackd_model::simulation::Bug::ApplyRepeats) {
-        applied = 0;
-    }
     let (mut judge, own) = (Judge::new(rack), tx.actor.clone());
     for (sequence, fact) in batch.facts {
         if sequence > applied {

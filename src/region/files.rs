@@ -41,6 +41,10 @@ impl Region {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
+        #[cfg(feature = "simulation")]
+        if rackd_model::simulation::now().is_some() {
+            return work(self);
+        }
         let region = self.clone();
         tokio::task::spawn_blocking(move || work(&region))
             .await

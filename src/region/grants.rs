@@ -42,10 +42,6 @@ pub fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Erro
 pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(), Error> {
     let known = tx.get(tables::INCARNATIONS, rack.as_str())?;
     tx.put(tables::INCARNATIONS, rack.as_str(), &poll.incarnation)?;
-    #[cfg(feature = "simulation")]
-    if rackd_model::simulation::planted(rackd_model::simulation::Bug::NeverVoid) {
-        return Ok(());
-    }
     let went_back = went_back(tx, rack, poll)?;
     let rebuilt = known.is_some_and(|known| known != poll.incarnation);
     if rebuilt || went_back {

@@ -154,16 +154,13 @@ impl Region {
         actor: String,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<(T, Effects), Error> {
-        let region = self.clone();
-        let commit = move || {
+        let commit = move |region: &Self| {
             let transact = || region.store.transact(&actor, Time::now(), work);
             let (result, effects) = region.writes.time(transact)?;
             region.spread(&effects);
             Ok((result, effects))
         };
-        tokio::task::spawn_blocking(commit)
-            .await
-            .map_err(Error::internal)?
+        self.with_region(commit).await
     }
 
     /// An operator's change, which returns once the racks are serving it.

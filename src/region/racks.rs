@@ -147,7 +147,7 @@ impl Region {
                 None if invitation.expires <= tx.now => return Err(refuse("has expired")),
                 None => {}
             }
-            let end = end_from(tx.now).filter(|_| join.renews);
+            let end = end_from(tx.now);
             let certificate = region
                 .authority()?
                 .rack_certificate(&rack, &request, None, end)?;

@@ -58,10 +58,6 @@ pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Optio
         nodes,
         secrets: Default::default(),
     };
-    #[cfg(feature = "simulation")]
-    if rackd_model::simulation::planted(rackd_model::simulation::Bug::HideDepartures) {
-        update.removed.clear();
-    }
     if !tx.keys(tables::SECRETS)?.is_empty() {
         let everyone = (update.catalog.is_some() && !whole)
             .then(|| pairs::replica_since(tx, rack, 0).map(|(nodes, _)| nodes))

@@ -1,19 +1,26 @@
-//! The region for the simulation: its store and its rules, with no listener.
+//! The region for the simulation: its store, its rules and the link's routes, with
+//! no listener.
 
 use super::{
-    commands, declare, facts, grants, images, pairs, replica, resync,
-    store::{Store, Tx, tables},
+    Region, Settings, commands, declare, facts, grants, images,
+    listen::Peer,
+    replica, routes,
+    store::{Tx, tables},
 };
+use axum::{
+    Router,
+    body::{Body, Bytes, to_bytes},
+    http::Request,
+};
+use futures_util::future::BoxFuture;
 use rackd_model::{Blob, Declaration, Digest, Id, Image, Mac, Name, Node, Secret, Site, Time};
 use rackd_protocol::{
     api::{Accept, Apply, Declare, Deploy, Error, EventFilter, Paging, Release, SetNodes},
-    link::{
-        peer::{Card, Introduction},
-        rack::{Facts, Poll, Position, Resync, Update},
-    },
+    link::rack::{Facts, Poll, Position, Update},
 };
-use rackd_storage::{Blobs, archive, private_folder};
-use std::{collections::BTreeSet, fs::File, path::Path};
+use rackd_storage::archive;
+use std::{collections::BTreeSet, fs::File, path::Path, sync::Arc};
+use tower_service::Service;
 
 #[derive(Clone, Debug)]
 pub enum AtRegion {
@@ -29,24 +36,55 @@ pub enum AtRegion {
     Delete(Vec<String>),
 }
 
+/// Dropping the last clone, and every call in progress, is a crash.
+#[derive(Clone)]
 pub struct SimulatedRegion {
-    store: Store,
-    blobs: Blobs,
+    region: Arc<Region>,
+    link: Router,
 }
 
 impl SimulatedRegion {
     pub fn open(folder: &Path) -> Self {
-        private_folder(folder).unwrap();
-        Self {
-            store: Store::open(folder).unwrap(),
-            blobs: Blobs::open(folder.join("blobs")).unwrap(),
-        }
+        let settings = Settings {
+            listen: ([127, 0, 0, 1], 7443).into(),
+            database: None,
+            names: Vec::new(),
+            certificate: None,
+        };
+        let region = Region::open(folder, &settings, false).unwrap();
+        let link = routes::link(region.clone());
+        Self { region, link }
+    }
+
+    /// A call on `rack`'s link, as the region's route answers it. A poll may be held.
+    pub fn serve(
+        &self,
+        rack: &Name,
+        path: &str,
+        body: Vec<u8>,
+    ) -> BoxFuture<'static, Result<Bytes, Error>> {
+        let peer = Peer::Rack {
+            name: rack.clone(),
+            certificate: None,
+            expires: None,
+        };
+        let request = Request::post(path).extension(peer).body(Body::from(body));
+        let response = self.link.clone().call(request.unwrap());
+        Box::pin(async {
+            let (head, body) = response.await.unwrap().into_parts();
+            let body = to_bytes(body, usize::MAX).await.unwrap();
+            match head.status.is_success() {
+                true => Ok(body),
+                false => Err(Error::from_body(head.status, &body)),
+            }
+        })
     }
 
     /// Without its files, which [`Self::restore`] finds in the folder.
     pub fn back_up(&self, to: &Path) {
         let mut backup = archive::Writer::new(File::create(to).unwrap()).unwrap();
-        self.store
+        self.region
+            .store
             .read(Time::now(), |tx| tx.dump(&mut backup))
             .unwrap();
         backup.finish().unwrap();
@@ -58,16 +96,22 @@ impl SimulatedRegion {
         std::thread::scope(|scope| scope.spawn(restore).join().unwrap());
     }
 
-    pub fn resync(&self, rack: &Name, told: Resync) -> Result<(), Error> {
-        self.run(|tx| resync::receive(tx, rack, told))
+    fn run<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error>) -> Result<T, Error> {
+        let (result, effects) = self
+            .region
+            .store
+            .transact("simulation", Time::now(), work)?;
+        self.region.spread(&effects);
+        Ok(result)
     }
 
-    fn run<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error>) -> Result<T, Error> {
-        Ok(self.store.transact("simulation", Time::now(), work)?.0)
+    /// Stores a node as it is, past every rule.
+    pub fn overwrite(&self, node: Node) -> Result<(), Error> {
+        self.run(|tx| tx.put_nodes(&[node]))
     }
 
     pub fn put(&self, file: &[u8]) -> Blob {
-        self.blobs.put(file).unwrap()
+        self.region.blobs.put(file).unwrap()
     }
 
     pub fn put_secret(&self, name: &'static str) {
@@ -87,7 +131,7 @@ impl SimulatedRegion {
         };
         let furnish = |tx: &mut Tx<'_>| {
             for image in images {
-                images::put_image(tx, &self.blobs, image)?;
+                images::put_image(tx, &self.region.blobs, image)?;
             }
             for name in request
                 .declaration
@@ -103,7 +147,7 @@ impl SimulatedRegion {
                     &serde_json::from_value(joined).unwrap(),
                 )?;
             }
-            declare::apply(tx, &self.blobs, &request)
+            declare::apply(tx, &self.region.blobs, &request)
         };
         self.run(furnish).unwrap();
     }
@@ -118,11 +162,13 @@ impl SimulatedRegion {
                 })
             };
             match command {
-                AtRegion::Apply(it) => declare::apply(tx, &self.blobs, it).map(|_| Vec::new()),
+                AtRegion::Apply(it) => {
+                    declare::apply(tx, &self.region.blobs, it).map(|_| Vec::new())
+                }
                 AtRegion::Declare(it) => declare::declare(tx, it.clone()).map(|it| it.nodes),
                 AtRegion::Accept(it) => commands::accept(tx, it.clone()),
                 AtRegion::Set(it) => commands::set(tx, it),
-                AtRegion::Deploy(it) => commands::deploy(tx, &self.blobs, it),
+                AtRegion::Deploy(it) => commands::deploy(tx, &self.region.blobs, it),
                 AtRegion::Release(it) => grants::release(tx, it),
                 AtRegion::Reject(nodes) => step(tx, nodes, "rejected", Node::reject),
                 AtRegion::Abort(nodes) => step(tx, nodes, "aborted", Node::abort),
@@ -133,28 +179,12 @@ impl SimulatedRegion {
         })
     }
 
-    pub fn poll(&self, rack: &Name, poll: Poll) -> Option<Update> {
-        self.run(|tx| grants::void_if_forgotten(tx, rack, poll))
-            .unwrap();
-        self.run(|tx| replica::update(tx, rack, poll, 0)).unwrap()
-    }
-
-    pub fn acknowledge(&self, rack: &Name, have: Position) {
-        if self.has_passed(have) {
-            self.run(|tx| super::vacated::acknowledge(tx, rack, have.revision))
-                .unwrap();
-        }
-    }
-
-    pub fn meet(&self, rack: &Name, card: Card) -> Introduction {
-        self.run(|tx| pairs::meet(tx, rack, card)).unwrap()
-    }
-
     pub fn receive(&self, rack: &Name, batch: Facts) -> Result<u64, Error> {
         self.run(|tx| facts::receive(tx, rack, batch))
     }
 
-    pub fn replica(&self, rack: &Name) -> Vec<Node> {
+    /// All that a rack would be sent.
+    pub fn replica(&self, rack: &Name) -> Update {
         let poll = Poll {
             incarnation: Id([0; 16]),
             have: None,
@@ -163,11 +193,12 @@ impl SimulatedRegion {
             granted: false,
         };
         let update = self.run(|tx| replica::update(tx, rack, poll, 0));
-        update.unwrap().unwrap().nodes
+        update.unwrap().unwrap()
     }
 
     pub fn node(&self, mac: Mac) -> Option<Node> {
-        self.store
+        self.region
+            .store
             .read(Time::now(), |tx| tx.node_by_mac(mac))
             .unwrap()
     }
@@ -177,7 +208,8 @@ impl SimulatedRegion {
     }
 
     pub fn has_passed(&self, position: Position) -> bool {
-        self.store
+        self.region
+            .store
             .read(Time::now(), |tx| tx.has_passed(position))
             .unwrap()
     }

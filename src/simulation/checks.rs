@@ -177,7 +177,7 @@ impl World {
         }
         for rack in &self.racks {
             let process = rack.process.as_ref().unwrap();
-            let mut replica = self.region().replica(&rack.name);
+            let mut replica = self.region().replica(&rack.name).nodes;
             replica.sort_by_key(|node| node.id);
             let held: Vec<Node> = process.nodes().iter().map(|it| Node::clone(it)).collect();
             if held != replica || process.backlog() != 0 {

@@ -7,7 +7,7 @@ use super::{
 use rackd_model::*;
 use rackd_protocol::{
     api::{Declare, DeclaredNode},
-    link::rack::{Facts, Poll},
+    link::rack::Facts,
 };
 use rackd_region::{AtRegion, SimulatedRegion};
 use std::time::Duration;
@@ -126,14 +126,7 @@ impl Scene {
 
     #[track_caller]
     fn assert_nothing_gained(&self) {
-        let poll = Poll {
-            incarnation: Id([0; 16]),
-            have: None,
-            applied: 0,
-            first: false,
-            granted: false,
-        };
-        assert!(self.region.poll(&dc0(), poll).unwrap().secrets.is_empty());
+        assert!(self.region.replica(&dc0()).secrets.is_empty());
         assert!(!self.region.may_fetch(&dc0(), Digest::of(HIDDEN)));
     }
 }

@@ -1,9 +1,11 @@
 //! Plays seeded schedules of faults against the real racks and the real region,
-//! on their real databases. The clock, the network, the machines and the
+//! on their real databases and with the real code at both ends of the link.
+//! The clock, the network, the machines and the
 //! operators are simulated. `docs/testing.md` says how to run and replay one.
 
 #![cfg(test)]
 
+mod bugs;
 mod checks;
 mod forgeries;
 mod link;
@@ -12,8 +14,9 @@ mod operators;
 mod slips;
 mod world;
 
+use bugs::Bug;
 use checks::{Check, Violation};
-use rackd_model::simulation::{self as hooks, Bug};
+use rackd_model::simulation as hooks;
 use std::{
     collections::BTreeMap,
     ops::Range,
@@ -36,8 +39,8 @@ fn play(seed: u64, bug: Option<Bug>) -> Played {
         .enable_time()
         .build()
         .unwrap();
-    hooks::install(seed, bug);
-    let mut world = World::new(seed);
+    hooks::install(seed);
+    let mut world = World::new(seed, bug);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         runtime.block_on(tokio::task::coop::unconstrained(world.play(MOVES)))
     }));

@@ -1,51 +1,57 @@
-//! The network between the racks and the region, and the loops at a rack's end.
+//! The network between the racks' own link loops and the region's own routes.
 //!
-//! As on the real link, a rack has one poll and one batch of facts out at a
-//! time, and takes only the answers to those. But a request may be lost, or
-//! arrive twice, or long after the rack has hung up and sent others.
+//! Both ends are futures that only this file polls, so the seed decides their
+//! order, and their timers never run. A request may be lost, or arrive twice, or
+//! long after the rack has hung up and sent others.
 
 use super::{
     checks::{Check, Checked},
     hooks,
     world::World,
 };
-use rackd_model::{Fact, Id, Time};
-use rackd_protocol::link::rack::{Facts, Poll, Position, Update};
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use rackd_model::Time;
+use rackd_protocol::{
+    api::Error,
+    link::rack::{FACTS, Facts, Poll},
+};
+use rackd_rack::Wire;
 use rand::RngExt;
+use std::sync::Arc;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-#[derive(Default)]
+/// Far more messages than it takes to bring a rack up to date.
+const ROUND: usize = 100;
+
 pub struct Connection {
-    polling: Option<Id>,
-    sending: Option<Id>,
-    sent: u64,
-    /// The position that the region has been told the nodes of.
-    told: Option<Position>,
+    loops: BoxFuture<'static, ()>,
+    sent: UnboundedReceiver<Message>,
+    /// Requests that the region has begun to answer.
+    held: Vec<(Message, BoxFuture<'static, Result<Bytes, Error>>)>,
 }
 
 #[derive(Clone)]
 pub struct Message {
     pub rack: usize,
-    request: Id,
-    body: Body,
-}
-
-#[derive(Clone)]
-enum Body {
-    Poll(Poll),
-    News(Option<Box<Update>>),
-    Facts(Id, Vec<(u64, Fact)>),
-    Taken(u64),
-}
-
-impl Message {
-    pub fn is_answer(&self) -> bool {
-        matches!(self.body, Body::News(_) | Body::Taken(_))
-    }
+    path: &'static str,
+    body: Bytes,
+    is_answer: bool,
+    /// The call fails once no copy of this is left.
+    caller: UnboundedSender<Bytes>,
 }
 
 impl World {
     pub fn hang_up(&mut self, rack: usize) {
-        self.racks[rack].connection = Connection::default();
+        self.racks[rack].connection = None;
+    }
+
+    /// The region has crashed. Its answers are still on their way.
+    pub fn drop_requests(&mut self) {
+        self.network.retain(|it| it.is_answer);
+        for connection in self.racks.iter_mut().flat_map(|it| &mut it.connection) {
+            connection.held.clear();
+        }
     }
 
     pub async fn run_link(&mut self, rack: usize) -> Checked {
@@ -60,36 +66,39 @@ impl World {
             self.meet(rack).await;
         }
         for _ in 0..self.rng.random_range(1..8) {
-            self.ask(rack).await;
+            self.run_ends(rack)?;
             self.deliver_one(rack).await?;
         }
         Ok(())
     }
 
-    pub async fn meet(&mut self, rack: usize) {
+    /// A wire with no delay, for the calls that a rack makes by a timer.
+    fn direct(&self, rack: usize) -> Option<Wire> {
         let end = &self.racks[rack];
-        if let (Some(process), Some(region), false) = (&end.process, &self.region, end.cut) {
-            process.meet(|card| region.meet(&end.name, card)).await;
+        let (region, name) = (self.region.clone().filter(|_| !end.cut)?, end.name.clone());
+        Some(Wire(Arc::new(move |path, body| {
+            region.serve(&name, path, body)
+        })))
+    }
+
+    pub async fn meet(&mut self, rack: usize) {
+        if let (Some(process), Some(wire)) = (&self.racks[rack].process, self.direct(rack)) {
+            process.meet(wire).await;
             self.say(format!("dc{rack} is introduced"));
         }
     }
 
     /// Each rack of a pair asks the other for its leases.
     pub async fn run_peers(&mut self) {
-        for (asker, teller) in [(0, 1), (1, 0)] {
+        for (asker, peer) in [(0, 1), (1, 0)] {
             let reached = !self.peers_cut && !self.one_in(10);
-            let (name, other) = (&self.racks[teller].name, &self.racks[teller].process);
+            let (name, other) = (&self.racks[peer].name, &self.racks[peer].process);
             if let Some(process) = &self.racks[asker].process {
                 let heard = process.copy(name, other.as_ref().filter(|_| reached)).await;
-                // As a heartbeat would.
-                let have = process
-                    .poll()
-                    .have
-                    .filter(|_| heard && !self.racks[asker].cut);
-                if let (Some(region), Some(have)) = (&self.region, have) {
-                    region.acknowledge(&self.racks[asker].name, have);
+                if let Some(wire) = self.direct(asker) {
+                    process.beat(wire).await;
                 }
-                self.say(format!("dc{asker} hears dc{teller}: {heard}"));
+                self.say(format!("dc{asker} hears dc{peer}: {heard}"));
                 self.count(if heard {
                     "peer exchanges"
                 } else {
@@ -102,41 +111,43 @@ impl World {
     /// One round on a sound link. It tells whether anything was new.
     pub async fn exchange(&mut self, rack: usize) -> Checked<bool> {
         self.flush(rack).await;
-        self.ask(rack).await;
-        let mut moved = false;
-        while let Some(place) = self.network.iter().position(|it| it.rack == rack) {
+        for delivered in 0..ROUND {
+            self.run_ends(rack)?;
+            let Some(place) = self.network.iter().position(|it| it.rack == rack) else {
+                return Ok(delivered > 0);
+            };
             let message = self.network.remove(place);
-            moved |= matches!(message.body, Body::Facts(..) | Body::News(Some(_)));
             self.deliver(message).await?;
         }
-        Ok(moved)
+        Ok(true)
     }
 
-    async fn ask(&mut self, rack: usize) {
+    /// Lets both ends of a rack's link run as far as they can, connecting if need be.
+    fn run_ends(&mut self, rack: usize) -> Checked {
         let end = &mut self.racks[rack];
         let Some(process) = end.process.as_ref().filter(|_| !end.cut) else {
-            return;
+            return Ok(());
         };
-        let mut send = |out: &mut Option<Id>, body| {
-            let request = *out.insert(Id::random());
-            self.network.push(Message {
-                rack,
-                request,
-                body,
-            });
-        };
-        if end.connection.polling.is_none() {
-            send(&mut end.connection.polling, Body::Poll(process.poll()));
+        let connection = end.connection.get_or_insert_with(|| {
+            let (wire, sent) = wire(rack);
+            let (loops, held) = (process.replicate(wire), Vec::new());
+            Connection { loops, sent, held }
+        });
+        let ended = (&mut connection.loops).now_or_never().is_some();
+        // Nobody is told of the facts that an update makes the rack record.
+        hooks::witnessed();
+        while let Ok(message) = connection.sent.try_recv() {
+            self.network.push(message);
         }
-        if end.connection.sending.is_none() {
-            let mut batch = process.batch(end.connection.sent).await;
-            // A batch may end anywhere, as a long outbox's do.
-            batch.facts.truncate(self.rng.random_range(1..24));
-            if !batch.facts.is_empty() {
-                let body = Body::Facts(batch.incarnation, batch.facts);
-                send(&mut end.connection.sending, body);
-            }
+        if ended {
+            self.say(format!("dc{rack}'s connection breaks"));
+            self.hang_up(rack);
+            return Ok(());
         }
+        for (request, answer) in std::mem::take(&mut connection.held) {
+            self.run_route(request, answer)?;
+        }
+        Ok(())
     }
 
     pub async fn deliver_one(&mut self, rack: usize) -> Checked {
@@ -157,95 +168,102 @@ impl World {
             self.count("duplicates");
             self.network.push(message.clone());
         }
+        if (message.path, message.is_answer) == (FACTS, false) && self.one_in(3) {
+            return self.deliver_part(message).await;
+        }
         self.deliver(message).await
     }
 
-    async fn deliver(&mut self, message: Message) -> Checked {
-        let Message {
-            rack,
-            request,
-            body,
-        } = message;
-        let name = self.racks[rack].name.clone();
-        let connection = &mut self.racks[rack].connection;
-        let body = match (body, &self.region) {
-            (Body::Poll(poll), Some(region)) => Body::News(region.poll(&name, poll).map(Box::new)),
-            (Body::Facts(incarnation, facts), Some(region)) => {
-                let (count, last) = (facts.len(), facts[facts.len() - 1].0);
-                if let Err(error) = region.receive(&name, Facts { incarnation, facts }) {
-                    return Check::NoFactLost.fail(format!("the region refuses a batch: {error}"));
-                }
-                self.say(format!(
-                    "the region gets {count} facts of {name}, up to {last}"
-                ));
-                for sequence in hooks::witnessed() {
-                    self.count("facts");
-                    self.book.note_applied((rack, sequence))?;
-                }
-                Body::Taken(last)
-            }
-            (Body::Taken(last), _) if connection.sending == Some(request) => {
-                (connection.sending, connection.sent) = (None, last);
-                return Ok(());
-            }
-            (Body::News(update), _) if connection.polling == Some(request) => {
-                connection.polling = None;
-                if let Some(update) = update
-                    && !self.resync(rack, &update).await?
-                {
-                    self.take_update(rack, *update).await;
-                }
-                return Ok(());
-            }
-            _ => return Ok(()),
+    /// A batch may end anywhere, as a long outbox's do. Here the start of one
+    /// arrives alone, and the whole stays on its way.
+    async fn deliver_part(&mut self, whole: Message) -> Checked {
+        let mut batch: Facts = serde_json::from_slice(&whole.body).unwrap();
+        (batch.facts).truncate(self.rng.random_range(1..=batch.facts.len()));
+        let part = Message {
+            body: serde_json::to_vec(&batch).unwrap().into(),
+            caller: unbounded_channel().0,
+            ..whole
         };
-        self.network.push(Message {
-            rack,
-            request,
-            body,
-        });
+        self.network.push(whole);
+        self.deliver(part).await
+    }
+
+    async fn deliver(&mut self, message: Message) -> Checked {
+        let (rack, path) = (message.rack, message.path);
+        if message.is_answer {
+            return self.take_answer(message).await;
+        }
+        let Some(region) = &self.region else {
+            return Ok(());
+        };
+        let immortal = self.immortal_grants(path);
+        let body = self.plant_in_request(path, message.body.to_vec());
+        let answer = region.serve(&self.racks[rack].name, path, body);
+        self.say(format!("the region gets {path} from dc{rack}"));
+        self.run_route(message, answer)?;
+        self.revive(immortal);
         Ok(())
     }
 
-    /// Before a whole replica replaces its own, a rack tells the region what differs.
-    async fn resync(&mut self, rack: usize, update: &Update) -> Checked<bool> {
-        let end = &mut self.racks[rack];
-        let process = end.process.as_ref().unwrap();
-        let untold = |have: &Position| update.whole && end.connection.told != Some(*have);
-        let Some(have) = process.poll().have.filter(untold) else {
-            return Ok(false);
-        };
-        if let Some(region) = &self.region {
-            for resync in process.resyncs(have, update).await {
-                if let Err(error) = region.resync(&end.name, resync) {
-                    return Check::Agreement.fail(format!("the region refuses a resync: {error}"));
-                }
-            }
-            end.connection.told = Some(have);
-            self.say(format!("dc{rack} tells the region what differs"));
+    /// Sends the answer to a request if it is ready, and else holds the request.
+    fn run_route(
+        &mut self,
+        request: Message,
+        mut answer: BoxFuture<'static, Result<Bytes, Error>>,
+    ) -> Checked {
+        let (rack, path) = (request.rack, request.path);
+        let answered = (&mut answer).now_or_never();
+        for sequence in hooks::witnessed() {
+            self.say(format!("the region applies fact {sequence} of dc{rack}"));
+            self.count("facts");
+            self.book.note_applied((rack, sequence))?;
         }
-        Ok(true)
+        match (answered, &mut self.racks[rack].connection) {
+            (Some(Err(error)), _) => {
+                let check = match path {
+                    FACTS => Check::NoFactLost,
+                    _ => Check::Agreement,
+                };
+                return check.fail(format!("the region refuses {path}: {error}"));
+            }
+            _ if request.caller.is_closed() => {}
+            (Some(Ok(body)), _) => self.network.push(Message {
+                body: self.plant_in_answer(path, body),
+                is_answer: true,
+                ..request
+            }),
+            (None, connection) => connection.as_mut().unwrap().held.push((request, answer)),
+        }
+        Ok(())
     }
 
-    async fn take_update(&mut self, rack: usize, update: Update) {
-        let (position, applied) = (update.position, update.applied);
-        let told = update
-            .nodes
-            .iter()
-            .map(|it| format!("{} {}", it.name, it.state));
-        let mut told: Vec<String> = told.collect();
-        told.sort();
-        let revision = position.revision;
+    async fn take_answer(
+        &mut self,
+        Message {
+            rack, body, caller, ..
+        }: Message,
+    ) -> Checked {
+        if caller.send(body).is_err() {
+            return Ok(());
+        }
+        let process = self.racks[rack].process.clone().unwrap();
+        let state = |poll: Poll| (poll.have, poll.applied, poll.first);
+        let before = state(process.poll());
+        self.run_ends(rack)?;
+        let now = state(process.poll());
+        let ((Some(position), applied, _), true) = (now, now != before) else {
+            return Ok(());
+        };
+        let (revision, nodes) = (position.revision, process.nodes());
+        let nodes = Vec::from_iter(nodes.iter().map(|it| format!("{} {}", it.name, it.state)));
         self.say(format!(
-            "dc{rack} gets revision {revision}, with facts up to {applied}: {told:?}"
+            "dc{rack} has revision {revision}, with facts up to {applied}: {nodes:?}"
         ));
-        let process = self.racks[rack].process.as_ref().unwrap();
-        process.apply(update).await;
         let answering = self.machines.iter().filter_map(|it| {
             let lease = it.lease.filter(|lease| lease.until > Time::now())?;
             Some((lease.ip, it.mac))
         });
-        process.take_over(&answering.collect::<Vec<_>>());
+        process.follow_update(&Vec::from_iter(answering)).await;
         // This is when `node abort` at the region would return.
         if self
             .region
@@ -256,5 +274,25 @@ impl World {
                 grant.revoked |= grant.withdrawn.is_some_and(|at| at <= revision);
             }
         }
+        Ok(())
     }
+}
+
+/// A rack's end of a new connection, and what it sends.
+fn wire(rack: usize) -> (Wire, UnboundedReceiver<Message>) {
+    let (network, sent) = unbounded_channel();
+    let call = move |path, body: Vec<u8>| {
+        let (caller, mut answers) = unbounded_channel();
+        let (body, is_answer) = (body.into(), false);
+        drop(network.send(Message {
+            rack,
+            path,
+            body,
+            is_answer,
+            caller,
+        }));
+        let broken = || Error::unavailable("the connection broke");
+        async move { answers.recv().await.ok_or_else(broken) }.boxed()
+    };
+    (Wire(Arc::new(call)), sent)
 }

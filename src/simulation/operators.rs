@@ -147,10 +147,9 @@ impl World {
             .iter()
             .filter(|it| it.cut || it.process.is_none());
         let away = away.map(|it| it.name.clone()).collect();
-        let outcome = self
-            .region()
-            .command(&command, away)
-            .map_err(|it| it.message);
+        let outcome = self.region().command(&command, away);
+        let outcome = outcome.map_err(|it| it.message);
+        self.plant_after_command(&command, mac, shown.as_ref());
         let before = shown.as_ref().and_then(|node| node.grant.clone());
         let after = self.region().node(mac).and_then(|node| node.grant);
         let id = |grant: &Option<Box<Grant>>| grant.as_ref().map(|it| it.id);

@@ -1,6 +1,7 @@
 //! A region, two racks and their machines, and the faults that befall them.
 
 use super::{
+    bugs::Bug,
     checks::{Book, Check, Checked, Numbered},
     hooks,
     link::{Connection, Message},
@@ -33,6 +34,7 @@ pub const FILE: &[u8] = b"file";
 
 pub struct World {
     pub rng: StdRng,
+    pub bug: Option<Bug>,
     pub region: Option<SimulatedRegion>,
     pub site: Site,
     /// With the machine that it was meant for.
@@ -56,7 +58,7 @@ pub struct Rack {
     pub name: Name,
     pub process: Option<SimulatedRack>,
     pub cut: bool,
-    pub connection: Connection,
+    pub connection: Option<Connection>,
 }
 
 pub fn address(subnet: usize, host: u8) -> Ipv4Addr {
@@ -114,7 +116,7 @@ pub fn site_and_images() -> (Site, Vec<Image>) {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, bug: Option<Bug>) -> Self {
         let folder = scratch();
         let region = SimulatedRegion::open(&folder.path().join("region"));
         let (mut site, images) = site_and_images();
@@ -131,10 +133,11 @@ impl World {
             name: Name::fixed(name),
             process: None,
             cut: false,
-            connection: Connection::default(),
+            connection: None,
         };
         Self {
             rng: StdRng::seed_from_u64(seed),
+            bug,
             region: Some(region),
             site,
             last_command: None,
@@ -265,7 +268,7 @@ impl World {
         self.say("the region crashes".to_owned());
         self.count("region crashes");
         self.region = None;
-        self.network.retain(Message::is_answer);
+        self.drop_requests();
     }
 
     /// Its new certificate shuts out whatever the old rack had on its way.
@@ -330,6 +333,7 @@ impl World {
         if self.racks[rack].process.is_none() {
             self.say(format!("dc{rack} starts"));
             let (folder, name) = (self.path(RACKS[rack]), &self.racks[rack].name);
+            self.plant_on_disk(&folder);
             self.racks[rack].process = Some(SimulatedRack::open(&folder, name, FILE).await);
         }
     }

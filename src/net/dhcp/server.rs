@@ -99,10 +99,6 @@ impl Server {
         let (mut store, mut stored) = Store::open(store)?;
         let paused = pause::paused(pulse.last(), Time::now()).is_some();
         let extended = pause::resume(&mut stored, pulse.last(), Time::now());
-        #[cfg(feature = "simulation")]
-        let stored = stored.into_iter().filter(|_| {
-            !rackd_model::simulation::planted(rackd_model::simulation::Bug::ForgetLeases)
-        });
         let mut clock = Clock::new();
         let (leases, repairs) = Leases::restore(stored, Time::now());
         let shared = Arc::new(Shared {

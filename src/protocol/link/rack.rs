@@ -45,9 +45,6 @@ pub struct Join {
     pub secret: Id,
     /// A PEM certificate request, of which only the key is used.
     pub request: String,
-    /// A rack that cannot renew gets a certificate with no end.
-    #[serde(default)]
-    pub renews: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,10 +68,8 @@ pub struct Poll {
     /// The last fact that the rack knows to be applied.
     pub applied: u64,
     /// The rack has had no answer since it started, and wants one at once.
-    #[serde(default)]
     pub first: bool,
     /// The update that brought it to `have` held a grant.
-    #[serde(default)]
     pub granted: bool,
 }
 
@@ -83,7 +78,6 @@ pub struct News {
     pub update: Option<Update>,
     pub questions: Vec<(Id, Question)>,
     /// The rack's position is not in the region's past, so a [`Resync`] is wanted.
-    #[serde(default)]
     pub forgotten: bool,
 }
 
@@ -128,10 +122,8 @@ pub struct Resync {
     pub have: Position,
     pub nodes: Vec<Node>,
     /// The region's nodes whose name or address a machine in service has taken since.
-    #[serde(default)]
     pub displaced: Vec<Id>,
     /// As in the rack's [`Catalog`].
-    #[serde(default)]
     pub revoked: Vec<Digest>,
 }
 
@@ -150,10 +142,8 @@ pub struct Heartbeat {
     pub backlog: u64,
     pub transfer: Transfer,
     /// A later position that it could not store. It has stopped the jobs that this takes back.
-    #[serde(default)]
     pub unstored: Option<Position>,
     /// It is out of touch with a rack that shares one of its subnets.
-    #[serde(default)]
     pub alone: bool,
 }
 
@@ -166,8 +156,6 @@ pub enum Question {
     },
     Leases {
         paging: Paging,
-        /// An older rack ignores it, so the region applies it again.
-        #[serde(default)]
         sought: Sought,
     },
     Doctor,
@@ -204,8 +192,7 @@ pub enum Answer {
 }
 
 /// Which leases are wanted. Unlike the API's filter, it takes unknown fields.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sought {
     mac: Option<Mac>,
     ip: Option<Ipv4Addr>,

@@ -1,5 +1,4 @@
-//! The link's streams for names and packages. A rack that knows neither never
-//! opens them, and one whose region knows neither does without.
+//! The link's streams for names and packages.
 
 use super::rack::Position;
 use rackd_model::{Digest, Id, Listing, Name, RackEndpoint};

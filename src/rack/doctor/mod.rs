@@ -10,7 +10,10 @@ mod pairs;
 mod resources;
 mod services;
 
-use super::Rack;
+use crate::{
+    Settings, cache::Cache, ledger::Ledger, network::Network, peer::Peers, services::Services,
+    uplink::Uplink,
+};
 use futures_util::future::join_all;
 use rackd_model::{Name, Time};
 use rackd_net::{
@@ -74,16 +77,28 @@ impl Check {
     }
 }
 
-impl Rack {
-    pub(super) async fn doctor(self: &Arc<Self>) -> Vec<Finding> {
+pub struct Doctor {
+    pub settings: Arc<Settings>,
+    pub ledger: Arc<Ledger>,
+    pub cache: Arc<Cache>,
+    pub dhcp: Arc<dhcp::Server>,
+    pub network: Arc<Network>,
+    pub uplink: Arc<Uplink>,
+    pub peers: Arc<Peers>,
+    pub services: Arc<Services>,
+}
+
+impl Doctor {
+    pub(super) async fn examine(&self) -> Vec<Finding> {
         let listed = interfaces::list().await;
         let all = listed.as_deref().unwrap_or_default();
         let admin = select(&self.settings.admin, all);
         let live = admin.iter().filter(|it| it.up && it.mac.is_some());
         let probes = join_all(live.map(|interface| self.probe(interface)));
-        let rack = self.clone();
-        let holders = spawn_blocking(move || rack.port_holders());
-        let (probes, mtu_probes, holders) = tokio::join!(probes, self.sound_paths(), holders);
+        let http_port = self.settings.http_port;
+        let holders = spawn_blocking(move || port_holders(http_port));
+        let (probes, mtu_probes, holders) =
+            tokio::join!(probes, self.uplink.probe_paths(), holders);
 
         let checks = block_in_place(|| {
             let (status, link) = (self.network.status(), self.uplink.state());
@@ -131,7 +146,7 @@ impl Rack {
         let (asked, rack) = (interface.clone(), self.settings.name.clone());
         let answers = spawn_blocking(move || dhcp::probe(&asked, &rack, LISTEN)).await;
         let mut answers = answers.unwrap_or_else(|error| Err(error.into()));
-        let (peers, leases) = (self.peer_names(), self.dhcp.leases());
+        let (peers, leases) = (self.peers.names(), self.dhcp.leases());
         if let Ok(servers) = &mut answers {
             servers.retain(|it| !peers.iter().any(|peer| leases.is_at(peer, it.server)));
         }
@@ -140,21 +155,21 @@ impl Rack {
             answers,
         }
     }
+}
 
-    fn port_holders(&self) -> Vec<neighbours::Holder> {
-        let ports = [
-            ("DHCP", Transport::Udp, dhcp::SERVER_PORT),
-            ("TFTP", Transport::Udp, tftp::PORT),
-            ("proxy DHCP", Transport::Udp, dhcp::PROXY_PORT),
-            ("HTTP", Transport::Tcp, self.settings.http_port),
-        ];
-        let holder = |(service, transport, port)| {
-            Some(neighbours::Holder {
-                service,
-                port,
-                program: port_holder(transport, port)?,
-            })
-        };
-        ports.into_iter().filter_map(holder).collect()
-    }
+fn port_holders(http_port: u16) -> Vec<neighbours::Holder> {
+    let ports = [
+        ("DHCP", Transport::Udp, dhcp::SERVER_PORT),
+        ("TFTP", Transport::Udp, tftp::PORT),
+        ("proxy DHCP", Transport::Udp, dhcp::PROXY_PORT),
+        ("HTTP", Transport::Tcp, http_port),
+    ];
+    let holder = |(service, transport, port)| {
+        Some(neighbours::Holder {
+            service,
+            port,
+            program: port_holder(transport, port)?,
+        })
+    };
+    ports.into_iter().filter_map(holder).collect()
 }

@@ -1,7 +1,7 @@
 //! Checks that a rack is in touch with those that share its subnets.
 
 use super::Check;
-use crate::peer::Peers;
+use crate::peer::{Contact, Peers};
 use rackd_model::{Time, View};
 use rackd_net::dhcp;
 
@@ -13,12 +13,15 @@ pub fn pairs(view: &View, peers: &Peers, dhcp: &dhcp::Server, now: Time) -> Chec
             continue;
         };
         let gone = format!("if {peer} is off for good, take it out of `rack` on {name}");
-        match peers.get(peer).map(|it| it.heard) {
-            Some(Some(Ok(()))) => check.ok(format!("rack {peer}, which shares {name}, answers")),
-            Some(heard) => check.error(
+        match peers.get(peer).map(|it| it.contact) {
+            Some(Contact::Answered) => check.ok(format!("rack {peer}, which shares {name}, answers")),
+            Some(contact) => check.error(
                 format!(
                     "rack {peer} shares {name} and does not answer, so addresses that lapse are not reused: {}",
-                    heard.and_then(Result::err).unwrap_or("it is being asked".to_owned())
+                    match contact {
+                        Contact::Lost(error) => format!("{error:#}"),
+                        _ => "it is being asked".to_owned(),
+                    }
                 ),
                 format!("start it, and let the two reach each other's HTTP port; {gone}"),
             ),

@@ -38,7 +38,7 @@ pub fn check(services: &Services, site: &Site) -> [Check; 2] {
         }
         (None, _) => "forwarding all names".to_owned(),
     };
-    let time = match services.time().source {
+    let time = match services.time.read().source {
         _ if !site.offers(Service::Ntp) => "NTP is off",
         Source::Kernel => "serving this host's clock, which a time daemon keeps",
         Source::Region => "serving the region's clock, since no time daemon keeps this host's",

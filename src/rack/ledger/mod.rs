@@ -3,14 +3,12 @@
 //!
 //! A fact changes the view at once, and reaches the disk in the next group
 //! commit. Only then is it acknowledged to a node or sent to the region.
-//!
-//! Locks are taken in this order: disk, outbox, view.
 
 mod disk;
-mod keeping;
 mod names;
 mod outbox;
 mod rebase;
+mod retention;
 #[cfg(test)]
 mod tests;
 
@@ -18,12 +16,12 @@ pub use disk::{MIGRATIONS, has_site};
 
 use super::clock::Clock;
 use disk::{Disk, Load};
-use keeping::{handovers_after, replaced_after, secrets_after, withdrawn};
 use outbox::Outbox;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rackd_model::{Digest, Fact, FactKind, Id, Image, Mac, Name, Node, View};
 use rackd_protocol::link::rack::{Facts, Poll, Position, Update};
 use rebase::{place, replay};
+use retention::{handovers_after, replaced_after, secrets_after, withdrawn};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{path::Path, sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
@@ -31,6 +29,7 @@ use tokio::sync::{Notify, watch};
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Ledger {
+    pub rack: Name,
     pub clock: Clock,
     disk: Mutex<Disk>,
     outbox: Mutex<Outbox>,
@@ -68,10 +67,6 @@ pub struct Receipt {
 
 impl Receipt {
     pub async fn durable(mut self) -> Result<(), Refused> {
-        #[cfg(feature = "simulation")]
-        if rackd_model::simulation::planted(rackd_model::simulation::Bug::AnswerBeforeDisk) {
-            return Ok(());
-        }
         let sequence = self.sequence;
         let settled = self
             .progress
@@ -106,6 +101,7 @@ impl Ledger {
                 unwritten: Vec::new(),
             }),
             view: Arc::new(RwLock::new(view)),
+            rack: rack.clone(),
             clock: Clock::default(),
             unwritten: Notify::new(),
             progress: watch::Sender::new(Progress {
@@ -136,8 +132,19 @@ impl Ledger {
         self.outbox.lock().load.facts
     }
 
+    /// The state of the region that the rack is serving.
+    pub fn position(&self) -> Option<Position> {
+        self.progress.borrow().poll.have
+    }
+
     pub fn progress(&self) -> watch::Receiver<Progress> {
         self.progress.subscribe()
+    }
+
+    /// Waits for an update that leaves `have` behind, but no longer than `limit`.
+    pub async fn next_update(&self, have: Option<Position>, limit: Duration) {
+        let mut progress = self.progress();
+        drop(tokio::time::timeout(limit, progress.wait_for(|now| now.poll.have != have)).await);
     }
 
     /// Rings when the node with this MAC may have changed.
@@ -255,13 +262,16 @@ impl Ledger {
             }
             Ok(disk.header.last)
         });
-        let written = written.await.map_err(|error| format!("{error:#}"));
+        let written = written.await;
         self.progress.send_modify(|progress| match &written {
             Ok(last) => (progress.durable, progress.failure) = (progress.durable.max(*last), None),
-            Err(error) if progress.failure.as_ref() == Some(error) => {}
             Err(error) => {
-                tracing::error!("cannot write the outbox, so nothing new is acknowledged: {error}");
-                progress.failure = Some(error.clone());
+                let error = format!("{error:#}");
+                if progress.failure.replace(error.clone()).as_ref() != Some(&error) {
+                    tracing::error!(
+                        "cannot write the outbox, so nothing new is acknowledged: {error}"
+                    );
+                }
             }
         });
         written.is_ok()

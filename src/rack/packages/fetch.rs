@@ -1,11 +1,8 @@
 //! Brings one file from the region to the cache, while any number of nodes
 //! read along. No node's pace holds the link.
 
-use super::cache::Tag;
-use crate::{
-    Rack,
-    uplink::{Connection, Route},
-};
+use super::{Packages, cache::Tag};
+use crate::uplink::{Connection, Route};
 use anyhow::{Context, Result, bail};
 use http_body_util::BodyExt;
 use rackd_model::{Digest, Mirror};
@@ -52,7 +49,7 @@ pub struct Arrival {
     pub whole: bool,
 }
 
-impl Rack {
+impl Packages {
     /// Starts fetching a file, unless that is under way.
     pub(super) fn flight(
         self: &Arc<Self>,
@@ -60,7 +57,7 @@ impl Rack {
         file: Mirror,
         wanted: PackageWanted,
     ) -> watch::Receiver<Flight> {
-        let mut flights = self.packages.flights.lock();
+        let mut flights = self.flights.lock();
         if let Some(flight) = flights.get(&key) {
             return flight.clone();
         }
@@ -72,15 +69,15 @@ impl Rack {
         }
         let (tell, flight) = watch::channel(Flight::Asking);
         flights.insert(key, flight.clone());
-        let rack = self.clone();
+        let this = self.clone();
         tokio::spawn(async move {
             let mut used = None;
             let ending = tokio::select! {
-                ending = rack.fetch_package(&file, &wanted, &tell, &mut used) => ending,
+                ending = this.fetch_package(&file, &wanted, &tell, &mut used) => ending,
                 () = until_abandoned(&tell) => Ok(Flight::Failed("the mirror is silent".to_owned())),
             };
             // Whoever has heard the end and asks again must start afresh.
-            rack.packages.flights.lock().remove(&key);
+            this.flights.lock().remove(&key);
             tell.send_replace(ending.unwrap_or_else(|error| Flight::Failed(format!("{error:#}"))));
             drop(tell);
             sleep(LINGER).await;
@@ -96,8 +93,8 @@ impl Rack {
         tell: &watch::Sender<Flight>,
         used: &mut Option<Arc<(Connection, Route)>>,
     ) -> Result<Flight> {
-        let _turn = self.packages.turns.take(file.origin()).await?;
-        let route = self.route().context("the region is away")?;
+        let _turn = self.turns.take(file.origin()).await?;
+        let route = self.uplink.route().context("the region is away")?;
         let fetch = async {
             let (region, _) = &**used.insert(self.connection_for_packages(&route).await?);
             self.receive_package(region, file, wanted, tell).await
@@ -107,12 +104,12 @@ impl Rack {
     }
 
     async fn connection_for_packages(&self, route: &Route) -> Result<Arc<(Connection, Route)>> {
-        let mut shared = self.packages.connection.lock().await;
+        let mut shared = self.connection.lock().await;
         let works = |it: &Arc<(Connection, Route)>| it.0.is_open() && !it.1.ended.is_cancelled();
         if let Some(open) = shared.upgrade().filter(works) {
             return Ok(open);
         }
-        let open = Arc::new((self.dial_for_files(route).await?, route.clone()));
+        let open = Arc::new((self.uplink.dial_for_files(route).await?, route.clone()));
         *shared = Arc::downgrade(&open);
         Ok(open)
     }
@@ -127,7 +124,7 @@ impl Rack {
         let key = Digest::of(wanted.url.as_bytes());
         let answer = timeout(SILENCE, region.open(PACKAGE, wanted)).await;
         let (head, mut body) = answer.context("the region stayed silent")??.into_parts();
-        self.packages.silent.lock().remove(&file.origin());
+        self.silent.lock().remove(&file.origin());
         let header = |name: &str| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
         match header(MIRROR_STATUS).as_deref() {
             Some("200") => {}
@@ -137,7 +134,7 @@ impl Rack {
                     missing: true,
                     ..Tag::default()
                 };
-                block_in_place(|| self.packages.cache.begin(None)?.finish(key, &tag))?;
+                block_in_place(|| self.cache.begin(None)?.finish(key, &tag))?;
                 return Ok(Flight::Missing);
             }
             other => bail!("the mirror answered {}", other.unwrap_or_default()),
@@ -147,7 +144,7 @@ impl Rack {
             modified: header("last-modified"),
         };
         let size = header("content-length").and_then(|text| text.parse().ok());
-        let mut draft = block_in_place(|| self.packages.cache.begin(size))?;
+        let mut draft = block_in_place(|| self.cache.begin(size))?;
         let mut arrival = Arrival {
             file: Arc::new(draft.reader()?),
             size,
@@ -160,8 +157,8 @@ impl Rack {
             let bytes = frame?.into_data().unwrap_or_default();
             arrival.written = block_in_place(|| draft.write(&bytes))?;
             hash.update(&bytes);
-            self.throttle.pay(bytes.len()).await;
-            // The last piece waits until the file is on the cache.
+            self.uplink.throttle.pay(bytes.len()).await;
+            // The last piece waits until the file is in the cache.
             if Some(arrival.written) != size {
                 tell.send_replace(Flight::Arriving(arrival.clone()));
             }

@@ -1,10 +1,10 @@
 //! The package proxy: answers nodes' requests for the site's mirrors from the
-//! shelf, or else through the region.
+//! cache, or else through the region.
 
 mod cache;
 mod fetch;
 
-use super::Rack;
+use crate::{ledger::Ledger, timeline::Timelines, uplink::Uplink};
 use axum::{
     body::{Body, Bytes},
     http::{HeaderMap, Method, StatusCode, header, request::Parts},
@@ -14,7 +14,7 @@ use cache::{PackageCache, Stored};
 use fetch::{Arrival, Flight, Shared};
 use parking_lot::Mutex;
 use rackd_http::{Content, Turns, respond};
-use rackd_model::{Digest, Mirror};
+use rackd_model::{Digest, Mirror, Site};
 use rackd_protocol::link::services::PackageWanted;
 use std::{
     collections::HashMap,
@@ -43,7 +43,10 @@ const WHOLE: Duration = Duration::from_secs(20);
 const PIECE: u64 = 256 << 10;
 
 pub struct Packages {
-    pub cache: Arc<PackageCache>,
+    ledger: Arc<Ledger>,
+    uplink: Arc<Uplink>,
+    timelines: Arc<Timelines>,
+    cache: Arc<PackageCache>,
     connection: Shared,
     /// The mirrors that have left a file unconfirmed, and when.
     silent: Mutex<HashMap<String, Instant>>,
@@ -52,8 +55,16 @@ pub struct Packages {
 }
 
 impl Packages {
-    pub fn open(folder: &Path) -> io::Result<Self> {
+    pub fn open(
+        folder: &Path,
+        ledger: Arc<Ledger>,
+        uplink: Arc<Uplink>,
+        timelines: Arc<Timelines>,
+    ) -> io::Result<Self> {
         Ok(Self {
+            ledger,
+            uplink,
+            timelines,
             cache: PackageCache::open(folder)?,
             connection: Shared::default(),
             silent: Mutex::default(),
@@ -61,13 +72,17 @@ impl Packages {
             turns: Turns::new(TURNS),
         })
     }
-}
 
-impl Rack {
+    /// Call it when the site has changed.
+    pub fn review(&self, site: &Site) {
+        let packages = site.services.packages.as_ref();
+        self.cache.set_limit(packages.map_or(0, |it| it.cache.0));
+    }
+
     async fn serve_package(self: &Arc<Self>, file: &Mirror, asked: &HeaderMap) -> Response {
         let url = file.to_string();
         let key = Digest::of(url.as_bytes());
-        let stored = match block_in_place(|| self.packages.cache.get(key)) {
+        let stored = match block_in_place(|| self.cache.get(key)) {
             Some(stored) if file.named_digest().is_some() && stored.tag.whole => {
                 return send(stored, asked);
             }
@@ -80,7 +95,7 @@ impl Rack {
             validators: validators.unwrap_or_default(),
         };
         let mut flight = self.flight(key, file.clone(), wanted);
-        let silent = self.packages.silent.lock().get(&file.origin()).copied();
+        let silent = self.silent.lock().get(&file.origin()).copied();
         let silent = silent.is_some_and(|since| since.elapsed() < SILENT);
         let limit = match &stored {
             Some(stored) if silent && file.is_package() && !stored.tag.missing => Duration::ZERO,
@@ -91,10 +106,7 @@ impl Rack {
         let answered = flight.wait_for(|it| !matches!(it, Flight::Asking));
         if timeout(limit, answered).await.is_err() {
             if !silent {
-                self.packages
-                    .silent
-                    .lock()
-                    .insert(file.origin(), Instant::now());
+                self.silent.lock().insert(file.origin(), Instant::now());
             }
         } else if !file.is_package() {
             let ended = flight.wait_for(|it| !matches!(it, Flight::Arriving(it) if !it.whole));

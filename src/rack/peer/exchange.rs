@@ -1,7 +1,7 @@
 //! Both ends of the one request that peers make of each other. Each asks
 //! without pause, and the other holds the request until it has granted a lease.
 
-use super::Rack;
+use super::{Contact, Peers};
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -12,6 +12,7 @@ use rackd_net::dhcp::{Copies, GRACE, Want};
 use rackd_protocol::link::peer::{Ask, Card, PEER_PATH, Signed, Tell};
 use std::{
     collections::{BTreeSet, HashSet},
+    mem::discriminant,
     net::SocketAddrV4,
     sync::Arc,
     time::Duration,
@@ -21,7 +22,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-const HOLD: Duration = Duration::from_secs(1);
+pub const HOLD: Duration = Duration::from_secs(1);
 /// A later answer is dropped, since the rules count on copies being this fresh.
 const LIMIT: Duration = Duration::from_secs(GRACE.as_secs() / 2);
 /// Gathers a storm's leases into fewer answers.
@@ -58,11 +59,11 @@ fn is_over(view: &View, (mac, id, ordered): (Mac, Id, Time)) -> bool {
     })
 }
 
-impl Rack {
+impl Peers {
     pub(super) async fn keep_copying(self: Arc<Self>, name: Name) {
         let mut failures = 0;
         loop {
-            let card = self.peers.known.lock().get(&name).map(|it| it.card.clone());
+            let card = self.known.lock().get(&name).map(|it| it.card.clone());
             let Some(card) = card else {
                 sleep(RETRY).await;
                 continue;
@@ -91,27 +92,28 @@ impl Rack {
         http_address: Option<SocketAddrV4>,
         heard: Result<()>,
     ) -> bool {
-        let heard = heard.map_err(|error| format!("{error:#}"));
-        if heard.is_err() {
+        let answered = heard.is_ok();
+        let contact = heard.map_or_else(|it| Contact::Lost(it.into()), |()| Contact::Answered);
+        if !answered {
             self.dhcp.leases().lost_touch(name);
         }
         let mut changed = false;
-        if let Some(peer) = self.peers.known.lock().get_mut(name) {
-            changed = peer.heard.as_ref().map(Result::is_ok) != Some(heard.is_ok());
-            match &heard {
-                Ok(()) => peer.http_address = http_address,
-                Err(_) => peer.granted.clear(),
+        if let Some(peer) = self.known.lock().get_mut(name) {
+            changed = discriminant(&peer.contact) != discriminant(&contact);
+            match answered {
+                true => peer.http_address = http_address,
+                false => peer.granted.clear(),
             }
-            peer.heard = Some(heard.clone());
+            peer.contact = contact.clone();
         }
         if changed {
-            match &heard {
-                Ok(()) => tracing::info!("in touch with rack {name}"),
-                Err(error) => tracing::warn!("out of touch with rack {name}: {error}"),
+            match contact {
+                Contact::Lost(error) => tracing::warn!("out of touch with rack {name}: {error:#}"),
+                _ => tracing::info!("in touch with rack {name}"),
             }
             self.ledger.ring_all();
         }
-        heard.is_ok()
+        answered
     }
 
     pub(crate) async fn copy_from<F: Future<Output = Result<Signed>>>(
@@ -120,12 +122,12 @@ impl Rack {
         card: &Card,
         send: impl FnOnce(Signed) -> F,
     ) -> Result<()> {
-        let (own, nonce, began) = (&self.settings.name, Id::random(), Instant::now());
+        let (own, nonce, began) = (&self.ledger.rack, Id::random(), Instant::now());
         let mut jobs = jobs(&self.ledger.view(), name);
         jobs.sort_by_key(|(.., ordered)| *ordered);
         jobs.truncate(JOBS);
         let wants = self.dhcp.leases().wants(name);
-        let ask = Signed::new(&self.peers.key, own, name, &Ask { nonce, wants, jobs })?;
+        let ask = Signed::new(&self.key, own, name, &Ask { nonce, wants, jobs })?;
         let answer = send(ask).await?;
         let tell: Tell<Vec<Copies>> = answer.open(card, own).context("its answer is refused")?;
         ensure!(tell.nonce == nonce, "its answer is to another request");
@@ -137,13 +139,13 @@ impl Rack {
             .change_leases(|view, leases| leases.take_in(view, name, tell.copies, now - took, now));
 
         // A peer that is behind the region may hold grants that were taken back.
-        let have = self.ledger.progress().borrow().poll.have;
+        let have = self.ledger.position();
         let abreast = have.zip(tell.have).is_some_and(|(ours, theirs)| {
             ours.epoch == theirs.epoch && ours.revision <= theirs.revision
         });
         let granted: HashSet<_> = tell.granted.into_iter().filter(|_| abreast).collect();
         let over: HashSet<_> = tell.over.into_iter().collect();
-        if let Some(peer) = self.peers.known.lock().get_mut(name)
+        if let Some(peer) = self.known.lock().get_mut(name)
             && (&peer.granted, &peer.over) != (&granted, &over)
         {
             (peer.granted, peer.over) = (granted, over);
@@ -152,25 +154,20 @@ impl Rack {
         Ok(())
     }
 
-    pub(crate) async fn tell_peer(&self, ask: Signed) -> Result<Signed> {
-        let (own, name) = (&self.settings.name, &ask.from);
-        let card = self.peers.known.lock().get(name).map(|it| it.card.clone());
+    /// Waits up to `hold` for a lease that the peer has not heard of.
+    pub(crate) async fn answer(&self, ask: Signed, hold: Duration) -> Result<Signed> {
+        let (own, name) = (&self.ledger.rack, &ask.from);
+        let card = self.known.lock().get(name).map(|it| it.card.clone());
         let card = card.with_context(|| format!("the region has not introduced rack {name}"))?;
         let Ask { nonce, wants, jobs }: Ask<Vec<Want>> = ask.open(&card, own)?;
-        let (mut news, deadline) = (self.peers.news.subscribe(), Instant::now() + HOLD);
-        let quiet = || !self.dhcp.leases().has_news(&wants);
-        #[cfg(feature = "simulation")]
-        let quiet = || rackd_model::simulation::now().is_none() && quiet();
+        let (mut news, deadline) = (self.news.subscribe(), Instant::now() + hold);
+        let quiet = || !hold.is_zero() && !self.dhcp.leases().has_news(&wants);
         while quiet() && matches!(timeout_at(deadline, news.changed()).await, Ok(Ok(()))) {}
 
         // The peer may take over what this rack says it has given up.
-        let _stored = self.tend(None).await?;
-        let admin = self
-            .network
-            .status()
-            .into_iter()
-            .flat_map(|it| it.addresses);
-        let have = self.ledger.progress().borrow().poll.have;
+        let _stored = self.align(None).await?;
+        let admin = self.network.addresses().into_iter();
+        let have = self.ledger.position();
         let view = self.ledger.view();
         let reserved = view.nodes.iter().filter_map(|node| node.reserved_ip());
         let kept: BTreeSet<_> = reserved.chain(admin.map(|net| net.addr())).collect();
@@ -186,7 +183,7 @@ impl Rack {
             have,
         };
         drop(view);
-        Signed::new(&self.peers.key, own, name, &tell)
+        Signed::new(&self.key, own, name, &tell)
     }
 }
 

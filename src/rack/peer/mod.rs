@@ -3,9 +3,11 @@
 
 mod exchange;
 
-use super::{
-    Rack,
+pub use exchange::HOLD;
+
+use crate::{
     ledger::{Ledger, Progress},
+    network::Network,
 };
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
@@ -23,7 +25,7 @@ use std::{
     },
     time::{Duration, Instant},
 };
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 const RECORD: &str = "pairs";
@@ -47,6 +49,10 @@ struct Stored {
 }
 
 pub struct Peers {
+    ledger: Arc<Ledger>,
+    dhcp: Arc<dhcp::Server>,
+    network: Arc<Network>,
+    http_port: u16,
     key: Ed25519KeyPair,
     /// What is on disk, and since when. Whoever holds it may align the leases.
     stored: tokio::sync::Mutex<(Stored, Option<Instant>)>,
@@ -64,13 +70,20 @@ pub struct Peers {
 #[derive(Clone)]
 pub struct Peer {
     pub card: Card,
-    /// How the last exchange went; `None` until the first has ended.
-    pub heard: Option<Result<(), String>>,
+    pub contact: Contact,
     /// The address that it last answered at.
     http_address: Option<SocketAddrV4>,
     /// This rack's jobs that the peer has seen through, or has later orders for.
     over: HashSet<Id>,
     granted: HashSet<Mac>,
+}
+
+/// How the last exchange with a peer went.
+#[derive(Clone)]
+pub enum Contact {
+    Untried,
+    Answered,
+    Lost(Arc<anyhow::Error>),
 }
 
 /// Which rack a machine must go to for its disks to be written.
@@ -87,7 +100,7 @@ impl Peer {
     fn new(card: Card) -> Self {
         Self {
             card,
-            heard: None,
+            contact: Contact::Untried,
             http_address: None,
             over: HashSet::new(),
             granted: HashSet::new(),
@@ -109,7 +122,9 @@ impl Peers {
     /// is dropped unless those were `kept`.
     pub async fn open(
         ledger: &Arc<Ledger>,
-        dhcp: &dhcp::Server,
+        dhcp: &Arc<dhcp::Server>,
+        network: &Arc<Network>,
+        http_port: u16,
         kept: bool,
         news: watch::Sender<()>,
     ) -> Result<Self> {
@@ -137,6 +152,10 @@ impl Peers {
         let cards = stored.cards.clone().into_iter();
         let grants = view.nodes.iter().filter_map(|node| node.grant.as_ref());
         Ok(Self {
+            ledger: ledger.clone(),
+            dhcp: dhcp.clone(),
+            network: network.clone(),
+            http_port,
             key: Ed25519KeyPair::from_seed_unchecked(&stored.seed.0)
                 .map_err(|error| anyhow!("cannot make the rack's key: {error}"))?,
             known: Mutex::new(cards.map(|(name, card)| (name, Peer::new(card))).collect()),
@@ -152,9 +171,11 @@ impl Peers {
         self.known.lock().get(name).cloned()
     }
 
-    pub fn is_heard(&self, name: &Name) -> bool {
+    fn is_heard(&self, name: &Name) -> bool {
         let known = self.known.lock();
-        known.get(name).is_some_and(|it| it.heard == Some(Ok(())))
+        known
+            .get(name)
+            .is_some_and(|it| matches!(it.contact, Contact::Answered))
     }
 
     /// Whether a peer knows that a job is over, which the region may not have passed on.
@@ -185,7 +206,9 @@ impl Peers {
         let peer = known.get(name);
         let theirs = match (&node.grant, peer) {
             (Some(grant), _) if grant.rack == *name => true,
-            (Some(_), Some(peer)) if peer.heard.is_none() => return Writer::Unsure,
+            (Some(_), Some(peer)) if matches!(peer.contact, Contact::Untried) => {
+                return Writer::Unsure;
+            }
             (Some(grant), Some(peer)) => peer.over.contains(&grant.id),
             // It was granted at the peer's own socket, with the region away.
             (None, Some(peer)) => {
@@ -208,80 +231,62 @@ impl Peers {
             .and_then(|(peer, (_, it))| peer.http_address_on(it));
         Writer::Peer(name.clone(), http_address)
     }
-}
 
-fn addresses(cards: &BTreeMap<Name, Card>) -> Vec<(Name, Ipv4Addr)> {
-    let each = cards.iter().flat_map(|(name, card)| {
-        card.http_addresses
-            .iter()
-            .map(|http_address| (name.clone(), *http_address.ip()))
-    });
-    each.collect()
-}
-
-impl Rack {
     pub(super) fn trust_grants(&self) {
-        self.peers.started.store(true, Ordering::Release);
+        self.started.store(true, Ordering::Release);
         self.ledger.ring_all();
     }
 
     /// Follows the site, and keeps an exchange going with each peer.
-    pub(super) async fn keep_peers(self: Arc<Self>) {
-        let (mut progress, mut exchanges) = (self.ledger.progress(), HashMap::new());
+    pub(super) async fn run(self: Arc<Self>) {
+        let mut exchanges = HashMap::new();
         loop {
-            let have = progress.borrow_and_update().poll.have;
-            if let Err(error) = self.tend(None).await {
+            let have = self.ledger.position();
+            if let Err(error) = self.align(None).await {
                 tracing::error!("cannot store what was agreed with the peer: {error:#}");
             }
-            let peers = self.peer_names();
+            let peers = self.names();
             exchanges.retain(|name, _| peers.contains(name));
             for name in peers {
                 exchanges.entry(name.clone()).or_insert_with(|| {
                     AbortOnDropHandle::new(tokio::spawn(self.clone().keep_copying(name)))
                 });
             }
-            drop(timeout(INTERVAL, progress.wait_for(|now| now.poll.have != have)).await);
+            self.ledger.next_update(have, INTERVAL).await;
         }
     }
 
     pub(super) fn is_alone(&self) -> bool {
-        self.peer_names()
-            .iter()
-            .any(|peer| !self.peers.is_heard(peer))
+        self.names().iter().any(|peer| !self.is_heard(peer))
     }
 
-    pub(super) fn peer_names(&self) -> HashSet<Name> {
+    pub(super) fn names(&self) -> HashSet<Name> {
         let view = self.ledger.view();
         view.site.peers_of(&view.rack).cloned().collect()
     }
 
     /// The rack's card, once its key is on disk.
     pub(super) async fn card(&self) -> Result<Card> {
-        drop(self.tend(None).await?);
-        let admin = self
-            .network
-            .status()
-            .into_iter()
-            .flat_map(|it| it.addresses);
-        let http_addresses =
-            admin.map(|net| SocketAddrV4::new(net.addr(), self.settings.http_port));
+        drop(self.align(None).await?);
+        let admin = self.network.addresses().into_iter();
+        let http_addresses = admin.map(|net| SocketAddrV4::new(net.addr(), self.http_port));
         Ok(Card {
-            key: Digest(self.peers.key.public_key().as_ref().try_into()?),
+            key: Digest(self.key.public_key().as_ref().try_into()?),
             http_addresses: http_addresses.take(HTTP_ADDRESSES).collect(),
         })
     }
 
     pub(super) async fn introduced(&self, introduction: Introduction) -> Result<()> {
-        self.tend(Some(introduction)).await.map(drop)
+        self.align(Some(introduction)).await.map(drop)
     }
 
     /// Brings the leases in line with the site, and stores the outcome. Nothing
     /// more is aligned while the guard lives.
-    async fn tend(
+    async fn align(
         &self,
         introduction: Option<Introduction>,
     ) -> Result<tokio::sync::MutexGuard<'_, (Stored, Option<Instant>)>> {
-        let mut guard = self.peers.stored.lock().await;
+        let mut guard = self.stored.lock().await;
         let (stored, when) = &*guard;
         let mut next = stored.clone();
         {
@@ -320,7 +325,7 @@ impl Rack {
         }
         self.ledger.seal(RECORD, next.clone()).await?;
         {
-            let mut known = self.peers.known.lock();
+            let mut known = self.known.lock();
             known.retain(|name, _| next.cards.contains_key(name));
             for (name, card) in &next.cards {
                 let peer = known.entry(name.clone());
@@ -330,4 +335,13 @@ impl Rack {
         *guard = (next, Some(Instant::now()));
         Ok(guard)
     }
+}
+
+fn addresses(cards: &BTreeMap<Name, Card>) -> Vec<(Name, Ipv4Addr)> {
+    let each = cards.iter().flat_map(|(name, card)| {
+        card.http_addresses
+            .iter()
+            .map(|http_address| (name.clone(), *http_address.ip()))
+    });
+    each.collect()
 }

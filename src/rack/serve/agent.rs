@@ -1,8 +1,7 @@
 //! The agent has started, and enlists.
 
-use super::{Denial, Visitor};
+use super::{BootService, Denial, Visitor};
 use crate::{
-    Rack,
     activity::{BootFlag, Report},
     peer::Writer,
     timeline::Step,
@@ -20,7 +19,7 @@ const CONFLICT_INTERVAL: Duration = Duration::from_secs(600);
 /// NICs and disks of all waiting machines together, which bounds their memory.
 const WAITING_DEVICES: usize = 25 * limits::RACK_WAITING;
 
-impl Rack {
+impl BootService {
     pub(super) async fn enlist(
         &self,
         visitor: &Visitor,
@@ -43,7 +42,7 @@ impl Rack {
                 }
                 self.activity.set(mac, BootFlag::Rejected);
                 let (rack, message) = (
-                    self.settings.name.clone(),
+                    self.ledger.rack.clone(),
                     format!("Not enlisted: {denial}. Returning to the OS on the disk."),
                 );
                 Ok(Orders {

@@ -1,15 +1,18 @@
 //! The OS has started, and asks for its configuration or reports on it.
 
-use super::{Denial, Visitor, session};
-use crate::{Rack, timeline::Step};
+use super::{BootService, Denial, Visitor, session};
+use crate::timeline::Step;
 use bytes::Bytes;
 use rackd_boot::{Part, Session, cloud_init, host_keys, ignition, template};
 use rackd_model::{ConfigFile, ConfigKind, Evidence, FactKind, Id, Mac};
 
+/// What is wrong with the operator's file itself: its template, or its Ignition version.
+type Fault = Box<dyn std::error::Error + Send + Sync>;
+
 /// A request in one boot's private folder.
 #[derive(Clone, Copy)]
 pub struct Private<'a> {
-    pub rack: &'a Rack,
+    pub boot: &'a BootService,
     pub visitor: &'a Visitor,
     pub mac: Mac,
     pub token: Id,
@@ -18,7 +21,7 @@ pub struct Private<'a> {
 impl Private<'_> {
     fn with<T>(&self, work: impl FnOnce(&Session<'_>) -> T) -> Result<T, Denial> {
         Ok(work(&session(
-            &self.rack.ledger.view(),
+            &self.boot.ledger.view(),
             self.visitor,
             self.mac,
             self.token,
@@ -49,6 +52,7 @@ impl Private<'_> {
         };
         let document = user.and_then(|user| match part {
             Part::Ignition => ignition::version(&user)
+                .map_err(Fault::from)
                 .map(|version| self.with(|session| ignition::wrapper(session, &version).into())),
             _ => Ok(Ok(user)),
         });
@@ -75,14 +79,13 @@ impl Private<'_> {
             }
         };
         if let Some(what) = what.filter(|_| !size_only) {
-            self.rack.ledger.note(node, what);
+            self.boot.ledger.note(node, what);
         }
         answer
     }
 
-    /// The inner error is a fault in the file itself.
-    async fn users_file(&self, file: &ConfigFile) -> Result<Result<Bytes, String>, Denial> {
-        let source = self.rack.cached(file.content)?;
+    async fn users_file(&self, file: &ConfigFile) -> Result<Result<Bytes, Fault>, Denial> {
+        let source = self.boot.cached(file.content)?;
         if !file.is_template() {
             return Ok(Ok(source));
         }
@@ -101,7 +104,7 @@ impl Private<'_> {
         let rendered = tokio::task::spawn_blocking(render)
             .await
             .map_err(|error| Denial::NotYet(error.to_string()))?;
-        Ok(rendered.map(Bytes::from).map_err(|error| error.to_string()))
+        Ok(rendered.map(Bytes::from).map_err(Fault::from))
     }
 
     /// Returns once what the report shows is durable.
@@ -144,13 +147,13 @@ impl Private<'_> {
                 finished: true,
             },
         };
-        let ledger = &self.rack.ledger;
+        let ledger = &self.boot.ledger;
         if let Some(keys) = keys {
             let keyed = FactKind::Keyed { deployment, keys };
             ledger.happened(node, keyed)?.durable().await?;
         }
         if let Some(warning) = progress.failure {
-            self.rack.saw(self.visitor, Step::OsFailed(warning.clone()));
+            self.boot.saw(self.visitor, Step::OsFailed(warning.clone()));
             ledger
                 .happened(
                     node,
@@ -163,7 +166,7 @@ impl Private<'_> {
                 .await?;
         }
         if let Some(stage) = progress.stage {
-            self.rack.saw(
+            self.boot.saw(
                 self.visitor,
                 Step::Reported {
                     stage,

@@ -1,8 +1,7 @@
 //! Finds what a path names, for TFTP and HTTP alike.
 
-use super::{Denial, Visitor, script::Asking, session};
+use super::{BootService, Denial, Visitor, script::Asking, session};
 use crate::{
-    Rack,
     ledger::Receipt,
     timeline::{Item, Step, Told},
 };
@@ -27,7 +26,7 @@ pub struct Found {
     pub receipt: Option<Receipt>,
 }
 
-impl Rack {
+impl BootService {
     /// `own` is the path within the operator's folder, if it may be looked for
     /// there. Every refusal is recorded.
     pub(super) fn find_file(

@@ -1,7 +1,6 @@
 //! Before an old Talos is erased, finds out whether its installer can then start.
 
-use super::{Denial, Visitor};
-use crate::Rack;
+use super::{BootService, Denial, Visitor};
 use rackd_boot::{Session, cmdline, script::passable, template};
 use rackd_model::{ATTEMPTS, Boot, Dialect, Grant, Id, Inventory, Mac, Profile};
 
@@ -27,7 +26,7 @@ pub(super) enum Obstacle {
     Config(String, template::Error),
 }
 
-impl Rack {
+impl BootService {
     /// None too where the machine's grant erases nothing for an installer. What
     /// is still on its way to this rack is a denial, so that the agent asks again.
     pub(super) async fn obstacle(

@@ -1,12 +1,12 @@
 //! The agent has been told that there is a grant: it claims it, works, and
 //! reports. No job leaves the rack before its attempt is on disk.
 
-use super::{Denial, Visitor};
-use crate::{Rack, peer::Writer, timeline::Step};
+use super::{BootService, Denial, Visitor, installer::Obstacle};
+use crate::{peer::Writer, timeline::Step};
 use rackd_boot::{Part, Session, cloud_init};
 use rackd_model::{
-    Boot, ConfigKind, Disk, DiskId, Erase, Fact, FactKind, Firmware, Fitting, Grant, Id, Inventory,
-    Name, Node, Payload, ShimLevels, Target, Task, View, printable,
+    Arch, Boot, ConfigKind, Disk, DiskId, Erase, Fact, FactKind, Firmware, Fitting, Grant, Id,
+    Inventory, Misfit, Name, Node, Payload, ShimLevels, Target, Task, View, printable,
 };
 use rackd_protocol::link::agent::{
     Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed,
@@ -17,7 +17,22 @@ use std::sync::Arc;
 const TEXT_CHARS: usize = 600;
 const WARNINGS: usize = 8;
 
-impl Rack {
+/// Why a claim gets no job, which fails the deployment or the erase.
+#[derive(Debug, thiserror::Error)]
+enum NoJob {
+    #[error("the installer could not start, as {0}")]
+    Installer(Obstacle),
+    #[error("its profile has no disk image for {0}")]
+    NoImage(Arch),
+    #[error("the grant names no disk")]
+    NoDisk,
+    #[error("{0}")]
+    Grant(Box<dyn std::error::Error + Send + Sync>),
+    #[error("{0}")]
+    Misfit(Misfit),
+}
+
+impl BootService {
     pub(super) async fn claim(
         &self,
         visitor: &Visitor,
@@ -67,7 +82,7 @@ impl Rack {
                 return Ok(Some(Fact::about(node, self.ledger.clock.now(), what)));
             }
             let job = match obstacle {
-                Some(obstacle) => Err(format!("the installer could not start, as {obstacle}")),
+                Some(obstacle) => Err(NoJob::Installer(obstacle)),
                 None => job(view, visitor, (node, grant), attempt, &inventory, &shims),
             };
             let what = match job {
@@ -240,7 +255,7 @@ fn job(
     attempt: Attempt,
     found: &Inventory,
     shims: &ShimLevels,
-) -> Result<(Job, FactKind), String> {
+) -> Result<(Job, FactKind), NoJob> {
     let now = visitor.now;
     let attempted = |disks: &[&Disk], boot| FactKind::Attempted {
         grant: grant.id,
@@ -251,13 +266,17 @@ fn job(
             .collect(),
         boot,
     };
+    let permit = |bytes| {
+        let disks = grant.permit(&view.rack, now, attempt.id, &found.disks, bytes);
+        disks.map_err(|error| NoJob::Grant(error.into()))
+    };
     let erase = match grant.task {
         Task::Erase(how) => Some(how),
         Task::Installer => Some(Erase::Quick),
         Task::Install(_) => None,
     };
     if let Some(how) = erase {
-        let mut disks = grant.permit(&view.rack, now, attempt.id, &found.disks, 0)?;
+        let mut disks = permit(0)?;
         disks.retain(|disk| disk.talos || grant.task != Task::Installer);
         let what = attempted(&disks, None);
         return Ok((
@@ -268,13 +287,13 @@ fn job(
             what,
         ));
     }
-    let unfit = || format!("its profile has no disk image for {}", found.arch);
+    let unfit = || NoJob::NoImage(found.arch);
     let deployment = node.deployment.as_deref().ok_or_else(unfit)?;
     let image = deployment.image(found.arch).ok_or_else(unfit)?;
     let Payload::Disk(packed) = image.payload else {
         return Err(unfit());
     };
-    let disks = grant.permit(&view.rack, now, attempt.id, &found.disks, packed.size_bytes)?;
+    let disks = permit(packed.size_bytes)?;
     // The machine may have been unknown, or different, when it was deployed.
     if grant.attempts.is_empty() {
         let fitting = Fitting {
@@ -288,7 +307,7 @@ fn job(
             boot_mac: attempt.mac,
             disk: disks.first().copied(),
         };
-        (fitting.check(target, &deployment.profile, image)).map_err(|it| it.to_string())?;
+        (fitting.check(target, &deployment.profile, image)).map_err(NoJob::Misfit)?;
     }
     let resent = deployment
         .boot
@@ -315,11 +334,7 @@ fn job(
             .url(visitor.server)
     };
     let install = Install {
-        disk: disks
-            .first()
-            .copied()
-            .cloned()
-            .ok_or("the grant names no disk")?,
+        disk: disks.first().copied().cloned().ok_or(NoJob::NoDisk)?,
         image: packed,
         index_url: url("disk-index", packed.index),
         data_url: url("disk-data", packed.data),

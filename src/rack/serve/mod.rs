@@ -16,10 +16,20 @@ pub mod simulated;
 mod tftp;
 mod web;
 
-use super::{Rack, activity::BootFlag, timeline::Step};
+pub use web::Web;
+
+use crate::{
+    Settings,
+    activity::{Activity, BootFlag},
+    cache::Cache,
+    ledger::Ledger,
+    metrics::Counts,
+    peer::Peers,
+    timeline::{Step, Timelines},
+};
 use rackd_boot::Session;
 use rackd_model::{DhcpMode, Id, Mac, Node, State, Time, View};
-use rackd_net::interfaces::neighbour;
+use rackd_net::{dhcp, interfaces::neighbour};
 use std::{
     net::{Ipv4Addr, SocketAddrV4},
     sync::Arc,
@@ -40,7 +50,7 @@ struct Visitor {
 
 /// Why a request gets no content.
 #[derive(Debug, thiserror::Error)]
-enum Denial {
+pub enum Denial {
     #[error("there is no such file")]
     NotFound,
     #[error("{0}")]
@@ -70,7 +80,18 @@ impl Visitor {
     }
 }
 
-impl Rack {
+pub struct BootService {
+    pub settings: Arc<Settings>,
+    pub ledger: Arc<Ledger>,
+    pub cache: Arc<Cache>,
+    pub dhcp: Arc<dhcp::Server>,
+    pub peers: Arc<Peers>,
+    pub timelines: Arc<Timelines>,
+    pub activity: Arc<Activity>,
+    pub counts: Arc<Counts>,
+}
+
+impl BootService {
     fn visitor(&self, interface: &str, server: Ipv4Addr, ip: Ipv4Addr) -> Visitor {
         let view = self.ledger.view();
         let mac = view

@@ -1,7 +1,7 @@
 //! What a waiting agent is told to do.
 
-use super::{Denial, Visitor, agent::not_its_address};
-use crate::{Rack, activity::BootFlag, peer::Writer, timeline::Step};
+use super::{BootService, Denial, Visitor, agent::not_its_address};
+use crate::{activity::BootFlag, peer::Writer, timeline::Step};
 use rackd_model::{Mac, Node, State};
 use rackd_protocol::link::agent::{Order, Orders, POLL_HOLD, Poll};
 use tokio::time::{Instant, timeout_at};
@@ -14,7 +14,7 @@ pub(super) struct Waiting {
     remembered: bool,
 }
 
-impl Rack {
+impl BootService {
     pub(super) fn admit_poll(&self, visitor: Visitor, poll: Poll) -> Result<Waiting, Denial> {
         // Behind a router and beside another DHCP server, a rack that restarted
         // knows a waiting agent only by the address that it enlisted from.

@@ -4,9 +4,8 @@
 //! an older OS, and GRUB cannot hand back to the firmware's boot order. So the
 //! firmware's request for a loader fails, and it goes on to its next entry.
 
-use super::Visitor;
+use super::{BootService, Visitor};
 use crate::{
-    Rack,
     activity::BootFlag,
     peer::Writer,
     timeline::{Step, Told},
@@ -21,7 +20,7 @@ use std::time::Duration;
 /// A slow server's self-test.
 const RESTART: Duration = Duration::from_secs(15 * 60);
 
-impl Rack {
+impl BootService {
     /// Why a request for `path` must fail, if it must.
     pub(super) fn withholds(&self, visitor: &Visitor, path: &BootPath) -> Option<Reason> {
         match path {

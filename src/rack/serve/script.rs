@@ -1,8 +1,7 @@
 //! A loader has started, and asks what to do.
 
-use super::{Denial, Visitor};
+use super::{BootService, Denial, Visitor};
 use crate::{
-    Rack,
     activity::BootFlag,
     ledger::Receipt,
     peer::Writer,
@@ -31,7 +30,7 @@ pub struct Asking {
     pub size_only: bool,
 }
 
-impl Rack {
+impl BootService {
     /// The script must not leave before the receipt is durable.
     pub(super) fn script(
         &self,

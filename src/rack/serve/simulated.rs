@@ -1,21 +1,46 @@
 //! A whole rack for the simulation, with none of its services running. A request
 //! that records a fact waits until the simulation flushes the ledger.
 
-use super::Visitor;
-use crate::{Rack, Settings, commands::Desk};
+use super::{BootService, Denial, Visitor};
+use crate::{
+    Settings,
+    commands::Commands,
+    handovers::Handovers,
+    parts::Parts,
+    uplink::{Replicator, Transport},
+};
 use anyhow::Context;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use rackd_model::{Blob, Dialect, Id, Mac, Name, Node, Platform, Time};
 use rackd_net::dhcp::Decision;
 use rackd_protocol::{
     api::{Accept, Deploy, Error, Selection},
     link::{
         agent::{Attempt, Claim, Enlistment, Finish, Job, Orders, Progress},
-        peer::{Card, Introduction},
-        rack::{Facts, Poll, Position, Resync, Update},
+        rack::Poll,
     },
 };
 use rackd_storage::{Blobs, private_folder};
-use std::{net::Ipv4Addr, path::Path, sync::Arc};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
+
+/// Takes a call's path and body to the region, and brings back the answer.
+#[derive(Clone)]
+pub struct Wire(pub Arc<Call>);
+
+type Call = dyn Fn(&'static str, Vec<u8>) -> BoxFuture<'static, Result<Bytes, Error>> + Send + Sync;
+
+impl Transport for Wire {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        path: &'static str,
+        body: &(impl Serialize + Sync),
+    ) -> anyhow::Result<T> {
+        let answer = self.0(path, serde_json::to_vec(body).unwrap()).await?;
+        Ok(serde_json::from_slice(&answer).unwrap())
+    }
+}
 
 #[derive(Debug)]
 pub enum AtRack {
@@ -26,13 +51,14 @@ pub enum AtRack {
 
 /// Dropping the last clone is a crash.
 #[derive(Clone)]
-pub struct SimulatedRack(Arc<Rack>);
-
-type Answer<T> = Result<T, String>;
-
-fn text(error: impl ToString) -> String {
-    error.to_string()
+pub struct SimulatedRack {
+    boot: Arc<BootService>,
+    replicator: Arc<Replicator>,
+    commands: Arc<Commands>,
+    handovers: Arc<Handovers>,
 }
+
+type Answer<T> = Result<T, Denial>;
 
 impl SimulatedRack {
     /// It has fetched `file` already.
@@ -51,26 +77,32 @@ impl SimulatedRack {
             join_token_file: None,
             image_rate: None,
         };
-        let rack = Rack::open(settings, folder, None).await.unwrap();
-        assert!(rack.cache.is_sound(Blob::of(file)));
-        rack.cache.review(&rack.ledger.view());
-        rack.trust_grants();
-        Self(rack)
+        let parts = Parts::open(settings, folder, None).await.unwrap();
+        let boot = parts.listeners.web.boot.clone();
+        assert!(boot.cache.is_sound(Blob::of(file)));
+        boot.cache.review(&boot.ledger.view());
+        boot.peers.trust_grants();
+        Self {
+            boot,
+            replicator: parts.replicator,
+            commands: parts.commands,
+            handovers: parts.handovers,
+        }
     }
 
     /// The rack's own clock runs on real time, so it is set as a heartbeat would.
     pub fn tick(&self) {
-        self.0.ledger.clock.set(Time::now());
+        self.boot.ledger.clock.set(Time::now());
     }
 
     pub fn nodes(&self) -> Vec<Arc<Node>> {
-        let mut nodes: Vec<_> = self.0.ledger.view().nodes.iter().cloned().collect();
+        let mut nodes: Vec<_> = self.boot.ledger.view().nodes.iter().cloned().collect();
         nodes.sort_by_key(|node| node.id);
         nodes
     }
 
     pub fn finds_every_node(&self) -> bool {
-        let nodes = &self.0.ledger.view().nodes;
+        let nodes = &self.boot.ledger.view().nodes;
         nodes.iter().all(|node| {
             nodes.by_name(node.name.as_str()) == Some(node)
                 && node.macs().all(|mac| nodes.by_mac(mac) == Some(node))
@@ -79,89 +111,93 @@ impl SimulatedRack {
     }
 
     pub fn grant_of(&self, mac: Mac) -> Option<Id> {
-        Some(self.0.ledger.view().nodes.by_mac(mac)?.grant.as_ref()?.id)
+        Some(
+            self.boot
+                .ledger
+                .view()
+                .nodes
+                .by_mac(mac)?
+                .grant
+                .as_ref()?
+                .id,
+        )
     }
 
     pub fn backlog(&self) -> u64 {
-        self.0.ledger.backlog()
+        self.boot.ledger.backlog()
     }
 
     pub async fn flush(&self) {
-        assert!(self.0.ledger.flush().await);
+        assert!(self.boot.ledger.flush().await);
     }
 
     pub fn poll(&self) -> Poll {
-        self.0.ledger.progress().borrow().poll
+        self.boot.ledger.progress().borrow().poll
     }
 
-    pub async fn batch(&self, after: u64) -> Facts {
-        self.0.ledger.batch(after).await.unwrap()
+    /// The loops that take updates and send facts. They end when a call fails.
+    pub fn replicate(&self, wire: Wire) -> BoxFuture<'static, ()> {
+        let replicator = self.replicator.clone();
+        Box::pin(async move { drop(replicator.replicate(&wire).await) })
     }
 
-    pub async fn apply(&self, update: Update) {
-        let rack = self.0.clone();
-        let inputs = move |view: &_, _: &_| drop(rack.cache.review(view));
-        self.0.ledger.apply(update, |_| true, inputs).await.unwrap();
-        // As `keep_peers` does, this brings the leases in line with the site.
-        self.0.card().await.unwrap();
+    pub async fn beat(&self, wire: Wire) {
+        let now = self.boot.ledger.progress().borrow().clone();
+        self.replicator.beat(&wire, &now).await.unwrap();
     }
 
-    pub async fn resyncs(&self, have: Position, whole: &Update) -> Vec<Resync> {
-        self.0.resyncs(have, whole).await.unwrap().collect()
+    pub async fn meet(&self, wire: Wire) {
+        let own = self.boot.peers.card().await.unwrap();
+        assert!(self.replicator.meet(&wire, &own).await.unwrap());
     }
 
-    /// As if a scan of each pool that it has no record of had these answers.
-    pub fn take_over(&self, answers: &[(Ipv4Addr, Mac)]) {
-        let open = self.0.ledger.view().handovers.clone();
+    /// What an update wakes in a running rack: its leases are brought in line with the
+    /// site, and a scan of each pool that it has no record of gets these answers.
+    pub async fn follow_update(&self, answers: &[(Ipv4Addr, Mac)]) {
+        self.boot.peers.card().await.unwrap();
+        let open = self.boot.ledger.view().handovers.clone();
         for handover in open {
             let found = answers.iter().filter(|(ip, _)| handover.pool.contains(*ip));
-            self.0
-                .take_over(&handover, &found.copied().collect::<Vec<_>>());
-        }
-    }
-
-    pub async fn meet(&self, region: impl FnOnce(Card) -> Introduction) {
-        if !self.0.peer_names().is_empty() {
-            let introduction = region(self.0.card().await.unwrap());
-            self.0.introduced(introduction).await.unwrap();
+            self.handovers
+                .take_over(&handover, &Vec::from_iter(found.copied()));
         }
     }
 
     /// Asks the peer for its leases, and tells whether it answered.
     pub async fn copy(&self, name: &Name, peer: Option<&Self>) -> bool {
-        let Some(known) = self.0.peers.get(name) else {
+        let Some(known) = self.boot.peers.get(name) else {
             return false;
         };
-        let send = |ask| async move { peer.context("it is away")?.0.tell_peer(ask).await };
-        let heard = self.0.copy_from(name, &known.card, send).await;
-        self.0.note_exchange(name, None, heard)
+        let send = |ask| async move {
+            let theirs = &peer.context("it is away")?.boot.peers;
+            theirs.answer(ask, Duration::ZERO).await
+        };
+        let heard = self.boot.peers.copy_from(name, &known.card, send).await;
+        self.boot.peers.note_exchange(name, None, heard)
     }
 
     /// The future ends when the operator would be told that it is done.
     pub fn command(&self, command: &AtRack) -> Result<impl Future<Output = ()> + use<>, Error> {
-        let desk = Desk {
-            rack: &self.0,
-            user: "simulation",
-        };
+        let user = "simulation";
         let (_, receipt) = match command {
-            AtRack::Accept(request) => desk.accept(request),
-            AtRack::Deploy(request) => desk.deploy(request),
-            AtRack::Abort(request) => desk.abort(request),
+            AtRack::Accept(request) => self.commands.accept(user, request),
+            AtRack::Deploy(request) => self.commands.deploy(user, request),
+            AtRack::Abort(request) => self.commands.abort(user, request),
         }?;
         Ok(async { receipt.durable().await.unwrap() })
     }
 
     pub fn decide_dhcp(&self, own: Ipv4Addr, packet: &[u8]) -> Decision {
         let address = ipnet::Ipv4Net::new(own, 24).unwrap();
-        self.0.dhcp.decide_simulated(address, packet)
+        self.boot.dhcp.decide_simulated(address, packet)
     }
 
     pub fn carry_out_dhcp(&self, decision: Decision) {
-        self.0.dhcp.carry_out_simulated(decision);
+        self.boot.dhcp.carry_out_simulated(decision);
     }
 
     fn visitor(&self, ip: Ipv4Addr) -> Visitor {
-        self.0.visitor("simulated", Ipv4Addr::LOCALHOST, ip)
+        self.boot.visitor("simulated", Ipv4Addr::LOCALHOST, ip)
     }
 
     pub async fn script(&self, ip: Ipv4Addr, mac: Mac) -> Answer<String> {
@@ -171,27 +207,24 @@ impl SimulatedRack {
             dialect: Dialect::Ipxe,
             size_only: false,
         };
-        let (script, receipt) = self.0.script(&self.visitor(ip), asking).map_err(text)?;
-        receipt.durable().await.map(|()| script).map_err(text)
+        let (script, receipt) = self.boot.script(&self.visitor(ip), asking)?;
+        Ok(receipt.durable().await.map(|()| script)?)
     }
 
     pub async fn fetch(&self, ip: Ipv4Addr, path: &str) -> Answer<()> {
-        let found = self.0.find_file(&self.visitor(ip), path, None, false);
-        match found.map_err(text)?.receipt {
-            Some(receipt) => receipt.durable().await.map_err(text),
+        let found = self.boot.find_file(&self.visitor(ip), path, None, false);
+        match found?.receipt {
+            Some(receipt) => Ok(receipt.durable().await?),
             None => Ok(()),
         }
     }
 
     pub async fn enlist(&self, ip: Ipv4Addr, enlistment: Enlistment) -> Answer<Orders> {
-        self.0
-            .enlist(&self.visitor(ip), enlistment)
-            .await
-            .map_err(text)
+        self.boot.enlist(&self.visitor(ip), enlistment).await
     }
 
     pub async fn claim(&self, ip: Ipv4Addr, claim: Claim) -> Answer<Job> {
-        self.0.claim(&self.visitor(ip), claim).await.map_err(text)
+        self.boot.claim(&self.visitor(ip), claim).await
     }
 
     pub fn lets_go_on(&self, ip: Ipv4Addr, attempt: Attempt) -> bool {
@@ -201,10 +234,10 @@ impl SimulatedRack {
             done_bytes: 0,
             total_bytes: 0,
         };
-        self.0.progress(&self.visitor(ip), &progress).is_ok()
+        self.boot.progress(&self.visitor(ip), &progress).is_ok()
     }
 
     pub async fn finish(&self, ip: Ipv4Addr, finish: Finish) -> Answer<Orders> {
-        self.0.finish(&self.visitor(ip), finish).await.map_err(text)
+        self.boot.finish(&self.visitor(ip), finish).await
     }
 }

@@ -1,13 +1,13 @@
 //! TFTP. The operator's folder is its root, with rackd's own paths on top.
 
-use super::{Denial, files::Found};
-use crate::{Rack, timeline::Step};
+use super::{BootService, Denial, files::Found};
+use crate::timeline::Step;
 use rackd_http::Content;
 use rackd_model::Time;
 use rackd_net::tftp::{Body, Ending, Opened, Ready, Refusal, Request, Transfer};
 use std::sync::{Arc, atomic::Ordering};
 
-impl Rack {
+impl BootService {
     pub(crate) fn open_tftp(self: Arc<Self>, request: &Request) -> Result<Opened, Refusal> {
         let visitor = self.visitor(&request.interface, request.server, *request.client.ip());
         let found = self.find_file(&visitor, &request.path, Some(&request.path), false);

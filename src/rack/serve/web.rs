@@ -1,14 +1,17 @@
 //! HTTP on the admin network.
 
 use super::{
-    Denial, Visitor,
+    BootService, Denial, Visitor,
     config::Private,
     files::Found,
-    held::Handover,
+    held,
+    orders::Waiting,
     request::{Refusal, read, read_json},
 };
 use crate::{
-    Rack,
+    packages::Packages,
+    peer,
+    services::TimeServer,
     timeline::{Item, Step},
 };
 use axum::{
@@ -33,7 +36,7 @@ use std::{
     sync::{Arc, LazyLock, atomic::Ordering},
     time::Duration,
 };
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::mpsc};
 
 /// How long a machine may take over a request's head or body, or leave a
 /// connection idle or its window shut.
@@ -55,8 +58,15 @@ static CONNECTIONS: LazyLock<usize> = LazyLock::new(|| {
         .min(limits::RACK_NODES)
 });
 
-impl Rack {
-    pub(crate) async fn serve_http(
+/// Hands each request to the part that it is for.
+pub struct Web {
+    pub boot: Arc<BootService>,
+    pub packages: Arc<Packages>,
+    pub time: Arc<TimeServer>,
+}
+
+impl Web {
+    pub(crate) async fn serve(
         self: Arc<Self>,
         listener: TcpListener,
         interface: Arc<str>,
@@ -68,6 +78,7 @@ impl Rack {
                 continue;
             };
             let accepted = self
+                .boot
                 .visitor(&interface, *address.ip(), from)
                 .node
                 .is_some_and(|node| node.is_accepted());
@@ -79,8 +90,8 @@ impl Rack {
                     *CONNECTIONS / 4 * 3
                 },
             ) else {
-                (self.counts.http_turned_away).fetch_add(1, Ordering::Relaxed);
-                self.timelines.log(format_args!(
+                (self.boot.counts.http_turned_away).fetch_add(1, Ordering::Relaxed);
+                self.boot.timelines.log(format_args!(
                     "{from}: refused an HTTP connection, as too many are open"
                 ));
                 continue;
@@ -89,18 +100,17 @@ impl Rack {
             let _ = stream
                 .set_nodelay(true)
                 .and(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(TIMEOUT)));
-            let (rack, interface) = (self.clone(), interface.clone());
-            let (outlet, handover) = (Outlet::default(), Handover::default());
-            let (holder, theirs) = (self.clone(), handover.clone());
+            let (web, boot, interface) = (self.clone(), self.boot.clone(), interface.clone());
+            let (outlet, (hold, mut polls)) = (Outlet::default(), mpsc::unbounded_channel());
             let stream = Direct::new(stream, outlet.clone());
             let service = service_fn(move |mut request: Request<Incoming>| {
                 request.extensions_mut().insert(outlet.clone());
-                let (rack, visitor) = (rack.clone(), rack.visitor(&interface, *address.ip(), from));
-                let handover = theirs.clone();
+                let visitor = web.boot.visitor(&interface, *address.ip(), from);
+                let (web, hold) = (web.clone(), hold.clone());
                 async move {
-                    let answer = rack.clone().answer_http(visitor, request, handover).await;
+                    let answer = web.answer(visitor, request, hold).await;
                     let response = answer.unwrap_or_else(|refusal| refusal.into_response());
-                    rack.counts.http.count(&response.status().into());
+                    web.boot.counts.http.count(&response.status().into());
                     Ok::<_, Infallible>(response)
                 }
             });
@@ -114,30 +124,31 @@ impl Rack {
                 .max_buf_size(BUFFER_BYTES)
                 .serve_connection(TokioIo::new(stream), service);
             tokio::spawn(async move {
-                match handover.serve(&mut connection).await {
-                    Ok(None) => {}
-                    Ok(Some(waiting)) => {
+                tokio::select! {
+                    ended = &mut connection => if let Err(error) = ended {
+                        tracing::debug!("{from}: an HTTP connection ended: {error}");
+                    },
+                    Some(waiting) = polls.recv() => {
                         let stream = connection.into_parts().io.into_inner().into_stream();
-                        tokio::spawn(holder.hold(waiting, stream, permit));
+                        tokio::spawn(held::answer(boot, waiting, stream, permit));
                     }
-                    Err(error) => tracing::debug!("{from}: an HTTP connection ended: {error}"),
                 }
             });
         }
     }
 
-    async fn answer_http(
-        self: Arc<Self>,
+    async fn answer(
+        &self,
         visitor: Visitor,
         request: Request<Incoming>,
-        handover: Handover,
+        hold: mpsc::UnboundedSender<Box<Waiting>>,
     ) -> Result<Response, Refusal> {
         let (request, body) = request.into_parts();
         // A mirror may share the rack's address, on another port.
         let port = request.uri.port_u16().unwrap_or(80);
         let named = |host: &str| host.parse().map(|ip| SocketAddrV4::new(ip, port));
         if (request.uri.host()).is_some_and(|host| named(host) != Ok(visitor.server)) {
-            return Ok(self.proxy(visitor.ip, &request).await);
+            return Ok(self.packages.proxy(visitor.ip, &request).await);
         }
         let decoded = percent_decode_str(request.uri.path()).decode_utf8();
         let path = decoded
@@ -158,7 +169,7 @@ impl Rack {
                 if (part == Part::Report && posting) || (part != Part::Report && reading) =>
             {
                 let private = Private {
-                    rack: &self,
+                    boot: &self.boot,
                     visitor: &visitor,
                     mac,
                     token,
@@ -177,16 +188,11 @@ impl Rack {
                                 item: Some(Item::Config(part)),
                                 receipt: None,
                             };
-                            self.clone().send(
-                                visitor.clone(),
-                                &request,
-                                found,
-                                "application/octet-stream",
-                            )
+                            self.send(visitor.clone(), &request, found, "application/octet-stream")
                         }),
                 };
                 if let Err(denial @ (Denial::Forbidden(_) | Denial::NotYet(_))) = &answer {
-                    self.saw_about(
+                    self.boot.saw_about(
                         mac,
                         &visitor,
                         Step::Refused(Item::Config(part), denial.to_string()),
@@ -195,44 +201,54 @@ impl Rack {
                 Ok(answer?)
             }
             (None, true) if path == rackd_protocol::link::peer::PEER_PATH[1..] => {
-                let told = self.tell_peer(read_json(&visitor, body).await?).await;
+                let told = self
+                    .boot
+                    .peers
+                    .answer(read_json(&visitor, body).await?, peer::HOLD)
+                    .await;
                 Ok(
                     Json(told.map_err(|error| Denial::Forbidden(format!("{error:#}")))?)
                         .into_response(),
                 )
             }
             (None, true) if path == ENLIST_PATH[1..] => Ok(Json(
-                self.enlist(&visitor, read_json(&visitor, body).await?)
+                self.boot
+                    .enlist(&visitor, read_json(&visitor, body).await?)
                     .await?,
             )
             .into_response()),
             (None, true) if path == ORDERS_PATH[1..] => {
                 let poll = read_json(&visitor, body).await?;
-                handover.leave(self.admit_poll(visitor, poll)?).await
+                // The connection's task takes the socket, and drops this request.
+                drop(hold.send(Box::new(self.boot.admit_poll(visitor, poll)?)));
+                std::future::pending().await
             }
             (None, true) if path == CLAIM_PATH[1..] => Ok(Json(
-                self.claim(&visitor, read_json(&visitor, body).await?)
+                self.boot
+                    .claim(&visitor, read_json(&visitor, body).await?)
                     .await?,
             )
             .into_response()),
             (None, true) if path == PROGRESS_PATH[1..] => Ok(Json(
-                self.progress(&visitor, &read_json(&visitor, body).await?)?,
+                self.boot
+                    .progress(&visitor, &read_json(&visitor, body).await?)?,
             )
             .into_response()),
             (None, true) if path == FINISH_PATH[1..] => Ok(Json(
-                self.finish(&visitor, read_json(&visitor, body).await?)
+                self.boot
+                    .finish(&visitor, read_json(&visitor, body).await?)
                     .await?,
             )
             .into_response()),
             (None, true) if path == TIME_PATH[1..] => {
-                Ok(Json(self.clock_for(visitor.ip, *visitor.server.ip())).into_response())
+                Ok(Json(self.time.clock_for(visitor.ip, *visitor.server.ip())).into_response())
             }
             (None, true) if path.starts_with("rackd/agent/") => Err(Refusal(
                 StatusCode::NOT_FOUND,
                 "this rack does not speak that version of the agent's protocol".to_owned(),
             )),
             (None, _) if reading => {
-                let mut found = self.find_file(
+                let mut found = self.boot.find_file(
                     &visitor,
                     &path,
                     path.strip_prefix("files/"),
@@ -252,24 +268,24 @@ impl Rack {
     }
 
     fn send(
-        self: Arc<Self>,
+        &self,
         visitor: Visitor,
         request: &Parts,
         found: Found,
         content_type: &'static str,
     ) -> Response {
-        let size_only = request.method == Method::HEAD;
+        let (boot, size_only) = (self.boot.clone(), request.method == Method::HEAD);
         let source = match request.extensions.get::<Outlet>() {
             Some(outlet) => found.content.through(outlet),
             None => found.content.into(),
         };
         respond(&request.headers, source, content_type, move |sent| {
             if !size_only {
-                self.counts.http_transfers.count(&sent.into());
+                boot.counts.http_transfers.count(&sent.into());
             }
             match found.item {
-                Some(item) if size_only => self.saw(&visitor, Step::Sized(item)),
-                Some(item) => self.transferred(&visitor, Time::now(), Step::Http(item, sent)),
+                Some(item) if size_only => boot.saw(&visitor, Step::Sized(item)),
+                Some(item) => boot.transferred(&visitor, Time::now(), Step::Http(item, sent)),
                 None => {}
             }
         })

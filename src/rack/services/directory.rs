@@ -1,27 +1,28 @@
 //! Follows the names of the whole site, and the other racks' addresses. They
 //! are kept on disk, so they outlast both the link and a restart.
 
-use crate::{Rack, uplink::Connection};
+use super::Services;
+use crate::uplink::Connection;
 use anyhow::Result;
 use rackd_model::Directory;
 use rackd_protocol::link::services::{NAMES, Names, NamesPoll};
 use std::{sync::Arc, time::Duration};
 
-/// After a failure, such as a region that is older than the rack.
+/// After a failure, such as a region that has not gathered the names yet.
 const RETRY: Duration = Duration::from_secs(5);
 
-impl Rack {
-    pub(crate) async fn load_names(self: &Arc<Self>) -> Result<()> {
+impl Services {
+    pub(crate) async fn load_names(&self) -> Result<()> {
         if let Some(names) = self.ledger.names().await? {
             self.take_names(names);
         }
-        self.review_services(&self.ledger.view());
+        self.review(&self.ledger.view());
         Ok(())
     }
 
     /// It never fails, since names are no reason to drop the link.
     pub(crate) async fn keep_names(self: &Arc<Self>, region: &Connection) -> Result<()> {
-        let mut endpoint = self.services.endpoint.subscribe();
+        let mut endpoint = self.endpoint.subscribe();
         loop {
             let own = endpoint.borrow_and_update().clone();
             let next = async {
@@ -35,9 +36,9 @@ impl Rack {
                     names = region.call(NAMES, &poll) => names?,
                     _ = endpoint.changed() => return Ok(()),
                 };
-                let rack = self.clone();
+                let this = self.clone();
                 self.ledger
-                    .store_names(names, move |names| rack.take_names(names))
+                    .store_names(names, move |names| this.take_names(names))
                     .await
             };
             if let Err(error) = next.await {
@@ -47,7 +48,7 @@ impl Rack {
         }
     }
 
-    fn take_names(self: &Arc<Self>, names: Names) {
+    fn take_names(&self, names: Names) {
         let lay_over = |directory: &mut Directory| {
             names
                 .changed
@@ -57,15 +58,15 @@ impl Rack {
         if names.whole {
             let mut fresh = Directory::default();
             lay_over(&mut fresh);
-            *self.services.directory.write() = fresh;
+            *self.resolver.directory.write() = fresh;
         } else {
-            lay_over(&mut self.services.directory.write());
+            lay_over(&mut self.resolver.directory.write());
         }
         if let Some(mut endpoints) = names.endpoints {
-            let own = self.services.endpoint.borrow().clone();
-            endpoints.racks.insert(self.settings.name.clone(), own);
+            let own = self.endpoint.borrow().clone();
+            endpoints.racks.insert(self.ledger.rack.clone(), own);
             self.ledger.shared_view().write().endpoints = endpoints.racks;
-            self.review_services(&self.ledger.view());
+            self.review(&self.ledger.view());
         }
     }
 }

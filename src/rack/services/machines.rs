@@ -1,15 +1,51 @@
 //! Which machine has which name. A name comes from an operator or from a MAC,
 //! never from what a DHCP client calls itself.
 
+use crate::ledger::Ledger;
+use parking_lot::RwLock;
 use rackd_model::{DhcpMode, Directory, Label, Mac, Node, State, Time, View};
-use rackd_net::{dhcp, dns::Machines};
-use std::net::Ipv4Addr;
+use rackd_net::{
+    dhcp,
+    dns::{self, Decision, Machines, Zones},
+    interfaces::Transport,
+};
+use std::{net::Ipv4Addr, sync::Arc};
 
-pub struct Live<'a> {
-    pub view: &'a View,
-    pub directory: &'a Directory,
-    pub dhcp: &'a dhcp::Server,
-    pub now: Time,
+pub struct Resolver {
+    ledger: Arc<Ledger>,
+    dhcp: Arc<dhcp::Server>,
+    pub zones: RwLock<Zones>,
+    pub directory: RwLock<Directory>,
+}
+
+impl Resolver {
+    pub fn new(ledger: Arc<Ledger>, dhcp: Arc<dhcp::Server>) -> Self {
+        Self {
+            ledger,
+            dhcp,
+            zones: RwLock::default(),
+            directory: RwLock::default(),
+        }
+    }
+
+    pub fn decide(&self, packet: &[u8], client: Ipv4Addr, transport: Transport) -> Decision {
+        let view = self.ledger.view();
+        let (zones, directory) = (self.zones.read(), self.directory.read());
+        let machines = Live {
+            view: &view,
+            directory: &directory,
+            dhcp: &self.dhcp,
+            now: Time::now(),
+        };
+        dns::decide(&zones, &machines, packet, client, transport)
+    }
+}
+
+struct Live<'a> {
+    view: &'a View,
+    directory: &'a Directory,
+    dhcp: &'a dhcp::Server,
+    now: Time,
 }
 
 impl Live<'_> {

@@ -4,26 +4,27 @@
 
 mod directory;
 mod machines;
+mod time;
 
-use super::Rack;
-use machines::Live;
-use parking_lot::{Mutex, RwLock};
-use rackd_model::{Directory, RackEndpoint, Service, Site, Time, View};
+pub use time::TimeServer;
+
+use crate::ledger::Ledger;
+use machines::Resolver;
+use parking_lot::Mutex;
+use rackd_model::{RackEndpoint, Service, Site, Time, View};
 use rackd_net::{
-    dns::{self, Decision, Zones},
+    dhcp,
+    dns::{self, Zones},
     interfaces::{Interface, Transport, port_holder},
 };
-use rackd_protocol::{
-    link::agent::Clock,
-    ntp::{self, Reading, RegionClock},
-};
+use rackd_protocol::ntp;
 use socket2::{Domain, Socket, Type};
 use std::{
     collections::HashMap,
     io,
-    net::{Ipv4Addr, SocketAddr, SocketAddrV4},
-    sync::{Arc, Weak, atomic::Ordering},
-    time::{Duration, Instant, SystemTime},
+    net::{Ipv4Addr, SocketAddrV4},
+    sync::Arc,
+    time::Duration,
 };
 use tokio::{net::UdpSocket, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -31,18 +32,21 @@ use tokio_util::task::AbortOnDropHandle;
 /// How soon a port that another program held is tried again.
 const RETRY: Duration = Duration::from_secs(3);
 
-/// Its locks are taken after the view's and before the leases'.
 pub struct Services {
+    ledger: Arc<Ledger>,
     sockets: Mutex<Sockets>,
-    zones: RwLock<Zones>,
-    directory: RwLock<Directory>,
     endpoint: watch::Sender<RackEndpoint>,
+    resolver: Arc<Resolver>,
     dns: dns::Server,
-    region_clock: Mutex<RegionClock>,
+    pub time: Arc<TimeServer>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot serve {0} on {1}: {2}")]
+struct ListenError(Service, Ipv4Addr, io::Error);
+
 /// The error is for `doctor`.
-type Listening = Result<AbortOnDropHandle<()>, String>;
+type Listening = Result<AbortOnDropHandle<()>, ListenError>;
 
 #[derive(Default)]
 struct Sockets {
@@ -52,31 +56,16 @@ struct Sockets {
 }
 
 impl Services {
-    pub fn new(rack: Weak<Rack>) -> Self {
+    pub fn new(ledger: Arc<Ledger>, dhcp: Arc<dhcp::Server>) -> Self {
+        let resolver = Arc::new(Resolver::new(ledger.clone(), dhcp));
         Self {
-            dns: dns::Server::new(move |packet, client, transport| match rack.upgrade() {
-                Some(rack) => rack.decide_dns(packet, client, transport),
-                None => Decision::Ignore,
-            }),
+            resolver: resolver.clone(),
+            dns: dns::Server::new(move |packet, client, by| resolver.decide(packet, client, by)),
+            time: Arc::new(TimeServer::new(ledger.clone())),
             sockets: Mutex::default(),
-            zones: RwLock::default(),
-            directory: RwLock::default(),
             endpoint: watch::Sender::default(),
-            region_clock: Mutex::default(),
+            ledger,
         }
-    }
-
-    pub fn heard_region(&self, theirs: Time, round_trip: Duration) {
-        let theirs = SystemTime::UNIX_EPOCH + Duration::from_millis(theirs.0);
-        self.region_clock
-            .lock()
-            .heard(theirs, round_trip, Instant::now());
-    }
-
-    pub fn time(&self) -> Reading {
-        self.region_clock
-            .lock()
-            .read(ntp::kernel_error(), SystemTime::now(), Instant::now())
     }
 
     pub fn dns_counts(&self) -> &dns::Counts {
@@ -88,59 +77,41 @@ impl Services {
         let sockets = self.sockets.lock();
         let open = sockets.open.iter();
         let mut errors: Vec<_> = open
-            .filter_map(|(place, it)| Some((place.0, it.as_ref().err()?.clone())))
+            .filter_map(|(place, it)| Some((place.0, it.as_ref().err()?.to_string())))
             .collect();
         errors.sort();
         errors
     }
-}
-
-impl Rack {
-    fn decide_dns(&self, packet: &[u8], client: Ipv4Addr, transport: Transport) -> Decision {
-        let view = self.ledger.view();
-        let (zones, directory) = (self.services.zones.read(), self.services.directory.read());
-        let machines = Live {
-            view: &view,
-            directory: &directory,
-            dhcp: &self.dhcp,
-            now: Time::now(),
-        };
-        dns::decide(&zones, &machines, packet, client, transport)
-    }
 
     /// Call it when the site or an endpoint has changed.
-    pub(super) fn review_services(self: &Arc<Self>, view: &View) {
+    pub(super) fn review(&self, view: &View) {
         let serial = (Time::now().0 / 1000) as u32;
         let zones = Zones::of_rack(&view.site, &view.rack, &view.endpoints, serial);
-        *self.services.zones.write() = zones;
+        *self.resolver.zones.write() = zones;
         self.listen(&view.site);
-        let packages = view.site.services.packages.as_ref();
-        self.packages
-            .cache
-            .set_limit(packages.map_or(0, |it| it.cache.0));
     }
 
-    pub(super) fn serve_names_and_time_on(self: &Arc<Self>, admin: Vec<Interface>) {
-        self.services.sockets.lock().admin = admin;
+    pub(super) fn serve_on(&self, admin: Vec<Interface>) {
+        self.sockets.lock().admin = admin;
         self.listen(&self.ledger.view().site);
         self.publish_endpoint();
     }
 
     /// Puts into the view where this rack listens, for DHCP and for its own name.
-    fn publish_endpoint(self: &Arc<Self>) {
-        let own = self.services.endpoint.borrow().clone();
-        if self.ledger.view().endpoints.get(&self.settings.name) != Some(&own) {
+    fn publish_endpoint(&self) {
+        let own = self.endpoint.borrow().clone();
+        if self.ledger.view().endpoints.get(&self.ledger.rack) != Some(&own) {
             self.ledger
                 .shared_view()
                 .write()
                 .endpoints
-                .insert(self.settings.name.clone(), own);
-            self.review_services(&self.ledger.view());
+                .insert(self.ledger.rack.clone(), own);
+            self.review(&self.ledger.view());
         }
     }
 
-    pub(super) async fn keep_serving_names_and_time(self: Arc<Self>) {
-        let mut endpoint = self.services.endpoint.subscribe();
+    pub(super) async fn run(self: Arc<Self>) {
+        let mut endpoint = self.endpoint.subscribe();
         loop {
             let troubled = !endpoint.borrow_and_update().mute.is_empty();
             tokio::task::block_in_place(|| {
@@ -154,8 +125,8 @@ impl Rack {
         }
     }
 
-    fn listen(self: &Arc<Self>, site: &Site) {
-        let Sockets { admin, open } = &mut *self.services.sockets.lock();
+    fn listen(&self, site: &Site) {
+        let Sockets { admin, open } = &mut *self.sockets.lock();
         let (mut before, mut endpoint) = (std::mem::take(open), RackEndpoint::default());
         let places = admin
             .iter()
@@ -171,7 +142,7 @@ impl Rack {
                     Some(Ok(task)) => Ok(task),
                     Some(Err(known)) => self.start_service(service, link, ip).map_err(|_| known),
                     None => self.start_service(service, link, ip).map_err(|error| {
-                        let error = format!("cannot serve {service} on {ip}: {error}");
+                        let error = ListenError(service, ip, error);
                         tracing::warn!("{error}; machines boot without it");
                         error
                     }),
@@ -180,13 +151,12 @@ impl Rack {
                 open.insert(place, task);
             }
         }
-        self.services
-            .endpoint
+        self.endpoint
             .send_if_modified(|old| std::mem::replace(old, endpoint) != *old);
     }
 
     fn start_service(
-        self: &Arc<Self>,
+        &self,
         service: Service,
         link: &Interface,
         ip: Ipv4Addr,
@@ -202,36 +172,10 @@ impl Rack {
             Service::Dns => {
                 let udp = udp(dns::PORT)?;
                 let tcp = super::network::listen(link, SocketAddrV4::new(ip, dns::PORT))?;
-                tokio::spawn(self.services.dns.clone().serve(udp, tcp))
+                tokio::spawn(self.dns.clone().serve(udp, tcp))
             }
-            Service::Ntp => tokio::spawn(self.clone().serve_time(udp(ntp::PORT)?)),
+            Service::Ntp => tokio::spawn(self.time.clone().serve(udp(ntp::PORT)?)),
         }))
-    }
-
-    /// What an agent at `client` sets its clock by.
-    pub(super) fn clock_for(&self, client: Ipv4Addr, own: Ipv4Addr) -> Clock {
-        let view = self.ledger.view();
-        let servers = view
-            .subnet_of(client)
-            .map(|(_, it)| view.servers(Service::Ntp, it, own));
-        Clock {
-            servers: servers.unwrap_or_default(),
-            now: self.services.time().now.into(),
-        }
-    }
-
-    async fn serve_time(self: Arc<Self>, socket: UdpSocket) {
-        // One byte more shows a request that is too long.
-        let mut buffer = [0; ntp::PACKET + 1];
-        loop {
-            // An error concerns one packet, here and when sending.
-            if let Ok((length, SocketAddr::V4(from))) = socket.recv_from(&mut buffer).await
-                && let Some(reply) = ntp::answer(&buffer[..length], self.services.time())
-            {
-                self.counts.ntp_replies.fetch_add(1, Ordering::Relaxed);
-                let _ = socket2::SockRef::from(&socket).send_to(&reply, &from.into());
-            }
-        }
     }
 }
 

@@ -2,10 +2,11 @@
 //! connections of their own, so that no order or fact is ever behind their bytes.
 
 use super::{
+    Uplink,
     connection::{Connection, Purpose, RegionUrl},
     identity::Identity,
 };
-use crate::{Rack, cache::SMALL};
+use crate::{cache::SMALL, upkeep::Upkeep};
 use anyhow::{Context, Result, ensure};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
@@ -69,17 +70,17 @@ impl Throttle {
 
 /// Fetches one file at a time.
 struct Lane<'a> {
-    rack: &'a Rack,
+    uplink: &'a Uplink,
+    upkeep: &'a Upkeep,
     route: &'a Route,
-    throttle: &'a Throttle,
     /// Open only while there is something to fetch.
     connection: Option<Connection>,
 }
 
-impl Rack {
+impl Uplink {
     /// `None` while the link is down.
     pub(crate) fn route(&self) -> Option<Route> {
-        let route = self.uplink.route.borrow().clone();
+        let route = self.route.borrow().clone();
         route.filter(|route| !route.ended.is_cancelled())
     }
 
@@ -95,15 +96,15 @@ impl Rack {
 
     /// Small files travel beside the larger ones, so that a new configuration
     /// never waits behind a disk image.
-    pub(crate) async fn keep_fetching(self: Arc<Self>) {
-        let mut routes = self.uplink.route.subscribe();
+    pub(crate) async fn keep_fetching(self: Arc<Self>, upkeep: Arc<Upkeep>) {
+        let mut routes = self.route.subscribe();
         loop {
             let route = routes.borrow_and_update().clone();
             if let Some(route) = &route {
                 let lane = || Lane {
-                    rack: &self,
+                    uplink: &self,
+                    upkeep: &upkeep,
                     route,
-                    throttle: &self.throttle,
                     connection: None,
                 };
                 tokio::join!(
@@ -121,7 +122,7 @@ impl Rack {
 impl Lane<'_> {
     /// Fetches the files that `mine` picks, smallest first, until the route ends.
     async fn run(mut self, mine: fn(Blob) -> bool) {
-        let (cache, ended) = (&self.rack.cache, &self.route.ended);
+        let (cache, ended) = (&self.upkeep.cache, &self.route.ended);
         let mut changes = cache.changes();
         while !ended.is_cancelled() {
             changes.mark_unchanged();
@@ -139,7 +140,7 @@ impl Lane<'_> {
                 continue;
             };
             match self.download(blob, arrival.garbled).await {
-                Ok(()) => self.rack.stocked(blob),
+                Ok(()) => self.upkeep.arrived(blob),
                 Err(_) if ended.is_cancelled() => {}
                 Err(error) => {
                     self.connection = None;
@@ -159,15 +160,15 @@ impl Lane<'_> {
     }
 
     async fn download(&mut self, blob: Blob, garbled: bool) -> Result<()> {
-        let blobs = &self.rack.cache.blobs;
-        if let Some(own) = &self.rack.uplink.own
+        let blobs = &self.upkeep.cache.blobs;
+        if let Some(own) = &self.uplink.own
             && block_in_place(|| blobs.link_from(&own.blobs, blob.sha256)).is_ok()
         {
             return Ok(());
         }
         let mut intake = blobs.resume(blob.sha256).await?;
         if intake.size() < blob.size {
-            block_in_place(|| self.rack.make_room(blob.size - intake.size()))?;
+            block_in_place(|| self.upkeep.make_room(blob.size - intake.size()))?;
             let ended = &self.route.ended;
             let received = ended.run_until_cancelled(self.receive(blob, garbled, &mut intake));
             let received = received.await.context("the link went down");
@@ -181,7 +182,7 @@ impl Lane<'_> {
     async fn receive(&mut self, blob: Blob, garbled: bool, intake: &mut Intake) -> Result<()> {
         let region = match self.connection.take() {
             Some(open) => open,
-            None => self.rack.dial_for_files(self.route).await?,
+            None => self.uplink.dial_for_files(self.route).await?,
         };
         let path = format!("{BLOBS}/{}", blob.sha256);
         let region = self.connection.insert(region);
@@ -198,11 +199,11 @@ impl Lane<'_> {
                 intake.flush().await?;
                 flushed = Instant::now();
             }
-            self.rack.cache.arriving(blob, |arrival| {
+            self.upkeep.cache.arriving(blob, |arrival| {
                 (arrival.received, arrival.progressed) = (intake.size(), Some(Instant::now()));
                 arrival.failure = None;
             });
-            self.throttle.pay(bytes.len()).await;
+            self.uplink.throttle.pay(bytes.len()).await;
         }
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! The rack's key and certificate, how it gets them with a join token, and how
 //! it renews them.
 
-use super::connection::{Connection, Purpose, RegionUrl};
-use crate::Rack;
+use super::{
+    Uplink,
+    connection::{Connection, Purpose, RegionUrl},
+};
 use anyhow::{Context, Result, ensure};
 use rackd_model::{Digest, Secret, Time};
 use rackd_protocol::link::{
@@ -37,7 +39,7 @@ pub struct Identity {
 /// A token is one short line.
 const TOKEN_FILE_BYTES: usize = 4 << 10;
 
-impl Rack {
+impl Uplink {
     pub(super) async fn identity(&self) -> Result<Option<Identity>> {
         self.ledger.sealed(IDENTITY).await
     }
@@ -93,7 +95,6 @@ impl Rack {
                     rack: token.rack,
                     secret: token.secret,
                     request,
-                    renews: true,
                 },
             )
             .await?;

@@ -10,13 +10,14 @@ mod resync;
 mod traffic;
 
 pub use connection::{Connection, RegionUrl};
-pub use download::{Route, Throttle};
+pub use download::Route;
 pub use mtu_probe::MtuProbe;
+pub use traffic::{Replicator, Transport};
 
-use super::Rack;
+use crate::{Settings, ledger::Ledger};
 use anyhow::{Context, Result};
 use connection::Purpose;
-use download::Source;
+use download::{Source, Throttle};
 use identity::Identity;
 use parking_lot::Mutex;
 use rackd_protocol::api::{self, Code, Link};
@@ -46,7 +47,11 @@ pub struct OwnRegion {
     pub accept: Box<dyn Fn(DuplexStream) + Send + Sync>,
 }
 
+/// The connection and its state. What passes over it is the [`Replicator`]'s.
 pub struct Uplink {
+    settings: Arc<Settings>,
+    ledger: Arc<Ledger>,
+    pub throttle: Throttle,
     own: Option<OwnRegion>,
     state: watch::Sender<LinkState>,
     route: watch::Sender<Option<Route>>,
@@ -75,8 +80,11 @@ pub struct Path {
 }
 
 impl Uplink {
-    pub fn new(own: Option<OwnRegion>) -> Self {
+    pub fn new(settings: Arc<Settings>, ledger: Arc<Ledger>, own: Option<OwnRegion>) -> Self {
         Self {
+            throttle: Throttle::new(settings.image_rate),
+            settings,
+            ledger,
             own,
             route: watch::Sender::new(None),
             unstored: Mutex::default(),
@@ -93,21 +101,25 @@ impl Uplink {
         self.state.borrow().clone()
     }
 
-    /// Ends once the link has come up or failed for the first time.
-    pub async fn tried(&self) {
-        // The sender is `self`, so the wait cannot fail.
-        let _ = self
-            .state
-            .subscribe()
-            .wait_for(|state| state.link == Link::Up || state.error.is_some())
-            .await;
+    pub fn disk_error(&self) -> Option<String> {
+        let unwritten = self.ledger.progress().borrow().failure.clone();
+        let unwritten = unwritten.map(|error| format!("cannot store facts: {error}"));
+        unwritten.or_else(|| self.unstored.lock().clone())
     }
-}
 
-impl Rack {
-    pub(super) async fn keep_linked(self: Arc<Self>) {
+    /// Ends once the region has answered a poll, or cannot be reached.
+    pub async fn first_contact(&self) {
+        // `self` keeps both senders, so the waits cannot fail.
+        let tried = |state: &LinkState| state.link == Link::Up || state.error.is_some();
+        let _ = self.state.subscribe().wait_for(tried).await;
+        if self.state().error.is_none() {
+            let _ = self.ledger.progress().wait_for(|now| !now.poll.first).await;
+        }
+    }
+
+    pub(super) async fn keep_linked(self: Arc<Self>, replicator: Arc<Replicator>) {
         let mut pause = FIRST_PAUSE;
-        let urls: Vec<Option<&RegionUrl>> = match self.uplink.own {
+        let urls: Vec<Option<&RegionUrl>> = match self.own {
             Some(_) => vec![None],
             None => self.settings.regions.iter().map(Some).collect(),
         };
@@ -115,19 +127,18 @@ impl Rack {
         'round: loop {
             let mut errors = Vec::new();
             for (url, refused) in urls.iter().zip(&mut refused) {
-                let outcome = self.link(*url, *refused).await;
-                self.uplink.route.send_replace(None);
+                let outcome = self.link(&replicator, *url, *refused).await;
+                self.route.send_replace(None);
                 *refused = outcome.as_ref().is_err_and(is_refusal);
                 let Err(error) = outcome else {
                     continue 'round;
                 };
-                if self.uplink.state().link == Link::Up {
+                if self.state().link == Link::Up {
                     pause = FIRST_PAUSE;
                 }
                 errors.push(url.map_or(format!("{error:#}"), |url| format!("{url}: {error:#}")));
-                let joined =
-                    self.uplink.own.is_some() || matches!(self.identity().await, Ok(Some(_)));
-                self.uplink.state.send_modify(|state| {
+                let joined = self.own.is_some() || matches!(self.identity().await, Ok(Some(_)));
+                self.state.send_modify(|state| {
                     if state.link == Link::Up
                         || (errors.len() == urls.len() && state.error != Some(errors.join("; ")))
                     {
@@ -147,8 +158,13 @@ impl Rack {
 
     /// Runs one connection until it fails, or a better one can be had. After a region
     /// has `refused` the rack's certificate, a new token in the file makes it join again.
-    async fn link(self: &Arc<Self>, url: Option<&RegionUrl>, refused: bool) -> Result<()> {
-        let (region, to) = match (url, &self.uplink.own) {
+    async fn link(
+        &self,
+        replicator: &Arc<Replicator>,
+        url: Option<&RegionUrl>,
+        refused: bool,
+    ) -> Result<()> {
+        let (region, to) = match (url, &self.own) {
             (Some(url), _) => {
                 let identity = match self.identity().await? {
                     None => self.join(url, self.unspent_token(None)?).await?,
@@ -174,9 +190,9 @@ impl Rack {
         let _ending = route.ended.clone().drop_guard();
         let outdone = async {
             // Only a connection that works is worth fetching beside, or improving on.
-            let mut state = self.uplink.state.subscribe();
+            let mut state = self.state.subscribe();
             while state.changed().await.is_ok() && state.borrow().path.is_none() {}
-            self.uplink.route.send_replace(Some(route.clone()));
+            self.route.send_replace(Some(route.clone()));
             let Source::Remote(url, identity) = &route.to else {
                 return std::future::pending().await;
             };
@@ -185,14 +201,10 @@ impl Rack {
                 () = self.until_mended(url, identity) => {}
             }
             // A power cycle must not be left halfway.
-            self.uplink.answering.closed().await;
+            self.answering.closed().await;
         };
         tokio::select! {
-            failed = self.keep_listening(&region) => failed,
-            failed = self.keep_sending(&region) => failed,
-            failed = self.keep_beating(&region, url) => failed,
-            failed = self.keep_meeting(&region) => failed,
-            failed = self.keep_names(&region) => failed,
+            failed = replicator.run(&region, url) => failed,
             () = outdone => Ok(()),
         }
     }

@@ -4,8 +4,10 @@
 //! Each call has a connection of its own, since a packet that never arrives
 //! holds up everything behind it.
 
-use super::connection::{Connection, Purpose, RegionUrl};
-use crate::Rack;
+use super::{
+    Uplink,
+    connection::{Connection, Purpose, RegionUrl},
+};
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use rackd_model::Digest;
@@ -37,20 +39,20 @@ pub enum MtuProbe {
     Unknown,
 }
 
-impl Rack {
+impl Uplink {
     /// One for each of the region's addresses; none before the rack has joined,
     /// or with the region in this process.
-    pub(crate) async fn sound_paths(&self) -> Vec<(RegionUrl, MtuProbe)> {
+    pub(crate) async fn probe_paths(&self) -> Vec<(RegionUrl, MtuProbe)> {
         let Ok(Some(identity)) = self.identity().await else {
             return Vec::new();
         };
         let urls = &self.settings.regions;
-        let mtu_probes = join_all(urls.iter().map(|url| sound(url, identity.authority))).await;
+        let mtu_probes = join_all(urls.iter().map(|url| probe(url, identity.authority))).await;
         urls.iter().cloned().zip(mtu_probes).collect()
     }
 }
 
-async fn sound(url: &RegionUrl, authority: Digest) -> MtuProbe {
+async fn probe(url: &RegionUrl, authority: Digest) -> MtuProbe {
     let began = Instant::now();
     let smaller = SMALLER.map(|size| async move {
         let answer = timeout(LIMIT, echo(url, authority, Some(size))).await;

@@ -1,8 +1,7 @@
 //! Tells a restored region what it has forgotten, before its older replica
 //! replaces the rack's.
 
-use super::connection::Connection;
-use crate::Rack;
+use super::{Replicator, Transport};
 use anyhow::Result;
 use rackd_model::Node;
 use rackd_protocol::link::rack::{News, Position, RESYNC, Resync, Update};
@@ -11,12 +10,12 @@ use std::collections::HashMap;
 /// With the largest inventories, this many still fit into one request.
 const NODES: usize = 32;
 
-impl Rack {
+impl Replicator {
     /// `None` if the region had to be told first, so that it must be asked again.
     /// `told` is the position that this connection has done so for.
     pub(super) async fn unless_ahead(
         &self,
-        region: &Connection,
+        region: &impl Transport,
         have: Option<Position>,
         news: &mut News,
         told: &mut Option<Position>,
@@ -35,7 +34,7 @@ impl Rack {
     }
 
     /// The first makes way for the nodes in the others.
-    pub(crate) async fn resyncs(
+    async fn resyncs(
         &self,
         have: Position,
         whole: &Update,

@@ -1,13 +1,23 @@
 //! What passes over an open link: updates down, facts up, and heartbeats.
 
-use super::{Connection, Path, RegionUrl};
-use crate::Rack;
+use super::{Connection, Path, RegionUrl, Uplink};
+use crate::{
+    cache::Cache,
+    ledger::{Ledger, Progress},
+    local::Queries,
+    packages::Packages,
+    peer::Peers,
+    services::Services,
+};
 use anyhow::Result;
-use rackd_model::{FactKind, Id, Time};
+use futures_util::future::try_join;
+use rackd_model::{FactKind, Id, Time, View};
+use rackd_net::dhcp;
 use rackd_protocol::{
     api::Link,
-    link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, clock_lead},
+    link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, Update, clock_lead},
 };
+use serde::{Serialize, de::DeserializeOwned};
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -23,57 +33,110 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// The pause before a change that could not be stored is asked for again.
 const STORE_PAUSE: Duration = Duration::from_secs(2);
 
-impl Rack {
+/// What carries calls to the region: a [`Connection`], or the simulation's wire.
+pub trait Transport: Clone + Send + Sync + 'static {
+    fn call<T: DeserializeOwned>(
+        &self,
+        path: &'static str,
+        body: &(impl Serialize + Sync),
+    ) -> impl Future<Output = Result<T>> + Send;
+}
+
+impl Transport for Connection {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        path: &'static str,
+        body: &(impl Serialize + Sync),
+    ) -> Result<T> {
+        Connection::call(self, path, body).await
+    }
+}
+
+/// Runs the link's loops, and passes what the region says to the part that it concerns.
+pub struct Replicator {
+    pub uplink: Arc<Uplink>,
+    pub ledger: Arc<Ledger>,
+    pub cache: Arc<Cache>,
+    pub dhcp: Arc<dhcp::Server>,
+    pub peers: Arc<Peers>,
+    pub services: Arc<Services>,
+    pub packages: Arc<Packages>,
+    pub queries: Arc<Queries>,
+}
+
+impl Replicator {
+    /// Ends when the connection fails.
+    pub(super) async fn run(
+        self: &Arc<Self>,
+        region: &Connection,
+        url: Option<&RegionUrl>,
+    ) -> Result<()> {
+        tokio::select! {
+            failed = self.replicate(region) => failed,
+            failed = self.keep_beating(region, url) => failed,
+            failed = self.keep_meeting(region) => failed,
+            failed = self.services.keep_names(region) => failed,
+        }
+    }
+
+    /// Updates down and facts up, until a call fails.
+    pub(crate) async fn replicate(self: &Arc<Self>, region: &impl Transport) -> Result<()> {
+        try_join(self.keep_listening(region), self.keep_sending(region))
+            .await
+            .map(drop)
+    }
+
     /// Takes updates and questions.
-    pub(super) async fn keep_listening(self: &Arc<Self>, region: &Connection) -> Result<()> {
+    async fn keep_listening(self: &Arc<Self>, region: &impl Transport) -> Result<()> {
         let (mut answering, mut told) = (JoinSet::new(), None);
         loop {
             let poll = self.ledger.progress().borrow().poll;
-            let mut unstored = None;
             let mut news: News = region.call(POLL, &poll).await?;
             let update = self.unless_ahead(region, poll.have, &mut news, &mut told);
-            if let Some(update) = update.await? {
-                let rack = self.clone();
-                let inputs =
-                    move |view: &_, update: &rackd_protocol::link::rack::Update| match update
-                        .catalog
-                    {
-                        Some(_) => {
-                            rack.cache.review(view);
-                            rack.review_services(view);
-                        }
-                        None => rack.cache.provide_for(view, &update.nodes),
-                    };
-                let rack = self.clone();
-                let is_whole = move |image: &_| rack.cache.is_whole(image);
-                let adopted = update.nodes.iter().filter(|node| node.adopted);
-                let adopted: Vec<_> = adopted.map(|node| node.id).collect();
-                let stored = self.ledger.apply(update, is_whole, inputs).await;
-                adopted.into_iter().for_each(|node| self.hold_lease(node));
-                unstored = stored
-                    .err()
-                    .map(|error| format!("cannot store what the region sent: {error:#}"));
-                let before = std::mem::replace(&mut *self.uplink.unstored.lock(), unstored.clone());
-                if let Some(error) = unstored.as_ref().filter(|_| unstored != before) {
-                    tracing::error!("{error}");
-                }
-            }
+            let stored = match update.await? {
+                Some(update) => self.apply(update).await,
+                None => true,
+            };
             while answering.try_join_next().is_some() {}
             for (id, question) in news.questions {
-                let (rack, region) = (self.clone(), region.clone());
+                let (queries, region) = (self.queries.clone(), region.clone());
                 let busy = self.uplink.answering.subscribe();
                 answering.spawn(async move {
                     let _busy = busy;
                     region
-                        .call::<()>(ANSWER, &(id, rack.answer(question).await))
+                        .call::<()>(ANSWER, &(id, queries.answer(question).await))
                         .await
                 });
             }
             // The link stays up, so that facts and questions still get through.
-            if unstored.is_some() {
+            if !stored {
                 sleep(STORE_PAUSE).await;
             }
         }
+    }
+
+    /// Tells whether the update could be stored.
+    async fn apply(self: &Arc<Self>, update: Update) -> bool {
+        let (this, cache) = (self.clone(), self.cache.clone());
+        let follow = move |view: &View, update: &Update| match update.catalog {
+            Some(_) => {
+                this.cache.review(view);
+                this.services.review(view);
+                this.packages.review(&view.site);
+            }
+            None => this.cache.provide_for(view, &update.nodes),
+        };
+        let adopted = update.nodes.iter().filter(|node| node.adopted);
+        let adopted: Vec<_> = adopted.map(|node| node.id).collect();
+        let is_whole = move |image: &_| cache.is_whole(image);
+        let failure = self.ledger.apply(update, is_whole, follow).await.err();
+        adopted.into_iter().for_each(|node| self.hold_lease(node));
+        let failure = failure.map(|error| format!("cannot store what the region sent: {error:#}"));
+        let before = std::mem::replace(&mut *self.uplink.unstored.lock(), failure.clone());
+        if let Some(error) = failure.as_ref().filter(|_| failure != before) {
+            tracing::error!("{error}");
+        }
+        failure.is_none()
     }
 
     /// Has an adopted node keep the pool address that it is using.
@@ -88,14 +151,8 @@ impl Rack {
         }
     }
 
-    pub(crate) fn disk_error(&self) -> Option<String> {
-        let unwritten = self.ledger.progress().borrow().failure.clone();
-        let unwritten = unwritten.map(|error| format!("cannot store facts: {error}"));
-        unwritten.or_else(|| self.uplink.unstored.lock().clone())
-    }
-
     /// Sends facts in order. They stay in the outbox until an update shows them.
-    pub(super) async fn keep_sending(&self, region: &Connection) -> Result<()> {
+    async fn keep_sending(&self, region: &impl Transport) -> Result<()> {
         let (mut progress, mut sent) = (self.ledger.progress(), 0);
         loop {
             let durable = progress.wait_for(|now| now.durable > sent).await?.durable;
@@ -107,39 +164,40 @@ impl Rack {
         }
     }
 
+    /// Sends one heartbeat, and sets the clocks by the answer.
+    pub(crate) async fn beat(&self, region: &impl Transport, now: &Progress) -> Result<Path> {
+        let heartbeat = Heartbeat {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            have: now.poll.have,
+            backlog: self.ledger.backlog(),
+            transfer: self.cache.transfer(),
+            unstored: now.unstored,
+            alone: self.peers.is_alone(),
+        };
+        let began = Instant::now();
+        let theirs: Time = region.call(HEARTBEAT, &heartbeat).await?;
+        let (received, round_trip) = (Time::now(), began.elapsed());
+        self.ledger.clock.heard(theirs, round_trip);
+        if self.uplink.own.is_none() {
+            self.services.time.heard_region(theirs, round_trip);
+        }
+        Ok(Path {
+            round_trip,
+            clock_lead_millis: clock_lead(received - round_trip, theirs, received),
+            url: None,
+            mtu: None,
+        })
+    }
+
     /// Tells the region what the rack is serving: at once when that changes.
-    pub(super) async fn keep_beating(
-        &self,
-        region: &Connection,
-        url: Option<&RegionUrl>,
-    ) -> Result<()> {
+    async fn keep_beating(&self, region: &Connection, url: Option<&RegionUrl>) -> Result<()> {
         let (mut progress, mut files) = (self.ledger.progress(), self.cache.changes());
         loop {
             let now = progress.borrow_and_update().clone();
             let (have, unstored) = (now.poll.have, now.unstored);
             files.mark_unchanged();
-            let (backlog, transfer) = (self.ledger.backlog(), self.cache.transfer());
-            let heartbeat = Heartbeat {
-                version: env!("CARGO_PKG_VERSION").to_owned(),
-                have,
-                backlog,
-                transfer,
-                unstored,
-                alone: self.is_alone(),
-            };
-            let began = Instant::now();
-            let theirs: Time = region.call(HEARTBEAT, &heartbeat).await?;
-            let (received, round_trip) = (Time::now(), began.elapsed());
-            self.ledger.clock.heard(theirs, round_trip);
-            if self.uplink.own.is_none() {
-                self.services.heard_region(theirs, round_trip);
-            }
-            let path = Path {
-                round_trip,
-                clock_lead_millis: clock_lead(received - round_trip, theirs, received),
-                url: url.map(RegionUrl::to_string),
-                mtu: region.path_mtu(),
-            };
+            let mut path = self.beat(region, &now).await?;
+            (path.url, path.mtu) = (url.map(RegionUrl::to_string), region.path_mtu());
             self.uplink.state.send_modify(|state| {
                 state.path = Some(path);
                 if have.is_some() && state.link != Link::Up {

@@ -1,11 +1,11 @@
 //! Judges every machine that is booting, and counts those with the same verdict.
 
 use super::{
-    Case, UNEXPLAINED,
+    Case, Diagnostics, UNEXPLAINED,
     boots::{self, Phase},
     judge,
 };
-use crate::{Rack, timeline::Step};
+use crate::timeline::Step;
 use rackd_model::{DhcpMode, Mac, State, Time};
 use rackd_net::dhcp::{ClientKind, Outcome};
 use rackd_protocol::api::{BootGroup, BootingMachine};
@@ -18,7 +18,7 @@ use std::{
 /// timeouts of `why`, so that one which stops is seen to have stopped.
 const LATELY: Duration = Duration::from_secs(30 * 60);
 
-impl Rack {
+impl Diagnostics {
     pub(crate) fn census(&self) -> Vec<BootGroup> {
         let now = Time::now();
         let (missing, interfaces) = (self.cache.missing(), self.network.status());

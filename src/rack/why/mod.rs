@@ -22,14 +22,17 @@ mod transfers;
 pub use diagnosis::Diagnosis;
 
 use super::{
-    Rack,
-    cache::Arrival,
-    timeline::{Entry, Step, Told},
+    cache::{Arrival, Cache},
+    ledger::Ledger,
+    network::Network,
+    timeline::{Entry, Step, Timelines, Told},
+    uplink::Uplink,
 };
 use boots::{Boot, Phase};
 use diagnosis::Outlook;
 use rackd_model::{Blob, Deployment, Explanation, FactKind, Mac, Node, State, Time, View};
 use rackd_protocol::api::{InterfaceStatus, Link, Stage, Verdict, Why};
+use std::sync::Arc;
 
 /// The code of a failure that the timeline does not explain.
 const UNEXPLAINED: &str = "deployment_failed";
@@ -71,7 +74,16 @@ impl Case<'_> {
     }
 }
 
-impl Rack {
+/// Gathers a [`Case`] from the parts that know of a machine.
+pub struct Diagnostics {
+    pub ledger: Arc<Ledger>,
+    pub cache: Arc<Cache>,
+    pub timelines: Arc<Timelines>,
+    pub network: Arc<Network>,
+    pub uplink: Arc<Uplink>,
+}
+
+impl Diagnostics {
     pub(super) fn why(&self, macs: &[Mac]) -> Why {
         self.study(macs, |case| {
             let mut why = explain(case);
@@ -99,9 +111,11 @@ impl Rack {
         }
     }
 
-    /// Why a deployment has not finished, now that its time is up.
-    pub(super) fn post_mortem(&self, macs: &[Mac]) -> Diagnosis {
-        self.study(macs, post_mortem)
+    /// Why a deployment has not finished, now that its time is up. Its timeline keeps that.
+    pub(super) fn post_mortem(&self, node: &Node) -> Diagnosis {
+        let found = self.study(&node.macs().collect::<Vec<_>>(), post_mortem);
+        self.timelines.keep_failure(node.spec.mac, found.clone());
+        found
     }
 
     fn study<T>(&self, macs: &[Mac], judge: fn(&Case<'_>) -> T) -> T {

@@ -207,14 +207,13 @@ pub async fn leases(
     paging.limit()?;
     let site = region.read(crate::pairs::site).await?.unwrap_or_default();
     super::pairs::pass_copy(&site, &mut paging);
-    let sought = Sought::new(&filter);
     let (mut leases, mut more) = (Vec::new(), false);
     for (_, answer) in ask(
         &region,
         filter.rack.as_ref(),
         Question::Leases {
             paging: paging.clone(),
-            sought: sought.clone(),
+            sought: Sought::new(&filter),
         },
     )
     .await?
@@ -233,6 +232,5 @@ pub async fn leases(
     if more {
         page.next = page.items.last().map(lease_key);
     }
-    page.items.retain(|lease| sought.admits(lease));
     Ok(Json(page))
 }
