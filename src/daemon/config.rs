@@ -115,7 +115,9 @@ impl RegionTable {
     ) -> region::Settings {
         let database = self.database.and_then(|url| {
             let parsed = Database::parse(url.get_ref().as_str().unwrap_or_default(), folder);
-            parsed.map_err(|message| mistake(url.span(), &message)).ok()
+            parsed
+                .map_err(|error| mistake(url.span(), &error.to_string()))
+                .ok()
         });
         let listen = self.listen.and_then(|listen| {
             let fix = "listen is not an address and a port; write it like \"0.0.0.0:7443\"";

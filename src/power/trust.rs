@@ -26,7 +26,6 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
-use tokio_rustls::TlsConnector;
 
 /// What a remembered fingerprint starts with.
 const FORMAT: &str = "rackd-certificate-1 ";
@@ -100,8 +99,8 @@ impl Trust {
 }
 
 /// It takes any certificate, and leaves the judging to its caller.
-pub fn any_certificate() -> Verdict<TlsConnector> {
-    Ok(Arc::new(config(Arc::default())?).into())
+pub fn any_certificate() -> Verdict<ClientConfig> {
+    config(Arc::default())
 }
 
 fn config(verifier: Arc<HoldsKey>) -> Verdict<ClientConfig> {

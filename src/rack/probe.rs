@@ -2,12 +2,13 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use futures_util::future::join_all;
+use hyper::ext::ReasonPhrase;
 use rackd_model::{Readiness, Span, printable};
 use rackd_power as power;
 use rackd_protocol::link::probe::Probe;
 use std::{net::SocketAddrV4, time::Duration};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::TcpStream,
     time::timeout,
 };
@@ -15,7 +16,7 @@ use tokio::{
 /// A busy machine's sshd can take many seconds to greet. The region waits 20 s
 /// for the answer.
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// What is read of an answer. An SSH server may put other lines before its own.
+/// What is read of a greeting. An SSH server may put other lines before its own.
 const HEAD_BYTES: u64 = 4096;
 const QUOTED_CHARS: usize = 80;
 const SSH_PORT: u16 = 22;
@@ -38,36 +39,39 @@ async fn one(Probe { ip, check }: Probe) -> Result<()> {
         Readiness::Report => bail!("only the region knows of reports"),
         Readiness::Tcp(_, port) => drop(connect(port).await?),
         Readiness::Ssh => {
-            let greeting = line(connect(SSH_PORT).await?, "SSH-").await?;
-            greeting.context("what answers is not an SSH server")?;
+            let greeting = connect(SSH_PORT).await?.take(HEAD_BYTES);
+            let mut lines = BufReader::new(greeting).split(b'\n');
+            let other = "what answers is not an SSH server";
+            while !lines
+                .next_segment()
+                .await?
+                .context(other)?
+                .starts_with(b"SSH-")
+            {}
         }
         Readiness::Https(_, port, path) => {
             // A new cluster's CA is known to nobody, and nothing secret is sent.
-            let connector = power::any_certificate()?;
-            let secured = connector.connect(ip.into(), connect(port).await?).await;
-            let mut stream = secured.context("TLS failed")?;
-            let request = format!(
-                "GET {path} HTTP/1.1\r\nHost: {ip}:{port}\r\nUser-Agent: rackd\r\nConnection: close\r\n\r\n"
+            let client = rackd_fetch::direct(power::any_certificate()?).user_agent("rackd");
+            let answer = client
+                .build()?
+                .get(format!("https://{ip}:{port}{path}"))
+                .send()
+                .await;
+            let answer = answer.map_err(|error| rackd_fetch::root_cause(&error))?;
+            let status = match answer.extensions().get::<ReasonPhrase>() {
+                Some(reason) => format!(
+                    "{} {}",
+                    answer.status().as_u16(),
+                    String::from_utf8_lossy(reason.as_bytes())
+                ),
+                None => answer.status().to_string(),
+            };
+            ensure!(
+                answer.status().is_success(),
+                "it answers {}",
+                printable(&status, QUOTED_CHARS)
             );
-            stream.write_all(request.as_bytes()).await?;
-            stream.flush().await?;
-            let head = line(stream, "HTTP/").await?;
-            let head = head.context("what answers is not an HTTP server")?;
-            let status = head.split_once(' ').unwrap_or_default().1;
-            let shown = printable(status, QUOTED_CHARS);
-            ensure!(status.starts_with('2'), "it answers {shown}");
         }
     }
     Ok(())
-}
-
-/// The first line that begins with `start`.
-async fn line(stream: impl AsyncRead + Unpin, start: &str) -> Result<Option<String>> {
-    let mut lines = BufReader::new(stream.take(HEAD_BYTES)).split(b'\n');
-    while let Some(line) = lines.next_segment().await? {
-        if line.starts_with(start.as_bytes()) {
-            return Ok(Some(String::from_utf8_lossy(&line).into_owned()));
-        }
-    }
-    Ok(None)
 }

@@ -149,7 +149,10 @@ impl Leases {
     pub fn take_over(&mut self, view: &View, found: &[(Ipv4Addr, Mac)], now: Time) -> Vec<Write> {
         self.advance(now);
         for &(ip, mac) in found {
-            let untracked = self.in_force(ip).is_none() && view.nodes.by_ip(ip).is_none();
+            // An unknown MAC on a node's address may be that node's bond or bridge.
+            let (owner, user) = (view.nodes.by_ip(ip), view.nodes.by_mac(mac));
+            let foreign = owner.is_none_or(|owner| user.is_some_and(|it| it.id != owner.id));
+            let untracked = self.in_force(ip).is_none() && foreign;
             if let Some((_, subnet)) = view.subnet_of(ip).filter(|_| untracked) {
                 self.put(Lease {
                     ip,
