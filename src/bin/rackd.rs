@@ -7,7 +7,8 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let outcome = Config::load(&arguments.config).and_then(|config| match arguments.command {
+    let config = Config::load(&arguments.config).map_err(|found| found.to_string());
+    let outcome = config.and_then(|config| match arguments.command {
         Some(Command::Check) => {
             let region = config.region.as_ref();
             if let Some(files) = region.and_then(|it| it.certificate.as_ref()) {

@@ -77,7 +77,7 @@ impl Entry {
 
 /// Of a clear-signed list, only the signed part counts. Its signature is not verified.
 fn entries(list: &[u8]) -> Vec<Entry> {
-    let (text, ..) = encoding_rs::UTF_8.decode(list);
+    let text = rackd_table::to_text(list);
     let signed = text.split_once(SIGNED).map_or(&*text, |(_, rest)| rest);
     let signed = signed.split(SIGNATURE).next().unwrap_or_default();
     let lines = signed.split(['\r', '\n']);

@@ -2,14 +2,11 @@
 
 use super::output::{note, print};
 use console::style;
-use rackd_model::printable;
+use rackd_model::{Problems, printable};
 use rackd_protocol::api;
 use serde::Serialize;
-use serde_json::{Value, json};
-use std::{
-    fmt::{Display, Write},
-    process::ExitCode,
-};
+use serde_json::json;
+use std::{fmt::Write, process::ExitCode};
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -32,36 +29,26 @@ impl Usage {
 #[error("{0}")]
 pub struct Printed(pub String);
 
-/// Mistakes in a file, each with its place there.
-#[derive(Debug, thiserror::Error)]
-#[error("{summary}")]
-pub struct Mistakes {
-    summary: String,
-    listing: String,
-    problems: Value,
-}
-
-impl Mistakes {
-    /// In JSON, each must have at least the fields of the API's problems.
-    pub fn new(each: &[impl Display + Serialize], summary: String) -> Self {
-        Self {
-            summary,
-            listing: each.iter().map(|one| format!("{one}\n")).collect(),
-            problems: json!(each),
-        }
+/// The refusal of a file with these mistakes, each with its place there.
+pub fn refusal(found: Problems, outcome: &str) -> api::Error {
+    let error = api::Error::invalid(format!("{}; {outcome}", found.summary()));
+    api::Error {
+        problems: found.0,
+        ..error
     }
 }
 
 pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
     let known = error.downcast_ref::<api::Error>().cloned();
-    let shaped = api::Error {
+    let mut shaped = api::Error {
         message: format!("{error:#}"),
         ..known.unwrap_or_else(|| api::Error::invalid(""))
     };
-    let mut value = json!(shaped);
-    if let Some(mistakes) = error.downcast_ref::<Mistakes>() {
-        note(&mistakes.listing);
-        value["problems"] = mistakes.problems.clone();
+    let value = json!(shaped);
+    let placed = (shaped.problems).extract_if(.., |one| !one.place().file.is_empty());
+    let listing: String = placed.map(|one| format!("{one}\n")).collect();
+    if !listing.is_empty() {
+        note(listing);
     }
     let label = style("error:").for_stderr().red().bold();
     note(format_args!("{label} {}", in_words(&shaped)));

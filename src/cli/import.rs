@@ -2,20 +2,18 @@
 
 use super::{
     describe,
-    failure::Mistakes,
+    failure::refusal,
     output::{Context, count, note, settled},
     progress::Board,
     table::{joined, plain},
 };
 use anyhow::{Context as _, Result, anyhow};
-use rackd_model::{Problem, limits::SITE_BYTES};
-use rackd_protocol::api::{Declare, Declared, DeclaredNode};
+use rackd_model::{Problem, Problems, limits::SITE_BYTES};
+use rackd_protocol::api::{Declare, Declared, DeclaredNode, Error};
 use rackd_storage::read_bytes;
 use rackd_table as table;
 use rackd_table::Row;
-use serde::Serialize;
 use std::{
-    fmt,
     io::ErrorKind,
     path::{Path, PathBuf},
 };
@@ -35,21 +33,6 @@ pub struct Args {
     dry_run: bool,
 }
 
-/// A mistake in a table, in the shape of the API's problems.
-#[derive(Serialize)]
-struct Mistake {
-    file: String,
-    path: Vec<String>,
-    #[serde(flatten)]
-    error: table::Error,
-}
-
-impl fmt::Display for Mistake {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&plain(&format!("{}: {}", self.file, self.error)))
-    }
-}
-
 impl Args {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
@@ -58,7 +41,7 @@ impl Args {
             .iter()
             .map(|file| read(file).with_context(|| format!("cannot read {}", file.display())));
         let table = table::read_together(&files.collect::<Result<Vec<_>>>()?)
-            .map_err(|errors| self.mistakes(errors.into_iter().map(|it| (Vec::new(), it))))?;
+            .map_err(|errors| self.mistakes(errors.into_iter()))?;
         for text in &table.notes {
             note(plain(text));
         }
@@ -87,10 +70,10 @@ impl Args {
         let busy = Board::quiet("Importing");
         let changed = client.declare(&request).map_err(|error| {
             if error.problems.is_empty() {
-                return anyhow::Error::from(error);
+                return error;
             }
             let placed = error.problems.into_iter().map(|it| in_row(it, &table.rows));
-            self.mistakes(placed).into()
+            self.mistakes(placed)
         })?;
         drop(busy);
         let Declared {
@@ -112,18 +95,15 @@ impl Args {
         Ok(())
     }
 
-    fn mistakes(&self, errors: impl Iterator<Item = (Vec<String>, table::Error)>) -> Mistakes {
-        let each = errors.map(|(path, error)| Mistake {
-            file: self.files[error.file.unwrap_or_default() as usize]
-                .display()
-                .to_string(),
-            path,
-            error,
+    fn mistakes(&self, problems: impl Iterator<Item = Problem>) -> Error {
+        let input = |one: &Problem| one.place().cell.as_ref()?.input;
+        let named = problems.map(|one| {
+            let file = &self.files[input(&one).unwrap_or_default() as usize];
+            one.in_file(file.display())
         });
-        let mut each: Vec<_> = each.collect();
-        each.sort_by_key(|it| (it.error.file, it.error.line));
-        let summary = format!("{}; nothing was imported", count(each.len(), "mistake"));
-        Mistakes::new(&each, summary)
+        let mut all: Vec<_> = named.collect();
+        all.sort_by_key(|one| (input(one), one.place().line));
+        refusal(Problems(all), "nothing was imported")
     }
 }
 
@@ -135,17 +115,8 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// The region names a node by its index in the request: `nodes`, 3, `ip`.
-fn in_row(Problem { path, message, fix }: Problem, rows: &[Row]) -> (Vec<String>, table::Error) {
-    let row = path
-        .get(1)
-        .and_then(|index| rows.get(index.parse::<usize>().ok()?));
-    let error = table::Error {
-        file: row.and_then(|row| row.file),
-        line: row.map(|row| row.line),
-        column: path.get(2).cloned(),
-        value: None,
-        message,
-        fix,
-    };
-    (path, error)
+fn in_row(mut problem: Problem, rows: &[Row]) -> Problem {
+    let row = (problem.path.get(1)).and_then(|index| rows.get(index.parse::<usize>().ok()?));
+    problem.cell_mut().column = problem.path.get(2).cloned();
+    (problem.in_row(row.map(|row| row.line))).in_input(row.and_then(|row| row.file))
 }

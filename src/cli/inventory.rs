@@ -6,7 +6,7 @@ use super::{
     select::Selectors,
 };
 use anyhow::{Result, ensure};
-use rackd_model::{Invalid, Site, State};
+use rackd_model::{Problem, Site, State};
 use rackd_protocol::api::NodeView;
 use serde_json::{Map, Value, json};
 use std::{collections::BTreeMap, fmt::Write};
@@ -48,13 +48,13 @@ enum Format {
     KnownHosts,
 }
 
-fn user(text: &str) -> Result<String, Invalid> {
+fn user(text: &str) -> Result<String, Problem> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     let fits = (1..=USER_CHARS).contains(&text.len()) && !text.starts_with('-');
     let fix = "use up to 32 letters, digits, dots, hyphens and underscores";
     (fits && text.chars().all(plain))
         .then(|| text.to_owned())
-        .ok_or_else(|| Invalid::new(text, "a user's name", fix))
+        .ok_or_else(|| Problem::invalid(text, "a user's name", fix))
 }
 
 impl Args {

@@ -1,7 +1,7 @@
 //! `rackctl check`, `plan`, `apply` and `export`: the site file's commands.
 
 use super::{
-    failure::Mistakes,
+    failure::refusal,
     output::{Context, count, note, print, settled},
     progress::Board,
 };
@@ -11,9 +11,11 @@ use rackd_client::Client;
 use rackd_model::plan::Plan;
 use rackd_protocol::api::{Apply, Error};
 use rackd_sitefile as sitefile;
-use rackd_sitefile::{Diagnostics, Loaded};
+use rackd_sitefile::Loaded;
 use serde_json::json;
 use std::path::{Path, PathBuf};
+
+const UNCHANGED: &str = "nothing was changed";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -174,7 +176,7 @@ fn apply(context: &Context, wanted: &Wanted, if_revision: Option<u64>) -> Result
 }
 
 fn load(file: &Path) -> Result<Loaded> {
-    let loaded = sitefile::load(file).map_err(|found| mistakes(&found))?;
+    let loaded = sitefile::load(file).map_err(|found| refusal(found, UNCHANGED))?;
     for warning in &loaded.warnings {
         note(format_args!("{warning}\n"));
     }
@@ -185,15 +187,8 @@ fn load(file: &Path) -> Result<Loaded> {
 fn located(loaded: &Loaded, error: Error) -> anyhow::Error {
     match error.problems.as_slice() {
         [] => error.into(),
-        problems => mistakes(&loaded.locator.locate(problems)).into(),
+        problems => refusal(loaded.locator.locate(problems), UNCHANGED).into(),
     }
-}
-
-fn mistakes(found: &Diagnostics) -> Mistakes {
-    Mistakes::new(
-        &found.0,
-        format!("{}; nothing was changed", found.summary()),
-    )
 }
 
 fn coloured(plan: &Plan, plain: Style) -> String {

@@ -1,6 +1,6 @@
 //! How a user names a node: by its name, or by a MAC in any spelling.
 
-use rackd_model::{Invalid, Label, Mac};
+use rackd_model::{Label, Mac, Problem};
 use rackd_protocol::api::NodeView;
 use std::{fmt, str::FromStr};
 
@@ -40,14 +40,14 @@ impl From<&NodeView> for NodeRef {
 }
 
 impl FromStr for NodeRef {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let name = text.parse::<Label>().map(|name| Self::from(&name));
         name.or_else(|_| text.parse::<Mac>().map(Self::from))
             .map_err(|_| {
                 let fix = "write a name from `rackctl node list`, or a MAC like 52:54:00:12:00:01";
-                Invalid::new(text, "a node's name or MAC", fix)
+                Problem::invalid(text, "a node's name or MAC", fix)
             })
     }
 }

@@ -1,7 +1,7 @@
 //! `rackd.toml`: facts about this host, and nothing about the site.
 
 use super::one_or_more::OneOrMore;
-use rackd_model::{Name, Rate, schema};
+use rackd_model::{Name, Problem, Problems, Rate, schema};
 use rackd_net::interfaces::Selector;
 use rackd_protocol::api::DEFAULT_SOCKET;
 use rackd_rack::{RegionUrl, Settings};
@@ -195,37 +195,31 @@ impl Config {
         })
     }
 
-    /// The error has one line for each mistake, as `file:line: what; fix`.
-    pub fn load(path: &Path) -> Result<Self, String> {
-        let text = read_text(path, FILE_BYTES)
-            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        let absolute = std::path::absolute(path).map_err(|error| error.to_string())?;
-        Self::parse(&text, absolute.parent().unwrap_or(Path::new("/"))).map_err(|mistakes| {
-            let describe = |(span, message): (Range<usize>, String)| {
-                let line = text
-                    .bytes()
-                    .take(span.start)
-                    .filter(|byte| *byte == b'\n')
-                    .count();
-                let source = text.lines().nth(line).unwrap_or_default().trim();
-                // A database URL may hold a password.
-                let key = source.split_once("://").map_or(source, |(key, _)| key);
-                let key = key
-                    .find("database")
-                    .map_or(key, |at| &key[..at + "database".len()]);
-                format!(
-                    "{}:{}: {message}\n    {}",
-                    path.display(),
-                    line + 1,
-                    rackd_model::printable(key, 100)
-                )
-            };
-            mistakes
-                .into_iter()
-                .map(describe)
-                .collect::<Vec<_>>()
-                .join("\n")
-        })
+    pub fn load(path: &Path) -> Result<Self, Problems> {
+        let unreadable = |error: std::io::Error| {
+            let message = format!("cannot read {}: {error}", path.display());
+            let fix = "give the path of a rackd.toml that you can read";
+            Problems(vec![Problem::new(&[], message, fix)])
+        };
+        let text = read_text(path, FILE_BYTES).map_err(unreadable)?;
+        let absolute = std::path::absolute(path).map_err(unreadable)?;
+        let place = |(span, said): (Range<usize>, String)| {
+            let before = text.bytes().take(span.start);
+            let line = before.filter(|byte| *byte == b'\n').count();
+            let source = text.lines().nth(line).unwrap_or_default().trim();
+            // A database URL may hold a password.
+            let key = source.split_once("://").map_or(source, |(key, _)| key);
+            let key = key
+                .find("database")
+                .map_or(key, |at| &key[..at + "database".len()]);
+            let (message, fix) = said.split_once("; ").unwrap_or((&said, ""));
+            let mut problem = Problem::new(&[], message, fix).in_file(path.display());
+            problem.place_mut().line = Some(line + 1);
+            problem.place_mut().source = Some(rackd_model::printable(key, 100));
+            problem
+        };
+        Self::parse(&text, absolute.parent().unwrap_or(Path::new("/")))
+            .map_err(|found| Problems(found.into_iter().map(place).collect()))
     }
 
     fn parse(text: &str, folder: &Path) -> Result<Self, Vec<(Range<usize>, String)>> {
@@ -314,7 +308,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("rackd.toml");
         std::fs::write(&path, text).unwrap();
-        Config::load(&path)
+        Config::load(&path).map_err(|found| found.to_string())
     }
 
     #[test]

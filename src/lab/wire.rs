@@ -3,7 +3,7 @@
 
 use super::{Cable, Programs, Switch, output, tool};
 use anyhow::{Context, Result};
-use rackd_model::{Invalid, Rate, Span, serde_as_text};
+use rackd_model::{Problem, Rate, Span, serde_as_text};
 use serde::{Deserialize, Serialize};
 use std::{
     fmt,
@@ -28,15 +28,15 @@ const QUEUE: &str = "500ms";
 pub struct Loss(f64);
 
 impl FromStr for Loss {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let number = text.strip_suffix('%').and_then(|it| it.trim().parse().ok());
         let fix = "write a percentage from 0% to 30%, like \"0.5%\"";
         number
             .filter(|percent| (0.0..=30.0).contains(percent))
             .map(Self)
-            .ok_or_else(|| Invalid::new(text, "a loss", fix))
+            .ok_or_else(|| Problem::invalid(text, "a loss", fix))
     }
 }
 

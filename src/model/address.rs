@@ -1,18 +1,15 @@
 //! The addresses of BMCs and hypervisors. None may hold a password, since they
 //! are shown in plans and errors, so a refusal never quotes one.
 
-use super::Invalid;
+use super::Problem;
 use std::{fmt, net::Ipv6Addr, str::FromStr};
 
 /// Longer than any host name and path in use.
 const ADDRESS_BYTES: usize = 1024;
 const IPMI_PORT: u16 = 623;
 
-fn refuse(message: &str, fix: &str) -> Invalid {
-    Invalid {
-        message: message.to_owned(),
-        fix: fix.to_owned(),
-    }
+fn refuse(message: &str, fix: &str) -> Problem {
+    Problem::new(&[], message, fix)
 }
 
 fn only(text: &str, others: &str) -> bool {
@@ -72,9 +69,9 @@ impl WebAddress {
 }
 
 impl FromStr for WebAddress {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         if text.contains(['@', '?']) {
             return Err(refuse(
                 "an address may hold no login and no query, since plans show it",
@@ -112,9 +109,9 @@ pub struct IpmiAddress {
 }
 
 impl FromStr for IpmiAddress {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let fix = "write a host and any port, like 10.12.8.11 or 10.12.8.11:6230";
         let (host, port) =
             host_and_port(text).ok_or_else(|| refuse("this is not a BMC's address", fix))?;
@@ -134,9 +131,9 @@ impl fmt::Display for IpmiAddress {
 pub struct LibvirtUri(String);
 
 impl FromStr for LibvirtUri {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         if text.contains('?') {
             return Err(refuse(
                 "a libvirt URI may have no query, since one can name a command to run",

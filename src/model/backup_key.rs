@@ -5,7 +5,7 @@
     reason = "they are not post-quantum, but are the keys that people have"
 )]
 
-use super::{Invalid, check};
+use super::{Problem, check};
 use std::str::FromStr;
 
 #[derive(Clone)]
@@ -26,9 +26,9 @@ impl BackupKey {
 }
 
 impl FromStr for BackupKey {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let words: Vec<&str> = text.split_whitespace().take(2).collect();
         let key = words.join(" ");
         let ssh = || key.parse().ok().filter(|_| check::is_public_key(&key));
@@ -37,10 +37,10 @@ impl FromStr for BackupKey {
             .or_else(|| ssh().map(Box::new).map(Self::Ssh));
         let is_one = text.len() <= check::SSH_KEY_BYTES && !text.trim().contains('\n');
         // It is not quoted, since it may be a private key.
-        found.filter(|_| is_one).ok_or_else(|| Invalid {
-            message: "a backup cannot be encrypted to this key".to_owned(),
-            fix: "give one age public key (age1…), or the text of an Ed25519 or RSA .pub file, not its path"
-                .to_owned(),
-        })
+        found.filter(|_| is_one).ok_or_else(|| Problem::new(
+&[],
+"a backup cannot be encrypted to this key",
+"give one age public key (age1…), or the text of an Ed25519 or RSA .pub file, not its path",
+))
     }
 }

@@ -18,7 +18,7 @@ pub(super) use nodes::{duplicates, overfull};
 pub use nodes::{node, tag};
 pub(super) use subnets::host_fault;
 
-use super::{BackupKey, Declaration, Invalid, Label, Problem, Site};
+use super::{BackupKey, Declaration, Label, Problem, Site};
 
 /// Subnets, profiles or roles in one site: one for each VLAN id. Finding an
 /// address's subnet is a scan, which this keeps short.
@@ -156,7 +156,7 @@ fn backup_keys(keys: &[String], problems: &mut Vec<Problem>) {
         problems.push(Problem::new(&["backup_keys"], message, "keep one kind"));
     }
     for (index, key) in keys.iter().enumerate() {
-        if let Err(Invalid { message, fix }) = key.parse::<BackupKey>() {
+        if let Err(Problem { message, fix, .. }) = key.parse::<BackupKey>() {
             problems.push(Problem::new(
                 &["backup_keys", &index.to_string()],
                 message,

@@ -2,9 +2,8 @@
 //! stages in which it comes up.
 
 use super::{
-    ConfigFile, Invalid, Label, Mac, Name, Node, PlaneView, Site, Size, Span,
-    power::{inline_table, quoted},
-    serde_as_text, word_enum,
+    ConfigFile, Label, Mac, Name, Node, PlaneView, Problem, Site, Size, Span, serde_as_text,
+    word_enum,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,16 +22,25 @@ const PATH_BYTES: usize = 256;
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
     /// For each cluster role, the nodes that it takes. The role `control` holds the quorum.
+    #[schemars(extend("x-file" = {
+        "required": r#"{ control = "ROLE", worker = "ROLE" }"#,
+        "fix": r#"write it like { control = "master", worker = "worker" }"#,
+    }))]
     pub roles: BTreeMap<Name, MemberSelector>,
     /// The virtual address of its API, which the cluster's own software holds.
     pub api_vip: Option<Ipv4Addr>,
     /// The virtual address of its applications.
     pub ingress_vip: Option<Ipv4Addr>,
     /// Words for selecting it, and for templates.
+    #[schemars(extend("x-file" = { "tags": true }))]
     pub tags: BTreeSet<String>,
     /// The order of deployment. With none, every role comes up at once.
+    #[schemars(extend("x-file" = {
+        "fix": r#"write each stage like { roles = ["control"], ready = ["ssh"] }"#,
+    }))]
     pub stages: Vec<ClusterStage>,
     /// Your own values, for templates.
+    #[schemars(extend("x-file" = { "fix": r#"write it like { name = "text" }"# }))]
     pub vars: BTreeMap<String, Var>,
     /// The templates that `cluster render` fills in.
     pub render: Vec<ConfigFile>,
@@ -43,18 +51,28 @@ pub struct Cluster {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Seats")]
+#[schemars(extend("x-file" = {
+    "short": "role",
+    "stand_in": {},
+    "fix": r#"write a node role in quotes, { nodes = ["NAME"] } or { role = "ROLE", count = 3 }"#,
+}))]
 pub struct MemberSelector {
     /// These nodes, by name.
     pub nodes: Vec<Label>,
     /// The nodes that have this role.
     pub role: Option<Name>,
     /// The nodes that have all these tags.
+    #[schemars(extend("x-file" = { "tags": true }))]
     pub tags: BTreeSet<String>,
     /// Only so many of them, spread over zones.
+    #[schemars(extend("x-file" = { "fix": "write a number without quotes, like 3" }))]
     pub count: Option<u16>,
     /// What its nodes are deployed with. A node's own profile goes before it, and its
     /// role's after.
     pub profile: Option<Name>,
+    #[schemars(extend("x-file" = {
+        "fix": r#"write it like { cpus = 4, memory = "16GiB", disks = ["100GB"] }"#,
+    }))]
     pub min: Minimum,
 }
 
@@ -75,6 +93,7 @@ pub struct Minimum {
 #[serde(deny_unknown_fields)]
 pub struct ClusterStage {
     /// Its cluster roles. Each role is in exactly one stage.
+    #[schemars(extend("x-file" = { "required": r#"["control"]"# }))]
     pub roles: Vec<Name>,
     /// What must hold, once its nodes are deployed.
     #[serde(default)]
@@ -83,6 +102,7 @@ pub struct ClusterStage {
     #[serde(default)]
     pub release: Vec<Name>,
     /// How long it may take to become ready.
+    #[schemars(extend("x-file" = { "default": ClusterStage::DEFAULT_TIMEOUT }))]
     pub timeout: Span,
 }
 
@@ -163,22 +183,6 @@ impl Cluster {
             timeout: ClusterStage::DEFAULT_TIMEOUT,
         }]
     }
-
-    /// Every key, with its value in TOML.
-    pub fn values(&self) -> Vec<(&'static str, Option<String>)> {
-        let roles = self.roles.iter();
-        let roles = roles.map(|(name, selector)| (key(name.as_str()), selector.to_string()));
-        let vars = (!self.vars.is_empty()).then(|| Var::Table(self.vars.clone()).to_string());
-        vec![
-            ("roles", Some(inline_table(roles))),
-            ("api_vip", self.api_vip.map(quoted)),
-            ("ingress_vip", self.ingress_vip.map(quoted)),
-            ("tags", texts(&self.tags)),
-            ("stages", array(&self.stages)),
-            ("vars", vars),
-            ("render", texts(self.render.iter().map(|file| &file.path))),
-        ]
-    }
 }
 
 impl MemberSelector {
@@ -193,6 +197,13 @@ impl MemberSelector {
     pub fn wanted(&self) -> Option<usize> {
         let named = Some(self.nodes.len()).filter(|count| *count > 0);
         named.or(self.count.map(usize::from))
+    }
+}
+
+/// As the site file writes it.
+impl Display for MemberSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&super::keys::in_one_line(self))
     }
 }
 
@@ -242,9 +253,9 @@ impl Site {
 }
 
 impl FromStr for Readiness {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let read = || {
             let (scheme, rest) = text.split_once("://")?;
             let (place, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -268,7 +279,7 @@ impl FromStr for Readiness {
         match text {
             "report" => Ok(Self::Report),
             "ssh" => Ok(Self::Ssh),
-            _ => read().ok_or_else(|| Invalid::new(text, "a check", fix)),
+            _ => read().ok_or_else(|| Problem::invalid(text, "a check", fix)),
         }
     }
 }
@@ -291,83 +302,6 @@ impl Readiness {
         match self {
             Self::Report | Self::Ssh => Whom::Node,
             Self::Tcp(whom, _) | Self::Https(whom, ..) => *whom,
-        }
-    }
-}
-
-fn key(name: &str) -> String {
-    let bare = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-    match !name.is_empty() && name.chars().all(bare) {
-        true => name.to_owned(),
-        // `quoted` may choose triple quotes, which a key cannot have.
-        false => serde_json::json!(name)
-            .to_string()
-            .replace('\x7f', "\\u007f"),
-    }
-}
-
-fn array(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
-    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    (!items.is_empty()).then(|| format!("[{}]", items.join(", ")))
-}
-
-fn texts(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
-    array(items.into_iter().map(quoted))
-}
-
-fn table<const N: usize>(keys: [(&str, Option<String>); N]) -> String {
-    inline_table(keys.into_iter().filter_map(|(key, it)| Some((key, it?))))
-}
-
-/// As the site file writes it, like those below.
-impl Display for MemberSelector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plain = Self {
-            role: self.role.clone(),
-            ..Self::default()
-        };
-        if let Some(role) = self.role.as_ref().filter(|_| *self == plain) {
-            return f.write_str(&quoted(role));
-        }
-        let min = table([
-            ("cpus", self.min.cpus.map(|it| it.to_string())),
-            ("memory", self.min.memory.map(quoted)),
-            ("disks", texts(&self.min.disks)),
-        ]);
-        f.write_str(&table([
-            ("nodes", texts(&self.nodes)),
-            ("role", self.role.as_ref().map(quoted)),
-            ("tags", texts(&self.tags)),
-            ("count", self.count.map(|it| it.to_string())),
-            ("profile", self.profile.as_ref().map(quoted)),
-            ("min", (self.min != Minimum::default()).then_some(min)),
-        ]))
-    }
-}
-
-impl Display for ClusterStage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let timeout = Some(self.timeout).filter(|it| *it != Self::DEFAULT_TIMEOUT);
-        f.write_str(&table([
-            ("roles", texts(&self.roles)),
-            ("ready", texts(&self.ready)),
-            ("release", texts(&self.release)),
-            ("timeout", timeout.map(quoted)),
-        ]))
-    }
-}
-
-impl Display for Var {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Flag(flag) => write!(f, "{flag}"),
-            Self::Number(number) => write!(f, "{number}"),
-            Self::Text(text) => f.write_str(&quoted(text)),
-            Self::List(items) => f.write_str(array(items).as_deref().unwrap_or("[]")),
-            Self::Table(vars) => {
-                let vars = vars.iter().map(|(name, var)| (key(name), var.to_string()));
-                f.write_str(&inline_table(vars))
-            }
         }
     }
 }

@@ -15,6 +15,10 @@ word_enum!(
 /// Which disk an OS goes on. A disk must meet every hint given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("x-file" = {
+    "order": ["max_size", "min_size", "pick", "rotational", "serial", "wwn"],
+    "fix": r#"write it like { min_size = "100GiB", rotational = false }"#,
+}))]
 pub struct DiskHints {
     /// Its serial number.
     pub serial: Option<String>,
@@ -104,7 +108,7 @@ impl DiskHints {
 /// As the site file spells it.
 impl fmt::Display for DiskHints {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        toml::Value::try_from(self).map_err(|_| fmt::Error)?.fmt(f)
+        f.write_str(&super::keys::in_one_line(self))
     }
 }
 

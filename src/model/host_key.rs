@@ -1,6 +1,6 @@
 //! The public half of an SSH host key, as a node reported it.
 
-use super::{Invalid, serde_as_text};
+use super::{Problem, serde_as_text};
 use std::{fmt, str::FromStr};
 
 /// An RSA key of 16,384 bits, the largest that OpenSSH takes, fits.
@@ -16,10 +16,10 @@ impl HostKey {
 }
 
 impl FromStr for HostKey {
-    type Err = Invalid;
+    type Err = Problem;
 
     /// The comment is dropped.
-    fn from_str(line: &str) -> Result<Self, Invalid> {
+    fn from_str(line: &str) -> Result<Self, Problem> {
         let key = line
             .split_whitespace()
             .take(2)
@@ -33,7 +33,9 @@ impl FromStr for HostKey {
         });
         (key.len() <= BYTES && key.chars().all(plain) && shaped)
             .then_some(Self(key))
-            .ok_or_else(|| Invalid::new(line, "an SSH host key", "give the line of a .pub file"))
+            .ok_or_else(|| {
+                Problem::invalid(line, "an SSH host key", "give the line of a .pub file")
+            })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Random identifiers, content digests and secrets.
 
-use super::{Invalid, serde_as_text};
+use super::{Problem, serde_as_text};
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
@@ -11,11 +11,11 @@ macro_rules! hex_type {
         pub struct $type(pub [u8; $len]);
 
         impl FromStr for $type {
-            type Err = Invalid;
-            fn from_str(text: &str) -> Result<Self, Invalid> {
+            type Err = Problem;
+            fn from_str(text: &str) -> Result<Self, Problem> {
                 let mut bytes = [0; $len];
                 hex::decode_to_slice(text, &mut bytes).map_err(|_| {
-                    Invalid::new(text, $what, format!("write {} hex digits", $len * 2))
+                    Problem::invalid(text, $what, format!("write {} hex digits", $len * 2))
                 })?;
                 Ok(Self(bytes))
             }

@@ -47,6 +47,7 @@ mod vm;
 mod webhook;
 
 pub mod check;
+pub mod keys;
 pub mod limits;
 pub mod membership;
 pub mod plan;
@@ -84,7 +85,7 @@ pub use own_disk::DiskReason;
 pub use pair::Split;
 pub use planes::{Bond, ETHERNET_MTU, Plane, PlaneView};
 pub use power::{Control, Driver, Fingerprint, PowerKeys, SecretRef, Server};
-pub use problem::{Invalid, Problem};
+pub use problem::{Cell, Place, Problem, Problems};
 pub use profile::{BootMode, ConfigFile, ConfigKind, Evidence, ImageChoice, Profile};
 pub use rate::Rate;
 pub use sbat::{Generations, ShimLevels};
@@ -146,11 +147,11 @@ macro_rules! word_enum {
             }
         }
         impl std::str::FromStr for $type {
-            type Err = $crate::Invalid;
+            type Err = $crate::Problem;
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 match text.to_ascii_lowercase().as_str() {
                     $($word $(| $alias)* => Ok(Self::$variant),)+
-                    _ => Err($crate::Invalid::new(
+                    _ => Err($crate::Problem::invalid(
                         text, $what, format!("use one of: {}", [$($word),+].join(", ")),
                     )),
                 }

@@ -1,6 +1,6 @@
 //! Ethernet addresses, in every spelling that people and vendors use.
 
-use super::{Invalid, serde_as_text};
+use super::{Problem, serde_as_text};
 use std::{fmt, str::FromStr};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,12 +19,12 @@ impl Mac {
 }
 
 impl FromStr for Mac {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let invalid = || {
             let fix = "write six pairs of hex digits, like 52:54:00:12:00:01";
-            Invalid::new(text, "a MAC address", fix)
+            Problem::invalid(text, "a MAC address", fix)
         };
         let bare = text.trim();
         let groups: Vec<&str> = bare

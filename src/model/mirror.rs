@@ -1,7 +1,7 @@
 //! Package mirrors, and which URLs lie inside them. The rack and the region
 //! each decide that with the same function.
 
-use super::{Invalid, serde_as_text, services::is_dns_name};
+use super::{Problem, serde_as_text, services::is_dns_name};
 use percent_encoding::percent_decode_str;
 use std::{fmt, str::FromStr};
 
@@ -85,9 +85,9 @@ impl Mirror {
 }
 
 impl FromStr for Mirror {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let segment = |raw: &str| {
             let plain = percent_decode_str(raw).decode_utf8().ok()?;
             let safe = |c: char| c.is_ascii_alphanumeric() || "-._~+:@=,^".contains(c);
@@ -115,11 +115,13 @@ impl FromStr for Mirror {
                 segments,
             })
         };
-        parse().ok_or_else(|| Invalid {
-            // It is not quoted, since it may hold a password.
-            message: "this is not a mirror's URL".to_owned(),
-            fix: "write it like http://deb.debian.org/debian, with no user, query or \"..\""
-                .to_owned(),
+        parse().ok_or_else(|| {
+            Problem::new(
+                &[],
+                // It is not quoted, since it may hold a password.
+                "this is not a mirror's URL",
+                "write it like http://deb.debian.org/debian, with no user, query or \"..\"",
+            )
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Names that are safe in a host name, a path, a script and a URL.
 
-use super::{Invalid, Mac, serde_as_text};
+use super::{Mac, Problem, serde_as_text};
 use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 /// One DNS label holds no more.
@@ -18,15 +18,15 @@ macro_rules! name_type {
             }
         }
         impl FromStr for $type {
-            type Err = Invalid;
-            fn from_str(text: &str) -> Result<Self, Invalid> {
+            type Err = Problem;
+            fn from_str(text: &str) -> Result<Self, Problem> {
                 let plain = |c: char| c.is_ascii_alphanumeric();
                 let valid = text.len() <= MAX_LEN
                     && text.starts_with(plain)
                     && text.ends_with(plain)
                     && text.chars().all(|c| plain(c) || $inner.contains(c));
                 if !valid {
-                    return Err(Invalid::new(text, $what, $fix));
+                    return Err(Problem::invalid(text, $what, $fix));
                 }
                 Ok(Self(text.to_ascii_lowercase().into()))
             }

@@ -1,6 +1,7 @@
 //! What applying a declaration would change. `plan` shows the outcome and
 //! `apply` stores the same one.
 
+pub mod changes;
 mod clusters;
 mod cut_off;
 mod diff;
@@ -13,7 +14,8 @@ mod services;
 #[cfg(test)]
 mod tests;
 
-pub use diff::{Action, Change, Field, Kind, Plan, settings_changed};
+pub use changes::settings_changed;
+pub use diff::{Action, Change, Field, Kind, Plan};
 
 use super::{Barred, Declaration, Id, Image, Name, Node, Nodes, Problem, ShimLevels, Site, check};
 use std::{
@@ -90,8 +92,8 @@ pub fn make(
     if !found.problems.is_empty() {
         return Err(found.problems);
     }
-    let mut changes = diff::site(current.site, &site);
-    changes.extend(diff::nodes(current.nodes, &nodes.put, &nodes.remove));
+    let mut changes = changes::site(current.site, &site);
+    changes.extend(changes::nodes(current.nodes, &nodes.put, &nodes.remove));
     Ok(Outcome {
         plan: Plan {
             revision: current.revision,

@@ -1,7 +1,7 @@
 //! A node's further networks, beside the one that it boots from. A plane is a
 //! static address in one subnet, on a NIC or a bond, with or without a VLAN tag.
 
-use super::{Mac, Name, Node, NodeSpec, Subnet, word_enum};
+use super::{Mac, Name, Node, NodeSpec, Subnet, keys, word_enum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, fmt, net::Ipv4Addr};
@@ -35,6 +35,7 @@ pub struct Plane {
     pub bond: Option<Bond>,
     /// Overrides the subnet's `vlan`; 0 means untagged.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-file" = { "fix": "write a VLAN id without quotes, like 30" }))]
     pub vlan: Option<u16>,
     /// Its address. Without one, the region allocates it from the subnet's pool.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,16 +57,7 @@ impl Plane {
 /// As the site file writes it.
 impl fmt::Display for Plane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let macs: Vec<_> = self.macs.iter().map(|mac| format!("\"{mac}\"")).collect();
-        let keys = [
-            self.mac.map(|mac| format!("mac = \"{mac}\"")),
-            (!macs.is_empty()).then(|| format!("macs = [{}]", macs.join(", "))),
-            self.bond.map(|bond| format!("bond = \"{bond}\"")),
-            self.vlan.map(|id| format!("vlan = {id}")),
-            self.ip.map(|ip| format!("ip = \"{ip}\"")),
-        ];
-        let keys: Vec<_> = keys.into_iter().flatten().collect();
-        write!(f, "{{ {} }}", keys.join(", "))
+        f.write_str(&keys::in_one_line(self))
     }
 }
 

@@ -2,9 +2,9 @@
 //! complete settings that a rack needs.
 
 use super::{
-    Digest, Hypervisor, Invalid, Name, Node, NodeSpec, Problem, Site, WebAddress,
+    Digest, Hypervisor, Name, Node, NodeSpec, Problem, Site, WebAddress,
     address::{IpmiAddress, LibvirtUri},
-    printable, serde_as_text, word_enum,
+    keys, printable, serde_as_text, word_enum,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,7 @@ word_enum!(Driver, "a power driver" {
 #[serde(deny_unknown_fields)]
 pub struct SecretRef {
     /// The secret's name, never its value.
+    #[schemars(extend("x-file" = { "required": r#""NAME""# }))]
     pub secret: Name,
 }
 
@@ -38,14 +39,14 @@ pub struct SecretRef {
 pub struct Fingerprint(pub Digest);
 
 impl FromStr for Fingerprint {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let lower = text.trim().to_ascii_lowercase();
         let digits = lower.strip_prefix("sha256:").unwrap_or(&lower);
         let fix = "write the certificate's SHA-256 as 64 hex digits, with or without colons";
         (digits.replace([':', ' '], "").parse().map(Self))
-            .map_err(|_| Invalid::new(text, "a fingerprint", fix))
+            .map_err(|_| Problem::invalid(text, "a fingerprint", fix))
     }
 }
 
@@ -60,6 +61,9 @@ serde_as_text!(Fingerprint);
 /// How a node's power is switched. A node and its role may each leave keys to the other.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("x-file" = {
+    "fix": r#"write it like power = { driver = "redfish", address = "https://10.12.8.11" }"#,
+}))]
 pub struct PowerKeys {
     pub driver: Option<Driver>,
     /// A URL for `redfish`, `proxmox` and `webhook`, `HOST` or `HOST:PORT` for `ipmi`, and
@@ -154,21 +158,6 @@ impl PowerKeys {
         }
     }
 
-    /// Each key that is set, with its value in TOML.
-    fn pairs(&self) -> Vec<(&'static str, String)> {
-        let all = [
-            ("driver", self.driver.map(quoted)),
-            ("address", self.address.as_ref().map(quoted)),
-            ("user", self.user.as_ref().map(quoted)),
-            ("password", self.password.as_ref().map(SecretRef::to_string)),
-            ("token", self.token.as_ref().map(SecretRef::to_string)),
-            ("fingerprint", self.fingerprint.map(quoted)),
-            ("name", self.name.as_ref().map(quoted)),
-        ];
-        let set = all.into_iter().filter_map(|(key, it)| Some((key, it?)));
-        set.collect()
-    }
-
     /// What is wrong with the keys that are set. Paths start at this table.
     pub fn faults(&self) -> Vec<Problem> {
         let Some(driver) = self.driver else {
@@ -183,8 +172,8 @@ impl PowerKeys {
             Driver::Webhook => &["address", "token", "fingerprint"],
             Driver::Manual => &[],
         };
-        let keys = self.pairs().into_iter().map(|(key, _)| key);
-        let idle = keys.filter(|key| *key != "driver" && !takes.contains(key));
+        let set = keys::table(self);
+        let idle = (set.keys()).filter(|key| *key != "driver" && !takes.contains(&key.as_str()));
         let mut faults: Vec<_> = idle
             .map(|key| Problem::new(&[key], format!("{driver} takes no {key}"), "remove it"))
             .collect();
@@ -268,7 +257,7 @@ impl PowerKeys {
         })
     }
 
-    fn address<T: FromStr<Err = Invalid>>(&self) -> Result<T, Problem> {
+    fn address<T: FromStr<Err = Problem>>(&self) -> Result<T, Problem> {
         let example = match self.driver {
             Some(Driver::Ipmi) => "\"10.12.8.11\"",
             Some(Driver::Libvirt) => "\"qemu+ssh://ops@10.12.0.2/system\"",
@@ -276,7 +265,7 @@ impl PowerKeys {
             _ => "\"https://10.12.8.11\"",
         };
         let parsed = need("address", &self.address, example)?.parse();
-        parsed.map_err(|it: Invalid| Problem::new(&["address"], it.message, it.fix))
+        parsed.map_err(|it: Problem| Problem::new(&["address"], it.message, it.fix))
     }
 
     fn server(&self) -> Result<Server, Problem> {
@@ -306,22 +295,7 @@ impl PowerKeys {
 /// As the site file writes it.
 impl fmt::Display for PowerKeys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&inline_table(self.pairs()))
-    }
-}
-
-pub(super) fn inline_table(pairs: impl IntoIterator<Item = (impl fmt::Display, String)>) -> String {
-    let pairs = pairs.into_iter().map(|(key, it)| format!("{key} = {it}"));
-    format!("{{ {} }}", pairs.collect::<Vec<_>>().join(", "))
-}
-
-pub(super) fn quoted(text: impl fmt::Display) -> String {
-    toml::Value::String(text.to_string()).to_string()
-}
-
-impl fmt::Display for SecretRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{{ secret = \"{}\" }}", self.secret)
+        f.write_str(&keys::in_one_line(self))
     }
 }
 

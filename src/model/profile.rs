@@ -37,12 +37,16 @@ word_enum!(
 /// A configuration file or a template, whose content is an uploaded file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("x-file" = { "path_only": true }))]
 pub struct ConfigFile {
+    #[schemars(extend("x-file" = { "default": ConfigKind::Other }))]
     pub kind: ConfigKind,
     /// As the site file spells it. One that ends in `.j2` is a template.
     pub path: String,
+    #[schemars(extend("x-file" = { "default": Blob::of(&[]) }))]
     pub content: Blob,
     /// The secrets that it names, if it is a template.
+    #[schemars(extend("x-file" = { "default": [] }))]
     pub secrets: BTreeSet<Name>,
 }
 
@@ -76,21 +80,30 @@ impl ImageChoice {
 /// What a node boots, and how it is configured.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("x-file" = { "order": ["disk", "kexec", "deployed_when", "timeout"] }))]
 pub struct Profile {
+    #[schemars(extend("x-file" = {
+        "required": r#""NAME", with a name from `rackctl image list`"#,
+        "stand_in": "unread",
+    }))]
     pub image: ImageChoice,
     /// Kernel arguments, as a one-line template over the node, `files` and `config_url`.
     /// rackd adds those that point at the node's configuration.
+    #[schemars(extend("x-file" = { "default": "" }))]
     pub cmdline: String,
+    #[schemars(extend("x-file" = { "kinds": ConfigKind::ALL }))]
     pub config: Option<ConfigFile>,
     /// Required with a kernel, and refused with a disk image: `always` runs from RAM at
     /// every boot, and `once` is an installer.
     pub boot: Option<BootMode>,
     pub deployed_when: Option<Evidence>,
     /// How long a deployment may take before it fails.
+    #[schemars(extend("x-file" = { "default": Profile::DEFAULT_TIMEOUT }))]
     pub timeout: Span,
     /// For a disk image: which disk it goes on, unless the node has hints of its own.
     pub disk: Option<DiskHints>,
     /// For a disk image: start the installed OS without going through the firmware.
+    #[schemars(extend("x-file" = { "default": false }))]
     pub kexec: bool,
 }
 

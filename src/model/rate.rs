@@ -1,6 +1,6 @@
 //! Speeds of links.
 
-use super::{Invalid, serde_as_text};
+use super::{Problem, serde_as_text};
 use std::{fmt, str::FromStr};
 
 /// Bits a second, written like `20Mbit/s`. Bytes are not taken, since `Mb` and
@@ -24,9 +24,9 @@ impl Rate {
 }
 
 impl FromStr for Rate {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let parse = || {
             let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
             let unit = unit.trim().strip_suffix("/s").unwrap_or(unit.trim());
@@ -38,7 +38,7 @@ impl FromStr for Rate {
         let fix = "write a number and kbit/s, Mbit/s or Gbit/s, from 64kbit/s to 1000Gbit/s";
         parse()
             .map(Self)
-            .ok_or_else(|| Invalid::new(text, "a rate", fix))
+            .ok_or_else(|| Problem::invalid(text, "a rate", fix))
     }
 }
 

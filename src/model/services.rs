@@ -1,7 +1,7 @@
 //! The `[dns]`, `[ntp]` and `[packages]` tables, and the servers that nodes
 //! are told of.
 
-use super::{Invalid, Mirror, Name, Site, Size, Subnet, View, serde_as_text};
+use super::{Mirror, Name, Problem, Site, Size, Subnet, View, serde_as_text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{
@@ -20,7 +20,13 @@ const TEXT_BYTES: usize = 2048;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Services {
+    #[schemars(extend("x-file" = {
+        "fix": "start its keys with the line [dns]; a list of servers belongs to a subnet",
+    }))]
     pub dns: Option<Dns>,
+    #[schemars(extend("x-file" = {
+        "fix": "start its keys with the line [ntp]; a list of servers belongs to a subnet",
+    }))]
     pub ntp: Option<Ntp>,
     pub packages: Option<Packages>,
 }
@@ -36,10 +42,17 @@ impl Services {
 #[serde(deny_unknown_fields)]
 pub struct Dns {
     /// False frees port 53.
+    #[schemars(extend("x-file" = { "default": true }))]
     pub serve: bool,
     /// Up to 4 servers for names outside the domain. Each rack must reach them.
+    #[schemars(extend("x-file" = { "default": [] }))]
     pub forwarders: Vec<Ipv4Addr>,
     /// Further names under the domain, each with up to 30 records.
+    #[schemars(extend("x-file" = {
+        "default": {},
+        "or_one": true,
+        "fix": r#"write [dns.records], and under it lines like registry = "10.12.0.5""#,
+    }))]
     pub records: BTreeMap<Owner, BTreeSet<Record>>,
 }
 
@@ -48,16 +61,20 @@ pub struct Dns {
 #[serde(deny_unknown_fields)]
 pub struct Ntp {
     /// False frees port 123.
+    #[schemars(extend("x-file" = { "default": true }))]
     pub serve: bool,
 }
 
 /// The racks' caching proxy for packages.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("x-file" = { "fix": "start its keys with the line [packages]" }))]
 pub struct Packages {
     /// Up to 64 URLs. Only files under them are fetched.
+    #[schemars(extend("x-file" = { "required": r#"["http://deb.debian.org/debian"]"# }))]
     pub mirrors: Vec<Mirror>,
     /// What each rack may keep.
+    #[schemars(extend("x-file" = { "default": Packages::DEFAULT_CACHE }))]
     pub cache: Size,
 }
 
@@ -89,14 +106,14 @@ pub fn is_dns_name(text: &str) -> bool {
 }
 
 impl FromStr for Owner {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         if matches!(text, "@" | "*") || is_dns_name(text.strip_prefix("*.").unwrap_or(text)) {
             return Ok(Self(text.to_ascii_lowercase()));
         }
         let fix = "write the part before the domain, like registry, \"*.dev\" or \"@\"";
-        Err(Invalid::new(text, "a record's name", fix))
+        Err(Problem::invalid(text, "a record's name", fix))
     }
 }
 
@@ -123,10 +140,10 @@ pub enum Record {
 }
 
 impl FromStr for Record {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let wrong = |fix: &str| Invalid::new(text, "a record", fix);
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let wrong = |fix: &str| Problem::invalid(text, "a record", fix);
         let target = |name: &str| match name.strip_suffix('.') {
             Some(whole) if is_dns_name(whole) => Ok(name.to_ascii_lowercase()),
             None if is_dns_name(name) && !name.contains('.') => Ok(name.to_ascii_lowercase()),

@@ -1,7 +1,7 @@
 //! What the operator wants: subnets, profiles, roles and declared nodes.
 
 use super::{
-    Invalid, Label, Name, NodeSpec, Profile, Span, schema::Cidr, serde_as_text, word_enum,
+    Label, Name, NodeSpec, Problem, Profile, Span, schema::Cidr, serde_as_text, word_enum,
 };
 use ipnet::Ipv4Net;
 use schemars::JsonSchema;
@@ -11,9 +11,14 @@ use std::{collections::BTreeMap, fmt, net::Ipv4Addr, str::FromStr};
 /// Everything that one site file says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("x-file" = {
+    "order": ["dns", "ntp", "packages", "subnet", "profile", "host", "role"],
+}))]
 pub struct Declaration {
+    #[schemars(extend("x-file" = { "flatten": true }))]
     pub site: Site,
     /// The nodes, by name.
+    #[schemars(extend("x-file" = { "key": "node" }))]
     pub nodes: BTreeMap<Label, NodeSpec>,
 }
 
@@ -32,23 +37,31 @@ pub struct Site {
     pub backup_keys: Vec<String>,
     /// The networks, by name. They may not overlap.
     #[schemars(with = "BTreeMap<Name, Subnet>")]
+    #[schemars(extend("x-file" = { "key": "subnet" }))]
     pub subnets: super::Subnets,
     /// What nodes can be deployed with, by name.
+    #[schemars(extend("x-file" = { "key": "profile" }))]
     pub profiles: BTreeMap<Name, Profile>,
     /// Defaults for the nodes of each role. A role needs no entry here.
+    #[schemars(extend("x-file" = { "key": "role" }))]
     pub roles: BTreeMap<Name, Role>,
     /// The hypervisors on which VMs are composed, by name.
+    #[schemars(extend("x-file" = { "key": "host" }))]
     pub hosts: BTreeMap<Name, super::Host>,
     #[serde(skip_serializing_if = "super::services::Services::is_unset")]
+    #[schemars(extend("x-file" = { "flatten": true }))]
     pub services: super::services::Services,
     /// Groups of nodes that come up together, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("x-file" = { "key": "cluster" }))]
     pub clusters: BTreeMap<Label, super::Cluster>,
     /// The receivers of the region's events, by name. No rack is sent them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("x-file" = { "key": "webhook" }))]
     pub webhooks: BTreeMap<Name, super::Webhook>,
     /// Each cluster's nodes, by name. The region works them out; no file says them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("x-file" = { "hidden": true }))]
     pub members: BTreeMap<Label, Vec<super::Member>>,
 }
 
@@ -120,36 +133,55 @@ word_enum!(
 pub struct Subnet {
     /// The rack that serves it, or two that back each other up. With `dhcp = "off"` it
     /// needs none.
+    #[schemars(extend("x-file" = { "key": "rack", "or_one": true, "default": [] }))]
     pub racks: Vec<Name>,
     /// The network, from /8 to /30.
     #[schemars(with = "Cidr")]
+    #[schemars(extend("x-file" = { "required": r#""10.12.0.0/22""# }))]
     pub cidr: Ipv4Net,
     /// Addresses for machines with no `ip`, or with `dhcp = "off"` for planes with none.
     /// Those of nodes, routers and the subnet's servers are skipped.
     pub pool: Option<Pool>,
+    #[schemars(extend("x-file" = {
+        "required": r#""serve", or "proxy" beside another server"#,
+        "stand_in": "serve",
+    }))]
     pub dhcp: DhcpMode,
+    #[schemars(extend("x-file" = { "derived": "ignore" }))]
     pub unknown: Unknown,
     /// How long a lease lasts, from 10 seconds to 366 days. Only for `dhcp = "serve"`.
+    #[schemars(extend("x-file" = { "default": Subnet::DEFAULT_LEASE }))]
     pub lease: Span,
     /// UEFI machines start from the signed shim.
+    #[schemars(extend("x-file" = { "default": false }))]
     pub secure_boot: bool,
     /// The largest packet, in bytes.
     #[schemars(range(min = 576, max = 16_384))]
+    #[schemars(extend("x-file" = { "fix": "write a number without quotes, like 1500 or 9000" }))]
     pub mtu: Option<u16>,
     /// The tag of the planes on it. A boot NIC is always untagged.
     #[schemars(range(min = 1, max = 4094))]
+    #[schemars(extend("x-file" = { "fix": "write a VLAN id without quotes, like 30" }))]
     pub vlan: Option<u16>,
     /// The default route. It lies in the subnet, and is no node's address.
     pub gateway: Option<Ipv4Addr>,
     /// Name servers to use in place of the subnet's racks.
+    #[schemars(extend("x-file" = { "default": [] }))]
     pub dns: Vec<Ipv4Addr>,
     /// Time servers to use in place of the subnet's racks.
+    #[schemars(extend("x-file" = { "default": [] }))]
     pub ntp: Vec<Ipv4Addr>,
     /// Further routes for its nodes.
+    #[schemars(extend("x-file" = {
+        "default": [],
+        "fix": r#"write each route like { to = "10.10.0.0/22", via = "10.12.0.1" }"#,
+    }))]
     pub routes: Vec<Route>,
 }
 
 impl Subnet {
+    pub const DEFAULT_LEASE: Span = Span::seconds(3600);
+
     /// A subnet with every optional key at its default.
     pub fn new(racks: Vec<Name>, cidr: Ipv4Net, dhcp: DhcpMode) -> Self {
         Self {
@@ -161,7 +193,7 @@ impl Subnet {
                 DhcpMode::Serve => Unknown::Enlist,
                 DhcpMode::Proxy | DhcpMode::Off => Unknown::Ignore,
             },
-            lease: Span::seconds(3600),
+            lease: Self::DEFAULT_LEASE,
             secure_boot: false,
             mtu: None,
             vlan: None,
@@ -179,8 +211,10 @@ impl Subnet {
 pub struct Route {
     /// The network that it leads to.
     #[schemars(with = "Cidr")]
+    #[schemars(extend("x-file" = { "required": r#""10.10.0.0/22""# }))]
     pub to: Ipv4Net,
     /// The router, which lies in the subnet.
+    #[schemars(extend("x-file" = { "required": r#""10.12.0.1""# }))]
     pub via: Ipv4Addr,
 }
 
@@ -202,16 +236,16 @@ impl Pool {
 }
 
 impl FromStr for Pool {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let ends = || {
             let (first, last) = text.split_once('-')?;
             let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
             (first <= last).then_some(Self { first, last })
         };
         let fix = "write the lowest and the highest address, like 10.12.3.1-10.12.3.250";
-        ends().ok_or_else(|| Invalid::new(text, "a pool", fix))
+        ends().ok_or_else(|| Problem::invalid(text, "a pool", fix))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sizes of disks and memory.
 
-use super::{Invalid, serde_as_text};
+use super::{Problem, serde_as_text};
 use std::{fmt, str::FromStr};
 use unit_prefix::NumberPrefix;
 
@@ -21,9 +21,9 @@ const UNITS: [(&str, u64); 9] = [
 ];
 
 impl FromStr for Size {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let parse = || {
             let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
             let (_, unit) = UNITS
@@ -37,7 +37,7 @@ impl FromStr for Size {
         let fix = "write a number and one of MiB, GiB, TiB, MB, GB and TB, like 100GiB";
         parse()
             .map(Self)
-            .ok_or_else(|| Invalid::new(text, "a size", fix))
+            .ok_or_else(|| Problem::invalid(text, "a size", fix))
     }
 }
 

@@ -13,12 +13,16 @@ use std::{
 #[serde(deny_unknown_fields)]
 pub struct NodeSpec {
     /// The boot NIC. In a site file, a VM may leave it out.
+    #[schemars(extend("x-file" = { "derived": "00:00:00:00:00:00" }))]
     pub mac: Mac,
     /// A fixed address in one of the subnets, which also tells the node's rack.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ip: Option<Ipv4Addr>,
     /// Its further networks, by subnet.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("x-file" = {
+        "fix": r#"write each like nic.storage = { mac = "52:54:00:12:04:01" }, named after its subnet"#,
+    }))]
     pub nic: BTreeMap<Name, super::Plane>,
     /// Needed only to deploy a node that has no `ip` and was never seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -31,6 +35,7 @@ pub struct NodeSpec {
     pub zone: Option<Name>,
     /// Up to 64 words with no space or comma, like `stage=prod`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(extend("x-file" = { "tags": true }))]
     pub tags: BTreeSet<String>,
     /// Overrides its role's profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]

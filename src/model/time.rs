@@ -1,14 +1,15 @@
 //! Moments and lengths of time, as values that decisions are given.
 
-use super::{Invalid, serde_as_text};
+use super::{Problem, serde_as_text};
 use std::{
     fmt,
     ops::{Add, Sub},
     str::FromStr,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-/// Milliseconds since 1970, written as RFC 3339 in UTC.
+/// Milliseconds since 1970, written as RFC 3339 in UTC. An earlier moment is taken as zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub u64);
 
@@ -63,49 +64,15 @@ impl fmt::Display for Time {
 }
 
 impl FromStr for Time {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        humantime::parse_rfc3339(text)
-            .ok()
-            .map(Self::from)
-            .or_else(|| any_rfc3339(text))
-            .ok_or_else(|| Invalid::new(text, "a time", "write it like 2030-01-31T12:00:00Z"))
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        // The parser would take any character between the date and the time.
+        let read = OffsetDateTime::parse(text, &Rfc3339).ok();
+        read.filter(|_| text.contains(['T', 't']))
+            .map(|time| SystemTime::from(time).into())
+            .ok_or_else(|| Problem::invalid(text, "a time", "write it like 2030-01-31T12:00:00Z"))
     }
-}
-
-/// The spellings that `humantime` refuses: offsets, lower case, and years before
-/// 1970, which are taken as its start.
-fn any_rfc3339(text: &str) -> Option<Time> {
-    // The calendar repeats after 400 years of 146,097 days.
-    const MILLIS_IN_2000_YEARS: i64 = 5 * 146_097 * 86_400_000;
-    let number = |digits: &str| {
-        let plain = digits.bytes().all(|byte| byte.is_ascii_digit());
-        digits.parse::<i64>().ok().filter(|_| plain)
-    };
-    let text = text.to_ascii_uppercase();
-    let (local, minutes_ahead) = match text.strip_suffix('Z') {
-        Some(local) => (local, 0),
-        None => {
-            let (local, offset) = text.split_at_checked(text.len().checked_sub(6)?)?;
-            let (hours, minutes) = (number(offset.get(1..3)?)?, number(offset.get(4..)?)?);
-            let sign = match offset.as_bytes() {
-                _ if hours > 23 || minutes > 59 => return None,
-                [b'+', _, _, b':', _, _] => 1,
-                [b'-', _, _, b':', _, _] => -1,
-                _ => return None,
-            };
-            (local, sign * (hours * 60 + minutes))
-        }
-    };
-    let (year, rest) = local.split_at_checked(4)?;
-    let (year, early) = match number(year)? {
-        year @ ..1970 => (year + 2000, MILLIS_IN_2000_YEARS),
-        year => (year, 0),
-    };
-    let read = Time::from(humantime::parse_rfc3339(&format!("{year}{rest}Z")).ok()?);
-    let millis = read.0.cast_signed() - early - minutes_ahead * 60_000;
-    Some(Time(millis.max(0).cast_unsigned().min(LAST)))
 }
 
 serde_as_text!(Time);
@@ -132,9 +99,9 @@ impl fmt::Display for Span {
 }
 
 impl FromStr for Span {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         // A hundred years: longer ones would overflow the clocks they are added to.
         const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
         let fix = "write a number and a unit, like 90s, 10m, 1h or 7d, up to 100 years";
@@ -142,7 +109,7 @@ impl FromStr for Span {
             .ok()
             .filter(|length| *length <= LONGEST)
             .map(Self)
-            .ok_or_else(|| Invalid::new(text, "a length of time", fix))
+            .ok_or_else(|| Problem::invalid(text, "a length of time", fix))
     }
 }
 

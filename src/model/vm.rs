@@ -2,8 +2,7 @@
 
 use super::{
     Control, DhcpMode, Digest, Driver, Fingerprint, LibvirtUri, Mac, Name, NodeSpec, PowerKeys,
-    Problem, SecretRef, Server, Site, Size,
-    power::{inline_table, need, quoted},
+    Problem, SecretRef, Server, Site, Size, keys, power::need,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,12 +22,25 @@ const LEAST_MEMORY: Size = Size(16 * MIB);
 #[serde(deny_unknown_fields)]
 pub struct Host {
     /// `libvirt` or `proxmox`.
+    #[schemars(extend("x-file" = {
+        "required": r#""libvirt" or "proxmox""#,
+        "stand_in": "libvirt",
+    }))]
     pub driver: Driver,
     /// The rack that reaches it, and that its VMs belong to.
+    #[schemars(extend("x-file" = {
+        "required": r#""NAME", the rack that reaches it"#,
+        "stand_in": "unread",
+    }))]
     pub rack: Name,
     /// Like `qemu+ssh://ops@10.12.0.2/system` or `https://10.12.0.2:8006`.
+    #[schemars(extend("x-file" = { "required": r#""qemu+ssh://ops@10.12.0.2/system""# }))]
     pub address: String,
     /// What the host calls the network or bridge of each subnet.
+    #[schemars(extend("x-file" = {
+        "required": r#"{ SUBNET = "BRIDGE" }"#,
+        "fix": r#"write it like networks = { SUBNET = "BRIDGE" }"#,
+    }))]
     pub networks: BTreeMap<Name, String>,
     /// A libvirt pool, by default `default`. For Proxmox, a storage, and required.
     pub storage: Option<String>,
@@ -56,26 +68,6 @@ impl Hypervisor {
 }
 
 impl Host {
-    /// Every key, with its value in TOML.
-    pub fn values(&self) -> Vec<(&'static str, Option<String>)> {
-        let key = |subnet: &Name| match subnet.as_str().contains('.') {
-            true => quoted(subnet),
-            false => subnet.to_string(),
-        };
-        let networks = self.networks.iter();
-        let networks = networks.map(|(subnet, network)| (key(subnet), quoted(network)));
-        vec![
-            ("driver", Some(quoted(self.driver))),
-            ("rack", Some(quoted(&self.rack))),
-            ("address", Some(quoted(&self.address))),
-            ("networks", Some(inline_table(networks))),
-            ("storage", self.storage.as_ref().map(quoted)),
-            ("node", self.node.as_ref().map(quoted)),
-            ("token", self.token.as_ref().map(SecretRef::to_string)),
-            ("fingerprint", self.fingerprint.map(quoted)),
-        ]
-    }
-
     /// How to reach it. A problem's path starts at this table.
     pub fn hypervisor(&self) -> Result<Hypervisor, Vec<Problem>> {
         let keys = PowerKeys {
@@ -100,6 +92,10 @@ impl Host {
 /// Makes a node a VM. A node and its role may each leave keys to the other.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("x-file" = {
+    "stand_in": {},
+    "fix": r#"write it like vm = { host = "kvm0", cpus = 2, memory = "4GiB" }"#,
+}))]
 pub struct VmKeys {
     /// The hypervisor that it runs on.
     pub host: Option<Name>,
@@ -132,18 +128,7 @@ pub struct Blueprint {
 /// As the site file writes it.
 impl fmt::Display for VmKeys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |sizes: &Vec<Size>| {
-            let sizes: Vec<_> = sizes.iter().map(quoted).collect();
-            format!("[{}]", sizes.join(", "))
-        };
-        let all = [
-            ("host", self.host.as_ref().map(quoted)),
-            ("cpus", self.cpus.map(|it| it.to_string())),
-            ("memory", self.memory.map(quoted)),
-            ("disks", self.disks.as_ref().map(list)),
-        ];
-        let set = all.into_iter().filter_map(|(key, it)| Some((key, it?)));
-        f.write_str(&inline_table(set))
+        f.write_str(&keys::in_one_line(self))
     }
 }
 

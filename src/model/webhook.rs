@@ -11,8 +11,13 @@ use serde::{Deserialize, Serialize};
 pub struct Webhook {
     /// `https` or `http`, with no login and no query.
     #[schemars(pattern("^https?://[^@?]+$"))]
+    #[schemars(extend("x-file" = { "required": r#""https://cmdb.example/hooks/rackd""# }))]
     pub url: String,
     /// Holds the key that messages are signed with: `whsec_` and 24 to 64 bytes in base64.
+    #[schemars(extend("x-file" = {
+        "required": r#"{ secret = "NAME" }"#,
+        "stand_in": { "secret": "unread" },
+    }))]
     pub secret: SecretRef,
     /// Kinds of event, or their first words. `node.state` picks every change of a node's
     /// state. Without it, the receiver gets every event.
@@ -26,10 +31,12 @@ pub struct Webhook {
 /// A file of certificates, with its content.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("x-file" = { "path_only": true }))]
 pub struct CaFile {
     /// As the site file spells it.
     pub path: String,
     /// Certificates only, up to 32 KiB.
+    #[schemars(extend("x-file" = { "default": "" }))]
     pub pem: String,
 }
 

@@ -1,7 +1,8 @@
 //! Refuses TOML that would take too much memory to parse. A file's size does not
 //! tell: a table of four bytes takes over a thousand.
 
-use super::{Diagnostic, diagnostic::Source};
+use super::source::Source;
+use rackd_model::Problem;
 use toml_parser::lexer::TokenKind;
 
 const MEMORY_BYTES: usize = 1 << 30;
@@ -12,7 +13,7 @@ const TABLE_BYTES: usize = 1400;
 /// In one array. The longest that a site has use for holds a cluster's nodes.
 const ITEMS: usize = 100_000;
 
-pub(super) fn check(source: &Source) -> Result<(), Box<Diagnostic>> {
+pub(super) fn check(source: &Source) -> Result<(), Problem> {
     let (mut memory, mut items) = (0, 0);
     // Nothing is allocated for the tokens here.
     for token in toml_parser::Source::new(source.text()).lex() {
@@ -34,7 +35,7 @@ pub(super) fn check(source: &Source) -> Result<(), Box<Diagnostic>> {
             continue;
         };
         let fix = "shorten it; `rackctl enlist import` brings in any number of nodes";
-        return Err(source.at(token.span().start(), message, fix).into());
+        return Err(source.at(token.span().start(), Problem::new(&[], message, fix)));
     }
     Ok(())
 }

@@ -2,8 +2,9 @@
 //! It follows the parser's events and builds no document, so aliases and deep
 //! nesting cost nothing.
 
-use super::Fault;
+use super::fault_at;
 use libyaml_safer::{EventData, Mark, Parser, ScalarStyle};
+use rackd_model::Problem;
 use std::{collections::HashSet, ops::Range};
 
 /// The types that cloud-init's loader can construct, after `!!`.
@@ -14,20 +15,20 @@ const DEPTH: usize = 300;
 const SYNTAX_FIX: &str = "check the indentation (spaces, never tabs), and quote any value that \
                           holds \": \" or starts with a sign such as * or @";
 
-pub(super) fn check(bytes: &[u8], wants_report: bool) -> Vec<Fault> {
+pub(super) fn check(bytes: &[u8], wants_report: bool) -> Vec<Problem> {
     let text = match std::str::from_utf8(bytes) {
         Ok(text) => text,
         Err(error) => {
             let place = place_of(bytes, error.valid_up_to());
             let message = "cloud-config must be UTF-8 text";
-            return vec![Fault::new(place, message, "save the file as UTF-8")];
+            return vec![fault_at(place, message, "save the file as UTF-8")];
         }
     };
     let forbidden = |c: char| c.is_control() && !matches!(c, '\t' | '\n' | '\r' | '\u{85}');
     if let Some(offset) = text.find(forbidden) {
         let message = "invalid YAML: it holds a control character";
         let fix = "remove it, or write it as an escape in double quotes, like \"\\e\"";
-        return vec![Fault::new(place_of(bytes, offset), message, fix)];
+        return vec![fault_at(place_of(bytes, offset), message, fix)];
     }
     let mut walk = Walk {
         wants_report,
@@ -77,21 +78,21 @@ fn prepare(text: &str) -> String {
 
 /// cloud-init takes a tab only in quotes, a block scalar or a comment, where
 /// YAML itself also allows one between words.
-fn no_tabs(text: &str, unquoted: Range<usize>) -> Result<(), Fault> {
+fn no_tabs(text: &str, unquoted: Range<usize>) -> Result<(), Problem> {
     let mut offset = unquoted.start;
     for line in text.get(unquoted).unwrap_or_default().split_inclusive('\n') {
         let code = line.split(" #").next().filter(|_| !line.starts_with('#'));
         if let Some(tab) = code.and_then(|code| code.find('\t')) {
             let at = place_of(text.as_bytes(), offset + tab);
             let message = "invalid YAML: cloud-init takes no tab here";
-            return Err(Fault::new(at, message, "use spaces, or quote the value"));
+            return Err(fault_at(at, message, "use spaces, or quote the value"));
         }
         offset += line.len();
     }
     Ok(())
 }
 
-fn syntax(error: &libyaml_safer::Error, lines: usize) -> Fault {
+fn syntax(error: &libyaml_safer::Error, lines: usize) -> Problem {
     let mut message = format!("invalid YAML: {}", error.problem());
     let mut at = error.problem_mark().map_or((1, 1), place);
     if let (Some(context), Some(start)) = (error.context(), error.context_mark().map(place)) {
@@ -101,7 +102,7 @@ fn syntax(error: &libyaml_safer::Error, lines: usize) -> Fault {
             at = start;
         }
     }
-    Fault::new((at.0.min(lines), at.1), message, SYNTAX_FIX)
+    fault_at((at.0.min(lines), at.1), message, SYNTAX_FIX)
 }
 
 fn place(mark: Mark) -> (usize, usize) {
@@ -121,7 +122,7 @@ struct Walk {
     anchors: HashSet<String>,
     /// The collections that are open, outermost first.
     open: Vec<Open>,
-    faults: Vec<Fault>,
+    faults: Vec<Problem>,
 }
 
 enum Open {
@@ -134,19 +135,19 @@ enum Open {
 }
 
 impl Walk {
-    fn event(&mut self, event: EventData, at: (usize, usize)) -> Result<(), Fault> {
+    fn event(&mut self, event: EventData, at: (usize, usize)) -> Result<(), Problem> {
         match event {
             EventData::DocumentStart { .. } => {
                 self.documents += 1;
                 if self.documents > 1 {
                     let message = "cloud-init reads only a file with one YAML document";
-                    return Err(Fault::new(at, message, "remove this separator"));
+                    return Err(fault_at(at, message, "remove this separator"));
                 }
             }
             EventData::Alias { anchor } => {
                 if !self.anchors.contains(&anchor) {
                     let message = "invalid YAML: this alias has no anchor before it";
-                    return Err(Fault::new(at, message, "quote a value that starts with *"));
+                    return Err(fault_at(at, message, "quote a value that starts with *"));
                 }
                 self.scalar(format!("*{anchor}"), at);
             }
@@ -192,10 +193,10 @@ impl Walk {
         anchor: Option<String>,
         tag: Option<String>,
         at: (usize, usize),
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Problem> {
         if anchor.is_some_and(|anchor| !self.anchors.insert(anchor)) {
             let message = "invalid YAML: an earlier anchor has the same name";
-            return Err(Fault::new(at, message, "rename one of them"));
+            return Err(fault_at(at, message, "rename one of them"));
         }
         let known = |tag: &str| {
             let kind = tag.strip_prefix("tag:yaml.org,2002:");
@@ -203,23 +204,23 @@ impl Walk {
         };
         if tag.is_some_and(|tag| !known(&tag)) {
             let message = "cloud-init does not know this YAML tag, and would ignore the file";
-            return Err(Fault::new(at, message, "quote a value that starts with !"));
+            return Err(fault_at(at, message, "quote a value that starts with !"));
         }
         Ok(())
     }
 
-    fn enter(&mut self, collection: Open, at: (usize, usize)) -> Result<(), Fault> {
+    fn enter(&mut self, collection: Open, at: (usize, usize)) -> Result<(), Problem> {
         match (self.open.last(), &collection) {
             (None, Open::Sequence) => return Err(not_a_mapping(at)),
             (Some(Open::Mapping { key: None, .. }), _) => {
                 let message = "invalid YAML: a list or a mapping cannot be a key";
                 let fix = "quote a value that starts with {{; for rackd to fill it in, \
                            end the file's name with .j2";
-                return Err(Fault::new(at, message, fix));
+                return Err(fault_at(at, message, fix));
             }
             _ if self.open.len() == DEPTH => {
                 let message = format!("it is nested more than {DEPTH} deep");
-                return Err(Fault::new(at, message, "flatten it"));
+                return Err(fault_at(at, message, "flatten it"));
             }
             _ => self.open.push(collection),
         }
@@ -231,7 +232,7 @@ impl Walk {
             let message = "with vendor-data off the node cannot report, so its deployment \
                            would time out";
             let fix = "leave vendor-data on, or set deployed_when = \"config\" in the profile";
-            self.faults.push(Fault::new(at, message, fix).warning());
+            self.faults.push(fault_at(at, message, fix).warning());
         }
         let Some(Open::Mapping { keys, key }) = self.open.last_mut() else {
             return;
@@ -241,7 +242,7 @@ impl Walk {
         }
         if !keys.insert(value.clone()) && value != "<<" {
             let message = "this key appears twice, and cloud-init keeps only the last";
-            let fault = Fault::new(at, message, "merge the two");
+            let fault = fault_at(at, message, "merge the two");
             self.faults.push(fault.warning());
         }
         *key = Some(value);
@@ -255,7 +256,7 @@ impl Walk {
     }
 }
 
-fn not_a_mapping(at: (usize, usize)) -> Fault {
+fn not_a_mapping(at: (usize, usize)) -> Problem {
     let fix = "write settings as `key: value`, with a space after the colon";
-    Fault::new(at, "cloud-config must be a mapping of settings", fix)
+    fault_at(at, "cloud-config must be a mapping of settings", fix)
 }

@@ -1,7 +1,7 @@
 //! Reads the file that each profile names, and tries it and the profile's
 //! command line as a rack would, so that a mistake shows before any boot.
 
-use super::{Diagnostic, Fault, Severity, ignition, read_bytes, user_data};
+use super::{ignition, read_bytes, user_data};
 use rackd_boot::{
     cmdline,
     template::{self, Context},
@@ -27,7 +27,7 @@ pub(super) struct Configs {
     /// Mistakes that belong to a line of the site file.
     pub problems: Vec<Problem>,
     /// Mistakes inside the profiles' files.
-    pub diagnostics: Vec<Diagnostic>,
+    pub in_files: Vec<Problem>,
 }
 
 /// A node to try a profile for, and the words for it in a message.
@@ -36,7 +36,7 @@ type Trial = (Node, String);
 /// Fills in the content and the secrets of each profile's file.
 pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
     let mut configs = Configs::default();
-    let (site, nodes) = &super::rehearsal::assigned(declaration);
+    let (site, nodes) = &super::trial_clusters::assigned(declaration);
     let mut users = users(site, nodes, &declaration.nodes);
     let mut profiles = declaration.site.profiles.clone();
     for (name, profile) in &mut profiles {
@@ -61,7 +61,7 @@ pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
             kind: file.kind,
             wants_report,
         };
-        configs.diagnostics.extend(if file.is_template() {
+        configs.in_files.extend(if file.is_template() {
             content.try_template(site, file, &trials)
         } else {
             let faults = content.faults(&bytes).into_iter();
@@ -71,7 +71,8 @@ pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
         configs.files.insert(file.content, bytes);
     }
     declaration.site.profiles = profiles;
-    super::rehearsal::read(folder, site, &mut declaration.site.clusters, &mut configs);
+    configs.authorities(folder, &mut declaration.site);
+    super::trial_clusters::read(folder, site, &mut declaration.site.clusters, &mut configs);
     configs
 }
 
@@ -163,6 +164,25 @@ fn samples(site: &Site, profile: &Name) -> Vec<Trial> {
 }
 
 impl Configs {
+    /// Fills in the content of each webhook's `ca`.
+    fn authorities(&mut self, folder: &Path, site: &mut Site) {
+        for (name, hook) in &mut site.webhooks {
+            let Some(file) = &mut hook.ca else {
+                continue;
+            };
+            let path = folder.join(&file.path);
+            // The site's own rules refuse one that is merely too large.
+            match read_bytes(&path, limits::CONFIG_BYTES) {
+                Ok(bytes) => file.pem = encoding_rs::UTF_8.decode(&bytes).0.into_owned(),
+                Err(error) => {
+                    let keys = ["webhook", name.as_str(), "ca"];
+                    self.problems.push(unreadable(&keys, &path, &error));
+                    hook.ca = None;
+                }
+            }
+        }
+    }
+
     fn cmdline(&mut self, site: &Site, name: &Name, profile: &Profile, trials: &[Trial]) {
         // The site's own rules refuse a longer one.
         if !(1..=limits::CMDLINE_BYTES).contains(&profile.cmdline.len()) {
@@ -200,14 +220,16 @@ impl<'a> Content<'a> {
         }
     }
 
-    pub fn broken(&self, line: Option<usize>, message: String, fix: &str) -> Vec<Diagnostic> {
-        let place = line.map(|line| (line, 1));
-        let fault = Fault::new((1, 1), message, fix);
-        vec![self.place(Fault { place, ..fault }, self.bytes)]
+    pub fn broken(&self, line: Option<usize>, message: String, fix: &str) -> Vec<Problem> {
+        let mut problem = Problem::new(&[], message, fix);
+        if let Some(line) = line {
+            problem = problem.at((line, 1));
+        }
+        vec![self.place(problem, self.bytes)]
     }
 
     /// A template's text. It notes in `file` the secrets that it names.
-    pub fn source(&self, file: &mut ConfigFile) -> Result<&'a str, Vec<Diagnostic>> {
+    pub fn source(&self, file: &mut ConfigFile) -> Result<&'a str, Vec<Problem>> {
         let source = std::str::from_utf8(self.bytes).map_err(|_| {
             let message = "a template must be UTF-8 text".to_owned();
             self.broken(None, message, "save it as UTF-8, or drop .j2 from its name")
@@ -221,7 +243,7 @@ impl<'a> Content<'a> {
     }
 
     /// What is wrong with the bytes that a node would get.
-    fn faults(&self, served: &[u8]) -> Vec<Fault> {
+    fn faults(&self, served: &[u8]) -> Vec<Problem> {
         match self.kind {
             ConfigKind::CloudInit => user_data::check(served, self.wants_report),
             ConfigKind::Ignition => ignition::check(served).err().into_iter().collect(),
@@ -230,24 +252,18 @@ impl<'a> Content<'a> {
     }
 
     /// Quotes the fault's line from `text`.
-    fn place(&self, fault: Fault, text: &[u8]) -> Diagnostic {
-        let mut diagnostic = Diagnostic::new(&self.name, fault.message, fault.fix);
-        diagnostic.severity = fault.severity;
-        let Some(place) = fault.place else {
-            return diagnostic;
+    fn place(&self, fault: Problem, text: &[u8]) -> Problem {
+        let fault = fault.in_file(&self.name);
+        let Some(number) = fault.place().line else {
+            return fault;
         };
         let mut lines = text.split(|byte| *byte == b'\n');
-        let line = lines.nth(place.0.saturating_sub(1)).unwrap_or_default();
-        diagnostic.placed(place, &String::from_utf8_lossy(line))
+        let line = lines.nth(number.saturating_sub(1)).unwrap_or_default();
+        fault.quoting(&String::from_utf8_lossy(line))
     }
 
     /// Stops at the first node that it fails for: the rest would say the same.
-    fn try_template(
-        &self,
-        site: &Site,
-        file: &mut ConfigFile,
-        trials: &[Trial],
-    ) -> Vec<Diagnostic> {
+    fn try_template(&self, site: &Site, file: &mut ConfigFile, trials: &[Trial]) -> Vec<Problem> {
         let source = match self.source(file) {
             Ok(source) => source,
             Err(found) => return found,
@@ -268,7 +284,7 @@ impl<'a> Content<'a> {
             let found: Vec<_> = faults
                 .map(|fault| self.place_in_output(fault, source, &output, whom))
                 .collect();
-            if found.iter().any(|one| one.severity == Severity::Error) {
+            if found.iter().any(|one| !one.place().warning) {
                 return found;
             }
             if warnings.is_empty() {
@@ -285,20 +301,21 @@ impl<'a> Content<'a> {
     /// A line of the output is the template's only if no line was added or lost.
     fn place_in_output(
         &self,
-        mut fault: Fault,
+        mut fault: Problem,
         source: &str,
         output: &str,
         whom: &str,
-    ) -> Diagnostic {
+    ) -> Problem {
         let aligned = source.lines().count() == output.lines().count();
-        fault.message += &match fault.place {
-            Some((line, _)) if !aligned => format!(" (in line {line} of the output {whom})"),
+        fault.message += &match fault.place().line {
+            Some(line) if !aligned => format!(" (in line {line} of the output {whom})"),
             _ => format!(" (in the output {whom})"),
         };
-        let mut diagnostic = self.place(fault, output.as_bytes());
+        let mut problem = self.place(fault, output.as_bytes());
         if !aligned {
-            (diagnostic.line, diagnostic.column) = (None, None);
+            let place = problem.place_mut();
+            (place.line, place.column) = (None, None);
         }
-        diagnostic
+        problem
     }
 }

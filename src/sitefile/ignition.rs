@@ -1,36 +1,33 @@
 //! Checks that a file is an Ignition config of a spec that rackd can wrap.
 
-use super::Fault;
+use super::fault_at;
 use rackd_boot::ignition::stated_version;
+use rackd_model::Problem;
 use serde::de::IgnoredAny;
 
-pub(super) fn check(bytes: &[u8]) -> Result<(), Fault> {
+pub(super) fn check(bytes: &[u8]) -> Result<(), Problem> {
     if encoding_rs::Encoding::for_bom(bytes).is_some() {
         let message = "Ignition would refuse this file, which starts with a byte-order mark";
-        return Err(Fault::new(
-            (1, 1),
-            message,
-            "save it as UTF-8 without a BOM",
-        ));
+        return Err(fault_at((1, 1), message, "save it as UTF-8 without a BOM"));
     }
     let text = String::from_utf8_lossy(bytes);
     let place = |error: &serde_json::Error| (error.line().max(1), error.column().max(1));
     if let Err(error) = serde_json::from_slice::<IgnoredAny>(bytes) {
         return Err(if text.lines().any(|line| line.starts_with("variant:")) {
             let fix = "convert it with `butane --strict FILE > FILE.ign`, and name the result";
-            Fault::new((1, 1), "this is Butane YAML, not Ignition JSON", fix)
+            fault_at((1, 1), "this is Butane YAML, not Ignition JSON", fix)
         } else if text.starts_with("#cloud-config") {
             let fix = "name it with cloud_init = \"FILE\"";
-            Fault::new((1, 1), "this is cloud-config, not Ignition JSON", fix)
+            fault_at((1, 1), "this is cloud-config, not Ignition JSON", fix)
         } else {
             let fix = "check the commas, quotes and brackets; JSON has no comments";
-            Fault::new(place(&error), format!("invalid JSON: {error}"), fix)
+            fault_at(place(&error), format!("invalid JSON: {error}"), fix)
         });
     }
     let fix = "start it like {\"ignition\": {\"version\": \"3.4.0\"}}, with the spec that \
                the node's system takes";
     // serde's own message may quote the file, which may hold secrets.
-    let absent = |at| Fault::new(at, "the config has no ignition.version", fix);
+    let absent = |at| fault_at(at, "the config has no ignition.version", fix);
     if !text.trim_start().starts_with('{') {
         return Err(absent((1, 1)));
     }
@@ -45,5 +42,5 @@ pub(super) fn check(bytes: &[u8]) -> Result<(), Fault> {
     let at = lines
         .find_map(|(line, number)| Some((number, line[..line.find(&quoted)?].chars().count() + 1)));
     let message = format!("{version:?} is not a version of Ignition spec 2 or 3");
-    Err(Fault::new(at.unwrap_or((1, 1)), message, fix))
+    Err(fault_at(at.unwrap_or((1, 1)), message, fix))
 }

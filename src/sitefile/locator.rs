@@ -1,7 +1,7 @@
 //! Finds the line of the site file that a problem's path leads to.
 
-use super::{Diagnostic, Diagnostics, diagnostic::Source};
-use rackd_model::{Arch, Problem};
+use super::source::Source;
+use rackd_model::{Arch, Problem, Problems};
 use std::collections::HashMap;
 use toml::{
     Spanned,
@@ -17,15 +17,15 @@ impl Locator {
     }
 
     /// Gives each of the region's problems its line, if the file has one for it.
-    pub fn locate(&self, problems: &[Problem]) -> Diagnostics {
+    pub fn locate(&self, problems: &[Problem]) -> Problems {
         let (root, _) = DeTable::parse_recoverable(self.0.text());
         let mut all = locate(&self.0, root.get_ref(), problems);
-        all.sort_by_key(|diagnostic| diagnostic.line);
-        Diagnostics(all)
+        all.sort_by_key(|problem| problem.place().line);
+        Problems(all)
     }
 }
 
-pub(super) fn locate(source: &Source, root: &DeTable, problems: &[Problem]) -> Vec<Diagnostic> {
+pub(super) fn locate(source: &Source, root: &DeTable, problems: &[Problem]) -> Vec<Problem> {
     if problems.is_empty() {
         return Vec::new();
     }
@@ -51,12 +51,9 @@ pub(super) fn locate(source: &Source, root: &DeTable, problems: &[Problem]) -> V
         }
         [] => None,
     };
-    let place = |Problem { path, message, fix }: &Problem| {
-        let diagnostic = match offset(path) {
-            Some(offset) => source.at(offset, message, fix),
-            None => Diagnostic::new(source.name(), message, fix),
-        };
-        diagnostic.under(path.clone())
+    let place = |problem: &Problem| match offset(&problem.path) {
+        Some(offset) => source.at(offset, problem.clone()),
+        None => problem.clone().in_file(source.name()),
     };
     problems.iter().map(place).collect()
 }

@@ -1,205 +1,276 @@
-//! Takes typed values out of parsed TOML. A mistake is noted and reading goes
-//! on, so that one run finds them all.
+//! Turns parsed TOML into the JSON of the model's types, by their [`Shape`]s. A
+//! mistake is noted and reading goes on, so that one run finds them all.
 
-use super::{Diagnostic, diagnostic::Source};
-use rackd_model::{Declaration, Invalid, Problem};
-use std::{collections::HashSet, str::FromStr};
+use super::{nearest::nearest, notes::Notes};
+use rackd_model::{
+    Declaration, Name, Problem,
+    keys::{Hints, Key, Shape, Table, Text},
+};
+use serde_json::{Map, Value, json};
+use std::collections::HashMap;
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
 
-/// Past these, further syntax errors are most likely echoes of the first.
-const SYNTAX_ERRORS: usize = 20;
-/// Typing slips that still count as the same word.
-const TYPO_DISTANCE: usize = 2;
+pub(super) type Toml<'a> = &'a Spanned<DeValue<'a>>;
+/// Each `[kind.NAME]` that was read, by its kind and its name's usual spelling.
+pub(super) type Sections<'a> = HashMap<(&'a str, String), Toml<'a>>;
 
-pub(super) type Value<'a> = &'a Spanned<DeValue<'a>>;
-
-/// The mistakes found while reading.
-pub(super) struct Notes<'a> {
-    source: &'a Source,
-    pub diagnostics: Vec<Diagnostic>,
-    /// The keys, in lower case, whose values could not be read.
-    unread: HashSet<Vec<String>>,
-    /// The lines that have a syntax error, and need no second message.
-    garbled: HashSet<usize>,
-    /// Some subnet's addresses are not known.
-    pub lost_subnet: bool,
+pub(super) fn read<'a>(root: &'a DeTable<'a>, notes: &mut Notes) -> (Value, Sections<'a>) {
+    let mut reader = Reader {
+        notes,
+        path: Vec::new(),
+        sections: Sections::new(),
+    };
+    let read = reader.table(Table::of::<Declaration>(), root, 0);
+    (read.unwrap_or_default(), reader.sections)
 }
 
-impl<'a> Notes<'a> {
-    pub fn new(source: &'a Source) -> Self {
-        Self {
-            source,
-            diagnostics: Vec::new(),
-            unread: HashSet::new(),
-            garbled: HashSet::new(),
-            lost_subnet: false,
-        }
-    }
-
-    /// Notes the parser's errors, and tells whether the tables that it recovered
-    /// can be trusted: they can if only values were damaged.
-    pub fn syntax(&mut self, errors: &[toml::de::Error]) -> bool {
-        let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
-        let mut errors: Vec<_> = errors.iter().collect();
-        errors.sort_by_key(|error| offset(error));
-        let mut sound = true;
-        for error in errors {
-            let (number, line) = self.source.line(offset(error));
-            if !self.garbled.insert(number) {
-                continue;
-            }
-            if self.garbled.len() > SYNTAX_ERRORS {
-                return false;
-            }
-            sound &= line.contains('=') && !line.trim_start().starts_with('[');
-            let message = format!("invalid TOML: {}", error.message());
-            let fix = syntax_fix(error.message(), line);
-            let diagnostic = self.source.at(offset(error), message, fix);
-            self.diagnostics.push(diagnostic);
-        }
-        sound
-    }
-
-    pub fn fault(&mut self, path: &[&str], offset: usize, message: &str, fix: &str) {
-        self.give_up(path);
-        self.report(path, offset, message, fix);
-    }
-
-    /// Like `fault`, but what is at `path` is still checked.
-    pub fn report(&mut self, path: &[&str], offset: usize, message: &str, fix: &str) {
-        let path = path.iter().map(|key| (*key).to_owned()).collect();
-        self.add(self.source.at(offset, message, fix).under(path));
-    }
-
-    pub fn add(&mut self, diagnostic: Diagnostic) {
-        if diagnostic
-            .line
-            .is_none_or(|line| !self.garbled.contains(&line))
-        {
-            self.diagnostics.push(diagnostic);
-        }
-    }
-
-    fn give_up(&mut self, path: &[&str]) {
-        let keys = path.iter().take(3).map(|key| key.to_ascii_lowercase());
-        self.unread.insert(keys.collect());
-    }
-
-    /// Whether `problem` only follows from a value that could not be read.
-    pub fn explains(&self, problem: &Problem, declaration: &Declaration) -> bool {
-        let path = problem.path.as_slice();
-        let unread = |keys: &[&str]| {
-            let keys: Vec<_> = keys.iter().map(|key| (*key).to_owned()).collect();
-            self.unread.contains(&keys)
-        };
-        let stranded = |name: &str| {
-            let ip = declaration.nodes.get(name).and_then(|spec| spec.ip);
-            ip.is_some_and(|ip| declaration.site.subnet_of(ip).is_none())
-        };
-        let keys: Vec<_> = path.iter().map(String::as_str).collect();
-        (1..=keys.len().min(3)).any(|depth| unread(&keys[..depth]))
-            || match keys[..] {
-                ["node", name, "ip"] => (self.lost_subnet || unread(&["subnet"])) && stranded(name),
-                ["node", _, "nic", ..] => self.lost_subnet || unread(&["subnet"]),
-                ["node" | "role", _, "profile"] => unread(&["profile"]),
-                ["cluster", name, key @ ("api_vip" | "ingress_vip")] => {
-                    let cluster = declaration.site.clusters.get(name).into_iter();
-                    let mut vips = cluster.flat_map(|cluster| cluster.vips());
-                    self.lost_subnet
-                        && vips
-                            .any(|(its, ip)| its == key && declaration.site.subnet_of(ip).is_none())
-                }
-                ["cluster", name, "stages", ..] => ["roles", "api_vip", "ingress_vip"]
-                    .iter()
-                    .any(|key| unread(&["cluster", name, key])),
-                ["subnet", name, "rack"] => unread(&["subnet", name, "dhcp"]),
-                ["profile", name, "config"] => unread(&["profile", name, "cmdline"]),
-                _ => false,
-            }
-    }
-}
-
-fn syntax_fix(message: &str, line: &str) -> &'static str {
-    let value = line.split_once('=').map(|(_, value)| value.trim_start());
-    if message.contains("duplicate") {
-        "each table and key may appear once; remove or rename one"
-    } else if message.contains("carriage return") {
-        "save the file with LF or CRLF line endings"
-    } else if line.starts_with("```") {
-        "remove this line, which is Markdown's"
-    } else if line.contains(['“', '”', '‘', '’']) {
-        "use straight quotes: \"like these\""
-    } else if line.contains('\u{a0}') {
-        "this line has a non-breaking space; type a plain one"
-    } else if message.contains("escape") {
-        "double each backslash, or put the text in 'single quotes'"
-    } else if value.is_some_and(|value| !value.starts_with(['"', '\'', '[', '{'])) {
-        "put text, addresses and times in double quotes; true and false are lower case"
-    } else {
-        "write [table.name] or key = \"value\", and close each quote and bracket"
-    }
-}
-
-/// One table, and the keys that have been asked of it.
-pub(super) struct Keys<'a, 'n, 's> {
-    table: &'a DeTable<'a>,
+struct Reader<'a, 'n, 's> {
+    notes: &'n mut Notes<'s>,
+    /// The keys that lead to the value being read.
     path: Vec<&'a str>,
-    /// Where the table starts.
-    offset: usize,
-    known: Vec<&'static str>,
-    missing: Vec<(&'static str, &'static str)>,
-    pub notes: &'n mut Notes<'s>,
+    sections: Sections<'a>,
 }
 
-impl<'a, 'n, 's> Keys<'a, 'n, 's> {
-    pub fn root(table: &'a DeTable<'a>, notes: &'n mut Notes<'s>) -> Self {
-        Self {
-            table,
-            path: Vec::new(),
-            offset: 0,
-            known: Vec::new(),
-            missing: Vec::new(),
-            notes,
+impl<'a> Reader<'a, '_, '_> {
+    fn value(&mut self, shape: &'a Shape, hints: &Hints, value: Toml<'a>) -> Option<Value> {
+        let (offset, key) = (value.span().start, self.path.last().copied()?);
+        let fix = |usual: &str| hints.fix.clone().unwrap_or(usual.to_owned());
+        match (shape, value.get_ref()) {
+            (Shape::Either(_, table), DeValue::Table(_)) => self.value(table, hints, value),
+            (Shape::Text(text) | Shape::Either(text, _), _) => self.text(text, value),
+            (Shape::Flag | Shape::Any, DeValue::Boolean(flag)) => Some(json!(flag)),
+            (Shape::Flag, _) => {
+                let fix = "write true or false, without quotes";
+                self.wrong_type(value, "true or false", fix)
+            }
+            (Shape::Number(range), found) => {
+                let fix = fix("write a number without quotes, like 4");
+                let Some(integer) = found.as_integer() else {
+                    return self.wrong_type(value, "a whole number", &fix);
+                };
+                match i64::from_str_radix(integer.as_str(), integer.radix()) {
+                    Ok(number) if range.contains(&number) => Some(json!(number)),
+                    _ => self.fault(offset, &format!("{integer} is out of range"), &fix),
+                }
+            }
+            (Shape::List(item), DeValue::Array(items)) => Some(self.items(item, hints, items)),
+            (Shape::List(item), _) if hints.or_one => {
+                Some(self.items(item, hints, std::slice::from_ref(value)))
+            }
+            (Shape::List(_), _) => {
+                let fix = format!("put it in square brackets: {key} = [ … ]");
+                self.wrong_type(value, "a list", &fix)
+            }
+            (Shape::Map(names, each), DeValue::Table(map)) => {
+                Some(self.map(names, each, hints, map))
+            }
+            (Shape::Map(..), _) => self.not_a_table(value, hints.fix.as_ref()),
+            (Shape::Table(table), _) => {
+                (self.table_or_text(table, hints, value)).or(table.hints.stand_in.clone())
+            }
+            (Shape::Secret(table), DeValue::Table(keys)) => {
+                // What is not a name may be the value, put here by mistake.
+                let odd = |it: &str| it.parse::<Name>().is_err();
+                match keys.get("secret") {
+                    Some(name) if name.get_ref().as_str().is_some_and(odd) => {
+                        let fix = "write the NAME of `rackctl secret set NAME`";
+                        let message = "this is not the name of a secret";
+                        self.under("secret", |it| it.fault(name.span().start, message, fix))
+                    }
+                    _ => self.table(table, keys, offset),
+                }
+            }
+            (Shape::Secret(_), _) => {
+                let message = format!("a {key} may not be written in the site file");
+                let fix = format!(
+                    "write {key} = {{ secret = \"NAME\" }}, and give the value to `rackctl secret set NAME`"
+                );
+                self.fault(offset, &message, &fix)
+            }
+            (Shape::Any, DeValue::String(text)) => Some(json!(text)),
+            (Shape::Any, DeValue::Array(items)) => Some(self.items(shape, hints, items)),
+            (Shape::Any, DeValue::Table(map)) => Some(self.map(&Text::Free, shape, hints, map)),
+            // The version 1.30 would turn into 1.3.
+            (Shape::Any, found) => {
+                let whole = found.as_integer();
+                let whole = whole.and_then(|it| i64::from_str_radix(it.as_str(), it.radix()).ok());
+                let message = "this value would not reach a template as it is written";
+                (whole.map(Value::from))
+                    .or_else(|| self.fault(offset, message, "put it in double quotes"))
+            }
         }
     }
 
-    /// The table that `value` should be, found under `keys` of this one.
-    pub fn inner(
-        &mut self,
-        keys: &[&'a str],
-        value: Value<'a>,
-        fix: &str,
-    ) -> Option<Keys<'a, '_, 's>> {
-        let Some(table) = value.get_ref().as_table() else {
-            return self.wrong_type(keys, value, "a table", fix);
+    fn text(&mut self, text: &Text, value: Toml<'a>) -> Option<Value> {
+        let fix = match (value.get_ref(), &self.path[..]) {
+            (DeValue::String(written), _) => {
+                return match text.read(written) {
+                    Ok(read) => Some(read.into()),
+                    Err(it) => self.fault(value.span().start, &it.message, &it.fix),
+                };
+            }
+            (_, ["dns", "records", _]) => {
+                "put the record in double quotes, and a name that has a dot too".to_owned()
+            }
+            (DeValue::Array(_), _) => "write one value, without brackets".to_owned(),
+            _ => match text.read("") {
+                Err(problem) => format!("in double quotes, {}", problem.fix),
+                Ok(_) => "put it in double quotes".to_owned(),
+            },
         };
-        Some(Keys {
-            path: [&self.path, keys].concat(),
-            offset: value.span().start,
-            ..Keys::root(table, self.notes)
-        })
+        self.wrong_type(value, "text", &fix)
     }
 
-    pub fn fault(&mut self, keys: &[&str], offset: usize, message: &str, fix: &str) {
-        let path = [&self.path, keys].concat();
-        self.notes.fault(&path, offset, message, fix);
+    fn items(&mut self, item: &'a Shape, hints: &Hints, all: &'a [Spanned<DeValue>]) -> Value {
+        let read = all.iter().filter_map(|it| self.value(item, hints, it));
+        read.collect()
     }
 
-    /// Nothing more is worth saying about this table.
-    pub fn give_up(&mut self) {
-        self.notes.give_up(&self.path);
+    fn map(&mut self, names: &Text, each: &'a Shape, hints: &Hints, map: &'a DeTable) -> Value {
+        let mut all = Map::new();
+        for (key, value) in map {
+            let written = &**key.get_ref();
+            let item = self.under(written, |it| it.value(each, hints, value));
+            let name = names.read(written).and_then(|name| match &self.path[..] {
+                _ if !all.contains_key(&name) => Ok(name),
+                [kind] => {
+                    let message = format!("another {kind} has this name, in other letter case");
+                    let fix = "rename one: names are folded to lower case";
+                    Err(Problem::new(&[], message, fix))
+                }
+                _ => {
+                    let message = format!("{name} is here twice, in other letter case or spelling");
+                    Err(Problem::new(&[], message, "merge the two, or remove one"))
+                }
+            });
+            self.notes.lost_subnet |= self.path == ["subnet"] && (name.is_err() || item.is_none());
+            match (name, item) {
+                (Ok(name), Some(item)) => {
+                    if let [kind] = self.path[..] {
+                        self.sections.insert((kind, name.clone()), value);
+                    }
+                    all.insert(name, item);
+                }
+                (Ok(_), None) => {}
+                (Err(Problem { message, fix, .. }), _) => {
+                    let path = [&self.path[..], &[written]].concat();
+                    let problem = Problem::new(&path, message, fix);
+                    self.notes.report(key.span().start, problem);
+                    // The first `[kind.NAME]` of two is still checked.
+                    if self.path.len() > 1 {
+                        self.notes.give_up(&path);
+                    }
+                }
+            }
+        }
+        all.into()
     }
 
-    pub fn wrong_type<T>(
-        &mut self,
-        keys: &[&str],
-        value: Value<'a>,
-        wanted: &str,
-        fix: &str,
-    ) -> Option<T> {
+    fn table_or_text(&mut self, shape: &'a Table, hints: &Hints, value: Toml<'a>) -> Option<Value> {
+        let short = shape.hints.short.as_ref().and_then(|key| shape.key(key));
+        match (value.get_ref(), short) {
+            _ if shape.hints.path_only => {
+                let mut file = json!({ "path": self.text(&Text::Free, value)? });
+                for key in &shape.keys {
+                    put(&mut file, key, key.hints.default.clone());
+                }
+                Some(file)
+            }
+            (DeValue::String(_), Some(key)) => {
+                Some(json!({ &key.fields[0]: self.value(&key.shape, &key.hints, value)? }))
+            }
+            (DeValue::Table(keys), _) => self.table(shape, keys, value.span().start),
+            _ => self.not_a_table(value, shape.hints.fix.as_ref().or(hints.fix.as_ref())),
+        }
+    }
+
+    fn table(&mut self, shape: &'a Table, table: &'a DeTable, offset: usize) -> Option<Value> {
+        let (mut fields, mut whole) = (json!({}), true);
+        let excused = self.unknown_keys(shape, table);
+        for key in &shape.keys {
+            let (name, hints) = (key.name.as_str(), &key.hints);
+            let read = match (table.get(name), &hints.required) {
+                (Some(value), _) => self.under(name, |it| it.key(key, value, &fields)),
+                (None, Some(like)) if !excused.contains(&name) => {
+                    let (message, fix) =
+                        (format!("{name} is missing"), format!("add {name} = {like}"));
+                    self.under(name, |it| it.fault(offset, &message, &fix))
+                }
+                (None, _) => None,
+            };
+            let read = read.or_else(|| unread(key));
+            whole &= read.is_some() || hints.required.is_none();
+            put(&mut fields, key, read);
+        }
+        whole.then_some(fields)
+    }
+
+    fn key(&mut self, key: &'a Key, value: Toml<'a>, so_far: &Value) -> Option<Value> {
+        let mut read = self.value(&key.shape, &key.hints, value)?;
+        if !key.hints.kinds.is_empty() {
+            if let Some(first) = so_far[&key.fields[0]]["kind"].as_str() {
+                let message = format!("the {} has both {first} and {}", self.path[0], key.name);
+                let fix = "keep the one that its system reads";
+                return self.fault(value.span().start, &message, fix);
+            }
+            read["kind"] = json!(key.name);
+        }
+        Some(read)
+    }
+
+    /// Reports them, and gives the keys whose absence they explain.
+    fn unknown_keys(&mut self, shape: &'a Table, table: &'a DeTable) -> Vec<&'a str> {
+        let mut excused = Vec::new();
+        for (key, value) in table
+            .iter()
+            .filter(|(it, _)| shape.key(it.get_ref()).is_none())
+        {
+            let name = &**key.get_ref();
+            let known: Vec<_> = shape.keys.iter().map(|key| key.name.as_str()).collect();
+            let top = Table::of::<Declaration>().key(name).map(|key| &key.shape);
+            let fix = match (nearest(name, &known), &self.path[..]) {
+                (Some(meant), _) => {
+                    excused.extend((!table.contains_key(meant)).then_some(meant));
+                    format!("did you mean {meant}?")
+                }
+                _ if matches!(top, Some(Shape::Text(_) | Shape::List(_))) => {
+                    "move it to the top of the file, above the first [table]".to_owned()
+                }
+                (None, [kind, table]) if value.get_ref().is_table() && *kind != "node" => {
+                    let required = shape.keys.iter().filter(|key| key.hints.required.is_some());
+                    excused.extend(required.map(|key| key.name.as_str()));
+                    format!("a name with a dot needs quotes: [{kind}.\"{table}.{name}\"]")
+                }
+                (None, _) => format!("use one of: {}", known.join(", ")),
+            };
+            let message = format!("unknown key {name:?}");
+            self.under(name, |it| it.fault(key.span().start, &message, &fix));
+        }
+        for key in &excused {
+            self.notes.give_up(&[&self.path[..], &[key]].concat());
+        }
+        excused
+    }
+
+    fn under<T>(&mut self, key: &'a str, read: impl FnOnce(&mut Self) -> T) -> T {
+        self.path.push(key);
+        let result = read(self);
+        self.path.pop();
+        result
+    }
+
+    fn not_a_table(&mut self, value: Toml<'a>, fix: Option<&String>) -> Option<Value> {
+        let fix = fix.cloned().unwrap_or_else(|| match &self.path[..] {
+            [kind] | [kind, _] => format!("start each {kind} with a line like [{kind}.NAME]"),
+            _ => "put its keys in braces: { key = value }".to_owned(),
+        });
+        self.wrong_type(value, "a table", &fix)
+    }
+
+    fn wrong_type(&mut self, value: Toml<'a>, wanted: &str, fix: &str) -> Option<Value> {
         let found = match value.get_ref() {
             DeValue::String(_) => "text",
             DeValue::Integer(_) | DeValue::Float(_) => "a number",
@@ -209,147 +280,31 @@ impl<'a, 'n, 's> Keys<'a, 'n, 's> {
             DeValue::Table(_) => "a table",
         };
         let message = format!("expected {wanted}, found {found}");
-        self.fault(keys, value.span().start, &message, fix);
+        self.fault(value.span().start, &message, fix)
+    }
+
+    fn fault(&mut self, offset: usize, message: &str, fix: &str) -> Option<Value> {
+        self.notes.give_up(&self.path);
+        (self.notes).report(offset, Problem::new(&self.path, message, fix));
         None
-    }
-
-    pub fn get(&mut self, key: &'static str) -> Option<Value<'a>> {
-        self.known.push(key);
-        self.table.get(key)
-    }
-
-    /// A second look at a key that has been asked for.
-    pub fn peek(&self, key: &str) -> Option<Value<'a>> {
-        self.table.get(key)
-    }
-
-    /// Notes that `key` must be there; `example` is a value for it.
-    pub fn require(&mut self, key: &'static str, example: &'static str) {
-        if !self.table.contains_key(key) {
-            self.missing.push((key, example));
-        }
-    }
-
-    /// Reads `value`, which is text, as a `T`.
-    pub fn parse<T>(&mut self, key: &str, value: Value<'a>, read: Parse<T>) -> Option<T> {
-        let Some(text) = value.get_ref().as_str() else {
-            let fix = match (value.get_ref(), read("")) {
-                (DeValue::Array(_), _) => "write one value, without brackets".to_owned(),
-                (_, Err(invalid)) => format!("in double quotes, {}", invalid.fix),
-                (_, Ok(_)) => "put it in double quotes".to_owned(),
-            };
-            return self.wrong_type(&[key], value, "text", &fix);
-        };
-        let offset = value.span().start;
-        read(text)
-            .map_err(|invalid| self.fault(&[key], offset, &invalid.message, &invalid.fix))
-            .ok()
-    }
-
-    pub fn text<T>(&mut self, key: &'static str, read: Parse<T>) -> Option<T> {
-        let value = self.get(key)?;
-        self.parse(key, value, read)
-    }
-
-    pub fn word<T: FromStr<Err = Invalid>>(&mut self, key: &'static str) -> Option<T> {
-        self.text(key, str::parse)
-    }
-
-    pub fn items(&mut self, key: &'static str) -> &'a [Spanned<DeValue<'a>>] {
-        let Some(value) = self.get(key) else {
-            return &[];
-        };
-        let fix = format!("put it in square brackets: {key} = [ … ]");
-        let items = value.get_ref().as_array().map(|items| &**items);
-        items
-            .or_else(|| self.wrong_type(&[key], value, "a list", &fix))
-            .unwrap_or_default()
-    }
-
-    pub fn list<T>(&mut self, key: &'static str, read: Parse<T>) -> Vec<T> {
-        let items = self.items(key).iter();
-        items
-            .filter_map(|item| self.parse(key, item, read))
-            .collect()
-    }
-
-    pub fn flag(&mut self, key: &'static str) -> Option<bool> {
-        let value = self.get(key)?;
-        let fix = "write true or false, without quotes";
-        let flag = value.get_ref().as_bool();
-        flag.or_else(|| self.wrong_type(&[key], value, "true or false", fix))
-    }
-
-    pub fn number(&mut self, key: &'static str, fix: &str) -> Option<u16> {
-        let value = self.get(key)?;
-        let Some(integer) = value.get_ref().as_integer() else {
-            return self.wrong_type(&[key], value, "a whole number", fix);
-        };
-        let message = format!("{integer} is out of range");
-        u16::from_str_radix(integer.as_str(), integer.radix())
-            .map_err(|_| self.fault(&[key], value.span().start, &message, fix))
-            .ok()
-    }
-
-    /// Reports the keys that nobody asked for, then those that are missing.
-    pub fn finish(mut self) {
-        for (key, value) in self.table {
-            let (name, offset) = (&**key.get_ref(), key.span().start);
-            if self.known.contains(&name) {
-                continue;
-            }
-            let meant = nearest(name, &self.known);
-            let fix = match (meant, &self.path[..]) {
-                (Some(meant), _) => format!("did you mean {meant}?"),
-                (None, [_, ..]) if matches!(name, "domain" | "ssh_keys" | "backup_keys") => {
-                    "move it to the top of the file, above the first [table]".to_owned()
-                }
-                (None, [kind, table]) if value.get_ref().is_table() && *kind != "node" => {
-                    self.missing.clear();
-                    format!("a name with a dot needs quotes: [{kind}.\"{table}.{name}\"]")
-                }
-                (None, _) => format!("use one of: {}", self.known.join(", ")),
-            };
-            if let Some(meant) = meant.filter(|meant| !self.table.contains_key(*meant)) {
-                self.missing.retain(|(key, _)| *key != meant);
-                self.notes.give_up(&[&self.path[..], &[meant]].concat());
-            }
-            let path = [&self.path[..], &[name]].concat();
-            let message = format!("unknown key {name:?}");
-            self.notes.fault(&path, offset, &message, &fix);
-        }
-        for (key, example) in std::mem::take(&mut self.missing) {
-            let (message, fix) = (
-                format!("{key} is missing"),
-                format!("add {key} = {example}"),
-            );
-            self.fault(&[key], self.offset, &message, &fix);
-        }
     }
 }
 
-pub(super) type Parse<T> = fn(&str) -> Result<T, Invalid>;
+/// What a key has that the file leaves out, or has got wrong.
+fn unread(Key { hints, shape, .. }: &Key) -> Option<Value> {
+    let given = [&hints.default, &hints.derived, &hints.stand_in];
+    given.into_iter().find_map(Clone::clone).or_else(|| {
+        hints.required.as_ref().and_then(|_| match shape {
+            Shape::Text(Text::Free) => Some(json!("")),
+            Shape::List(_) => Some(json!([])),
+            Shape::Map(..) => Some(json!({})),
+            _ => None,
+        })
+    })
+}
 
-/// The known key that `typed` is a slip for, or another tool's word for.
-fn nearest(typed: &str, known: &[&'static str]) -> Option<&'static str> {
-    let typed = typed.to_ascii_lowercase().replace('-', "_");
-    let typed = match typed.as_str() {
-        "router" | "routers" | "gw" => "gateway",
-        "nameserver" | "nameservers" | "dns_servers" => "dns",
-        "range" => "pool",
-        "network" | "prefix" => "cidr",
-        "address" | "ip_address" | "ipv4" => "ip",
-        "mac_address" | "macaddress" | "hwaddr" => "mac",
-        "user_data" | "userdata" | "cloud_config" => "cloud_init",
-        "args" | "append" | "kernel_args" => "cmdline",
-        "lease_time" => "lease",
-        "ssh_authorized_keys" => "ssh_keys",
-        other => other,
-    };
-    let distances = known
-        .iter()
-        .filter(|key| key.len().abs_diff(typed.len()) <= TYPO_DISTANCE)
-        .map(|key| (strsim::damerau_levenshtein(typed, key), *key));
-    let (distance, key) = distances.min()?;
-    (distance <= TYPO_DISTANCE.min(key.len() / 2)).then_some(key)
+fn put(fields: &mut Value, key: &Key, value: Option<Value>) {
+    if let Some(value) = value {
+        *key.fields.iter().fold(fields, |at, field| &mut at[field]) = value;
+    }
 }

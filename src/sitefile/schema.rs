@@ -1,62 +1,101 @@
-//! The site file's JSON Schema: the model's, changed where the file's shape
-//! differs. `tests/it/api/schemas.rs` holds its keys to those that are read.
+//! The site file's JSON Schema: the model's, changed as its hints say.
 
 use rackd_model::{
-    ClusterStage, Declaration, DhcpMode, Driver, Profile, Subnet, Webhook, schema::of_toml,
-    services::Packages,
+    Declaration, Driver, Webhook,
+    keys::Hints,
+    schema::{each, of_toml},
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 pub fn schema() -> Value {
-    of_toml::<Declaration>("site.toml", reshape)
+    of_toml::<Declaration>("site.toml", |root| {
+        let types = root["definitions"].clone();
+        each(root, |schema| {
+            if schema.get("properties").is_some() {
+                let table = in_file(schema.as_value(), &types);
+                schema.ensure_object().remove("required");
+                schema.ensure_object().extend(table);
+            }
+        });
+        root["description"] =
+            "A site: its networks, what its machines boot, and the machines.".into();
+        narrow(&mut root["definitions"]);
+    })
 }
 
-fn reshape(root: &mut Value) {
-    let mut types = root["definitions"].take();
-    root["description"] = "A site: its networks, what its machines boot, and the machines.".into();
-    root["properties"] = top_level(root, &mut types);
-    subnet(&mut types["Subnet"]);
-    profile(&mut types["Profile"]);
-    cluster(&mut types);
-    services(&mut types);
-    webhook(&mut types["Webhook"]["properties"]);
-    // A VM needs no MAC, and its role may be what makes it one.
-    remove(&mut types["NodeSpec"], "required");
+/// The `properties` and `required` of a table, as a file has them.
+fn in_file(table: &Value, types: &Value) -> Map<String, Value> {
+    let (mut keys, mut required) = (Map::new(), Vec::new());
+    let in_json = table["required"].as_array().cloned().unwrap_or_default();
+    for (field, key) in table["properties"].as_object().into_iter().flatten() {
+        let (mut key, hints) = (key.clone(), Hints::of(key));
+        let name = hints.key.unwrap_or(field.clone());
+        if hints.flatten {
+            let mut inner = in_file(referred(&key, types), types);
+            keys.extend(
+                inner["properties"]
+                    .take()
+                    .as_object()
+                    .cloned()
+                    .unwrap_or_default(),
+            );
+            continue;
+        }
+        let optional = hints.default.is_some() || hints.derived.is_some();
+        if hints.required.is_some() || (in_json.contains(&json!(field)) && !optional) {
+            required.push(json!(name));
+        }
+        if let Some(default) = hints.default.filter(|it| it != "") {
+            key["default"] = default;
+        }
+        shorthands(&mut key, hints.or_one, types);
+        match &hints.kinds[..] {
+            [] if hints.hidden => {}
+            [] => drop(keys.insert(name, key)),
+            kinds => keys.extend(kinds.iter().map(|kind| (kind.clone(), key.clone()))),
+        }
+    }
+    required.sort_by_key(|key| in_json.iter().position(|it| it == key));
+    let mut table = Map::from_iter([("properties".to_owned(), keys.into())]);
+    table.extend((!required.is_empty()).then(|| ("required".to_owned(), required.into())));
+    table
+}
+
+/// Adds the other ways to write a key, or what it holds.
+fn shorthands(key: &mut Value, or_one: bool, types: &Value) {
+    let table = referred(key, types);
+    let hints = Hints::of(table);
+    if hints.path_only {
+        remove(key, "$ref");
+        key["type"] = json!("string");
+    } else if let Some(short) = hints.short {
+        let text = json!({ "$ref": table["properties"][short]["$ref"] });
+        *key = json!({ "anyOf": [text, key] });
+    } else if let Some(patterns) = key.get_mut("patternProperties") {
+        entries(patterns).for_each(|entry| shorthands(entry, or_one, types));
+    } else if or_one {
+        let (kind, item) = (remove(key, "type"), remove(key, "items"));
+        key["anyOf"] = json!([item, { "type": kind, "items": item }]);
+    } else if let Some(item) = key.get_mut("items") {
+        shorthands(item, false, types);
+    }
+}
+
+/// What an editor can be told beyond the types: rules of the site, and words that
+/// would be wrong for the API.
+fn narrow(types: &mut Value) {
     let driver = &mut types["Host"]["properties"]["driver"];
     remove(driver, "$ref");
     driver["enum"] = json!([Driver::Libvirt, Driver::Proxmox]);
-    root["definitions"] = types;
-}
-
-fn top_level(root: &mut Value, types: &mut Value) -> Value {
-    let mut keys = remove(types, "Site")["properties"].take();
-    keys["node"] = root["properties"]["nodes"].take();
-    for table in ["subnet", "profile", "role", "host", "cluster", "webhook"] {
-        keys[table] = remove(&mut keys, &format!("{table}s"));
+    let hook = &mut types["Webhook"]["properties"];
+    hook["events"]["minItems"] = json!(1);
+    hook["events"]["items"]["enum"] = Webhook::filters().collect();
+    hook["ca"]["description"] =
+        "A PEM file of the only CAs to trust. Its path is relative to the site file.".into();
+    for selector in entries(&mut types["Cluster"]["properties"]["roles"]["patternProperties"]) {
+        selector["description"] =
+            "A node role, to take all its nodes, or a table that chooses.".into();
     }
-    if let Value::Object(services) = remove(types, "Services")["properties"].take() {
-        for (name, service) in services {
-            keys[name] = service;
-        }
-    }
-    remove(&mut keys, "services");
-    remove(&mut keys, "members");
-    keys
-}
-
-fn subnet(table: &mut Value) {
-    let usual = Subnet::new(Vec::new(), Default::default(), DhcpMode::Serve);
-    table["required"] = json!(["cidr", "dhcp"]);
-    let keys = &mut table["properties"];
-    keys["rack"] = remove(keys, "racks");
-    or_one(&mut keys["rack"]);
-    keys["lease"]["default"] = json!(usual.lease);
-    keys["secure_boot"]["default"] = json!(usual.secure_boot);
-}
-
-fn profile(table: &mut Value) {
-    table["required"] = json!(["image"]);
-    let keys = &mut table["properties"];
     for (key, file) in [
         ("cloud_init", "A file of cloud-init's user-data."),
         ("ignition", "An Ignition config of spec 2 or 3."),
@@ -65,60 +104,21 @@ fn profile(table: &mut Value) {
             "Any other file, which `cmdline` must pass on as `config_url`.",
         ),
     ] {
-        let description = format!(
+        types["Profile"]["properties"][key]["description"] = json!(format!(
             "{file} Its path is relative to the site file, and one that ends in `.j2` is a \
              template. A profile has one such file at most."
-        );
-        keys[key] = json!({ "type": "string", "description": description });
+        ));
     }
-    keys["kexec"]["default"] = json!(false);
-    keys["timeout"]["default"] = json!(Profile::DEFAULT_TIMEOUT);
 }
 
-fn cluster(types: &mut Value) {
-    let table = &mut types["Cluster"];
-    table["required"] = json!(["roles"]);
-    table["properties"]["render"]["items"] = json!({ "type": "string" });
-    for selector in entries(&mut table["properties"]["roles"]) {
-        *selector = json!({
-            "description": "A node role, to take all its nodes, or a table that chooses.",
-            "anyOf": [{ "$ref": "#/definitions/Name" }, selector],
-        });
-    }
-    let stage = &mut types["ClusterStage"];
-    stage["required"] = json!(["roles"]);
-    stage["properties"]["timeout"]["default"] = json!(ClusterStage::DEFAULT_TIMEOUT);
+/// The definition that `key` refers to, or null.
+fn referred<'a>(key: &Value, types: &'a Value) -> &'a Value {
+    let name = key["$ref"].as_str().and_then(|to| to.rsplit('/').next());
+    &types[name.unwrap_or_default()]
 }
 
-fn services(types: &mut Value) {
-    for server in ["Dns", "Ntp"] {
-        remove(&mut types[server], "required");
-        types[server]["properties"]["serve"]["default"] = json!(true);
-    }
-    entries(&mut types["Dns"]["properties"]["records"]).for_each(or_one);
-    types["Packages"]["required"] = json!(["mirrors"]);
-    types["Packages"]["properties"]["cache"]["default"] = json!(Packages::DEFAULT_CACHE);
-}
-
-fn webhook(keys: &mut Value) {
-    let ca = "A PEM file of the only CAs to trust. Its path is relative to the site file.";
-    keys["ca"] = json!({ "type": "string", "description": ca });
-    let events = &mut keys["events"];
-    remove(events, "default");
-    events["minItems"] = json!(1);
-    events["items"]["enum"] = Webhook::filters().collect();
-}
-
-/// Lets one item stand for a list of it.
-fn or_one(list: &mut Value) {
-    let (kind, item) = (remove(list, "type"), remove(list, "items"));
-    list["anyOf"] = json!([item, { "type": kind, "items": item }]);
-}
-
-/// The schemas of the values in a table whose keys are the user's.
-fn entries(table: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let patterns = table["patternProperties"].as_object_mut();
-    patterns.into_iter().flat_map(|it| it.values_mut())
+fn entries(object: &mut Value) -> impl Iterator<Item = &mut Value> {
+    (object.as_object_mut().into_iter()).flat_map(|it| it.values_mut())
 }
 
 fn remove(object: &mut Value, key: &str) -> Value {

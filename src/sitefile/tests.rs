@@ -3,13 +3,12 @@
 use super::*;
 use flate2::{Compression, write::GzEncoder};
 use proptest::prelude::*;
-use rackd_model::Problem;
 use std::{fs, io::Write};
 
-const EVERY_KEY: &str = include_str!("../../tests/data/every-key.toml");
+pub(super) const EVERY_KEY: &str = include_str!("../../tests/data/every-key.toml");
 
 /// Loads a site file that has `content` beside it, as `file` and `file.j2`.
-fn load_with(site: impl AsRef<[u8]>, content: impl AsRef<[u8]>) -> Result<Loaded, Diagnostics> {
+fn load_with(site: impl AsRef<[u8]>, content: impl AsRef<[u8]>) -> Result<Loaded, Problems> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("site.toml"), site).unwrap();
     for name in ["file", "file.j2"] {
@@ -26,10 +25,10 @@ fn profile(setting: &str) -> String {
 #[track_caller]
 fn refused(site: &str, content: impl AsRef<[u8]>, line: Option<usize>, cause: &str) {
     let shown = String::from_utf8_lossy(content.as_ref()).into_owned();
-    let Diagnostics(all) = load_with(site, content).expect_err(&shown);
+    let Problems(all) = load_with(site, content).expect_err(&shown);
     let [one] = &all[..] else { panic!("{all:?}") };
-    let told = !one.file.ends_with("site.toml") && one.to_string().contains(cause);
-    assert!(told && one.line == line, "{shown:?}: {one}");
+    let told = !one.place().file.ends_with("site.toml") && one.to_string().contains(cause);
+    assert!(told && one.place().line == line, "{shown:?}: {one}");
 }
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -75,7 +74,7 @@ fn all_mistakes_are_reported_at_once_each_on_its_line() {
     let marked = text.lines().zip(1..);
     let marked = marked.filter_map(|(line, number)| Some((number, line.split_once("#! ")?.1)));
     let (lines, causes): (Vec<_>, Vec<_>) = marked.unzip();
-    let found: Vec<_> = all.0.iter().filter_map(|one| one.line).collect();
+    let found: Vec<_> = all.0.iter().filter_map(|one| one.place().line).collect();
     assert_eq!(found, lines, "{all}");
     for (one, cause) in all.0.iter().zip(causes) {
         assert!(
@@ -88,7 +87,7 @@ fn all_mistakes_are_reported_at_once_each_on_its_line() {
 #[test]
 fn a_mistake_shows_its_place_its_line_and_the_fix() {
     let mut all = load_with("[role.a]\n  profil = 'é'\n", "").unwrap_err();
-    all.0[0].file = "site.toml".into();
+    all.0[0].place_mut().file = "site.toml".into();
     let expected = "site.toml:2:3: error: role.a.profil: unknown key \"profil\"\n  \
                     | profil = 'é'\n  | ^\n  fix: did you mean profile?\n\n1 mistake";
     assert_eq!(all.to_string(), expected);
@@ -113,8 +112,9 @@ fn a_broken_file_is_reported_once() {
         (b"\n# K\xf6ln\n", 2, "UTF-8"),
         (b"[[node]]\nmac = 'x'\n", 1, "[node.NAME]"),
     ] {
-        let Diagnostics(all) = load_with(text, "").unwrap_err();
-        let told = |one: &Diagnostic| one.line == Some(line) && one.to_string().contains(cause);
+        let Problems(all) = load_with(text, "").unwrap_err();
+        let told =
+            |one: &Problem| one.place().line == Some(line) && one.to_string().contains(cause);
         assert!(matches!(&all[..], [one] if told(one)), "{all:?}");
     }
     let missing = load(Path::new("/nonexistent/site.toml")).unwrap_err();
@@ -138,7 +138,7 @@ fn the_regions_problems_find_their_lines() {
     let locator = load_with(site, "").unwrap().locator;
     let place = |path: &[&str]| {
         let one = locator.locate(&[Problem::new(path, "m", "f")]).0.remove(0);
-        one.line.zip(one.column)
+        one.place().line.zip(one.place().column)
     };
     assert_eq!(place(&["node", "control-01", "ip"]), Some((64, 6)));
     assert_eq!(
@@ -215,14 +215,14 @@ fn user_data_that_cloud_init_would_drop_is_refused() {
 fn a_line_that_may_hold_a_secret_is_not_quoted() {
     let text = "#cloud-config\npassword: hunter2: x\n";
     let all = load_with(profile("cloud_init = 'file'"), text).unwrap_err();
-    assert!(all.0[0].line == Some(2) && !format!("{all} {all:?}").contains("hunter2"));
+    assert!(all.0[0].place().line == Some(2) && !format!("{all} {all:?}").contains("hunter2"));
 }
 
 #[test]
 fn settings_that_cloud_init_would_lose_are_warned_of() {
     let lines = |setting: &str, text: &str| -> Vec<_> {
         let warnings = load_with(profile(setting), text).unwrap().warnings;
-        warnings.iter().filter_map(|one| one.line).collect()
+        warnings.iter().filter_map(|one| one.place().line).collect()
     };
     let off = "#cloud-config\nvendor_data:\n  enabled: no\n";
     assert_eq!(lines("cloud_init = 'file'", off), [3]);
@@ -300,7 +300,7 @@ proptest! {
                 let again = load_with(export(&declaration), "").unwrap();
                 prop_assert_eq!(again.declaration, declaration);
             }
-            Err(all) => prop_assert!(all.0.iter().all(|one| one.line.is_some()), "{all}"),
+            Err(all) => prop_assert!(all.0.iter().all(|one| one.place().line.is_some()), "{all}"),
         }
     }
 
@@ -311,7 +311,7 @@ proptest! {
         for body in bodies {
             let text = format!("#cloud-config\nk: {body}");
             for fault in user_data::check(text.as_bytes(), true) {
-                let line = fault.place.map_or(0, |(line, _)| line);
+                let line = fault.place().line.unwrap_or(0);
                 prop_assert!((2..=text.lines().count()).contains(&line), "{text:?}: {fault:?}");
             }
         }

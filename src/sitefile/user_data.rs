@@ -1,9 +1,9 @@
 //! Tells the formats of user-data apart as cloud-init does. cloud-init skips
 //! what it does not recognise with no more than a line in its log.
 
-use super::{Fault, cloud_config};
+use super::{cloud_config, fault_at};
 use flate2::read::MultiGzDecoder;
-use rackd_model::limits;
+use rackd_model::{Problem, limits};
 use std::io::Read;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
@@ -20,7 +20,7 @@ const OTHER_FORMATS: [&str; 7] = [
     "## template: jinja",
 ];
 
-pub(super) fn check(bytes: &[u8], wants_report: bool) -> Vec<Fault> {
+pub(super) fn check(bytes: &[u8], wants_report: bool) -> Vec<Problem> {
     if !bytes.starts_with(GZIP) {
         return plain(bytes, wants_report);
     }
@@ -32,15 +32,12 @@ pub(super) fn check(bytes: &[u8], wants_report: bool) -> Vec<Fault> {
         Ok(_) => plain(&inner, wants_report),
         Err(error) => {
             let message = format!("the gzip data is damaged: {error}");
-            let fault = Fault::new((1, 1), message, "compress the file again");
-            return vec![Fault {
-                place: None,
-                ..fault
-            }];
+            return vec![Problem::new(&[], message, "compress the file again")];
         }
     };
     let unplaced = faults.into_iter().map(|mut fault| {
-        if let Some((line, _)) = fault.place.take() {
+        fault.place_mut().column = None;
+        if let Some(line) = fault.place_mut().line.take() {
             fault.message += &format!(" (in line {line}, once unpacked)");
         }
         fault
@@ -48,12 +45,12 @@ pub(super) fn check(bytes: &[u8], wants_report: bool) -> Vec<Fault> {
     unplaced.collect()
 }
 
-fn plain(bytes: &[u8], wants_report: bool) -> Vec<Fault> {
+fn plain(bytes: &[u8], wants_report: bool) -> Vec<Problem> {
     let head = |bytes: &[u8]| {
         String::from_utf8_lossy(&bytes[..bytes.len().min(MIME_BYTES)]).to_ascii_lowercase()
     };
     let start = head(bytes.trim_ascii_start());
-    let fault = |message: &str, fix: &str| vec![Fault::new((1, 1), message, fix)];
+    let fault = |message: &str, fix: &str| vec![fault_at((1, 1), message, fix)];
     if let Some((encoding, _)) = encoding_rs::Encoding::for_bom(bytes) {
         let message = format!(
             "cloud-init would ignore this file, which starts with a {} byte-order mark",

@@ -1,6 +1,6 @@
 //! The value in one cell, through whatever a spreadsheet or a typist did to it.
 
-use rackd_model::{Invalid, Label, Mac, Name, check};
+use rackd_model::{Label, Mac, Name, Problem, check};
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
 /// What people write for "nothing here".
@@ -69,20 +69,21 @@ fn is_rounded(text: &str) -> bool {
     number.contains(['+', '.']) && number.contains(['E', 'e']) && number.parse::<f64>().is_ok()
 }
 
-pub(super) fn mac(text: &str) -> Result<Mac, Invalid> {
-    let invalid = |fix: &str| Invalid::new(text, "a MAC address", fix);
+pub(super) fn mac(text: &str) -> Result<Mac, Problem> {
+    let invalid = |fix: &str| Problem::invalid(text, "a MAC address", fix);
     let retype = "format the column as text, and type the address again with colons";
     match spelled_mac(text) {
         Some(mac) if mac.is_unicast() => Ok(mac),
-        Some(_) => Err(Invalid::new(
+        Some(_) => Err(Problem::invalid(
             text,
             "the address of a NIC, being zero or multicast",
             "use the boot NIC's own address, whose first pair of digits is even",
         )),
-        None if is_empty(text) => Err(Invalid {
-            message: "the MAC address is missing".to_owned(),
-            fix: "fill it in, or start the row with # to leave it out".to_owned(),
-        }),
+        None if is_empty(text) => Err(Problem::new(
+            &[],
+            "the MAC address is missing",
+            "fill it in, or start the row with # to leave it out",
+        )),
         None if is_rounded(text) => Err(invalid(&format!(
             "a spreadsheet took it for a number and lost digits; {retype}"
         ))),
@@ -104,7 +105,7 @@ pub(super) fn mac(text: &str) -> Result<Mac, Invalid> {
 }
 
 /// A prefix length is dropped, since the subnet tells it.
-pub(super) fn ip(text: &str) -> Result<Option<Ipv4Addr>, Invalid> {
+pub(super) fn ip(text: &str) -> Result<Option<Ipv4Addr>, Problem> {
     if ["dhcp", "auto", "dynamic"].contains(&text.to_ascii_lowercase().as_str()) {
         return Ok(None);
     }
@@ -116,14 +117,14 @@ pub(super) fn ip(text: &str) -> Result<Option<Ipv4Addr>, Invalid> {
     let fix = "write four numbers up to 255 with no leading zeros, like 10.12.0.11, \
                or leave it empty for an address from the pool";
     let parsed = address.parse().map(Some);
-    parsed.map_err(|_| Invalid::new(text, "an IPv4 address", fix))
+    parsed.map_err(|_| Problem::invalid(text, "an IPv4 address", fix))
 }
 
 /// The host name, and whether a domain was cut off it.
-pub(super) fn name(text: &str) -> Result<(Label, bool), Invalid> {
+pub(super) fn name(text: &str) -> Result<(Label, bool), Problem> {
     if text.parse::<Mac>().is_ok() || is_ip(text) {
         let fix = "it is an address; give the node a name, or leave the cell empty";
-        return Err(Invalid::new(text, "a host name", fix));
+        return Err(Problem::invalid(text, "a host name", fix));
     }
     let full = text.strip_suffix('.').unwrap_or(text);
     let is_domain = |domain: &str| {
@@ -138,12 +139,12 @@ pub(super) fn name(text: &str) -> Result<(Label, bool), Invalid> {
 }
 
 /// A role or a zone: "Control Plane" is `control-plane`.
-pub(super) fn group(text: &str) -> Result<Name, Invalid> {
+pub(super) fn group(text: &str) -> Result<Name, Problem> {
     let words: Vec<_> = text.split(' ').filter(|word| !word.is_empty()).collect();
     words.join("-").parse().or_else(|_| text.parse())
 }
 
-pub(super) fn tags(text: &str) -> Result<BTreeSet<String>, Invalid> {
+pub(super) fn tags(text: &str) -> Result<BTreeSet<String>, Problem> {
     let words = text.split([',', ';', '|', ' ', '\t', '\n']);
     let tags = words.filter(|word| !word.is_empty());
     tags.map(|tag| check::tag(tag).map(|()| tag.to_owned()))

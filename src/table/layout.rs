@@ -2,11 +2,12 @@
 //! values, if they leave no doubt.
 
 use super::{
-    Error, QUOTED_CHARS, cell,
+    QUOTED_CHARS, cell,
     heading::{self, Field, Meaning},
+    mistake,
     split::Record,
 };
-use rackd_model::printable;
+use rackd_model::{Problem, printable};
 use std::collections::BTreeMap;
 
 const ADD_HEADER: &str = "add a first row that names the columns, like name,mac,ip,role";
@@ -20,7 +21,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn find(sample: &[Record]) -> Result<Self, Vec<Error>> {
+    pub fn find(sample: &[Record]) -> Result<Self, Vec<Problem>> {
         let is_node = |record: &Record| record.has_mac() && !record.is_comment();
         let first = sample.iter().position(is_node);
         let above = &sample[..first.unwrap_or(sample.len())];
@@ -47,7 +48,7 @@ impl Layout {
                         ADD_HEADER,
                     )
                 };
-                return Err(vec![Error::new(None, message, fix)]);
+                return Err(vec![mistake(None, message, fix)]);
             }
         };
         let nodes: Vec<_> = sample.iter().filter(|row| is_node(row)).collect();
@@ -88,7 +89,7 @@ impl Layout {
         labels.join(" and ")
     }
 
-    fn by_header(&mut self, header: &Record, nodes: &[&Record]) -> Vec<Error> {
+    fn by_header(&mut self, header: &Record, nodes: &[&Record]) -> Vec<Problem> {
         let mut candidates: BTreeMap<Field, Vec<(Option<u8>, usize)>> = BTreeMap::new();
         for (column, heading) in header.cells.iter().enumerate() {
             let (field, rank) = match heading::meaning(heading) {
@@ -121,7 +122,7 @@ impl Layout {
                         Field::Ip => "head the boot NIC's column \"boot ip\"",
                         _ => "give the one that is not meant another heading",
                     };
-                    errors.push(Error::new(Some(header.line), message, fix));
+                    errors.push(mistake(Some(header.line), message, fix));
                 }
             }
         }
@@ -135,7 +136,7 @@ impl Layout {
                 ),
             };
             let fix = "head the column with the boot NIC's address \"mac\"; a BMC's will not do";
-            errors.push(Error::new(Some(header.line), message, fix));
+            errors.push(mistake(Some(header.line), message, fix));
         }
         errors
     }
@@ -147,7 +148,7 @@ impl Layout {
             .collect()
     }
 
-    fn by_values(&mut self, nodes: &[&Record]) -> Vec<Error> {
+    fn by_values(&mut self, nodes: &[&Record]) -> Vec<Problem> {
         self.width = nodes.iter().map(|row| row.cells.len()).max().unwrap_or(0);
         let macs = self.holding(nodes, cell::is_mac);
         let ips = self.holding(nodes, cell::is_ip);
@@ -173,7 +174,7 @@ impl Layout {
                 ),
             };
             let message = format!("the table has no header, and {message}");
-            errors.push(Error::new(line, message, ADD_HEADER));
+            errors.push(mistake(line, message, ADD_HEADER));
         }
         errors
     }

@@ -16,9 +16,9 @@ mod split;
 mod tests;
 mod text;
 
-use rackd_model::{Label, NodeSpec, Secret, printable};
-use serde::Serialize;
-use std::fmt;
+pub use text::to_text;
+
+use rackd_model::{Label, NodeSpec, Problem, Secret};
 
 /// The header, and what a column holds, are looked for in this many rows.
 const SAMPLE_ROWS: usize = 1000;
@@ -71,35 +71,21 @@ impl Row {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
-pub struct Error {
-    /// As in [`Row`].
-    #[serde(skip)]
-    pub file: Option<u32>,
-    /// From 1. A fault of the whole file has none.
-    pub line: Option<usize>,
-    /// Its heading, or its number where it has none.
-    pub column: Option<String>,
-    pub value: Option<String>,
-    pub message: String,
-    pub fix: String,
-}
-
 /// Reads a whole table, or tells everything that is wrong with it.
-pub fn read(bytes: &[u8]) -> Result<Table, Vec<Error>> {
+pub fn read(bytes: &[u8]) -> Result<Table, Vec<Problem>> {
     read_together(&[bytes])
 }
 
 /// Reads one table, or any number of other systems' files.
-pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Error>> {
+pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Problem>> {
     let mut texts = Vec::new();
     for (index, bytes) in (0..).zip(files) {
         let file = (files.len() > 1).then_some(index);
-        let text = text::decode(bytes.as_ref()).map_err(|error| vec![Error { file, ..error }])?;
+        let text = text::decode(bytes.as_ref()).map_err(|error| vec![error.in_input(file)])?;
         if text.lines().nth(LINES).is_some() {
             let message = format!("the file has more than the limit of {LINES} lines");
-            let error = Error::new(None, message, "import it in parts");
-            return Err(vec![Error { file, ..error }]);
+            let error = mistake(None, message, "import it in parts");
+            return Err(vec![error.in_input(file)]);
         }
         texts.push(text);
     }
@@ -108,7 +94,7 @@ pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Error>> {
     }
     if let Some(at) = texts[0].lines().position(|line| line.len() > LINE_BYTES) {
         let message = format!("it is longer than the limit of {} MiB", LINE_BYTES >> 20);
-        return Err(vec![Error::new(
+        return Err(vec![mistake(
             Some(at + 1),
             message,
             "give each node a line of its own",
@@ -120,35 +106,7 @@ pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Error>> {
     rows::read(&layout, sample.into_iter().chain(records))
 }
 
-impl Error {
-    fn new(line: Option<usize>, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            file: None,
-            line,
-            column: None,
-            value: None,
-            message: message.into(),
-            fix: fix.into(),
-        }
-    }
-
-    fn in_cell(self, column: &str, value: &str) -> Self {
-        Self {
-            column: Some(column.to_owned()),
-            value: Some(printable(value, QUOTED_CHARS)),
-            ..self
-        }
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.line, &self.column) {
-            (Some(line), _) if self.file.is_some() => write!(f, "line {line}: ")?,
-            (Some(line), Some(column)) => write!(f, "row {line}, column {column}: ")?,
-            (Some(line), None) => write!(f, "row {line}: ")?,
-            (None, _) => {}
-        }
-        write!(f, "{}; {}", self.message, self.fix)
-    }
+/// A mistake in one row, or in the file as a whole.
+fn mistake(line: Option<usize>, message: impl Into<String>, fix: impl Into<String>) -> Problem {
+    Problem::new(&[], message, fix).in_row(line)
 }

@@ -2,12 +2,13 @@
 //! node, and the notes say which were.
 
 use super::{
-    Error, Row, Table, cell,
+    Row, Table, cell,
     heading::{self, Field},
     layout::Layout,
+    mistake,
     split::Record,
 };
-use rackd_model::{Invalid, Label, NodeSpec, limits};
+use rackd_model::{Label, NodeSpec, Problem, limits};
 use std::collections::{BTreeSet, HashMap};
 
 /// With more errors than this, the file is no table of nodes.
@@ -21,7 +22,7 @@ const FOOTERS: &str = "total totals subtotal grand sum count summe gesamt end ge
 pub(super) fn read(
     layout: &Layout,
     records: impl Iterator<Item = Record>,
-) -> Result<Table, Vec<Error>> {
+) -> Result<Table, Vec<Problem>> {
     let mut reader = Reader {
         layout,
         rows: Vec::new(),
@@ -45,9 +46,7 @@ pub(super) fn read(
         } else {
             continue;
         };
-        reader
-            .errors
-            .push(Error::new(Some(record.line), message, fix));
+        reader.errors.push(mistake(Some(record.line), message, fix));
         break;
     }
     reader.finish()
@@ -56,7 +55,7 @@ pub(super) fn read(
 struct Reader<'a> {
     layout: &'a Layout,
     rows: Vec<Row>,
-    errors: Vec<Error>,
+    errors: Vec<Problem>,
     /// Each name, MAC and address so far, and which of `rows` has it.
     seen: HashMap<(Field, String), usize>,
     /// The columns in which some node has a value.
@@ -97,8 +96,7 @@ impl Reader<'_> {
         } else {
             return self.node(record);
         };
-        self.errors
-            .push(Error::new(Some(record.line), message, fix));
+        self.errors.push(mistake(Some(record.line), message, fix));
     }
 
     /// Whether a row with no address in it is a title, a footer or a remark. A
@@ -175,7 +173,7 @@ impl Reader<'_> {
                 return self.repeated.push(row.line);
             }
             let message = format!("duplicate {field}: {value} is also in row {}", first.line);
-            let error = Error::new(Some(row.line), message, "correct or remove one of the rows");
+            let error = mistake(Some(row.line), message, "correct or remove one of the rows");
             let column = self.layout.label(self.layout.columns[&field]);
             self.errors.push(error.in_cell(&column, &value));
         }
@@ -190,24 +188,24 @@ impl Reader<'_> {
     fn value<T>(&mut self, record: &Record, field: Field, read: Read<T>) -> Option<T> {
         let column = *self.layout.columns.get(&field)?;
         let text = record.cell(column);
-        let refuse = |Invalid { message, mut fix }| {
+        let refuse = |mut problem: Problem| {
             if !matches!(field, Field::Mac | Field::Ip) && self.layout.header.is_some() {
-                fix += "; if the column means something else, give it another heading";
+                problem.fix += "; if the column means something else, give it another heading";
             }
-            let error = Error::new(Some(record.line), message, fix);
+            let error = problem.in_row(Some(record.line));
             self.errors
                 .push(error.in_cell(&self.layout.label(column), text));
         };
         read(text).map_err(refuse).ok()
     }
 
-    fn finish(self) -> Result<Table, Vec<Error>> {
+    fn finish(self) -> Result<Table, Vec<Problem>> {
         if !self.errors.is_empty() {
             return Err(self.errors);
         }
         if self.rows.is_empty() {
             let (message, fix) = ("the table has no nodes", "list one node on each row");
-            return Err(vec![Error::new(None, message, fix)]);
+            return Err(vec![mistake(None, message, fix)]);
         }
         let layout = self.layout;
         let unused = (0..layout.width)
@@ -240,7 +238,7 @@ impl Reader<'_> {
     }
 }
 
-type Read<T> = fn(&str) -> Result<T, Invalid>;
+type Read<T> = fn(&str) -> Result<T, Problem>;
 
 fn listed(lines: &[usize]) -> Option<String> {
     let shown: Vec<_> = lines.iter().take(LISTED).map(usize::to_string).collect();

@@ -93,13 +93,26 @@ fn every_encoding_gives_the_same_nodes() {
         marked.as_bytes().to_vec(),
         wide(&marked, u16::to_le_bytes),
         wide(&marked, u16::to_be_bytes),
-        wide(&text, u16::to_le_bytes),
-        wide(&text, u16::to_be_bytes),
+        text.as_bytes().to_vec(),
         encoding_rs::WINDOWS_1252.encode(&text).0.into_owned(),
     ] {
         let table = read(&bytes).unwrap();
         assert_eq!(nodes(&table), TWO);
         assert_eq!(table.unused_columns, ["Größe"]);
+    }
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let refusal = read(&wide(&text, order)).unwrap_err()[0].to_string();
+        assert!(refusal.contains("no byte-order mark"), "{refusal}");
+    }
+}
+
+#[test]
+fn one_western_word_is_enough_for_windows_1252() {
+    let words = "25µs køb Função été Nº “a” 1–2 € Año ½U 40°C Þór œuvre ÅÄÖ m² È ¿qué? ±5 Ærø £";
+    for word in words.split(' ') {
+        let text = expand(&format!("mac,tags\n@1,{word}\n"));
+        let table = read(&encoding_rs::WINDOWS_1252.encode(&text).0);
+        assert_eq!(table, read(text.as_bytes()), "{word}");
     }
 }
 
@@ -185,7 +198,8 @@ fn what_is_ambiguous_or_damaged_is_refused_with_its_row_and_cause() {
         ("name,mac,notes\na,@1,\"x\ny\"\nb,,", 4, "missing"),
     ] {
         let errors = read(expand(text).as_bytes()).expect_err(text);
-        let told = |error: &Error| error.line == Some(line) && error.to_string().contains(cause);
+        let told =
+            |error: &Problem| error.place().line == Some(line) && error.to_string().contains(cause);
         assert!(errors.iter().any(told), "{text:?}: {errors:?}");
     }
 }
@@ -195,7 +209,8 @@ fn every_mistake_is_reported_with_its_cell() {
     let errors = read(expand("Name,MAC,IP\na_,@1,10.0.0\nb,x,").as_bytes()).unwrap_err();
     let cells: Vec<_> = errors
         .iter()
-        .map(|error| (error.line, error.column.as_deref(), error.value.as_deref()))
+        .map(|error| (error.place().line, error.place().cell.as_ref().unwrap()))
+        .map(|(line, cell)| (line, cell.column.as_deref(), cell.value.as_deref()))
         .collect();
     let expected = [
         (Some(2), Some("\"Name\""), Some("a_")),

@@ -1,11 +1,9 @@
 //! From a file's bytes to text with plain spaces and line feeds.
 
-use super::Error;
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use rackd_model::limits;
-
-/// Bytes in which the zeros of UTF-16 without a byte-order mark are counted.
-const SNIFFED_BYTES: usize = 1024;
+use super::mistake;
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use rackd_model::{Problem, limits};
+use std::borrow::Cow;
 
 const SAVE_AS_CSV: &str = "save or export the sheet as CSV, and import that";
 const NOT_TABLES: [(&[u8], &str, &str); 4] = [
@@ -19,21 +17,20 @@ const NOT_TABLES: [(&[u8], &str, &str); 4] = [
     (b"\x1f\x8b", "compressed", "unpack it with gunzip first"),
 ];
 
-pub(super) fn decode(bytes: &[u8]) -> Result<String, Error> {
+pub(super) fn decode(bytes: &[u8]) -> Result<String, Problem> {
     if bytes.len() > limits::SITE_BYTES {
         let limit = limits::SITE_BYTES >> 20;
         let message = format!("the table is larger than the limit of {limit} MiB");
-        return Err(Error::new(None, message, "split it into several files"));
+        return Err(mistake(None, message, "split it into several files"));
     }
     let mut formats = NOT_TABLES.iter();
     if let Some((_, what, fix)) = formats.find(|(magic, ..)| bytes.starts_with(magic)) {
-        return Err(Error::new(None, format!("the file is {what}"), *fix));
+        return Err(mistake(None, format!("the file is {what}"), *fix));
     }
-    // A byte-order mark overrides the guess.
-    let (text, ..) = guess(bytes).decode(bytes);
+    let text = to_text(bytes);
     if text.contains('\0') {
-        let message = "the file is not text in UTF-8, UTF-16 or Windows-1252";
-        return Err(Error::new(None, message, "save it as CSV in UTF-8"));
+        let message = "the file is not text, or is UTF-16 with no byte-order mark";
+        return Err(mistake(None, message, "save it as CSV in UTF-8"));
     }
     // A CSV writer in Windows text mode doubles the carriage return.
     let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n");
@@ -50,19 +47,11 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Error> {
     Ok(plain.collect())
 }
 
-fn guess(bytes: &[u8]) -> &'static Encoding {
-    let head = &bytes[..bytes.len().min(SNIFFED_BYTES)];
-    let mostly_zero = |side: usize| {
-        let zeros = head.chunks_exact(2).filter(|pair| pair[side] == 0);
-        zeros.count() > head.len() / 4
-    };
-    if mostly_zero(1) {
-        UTF_16LE
-    } else if mostly_zero(0) {
-        UTF_16BE
-    } else if std::str::from_utf8(bytes).is_ok() {
-        UTF_8
-    } else {
-        WINDOWS_1252
-    }
+/// Text from a file in any encoding that a spreadsheet or an editor saves.
+pub fn to_text(bytes: &[u8]) -> Cow<'_, str> {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    // A table has few words to tell by. A Western domain makes doubt go to Windows-1252.
+    let encoding = detector.guess(Some(b"de"), Utf8Detection::Allow);
+    encoding.decode(bytes).0
 }

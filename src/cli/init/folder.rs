@@ -1,7 +1,7 @@
 //! Writes the site folder: whole and valid, or not at all.
 
 use crate::schema::Subject;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
 use rackd_daemon::Config;
 use rackd_model::{DhcpMode, Name, Pool};
@@ -77,7 +77,7 @@ pub fn write(folder: &Path, choices: &Choices) -> Result<Vec<PathBuf>> {
             each.collect::<String>()
         );
     }
-    Config::load(&trial.path().join("rackd.toml")).map_err(|error| anyhow!(error))?;
+    Config::load(&trial.path().join("rackd.toml"))?;
     for (name, subject) in SCHEMAS {
         let path = folder.join(name);
         if path.symlink_metadata().is_err() {

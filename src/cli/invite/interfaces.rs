@@ -2,7 +2,7 @@
 
 use crate::{failure::Usage, output::some_of};
 use ipnet::Ipv4Net;
-use rackd_model::{Declaration, DhcpMode, Invalid, Mac, Name, Route, Site, Subnet};
+use rackd_model::{Declaration, DhcpMode, Mac, Name, Problem, Route, Site, Subnet};
 use rackd_net::interfaces::Selector;
 use serde::Serialize;
 use std::{collections::HashSet, fmt, net::Ipv4Addr, str::FromStr};
@@ -30,13 +30,13 @@ pub struct Addresses {
 struct Address(Ipv4Addr, Option<Ipv4Net>);
 
 impl FromStr for Address {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> std::result::Result<Self, Invalid> {
+    fn from_str(text: &str) -> std::result::Result<Self, Problem> {
         let whole = text.parse().map(|net: Ipv4Net| Self(net.addr(), Some(net)));
         whole
             .or_else(|_| text.parse().map(|ip| Self(ip, None)))
-            .map_err(|_| Invalid::new(text, "an address", "write it like 10.12.0.1/22"))
+            .map_err(|_| Problem::invalid(text, "an address", "write it like 10.12.0.1/22"))
     }
 }
 
@@ -45,16 +45,16 @@ impl FromStr for Address {
 pub struct Nic(Selector);
 
 impl FromStr for Nic {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> std::result::Result<Self, Invalid> {
+    fn from_str(text: &str) -> std::result::Result<Self, Problem> {
         let plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
         match text.parse()? {
             nic @ Selector::Mac(_) => Ok(Self(nic)),
             nic if text.chars().all(plain) => Ok(Self(nic)),
             _ => {
                 let fix = "write its MAC, or a name like enp1s0, with no pattern and no VLAN";
-                Err(Invalid::new(text, "one NIC", fix))
+                Err(Problem::invalid(text, "one NIC", fix))
             }
         }
     }

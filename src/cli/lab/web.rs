@@ -27,7 +27,7 @@ pub fn run(context: &Context, dir: &Path, port: u16) -> Result<()> {
             let lab = lab_command(dir);
             format!("the lab's region is not running: run `{lab} up`")
         })?;
-    let config = Config::load(&dir.join("region/rackd.toml")).map_err(anyhow::Error::msg)?;
+    let config = Config::load(&dir.join("region/rackd.toml"))?;
     let mut region = config
         .region
         .context("the lab's region has no [region]")?

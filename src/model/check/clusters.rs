@@ -208,12 +208,13 @@ fn sizes(cluster: &Cluster, table: &mut Table) {
         .map(|selector| disks(&selector.min))
         .max();
     let vars = Var::Table(cluster.vars.clone());
+    let bytes = toml::Value::try_from(&vars).map_or(0, |it| crate::keys::inline(&it).len());
     for (key, what, count, limit) in [
         ("roles", "roles", cluster.roles.len(), LISTS),
         ("roles", "disks in a min", disks.unwrap_or(0), LISTS),
         ("stages", "checks in a stage", checks.unwrap_or(0), LISTS),
         ("render", "files to render", cluster.render.len(), LISTS),
-        ("vars", "bytes of vars", vars.to_string().len(), VARS_BYTES),
+        ("vars", "bytes of vars", bytes, VARS_BYTES),
         ("vars", "levels of vars", depth(&vars) - 1, VARS_DEPTH),
     ] {
         if count > limit {

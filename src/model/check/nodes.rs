@@ -1,7 +1,7 @@
 //! The rules for one node, and for a set of them.
 
 use super::{Table, host_fault, is_one_line, profiles};
-use crate::{Invalid, Label, Mac, Name, NodeSpec, Problem, Site, limits};
+use crate::{Label, Mac, Name, NodeSpec, Problem, Site, limits};
 use std::{
     collections::{BTreeMap, HashMap},
     net::Ipv4Addr,
@@ -53,13 +53,13 @@ pub fn node(site: &Site, name: &Label, spec: &NodeSpec) -> Vec<Problem> {
 }
 
 /// Spaces and commas separate tags on a command line and in a table.
-pub fn tag(text: &str) -> Result<(), Invalid> {
+pub fn tag(text: &str) -> Result<(), Problem> {
     let separator = |c: char| c.is_whitespace() || c == ',';
     if (1..=TAG_BYTES).contains(&text.len()) && is_one_line(text) && !text.contains(separator) {
         return Ok(());
     }
     let fix = format!("use 1 to {TAG_BYTES} bytes of text with no space or comma, like stage=prod");
-    Err(Invalid::new(text, "a tag", fix))
+    Err(Problem::invalid(text, "a tag", fix))
 }
 
 fn address(site: &Site, ip: Ipv4Addr, rack: Option<&Name>, table: &mut Table) {

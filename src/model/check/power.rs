@@ -96,7 +96,10 @@ fn foreign_name(keys: &[&str], name: &str, table: &mut Table) {
 impl Table<'_> {
     /// Takes problems whose paths start at `keys` of this table.
     fn adopt(&mut self, keys: &[&str], problems: Vec<Problem>) {
-        for Problem { path, message, fix } in problems {
+        for Problem {
+            path, message, fix, ..
+        } in problems
+        {
             let below = path.iter().map(String::as_str);
             let path: Vec<_> = keys.iter().copied().chain(below).collect();
             self.fault(&path, message, fix);

@@ -45,8 +45,10 @@ pub(super) fn contents(before: Option<&Cluster>, after: Option<&Cluster>) -> Vec
         let mut old = before.into_iter().flat_map(|cluster| &cluster.render);
         Field {
             key: format!("render.{}", file.output()),
-            before: old.find(|it| it.path == file.path).map(super::diff::file),
-            after: Some(super::diff::file(file)),
+            before: old
+                .find(|it| it.path == file.path)
+                .map(super::changes::file),
+            after: Some(super::changes::file(file)),
         }
     });
     fields.filter(|field| field.before != field.after).collect()

@@ -1,11 +1,7 @@
 //! What a plan does with `[dns]`, `[ntp]` and `[packages]`.
 
-use super::{Field, Findings, some};
+use super::{Findings, some};
 use crate::services::Services;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt::Display,
-};
 
 /// Keeps the tables and the records that the file leaves out.
 pub(super) fn keep_absent(old: &Services, new: &mut Services, found: &mut Findings) {
@@ -37,35 +33,4 @@ pub(super) fn keep_absent(old: &Services, new: &mut Services, found: &mut Findin
                 .insert(owner.clone(), old.records[owner].clone());
         }
     }
-}
-
-pub(super) fn fields(old: &Services, new: &Services) -> Vec<Field> {
-    let (old, new) = (values(old), values(new));
-    let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let fields = keys.into_iter().map(|key| Field {
-        key: key.clone(),
-        before: old.get(key).cloned(),
-        after: new.get(key).cloned(),
-    });
-    fields.filter(|it| it.before != it.after).collect()
-}
-
-fn values(services: &Services) -> BTreeMap<String, String> {
-    fn entry(key: &str, items: impl IntoIterator<Item = impl Display>) -> Option<(String, String)> {
-        Some((key.to_owned(), super::diff::list(items)?))
-    }
-    let mut all = BTreeMap::new();
-    if let Some(dns) = &services.dns {
-        all.extend(entry("dns.serve", [dns.serve]));
-        all.extend(entry("dns.forwarders", &dns.forwarders));
-        for (owner, records) in &dns.records {
-            all.extend(entry(&format!("dns.records.{owner}"), records));
-        }
-    }
-    all.extend(entry("ntp.serve", services.ntp.as_ref().map(|it| it.serve)));
-    if let Some(packages) = &services.packages {
-        all.extend(entry("packages.mirrors", &packages.mirrors));
-        all.extend(entry("packages.cache", [packages.cache]));
-    }
-    all
 }

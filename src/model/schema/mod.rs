@@ -5,8 +5,10 @@
 
 mod text;
 
-pub use text::Cidr;
+pub use text::{Cidr, Parse};
+pub(crate) use text::{parser, respell};
 
+use crate::keys::HINTS;
 use schemars::{
     JsonSchema, Schema, SchemaGenerator,
     generate::SchemaSettings,
@@ -36,7 +38,11 @@ pub fn words(
             description += &format!("\n\n`{}`:{meaning}", spellings[0]);
         }
     }
-    json_schema!({ "type": "string", "description": description, "enum": words })
+    let spellings: Vec<_> = variants.iter().map(|(spellings, _)| spellings).collect();
+    json_schema!({
+        "type": "string", "description": description, "enum": words,
+        HINTS: { "words": [what, spellings] },
+    })
 }
 
 /// Calls `change` on a schema, and then on each one inside it.
@@ -66,6 +72,7 @@ pub fn tidy(schema: &mut Schema) {
         keys.entry("minimum").or_insert(least);
         keys.entry("maximum").or_insert(most);
     }
+    schema.remove(HINTS);
     // A set takes an item twice.
     schema.remove("uniqueItems");
     // An empty default tells nothing.
@@ -101,9 +108,9 @@ pub fn of_toml<T: JsonSchema>(title: &str, adjust: impl FnOnce(&mut Value)) -> V
     let settings = SchemaSettings::draft07().with(|it| it.transforms.clear());
     let mut root = Value::from(settings.into_generator().into_root_schema_for::<T>());
     each(&mut root, never_null);
-    each(&mut root, tidy);
     root["title"] = title.into();
     adjust(&mut root);
+    each(&mut root, tidy);
     let types = root["definitions"].clone();
     each(&mut root, |key| spell_out(key, &types));
     while drop_unused(&mut root) {}

@@ -1,7 +1,7 @@
 //! How `rackd.toml` names the admin interfaces.
 
 use super::{Interface, Kind};
-use rackd_model::{Invalid, Mac, serde_as_text};
+use rackd_model::{Mac, Problem, serde_as_text};
 use std::{fmt, str::FromStr};
 
 /// The kernel's limit on an interface's name.
@@ -18,16 +18,16 @@ pub enum Selector {
 }
 
 impl FromStr for Selector {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         if let Ok(mac) = text.parse::<Mac>() {
             let fix = "write the MAC of one NIC, as `ip link` shows it";
             let valid = mac.is_unicast().then_some(Self::Mac(mac));
-            return valid.ok_or_else(|| Invalid::new(text, "an interface's MAC", fix));
+            return valid.ok_or_else(|| Problem::invalid(text, "an interface's MAC", fix));
         }
         if text.parse::<std::net::Ipv4Addr>().is_ok() {
-            return Err(Invalid::new(
+            return Err(Problem::invalid(
                 text,
                 "an interface",
                 "write the name of the interface that has this address",
@@ -36,7 +36,7 @@ impl FromStr for Selector {
         let odd = |c: char| c.is_whitespace() || c.is_control() || "/:[]{},".contains(c);
         if text.is_empty() || text.replace('*', "").len() > MAX_NAME || text.contains(odd) {
             let fix = "write a name of up to 15 characters, a pattern with * or ? like \"enp1*\", or a MAC";
-            return Err(Invalid::new(text, "an interface", fix));
+            return Err(Problem::invalid(text, "an interface", fix));
         }
         Ok(if text.contains(['*', '?']) {
             Self::Glob(text.into())

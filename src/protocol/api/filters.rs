@@ -3,7 +3,7 @@
 
 use super::{RackInfo, TokenInfo, TokenRole};
 use rackd_model::{
-    Arch, Image, Invalid, Label, Mac, Name, Node, Site, State, serde_as_text, text_schema,
+    Arch, Image, Label, Mac, Name, Node, Problem, Site, State, serde_as_text, text_schema,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -97,13 +97,13 @@ impl Search {
 }
 
 impl FromStr for Search {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let fix = format!("use up to {SEARCH_CHARS} characters");
         (text.chars().count() <= SEARCH_CHARS)
             .then(|| Self(text.to_lowercase()))
-            .ok_or_else(|| Invalid::new(text, "a search", fix))
+            .ok_or_else(|| Problem::invalid(text, "a search", fix))
     }
 }
 

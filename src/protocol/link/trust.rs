@@ -1,7 +1,7 @@
 //! How a rack comes to trust its region: the join token pins the region's CA,
 //! so the region may present any certificate that this CA signed.
 
-use rackd_model::{Digest, Id, Invalid, Name, Secret};
+use rackd_model::{Digest, Id, Name, Problem, Secret};
 use rustls::{
     CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
@@ -67,9 +67,9 @@ impl JoinToken {
 }
 
 impl FromStr for JoinToken {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let parse = || {
             let mut parts = text.trim_start_matches('\u{feff}').trim().splitn(4, '.');
             (parts.next()? == TOKEN_PREFIX).then_some(())?;
@@ -79,10 +79,13 @@ impl FromStr for JoinToken {
                 rack: parts.next()?.parse().ok()?,
             })
         };
-        // Not `Invalid::new`, which would print a token that is nearly right.
-        parse().ok_or_else(|| Invalid {
-            message: "it does not hold a join token".to_owned(),
-            fix: "put the one line that `rackctl enlist rack NAME` prints there".to_owned(),
+        // Not `Problem::invalid`, which would print a token that is nearly right.
+        parse().ok_or_else(|| {
+            Problem::new(
+                &[],
+                "it does not hold a join token",
+                "put the one line that `rackctl enlist rack NAME` prints there",
+            )
         })
     }
 }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, Response, Uri, body::Incoming, client::conn::http2, header};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rackd_model::{Digest, Invalid, Rate, serde_as_text};
+use rackd_model::{Digest, Problem, Rate, serde_as_text};
 use rackd_protocol::{
     api,
     link::{
@@ -70,9 +70,9 @@ impl RegionUrl {
 }
 
 impl FromStr for RegionUrl {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let parse = || {
             let uri: Uri = text.parse().ok()?;
             let (authority, host) = (uri.authority()?.as_str(), uri.host()?);
@@ -90,7 +90,7 @@ impl FromStr for RegionUrl {
             })
         };
         parse().ok_or_else(|| {
-            Invalid::new(
+            Problem::invalid(
                 text,
                 "a region's URL",
                 "write it like https://10.10.0.10:7443",

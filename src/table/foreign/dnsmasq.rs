@@ -3,7 +3,7 @@
 
 use super::{
     Place, Source,
-    harvest::{Harvest, Machine},
+    collector::{Collector, Machine},
 };
 
 /// They name files that hold more hosts.
@@ -17,17 +17,17 @@ const INCLUDES: [&str; 6] = [
 ];
 
 /// Whether the file is dnsmasq's.
-pub(super) fn read(source: Source<'_>, harvest: &mut Harvest) -> bool {
+pub(super) fn read(source: Source<'_>, collector: &mut Collector) -> bool {
     let lines = || (1..).zip(source.text.lines().map(option));
     if !lines().any(|(_, (key, _))| key == "dhcp-host") {
         return false;
     }
     for (line, (key, value)) in lines() {
         if key == "dhcp-host" {
-            host(source.at(line), value, harvest);
+            host(source.at(line), value, collector);
         } else if INCLUDES.contains(&key) {
             let what = format!("{key} {value}");
-            harvest.skip(source.at(line), &what, "other files are not followed");
+            collector.skip(source.at(line), &what, "other files are not followed");
         }
     }
     true
@@ -42,7 +42,7 @@ fn option(line: &str) -> (&str, &str) {
     (key.trim().trim_start_matches("--"), value.trim())
 }
 
-fn host(place: Place, value: &str, harvest: &mut Harvest) {
+fn host(place: Place, value: &str, collector: &mut Collector) {
     let (mut macs, mut ip, mut name) = (Vec::new(), None, None);
     let (mut tags, mut dropped) = (Vec::new(), Vec::new());
     let fields = value.split(',').map(|field| field.trim().trim_matches('"'));
@@ -55,29 +55,29 @@ fn host(place: Place, value: &str, harvest: &mut Harvest) {
             Some(("set" | "net", _)) => tags.push(&field[4..]),
             Some(("tag", _)) => dropped.push("tag: conditions; the entry now always holds"),
             Some(_) if field.contains('*') => {
-                return harvest.skip(place, value, "a MAC with a wildcard is no one machine");
+                return collector.skip(place, value, "a MAC with a wildcard is no one machine");
             }
             // A hardware type may come first; 1 is Ethernet.
             Some(_) => match field.split_once('-') {
                 Some(("1" | "01", mac)) => macs.push(mac),
-                Some(_) => return harvest.skip(place, value, "it is not Ethernet"),
+                Some(_) => return collector.skip(place, value, "it is not Ethernet"),
                 None => macs.push(field),
             },
             None if lower == "ignore" => {
                 let why = "dnsmasq ignores it; use unknown = \"ignore\" or `enlist reject`";
-                return harvest.skip(place, value, why);
+                return collector.skip(place, value, why);
             }
             None if is_lease_time(&lower) => dropped.push("the lease time, which the subnet sets"),
             None if field.bytes().all(|c| c.is_ascii_digit() || c == b'.') => {
-                ip = harvest.ip(place, field);
+                ip = collector.ip(place, field);
             }
             None => name = Some(field),
         }
     }
     let Some(first) = macs.first() else {
-        return harvest.skip(place, value, "it has no MAC");
+        return collector.skip(place, value, "it has no MAC");
     };
-    let Some(mac) = harvest.mac(place, first) else {
+    let Some(mac) = collector.mac(place, first) else {
         return;
     };
     let mut machine = Machine::new(place, name, mac);
@@ -87,7 +87,7 @@ fn host(place: Place, value: &str, harvest: &mut Harvest) {
     }
     tags.into_iter().for_each(|tag| machine.tag(tag));
     dropped.into_iter().for_each(|what| machine.drop(what));
-    harvest.add(machine);
+    collector.add(machine);
 }
 
 fn is_lease_time(field: &str) -> bool {

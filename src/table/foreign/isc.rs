@@ -2,7 +2,7 @@
 
 use super::{
     Place, Source,
-    harvest::{Harvest, Machine, quote},
+    collector::{Collector, Machine, quote},
     quoted_length,
 };
 
@@ -25,7 +25,7 @@ struct Host<'a> {
 }
 
 /// Whether the file is dhcpd's.
-pub(super) fn read(source: Source<'_>, harvest: &mut Harvest) -> bool {
+pub(super) fn read(source: Source<'_>, collector: &mut Collector) -> bool {
     let tokens: Vec<_> = Tokens {
         rest: source.text,
         line: 1,
@@ -50,12 +50,12 @@ pub(super) fn read(source: Source<'_>, harvest: &mut Harvest) -> bool {
                 words.push(word);
                 continue;
             }
-            Token::Unclosed => harvest.mistake(here, "a quote is never closed", "close it"),
+            Token::Unclosed => collector.mistake(here, "a quote is never closed", "close it"),
             Token::End => match (&mut host, &words[..]) {
                 (Some(host), _) if host.depth == 1 => host.statements.push((start, words.clone())),
                 (None, ["include", path]) => {
                     let what = format!("include {path}");
-                    harvest.skip(start, &what, "other files are not followed");
+                    collector.skip(start, &what, "other files are not followed");
                 }
                 _ => {}
             },
@@ -64,7 +64,7 @@ pub(super) fn read(source: Source<'_>, harvest: &mut Harvest) -> bool {
                 match (&mut host, &words[..]) {
                     (Some(outer), [word, _]) if word.eq_ignore_ascii_case("host") => {
                         let message = format!("host {} is never closed", quote(outer.name));
-                        harvest.mistake(outer.place, message, "add its }");
+                        collector.mistake(outer.place, message, "add its }");
                         return true;
                     }
                     (Some(host), _) => {
@@ -84,45 +84,45 @@ pub(super) fn read(source: Source<'_>, harvest: &mut Harvest) -> bool {
             }
             Token::Close => {
                 if !words.is_empty() && host.is_some() {
-                    harvest.mistake(start, "the statement has no end", "add a semicolon");
+                    collector.mistake(start, "the statement has no end", "add a semicolon");
                 }
                 if open.pop().is_none() {
-                    harvest.mistake(here, "this } closes nothing", "remove it");
+                    collector.mistake(here, "this } closes nothing", "remove it");
                 }
                 host.iter_mut().for_each(|host| host.depth -= 1);
                 if let Some(host) = host.take_if(|host| host.depth == 0) {
-                    host.finish(harvest);
+                    host.finish(collector);
                 }
             }
         }
         words.clear();
     }
     if let Some(place) = open.pop() {
-        harvest.mistake(place, "this block is never closed", "add its }");
+        collector.mistake(place, "this block is never closed", "add its }");
     }
     true
 }
 
 impl Host<'_> {
-    fn finish(self, harvest: &mut Harvest) {
+    fn finish(self, collector: &mut Collector) {
         let (mut mac, mut name, mut ips, mut dropped) = (None, self.name, Vec::new(), Vec::new());
         for (place, words) in &self.statements {
             let lower: Vec<_> = words.iter().map(|word| word.to_lowercase()).collect();
             match lower.iter().map(String::as_str).collect::<Vec<_>>()[..] {
                 [] => {}
-                ["hardware", "ethernet", text] => match harvest.mac(*place, text) {
+                ["hardware", "ethernet", text] => match collector.mac(*place, text) {
                     None => return,
                     found => mac = found,
                 },
                 ["hardware", "ethernet", ..] => {
                     let fix = "write one MAC, and end it with a semicolon";
-                    return harvest.mistake(*place, "hardware ethernet is not one MAC", fix);
+                    return collector.mistake(*place, "hardware ethernet is not one MAC", fix);
                 }
                 ["fixed-address", ..] => {
                     for text in &words[1..] {
                         match text.contains(char::is_alphabetic) {
                             true => dropped.push("a fixed-address that is a name".to_owned()),
-                            false => ips.extend(harvest.ip(*place, text)),
+                            false => ips.extend(collector.ip(*place, text)),
                         }
                     }
                 }
@@ -130,7 +130,7 @@ impl Host<'_> {
                 ["deny" | "ignore", "booting"] | ["deleted"] => {
                     let why =
                         "dhcpd does not answer it; use unknown = \"ignore\" or `enlist reject`";
-                    return harvest.skip(self.place, self.name, why);
+                    return collector.skip(self.place, self.name, why);
                 }
                 ["if"] => dropped.push("conditional statements".to_owned()),
                 ["option", option, ..] => dropped.push(format!("option {}", quote(option))),
@@ -138,12 +138,12 @@ impl Host<'_> {
             }
         }
         let Some(mac) = mac else {
-            return harvest.skip(self.place, self.name, "it has no Ethernet MAC");
+            return collector.skip(self.place, self.name, "it has no Ethernet MAC");
         };
         let mut machine = Machine::new(self.place, Some(name), mac);
         ips.into_iter().for_each(|ip| machine.address(ip));
         dropped.into_iter().for_each(|what| machine.drop(what));
-        harvest.add(machine);
+        collector.add(machine);
     }
 }
 

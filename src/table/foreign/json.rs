@@ -1,7 +1,7 @@
 //! JSON whose parts know their lines, with the comments that Kea allows.
 
 use super::{Place, quoted_length};
-use crate::Error;
+use rackd_model::Problem;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    pub fn root(&self) -> Result<Raw<'a>, Error> {
+    pub fn root(&self) -> Result<Raw<'a>, Problem> {
         serde_json::from_str(self.text).map_err(|error| {
             let place = Place {
                 file: self.file,
@@ -48,7 +48,7 @@ impl<'a> Json<'a> {
     }
 
     /// A part that must be `what`. The message quotes no value, which could be a password.
-    pub fn read<T: Deserialize<'a>>(&self, part: Raw<'a>, what: &str) -> Result<T, Error> {
+    pub fn read<T: Deserialize<'a>>(&self, part: Raw<'a>, what: &str) -> Result<T, Problem> {
         serde_json::from_str(part.get()).map_err(|error| {
             let mut place = self.place(part);
             place.line += error.line().saturating_sub(1);

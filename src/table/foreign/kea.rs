@@ -2,10 +2,10 @@
 //! `config-get` or `reservation-get-all`.
 
 use super::{
-    harvest::{Harvest, Machine, quote},
+    collector::{Collector, Machine, quote},
     json::{Json, Object, Raw, list, object},
 };
-use crate::Error;
+use rackd_model::Problem;
 
 /// The keys on the ways down to a list of reservations.
 const WAYS: [&str; 4] = ["arguments", "Dhcp4", "shared-networks", "subnet4"];
@@ -16,17 +16,17 @@ const DEPTH: usize = 5;
 pub(super) fn read<'a>(
     json: &Json<'a>,
     root: Raw<'a>,
-    harvest: &mut Harvest,
-) -> Result<bool, Error> {
-    descend(json, root, DEPTH, harvest)
+    collector: &mut Collector,
+) -> Result<bool, Problem> {
+    descend(json, root, DEPTH, collector)
 }
 
 fn descend<'a>(
     json: &Json<'a>,
     part: Raw<'a>,
     depth: usize,
-    harvest: &mut Harvest,
-) -> Result<bool, Error> {
+    collector: &mut Collector,
+) -> Result<bool, Problem> {
     let mut found = false;
     let parts = list(part).unwrap_or(vec![part]);
     for table in parts.into_iter().filter_map(object) {
@@ -36,15 +36,15 @@ fn descend<'a>(
                 "reservations" | "hosts" if depth < DEPTH || key == "reservations" => {
                     found = true;
                     for each in json.read::<Vec<Raw<'a>>>(value, "a list of reservations")? {
-                        reservation(json, each, harvest)?;
+                        reservation(json, each, collector)?;
                     }
                 }
                 "hosts-database" | "hosts-databases" => {
                     let why = "import what Kea's reservation-get-all prints for each subnet";
-                    harvest.skip(json.place(value), &key, why);
+                    collector.skip(json.place(value), &key, why);
                 }
                 key if WAYS.contains(&key) && depth > 1 => {
-                    found |= descend(json, value, depth - 1, harvest)?;
+                    found |= descend(json, value, depth - 1, collector)?;
                 }
                 _ => {}
             }
@@ -53,7 +53,11 @@ fn descend<'a>(
     Ok(found)
 }
 
-fn reservation<'a>(json: &Json<'a>, part: Raw<'a>, harvest: &mut Harvest) -> Result<(), Error> {
+fn reservation<'a>(
+    json: &Json<'a>,
+    part: Raw<'a>,
+    collector: &mut Collector,
+) -> Result<(), Problem> {
     let place = json.place(part);
     let mut keys: Object<'a> = json.read(part, "a reservation")?;
     // Kea prints every key, with these values for those that are not set.
@@ -69,19 +73,19 @@ fn reservation<'a>(json: &Json<'a>, part: Raw<'a>, harvest: &mut Harvest) -> Res
     let (mac, ip, name) = (text("hw-address")?, text("ip-address")?, text("hostname")?);
     let Some(mac) = mac else {
         let title = name.or(ip).unwrap_or("a reservation".to_owned());
-        harvest.skip(place, &title, "it has no hw-address");
+        collector.skip(place, &title, "it has no hw-address");
         return Ok(());
     };
-    let Some(mac) = harvest.mac(place, &mac) else {
+    let Some(mac) = collector.mac(place, &mac) else {
         return Ok(());
     };
     let mut machine = Machine::new(place, name.as_deref(), mac);
-    machine.row.spec.ip = ip.and_then(|ip| harvest.ip(place, &ip));
+    machine.row.spec.ip = ip.and_then(|ip| collector.ip(place, &ip));
     if let Some(classes) = keys.remove("client-classes") {
         let classes: Vec<String> = json.read(classes, "a list of classes")?;
         classes.iter().for_each(|class| machine.tag(class));
     }
     keys.keys().for_each(|key| machine.drop(quote(key)));
-    harvest.add(machine);
+    collector.add(machine);
     Ok(())
 }

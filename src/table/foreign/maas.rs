@@ -3,11 +3,10 @@
 
 use super::{
     Place,
-    harvest::{Harvest, Machine, quote},
+    collector::{Collector, Machine, quote},
     json::{Json, Raw, list, object},
 };
-use crate::Error;
-use rackd_model::{Driver, Name, PowerKeys, Secret, SecretRef};
+use rackd_model::{Driver, Name, PowerKeys, Problem, Secret, SecretRef};
 use serde::Deserialize;
 use std::collections::HashMap;
 
@@ -79,7 +78,7 @@ struct Power {
 
 impl Export {
     /// Whether the file is one of MAAS's two.
-    pub fn read<'a>(&mut self, json: &Json<'a>, root: Raw<'a>) -> Result<bool, Error> {
+    pub fn read<'a>(&mut self, json: &Json<'a>, root: Raw<'a>) -> Result<bool, Problem> {
         let has = |part: &Raw<'a>, wanted: fn(&str) -> bool| {
             object(part).is_some_and(|keys| keys.keys().any(|key| wanted(key)))
         };
@@ -109,35 +108,35 @@ impl Export {
         Ok(true)
     }
 
-    pub fn finish(mut self, harvest: &mut Harvest) {
+    pub fn finish(mut self, collector: &mut Collector) {
         if let Some(place) = self.power_file.filter(|_| self.machines.is_empty()) {
             let fix = "give the output of `maas PROFILE machines read` in the same command";
-            return harvest.mistake(place, "these power settings have no machines", fix);
+            return collector.mistake(place, "these power settings have no machines", fix);
         }
         if !self.machines.is_empty() {
             let note = "MAAS's storage layouts, bonds, VLANs and inventories are not imported";
-            harvest.notes.push(note.to_owned());
+            collector.notes.push(note.to_owned());
         }
         for (place, mut entry) in self.machines {
             let power = self.power.remove(&entry.system_id);
             let power = power.or(entry.power_parameters.take());
-            if let Some(mut machine) = entry.machine(place, harvest) {
+            if let Some(mut machine) = entry.machine(place, collector) {
                 switch(&mut machine, entry.power_type.as_deref(), power);
-                harvest.add(machine);
+                collector.add(machine);
             }
         }
     }
 }
 
 impl Entry {
-    fn machine(&self, place: Place, harvest: &mut Harvest) -> Option<Machine> {
+    fn machine(&self, place: Place, collector: &mut Collector) -> Option<Machine> {
         let physical = || self.interface_set.iter().find(|it| it.kind == "physical");
         let boot = self.boot_interface.as_ref().or_else(physical);
         let Some((boot, mac)) = boot.and_then(|it| Some((it, it.mac_address.as_ref()?))) else {
-            harvest.skip(place, &self.hostname, "MAAS knows no MAC of it");
+            collector.skip(place, &self.hostname, "MAAS knows no MAC of it");
             return None;
         };
-        let mut machine = Machine::new(place, Some(&self.hostname), harvest.mac(place, mac)?);
+        let mut machine = Machine::new(place, Some(&self.hostname), collector.mac(place, mac)?);
         let carriers = self.carriers(boot);
         for interface in carriers.iter().copied().chain(&self.interface_set) {
             let on_boot_nic = carriers.iter().any(|it| it.name == interface.name);

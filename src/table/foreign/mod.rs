@@ -2,8 +2,8 @@
 //! format. What those systems would refuse is a mistake; what they allow and
 //! rackd has no place for is listed in [`Table::left_out`].
 
+mod collector;
 mod dnsmasq;
-mod harvest;
 mod isc;
 mod json;
 mod kea;
@@ -12,9 +12,10 @@ mod netbox;
 #[cfg(test)]
 mod tests;
 
-use super::{Error, Table};
-use harvest::Harvest;
+use super::Table;
+use collector::Collector;
 use json::Json;
+use rackd_model::Problem;
 
 /// One file, and which of those given it is.
 #[derive(Clone, Copy)]
@@ -40,45 +41,45 @@ impl Source<'_> {
 }
 
 /// `None` for a single file in none of these formats.
-pub(super) fn read(texts: &[String]) -> Option<Result<Table, Vec<Error>>> {
-    let mut harvest = Harvest::default();
+pub(super) fn read(texts: &[String]) -> Option<Result<Table, Vec<Problem>>> {
+    let mut collector = Collector::default();
     let (mut maas, mut netbox) = (maas::Export::default(), netbox::Export::default());
     for (file, text) in (0..).zip(texts) {
         let source = Source { file, text };
         let known = if let Some(plain) = json::without_comments(text) {
             let json = Json::new(file, &plain);
             let read = json.root().and_then(|root| {
-                Ok(kea::read(&json, root, &mut harvest)?
+                Ok(kea::read(&json, root, &mut collector)?
                     || maas.read(&json, root)?
                     || netbox.read_json(&json, root)?)
             });
             if read == Ok(false) {
-                harvest.mistake(
+                collector.mistake(
                     source.at(1),
                     "this JSON is not Kea's DHCPv4 configuration, nor MAAS's machines, nor a list from NetBox",
                     "export it again as the manual's page on importing says",
                 );
             }
-            harvest.errors.extend(read.err());
+            collector.errors.extend(read.err());
             true
         } else {
-            dnsmasq::read(source, &mut harvest)
-                || isc::read(source, &mut harvest)
-                || netbox.read_csv(source, &mut harvest)
+            dnsmasq::read(source, &mut collector)
+                || isc::read(source, &mut collector)
+                || netbox.read_csv(source, &mut collector)
         };
         match (known, texts.len()) {
             (true, _) => {}
             (false, 1) => return None,
-            (false, _) => harvest.mistake(
+            (false, _) => collector.mistake(
                 source.at(1),
                 "only other systems' files can be imported together, and this is none",
                 "import a table by itself",
             ),
         }
     }
-    maas.finish(&mut harvest);
-    netbox.finish(&mut harvest);
-    Some(harvest.finish())
+    maas.finish(&mut collector);
+    netbox.finish(&mut collector);
+    Some(collector.finish())
 }
 
 /// The length of the string in double quotes that `text` starts with, quotes included.

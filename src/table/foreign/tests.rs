@@ -1,7 +1,8 @@
 //! Other systems' files, whole and damaged.
 
-use crate::{Error, Row, Table, read_together};
+use crate::{Row, Table, read_together};
 use proptest::prelude::*;
+use rackd_model::Problem;
 
 fn sample(name: &str) -> String {
     let path = format!(
@@ -253,10 +254,8 @@ fn a_mistake_names_its_line() {
         );
     }
     let mixed = read_together(&[sample("dnsmasq.conf"), "mac\n52:54:00:00:00:09".to_owned()]);
-    assert!(matches!(
-        mixed.unwrap_err()[..],
-        [Error { file: Some(1), .. }]
-    ));
+    let input = |error: &Problem| error.place().cell.as_ref()?.input;
+    assert!(matches!(&mixed.unwrap_err()[..], [one] if input(one) == Some(1)));
 }
 
 proptest! {
@@ -281,7 +280,7 @@ proptest! {
                 let macs: std::collections::BTreeSet<_> = table.rows.iter().map(|row| row.spec.mac).collect();
                 prop_assert!(!macs.is_empty() && macs.len() == table.rows.len());
             }
-            Err(errors) => prop_assert!(errors.iter().all(|error| error.line.is_none_or(|line| line <= lines))),
+            Err(errors) => prop_assert!(errors.iter().all(|error| error.place().line.is_none_or(|line| line <= lines))),
         }
     }
 }

@@ -41,7 +41,9 @@ fn complaints(schema: &str, text: &str) -> String {
                 .map(|it| format!("{}; {}\n", it.message, it.fix));
             each.collect()
         }),
-        _ => rackd_daemon::Config::load(&path).err(),
+        _ => rackd_daemon::Config::load(&path)
+            .err()
+            .map(|all| all.to_string()),
     }
     .unwrap_or_default()
 }

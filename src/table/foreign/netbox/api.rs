@@ -1,10 +1,8 @@
 //! The lists of NetBox's REST API. Each object's URL tells what it is.
 
 use super::{Device, Export, Nic};
-use crate::{
-    Error,
-    foreign::json::{Json, Raw, list, object},
-};
+use crate::foreign::json::{Json, Raw, list, object};
+use rackd_model::Problem;
 use serde::Deserialize;
 
 /// The fields that are read of an interface, a device, a VM or an address.
@@ -44,7 +42,7 @@ impl Item {
 
 impl Export {
     /// Whether the file is NetBox's.
-    pub fn read_json<'a>(&mut self, json: &Json<'a>, root: Raw<'a>) -> Result<bool, Error> {
+    pub fn read_json<'a>(&mut self, json: &Json<'a>, root: Raw<'a>) -> Result<bool, Problem> {
         let page = object(root).unwrap_or_default();
         let items = list(page.get("results").unwrap_or(&root)).unwrap_or_default();
         let from_api = |first: &Raw<'a>| {

@@ -3,7 +3,7 @@
 use super::{Device, Export, Nic};
 use crate::{
     cell,
-    foreign::{Source, harvest::Harvest},
+    foreign::{Source, collector::Collector},
     split::{self, Record},
 };
 
@@ -64,7 +64,7 @@ impl Header {
 
 impl Export {
     /// Whether the file is NetBox's.
-    pub fn read_csv(&mut self, source: Source<'_>, harvest: &mut Harvest) -> bool {
+    pub fn read_csv(&mut self, source: Source<'_>, collector: &mut Collector) -> bool {
         let mut records = split::records(source.text);
         let headings = records.next().unwrap_or_default().cells;
         let header = Header(headings.iter().map(|text| text.to_lowercase()).collect());
@@ -75,7 +75,7 @@ impl Export {
         for record in records {
             let place = source.at(record.line);
             if let Some((message, fix)) = record.damage {
-                harvest.mistake(place, message, fix);
+                collector.mistake(place, message, fix);
             }
             let cell = |any_of: &[&str]| header.cell(&record, any_of);
             let text = |heading: &str| cell(&[heading]).to_owned();

@@ -6,7 +6,7 @@ mod csv;
 
 use super::{
     Place,
-    harvest::{Harvest, Machine},
+    collector::{Collector, Machine},
 };
 use std::{
     collections::{HashMap, HashSet},
@@ -54,19 +54,19 @@ impl Export {
         self.addresses.get(&key).map_or(&[], Vec::as_slice)
     }
 
-    pub fn finish(self, harvest: &mut Harvest) {
+    pub fn finish(self, collector: &mut Collector) {
         let Some(first_file) = self.first_file else {
             return;
         };
         if self.nics.iter().all(|nic| nic.mac.is_empty()) {
-            return harvest.mistake(
+            return collector.mistake(
                 first_file,
                 "NetBox keeps MACs with the interfaces, and these files have none",
                 "export the interfaces with All Data, and give that file in the same command",
             );
         }
         let note = "NetBox's statuses are not imported; `node adopt` protects what is in service";
-        harvest.notes.push(note.to_owned());
+        collector.notes.push(note.to_owned());
         let mut owners: Vec<(&str, Place)> = Vec::new();
         let mut parts: HashMap<&str, (Vec<&Nic>, Vec<&Device>)> = HashMap::new();
         for nic in &self.nics {
@@ -85,12 +85,13 @@ impl Export {
             let distinct: HashSet<_> = nics.iter().map(|nic| &nic.name).collect();
             if devices.len() > 1 || distinct.len() < nics.len() {
                 let why = "several machines have this name; export one site at a time";
-                harvest.skip(place, name, why);
+                collector.skip(place, name, why);
             } else if devices.is_empty() && !self.devices.is_empty() {
-                harvest.skip(place, name, "it is not among the devices given");
-            } else if let Some(machine) = self.machine(place, name, nics, devices.first(), harvest)
+                collector.skip(place, name, "it is not among the devices given");
+            } else if let Some(machine) =
+                self.machine(place, name, nics, devices.first(), collector)
             {
-                harvest.add(machine);
+                collector.add(machine);
             }
         }
     }
@@ -101,7 +102,7 @@ impl Export {
         name: &str,
         nics: &[&Nic],
         device: Option<&&Device>,
-        harvest: &mut Harvest,
+        collector: &mut Collector,
     ) -> Option<Machine> {
         let primary = device.and_then(|device| ipv4(&device.primary_ip));
         let ips = |nic: &Nic| -> Vec<_> {
@@ -115,10 +116,14 @@ impl Export {
         };
         let usable = || nics.iter().filter(|nic| nic.boots && !nic.mac.is_empty());
         let Some(boot) = usable().min_by_key(|nic| rank(nic)) else {
-            harvest.skip(place, name, "no enabled interface of it has a MAC");
+            collector.skip(place, name, "no enabled interface of it has a MAC");
             return None;
         };
-        let mut machine = Machine::new(boot.place, Some(name), harvest.mac(boot.place, &boot.mac)?);
+        let mut machine = Machine::new(
+            boot.place,
+            Some(name),
+            collector.mac(boot.place, &boot.mac)?,
+        );
         if usable().filter(|nic| rank(nic) == rank(boot)).count() > 1 {
             machine.drop("which NIC boots; the first is taken, and enlisting finds the others");
         }

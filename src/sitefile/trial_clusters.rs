@@ -119,9 +119,7 @@ pub(super) fn read(
                     content.broken(error.line, error.message, fix)
                 })
             });
-            configs
-                .diagnostics
-                .extend(tried.err().into_iter().flatten());
+            configs.in_files.extend(tried.err().into_iter().flatten());
             file.content = Blob::of(&bytes);
             configs.files.insert(file.content, bytes);
         }

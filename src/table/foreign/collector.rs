@@ -1,8 +1,8 @@
 //! Gathers the nodes from every file, and what could not be carried over.
 
 use super::Place;
-use crate::{Error, QUOTED_CHARS, Row, Table, cell, rows::ERRORS};
-use rackd_model::{Invalid, Label, Mac, Name, NodeSpec, check, limits, printable};
+use crate::{QUOTED_CHARS, Row, Table, cell, mistake, rows::ERRORS};
+use rackd_model::{Label, Mac, Name, NodeSpec, Problem, check, limits, printable};
 use std::{
     collections::{BTreeMap, HashMap},
     net::Ipv4Addr,
@@ -12,7 +12,7 @@ use std::{
 const NAMED: usize = 10;
 
 #[derive(Default)]
-pub(super) struct Harvest {
+pub(super) struct Collector {
     rows: Vec<Row>,
     /// Each MAC, name and address so far, and the machine that has it.
     taken: HashMap<String, String>,
@@ -20,7 +20,7 @@ pub(super) struct Harvest {
     /// The machines that lose each kind of setting.
     dropped: BTreeMap<String, Vec<String>>,
     pub notes: Vec<String>,
-    pub errors: Vec<Error>,
+    pub errors: Vec<Problem>,
 }
 
 /// A machine on its way to being a row.
@@ -95,7 +95,7 @@ impl Machine {
     }
 }
 
-impl Harvest {
+impl Collector {
     pub fn mistake(&mut self, place: Place, message: impl Into<String>, fix: impl Into<String>) {
         if self.errors.len() < ERRORS {
             self.errors.push(place.error(message, fix));
@@ -103,8 +103,8 @@ impl Harvest {
     }
 
     /// The value, or a mistake at `place`.
-    pub fn valid<T>(&mut self, place: Place, value: Result<T, Invalid>) -> Option<T> {
-        let refuse = |Invalid { message, fix }| self.mistake(place, message, fix);
+    pub fn valid<T>(&mut self, place: Place, value: Result<T, Problem>) -> Option<T> {
+        let refuse = |Problem { message, fix, .. }| self.mistake(place, message, fix);
         value.map_err(refuse).ok()
     }
 
@@ -121,7 +121,7 @@ impl Harvest {
         let parsed = text.parse();
         self.valid(
             place,
-            parsed.map_err(|_| Invalid::new(text, "an IPv4 address", fix)),
+            parsed.map_err(|_| Problem::invalid(text, "an IPv4 address", fix)),
         )
     }
 
@@ -167,12 +167,12 @@ impl Harvest {
         self.rows.push(row);
     }
 
-    pub fn finish(mut self) -> Result<Table, Vec<Error>> {
+    pub fn finish(mut self) -> Result<Table, Vec<Problem>> {
         if self.errors.is_empty() && self.rows.is_empty() {
             let why = self.skipped.first().map(|first| format!("; {first}"));
             let message = format!("no machine can be imported{}", why.unwrap_or_default());
             let fix = "each needs an Ethernet MAC";
-            self.errors.push(Error::new(None, message, fix));
+            self.errors.push(mistake(None, message, fix));
         }
         if !self.errors.is_empty() {
             return Err(self.errors);
@@ -194,11 +194,8 @@ impl Harvest {
 }
 
 impl Place {
-    pub fn error(self, message: impl Into<String>, fix: impl Into<String>) -> Error {
-        Error {
-            file: Some(self.file),
-            ..Error::new(Some(self.line), message, fix)
-        }
+    pub fn error(self, message: impl Into<String>, fix: impl Into<String>) -> Problem {
+        mistake(Some(self.line), message, fix).in_input(Some(self.file))
     }
 }
 
