@@ -2,14 +2,15 @@
 
 use clap::Parser;
 use rackd_daemon as daemon;
-use rackd_daemon::{Arguments, Command, Config, ConfigError};
+use rackd_daemon::{Arguments, Command, Config};
+use rackd_model::Problems;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
     match run(Arguments::parse()) {
         Ok(()) => return ExitCode::SUCCESS,
         // Editors look for `file:line` at the start of a line.
-        Err(error) if error.is::<ConfigError>() => eprintln!("{error}"),
+        Err(error) if error.is::<Problems>() => eprintln!("{error}"),
         Err(error) => eprintln!("rackd: {error:#}"),
     }
     ExitCode::FAILURE

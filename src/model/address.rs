@@ -1,7 +1,7 @@
 //! The addresses of BMCs and hypervisors. None may hold a password, since they
 //! are shown in plans and errors, so a refusal never quotes one.
 
-use super::Invalid;
+use super::Problem;
 use std::{fmt, str::FromStr};
 use url::{Host, Position, Url};
 
@@ -9,11 +9,8 @@ use url::{Host, Position, Url};
 const ADDRESS_BYTES: usize = 1024;
 const IPMI_PORT: u16 = 623;
 
-fn refuse(message: &str, fix: &str) -> Invalid {
-    Invalid {
-        message: message.to_owned(),
-        fix: fix.to_owned(),
-    }
+fn refuse(message: &str, fix: &str) -> Problem {
+    Problem::new(&[], message, fix)
 }
 
 fn only(text: &str, others: &str) -> bool {
@@ -62,9 +59,9 @@ pub struct WebAddress {
 }
 
 impl FromStr for WebAddress {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         if text.contains(['@', '?']) {
             return Err(refuse(
                 "an address may hold no login and no query, since plans show it",
@@ -108,9 +105,9 @@ pub struct IpmiAddress {
 }
 
 impl FromStr for IpmiAddress {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         let fix = "write a host and any port, like 10.12.8.11 or 10.12.8.11:6230";
         let parse = || {
             let url = strict_url(&format!("ipmi://{text}")).filter(|_| only(text, "-._:[]"))?;
@@ -132,9 +129,9 @@ impl fmt::Display for IpmiAddress {
 pub struct LibvirtUri(String);
 
 impl FromStr for LibvirtUri {
-    type Err = Invalid;
+    type Err = Problem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, Problem> {
         if text.contains('?') {
             return Err(refuse(
                 "a libvirt URI may have no query, since one can name a command to run",
