@@ -4,6 +4,9 @@
 //! To add a row, write a function in `rows/` that adds [`table::Line`]s to the
 //! table, and list it in [`rows::ALL`].
 
+// Nothing outside can import from a benchmark.
+#![expect(unreachable_pub)]
+
 // The tests' own build finds what nobody uses.
 #[expect(dead_code, unused_imports)]
 #[path = "../../tests/it/harness/mod.rs"]

@@ -32,7 +32,7 @@ impl Rack {
     }
 
     /// Turns to the rack at `address`, and returns the one that it was at.
-    pub fn turn_to(&mut self, address: SocketAddrV4) -> SocketAddrV4 {
+    pub(crate) fn turn_to(&mut self, address: SocketAddrV4) -> SocketAddrV4 {
         std::mem::replace(&mut self.0, address)
     }
 

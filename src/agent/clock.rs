@@ -20,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const HARDWARE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A failure is only a warning: the job does not depend on it.
-pub async fn correct(rack: &Rack, console: &mut Console) {
+pub(crate) async fn correct(rack: &Rack, console: &mut Console) {
     let corrected = async {
         let before = Time::now();
         let (now, source) = learn(rack).await?;

@@ -9,10 +9,10 @@ use std::{
 use tokio::process::Command;
 
 /// The image's script that loads the drivers of new devices.
-pub const LOAD_DRIVERS: &str = "/sbin/load-drivers";
+pub(crate) const LOAD_DRIVERS: &str = "/sbin/load-drivers";
 
 /// How often to look while waiting for hardware.
-pub const LOOK_EVERY: Duration = Duration::from_millis(500);
+pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// USB storage waits a second before it scans, so stillness must last longer.
 const STILLNESS: Duration = Duration::from_secs(2);
 /// A device that flaps must not keep the machine from enlisting.
@@ -20,14 +20,14 @@ const SETTLE_LIMIT: Duration = Duration::from_secs(60);
 
 /// The names of the disks and NICs that are present.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Devices {
+pub(crate) struct Devices {
     disks: Vec<String>,
     pub nics: Vec<String>,
 }
 
 impl Devices {
     /// Gives new devices their drivers, and lists what there is then.
-    pub async fn scan() -> Result<Self> {
+    pub(crate) async fn scan() -> Result<Self> {
         Command::new(LOAD_DRIVERS)
             .status()
             .await
@@ -50,7 +50,7 @@ impl Devices {
 }
 
 /// Waits until devices stop appearing. One that comes later still is reported then.
-pub async fn settle(console: &mut Console) -> Result<()> {
+pub(crate) async fn settle(console: &mut Console) -> Result<()> {
     console.say("looking for disks and NICs");
     let start = Instant::now();
     let (mut seen, mut since) = (Devices::scan().await?, start);

@@ -22,7 +22,7 @@ const LEASE_FILE: &str = "/run/lease";
 const REMIND_EVERY: Duration = Duration::from_secs(10);
 
 /// Waits for the NIC with this MAC, and gives its name.
-pub async fn find(mac: Mac, console: &mut Console) -> Result<String> {
+pub(crate) async fn find(mac: Mac, console: &mut Console) -> Result<String> {
     console.say("loading drivers");
     let mut reminded = Instant::now();
     loop {
@@ -48,14 +48,14 @@ pub async fn find(mac: Mac, console: &mut Console) -> Result<String> {
 }
 
 /// A DHCP client that renews its lease for as long as this value lives.
-pub struct Dhcp {
+pub(crate) struct Dhcp {
     nic: String,
     client: Child,
     address: String,
 }
 
 impl Dhcp {
-    pub fn start(nic: &str) -> Result<Self> {
+    pub(crate) fn start(nic: &str) -> Result<Self> {
         let client = Command::new("udhcpc")
             .args(["-f", "-i", nic, "-s", USE_LEASE])
             // Ask every two seconds without end: a switch port may take long to forward.
@@ -74,7 +74,7 @@ impl Dhcp {
     }
 
     /// Returns at once while the lease holds.
-    pub async fn wait_for_address(&mut self, console: &mut Console) -> Result<()> {
+    pub(crate) async fn wait_for_address(&mut self, console: &mut Console) -> Result<()> {
         let nic = &self.nic;
         let mut reminded = None::<Instant>;
         loop {

@@ -14,7 +14,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Step {
+pub(crate) enum Step {
     Enlist,
     Poll(Orders),
     /// Make one attempt at this grant.
@@ -26,13 +26,13 @@ pub enum Step {
 
 /// What to say about an answer, and how long to wait before the next step.
 #[derive(Debug)]
-pub struct Reaction {
+pub(crate) struct Reaction {
     pub lines: Vec<String>,
     pub pause: Duration,
 }
 
 #[derive(Default)]
-pub struct Conversation {
+pub(crate) struct Conversation {
     last: Option<Orders>,
     /// The rack may not have the present inventory.
     must_enlist: bool,
@@ -41,7 +41,7 @@ pub struct Conversation {
 
 impl Conversation {
     /// `changed` says that a disk or NIC came or went since the last report.
-    pub fn next(&mut self, changed: bool) -> Step {
+    pub(crate) fn next(&mut self, changed: bool) -> Step {
         let Some(last) = &self.last else {
             return Step::Enlist;
         };
@@ -61,11 +61,11 @@ impl Conversation {
     }
 
     /// Call it on turning to another rack, which may not know the machine.
-    pub fn start_over(&mut self) {
+    pub(crate) fn start_over(&mut self) {
         self.last.take_if(|last| last.name.is_some());
     }
 
-    pub fn hear(&mut self, answer: Result<Orders, Failure>) -> Reaction {
+    pub(crate) fn hear(&mut self, answer: Result<Orders, Failure>) -> Reaction {
         match answer {
             Ok(orders) => self.obey(orders),
             Err(Failure::Unavailable(reason)) => self.back_off(&reason),

@@ -13,7 +13,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn are_in(cmdline: &str) -> bool {
+    pub(crate) fn are_in(cmdline: &str) -> bool {
         argument(cmdline, URL_ARGUMENT).is_some()
     }
 

@@ -134,7 +134,7 @@ impl Network {
     }
 
     /// Gives name servers to a boot network that hears of none by DHCP.
-    pub fn resolving(mut self, site: &Site, servers: &[Ipv4Addr]) -> Self {
+    pub(crate) fn resolving(mut self, site: &Site, servers: &[Ipv4Addr]) -> Self {
         for device in &mut self.devices {
             if let Addressing::Static(fixed) = &mut device.addressing
                 && fixed.metric == BOOT_METRIC

@@ -60,7 +60,7 @@ impl<'a> Session<'a> {
     }
 
     /// The address that the OS must set itself, since another server leases.
-    pub fn static_address(&self) -> Option<(Ipv4Addr, &'a Subnet)> {
+    pub(crate) fn static_address(&self) -> Option<(Ipv4Addr, &'a Subnet)> {
         let ip = self.node.spec.ip?;
         let (_, subnet) = self.view.site.subnet_of(ip)?;
         (subnet.dhcp == DhcpMode::Proxy).then_some((ip, subnet))

@@ -185,7 +185,10 @@ impl Context {
     }
 
     /// With the servers that the node is handed, which may be its racks.
-    pub fn with_servers(mut self, servers: impl Fn(rackd_model::Service) -> Vec<Ipv4Addr>) -> Self {
+    pub(crate) fn with_servers(
+        mut self,
+        servers: impl Fn(rackd_model::Service) -> Vec<Ipv4Addr>,
+    ) -> Self {
         if let Some(subnet) = &mut self.subnet {
             subnet.dns = servers(rackd_model::Service::Dns);
             subnet.ntp = servers(rackd_model::Service::Ntp);
@@ -209,7 +212,11 @@ impl Context {
     }
 
     /// For a kernel command line, which sees URLs where a file sees secrets.
-    pub fn with_urls(self, files: BTreeMap<Name, String>, config_url: Option<String>) -> Self {
+    pub(crate) fn with_urls(
+        self,
+        files: BTreeMap<Name, String>,
+        config_url: Option<String>,
+    ) -> Self {
         Self {
             extra: Extra::Cmdline { files, config_url },
             ..self

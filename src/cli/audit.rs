@@ -13,7 +13,7 @@ use rackd_protocol::api::{AuditEntry, AuditFilter};
 #[command(after_help = "Examples:
   rackctl audit --since 7d --actor ci
   rackctl audit --kind secret --json")]
-pub struct Args {
+pub(crate) struct Args {
     /// Only the changes of this user or token
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         let filter = AuditFilter {
             actor: self.actor,
@@ -61,7 +61,7 @@ impl Args {
     }
 }
 
-pub fn moment(text: &str) -> Result<Time> {
+pub(crate) fn moment(text: &str) -> Result<Time> {
     let ago = |span: Span| Time::now() - span.0;
     text.parse()
         .or_else(|_| text.parse().map(ago))

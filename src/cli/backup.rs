@@ -22,7 +22,7 @@ use std::{
 #[command(after_help = "Examples:
   rackctl backup region-$(date +%F).backup
   rackctl backup region.backup --to \"$(cat ~/.ssh/id_ed25519.pub)\"")]
-pub struct Args {
+pub(crate) struct Args {
     /// Where to write it. A backup that is there is replaced, and only by a whole one
     file: PathBuf,
     /// An age or SSH public key to encrypt it to; repeat for several [default: the site's backup_keys]
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let (client, shown) = (context.client()?, self.file.display());
         ensure!(
             std::fs::metadata(&self.file).map_or(true, |present| present.is_file()),

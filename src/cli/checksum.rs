@@ -85,14 +85,14 @@ fn entries(list: &[u8]) -> Vec<Entry> {
 }
 
 /// All that the operator gave. With any, every file must match.
-pub struct Checksums {
+pub(crate) struct Checksums {
     entries: Vec<Entry>,
     /// The digests that were given alone, and that no file has had yet.
     unmatched: RefCell<Vec<Vec<u8>>>,
 }
 
 impl Checksums {
-    pub fn fetch(given: &[Checksum]) -> Result<Self> {
+    pub(crate) fn fetch(given: &[Checksum]) -> Result<Self> {
         let mut all = Vec::new();
         for checksum in given {
             match checksum.clone() {
@@ -112,7 +112,7 @@ impl Checksums {
     }
 
     /// Call it after the last file, so that no digest goes unused.
-    pub fn finish(&self) -> Result<()> {
+    pub(crate) fn finish(&self) -> Result<()> {
         match self.unmatched.borrow().first() {
             Some(digest) => anyhow::bail!(
                 "no file has the --checksum {}: correct it, or leave it out",
@@ -122,7 +122,7 @@ impl Checksums {
         }
     }
 
-    pub fn watch<R>(&self, stream: R) -> Hashed<R> {
+    pub(crate) fn watch<R>(&self, stream: R) -> Hashed<R> {
         let mut algorithms = vec![&SHA256, &SHA512];
         algorithms
             .retain(|used| (self.entries.iter()).any(|it| it.digest.len() == used.output_len()));
@@ -133,7 +133,11 @@ impl Checksums {
     /// Reads what is left of the file, and returns words for how it was checked.
     /// A file that a list names must match that line.
     /// One that was renamed may match any line.
-    pub fn verify(&self, source: &Source, mut file: Hashed<impl Read>) -> Result<Option<String>> {
+    pub(crate) fn verify(
+        &self,
+        source: &Source,
+        mut file: Hashed<impl Read>,
+    ) -> Result<Option<String>> {
         if self.entries.is_empty() {
             let unchecked = "the download is unchecked: --checksum would verify it";
             return Ok(matches!(source, Source::Url(_)).then(|| unchecked.to_owned()));
@@ -196,7 +200,7 @@ fn list(source: &Source) -> Result<Vec<Entry>> {
 }
 
 /// A stream, and the digests of what has been read from it.
-pub struct Hashed<R> {
+pub(crate) struct Hashed<R> {
     stream: R,
     hashes: Vec<Context>,
 }

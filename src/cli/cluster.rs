@@ -18,7 +18,7 @@ use std::{
 };
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// List the site's clusters
     #[command(after_help = "Example:\n  rackctl cluster list --tag stage=prod")]
     List {
@@ -49,7 +49,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::List { tag, state } => {
                 let clusters = context.client()?.clusters(&ClusterFilter { tag, state })?;

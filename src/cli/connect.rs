@@ -29,7 +29,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// Whether a flag names a daemon.
-    pub fn is_named(&self) -> bool {
+    pub(crate) fn is_named(&self) -> bool {
         self.socket.is_some() || self.url.is_some() || self.token.is_some() || self.ca.is_some()
     }
 

@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use rackd_model::{Disk, Evidence, Inventory, Nic, Origin, Time};
 use rackd_protocol::api::NodeView;
 
-pub fn nodes(nodes: &[NodeView]) -> String {
+pub(crate) fn nodes(nodes: &[NodeView]) -> String {
     let header = ["NAME", "STATE", "MAC", "IP", "ROLE", "RACK", "PROFILE"];
     let rows = nodes.iter().map(|node| {
         let deployed = node.deployment.as_ref().map(|it| &it.profile);
@@ -26,7 +26,7 @@ pub fn nodes(nodes: &[NodeView]) -> String {
 }
 
 /// With what an operator needs to tell which machine is which.
-pub fn machines(nodes: &[NodeView]) -> String {
+pub(crate) fn machines(nodes: &[NodeView]) -> String {
     let header = [
         "NAME", "STATE", "MAC", "IP", "RACK", "CPUS", "MEMORY", "DISKS", "SERIAL", "MODEL",
     ];
@@ -48,7 +48,7 @@ pub fn machines(nodes: &[NodeView]) -> String {
     table(header, rows)
 }
 
-pub fn node(node: &NodeView) -> String {
+pub(crate) fn node(node: &NodeView) -> String {
     let now = Time::now();
     let kind = if node.fixed_ip { "fixed" } else { "leased" };
     let owner = match node.owner {
@@ -110,7 +110,7 @@ pub fn node(node: &NodeView) -> String {
     fields(pairs)
 }
 
-pub fn warnings(node: &NodeView) -> &[String] {
+pub(crate) fn warnings(node: &NodeView) -> &[String] {
     node.deployment.as_ref().map_or(&[], |it| &it.warnings)
 }
 

@@ -14,20 +14,20 @@ use rackd_protocol::api::{Finding, Severity, Verdict, Why};
 #[command(after_help = "Examples:
   rackctl why web-1
   rackctl why 52:54:00:12:00:01 --json")]
-pub struct WhyArgs {
+pub(crate) struct WhyArgs {
     /// A node's name, or any MAC, even one that never became a node
     node: NodeRef,
 }
 
 impl WhyArgs {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         context.show(&context.client()?.why(&self.node)?, |why| {
             story(why, Time::now())
         })
     }
 }
 
-pub fn story(why: &Why, now: Time) -> String {
+pub(crate) fn story(why: &Why, now: Time) -> String {
     let macs = joined(&why.macs, ", ");
     let heading = match (&why.node, why.state) {
         (Some(name), Some(state)) => format!("{name} ({macs}) is {state}"),
@@ -83,14 +83,14 @@ pub fn story(why: &Why, now: Time) -> String {
 #[command(after_help = "Examples:
   rackctl doctor
   rackctl doctor --rack dc0 --json")]
-pub struct DoctorArgs {
+pub(crate) struct DoctorArgs {
     /// Check only this rack
     #[arg(long)]
     rack: Option<Name>,
 }
 
 impl DoctorArgs {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let findings = context.client()?.doctor(self.rack.as_ref())?.findings;
         context.show(&findings[..], report)?;
         let errors = findings

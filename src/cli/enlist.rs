@@ -15,7 +15,7 @@ use rackd_protocol::api::{Accept, Declare, DeclaredNode, Error, NodeFilter, Node
 use std::net::Ipv4Addr;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Print a one-use token with which a rack joins this region, or cloud-init that uses one
     Rack(invite::Args),
     /// List the machines that wait for a decision
@@ -47,7 +47,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let client = &context.client()?;
         let nodes = match self {
             Self::Rack(args) => return args.run(context, client),
@@ -81,7 +81,7 @@ impl Command {
 #[command(after_help = "Examples:
   rackctl enlist accept 52:54:00:12:00:01 --name web-1 --ip 10.12.0.11
   rackctl enlist accept --all --role worker")]
-pub struct AcceptArgs {
+pub(crate) struct AcceptArgs {
     /// A machine's name, or any of its MACs
     #[arg(value_name = "NODE", required_unless_present_any = ["all", "rack", "tags"])]
     nodes: Vec<NodeRef>,
@@ -138,7 +138,7 @@ impl AcceptArgs {
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   rackctl enlist add --mac 52:54:00:12:00:01 --name web-1 --ip 10.12.0.11 --role worker")]
-pub struct AddArgs {
+pub(crate) struct AddArgs {
     /// The MAC of its boot NIC
     #[arg(long)]
     mac: Mac,

@@ -23,7 +23,7 @@ const FOLLOW_FROM: u32 = 20;
 #[command(after_help = "Examples:
   rackctl events --node web-1
   rackctl events --follow --json")]
-pub struct Args {
+pub(crate) struct Args {
     /// Go on printing events as they happen; with --json, one object a line
     #[arg(long, short)]
     follow: bool,
@@ -46,7 +46,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         let mut filter = EventFilter {
             node: self.node.map(|node| node.to_string()),

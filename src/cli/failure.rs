@@ -16,10 +16,10 @@ const PROBLEM_CHARS: usize = 2048;
 /// The command line is wrong in a way that its parser cannot see.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Usage(String);
+pub(crate) struct Usage(String);
 
 impl Usage {
-    pub fn new(message: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }
 }
@@ -27,10 +27,10 @@ impl Usage {
 /// The command has printed its result, and that result is a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Printed(pub String);
+pub(crate) struct Printed(pub String);
 
 /// The refusal of a file with these mistakes, each with its place there.
-pub fn refusal(found: Problems, outcome: &str) -> api::Error {
+pub(crate) fn refusal(found: Problems, outcome: &str) -> api::Error {
     let error = api::Error::invalid(format!("{}; {outcome}", found.summary()));
     api::Error {
         problems: found.0,
@@ -38,7 +38,7 @@ pub fn refusal(found: Problems, outcome: &str) -> api::Error {
     }
 }
 
-pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
+pub(crate) fn report(error: &anyhow::Error, json: bool) -> ExitCode {
     let known = error.downcast_ref::<api::Error>().cloned();
     let mut shaped = api::Error {
         message: format!("{error:#}"),
@@ -63,7 +63,7 @@ pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
 }
 
 /// For a command line that did not parse, or that asked for help.
-pub fn report_usage(error: &clap::Error) -> ExitCode {
+pub(crate) fn report_usage(error: &clap::Error) -> ExitCode {
     error.print().ok();
     if !error.use_stderr() {
         return ExitCode::SUCCESS;

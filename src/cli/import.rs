@@ -24,7 +24,7 @@ use std::{
   rackctl enlist import nodes.csv
   rackctl enlist import /etc/dnsmasq.conf
   rackctl enlist import maas-machines.json maas-power.json")]
-pub struct Args {
+pub(crate) struct Args {
     /// A table with a MAC in each row, or files of dnsmasq, ISC dhcpd, Kea, MAAS or NetBox
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         let files = self
             .files

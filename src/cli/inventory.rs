@@ -19,7 +19,7 @@ const USER_CHARS: usize = 32;
   rackctl inventory --user debian > hosts.yaml
   rackctl inventory --format ssh > ~/.ssh/config.d/rackd
   rackctl inventory --format known-hosts > known_hosts")]
-pub struct Args {
+pub(crate) struct Args {
     #[arg(long, value_enum, default_value = "ansible")]
     format: Format,
     /// The user to log in as
@@ -58,7 +58,7 @@ fn user(text: &str) -> Result<String, Problem> {
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         ensure!(
             self.format == Format::Ansible || (!self.list && self.host.is_none()),
             Usage::new("--list and --host are Ansible's; leave out --format")

@@ -12,12 +12,12 @@ use rackd_model::Arch;
 use std::io::Read;
 
 /// Holds every header that is read here, compressed or not.
-pub const HEAD_BYTES: u64 = 64 << 10;
+pub(crate) const HEAD_BYTES: u64 = 64 << 10;
 /// A Multiboot header, of version 1 or 2, lies within the first 32 KiB.
 const MULTIBOOT: [[u8; 4]; 2] = [0x1bad_b002_u32.to_le_bytes(), 0xe852_50d6_u32.to_le_bytes()];
 const AGAIN: &str = "download the file itself again";
 
-pub fn refuse_page(head: &[u8]) -> Result<()> {
+pub(crate) fn refuse_page(head: &[u8]) -> Result<()> {
     let (text, ..) = encoding_rs::UTF_8.decode(&head[..head.len().min(1024)]);
     let text = text.trim_start().to_ascii_lowercase();
     // The last is how S3 and its kin refuse.
@@ -28,7 +28,7 @@ pub fn refuse_page(head: &[u8]) -> Result<()> {
 }
 
 /// For a file that may have any format but text. `what` is such as "an initrd".
-pub fn refuse_text(head: &[u8], what: &str) -> Result<()> {
+pub(crate) fn refuse_text(head: &[u8], what: &str) -> Result<()> {
     refuse_page(head)?;
     let is_text = (head.iter()).all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
     ensure!(!is_text, "it is text, not {what}: {AGAIN}");
@@ -36,7 +36,7 @@ pub fn refuse_text(head: &[u8], what: &str) -> Result<()> {
 }
 
 /// `name` is the loader's in the image. iPXE for BIOS has no header.
-pub fn check_loader(head: &[u8], name: &str) -> Result<()> {
+pub(crate) fn check_loader(head: &[u8], name: &str) -> Result<()> {
     refuse_text(head, "a loader")?;
     ensure!(
         !name.ends_with("pxe") || pe_machine(head).is_none(),
@@ -56,7 +56,7 @@ pub fn check_loader(head: &[u8], name: &str) -> Result<()> {
 }
 
 /// The architecture that the header shows, else the one `stated`, else amd64.
-pub fn arch(head: &[u8], stated: Option<Arch>) -> Result<Arch> {
+pub(crate) fn arch(head: &[u8], stated: Option<Arch>) -> Result<Arch> {
     refuse_text(head, "a kernel")?;
     ensure!(
         !head.starts_with(b"QFI\xfb"),
@@ -101,7 +101,7 @@ fn shown(head: &[u8]) -> Result<Option<Arch>> {
 }
 
 /// How long a Linux kernel or a 64-bit EFI program is at least, by its own header.
-pub fn least_bytes(head: &[u8]) -> Option<u64> {
+pub(crate) fn least_bytes(head: &[u8]) -> Option<u64> {
     // Boot protocol 2.04 widened the count of 16-byte paragraphs, which is rounded up.
     if bytes_at(head, 0x202) == Some(*b"HdrS")
         && u16::from_le_bytes(bytes_at(head, 0x206)?) >= 0x204

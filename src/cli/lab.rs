@@ -17,7 +17,7 @@ const DEFAULT_DIR: &str = "/var/lib/rackd-lab";
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sudo rackctl lab up")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
     /// The lab's folder, which `down` removes; each folder is a lab of its own
@@ -86,7 +86,7 @@ enum Command {
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         if context.daemon.is_named() {
             anyhow::bail!(super::failure::Usage::new(
                 "a lab has daemons of its own: choose it with --dir, not --socket or --url"

@@ -44,7 +44,7 @@ impl Waiting {
 #[command(after_help = "Examples:
   rackctl node deploy web-1 --profile live --wait
   rackctl node deploy --role worker --yes")]
-pub struct DeployArgs {
+pub(crate) struct DeployArgs {
     #[command(flatten)]
     chosen: Chosen,
     /// Instead of each node's own profile, or its role's
@@ -58,7 +58,7 @@ pub struct DeployArgs {
 }
 
 impl DeployArgs {
-    pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
+    pub(crate) fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
         let nodes = self.chosen.views(client, Among::Unprotected)?;
         let request = |nodes: &[NodeView], dry_run| Deploy {
@@ -113,7 +113,7 @@ impl DeployArgs {
 #[command(after_help = "Examples:
   rackctl node release --tag stage=test --yes
   rackctl node release web-1 --erase quick --wait")]
-pub struct ReleaseArgs {
+pub(crate) struct ReleaseArgs {
     #[command(flatten)]
     chosen: Chosen,
     /// Erase the disk that it was installed on: quick clears the partition table and signatures, full zeroes all of it
@@ -127,7 +127,7 @@ pub struct ReleaseArgs {
 }
 
 impl ReleaseArgs {
-    pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
+    pub(crate) fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
         let nodes = self.chosen.views(client, Among::Unprotected)?;
         let Selection { nodes, if_version } = self.chosen.as_seen(&nodes, !context.yes);
@@ -157,7 +157,7 @@ impl ReleaseArgs {
 #[command(after_help = "Examples:
   rackctl node rescue web-1 --ssh-key ~/.ssh/id_ed25519.pub --wait
   rackctl node rescue web-1 --exit")]
-pub struct RescueArgs {
+pub(crate) struct RescueArgs {
     #[command(flatten)]
     chosen: Chosen,
     /// A public key to let in, beside the site's
@@ -171,7 +171,7 @@ pub struct RescueArgs {
 }
 
 impl RescueArgs {
-    pub fn run(self, context: &Context) -> Result<Vec<NodeView>> {
+    pub(crate) fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
         let ssh_keys = self
             .ssh_key
@@ -229,7 +229,7 @@ impl RescueArgs {
 }
 
 /// Names every disk at stake, however many, and then asks.
-pub fn confirm_loss(context: &Context, planned: &[NodeView], action: &str) -> Result<()> {
+pub(crate) fn confirm_loss(context: &Context, planned: &[NodeView], action: &str) -> Result<()> {
     let losses = planned
         .iter()
         .flat_map(|node| destroys(node).iter().map(move |disk| (node, disk)));
@@ -248,7 +248,7 @@ fn destroys(node: &NodeView) -> &[String] {
 }
 
 /// What was shown, so that the region refuses to destroy anything else.
-pub fn shown(planned: &[NodeView]) -> Option<Destroys> {
+pub(crate) fn shown(planned: &[NodeView]) -> Option<Destroys> {
     Some(
         planned
             .iter()
@@ -258,7 +258,7 @@ pub fn shown(planned: &[NodeView]) -> Option<Destroys> {
 }
 
 /// For a change that takes a grant away, which holds only once the rack knows.
-pub fn acknowledged<T>(changed: Changed<T>, what: &str) -> Result<T> {
+pub(crate) fn acknowledged<T>(changed: Changed<T>, what: &str) -> Result<T> {
     if !changed.racks_away.is_empty() && changed.racks_away == changed.racks_full {
         bail!(Error::unavailable(format!(
             "the {what} is recorded, and rack {} has stopped the job, but cannot write to its \
@@ -277,7 +277,7 @@ pub fn acknowledged<T>(changed: Changed<T>, what: &str) -> Result<T> {
 }
 
 /// The same for nodes, whose peers hold no grant and so need not know yet.
-pub fn acknowledged_by_owners(
+pub(crate) fn acknowledged_by_owners(
     mut changed: Changed<Vec<NodeView>>,
     what: &str,
 ) -> Result<Vec<NodeView>> {
@@ -297,7 +297,7 @@ pub fn acknowledged_by_owners(
 }
 
 /// "web-1", or "2 nodes (web-1, web-2)".
-pub fn named(nodes: &[NodeView]) -> String {
+pub(crate) fn named(nodes: &[NodeView]) -> String {
     let names = some_of(nodes.iter().map(|node| &node.name));
     match nodes.len() {
         1 => names,

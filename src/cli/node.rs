@@ -15,7 +15,7 @@ use rackd_protocol::api::{NodeFilter, NodeView, Search};
 use std::net::Ipv4Addr;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// List nodes
     #[command(after_help = "Examples:
   rackctl node list --state failed
@@ -73,7 +73,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct ListArgs {
+pub(crate) struct ListArgs {
     /// Only those in this state: declared, new, rejected, ready, deploying, deployed, releasing, rescue or failed
     #[arg(long)]
     state: Option<State>,
@@ -112,7 +112,7 @@ impl ListArgs {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let client = &context.client()?;
         let nodes = match self {
             Self::List(args) => args.run(client)?,

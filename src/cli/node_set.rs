@@ -17,7 +17,7 @@ use std::net::Ipv4Addr;
   rackctl node set 52:54:00:12:00:01 --name web-1 --ip 10.12.0.11
   rackctl node set --where role=worker --profile live
   rackctl node set --where tag=spare --role worker --remove-tag spare")]
-pub struct Args {
+pub(crate) struct Args {
     /// A node's name, or any of its MACs
     #[arg(value_name = "NODE")]
     nodes: Vec<NodeRef>,
@@ -72,7 +72,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, client: &Client) -> Result<Vec<NodeView>> {
+    pub(crate) fn run(self, client: &Client) -> Result<Vec<NodeView>> {
         let (chosen, mut request) = self.split()?;
         let among = match request.forget_hardware {
             true => Among::Unprotected,

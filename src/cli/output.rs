@@ -67,13 +67,13 @@ impl Context {
     }
 }
 
-pub fn can_ask() -> bool {
+pub(crate) fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
 /// Writes to standard output, and says whether anyone still reads it. A reader
 /// that left is no failure, and must not cut a change short.
-pub fn print(text: &str) -> Result<bool> {
+pub(crate) fn print(text: &str) -> Result<bool> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
@@ -82,17 +82,17 @@ pub fn print(text: &str) -> Result<bool> {
 }
 
 /// A line on standard error.
-pub fn note(text: impl Display) {
+pub(crate) fn note(text: impl Display) {
     io::stderr().write_all(format!("{text}\n").as_bytes()).ok();
 }
 
-pub fn warn(text: impl Display) {
+pub(crate) fn warn(text: impl Display) {
     let label = style("warning:").for_stderr().yellow().bold();
     note(format_args!("{label} {text}"));
 }
 
 /// The result of a change, after naming the racks that do not serve it yet.
-pub fn settled<T>(changed: Changed<T>) -> T {
+pub(crate) fn settled<T>(changed: Changed<T>) -> T {
     for rack in &changed.racks_away {
         warn(match changed.racks_full.contains(rack) {
             true => {
@@ -105,12 +105,12 @@ pub fn settled<T>(changed: Changed<T>) -> T {
 }
 
 /// "1 node", "2 nodes".
-pub fn count(number: usize, noun: &str) -> String {
+pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// "a, b, c", or the first few "and 90 more".
-pub fn some_of(names: impl IntoIterator<Item = impl Display>) -> String {
+pub(crate) fn some_of(names: impl IntoIterator<Item = impl Display>) -> String {
     let mut names = names.into_iter();
     let first = names.by_ref().take(NAMES_SHOWN);
     let shown = first.map(|n| n.to_string()).collect::<Vec<_>>().join(", ");

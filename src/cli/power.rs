@@ -85,7 +85,7 @@ pub fn compose(chosen: &Chosen, context: &Context) -> Result<()> {
     show(context, &reports, "VM", |it| outcome(it, "made", "exists"))
 }
 
-pub fn compose_all(client: &Client, nodes: &[NodeView]) -> Result<Vec<PowerReport>> {
+pub(crate) fn compose_all(client: &Client, nodes: &[NodeView]) -> Result<Vec<PowerReport>> {
     in_batches(nodes, "Composing", |batch| {
         client.compose(&selection(&refs(batch)))
     })

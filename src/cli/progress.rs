@@ -17,7 +17,7 @@ const LOG_EVERY: Duration = Duration::from_secs(5);
 const REDRAW_EVERY: Duration = Duration::from_millis(250);
 
 /// One thing under way.
-pub struct Row {
+pub(crate) struct Row {
     pub name: String,
     /// A log gets a new line only when this changes.
     pub step: String,
@@ -25,13 +25,13 @@ pub struct Row {
 }
 
 /// Several things under way. It leaves the terminal when dropped.
-pub struct Board {
+pub(crate) struct Board {
     bar: ProgressBar,
     logged: HashMap<String, String>,
 }
 
 impl Board {
-    pub fn new(title: &str) -> Self {
+    pub(crate) fn new(title: &str) -> Self {
         let bar = bar("{spinner} {prefix} ({elapsed})\n{msg}", title);
         if bar.is_hidden() {
             note(title);
@@ -43,14 +43,14 @@ impl Board {
     }
 
     /// For one step that is seldom long, and not worth a line in a log.
-    pub fn quiet(title: &str) -> Self {
+    pub(crate) fn quiet(title: &str) -> Self {
         Self {
             bar: bar("{spinner} {prefix} ({elapsed})", title),
             logged: HashMap::new(),
         }
     }
 
-    pub fn show(&mut self, rows: Vec<Row>) {
+    pub(crate) fn show(&mut self, rows: Vec<Row>) {
         if self.bar.is_hidden() {
             for Row { name, step, detail } in rows {
                 if self.logged.insert(name.clone(), step.clone()).as_ref() != Some(&step) {
@@ -85,14 +85,14 @@ impl Drop for Board {
 }
 
 /// A reader that shows how much has passed through it.
-pub struct Metered<R> {
+pub(crate) struct Metered<R> {
     source: R,
     bar: ProgressBar,
     logged: Instant,
 }
 
 impl<R> Metered<R> {
-    pub fn new(source: R, label: &str, size: Option<u64>) -> Self {
+    pub(crate) fn new(source: R, label: &str, size: Option<u64>) -> Self {
         let template = match size {
             Some(_) => "{prefix} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}",
             None => "{prefix} {spinner} {bytes}, {bytes_per_sec}",

@@ -11,7 +11,7 @@ use rackd_protocol::api::{Lease, LeaseFilter, RackInfo, Transfer, meets};
 use std::net::Ipv4Addr;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// List the racks that have joined
     #[command(after_help = "Example:\n  rackctl rack list")]
     List {
@@ -28,7 +28,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match self {
             Self::List { connected } => {
@@ -43,7 +43,7 @@ impl Command {
     }
 }
 
-pub fn describe(racks: &[RackInfo]) -> String {
+pub(crate) fn describe(racks: &[RackInfo]) -> String {
     let now = Time::now();
     let rows = racks.iter().map(|rack| {
         [
@@ -61,7 +61,7 @@ pub fn describe(racks: &[RackInfo]) -> String {
     )
 }
 
-pub fn transfer(transfer: Transfer) -> String {
+pub(crate) fn transfer(transfer: Transfer) -> String {
     match transfer.files {
         0 => "complete".to_owned(),
         files => format!(
@@ -74,7 +74,7 @@ pub fn transfer(transfer: Transfer) -> String {
 }
 
 #[derive(clap::Subcommand)]
-pub enum LeaseCommand {
+pub(crate) enum LeaseCommand {
     /// List the addresses that racks have leased
     #[command(after_help = "Example:\n  rackctl lease list --rack dc0")]
     List {
@@ -97,7 +97,7 @@ pub enum LeaseCommand {
 }
 
 impl LeaseCommand {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let Self::List {
             rack,
             mac,

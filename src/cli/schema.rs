@@ -7,13 +7,13 @@ use anyhow::Result;
 #[command(after_help = "Examples:
   rackctl schema site > site.schema.json
   rackctl schema api > openapi.json")]
-pub struct Args {
+pub(crate) struct Args {
     /// What to describe
     of: Subject,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Subject {
+pub(crate) enum Subject {
     /// site.toml, as a JSON Schema
     Site,
     /// rackd.toml, as a JSON Schema
@@ -26,7 +26,7 @@ pub enum Subject {
 }
 
 impl Subject {
-    pub fn text(self) -> String {
+    pub(crate) fn text(self) -> String {
         let schema = match self {
             Self::Site => rackd_sitefile::schema(),
             Self::Host => rackd_daemon::Config::schema(),
@@ -38,7 +38,7 @@ impl Subject {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub(crate) fn run(self) -> Result<()> {
         print(&self.of.text()).map(drop)
     }
 }

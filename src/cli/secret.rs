@@ -11,7 +11,7 @@ use rackd_model::{Name, Secret, Time, limits::SECRET_BYTES};
 use std::io::{self, IsTerminal, Read};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Store a secret from standard input; one trailing newline is dropped
     #[command(after_help = "Examples:
   rackctl secret set pull-secret < pull.json
@@ -32,7 +32,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match self {
             Self::Set { name } => {

@@ -29,7 +29,7 @@ pub struct Selectors {
 
 impl Selectors {
     /// Whether any is given that could leave a node out.
-    pub fn narrow(&self) -> bool {
+    pub(crate) fn narrow(&self) -> bool {
         self.role.is_some() || self.rack.is_some() || !self.tags.is_empty()
     }
 
@@ -43,7 +43,7 @@ impl Selectors {
         )
     }
 
-    pub fn list_among(&self, client: &Client, others: NodeFilter) -> Result<Vec<NodeView>> {
+    pub(crate) fn list_among(&self, client: &Client, others: NodeFilter) -> Result<Vec<NodeView>> {
         let mut nodes = client.nodes(&NodeFilter {
             role: self.role.clone(),
             tag: self.tags.first().cloned(),
@@ -114,7 +114,7 @@ pub struct Chosen {
 
 impl Chosen {
     /// Whether it names nodes, rather than selecting them.
-    pub fn is_named(&self) -> Result<bool> {
+    pub(crate) fn is_named(&self) -> Result<bool> {
         let selects = self.selectors.all || self.selectors.narrow();
         match (self.nodes.is_empty(), selects) {
             (true, false) => bail!(Usage::new(
@@ -169,7 +169,7 @@ impl Chosen {
     }
 
     /// Like [`Self::views`], without looking up those that are named.
-    pub fn refs(&self, client: &Client, among: Among) -> Result<Vec<NodeRef>> {
+    pub(crate) fn refs(&self, client: &Client, among: Among) -> Result<Vec<NodeRef>> {
         if self.is_named()? && self.if_version.is_none() {
             return Ok(self.nodes.clone());
         }
@@ -177,7 +177,7 @@ impl Chosen {
     }
 
     /// For a command that does not ask.
-    pub fn selection(&self, client: &Client, among: Among) -> Result<Selection> {
+    pub(crate) fn selection(&self, client: &Client, among: Among) -> Result<Selection> {
         let nodes = self.refs(client, among)?;
         let seen = nodes
             .iter()
@@ -190,7 +190,7 @@ impl Chosen {
     }
 
     /// These of its nodes, as they were seen by an operator who was `asked`.
-    pub fn as_seen(&self, nodes: &[NodeView], asked: bool) -> Selection {
+    pub(crate) fn as_seen(&self, nodes: &[NodeView], asked: bool) -> Selection {
         let seen = nodes.iter().filter(|_| asked || self.if_version.is_some());
         let seen = seen.map(|node| (NodeRef::from(node).to_string(), node.version.clone()));
         Selection {
@@ -200,11 +200,11 @@ impl Chosen {
     }
 }
 
-pub fn refs(nodes: &[NodeView]) -> Vec<NodeRef> {
+pub(crate) fn refs(nodes: &[NodeView]) -> Vec<NodeRef> {
     nodes.iter().map(NodeRef::from).collect()
 }
 
-pub fn selection(nodes: &[NodeRef]) -> Selection {
+pub(crate) fn selection(nodes: &[NodeRef]) -> Selection {
     Selection {
         nodes: nodes.iter().map(NodeRef::to_string).collect(),
         if_version: Versions::new(),

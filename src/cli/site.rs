@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 const UNCHANGED: &str = "nothing was changed";
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Validate a site file and the files that it names, without a daemon
     #[command(after_help = "Example:\n  rackctl check site.toml")]
     Check {
@@ -54,7 +54,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Wanted {
+pub(crate) struct Wanted {
     /// The site file
     file: PathBuf,
     /// Also remove what a file once declared and this one does not
@@ -63,7 +63,7 @@ pub struct Wanted {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Check { file } => check(context, &file),
             Self::Plan(wanted) => {

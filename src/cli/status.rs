@@ -9,7 +9,7 @@ use anyhow::Result;
 use rackd_model::Time;
 use rackd_protocol::api::{RackStatus, RegionStatus, Status, WebhookStatus};
 
-pub fn run(context: &Context) -> Result<()> {
+pub(crate) fn run(context: &Context) -> Result<()> {
     context.show(&context.client()?.status()?, describe)
 }
 

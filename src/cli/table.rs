@@ -10,7 +10,7 @@ const CELL_CHARS: usize = 2048;
 const GAP: usize = 2;
 
 /// Rows under a header. An empty cell shows as a dash.
-pub fn table<const N: usize>(
+pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
@@ -22,12 +22,12 @@ pub fn table<const N: usize>(
 }
 
 /// Labels beside their values, leaving out those that have none.
-pub fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String {
+pub(crate) fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let given = pairs.into_iter().filter(|(_, value)| !value.is_empty());
     columns(given.map(|(label, value)| [label.to_owned(), value]))
 }
 
-pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(crate) fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows
         .into_iter()
         .map(|row| row.map(|cell| plain(&cell)))
@@ -49,23 +49,23 @@ pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> S
     text
 }
 
-pub fn plain(text: &str) -> String {
+pub(crate) fn plain(text: &str) -> String {
     printable(text, CELL_CHARS)
 }
 
 /// A value, or an empty cell.
-pub fn cell(value: Option<impl Display>) -> String {
+pub(crate) fn cell(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-pub fn joined(values: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+pub(crate) fn joined(values: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     let texts = values.into_iter().map(|value| value.to_string());
     let texts: Vec<_> = texts.filter(|text| !text.is_empty()).collect();
     texts.join(separator)
 }
 
 /// "3m 20s ago" or "in 2h 5m".
-pub fn relative(time: Time, now: Time) -> String {
+pub(crate) fn relative(time: Time, now: Time) -> String {
     // Less than a second ahead is two clocks that differ.
     match time.since(now) {
         ahead if ahead.as_secs() > 0 => format!("in {}", coarse(ahead)),
@@ -74,7 +74,7 @@ pub fn relative(time: Time, now: Time) -> String {
 }
 
 /// The two largest units of a length of time.
-pub fn coarse(length: Duration) -> String {
+pub(crate) fn coarse(length: Duration) -> String {
     const DAY: u64 = 86_400;
     match length.as_secs() / DAY {
         0 => joined(Span::rounded(length).to_string().split(' ').take(2), " "),

@@ -11,7 +11,7 @@ use rackd_protocol::api::{Error, TokenInfo, TokenRequest, TokenRole};
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Make a token and print it, this once
     #[command(after_help = "Example:
   export RACKCTL_TOKEN=$(rackctl token create --role operator --name ci --expires 90d)")]
@@ -42,7 +42,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match self {
             Self::Create {

@@ -7,7 +7,7 @@ use rackd_net::dns;
 use rackd_protocol::api::NodeFilter;
 use std::{fs, path::Path};
 
-pub fn export(context: &Context, folder: &Path, nameserver: &str) -> Result<()> {
+pub(crate) fn export(context: &Context, folder: &Path, nameserver: &str) -> Result<()> {
     let client = context.client()?;
     let mut site = client.site()?.declaration.site;
     let mut nodes = Directory::default();

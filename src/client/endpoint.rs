@@ -23,12 +23,12 @@ use std::{
 };
 
 #[derive(Clone)]
-pub enum Endpoint {
+pub(crate) enum Endpoint {
     Socket(PathBuf),
     Region(Arc<Region>),
 }
 
-pub struct Region {
+pub(crate) struct Region {
     /// Without a last slash.
     url: String,
     headers: HeaderMap,
@@ -36,7 +36,7 @@ pub struct Region {
 }
 
 impl Endpoint {
-    pub fn https(url: &str, token: &Secret, ca_pem: &[u8]) -> Result<Self> {
+    pub(crate) fn https(url: &str, token: &Secret, ca_pem: &[u8]) -> Result<Self> {
         region_address(url).ok_or_else(|| {
             Error::invalid(format!(
                 "{url:?} is not a region's URL: write it like https://10.10.0.10:7443"
@@ -54,7 +54,7 @@ impl Endpoint {
         })))
     }
 
-    pub fn client(&self) -> ClientBuilder {
+    pub(crate) fn client(&self) -> ClientBuilder {
         match self {
             Self::Socket(path) => plain().unix_socket(path.as_path()),
             Self::Region(region) => {
@@ -63,7 +63,7 @@ impl Endpoint {
         }
     }
 
-    pub fn url(&self, path: &str) -> String {
+    pub(crate) fn url(&self, path: &str) -> String {
         match self {
             Self::Socket(_) => format!("http://localhost{path}"),
             Self::Region(region) => format!("{}{path}", region.url),
@@ -71,7 +71,7 @@ impl Endpoint {
     }
 
     /// Says why no connection came about.
-    pub fn explain(&self, error: &reqwest::Error) -> Error {
+    pub(crate) fn explain(&self, error: &reqwest::Error) -> Error {
         let (cause, kind) = (root_cause(error), find_cause(error).map(io::Error::kind));
         match (self, find_cause(error), kind) {
             (Self::Socket(path), ..) => socket_refusal(path, kind, &cause),

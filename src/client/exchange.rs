@@ -28,7 +28,7 @@ const ANSWER_BYTES: usize = 1 << 30;
 const MESSAGE_CHARS: usize = 4096;
 
 /// A request's body, which is read as it is sent.
-pub struct Upload<'a> {
+pub(crate) struct Upload<'a> {
     pub content_type: &'static str,
     pub size: Option<u64>,
     pub source: &'a mut dyn Read,

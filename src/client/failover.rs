@@ -13,7 +13,7 @@ use std::{
 /// Needs the least role, and the database to check the token.
 const PROBE: &str = "/v1/ca";
 
-pub struct Failure {
+pub(crate) struct Failure {
     pub error: Error,
     /// Whether the request may have reached a daemon.
     pub sent: bool,
@@ -21,7 +21,7 @@ pub struct Failure {
 
 /// Which process answered last, counted from 1.
 #[derive(Default)]
-pub struct Preferred(AtomicUsize);
+pub(crate) struct Preferred(AtomicUsize);
 
 impl Client {
     /// The body of a good answer goes to `sink`, if there is one.

@@ -8,7 +8,8 @@ pub mod versions;
 
 mod error;
 
-pub use error::{DeployError, Difference, DiskError, Error};
+pub use error::{DeployError, Error};
+pub(crate) use error::{Difference, DiskError};
 
 use rackd_model::{Node, Problem};
 

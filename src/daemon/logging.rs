@@ -13,7 +13,7 @@ use tracing_subscriber::{
 const FILTER_VARIABLE: &str = "RACKD_LOG";
 const DEFAULT_FILTER: &str = "error,rackd=info";
 
-pub fn start() -> anyhow::Result<()> {
+pub(crate) fn start() -> anyhow::Result<()> {
     let filter = std::env::var(FILTER_VARIABLE).unwrap_or(DEFAULT_FILTER.to_owned());
     let filter = EnvFilter::try_new(&filter)
         .map_err(|error| anyhow::anyhow!("{FILTER_VARIABLE} is wrong: {error}"))?;

@@ -10,7 +10,7 @@ const WORTH_BYTES: u64 = 4 << 20;
 const TRIMS: [u32; 5] = [1, 3, 9, 27, 81];
 
 /// Trims the heap after it has grown, when it has been at rest for [`TRIMS`] intervals.
-pub async fn keep_trimming() {
+pub(crate) async fn keep_trimming() {
     let (mut level, mut resting) = (0, u32::MAX);
     loop {
         tokio::time::sleep(INTERVAL).await;

@@ -35,7 +35,7 @@ const CONNECTIONS: u16 = 128;
 /// Each connection carries one request, and has this long for all of it.
 const LIFETIME: Duration = Duration::from_secs(30);
 
-pub struct Monitor {
+pub(crate) struct Monitor {
     region: Option<Arc<Region>>,
     rack: Option<Arc<Rack>>,
     started: Time,
@@ -45,7 +45,7 @@ pub struct Monitor {
 
 /// Whom `/readyz` speaks for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Roles {
+pub(crate) enum Roles {
     All,
     /// A load balancer must not drop a region for the sake of the rack beside it.
     Region,
@@ -54,7 +54,11 @@ pub enum Roles {
 type Shared = State<Arc<Monitor>>;
 
 impl Monitor {
-    pub fn new(region: Option<Arc<Region>>, rack: Option<Arc<Rack>>, started: Time) -> Arc<Self> {
+    pub(crate) fn new(
+        region: Option<Arc<Region>>,
+        rack: Option<Arc<Rack>>,
+        started: Time,
+    ) -> Arc<Self> {
         Arc::new(Self {
             region,
             rack,
@@ -65,7 +69,7 @@ impl Monitor {
     }
 
     /// Counts the requests to `api`, and adds the three routes to it.
-    pub fn beside(self: &Arc<Self>, api: Router, roles: Roles) -> Router {
+    pub(crate) fn beside(self: &Arc<Self>, api: Router, roles: Roles) -> Router {
         let count = async |monitor: Shared, response: Response| {
             monitor.requests.count(&response.status().into());
             response
@@ -125,7 +129,7 @@ impl Monitor {
     }
 
     /// Serves the three routes with no TLS and no token.
-    pub async fn listen(self: Arc<Self>, listener: TcpListener, own: IpAddr) {
+    pub(crate) async fn listen(self: Arc<Self>, listener: TcpListener, own: IpAddr) {
         let close = async |mut response: Response| {
             let close = HeaderValue::from_static("close");
             response.headers_mut().insert(header::CONNECTION, close);
@@ -154,7 +158,7 @@ impl Monitor {
 }
 
 /// A rack must start while its transit interface is down, so the address may come later.
-pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+pub(crate) fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     let listen = || {
         let socket = match address {
             SocketAddr::V4(_) => TcpSocket::new_v4()?,

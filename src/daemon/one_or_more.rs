@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, de};
 use std::borrow::Cow;
 
 /// A string, or a list of them.
-pub struct OneOrMore<T>(pub Vec<T>);
+pub(crate) struct OneOrMore<T>(pub Vec<T>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {

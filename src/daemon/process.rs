@@ -8,7 +8,7 @@ use rackd_metrics::Scrape;
 use rackd_model::Time;
 use std::fs;
 
-pub fn measure(scrape: &mut Scrape<'_>, started: Time) {
+pub(crate) fn measure(scrape: &mut Scrape<'_>, started: Time) {
     let version = [([env!("CARGO_PKG_VERSION").to_owned()], true)];
     let help = "The release that is running";
     scrape.gauges("rackd_build_info", help, ["version"], version);

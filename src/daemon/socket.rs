@@ -14,13 +14,13 @@ use std::{
 use tokio::net::{UnixListener, UnixStream};
 
 /// Removes its file when dropped.
-pub struct Socket {
+pub(crate) struct Socket {
     listener: UnixListener,
     path: PathBuf,
 }
 
 impl Socket {
-    pub fn bind(path: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn bind(path: &Path) -> anyhow::Result<Self> {
         let bind = || {
             if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
                 fs::create_dir_all(folder)?;
@@ -45,7 +45,7 @@ impl Socket {
         bind().with_context(|| format!("cannot listen on the socket {}", path.display()))
     }
 
-    pub async fn serve(self, api: Router) {
+    pub(crate) async fn serve(self, api: Router) {
         loop {
             let (stream, _) = accept(|| self.listener.accept()).await;
             let caller = Caller::Local {
@@ -57,7 +57,7 @@ impl Socket {
 }
 
 /// Tells a rack's routes who is at the socket.
-pub fn name_operators(api: Router) -> Router {
+pub(crate) fn name_operators(api: Router) -> Router {
     api.layer(map_request(async |mut request: Request| {
         if let Some(Caller::Local { user }) = request.extensions().get().cloned() {
             request.extensions_mut().insert(Operator(user));

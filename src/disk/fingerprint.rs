@@ -9,7 +9,7 @@ const GPT_ENTRIES: usize = 128;
 
 /// Leaves out where partitions end, and the checksums over that, since an OS
 /// grows its root at its first boot and must still be the same disk afterwards.
-pub fn of(head: &[u8]) -> Digest {
+pub(crate) fn of(head: &[u8]) -> Digest {
     let mut kept = head.to_vec();
     let mut clear = |start: usize, field: Range<usize>| {
         if let Some(bytes) = kept.get_mut(start + field.start..start + field.end) {

@@ -20,11 +20,11 @@ const RECORD_BYTES: usize = 48;
 
 /// No chunk crosses a multiple of this, so none is longer. It is what a node
 /// holds in memory, and what it fetches again after a fault.
-pub const CHUNK_BYTES: u64 = 1 << 20;
+pub(crate) const CHUNK_BYTES: u64 = 1 << 20;
 /// Far more than zstd adds to data that it cannot compress.
 const FRAME_BYTES: u64 = 2 * CHUNK_BYTES;
 /// Disks are addressed in these at the least.
-pub const SECTOR_BYTES: u64 = 512;
+pub(crate) const SECTOR_BYTES: u64 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Chunk {

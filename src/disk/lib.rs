@@ -31,7 +31,7 @@ pub use table::{Partition, Role, Scheme, Table};
 pub use write::Fitted;
 
 /// What counts as each end of a disk. The partition tables and boot code lie there.
-pub const END_BYTES: u64 = 1 << 20;
+pub(crate) const END_BYTES: u64 = 1 << 20;
 
 /// Compared as slices, which is quick even in a build without optimisation.
 fn is_zero(bytes: &[u8]) -> bool {

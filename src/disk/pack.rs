@@ -18,7 +18,7 @@ const LEVEL: i32 = 3;
 
 const _: () = assert!(CHUNK_BYTES == END_BYTES, "the first window holds the table");
 
-pub struct Packer<'a> {
+pub(crate) struct Packer<'a> {
     data: &'a mut dyn Write,
     compressor: Compressor<'static>,
     chunks: Vec<Chunk>,
@@ -30,7 +30,7 @@ pub struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(data: &'a mut dyn Write) -> Result<Self> {
+    pub(crate) fn new(data: &'a mut dyn Write) -> Result<Self> {
         Ok(Self {
             data,
             compressor: Compressor::new(LEVEL)?,
@@ -42,7 +42,7 @@ impl<'a> Packer<'a> {
     }
 
     /// Offsets must rise. What they pass over is zero.
-    pub fn put(&mut self, mut offset: u64, mut bytes: &[u8]) -> Result<()> {
+    pub(crate) fn put(&mut self, mut offset: u64, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             if offset >= self.start + CHUNK_BYTES {
                 self.flush(CHUNK_BYTES)?;
@@ -56,7 +56,7 @@ impl<'a> Packer<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self, size_bytes: u64) -> Result<Index> {
+    pub(crate) fn finish(mut self, size_bytes: u64) -> Result<Index> {
         let size_bytes = size_bytes.next_multiple_of(SECTOR_BYTES);
         self.flush(CHUNK_BYTES.min(size_bytes - self.start))?;
         let needed = self.table.as_ref().map_or(0, Table::needed_bytes);

@@ -11,7 +11,7 @@ use std::{
     os::unix::fs::FileExt,
 };
 
-pub const MAGIC: &[u8] = b"QFI\xfb";
+pub(crate) const MAGIC: &[u8] = b"QFI\xfb";
 /// Up to the compression type, the last field that matters here.
 const HEADER_BYTES: usize = 105;
 /// Clusters are from 512 bytes to 2 MiB.
@@ -44,7 +44,7 @@ struct Qcow2<'a> {
 }
 
 /// Gives `packer` every allocated cluster, and returns the disk's size.
-pub fn read(file: &File, packer: &mut Packer<'_>) -> Result<u64> {
+pub(crate) fn read(file: &File, packer: &mut Packer<'_>) -> Result<u64> {
     let image = Qcow2::open(file)?;
     let cluster_bytes = 1 << image.cluster_bits;
     let (mut table, mut cluster) = (vec![0; cluster_bytes], vec![0; cluster_bytes]);

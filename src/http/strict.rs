@@ -8,7 +8,7 @@ use serde::de::{
 };
 use std::fmt;
 
-pub fn from_json<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
+pub(crate) fn from_json<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
     let mut reader = serde_json::Deserializer::from_slice(text);
     let value = T::deserialize(Strict(&mut reader))?;
     reader.end().map(|()| value)

@@ -23,9 +23,9 @@ use std::{
 use toml::Spanned;
 
 /// What links call the region.
-pub const REGION: &str = "region";
+pub(crate) const REGION: &str = "region";
 /// Each link is a /24 of this.
-pub const TRANSIT: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 16);
+pub(crate) const TRANSIT: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 16);
 const FILE_BYTES: u64 = 1 << 20;
 const LINKS: usize = 64;
 const MACHINES: usize = 64;

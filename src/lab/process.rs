@@ -16,13 +16,13 @@ use std::{
 };
 
 /// Far longer than any program takes to end, even on a crowded machine.
-pub const EXIT_LIMIT: Duration = Duration::from_secs(60);
+pub(crate) const EXIT_LIMIT: Duration = Duration::from_secs(60);
 /// Enough of a log to hold a program's last complaint.
 const COMPLAINT_LINES: usize = 15;
 
 /// A process id alone may have passed to another process; these three together cannot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
+pub(crate) struct Identity {
     pid: i32,
     /// In clock ticks since the host booted.
     started: u64,
@@ -31,7 +31,7 @@ pub struct Identity {
 
 impl Identity {
     /// `None` once the process has ended, whether or not its parent has noticed.
-    pub fn of(pid: i32) -> Option<Self> {
+    pub(crate) fn of(pid: i32) -> Option<Self> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
         // The program's name comes before the state, and may hold anything.
@@ -45,11 +45,11 @@ impl Identity {
         })
     }
 
-    pub fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         Self::of(self.pid).as_ref() == Some(self)
     }
 
-    pub fn kill(&self) {
+    pub(crate) fn kill(&self) {
         if self.is_running() {
             // It fails only if the process has just ended by itself.
             let _ = kill(Pid::from_raw(self.pid), Signal::SIGKILL);

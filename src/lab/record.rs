@@ -11,12 +11,12 @@ use std::{
 };
 
 /// Its presence is what marks a folder as ours to remove.
-pub const FILE: &str = "rackd-lab.record";
+pub(crate) const FILE: &str = "rackd-lab.record";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Entry {
+pub(crate) enum Entry {
     Version(u32),
     Namespace(String),
     Process {
@@ -29,16 +29,16 @@ pub enum Entry {
 
 /// An open record. It is locked, so only one program changes a sandbox at a time.
 #[derive(Debug)]
-pub struct Record(File);
+pub(crate) struct Record(File);
 
 impl Record {
-    pub fn create(dir: &Path) -> Result<Self> {
+    pub(crate) fn create(dir: &Path) -> Result<Self> {
         let record = Self::locked(File::options().create_new(true), dir)?;
         record.add(&Entry::Version(VERSION))?;
         Ok(record)
     }
 
-    pub fn open(dir: &Path) -> Result<Self> {
+    pub(crate) fn open(dir: &Path) -> Result<Self> {
         Self::locked(&mut File::options(), dir)
     }
 
@@ -56,7 +56,7 @@ impl Record {
         }
     }
 
-    pub fn add(&self, entry: &Entry) -> Result<()> {
+    pub(crate) fn add(&self, entry: &Entry) -> Result<()> {
         let line = serde_json::to_string(entry)? + "\n";
         (&self.0)
             .write_all(line.as_bytes())
@@ -65,7 +65,7 @@ impl Record {
 }
 
 /// `None` where `dir` holds no sandbox.
-pub fn read(dir: &Path) -> Result<Option<Vec<Entry>>> {
+pub(crate) fn read(dir: &Path) -> Result<Option<Vec<Entry>>> {
     let path = dir.join(FILE);
     let text = match fs::read_to_string(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),

@@ -79,7 +79,7 @@ impl Sandbox {
     }
 
     /// The file for the output of the process or console called `name`.
-    pub fn log_path(dir: &Path, name: &str) -> PathBuf {
+    pub(crate) fn log_path(dir: &Path, name: &str) -> PathBuf {
         dir.join("logs").join(format!("{name}.log"))
     }
 

@@ -65,7 +65,12 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn lay(name: &str, ends: [&Switch; 2], quality: Quality, by: &Programs) -> Result<Self> {
+    pub(crate) fn lay(
+        name: &str,
+        ends: [&Switch; 2],
+        quality: Quality,
+        by: &Programs,
+    ) -> Result<Self> {
         let (taps, wires) = ([ends[0].tap()?, ends[1].tap()?], &ends[0].wires);
         let mut command = wires.command(&by.rackctl)?;
         command.args(["lab", "relay", taps[0].port(), taps[1].port()]);

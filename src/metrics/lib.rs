@@ -5,6 +5,7 @@ mod counts;
 mod recent;
 mod scrape;
 
-pub use counts::{CounterVec, Labelled, Timings, position};
+pub use counts::Labelled;
+pub use counts::{CounterVec, Timings, position};
 pub use recent::Recent;
 pub use scrape::Scrape;

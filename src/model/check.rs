@@ -24,11 +24,11 @@ use super::{BackupKey, Declaration, Label, Problem, Site};
 /// address's subnet is a scan, which this keeps short.
 pub const TABLES: usize = 4096;
 /// Every key goes to every node, in its meta-data.
-pub const SSH_KEYS: usize = 256;
+pub(crate) const SSH_KEYS: usize = 256;
 /// Room for a 16,384-bit RSA key and a comment.
-pub const SSH_KEY_BYTES: usize = 8192;
+pub(crate) const SSH_KEY_BYTES: usize = 8192;
 /// A DNS name holds 253 characters, and a node's name and a dot take up to 64.
-pub const DOMAIN_CHARS: usize = 189;
+pub(crate) const DOMAIN_CHARS: usize = 189;
 
 /// Every mistake in a site and the nodes declared with it.
 pub fn declaration(declaration: &Declaration) -> Vec<Problem> {

@@ -163,7 +163,7 @@ pub struct Member {
 
 impl Cluster {
     /// The role that holds the quorum.
-    pub const CONTROL: &str = "control";
+    pub(crate) const CONTROL: &str = "control";
 
     /// Each virtual address, with its key.
     pub fn vips(&self) -> impl Iterator<Item = (&'static str, Ipv4Addr)> {

@@ -129,7 +129,7 @@ fn bare_wwn(text: &str) -> String {
         .to_owned()
 }
 
-pub fn list<'a>(disks: impl IntoIterator<Item = &'a Disk>) -> String {
+pub(crate) fn list<'a>(disks: impl IntoIterator<Item = &'a Disk>) -> String {
     let disks: Vec<String> = disks.into_iter().map(Disk::to_string).collect();
     if disks.is_empty() {
         "no disks".to_owned()

@@ -56,7 +56,7 @@ impl Content {
 }
 
 impl Disk {
-    pub fn own_serial(&self) -> Option<&String> {
+    pub(crate) fn own_serial(&self) -> Option<&String> {
         self.serial
             .as_ref()
             .filter(|serial| !is_placeholder(serial))
@@ -104,7 +104,7 @@ impl DiskId {
         self.content().installer_ran
     }
 
-    pub fn was_blank(&self) -> bool {
+    pub(crate) fn was_blank(&self) -> bool {
         self.content().blank
     }
 

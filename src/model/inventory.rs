@@ -182,7 +182,7 @@ impl Inventory {
     }
 
     /// Whether its board has a serial number or UUID that a neighbour would not know.
-    pub fn has_identity(&self) -> bool {
+    pub(crate) fn has_identity(&self) -> bool {
         self.system
             .serial
             .iter()

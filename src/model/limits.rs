@@ -27,7 +27,7 @@ pub const DISKS: usize = 1024;
 /// Planes on one node: a hypervisor may carry a VLAN for each of many tenants.
 pub const PLANES: usize = 64;
 /// NICs in one bond: the most that switches aggregate.
-pub const BOND_NICS: usize = 16;
+pub(crate) const BOND_NICS: usize = 16;
 /// Nodes in one cluster: the most that Kubernetes supports.
 pub const CLUSTER_NODES: usize = 5000;
 /// Tags on one node.

@@ -4,7 +4,7 @@ mod review;
 #[cfg(test)]
 mod tests;
 
-pub use review::{Review, review};
+pub use review::review;
 
 use super::{
     Label, Member, MemberSelector, Membership, Minimum, Name, Node, Problem, Site, Size, limits,

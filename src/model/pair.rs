@@ -94,7 +94,7 @@ impl Site {
 
     /// The rack for a node that nothing places: the only one that boots
     /// machines, or the first of the only pair.
-    pub fn only_rack(&self) -> Option<&Name> {
+    pub(crate) fn only_rack(&self) -> Option<&Name> {
         let racks = &self.booting().next()?.racks;
         let same = |it: &Subnet| {
             it.racks.len() == racks.len() && it.racks.iter().all(|rack| racks.contains(rack))

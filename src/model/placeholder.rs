@@ -40,7 +40,7 @@ const BEGINNINGS: &[&str] = &[
     "drivescsi",
 ];
 
-pub fn is_placeholder(text: &str) -> bool {
+pub(crate) fn is_placeholder(text: &str) -> bool {
     let plain = text.chars().filter(|c| c.is_alphanumeric());
     let plain = plain.collect::<String>().to_ascii_lowercase();
     ['0', 'f', 'x']

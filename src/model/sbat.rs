@@ -6,7 +6,7 @@ use bytes::Bytes;
 use object::{Object, ObjectSection, read::pe::PeFile64};
 use std::{collections::BTreeMap, io};
 
-pub type Generations = BTreeMap<String, u32>;
+pub(crate) type Generations = BTreeMap<String, u32>;
 
 /// Reads lines that start `component,generation`, up to the first NUL.
 pub fn parse(csv: &[u8]) -> Generations {
@@ -31,7 +31,7 @@ pub fn of_loader(program: &[u8]) -> Generations {
 
 /// The level that a shim sets by itself. Its section holds a version, the
 /// offsets of that level and of an opt-in one, and then the two.
-pub fn level_of_shim(shim: &[u8]) -> Option<Generations> {
+pub(crate) fn level_of_shim(shim: &[u8]) -> Option<Generations> {
     let levels = section(shim, ".sbatlevel")?.strip_prefix(&[0; 4])?;
     let automatic = u32::from_le_bytes(*levels.first_chunk()?);
     levels.get(automatic as usize..).map(parse)

@@ -32,7 +32,7 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn is_unset(&self) -> bool {
+    pub(crate) fn is_unset(&self) -> bool {
         *self == Self::default()
     }
 }
@@ -79,7 +79,7 @@ pub struct Packages {
 }
 
 impl Packages {
-    pub const DEFAULT_CACHE: Size = Size(10 << 30);
+    pub(crate) const DEFAULT_CACHE: Size = Size(10 << 30);
 }
 
 /// A record's name under the domain, in lower case. `@` is the domain itself,

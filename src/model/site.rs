@@ -96,7 +96,7 @@ impl Site {
     }
 
     /// A node's own profile, or its role's. See also [`Self::profile_for`].
-    pub fn profile_of<'a>(&'a self, spec: &'a NodeSpec) -> Option<&'a Name> {
+    pub(crate) fn profile_of<'a>(&'a self, spec: &'a NodeSpec) -> Option<&'a Name> {
         spec.profile
             .as_ref()
             .or_else(|| self.role_of(spec)?.profile.as_ref())
@@ -180,7 +180,7 @@ pub struct Subnet {
 }
 
 impl Subnet {
-    pub const DEFAULT_LEASE: Span = Span::seconds(3600);
+    pub(crate) const DEFAULT_LEASE: Span = Span::seconds(3600);
 
     /// A subnet with every optional key at its default.
     pub fn new(racks: Vec<Name>, cidr: Ipv4Net, dhcp: DhcpMode) -> Self {

@@ -206,7 +206,7 @@ impl Site {
         }
     }
 
-    pub fn host_of(&self, spec: &NodeSpec) -> Option<&Host> {
+    pub(crate) fn host_of(&self, spec: &NodeSpec) -> Option<&Host> {
         self.hosts.get(&self.vm_keys(spec)?.host?)
     }
 

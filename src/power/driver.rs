@@ -12,7 +12,7 @@ const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
 const SETTLE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_secs(1);
 
-pub trait Driver {
+pub(crate) trait Driver {
     /// Whether the choice of a network boot is kept until it is changed.
     const ORDER_LASTS: bool = false;
     /// `On` or `Off`.
@@ -24,7 +24,11 @@ pub trait Driver {
 }
 
 /// With no action, only asks.
-pub async fn drive<D: Driver>(device: D, action: Option<Switch>, network: bool) -> Result<Done> {
+pub(crate) async fn drive<D: Driver>(
+    device: D,
+    action: Option<Switch>,
+    network: bool,
+) -> Result<Done> {
     let power = retry(|| device.state()).await?;
     let done = |power, changed| Ok(Done { power, changed });
     match (action, power) {
@@ -97,7 +101,7 @@ async fn reach(device: &impl Driver, wanted: Power) -> Result<()> {
     }
 }
 
-pub async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     for pause in PAUSES {
         match attempt().await {
             Err(error) if error.transient => sleep(pause).await,

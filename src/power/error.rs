@@ -47,7 +47,7 @@ impl Error {
 }
 
 /// A device's words, without the secrets that it may have repeated.
-pub fn quote<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn quote<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
     let secrets = secrets.into_iter().filter(|secret| !secret.is_empty());
     let text = secrets.fold(text.to_owned(), |text, it| text.replace(it, "(secret)"));
     let words: Vec<_> = text.split_whitespace().take(QUOTE_CHARS).collect();

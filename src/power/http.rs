@@ -24,13 +24,13 @@ const ANSWER: Duration = Duration::from_secs(30);
 /// The list of a Proxmox cluster's 10,000 VMs fits.
 const BODY_BYTES: usize = 8 << 20;
 
-pub struct Http<'a> {
+pub(crate) struct Http<'a> {
     pub server: &'a Server,
     trust: &'a Arc<Trust>,
     credentials: Option<Credentials>,
 }
 
-pub struct Credentials {
+pub(crate) struct Credentials {
     /// The value of `Authorization`.
     pub header: String,
     /// Each spelling of the secret that must not be quoted.
@@ -39,7 +39,7 @@ pub struct Credentials {
     pub called: String,
 }
 
-pub struct Call<'a> {
+pub(crate) struct Call<'a> {
     pub method: Method,
     pub path: &'a str,
     pub body: Option<(&'static str, String)>,
@@ -47,7 +47,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub fn bare(method: Method, path: &'a str) -> Self {
+    pub(crate) fn bare(method: Method, path: &'a str) -> Self {
         Self {
             method,
             path,
@@ -56,7 +56,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn json(method: Method, path: &'a str, body: &impl Serialize) -> Result<Self> {
+    pub(crate) fn json(method: Method, path: &'a str, body: &impl Serialize) -> Result<Self> {
         let body = serde_json::to_string(body).map_err(Error::refused)?;
         Ok(Self {
             body: Some(("application/json", body)),
@@ -65,7 +65,7 @@ impl<'a> Call<'a> {
     }
 }
 
-pub struct Answer {
+pub(crate) struct Answer {
     pub status: StatusCode,
     headers: HeaderMap,
     /// The words of the status line, if they are not the usual ones.
@@ -76,13 +76,13 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn header(&self, name: header::HeaderName) -> Option<&str> {
+    pub(crate) fn header(&self, name: header::HeaderName) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 }
 
 impl<'a> Http<'a> {
-    pub fn new(
+    pub(crate) fn new(
         server: &'a Server,
         trust: &'a Arc<Trust>,
         credentials: Option<Credentials>,
@@ -99,7 +99,7 @@ impl<'a> Http<'a> {
     }
 
     /// Any answer, whatever its status.
-    pub async fn send(&self, call: Call<'_>) -> Result<Answer> {
+    pub(crate) async fn send(&self, call: Call<'_>) -> Result<Answer> {
         let address = &self.server.address;
         let asked = self.quote(&format!("{} {}", call.method, call.path));
         let request = self.request(call)?;
@@ -173,7 +173,7 @@ impl<'a> Http<'a> {
     }
 
     /// Turns an answer that is not a success into an error.
-    pub fn accept(&self, answer: Answer) -> Result<Answer> {
+    pub(crate) fn accept(&self, answer: Answer) -> Result<Answer> {
         let (address, status, asked) = (&self.server.address, answer.status, &answer.asked);
         if status.is_success() {
             return Ok(answer);
@@ -197,12 +197,12 @@ impl<'a> Http<'a> {
         })
     }
 
-    pub async fn call(&self, call: Call<'_>) -> Result<Answer> {
+    pub(crate) async fn call(&self, call: Call<'_>) -> Result<Answer> {
         self.accept(self.send(call).await?)
     }
 
     /// The error of the parser is left out, since it can quote the body.
-    pub fn read<T: DeserializeOwned>(&self, answer: &Answer, expected: &str) -> Result<T> {
+    pub(crate) fn read<T: DeserializeOwned>(&self, answer: &Answer, expected: &str) -> Result<T> {
         serde_json::from_slice(&answer.body).map_err(|_| {
             let (address, asked) = (&self.server.address, &answer.asked);
             Error::refused(format!("{address} did not answer {asked} with {expected}"))
@@ -232,7 +232,7 @@ impl<'a> Http<'a> {
         self.quote(&said)
     }
 
-    pub fn quote(&self, text: &str) -> String {
+    pub(crate) fn quote(&self, text: &str) -> String {
         let hidden = self.credentials.iter().flat_map(|it| &it.hidden);
         quote(text, hidden.map(String::as_str))
     }

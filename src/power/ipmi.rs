@@ -11,7 +11,7 @@ const CIPHER_SUITES: [&str; 2] = ["17", "3"];
 /// The protocol has no room for more.
 const PASSWORD_BYTES: usize = 20;
 
-pub struct Ipmi<'a> {
+pub(crate) struct Ipmi<'a> {
     address: &'a IpmiAddress,
     user: &'a str,
     password: &'a Secret,
@@ -21,7 +21,7 @@ pub struct Ipmi<'a> {
 }
 
 impl<'a> Ipmi<'a> {
-    pub fn new(
+    pub(crate) fn new(
         address: &'a IpmiAddress,
         user: &'a str,
         password: &'a Secret,

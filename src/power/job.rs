@@ -28,7 +28,7 @@ pub struct Job {
 
 /// Which VM on a hypervisor is meant.
 #[derive(Clone, Copy)]
-pub enum Guest<'a> {
+pub(crate) enum Guest<'a> {
     /// The one that rackd made for the node.
     Composed,
     Named(&'a str),

@@ -15,14 +15,14 @@ const LIMIT: Duration = Duration::from_secs(90);
 /// The capabilities of a host with every emulator take a fiftieth of this.
 const OUTPUT_BYTES: u64 = 8 << 20;
 
-pub struct Output {
+pub(crate) struct Output {
     pub success: bool,
     pub stdout: String,
     pub stderr: String,
 }
 
 /// `package` is Debian's for the program.
-pub async fn run(command: &mut Command, input: &str, package: &str) -> Result<Output> {
+pub(crate) async fn run(command: &mut Command, input: &str, package: &str) -> Result<Output> {
     let program = command.as_std().get_program().display().to_string();
     // Their messages are read, so they must not be translated.
     command.env("LC_ALL", "C").env_remove("NOTIFY_SOCKET");

@@ -19,7 +19,7 @@ const ROOT: &str = "/redfish/v1/";
 /// Some BMCs redirect to add or drop a last slash.
 const REDIRECTS: usize = 3;
 
-pub struct Redfish<'a> {
+pub(crate) struct Redfish<'a> {
     http: Http<'a>,
     system: OnceCell<String>,
 }
@@ -82,7 +82,7 @@ struct Reset {
 }
 
 impl<'a> Redfish<'a> {
-    pub fn new(
+    pub(crate) fn new(
         server: &'a Server,
         trust: &'a Arc<Trust>,
         login: Option<(&str, &Secret)>,

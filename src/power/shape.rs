@@ -6,7 +6,7 @@ use rackd_model::{Blueprint, Id, Mac, Size, Vm};
 
 /// What a VM is made of.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Shape {
+pub(crate) struct Shape {
     pub cpus: u64,
     pub memory: Size,
     /// Those that rackd made.
@@ -15,7 +15,7 @@ pub struct Shape {
 }
 
 /// What a host has.
-pub struct Room {
+pub(crate) struct Room {
     pub cpus: u64,
     pub memory: Size,
     pub free_storage: Size,
@@ -23,7 +23,7 @@ pub struct Room {
 
 impl Shape {
     /// An existing VM is never resized, since that could cost its data.
-    pub fn check(&self, blueprint: &Blueprint) -> Result<()> {
+    pub(crate) fn check(&self, blueprint: &Blueprint) -> Result<()> {
         let wanted = Self {
             cpus: blueprint.vm.cpus.into(),
             memory: blueprint.vm.memory,
@@ -60,7 +60,7 @@ impl Shape {
 }
 
 impl Room {
-    pub fn check(&self, vm: &Vm) -> Result<()> {
+    pub(crate) fn check(&self, vm: &Vm) -> Result<()> {
         let disks = vm.disks.iter().fold(0, |sum, it| it.0.saturating_add(sum));
         let about = |size: Size| rackd_model::BinaryBytes(size.0);
         let lack = if u64::from(vm.cpus) > self.cpus {
@@ -79,28 +79,28 @@ impl Room {
 }
 
 /// In the description of every VM that rackd makes.
-pub fn mark(node: Id) -> String {
+pub(crate) fn mark(node: Id) -> String {
     format!("Composed by rackd for node {node}")
 }
 
 /// How the serial numbers of a node's disks start. virtio has room for 20 bytes.
-pub fn serial_prefix(node: Id) -> String {
+pub(crate) fn serial_prefix(node: Id) -> String {
     format!("rackd-{node:.10}-")
 }
 
 /// The node's id, which is the VM's UUID.
-pub fn uuid(node: Id) -> String {
+pub(crate) fn uuid(node: Id) -> String {
     let hex = node.to_string();
     [0..8, 8..12, 12..16, 16..20, 20..32]
         .map(|part| &hex[part])
         .join("-")
 }
 
-pub fn not_composed() -> Error {
+pub(crate) fn not_composed() -> Error {
     Error::refused("its VM does not exist; run `rackctl node compose`")
 }
 
-pub fn not_ours(vm: impl std::fmt::Display) -> Error {
+pub(crate) fn not_ours(vm: impl std::fmt::Display) -> Error {
     Error::refused(format!(
         "the host has a VM {vm} that rackd did not make for this node, and leaves alone; \
          remove or rename it there, or use power instead of vm"

@@ -32,18 +32,18 @@ const FORMAT: &str = "rackd-certificate-1 ";
 
 type Verdict<T> = std::result::Result<T, rustls::Error>;
 
-pub struct Trust {
+pub(crate) struct Trust {
     folder: PathBuf,
 }
 
 impl Trust {
-    pub fn new(folder: PathBuf) -> Self {
+    pub(crate) fn new(folder: PathBuf) -> Self {
         Self { folder }
     }
 
     /// A client for one request. It sends nothing before the server has proved
     /// that it holds its certificate's key, and that certificate has been judged.
-    pub fn client(self: &Arc<Self>, server: &Server) -> Result<ClientBuilder> {
+    pub(crate) fn client(self: &Arc<Self>, server: &Server) -> Result<ClientBuilder> {
         let name = ServerName::try_from(server.address.host.clone());
         let name = name.map_err(Error::unconfigured)?;
         let verifier = Arc::new(HoldsKey::default());

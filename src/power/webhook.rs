@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 use std::sync::Arc;
 
-pub struct Webhook<'a> {
+pub(crate) struct Webhook<'a> {
     http: Http<'a>,
     node: &'a Node,
 }
@@ -25,7 +25,7 @@ enum Status {
 }
 
 impl<'a> Webhook<'a> {
-    pub fn new(
+    pub(crate) fn new(
         server: &'a Server,
         trust: &'a Arc<Trust>,
         token: Option<&Secret>,

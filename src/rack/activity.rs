@@ -19,7 +19,7 @@ const AGENT_SILENCE: Duration = POLL_HOLD.saturating_add(Duration::from_secs(10)
 const FIRMWARE_ROUND: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum BootFlag {
+pub(crate) enum BootFlag {
     /// A deployed node's firmware has asked for DHCP, and has not had its script.
     Starting,
     /// It has an OS, and was told to restart into it after enlisting.
@@ -34,7 +34,7 @@ pub enum BootFlag {
 /// Each has a count of its own, so that a neighbour's conflicts cannot use up
 /// the node's reports.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Report {
+pub(crate) enum Report {
     Inventory,
     Conflict,
 }
@@ -42,7 +42,7 @@ pub enum Report {
 type Counts = HashMap<(Id, Report), u32>;
 
 #[derive(Default)]
-pub struct Activity {
+pub(crate) struct Activity {
     flags: Mutex<HashMap<BootFlag, HashSet<Mac>>>,
     /// Since when each machine's firmware is on its way to the disk after a conflict.
     booting_disk: Mutex<HashMap<Mac, Instant>>,
@@ -54,7 +54,7 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub fn set(&self, mac: Mac, flag: BootFlag) {
+    pub(crate) fn set(&self, mac: Mac, flag: BootFlag) {
         let mut flags = self.flags.lock();
         let macs = flags.entry(flag).or_default();
         // Forgetting costs a machine one more boot.
@@ -65,21 +65,21 @@ impl Activity {
     }
 
     /// Removes a mark, and tells whether it was there.
-    pub fn take(&self, mac: Mac, flag: BootFlag) -> bool {
+    pub(crate) fn take(&self, mac: Mac, flag: BootFlag) -> bool {
         self.flags
             .lock()
             .get_mut(&flag)
             .is_some_and(|macs| macs.remove(&mac))
     }
 
-    pub fn has(&self, mac: Mac, flag: BootFlag) -> bool {
+    pub(crate) fn has(&self, mac: Mac, flag: BootFlag) -> bool {
         self.flags
             .lock()
             .get(&flag)
             .is_some_and(|macs| macs.contains(&mac))
     }
 
-    pub fn begin_disk_boot(&self, mac: Mac) {
+    pub(crate) fn begin_disk_boot(&self, mac: Mac) {
         let mut booting_disk = self.booting_disk.lock();
         booting_disk.retain(|_, since| since.elapsed() < FIRMWARE_ROUND);
         if booting_disk.len() < limits::RACK_NODES {
@@ -87,14 +87,14 @@ impl Activity {
         }
     }
 
-    pub fn is_booting_disk(&self, mac: Mac) -> bool {
+    pub(crate) fn is_booting_disk(&self, mac: Mac) -> bool {
         self.booting_disk
             .lock()
             .get(&mac)
             .is_some_and(|since| since.elapsed() < FIRMWARE_ROUND)
     }
 
-    pub fn agent_spoke(&self, node: Id) {
+    pub(crate) fn agent_spoke(&self, node: Id) {
         let mut agents = self.agents.lock();
         // Deleted nodes would stay for ever.
         if agents.len() >= 2 * limits::RACK_NODES {
@@ -103,12 +103,12 @@ impl Activity {
         agents.insert(node, Instant::now());
     }
 
-    pub fn agent_left(&self, node: Id) {
+    pub(crate) fn agent_left(&self, node: Id) {
         self.agents.lock().remove(&node);
     }
 
     /// A waiting agent is told of a change at once, so it has spoken since.
-    pub fn is_in_agent(&self, node: Id) -> bool {
+    pub(crate) fn is_in_agent(&self, node: Id) -> bool {
         self.agents
             .lock()
             .get(&node)
@@ -116,7 +116,7 @@ impl Activity {
     }
 
     /// Notes where a node's job stands. Saying the same again is no progress.
-    pub fn worked(&self, node: Id, state: impl Hash) {
+    pub(crate) fn worked(&self, node: Id, state: impl Hash) {
         let mut jobs = self.jobs.lock();
         let state = jobs.hasher().hash_one(state);
         if jobs.get(&node).is_none_or(|(before, _)| *before != state) {
@@ -125,7 +125,7 @@ impl Activity {
     }
 
     /// When each of the `busy` nodes last made progress. The others are forgotten.
-    pub fn progress(&self, busy: &HashSet<Id>) -> HashMap<Id, Instant> {
+    pub(crate) fn progress(&self, busy: &HashSet<Id>) -> HashMap<Id, Instant> {
         let mut jobs = self.jobs.lock();
         jobs.retain(|node, _| busy.contains(node));
         jobs.iter()
@@ -134,7 +134,7 @@ impl Activity {
     }
 
     /// Counts a report about a node, and tells whether it is one too many.
-    pub fn reports_too_often(&self, node: Id, report: Report) -> bool {
+    pub(crate) fn reports_too_often(&self, node: Id, report: Report) -> bool {
         let (began, counts) = &mut *self.reports.lock();
         if began.is_none_or(|began| began.elapsed() >= REPORT_PERIOD) {
             (*began, *counts) = (Some(Instant::now()), HashMap::new());

@@ -12,9 +12,9 @@ use std::{
 use tokio::sync::watch;
 
 /// A file up to this size is checked on the spot, and fetched beside larger ones.
-pub const SMALL: u64 = 16 << 20;
+pub(crate) const SMALL: u64 = 16 << 20;
 
-pub struct Cache {
+pub(crate) struct Cache {
     pub blobs: Blobs,
     pub mappings: Mappings,
     index: Mutex<Index>,
@@ -29,7 +29,7 @@ struct Index {
 
 /// A file on its way, or one that is here and not yet checked.
 #[derive(Clone, Debug, Default)]
-pub struct Arrival {
+pub(crate) struct Arrival {
     pub received: u64,
     pub progressed: Option<Instant>,
     /// When the last attempt failed, and why.
@@ -39,7 +39,7 @@ pub struct Arrival {
 }
 
 impl Cache {
-    pub fn new(blobs: Blobs) -> Self {
+    pub(crate) fn new(blobs: Blobs) -> Self {
         Self {
             blobs,
             mappings: Mappings::default(),
@@ -49,12 +49,12 @@ impl Cache {
     }
 
     /// Tells of every change in what is missing.
-    pub fn changes(&self) -> watch::Receiver<()> {
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
 
     /// Works out from scratch what the rack needs, and returns it.
-    pub fn review(&self, view: &View) -> HashSet<Blob> {
+    pub(crate) fn review(&self, view: &View) -> HashSet<Blob> {
         let nodes = view.nodes.iter().map(Arc::as_ref);
         let needed: HashSet<Blob> = public_blobs(&view.site, &view.images)
             .chain(blobs_of(view, nodes))
@@ -74,7 +74,7 @@ impl Cache {
     }
 
     /// Adds what some nodes need.
-    pub fn provide_for(&self, view: &View, nodes: &[Node]) {
+    pub(crate) fn provide_for(&self, view: &View, nodes: &[Node]) {
         self.need(&mut self.index.lock(), blobs_of(view, nodes.iter()));
     }
 
@@ -93,7 +93,7 @@ impl Cache {
     }
 
     /// Whether a file is here, and is known to be what its name says.
-    pub fn is_sound(&self, blob: Blob) -> bool {
+    pub(crate) fn is_sound(&self, blob: Blob) -> bool {
         self.blobs.has(blob)
             && match blob.size {
                 ..=SMALL => self.blobs.check(blob.sha256).unwrap_or(false),
@@ -102,7 +102,7 @@ impl Cache {
     }
 
     /// Reads what every machine boots from, so that a rack starts with it in hand.
-    pub fn check_basics(&self, view: &View) {
+    pub(crate) fn check_basics(&self, view: &View) {
         let images = view.images.values().chain(view.replaced.values());
         for blob in images.filter(|it| it.is_basic()).flat_map(Image::blobs) {
             // `review` finds the verdict, or the lack of one.
@@ -110,17 +110,17 @@ impl Cache {
         }
     }
 
-    pub fn wants(&self, sha256: Digest) -> bool {
+    pub(crate) fn wants(&self, sha256: Digest) -> bool {
         let index = self.index.lock();
         index.held.contains(&sha256) || index.missing.keys().any(|blob| blob.sha256 == sha256)
     }
 
-    pub fn is_whole(&self, image: &Image) -> bool {
+    pub(crate) fn is_whole(&self, image: &Image) -> bool {
         self.lacking(image.blobs()).is_none()
     }
 
     /// The loaders or an enlist image; while it is on its way, the one that it replaced.
-    pub fn basic<'a>(&self, view: &'a View, name: &str) -> Option<&'a Image> {
+    pub(crate) fn basic<'a>(&self, view: &'a View, name: &str) -> Option<&'a Image> {
         let current = view.images.get(name)?;
         Some(
             view.replaced
@@ -130,7 +130,7 @@ impl Cache {
         )
     }
 
-    pub fn missing(&self) -> Vec<(Blob, Arrival)> {
+    pub(crate) fn missing(&self) -> Vec<(Blob, Arrival)> {
         self.index
             .lock()
             .missing
@@ -139,13 +139,13 @@ impl Cache {
             .collect()
     }
 
-    pub fn transfer(&self) -> Transfer {
+    pub(crate) fn transfer(&self) -> Transfer {
         let missing: Vec<Blob> = self.index.lock().missing.keys().copied().collect();
         self.lacking(missing).unwrap_or_default()
     }
 
     /// How far a set of files has come, unless all of it is here.
-    pub fn lacking(&self, blobs: impl IntoIterator<Item = Blob>) -> Option<Transfer> {
+    pub(crate) fn lacking(&self, blobs: impl IntoIterator<Item = Blob>) -> Option<Transfer> {
         let index = self.index.lock();
         let mut transfer = Transfer::default();
         for blob in blobs {
@@ -164,12 +164,12 @@ impl Cache {
         (transfer.files > 0).then_some(transfer)
     }
 
-    pub fn arriving(&self, blob: Blob, change: impl FnOnce(&mut Arrival)) {
+    pub(crate) fn arriving(&self, blob: Blob, change: impl FnOnce(&mut Arrival)) {
         self.index.lock().missing.get_mut(&blob).map(change);
         self.changes.send_replace(());
     }
 
-    pub fn arrived(&self, blob: Blob) {
+    pub(crate) fn arrived(&self, blob: Blob) {
         let mut index = self.index.lock();
         index.missing.remove(&blob);
         index.held.insert(blob.sha256);
@@ -177,7 +177,7 @@ impl Cache {
     }
 
     /// A file that was here is gone or damaged, so it is fetched again.
-    pub fn lost(&self, blob: Blob) {
+    pub(crate) fn lost(&self, blob: Blob) {
         let mut index = self.index.lock();
         index.held.remove(&blob.sha256);
         index.missing.entry(blob).or_default();

@@ -18,7 +18,7 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// The most that the time goes back by, after a restart with a clock that did.
 const SAVE_INTERVAL: Duration = Duration::from_secs(600);
 
-pub struct Clock(Mutex<(Time, Instant)>);
+pub(crate) struct Clock(Mutex<(Time, Instant)>);
 
 /// Both times at one moment.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -34,17 +34,17 @@ impl Default for Clock {
 }
 
 impl Clock {
-    pub fn now(&self) -> Time {
+    pub(crate) fn now(&self) -> Time {
         self.read().site
     }
 
-    pub fn set(&self, time: Time) {
+    pub(crate) fn set(&self, time: Time) {
         *self.0.lock() = (time, Instant::now());
     }
 
     /// The region read its clock at some moment of the round trip. A time that
     /// fits any such moment stands, so that a slow answer does not look like skew.
-    pub fn heard(&self, theirs: Time, round_trip: Duration) {
+    pub(crate) fn heard(&self, theirs: Time, round_trip: Duration) {
         self.set(self.now().clamp(theirs, theirs + round_trip));
     }
 
@@ -72,7 +72,7 @@ impl Reading {
 }
 
 impl Ledger {
-    pub async fn resume_clock(self: &Arc<Self>) -> anyhow::Result<()> {
+    pub(crate) async fn resume_clock(self: &Arc<Self>) -> anyhow::Result<()> {
         if let Some(last) = self.sealed::<Reading>(RECORD).await? {
             self.clock.set(last.resumed(Time::now()));
         }
@@ -80,7 +80,7 @@ impl Ledger {
     }
 
     /// Stores how wrong the host's clock is, for a restart with the region away.
-    pub async fn keep_clock(self: Arc<Self>) {
+    pub(crate) async fn keep_clock(self: Arc<Self>) {
         let (mut lead, mut saved) = (0, None::<Instant>);
         loop {
             let now = self.clock.read();

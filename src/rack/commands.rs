@@ -28,7 +28,7 @@ const TRIES: usize = 3;
 pub struct Operator(pub String);
 
 /// The nodes after a command, which holds once the receipt is durable.
-pub type Outcome = Result<(Vec<NodeView>, Receipt), Error>;
+pub(crate) type Outcome = Result<(Vec<NodeView>, Receipt), Error>;
 /// A node before and after.
 type Planned = (Arc<Node>, Node);
 type Shared = extract::State<Arc<Commands>>;
@@ -41,14 +41,14 @@ impl From<Refused> for Error {
     }
 }
 
-pub struct Commands {
+pub(crate) struct Commands {
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,
     pub peers: Arc<Peers>,
 }
 
 impl Commands {
-    pub fn accept(&self, user: &str, request: &Accept) -> Outcome {
+    pub(crate) fn accept(&self, user: &str, request: &Accept) -> Outcome {
         self.record(user, |view| {
             check_versions(view, &request.if_version)?;
             let (nodes, catalog) = (select(view, &request.nodes)?, catalog(view));
@@ -88,7 +88,7 @@ impl Commands {
         })
     }
 
-    pub fn abort(&self, user: &str, request: &Selection) -> Outcome {
+    pub(crate) fn abort(&self, user: &str, request: &Selection) -> Outcome {
         self.record(user, |view| {
             let each = |node: Arc<Node>| {
                 Node::clone(&node).abort().map_err(Error::conflict)?;
@@ -109,7 +109,7 @@ impl Commands {
     }
 
     /// Templates may be slow, so they are tried with no lock held.
-    pub fn deploy(&self, user: &str, request: &Deploy) -> Outcome {
+    pub(crate) fn deploy(&self, user: &str, request: &Deploy) -> Outcome {
         for _ in 0..TRIES {
             let (catalog, planned) = self.plan(request)?;
             if request.dry_run {
@@ -303,7 +303,7 @@ async fn run(command: impl FnOnce() -> Outcome + Send + 'static) -> Reply {
     Ok(Json(Changed::here(result)))
 }
 
-pub async fn accept(
+pub(crate) async fn accept(
     commands: Shared,
     Extension(user): Acting,
     Input(request): Input<Accept>,
@@ -311,7 +311,7 @@ pub async fn accept(
     run(move || commands.accept(&user.0, &request)).await
 }
 
-pub async fn deploy(
+pub(crate) async fn deploy(
     commands: Shared,
     Extension(user): Acting,
     Input(request): Input<Deploy>,
@@ -319,7 +319,7 @@ pub async fn deploy(
     run(move || commands.deploy(&user.0, &request)).await
 }
 
-pub async fn abort(
+pub(crate) async fn abort(
     commands: Shared,
     Extension(user): Acting,
     Input(request): Input<Selection>,

@@ -12,7 +12,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// The step that explains a failure enters the timeline just after the fact.
 const LOOKS: u8 = 5;
 
-pub struct Deadlines {
+pub(crate) struct Deadlines {
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,
     pub activity: Arc<Activity>,

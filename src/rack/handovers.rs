@@ -55,7 +55,7 @@ fn own(ledger: &Ledger, at_most: Duration) -> Vec<Handover> {
     Handover::of_rack(&view.site, &view.rack, ledger.clock.now(), at_most)
 }
 
-pub struct Handovers {
+pub(crate) struct Handovers {
     pub settings: Arc<Settings>,
     pub ledger: Arc<Ledger>,
     pub dhcp: Arc<dhcp::Server>,

@@ -39,7 +39,7 @@ mod wake;
 mod why;
 
 pub use commands::Operator;
-pub use metrics::Health;
+pub(crate) use metrics::Health;
 #[cfg(feature = "simulation")]
 pub use serve::simulated::{AtRack, SimulatedRack, Wire};
 pub use uplink::{OwnRegion, RegionUrl};

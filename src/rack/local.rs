@@ -27,7 +27,7 @@ type Shared = State<Arc<Queries>>;
 type Reply<T> = Result<Json<T>, Error>;
 
 /// The API of a host that is only a rack.
-pub fn routes(queries: Arc<Queries>, commands: Arc<Commands>) -> Router {
+pub(crate) fn routes(queries: Arc<Queries>, commands: Arc<Commands>) -> Router {
     Router::new()
         .route("/v1/actions/accept", post(commands::accept))
         .route("/v1/actions/deploy", post(commands::deploy))
@@ -44,7 +44,7 @@ pub fn routes(queries: Arc<Queries>, commands: Arc<Commands>) -> Router {
         .with_state(queries)
 }
 
-pub struct Queries {
+pub(crate) struct Queries {
     pub ledger: Arc<Ledger>,
     pub dhcp: Arc<dhcp::Server>,
     pub diagnostics: Arc<Diagnostics>,

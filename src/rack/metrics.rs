@@ -20,7 +20,7 @@ use tokio::task::block_in_place;
 
 /// What has come of packets and requests since the rack started.
 #[derive(Default)]
-pub struct Counts {
+pub(crate) struct Counts {
     pub dhcp: CounterVec<dhcp::Outcome>,
     pub tftp: CounterVec<tftp::Ending>,
     pub tftp_refusals: CounterVec<tftp::Refusal>,
@@ -31,7 +31,7 @@ pub struct Counts {
 }
 
 /// Whether all of a response's body left.
-pub struct Delivery(bool);
+pub(crate) struct Delivery(bool);
 
 impl From<Sent> for Delivery {
     fn from(sent: Sent) -> Self {

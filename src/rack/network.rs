@@ -22,7 +22,7 @@ const BACKLOG: i32 = 4096;
 
 /// The admin interfaces, as [`Listeners`] last left them.
 #[derive(Default)]
-pub struct Network {
+pub(crate) struct Network {
     status: Mutex<Vec<InterfaceStatus>>,
 }
 
@@ -30,11 +30,11 @@ pub struct Network {
 type Place = (u32, String, SocketAddrV4);
 
 impl Network {
-    pub fn status(&self) -> Vec<InterfaceStatus> {
+    pub(crate) fn status(&self) -> Vec<InterfaceStatus> {
         self.status.lock().clone()
     }
 
-    pub fn addresses(&self) -> Vec<Ipv4Net> {
+    pub(crate) fn addresses(&self) -> Vec<Ipv4Net> {
         self.status()
             .into_iter()
             .flat_map(|it| it.addresses)
@@ -42,7 +42,7 @@ impl Network {
     }
 }
 
-pub struct Listeners {
+pub(crate) struct Listeners {
     pub settings: Arc<Settings>,
     pub network: Arc<Network>,
     pub dhcp: Arc<dhcp::Server>,

@@ -13,7 +13,7 @@ use tokio::task::block_in_place;
 /// viewers cost the rack less than a tenth of a core.
 const REST: u32 = 10;
 
-pub struct Overview {
+pub(crate) struct Overview {
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,
     pub dhcp: Arc<dhcp::Server>,
@@ -23,7 +23,7 @@ pub struct Overview {
 }
 
 impl Overview {
-    pub async fn get(self: &Arc<Self>) -> RackOverview {
+    pub(crate) async fn get(self: &Arc<Self>) -> RackOverview {
         let this = self.clone();
         let survey = async move {
             block_in_place(|| RackOverview {

@@ -31,7 +31,7 @@ use rackd_storage::{Blobs, holds_data, private_folder};
 use std::{path::Path, sync::Arc};
 
 /// Those that have a task or a caller. No part is given this.
-pub struct Parts {
+pub(crate) struct Parts {
     pub ledger: Arc<Ledger>,
     pub listeners: Arc<Listeners>,
     pub uplink: Arc<Uplink>,
@@ -55,7 +55,11 @@ macro_rules! part {
 }
 
 impl Parts {
-    pub async fn open(settings: Settings, folder: &Path, own: Option<OwnRegion>) -> Result<Self> {
+    pub(crate) async fn open(
+        settings: Settings,
+        folder: &Path,
+        own: Option<OwnRegion>,
+    ) -> Result<Self> {
         if let Some(files) = &settings.files {
             std::fs::read_dir(files).with_context(|| {
                 format!(

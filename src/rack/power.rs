@@ -23,7 +23,7 @@ use std::sync::{
 type Shared = State<Arc<PowerControl>>;
 type Reports = Result<Json<Vec<PowerReport>>, Error>;
 
-pub struct PowerControl {
+pub(crate) struct PowerControl {
     pub ledger: Arc<Ledger>,
     pub controller: Arc<Controller>,
 }
@@ -31,7 +31,7 @@ pub struct PowerControl {
 impl PowerControl {
     /// Forces the node off if it is on, and powers it on to boot from the network.
     /// Nothing is done if, by its turn, the node's job has ended or moved on.
-    pub async fn network_boot(&self, node: &Node) -> Result<Booting, power::Error> {
+    pub(crate) async fn network_boot(&self, node: &Node) -> Result<Booting, power::Error> {
         let unset = {
             let site = &self.ledger.view().site;
             site.power_keys(&node.spec).is_none() && site.vm_keys(&node.spec).is_none()
@@ -164,12 +164,12 @@ fn told(order: Order, result: &Result<Done, power::Error>) -> Option<(PowerChang
     }
 }
 
-pub async fn status(control: Shared, Input(request): Input<Selection>) -> Reports {
+pub(crate) async fn status(control: Shared, Input(request): Input<Selection>) -> Reports {
     check_versions(&control.ledger.view(), &request.if_version)?;
     give(control, Order::Status, &request.nodes, None).await
 }
 
-pub async fn switch(
+pub(crate) async fn switch(
     control: Shared,
     Extension(Operator(user)): Extension<Operator>,
     Input(request): Input<SetPower>,

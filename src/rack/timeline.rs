@@ -5,7 +5,8 @@
 
 mod step;
 
-pub use step::{Item, Step, Told};
+pub(crate) use step::Step;
+pub(crate) use step::{Item, Told};
 
 use super::why::Diagnosis;
 use parking_lot::Mutex;
@@ -28,7 +29,7 @@ const GROWTH: usize = 6;
 const LOG_RATE: u32 = 50;
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub(crate) struct Entry {
     pub mac: Mac,
     /// When the step first and last happened, and how often in a row.
     pub first: Time,
@@ -37,7 +38,7 @@ pub struct Entry {
     pub step: Step,
 }
 
-pub struct Timelines {
+pub(crate) struct Timelines {
     /// Nothing before this is known.
     pub since: Time,
     lines: Mutex<Lines>,
@@ -60,7 +61,7 @@ struct Line {
 }
 
 impl Timelines {
-    pub fn new(since: Time) -> Self {
+    pub(crate) fn new(since: Time) -> Self {
         Self {
             since,
             lines: Mutex::default(),
@@ -68,7 +69,7 @@ impl Timelines {
         }
     }
 
-    pub fn add(&self, mac: Mac, node: Option<&Node>, at: Time, step: Step) {
+    pub(crate) fn add(&self, mac: Mac, node: Option<&Node>, at: Time, step: Step) {
         match node {
             Some(node) => self.log(format_args!("{} ({mac}): {step}", node.name)),
             None => self.log(format_args!("{mac}: {step}")),
@@ -122,7 +123,7 @@ impl Timelines {
     }
 
     /// For what belongs to no machine, too.
-    pub fn log(&self, line: fmt::Arguments<'_>) {
+    pub(crate) fn log(&self, line: fmt::Arguments<'_>) {
         let second = Time::now().0 / 1000;
         let count = {
             let mut logged = self.logged.lock();
@@ -144,7 +145,7 @@ impl Timelines {
     }
 
     /// What all of a machine's NICs did, oldest first.
-    pub fn of(&self, macs: impl IntoIterator<Item = Mac>) -> Vec<Entry> {
+    pub(crate) fn of(&self, macs: impl IntoIterator<Item = Mac>) -> Vec<Entry> {
         let lines = self.lines.lock();
         let known = macs.into_iter().filter_map(|mac| lines.by_mac.get(&mac));
         let mut entries: Vec<Entry> = known
@@ -155,7 +156,7 @@ impl Timelines {
     }
 
     /// The MACs that `wanted` picks, and when each was last heard.
-    pub fn heard(&self, wanted: impl Fn(Mac) -> bool) -> Vec<(Mac, Time)> {
+    pub(crate) fn heard(&self, wanted: impl Fn(Mac) -> bool) -> Vec<(Mac, Time)> {
         // DHCP waits for the lock, so the picking is done without it.
         let mut macs: Vec<Mac> = self.lines.lock().by_mac.keys().copied().collect();
         macs.retain(|mac| wanted(*mac));
@@ -165,19 +166,19 @@ impl Timelines {
     }
 
     /// Keeps why the deployment of the node with this boot NIC failed.
-    pub fn keep_failure(&self, mac: Mac, failure: Diagnosis) {
+    pub(crate) fn keep_failure(&self, mac: Mac, failure: Diagnosis) {
         let mut lines = self.lines.lock();
         let line = lines.by_mac.entry(mac).or_default();
         (line.accepted, line.failure) = (true, Some(Box::new(failure)));
     }
 
-    pub fn failure(&self, mac: Mac) -> Option<Diagnosis> {
+    pub(crate) fn failure(&self, mac: Mac) -> Option<Diagnosis> {
         let lines = self.lines.lock();
         lines.by_mac.get(&mac)?.failure.as_deref().cloned()
     }
 
     /// Whether a MAC did something of a kind after a time.
-    pub fn saw(&self, mac: Mac, after: Time, kind: impl Fn(&Step) -> bool) -> bool {
+    pub(crate) fn saw(&self, mac: Mac, after: Time, kind: impl Fn(&Step) -> bool) -> bool {
         let lines = self.lines.lock();
         lines.by_mac.get(&mac).is_some_and(|line| {
             line.entries

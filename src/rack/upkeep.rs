@@ -15,7 +15,7 @@ const SCRUB_INTERVAL: Duration = Duration::from_secs(86_400);
 /// What images leave free, so that leases and facts can still be stored.
 const RESERVE: u64 = 32 << 20;
 
-pub struct Upkeep {
+pub(crate) struct Upkeep {
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,
 }

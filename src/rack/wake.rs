@@ -27,7 +27,7 @@ fn is_for_agent(node: &Node) -> bool {
     node.grant.as_ref().is_some_and(|grant| grant.needs_agent())
 }
 
-pub struct Waker {
+pub(crate) struct Waker {
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,
     pub activity: Arc<Activity>,

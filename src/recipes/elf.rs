@@ -28,7 +28,7 @@ impl Linking {
     }
 }
 
-pub fn check_agent(path: &Path, arch: Arch) -> Result<Linking> {
+pub(crate) fn check_agent(path: &Path, arch: Arch) -> Result<Linking> {
     let mut head = Vec::new();
     File::open(path)
         .and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head))

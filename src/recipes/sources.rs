@@ -42,7 +42,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "modules/system",
 ];
 
-pub fn unpack(folder: &Path) -> io::Result<()> {
+pub(crate) fn unpack(folder: &Path) -> io::Result<()> {
     for (name, text) in SOURCES {
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;

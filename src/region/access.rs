@@ -32,20 +32,20 @@ pub enum Caller {
 
 /// The caller's name in events.
 #[derive(Clone)]
-pub struct Actor(pub String);
+pub(crate) struct Actor(pub String);
 
 /// What a request was let in on, for one that may outlast its token: the token's
 /// key, or nothing on the socket.
 #[derive(Clone)]
-pub struct Credential(Option<String>);
+pub(crate) struct Credential(Option<String>);
 
 impl Credential {
-    pub fn check(&self, tx: &Tx<'_>) -> Result<(), Error> {
+    pub(crate) fn check(&self, tx: &Tx<'_>) -> Result<(), Error> {
         self.0.iter().try_for_each(|key| valid(tx, key).map(drop))
     }
 
     /// Checks it too.
-    pub fn expires(&self, tx: &Tx<'_>) -> Result<Option<Time>, Error> {
+    pub(crate) fn expires(&self, tx: &Tx<'_>) -> Result<Option<Time>, Error> {
         (self.0.as_ref()).map_or(Ok(None), |key| Ok(valid(tx, key)?.expires))
     }
 }
@@ -71,7 +71,7 @@ impl Region {
 }
 
 /// Lets a request through if its caller has at least the role in the state.
-pub async fn require(
+pub(crate) async fn require(
     State((region, role)): State<(Arc<Region>, TokenRole)>,
     Extension(caller): Extension<Caller>,
     mut request: Request,
@@ -171,7 +171,7 @@ fn token_key(token: &str) -> String {
     Digest::of(token.as_bytes()).to_string()
 }
 
-pub fn create_token(tx: &mut Tx<'_>, request: TokenRequest) -> Result<NewToken, Error> {
+pub(crate) fn create_token(tx: &mut Tx<'_>, request: TokenRequest) -> Result<NewToken, Error> {
     let token = Secret::new(format!("rackd_{}", Id::random()));
     let info = TokenInfo {
         id: Id::random(),
@@ -189,7 +189,7 @@ pub fn create_token(tx: &mut Tx<'_>, request: TokenRequest) -> Result<NewToken, 
     Ok(NewToken { token, info })
 }
 
-pub fn revoke_token(tx: &mut Tx<'_>, id: Id) -> Result<TokenInfo, Error> {
+pub(crate) fn revoke_token(tx: &mut Tx<'_>, id: Id) -> Result<TokenInfo, Error> {
     let mut tokens = tx
         .keys(tables::TOKENS)?
         .into_iter()

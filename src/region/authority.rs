@@ -41,34 +41,34 @@ pub enum Error {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct StoredAuthority {
+pub(crate) struct StoredAuthority {
     certificate: String,
     key: SealedSecret,
 }
 
-pub struct Authority {
+pub(crate) struct Authority {
     /// Good for any name, so only racks are given it.
     pub der: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
 }
 
 /// A rack's request for a certificate, with its signature checked.
-pub struct Request(CertificateSigningRequestParams);
+pub(crate) struct Request(CertificateSigningRequestParams);
 
 impl Request {
-    pub fn parse(pem: &str) -> Result<Self, Error> {
+    pub(crate) fn parse(pem: &str) -> Result<Self, Error> {
         CertificateSigningRequestParams::from_pem(pem)
             .map(Self)
             .map_err(Error::BadRequest)
     }
 
-    pub fn key(&self) -> Digest {
+    pub(crate) fn key(&self) -> Digest {
         Digest::of(self.0.public_key.der_bytes())
     }
 }
 
 impl Authority {
-    pub fn load_or_create(tx: &mut Tx<'_>) -> Result<Self, Error> {
+    pub(crate) fn load_or_create(tx: &mut Tx<'_>) -> Result<Self, Error> {
         let stored = match tx.get(tables::AUTHORITY, RECORD)? {
             Some(stored) => stored,
             None => {
@@ -90,7 +90,7 @@ impl Authority {
     }
 
     /// The same name and key, as PEM, good only for servers within `names`.
-    pub fn limited_to(&self, names: NameConstraints) -> Result<String, Error> {
+    pub(crate) fn limited_to(&self, names: NameConstraints) -> Result<String, Error> {
         let (_, own) = x509_parser::parse_x509_certificate(&self.der)?;
         let name = own
             .subject()
@@ -102,7 +102,7 @@ impl Authority {
         Ok(params.self_signed(self.issuer.key())?.pem())
     }
 
-    pub fn server_certificate(
+    pub(crate) fn server_certificate(
         &self,
         names: &BTreeSet<String>,
         key: &KeyPair,
@@ -113,7 +113,7 @@ impl Authority {
 
     /// Good for a client only, so no rack can pose as the region.
     /// A renewal names the `first` certificate of its rack.
-    pub fn rack_certificate(
+    pub(crate) fn rack_certificate(
         &self,
         rack: &Name,
         request: &Request,

@@ -15,7 +15,7 @@ use std::collections::HashSet;
 
 /// Runs `step` on each named node, checks the results against the rest of the
 /// site, and stores those that changed, with a `node.<verb>` event for each.
-pub fn each(
+pub(crate) fn each(
     tx: &mut Tx<'_>,
     names: &[String],
     verb: &str,
@@ -61,7 +61,7 @@ pub fn each(
 }
 
 /// What the event of a command says.
-pub fn told(verb: &str, before: &Node, node: &Node) -> String {
+pub(crate) fn told(verb: &str, before: &Node, node: &Node) -> String {
     let mut message = match &node.deployment {
         _ if node.name != before.name => {
             format!("{} {verb}, and named {}", before.name, node.name)
@@ -87,7 +87,7 @@ pub fn told(verb: &str, before: &Node, node: &Node) -> String {
     }
 }
 
-pub fn check_versions(tx: &Tx<'_>, seen: &Versions) -> Result<(), Error> {
+pub(crate) fn check_versions(tx: &Tx<'_>, seen: &Versions) -> Result<(), Error> {
     command::versions::check_nodes(seen, |name| Ok(tx.node_called(name)?))
 }
 
@@ -103,7 +103,7 @@ fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, store::Error> {
 
 /// What is wrong with a node's name and spec, given the stored nodes. Those in
 /// `changing` are about to be replaced, so their stored names do not count.
-pub fn problems(
+pub(crate) fn problems(
     tx: &Tx<'_>,
     (site, barred): (&Site, &Barred),
     node: &Node,
@@ -144,14 +144,14 @@ pub fn problems(
 }
 
 /// A command may not contradict the site file.
-pub fn respect_file(before: &Node, after: &Node) -> Result<(), Refusal> {
+pub(crate) fn respect_file(before: &Node, after: &Node) -> Result<(), Refusal> {
     if before.origin == Origin::File && (&before.name, &before.spec) != (&after.name, &after.spec) {
         return Err(Refusal::ChangeInFile(before.name.clone()));
     }
     Ok(())
 }
 
-pub fn accept(tx: &mut Tx<'_>, accept: Accept) -> Result<Vec<NodeView>, Error> {
+pub(crate) fn accept(tx: &mut Tx<'_>, accept: Accept) -> Result<Vec<NodeView>, Error> {
     let Accept {
         nodes,
         name,
@@ -183,7 +183,11 @@ pub fn accept(tx: &mut Tx<'_>, accept: Accept) -> Result<Vec<NodeView>, Error> {
     )
 }
 
-pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<NodeView>, Error> {
+pub(crate) fn deploy(
+    tx: &mut Tx<'_>,
+    blobs: &Blobs,
+    request: &Deploy,
+) -> Result<Vec<NodeView>, Error> {
     let catalog = tx.catalog()?;
     let inputs = DeployInputs::new(&catalog, tx.now, |sha256| blobs.map(sha256));
     let start = |tx: &Tx<'_>, _: &Site, node: &mut Node| {
@@ -196,7 +200,7 @@ pub fn deploy(tx: &mut Tx<'_>, blobs: &Blobs, request: &Deploy) -> Result<Vec<No
 
 /// Adopts a node. One that enlisted so lately that its lease must still run keeps that
 /// address from now on; of any other, its rack tells.
-pub fn adopt(tx: &Tx<'_>, site: &Site, node: &mut Node) -> Result<(), Error> {
+pub(crate) fn adopt(tx: &Tx<'_>, site: &Site, node: &mut Node) -> Result<(), Error> {
     node.adopt()?;
     if let (None, Some(ip), Some(enlisted)) = (node.reserved_ip(), node.seen_ip, node.enlisted)
         && let Some((_, subnet)) = site.subnet_of(ip)
@@ -209,7 +213,7 @@ pub fn adopt(tx: &Tx<'_>, site: &Site, node: &mut Node) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn set(tx: &mut Tx<'_>, set: &SetNodes) -> Result<Vec<NodeView>, Error> {
+pub(crate) fn set(tx: &mut Tx<'_>, set: &SetNodes) -> Result<Vec<NodeView>, Error> {
     edit(tx, set, "changed", |_| {})
 }
 
@@ -272,7 +276,7 @@ fn edit(
     })
 }
 
-pub fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>, Error> {
+pub(crate) fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>, Error> {
     let site = tx.site()?;
     let mut views = Vec::new();
     let nodes = select(tx, names)?;

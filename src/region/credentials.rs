@@ -31,7 +31,7 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What a certificate that the region's CA signed says.
 #[derive(Clone, Copy)]
-pub struct Credential {
+pub(crate) struct Credential {
     /// The SHA-256 of the certificate that its rack joined with.
     lineage: Digest,
     renewed: bool,
@@ -39,7 +39,7 @@ pub struct Credential {
 }
 
 impl Credential {
-    pub fn of(der: &[u8]) -> Option<Self> {
+    pub(crate) fn of(der: &[u8]) -> Option<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
         let unit = certificate.subject().iter_organizational_unit().next();
         let first = unit.and_then(|unit| unit.as_str().ok()?.parse().ok());
@@ -53,7 +53,7 @@ impl Credential {
 }
 
 /// The end of a certificate that is made now.
-pub fn end_from(now: Time) -> Option<Time> {
+pub(crate) fn end_from(now: Time) -> Option<Time> {
     (now >= PLAUSIBLE).then(|| now + LIFE)
 }
 
@@ -141,7 +141,7 @@ impl Region {
 }
 
 impl Peer {
-    pub fn rack(&self) -> Result<&Name, Error> {
+    pub(crate) fn rack(&self) -> Result<&Name, Error> {
         match self {
             Self::Rack { name, .. } => Ok(name),
             Self::Anonymous { refusal } => Err(refusal.clone()),
@@ -149,7 +149,7 @@ impl Peer {
     }
 
     /// Checked in each transaction, so that removing a rack takes hold at once.
-    pub fn verified(&self, tx: &Tx<'_>) -> Result<&Name, Error> {
+    pub(crate) fn verified(&self, tx: &Tx<'_>) -> Result<&Name, Error> {
         self.record(tx).and_then(|_| self.rack())
     }
 

@@ -16,7 +16,7 @@ use rackd_protocol::{
 use std::slice;
 
 /// For one batch of one rack's facts.
-pub struct Reconciler<'a> {
+pub(crate) struct Reconciler<'a> {
     rack: &'a Name,
     /// Read when first needed, like `claims`, which reads the whole replica.
     catalog: Option<Catalog>,
@@ -24,7 +24,7 @@ pub struct Reconciler<'a> {
 }
 
 impl<'a> Reconciler<'a> {
-    pub fn new(rack: &'a Name) -> Self {
+    pub(crate) fn new(rack: &'a Name) -> Self {
         Self {
             rack,
             catalog: None,
@@ -33,7 +33,7 @@ impl<'a> Reconciler<'a> {
     }
 
     /// Applies a decision about a node that the rack serves.
-    pub fn decide(
+    pub(crate) fn decide(
         &mut self,
         tx: &mut Tx<'_>,
         before: &Node,
@@ -193,7 +193,7 @@ impl<'a> Reconciler<'a> {
 /// A decision or a write that concerns no node of this rack changes nothing, with
 /// one exception: the rack that a node has left may stop, once, a grant that has
 /// not begun, since it may have installed the machine before it heard.
-pub fn misdirected(
+pub(crate) fn misdirected(
     tx: &mut Tx<'_>,
     rack: &Name,
     node: Option<Node>,
@@ -234,7 +234,7 @@ pub fn misdirected(
 }
 
 /// An event for each conflict that is new on the node.
-pub fn tell_conflicts(tx: &mut Tx<'_>, before: &Node, node: &Node) -> Result<(), Error> {
+pub(crate) fn tell_conflicts(tx: &mut Tx<'_>, before: &Node, node: &Node) -> Result<(), Error> {
     for conflict in &node.conflicts {
         if !before.conflicts.contains(conflict) {
             let message = format!("{}: {conflict}", node.name);

@@ -14,7 +14,7 @@ use rackd_protocol::api::{Apply, Declare, Declared, DeclaredNode, Error, LiveSit
 use rackd_storage::Blobs;
 use std::collections::BTreeSet;
 
-pub fn live(tx: &Tx<'_>) -> Result<LiveSite, Error> {
+pub(crate) fn live(tx: &Tx<'_>) -> Result<LiveSite, Error> {
     let all = tx.all_nodes()?;
     let accepted = all.iter().filter(|node| node.is_accepted());
     let nodes = accepted
@@ -32,7 +32,7 @@ pub fn live(tx: &Tx<'_>) -> Result<LiveSite, Error> {
     })
 }
 
-pub fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcome, Error> {
+pub(crate) fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcome, Error> {
     let revision = tx.intent_revision();
     if let Some(reviewed) = request.if_revision.filter(|reviewed| *reviewed != revision) {
         return Err(Error::conflict(format!(
@@ -59,7 +59,7 @@ pub fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcome, Erro
 }
 
 /// Returns the plan that was carried out, with the revision that it led to.
-pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Error> {
+pub(crate) fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Error> {
     let Outcome {
         mut plan,
         site,
@@ -96,7 +96,7 @@ pub fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Er
     Ok(plan)
 }
 
-pub fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
+pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
     let (site, barred) = (tx.site()?, super::vacated::barred(tx)?);
     let mut report = Declared {
         nodes: Vec::new(),

@@ -12,7 +12,7 @@ use rackd_protocol::{api, link::rack::Facts};
 use std::slice;
 
 /// Returns the sequence number of the last fact applied.
-pub fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, api::Error> {
+pub(crate) fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64, api::Error> {
     let key = applied_key(rack, batch.incarnation);
     let mut applied = tx.get(tables::APPLIED, &key)?.unwrap_or(0);
     let (mut reconciler, own) = (Reconciler::new(rack), tx.actor.clone());

@@ -18,9 +18,9 @@ use std::{
 };
 
 /// A lock for each file that is being copied to the folder.
-pub type Copying = Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>;
+pub(crate) type Copying = Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>;
 
-pub fn unstored(error: io::Error) -> Error {
+pub(crate) fn unstored(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::unavailable(
             "the disk that holds the region's state_dir is full, so the file was not stored; free some space there",

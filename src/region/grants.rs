@@ -14,7 +14,7 @@ use rackd_protocol::{
     link::rack::Poll,
 };
 
-pub fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Error> {
+pub(crate) fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Error> {
     if request.all_disks && request.erase.is_none() {
         return Err(Error::invalid(
             "all_disks says which disks to erase, so it needs erase",
@@ -40,7 +40,7 @@ pub fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView>, Erro
 
 /// Takes back a rack's grants when it, or the region, has lost part of its past
 /// and so may not know that one was spent.
-pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(), Error> {
+pub(crate) fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(), Error> {
     let known = tx.get(tables::INCARNATIONS, rack.as_str())?;
     tx.put(tables::INCARNATIONS, rack.as_str(), &poll.incarnation)?;
     let went_back = went_back(tx, rack, poll)?;
@@ -59,16 +59,20 @@ pub fn void_if_forgotten(tx: &mut Tx<'_>, rack: &Name, poll: Poll) -> Result<(),
     Ok(())
 }
 
-pub const RESTORED: &str = "the region was restored";
+pub(crate) const RESTORED: &str = "the region was restored";
 
-pub fn void_cause(forgetful: &str) -> String {
+pub(crate) fn void_cause(forgetful: &str) -> String {
     format!(
         "Its grant is void, since {forgetful} and it may have been used already. If its OS is installed, run `rackctl node adopt`."
     )
 }
 
 /// Returns how many grants there were.
-pub fn void(tx: &mut Tx<'_>, nodes: Vec<Node>, forgetful: &str) -> Result<usize, store::Error> {
+pub(crate) fn void(
+    tx: &mut Tx<'_>,
+    nodes: Vec<Node>,
+    forgetful: &str,
+) -> Result<usize, store::Error> {
     let mut voided = 0;
     for mut node in nodes {
         // A stopped order holds a grant too. A fact would open it again, though

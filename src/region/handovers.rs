@@ -8,20 +8,20 @@ use std::{collections::BTreeSet, time::Duration};
 const RECORD: &str = "handovers";
 
 /// Those whose leases may still be running.
-pub fn open(tx: &Tx<'_>) -> Result<Vec<Handover>, Error> {
+pub(crate) fn open(tx: &Tx<'_>) -> Result<Vec<Handover>, Error> {
     let mut all = tx.get(tables::HANDOVERS, RECORD)?.unwrap_or_default();
     all.retain(|handover| tx.now < handover.until);
     Ok(all)
 }
 
-pub fn site_changed(tx: &mut Tx<'_>, old: &Site, new: &Site) -> Result<(), Error> {
+pub(crate) fn site_changed(tx: &mut Tx<'_>, old: &Site, new: &Site) -> Result<(), Error> {
     let joined = BTreeSet::from_iter(tx.keys(tables::RACKS)?);
     let mut more = Handover::between(old, new, tx.now);
     more.retain(|it| it.from.iter().all(|rack| joined.contains(rack.as_str())));
     add(tx, more)
 }
 
-pub fn leases_lost(tx: &mut Tx<'_>, rack: &Name) -> Result<(), Error> {
+pub(crate) fn leases_lost(tx: &mut Tx<'_>, rack: &Name) -> Result<(), Error> {
     let more = Handover::of_rack(&tx.site()?, rack, tx.now, Duration::MAX);
     add(tx, more)
 }

@@ -12,25 +12,33 @@ use rackd_storage::Blobs;
 use std::{collections::HashSet, time::Duration};
 
 /// An upload is referred to only once the rest of its image has arrived too.
-pub const UPLOAD_GRACE: Duration = Duration::from_secs(86_400);
+pub(crate) const UPLOAD_GRACE: Duration = Duration::from_secs(86_400);
 /// Each initrd costs a place on the kernel's command line.
 const INITRDS: usize = 8;
 const FILES: usize = 64;
 
-pub fn check_image_version(tx: &Tx<'_>, name: &Name, seen: Option<&str>) -> Result<(), Error> {
+pub(crate) fn check_image_version(
+    tx: &Tx<'_>,
+    name: &Name,
+    seen: Option<&str>,
+) -> Result<(), Error> {
     let now = tx.get(tables::IMAGES, name.as_str())?;
     let now = now.as_ref().map(version_of);
     Ok(versions::check(format!("image {name}"), seen, now)?)
 }
 
-pub fn check_secret_version(tx: &Tx<'_>, name: &Name, seen: Option<&str>) -> Result<(), Error> {
+pub(crate) fn check_secret_version(
+    tx: &Tx<'_>,
+    name: &Name,
+    seen: Option<&str>,
+) -> Result<(), Error> {
     let now = tx.get(tables::SECRETS, name.as_str())?;
     let now = now.as_ref().map(version_of);
     Ok(versions::check(format!("secret {name}"), seen, now)?)
 }
 
 /// Sealing is random, so the version of a secret says nothing of its value.
-pub fn secret_info(secret: &SealedSecret) -> SecretInfo {
+pub(crate) fn secret_info(secret: &SealedSecret) -> SecretInfo {
     SecretInfo {
         name: secret.name.clone(),
         updated: secret.updated,
@@ -38,7 +46,7 @@ pub fn secret_info(secret: &SealedSecret) -> SecretInfo {
     }
 }
 
-pub fn put_image(tx: &mut Tx<'_>, blobs: &Blobs, image: Image) -> Result<Image, Error> {
+pub(crate) fn put_image(tx: &mut Tx<'_>, blobs: &Blobs, image: Image) -> Result<Image, Error> {
     check(&image)?;
     for (part, blob) in image.parts() {
         if !tx.has_file(blobs, blob)? {
@@ -116,7 +124,7 @@ fn check(image: &Image) -> Result<(), Error> {
 }
 
 /// Deployments keep the files that they were started with.
-pub fn remove_image(tx: &mut Tx<'_>, name: &Name) -> Result<Image, Error> {
+pub(crate) fn remove_image(tx: &mut Tx<'_>, name: &Name) -> Result<Image, Error> {
     let image = tx.get(tables::IMAGES, name.as_str())?.ok_or_else(|| {
         Error::not_found(format!(
             "there is no image {name}; see `rackctl image list`"
@@ -165,7 +173,7 @@ fn check_unneeded(tx: &Tx<'_>, image: &Image) -> Result<(), Error> {
 }
 
 /// Every file that an image, a profile, a deployment or a join token refers to, once.
-pub fn needed(tx: &Tx<'_>) -> Result<Vec<Blob>, store::Error> {
+pub(crate) fn needed(tx: &Tx<'_>) -> Result<Vec<Blob>, store::Error> {
     let catalog = tx.catalog()?;
     let deployed = tx.nodes_with_deployments()?;
     let invitations = tx.all(tables::JOIN_TOKENS)?;
@@ -185,7 +193,7 @@ pub fn needed(tx: &Tx<'_>) -> Result<Vec<Blob>, store::Error> {
 
 /// Removes files that nothing refers to: those `released` at once, and others
 /// once no upload can still be meaning to use them.
-pub fn sweep(tx: &Tx<'_>, blobs: &Blobs, released: &[Blob]) -> Result<(), Error> {
+pub(crate) fn sweep(tx: &Tx<'_>, blobs: &Blobs, released: &[Blob]) -> Result<(), Error> {
     let needed: HashSet<_> = needed(tx)?.iter().map(|blob| blob.sha256).collect();
     let unused: HashSet<_> = released
         .iter()
@@ -203,7 +211,7 @@ pub fn sweep(tx: &Tx<'_>, blobs: &Blobs, released: &[Blob]) -> Result<(), Error>
         .map_err(Error::internal)
 }
 
-pub fn put_secret(tx: &mut Tx<'_>, name: Name, value: &Secret) -> Result<SecretInfo, Error> {
+pub(crate) fn put_secret(tx: &mut Tx<'_>, name: Name, value: &Secret) -> Result<SecretInfo, Error> {
     match value.expose().len() {
         0 => return Err(Error::invalid("the secret is empty")),
         1..=limits::SECRET_BYTES => {}
@@ -223,7 +231,7 @@ pub fn put_secret(tx: &mut Tx<'_>, name: Name, value: &Secret) -> Result<SecretI
     Ok(secret_info(&sealed))
 }
 
-pub fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, Error> {
+pub(crate) fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, Error> {
     let secret = tx.get(tables::SECRETS, name.as_str())?.ok_or_else(|| {
         Error::not_found(format!(
             "there is no secret {name}; see `rackctl secret list`"

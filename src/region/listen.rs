@@ -41,7 +41,7 @@ const UNKNOWN_TIME: Duration = Duration::from_secs(20);
 
 /// The other end of a link connection.
 #[derive(Clone, Debug)]
-pub enum Peer {
+pub(crate) enum Peer {
     /// It has no certificate, or one that no longer counts: it may only join.
     Anonymous { refusal: Error },
     Rack {

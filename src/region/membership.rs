@@ -6,7 +6,7 @@ use rackd_protocol::api::{Error, NodeView};
 use std::collections::HashMap;
 
 /// Call it once `changed` are stored or removed. It brings `views` up to date.
-pub fn follow(
+pub(crate) fn follow(
     tx: &mut Tx<'_>,
     site: &Site,
     changed: &[Node],
@@ -31,7 +31,7 @@ pub fn follow(
 }
 
 /// Returns the site as it now is, and the nodes whose membership changed.
-pub fn reassign(tx: &mut Tx<'_>) -> Result<(Site, Vec<Node>), Error> {
+pub(crate) fn reassign(tx: &mut Tx<'_>) -> Result<(Site, Vec<Node>), Error> {
     let (before, stored) = (tx.site()?, tx.all_nodes()?);
     let mut nodes: Vec<_> = stored.iter().map(|node| Node::clone(node)).collect();
     let mut site = before.clone();

@@ -47,19 +47,19 @@ impl CertificateFiles {
     }
 }
 
-pub struct OwnCertificate {
+pub(crate) struct OwnCertificate {
     files: CertificateFiles,
     last_read: Mutex<(Instant, Arc<CertifiedKey>)>,
 }
 
 impl OwnCertificate {
-    pub fn read(files: CertificateFiles) -> Result<Self> {
+    pub(crate) fn read(files: CertificateFiles) -> Result<Self> {
         let last_read = Mutex::new((Instant::now(), files.read()?));
         Ok(Self { files, last_read })
     }
 
     /// `None` if it is not good for that name.
-    pub fn for_name(&self, name: &ServerName<'_>) -> Option<Arc<CertifiedKey>> {
+    pub(crate) fn for_name(&self, name: &ServerName<'_>) -> Option<Arc<CertifiedKey>> {
         let (time, pair) = &mut *self.last_read.lock();
         if time.elapsed() > READ_AGAIN {
             *time = Instant::now();

@@ -53,7 +53,7 @@ impl Pace {
 }
 
 /// Paces a connection until that fails.
-pub async fn pace(socket: Socket) -> io::Result<()> {
+pub(crate) async fn pace(socket: Socket) -> io::Result<()> {
     let (mut pace, mut before, mut at) = (Pace::FREE, info(&socket)?, Instant::now());
     loop {
         tokio::time::sleep(TICK).await;

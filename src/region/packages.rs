@@ -24,7 +24,7 @@ static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
     client.pool_max_idle_per_host(IDLE).build()
 });
 
-pub async fn fetch(mirrors: Vec<Mirror>, wanted: PackageWanted) -> Result<Response, Error> {
+pub(crate) async fn fetch(mirrors: Vec<Mirror>, wanted: PackageWanted) -> Result<Response, Error> {
     let file = Mirror::locate(&mirrors, &wanted.url)
         .ok_or_else(|| forbidden("this is under none of the site's mirrors".to_owned()))?;
     let permits = (

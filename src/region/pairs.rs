@@ -16,7 +16,7 @@ const KEY: &str = "pairs.v1";
 
 /// A site that has never had a pair has no such record.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pairing {
+pub(crate) struct Pairing {
     /// By rack: the revision at which the nodes that it shares were last redrawn.
     redrawn: BTreeMap<Name, u64>,
     /// The subnets that were shared from the start and have not changed, with
@@ -31,7 +31,7 @@ fn splits(site: &Site) -> Vec<Split> {
 }
 
 /// Call it in the revision that stores `new` in place of `old`.
-pub fn site_changed(tx: &Tx<'_>, old: &Site, new: &Site) -> Result<(), Error> {
+pub(crate) fn site_changed(tx: &Tx<'_>, old: &Site, new: &Site) -> Result<(), Error> {
     let (before, after) = (splits(old), splits(new));
     let pairs = before.iter().chain(&after).filter(|it| it.is_pair());
     let paired: BTreeSet<&Name> = pairs.flat_map(|it| &it.racks).collect();
@@ -56,7 +56,7 @@ pub fn site_changed(tx: &Tx<'_>, old: &Site, new: &Site) -> Result<(), Error> {
 }
 
 /// After a restore, a pool that was unused at the backup may have leases.
-pub fn forget_freshness(tx: &Tx<'_>) -> Result<(), Error> {
+pub(crate) fn forget_freshness(tx: &Tx<'_>) -> Result<(), Error> {
     let Some(mut pairing) = tx.get(tables::PAIRING, KEY)? else {
         return Ok(());
     };
@@ -65,13 +65,17 @@ pub fn forget_freshness(tx: &Tx<'_>) -> Result<(), Error> {
 }
 
 /// The site, if any node can have a peer. It spares other sites the reading.
-pub fn site(tx: &Tx<'_>) -> Result<Option<Site>, Error> {
+pub(crate) fn site(tx: &Tx<'_>) -> Result<Option<Site>, Error> {
     let paired = tx.get(tables::PAIRING, KEY)?.is_some();
     paired.then(|| tx.site()).transpose()
 }
 
 /// Makes a change to these nodes wait for their peers, old and new.
-pub fn concern_peers(tx: &mut Tx<'_>, gone: Option<Id>, nodes: &[Node]) -> Result<(), Error> {
+pub(crate) fn concern_peers(
+    tx: &mut Tx<'_>,
+    gone: Option<Id>,
+    nodes: &[Node],
+) -> Result<(), Error> {
     let Some(site) = site(tx)? else {
         return Ok(());
     };
@@ -95,14 +99,18 @@ pub fn concern_peers(tx: &mut Tx<'_>, gone: Option<Id>, nodes: &[Node]) -> Resul
 }
 
 /// Whether a rack that has the revision `since` needs its whole replica again.
-pub fn redrawn_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<bool, Error> {
+pub(crate) fn redrawn_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<bool, Error> {
     let pairing = tx.get(tables::PAIRING, KEY)?.unwrap_or_default();
     Ok(pairing.redrawn.get(rack).is_some_and(|at| *at > since))
 }
 
 /// The nodes in a rack's replica that changed after a revision, and the ids of
 /// its peers' nodes that it must not have.
-pub fn replica_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<(Vec<Node>, Vec<Id>), Error> {
+pub(crate) fn replica_since(
+    tx: &Tx<'_>,
+    rack: &Name,
+    since: u64,
+) -> Result<(Vec<Node>, Vec<Id>), Error> {
     let (mut nodes, mut gone) = (tx.replica_since(rack, since)?, Vec::new());
     let site = site(tx)?.unwrap_or_default();
     for peer in site.peers_of(rack).collect::<BTreeSet<_>>() {
@@ -120,7 +128,12 @@ pub fn replica_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<(Vec<Node>,
 
 /// Whether `rack` is the peer of a node, and may say this of it. What becomes
 /// of a grant or a wake is for the node's own rack to say.
-pub fn peer_may_say(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Result<bool, Error> {
+pub(crate) fn peer_may_say(
+    tx: &Tx<'_>,
+    rack: &Name,
+    node: &Node,
+    fact: &Fact,
+) -> Result<bool, Error> {
     let fits = match &fact.what {
         FactKind::Woken { .. } => false,
         FactKind::Decided {
@@ -138,7 +151,12 @@ pub fn peer_may_say(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Resul
 
 /// Whether an enlistment at `rack` comes from the node's peer. It may be the
 /// first thing that tells the node's subnet.
-pub fn enlists_at_peer(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Result<bool, Error> {
+pub(crate) fn enlists_at_peer(
+    tx: &Tx<'_>,
+    rack: &Name,
+    node: &Node,
+    fact: &Fact,
+) -> Result<bool, Error> {
     let (Some(site), FactKind::Enlisted { ip, .. }) = (site(tx)?, &fact.what) else {
         return Ok(false);
     };
@@ -149,7 +167,11 @@ pub fn enlists_at_peer(tx: &Tx<'_>, rack: &Name, node: &Node, fact: &Fact) -> Re
 
 /// The rack to give work on a node to: the one that it names or has, unless
 /// only the other is there.
-pub fn choose<'a>(site: &'a Site, node: &'a Node, away: &BTreeSet<Name>) -> Option<&'a Name> {
+pub(crate) fn choose<'a>(
+    site: &'a Site,
+    node: &'a Node,
+    away: &BTreeSet<Name>,
+) -> Option<&'a Name> {
     let own = site.rack_of(node)?;
     let Some(peer) = site.peer_of(node) else {
         return Some(own);
@@ -162,7 +184,7 @@ pub fn choose<'a>(site: &'a Site, node: &'a Node, away: &BTreeSet<Name>) -> Opti
 }
 
 /// Gives a job that has just been ordered, with its new grant, to a rack.
-pub fn assign(site: &Site, node: &mut Node, away: &BTreeSet<Name>) {
+pub(crate) fn assign(site: &Site, node: &mut Node, away: &BTreeSet<Name>) {
     let chosen = choose(site, node, away).filter(|_| site.peer_of(node).is_some());
     if let Some(rack) = chosen.cloned() {
         node.grant.iter_mut().for_each(|it| it.rack = rack.clone());
@@ -171,7 +193,7 @@ pub fn assign(site: &Site, node: &mut Node, away: &BTreeSet<Name>) {
 }
 
 /// Takes a rack's card, and gives it those of its peers.
-pub fn meet(tx: &Tx<'_>, rack: &Name, card: PeerInfo) -> Result<Peering, api::Error> {
+pub(crate) fn meet(tx: &Tx<'_>, rack: &Name, card: PeerInfo) -> Result<Peering, api::Error> {
     if card.http_addresses.len() > HTTP_ADDRESSES {
         return Err(api::Error::invalid(format!(
             "a rack may announce at most {HTTP_ADDRESSES} addresses"

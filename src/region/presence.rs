@@ -27,7 +27,7 @@ const FILES: Duration = Duration::from_secs(3);
 const ANSWER: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
-pub struct Presence {
+pub(crate) struct Presence {
     racks: Mutex<HashMap<Name, watch::Sender<Line>>>,
     answers: Mutex<HashMap<(Name, Id), oneshot::Sender<Answer>>>,
     /// Set where there can be other processes.
@@ -38,7 +38,7 @@ pub struct Presence {
 
 /// The line to one rack.
 #[derive(Default)]
-pub struct Line {
+pub(crate) struct Line {
     connections: usize,
     /// The other processes that it is connected to, the latest last.
     elsewhere: Vec<Id>,
@@ -53,7 +53,7 @@ pub struct Line {
 }
 
 /// Keeps a rack counted as connected.
-pub struct Connection<'a>(&'a Presence, Name);
+pub(crate) struct Connection<'a>(&'a Presence, Name);
 
 impl Drop for Connection<'_> {
     fn drop(&mut self) {
@@ -62,12 +62,12 @@ impl Drop for Connection<'_> {
 }
 
 impl Line {
-    pub fn connected(&self) -> bool {
+    pub(crate) fn connected(&self) -> bool {
         self.connections > 0 || !self.elsewhere.is_empty()
     }
 
     /// How often the rack was woken, and the revision that it should have.
-    pub fn woken(&self) -> (u64, u64) {
+    pub(crate) fn woken(&self) -> (u64, u64) {
         (self.wakes, self.wanted)
     }
 
@@ -84,7 +84,7 @@ impl Line {
         self.connected() && unstored.is_some_and(|it| it.revision >= revision)
     }
 
-    pub fn transfer(&self) -> Transfer {
+    pub(crate) fn transfer(&self) -> Transfer {
         self.heard
             .as_ref()
             .map(|(_, heartbeat)| heartbeat.transfer)
@@ -93,16 +93,16 @@ impl Line {
 }
 
 impl Presence {
-    pub fn line(&self, rack: &Name) -> watch::Sender<Line> {
+    pub(crate) fn line(&self, rack: &Name) -> watch::Sender<Line> {
         self.racks.lock().entry(rack.clone()).or_default().clone()
     }
 
-    pub fn connect(&self, rack: &Name) -> Connection<'_> {
+    pub(crate) fn connect(&self, rack: &Name) -> Connection<'_> {
         self.alter(rack, |line| line.connections += 1);
         Connection(self, rack.clone())
     }
 
-    pub fn hear(&self, rack: &Name, now: Time, heartbeat: Heartbeat) {
+    pub(crate) fn hear(&self, rack: &Name, now: Time, heartbeat: Heartbeat) {
         self.alter(rack, |line| {
             (line.heard, line.heard_here) = (Some((now, heartbeat)), true);
         });
@@ -116,7 +116,7 @@ impl Presence {
         });
     }
 
-    pub fn wake(&self, effects: &Effects) {
+    pub(crate) fn wake(&self, effects: &Effects) {
         for rack in &effects.racks {
             self.line(rack).send_modify(|line| {
                 line.wanted = line.wanted.max(effects.revision);
@@ -127,7 +127,11 @@ impl Presence {
 
     /// Waits for the racks that a change concerns, and returns those that do not
     /// serve it, and those of them that cannot store it.
-    pub async fn settle(&self, effects: &Effects, with_files: bool) -> (Vec<Name>, Vec<Name>) {
+    pub(crate) async fn settle(
+        &self,
+        effects: &Effects,
+        with_files: bool,
+    ) -> (Vec<Name>, Vec<Name>) {
         let revision = effects.revision;
         let away = async |rack: &Name| {
             let mut line = self.line(rack).subscribe();
@@ -155,7 +159,7 @@ impl Presence {
         (away, full)
     }
 
-    pub async fn ask(&self, rack: &Name, question: Question) -> Result<Answer, Error> {
+    pub(crate) async fn ask(&self, rack: &Name, question: Question) -> Result<Answer, Error> {
         let holder = self.line(rack).borrow().holder();
         match holder {
             Some(process) => self.ask_through(process, rack, question).await,
@@ -163,7 +167,7 @@ impl Presence {
         }
     }
 
-    pub async fn ask_here(&self, rack: &Name, question: Question) -> Result<Answer, Error> {
+    pub(crate) async fn ask_here(&self, rack: &Name, question: Question) -> Result<Answer, Error> {
         let (line, id, limit) = (self.line(rack), Id::random(), time_limit(&question));
         if line.borrow().connections == 0 {
             return Err(away(rack));
@@ -193,7 +197,7 @@ impl Presence {
         }
     }
 
-    pub fn answer(&self, rack: &Name, id: Id, answer: Answer) {
+    pub(crate) fn answer(&self, rack: &Name, id: Id, answer: Answer) {
         if let Some(waiting) = self.answers.lock().remove(&(rack.clone(), id)) {
             // Whoever asked may have gone.
             drop(waiting.send(answer));

@@ -29,7 +29,7 @@ const UNSENT: usize = 16_384;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Note {
+pub(crate) enum Note {
     /// Asks for every line.
     Hello,
     Alive,

@@ -12,13 +12,18 @@ use rackd_protocol::{
 };
 use std::collections::BTreeSet;
 
-pub fn applied_key(rack: &Name, incarnation: Id) -> String {
+pub(crate) fn applied_key(rack: &Name, incarnation: Id) -> String {
     format!("{rack}/{incarnation}")
 }
 
 /// What a rack lacks, if anything. It is also brought up to date, with nothing
 /// in the update, when somebody has `wanted` it to have a later revision.
-pub fn update(tx: &Tx<'_>, rack: &Name, poll: Poll, wanted: u64) -> Result<Option<Update>, Error> {
+pub(crate) fn update(
+    tx: &Tx<'_>,
+    rack: &Name,
+    poll: Poll,
+    wanted: u64,
+) -> Result<Option<Update>, Error> {
     let position = tx.position();
     let have = match poll.have {
         Some(have) if tx.has_passed(have)? && !pairs::redrawn_since(tx, rack, have.revision)? => {
@@ -82,7 +87,7 @@ fn own(nodes: &[Node]) -> impl Iterator<Item = &Node> {
     nodes.iter().filter(|node| node.rack.is_some())
 }
 
-pub fn may_fetch(tx: &Tx<'_>, rack: &Name, sha256: Digest) -> Result<bool, Error> {
+pub(crate) fn may_fetch(tx: &Tx<'_>, rack: &Name, sha256: Digest) -> Result<bool, Error> {
     let catalog = tx.catalog()?;
     if catalog.public_blobs().any(|blob| blob.sha256 == sha256) {
         return Ok(true);
@@ -93,7 +98,7 @@ pub fn may_fetch(tx: &Tx<'_>, rack: &Name, sha256: Digest) -> Result<bool, Error
 }
 
 /// The profiles that name an image.
-pub fn profiles_using(tx: &Tx<'_>, image: &Image) -> Result<Vec<Name>, Error> {
+pub(crate) fn profiles_using(tx: &Tx<'_>, image: &Image) -> Result<Vec<Name>, Error> {
     let uses = |profile: &Profile| {
         profile
             .image

@@ -15,7 +15,11 @@ const IMAGES: [&str; 2] = ["rescue", "debian-live"];
 /// systemd would otherwise mount partitions and use swap that it recognises.
 const CMDLINE: &str = "console=tty0 console=ttyS0,115200 systemd.gpt_auto=0";
 
-pub fn rescue(tx: &mut Tx<'_>, blobs: &Blobs, request: &Rescue) -> Result<Vec<NodeView>, Error> {
+pub(crate) fn rescue(
+    tx: &mut Tx<'_>,
+    blobs: &Blobs,
+    request: &Rescue,
+) -> Result<Vec<NodeView>, Error> {
     if request.exit {
         return each(tx, &request.nodes, "unrescued", false, |_, _, node| {
             node.end_rescue();

@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 
 const CAUSE_CHARS: usize = 2000;
 
-pub fn receive(tx: &mut Tx<'_>, rack: &Name, resync: Resync) -> Result<(), api::Error> {
+pub(crate) fn receive(tx: &mut Tx<'_>, rack: &Name, resync: Resync) -> Result<(), api::Error> {
     // A rack that is behind has nothing to tell that its facts do not.
     if tx.has_passed(resync.have)? || tx.predates_backup(resync.have)? {
         return Ok(());

@@ -12,7 +12,7 @@ const RECORD: &str = "revoked";
 /// The latest. Each rack is sent them all with every change to the site.
 const KEPT: usize = 1000;
 
-pub fn list(tx: &Tx<'_>) -> Result<Vec<Digest>, Error> {
+pub(crate) fn list(tx: &Tx<'_>) -> Result<Vec<Digest>, Error> {
     Ok(tx.get(tables::REVOKED, RECORD)?.unwrap_or_default())
 }
 
@@ -21,7 +21,7 @@ fn entry(credential: impl ToString) -> Digest {
 }
 
 /// `credential` is the digest of a token, or of the certificate that a rack joined with.
-pub fn note(tx: &mut Tx<'_>, credential: impl ToString) -> Result<(), Error> {
+pub(crate) fn note(tx: &mut Tx<'_>, credential: impl ToString) -> Result<(), Error> {
     let mut all = list(tx)?;
     all.push(entry(credential));
     all.drain(..all.len().saturating_sub(KEPT));
@@ -30,7 +30,7 @@ pub fn note(tx: &mut Tx<'_>, credential: impl ToString) -> Result<(), Error> {
 }
 
 /// Revokes again what a rack remembers as revoked.
-pub fn again(tx: &mut Tx<'_>, remembered: &[Digest]) -> Result<(), api::Error> {
+pub(crate) fn again(tx: &mut Tx<'_>, remembered: &[Digest]) -> Result<(), api::Error> {
     if remembered.is_empty() {
         return Ok(());
     }

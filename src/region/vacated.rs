@@ -7,13 +7,13 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 const RECORD: &str = "vacated";
 
-pub type Record = BTreeMap<Ipv4Addr, Vacated>;
+pub(crate) type Record = BTreeMap<Ipv4Addr, Vacated>;
 
 fn record(tx: &Tx<'_>) -> Result<Record, Error> {
     Ok(tx.get(tables::VACATED, RECORD)?.unwrap_or_default())
 }
 
-pub fn barred(tx: &Tx<'_>) -> Result<Barred, Error> {
+pub(crate) fn barred(tx: &Tx<'_>) -> Result<Barred, Error> {
     let mut racks = BTreeMap::new();
     let names = tx.keys(tables::ENDPOINTS)?.into_iter();
     for (name, endpoint) in names.zip(tx.all(tables::ENDPOINTS)?) {
@@ -25,7 +25,7 @@ pub fn barred(tx: &Tx<'_>) -> Result<Barred, Error> {
 }
 
 /// `left` are stored nodes whose reserved addresses this transaction takes away.
-pub fn note<'a>(
+pub(crate) fn note<'a>(
     tx: &Tx<'_>,
     site: &Site,
     left: impl Iterator<Item = &'a Node>,
@@ -54,7 +54,7 @@ pub fn note<'a>(
 }
 
 /// The record once `rack` serves `revision` and hears its peer, if that changes it.
-pub fn heard(tx: &Tx<'_>, rack: &Name, revision: u64) -> Result<Option<Record>, Error> {
+pub(crate) fn heard(tx: &Tx<'_>, rack: &Name, revision: u64) -> Result<Option<Record>, Error> {
     let (mut all, mut changed) = (record(tx)?, false);
     for vacated in all.values_mut().filter(|it| it.revision <= revision) {
         changed |= vacated.unaware.remove(rack);
@@ -63,7 +63,7 @@ pub fn heard(tx: &Tx<'_>, rack: &Name, revision: u64) -> Result<Option<Record>, 
     Ok(changed.then_some(all))
 }
 
-pub fn acknowledge(tx: &Tx<'_>, rack: &Name, revision: u64) -> Result<(), Error> {
+pub(crate) fn acknowledge(tx: &Tx<'_>, rack: &Name, revision: u64) -> Result<(), Error> {
     let all = heard(tx, rack, revision)?;
     all.map_or(Ok(()), |all| tx.put(tables::VACATED, RECORD, &all))
 }

@@ -31,7 +31,7 @@ const CERTIFICATES: usize = 1024;
 type Names = BTreeSet<String>;
 
 #[derive(Serialize, Deserialize)]
-pub struct Stored {
+pub(crate) struct Stored {
     /// Of every server certificate.
     key: SealedSecret,
     ca: String,
@@ -40,7 +40,7 @@ pub struct Stored {
     certificates: Vec<(Names, String)>,
 }
 
-pub struct WebTrust {
+pub(crate) struct WebTrust {
     listen: SocketAddr,
     configured: Vec<ServerName<'static>>,
     issued: Mutex<Option<Issued>>,
@@ -52,7 +52,7 @@ struct Issued {
 }
 
 impl WebTrust {
-    pub fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             listen: settings.listen,
             configured: settings.names.clone(),
@@ -61,7 +61,7 @@ impl WebTrust {
     }
 
     /// Takes in this host's present names, and returns the CA as PEM. It blocks.
-    pub fn renew(&self, store: &Store, authority: &Authority) -> Result<String, Error> {
+    pub(crate) fn renew(&self, store: &Store, authority: &Authority) -> Result<String, Error> {
         let host = nix::unistd::gethostname()?;
         let host = host.to_string_lossy().to_lowercase();
         let (process, own) = (format!("{host} {}", self.listen), self.own_names(&host)?);
@@ -90,7 +90,7 @@ impl WebTrust {
     }
 
     /// The certificate for a client that asked for a name, or else dialled an address.
-    pub fn identity(
+    pub(crate) fn identity(
         &self,
         authority: &Authority,
         asked: &ServerName<'_>,

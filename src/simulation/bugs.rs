@@ -9,7 +9,7 @@ use rackd_region::AtRegion;
 use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Bug {
+pub(crate) enum Bug {
     /// A crash loses the last fact that was acknowledged.
     AnswerBeforeDisk,
     /// The region takes each batch for a new rack's.
@@ -31,7 +31,7 @@ pub enum Bug {
 
 impl World {
     /// Before a rack starts from `folder`.
-    pub fn plant_on_disk(&self, folder: &Path) {
+    pub(crate) fn plant_on_disk(&self, folder: &Path) {
         let (file, sql) = match self.bug {
             Some(Bug::AnswerBeforeDisk) => (
                 "rack.db",
@@ -46,7 +46,7 @@ impl World {
         }
     }
 
-    pub fn plant_in_request(&self, path: &str, body: Vec<u8>) -> Vec<u8> {
+    pub(crate) fn plant_in_request(&self, path: &str, body: Vec<u8>) -> Vec<u8> {
         if (self.bug, path) != (Some(Bug::ApplyRepeats), FACTS) {
             return body;
         }
@@ -55,7 +55,7 @@ impl World {
         serde_json::to_vec(&batch).unwrap()
     }
 
-    pub fn plant_in_answer(&self, path: &str, body: Bytes) -> Bytes {
+    pub(crate) fn plant_in_answer(&self, path: &str, body: Bytes) -> Bytes {
         if (self.bug, path) != (Some(Bug::HideDepartures), POLL) {
             return body;
         }
@@ -65,7 +65,7 @@ impl World {
     }
 
     /// The nodes whose grants are to outlive a call to `path`, for [`Self::revive`].
-    pub fn immortal_grants(&self, path: &str) -> Vec<Node> {
+    pub(crate) fn immortal_grants(&self, path: &str) -> Vec<Node> {
         let ((Some(Bug::NeverVoid), POLL) | (Some(Bug::IgnoreConflicts), FACTS)) = (self.bug, path)
         else {
             return Vec::new();
@@ -76,7 +76,7 @@ impl World {
 
     /// Puts back those that have failed. A grant for a disk that has been written
     /// since would hide the bug by not fitting, so it is widened too.
-    pub fn revive(&self, nodes: Vec<Node>) {
+    pub(crate) fn revive(&self, nodes: Vec<Node>) {
         for before in nodes {
             let now = self.region().node(before.spec.mac);
             let stopped = |now: Node| {
@@ -90,7 +90,7 @@ impl World {
     }
 
     /// After a command at the region, which found the node with `mac` as `before`.
-    pub fn plant_after_command(&self, command: &AtRegion, mac: Mac, before: Option<&Node>) {
+    pub(crate) fn plant_after_command(&self, command: &AtRegion, mac: Mac, before: Option<&Node>) {
         match (self.bug, command) {
             (Some(Bug::AbortKeepsGrant), AtRegion::Abort(_)) => {
                 before.into_iter().for_each(|it| self.overwrite(it.clone()));

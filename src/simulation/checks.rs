@@ -9,7 +9,7 @@ use std::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Check {
+pub(crate) enum Check {
     NoFactLost,
     NoFactTwice,
     NoAddressTwice,
@@ -21,15 +21,15 @@ pub enum Check {
     Agreement,
 }
 
-pub struct Violation {
+pub(crate) struct Violation {
     pub check: Check,
     detail: String,
 }
 
-pub type Checked<T = ()> = Result<T, Violation>;
+pub(crate) type Checked<T = ()> = Result<T, Violation>;
 
 impl Check {
-    pub fn fail<T>(self, detail: String) -> Checked<T> {
+    pub(crate) fn fail<T>(self, detail: String) -> Checked<T> {
         Err(Violation {
             check: self,
             detail,
@@ -45,10 +45,10 @@ impl fmt::Display for Violation {
 
 /// A rack's index, and a fact's number. Numbers follow the clock, so those of a
 /// rebuilt rack are new too.
-pub type Numbered = (usize, u64);
+pub(crate) type Numbered = (usize, u64);
 
 #[derive(Default)]
-pub struct Book {
+pub(crate) struct Book {
     pub acknowledged: BTreeSet<Numbered>,
     /// In the region's present history.
     pub applied: BTreeSet<Numbered>,
@@ -58,7 +58,7 @@ pub struct Book {
     pub writes: Vec<Write>,
 }
 
-pub struct Granted {
+pub(crate) struct Granted {
     pub machine: usize,
     pub rack: usize,
     /// For a grant of the region's, the facts that it had applied by then.
@@ -73,7 +73,7 @@ pub struct Granted {
     pub overwrite: bool,
 }
 
-pub struct Write {
+pub(crate) struct Write {
     pub machine: usize,
     pub grant: Id,
     /// The fact that tells of it.
@@ -83,7 +83,7 @@ pub struct Write {
 }
 
 impl Book {
-    pub fn note_applied(&mut self, fact: Numbered) -> Checked {
+    pub(crate) fn note_applied(&mut self, fact: Numbered) -> Checked {
         let later = self.applied.range(fact..(fact.0 + 1, 0)).next();
         if let Some(later) = later {
             return Check::NoFactTwice.fail(format!("{fact:?} was applied after {later:?}"));
@@ -92,12 +92,12 @@ impl Book {
         Ok(())
     }
 
-    pub fn spent(&self) -> usize {
+    pub(crate) fn spent(&self) -> usize {
         self.grants.values().filter(|it| it.spent).count()
     }
 
     /// The agent may write what is blank, what was shown, and its own job's remains.
-    pub fn check_shown(&self, grant: Id, drive: &Drive) -> Checked {
+    pub(crate) fn check_shown(&self, grant: Id, drive: &Drive) -> Checked {
         let (Some(granted), found) = (self.grants.get(&grant), drive.report()) else {
             return Ok(());
         };
@@ -115,7 +115,12 @@ impl Book {
     }
 
     /// A machine has been handed a job or an installer.
-    pub fn note_write(&mut self, machine: usize, grant: Option<Id>, fact: Numbered) -> Checked {
+    pub(crate) fn note_write(
+        &mut self,
+        machine: usize,
+        grant: Option<Id>,
+        fact: Numbered,
+    ) -> Checked {
         let known = grant.and_then(|id| Some((id, self.grants.get(&id)?)));
         let fits = |(_, it): &(Id, &Granted)| (it.machine, it.rack) == (machine, fact.0);
         let Some((grant, granted)) = known.filter(fits).filter(|(_, it)| !it.revoked) else {
@@ -150,7 +155,7 @@ impl Book {
 }
 
 impl World {
-    pub fn check_addresses(&self) -> Checked {
+    pub(crate) fn check_addresses(&self) -> Checked {
         let mut holders = BTreeMap::new();
         for (number, machine) in self.machines.iter().enumerate() {
             let lease = machine.lease.filter(|lease| lease.until > Time::now());
@@ -169,7 +174,7 @@ impl World {
     }
 
     /// Once everything is mended and quiet.
-    pub fn check_end(&self) -> Checked {
+    pub(crate) fn check_end(&self) -> Checked {
         let book = &self.book;
         let mut lost = book.acknowledged.difference(&book.applied);
         if let Some(fact) = lost.find(|fact| !book.disowned.contains(fact)) {

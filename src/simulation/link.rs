@@ -24,7 +24,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 /// Far more messages than it takes to bring a rack up to date.
 const ROUND: usize = 100;
 
-pub struct Connection {
+pub(crate) struct Connection {
     loops: BoxFuture<'static, ()>,
     sent: UnboundedReceiver<Message>,
     /// Requests that the region has begun to answer.
@@ -32,7 +32,7 @@ pub struct Connection {
 }
 
 #[derive(Clone)]
-pub struct Message {
+pub(crate) struct Message {
     pub rack: usize,
     path: &'static str,
     body: Bytes,
@@ -42,19 +42,19 @@ pub struct Message {
 }
 
 impl World {
-    pub fn hang_up(&mut self, rack: usize) {
+    pub(crate) fn hang_up(&mut self, rack: usize) {
         self.racks[rack].connection = None;
     }
 
     /// The region has crashed. Its answers are still on their way.
-    pub fn drop_requests(&mut self) {
+    pub(crate) fn drop_requests(&mut self) {
         self.network.retain(|it| it.is_answer);
         for connection in self.racks.iter_mut().flat_map(|it| &mut it.connection) {
             connection.held.clear();
         }
     }
 
-    pub async fn run_link(&mut self, rack: usize) -> Checked {
+    pub(crate) async fn run_link(&mut self, rack: usize) -> Checked {
         if self.racks[rack].cut || self.region.is_none() || self.one_in(8) {
             self.say(format!("dc{rack} hangs up"));
             self.hang_up(rack);
@@ -81,7 +81,7 @@ impl World {
         })))
     }
 
-    pub async fn meet(&mut self, rack: usize) {
+    pub(crate) async fn meet(&mut self, rack: usize) {
         if let (Some(process), Some(wire)) = (&self.racks[rack].process, self.direct(rack)) {
             process.meet(wire).await;
             self.say(format!("dc{rack} is introduced"));
@@ -89,7 +89,7 @@ impl World {
     }
 
     /// Each rack of a pair asks the other for its leases.
-    pub async fn run_peers(&mut self) {
+    pub(crate) async fn run_peers(&mut self) {
         for (asker, peer) in [(0, 1), (1, 0)] {
             let reached = !self.peers_cut && !self.one_in(10);
             let (name, other) = (&self.racks[peer].name, &self.racks[peer].process);
@@ -109,7 +109,7 @@ impl World {
     }
 
     /// One round on a sound link. It tells whether anything was new.
-    pub async fn exchange(&mut self, rack: usize) -> Checked<bool> {
+    pub(crate) async fn exchange(&mut self, rack: usize) -> Checked<bool> {
         self.flush(rack).await;
         for delivered in 0..ROUND {
             self.run_ends(rack)?;
@@ -150,7 +150,7 @@ impl World {
         Ok(())
     }
 
-    pub async fn deliver_one(&mut self, rack: usize) -> Checked {
+    pub(crate) async fn deliver_one(&mut self, rack: usize) -> Checked {
         let places = (0..self.network.len()).filter(|place| self.network[*place].rack == rack);
         let places: Vec<usize> = places.collect();
         if places.is_empty() || self.racks[rack].cut {

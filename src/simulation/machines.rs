@@ -15,7 +15,7 @@ use std::net::Ipv4Addr;
 const DISCOVER: u8 = 1;
 const REQUEST: u8 = 3;
 
-pub struct Machine {
+pub(crate) struct Machine {
     pub mac: Mac,
     pub subnet: usize,
     pub lease: Option<Lease>,
@@ -26,7 +26,7 @@ pub struct Machine {
 }
 
 #[derive(Clone, Default)]
-pub struct Drive {
+pub(crate) struct Drive {
     pub serial: String,
     /// `None` while it is blank.
     pub content: Option<Id>,
@@ -37,7 +37,7 @@ pub struct Drive {
 
 impl Drive {
     /// With a system that rackd did not put there, or else blank.
-    pub fn new(serial: String, content: Option<Id>) -> Self {
+    pub(crate) fn new(serial: String, content: Option<Id>) -> Self {
         Self {
             serial,
             content,
@@ -46,7 +46,7 @@ impl Drive {
         }
     }
 
-    pub fn report(&self) -> Disk {
+    pub(crate) fn report(&self) -> Disk {
         Disk {
             path: "/dev/sda".to_owned(),
             serial: Some(self.serial.clone()),
@@ -61,14 +61,14 @@ impl Drive {
 }
 
 #[derive(Clone, Copy)]
-pub struct Lease {
+pub(crate) struct Lease {
     pub ip: Ipv4Addr,
     pub until: Time,
     rack: usize,
 }
 
 impl Machine {
-    pub fn new(number: usize) -> Self {
+    pub(crate) fn new(number: usize) -> Self {
         Self {
             mac: Mac([2, 0, 0, 0, 0, number as u8]),
             subnet: usize::from(number == MACHINES - 1),
@@ -79,7 +79,7 @@ impl Machine {
         }
     }
 
-    pub fn inventory(&self) -> Inventory {
+    pub(crate) fn inventory(&self) -> Inventory {
         Inventory {
             arch: Arch::Amd64,
             firmware: Firmware::Uefi,
@@ -119,7 +119,7 @@ impl Machine {
 }
 
 impl World {
-    pub async fn run_machine(&mut self, number: usize) -> Checked {
+    pub(crate) async fn run_machine(&mut self, number: usize) -> Checked {
         let restarts = self.one_in(5);
         let machine = &mut self.machines[number];
         if machine.lease.is_none_or(|it| it.until <= Time::now()) || restarts {
@@ -200,7 +200,7 @@ impl World {
     }
 
     /// The racks on a machine's subnet.
-    pub fn racks_of(&self, number: usize) -> Vec<usize> {
+    pub(crate) fn racks_of(&self, number: usize) -> Vec<usize> {
         match self.paired {
             true => vec![0, 1],
             false => vec![self.machines[number].subnet],

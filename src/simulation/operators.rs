@@ -44,7 +44,7 @@ impl World {
         }
     }
 
-    pub async fn command_at_rack(&mut self, machine: usize) -> Checked {
+    pub(crate) async fn command_at_rack(&mut self, machine: usize) -> Checked {
         let racks = self.racks_of(machine);
         let rack = racks[self.rng.random_range(0..racks.len())];
         let Some(process) = self.racks[rack].process.clone() else {
@@ -85,7 +85,7 @@ impl World {
         Ok(())
     }
 
-    pub fn command_at_region(&mut self, machine: usize) -> Checked {
+    pub(crate) fn command_at_region(&mut self, machine: usize) -> Checked {
         if self.region.is_none() {
             return Ok(());
         }
@@ -133,7 +133,7 @@ impl World {
     }
 
     /// `machine` is the one whose grant the command may change.
-    pub fn tell_region(&mut self, machine: usize, command: AtRegion) -> Checked {
+    pub(crate) fn tell_region(&mut self, machine: usize, command: AtRegion) -> Checked {
         self.last_command = Some((machine, command.clone()));
         let mac = self.machines[machine].mac;
         let shown = self.region().node(mac);

@@ -13,7 +13,7 @@ use rand::RngExt;
 use std::mem::swap;
 
 impl World {
-    pub fn slip(&mut self, machine: usize) -> Checked {
+    pub(crate) fn slip(&mut self, machine: usize) -> Checked {
         if self.region.is_none() {
             return Ok(());
         }
@@ -93,7 +93,7 @@ impl World {
     }
 
     /// The machines that it concerns are switched off for it.
-    pub fn move_hardware(&mut self, machine: usize) {
+    pub(crate) fn move_hardware(&mut self, machine: usize) {
         let other = (machine + self.rng.random_range(1..MACHINES)) % MACHINES;
         let (roll, used) = (self.rng.random_range(0..8), self.one_in(2));
         let [one, two] = self.machines.get_disjoint_mut([machine, other]).unwrap();

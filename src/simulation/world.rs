@@ -24,15 +24,15 @@ use std::{
 };
 use tempfile::TempDir;
 
-pub const RACKS: [&str; 2] = ["dc0", "dc1"];
-pub const PROFILES: [&str; 3] = ["disk", "installer", "live"];
-pub const LEASE: Span = Span::seconds(600);
+pub(crate) const RACKS: [&str; 2] = ["dc0", "dc1"];
+pub(crate) const PROFILES: [&str; 3] = ["disk", "installer", "live"];
+pub(crate) const LEASE: Span = Span::seconds(600);
 /// Few, so that operators at both ends often mean the same one.
-pub const MACHINES: usize = 4;
+pub(crate) const MACHINES: usize = 4;
 /// The content of every file.
-pub const FILE: &[u8] = b"file";
+pub(crate) const FILE: &[u8] = b"file";
 
-pub struct World {
+pub(crate) struct World {
     pub rng: StdRng,
     pub bug: Option<Bug>,
     pub region: Option<SimulatedRegion>,
@@ -54,24 +54,24 @@ pub struct World {
     folder: TempDir,
 }
 
-pub struct Rack {
+pub(crate) struct Rack {
     pub name: Name,
     pub process: Option<SimulatedRack>,
     pub cut: bool,
     pub connection: Option<Connection>,
 }
 
-pub fn address(subnet: usize, host: u8) -> Ipv4Addr {
+pub(crate) fn address(subnet: usize, host: u8) -> Ipv4Addr {
     Ipv4Addr::new(198, 19, subnet as u8, host)
 }
 
 /// In memory where there is room, since each commit waits for the disk.
-pub fn scratch() -> TempDir {
+pub(crate) fn scratch() -> TempDir {
     let folder = tempfile::tempdir_in("/dev/shm");
     folder.or_else(|_| tempfile::tempdir()).unwrap()
 }
 
-pub fn site_and_images() -> (Site, Vec<Image>) {
+pub(crate) fn site_and_images() -> (Site, Vec<Image>) {
     let mut site = Site::default();
     for (number, name) in RACKS.into_iter().map(Name::fixed).enumerate() {
         let cidr = format!("{}/24", address(number, 0)).parse().unwrap();
@@ -116,7 +116,7 @@ pub fn site_and_images() -> (Site, Vec<Image>) {
 }
 
 impl World {
-    pub fn new(seed: u64, bug: Option<Bug>) -> Self {
+    pub(crate) fn new(seed: u64, bug: Option<Bug>) -> Self {
         let folder = scratch();
         let region = SimulatedRegion::open(&folder.path().join("region"));
         let (mut site, images) = site_and_images();
@@ -154,7 +154,7 @@ impl World {
         }
     }
 
-    pub async fn play(&mut self, moves: usize) -> Checked {
+    pub(crate) async fn play(&mut self, moves: usize) -> Checked {
         self.mend_all().await?;
         if self.paired {
             for rack in [0, 1, 0] {
@@ -204,19 +204,19 @@ impl World {
         self.check_end()
     }
 
-    pub fn one_in(&mut self, chances: u32) -> bool {
+    pub(crate) fn one_in(&mut self, chances: u32) -> bool {
         self.rng.random_ratio(1, chances)
     }
 
-    pub fn say(&mut self, line: String) {
+    pub(crate) fn say(&mut self, line: String) {
         self.schedule.push(line);
     }
 
-    pub fn count(&mut self, what: &'static str) {
+    pub(crate) fn count(&mut self, what: &'static str) {
         *self.counts.entry(what).or_default() += 1;
     }
 
-    pub fn region(&self) -> &SimulatedRegion {
+    pub(crate) fn region(&self) -> &SimulatedRegion {
         self.region.as_ref().unwrap()
     }
 
@@ -257,7 +257,7 @@ impl World {
         }
     }
 
-    pub fn crash_rack(&mut self, rack: usize) {
+    pub(crate) fn crash_rack(&mut self, rack: usize) {
         self.say(format!("dc{rack} crashes"));
         self.count("rack crashes");
         self.racks[rack].process = None;
@@ -370,7 +370,7 @@ impl World {
 
     /// Runs a request to a rack until it is answered. While it waits for the
     /// disk, the link may deliver something, or the rack may crash.
-    pub async fn request<T>(
+    pub(crate) async fn request<T>(
         &mut self,
         rack: usize,
         request: impl Future<Output = T>,
@@ -399,7 +399,7 @@ impl World {
         }
     }
 
-    pub async fn flush(&mut self, rack: usize) {
+    pub(crate) async fn flush(&mut self, rack: usize) {
         if let Some(process) = &self.racks[rack].process {
             process.flush().await;
         }

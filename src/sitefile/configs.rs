@@ -211,7 +211,7 @@ pub(super) struct Content<'a> {
 
 impl<'a> Content<'a> {
     /// In a format that rackd does not know.
-    pub fn other(path: &Path, bytes: &'a [u8]) -> Self {
+    pub(crate) fn other(path: &Path, bytes: &'a [u8]) -> Self {
         Self {
             name: path.display().to_string(),
             bytes,
@@ -220,7 +220,7 @@ impl<'a> Content<'a> {
         }
     }
 
-    pub fn broken(&self, line: Option<usize>, message: String, fix: &str) -> Vec<Problem> {
+    pub(crate) fn broken(&self, line: Option<usize>, message: String, fix: &str) -> Vec<Problem> {
         let mut problem = Problem::new(&[], message, fix);
         if let Some(line) = line {
             problem = problem.at((line, 1));
@@ -229,7 +229,7 @@ impl<'a> Content<'a> {
     }
 
     /// A template's text. It notes in `file` the secrets that it names.
-    pub fn source(&self, file: &mut ConfigFile) -> Result<&'a str, Vec<Problem>> {
+    pub(crate) fn source(&self, file: &mut ConfigFile) -> Result<&'a str, Vec<Problem>> {
         let source = std::str::from_utf8(self.bytes).map_err(|_| {
             let message = "a template must be UTF-8 text".to_owned();
             self.broken(None, message, "save it as UTF-8, or drop .j2 from its name")

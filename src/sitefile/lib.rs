@@ -22,7 +22,7 @@ mod trial_clusters;
 mod user_data;
 
 pub use export::export;
-pub use locator::Locator;
+pub(crate) use locator::Locator;
 pub use schema::schema;
 
 use notes::Notes;

@@ -20,7 +20,7 @@ pub(super) struct Notes<'a> {
 }
 
 impl<'a> Notes<'a> {
-    pub fn new(source: &'a Source) -> Self {
+    pub(crate) fn new(source: &'a Source) -> Self {
         Self {
             source,
             problems: Vec::new(),
@@ -32,7 +32,7 @@ impl<'a> Notes<'a> {
 
     /// Notes the parser's errors, and tells whether the tables that it recovered
     /// can be trusted: they can if only values were damaged.
-    pub fn syntax(&mut self, errors: &[toml::de::Error]) -> bool {
+    pub(crate) fn syntax(&mut self, errors: &[toml::de::Error]) -> bool {
         let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
         let mut errors: Vec<_> = errors.iter().collect();
         errors.sort_by_key(|error| offset(error));
@@ -54,35 +54,35 @@ impl<'a> Notes<'a> {
         sound
     }
 
-    pub fn report(&mut self, offset: usize, problem: Problem) {
+    pub(crate) fn report(&mut self, offset: usize, problem: Problem) {
         self.add(self.source.at(offset, problem));
     }
 
     /// Reports what is wrong with `value`, and gives up on it.
-    pub fn fault(&mut self, value: Toml, problem: Problem) {
+    pub(crate) fn fault(&mut self, value: Toml, problem: Problem) {
         self.give_up(&Vec::from_iter(problem.path.iter().map(String::as_str)));
         self.report(value.span().start, problem);
     }
 
-    pub fn add(&mut self, problem: Problem) {
+    pub(crate) fn add(&mut self, problem: Problem) {
         if (problem.place().line).is_none_or(|line| !self.garbled.contains(&line)) {
             self.problems.push(problem);
         }
     }
 
     /// The site's rules have nothing more to say about what is at `path`.
-    pub fn give_up(&mut self, path: &[&str]) {
+    pub(crate) fn give_up(&mut self, path: &[&str]) {
         let keys = path.iter().take(3).map(|key| key.to_ascii_lowercase());
         self.unread.insert(keys.collect());
     }
 
-    pub fn gave_up(&self, path: &[&str]) -> bool {
+    pub(crate) fn gave_up(&self, path: &[&str]) -> bool {
         let keys: Vec<_> = path.iter().map(|key| (*key).to_owned()).collect();
         self.unread.contains(&keys)
     }
 
     /// Whether `problem` only follows from a value that could not be read.
-    pub fn explains(&self, problem: &Problem, declaration: &Declaration) -> bool {
+    pub(crate) fn explains(&self, problem: &Problem, declaration: &Declaration) -> bool {
         let path = problem.path.as_slice();
         let unread = |keys: &[&str]| self.gave_up(keys);
         let stranded = |name: &str| {

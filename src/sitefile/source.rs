@@ -11,7 +11,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub fn new(name: String, text: String) -> Self {
+    pub(crate) fn new(name: String, text: String) -> Self {
         let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
         Self {
             line_starts: std::iter::once(0).chain(breaks).collect(),
@@ -20,23 +20,23 @@ impl Source {
         }
     }
 
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
     }
 
     /// The number and the text of the line that holds `offset`.
-    pub fn line(&self, offset: usize) -> (usize, &str) {
+    pub(crate) fn line(&self, offset: usize) -> (usize, &str) {
         let number = self.line_starts.partition_point(|start| *start <= offset);
         let end = self.line_starts.get(number).copied();
         let text = &self.text[self.line_starts[number - 1]..end.unwrap_or(self.text.len())];
         (number, text.trim_end())
     }
 
-    pub fn at(&self, offset: usize, problem: Problem) -> Problem {
+    pub(crate) fn at(&self, offset: usize, problem: Problem) -> Problem {
         let offset = self.text.floor_char_boundary(offset);
         let (line, text) = self.line(offset);
         let before = &self.text[self.line_starts[line - 1]..offset];

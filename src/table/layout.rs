@@ -21,7 +21,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn find(sample: &[Record]) -> Result<Self, Vec<Problem>> {
+    pub(crate) fn find(sample: &[Record]) -> Result<Self, Vec<Problem>> {
         let is_node = |record: &Record| record.has_mac() && !record.is_comment();
         let first = sample.iter().position(is_node);
         let above = &sample[..first.unwrap_or(sample.len())];
@@ -72,14 +72,14 @@ impl Layout {
     }
 
     /// A column as messages name it.
-    pub fn label(&self, column: usize) -> String {
+    pub(crate) fn label(&self, column: usize) -> String {
         match self.heading(column) {
             Some(heading) => format!("\"{heading}\""),
             None => (column + 1).to_string(),
         }
     }
 
-    pub fn heading(&self, column: usize) -> Option<String> {
+    pub(crate) fn heading(&self, column: usize) -> Option<String> {
         let heading = printable(self.header.as_ref()?.cell(column), QUOTED_CHARS);
         (!heading.is_empty()).then_some(heading)
     }

@@ -21,21 +21,21 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub fn cell(&self, column: usize) -> &str {
+    pub(crate) fn cell(&self, column: usize) -> &str {
         self.cells.get(column).map_or("", String::as_str)
     }
 
-    pub fn filled(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn filled(&self) -> impl Iterator<Item = &str> {
         let cells = self.cells.iter().map(String::as_str);
         cells.filter(|cell| !cell.is_empty())
     }
 
-    pub fn has_mac(&self) -> bool {
+    pub(crate) fn has_mac(&self) -> bool {
         self.filled().any(cell::is_mac)
     }
 
     /// Blank, a rule drawn between rows, or a Markdown fence.
-    pub fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         let drawn = |c: char| "-=+_:|~* ".contains(c) || ('\u{2500}'..='\u{257f}').contains(&c);
         self.damage.is_none()
             && self
@@ -44,7 +44,7 @@ impl Record {
     }
 
     /// `#1` is a row's number and `#N/A` a spreadsheet's error.
-    pub fn is_comment(&self) -> bool {
+    pub(crate) fn is_comment(&self) -> bool {
         let first = self.cell(0);
         let numbered = |rest: &str| rest.parse::<u32>().is_ok();
         let is_value = |rest: &str| numbered(rest) || cell::is_formula_error(first);

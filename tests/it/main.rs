@@ -1,6 +1,9 @@
 //! The integration tests, as one binary so that linking happens once.
 //! They need root; `docs/design/testing.md` says how to run them and write more.
 
+// Nothing outside can import from a test binary.
+#![expect(unreachable_pub)]
+
 mod harness;
 
 mod addresses;

@@ -21,7 +21,7 @@ const OPTICAL: u32 = 5;
 const ATA_MODEL: std::ops::Range<usize> = 114..154;
 
 /// Block devices that are hardware, hold a medium and can take an OS.
-pub fn disk_names(root: &Path) -> Vec<String> {
+pub(crate) fn disk_names(root: &Path) -> Vec<String> {
     let folder = root.join("sys/block");
     let mut names = names(&folder);
     names.retain(|name| {
@@ -37,7 +37,7 @@ pub fn disk_names(root: &Path) -> Vec<String> {
     names
 }
 
-pub fn disks(root: &Path) -> Vec<Disk> {
+pub(super) fn disks(root: &Path) -> Vec<Disk> {
     let read = |name: String| {
         let disk = root.join("sys/block").join(&name);
         let block_bytes = number(disk.join("queue/logical_block_size")).unwrap_or(SECTOR_BYTES);

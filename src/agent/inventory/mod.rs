@@ -11,8 +11,9 @@ mod sysfs;
 #[cfg(test)]
 mod tests;
 
-pub use disks::disk_names;
-pub use nics::{has_link, is_up, nic_names, nics};
+pub(crate) use disks::disk_names;
+pub use nics::nics;
+pub(crate) use nics::{has_link, is_up, nic_names};
 
 use anyhow::{Result, anyhow};
 use rackd_model::{Cpu, Firmware, Inventory, Mac, System, sbat};

@@ -10,7 +10,7 @@ const CARRIERS: [&str; 3] = ["vmd", "virtio_pci", "virtio_mmio"];
 
 /// The module of the nearest driver at or above `device`, then those of its
 /// carriers. A driver that is built into this kernel may name no module.
-pub fn of(device: &Path) -> Vec<String> {
+pub(super) fn of(device: &Path) -> Vec<String> {
     // A namespace with several paths belongs to a subsystem, which links to its controllers.
     let is_controller = |name: &String| {
         let number = name.strip_prefix("nvme");

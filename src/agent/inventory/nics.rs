@@ -18,7 +18,7 @@ fn folder(root: &Path) -> PathBuf {
 }
 
 /// The interfaces that are Ethernet hardware.
-pub fn nic_names(root: &Path) -> Vec<String> {
+pub(crate) fn nic_names(root: &Path) -> Vec<String> {
     let mut names = names(&folder(root));
     names.retain(|name| {
         let nic = folder(root).join(name);
@@ -50,11 +50,11 @@ pub fn nics(root: &Path, boot: Mac) -> Vec<Nic> {
     nic_names(root).into_iter().filter_map(read).collect()
 }
 
-pub fn has_link(root: &Path, name: &str) -> bool {
+pub(crate) fn has_link(root: &Path, name: &str) -> bool {
     flag(folder(root).join(name).join("carrier"))
 }
 
-pub fn is_up(root: &Path, name: &str) -> bool {
+pub(crate) fn is_up(root: &Path, name: &str) -> bool {
     let flags = text(folder(root).join(name).join("flags")).unwrap_or_default();
     u32::from_str_radix(flags.trim_start_matches("0x"), 16).is_ok_and(|flags| flags & UP != 0)
 }

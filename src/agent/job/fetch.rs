@@ -85,7 +85,7 @@ impl Seek for Download<'_> {
 }
 
 /// A file that is small enough to start again.
-pub fn whole(url: &str, what: &str, limit: u64, meter: &Meter) -> Result<Vec<u8>> {
+pub(super) fn whole(url: &str, what: &str, limit: u64, meter: &Meter) -> Result<Vec<u8>> {
     loop {
         let body = get(url, 0, None, meter).with_context(|| format!("cannot fetch {what}"))?;
         let mut bytes = Vec::new();

@@ -28,16 +28,16 @@ const VALID: Duration = Duration::from_secs(86_400);
 const FIRST_INODE: u64 = 2;
 
 /// The image's bytes that make up one file, in order.
-pub type Pieces = Vec<Range<u64>>;
+pub(crate) type Pieces = Vec<Range<u64>>;
 
-pub fn size_bytes(pieces: &[Range<u64>]) -> u64 {
+pub(super) fn size_bytes(pieces: &[Range<u64>]) -> u64 {
     pieces.iter().map(|it| it.end - it.start).sum()
 }
 
 /// Runs `work` on a thread of its own, with an open file for each of `files`.
 /// It returns only when the kernel has let go of them all, so every file system
 /// in them is unmounted, and all its changes are in the draft.
-pub fn lend<T: Send>(
+pub(crate) fn lend<T: Send>(
     draft: &mut Draft<impl Read + Seek>,
     files: Vec<Pieces>,
     work: impl FnOnce(Vec<File>) -> Result<T> + Send,

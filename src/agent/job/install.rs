@@ -14,7 +14,7 @@ use rackd_disk::{Device, Draft, Fitted, Index, Meter, Role, Table};
 use rackd_model::{Blob, Firmware, Id, Inventory};
 use rackd_protocol::link::agent::Install;
 
-pub fn run(
+pub(super) fn run(
     install: &Install,
     attempt: Id,
     device: &Device<'_>,

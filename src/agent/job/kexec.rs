@@ -12,7 +12,7 @@ use std::{
     os::fd::AsRawFd,
 };
 
-pub fn load(volumes: &[Volume<'_>]) -> Result<()> {
+pub(super) fn load(volumes: &[Volume<'_>]) -> Result<()> {
     // The smallest first: /boot or the ESP has the menu more often than the root.
     for volume in volumes.iter().rev() {
         let Ok(tree) = volume.mount(Access::Read, "") else {

@@ -36,7 +36,7 @@ struct LoopConfig {
 const _: () = assert!(size_of::<LoopConfig>() == 304);
 
 /// A loop device over `file`. It lasts until it is closed and unmounted.
-pub fn attach(file: &File, sector_bytes: u64) -> io::Result<(PathBuf, File)> {
+pub(super) fn attach(file: &File, sector_bytes: u64) -> io::Result<(PathBuf, File)> {
     let control = File::open("/dev/loop-control")?;
     let config = LoopConfig {
         fd: file.as_raw_fd().unsigned_abs(),
@@ -66,14 +66,14 @@ pub fn attach(file: &File, sector_bytes: u64) -> io::Result<(PathBuf, File)> {
 }
 
 /// Gives the calling thread a mount namespace of its own.
-pub fn isolate() -> Result<()> {
+pub(crate) fn isolate() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNS).context("cannot make a mount namespace")?;
     let (none, private) = (Path::new("none"), libc::MS_REC | libc::MS_PRIVATE);
     mount(none, Path::new("/"), "", private, "").context("cannot make mounts private")
 }
 
 /// The file system stays mounted for as long as what `open` opened in it.
-pub fn with_mount<T>(
+pub(crate) fn with_mount<T>(
     source: &Path,
     kind: &str,
     flags: libc::c_ulong,
@@ -121,7 +121,7 @@ fn complaint(mut log: File, device: &Path) -> Option<String> {
     }
 }
 
-pub fn mount(
+pub(super) fn mount(
     source: &Path,
     target: &Path,
     kind: &str,

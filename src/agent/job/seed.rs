@@ -23,13 +23,13 @@ const PIN: &str = include_str!("nocloud.cfg");
 const IGNITION_PLACES: [(&str, &str); 2] =
     [("OEM", "/config.ign"), ("boot", "/ignition/config.ign")];
 
-pub enum Files {
+pub(super) enum Files {
     CloudInit(Vec<(&'static str, Vec<u8>)>),
     Ignition(Vec<u8>),
 }
 
 impl Files {
-    pub fn fetch(seed: &Seed, meter: &Meter) -> Result<Self> {
+    pub(super) fn fetch(seed: &Seed, meter: &Meter) -> Result<Self> {
         let get = |url: &str, what| fetch::whole(url, what, FILE_BYTES, meter);
         Ok(match seed {
             Seed::CloudInit { url } => {
@@ -41,7 +41,7 @@ impl Files {
         })
     }
 
-    pub fn place(&self, volumes: &Volumes<'_>) -> Result<()> {
+    pub(super) fn place(&self, volumes: &Volumes<'_>) -> Result<()> {
         match self {
             Self::CloudInit(files) => place_nocloud(files, volumes),
             Self::Ignition(config) => {

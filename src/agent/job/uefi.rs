@@ -59,7 +59,7 @@ impl Loader {
     }
 
     /// The variables are writable only for as long as this takes.
-    pub fn register(&self, label: &str, sector_bytes: u64) -> Result<()> {
+    pub(crate) fn register(&self, label: &str, sector_bytes: u64) -> Result<()> {
         let folder = Path::new(EFIVARS);
         let remount = |flags| volume::mount(folder, folder, "", libc::MS_REMOUNT | flags, "");
         remount(0).context("the firmware's variables cannot be written")?;

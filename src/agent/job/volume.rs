@@ -1,7 +1,7 @@
 //! The file systems of an image, on its partitions and logical volumes. They are
 //! mounted from the draft, so no disk is touched and LVM activates nothing.
 
-pub use super::mount::mount;
+pub(super) use super::mount::mount;
 use super::{
     fuse::{self, Pieces},
     mount::{attach, with_mount},
@@ -67,7 +67,7 @@ pub struct Volume<'a> {
     meter: &'a Meter,
 }
 
-pub struct Volumes<'a> {
+pub(crate) struct Volumes<'a> {
     /// Those with a known file system, the largest first.
     pub found: Vec<Volume<'a>>,
     /// Why logical volumes are missing from them.
@@ -88,7 +88,7 @@ struct Place {
 }
 
 /// Lets `work` mount the draft's file systems. What it changes is in the draft afterwards.
-pub fn open_all<T: Send>(
+pub(crate) fn open_all<T: Send>(
     draft: &mut Draft<impl Read + Seek>,
     meter: &Meter,
     work: impl FnOnce(&Volumes<'_>) -> Result<T> + Send,

@@ -47,7 +47,7 @@ impl Network {
 
     /// The value of `network-config=`: base64, of gzip where that is shorter.
     /// It renames nothing, since cloud-init cannot rename a NIC that an initramfs has set up.
-    pub fn kernel_argument(&self) -> String {
+    pub(crate) fn kernel_argument(&self) -> String {
         let (plain, mut packed) = (self.version_2(false), Vec::new());
         match GzEncoder::new(plain.as_bytes(), Compression::best()).read_to_end(&mut packed) {
             Ok(length) if length < plain.len() => STANDARD.encode(packed),

@@ -32,7 +32,7 @@ struct MemberVariables {
 }
 
 impl ClusterVariables {
-    pub fn new(site: &Site, name: &Label) -> Option<Self> {
+    pub(super) fn new(site: &Site, name: &Label) -> Option<Self> {
         let (cluster, domain) = (site.clusters.get(name)?, site.cluster_domain(name));
         let members = site.members.get(name).into_iter().flatten();
         let members = members.map(|member| MemberVariables {

@@ -20,7 +20,7 @@ use rackd_protocol::api::{
 use std::{num::NonZeroU16, time::Instant};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     name: Label,
     /// How long to wait for each stage, instead of its own timeout
     #[arg(long)]
@@ -42,7 +42,7 @@ fn open(cluster: &ClusterView, at: usize) -> impl Iterator<Item = &ClusterNode> 
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result<ClusterView> {
+    pub(crate) fn run(self, context: &Context) -> Result<ClusterView> {
         let client = &context.client()?;
         let mut cluster = self.sound(client.cluster(&self.name, false)?)?;
         let agreed = self.prepare(context, client, &cluster)?;

@@ -32,7 +32,7 @@ const SCHEMAS: [(&str, Subject); 2] = [
 ];
 
 #[derive(Serialize)]
-pub struct Choices {
+pub(crate) struct Choices {
     pub rack: Name,
     pub interface: Selector,
     pub cidr: Ipv4Net,
@@ -44,7 +44,7 @@ pub struct Choices {
     pub backup_keys: Vec<String>,
 }
 
-pub fn check_free(folder: &Path) -> Result<()> {
+pub(crate) fn check_free(folder: &Path) -> Result<()> {
     for path in FILES.map(|(name, _)| folder.join(name)) {
         ensure!(
             path.symlink_metadata().is_err(),
@@ -57,7 +57,7 @@ pub fn check_free(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn write(folder: &Path, choices: &Choices) -> Result<Vec<PathBuf>> {
+pub(super) fn write(folder: &Path, choices: &Choices) -> Result<Vec<PathBuf>> {
     let mut templates = minijinja::Environment::new();
     templates.add_filter("toml", |text: String| toml::Value::String(text).to_string());
     let trial = tempfile::tempdir()?;

@@ -15,7 +15,7 @@ use std::{
 const KEY_FILE_BYTES: usize = 2 << 20;
 
 /// An interface with an IPv4 address.
-pub struct Interface {
+pub(crate) struct Interface {
     pub name: String,
     mac: Mac,
     pub address: Ipv4Net,
@@ -24,7 +24,7 @@ pub struct Interface {
 }
 
 impl Interface {
-    pub fn is(&self, selector: &Selector) -> bool {
+    pub(crate) fn is(&self, selector: &Selector) -> bool {
         *selector == Selector::Mac(self.mac) || selector.to_string() == self.name
     }
 }
@@ -37,7 +37,7 @@ impl fmt::Display for Interface {
     }
 }
 
-pub fn interfaces() -> Result<Vec<Interface>> {
+pub(crate) fn interfaces() -> Result<Vec<Interface>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -69,7 +69,7 @@ fn default_router(routes: &str, interface: &str) -> Option<Ipv4Addr> {
 
 /// The longest run in the upper half of a network that avoids `taken`. The
 /// lower half is left for fixed addresses.
-pub fn free_half(cidr: Ipv4Net, taken: impl Iterator<Item = Ipv4Addr>) -> Option<Pool> {
+pub(crate) fn free_half(cidr: Ipv4Net, taken: impl Iterator<Item = Ipv4Addr>) -> Option<Pool> {
     let (start, end) = (cidr.network().to_bits(), cidr.broadcast().to_bits());
     let middle = start.midpoint(end);
     let inside = taken
@@ -85,7 +85,7 @@ pub fn free_half(cidr: Ipv4Net, taken: impl Iterator<Item = Ipv4Addr>) -> Option
 }
 
 /// The keys in these files, or else in the user's usual ones.
-pub fn public_keys(given: &[PathBuf]) -> Result<Vec<String>> {
+pub(crate) fn public_keys(given: &[PathBuf]) -> Result<Vec<String>> {
     let home = std::env::home_dir().unwrap_or_default();
     let usual =
         ["id_ed25519.pub", "id_ecdsa.pub", "id_rsa.pub"].map(|it| home.join(".ssh").join(it));
@@ -96,7 +96,7 @@ pub fn public_keys(given: &[PathBuf]) -> Result<Vec<String>> {
     Ok(each.collect::<Result<Vec<_>>>()?.concat())
 }
 
-pub fn keys_in(path: &Path) -> Result<Vec<String>> {
+pub(crate) fn keys_in(path: &Path) -> Result<Vec<String>> {
     let shown = path.display();
     let text = read_text(path, KEY_FILE_BYTES).with_context(|| format!("cannot read {shown}"))?;
     ensure!(

@@ -30,7 +30,7 @@ const HOST_FOLDER: &str = "/etc/rackd";
 #[command(after_help = "Examples:
   rackctl init my-site
   rackctl init my-site --interface eno2 --domain lab.example --yes")]
-pub struct Args {
+pub(crate) struct Args {
     /// Where to write site.toml, rackd.toml, their schemas and user-data.yaml
     #[arg(default_value = ".")]
     folder: PathBuf,
@@ -61,7 +61,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         folder::check_free(&self.folder)?;
         let choices = self.choose(context)?;
         let files = folder::write(&self.folder, &choices)?;

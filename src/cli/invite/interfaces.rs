@@ -10,7 +10,7 @@ use std::{collections::HashSet, fmt, net::Ipv4Addr, str::FromStr};
 type Result<T> = std::result::Result<T, Usage>;
 
 #[derive(clap::Args)]
-pub struct Addresses {
+pub(crate) struct Addresses {
     /// The transit interface's address, like 10.10.0.21/22 [default: by DHCP]
     #[arg(long, value_name = "ADDRESS", requires = "cloud_init")]
     transit_address: Option<Address>,
@@ -42,7 +42,7 @@ impl FromStr for Address {
 
 /// One NIC, by name or by MAC.
 #[derive(Clone, Debug)]
-pub struct Nic(Selector);
+pub(super) struct Nic(Selector);
 
 impl FromStr for Nic {
     type Err = Problem;
@@ -61,7 +61,7 @@ impl FromStr for Nic {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Interface {
+pub(super) struct Interface {
     /// The interface's name: its own, or the one that it gets by its MAC.
     pub name: String,
     pub mac: Option<Mac>,
@@ -82,13 +82,13 @@ impl fmt::Display for Interface {
 }
 
 #[derive(Debug)]
-pub struct Interfaces {
+pub(crate) struct Interfaces {
     pub transit: Interface,
     pub admin: Interface,
 }
 
 impl Interfaces {
-    pub fn plan(
+    pub(super) fn plan(
         rack: &Name,
         [transit, admin]: [&Nic; 2],
         given: &Addresses,

@@ -27,7 +27,7 @@ use std::path::PathBuf;
   rackctl enlist rack dc0 > join-token
   rackctl enlist rack dc1 --cloud-init --package rackd.deb \\
     --transit enp1s0 --admin enp2s0 --seed dc1-seed")]
-pub struct Args {
+pub(crate) struct Args {
     /// As in the rack's own rackd.toml
     name: Name,
     /// Print user-data and network config that turn a cloud image into this rack
@@ -74,7 +74,7 @@ struct Report<'a> {
 }
 
 impl Args {
-    pub fn run(self, context: &Context, client: &Client) -> Result<()> {
+    pub(crate) fn run(self, context: &Context, client: &Client) -> Result<()> {
         let (name, host) = (&self.name, &self.host);
         // The parser lets these through only together, and with --cloud-init.
         let (join, advice) = match (&host.package, &host.transit, &host.admin) {

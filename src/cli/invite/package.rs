@@ -18,19 +18,19 @@ const URL_BYTES: usize = 4096;
 /// An `ar` archive whose first member is that of every Debian package.
 const MAGIC: &[u8] = b"!<arch>\ndebian-binary";
 
-pub enum Package {
+pub(super) enum Package {
     File(Vec<u8>),
     Url(String, Digest),
 }
 
 /// A package that a rack can fetch.
-pub enum Placed {
+pub(crate) enum Placed {
     AtRegion(Blob),
     Url(String, Digest),
 }
 
 impl Package {
-    pub fn open(source: &Source, sha256: Option<Digest>) -> Result<Self> {
+    pub(super) fn open(source: &Source, sha256: Option<Digest>) -> Result<Self> {
         match (source, sha256) {
             (Source::Path(path), _) => {
                 let content = read(path, sha256);
@@ -55,7 +55,7 @@ impl Package {
     }
 
     /// Gives a file to the region.
-    pub fn place(self, client: &Client) -> Result<Placed> {
+    pub(super) fn place(self, client: &Client) -> Result<Placed> {
         Ok(match self {
             Self::Url(url, sha256) => Placed::Url(url, sha256),
             Self::File(content) => {
@@ -87,7 +87,7 @@ fn read(path: &Path, sha256: Option<Digest>) -> Result<Vec<u8>> {
 }
 
 impl Placed {
-    pub fn invite(&self) -> Invite {
+    pub(super) fn invite(&self) -> Invite {
         let package = match self {
             Self::AtRegion(blob) => Some(*blob),
             Self::Url(..) => None,
@@ -96,7 +96,7 @@ impl Placed {
     }
 
     /// For `rackd-join`.
-    pub fn arguments(&self, regions: &[RegionUrl]) -> Vec<String> {
+    pub(super) fn arguments(&self, regions: &[RegionUrl]) -> Vec<String> {
         match self {
             Self::Url(url, sha256) => vec![sha256.to_string(), url.clone()],
             Self::AtRegion(blob) => {

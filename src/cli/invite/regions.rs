@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 const ASK: &str = "add --region https://HOST:7443";
 
 /// The `urls` by which `rackctl` reaches it, or else this host's address.
-pub fn usual(
+pub(crate) fn usual(
     urls: Option<String>,
     listen: SocketAddr,
     transit: &Interface,
@@ -45,7 +45,7 @@ fn own_address(transit: &Interface) -> Result<Ipv4Addr> {
 }
 
 /// Refuses an address to which the rack would plainly have no way.
-pub fn check(regions: &[RegionUrl], transit: &Interface) -> Result<(), Usage> {
+pub(super) fn check(regions: &[RegionUrl], transit: &Interface) -> Result<(), Usage> {
     for url in regions {
         let refuse = |why: &str| Err(Usage::new(format!("the rack cannot reach {url}{why}")));
         let host = url.address().0;

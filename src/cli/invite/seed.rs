@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 /// As NoCloud calls them.
 const FILES: [&str; 3] = ["user-data", "network-config", "meta-data"];
 
-pub struct Recipe<'a> {
+pub(super) struct Recipe<'a> {
     pub join: &'a JoinToken,
     pub interfaces: &'a Interfaces,
     pub regions: &'a [RegionUrl],
@@ -25,14 +25,14 @@ pub struct Recipe<'a> {
 }
 
 #[derive(Serialize)]
-pub struct Seed {
+pub(super) struct Seed {
     user_data: String,
     network_config: String,
     meta_data: String,
 }
 
 impl Seed {
-    pub fn of(recipe: &Recipe<'_>) -> Result<Self> {
+    pub(super) fn of(recipe: &Recipe<'_>) -> Result<Self> {
         let (rack, Interfaces { transit, admin }) = (&recipe.join.rack, recipe.interfaces);
         let mut values = json!({
             "rack": rack,
@@ -64,12 +64,12 @@ impl Seed {
     }
 
     /// The user-data and the network config, as two YAML documents.
-    pub fn stream(&self) -> String {
+    pub(super) fn stream(&self) -> String {
         format!("{}---\n{}", self.user_data, self.network_config)
     }
 
     /// Writes files that only their owner can read, and says so.
-    pub fn write(&self, folder: &Path) -> Result<String> {
+    pub(super) fn write(&self, folder: &Path) -> Result<String> {
         let texts = [&self.user_data, &self.network_config, &self.meta_data];
         let mut said = String::new();
         for (path, text) in FILES.map(|name| folder.join(name)).iter().zip(texts) {
@@ -86,7 +86,7 @@ impl Seed {
 }
 
 /// Makes the folder, and sees that the files can be written there.
-pub fn prepare(folder: &Path) -> Result<()> {
+pub(super) fn prepare(folder: &Path) -> Result<()> {
     for path in FILES.map(|name| folder.join(name)) {
         ensure!(
             path.symlink_metadata().is_err(),

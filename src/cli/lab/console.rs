@@ -20,7 +20,7 @@ const DETACH: u8 = 0x1d;
 /// About a screenful of what came before.
 const EARLIER_LINES: usize = 40;
 
-pub fn run(context: &Context, dir: &Path, node: &Label) -> Result<()> {
+pub(super) fn run(context: &Context, dir: &Path, node: &Label) -> Result<()> {
     let names: Vec<String> = match Wiring::read(dir)? {
         Some(wiring) => wiring.machines.iter().map(Label::to_string).collect(),
         None => NODES.iter().map(|node| node.name.to_owned()).collect(),

@@ -18,7 +18,7 @@ use serde::Serialize;
 use std::path::Path;
 
 #[derive(Serialize)]
-pub struct LinkReport {
+pub(crate) struct LinkReport {
     pub name: Name,
     between: [Name; 2],
     #[serde(flatten)]
@@ -28,7 +28,7 @@ pub struct LinkReport {
 }
 
 impl LinkReport {
-    pub fn of(link: &LaidLink) -> Self {
+    pub(super) fn of(link: &LaidLink) -> Self {
         Self {
             name: link.name.clone(),
             between: link.between.clone(),
@@ -38,7 +38,7 @@ impl LinkReport {
     }
 }
 
-pub fn describe(links: &[LinkReport]) -> String {
+pub(super) fn describe(links: &[LinkReport]) -> String {
     let rows = links.iter().map(|link| {
         [
             link.name.to_string(),
@@ -53,7 +53,7 @@ pub fn describe(links: &[LinkReport]) -> String {
 }
 
 /// Cuts or mends links: all that are named, or none if a name is wrong.
-pub fn set(context: &Context, dir: &Path, names: &[Name], whole: bool) -> Result<()> {
+pub(super) fn set(context: &Context, dir: &Path, names: &[Name], whole: bool) -> Result<()> {
     let wiring = Wiring::read(dir)?.with_context(|| {
         let lab = lab_command(dir);
         format!("only a lab from a file has links: start one with `{lab} up FILE`")
@@ -76,13 +76,13 @@ pub fn set(context: &Context, dir: &Path, names: &[Name], whole: bool) -> Result
 }
 
 /// Fails, naming the package, if something that comes late in a run is missing.
-pub fn check_tools(file: &LabFile) -> Result<()> {
+pub(crate) fn check_tools(file: &LabFile) -> Result<()> {
     Lacking::programs(&["ip", "tc"])
         .machines(file.machines.iter().map(|machine| machine.firmware))
         .check()
 }
 
-pub fn build(sandbox: &Sandbox, programs: &Programs, file: &LabFile) -> Result<()> {
+pub(super) fn build(sandbox: &Sandbox, programs: &Programs, file: &LabFile) -> Result<()> {
     heading("Laying the links, starting the region, and joining the racks to it");
     let estate = Estate::build(sandbox, programs, file)?;
     estate.start()?;

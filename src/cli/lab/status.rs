@@ -25,7 +25,7 @@ use std::{
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+pub(crate) enum Phase {
     Up,
     /// `lab up` is still at work, or was cut short.
     Unfinished,
@@ -35,7 +35,7 @@ pub enum Phase {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub(super) struct Report {
     pub state: Phase,
     dir: PathBuf,
     /// The region's.
@@ -53,7 +53,7 @@ pub struct Report {
     links: Vec<LinkReport>,
 }
 
-pub fn run(context: &Context, dir: &Path) -> Result<()> {
+pub(super) fn run(context: &Context, dir: &Path) -> Result<()> {
     let report = Report::of(dir)?;
     context.show(&report, Report::describe)?;
     let failure = Printed("the lab is not up".to_owned());
@@ -62,7 +62,7 @@ pub fn run(context: &Context, dir: &Path) -> Result<()> {
 }
 
 impl Report {
-    pub fn of(dir: &Path) -> Result<Self> {
+    pub(super) fn of(dir: &Path) -> Result<Self> {
         let survey = Sandbox::survey(dir)?;
         let state = match &survey {
             None => Phase::Down,
@@ -97,12 +97,12 @@ impl Report {
     }
 
     /// The names of the processes that have ended.
-    pub fn ended(&self) -> String {
+    pub(super) fn ended(&self) -> String {
         let ended = self.running.iter().filter(|(_, running)| !**running);
         some_of(ended.map(|(name, _)| name))
     }
 
-    pub fn describe(&self) -> String {
+    pub(super) fn describe(&self) -> String {
         let (dir, lab) = (self.dir.display(), lab_command(&self.dir));
         let heading = match self.state {
             Phase::Down => return format!("There is no lab in {dir}. Start one: {lab} up"),
@@ -138,7 +138,7 @@ impl Report {
 }
 
 /// The start of a `rackctl lab` command that works from any folder.
-pub fn lab_command(dir: &Path) -> String {
+pub(crate) fn lab_command(dir: &Path) -> String {
     let mut command = format!("sudo {} lab", this_program());
     if dir != Path::new(DEFAULT_DIR) {
         command += &format!(" --dir {}", quoted(dir));

@@ -29,7 +29,7 @@ const BOOT_LIMIT: Span = Span::seconds(15 * 60);
 /// Of each console, after a failure.
 const CONSOLE_LINES: usize = 15;
 
-pub fn run(context: &Context, dir: &Path, file: Option<&LabFile>) -> Result<()> {
+pub(super) fn run(context: &Context, dir: &Path, file: Option<&LabFile>) -> Result<()> {
     let found = Report::of(dir)?;
     let lab = lab_command(dir);
     if found.state == Phase::Up {
@@ -112,12 +112,12 @@ fn build(sandbox: &Sandbox, programs: &Programs) -> Result<()> {
     operator.watch(&vms, State::Deployed)
 }
 
-pub fn heading(text: &str) {
+pub(super) fn heading(text: &str) {
     note(format_args!("\n{}", style(text).for_stderr().bold()));
 }
 
 /// Runs commands at a lab's region.
-pub struct Operator<'a> {
+pub(crate) struct Operator<'a> {
     pub lab: &'a Path,
     /// That of the site file.
     pub folder: PathBuf,
@@ -127,7 +127,7 @@ pub struct Operator<'a> {
 
 impl Operator<'_> {
     /// Shows each node's stage until all are in `state`, and else why they are not.
-    pub fn watch(&self, vms: &[Vm], state: State) -> Result<()> {
+    pub(super) fn watch(&self, vms: &[Vm], state: State) -> Result<()> {
         let mac = |vm: &Vm| vm.machine.nics[vm.machine.boot_nic].mac;
         let nodes = vms.iter().map(|vm| mac(vm).to_string().parse());
         let wait = Wait {
@@ -153,12 +153,12 @@ impl Operator<'_> {
         outcome.map(drop)
     }
 
-    pub fn rackctl(&self, line: &str) -> Result<()> {
+    pub(super) fn rackctl(&self, line: &str) -> Result<()> {
         self.run(&Vec::from_iter(line.split(' ')))
     }
 
     /// All that the command prints counts as progress.
-    pub fn run(&self, words: &[&str]) -> Result<()> {
+    pub(super) fn run(&self, words: &[&str]) -> Result<()> {
         let line = words.join(" ");
         note(style(format!("$ rackctl {line}")).for_stderr().cyan());
         let mut command = self.region.ctl.command(words);

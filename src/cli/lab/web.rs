@@ -17,7 +17,7 @@ use std::{
 /// A working day.
 const TOKEN_LIFE: Span = Span::seconds(12 * 60 * 60);
 
-pub fn run(context: &Context, dir: &Path, port: u16) -> Result<()> {
+pub(super) fn run(context: &Context, dir: &Path, port: u16) -> Result<()> {
     let survey = Sandbox::survey(dir)?.unwrap_or_default();
     let mut namespaces = survey.namespaces.iter();
     let namespace = namespaces

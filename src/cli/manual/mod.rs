@@ -13,7 +13,7 @@ use serde_json::json;
 use std::{any::TypeId, fs, path::PathBuf};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Print the script with which a shell completes commands and flags
     #[command(after_help = "Examples:
   source <(rackctl completions bash)
@@ -34,20 +34,20 @@ pub enum Command {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Shell {
+pub(crate) enum Shell {
     Bash,
     Zsh,
     Fish,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Program {
+pub(crate) enum Program {
     Rackctl,
     Rackd,
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Completions { shell, program } => {
                 let script = completions(shell, program)?;

@@ -14,13 +14,13 @@ const WRITTEN: [(&str, u8, &str); 3] = [
     ("rack-agent", 8, include_str!("rack-agent.8")),
 ];
 
-pub struct Page {
+pub(super) struct Page {
     pub name: String,
     pub section: u8,
     pub roff: Vec<u8>,
 }
 
-pub fn all() -> io::Result<Vec<Page>> {
+pub(super) fn all() -> io::Result<Vec<Page>> {
     let mut pages = Vec::from(WRITTEN.map(|(name, section, text)| Page {
         name: name.to_owned(),
         section,

@@ -12,14 +12,14 @@ const PROGRAMS: [&str; 4] = ["boot", "shim", "grub", "systemd-boot"];
 const ENDINGS: [(Arch, &str); 2] = [(Arch::Amd64, "x64.efi"), (Arch::Arm64, "aa64.efi")];
 
 #[derive(Default)]
-pub struct Esp {
+pub(super) struct Esp {
     /// Some folder in `/EFI` holds a program, of whatever name.
     pub has_program: bool,
     pub loaders: Vec<(Arch, EfiLoader)>,
 }
 
 impl Esp {
-    pub fn read(window: Window) -> io::Result<Self> {
+    pub(super) fn read(window: Window) -> io::Result<Self> {
         let (fat, mut esp) = (FileSystem::new(window, FsOptions::new())?, Self::default());
         let top = entries(&fat.root_dir())?;
         let is_efi = |name: &str| name.eq_ignore_ascii_case("efi");

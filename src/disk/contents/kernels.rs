@@ -28,7 +28,7 @@ const UNWANTED: [&str; 3] = ["net/can", "net/dsa", "net/wireless"];
 const FOLDERS: usize = 4096;
 
 #[derive(Default)]
-pub struct Kernels {
+pub(crate) struct Kernels {
     pub versions: BTreeSet<String>,
     /// Of all the kernels together, since any may be the one that starts.
     pub drivers: BTreeSet<String>,
@@ -36,7 +36,7 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    pub fn read(system: &Tree) -> io::Result<Self> {
+    pub(super) fn read(system: &Tree) -> io::Result<Self> {
         let (mut found, mut is_whole) = (Self::default(), true);
         let mut folders = system.list("/lib/modules")?;
         if folders.is_empty() {

@@ -7,21 +7,21 @@ use lamxfs::Xfs;
 use std::{error::Error, fmt::Display, io};
 
 /// Far more than any folder that is looked into.
-pub const ENTRIES: usize = 16 << 10;
+pub(crate) const ENTRIES: usize = 16 << 10;
 /// Btrfs's subvolume that holds all others.
 const TOP_LEVEL: u64 = 5;
 /// The type of a folder in Btrfs's directory entries.
 const BTRFS_FOLDER: u8 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub(crate) enum Kind {
     Folder,
     Link,
     Other,
 }
 
 /// Paths are absolute, and lead through folders only.
-pub trait Reader {
+pub(super) trait Reader {
     /// `None` if there is no such file.
     fn kind(&mut self, path: &str) -> io::Result<Option<Kind>>;
     fn link(&mut self, path: &str) -> io::Result<Vec<u8>>;
@@ -31,17 +31,17 @@ pub trait Reader {
     fn read(&mut self, path: &str, at: u64, buffer: &mut [u8]) -> io::Result<usize>;
 }
 
-pub fn ext4(window: Window) -> io::Result<Box<dyn Reader>> {
+pub(super) fn ext4(window: Window) -> io::Result<Box<dyn Reader>> {
     Ok(Box::new(Ext4::load(Box::new(window)).map_err(failed)?))
 }
 
-pub fn xfs(window: Window) -> io::Result<Box<dyn Reader>> {
+pub(super) fn xfs(window: Window) -> io::Result<Box<dyn Reader>> {
     let size = window.size();
     Ok(Box::new(Xfs::open(window, size).map_err(failed)?))
 }
 
 /// At its default subvolume, or at its top level.
-pub fn btrfs(window: Window, top_level: bool) -> io::Result<Box<dyn Reader>> {
+pub(super) fn btrfs(window: Window, top_level: bool) -> io::Result<Box<dyn Reader>> {
     let size = window.size();
     let opened = match top_level {
         true => Btrfs::open_subvol_id(window, size, TOP_LEVEL),

@@ -13,7 +13,7 @@ const PROGRAMS: [&str; 4] = ["/usr/bin/env", "/bin/env", "/bin/sh", "/sbin/init"
 const SEED_FOLDER: &str = "/var/lib/cloud/seed/nocloud/";
 
 #[derive(Default)]
-pub struct System {
+pub(super) struct System {
     /// Where the agent would put a cloud-init seed.
     pub root: Option<Tree>,
     /// Where the programs and kernel modules are. It need not be the root.
@@ -24,7 +24,7 @@ pub struct System {
 
 impl System {
     /// Takes in one of the image's trees. The first to have a thing keeps it.
-    pub fn consider(&mut self, tree: &Tree) -> io::Result<()> {
+    pub(crate) fn consider(&mut self, tree: &Tree) -> io::Result<()> {
         self.has_ignition |= tree.has("/ignition.firstboot")?;
         // The link leads nowhere if `/usr` is a volume of its own.
         if self.root.is_none() && tree.list("/etc")?.iter().any(|it| it.0 == "os-release") {
@@ -59,7 +59,7 @@ impl System {
     }
 
     /// The machine in the ELF header of a program that every system has.
-    pub fn machine(&self) -> io::Result<Option<u16>> {
+    pub(super) fn machine(&self) -> io::Result<Option<u16>> {
         for (tree, path) in (self.programs.iter()).flat_map(|it| PROGRAMS.map(|path| (it, path))) {
             match tree.head(path, 20)?.as_deref() {
                 Some(&[0x7f, b'E', b'L', b'F', _, order, ref rest @ .., one, two])
@@ -75,7 +75,11 @@ impl System {
     }
 
     /// `all_read` says that no volume could hide a root, or the seed's folder.
-    pub fn cloud_init(&self, volumes: &[Volume], all_read: bool) -> io::Result<Option<Support>> {
+    pub(super) fn cloud_init(
+        &self,
+        volumes: &[Volume],
+        all_read: bool,
+    ) -> io::Result<Option<Support>> {
         let Some(root) = &self.root else {
             let absent = match &self.programs {
                 Some(programs) => !programs.has("/etc/cloud")?,
@@ -106,7 +110,7 @@ impl System {
 
     /// Ignition runs from the initramfs, which is not read. So a system that
     /// shows no sign of it is taken to lack it only if it has cloud-init.
-    pub fn ignition(
+    pub(super) fn ignition(
         &self,
         volumes: &[Volume],
         cloud_init: Option<Support>,

@@ -10,14 +10,14 @@ const PATH_BYTES: usize = 4096;
 const TEXT_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
-pub struct Tree {
+pub(super) struct Tree {
     reader: Rc<RefCell<Box<dyn Reader>>>,
     /// Empty for the file system's own root.
     base: String,
 }
 
 impl Tree {
-    pub fn new(reader: Box<dyn Reader>) -> Self {
+    pub(super) fn new(reader: Box<dyn Reader>) -> Self {
         Self {
             reader: Rc::new(RefCell::new(reader)),
             base: String::new(),
@@ -58,18 +58,18 @@ impl Tree {
         Ok(Some((at, kind)))
     }
 
-    pub fn has(&self, path: &str) -> io::Result<bool> {
+    pub(super) fn has(&self, path: &str) -> io::Result<bool> {
         Ok(self.resolve(path)?.is_some())
     }
 
-    pub fn subtree(&self, path: &str) -> io::Result<Option<Self>> {
+    pub(super) fn subtree(&self, path: &str) -> io::Result<Option<Self>> {
         let folder = self.resolve(path)?.filter(|it| it.1 == Kind::Folder);
         let reader = self.reader.clone();
         Ok(folder.map(|(base, _)| Self { reader, base }))
     }
 
     /// The names at its top, in order. A folder, but no link to one, comes with its tree.
-    pub fn entries(&self) -> io::Result<Vec<(String, Option<Self>)>> {
+    pub(super) fn entries(&self) -> io::Result<Vec<(String, Option<Self>)>> {
         let path = if self.base.is_empty() {
             "/"
         } else {
@@ -92,12 +92,12 @@ impl Tree {
     }
 
     /// The same of a folder within it. One that is not there is empty.
-    pub fn list(&self, path: &str) -> io::Result<Vec<(String, Option<Self>)>> {
+    pub(super) fn list(&self, path: &str) -> io::Result<Vec<(String, Option<Self>)>> {
         (self.subtree(path)?).map_or(Ok(Vec::new()), |folder| folder.entries())
     }
 
     /// Up to `length` of a file's first bytes.
-    pub fn head(&self, path: &str, length: usize) -> io::Result<Option<Vec<u8>>> {
+    pub(super) fn head(&self, path: &str, length: usize) -> io::Result<Option<Vec<u8>>> {
         let Some((path, Kind::Other)) = self.resolve(path)? else {
             return Ok(None);
         };
@@ -113,7 +113,7 @@ impl Tree {
         Ok(Some(bytes))
     }
 
-    pub fn text(&self, path: &str) -> io::Result<Option<String>> {
+    pub(super) fn text(&self, path: &str) -> io::Result<Option<String>> {
         match self.head(path, TEXT_BYTES + 1)? {
             Some(bytes) if bytes.len() > TEXT_BYTES => {
                 Err(io::Error::other(format!("{path} is too long")))

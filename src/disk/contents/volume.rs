@@ -10,7 +10,7 @@ const VOLUMES: usize = 32;
 const PROBE_BYTES: u64 = 68 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Format {
+pub(super) enum Format {
     Fat,
     /// And ext2 and ext3.
     Ext4,
@@ -34,7 +34,7 @@ const SUPERBLOCKS: [Superblock; 5] = [
     ),
 ];
 
-pub struct Volume {
+pub(super) struct Volume {
     /// Such as "partition 3".
     pub name: String,
     pub format: Format,
@@ -48,7 +48,11 @@ pub struct Volume {
 
 impl Volume {
     /// Those of a known format, the largest first, as the agent takes them.
-    pub fn find_all(disk: &Window, partitions: &[Partition], notes: &mut Notes) -> Vec<Self> {
+    pub(crate) fn find_all(
+        disk: &Window,
+        partitions: &[Partition],
+        notes: &mut Notes,
+    ) -> Vec<Self> {
         let mut places = Vec::new();
         for partition in partitions {
             let aliases = match &partition.scheme {
@@ -102,7 +106,7 @@ impl Volume {
 
     /// Whether the first field of a line in fstab may mean this volume. A
     /// partition's UUID is left to the agent.
-    pub fn may_be(&self, source: &str) -> bool {
+    pub(crate) fn may_be(&self, source: &str) -> bool {
         let source = source.replace('"', "");
         match source.split_once('=') {
             Some(("LABEL", label)) => label == self.label,
@@ -114,7 +118,7 @@ impl Volume {
 
     /// Its top, and for Btrfs each folder at the top level too: a root may be
     /// a subvolume that is not the default.
-    pub fn trees(&self) -> io::Result<Vec<Tree>> {
+    pub(crate) fn trees(&self) -> io::Result<Vec<Tree>> {
         let window = || self.window.clone();
         Ok(match self.format {
             Format::Fat => Vec::new(),

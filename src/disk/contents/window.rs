@@ -22,14 +22,14 @@ struct Disk {
 }
 
 #[derive(Clone)]
-pub struct Window {
+pub(crate) struct Window {
     disk: Rc<RefCell<Disk>>,
     pieces: Vec<Range<u64>>,
     position: u64,
 }
 
 impl Window {
-    pub fn whole(source: impl Read + Seek + 'static, size_bytes: u64) -> Self {
+    pub(super) fn whole(source: impl Read + Seek + 'static, size_bytes: u64) -> Self {
         let all = 0..size_bytes;
         let disk = Disk {
             source: Box::new(source),
@@ -43,7 +43,7 @@ impl Window {
     }
 
     /// These bytes of the whole disk, one piece after another.
-    pub fn part(&self, pieces: Vec<Range<u64>>) -> Self {
+    pub(super) fn part(&self, pieces: Vec<Range<u64>>) -> Self {
         Self {
             disk: self.disk.clone(),
             pieces,
@@ -51,18 +51,18 @@ impl Window {
         }
     }
 
-    pub fn size(&self) -> u64 {
+    pub(super) fn size(&self) -> u64 {
         let lengths = self.pieces.iter().map(|it| it.end - it.start);
         lengths.fold(0, u64::saturating_add)
     }
 
-    pub fn fill(&mut self, at: u64, buffer: &mut [u8]) -> io::Result<()> {
+    pub(super) fn fill(&mut self, at: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.position = at;
         self.read_exact(buffer)
     }
 
     /// Its first bytes, with zeros for those beyond its end.
-    pub fn head(&self, length: u64) -> io::Result<Vec<u8>> {
+    pub(super) fn head(&self, length: u64) -> io::Result<Vec<u8>> {
         let mut head = vec![0; length as usize];
         (self.clone()).fill(0, &mut head[..length.min(self.size()) as usize])?;
         Ok(head)

@@ -8,35 +8,35 @@ const DEPTH: usize = 16;
 const SYNTAX: Error = Error::Damaged("its syntax");
 
 #[derive(Default)]
-pub struct Section {
+pub(crate) struct Section {
     pub sections: BTreeMap<String, Section>,
     /// A single value is a list of one.
     values: BTreeMap<String, Vec<String>>,
 }
 
 impl Section {
-    pub fn section(&self, name: &str) -> Result<&Self, Error> {
+    pub(super) fn section(&self, name: &str) -> Result<&Self, Error> {
         let section = self.sections.get(name);
         section.ok_or(Error::Damaged("its segments and physical volumes"))
     }
 
-    pub fn list(&self, key: &'static str) -> Result<&[String], Error> {
+    pub(super) fn list(&self, key: &'static str) -> Result<&[String], Error> {
         Ok(self.values.get(key).ok_or(Error::Damaged(key))?)
     }
 
-    pub fn text(&self, key: &'static str) -> Result<&str, Error> {
+    pub(super) fn text(&self, key: &'static str) -> Result<&str, Error> {
         match self.list(key)? {
             [value] => Ok(value),
             _ => Err(Error::Damaged(key)),
         }
     }
 
-    pub fn number(&self, key: &'static str) -> Result<u64, Error> {
+    pub(super) fn number(&self, key: &'static str) -> Result<u64, Error> {
         self.text(key)?.parse().map_err(|_| Error::Damaged(key))
     }
 }
 
-pub fn parse(text: &[u8]) -> Result<Section, Error> {
+pub(super) fn parse(text: &[u8]) -> Result<Section, Error> {
     Rest(text).section(0)
 }
 

@@ -28,12 +28,12 @@ impl Schemas {
         }
     }
 
-    pub fn of_input(mut schema: Value) -> Value {
+    pub(crate) fn of_input(mut schema: Value) -> Value {
         each(&mut schema, tidy);
         schema
     }
 
-    pub fn of_output(mut schema: Value) -> Value {
+    pub(crate) fn of_output(mut schema: Value) -> Value {
         each(&mut schema, |it| {
             tidy(it);
             it.remove("default");

@@ -7,7 +7,7 @@ use std::{
     net::Ipv4Addr,
 };
 
-pub const ODD: &str = "use 1, 3 or 5: 4 nodes survive no more failures than 3";
+pub(crate) const ODD: &str = "use 1, 3 or 5: 4 nodes survive no more failures than 3";
 /// Roles, stages, a stage's checks, a minimum's disks, or files to render.
 const LISTS: usize = 32;
 /// A cluster's variables go to every rack.

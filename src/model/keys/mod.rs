@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// The keyword of a schema that holds [`Hints`]. No published schema has it.
-pub const HINTS: &str = "x-file";
+pub(crate) const HINTS: &str = "x-file";
 
 /// How a site file differs from the JSON of a field or a type.
 #[derive(Clone, Debug, Default, Deserialize)]

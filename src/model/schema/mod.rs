@@ -5,7 +5,8 @@
 
 mod text;
 
-pub use text::{Cidr, Parse};
+pub use text::Cidr;
+pub(crate) use text::Parse;
 pub(crate) use text::{parser, respell};
 
 use crate::keys::HINTS;

@@ -55,7 +55,7 @@ impl fmt::Display for Cidr {
 }
 
 /// Checks text, and gives its usual spelling.
-pub type Parse = fn(&str) -> Result<String, Problem>;
+pub(crate) type Parse = fn(&str) -> Result<String, Problem>;
 
 pub(crate) fn respell<T>(text: &str) -> Result<String, Problem>
 where

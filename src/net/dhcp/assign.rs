@@ -10,9 +10,9 @@ use rackd_model::{DhcpMode, Node, Pool, Subnet};
 use std::{collections::HashSet, net::Ipv4Addr, time::Duration};
 
 /// How long a declined pool address rests: time for someone to find the squatter.
-pub const QUARANTINE_SECONDS: u32 = 3600;
+pub(crate) const QUARANTINE_SECONDS: u32 = 3600;
 /// A node has no other address to take, so its own is soon tried again.
-pub const FIXED_QUARANTINE_SECONDS: u32 = 60;
+pub(crate) const FIXED_QUARANTINE_SECONDS: u32 = 60;
 
 /// The addresses that no machine is ever given.
 fn never_given(subnet: &Subnet, own: &[Ipv4Addr]) -> impl Iterator<Item = Ipv4Addr> {
@@ -38,7 +38,7 @@ enum Fixed {
 }
 
 impl Exchange<'_> {
-    pub fn discover(&self, leases: &mut Leases) -> Outcome {
+    pub(super) fn discover(&self, leases: &mut Leases) -> Outcome {
         // A client that starts over has let go of its address. Without this,
         // two nodes whose addresses were swapped would wait for each other.
         if let Some(ip) = leases.last_address(self.client, self.subnet.cidr)
@@ -69,7 +69,7 @@ impl Exchange<'_> {
         Outcome::Offered { ip, boot }
     }
 
-    pub fn request(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
+    pub(super) fn request(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
         if let Some(server) = self.other_server() {
             leases.withdraw_offer(self.client);
             return Outcome::ChoseOther { server };
@@ -131,7 +131,7 @@ impl Exchange<'_> {
         }
     }
 
-    pub fn decline(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
+    pub(super) fn decline(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
         let offered = leases.offered_to(self.client) == Some(ip) && leases.in_force(ip).is_none();
         // Anyone could empty the pool by declining what was never theirs.
         let elsewhere = self.other_server().is_some() && self.peer().is_none();
@@ -154,7 +154,7 @@ impl Exchange<'_> {
         Outcome::Declined { ip }
     }
 
-    pub fn release(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
+    pub(super) fn release(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
         if self.other_server().is_some() || !leases.holds(self.client, ip) {
             return Outcome::NoRecord { ip };
         }
@@ -166,7 +166,7 @@ impl Exchange<'_> {
         Outcome::Released { ip }
     }
 
-    pub fn inform(&self, ip: Ipv4Addr) -> Outcome {
+    pub(super) fn inform(&self, ip: Ipv4Addr) -> Outcome {
         // The reply goes to `ip`, so it must not be just any address.
         if self.subnet.cidr.contains(&ip) {
             Outcome::Informed { ip }
@@ -175,7 +175,7 @@ impl Exchange<'_> {
         }
     }
 
-    pub fn lease_seconds(&self) -> u32 {
+    pub(crate) fn lease_seconds(&self) -> u32 {
         // All ones would mean "for ever".
         let seconds = self.subnet.lease.0.as_secs();
         seconds.clamp(1, u64::from(u32::MAX - 1)) as u32
@@ -192,7 +192,7 @@ impl Exchange<'_> {
         }
     }
 
-    pub fn grant(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
+    pub(super) fn grant(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
         let mut lease = self.lease(ip, self.lease_seconds());
         // If this ACK is lost, the client goes on trusting its longer lease.
         if let Some(earlier) = leases.in_force(ip)
@@ -273,7 +273,7 @@ impl Exchange<'_> {
     }
 
     /// Whether the pool gives out `ip`, leaving aside who has it now.
-    pub fn in_pool(&self, ip: Ipv4Addr) -> bool {
+    pub(crate) fn in_pool(&self, ip: Ipv4Addr) -> bool {
         self.subnet.pool.is_some_and(|pool| pool.contains(ip))
             && self.subnet.cidr.contains(&ip)
             && self.view.nodes.by_ip(ip).is_none()
@@ -282,7 +282,7 @@ impl Exchange<'_> {
     }
 
     /// Whether no other client has a claim on `ip`.
-    pub fn is_free(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
+    pub(crate) fn is_free(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
         let offer = leases.offer_on(ip);
         leases.holds(self.client, ip)
             || (leases.in_force(ip).is_none() && offer.is_none_or(|it| it.client == *self.client))
@@ -326,7 +326,7 @@ impl Exchange<'_> {
 
     /// Whether this client may take one more address. A lease cannot be taken
     /// back, so unknown machines must leave enough for the nodes that have none yet.
-    pub fn room(&self, leases: &mut Leases, pool: Pool) -> Result<(), Shortage> {
+    pub(super) fn room(&self, leases: &mut Leases, pool: Pool) -> Result<(), Shortage> {
         if !self.is_unknown() {
             return Ok(());
         }

@@ -11,33 +11,33 @@ use std::{
 };
 
 /// Packets taken from one socket before the others have their turn.
-pub const BURST: usize = 64;
+pub(super) const BURST: usize = 64;
 /// A jumbo frame.
 const MAX_PACKET: usize = 9216;
 
 /// Room for one burst. What no packet has touched takes no memory.
-pub struct Inbox(Vec<u8>);
+pub(crate) struct Inbox(Vec<u8>);
 
-pub struct Incoming<'a> {
+pub(super) struct Incoming<'a> {
     pub bytes: &'a [u8],
     pub source: SocketAddrV4,
     pub destination: Ipv4Addr,
 }
 
-pub struct Outgoing<'a> {
+pub(crate) struct Outgoing<'a> {
     pub socket: &'a Socket,
     pub to: SockAddr,
     pub bytes: Vec<u8>,
 }
 
 impl Inbox {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self(vec![0; BURST * MAX_PACKET])
     }
 
     /// What waits on a socket that tells each packet's destination. An error
     /// means that the socket itself is broken; the rest pass with the packet.
-    pub fn receive(&mut self, socket: &Socket) -> io::Result<Vec<Incoming<'_>>> {
+    pub(super) fn receive(&mut self, socket: &Socket) -> io::Result<Vec<Incoming<'_>>> {
         use nix::errno::Errno::{EBADF, EFAULT, EINVAL, ENOTSOCK};
         // The kernel writes lengths into the headers, so they serve only once.
         let control = nix::cmsg_space!(libc::in_pktinfo);
@@ -74,7 +74,7 @@ impl Inbox {
 }
 
 /// Sends them in order, and tells how each fared. One that is refused stops no other.
-pub fn send(packets: &[Outgoing]) -> Vec<io::Result<()>> {
+pub(super) fn send(packets: &[Outgoing]) -> Vec<io::Result<()>> {
     let mut results = Vec::with_capacity(packets.len());
     for mut run in packets.chunk_by(|one, next| ptr::eq(one.socket, next.socket)) {
         while !run.is_empty() {

@@ -7,14 +7,14 @@ use std::time::{Instant, SystemTime};
 /// Smaller steps are left to add up: a client renews long before its last seconds.
 const STEP_MILLIS: u64 = 2000;
 
-pub struct Clock {
+pub(super) struct Clock {
     started: Instant,
     /// What the wall clock would have said at `started`, as it is set now.
     origin: i64,
 }
 
 impl Clock {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             started: Instant::now(),
             origin: Time::from(SystemTime::now()).0.cast_signed(),
@@ -22,7 +22,7 @@ impl Clock {
     }
 
     /// The time, and by how many milliseconds it was stepped since the last call.
-    pub fn read(&mut self) -> (Time, Option<i64>) {
+    pub(super) fn read(&mut self) -> (Time, Option<i64>) {
         let sample = || {
             let elapsed = self.started.elapsed().as_millis() as i64;
             let now = Time::now();

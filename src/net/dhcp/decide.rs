@@ -234,7 +234,7 @@ impl Exchange<'_> {
     }
 
     /// Why this machine is not served at all.
-    pub fn refusal(&self) -> Option<Outcome> {
+    pub(super) fn refusal(&self) -> Option<Outcome> {
         match self.node {
             Some(node) if node.state == State::Rejected => Some(Outcome::IgnoredRejected),
             None if self.subnet.unknown == Unknown::Ignore => Some(Outcome::IgnoredUnknown),
@@ -242,12 +242,12 @@ impl Exchange<'_> {
         }
     }
 
-    pub fn is_unknown(&self) -> bool {
+    pub(crate) fn is_unknown(&self) -> bool {
         !self.node.is_some_and(Node::is_accepted)
     }
 
     /// The node's address, if this is its boot NIC and that is on another subnet.
-    pub fn misplaced(&self) -> Option<Ipv4Addr> {
+    pub(crate) fn misplaced(&self) -> Option<Ipv4Addr> {
         let node = self
             .node
             .filter(|it| self.client.mac() == Some(it.spec.mac))?;
@@ -256,18 +256,18 @@ impl Exchange<'_> {
     }
 
     /// What goes in option 54. A relay may ask to stand in for the server.
-    pub fn server_id(&self) -> Ipv4Addr {
+    pub(crate) fn server_id(&self) -> Ipv4Addr {
         let stand_in = self.request.relay_option(SERVER_ID_OVERRIDE);
         stand_in.and_then(wire::address).unwrap_or(self.server)
     }
 
     /// The server that the request is meant for, if it is not this one.
-    pub fn other_server(&self) -> Option<Ipv4Addr> {
+    pub(super) fn other_server(&self) -> Option<Ipv4Addr> {
         let named = self.request.address(code::SERVER_ID);
         named.filter(|id| *id != self.server_id() && !self.arrival.is_own(*id))
     }
 
-    pub fn boot_file(&self) -> BootFile {
+    pub(super) fn boot_file(&self) -> BootFile {
         let spec = self.node.map(|node| &node.spec);
         let secure = self.view.site.secure_boot(spec, self.subnet);
         let http = SocketAddrV4::new(self.server, self.arrival.http_port);

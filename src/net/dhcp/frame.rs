@@ -5,12 +5,12 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 const IP_LEN: usize = 20;
 const UDP_LEN: usize = 8;
-pub const IP_UDP_LEN: usize = IP_LEN + UDP_LEN;
+pub(crate) const IP_UDP_LEN: usize = IP_LEN + UDP_LEN;
 const UDP: u8 = 17;
 const TTL: u8 = 64;
 
 /// An IP packet that carries `payload`, which is at most a DHCP message long.
-pub fn wrap(from: SocketAddrV4, to: SocketAddrV4, payload: &[u8]) -> Vec<u8> {
+pub(crate) fn wrap(from: SocketAddrV4, to: SocketAddrV4, payload: &[u8]) -> Vec<u8> {
     let length = |headers: usize| ((headers + payload.len()) as u16).to_be_bytes();
     let mut packet = Vec::with_capacity(IP_UDP_LEN + payload.len());
     packet.extend([0x45, 0]);
@@ -36,7 +36,7 @@ pub fn wrap(from: SocketAddrV4, to: SocketAddrV4, payload: &[u8]) -> Vec<u8> {
 }
 
 /// The sender and payload of an IP packet, if it is UDP for `port`.
-pub fn unwrap(packet: &[u8], port: u16) -> Option<(Ipv4Addr, &[u8])> {
+pub(super) fn unwrap(packet: &[u8], port: u16) -> Option<(Ipv4Addr, &[u8])> {
     let ip = packet.first_chunk::<IP_LEN>()?;
     let after_ip = packet.get(usize::from(ip[0] & 0x0f) * 4..)?;
     let (udp, payload) = after_ip.split_first_chunk::<UDP_LEN>()?;

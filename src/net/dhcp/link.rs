@@ -15,7 +15,7 @@ use std::{
 /// Room for a few thousand machines that power on together. The kernel grants
 /// no more than `net.core.rmem_max` and `wmem_max`.
 const SOCKET_BUFFER: usize = 4 << 20;
-pub const EVERYONE: Mac = Mac([0xff; 6]);
+pub(crate) const EVERYONE: Mac = Mac([0xff; 6]);
 
 /// An interface that is not served. Naming it again tries again.
 #[derive(Debug, thiserror::Error)]
@@ -25,14 +25,14 @@ pub struct BindError {
     pub reason: String,
 }
 
-pub struct Link {
+pub(super) struct Link {
     /// Each with its port.
     pub listeners: [(u16, Socket); 2],
     pub sender: std::sync::Arc<Sender>,
 }
 
 /// Apart from the listeners, so that a reply that waits keeps no port bound.
-pub struct Sender {
+pub(super) struct Sender {
     index: u32,
     /// `None` on a link that is not Ethernet.
     frames: Option<Socket>,
@@ -40,7 +40,7 @@ pub struct Sender {
 }
 
 impl Link {
-    pub fn open(interface: &Interface) -> Result<Self, BindError> {
+    pub(super) fn open(interface: &Interface) -> Result<Self, BindError> {
         let explain = |error: io::Error, port: Option<u16>| {
             let reason = match (error.kind(), port) {
                 (io::ErrorKind::AddrInUse, Some(port)) => {
@@ -89,11 +89,11 @@ fn listen(index: u32, port: u16) -> io::Result<Socket> {
 }
 
 /// Where a packet socket sends IPv4 to reach `mac`.
-pub fn link_address(index: u32, mac: Mac) -> SockAddr {
+pub(crate) fn link_address(index: u32, mac: Mac) -> SockAddr {
     frame_address(index, mac, libc::ETH_P_IP)
 }
 
-pub fn frame_address(index: u32, mac: Mac, protocol: i32) -> SockAddr {
+pub(crate) fn frame_address(index: u32, mac: Mac, protocol: i32) -> SockAddr {
     let mut storage = SockAddrStorage::zeroed();
     // SAFETY: `sockaddr_ll` is a socket address type, and all zeros is valid for it.
     let address = unsafe { storage.view_as::<libc::sockaddr_ll>() };
@@ -127,7 +127,7 @@ impl Sender {
     }
 
     /// The packet that carries a reply, and the socket that it leaves by.
-    pub fn address(&self, reply: &Reply) -> Outgoing<'_> {
+    pub(super) fn address(&self, reply: &Reply) -> Outgoing<'_> {
         let client = |ip| SocketAddrV4::new(ip, CLIENT_PORT);
         let (to, frame) = match (reply.to, &self.frames) {
             (Destination::Routed(to), _) => (to, None),

@@ -33,15 +33,16 @@ pub use client::Client;
 pub use decide::{Arrival, Decision, decide};
 pub use firmware::{BootFile, ClientKind, NoBoot};
 pub use leases::{Copies, FailoverRecords, GRACE, Lease, Leases, PoolUse, Usage, Want, Write};
-pub use link::BindError;
+pub(crate) use link::BindError;
 pub use probe::{OtherServer, probe};
 pub use reply::{Destination, Reply};
 pub use report::{Nak, Outcome, Report, Shortage};
 pub use server::Server;
-pub use store::{StoreError, VERSION as STORE_FORMAT};
+pub(crate) use store::StoreError;
+pub use store::VERSION as STORE_FORMAT;
 pub use wire::Malformed;
 
 pub const SERVER_PORT: u16 = 67;
-pub const CLIENT_PORT: u16 = 68;
+pub(crate) const CLIENT_PORT: u16 = 68;
 /// Where firmware asks a proxy for its boot file.
 pub const PROXY_PORT: u16 = 4011;

@@ -7,18 +7,18 @@ use rackd_model::Name;
 use std::net::Ipv4Addr;
 
 impl Exchange<'_> {
-    pub fn peer(&self) -> Option<&Name> {
+    pub(super) fn peer(&self) -> Option<&Name> {
         self.subnet.peer_of(&self.view.rack)
     }
 
     /// Firmware takes the first offer, so it gets none from the rack that may not write.
-    pub fn left_to_peer(&self) -> Option<Outcome> {
+    pub(super) fn left_to_peer(&self) -> Option<Outcome> {
         let rack = &self.node?.grant.as_ref()?.rack;
         (self.kind != ClientKind::Os && self.peer() == Some(rack))
             .then(|| Outcome::LeftToPeer { rack: rack.clone() })
     }
 
-    pub fn pick_shared(&self, leases: &mut Leases) -> Result<Ipv4Addr, Shortage> {
+    pub(crate) fn pick_shared(&self, leases: &mut Leases) -> Result<Ipv4Addr, Shortage> {
         self.subnet.pool.ok_or(Shortage::NoPool)?;
         let last = leases.last_address(self.client, self.subnet.cidr);
         let its = last.filter(|ip| self.in_pool(*ip) && self.is_its(leases, *ip));
@@ -50,7 +50,7 @@ impl Exchange<'_> {
     }
 
     /// A REQUEST for an address that is in the subnet, and is no node's own.
-    pub fn request_shared(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
+    pub(crate) fn request_shared(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
         let nak = |reason| Outcome::Nak { ip, reason };
         if !self.in_pool(ip) {
             return nak(Nak::NotInPool);
@@ -86,7 +86,7 @@ impl Exchange<'_> {
 
     /// Both racks hear a broadcast, and one of them may be behind the site. So
     /// it is refused only for what no peer can see otherwise.
-    pub fn spare_peers_client(&self, leases: &mut Leases, outcome: Outcome) -> Outcome {
+    pub(crate) fn spare_peers_client(&self, leases: &mut Leases, outcome: Outcome) -> Outcome {
         let addressed = self.request.option(code::SERVER_ID).is_some()
             || (self.request.header.giaddr.is_none() && self.arrival.is_unicast());
         match outcome {
@@ -116,7 +116,7 @@ impl Exchange<'_> {
 
     /// Whether a node's address lies in the peer's half, and the peer, which has not
     /// heard that it is the node's, may give it to another machine.
-    pub fn may_be_peers(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
+    pub(crate) fn may_be_peers(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
         let peer = self.peer().filter(|peer| leases.may_be_leasing(peer));
         peer.and_then(|peer| self.subnet.part(peer))
             .is_some_and(|half| half.contains(ip))

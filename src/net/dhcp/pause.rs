@@ -17,27 +17,27 @@ const NOTE_INTERVAL: Duration = Duration::from_secs(10);
 const LEAST_PAUSE: Duration = Duration::from_secs(60);
 
 /// A file beside the leases that says when the server last ran.
-pub struct Pulse {
+pub(crate) struct Pulse {
     path: PathBuf,
     noted: Option<Instant>,
 }
 
 impl Pulse {
-    pub fn beside(store: &Path) -> Self {
+    pub(super) fn beside(store: &Path) -> Self {
         Self {
             path: store.with_extension("pulse"),
             noted: None,
         }
     }
 
-    pub fn last(&self) -> Option<Time> {
+    pub(super) fn last(&self) -> Option<Time> {
         let text = fs::read_to_string(&self.path).ok()?;
         text.strip_prefix(FORMAT)?.trim().parse().ok()
     }
 
     /// Writes in place, which works on a full disk too. A note that is lost only
     /// makes the pause seem longer.
-    pub fn beat(&mut self) {
+    pub(super) fn beat(&mut self) {
         if self.noted.is_none_or(|at| at.elapsed() >= NOTE_INTERVAL) {
             self.noted = Some(Instant::now());
             let (mut options, line) = (File::options(), format!("{FORMAT}{}\n", Time::now()));
@@ -52,12 +52,12 @@ impl Pulse {
 }
 
 /// When the server `stopped`, if that was more than a restart ago.
-pub fn paused(stopped: Option<Time>, now: Time) -> Option<Time> {
+pub(super) fn paused(stopped: Option<Time>, now: Time) -> Option<Time> {
     stopped.filter(|stopped| now.since(*stopped) >= LEAST_PAUSE)
 }
 
 /// Gives each lease the time that it had left when the server `stopped`.
-pub fn resume(leases: &mut [Lease], stopped: Option<Time>, now: Time) -> Vec<Write> {
+pub(super) fn resume(leases: &mut [Lease], stopped: Option<Time>, now: Time) -> Vec<Write> {
     let Some(stopped) = paused(stopped, now) else {
         return Vec::new();
     };

@@ -9,7 +9,7 @@ use rackd_model::DhcpMode;
 use std::net::Ipv4Addr;
 
 impl Exchange<'_> {
-    pub fn proxy(&self, leases: &mut Leases) -> Outcome {
+    pub(super) fn proxy(&self, leases: &mut Leases) -> Outcome {
         let at_proxy_port = self.arrival.destination.port() == PROXY_PORT;
         let source = at_proxy_port.then_some(*self.arrival.source.ip());
         let named = named_address(self.request).or(source);

@@ -47,7 +47,7 @@ type Options = Vec<(u8, Vec<u8>)>;
 
 impl Exchange<'_> {
     /// Adds to `left_out` the options that there was no room for.
-    pub fn reply(&self, outcome: &Outcome, left_out: &mut Vec<u8>) -> Option<Reply> {
+    pub(super) fn reply(&self, outcome: &Outcome, left_out: &mut Vec<u8>) -> Option<Reply> {
         use MessageType::{Ack, Nak, Offer};
         let (kind, yiaddr, boot) = match outcome {
             Outcome::Offered { ip, boot } => (Offer, Some(*ip), Some(boot)),

@@ -30,11 +30,11 @@ pub enum StoreError {
     Start(#[from] std::io::Error),
 }
 
-pub struct Store(pub(super) Connection);
+pub(crate) struct Store(pub(super) Connection);
 
 impl Store {
     /// Opens or creates the file, and reads all that it holds.
-    pub fn open(path: &Path) -> Result<(Self, Vec<Lease>), StoreError> {
+    pub(super) fn open(path: &Path) -> Result<(Self, Vec<Lease>), StoreError> {
         let unusable = |error| StoreError::Unusable {
             path: path.into(),
             error,
@@ -72,7 +72,7 @@ impl Store {
     }
 
     /// Makes all of `writes` durable, or none.
-    pub fn commit<'a>(
+    pub(super) fn commit<'a>(
         &mut self,
         writes: impl IntoIterator<Item = &'a Write>,
     ) -> rusqlite::Result<()> {

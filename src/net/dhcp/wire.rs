@@ -10,45 +10,45 @@ use dhcproto::v4::{self, borrowed};
 use rackd_model::Mac;
 use std::{borrow::Cow, net::Ipv4Addr, ops::Range};
 
-pub use v4::MessageType;
+pub(crate) use v4::MessageType;
 
 /// Option numbers, from RFC 2132 and its successors.
-pub mod code {
-    pub const MASK: u8 = 1;
-    pub const ROUTER: u8 = 3;
-    pub const DNS: u8 = 6;
-    pub const HOST_NAME: u8 = 12;
-    pub const DOMAIN: u8 = 15;
-    pub const MTU: u8 = 26;
-    pub const NTP: u8 = 42;
-    pub const VENDOR: u8 = 43;
-    pub const REQUESTED: u8 = 50;
-    pub const LEASE_TIME: u8 = 51;
-    pub const OVERLOAD: u8 = 52;
-    pub const MESSAGE_TYPE: u8 = 53;
-    pub const SERVER_ID: u8 = 54;
-    pub const PARAMETERS: u8 = 55;
-    pub const MESSAGE: u8 = 56;
-    pub const MAX_SIZE: u8 = 57;
-    pub const RENEW_TIME: u8 = 58;
-    pub const REBIND_TIME: u8 = 59;
-    pub const VENDOR_CLASS: u8 = 60;
-    pub const CLIENT_ID: u8 = 61;
-    pub const BOOT_FILE: u8 = 67;
-    pub const USER_CLASS: u8 = 77;
-    pub const RELAY: u8 = 82;
-    pub const ARCH: u8 = 93;
-    pub const UUID: u8 = 97;
-    pub const ROUTES: u8 = 121;
-    pub const IPXE: u8 = 175;
-    pub const END: u8 = 255;
+pub(super) mod code {
+    pub(crate) const MASK: u8 = 1;
+    pub(crate) const ROUTER: u8 = 3;
+    pub(crate) const DNS: u8 = 6;
+    pub(crate) const HOST_NAME: u8 = 12;
+    pub(crate) const DOMAIN: u8 = 15;
+    pub(crate) const MTU: u8 = 26;
+    pub(crate) const NTP: u8 = 42;
+    pub(crate) const VENDOR: u8 = 43;
+    pub(crate) const REQUESTED: u8 = 50;
+    pub(crate) const LEASE_TIME: u8 = 51;
+    pub(crate) const OVERLOAD: u8 = 52;
+    pub(crate) const MESSAGE_TYPE: u8 = 53;
+    pub(crate) const SERVER_ID: u8 = 54;
+    pub(crate) const PARAMETERS: u8 = 55;
+    pub(crate) const MESSAGE: u8 = 56;
+    pub(crate) const MAX_SIZE: u8 = 57;
+    pub(crate) const RENEW_TIME: u8 = 58;
+    pub(crate) const REBIND_TIME: u8 = 59;
+    pub(crate) const VENDOR_CLASS: u8 = 60;
+    pub(crate) const CLIENT_ID: u8 = 61;
+    pub(crate) const BOOT_FILE: u8 = 67;
+    pub(crate) const USER_CLASS: u8 = 77;
+    pub(crate) const RELAY: u8 = 82;
+    pub(crate) const ARCH: u8 = 93;
+    pub(crate) const UUID: u8 = 97;
+    pub(crate) const ROUTES: u8 = 121;
+    pub(crate) const IPXE: u8 = 175;
+    pub(crate) const END: u8 = 255;
 }
 
 const SNAME: Range<usize> = 44..108;
 const FILE: Range<usize> = 108..236;
 const COOKIE: Range<usize> = 236..240;
 /// The fixed fields and the cookie.
-pub const HEADER_LEN: usize = COOKIE.end;
+pub(crate) const HEADER_LEN: usize = COOKIE.end;
 /// BOOTP's size. Old ROMs and some relays drop anything shorter.
 const MIN_LEN: usize = 300;
 /// The size of `chaddr`.
@@ -58,7 +58,7 @@ const MAX_CLIENT_ID: usize = 135;
 /// Two full options. It is echoed, so it must leave room for a reply.
 const MAX_RELAY_INFO: usize = 2 * 257;
 const ETHERNET: u8 = 1;
-pub const BROADCAST_FLAG: u16 = 0x8000;
+pub(crate) const BROADCAST_FLAG: u16 = 0x8000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
@@ -82,7 +82,7 @@ pub enum Malformed {
 
 /// The fixed fields. An address of 0.0.0.0 is `None`.
 #[derive(Clone, Debug, Default)]
-pub struct Header<'a> {
+pub(super) struct Header<'a> {
     pub is_reply: bool,
     pub htype: u8,
     pub xid: u32,
@@ -96,7 +96,7 @@ pub struct Header<'a> {
 }
 
 impl<'a> Header<'a> {
-    pub fn ethernet(mac: &'a Mac, xid: u32) -> Self {
+    pub(crate) fn ethernet(mac: &'a Mac, xid: u32) -> Self {
         Self {
             htype: ETHERNET,
             xid,
@@ -105,13 +105,13 @@ impl<'a> Header<'a> {
         }
     }
 
-    pub fn mac(&self) -> Option<Mac> {
+    pub(super) fn mac(&self) -> Option<Mac> {
         let mac = Mac(self.chaddr.try_into().ok()?);
         (self.htype == ETHERNET && mac.is_unicast()).then_some(mac)
     }
 
     /// A whole message, with `options` as [`put`] wrote them.
-    pub fn encode(&self, options: &[u8]) -> Vec<u8> {
+    pub(super) fn encode(&self, options: &[u8]) -> Vec<u8> {
         let opcode = match self.is_reply {
             true => v4::Opcode::BootReply,
             false => v4::Opcode::BootRequest,
@@ -141,7 +141,7 @@ impl<'a> Header<'a> {
 }
 
 /// Appends an option, split as RFC 3396 says if it is long.
-pub fn put(options: &mut Vec<u8>, code: u8, value: &[u8]) {
+pub(super) fn put(options: &mut Vec<u8>, code: u8, value: &[u8]) {
     for part in value.chunks(255) {
         options.extend([code, part.len() as u8]);
         options.extend_from_slice(part);
@@ -149,12 +149,12 @@ pub fn put(options: &mut Vec<u8>, code: u8, value: &[u8]) {
 }
 
 /// The bytes that [`put`] would append.
-pub fn size(value: &[u8]) -> usize {
+pub(super) fn size(value: &[u8]) -> usize {
     value.len() + 2 * value.len().div_ceil(255)
 }
 
 #[derive(Debug)]
-pub struct Message<'a> {
+pub(super) struct Message<'a> {
     pub header: Header<'a>,
     pub kind: MessageType,
     options: Vec<(u8, Cow<'a, [u8]>)>,
@@ -163,7 +163,7 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    pub fn parse(packet: &'a [u8]) -> Result<Self, Malformed> {
+    pub(super) fn parse(packet: &'a [u8]) -> Result<Self, Malformed> {
         let raw = borrowed::Message::new(packet).map_err(|_| Malformed::Short)?;
         if raw.hlen() > MAX_HLEN {
             return Err(Malformed::HardwareLength);
@@ -232,17 +232,17 @@ impl<'a> Message<'a> {
         }
     }
 
-    pub fn option(&self, code: u8) -> Option<&[u8]> {
+    pub(super) fn option(&self, code: u8) -> Option<&[u8]> {
         let (_, value) = self.options.iter().find(|(known, _)| *known == code)?;
         Some(value)
     }
 
-    pub fn address(&self, code: u8) -> Option<Ipv4Addr> {
+    pub(super) fn address(&self, code: u8) -> Option<Ipv4Addr> {
         address(self.option(code)?)
     }
 
     /// One of the options that option `code` encloses.
-    pub fn sub_option(&self, code: u8, wanted: u8) -> Option<&[u8]> {
+    pub(crate) fn sub_option(&self, code: u8, wanted: u8) -> Option<&[u8]> {
         let mut area = self.option(code)?;
         loop {
             let (found, rest) = area.split_first()?;
@@ -255,12 +255,12 @@ impl<'a> Message<'a> {
     }
 
     /// A sub-option of 82, which counts only when a relay vouches for it.
-    pub fn relay_option(&self, wanted: u8) -> Option<&[u8]> {
+    pub(crate) fn relay_option(&self, wanted: u8) -> Option<&[u8]> {
         self.header.giaddr?;
         self.sub_option(code::RELAY, wanted)
     }
 
-    pub fn client(&self) -> Result<Client, Malformed> {
+    pub(super) fn client(&self) -> Result<Client, Malformed> {
         let id = self.option(code::CLIENT_ID).unwrap_or_default();
         if id.len() > 255 {
             return Err(Malformed::TooLong(code::CLIENT_ID));
@@ -280,12 +280,12 @@ impl<'a> Message<'a> {
 }
 
 /// Splits a value that starts with its length from what follows it.
-pub fn counted(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(super) fn counted(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (length, rest) = bytes.split_first()?;
     rest.split_at_checked(usize::from(*length))
 }
 
-pub fn address(value: &[u8]) -> Option<Ipv4Addr> {
+pub(super) fn address(value: &[u8]) -> Option<Ipv4Addr> {
     let ip = Ipv4Addr::from(<[u8; 4]>::try_from(value).ok()?);
     (!ip.is_unspecified()).then_some(ip)
 }

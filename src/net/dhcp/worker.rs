@@ -14,14 +14,14 @@ const STUCK: Duration = Duration::from_secs(30);
 /// The shortest turn on a processor that Linux grants.
 const TURN: Duration = Duration::from_micros(100);
 
-pub struct Worker {
+pub(super) struct Worker {
     name: &'static str,
     thread: Option<JoinHandle<()>>,
     alive: Arc<Mutex<Instant>>,
 }
 
 impl Worker {
-    pub fn spawn(
+    pub(super) fn spawn(
         name: &'static str,
         mut step: impl FnMut() -> bool + Send + 'static,
     ) -> io::Result<Self> {
@@ -41,7 +41,7 @@ impl Worker {
         })
     }
 
-    pub fn fault(&self) -> Option<String> {
+    pub(super) fn fault(&self) -> Option<String> {
         let (name, silent) = (self.name, self.alive.lock().elapsed());
         if self.thread.as_ref().is_none_or(JoinHandle::is_finished) {
             return Some(format!("the {name} thread has died"));
@@ -55,7 +55,7 @@ impl Worker {
     }
 
     /// Does not wait for a thread that is stuck, so that the process can exit.
-    pub fn join(&mut self) {
+    pub(super) fn join(&mut self) {
         if self.fault().is_none()
             && let Some(thread) = self.thread.take()
         {

@@ -13,16 +13,16 @@ use std::{
 
 /// ACKs waiting for the disk. Behind more than this, a client would have asked
 /// again before its turn came.
-pub const MAX_WAITING: usize = 8192;
+pub(crate) const MAX_WAITING: usize = 8192;
 /// The part of that which only accepted nodes may use.
-pub const KEPT_FOR_NODES: usize = 2048;
+pub(crate) const KEPT_FOR_NODES: usize = 2048;
 /// The pause after a failed commit, so that a full disk costs little.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How long an idle writer sleeps between signs of life.
 const IDLE: Duration = Duration::from_secs(1);
 
 /// `T` is whatever waits for a commit.
-pub struct Queue<T> {
+pub(crate) struct Queue<T> {
     state: Mutex<State<T>>,
     work: Condvar,
     pub flushes: Timings,
@@ -39,7 +39,7 @@ struct State<T> {
 }
 
 impl<T> Queue<T> {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let state = State {
             writes: BTreeMap::new(),
             waiting: Vec::new(),
@@ -58,7 +58,7 @@ impl<T> Queue<T> {
         self.state.lock()
     }
 
-    pub fn write(&self, writes: Vec<Write>) {
+    pub(super) fn write(&self, writes: Vec<Write>) {
         if !writes.is_empty() {
             self.state()
                 .writes
@@ -68,7 +68,7 @@ impl<T> Queue<T> {
     }
 
     /// Queues `writes` in any case, and gives `waiter` back if there is no room.
-    pub fn write_then(&self, writes: Vec<Write>, waiter: T, unknown: bool) -> Option<T> {
+    pub(crate) fn write_then(&self, writes: Vec<Write>, waiter: T, unknown: bool) -> Option<T> {
         let mut state = self.state();
         state
             .writes
@@ -87,20 +87,20 @@ impl<T> Queue<T> {
     }
 
     /// Tells, each time it is called, whether all that was queued until now is durable.
-    pub fn flush(&self) -> impl Fn() -> bool {
+    pub(super) fn flush(&self) -> impl Fn() -> bool {
         let state = self.state();
         let round = state.rounds.0 + u64::from(!state.writes.is_empty());
         move || self.state().rounds.1 >= round
     }
 
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         self.state().closed = true;
         self.work.notify_one();
     }
 
     /// Waits a while for work, commits it and tells each waiter how that went.
     /// Returns false once the queue is closed and drained.
-    pub fn commit_next(
+    pub(crate) fn commit_next(
         &self,
         store: &mut Store,
         mut finish: impl FnMut(T, Result<(), &rusqlite::Error>),

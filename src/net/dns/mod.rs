@@ -14,7 +14,7 @@ mod zones;
 
 pub use decide::{Decision, decide};
 pub use server::{Counts, Server};
-pub use zone_file::{ZoneError, zone_files};
+pub use zone_file::zone_files;
 pub use zones::{Machines, Zones};
 
 pub const PORT: u16 = 53;

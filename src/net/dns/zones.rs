@@ -209,7 +209,7 @@ impl Zones {
     }
 
     /// Whether `ip` lies in one of the site's subnets.
-    pub fn is_inside(&self, ip: Ipv4Addr) -> bool {
+    pub(crate) fn is_inside(&self, ip: Ipv4Addr) -> bool {
         self.overlapping(ip.into()).is_some()
     }
 

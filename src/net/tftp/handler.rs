@@ -17,7 +17,7 @@ use std::{
 };
 
 /// What the transfers on one address share.
-pub struct Listener {
+pub(crate) struct Listener {
     pub address: Ipv4Addr,
     pub interface: String,
     pub opener: Arc<Opener>,
@@ -26,7 +26,7 @@ pub struct Listener {
     pub stopping: AtomicBool,
 }
 
-pub struct Handler(pub Arc<Listener>);
+pub(super) struct Handler(pub Arc<Listener>);
 
 impl async_tftp::server::Handler for Handler {
     type Reader = Reader;

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use std::{collections::HashMap, net::Ipv4Addr, sync::Arc};
 
 /// A thousand machines that boot together, each with a size probe lingering.
-pub const MAX_OPEN: usize = 2048;
+pub(crate) const MAX_OPEN: usize = 2048;
 /// The part of that which unknown machines may fill.
 const MAX_UNKNOWNS: usize = 1536;
 /// One address may stand for many machines, so it can have up to this many.
@@ -14,7 +14,7 @@ const CROWDED: usize = 1024;
 const SHARE: usize = 16;
 
 #[derive(Default)]
-pub struct Limits(Mutex<Counts>);
+pub(crate) struct Limits(Mutex<Counts>);
 
 #[derive(Default)]
 struct Counts {
@@ -24,14 +24,14 @@ struct Counts {
 }
 
 /// Room for one transfer, given back on drop.
-pub struct Permit {
+pub(super) struct Permit {
     limits: Arc<Limits>,
     client: Ipv4Addr,
     known: bool,
 }
 
 impl Limits {
-    pub fn admit(self: &Arc<Self>, client: Ipv4Addr, known: bool) -> Option<Permit> {
+    pub(super) fn admit(self: &Arc<Self>, client: Ipv4Addr, known: bool) -> Option<Permit> {
         let mut counts = self.0.lock();
         let own = counts.by_client.get(&client).copied().unwrap_or(0);
         if counts.open >= MAX_OPEN

@@ -13,7 +13,7 @@ mod tap;
 
 pub use files::{open_beneath, tidy};
 pub use progress::{Ending, Transfer};
-pub use server::{BindError, Server};
+pub use server::Server;
 pub use tap::mend;
 
 use bytes::Bytes;

@@ -78,7 +78,7 @@ impl fmt::Display for Transfer {
 
 /// What one client has said about one transfer.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Progress {
+pub(super) struct Progress {
     /// The number of the last block, once that has been read.
     pub last_block: Option<u16>,
     took_options: Option<Instant>,
@@ -90,7 +90,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn ack(&mut self, block: u16, now: Instant) {
+    pub(super) fn ack(&mut self, block: u16, now: Instant) {
         // A client that asks again from the port of its probe takes the resent
         // options for an answer, and so carries on with this transfer.
         self.hung_up = None;
@@ -102,16 +102,16 @@ impl Progress {
         }
     }
 
-    pub fn error(&mut self, now: Instant) {
+    pub(super) fn error(&mut self, now: Instant) {
         self.hung_up.get_or_insert(now);
     }
 
-    pub fn is_probe(&self) -> bool {
+    pub(crate) fn is_probe(&self) -> bool {
         self.dismissed || (self.hung_up.is_some() && !self.took_data && self.took_options.is_none())
     }
 
     /// `last_read` is when a block was last read, which follows each ACK.
-    pub fn ending(&self, last_read: Instant) -> Ending {
+    pub(super) fn ending(&self, last_read: Instant) -> Ending {
         let progressed = self.took_options.map_or(last_read, |it| it.max(last_read));
         let answered = self.took_data || self.took_options.is_some();
         match self.hung_up {

@@ -27,7 +27,7 @@ const READY_WITHIN: Duration = Duration::from_secs(20);
 /// About eleven blocks for each system call, and 32 MiB with every transfer open.
 const READ_AHEAD: u64 = 16 << 10;
 
-pub struct Reader {
+pub(super) struct Reader {
     listener: Arc<Listener>,
     client: SocketAddrV4,
     body: Body,
@@ -46,7 +46,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(
+    pub(super) fn new(
         listener: Arc<Listener>,
         client: SocketAddrV4,
         opened: Opened,

@@ -27,8 +27,8 @@ use tokio::sync::oneshot;
 
 /// The crate ignores a client's ERROR, and takes no new request from that port
 /// until its resends are used up. So they are few and quick.
-pub const TIMEOUT: Duration = Duration::from_secs(1);
-pub const RESENDS: u32 = 5;
+pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const RESENDS: u32 = 5;
 /// Boot ROMs do not reassemble, and a jumbo link here says nothing of theirs.
 const MAX_MTU: u32 = 1500;
 /// IP, UDP and TFTP headers.

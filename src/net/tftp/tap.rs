@@ -25,7 +25,7 @@ const READ_REQUEST: u16 = 1;
 const ACK: u16 = 4;
 const ERROR: u16 = 5;
 /// Blocks in flight to one client. More overruns the receive rings of firmware.
-pub const MAX_WINDOW: u16 = 16;
+pub(crate) const MAX_WINDOW: u16 = 16;
 /// Block numbers that the filter lets through. A jump in it spans 255 at most.
 const MAX_WATCHED: usize = 200;
 /// Packets taken at one go. The smallest socket buffer holds more, so a shorter
@@ -38,9 +38,9 @@ const MAX_REQUEST: usize = 512;
 /// With this many transfers open, size probes are ended instead of waited out.
 const CROWD: usize = 128;
 /// Room for the requests of a whole storm, if `net.core.rmem_max` allows.
-pub const SOCKET_BUFFER: usize = 4 << 20;
+pub(crate) const SOCKET_BUFFER: usize = 4 << 20;
 
-pub struct Tap {
+pub(crate) struct Tap {
     server: Ipv4Addr,
     socket: Async<Socket>,
     /// Hands a packet to the crate, as coming from its client.
@@ -61,7 +61,7 @@ struct State {
 }
 
 impl Tap {
-    pub fn open(server: Ipv4Addr, device: NonZeroU32) -> io::Result<Self> {
+    pub(super) fn open(server: Ipv4Addr, device: NonZeroU32) -> io::Result<Self> {
         let raw = |protocol| Socket::new(Domain::IPV4, Type::RAW.nonblocking(), Some(protocol));
         let socket = raw(Protocol::UDP)?;
         socket.attach_filter(&filter(&[]))?;
@@ -77,7 +77,7 @@ impl Tap {
     }
 
     /// Returns only if the socket breaks.
-    pub async fn run(&self) -> io::Error {
+    pub(super) async fn run(&self) -> io::Error {
         loop {
             if let Err(error) = self.socket.readable().await {
                 return error;
@@ -87,7 +87,7 @@ impl Tap {
     }
 
     /// The crate does not tell a request's mode, and sends every one as octet.
-    pub fn wants_text(&self, client: SocketAddrV4) -> bool {
+    pub(crate) fn wants_text(&self, client: SocketAddrV4) -> bool {
         let mut state = self.state.lock();
         self.drain(&mut state);
         state.textual.contains(&client)
@@ -95,7 +95,7 @@ impl Tap {
 
     /// Call it after [`Self::wants_text`], which has taken what an earlier
     /// transfer from this port left in the queue.
-    pub fn begin(&self, client: SocketAddrV4) {
+    pub(super) fn begin(&self, client: SocketAddrV4) {
         let mut state = self.state.lock();
         state.transfers.insert(client, Progress::default());
         if state.transfers.len() >= CROWD {
@@ -124,13 +124,13 @@ impl Tap {
         Some(())
     }
 
-    pub fn is_dismissed(&self, client: SocketAddrV4) -> bool {
+    pub(crate) fn is_dismissed(&self, client: SocketAddrV4) -> bool {
         let state = self.state.lock();
         state.transfers.get(&client).is_some_and(|it| it.dismissed)
     }
 
     /// Call it before the last block is sent.
-    pub fn expect_last(&self, client: SocketAddrV4, block: u16) -> io::Result<()> {
+    pub(crate) fn expect_last(&self, client: SocketAddrV4, block: u16) -> io::Result<()> {
         let mut state = self.state.lock();
         self.drain(&mut state);
         state.transfers.entry(client).or_default().last_block = Some(block);
@@ -150,7 +150,7 @@ impl Tap {
 
     /// What the client said, and when packets were last at risk of being lost.
     /// The kernel gives a raw socket its copy first, so nothing is still to come.
-    pub fn end(&self, client: SocketAddrV4) -> (Progress, Option<Instant>) {
+    pub(super) fn end(&self, client: SocketAddrV4) -> (Progress, Option<Instant>) {
         let mut state = self.state.lock();
         self.drain(&mut state);
         if state

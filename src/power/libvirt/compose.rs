@@ -56,7 +56,7 @@ fn pool(blueprint: &Blueprint) -> &str {
 }
 
 impl Libvirt<'_> {
-    pub async fn compose(&self, blueprint: &Blueprint) -> Result<Done> {
+    pub(crate) async fn compose(&self, blueprint: &Blueprint) -> Result<Done> {
         if let Some(domain) = self.own_domain().await? {
             self.shape(&domain).await?.check(blueprint)?;
             return Ok(Done {
@@ -83,7 +83,7 @@ impl Libvirt<'_> {
         })
     }
 
-    pub async fn decompose(&self, blueprint: &Blueprint) -> Result<Done> {
+    pub(crate) async fn decompose(&self, blueprint: &Blueprint) -> Result<Done> {
         let domain = self.own_domain().await?;
         let mut volumes = self.own_volumes(pool(blueprint)).await?;
         if let Some(domain) = &domain {

@@ -8,14 +8,14 @@ use rackd_model::{LibvirtUri, Node};
 use rackd_protocol::api::{Power, PowerFault};
 use tokio::process::Command;
 
-pub struct Libvirt<'a> {
+pub(crate) struct Libvirt<'a> {
     uri: &'a LibvirtUri,
     node: &'a Node,
     guest: Guest<'a>,
 }
 
 impl<'a> Libvirt<'a> {
-    pub fn new(uri: &'a LibvirtUri, node: &'a Node, guest: Guest<'a>) -> Self {
+    pub(crate) fn new(uri: &'a LibvirtUri, node: &'a Node, guest: Guest<'a>) -> Self {
         Self { uri, node, guest }
     }
 

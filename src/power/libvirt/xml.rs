@@ -4,45 +4,45 @@ use super::{Error, Result};
 use rackd_model::{Mac, Size};
 use roxmltree::{Document, Node};
 
-pub fn parse(xml: &str) -> Result<Document<'_>> {
+pub(super) fn parse(xml: &str) -> Result<Document<'_>> {
     Document::parse(xml).map_err(|error| Error::refused(format!("virsh printed bad XML: {error}")))
 }
 
 /// The elements at a path like `devices/disk`.
-pub fn all<'a, 'x>(from: Node<'a, 'x>, path: &str) -> Vec<Node<'a, 'x>> {
+pub(super) fn all<'a, 'x>(from: Node<'a, 'x>, path: &str) -> Vec<Node<'a, 'x>> {
     path.split('/').fold(vec![from], |parents, name| {
         let children = parents.iter().flat_map(Node::children);
         children.filter(|it| it.has_tag_name(name)).collect()
     })
 }
 
-pub fn text<'a>(from: Node<'a, '_>, path: &str) -> Option<&'a str> {
+pub(super) fn text<'a>(from: Node<'a, '_>, path: &str) -> Option<&'a str> {
     all(from, path).first()?.text()
 }
 
-pub fn attribute<'a>(from: Node<'a, '_>, path: &str, name: &str) -> Option<&'a str> {
+pub(crate) fn attribute<'a>(from: Node<'a, '_>, path: &str, name: &str) -> Option<&'a str> {
     all(from, path).first()?.attribute(name)
 }
 
-pub fn number(from: Node<'_, '_>, path: &str) -> Result<u64> {
+pub(super) fn number(from: Node<'_, '_>, path: &str) -> Result<u64> {
     let number = text(from, path).and_then(|text| text.parse().ok());
     number.ok_or_else(|| Error::refused(format!("virsh printed no {path}")))
 }
 
 /// libvirt prints memory in KiB, and storage in bytes.
-pub fn size(from: Node<'_, '_>, path: &str) -> Result<Size> {
+pub(super) fn size(from: Node<'_, '_>, path: &str) -> Result<Size> {
     let kib = attribute(from, path, "unit") == Some("KiB");
     let unit = if kib { 1024 } else { 1 };
     Ok(Size(number(from, path)?.saturating_mul(unit)))
 }
 
-pub fn mac(interface: Node<'_, '_>) -> Option<Mac> {
+pub(super) fn mac(interface: Node<'_, '_>) -> Option<Mac> {
     attribute(interface, "mac", "address")?.parse().ok()
 }
 
 /// The domain with the NIC `boot` first in its boot order and all else kept, or
 /// `None` if it is first already.
-pub fn network_first(xml: &str, boot: Mac) -> Result<Option<String>> {
+pub(crate) fn network_first(xml: &str, boot: Mac) -> Result<Option<String>> {
     let document = parse(xml)?;
     let domain = document.root_element();
     let nics = all(domain, "devices/interface");

@@ -34,7 +34,7 @@ struct Storage {
 }
 
 impl Proxmox<'_> {
-    pub async fn compose(&self, blueprint: &Blueprint) -> Result<Done> {
+    pub(crate) async fn compose(&self, blueprint: &Blueprint) -> Result<Done> {
         if let Some((vm, config)) = self.own_vm(&self.list().await?).await? {
             self.shape(&config).check(blueprint)?;
             self.found.set(vm).ok();
@@ -73,7 +73,7 @@ impl Proxmox<'_> {
         })
     }
 
-    pub async fn decompose(&self) -> Result<Done> {
+    pub(crate) async fn decompose(&self) -> Result<Done> {
         let own = self.own_vm(&self.list().await?).await?;
         if let Some((vm, config)) = &own {
             let mut disks = config.disks();

@@ -25,7 +25,7 @@ const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const FIRST_VMID: u32 = 10_000_000;
 const VMIDS: u32 = 90_000_000;
 
-pub struct Proxmox<'a> {
+pub(crate) struct Proxmox<'a> {
     http: Http<'a>,
     node: &'a Node,
     guest: Guest<'a>,
@@ -109,7 +109,7 @@ impl Config {
 }
 
 impl<'a> Proxmox<'a> {
-    pub fn new(
+    pub(crate) fn new(
         server: &'a Server,
         trust: &'a Arc<Trust>,
         token: &Secret,

@@ -26,8 +26,8 @@ pub use filters::{
     ImageFilter, LeaseFilter, NodeFilter, RackListFilter, Search, SecretFilter, TokenFilter, meets,
 };
 pub use nodes::{
-    Accept, Declare, Declared, DeclaredNode, Deploy, DeploymentView, Destroys, GrantView, NodeView,
-    Release, Rescue, Selection, SetNodes, Versions,
+    Accept, Declare, Declared, DeclaredNode, Deploy, Destroys, NodeView, Release, Rescue,
+    Selection, SetNodes, Versions,
 };
 pub use overview::{BootGroup, BootingMachine, PoolView, RackOverview};
 pub use paging::{BadLimit, Page, Paging};

@@ -13,7 +13,7 @@ const HARMFUL_SKEW: Duration = Duration::from_secs(60);
 /// A working link clears fewer facts than this in a moment.
 const NOTABLE_BACKLOG: u64 = 1000;
 
-pub fn clock(link: &LinkState) -> Check {
+pub(super) fn clock(link: &LinkState) -> Check {
     let mut check = Check::new("clock");
     let Some(path) = &link.path else {
         check.warn(
@@ -43,7 +43,7 @@ pub fn clock(link: &LinkState) -> Check {
     ))
 }
 
-pub fn link(link: &LinkState, backlog: u64) -> Check {
+pub(super) fn link(link: &LinkState, backlog: u64) -> Check {
     let mut check = Check::new("link");
     let error = link.error.as_deref().unwrap_or("it has not answered yet");
     match (link.link, &link.path) {
@@ -70,7 +70,7 @@ pub fn link(link: &LinkState, backlog: u64) -> Check {
     check
 }
 
-pub fn path_mtu(link: &LinkState, mtu_probes: &[(RegionUrl, MtuProbe)]) -> Check {
+pub(crate) fn path_mtu(link: &LinkState, mtu_probes: &[(RegionUrl, MtuProbe)]) -> Check {
     let mut check = Check::new("mtu");
     let believed = link.path.as_ref().and_then(|path| path.mtu);
     let believed = believed.map_or(String::new(), |mtu| {

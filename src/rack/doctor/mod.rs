@@ -77,7 +77,7 @@ impl Check {
     }
 }
 
-pub struct Doctor {
+pub(crate) struct Doctor {
     pub settings: Arc<Settings>,
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,

@@ -11,19 +11,19 @@ use rackd_protocol::api::InterfaceStatus;
 use std::io;
 
 /// Another program that listens on one of the rack's ports, on any address.
-pub struct Holder {
+pub(crate) struct Holder {
     pub service: &'static str,
     pub port: u16,
     pub program: Program,
 }
 
 /// Who answered a DHCP discover on one interface.
-pub struct Probe {
+pub(crate) struct Probe {
     pub interface: Interface,
     pub answers: io::Result<Vec<OtherServer>>,
 }
 
-pub fn ports(interfaces: &[InterfaceStatus], holders: &[Holder]) -> Check {
+pub(super) fn ports(interfaces: &[InterfaceStatus], holders: &[Holder]) -> Check {
     let mut check = Check::new("ports");
     let errors = || interfaces.iter().flat_map(|interface| &interface.errors);
     for error in errors() {
@@ -45,7 +45,7 @@ pub fn ports(interfaces: &[InterfaceStatus], holders: &[Holder]) -> Check {
     check.or_ok("no other program holds the ports of DHCP, TFTP or HTTP")
 }
 
-pub fn servers(probes: &[Probe], view: &View) -> Check {
+pub(super) fn servers(probes: &[Probe], view: &View) -> Check {
     let mut check = Check::new("dhcp");
     for Probe { interface, answers } in probes {
         match answers {

@@ -12,7 +12,7 @@ use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 /// What a machine uses when DHCP names no MTU.
 const ETHERNET_MTU: u32 = 1500;
 
-pub fn interfaces(
+pub(super) fn interfaces(
     selectors: &[Selector],
     all: &[Interface],
     admin: &[Interface],
@@ -60,7 +60,7 @@ pub fn interfaces(
 }
 
 /// `source` gives the address from which the host would reach another.
-pub fn subnets(
+pub(super) fn subnets(
     all: &[Interface],
     admin: &[Interface],
     view: &View,
@@ -203,7 +203,7 @@ fn relayed(check: &mut Check, (name, subnet): (&Name, &Subnet), routed: bool) {
 }
 
 /// Connecting a UDP socket looks up the route, and sends nothing.
-pub fn route_source(to: Ipv4Addr) -> Option<Ipv4Addr> {
+pub(crate) fn route_source(to: Ipv4Addr) -> Option<Ipv4Addr> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
     socket.connect((to, SERVER_PORT)).ok()?;
     match socket.local_addr().ok()?.ip() {

@@ -6,7 +6,7 @@ use rackd_model::{Time, View};
 use rackd_net::dhcp;
 
 /// Says nothing on a rack that shares no subnet.
-pub fn pairs(view: &View, peers: &Peers, dhcp: &dhcp::Server, now: Time) -> Check {
+pub(super) fn pairs(view: &View, peers: &Peers, dhcp: &dhcp::Server, now: Time) -> Check {
     let mut check = Check::new("pair");
     for (name, subnet) in view.subnets() {
         let Some(peer) = subnet.peer_of(&view.rack) else {

@@ -15,7 +15,7 @@ const AMPLE_DISK: u64 = 1 << 30;
 /// A pool is low when less than one part in this many is free.
 const LOW_POOL: u64 = 10;
 
-pub fn loaders(view: &View) -> Check {
+pub(super) fn loaders(view: &View) -> Check {
     let mut check = Check::new("loaders");
     let fix = "run `rackctl image build loaders`";
     if !view.images.contains_key(Image::LOADERS) {
@@ -52,7 +52,7 @@ pub fn loaders(view: &View) -> Check {
     check.or_ok("the site has the loaders that it needs")
 }
 
-pub fn images(view: &View, missing: &[(Blob, Arrival)]) -> Check {
+pub(super) fn images(view: &View, missing: &[(Blob, Arrival)]) -> Check {
     let mut check = Check::new("images");
     if !view.images.contains_key(Image::enlist_name(Arch::Amd64)) {
         let severity = match view.subnets().any(|(_, it)| it.unknown == Unknown::Enlist) {
@@ -102,7 +102,7 @@ pub fn images(view: &View, missing: &[(Blob, Arrival)]) -> Check {
 }
 
 /// The addresses of one subnet that this rack serves.
-pub struct Headroom {
+pub(crate) struct Headroom {
     subnet: Name,
     enlists: bool,
     /// `None` without a pool.
@@ -111,7 +111,12 @@ pub struct Headroom {
     expected: u64,
 }
 
-pub fn pool_uses(view: &View, dhcp: &dhcp::Server, own: &[Ipv4Addr], now: Time) -> Vec<Headroom> {
+pub(crate) fn pool_uses(
+    view: &View,
+    dhcp: &dhcp::Server,
+    own: &[Ipv4Addr],
+    now: Time,
+) -> Vec<Headroom> {
     let booting = || {
         view.site
             .subnets
@@ -143,7 +148,7 @@ pub fn pool_uses(view: &View, dhcp: &dhcp::Server, own: &[Ipv4Addr], now: Time) 
     headroom.collect()
 }
 
-pub fn pools(subnets: &[Headroom]) -> Check {
+pub(super) fn pools(subnets: &[Headroom]) -> Check {
     let mut check = Check::new("pool");
     let widen =
         "widen the subnet's `pool`, shorten its `lease`, or give nodes an `ip` of their own";
@@ -191,7 +196,7 @@ pub fn pools(subnets: &[Headroom]) -> Check {
     check.or_ok("this rack leases no addresses")
 }
 
-pub fn disk(free: io::Result<u64>, missing: &[(Blob, Arrival)]) -> Check {
+pub(super) fn disk(free: io::Result<u64>, missing: &[(Blob, Arrival)]) -> Check {
     let mut check = Check::new("disk");
     let fix =
         "free or enlarge the disk under `state_dir`, or drop images with `rackctl image remove`";

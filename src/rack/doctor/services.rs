@@ -5,7 +5,7 @@ use crate::services::{Services, holder};
 use rackd_model::{Service, Site};
 use rackd_protocol::ntp::Source;
 
-pub fn check(services: &Services, site: &Site) -> [Check; 2] {
+pub(super) fn check(services: &Services, site: &Site) -> [Check; 2] {
     let (mut dns, mut ntp) = (Check::new("dns"), Check::new("ntp"));
     for (service, error) in services.errors() {
         let (check, table) = match service {

@@ -12,19 +12,19 @@ use std::{
     path::Path,
 };
 
-pub const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+pub(crate) const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 /// One batch is one transaction at the region, and should not hold it for long.
 const BATCH_FACTS: u32 = 500;
 const BATCH_BYTES: usize = 4 << 20;
 
-pub struct Disk {
+pub(super) struct Disk {
     pub(super) sql: Connection,
     vault: Vault,
     pub header: Header,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Header {
+pub(crate) struct Header {
     pub rack: Name,
     pub incarnation: Id,
     pub have: Option<Position>,
@@ -35,7 +35,7 @@ pub struct Header {
 }
 
 /// A fact with its number and its JSON.
-pub struct Numbered {
+pub(super) struct Numbered {
     pub sequence: u64,
     pub fact: Fact,
     pub body: String,
@@ -43,7 +43,7 @@ pub struct Numbered {
 
 /// How much the outbox holds.
 #[derive(Clone, Copy, Default)]
-pub struct Load {
+pub(super) struct Load {
     pub facts: u64,
     pub bytes: u64,
 }
@@ -53,7 +53,7 @@ fn open_file(path: &Path) -> Result<Connection> {
     open_database(path, MIGRATIONS, if_damaged)
 }
 
-pub fn has_site(folder: &Path) -> Result<bool> {
+pub(crate) fn has_site(folder: &Path) -> Result<bool> {
     let path = folder.join("rack.db");
     if !holds_data(&path) {
         return Ok(false);
@@ -63,7 +63,7 @@ pub fn has_site(folder: &Path) -> Result<bool> {
 }
 
 impl Disk {
-    pub fn open(folder: &Path, rack: &Name) -> Result<Self> {
+    pub(super) fn open(folder: &Path, rack: &Name) -> Result<Self> {
         let sql = open_file(&folder.join("rack.db"))?;
         let stored: Option<Header> = get(&sql, "header")?;
         let vault = Vault::open(&folder.join("secret.key"), stored.is_some())?;
@@ -99,19 +99,19 @@ impl Disk {
         Ok(Self { sql, vault, header })
     }
 
-    pub fn catalog(&self) -> Result<Catalog> {
+    pub(crate) fn catalog(&self) -> Result<Catalog> {
         Ok(get(&self.sql, "catalog")?.unwrap_or_default())
     }
 
-    pub fn replaced(&self) -> Result<BTreeMap<Name, Image>> {
+    pub(super) fn replaced(&self) -> Result<BTreeMap<Name, Image>> {
         Ok(get(&self.sql, "replaced")?.unwrap_or_default())
     }
 
-    pub fn secrets(&self) -> Result<BTreeMap<Name, Secret>> {
+    pub(super) fn secrets(&self) -> Result<BTreeMap<Name, Secret>> {
         Ok(self.sealed("secrets")?.unwrap_or_default())
     }
 
-    pub fn sealed<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    pub(super) fn sealed<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let unseal = |text: String| {
             Ok(serde_json::from_str(
                 self.vault.unseal(key, &hex::decode(text)?)?.expose(),
@@ -120,14 +120,14 @@ impl Disk {
         get(&self.sql, key)?.map(unseal).transpose()
     }
 
-    pub fn seal(&self, key: &str, value: &impl Serialize) -> Result<()> {
+    pub(super) fn seal(&self, key: &str, value: &impl Serialize) -> Result<()> {
         let sealed = self
             .vault
             .seal(key, &Secret::new(serde_json::to_string(value)?))?;
         put(&self.sql, key, &hex::encode(sealed))
     }
 
-    pub fn load(&self, up_to: u64) -> Result<Load> {
+    pub(super) fn load(&self, up_to: u64) -> Result<Load> {
         let sql = "SELECT COUNT(*), COALESCE(SUM(OCTET_LENGTH(body)), 0) FROM outbox WHERE sequence <= $1";
         let (facts, bytes): (i64, i64) = self
             .sql
@@ -139,7 +139,7 @@ impl Disk {
         })
     }
 
-    pub fn append(&mut self, facts: &[Numbered]) -> Result<()> {
+    pub(super) fn append(&mut self, facts: &[Numbered]) -> Result<()> {
         let transaction = self.sql.transaction()?;
         for Numbered {
             sequence,
@@ -157,7 +157,7 @@ impl Disk {
         Ok(())
     }
 
-    pub fn batch(&self, after: u64) -> Result<Vec<(u64, Fact)>> {
+    pub(super) fn batch(&self, after: u64) -> Result<Vec<(u64, Fact)>> {
         let mut statement = self.sql.prepare_cached(
             "SELECT sequence, body FROM outbox WHERE sequence > $1 ORDER BY sequence LIMIT $2",
         )?;
@@ -173,7 +173,7 @@ impl Disk {
 
     /// Stores an update, forgets the facts that it shows, and returns every node
     /// that either may have changed. `owner` tells which node has a MAC now.
-    pub fn apply(
+    pub(super) fn apply(
         &mut self,
         update: &Update,
         secrets: Option<&BTreeMap<Name, Secret>>,
@@ -231,7 +231,7 @@ impl Disk {
         Ok(rebased)
     }
 
-    pub fn all_nodes(&self) -> Result<HashMap<Id, Rebased>> {
+    pub(crate) fn all_nodes(&self) -> Result<HashMap<Id, Rebased>> {
         self.rebase(self.ids("SELECT id FROM nodes UNION SELECT node FROM outbox", [])?)
     }
 

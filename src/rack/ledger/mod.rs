@@ -12,7 +12,8 @@ mod retention;
 #[cfg(test)]
 mod tests;
 
-pub use disk::{MIGRATIONS, has_site};
+pub(crate) use disk::MIGRATIONS;
+pub(crate) use disk::has_site;
 
 use super::clock::Clock;
 use disk::{Disk, Load};
@@ -28,7 +29,7 @@ use tokio::sync::{Notify, watch};
 
 const RETRY: Duration = Duration::from_secs(1);
 
-pub struct Ledger {
+pub(crate) struct Ledger {
     pub rack: Name,
     pub clock: Clock,
     disk: Mutex<Disk>,
@@ -41,7 +42,7 @@ pub struct Ledger {
 }
 
 #[derive(Clone)]
-pub struct Progress {
+pub(crate) struct Progress {
     /// Every fact up to this one is on disk.
     pub durable: u64,
     /// Why the last write failed.
@@ -60,13 +61,13 @@ pub enum Refused {
 }
 
 /// Stands for every fact recorded so far.
-pub struct Receipt {
+pub(crate) struct Receipt {
     sequence: u64,
     progress: watch::Receiver<Progress>,
 }
 
 impl Receipt {
-    pub async fn durable(mut self) -> Result<(), Refused> {
+    pub(crate) async fn durable(mut self) -> Result<(), Refused> {
         let sequence = self.sequence;
         let settled = self
             .progress
@@ -81,7 +82,7 @@ impl Receipt {
 }
 
 impl Ledger {
-    pub fn open(folder: &Path, rack: &Name) -> anyhow::Result<Self> {
+    pub(crate) fn open(folder: &Path, rack: &Name) -> anyhow::Result<Self> {
         let disk = Disk::open(folder, rack)?;
         let catalog = disk.catalog()?;
         let mut view = View {
@@ -120,39 +121,39 @@ impl Ledger {
 
     /// DHCP waits while an update is queued behind this, so hold it briefly,
     /// and never while calling the ledger.
-    pub fn view(&self) -> RwLockReadGuard<'_, View> {
+    pub(crate) fn view(&self) -> RwLockReadGuard<'_, View> {
         self.view.read()
     }
 
-    pub fn shared_view(&self) -> Arc<RwLock<View>> {
+    pub(crate) fn shared_view(&self) -> Arc<RwLock<View>> {
         self.view.clone()
     }
 
-    pub fn backlog(&self) -> u64 {
+    pub(crate) fn backlog(&self) -> u64 {
         self.outbox.lock().load.facts
     }
 
     /// The state of the region that the rack is serving.
-    pub fn position(&self) -> Option<Position> {
+    pub(crate) fn position(&self) -> Option<Position> {
         self.progress.borrow().poll.have
     }
 
-    pub fn progress(&self) -> watch::Receiver<Progress> {
+    pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
         self.progress.subscribe()
     }
 
     /// Waits for an update that leaves `have` behind, but no longer than `limit`.
-    pub async fn next_update(&self, have: Option<Position>, limit: Duration) {
+    pub(crate) async fn next_update(&self, have: Option<Position>, limit: Duration) {
         let mut progress = self.progress();
         drop(tokio::time::timeout(limit, progress.wait_for(|now| now.poll.have != have)).await);
     }
 
     /// Rings when the node with this MAC may have changed.
-    pub fn bell(&self, mac: Mac) -> watch::Receiver<()> {
+    pub(crate) fn bell(&self, mac: Mac) -> watch::Receiver<()> {
         self.bells[usize::from(mac.0[5])].subscribe()
     }
 
-    pub fn ring_all(&self) {
+    pub(crate) fn ring_all(&self) {
         self.bells.iter().for_each(|bell| bell.send_replace(()));
     }
 
@@ -163,7 +164,7 @@ impl Ledger {
 
     /// Records the fact that `decide` draws from the view, with no other change
     /// in between. It waits for no disk.
-    pub fn record<E: From<Refused>>(
+    pub(crate) fn record<E: From<Refused>>(
         &self,
         decide: impl FnOnce(&View) -> Result<Option<Fact>, E>,
     ) -> Result<Receipt, E> {
@@ -195,7 +196,7 @@ impl Ledger {
 
     /// Like [`Self::record`], for facts about different nodes, which are recorded
     /// in one commit or not at all.
-    pub fn record_all<E: From<Refused>>(
+    pub(crate) fn record_all<E: From<Refused>>(
         &self,
         decide: impl FnOnce(&View) -> Result<Vec<Fact>, E>,
     ) -> Result<Receipt, E> {
@@ -225,7 +226,7 @@ impl Ledger {
     }
 
     /// Records something that happened to a known node.
-    pub fn happened(&self, node: Id, what: FactKind) -> Result<Receipt, Refused> {
+    pub(crate) fn happened(&self, node: Id, what: FactKind) -> Result<Receipt, Refused> {
         self.record(|view| {
             Ok(Some(Fact {
                 at: self.clock.now(),
@@ -237,13 +238,13 @@ impl Ledger {
     }
 
     /// Like [`Self::happened`], where nobody is waiting to be acknowledged.
-    pub fn note(&self, node: Id, what: FactKind) {
+    pub(crate) fn note(&self, node: Id, what: FactKind) {
         if let Err(refused) = self.happened(node, what) {
             tracing::error!("cannot record what happened to a node: {refused}");
         }
     }
 
-    pub async fn keep_writing(self: Arc<Self>) {
+    pub(crate) async fn keep_writing(self: Arc<Self>) {
         loop {
             self.unwritten.notified().await;
             while !self.flush().await {
@@ -253,7 +254,7 @@ impl Ledger {
     }
 
     /// Writes every fact recorded so far, in one commit.
-    pub async fn flush(self: &Arc<Self>) -> bool {
+    pub(crate) async fn flush(self: &Arc<Self>) -> bool {
         let written = self.on_disk(|ledger, disk| {
             let facts = std::mem::take(&mut ledger.outbox.lock().unwritten);
             if let Err(error) = disk.append(&facts) {
@@ -278,7 +279,7 @@ impl Ledger {
     }
 
     /// The next facts to send.
-    pub async fn batch(self: &Arc<Self>, after: u64) -> anyhow::Result<Facts> {
+    pub(crate) async fn batch(self: &Arc<Self>, after: u64) -> anyhow::Result<Facts> {
         self.on_disk(move |_, disk| {
             Ok(Facts {
                 incarnation: disk.header.incarnation,
@@ -290,7 +291,7 @@ impl Ledger {
 
     /// Stores an update and serves it. `then` sees the new view before the
     /// region can hear that the rack has it.
-    pub async fn apply(
+    pub(crate) async fn apply(
         self: &Arc<Self>,
         update: Update,
         is_whole: impl Fn(&Image) -> bool + Send + 'static,
@@ -371,19 +372,19 @@ impl Ledger {
     }
 
     /// What the region has revoked, as of the rack's replica.
-    pub async fn revoked(self: &Arc<Self>) -> anyhow::Result<Vec<Digest>> {
+    pub(crate) async fn revoked(self: &Arc<Self>) -> anyhow::Result<Vec<Digest>> {
         self.on_disk(|_, disk| Ok(disk.catalog()?.revoked)).await
     }
 
     /// Reads a record that is kept sealed beside the replica.
-    pub async fn sealed<T: DeserializeOwned + Send + 'static>(
+    pub(crate) async fn sealed<T: DeserializeOwned + Send + 'static>(
         self: &Arc<Self>,
         key: &'static str,
     ) -> anyhow::Result<Option<T>> {
         self.on_disk(move |_, disk| disk.sealed(key)).await
     }
 
-    pub async fn seal(
+    pub(crate) async fn seal(
         self: &Arc<Self>,
         key: &'static str,
         value: impl Serialize + Send + 'static,

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 impl Ledger {
     /// All of them, if the region has ever sent any.
-    pub async fn names(self: &Arc<Self>) -> Result<Option<Names>> {
+    pub(crate) async fn names(self: &Arc<Self>) -> Result<Option<Names>> {
         self.on_disk(|_, disk| {
             let Some(position) = get(&disk.sql, "names")? else {
                 return Ok(None);
@@ -35,7 +35,9 @@ impl Ledger {
         .await
     }
 
-    pub async fn names_position(self: &Arc<Self>) -> Result<(Option<Position>, Option<Digest>)> {
+    pub(crate) async fn names_position(
+        self: &Arc<Self>,
+    ) -> Result<(Option<Position>, Option<Digest>)> {
         self.on_disk(|_, disk| {
             let endpoints: Option<RackEndpoints> = get(&disk.sql, "stations")?;
             Ok((get(&disk.sql, "names")?, endpoints.map(|it| it.digest)))
@@ -44,7 +46,7 @@ impl Ledger {
     }
 
     /// `then` gets them once they are stored, even if the caller has gone.
-    pub async fn store_names(
+    pub(crate) async fn store_names(
         self: &Arc<Self>,
         names: Names,
         then: impl FnOnce(Names) + Send + 'static,

@@ -11,14 +11,14 @@ const UNKNOWN_BYTES: u64 = 2 << 30;
 /// Facts in memory alone, which pile up only while the disk fails.
 const UNWRITTEN: usize = 50_000;
 
-pub struct Outbox {
+pub(crate) struct Outbox {
     pub last: u64,
     pub load: Load,
     pub unwritten: Vec<Numbered>,
 }
 
 impl Outbox {
-    pub fn push(&mut self, fact: Fact, unknown: bool) -> Result<(), Refused> {
+    pub(super) fn push(&mut self, fact: Fact, unknown: bool) -> Result<(), Refused> {
         let (limit, room) = match unknown {
             true => (limits::OUTBOX_UNKNOWN_FACTS as u64, UNWRITTEN / 2),
             false => (limits::OUTBOX_FACTS as u64, UNWRITTEN),

@@ -4,7 +4,7 @@ use rackd_model::{Fact, Id, Label, Mac, Name, Node, View};
 use std::collections::HashMap;
 
 /// A node as the rack should see it.
-pub struct Rebased {
+pub(crate) struct Rebased {
     pub node: Option<Node>,
     /// The name that the region gave it. Without one, it is only an enlistment on its way.
     sent: Option<Label>,
@@ -13,7 +13,7 @@ pub struct Rebased {
 }
 
 impl Rebased {
-    pub fn new(sent: Option<Node>) -> Self {
+    pub(super) fn new(sent: Option<Node>) -> Self {
         Self {
             sent: sent.as_ref().map(|node| node.name.clone()),
             node: sent,
@@ -21,7 +21,7 @@ impl Rebased {
         }
     }
 
-    pub fn step(&mut self, fact: &Fact, rack: &Name) {
+    pub(super) fn step(&mut self, fact: &Fact, rack: &Name) {
         let keys = |node: &Node| (node.name.clone(), node.reserved_ip());
         let after = fact.apply(self.node.as_ref(), rack);
         self.claims |= after.as_ref().map(keys) != self.node.as_ref().map(keys);
@@ -30,7 +30,7 @@ impl Rebased {
 }
 
 /// Adds the facts that are not on disk yet.
-pub fn replay<'a>(
+pub(super) fn replay<'a>(
     rebased: &mut HashMap<Id, Rebased>,
     facts: impl ExactSizeIterator<Item = &'a Fact>,
     rack: &Name,
@@ -59,7 +59,7 @@ pub fn replay<'a>(
 
 /// The region's word wins a MAC, a name or an address that the rack's facts have
 /// given out too. The region will find the same when those facts arrive.
-pub fn place(view: &mut View, rebased: HashMap<Id, Rebased>) {
+pub(super) fn place(view: &mut View, rebased: HashMap<Id, Rebased>) {
     rebased.keys().for_each(|id| drop(view.nodes.remove(*id)));
     let mut rebased: Vec<_> = (rebased.into_values())
         .filter_map(|it| Some((it.claims, it.sent, it.node?)))

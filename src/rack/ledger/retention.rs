@@ -5,7 +5,7 @@ use rackd_protocol::link::rack::{Catalog, Update};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// What the rack's nodes need after an update, if that is a change.
-pub fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Name, Secret>> {
+pub(crate) fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Name, Secret>> {
     let mut secrets = update.secrets.clone();
     if update.catalog.is_none() && !view.secrets.is_empty() {
         let changed: HashSet<Id> = update
@@ -30,7 +30,7 @@ pub fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Name, Secr
     (secrets != view.secrets).then_some(secrets)
 }
 
-pub fn replaced_after(
+pub(crate) fn replaced_after(
     view: &View,
     update: &Update,
     is_whole: impl Fn(&Image) -> bool,
@@ -52,7 +52,7 @@ pub fn replaced_after(
 }
 
 /// Those of a catalog that the rack has not `seen`, and whose leases are not its own.
-pub fn handovers_after(seen: &[Handover], catalog: &Catalog, rack: &Name) -> Vec<Handover> {
+pub(crate) fn handovers_after(seen: &[Handover], catalog: &Catalog, rack: &Name) -> Vec<Handover> {
     let seen: HashSet<_> = seen.iter().collect();
     let all = catalog.handovers.iter();
     let new = all.filter(|it| it.from.as_ref() != Some(rack) && !seen.contains(it));
@@ -60,7 +60,7 @@ pub fn handovers_after(seen: &[Handover], catalog: &Catalog, rack: &Name) -> Vec
 }
 
 /// The nodes whose grants an update takes back, each with its job stopped.
-pub fn withdrawn(view: &View, update: &Update) -> Vec<Node> {
+pub(super) fn withdrawn(view: &View, update: &Update) -> Vec<Node> {
     let grant = |node: &Node| node.grant.as_ref().map(|it| it.id);
     let sent = update.nodes.iter().map(|node| (node.id, grant(node)));
     let gone = update.removed.iter().map(|id| (*id, None));

@@ -27,7 +27,7 @@ const BLOCK: u64 = 16 << 10;
 const SPARE_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Tag {
+pub(super) struct Tag {
     /// The mirror has no such file. apt needs to hear that with the region away too.
     pub missing: bool,
     pub validators: Validators,
@@ -36,13 +36,13 @@ pub struct Tag {
     pub whole: bool,
 }
 
-pub struct Stored {
+pub(super) struct Stored {
     pub file: File,
     pub size: u64,
     pub tag: Tag,
 }
 
-pub struct PackageCache {
+pub(crate) struct PackageCache {
     folder: PathBuf,
     index: Mutex<Index>,
 }
@@ -75,7 +75,7 @@ impl Index {
 
 impl PackageCache {
     /// Removes what a crash left half written.
-    pub fn open(folder: &Path) -> io::Result<Arc<Self>> {
+    pub(super) fn open(folder: &Path) -> io::Result<Arc<Self>> {
         private_folder(folder)?;
         let mut found = Vec::new();
         for entry in fs::read_dir(folder)? {
@@ -103,7 +103,7 @@ impl PackageCache {
         self.folder.join(key.to_string())
     }
 
-    pub fn set_limit(&self, bytes: u64) {
+    pub(crate) fn set_limit(&self, bytes: u64) {
         self.index.lock().limit = bytes;
         self.reserve(0);
     }
@@ -152,7 +152,7 @@ impl PackageCache {
     }
 
     /// A file that is damaged, or of another format, counts as absent.
-    pub fn get(&self, key: Digest) -> Option<Stored> {
+    pub(super) fn get(&self, key: Digest) -> Option<Stored> {
         let file = File::open(self.path(key)).ok()?;
         let mut end = [0; 2 + FORMAT.len()];
         let tag_end = file.metadata().ok()?.len().checked_sub(end.len() as u64)?;
@@ -175,7 +175,7 @@ impl PackageCache {
         })
     }
 
-    pub fn begin(self: &Arc<Self>, size: Option<u64>) -> Result<Draft> {
+    pub(super) fn begin(self: &Arc<Self>, size: Option<u64>) -> Result<Draft> {
         let file = NamedTempFile::new_in(&self.folder)?;
         let mut draft = Draft {
             file,
@@ -188,7 +188,7 @@ impl PackageCache {
 }
 
 /// A file on its way. Dropping it leaves nothing.
-pub struct Draft {
+pub(super) struct Draft {
     file: NamedTempFile,
     written: u64,
     room: Room,
@@ -216,19 +216,19 @@ impl Draft {
         Ok(())
     }
 
-    pub fn reader(&self) -> io::Result<File> {
+    pub(super) fn reader(&self) -> io::Result<File> {
         self.file.reopen()
     }
 
     /// Returns how much it holds now.
-    pub fn write(&mut self, bytes: &[u8]) -> Result<u64> {
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<u64> {
         self.written += bytes.len() as u64;
         self.make_room(self.written)?;
         self.file.write_all(bytes)?;
         Ok(self.written)
     }
 
-    pub fn finish(mut self, key: Digest, tag: &Tag) -> Result<()> {
+    pub(super) fn finish(mut self, key: Digest, tag: &Tag) -> Result<()> {
         let tag = serde_json::to_vec(tag)?;
         self.write(&[&tag[..], &u16::try_from(tag.len())?.to_be_bytes(), FORMAT].concat())?;
         self.file.as_file().sync_all()?;

@@ -28,10 +28,10 @@ const LINGER: Duration = Duration::from_secs(2);
 const STALL: Duration = Duration::from_secs(10);
 
 /// The paced connection that all packages take, so that no order is behind their bytes.
-pub type Shared = Mutex<Weak<(Connection, Route)>>;
+pub(super) type Shared = Mutex<Weak<(Connection, Route)>>;
 
 #[derive(Clone)]
-pub enum Flight {
+pub(crate) enum Flight {
     Asking,
     Arriving(Arrival),
     Missing,
@@ -41,7 +41,7 @@ pub enum Flight {
 }
 
 #[derive(Clone)]
-pub struct Arrival {
+pub(super) struct Arrival {
     pub file: Arc<File>,
     pub size: Option<u64>,
     pub modified: Option<String>,

@@ -43,7 +43,7 @@ const SILENT: Duration = Duration::from_secs(30);
 const WHOLE: Duration = Duration::from_secs(20);
 const PIECE: u64 = 256 << 10;
 
-pub struct Packages {
+pub(crate) struct Packages {
     ledger: Arc<Ledger>,
     uplink: Arc<Uplink>,
     timelines: Arc<Timelines>,
@@ -56,7 +56,7 @@ pub struct Packages {
 }
 
 impl Packages {
-    pub fn open(
+    pub(crate) fn open(
         folder: &Path,
         ledger: Arc<Ledger>,
         uplink: Arc<Uplink>,
@@ -75,7 +75,7 @@ impl Packages {
     }
 
     /// Call it when the site has changed.
-    pub fn review(&self, site: &Site) {
+    pub(crate) fn review(&self, site: &Site) {
         let packages = site.services.packages.as_ref();
         self.cache.set_limit(packages.map_or(0, |it| it.cache.0));
     }

@@ -15,7 +15,7 @@ use std::{
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-pub const HOLD: Duration = Duration::from_secs(1);
+pub(crate) const HOLD: Duration = Duration::from_secs(1);
 /// A later answer is dropped, since the rules count on copies being this fresh.
 const LIMIT: Duration = Duration::from_secs(GRACE.as_secs() / 2);
 /// Gathers a storm's leases into fewer answers.

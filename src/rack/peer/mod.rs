@@ -3,7 +3,7 @@
 
 mod exchange;
 
-pub use exchange::HOLD;
+pub(crate) use exchange::HOLD;
 
 use crate::{
     ledger::{Ledger, Progress},
@@ -48,7 +48,7 @@ struct Stored {
     accords: FailoverRecords,
 }
 
-pub struct Peers {
+pub(crate) struct Peers {
     ledger: Arc<Ledger>,
     dhcp: Arc<dhcp::Server>,
     network: Arc<Network>,
@@ -68,7 +68,7 @@ pub struct Peers {
 }
 
 #[derive(Clone)]
-pub struct Peer {
+pub(crate) struct Peer {
     pub card: PeerInfo,
     pub contact: Contact,
     /// The address that it last answered at.
@@ -80,7 +80,7 @@ pub struct Peer {
 
 /// How the last exchange with a peer went.
 #[derive(Clone)]
-pub enum Contact {
+pub(crate) enum Contact {
     Untried,
     Answered,
     Lost(Arc<anyhow::Error>),
@@ -88,7 +88,7 @@ pub enum Contact {
 
 /// Which rack a machine must go to for its disks to be written.
 #[derive(PartialEq)]
-pub enum Writer {
+pub(crate) enum Writer {
     /// This one, if any.
     Here,
     /// The rack has just started, and its grant may be out of date.
@@ -120,7 +120,7 @@ impl Peer {
 impl Peers {
     /// What was agreed holds only for the leases that it was agreed over, so it
     /// is dropped unless those were `kept`.
-    pub async fn open(
+    pub(crate) async fn open(
         ledger: &Arc<Ledger>,
         dhcp: &Arc<dhcp::Server>,
         network: &Arc<Network>,
@@ -167,7 +167,7 @@ impl Peers {
         })
     }
 
-    pub fn get(&self, name: &Name) -> Option<Peer> {
+    pub(crate) fn get(&self, name: &Name) -> Option<Peer> {
         self.known.lock().get(name).cloned()
     }
 
@@ -179,12 +179,12 @@ impl Peers {
     }
 
     /// Whether a peer knows that a job is over, which the region may not have passed on.
-    pub fn saw_end(&self, job: Id) -> bool {
+    pub(crate) fn saw_end(&self, job: Id) -> bool {
         self.known.lock().values().any(|it| it.over.contains(&job))
     }
 
     /// Where the machine at `ip` finds the other rack of its subnet.
-    pub fn http_address(&self, view: &View, ip: Ipv4Addr) -> Option<SocketAddrV4> {
+    pub(crate) fn http_address(&self, view: &View, ip: Ipv4Addr) -> Option<SocketAddrV4> {
         let (_, subnet) = view.subnet_of(ip)?;
         self.known
             .lock()
@@ -192,7 +192,7 @@ impl Peers {
             .http_address_on(subnet)
     }
 
-    pub fn writer(&self, view: &View, node: &Node) -> Writer {
+    pub(crate) fn writer(&self, view: &View, node: &Node) -> Writer {
         if let Some(grant) = &node.grant
             && (!self.started.load(Ordering::Acquire)
                 || (self.blind.contains(&grant.id) && self.progress.borrow().poll.first))

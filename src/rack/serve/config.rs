@@ -11,7 +11,7 @@ type Fault = Box<dyn std::error::Error + Send + Sync>;
 
 /// A request in one boot's private folder.
 #[derive(Clone, Copy)]
-pub struct Private<'a> {
+pub(crate) struct Private<'a> {
     pub boot: &'a BootService,
     pub visitor: &'a Visitor,
     pub mac: Mac,
@@ -29,7 +29,7 @@ impl Private<'_> {
     }
 
     /// With `size_only`, for HEAD, it changes nothing.
-    pub async fn document(&self, part: Part, size_only: bool) -> Result<Bytes, Denial> {
+    pub(super) async fn document(&self, part: Part, size_only: bool) -> Result<Bytes, Denial> {
         let file = self
             .with(|session| session.deployment.profile.config.clone())?
             .ok_or(Denial::NotFound)?;
@@ -108,7 +108,7 @@ impl Private<'_> {
     }
 
     /// Returns once what the report shows is durable.
-    pub async fn report(&self, body: &[u8]) -> Result<(), Denial> {
+    pub(super) async fn report(&self, body: &[u8]) -> Result<(), Denial> {
         // An OS on a disk reports at every boot, and would retry a refusal.
         let deployment = self
             .visitor

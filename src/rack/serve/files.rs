@@ -18,7 +18,7 @@ use std::{fs::File, sync::Arc};
 /// How much of an unknown machine's path is kept in a timeline.
 const PATH_CHARS: usize = 100;
 
-pub struct Found {
+pub(super) struct Found {
     pub content: Content,
     /// What to call the transfer. A script has no item: its step is recorded already.
     pub item: Option<Item>,

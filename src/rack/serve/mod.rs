@@ -12,11 +12,11 @@ mod own_disk;
 mod request;
 mod script;
 #[cfg(feature = "simulation")]
-pub mod simulated;
+pub(crate) mod simulated;
 mod tftp;
 mod web;
 
-pub use web::Web;
+pub(crate) use web::Web;
 
 use crate::{
     Settings,
@@ -80,7 +80,7 @@ impl Visitor {
     }
 }
 
-pub struct BootService {
+pub(crate) struct BootService {
     pub settings: Arc<Settings>,
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,

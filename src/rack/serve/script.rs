@@ -22,7 +22,7 @@ use std::time::Duration;
 const SAME_BOOT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
-pub struct Asking {
+pub(super) struct Asking {
     pub mac: Mac,
     pub platform: Platform,
     pub dialect: Dialect,

@@ -59,7 +59,7 @@ static CONNECTIONS: LazyLock<usize> = LazyLock::new(|| {
 });
 
 /// Hands each request to the part that it is for.
-pub struct Web {
+pub(crate) struct Web {
     pub boot: Arc<BootService>,
     pub packages: Arc<Packages>,
     pub time: Arc<TimeServer>,

@@ -11,7 +11,7 @@ use rackd_net::{
 };
 use std::{net::Ipv4Addr, sync::Arc};
 
-pub struct Resolver {
+pub(crate) struct Resolver {
     ledger: Arc<Ledger>,
     dhcp: Arc<dhcp::Server>,
     pub zones: RwLock<Zones>,
@@ -19,7 +19,7 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub fn new(ledger: Arc<Ledger>, dhcp: Arc<dhcp::Server>) -> Self {
+    pub(super) fn new(ledger: Arc<Ledger>, dhcp: Arc<dhcp::Server>) -> Self {
         Self {
             ledger,
             dhcp,
@@ -28,7 +28,7 @@ impl Resolver {
         }
     }
 
-    pub fn decide(&self, packet: &[u8], client: Ipv4Addr, transport: Transport) -> Decision {
+    pub(super) fn decide(&self, packet: &[u8], client: Ipv4Addr, transport: Transport) -> Decision {
         let view = self.ledger.view();
         let (zones, directory) = (self.zones.read(), self.directory.read());
         let machines = Live {

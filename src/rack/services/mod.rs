@@ -6,7 +6,7 @@ mod directory;
 mod machines;
 mod time;
 
-pub use time::TimeServer;
+pub(crate) use time::TimeServer;
 
 use crate::ledger::Ledger;
 use machines::Resolver;
@@ -32,7 +32,7 @@ use tokio_util::task::AbortOnDropHandle;
 /// How soon a port that another program held is tried again.
 const RETRY: Duration = Duration::from_secs(3);
 
-pub struct Services {
+pub(crate) struct Services {
     ledger: Arc<Ledger>,
     sockets: Mutex<Sockets>,
     endpoint: watch::Sender<RackEndpoint>,
@@ -56,7 +56,7 @@ struct Sockets {
 }
 
 impl Services {
-    pub fn new(ledger: Arc<Ledger>, dhcp: Arc<dhcp::Server>) -> Self {
+    pub(crate) fn new(ledger: Arc<Ledger>, dhcp: Arc<dhcp::Server>) -> Self {
         let resolver = Arc::new(Resolver::new(ledger.clone(), dhcp));
         Self {
             resolver: resolver.clone(),
@@ -68,12 +68,12 @@ impl Services {
         }
     }
 
-    pub fn dns_counts(&self) -> &dns::Counts {
+    pub(crate) fn dns_counts(&self) -> &dns::Counts {
         &self.dns.counts
     }
 
     /// Why a service does not listen somewhere.
-    pub fn errors(&self) -> Vec<(Service, String)> {
+    pub(crate) fn errors(&self) -> Vec<(Service, String)> {
         let sockets = self.sockets.lock();
         let open = sockets.open.iter();
         let mut errors: Vec<_> = open
@@ -180,7 +180,7 @@ impl Services {
 }
 
 /// The other program on a service's port. It reads much of /proc.
-pub fn holder(service: Service) -> Option<String> {
+pub(crate) fn holder(service: Service) -> Option<String> {
     let port = if service == Service::Dns {
         dns::PORT
     } else {

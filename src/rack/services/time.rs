@@ -17,7 +17,7 @@ use std::{
 };
 use tokio::net::UdpSocket;
 
-pub struct TimeServer {
+pub(crate) struct TimeServer {
     ledger: Arc<Ledger>,
     region: Mutex<RegionClock>,
     pub replies: AtomicU64,
@@ -32,17 +32,17 @@ impl TimeServer {
         }
     }
 
-    pub fn heard_region(&self, theirs: Time, round_trip: Duration) {
+    pub(crate) fn heard_region(&self, theirs: Time, round_trip: Duration) {
         let theirs = SystemTime::UNIX_EPOCH + Duration::from_millis(theirs.0);
         self.region.lock().heard(theirs, round_trip, Instant::now());
     }
 
-    pub fn read(&self) -> Reading {
+    pub(crate) fn read(&self) -> Reading {
         (self.region.lock()).read(ntp::kernel_error(), SystemTime::now(), Instant::now())
     }
 
     /// What an agent at `client` sets its clock by.
-    pub fn clock_for(&self, client: Ipv4Addr, own: Ipv4Addr) -> Clock {
+    pub(crate) fn clock_for(&self, client: Ipv4Addr, own: Ipv4Addr) -> Clock {
         let view = self.ledger.view();
         let servers = view
             .subnet_of(client)

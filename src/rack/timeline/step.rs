@@ -15,7 +15,7 @@ use std::fmt;
 
 /// Something that a machine fetched.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Item {
+pub(crate) enum Item {
     Loader(Name),
     /// The file that GRUB reads before its script.
     GrubEntry,
@@ -30,7 +30,7 @@ pub enum Item {
 
 /// What a script told the machine to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Told {
+pub(crate) enum Told {
     Enlist,
     Deploy {
         profile: Name,
@@ -46,7 +46,7 @@ pub enum Told {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub(crate) enum Step {
     Dhcp(Box<dhcp::Report>),
     /// A transfer of a loader or a part of an image began.
     Asked(Item),
@@ -81,9 +81,9 @@ pub enum Step {
 
 impl Item {
     /// What a script that could not be made is called, as an [`Item::Other`].
-    pub const SCRIPT: &str = "its script";
+    pub(crate) const SCRIPT: &str = "its script";
 
-    pub fn stage(&self) -> Stage {
+    pub(crate) fn stage(&self) -> Stage {
         match self {
             Self::Loader(_) | Self::Other(_) => Stage::Loader,
             Self::GrubEntry => Stage::Script,
@@ -96,7 +96,7 @@ impl Item {
 }
 
 impl Step {
-    pub fn stage(&self) -> Stage {
+    pub(crate) fn stage(&self) -> Stage {
         match self {
             Self::Dhcp(report) => match report.outcome {
                 Outcome::Offered { .. }
@@ -152,12 +152,12 @@ impl Step {
         matches!(self, Self::Dhcp(report) if matches!(report.outcome, Outcome::Released { .. }))
     }
 
-    pub fn is_os_dhcp(&self) -> bool {
+    pub(crate) fn is_os_dhcp(&self) -> bool {
         matches!(self, Self::Dhcp(report) if report.kind == dhcp::ClientKind::Os)
     }
 
     /// The item, if the machine now has all of it.
-    pub fn delivered(&self) -> Option<&Item> {
+    pub(crate) fn delivered(&self) -> Option<&Item> {
         match self {
             Self::Tftp(item, transfer) if transfer.ending == Ending::Complete => Some(item),
             Self::Http(item, sent) if sent.reached == sent.size => Some(item),

@@ -35,7 +35,7 @@ const CONNECTION_WINDOW: u32 = 16 << 20;
 const LEAST_WINDOW: u32 = 32 << 10;
 
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub(crate) enum Purpose {
     Calls,
     /// With the rate at which they will be read.
     Files(Option<Rate>),
@@ -114,7 +114,7 @@ rackd_model::text_schema!(
 
 /// Closes when its last clone is dropped.
 #[derive(Clone)]
-pub struct Connection {
+pub(crate) struct Connection {
     sender: http2::SendRequest<Full<Bytes>>,
     _driver: Arc<AbortOnDropHandle<hyper::Result<()>>>,
     /// A second handle on the TCP socket, for asking the kernel about the path.
@@ -122,7 +122,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn dial(
+    pub(crate) async fn dial(
         url: &RegionUrl,
         authority: Digest,
         own: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
@@ -132,7 +132,7 @@ impl Connection {
     }
 
     /// Starts TLS on the stream that `connect` opens.
-    pub async fn secure(
+    pub(crate) async fn secure(
         connect: impl Future<Output = std::io::Result<TcpStream>>,
         authority: Digest,
         own: Option<(CertificateDer<'static>, PrivateKeyDer<'static>)>,
@@ -170,7 +170,7 @@ impl Connection {
             .context("no answer")?
     }
 
-    pub async fn over(
+    pub(crate) async fn over(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         purpose: Purpose,
     ) -> Result<Self> {
@@ -189,12 +189,12 @@ impl Connection {
         })
     }
 
-    pub fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         !self.sender.is_closed()
     }
 
     /// The largest packet that the kernel believes to reach the region.
-    pub fn path_mtu(&self) -> Option<u32> {
+    pub(crate) fn path_mtu(&self) -> Option<u32> {
         let mtu = nix::sys::socket::getsockopt(
             &**self.socket.as_ref()?,
             nix::sys::socket::sockopt::IpMtu,
@@ -203,7 +203,7 @@ impl Connection {
         u32::try_from(mtu).ok()
     }
 
-    pub async fn call<T: DeserializeOwned>(
+    pub(crate) async fn call<T: DeserializeOwned>(
         &self,
         path: &str,
         body: &(impl Serialize + Sync),
@@ -220,7 +220,7 @@ impl Connection {
     }
 
     /// A call whose answer is read as it comes.
-    pub async fn open(
+    pub(crate) async fn open(
         &self,
         path: &str,
         body: &(impl Serialize + Sync),
@@ -231,7 +231,7 @@ impl Connection {
     }
 
     /// The body of a GET, from an offset on. The region checks a `doubted` file first.
-    pub async fn fetch(&self, path: &str, offset: u64, doubted: bool) -> Result<Incoming> {
+    pub(crate) async fn fetch(&self, path: &str, offset: u64, doubted: bool) -> Result<Incoming> {
         let mut request = Request::get(format!("https://{LINK_NAME}{path}"))
             .header(header::RANGE, format!("bytes={offset}-"));
         if doubted {

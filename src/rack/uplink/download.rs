@@ -30,33 +30,33 @@ const SLACK: Duration = Duration::from_millis(50);
 
 /// The way that the link takes now.
 #[derive(Clone)]
-pub struct Route {
+pub(crate) struct Route {
     pub to: Source,
     pub ended: CancellationToken,
 }
 
 #[derive(Clone)]
-pub enum Source {
+pub(crate) enum Source {
     /// A region in this process has no link to share.
     Own(Connection),
     Remote(RegionUrl, Identity),
 }
 
 /// `image_rate`, for all transfers together.
-pub struct Throttle {
+pub(crate) struct Throttle {
     rate: Option<Rate>,
     paid_until: Mutex<Instant>,
 }
 
 impl Throttle {
-    pub fn new(rate: Option<Rate>) -> Self {
+    pub(crate) fn new(rate: Option<Rate>) -> Self {
         Self {
             rate,
             paid_until: Mutex::new(Instant::now()),
         }
     }
 
-    pub async fn pay(&self, bytes: usize) {
+    pub(crate) async fn pay(&self, bytes: usize) {
         let Some(rate) = self.rate else { return };
         let cost = Duration::from_secs_f64(bytes as f64 / rate.bytes() as f64);
         let until = {

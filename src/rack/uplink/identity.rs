@@ -27,7 +27,7 @@ const ASK_INTERVAL: Duration = Duration::from_secs(3600);
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Identity {
+pub(crate) struct Identity {
     pub(super) authority: Digest,
     certificate: String,
     #[serde(default)]

@@ -9,10 +9,12 @@ mod mtu_probe;
 mod resync;
 mod traffic;
 
-pub use connection::{Connection, RegionUrl};
-pub use download::Route;
-pub use mtu_probe::MtuProbe;
-pub use traffic::{Replicator, Transport};
+pub(crate) use connection::Connection;
+pub use connection::RegionUrl;
+pub(crate) use download::Route;
+pub(crate) use mtu_probe::MtuProbe;
+pub(crate) use traffic::Replicator;
+pub(crate) use traffic::Transport;
 
 use crate::{Settings, ledger::Ledger};
 use anyhow::{Context, Result};
@@ -48,7 +50,7 @@ pub struct OwnRegion {
 }
 
 /// The connection and its state. What passes over it is the [`Replicator`]'s.
-pub struct Uplink {
+pub(crate) struct Uplink {
     settings: Arc<Settings>,
     ledger: Arc<Ledger>,
     pub throttle: Throttle,
@@ -62,7 +64,7 @@ pub struct Uplink {
 }
 
 #[derive(Clone, Debug)]
-pub struct LinkState {
+pub(crate) struct LinkState {
     pub link: Link,
     pub error: Option<String>,
     /// As of the last heartbeat.
@@ -70,7 +72,7 @@ pub struct LinkState {
 }
 
 #[derive(Clone, Debug)]
-pub struct Path {
+pub(crate) struct Path {
     pub round_trip: Duration,
     /// How far this rack's clock is ahead of the region's.
     pub clock_lead_millis: i64,
@@ -80,7 +82,11 @@ pub struct Path {
 }
 
 impl Uplink {
-    pub fn new(settings: Arc<Settings>, ledger: Arc<Ledger>, own: Option<OwnRegion>) -> Self {
+    pub(crate) fn new(
+        settings: Arc<Settings>,
+        ledger: Arc<Ledger>,
+        own: Option<OwnRegion>,
+    ) -> Self {
         Self {
             throttle: Throttle::new(settings.image_rate),
             settings,
@@ -97,18 +103,18 @@ impl Uplink {
         }
     }
 
-    pub fn state(&self) -> LinkState {
+    pub(crate) fn state(&self) -> LinkState {
         self.state.borrow().clone()
     }
 
-    pub fn disk_error(&self) -> Option<String> {
+    pub(crate) fn disk_error(&self) -> Option<String> {
         let unwritten = self.ledger.progress().borrow().failure.clone();
         let unwritten = unwritten.map(|error| format!("cannot store facts: {error}"));
         unwritten.or_else(|| self.unstored.lock().clone())
     }
 
     /// Ends once the region has answered a poll, or cannot be reached.
-    pub async fn first_contact(&self) {
+    pub(crate) async fn first_contact(&self) {
         // `self` keeps both senders, so the waits cannot fail.
         let tried = |state: &LinkState| state.link == Link::Up || state.error.is_some();
         let _ = self.state.subscribe().wait_for(tried).await;

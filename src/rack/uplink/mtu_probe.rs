@@ -30,7 +30,7 @@ const HEADERS: u32 = 40;
 const LIMIT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum MtuProbe {
+pub(crate) enum MtuProbe {
     /// Full-size packets arrive, both ways.
     Clear,
     /// They do not, and those of this size do.

@@ -34,7 +34,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const STORE_PAUSE: Duration = Duration::from_secs(2);
 
 /// What carries calls to the region: a [`Connection`], or the simulation's wire.
-pub trait Transport: Clone + Send + Sync + 'static {
+pub(crate) trait Transport: Clone + Send + Sync + 'static {
     fn call<T: DeserializeOwned>(
         &self,
         path: &'static str,
@@ -53,7 +53,7 @@ impl Transport for Connection {
 }
 
 /// Runs the link's loops, and passes what the region says to the part that it concerns.
-pub struct Replicator {
+pub(crate) struct Replicator {
     pub uplink: Arc<Uplink>,
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,

@@ -11,7 +11,7 @@ use rackd_model::State;
 use rackd_net::dhcp::{BootFile, ClientKind, Nak, NoBoot, Outcome, Report, Shortage};
 use rackd_protocol::api::Stage;
 
-pub fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+pub(crate) fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     let telling = telling(boot);
     if let Some(fault) = telling.and_then(|(entry, report)| fault(case, entry, report)) {
         return fault;
@@ -54,7 +54,7 @@ fn other_file(entry: &Entry) -> Option<&str> {
 }
 
 /// The exchange that says how the boot's last try at DHCP ended.
-pub fn telling<'a>(boot: &Boot<'a>) -> Option<(&'a Entry, &'a Report)> {
+pub(crate) fn telling<'a>(boot: &Boot<'a>) -> Option<(&'a Entry, &'a Report)> {
     let firmware = boot.dhcp().find(|(_, it)| it.kind != ClientKind::Os);
     // A DECLINE names no class, and some REQUESTs do not. Other packets without
     // one come from the OS on the disk, which says nothing of why PXE failed.
@@ -111,7 +111,7 @@ fn is_aside(report: &Report) -> bool {
 }
 
 /// `None` if the machine got all that it asked for.
-pub fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosis> {
+pub(super) fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosis> {
     let (name, rack) = (case.name(), &case.view.rack);
     let subnet = report.subnet.as_ref();
     let subnet = subnet.map_or("its subnet".to_owned(), |name| format!("subnet {name}"));
@@ -291,7 +291,7 @@ Outcome::ChoseOther { server } => seen(
     Some(found.at(entry))
 }
 
-pub fn unknown_advice(case: &Case<'_>) -> String {
+pub(crate) fn unknown_advice(case: &Case<'_>) -> String {
     match case.node {
         Some(_) => "It has been declared since: start it from the network again.".to_owned(),
         None => format!(
@@ -302,7 +302,7 @@ pub fn unknown_advice(case: &Case<'_>) -> String {
     }
 }
 
-pub fn rejected(case: &Case<'_>) -> Diagnosis {
+pub(super) fn rejected(case: &Case<'_>) -> Diagnosis {
     let cause = "It is ignored, because an operator rejected it";
     Diagnosis::seen(Stage::Discover, "rejected", cause).advise(match case.state() {
         Some(State::Rejected) => format!(

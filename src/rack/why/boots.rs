@@ -13,7 +13,7 @@ use std::time::Duration;
 const ONE_ROUND: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Phase {
+pub(super) enum Phase {
     /// What shows no progress by itself: an OS's DHCP, or a miss of shim's.
     Idle,
     Firmware,
@@ -28,14 +28,14 @@ pub enum Phase {
 }
 
 /// One try at booting. It has at least one entry.
-pub struct Boot<'a> {
+pub(super) struct Boot<'a> {
     /// The NIC that it began on.
     pub mac: Mac,
     pub phase: Phase,
     pub entries: Vec<&'a Entry>,
 }
 
-pub fn phase(step: &Step) -> Phase {
+pub(crate) fn phase(step: &Step) -> Phase {
     match step {
         Step::Dhcp(report) => match report.kind {
             ClientKind::Os => Phase::Idle,
@@ -71,7 +71,7 @@ pub fn phase(step: &Step) -> Phase {
 }
 
 /// Whether a report is of a packet that opens an exchange.
-pub fn is_discover(report: &Report) -> bool {
+pub(crate) fn is_discover(report: &Report) -> bool {
     !matches!(
         report.outcome,
         Outcome::Acked { .. }
@@ -101,7 +101,7 @@ fn starts_over(step: &Step, reached: Phase) -> bool {
 }
 
 /// In the order in which they began.
-pub fn split(entries: &[Entry]) -> Vec<Boot<'_>> {
+pub(super) fn split(entries: &[Entry]) -> Vec<Boot<'_>> {
     let mut boots: Vec<Boot<'_>> = Vec::new();
     for entry in entries {
         let phase = phase(&entry.step);
@@ -126,7 +126,7 @@ pub fn split(entries: &[Entry]) -> Vec<Boot<'_>> {
 }
 
 /// Of each NIC's last boot in the firmware's latest round, the one that tells most.
-pub fn latest<'b, 'a>(boots: &'b [Boot<'a>]) -> Option<&'b Boot<'a>> {
+pub(super) fn latest<'b, 'a>(boots: &'b [Boot<'a>]) -> Option<&'b Boot<'a>> {
     let newest = boots.iter().rfind(|boot| boot.phase > Phase::Idle);
     let newest = newest.or(boots.last())?.started();
     let candidates = boots.iter().enumerate().filter(|(place, boot)| {
@@ -142,27 +142,27 @@ pub fn latest<'b, 'a>(boots: &'b [Boot<'a>]) -> Option<&'b Boot<'a>> {
 }
 
 impl<'a> Boot<'a> {
-    pub fn started(&self) -> Time {
+    pub(super) fn started(&self) -> Time {
         self.entries[0].first
     }
 
-    pub fn last(&self) -> &'a Entry {
+    pub(super) fn last(&self) -> &'a Entry {
         self.entries[self.entries.len() - 1]
     }
 
     /// The entries of one phase, the latest first.
-    pub fn of(&self, wanted: Phase) -> impl Iterator<Item = &'a Entry> {
+    pub(super) fn of(&self, wanted: Phase) -> impl Iterator<Item = &'a Entry> {
         let entries = self.entries.iter().rev().copied();
         entries.filter(move |entry| phase(&entry.step) == wanted)
     }
 
     /// The latest entry of its furthest phase.
-    pub fn furthest(&self) -> &'a Entry {
+    pub(crate) fn furthest(&self) -> &'a Entry {
         self.of(self.phase).next().unwrap_or(self.last())
     }
 
     /// Its DHCP exchanges, the latest first.
-    pub fn dhcp(&self) -> impl Iterator<Item = (&'a Entry, &'a Report)> {
+    pub(super) fn dhcp(&self) -> impl Iterator<Item = (&'a Entry, &'a Report)> {
         let entries = self.entries.iter().rev();
         entries.filter_map(|entry| match &entry.step {
             Step::Dhcp(report) => Some((*entry, &**report)),
@@ -172,7 +172,7 @@ impl<'a> Boot<'a> {
 
     /// Its last script. One that was refused yields to one that was given, since
     /// anybody can ask. Firmware that was refused a loader has no dialect.
-    pub fn script(&self) -> Option<(&'a Entry, Option<Dialect>, &'a Told)> {
+    pub(super) fn script(&self) -> Option<(&'a Entry, Option<Dialect>, &'a Told)> {
         let scripts = self.entries.iter().filter_map(|entry| match &entry.step {
             Step::Script(dialect, told) => Some((*entry, Some(*dialect), told)),
             Step::NoLoader(told) => Some((*entry, None, told)),
@@ -181,12 +181,12 @@ impl<'a> Boot<'a> {
         scripts.max_by_key(|(_, _, told)| matches!(told, Told::Enlist | Told::Deploy { .. }))
     }
 
-    pub fn told(&self) -> Option<&'a Told> {
+    pub(super) fn told(&self) -> Option<&'a Told> {
         self.script().map(|(_, _, told)| told)
     }
 
     /// The entry of the firmware's boot order that it came from.
-    pub fn way_in(&self) -> (Mac, Option<ClientKind>) {
+    pub(crate) fn way_in(&self) -> (Mac, Option<ClientKind>) {
         (self.mac, self.dhcp().last().map(|(_, report)| report.kind))
     }
 

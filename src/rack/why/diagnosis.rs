@@ -6,17 +6,17 @@ use rackd_protocol::api::{Stage, Verdict};
 use std::time::Duration;
 
 /// Firmware collects offers for up to 8 s, and TFTP gives up after 6 s.
-pub const PACKET_TIMEOUT: Duration = Duration::from_secs(15);
+pub(crate) const PACKET_TIMEOUT: Duration = Duration::from_secs(15);
 /// A loader brings the link up again, and spanning tree may block it for 30 s.
 /// iPXE may also pause for 16 s after its lease.
-pub const LOADER_TIMEOUT: Duration = Duration::from_secs(45);
+pub(crate) const LOADER_TIMEOUT: Duration = Duration::from_secs(45);
 /// A large initrd by TFTP, or a kernel that probes a big server's hardware.
-pub const KERNEL_TIMEOUT: Duration = Duration::from_secs(3 * 60);
+pub(crate) const KERNEL_TIMEOUT: Duration = Duration::from_secs(3 * 60);
 /// A server's self-test, or user-data that installs packages.
-pub const SLOW_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+pub(crate) const SLOW_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outlook {
+pub(crate) enum Outlook {
     Healthy,
     /// The next step is not late before this time.
     Due(Time),
@@ -24,7 +24,7 @@ pub enum Outlook {
 }
 
 #[derive(Clone, Debug)]
-pub struct Diagnosis {
+pub(crate) struct Diagnosis {
     pub stage: Stage,
     /// Promised to scripts, and listed in `docs/reference/diagnoses.md`.
     pub code: &'static str,
@@ -38,7 +38,7 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     /// A fault that the rack saw for itself.
-    pub fn seen(stage: Stage, code: &'static str, cause: impl AsRef<str>) -> Self {
+    pub(crate) fn seen(stage: Stage, code: &'static str, cause: impl AsRef<str>) -> Self {
         Self {
             stage,
             code,
@@ -51,7 +51,7 @@ impl Diagnosis {
     }
 
     /// The likeliest reason for what the rack saw, or did not see.
-    pub fn inferred(stage: Stage, code: &'static str, cause: impl AsRef<str>) -> Self {
+    pub(crate) fn inferred(stage: Stage, code: &'static str, cause: impl AsRef<str>) -> Self {
         Self {
             inferred: true,
             ..Self::seen(stage, code, cause)
@@ -59,7 +59,7 @@ impl Diagnosis {
     }
 
     /// `state` ends the sentence that calls it healthy.
-    pub fn healthy(stage: Stage, state: &str) -> Self {
+    pub(crate) fn healthy(stage: Stage, state: &str) -> Self {
         Self {
             outlook: Outlook::Healthy,
             ..Self::seen(stage, "healthy", format!("The boot is healthy: {state}"))
@@ -67,33 +67,33 @@ impl Diagnosis {
         .advise("There is nothing to do.")
     }
 
-    pub fn advise(self, advice: impl Into<String>) -> Self {
+    pub(crate) fn advise(self, advice: impl Into<String>) -> Self {
         let advice = advice.into();
         Self { advice, ..self }
     }
 
-    pub fn at(self, entry: &Entry) -> Self {
+    pub(crate) fn at(self, entry: &Entry) -> Self {
         let evidence = Some(entry.clone());
         Self { evidence, ..self }
     }
 
     /// Nothing has followed `entry`, which is no fault until `timeout` has passed.
-    pub fn after(self, entry: &Entry, timeout: Duration) -> Self {
+    pub(crate) fn after(self, entry: &Entry, timeout: Duration) -> Self {
         self.at(entry).due(entry.first + timeout)
     }
 
-    pub fn due(self, time: Time) -> Self {
+    pub(crate) fn due(self, time: Time) -> Self {
         let outlook = Outlook::Due(time);
         Self { outlook, ..self }
     }
 
     /// Adds a clause to the cause.
-    pub fn and(self, clause: &str) -> Self {
+    pub(crate) fn and(self, clause: &str) -> Self {
         let cause = sentence(&format!("{}; {clause}", self.cause.trim_end_matches('.')));
         Self { cause, ..self }
     }
 
-    pub fn verdict(&self, now: Time) -> Verdict {
+    pub(crate) fn verdict(&self, now: Time) -> Verdict {
         match self.outlook {
             Outlook::Healthy => Verdict::Healthy,
             Outlook::Due(time) if now < time => Verdict::Booting,
@@ -103,6 +103,6 @@ impl Diagnosis {
 }
 
 /// With exactly one full stop at its end.
-pub fn sentence(text: &str) -> String {
+pub(crate) fn sentence(text: &str) -> String {
     format!("{}.", text.trim_end_matches('.'))
 }

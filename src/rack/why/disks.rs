@@ -10,7 +10,7 @@ use rackd_model::State;
 use rackd_protocol::api::Stage;
 
 /// A working agent is heard every few seconds.
-pub fn working(entry: &Entry, doing: &str) -> Diagnosis {
+pub(super) fn working(entry: &Entry, doing: &str) -> Diagnosis {
     Diagnosis::inferred(
         Stage::Agent,
         "job_unfinished",
@@ -20,14 +20,14 @@ pub fn working(entry: &Entry, doing: &str) -> Diagnosis {
     .after(entry, PACKET_TIMEOUT)
 }
 
-pub fn failed(entry: &Entry, cause: &str) -> Diagnosis {
+pub(super) fn failed(entry: &Entry, cause: &str) -> Diagnosis {
     Diagnosis::seen(Stage::Agent, "job_failed", cause)
         .advise("`rackctl node show` lists its disks. Correct the `disk` hints, the image or the hardware.")
         .at(entry)
 }
 
 /// For a machine that was sent on to the OS on its disk.
-pub fn handed_over(case: &Case<'_>, entry: &Entry) -> Diagnosis {
+pub(crate) fn handed_over(case: &Case<'_>, entry: &Entry) -> Diagnosis {
     match (case.state(), case.deployment()) {
         (Some(State::Deploying), Some(_)) => Diagnosis::inferred(
             Stage::Report,

@@ -12,7 +12,7 @@ use rackd_model::{Arch, Image, Loader, Payload};
 use rackd_protocol::api::Stage;
 
 /// A loader was asked for, and has shown no sign of running.
-pub fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+pub(super) fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     let (item, entry) = match transfers::last_file(case, boot, Phase::Loader) {
         Some(Ok(arrived)) => arrived,
         Some(Err(fault)) => return fault,
@@ -51,7 +51,7 @@ pub fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
 }
 
 /// iPXE or GRUB runs, and has not asked for its script.
-pub fn running(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+pub(super) fn running(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     for entry in boot.of(Phase::Idle) {
         if let Step::Refused(Item::Other(what), reason) = &entry.step
             && what == Item::SCRIPT
@@ -79,7 +79,7 @@ pub fn running(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
 }
 
 /// It was given a script, and has asked for nothing since.
-pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+pub(super) fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     let Some((entry, _, told)) = boot.script() else {
         return running(case, boot);
     };
@@ -146,14 +146,14 @@ pub fn script(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     found.at(entry)
 }
 
-pub fn script_refused(entry: &Entry, reason: &str) -> Diagnosis {
+pub(crate) fn script_refused(entry: &Entry, reason: &str) -> Diagnosis {
     let cause = format!("Its script was refused: {reason}");
     Diagnosis::seen(Stage::Script, "script_refused", cause)
         .advise("Restart it from its firmware, so that it asks with an address of its own.")
         .at(entry)
 }
 
-pub fn wrong_architecture(case: &Case<'_>, stage: Stage, arch: Arch) -> Diagnosis {
+pub(super) fn wrong_architecture(case: &Case<'_>, stage: Stage, arch: Arch) -> Diagnosis {
     let cause =
         format!("It is an {arch} machine, and its profile has no image for that architecture");
     Diagnosis::seen(stage, "wrong_architecture", cause).advise(format!(
@@ -163,7 +163,7 @@ pub fn wrong_architecture(case: &Case<'_>, stage: Stage, arch: Arch) -> Diagnosi
 }
 
 /// It has asked for its kernel, and nothing has spoken to the rack since.
-pub fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+pub(super) fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     let (item, entry) = match transfers::last_file(case, boot, Phase::Image) {
         Some(Ok(arrived)) => arrived,
         Some(Err(fault)) => return fault,

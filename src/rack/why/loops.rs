@@ -19,7 +19,7 @@ const FAILED_BOOTS: usize = 3;
 const GOOD_BOOTS: usize = 4;
 
 /// Replaces what was `found` in the latest boot, if a loop explains more.
-pub fn judge(case: &Case<'_>, boots: &[Boot<'_>], found: Diagnosis) -> Diagnosis {
+pub(crate) fn judge(case: &Case<'_>, boots: &[Boot<'_>], found: Diagnosis) -> Diagnosis {
     // What the rack saw go wrong is the reason for the loop.
     if found.outlook == Outlook::Stopped || found.code == "image_pending" {
         return found;

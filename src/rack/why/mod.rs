@@ -19,7 +19,7 @@ mod system;
 mod tests;
 mod transfers;
 
-pub use diagnosis::Diagnosis;
+pub(crate) use diagnosis::Diagnosis;
 
 use super::{
     cache::{Arrival, Cache},
@@ -75,7 +75,7 @@ impl Case<'_> {
 }
 
 /// Gathers a [`Case`] from the parts that know of a machine.
-pub struct Diagnostics {
+pub(crate) struct Diagnostics {
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,
     pub timelines: Arc<Timelines>,

@@ -8,7 +8,7 @@ use std::time::Duration;
 /// Repeats that span more than this get a second row, at the time of the last.
 const SAME_MOMENT: Duration = Duration::from_secs(1);
 
-pub fn of(entries: &[Entry], at_fault: Option<&Entry>) -> Vec<Moment> {
+pub(super) fn of(entries: &[Entry], at_fault: Option<&Entry>) -> Vec<Moment> {
     let mut rows = Vec::new();
     for entry in entries {
         let fault = at_fault.is_some_and(|it| {

@@ -14,7 +14,7 @@ const SIBLING_PORTS: u64 = 8;
 /// More wrong digits than this are another machine, not a slip.
 const WRONG_DIGITS: usize = 2;
 
-pub fn judge(case: &Case<'_>) -> Diagnosis {
+pub(crate) fn judge(case: &Case<'_>) -> Diagnosis {
     match case.state() {
         Some(State::Deployed) => return system::deployed(case, None),
         Some(State::Rejected) => return address::rejected(case),
@@ -76,7 +76,7 @@ fn not_serving(case: &Case<'_>) -> Diagnosis {
         .advise("Run `rackctl doctor`, and fix what it finds.")
 }
 
-pub fn history_lost(case: &Case<'_>) -> Diagnosis {
+pub(crate) fn history_lost(case: &Case<'_>) -> Diagnosis {
     let cause = format!(
         "The rack has seen no boot of it since {}, when rackd started and lost the earlier \
          timelines",
@@ -90,7 +90,7 @@ pub fn history_lost(case: &Case<'_>) -> Diagnosis {
         .due(case.since + KERNEL_TIMEOUT)
 }
 
-pub fn not_restarted(case: &Case<'_>) -> Diagnosis {
+pub(super) fn not_restarted(case: &Case<'_>) -> Diagnosis {
     let cause = "It has not started from the network since its deployment began";
     let began = case.deployment().map_or(case.now, |it| it.started);
     Diagnosis::seen(Stage::Discover, "not_restarted", cause)
@@ -116,7 +116,7 @@ fn nearest(case: &Case<'_>) -> Option<(Mac, Mac)> {
 }
 
 /// Whether `other` could be what was meant by one of `macs`.
-pub fn is_like(macs: &[Mac], other: Mac) -> bool {
+pub(crate) fn is_like(macs: &[Mac], other: Mac) -> bool {
     let like = |own: &Mac| {
         wrong_digits(*own, other) <= WRONG_DIGITS
             || is_sibling(*own, other)

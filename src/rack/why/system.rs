@@ -15,7 +15,7 @@ use std::time::Duration;
 /// A waiting agent is heard once in each hold; this allows for two lost polls.
 const AGENT_TIMEOUT: Duration = POLL_HOLD.saturating_mul(3);
 
-pub fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
+pub(crate) fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     // After a kexec, the agent and the OS speak in one boot.
     let is_os = |entry: &&Entry| matches!(entry.step, Step::Reported { .. } | Step::OsFailed(_));
     let agent = boot
@@ -154,7 +154,7 @@ fn os(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     }
 }
 
-pub fn refused(entry: &Entry, reason: &str) -> Diagnosis {
+pub(super) fn refused(entry: &Entry, reason: &str) -> Diagnosis {
     let item = transfers::item(&entry.step);
     let what = match item {
         Some(Item::Config(Part::Report)) => "Its report was refused",
@@ -204,7 +204,7 @@ fn unreported(entry: &Entry) -> Diagnosis {
 }
 
 /// The kernel has a network, and nothing has come of it.
-pub fn silent(boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
+pub(super) fn silent(boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
     let found = match boot.told() {
         Some(Told::Enlist) => Diagnosis::inferred(
             Stage::Agent,
@@ -231,7 +231,7 @@ pub fn silent(boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
 
 /// For a boot that is over with no report: its profile asks for none, or its
 /// deployment has ended. `entry` is the furthest that it came.
-pub fn without_report(case: &Case<'_>, boot: &Boot<'_>, entry: &Entry) -> Option<Diagnosis> {
+pub(crate) fn without_report(case: &Case<'_>, boot: &Boot<'_>, entry: &Entry) -> Option<Diagnosis> {
     let stage = entry.step.stage();
     let Some(deployment) = case.deployment() else {
         return matches!(boot.told(), Some(Told::Deploy { .. })).then(|| released(case, stage));
@@ -246,7 +246,7 @@ pub fn without_report(case: &Case<'_>, boot: &Boot<'_>, entry: &Entry) -> Option
 
 /// A deployed node, whose warnings outlive its timeline. `stage` is how far its
 /// boot was seen to come.
-pub fn deployed(case: &Case<'_>, stage: Option<Stage>) -> Diagnosis {
+pub(super) fn deployed(case: &Case<'_>, stage: Option<Stage>) -> Diagnosis {
     let deployment = case.deployment();
     if let Some(warning) = deployment.and_then(|it| it.warnings.first()) {
         return os_failed(warning);

@@ -16,7 +16,7 @@ const MTU_ADVICE: &str = "Give every switch and tunnel on the way the MTU of the
                           firewall must also pass UDP from any port of the rack.";
 
 /// The file that a step is about.
-pub fn item(step: &Step) -> Option<&Item> {
+pub(super) fn item(step: &Step) -> Option<&Item> {
     match step {
         Step::Asked(item)
         | Step::Tftp(item, _)
@@ -30,7 +30,7 @@ pub fn item(step: &Step) -> Option<&Item> {
 
 /// The file of a phase that was asked for last, and the entry of its arrival; or
 /// else why it did not arrive. `None` if the phase has no file.
-pub fn last_file<'a>(
+pub(crate) fn last_file<'a>(
     case: &Case<'_>,
     boot: &Boot<'a>,
     phase: Phase,
@@ -158,7 +158,7 @@ fn unserved(item: &Item, reason: &str) -> Diagnosis {
 }
 
 /// If `item` was refused because the rack is still waiting for it.
-pub fn awaited(case: &Case<'_>, item: &Item) -> Option<Diagnosis> {
+pub(crate) fn awaited(case: &Case<'_>, item: &Item) -> Option<Diagnosis> {
     match item {
         Item::Loader(_) => awaited_image(case, item.stage(), case.view.images.get(Image::LOADERS)?),
         Item::Config(Part::Report) => None,
@@ -166,7 +166,7 @@ pub fn awaited(case: &Case<'_>, item: &Item) -> Option<Diagnosis> {
     }
 }
 
-pub fn awaited_deployment(case: &Case<'_>, stage: Stage) -> Option<Diagnosis> {
+pub(crate) fn awaited_deployment(case: &Case<'_>, stage: Stage) -> Option<Diagnosis> {
     let deployment = case.deployment()?;
     let arch = case.node?.inventory.as_ref().map(|it| it.arch);
     let images = deployment.images.iter();
@@ -175,7 +175,7 @@ pub fn awaited_deployment(case: &Case<'_>, stage: Stage) -> Option<Diagnosis> {
         .find_map(|image| shortfall(case, stage, image, deployment.blobs_for(image)))
 }
 
-pub fn awaited_image(case: &Case<'_>, stage: Stage, image: &Image) -> Option<Diagnosis> {
+pub(crate) fn awaited_image(case: &Case<'_>, stage: Stage, image: &Image) -> Option<Diagnosis> {
     shortfall(case, stage, image, image.blobs())
 }
 

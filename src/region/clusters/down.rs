@@ -16,7 +16,7 @@ use std::{
     sync::Arc,
 };
 
-pub async fn down(
+pub(crate) async fn down(
     region: &Arc<Region>,
     actor: String,
     name: Label,

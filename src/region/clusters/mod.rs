@@ -4,9 +4,10 @@ mod down;
 mod rollout;
 mod stages;
 
-pub use down::down;
-pub use rollout::{Progress, Rollout};
-pub use stages::{advance, checked};
+pub(crate) use down::down;
+pub(crate) use rollout::Progress;
+pub(crate) use rollout::Rollout;
+pub(crate) use stages::{advance, checked};
 
 use super::{Region, store::Tx};
 use rackd_boot::template::{self, ClusterContext};
@@ -15,7 +16,7 @@ use rackd_protocol::api::{Error, Rendered};
 use rackd_storage::Blobs;
 use std::sync::Arc;
 
-pub async fn read(region: &Arc<Region>, name: &Label) -> Result<Rollout, Error> {
+pub(crate) async fn read(region: &Arc<Region>, name: &Label) -> Result<Rollout, Error> {
     let name = name.clone();
     region.read(move |tx| Rollout::read(tx, &name)).await
 }
@@ -25,7 +26,7 @@ fn silent(rack: &Name) -> String {
 }
 
 /// Fills in the templates that a cluster lists under `render`.
-pub fn render(tx: &mut Tx<'_>, blobs: &Blobs, name: &Label) -> Result<Rendered, Error> {
+pub(crate) fn render(tx: &mut Tx<'_>, blobs: &Blobs, name: &Label) -> Result<Rendered, Error> {
     let rollout = Rollout::read(tx, name)?;
     let refuse = |reason: String| Error::conflict(format!("cannot render {name}: {reason}"));
     if rollout.cluster.render.is_empty() {

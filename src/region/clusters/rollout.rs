@@ -12,7 +12,7 @@ const VERSION: u32 = 1;
 
 /// What the nodes themselves cannot tell.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
+pub(crate) struct Progress {
     version: u32,
     /// The deployments whose stage has passed.
     pub ready: BTreeSet<Id>,
@@ -22,7 +22,7 @@ pub struct Progress {
     pub stopping: BTreeSet<Id>,
 }
 
-pub struct Rollout {
+pub(crate) struct Rollout {
     pub name: Label,
     pub site: Site,
     pub cluster: Cluster,
@@ -34,7 +34,7 @@ pub struct Rollout {
 }
 
 /// What a stage passes for. An adopted node has no deployment.
-pub fn run_of(node: &Node) -> Id {
+pub(crate) fn run_of(node: &Node) -> Id {
     node.deployments().last().map_or(node.id, |it| it.id)
 }
 
@@ -43,11 +43,11 @@ fn key(name: &Label) -> String {
 }
 
 impl Rollout {
-    pub fn read(tx: &Tx<'_>, name: &Label) -> Result<Self, Error> {
+    pub(crate) fn read(tx: &Tx<'_>, name: &Label) -> Result<Self, Error> {
         Self::within(tx, tx.site()?, name)
     }
 
-    pub fn within(tx: &Tx<'_>, site: Site, name: &Label) -> Result<Self, Error> {
+    pub(crate) fn within(tx: &Tx<'_>, site: Site, name: &Label) -> Result<Self, Error> {
         let cluster = site.clusters.get(name).cloned().ok_or_else(|| {
             Error::not_found(format!(
                 "the site has no cluster {name}; see `rackctl cluster list`"
@@ -84,7 +84,7 @@ impl Rollout {
         })
     }
 
-    pub fn save(&mut self, tx: &mut Tx<'_>) -> Result<(), Error> {
+    pub(crate) fn save(&mut self, tx: &mut Tx<'_>) -> Result<(), Error> {
         self.progress.version = VERSION;
         match self.progress.ready.is_empty() && self.progress.stopping.is_empty() {
             true => Ok(tx.delete(tables::CLUSTERS, &key(&self.name))?),
@@ -101,7 +101,7 @@ impl Rollout {
     }
 
     /// The nodes that have one of `roles`, and are still needed.
-    pub fn holders(&self, roles: &[Name]) -> Vec<&Node> {
+    pub(crate) fn holders(&self, roles: &[Name]) -> Vec<&Node> {
         let holds = |node: &&Node| roles.iter().any(|role| node.sits_as(role));
         let holders = self.nodes.iter().filter(holds);
         holders.filter(|node| !self.is_released(node)).collect()
@@ -129,7 +129,7 @@ impl Rollout {
         }
     }
 
-    pub fn view(&self) -> ClusterView {
+    pub(crate) fn view(&self) -> ClusterView {
         let Self { name, site, .. } = self;
         let mut stages: Vec<StageView> = Vec::new();
         for stage in self.cluster.steps() {

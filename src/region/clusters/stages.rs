@@ -17,7 +17,7 @@ use std::{
 };
 
 /// The cluster, with the checks of every stage whose nodes are deployed.
-pub async fn checked(region: &Region, rollout: &Rollout) -> ClusterView {
+pub(crate) async fn checked(region: &Region, rollout: &Rollout) -> ClusterView {
     let mut view = rollout.view();
     for (shown, stage) in view.stages.iter_mut().zip(rollout.cluster.steps()) {
         if matches!(shown.state, StageState::Checking | StageState::Ready) {
@@ -29,7 +29,7 @@ pub async fn checked(region: &Region, rollout: &Rollout) -> ClusterView {
 
 /// Checks the first stage that is not done, if its nodes are deployed. If all
 /// is well it is done, and the roles that it names are released.
-pub async fn advance(
+pub(crate) async fn advance(
     region: &Arc<Region>,
     actor: String,
     name: Label,

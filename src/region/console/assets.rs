@@ -7,7 +7,7 @@ use include_dir::{Dir, File, include_dir};
 static FILES: Dir<'static> = include_dir!("$CARGO_MANIFEST_DIR/../../console/web");
 
 /// The page at `/`, and each other file under `/console`.
-pub fn routes() -> Router {
+pub(super) fn routes() -> Router {
     files(&FILES).fold(Router::new(), |routes, file| {
         let path = match file.path().to_string_lossy() {
             name if name == "index.html" => "/".to_owned(),

@@ -24,7 +24,7 @@ const HOLD: Duration = Duration::from_secs(5);
 /// How far a reader has come. It sends back the one that it was given.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Cursor {
+pub(super) struct Cursor {
     epoch: Option<Id>,
     revision: u64,
     /// The last node, if more of that revision may follow.
@@ -34,7 +34,7 @@ pub struct Cursor {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Changes {
+pub(crate) struct Changes {
     cursor: Cursor,
     /// The reader must forget what it has, as after a restore.
     anew: bool,
@@ -79,7 +79,7 @@ struct Hardware {
     disks: usize,
 }
 
-pub async fn changes(
+pub(super) async fn changes(
     region: extract::State<Arc<Region>>,
     Extension(credential): Extension<Credential>,
     Params(cursor): Params<Cursor>,

@@ -27,7 +27,7 @@ const HEADERS: [(&str, &str); 7] = [
     ("cache-control", "no-store"),
 ];
 
-pub async fn guard(request: Request, next: Next) -> Response {
+pub(crate) async fn guard(request: Request, next: Next) -> Response {
     let mut response = match is_foreign(&request) {
         true => {
             let message = "a page of another site made this request; only the console may";

@@ -17,7 +17,7 @@ use serde::Serialize;
 use std::sync::Arc;
 
 #[rustfmt::skip]
-pub fn table() -> Vec<Route<Arc<Region>>> {
+pub(crate) fn table() -> Vec<Route<Arc<Region>>> {
     use TokenRole::Viewer;
     vec![
         Route::new(Viewer, "GET /console/data/session", "console_session", session, "Who has signed in."),
@@ -27,7 +27,7 @@ pub fn table() -> Vec<Route<Arc<Region>>> {
 }
 
 /// Adds the console to the API, for a listener that browsers can reach.
-pub fn beside(region: &Arc<Region>, api: Router) -> Router {
+pub(crate) fn beside(region: &Arc<Region>, api: Router) -> Router {
     let data = (table().into_iter())
         .fold(Router::new(), |all, it| {
             all.route(it.entry.path, it.handler)

@@ -30,11 +30,11 @@ impl Line {
 
 impl Presence {
     /// From now on, the other processes are told through `notes`.
-    pub fn share(&self, notes: mpsc::Sender<Note>) {
+    pub(crate) fn share(&self, notes: mpsc::Sender<Note>) {
         self.notes.get_or_init(|| notes);
     }
 
-    pub fn tell(&self, note: Note) {
+    pub(crate) fn tell(&self, note: Note) {
         // The queue fills only while the database is away, and then all is told anew.
         if let Some(notes) = self.notes.get() {
             drop(notes.try_send(note));
@@ -45,7 +45,7 @@ impl Presence {
         self.racks.lock().clone().into_iter().collect()
     }
 
-    pub fn tell_lines(&self) {
+    pub(crate) fn tell_lines(&self) {
         for (rack, line) in self.lines() {
             let line = line.borrow();
             if line.connections > 0 {
@@ -55,13 +55,19 @@ impl Presence {
     }
 
     /// Makes every poll look again, since a change may have gone unheard.
-    pub fn wake_all(&self) {
+    pub(crate) fn wake_all(&self) {
         for (_, line) in self.lines() {
             line.send_modify(|line| line.wakes += 1);
         }
     }
 
-    pub fn held_by(&self, process: Id, rack: &Name, holds: bool, heard: Option<(Time, Heartbeat)>) {
+    pub(crate) fn held_by(
+        &self,
+        process: Id,
+        rack: &Name,
+        holds: bool,
+        heard: Option<(Time, Heartbeat)>,
+    ) {
         self.line(rack).send_modify(|line| {
             line.elsewhere.retain(|other| *other != process);
             if holds {
@@ -73,7 +79,7 @@ impl Presence {
         });
     }
 
-    pub fn forget(&self, process: Id) {
+    pub(crate) fn forget(&self, process: Id) {
         for (rack, _) in self.lines() {
             self.held_by(process, &rack, false, None);
         }
@@ -108,7 +114,7 @@ impl Presence {
         answer.unwrap_or_else(|| Err(away(rack)))
     }
 
-    pub fn relayed(&self, id: Id, answer: Result<Answer, Error>) {
+    pub(crate) fn relayed(&self, id: Id, answer: Result<Answer, Error>) {
         if let Some(asker) = self.awaited.lock().remove(&id) {
             // Whoever asked may have gone.
             drop(asker.send(answer));

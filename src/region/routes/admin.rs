@@ -11,13 +11,13 @@ use rackd_protocol::api::{
     TokenRequest, meets,
 };
 
-pub async fn authority(region: Shared, _: Params<Nothing>) -> Reply<Ca> {
+pub(super) async fn authority(region: Shared, _: Params<Nothing>) -> Reply<Ca> {
     let renew = |region: &Region| Ok(region.web_trust.renew(&region.store, region.authority()?)?);
     let pem = region.with_region(renew).await?;
     Ok(Json(Ca { pem }))
 }
 
-pub async fn audit(
+pub(super) async fn audit(
     region: Shared,
     Listing(paging, filter): Listing<AuditFilter>,
 ) -> Reply<Page<AuditEntry>> {
@@ -27,7 +27,7 @@ pub async fn audit(
         .map(Json)
 }
 
-pub async fn racks(
+pub(super) async fn racks(
     region: Shared,
     Listing(paging, filter): Listing<RackListFilter>,
 ) -> Reply<Page<RackInfo>> {
@@ -36,7 +36,7 @@ pub async fn racks(
     paging.cut(racks, |rack| rack.name.to_string()).map(Json)
 }
 
-pub async fn invite(
+pub(super) async fn invite(
     region: Shared,
     actor: Acting,
     Segment(rack): Segment<Name>,
@@ -45,7 +45,7 @@ pub async fn invite(
     region.invite(actor.0.0, rack, invite).await.map(Json)
 }
 
-pub async fn remove_rack(
+pub(super) async fn remove_rack(
     region: Shared,
     actor: Acting,
     Segment(rack): Segment<Name>,
@@ -53,7 +53,7 @@ pub async fn remove_rack(
     region.remove_rack(actor.0.0, rack).await.map(Json)
 }
 
-pub async fn secrets(
+pub(super) async fn secrets(
     region: Shared,
     Listing(paging, filter): Listing<SecretFilter>,
 ) -> Reply<Page<SecretInfo>> {
@@ -65,7 +65,7 @@ pub async fn secrets(
         .map(Json)
 }
 
-pub async fn put_secret(
+pub(super) async fn put_secret(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Name>,
@@ -80,7 +80,7 @@ pub async fn put_secret(
         .map(Json)
 }
 
-pub async fn remove_secret(
+pub(super) async fn remove_secret(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Name>,
@@ -95,7 +95,7 @@ pub async fn remove_secret(
         .map(Json)
 }
 
-pub async fn tokens(
+pub(super) async fn tokens(
     region: Shared,
     Listing(paging, filter): Listing<TokenFilter>,
 ) -> Reply<Page<TokenInfo>> {
@@ -108,7 +108,7 @@ pub async fn tokens(
         .map(Json)
 }
 
-pub async fn create_token(
+pub(super) async fn create_token(
     region: Shared,
     actor: Acting,
     Input(request): Input<TokenRequest>,
@@ -121,7 +121,7 @@ pub async fn create_token(
     ))
 }
 
-pub async fn revoke_token(
+pub(super) async fn revoke_token(
     region: Shared,
     actor: Acting,
     Segment(id): Segment<Id>,
@@ -133,6 +133,10 @@ pub async fn revoke_token(
     Ok(Json(revoked.await?.result))
 }
 
-pub async fn backup(region: Shared, actor: Acting, _: Params<Nothing>) -> Result<Download, Error> {
+pub(super) async fn backup(
+    region: Shared,
+    actor: Acting,
+    _: Params<Nothing>,
+) -> Result<Download, Error> {
     region.backup(actor.0.0).await.map(Download)
 }

@@ -12,7 +12,7 @@ use rackd_protocol::api::{
     Advance, ClusterFilter, ClusterQuery, ClusterView, Page, Rendered, TakeDown, TakenDown, meets,
 };
 
-pub async fn list(
+pub(super) async fn list(
     region: Shared,
     Listing(paging, filter): Listing<ClusterFilter>,
 ) -> Reply<Page<ClusterView>> {
@@ -35,7 +35,7 @@ pub async fn list(
     region.read(work).await.map(Json)
 }
 
-pub async fn show(
+pub(super) async fn show(
     region: Shared,
     Segment(name): Segment<Label>,
     Params(query): Params<ClusterQuery>,
@@ -47,7 +47,7 @@ pub async fn show(
     }))
 }
 
-pub async fn advance(
+pub(super) async fn advance(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Label>,
@@ -57,7 +57,7 @@ pub async fn advance(
     advanced.await.map(Json)
 }
 
-pub async fn down(
+pub(super) async fn down(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Label>,
@@ -67,7 +67,7 @@ pub async fn down(
     taken.await.map(Json)
 }
 
-pub async fn render(
+pub(super) async fn render(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Label>,

@@ -48,7 +48,11 @@ async fn ask(
     Ok(racks.into_iter().zip(answers).collect())
 }
 
-pub async fn why(region: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<Why> {
+pub(super) async fn why(
+    region: Shared,
+    Segment(text): Segment<String>,
+    _: Params<Nothing>,
+) -> Reply<Why> {
     let bare = text.parse::<Mac>();
     let (node, macs) = match (region.read(move |tx| Ok(tx.find_node(&text)?)).await, bare) {
         (Ok(node), _) => (Some(node.clone()), node.macs().collect()),
@@ -157,7 +161,7 @@ async fn how_to_join(region: &Arc<Region>, rack: &Name) -> Result<String, Error>
     })
 }
 
-pub async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -> Reply<Doctor> {
+pub(super) async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -> Reply<Doctor> {
     let unreachable = |rack: Name, message: &str, fix: String| Finding {
         rack,
         check: "link".to_owned(),
@@ -200,7 +204,7 @@ pub async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -> Reply
     Ok(Json(Doctor { findings }))
 }
 
-pub async fn leases(
+pub(super) async fn leases(
     region: Shared,
     Listing(mut paging, filter): Listing<LeaseFilter>,
 ) -> Reply<Page<Lease>> {

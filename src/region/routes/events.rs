@@ -10,7 +10,7 @@ use std::time::Duration;
 /// Short of the time after which proxies and clients give up on a quiet request.
 const EVENT_HOLD: Duration = Duration::from_secs(25);
 
-pub async fn list(
+pub(super) async fn list(
     region: Shared,
     Extension(credential): Extension<Credential>,
     Listing(mut paging, filter): Listing<EventFilter>,

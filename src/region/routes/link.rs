@@ -33,7 +33,7 @@ const JOIN_BYTES: usize = 16 << 10;
 type Calling = Extension<Peer>;
 
 /// For one connection.
-pub fn router(region: Arc<Region>) -> Router {
+pub(crate) fn router(region: Arc<Region>) -> Router {
     let echoed = Arc::<AtomicBool>::default();
     let routes = Router::new()
         .route(rack::POLL, post(poll))

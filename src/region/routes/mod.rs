@@ -13,7 +13,7 @@ mod site;
 mod stream;
 mod table;
 
-pub use link::router as link;
+pub(crate) use link::router as link;
 pub(super) use power::order;
 pub(super) use stream::Streams;
 
@@ -29,7 +29,7 @@ use serde_json::{Map, Value, json};
 use std::sync::{Arc, LazyLock};
 
 /// It comes from the daemon, which knows whether it is also a rack.
-pub type Report = Arc<dyn Fn() -> BoxFuture<'static, Result<Status, Error>> + Send + Sync>;
+pub(crate) type Report = Arc<dyn Fn() -> BoxFuture<'static, Result<Status, Error>> + Send + Sync>;
 type Shared = axum::extract::State<Arc<Region>>;
 type Acting = axum::Extension<super::access::Actor>;
 type Reply<T> = Result<Json<T>, Error>;

@@ -12,7 +12,7 @@ use rackd_protocol::api::{
 
 type Nodes = Reply<Changed<Vec<NodeView>>>;
 
-pub async fn list(
+pub(super) async fn list(
     region: Shared,
     Listing(paging, filter): Listing<NodeFilter>,
 ) -> Reply<Page<NodeView>> {
@@ -22,7 +22,7 @@ pub async fn list(
     Ok(Json(page.map(|node| NodeView::new(&node, &site))))
 }
 
-pub async fn show(
+pub(super) async fn show(
     region: Shared,
     Segment(node): Segment<String>,
     _: Params<Nothing>,
@@ -43,7 +43,7 @@ async fn change<T: Send + 'static>(
     region.change(actor.0.0, brings, work).await.map(Json)
 }
 
-pub async fn declare(
+pub(super) async fn declare(
     region: Shared,
     actor: Acting,
     Extension(role): Extension<TokenRole>,
@@ -58,23 +58,27 @@ pub async fn declare(
     change(region, actor, terms, |tx| declare::declare(tx, request)).await
 }
 
-pub async fn accept(region: Shared, actor: Acting, Input(request): Input<Accept>) -> Nodes {
+pub(super) async fn accept(region: Shared, actor: Acting, Input(request): Input<Accept>) -> Nodes {
     let terms = (request.if_version.clone(), Brings::Nothing);
     change(region, actor, terms, |tx| commands::accept(tx, request)).await
 }
 
-pub async fn set(region: Shared, actor: Acting, Input(request): Input<SetNodes>) -> Nodes {
+pub(super) async fn set(region: Shared, actor: Acting, Input(request): Input<SetNodes>) -> Nodes {
     let terms = (request.if_version.clone(), Brings::Nothing);
     change(region, actor, terms, move |tx| commands::set(tx, &request)).await
 }
 
-pub async fn delete(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
+pub(super) async fn delete(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Selection>,
+) -> Nodes {
     let terms = (request.if_version, Brings::Nothing);
     let work = move |tx: &mut Tx<'_>| commands::delete(tx, &request.nodes);
     change(region, actor, terms, work).await
 }
 
-pub async fn deploy(region: Shared, actor: Acting, Input(request): Input<Deploy>) -> Nodes {
+pub(super) async fn deploy(region: Shared, actor: Acting, Input(request): Input<Deploy>) -> Nodes {
     region.hold_templates().await?;
     let blobs = region.blobs.clone();
     let terms = (request.if_version.clone(), Brings::Files);
@@ -82,25 +86,41 @@ pub async fn deploy(region: Shared, actor: Acting, Input(request): Input<Deploy>
     change(region, actor, terms, work).await
 }
 
-pub async fn reject(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
+pub(super) async fn reject(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Selection>,
+) -> Nodes {
     step(region, actor, request, "rejected", |_, _, node| {
         Ok(node.reject()?)
     })
     .await
 }
 
-pub async fn abort(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
+pub(super) async fn abort(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Selection>,
+) -> Nodes {
     step(region, actor, request, "aborted", |_, _, node| {
         Ok(node.abort()?)
     })
     .await
 }
 
-pub async fn adopt(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Nodes {
+pub(super) async fn adopt(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Selection>,
+) -> Nodes {
     step(region, actor, request, "adopted", commands::adopt).await
 }
 
-pub async fn release(region: Shared, actor: Acting, Input(request): Input<Release>) -> Nodes {
+pub(super) async fn release(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Release>,
+) -> Nodes {
     let terms = (request.if_version.clone(), Brings::Nothing);
     change(region, actor, terms, move |tx| {
         grants::release(tx, &request)
@@ -108,7 +128,7 @@ pub async fn release(region: Shared, actor: Acting, Input(request): Input<Releas
     .await
 }
 
-pub async fn rescue(region: Shared, actor: Acting, Input(request): Input<Rescue>) -> Nodes {
+pub(super) async fn rescue(region: Shared, actor: Acting, Input(request): Input<Rescue>) -> Nodes {
     let blobs = region.blobs.clone();
     let terms = (request.if_version.clone(), Brings::Files);
     let work = move |tx: &mut Tx<'_>| rescue::rescue(tx, &blobs, &request);

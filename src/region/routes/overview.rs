@@ -16,7 +16,7 @@ use tokio::time::timeout;
 /// A link that has died unnoticed keeps the other racks' answers back no longer.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn list(region: Shared, Listing(paging, _): Listing) -> Reply<Page<RackOverview>> {
+pub(super) async fn list(region: Shared, Listing(paging, _): Listing) -> Reply<Page<RackOverview>> {
     let racks = region.racks().await?.into_iter().map(|rack| rack.name);
     let Page { items, next } = paging.cut(racks, Name::to_string)?;
     let items = join_all(items.into_iter().map(|rack| ask(&region, rack))).await;

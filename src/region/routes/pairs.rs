@@ -9,7 +9,7 @@ use rackd_protocol::{
 use std::{net::Ipv4Addr, sync::Arc};
 
 /// `None` for a node with one rack, and where neither rack has anything to tell.
-pub async fn why(region: &Arc<Region>, node: &Node) -> Result<Option<Why>, Error> {
+pub(super) async fn why(region: &Arc<Region>, node: &Node) -> Result<Option<Why>, Error> {
     let site = region
         .read(|tx| Ok(pairs::site(tx)?))
         .await?
@@ -79,7 +79,7 @@ fn is_shared(site: &Site, ip: Ipv4Addr) -> bool {
 }
 
 /// Moves a cursor past the other rack's copy of the lease that it names.
-pub fn pass_copy(site: &Site, paging: &mut Paging) {
+pub(crate) fn pass_copy(site: &Site, paging: &mut Paging) {
     let address = paging.cursor().split('.').next().unwrap_or_default();
     if u32::from_str_radix(address, 16).is_ok_and(|bits| is_shared(site, bits.into())) {
         // It sorts after every name.
@@ -88,7 +88,7 @@ pub fn pass_copy(site: &Site, paging: &mut Paging) {
 }
 
 /// Leaves one row for a lease that both racks have: that of the rack whose half it is in.
-pub fn drop_copies(site: &Site, leases: &mut Vec<Lease>) {
+pub(crate) fn drop_copies(site: &Site, leases: &mut Vec<Lease>) {
     leases.sort_by_cached_key(|lease| {
         let part = site
             .subnet_of(lease.ip)

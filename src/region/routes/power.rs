@@ -18,11 +18,19 @@ use std::{collections::BTreeMap, sync::Arc};
 
 type Reports = Reply<Vec<PowerReport>>;
 
-pub async fn status(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Reports {
+pub(super) async fn status(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Selection>,
+) -> Reports {
     give(region, actor, Order::Status, request).await
 }
 
-pub async fn switch(region: Shared, actor: Acting, Input(request): Input<SetPower>) -> Reports {
+pub(super) async fn switch(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<SetPower>,
+) -> Reports {
     let order = Order::try_from(&request)?;
     let SetPower {
         nodes, if_version, ..
@@ -30,11 +38,19 @@ pub async fn switch(region: Shared, actor: Acting, Input(request): Input<SetPowe
     give(region, actor, order, Selection { nodes, if_version }).await
 }
 
-pub async fn compose(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Reports {
+pub(super) async fn compose(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Selection>,
+) -> Reports {
     give(region, actor, Order::Compose, request).await
 }
 
-pub async fn decompose(region: Shared, actor: Acting, Input(request): Input<Selection>) -> Reports {
+pub(super) async fn decompose(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Selection>,
+) -> Reports {
     give(region, actor, Order::Decompose, request).await
 }
 
@@ -48,7 +64,7 @@ async fn give(region: Shared, actor: Acting, order: Order, request: Selection) -
 }
 
 /// One report for each node, in their order.
-pub async fn order(
+pub(crate) async fn order(
     region: &Arc<Region>,
     actor: &str,
     order: Order,

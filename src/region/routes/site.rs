@@ -9,11 +9,11 @@ use rackd_protocol::api::{
     Apply, Changed, Error, IfVersion, ImageFilter, ImageView, LiveSite, Page,
 };
 
-pub async fn live(region: Shared, _: Params<Nothing>) -> Reply<LiveSite> {
+pub(super) async fn live(region: Shared, _: Params<Nothing>) -> Reply<LiveSite> {
     region.read(declare::live).await.map(Json)
 }
 
-pub async fn plan(region: Shared, Input(request): Input<Apply>) -> Reply<Plan> {
+pub(super) async fn plan(region: Shared, Input(request): Input<Apply>) -> Reply<Plan> {
     region.hold_shims().await?;
     let blobs = region.blobs.clone();
     region
@@ -22,7 +22,7 @@ pub async fn plan(region: Shared, Input(request): Input<Apply>) -> Reply<Plan> {
         .map(Json)
 }
 
-pub async fn apply(
+pub(super) async fn apply(
     region: Shared,
     actor: Acting,
     Input(request): Input<Apply>,
@@ -37,7 +37,7 @@ pub async fn apply(
         .map(Json)
 }
 
-pub async fn upload(region: Shared, actor: Acting, body: Body) -> Reply<Blob> {
+pub(super) async fn upload(region: Shared, actor: Acting, body: Body) -> Reply<Blob> {
     let (blob, is_new) = region.take_file(body).await?;
     if !is_new {
         return Ok(Json(blob));
@@ -51,7 +51,7 @@ pub async fn upload(region: Shared, actor: Acting, body: Body) -> Reply<Blob> {
     Ok(Json(blob))
 }
 
-pub async fn images(
+pub(super) async fn images(
     region: Shared,
     Listing(paging, filter): Listing<ImageFilter>,
 ) -> Reply<Page<ImageView>> {
@@ -66,7 +66,7 @@ pub async fn images(
 
 /// An image, and no other field.
 #[derive(serde::Deserialize, schemars::JsonSchema)]
-pub struct NewImage {
+pub(super) struct NewImage {
     #[serde(flatten)]
     image: Image,
     /// Refuse unless the image that it replaces has this `version`.
@@ -77,7 +77,7 @@ pub struct NewImage {
     fields: std::collections::BTreeMap<String, serde::de::IgnoredAny>,
 }
 
-pub async fn put_image(
+pub(super) async fn put_image(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Name>,
@@ -115,7 +115,7 @@ pub async fn put_image(
         .map(Json)
 }
 
-pub async fn remove_image(
+pub(super) async fn remove_image(
     region: Shared,
     actor: Acting,
     Segment(name): Segment<Name>,

@@ -44,7 +44,7 @@ const BATCH: usize = 200;
 const FAREWELL: Duration = Duration::from_secs(1);
 const LAST_EVENT_ID: &str = "Last-Event-ID";
 
-pub struct Streams {
+pub(crate) struct Streams {
     places: Arc<Semaphore>,
     stopping: CancellationToken,
     /// Counts the answers that are still being sent.
@@ -70,7 +70,7 @@ impl Region {
     }
 }
 
-pub async fn events(
+pub(super) async fn events(
     region: Shared,
     Extension(credential): Extension<Credential>,
     Resume(resume): Resume,
@@ -174,7 +174,7 @@ impl Reader {
 }
 
 /// The id that a reader had come to when it was cut off.
-pub struct Resume(Option<u64>);
+pub(crate) struct Resume(Option<u64>);
 
 impl<S: Sync> FromRequestParts<S> for Resume {
     type Rejection = Error;
@@ -197,7 +197,7 @@ impl Described for Resume {
     }
 }
 
-pub struct Stream {
+pub(crate) struct Stream {
     events: mpsc::Receiver<sse::Event>,
     _open: TaskTrackerToken,
 }

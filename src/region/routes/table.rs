@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 /// The routes under each of the document's tags.
 #[rustfmt::skip]
-pub fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
+pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
     vec![
         ("site", vec![
             Route::new(Viewer, "GET /v1/site", "get_site", site::live,

@@ -19,7 +19,7 @@ pub(super) struct Trail {
 }
 
 impl Trail {
-    pub fn new(actor: &str) -> Self {
+    pub(super) fn new(actor: &str) -> Self {
         Self {
             via: actor.strip_prefix("rack ").and_then(|it| it.parse().ok()),
             last: None,
@@ -51,7 +51,7 @@ impl Tx<'_> {
     }
 
     /// Adds an entry that is no event. Events are added by themselves.
-    pub fn audit(
+    pub(crate) fn audit(
         &mut self,
         kind: &str,
         node: Option<&Node>,
@@ -102,7 +102,7 @@ impl Tx<'_> {
         Ok(())
     }
 
-    pub fn audit_page(
+    pub(crate) fn audit_page(
         &self,
         paging: &Paging,
         filter: &AuditFilter,

@@ -6,7 +6,7 @@ use rackd_model::{Id, Node};
 impl Tx<'_> {
     /// Each with its revision, in the order of revision and id: those of later
     /// revisions and, given `after`, those of this one that follow that node.
-    pub fn nodes_changed(
+    pub(crate) fn nodes_changed(
         &self,
         revision: u64,
         after: Option<Id>,
@@ -26,7 +26,7 @@ impl Tx<'_> {
             .collect()
     }
 
-    pub fn nodes_removed(&self, revision: u64) -> Result<Vec<Id>, Error> {
+    pub(crate) fn nodes_removed(&self, revision: u64) -> Result<Vec<Id>, Error> {
         let sql = "SELECT '\"' || node || '\"' FROM departures WHERE revision > $1 \
                    AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = departures.node)";
         self.bodies(sql, [integer(revision)])

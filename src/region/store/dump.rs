@@ -24,7 +24,7 @@ const ROW: u8 = b'r';
 const DISOWNED: &str = "disowned/";
 
 #[derive(Serialize, Deserialize)]
-pub struct Header {
+pub(crate) struct Header {
     /// How many migrations the tables have had.
     format: usize,
     pub made: Time,
@@ -53,7 +53,7 @@ fn take_time(sql: &Transaction<'_>, shared: bool) -> Result<(), Error> {
 }
 
 impl Tx<'_> {
-    pub fn dump(&self, to: &mut archive::Writer<impl Write>) -> Result<(), Error> {
+    pub(crate) fn dump(&self, to: &mut archive::Writer<impl Write>) -> Result<(), Error> {
         take_time(&self.sql, self.store.shared)?;
         let header = Header {
             format: MIGRATIONS.len(),
@@ -72,7 +72,7 @@ impl Tx<'_> {
     }
 
     /// Begins a history that no rack has a place in, so that each is compared anew.
-    pub fn disown_past(&mut self) -> Result<(), Error> {
+    pub(crate) fn disown_past(&mut self) -> Result<(), Error> {
         self.begin_epoch()?;
         let epochs = self.keys(tables::EPOCHS)?.into_iter();
         for (epoch, end) in epochs.zip(self.all(tables::EPOCHS)?) {
@@ -85,7 +85,7 @@ impl Tx<'_> {
     }
 
     /// Whether a position is older than the backup that the region was restored from.
-    pub fn predates_backup(&self, position: Position) -> Result<bool, Error> {
+    pub(crate) fn predates_backup(&self, position: Position) -> Result<bool, Error> {
         let end = self.get(tables::EPOCHS, &format!("{DISOWNED}{}", position.epoch))?;
         Ok(end.is_some_and(|end| position.revision < end))
     }
@@ -94,7 +94,7 @@ impl Tx<'_> {
 impl Store {
     /// Fills an empty database from a dump, in one transaction. Pieces that are
     /// not the store's go to `other`, and `finish` has the last word.
-    pub fn load<T>(
+    pub(crate) fn load<T>(
         folder: &Path,
         database: Option<&Database>,
         mut from: archive::Reader<impl BufRead>,

@@ -8,11 +8,21 @@ use rackd_protocol::api::{Event, EventFilter, Page, Paging};
 const KEPT: u64 = 1_000_000;
 
 impl Tx<'_> {
-    pub fn event(&mut self, kind: &str, rack: Option<&Name>, message: String) -> Result<(), Error> {
+    pub(crate) fn event(
+        &mut self,
+        kind: &str,
+        rack: Option<&Name>,
+        message: String,
+    ) -> Result<(), Error> {
         self.record(kind, None, rack, message)
     }
 
-    pub fn node_event(&mut self, kind: &str, node: &Node, message: String) -> Result<(), Error> {
+    pub(crate) fn node_event(
+        &mut self,
+        kind: &str,
+        node: &Node,
+        message: String,
+    ) -> Result<(), Error> {
         self.record(kind, Some(node), node.rack.as_ref(), message)
     }
 
@@ -73,7 +83,11 @@ impl Tx<'_> {
         )
     }
 
-    pub fn events(&self, paging: &Paging, filter: &EventFilter) -> Result<Page<Event>, Error> {
+    pub(crate) fn events(
+        &self,
+        paging: &Paging,
+        filter: &EventFilter,
+    ) -> Result<Page<Event>, Error> {
         let node = self.event_node(filter)?;
         let after = match (&paging.cursor, filter.last) {
             (Some(cursor), _) => cursor.parse().map_err(|_| Error::BadCursor("an event"))?,
@@ -86,7 +100,7 @@ impl Tx<'_> {
     }
 
     /// The node that a filter names. It fails if there is no such node, or kind.
-    pub fn event_node(&self, filter: &EventFilter) -> Result<Option<Id>, Error> {
+    pub(crate) fn event_node(&self, filter: &EventFilter) -> Result<Option<Id>, Error> {
         if let Some(kind) = &filter.kind
             && let Some(meant) = Webhook::meant(kind.as_str())
         {
@@ -97,7 +111,7 @@ impl Tx<'_> {
         Ok(found.transpose()?.map(|node| node.id))
     }
 
-    pub fn events_after(
+    pub(crate) fn events_after(
         &self,
         node: Option<Id>,
         filter: &EventFilter,
@@ -113,7 +127,7 @@ impl Tx<'_> {
     }
 
     /// A cursor after which just `count` events match, if there are so many.
-    pub fn before_last_events(
+    pub(crate) fn before_last_events(
         &self,
         node: Option<Id>,
         filter: &EventFilter,
@@ -159,7 +173,7 @@ impl Tx<'_> {
         })
     }
 
-    pub fn last_event(&self) -> u64 {
+    pub(crate) fn last_event(&self) -> u64 {
         self.counters.last_event
     }
 }

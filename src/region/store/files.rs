@@ -11,7 +11,7 @@ use rackd_storage::Blobs;
 use std::{collections::HashSet, time::Duration};
 
 /// Every chunk but a file's last is this long.
-pub const CHUNK_BYTES: usize = 1 << 20;
+pub(crate) const CHUNK_BYTES: usize = 1 << 20;
 
 const PUT_CHUNK: &str = "INSERT INTO shared_chunks (upload, start, bytes) VALUES ($1, $2, $3)";
 /// Deleting the chunks takes long, so that is left to [`Store::tidy`].
@@ -19,7 +19,7 @@ const DISOWN: &str = "UPDATE shared_files SET sha256 = 'gone ' || upload WHERE s
 
 impl Store {
     /// Holds up no writer. It blocks.
-    pub fn put_chunk(&self, upload: Id, start: u64, bytes: Vec<u8>) -> Result<(), Error> {
+    pub(crate) fn put_chunk(&self, upload: Id, start: u64, bytes: Vec<u8>) -> Result<(), Error> {
         let sql = self.engine.begin(Access::Aside)?;
         let chunk = (upload.to_string(), integer(start), Value::Bytes(bytes));
         sql.run(PUT_CHUNK, chunk.values())?;
@@ -27,7 +27,7 @@ impl Store {
     }
 
     /// Deletes chunks that no file has, and messages that all have read. It blocks.
-    pub fn tidy(&self, grace: Duration) -> Result<(), Error> {
+    pub(crate) fn tidy(&self, grace: Duration) -> Result<(), Error> {
         if !self.shared {
             return Ok(());
         }
@@ -49,21 +49,21 @@ impl Store {
 }
 
 impl Tx<'_> {
-    pub fn has_file(&self, blobs: &Blobs, blob: Blob) -> Result<bool, Error> {
+    pub(crate) fn has_file(&self, blobs: &Blobs, blob: Blob) -> Result<bool, Error> {
         match self.store.shared {
             true => Ok(self.shared_file(blob.sha256)? == Some(blob)),
             false => Ok(blobs.has(blob)),
         }
     }
 
-    pub fn shared_file(&self, sha256: Digest) -> Result<Option<Blob>, Error> {
+    pub(crate) fn shared_file(&self, sha256: Digest) -> Result<Option<Blob>, Error> {
         let sql = "SELECT size FROM shared_files WHERE sha256 = $1";
         let size = self.rows(sql, [sha256.to_string()])?.pop();
         let size = size.map(|mut row| row.number()).transpose()?;
         Ok(size.map(|size| Blob { sha256, size }))
     }
 
-    pub fn chunk(&self, sha256: Digest, start: u64) -> Result<Vec<u8>, Error> {
+    pub(crate) fn chunk(&self, sha256: Digest, start: u64) -> Result<Vec<u8>, Error> {
         let sql = "SELECT bytes FROM shared_chunks JOIN shared_files USING (upload)
                    WHERE sha256 = $1 AND start = $2";
         let found = self.rows(sql, (sha256.to_string(), integer(start)))?.pop();
@@ -74,7 +74,7 @@ impl Tx<'_> {
     }
 
     /// Makes a file of an upload's chunks.
-    pub fn name_upload(&self, upload: Id, blob: Blob) -> Result<(), Error> {
+    pub(crate) fn name_upload(&self, upload: Id, blob: Blob) -> Result<(), Error> {
         let (upload, sha256) = (upload.to_string(), blob.sha256.to_string());
         let chunks = self.rows("SELECT 1 FROM shared_chunks WHERE upload = $1", [&upload])?;
         if chunks.len() as u64 != blob.size.div_ceil(CHUNK_BYTES as u64) {
@@ -88,7 +88,7 @@ impl Tx<'_> {
     }
 
     /// Shares a file that was put into the folder alone.
-    pub fn keep_file(&self, blobs: &Blobs, blob: Blob) -> Result<(), Error> {
+    pub(crate) fn keep_file(&self, blobs: &Blobs, blob: Blob) -> Result<(), Error> {
         if self.has_file(blobs, blob)? {
             return Ok(());
         }
@@ -104,7 +104,7 @@ impl Tx<'_> {
     }
 
     /// Gives up the `unused` files, and those older than `grace` that are not `needed`.
-    pub fn disown_files(
+    pub(crate) fn disown_files(
         &self,
         needed: &HashSet<Digest>,
         unused: &HashSet<Digest>,

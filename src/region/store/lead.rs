@@ -11,7 +11,7 @@ const END_IF_IDLE: &str =
 
 /// Dropping it gives the lead up.
 #[derive(Default)]
-pub struct Lead {
+pub(crate) struct Lead {
     session: Option<Session>,
     pub held: bool,
 }
@@ -19,7 +19,7 @@ pub struct Lead {
 impl Store {
     /// Takes the lead if it is free, or makes sure of it. Call it every few
     /// seconds. It blocks.
-    pub fn seek_lead(&self, mut lead: Lead) -> Result<Lead, Error> {
+    pub(crate) fn seek_lead(&self, mut lead: Lead) -> Result<Lead, Error> {
         let Some(database) = &self.database else {
             lead.held = true;
             return Ok(lead);

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 const ONE_BY_ONE: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum By {
+pub(crate) enum By {
     Id,
     Name,
     Mac,
@@ -18,7 +18,7 @@ pub enum By {
 
 /// It starts afresh whenever a node is written.
 #[derive(Default)]
-pub struct Lookups {
+pub(crate) struct Lookups {
     asked: usize,
     bodies: Vec<String>,
     places: HashMap<(By, String), usize>,

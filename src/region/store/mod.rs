@@ -20,11 +20,12 @@ mod records;
 mod tests;
 
 pub use engine::Database;
-pub use error::Error;
-pub use files::CHUNK_BYTES;
-pub use lead::Lead;
-pub use notes::Message;
-pub use records::{Invitation, RackRecord, SealedSecret, tables};
+pub(crate) use error::Error;
+pub(crate) use files::CHUNK_BYTES;
+pub(crate) use lead::Lead;
+pub(crate) use notes::Message;
+pub(crate) use records::tables;
+pub(crate) use records::{Invitation, RackRecord, SealedSecret};
 
 use engine::{Access, Engine, Params, Row, Transaction};
 use parking_lot::Mutex;
@@ -38,13 +39,13 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-pub const MIGRATIONS: &[&str] = &[
+pub(crate) const MIGRATIONS: &[&str] = &[
     include_str!("1.sql"),
     include_str!("2.sql"),
     include_str!("3.sql"),
 ];
 
-pub struct Store {
+pub(crate) struct Store {
     engine: Engine,
     vault: Vault,
     /// Whether other processes may be using the database.
@@ -74,7 +75,7 @@ struct Counters {
     room: u64,
 }
 
-pub struct Tx<'a> {
+pub(crate) struct Tx<'a> {
     sql: Transaction<'a>,
     store: &'a Store,
     lookups: RefCell<lookup::Lookups>,
@@ -92,7 +93,7 @@ pub struct Tx<'a> {
 
 /// Who must hear of a committed transaction.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Effects {
+pub(crate) struct Effects {
     pub revision: u64,
     pub racks: BTreeSet<Name>,
     pub events: bool,
@@ -101,7 +102,7 @@ pub struct Effects {
 
 impl Store {
     /// Runs `work` in one transaction, which an error rolls back. It blocks.
-    pub fn transact<T, E: From<Error>>(
+    pub(crate) fn transact<T, E: From<Error>>(
         &self,
         actor: &str,
         now: Time,
@@ -118,7 +119,7 @@ impl Store {
     }
 
     /// Shows `work` one moment, and holds up no writer. It blocks.
-    pub fn read<T, E: From<Error>>(
+    pub(crate) fn read<T, E: From<Error>>(
         &self,
         now: Time,
         work: impl FnOnce(&Tx<'_>) -> Result<T, E>,
@@ -127,7 +128,7 @@ impl Store {
     }
 
     /// Whether it has started, and has met no damage since.
-    pub fn is_usable(&self) -> bool {
+    pub(crate) fn is_usable(&self) -> bool {
         self.closed.lock().is_none() && !self.damaged.load(Ordering::Relaxed)
     }
 
@@ -198,7 +199,7 @@ impl<'a> Tx<'a> {
         Ok(self.effects)
     }
 
-    pub fn position(&self) -> Position {
+    pub(crate) fn position(&self) -> Position {
         Position {
             epoch: self.counters.epoch,
             revision: self.counters.revision,
@@ -206,7 +207,7 @@ impl<'a> Tx<'a> {
     }
 
     /// Whether a position lies in this region's own past.
-    pub fn has_passed(&self, position: Position) -> Result<bool, Error> {
+    pub(crate) fn has_passed(&self, position: Position) -> Result<bool, Error> {
         let end = match position.epoch == self.counters.epoch {
             true => Some(self.counters.revision),
             false => self.get(tables::EPOCHS, &position.epoch.to_string())?,
@@ -227,42 +228,42 @@ impl<'a> Tx<'a> {
     }
 
     /// The revision that this transaction makes, if it makes one.
-    pub fn own_revision(&self) -> u64 {
+    pub(crate) fn own_revision(&self) -> u64 {
         self.before.revision + 1
     }
 
-    pub fn catalog_revision(&self) -> u64 {
+    pub(crate) fn catalog_revision(&self) -> u64 {
         self.counters.catalog
     }
 
-    pub fn intent_revision(&self) -> u64 {
+    pub(crate) fn intent_revision(&self) -> u64 {
         self.counters.intent
     }
 
     /// Call it when an operator has changed what a plan compares with.
-    pub fn intent_changed(&mut self) {
+    pub(crate) fn intent_changed(&mut self) {
         self.counters.intent = self.before.intent + 1;
     }
 
     /// Call it after changing the site, an image or a secret.
-    pub fn catalog_changed(&mut self) {
+    pub(crate) fn catalog_changed(&mut self) {
         self.counters.catalog = self.next_revision();
         self.concerns(None);
     }
 
     /// Makes the change wait for a rack, or for all, even if nothing was written.
-    pub fn concerns(&mut self, rack: Option<&Name>) {
+    pub(crate) fn concerns(&mut self, rack: Option<&Name>) {
         match rack {
             Some(rack) => drop(self.effects.racks.insert(rack.clone())),
             None => self.effects.every_rack = true,
         }
     }
 
-    pub fn site(&self) -> Result<Site, Error> {
+    pub(crate) fn site(&self) -> Result<Site, Error> {
         Ok(self.get(tables::SITE, "site")?.unwrap_or_default())
     }
 
-    pub fn put_site(&mut self, site: &Site) -> Result<(), Error> {
+    pub(crate) fn put_site(&mut self, site: &Site) -> Result<(), Error> {
         self.catalog_changed();
         let old = self.site()?;
         super::pairs::site_changed(self, &old, site)?;

@@ -9,7 +9,7 @@ use rackd_protocol::api::Event;
 use std::collections::BTreeMap;
 
 /// The moves that no event carries yet, each as the event that it would be alone.
-pub type Moves = BTreeMap<Id, Event>;
+pub(crate) type Moves = BTreeMap<Id, Event>;
 
 impl Tx<'_> {
     pub(super) fn note_move(
@@ -34,7 +34,7 @@ impl Tx<'_> {
 
     /// Runs before every commit. Call it too between the steps of a transaction
     /// that have nothing to do with each other.
-    pub fn tell_moves(&mut self) -> Result<(), Error> {
+    pub(crate) fn tell_moves(&mut self) -> Result<(), Error> {
         let mut moves = Vec::from_iter(std::mem::take(&mut self.moves));
         // A removal goes first, since its name or its MAC may be passing to another.
         moves.sort_by_key(|(_, event)| (event.to.is_some(), event.node.clone()));

@@ -13,13 +13,13 @@ const PUT: &str = "INSERT INTO names VALUES ($1, $2, $3) \
 const STRIKE: &str = "UPDATE names SET revision = $1, body = $2 WHERE node = $3 AND body <> $2";
 
 impl Tx<'_> {
-    pub fn names_revision(&self) -> Result<u64, Error> {
+    pub(crate) fn names_revision(&self) -> Result<u64, Error> {
         let sql = "SELECT body FROM names WHERE node = $1";
         Ok(self.bodies(sql, [""])?.pop().unwrap_or(0))
     }
 
     /// Takes in what has happened to nodes since it last ran.
-    pub fn follow_names(&mut self) -> Result<(), Error> {
+    pub(crate) fn follow_names(&mut self) -> Result<(), Error> {
         let (since, now) = (self.names_revision()?, self.position().revision);
         let gone = self.nodes_removed(since)?.into_iter();
         let mut changed: Vec<_> = gone.map(|id| (id, None)).collect();
@@ -42,14 +42,14 @@ impl Tx<'_> {
     }
 
     /// The revision at which a name or an address last changed.
-    pub fn last_change_of_name(&self) -> Result<u64, Error> {
+    pub(crate) fn last_change_of_name(&self) -> Result<u64, Error> {
         let rows = self.rows("SELECT COALESCE(MAX(revision), 0) FROM names", [])?;
         rows.into_iter()
             .next()
             .map_or(Ok(0), |mut row| row.number())
     }
 
-    pub fn names_since(&self, revision: u64) -> Result<Vec<(Id, Option<Listing>)>, Error> {
+    pub(crate) fn names_since(&self, revision: u64) -> Result<Vec<(Id, Option<Listing>)>, Error> {
         self.bodies(
             "SELECT body FROM names WHERE revision > $1",
             [integer(revision)],

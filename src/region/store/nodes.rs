@@ -13,43 +13,43 @@ fn rack_key(rack: Option<&Name>) -> &str {
 const AT_ONCE: usize = 100;
 
 impl Tx<'_> {
-    pub fn node(&self, id: Id) -> Result<Option<Node>, Error> {
+    pub(crate) fn node(&self, id: Id) -> Result<Option<Node>, Error> {
         self.look_up(By::Id, id.to_string())
     }
 
-    pub fn node_by_mac(&self, mac: Mac) -> Result<Option<Node>, Error> {
+    pub(crate) fn node_by_mac(&self, mac: Mac) -> Result<Option<Node>, Error> {
         self.look_up(By::Mac, mac.to_string())
     }
 
-    pub fn node_by_name(&self, name: &str) -> Result<Option<Node>, Error> {
+    pub(crate) fn node_by_name(&self, name: &str) -> Result<Option<Node>, Error> {
         self.look_up(By::Name, name.to_owned())
     }
 
-    pub fn node_by_ip(&self, ip: Ipv4Addr) -> Result<Option<Node>, Error> {
+    pub(crate) fn node_by_ip(&self, ip: Ipv4Addr) -> Result<Option<Node>, Error> {
         self.look_up(By::Ip, ip.to_string())
     }
 
     /// By what an operator typed: a name, or any of its MACs.
-    pub fn node_called(&self, text: &str) -> Result<Option<Node>, Error> {
+    pub(crate) fn node_called(&self, text: &str) -> Result<Option<Node>, Error> {
         match (self.node_by_name(&text.to_ascii_lowercase())?, text.parse()) {
             (None, Ok(mac)) => self.node_by_mac(mac),
             (named, _) => Ok(named),
         }
     }
 
-    pub fn find_node(&self, text: &str) -> Result<Node, Error> {
+    pub(crate) fn find_node(&self, text: &str) -> Result<Node, Error> {
         let node = self.node_called(text)?;
         node.ok_or_else(|| Error::NoSuchNode(printable(text, 80)))
     }
 
-    pub fn all_nodes(&self) -> Result<Nodes, Error> {
+    pub(crate) fn all_nodes(&self) -> Result<Nodes, Error> {
         Ok(self
             .bodies::<Node>("SELECT body FROM nodes", [])?
             .into_iter()
             .collect())
     }
 
-    pub fn nodes_with_deployments(&self) -> Result<Vec<Node>, Error> {
+    pub(crate) fn nodes_with_deployments(&self) -> Result<Vec<Node>, Error> {
         let states = [
             State::Deploying.as_str(),
             State::Deployed.as_str(),
@@ -63,7 +63,7 @@ impl Tx<'_> {
     }
 
     /// Those with a grant, a stopped order, or a request to be started.
-    pub fn nodes_with_jobs(&self) -> Result<Vec<Node>, Error> {
+    pub(crate) fn nodes_with_jobs(&self) -> Result<Vec<Node>, Error> {
         let mut found = Vec::new();
         self.scan("SELECT body FROM nodes", [], |node: Node| {
             let busy = node.grant.is_some() || node.contested.is_some() || node.wake.is_some();
@@ -73,7 +73,11 @@ impl Tx<'_> {
         Ok(found)
     }
 
-    pub fn node_page(&self, paging: &Paging, filter: &NodeFilter) -> Result<Page<Node>, Error> {
+    pub(crate) fn node_page(
+        &self,
+        paging: &Paging,
+        filter: &NodeFilter,
+    ) -> Result<Page<Node>, Error> {
         let limit = paging.limit()?;
         let site = filter.profile.as_ref().map(|_| self.site()).transpose()?;
         let (site, mut found) = (site.unwrap_or_default(), Vec::new());
@@ -96,7 +100,7 @@ impl Tx<'_> {
         Ok(Page::first(found, limit, |node| node.name.to_string()))
     }
 
-    pub fn node_counts(&self) -> Result<BTreeMap<State, u64>, Error> {
+    pub(crate) fn node_counts(&self) -> Result<BTreeMap<State, u64>, Error> {
         let counts = self
             .counts("SELECT state, COUNT(*) FROM nodes GROUP BY state")?
             .into_iter();
@@ -113,7 +117,7 @@ impl Tx<'_> {
 
     /// Call it after an operator has added nodes. Machines that nobody has
     /// accepted do not count: each rack bounds those.
-    pub fn check_node_limits(&mut self) -> Result<(), Error> {
+    pub(crate) fn check_node_limits(&mut self) -> Result<(), Error> {
         if self.counters.room > 0 {
             return Ok(());
         }
@@ -134,19 +138,19 @@ impl Tx<'_> {
     }
 
     /// The nodes in a rack's replica that changed after a revision.
-    pub fn replica_since(&self, rack: &Name, revision: u64) -> Result<Vec<Node>, Error> {
+    pub(crate) fn replica_since(&self, rack: &Name, revision: u64) -> Result<Vec<Node>, Error> {
         let sql = "SELECT body FROM nodes WHERE rack IN ($1, '') AND revision > $2";
         self.bodies(sql, (rack.as_str(), integer(revision)))
     }
 
-    pub fn departures_since(&self, rack: &Name, revision: u64) -> Result<Vec<Id>, Error> {
+    pub(crate) fn departures_since(&self, rack: &Name, revision: u64) -> Result<Vec<Id>, Error> {
         let sql =
             "SELECT '\"' || node || '\"' FROM departures WHERE rack IN ($1, '') AND revision > $2";
         self.bodies(sql, (rack.as_str(), integer(revision)))
     }
 
     /// The revision at which a node last left a rack's replica.
-    pub fn departure(&self, rack: &Name, node: Id) -> Result<Option<u64>, Error> {
+    pub(crate) fn departure(&self, rack: &Name, node: Id) -> Result<Option<u64>, Error> {
         let sql =
             "SELECT CAST(revision AS TEXT) FROM departures WHERE rack IN ($1, '') AND node = $2";
         let found = self.bodies::<u64>(sql, (rack.as_str(), node.to_string()))?;
@@ -154,7 +158,7 @@ impl Tx<'_> {
     }
 
     /// Takes all the old rows out first, so that nodes can swap names or addresses.
-    pub fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
+    pub(crate) fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
         crate::pairs::concern_peers(self, None, nodes)?;
         let mut before = BTreeMap::new();
         self.counters.room = self.counters.room.saturating_sub(nodes.len() as u64);
@@ -195,7 +199,7 @@ impl Tx<'_> {
         Ok(())
     }
 
-    pub fn remove_node(&mut self, id: Id) -> Result<(), Error> {
+    pub(crate) fn remove_node(&mut self, id: Id) -> Result<(), Error> {
         crate::pairs::concern_peers(self, Some(id), &[])?;
         if let Some(node) = self.node(id)? {
             self.note_move(&node, Some(node.state), None)?;

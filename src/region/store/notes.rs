@@ -19,12 +19,12 @@ const UNREAD: usize = 16_384;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Message<T> {
+pub(crate) enum Message<T> {
     Committed(Effects),
     Told(T),
 }
 
-pub struct Listener {
+pub(crate) struct Listener {
     _session: Session,
     /// Each is for [`Store::message`]. It ends with the connection.
     pub payloads: mpsc::Receiver<String>,
@@ -44,7 +44,7 @@ impl Store {
     }
 
     /// Tells every process, this one too. It blocks.
-    pub fn tell<T: Serialize>(&self, notes: Vec<T>) -> Result<(), Error> {
+    pub(crate) fn tell<T: Serialize>(&self, notes: Vec<T>) -> Result<(), Error> {
         let sql = self.begin(Access::Aside)?;
         for note in notes {
             self.send(&sql, Message::Told(note))?;
@@ -53,7 +53,7 @@ impl Store {
     }
 
     /// Takes the writers' turn and the lead from a process that has frozen. It blocks.
-    pub fn end_frozen(&self) -> Result<(), Error> {
+    pub(crate) fn end_frozen(&self) -> Result<(), Error> {
         let sql = self.engine.begin(Access::Aside)?;
         if !sql.rows(END_FROZEN, Vec::new())?.is_empty() {
             tracing::warn!("another of the region's processes has frozen; its change was undone");
@@ -62,7 +62,7 @@ impl Store {
     }
 
     /// It blocks.
-    pub fn listen(&self) -> Result<Listener, Error> {
+    pub(crate) fn listen(&self) -> Result<Listener, Error> {
         let database = self.database.as_ref();
         let database = database.ok_or_else(|| Error::internal("the database is not shared"))?;
         let (heard, payloads) = mpsc::channel(UNREAD);
@@ -75,7 +75,7 @@ impl Store {
     }
 
     /// Who sent it, and what; `None` if this version does not know it. It may block.
-    pub fn message<T: DeserializeOwned>(
+    pub(crate) fn message<T: DeserializeOwned>(
         &self,
         mut payload: String,
     ) -> Result<Option<(Id, Message<T>)>, Error> {

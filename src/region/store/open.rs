@@ -11,11 +11,11 @@ use rackd_model::{Id, Time};
 use rackd_storage::{RETIRED, Vault, holds_data};
 use std::path::Path;
 
-pub const KEY_FILE: &str = "secret.key";
-pub const SQLITE_FILE: &str = "region.db";
+pub(crate) const KEY_FILE: &str = "secret.key";
+pub(crate) const SQLITE_FILE: &str = "region.db";
 
 impl Store {
-    pub fn open(folder: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn open(folder: &Path) -> anyhow::Result<Self> {
         let path = folder.join(SQLITE_FILE);
         ensure!(
             !Self::has_run(folder) || holds_data(&path) && sqlite::format_of(&path)? != 0,
@@ -31,7 +31,11 @@ impl Store {
 
     /// With `may_wait`, a database that cannot be reached leaves the store closed until
     /// [`Self::try_again`] succeeds.
-    pub fn open_shared(folder: &Path, database: &Database, may_wait: bool) -> anyhow::Result<Self> {
+    pub(crate) fn open_shared(
+        folder: &Path,
+        database: &Database,
+        may_wait: bool,
+    ) -> anyhow::Result<Self> {
         ensure!(
             !Self::is_in(folder)?,
             "{} holds a region in SQLite; run `rackd move-to-postgres`, or take database out of rackd.toml",
@@ -50,7 +54,7 @@ impl Store {
     }
 
     /// Opens a store that is closed, or keeps the reason why it cannot.
-    pub fn try_again(&self, folder: &Path) -> Result<(), Error> {
+    pub(crate) fn try_again(&self, folder: &Path) -> Result<(), Error> {
         if self.closed.lock().is_none() {
             return Ok(());
         }
@@ -61,27 +65,27 @@ impl Store {
     }
 
     /// Whether the folder has been a region's, whatever has become of its database.
-    pub fn has_run(folder: &Path) -> bool {
+    pub(crate) fn has_run(folder: &Path) -> bool {
         [KEY_FILE, "blobs"]
             .iter()
             .any(|it| folder.join(it).exists())
     }
 
     /// Whether the folder holds a region in SQLite.
-    pub fn is_in(folder: &Path) -> anyhow::Result<bool> {
+    pub(crate) fn is_in(folder: &Path) -> anyhow::Result<bool> {
         let format = sqlite::format_of(&folder.join(SQLITE_FILE))?;
         Ok(format != 0 && format != RETIRED)
     }
 
     /// The region in SQLite, only to be read: no epoch begins.
-    pub fn open_to_move(folder: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn open_to_move(folder: &Path) -> anyhow::Result<Self> {
         let vault = Vault::open(&folder.join(KEY_FILE), true)?;
         Ok(Self::new(own(folder)?, vault, None))
     }
 
     /// Ends a move that was cut off after `database` had taken everything.
     /// False if `database` does not hold this very region.
-    pub fn finish_move(&self, folder: &Path, database: &Database) -> anyhow::Result<bool> {
+    pub(crate) fn finish_move(&self, folder: &Path, database: &Database) -> anyhow::Result<bool> {
         let vault = Vault::open(&folder.join(KEY_FILE), true)?;
         let target = Self::new(postgres::open(database), vault, Some(database));
         let counters = |store: &Self| store.read(Time::now(), |tx| Ok::<_, Error>(tx.counters));
@@ -104,7 +108,7 @@ impl Store {
         }
     }
 
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         self.shared
     }
 

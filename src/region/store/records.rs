@@ -6,9 +6,9 @@ use rackd_protocol::link::rack::Catalog;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, marker::PhantomData};
 
-pub struct Table<T>(&'static str, PhantomData<T>);
+pub(crate) struct Table<T>(&'static str, PhantomData<T>);
 
-pub mod tables {
+pub(crate) mod tables {
     use super::{Invitation, PhantomData, RackRecord, SealedSecret, Table};
     use crate::{authority::StoredAuthority, store::Counters};
     use rackd_model::{Image, Site};
@@ -17,26 +17,26 @@ pub mod tables {
     pub(in super::super) const COUNTERS: Table<Counters> = Table("settings", PhantomData);
     pub(in super::super) const SITE: Table<Site> = Table("settings", PhantomData);
     pub(in super::super) const EPOCHS: Table<u64> = Table("epochs", PhantomData);
-    pub const AUTHORITY: Table<StoredAuthority> = Table("settings", PhantomData);
-    pub const PAIRING: Table<crate::pairs::Pairing> = Table("settings", PhantomData);
-    pub const CLUSTERS: Table<crate::clusters::Progress> = Table("settings", PhantomData);
-    pub const WEBHOOKS: Table<crate::webhooks::Places> = Table("settings", PhantomData);
-    pub const HANDOVERS: Table<Vec<rackd_model::Handover>> = Table("settings", PhantomData);
-    pub const REVOKED: Table<Vec<rackd_model::Digest>> = Table("settings", PhantomData);
-    pub const VACATED: Table<crate::vacated::Record> = Table("settings", PhantomData);
-    pub const WEB_TRUST: Table<crate::web_trust::Stored> = Table("settings", PhantomData);
-    pub const IMAGES: Table<Image> = Table("images", PhantomData);
-    pub const SECRETS: Table<SealedSecret> = Table("secrets", PhantomData);
-    pub const RACKS: Table<RackRecord> = Table("racks", PhantomData);
-    pub const JOIN_TOKENS: Table<Invitation> = Table("join_tokens", PhantomData);
-    pub const TOKENS: Table<TokenInfo> = Table("tokens", PhantomData);
-    pub const INCARNATIONS: Table<rackd_model::Id> = Table("incarnations", PhantomData);
-    pub const ENDPOINTS: Table<rackd_model::RackEndpoint> = Table("stations", PhantomData);
-    pub const APPLIED: Table<u64> = Table("applied", PhantomData);
+    pub(crate) const AUTHORITY: Table<StoredAuthority> = Table("settings", PhantomData);
+    pub(crate) const PAIRING: Table<crate::pairs::Pairing> = Table("settings", PhantomData);
+    pub(crate) const CLUSTERS: Table<crate::clusters::Progress> = Table("settings", PhantomData);
+    pub(crate) const WEBHOOKS: Table<crate::webhooks::Places> = Table("settings", PhantomData);
+    pub(crate) const HANDOVERS: Table<Vec<rackd_model::Handover>> = Table("settings", PhantomData);
+    pub(crate) const REVOKED: Table<Vec<rackd_model::Digest>> = Table("settings", PhantomData);
+    pub(crate) const VACATED: Table<crate::vacated::Record> = Table("settings", PhantomData);
+    pub(crate) const WEB_TRUST: Table<crate::web_trust::Stored> = Table("settings", PhantomData);
+    pub(crate) const IMAGES: Table<Image> = Table("images", PhantomData);
+    pub(crate) const SECRETS: Table<SealedSecret> = Table("secrets", PhantomData);
+    pub(crate) const RACKS: Table<RackRecord> = Table("racks", PhantomData);
+    pub(crate) const JOIN_TOKENS: Table<Invitation> = Table("join_tokens", PhantomData);
+    pub(crate) const TOKENS: Table<TokenInfo> = Table("tokens", PhantomData);
+    pub(crate) const INCARNATIONS: Table<rackd_model::Id> = Table("incarnations", PhantomData);
+    pub(crate) const ENDPOINTS: Table<rackd_model::RackEndpoint> = Table("stations", PhantomData);
+    pub(crate) const APPLIED: Table<u64> = Table("applied", PhantomData);
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct SealedSecret {
+pub(crate) struct SealedSecret {
     pub name: Name,
     pub updated: Time,
     /// Hex.
@@ -50,7 +50,7 @@ impl SealedSecret {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct RackRecord {
+pub(crate) struct RackRecord {
     pub name: Name,
     pub joined: Time,
     /// The SHA-256 of the certificate that it joined with. A rack in the
@@ -64,7 +64,7 @@ pub struct RackRecord {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Invitation {
+pub(crate) struct Invitation {
     /// The SHA-256 of the token's secret.
     pub hash: Digest,
     pub expires: Time,
@@ -78,13 +78,17 @@ pub struct Invitation {
 
 impl Invitation {
     /// The package, for as long as the token is good.
-    pub fn offers(&self, now: Time) -> Option<Blob> {
+    pub(crate) fn offers(&self, now: Time) -> Option<Blob> {
         (self.package).filter(|_| self.spent.is_none() && now < self.expires)
     }
 }
 
 impl Tx<'_> {
-    pub fn get<T: DeserializeOwned>(&self, table: Table<T>, key: &str) -> Result<Option<T>, Error> {
+    pub(crate) fn get<T: DeserializeOwned>(
+        &self,
+        table: Table<T>,
+        key: &str,
+    ) -> Result<Option<T>, Error> {
         Ok(self
             .bodies(
                 &format!("SELECT body FROM {} WHERE key = $1", table.0),
@@ -93,16 +97,21 @@ impl Tx<'_> {
             .pop())
     }
 
-    pub fn all<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<T>, Error> {
+    pub(crate) fn all<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<T>, Error> {
         self.bodies(&format!("SELECT body FROM {} ORDER BY key", table.0), [])
     }
 
-    pub fn keys<T>(&self, table: Table<T>) -> Result<Vec<String>, Error> {
+    pub(crate) fn keys<T>(&self, table: Table<T>) -> Result<Vec<String>, Error> {
         let rows = self.rows(&format!("SELECT key FROM {} ORDER BY key", table.0), [])?;
         rows.into_iter().map(|mut row| row.text()).collect()
     }
 
-    pub fn put<T: Serialize>(&self, table: Table<T>, key: &str, record: &T) -> Result<(), Error> {
+    pub(crate) fn put<T: Serialize>(
+        &self,
+        table: Table<T>,
+        key: &str,
+        record: &T,
+    ) -> Result<(), Error> {
         let sql = format!(
             "INSERT INTO {} VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET body = $2",
             table.0
@@ -110,18 +119,18 @@ impl Tx<'_> {
         self.run(&sql, (key, encode(record)?))
     }
 
-    pub fn delete<T>(&self, table: Table<T>, key: &str) -> Result<(), Error> {
+    pub(crate) fn delete<T>(&self, table: Table<T>, key: &str) -> Result<(), Error> {
         self.run(&format!("DELETE FROM {} WHERE key = $1", table.0), [key])
     }
 
-    pub fn images(&self) -> Result<BTreeMap<Name, Image>, Error> {
+    pub(crate) fn images(&self) -> Result<BTreeMap<Name, Image>, Error> {
         let images = self.all(tables::IMAGES)?.into_iter();
         Ok(images.map(|image| (image.name.clone(), image)).collect())
     }
 
     /// As racks get it: without the keys that are the region's alone, which an older
     /// one would refuse.
-    pub fn catalog(&self) -> Result<Catalog, Error> {
+    pub(crate) fn catalog(&self) -> Result<Catalog, Error> {
         let mut site = self.site()?;
         site.webhooks.clear();
         site.backup_keys.clear();
@@ -133,7 +142,7 @@ impl Tx<'_> {
         })
     }
 
-    pub fn seal(&self, name: Name, value: &Secret) -> Result<SealedSecret, Error> {
+    pub(crate) fn seal(&self, name: Name, value: &Secret) -> Result<SealedSecret, Error> {
         let sealed = hex::encode(
             self.store
                 .vault
@@ -147,12 +156,12 @@ impl Tx<'_> {
         })
     }
 
-    pub fn unseal(&self, secret: &SealedSecret) -> Result<Secret, Error> {
+    pub(crate) fn unseal(&self, secret: &SealedSecret) -> Result<Secret, Error> {
         secret.open(&self.store.vault).map_err(Error::internal)
     }
 
     /// Those of `names` that are set.
-    pub fn secrets<'a>(
+    pub(crate) fn secrets<'a>(
         &self,
         names: impl IntoIterator<Item = &'a Name>,
     ) -> Result<BTreeMap<Name, Secret>, Error> {

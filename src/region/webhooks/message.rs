@@ -14,18 +14,18 @@ const KEY_BYTES: RangeInclusive<usize> = 24..=64;
 /// A new one and an old one, while the receiver changes over.
 const KEYS: usize = 2;
 
-pub struct Message {
+pub(super) struct Message {
     pub id: String,
     pub body: String,
 }
 
 impl Message {
-    pub fn of(event: &Event) -> Self {
+    pub(super) fn of(event: &Event) -> Self {
         Self::new(&event.kind, event, json!(event))
     }
 
     /// The events after `done` and before `next` were trimmed.
-    pub fn of_loss(done: u64, next: &Event) -> Self {
+    pub(crate) fn of_loss(done: u64, next: &Event) -> Self {
         let data = json!({ "first": done + 1, "last": next.id - 1 });
         Self::new("webhook.lost", next, data)
     }
@@ -41,11 +41,11 @@ impl Message {
     }
 }
 
-pub struct Keys(Vec<hmac::Key>);
+pub(super) struct Keys(Vec<hmac::Key>);
 
 /// It never quotes the value.
 #[derive(Debug, thiserror::Error)]
-pub enum KeyError {
+pub(crate) enum KeyError {
     #[error("secret {} is not set; {}", .0, fix(.0))]
     NotSet(Name),
     #[error(
@@ -64,7 +64,7 @@ fn fix(name: &Name) -> String {
 }
 
 impl Keys {
-    pub fn of(name: &Name, value: Option<&Secret>) -> Result<Self, KeyError> {
+    pub(super) fn of(name: &Name, value: Option<&Secret>) -> Result<Self, KeyError> {
         let value = value.ok_or_else(|| KeyError::NotSet(name.clone()))?;
         let key = |word: &str| {
             let bytes = STANDARD_PAD_INDIFFERENT.decode(word.strip_prefix(Webhook::KEY_PREFIX)?);
@@ -79,7 +79,7 @@ impl Keys {
     }
 
     /// The headers of one attempt.
-    pub fn sign(&self, message: &Message, now: Time) -> [(&'static str, String); 3] {
+    pub(crate) fn sign(&self, message: &Message, now: Time) -> [(&'static str, String); 3] {
         let seconds = now.0 / 1000;
         let signed = format!("{}.{seconds}.{}", message.id, message.body);
         let sign = |key| format!("v1,{}", STANDARD.encode(hmac::sign(key, signed.as_bytes())));

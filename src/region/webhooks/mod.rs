@@ -6,7 +6,7 @@ mod post;
 mod round;
 mod sender;
 
-pub use post::Attempt;
+pub(crate) use post::Attempt;
 
 use super::store::{Tx, tables};
 use message::Keys;
@@ -18,10 +18,10 @@ use std::collections::BTreeMap;
 const RECORD: &str = "webhooks";
 
 /// There is an entry for each of the site's webhooks, and no other.
-pub type Places = BTreeMap<Name, Place>;
+pub(crate) type Places = BTreeMap<Name, Place>;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+pub(crate) struct Place {
     /// The last event that was delivered, passed over or told of as lost.
     done: u64,
     /// The last event before it was added, which tells it from one that was pruned.
@@ -80,7 +80,7 @@ fn events_after(tx: &Tx<'_>, id: u64, most: usize) -> Result<Vec<Event>, Error> 
 }
 
 /// Call it when a site is applied. A new webhook gets the events from now on.
-pub fn follow(tx: &Tx<'_>, site: &Site) -> Result<(), Error> {
+pub(crate) fn follow(tx: &Tx<'_>, site: &Site) -> Result<(), Error> {
     let mut places = places(tx)?;
     if places.keys().eq(site.webhooks.keys()) {
         return Ok(());
@@ -96,7 +96,7 @@ pub fn follow(tx: &Tx<'_>, site: &Site) -> Result<(), Error> {
     Ok(tx.put(tables::WEBHOOKS, RECORD, &places)?)
 }
 
-pub fn status(tx: &Tx<'_>) -> Result<Vec<WebhookStatus>, Error> {
+pub(crate) fn status(tx: &Tx<'_>) -> Result<Vec<WebhookStatus>, Error> {
     let describe = |(name, place): (Name, Place)| {
         let next = events_after(tx, place.done, 1)?.pop();
         let passed = next.map_or(place.done, |event| event.id - 1);
@@ -120,7 +120,7 @@ pub fn status(tx: &Tx<'_>) -> Result<Vec<WebhookStatus>, Error> {
 }
 
 /// For a plan: the webhooks whose secret is missing, or is no key.
-pub fn warnings(tx: &Tx<'_>, site: &Site) -> Result<Vec<String>, Error> {
+pub(crate) fn warnings(tx: &Tx<'_>, site: &Site) -> Result<Vec<String>, Error> {
     let mut warnings = Vec::new();
     for (name, hook) in &site.webhooks {
         let secret = &hook.secret.secret;
@@ -132,7 +132,7 @@ pub fn warnings(tx: &Tx<'_>, site: &Site) -> Result<Vec<String>, Error> {
 }
 
 /// Refuses a value that would stop a webhook.
-pub fn check_secret(tx: &Tx<'_>, name: &Name, value: &Secret) -> Result<(), Error> {
+pub(crate) fn check_secret(tx: &Tx<'_>, name: &Name, value: &Secret) -> Result<(), Error> {
     if places(tx)?.is_empty() {
         return Ok(());
     }

@@ -16,13 +16,13 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 /// Of an answer's body, which is thrown away.
 const ANSWER_BYTES: usize = 16 << 10;
 
-pub struct Receiver {
+pub(super) struct Receiver {
     url: String,
     keys: Keys,
     client: reqwest::Client,
 }
 
-pub enum Attempt {
+pub(crate) enum Attempt {
     Delivered,
     Failed {
         error: String,
@@ -42,7 +42,7 @@ labelled!(Attempt {
 
 impl Receiver {
     /// It blocks. The error is for the operator.
-    pub fn new(Setting { hook, secret, .. }: &Setting) -> Result<Self> {
+    pub(super) fn new(Setting { hook, secret, .. }: &Setting) -> Result<Self> {
         let keys = Keys::of(&hook.secret.secret, secret.as_ref().map(|it| &it.1))?;
         let address: WebAddress = hook.url.parse()?;
         let roots = (hook.ca.as_ref()).map(|file| file.certificates().unwrap_or_default());
@@ -55,7 +55,7 @@ impl Receiver {
 
     /// Of the answer, only the status is ever shown, so that a
     /// webhook is no way to read what the region can reach.
-    pub async fn post(&self, message: &Message) -> Attempt {
+    pub(super) async fn post(&self, message: &Message) -> Attempt {
         let mut request = (self.client.post(&self.url))
             .header(header::CONNECTION, "close")
             .header(header::CONTENT_TYPE, "application/json");

@@ -24,9 +24,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// The most that `Retry-After` is granted.
 const LONGEST_ASKED: Duration = Duration::from_secs(3600);
 /// Before the database is tried again.
-pub const RETRY: Duration = Duration::from_secs(2);
+pub(super) const RETRY: Duration = Duration::from_secs(2);
 
-pub struct Dispatcher {
+pub(crate) struct Dispatcher {
     region: Arc<Region>,
     name: Name,
     /// The edition of the site that `known` is from.
@@ -48,7 +48,7 @@ struct Known {
 }
 
 /// What the next round waits for.
-pub enum Wait {
+pub(super) enum Wait {
     Nothing,
     Events,
     Pause(Duration),
@@ -57,7 +57,7 @@ pub enum Wait {
 }
 
 impl Dispatcher {
-    pub fn new(region: Arc<Region>, name: Name) -> Self {
+    pub(super) fn new(region: Arc<Region>, name: Name) -> Self {
         Self {
             region,
             name,
@@ -89,7 +89,7 @@ impl Dispatcher {
         Ok((place, events))
     }
 
-    pub async fn round(&mut self) -> Result<Wait, Error> {
+    pub(super) async fn round(&mut self) -> Result<Wait, Error> {
         let (before, events) = self.read().await?;
         let mut place = before.clone();
         let attempt = self.deliver(&events, &mut place).await?;

@@ -32,7 +32,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub fn new(place: Place, name: Option<&str>, mac: Mac) -> Self {
+    pub(super) fn new(place: Place, name: Option<&str>, mac: Mac) -> Self {
         let name = name.filter(|name| !name.is_empty());
         let mut machine = Self {
             row: Row {
@@ -59,12 +59,12 @@ impl Machine {
     }
 
     /// Notes a setting that the node will not have.
-    pub fn drop(&mut self, what: impl Into<String>) {
+    pub(super) fn drop(&mut self, what: impl Into<String>) {
         self.dropped.push(what.into());
     }
 
     /// The first address is the node's.
-    pub fn address(&mut self, ip: Ipv4Addr) {
+    pub(super) fn address(&mut self, ip: Ipv4Addr) {
         if *self.row.spec.ip.get_or_insert(ip) != ip {
             self.row.further_ips.insert(ip);
             self.drop("further addresses; planes are declared in the site file");
@@ -72,12 +72,12 @@ impl Machine {
     }
 
     /// One that it has on another NIC.
-    pub fn other_address(&mut self, ip: Ipv4Addr) {
+    pub(crate) fn other_address(&mut self, ip: Ipv4Addr) {
         self.row.further_ips.insert(ip);
         self.drop("other NICs' addresses; planes are declared in the site file");
     }
 
-    pub fn tag(&mut self, text: &str) {
+    pub(super) fn tag(&mut self, text: &str) {
         let tag = text.trim().replace([' ', ','], "-");
         match check::tag(&tag).is_ok() && self.row.spec.tags.len() < limits::TAGS {
             true => drop(self.row.spec.tags.insert(tag)),
@@ -86,7 +86,7 @@ impl Machine {
     }
 
     /// A role or a zone.
-    pub fn group(&mut self, what: &str, text: &str) -> Option<Name> {
+    pub(super) fn group(&mut self, what: &str, text: &str) -> Option<Name> {
         let name = text.parse().or_else(|_| hyphenated(text).parse()).ok();
         if name.is_none() && !text.is_empty() {
             self.drop(format!("a {what} that cannot be a name"));
@@ -96,19 +96,24 @@ impl Machine {
 }
 
 impl Collector {
-    pub fn mistake(&mut self, place: Place, message: impl Into<String>, fix: impl Into<String>) {
+    pub(super) fn mistake(
+        &mut self,
+        place: Place,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
         if self.errors.len() < ERRORS {
             self.errors.push(place.error(message, fix));
         }
     }
 
     /// The value, or a mistake at `place`.
-    pub fn valid<T>(&mut self, place: Place, value: Result<T, Problem>) -> Option<T> {
+    pub(super) fn valid<T>(&mut self, place: Place, value: Result<T, Problem>) -> Option<T> {
         let refuse = |Problem { message, fix, .. }| self.mistake(place, message, fix);
         value.map_err(refuse).ok()
     }
 
-    pub fn mac(&mut self, place: Place, text: &str) -> Option<Mac> {
+    pub(super) fn mac(&mut self, place: Place, text: &str) -> Option<Mac> {
         let mac = self.valid(place, text.parse::<Mac>())?;
         if !mac.is_unicast() {
             self.skip(place, text, "no NIC has a zero or multicast MAC");
@@ -116,7 +121,7 @@ impl Collector {
         mac.is_unicast().then_some(mac)
     }
 
-    pub fn ip(&mut self, place: Place, text: &str) -> Option<Ipv4Addr> {
+    pub(super) fn ip(&mut self, place: Place, text: &str) -> Option<Ipv4Addr> {
         let fix = "write four numbers up to 255, like 10.12.0.11";
         let parsed = text.parse();
         self.valid(
@@ -126,14 +131,14 @@ impl Collector {
     }
 
     /// Leaves out a whole machine or statement.
-    pub fn skip(&mut self, place: Place, what: &str, why: &str) {
+    pub(super) fn skip(&mut self, place: Place, what: &str, why: &str) {
         let (what, line) = (quote(what), place.line);
         self.skipped.push(format!("{what} (line {line}): {why}"));
     }
 
     /// Other systems let a machine stand twice, and two share a name or an
     /// address. The first wins.
-    pub fn add(&mut self, machine: Machine) {
+    pub(super) fn add(&mut self, machine: Machine) {
         let Machine {
             row,
             title,
@@ -167,7 +172,7 @@ impl Collector {
         self.rows.push(row);
     }
 
-    pub fn finish(mut self) -> Result<Table, Vec<Problem>> {
+    pub(super) fn finish(mut self) -> Result<Table, Vec<Problem>> {
         if self.errors.is_empty() && self.rows.is_empty() {
             let why = self.skipped.first().map(|first| format!("; {first}"));
             let message = format!("no machine can be imported{}", why.unwrap_or_default());
@@ -194,7 +199,7 @@ impl Collector {
 }
 
 impl Place {
-    pub fn error(self, message: impl Into<String>, fix: impl Into<String>) -> Problem {
+    pub(super) fn error(self, message: impl Into<String>, fix: impl Into<String>) -> Problem {
         mistake(Some(self.line), message, fix).in_input(Some(self.file))
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Json<'a> {
 }
 
 impl<'a> Json<'a> {
-    pub fn new(file: u32, text: &'a str) -> Self {
+    pub(super) fn new(file: u32, text: &'a str) -> Self {
         Self {
             file,
             text,
@@ -24,7 +24,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    pub fn root(&self) -> Result<Raw<'a>, Problem> {
+    pub(super) fn root(&self) -> Result<Raw<'a>, Problem> {
         serde_json::from_str(self.text).map_err(|error| {
             let place = Place {
                 file: self.file,
@@ -39,7 +39,7 @@ impl<'a> Json<'a> {
         })
     }
 
-    pub fn place(&self, part: Raw<'a>) -> Place {
+    pub(super) fn place(&self, part: Raw<'a>) -> Place {
         let offset = part.get().as_ptr().addr() - self.text.as_ptr().addr();
         Place {
             file: self.file,
@@ -48,7 +48,7 @@ impl<'a> Json<'a> {
     }
 
     /// A part that must be `what`. The message quotes no value, which could be a password.
-    pub fn read<T: Deserialize<'a>>(&self, part: Raw<'a>, what: &str) -> Result<T, Problem> {
+    pub(super) fn read<T: Deserialize<'a>>(&self, part: Raw<'a>, what: &str) -> Result<T, Problem> {
         serde_json::from_str(part.get()).map_err(|error| {
             let mut place = self.place(part);
             place.line += error.line().saturating_sub(1);

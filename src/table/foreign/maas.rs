@@ -78,7 +78,7 @@ struct Power {
 
 impl Export {
     /// Whether the file is one of MAAS's two.
-    pub fn read<'a>(&mut self, json: &Json<'a>, root: Raw<'a>) -> Result<bool, Problem> {
+    pub(super) fn read<'a>(&mut self, json: &Json<'a>, root: Raw<'a>) -> Result<bool, Problem> {
         let has = |part: &Raw<'a>, wanted: fn(&str) -> bool| {
             object(part).is_some_and(|keys| keys.keys().any(|key| wanted(key)))
         };
@@ -108,7 +108,7 @@ impl Export {
         Ok(true)
     }
 
-    pub fn finish(mut self, collector: &mut Collector) {
+    pub(super) fn finish(mut self, collector: &mut Collector) {
         if let Some(place) = self.power_file.filter(|_| self.machines.is_empty()) {
             let fix = "give the output of `maas PROFILE machines read` in the same command";
             return collector.mistake(place, "these power settings have no machines", fix);

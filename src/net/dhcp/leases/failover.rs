@@ -97,13 +97,13 @@ impl Failover {
 }
 
 impl Failovers {
-    pub fn shared(&mut self, ip: Ipv4Addr) -> Option<&mut Failover> {
+    pub(super) fn shared(&mut self, ip: Ipv4Addr) -> Option<&mut Failover> {
         let (_, failover) = self.subnets.range_mut(..=ip).next_back()?;
         let split = &failover.record.split;
         (split.is_pair() && split.cidr.contains(&ip)).then_some(failover)
     }
 
-    pub fn granted(&mut self, ip: Ipv4Addr) {
+    pub(super) fn granted(&mut self, ip: Ipv4Addr) {
         let Some(failover) = self.shared(ip) else {
             return;
         };
@@ -115,7 +115,7 @@ impl Failovers {
         failover.changed.insert(ip, failover.count);
     }
 
-    pub fn shift(&mut self, shift: impl Fn(&mut Time)) {
+    pub(super) fn shift(&mut self, shift: impl Fn(&mut Time)) {
         self.rebuilt.iter_mut().for_each(&shift);
         for failover in self.subnets.values_mut() {
             shift(&mut failover.record.settled);
@@ -128,7 +128,7 @@ impl Failovers {
     }
 
     /// Leases that only the lost disk knew of may run for one more lease time.
-    pub fn recovers_until(&self, subnet: &Subnet, now: Time) -> Option<Time> {
+    pub(super) fn recovers_until(&self, subnet: &Subnet, now: Time) -> Option<Time> {
         let until = self.rebuilt? + subnet.lease.0;
         (now < until).then_some(until)
     }

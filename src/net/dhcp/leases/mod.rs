@@ -28,12 +28,12 @@ use std::{
 
 /// Leases on record. At this many, lapsed ones are forgotten and unknown machines get
 /// no new one. It is above three for each node that a rack can hold.
-pub const MAX_LEASES: usize = 1 << 17;
+pub(crate) const MAX_LEASES: usize = 1 << 17;
 /// Open offers to unknown machines; the oldest makes way. It is above the number of
 /// machines that can wait on one rack, so a real storm loses none.
-pub const MAX_UNKNOWN_OFFERS: usize = 1 << 15;
+pub(crate) const MAX_UNKNOWN_OFFERS: usize = 1 << 15;
 /// A PXE ROM that waits for a proxy takes up to 16 s to answer an offer.
-pub const OFFER_HOLD: Duration = Duration::from_secs(30);
+pub(crate) const OFFER_HOLD: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
@@ -132,7 +132,7 @@ impl Leases {
 
     /// Follows a clock that was set, so that every lease keeps the time that
     /// its client believes it has left.
-    pub fn clock_stepped(&mut self, millis: i64) -> Vec<Write> {
+    pub(crate) fn clock_stepped(&mut self, millis: i64) -> Vec<Write> {
         let shift = |time: &mut Time| time.0 = time.0.saturating_add_signed(millis);
         self.failovers.shift(shift);
         for ip in self.slots.keys().copied().collect::<Vec<_>>() {

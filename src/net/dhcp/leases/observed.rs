@@ -12,7 +12,7 @@ use std::{
 const MAX_UNKNOWNS: usize = limits::RACK_WAITING;
 
 #[derive(Debug, Default)]
-pub struct Observed {
+pub(crate) struct Observed {
     by_ip: HashMap<Ipv4Addr, (Mac, u64)>,
     by_mac: HashMap<Mac, Ipv4Addr>,
     unknowns: BTreeMap<u64, Ipv4Addr>,
@@ -20,7 +20,7 @@ pub struct Observed {
 }
 
 impl Observed {
-    pub fn holder(&self, ip: Ipv4Addr) -> Option<Mac> {
+    pub(crate) fn holder(&self, ip: Ipv4Addr) -> Option<Mac> {
         self.by_ip.get(&ip).map(|(mac, _)| *mac)
     }
 
@@ -29,7 +29,7 @@ impl Observed {
     }
 
     /// The latest claim wins, for the address and for the MAC.
-    pub fn claim(&mut self, ip: Ipv4Addr, mac: Mac, unknown: bool) {
+    pub(crate) fn claim(&mut self, ip: Ipv4Addr, mac: Mac, unknown: bool) {
         self.forget(ip);
         if let Some(earlier) = self.address(mac) {
             self.forget(earlier);
@@ -47,7 +47,7 @@ impl Observed {
         }
     }
 
-    pub fn forget(&mut self, ip: Ipv4Addr) {
+    pub(crate) fn forget(&mut self, ip: Ipv4Addr) {
         if let Some((mac, claim)) = self.by_ip.remove(&ip) {
             self.by_mac.remove(&mac);
             self.unknowns.remove(&claim);

@@ -22,7 +22,7 @@ const MAX_RELAYS: usize = 4;
 pub(super) struct Pools(BTreeMap<Ipv4Addr, Index>);
 
 impl Pools {
-    pub fn holding(&mut self, ip: Ipv4Addr) -> Option<&mut Index> {
+    pub(crate) fn holding(&mut self, ip: Ipv4Addr) -> Option<&mut Index> {
         let (_, index) = self.0.range_mut(..=ip).next_back()?;
         index.range.contains(ip).then_some(index)
     }
@@ -67,7 +67,7 @@ impl Index {
         }
     }
 
-    pub fn index(&mut self, ip: Ipv4Addr, slot: &Slot, present: bool) {
+    pub(super) fn index(&mut self, ip: Ipv4Addr, slot: &Slot, present: bool) {
         self.barred.remove(&ip);
         let in_force = slot.lease.as_ref().filter(|_| slot.live);
         let weak_until = match (in_force, &slot.offer) {

@@ -2,13 +2,13 @@
 //! too; a reader sees one moment, and waits for no writer.
 
 mod address;
-pub mod postgres;
-pub mod sqlite;
+pub(super) mod postgres;
+pub(crate) mod sqlite;
 mod value;
 mod verifier;
 
 pub use address::Database;
-pub use value::{Params, Row, Value};
+pub(super) use value::{Params, Row, Value};
 
 use super::Error;
 use parking_lot::{Condvar, Mutex};
@@ -19,16 +19,16 @@ use std::ops::Deref;
 const READERS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Access {
+pub(super) enum Access {
     Read,
     Write,
     /// Writes to PostgreSQL's `shared_` tables, without waiting for a turn.
     Aside,
 }
 
-pub type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<bool, Error>;
+pub(super) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<bool, Error>;
 
-pub trait Connection: Send {
+pub(super) trait Connection: Send {
     fn begin(&self, access: Access) -> Result<(), Error>;
     fn commit(&self) -> Result<(), Error>;
     fn rollback(&self) -> Result<(), Error>;
@@ -45,7 +45,7 @@ pub trait Connection: Send {
 
 type Connect = Box<dyn Fn(Access) -> Result<Box<dyn Connection>, Error> + Send + Sync>;
 
-pub struct Engine {
+pub(super) struct Engine {
     connect: Connect,
     writer: Pool,
     readers: Pool,
@@ -63,7 +63,7 @@ struct Pooled {
 }
 
 /// An open transaction, which is rolled back unless it is committed.
-pub struct Transaction<'a> {
+pub(super) struct Transaction<'a> {
     pool: &'a Pool,
     pooled: Option<Pooled>,
     open: bool,
@@ -98,7 +98,7 @@ impl Engine {
         }
     }
 
-    pub fn begin(&self, access: Access) -> Result<Transaction<'_>, Error> {
+    pub(super) fn begin(&self, access: Access) -> Result<Transaction<'_>, Error> {
         let mut transaction = match access {
             Access::Write => self.writer.lend(),
             Access::Read | Access::Aside => self.readers.lend(),
@@ -122,11 +122,11 @@ impl Engine {
 
 impl Transaction<'_> {
     /// Whether nothing has been committed on this connection yet.
-    pub fn is_first(&self) -> bool {
+    pub(crate) fn is_first(&self) -> bool {
         self.pooled.as_ref().is_some_and(|pooled| pooled.fresh)
     }
 
-    pub fn commit(mut self) -> Result<(), Error> {
+    pub(super) fn commit(mut self) -> Result<(), Error> {
         Connection::commit(&*self)?;
         self.open = false;
         self.pooled.iter_mut().for_each(|it| it.fresh = false);

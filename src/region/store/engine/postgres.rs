@@ -47,14 +47,14 @@ const SESSION: &str = "
     SET tcp_user_timeout = 10000; SET idle_in_transaction_session_timeout = 60000;
     SET enable_seqscan = off; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-pub const TABLES: &str = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()";
+pub(crate) const TABLES: &str = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()";
 /// The number is "rack" in ASCII.
 const TAKE_TURN: &str = "SELECT pg_advisory_xact_lock(1918985067, hashtext(current_schema()))";
 
 /// A frozen process keeps its locks, since its kernel still answers. One that works
 /// uses some connection every two seconds, and marks them all with a shared lock on
 /// its own number under "proc". This ends the lock holders of any that has gone quiet.
-pub const END_FROZEN: &str = "
+pub(crate) const END_FROZEN: &str = "
     WITH locks AS (
         SELECT * FROM pg_locks WHERE locktype = 'advisory' AND granted
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())),
@@ -84,7 +84,7 @@ fn sockets() -> Result<&'static Runtime, Error> {
     SOCKETS.as_ref().map_err(Error::internal)
 }
 
-pub fn open(database: &Database) -> Engine {
+pub(crate) fn open(database: &Database) -> Engine {
     let (database, failed) = (database.clone(), Mutex::new(None::<(Instant, Error)>));
     Engine::new(Box::new(move |_| {
         if let Some((_, error)) = failed
@@ -145,7 +145,7 @@ fn causes(errors: &[tokio_postgres::Error]) -> String {
 }
 
 /// One connection, which closes when this is dropped.
-pub struct Session {
+pub(crate) struct Session {
     client: Client,
     name: String,
     socket: AbortHandle,
@@ -159,7 +159,10 @@ impl Drop for Session {
 
 impl Session {
     /// The payloads of notifications go to `heard`. It blocks.
-    pub fn open(database: &Database, heard: Option<mpsc::Sender<String>>) -> Result<Self, Error> {
+    pub(crate) fn open(
+        database: &Database,
+        heard: Option<mpsc::Sender<String>>,
+    ) -> Result<Self, Error> {
         let (runtime, target) = (sockets()?, database.clone());
         let connect = async move {
             let mut order: Vec<_> = (0..target.servers.len()).collect();
@@ -210,12 +213,12 @@ impl Session {
         Ok(session)
     }
 
-    pub fn script(&self, sql: &str) -> Result<(), Error> {
+    pub(crate) fn script(&self, sql: &str) -> Result<(), Error> {
         self.wait(QUICK, self.client.batch_execute(sql))
     }
 
     /// Whether a query gives any row.
-    pub fn finds(&self, sql: &str) -> Result<bool, Error> {
+    pub(crate) fn finds(&self, sql: &str) -> Result<bool, Error> {
         let rows = self.wait(QUICK, self.client.query_typed(sql, &[]))?;
         Ok(!rows.is_empty())
     }

@@ -17,12 +17,12 @@ const BUSY: Duration = Duration::from_secs(10);
 const WRITER_CACHE_KIB: i32 = 64 << 10;
 
 /// A name, and the names of the columns.
-pub type Table = (String, Vec<String>);
+pub(crate) type Table = (String, Vec<String>);
 
 struct Sqlite(rusqlite::Connection);
 
 /// Brings the file to the format of `migrations`, or refuses it untouched.
-pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Engine> {
+pub(crate) fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Engine> {
     drop(open_database(path, migrations, "restore a backup")?);
     let path = path.to_owned();
     Ok(Engine::new(Box::new(move |access| {
@@ -39,7 +39,7 @@ pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Engine> {
 }
 
 /// 0 where there is no file.
-pub fn format_of(path: &Path) -> anyhow::Result<usize> {
+pub(crate) fn format_of(path: &Path) -> anyhow::Result<usize> {
     if !path.try_exists()? {
         return Ok(0);
     }
@@ -47,14 +47,14 @@ pub fn format_of(path: &Path) -> anyhow::Result<usize> {
     read().with_context(|| format!("cannot open {}", path.display()))
 }
 
-pub fn retire(path: &Path) -> anyhow::Result<()> {
+pub(crate) fn retire(path: &Path) -> anyhow::Result<()> {
     let write =
         || Sqlite(rusqlite::Connection::open(path)?).migrate("PRAGMA synchronous = FULL", RETIRED);
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The tables that these migrations make, on either engine.
-pub fn tables(migrations: &[&str]) -> Result<Vec<Table>, Error> {
+pub(crate) fn tables(migrations: &[&str]) -> Result<Vec<Table>, Error> {
     let model = Sqlite(rusqlite::Connection::open_in_memory()?);
     migrations
         .iter()

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Value {
+pub(crate) enum Value {
     Null,
     Integer(i64),
     Text(String),
@@ -13,10 +13,10 @@ pub enum Value {
 }
 
 /// A row's columns, which are taken from left to right.
-pub struct Row(pub std::vec::IntoIter<Value>);
+pub(crate) struct Row(pub std::vec::IntoIter<Value>);
 
 impl Row {
-    pub fn optional_text(&mut self) -> Result<Option<String>, Error> {
+    pub(crate) fn optional_text(&mut self) -> Result<Option<String>, Error> {
         match self.0.next() {
             Some(Value::Text(text)) => Ok(Some(text)),
             Some(Value::Null) => Ok(None),
@@ -24,11 +24,11 @@ impl Row {
         }
     }
 
-    pub fn text(&mut self) -> Result<String, Error> {
+    pub(crate) fn text(&mut self) -> Result<String, Error> {
         self.optional_text()?.ok_or(Error::WrongColumn("text"))
     }
 
-    pub fn number(&mut self) -> Result<u64, Error> {
+    pub(crate) fn number(&mut self) -> Result<u64, Error> {
         match self.0.next() {
             Some(Value::Integer(number @ 0..)) => Ok(number.unsigned_abs()),
             _ => Err(Error::WrongColumn("a number")),
@@ -78,7 +78,7 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 }
 
 /// The values of `$1`, `$2` and so on: a tuple, an array or a vector.
-pub trait Params {
+pub(crate) trait Params {
     fn values(self) -> Vec<Value>;
 }
 

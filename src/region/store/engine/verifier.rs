@@ -27,7 +27,7 @@ use x509_parser::{certificate::X509Certificate, parse_x509_certificate, x509::X5
 const FILE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum TrustError {
+pub(crate) enum TrustError {
     #[error("cannot read the sslrootcert {}: {}", .0.display(), .1)]
     Unreadable(PathBuf, io::Error),
     #[error("the sslrootcert {} holds no PEM certificate", .0.display())]
@@ -35,18 +35,18 @@ pub enum TrustError {
 }
 
 #[derive(Debug)]
-pub struct Trust {
+pub(crate) struct Trust {
     roots: RootCertStore,
     /// A server may show one of these as its own.
     listed: Vec<CertificateDer<'static>>,
 }
 
 impl Trust {
-    pub fn system() -> Self {
+    pub(super) fn system() -> Self {
         Self::of(rustls_native_certs::load_native_certs().certs)
     }
 
-    pub fn read(path: &Path) -> Result<Self, TrustError> {
+    pub(super) fn read(path: &Path) -> Result<Self, TrustError> {
         let pem = read_bytes(path, FILE_BYTES)
             .map_err(|error| TrustError::Unreadable(path.into(), error))?;
         let trust = Self::of(
@@ -68,14 +68,14 @@ impl Trust {
 }
 
 #[derive(Debug)]
-pub struct Verifier {
+pub(crate) struct Verifier {
     trust: Option<Trust>,
     check_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Verifier {
-    pub fn new(trust: Option<Trust>, check_name: bool) -> Self {
+    pub(super) fn new(trust: Option<Trust>, check_name: bool) -> Self {
         Self {
             trust,
             check_name,
@@ -83,7 +83,7 @@ impl Verifier {
         }
     }
 
-    pub fn connector(self) -> Result<MakeRustlsConnect, Error> {
+    pub(crate) fn connector(self) -> Result<MakeRustlsConnect, Error> {
         let tls = ClientConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
             .dangerous()

@@ -42,7 +42,11 @@ impl Item {
 
 impl Export {
     /// Whether the file is NetBox's.
-    pub fn read_json<'a>(&mut self, json: &Json<'a>, root: Raw<'a>) -> Result<bool, Problem> {
+    pub(crate) fn read_json<'a>(
+        &mut self,
+        json: &Json<'a>,
+        root: Raw<'a>,
+    ) -> Result<bool, Problem> {
         let page = object(root).unwrap_or_default();
         let items = list(page.get("results").unwrap_or(&root)).unwrap_or_default();
         let from_api = |first: &Raw<'a>| {

@@ -64,7 +64,7 @@ impl Header {
 
 impl Export {
     /// Whether the file is NetBox's.
-    pub fn read_csv(&mut self, source: Source<'_>, collector: &mut Collector) -> bool {
+    pub(crate) fn read_csv(&mut self, source: Source<'_>, collector: &mut Collector) -> bool {
         let mut records = split::records(source.text);
         let headings = records.next().unwrap_or_default().cells;
         let header = Header(headings.iter().map(|text| text.to_lowercase()).collect());

@@ -54,7 +54,7 @@ impl Export {
         self.addresses.get(&key).map_or(&[], Vec::as_slice)
     }
 
-    pub fn finish(self, collector: &mut Collector) {
+    pub(super) fn finish(self, collector: &mut Collector) {
         let Some(first_file) = self.first_file else {
             return;
         };
