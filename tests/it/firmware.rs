@@ -221,7 +221,7 @@ fn a_node_with_six_nics_boots_from_any() {
 }
 
 #[test]
-fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_unknowns_alone() {
+fn a_proxy_binds_the_configuration_to_the_mac_and_leaves_unknown_machines_alone() {
     let site = Site::single();
     images::add_fakes(&site);
     site.write("user-data", "#cloud-config\nhostname: private\n");
