@@ -73,7 +73,7 @@ mod tests {
     }
 
     #[test]
-    fn unknowns_leave_room_for_known_nodes() {
+    fn unknown_machines_leave_room_for_known_nodes() {
         let limits = Arc::default();
         let unknowns = flood(&limits, false, |n| n);
         let nodes = flood(&limits, true, |n| n + 10_000);

@@ -64,7 +64,7 @@ fn a_deployed_node_gets_no_shim_by_any_name_until_it_is_released() {
 }
 
 #[test]
-fn a_unknown_with_an_os_gets_shim_once_and_again_when_it_is_forgotten() {
+fn an_unknown_machine_with_an_os_gets_shim_once_and_again_when_it_is_forgotten() {
     let site = secure_site("");
     let client = site.client(mac(1));
     assert!(client.fetch_loader(Pxe::Uefi) == fake("loaders", "shimx64.efi"));

@@ -68,7 +68,7 @@ fn a_rack_past_its_certificates_end_serves_on_and_comes_back_with_a_token() {
 }
 
 #[test]
-fn a_unknown_gets_one_small_echo_for_each_connection() {
+fn an_unknown_client_gets_one_small_echo_for_each_connection() {
     let site = Site::split();
     let url = "https://link.rackd.internal:7443/link/v1/echo";
     let curl = |arguments: &[&str]| {

@@ -221,7 +221,7 @@ fn slow_and_oversized_http_requests_leave_room() {
 }
 
 #[test]
-fn unknowns_at_the_regions_port_leave_room_for_racks_and_operators() {
+fn unknown_clients_at_the_regions_port_leave_room_for_racks_and_operators() {
     let (site, _) = stage();
     let (operator, admin) = (Caller::new(&site, 50), token(&site, "--role admin"));
     let mut stream = operator.connect();

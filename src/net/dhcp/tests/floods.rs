@@ -4,7 +4,7 @@ use super::*;
 use crate::dhcp::leases::MAX_UNKNOWN_OFFERS;
 
 #[test]
-fn a_node_takes_an_address_that_was_only_offered_to_a_unknown() {
+fn a_node_takes_an_address_that_was_only_offered_to_an_unknown_machine() {
     let mut rack = Rack::new();
     (10..30).for_each(|n| drop(rack.send(discover(n))));
     rack.declare(1, None);
@@ -13,7 +13,7 @@ fn a_node_takes_an_address_that_was_only_offered_to_a_unknown() {
 }
 
 #[test]
-fn a_node_takes_an_address_that_only_a_unknown_declined() {
+fn a_node_takes_an_address_that_only_an_unknown_machine_declined() {
     let mut rack = Rack::new();
     for n in 10..20 {
         let address = rack.lease(discover(n));
@@ -25,7 +25,7 @@ fn a_node_takes_an_address_that_only_a_unknown_declined() {
 }
 
 #[test]
-fn unknowns_leave_an_address_for_each_node_that_has_none() {
+fn unknown_machines_leave_an_address_for_each_node_that_has_none() {
     let mut rack = Rack::new();
     rack.declare(1, None);
     rack.declare(2, None);
@@ -57,7 +57,7 @@ fn nodes_that_may_be_elsewhere_leave_half_the_pool_open() {
 }
 
 #[test]
-fn offers_to_unknowns_are_bounded_and_push_out_no_nodes() {
+fn offers_to_unknown_machines_are_bounded_and_push_out_no_nodes() {
     let mut rack = Rack::new();
     rack.admin().pool = pool(ip(2), ip(65_000));
     rack.declare(0, None);

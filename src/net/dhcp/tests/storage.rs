@@ -85,7 +85,7 @@ fn a_full_disk_fails_its_batch_and_is_caught_up_with_later() {
 }
 
 #[test]
-fn a_slow_disk_turns_away_unknowns_first() {
+fn a_slow_disk_turns_away_unknown_machines_first() {
     let queue = Queue::new();
     let admitted = |unknown| {
         let tries = (0..MAX_WAITING).map(|n| queue.write_then(Vec::new(), n, unknown));
