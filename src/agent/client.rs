@@ -3,11 +3,12 @@
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
+use derive_more::Display;
 use rackd_fetch::{plain, read_body, root_cause};
 use rackd_protocol::link::agent::POLL_HOLD;
 use reqwest::{StatusCode, header};
 use serde::{Serialize, de::DeserializeOwned};
-use std::{fmt, net::SocketAddrV4, time::Duration};
+use std::{net::SocketAddrV4, time::Duration};
 
 /// Long enough for a few lost SYNs.
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
@@ -24,6 +25,8 @@ pub enum Failure {
     Unavailable(String),
 }
 
+#[derive(Display)]
+#[display("{}", rackd_model::base_url(*_0))]
 pub struct Rack(SocketAddrV4);
 
 impl Rack {
@@ -80,12 +83,6 @@ impl Rack {
                 false => root_cause(&error).into(),
             })?;
         Ok((answer.status(), read_body(answer, ANSWER_BYTES).await?))
-    }
-}
-
-impl fmt::Display for Rack {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&rackd_model::base_url(self.0))
     }
 }
 

@@ -48,16 +48,11 @@ impl Console {
 
     pub fn describe(&mut self, inventory: &Inventory) {
         let Inventory { cpu, firmware, .. } = inventory;
+        let secure = inventory.secure_boot.then_some(" with Secure Boot");
+        let (mib, secure) = (inventory.memory_bytes >> 20, secure.unwrap_or_default());
         self.say(&format!(
-            "found {} ({} threads), {} MiB of memory, {firmware} firmware{}",
-            cpu.model,
-            cpu.threads,
-            inventory.memory_bytes >> 20,
-            if inventory.secure_boot {
-                " with Secure Boot"
-            } else {
-                ""
-            },
+            "found {} ({} threads), {mib} MiB of memory, {firmware} firmware{secure}",
+            cpu.model, cpu.threads
         ));
         for disk in &inventory.disks {
             let serial = disk.serial.as_deref().unwrap_or("unknown");

@@ -88,10 +88,8 @@ pub fn read_report(body: &[u8]) -> Result<Progress, serde_json::Error> {
             }
             None => format!("stage {}", event.name),
         };
-        printable(
-            &format!("cloud-init {what} failed: {}", event.description),
-            WARNING_CHARS,
-        )
+        let failure = format!("cloud-init {what} failed: {}", event.description);
+        printable(&failure, WARNING_CHARS)
     });
     Ok(Progress {
         stage: (!event.name.contains('/')).then(|| printable(&event.name, WARNING_CHARS)),

@@ -68,23 +68,19 @@ pub fn for_peer(http_address: SocketAddrV4) -> String {
 pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String>, Error> {
     let profile = &session.deployment.profile;
     let url = |(name, blob): (&Name, &_)| {
-        (
-            name.clone(),
-            session.path(image, name.clone(), *blob).url(session.server),
-        )
+        let path = session.path(image, name.clone(), *blob);
+        (name.clone(), path.url(session.server))
     };
     let files: BTreeMap<Name, String> = image.files.iter().map(url).collect();
-    let kind = profile.config.as_ref().map(|file| file.kind);
+    let kind = profile.config_kind();
     let config_url = kind.map(|kind| match kind {
         ConfigKind::CloudInit => cloud_init::seed_url(session),
         ConfigKind::Ignition => session.url(Part::Ignition),
         ConfigKind::Other => session.url(Part::Config),
     });
     let rootfs = files.get("rootfs").cloned();
-    let own = render(
-        &profile.cmdline,
-        &session.context().with_urls(files, config_url.clone()),
-    )?;
+    let context = session.context().with_urls(files, config_url.clone());
+    let own = render(&profile.cmdline, &context)?;
 
     let mut added = vec![format!("BOOTIF=01-{}", session.boot.mac.dashed())];
     match (kind, config_url) {
@@ -92,32 +88,18 @@ pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String
             // Releases up to 23.1 fetch a URL only under the name nocloud-net,
             // and those before 24.3 never fetch network-config.
             added.push(format!("ds=nocloud-net;s={url}"));
-            added.push(format!(
-                "network-config={}",
-                session.network().kernel_argument()
-            ));
+            let network = session.network().kernel_argument();
+            added.push(format!("network-config={network}"));
         }
         // ignition.config.url would configure the live system that installs.
-        (Some(ConfigKind::Ignition), Some(url))
-            if own
-                .iter()
-                .any(|argument| key(argument) == "coreos.inst.install_dev") =>
-        {
-            added.extend(["ignition.firstboot", "ignition.platform.id=metal"].map(String::from));
-            added.push(format!("coreos.inst.ignition_url={url}"));
-            added.extend(rootfs.map(|url| format!("coreos.live.rootfs_url={url}")));
-            added.extend(dracut_address(session));
-        }
         (Some(ConfigKind::Ignition), Some(url)) => {
-            added.extend(
-                [
-                    "ignition.firstboot",
-                    "ignition.platform.id=metal",
-                    "flatcar.first_boot=1",
-                ]
-                .map(String::from),
-            );
-            added.push(format!("ignition.config.url={url}"));
+            added.extend(["ignition.firstboot", "ignition.platform.id=metal"].map(String::from));
+            if own.iter().any(|it| key(it) == "coreos.inst.install_dev") {
+                added.push(format!("coreos.inst.ignition_url={url}"));
+            } else {
+                added.push("flatcar.first_boot=1".to_owned());
+                added.push(format!("ignition.config.url={url}"));
+            }
             added.extend(rootfs.map(|url| format!("coreos.live.rootfs_url={url}")));
             added.extend(dracut_address(session));
         }
@@ -126,10 +108,8 @@ pub fn for_deployment(session: &Session<'_>, image: &Image) -> Result<Vec<String
     // What the profile sets itself is not set a second time.
     added.retain(|argument| !own.iter().any(|theirs| key(theirs) == key(argument)));
     // Whatever follows `--` or `---` is for init or for an installed system.
-    let cut = own
-        .iter()
-        .position(|argument| argument == "--" || argument == "---")
-        .unwrap_or(own.len());
+    let cut = own.iter().position(|it| it == "--" || it == "---");
+    let cut = cut.unwrap_or(own.len());
     let all = [&own[..cut], &added, &own[cut..]].concat();
     let length: usize = all.iter().map(|argument| argument.len() + 1).sum();
     if length + LOADER_BYTES > KERNEL_BYTES {
@@ -144,13 +124,7 @@ pub fn fits(view: &View, node: &Node) -> Result<(), Error> {
     let Some(deployment) = &node.deployment else {
         return Ok(());
     };
-    let boot = Boot {
-        token: Id::random(),
-        mac: node.spec.mac,
-        arch: Arch::Amd64,
-        started: deployment.started,
-        closed: false,
-    };
+    let boot = Boot::new(Id::random(), node.spec.mac, Arch::Amd64, deployment.started);
     let session = Session {
         view,
         node,
@@ -174,31 +148,19 @@ fn dracut_address(session: &Session<'_>) -> Vec<String> {
     let Some((ip, subnet)) = session.static_address() else {
         return Vec::new();
     };
-    let gateway = subnet
-        .gateway
-        .map(|gateway| gateway.to_string())
-        .unwrap_or_default();
+    let gateway = subnet.gateway.map(|it| it.to_string()).unwrap_or_default();
     let mtu = subnet.mtu.map(|mtu| format!(":{mtu}")).unwrap_or_default();
+    let (mask, name) = (subnet.cidr.netmask(), &session.node.name);
     let mut arguments = vec![
         format!("ifname=bootnic:{}", session.boot.mac),
-        format!(
-            "ip={ip}::{gateway}:{}:{}:bootnic:none{mtu}",
-            subnet.cidr.netmask(),
-            session.node.name
-        ),
+        format!("ip={ip}::{gateway}:{mask}:{name}:bootnic:none{mtu}"),
     ];
-    arguments.extend(
-        session
-            .servers(rackd_model::Service::Dns)
-            .iter()
-            .map(|server| format!("nameserver={server}")),
-    );
-    arguments.extend(
-        subnet
-            .routes
-            .iter()
-            .map(|route| format!("rd.route={}:{}", route.to, route.via)),
-    );
+    for server in session.servers(rackd_model::Service::Dns) {
+        arguments.push(format!("nameserver={server}"));
+    }
+    for route in &subnet.routes {
+        arguments.push(format!("rd.route={}:{}", route.to, route.via));
+    }
     arguments
 }
 

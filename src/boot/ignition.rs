@@ -51,11 +51,8 @@ pub fn wrapper(session: &Session<'_>, version: &str) -> String {
         "contents": REPORT_UNIT.replace("@URL@", &session.url(Part::Report)),
     });
     // Spec 2.0 has only the older spelling.
-    unit[if version.starts_with("2.0.") {
-        "enable"
-    } else {
-        "enabled"
-    }] = json!(true);
+    let oldest = version.starts_with("2.0.");
+    unit[if oldest { "enable" } else { "enabled" }] = json!(true);
     let included = if version.starts_with("2.") {
         host_name["filesystem"] = json!("root");
         json!({ "append": source })

@@ -1,5 +1,6 @@
 //! Decides what a machine boots when its loader asks.
 
+use derive_more::Display;
 pub use rackd_model::DiskReason as Reason;
 use rackd_model::{Arch, Covers, Deployment, Image, Node, Subnet, Task, Unknown};
 
@@ -14,10 +15,12 @@ pub enum Next<'a> {
     Hold(Lack),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum Lack {
+    #[display("the site has no enlist image for {_0}")]
     EnlistImage(Arch),
     /// Its deployment has no image for this architecture.
+    #[display("its profile has no image for {_0}")]
     Architecture(Arch),
 }
 
@@ -61,14 +64,5 @@ pub fn decide<'a>(
             None => Next::Hold(Lack::Architecture(arch)),
         },
         None => enlist(),
-    }
-}
-
-impl std::fmt::Display for Lack {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::EnlistImage(arch) => write!(f, "the site has no enlist image for {arch}"),
-            Self::Architecture(arch) => write!(f, "its profile has no image for {arch}"),
-        }
     }
 }

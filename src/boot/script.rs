@@ -86,12 +86,12 @@ struct Variables {
 
 impl Script<'_> {
     pub fn render(self) -> Result<String, minijinja::Error> {
-        let Self {
+        let (mac, platform, dialect) = (self.mac, self.platform, self.dialect);
+        let script = BootPath::Script {
             mac,
             platform,
             dialect,
-            ..
-        } = self;
+        };
         // The entry has set GRUB's root to the rack, by HTTP or by TFTP.
         let locate = |path: &BootPath| match dialect {
             Dialect::Ipxe => path.url(self.server),
@@ -115,39 +115,19 @@ impl Script<'_> {
                 variables.kernel = Some(locate(kernel));
                 variables.initrds = initrds.iter().map(locate).collect();
                 variables.arguments = match dialect {
-                    Dialect::Grub => arguments
-                        .iter()
-                        .map(|argument| grub_word(argument))
-                        .collect(),
+                    Dialect::Grub => arguments.iter().map(|it| grub_word(it)).collect(),
                     Dialect::Ipxe if variables.bios => arguments.clone(),
                     // Kernels before 5.7 and iPXE before 2023 find no initrd without this.
                     Dialect::Ipxe => {
-                        let names = variables
-                            .initrds
-                            .iter()
-                            .filter_map(|url| url.rsplit('/').next());
-                        names
-                            .map(|name| format!("initrd={name}"))
-                            .chain(arguments.clone())
-                            .collect()
+                        let urls = variables.initrds.iter();
+                        let names = urls.filter_map(|url| url.rsplit('/').next());
+                        let initrds = names.map(|name| format!("initrd={name}"));
+                        initrds.chain(arguments.clone()).collect()
                     }
                 };
             }
-            Action::Retry => {
-                variables.again = Some(locate(&BootPath::Script {
-                    mac,
-                    platform,
-                    dialect,
-                }))
-            }
-            Action::Elsewhere(rack) => {
-                let script = BootPath::Script {
-                    mac,
-                    platform,
-                    dialect,
-                };
-                variables.again = Some(script.url(*rack));
-            }
+            Action::Retry => variables.again = Some(locate(&script)),
+            Action::Elsewhere(rack) => variables.again = Some(script.url(*rack)),
             Action::LocalDisk => variables.local_disk = true,
             Action::RestartToDisk => variables.restart_to_disk = true,
             Action::Restart => {}

@@ -2,6 +2,7 @@
 //! proxy. None of it makes the node install anything.
 
 use super::{Session, network::File};
+use itertools::Itertools;
 use rackd_model::{Mirror, Service, base_url};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, net::Ipv4Addr};
@@ -29,11 +30,9 @@ impl Session<'_> {
         if servers.is_empty() {
             return Vec::new();
         }
-        let listed: Vec<_> = servers.iter().map(ToString::to_string).collect();
-        let sources: String = listed
-            .iter()
-            .map(|ip| format!("server {ip} iburst\\n"))
-            .collect();
+        let listed = servers.iter().join(" ");
+        let source = |ip| format!("server {ip} iburst\\n");
+        let sources: String = servers.iter().map(source).collect();
         let file = |path: &str, text| File {
             path: path.to_owned(),
             mode: 0o644,
@@ -42,7 +41,7 @@ impl Session<'_> {
         vec![
             file(
                 "/etc/systemd/timesyncd.conf.d/50-rackd.conf",
-                format!("[Time]\nNTP={}\n", listed.join(" ")),
+                format!("[Time]\nNTP={listed}\n"),
             ),
             file(
                 "/etc/tmpfiles.d/rackd-chrony.conf",
@@ -51,7 +50,7 @@ impl Session<'_> {
             file("/etc/rackd-chrony.sh", CHRONY_SCRIPT.to_owned()),
             file(
                 "/etc/systemd/system/rackd-chrony.service",
-                CHRONY_UNIT.replace("@SERVERS@", &listed.join(" ")),
+                CHRONY_UNIT.replace("@SERVERS@", &listed),
             ),
             file(
                 "/etc/systemd/system/chronyd.service.d/50-rackd.conf",

@@ -77,13 +77,8 @@ impl<'a> Session<'a> {
         let secrets =
             named.filter_map(|name| Some((name.clone(), self.view.secrets.get(name)?.clone())));
         let ip = self.node.spec.ip.unwrap_or(self.peer);
-        Context::new(
-            &self.view.site,
-            self.node,
-            ip,
-            secrets.collect(),
-            self.url(Part::Report),
-        )
-        .with_servers(|service| self.servers(service))
+        let (site, report_url) = (&self.view.site, self.url(Part::Report));
+        Context::new(site, self.node, ip, secrets.collect(), report_url)
+            .with_servers(|service| self.servers(service))
     }
 }

@@ -160,11 +160,7 @@ impl Context {
         };
         let subnet = site.subnets.values().find(reachable);
         let likely = subnet.and_then(|subnet| subnet.cidr.hosts().next());
-        let ip = node
-            .reserved_ip()
-            .or(node.seen_ip)
-            .or(likely)
-            .unwrap_or(Ipv4Addr::UNSPECIFIED);
+        let ip = node.known_ip().or(likely).unwrap_or(Ipv4Addr::UNSPECIFIED);
         let words = secrets
             .iter()
             .map(|name| (name.clone(), Secret::new("secret")));
@@ -176,11 +172,8 @@ impl Context {
         }
         let mut context = Self::new(site, &node, ip, words.collect(), SAMPLE_URL.to_owned());
         let rack = subnet.and_then(|subnet| subnet.racks.first()).cloned();
-        context
-            .node
-            .optional
-            .entry("rack")
-            .or_insert(rack.unwrap_or(Name::fixed("rack")));
+        let rack = rack.unwrap_or(Name::fixed("rack"));
+        context.node.optional.entry("rack").or_insert(rack);
         context
     }
 
@@ -242,10 +235,8 @@ pub fn render(source: &str, context: &impl Serialize) -> Result<String, Error> {
         .render_str(source, Value::from(Serde(context)))
         .map_err(describe)?;
     if text.len() > limits::CONFIG_BYTES {
-        let message = format!(
-            "it renders to more than the limit of {} MiB",
-            limits::CONFIG_BYTES >> 20
-        );
+        let limit = limits::CONFIG_BYTES >> 20;
+        let message = format!("it renders to more than the limit of {limit} MiB");
         return Err(Error {
             line: None,
             message,
@@ -304,11 +295,8 @@ pub(super) fn members_named(source: &str, variable: &str) -> Result<BTreeSet<Nam
 /// The parser reports `secrets["a"]` as a use of all of `secrets`.
 fn quoted_members(source: &str, variable: &str) -> Vec<Name> {
     let member = |rest: &str| {
-        let quoted = rest
-            .trim_start()
-            .strip_prefix('[')?
-            .trim_start()
-            .strip_prefix(['"', '\''])?;
+        let inside = rest.trim_start().strip_prefix('[')?;
+        let quoted = inside.trim_start().strip_prefix(['"', '\''])?;
         quoted.split(['"', '\'']).next()?.parse().ok()
     };
     source.split(variable).skip(1).filter_map(member).collect()

@@ -12,14 +12,8 @@ use rackd_model::*;
 const MAC: Mac = Mac([0x52, 0x54, 0, 0, 0, 1]);
 
 fn context() -> Context {
-    let site = Site::default();
-    let node = Node::declared(
-        Id([1; 16]),
-        "web-1".parse().unwrap(),
-        NodeSpec::new(MAC),
-        Origin::File,
-        &site,
-    );
+    let (site, name) = (Site::default(), "web-1".parse().unwrap());
+    let node = Node::declared(Id([1; 16]), name, NodeSpec::new(MAC), Origin::File, &site);
     Context::sample(&site, &node, &[Name::fixed("a")].into())
 }
 
@@ -109,11 +103,9 @@ fn each_loader_gets_the_arguments_in_its_own_quoting() {
 #[test]
 fn only_the_finish_of_the_last_stage_ends_cloud_init() {
     let read = |name, kind, result| {
-        read_report(
-            format!(r#"{{"name": "{name}", "event_type": "{kind}", "result": "{result}"}}"#)
-                .as_bytes(),
-        )
-        .unwrap()
+        let event =
+            format!(r#"{{"name": "{name}", "event_type": "{kind}", "result": "{result}"}}"#);
+        read_report(event.as_bytes()).unwrap()
     };
     assert_eq!(read("modules-final", "start", ""), Progress::default());
     assert_eq!(

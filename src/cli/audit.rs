@@ -2,12 +2,12 @@
 
 use super::{
     output::Context,
-    table::{cell, table},
+    table::{cell, table_of},
 };
 use anyhow::{Result, anyhow};
 use rackd_client::NodeRef;
 use rackd_model::{Span, Time};
-use rackd_protocol::api::{AuditEntry, AuditFilter};
+use rackd_protocol::api::AuditFilter;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -53,10 +53,13 @@ impl Args {
         entries.truncate(wanted);
         entries.reverse();
         context.show(&entries, |entries| {
-            table(
-                ["TIME", "BY", "VIA", "KIND", "WHAT"],
-                entries.iter().map(row),
-            )
+            table_of! { for entry in entries;
+                "TIME" => entry.time,
+                "BY" => entry.actor,
+                "VIA" => cell(entry.via.as_ref()),
+                "KIND" => entry.kind,
+                "WHAT" => entry.message,
+            }
         })
     }
 }
@@ -66,14 +69,4 @@ pub(crate) fn moment(text: &str) -> Result<Time> {
     text.parse()
         .or_else(|_| text.parse().map(ago))
         .map_err(|_| anyhow!("write a time like 2026-01-31T09:00:00Z, or a span like 7d"))
-}
-
-fn row(entry: &AuditEntry) -> [String; 5] {
-    [
-        entry.time.to_string(),
-        entry.actor.clone(),
-        cell(entry.via.as_ref()),
-        entry.kind.clone(),
-        entry.message.clone(),
-    ]
 }

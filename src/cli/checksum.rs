@@ -145,11 +145,9 @@ impl Checksums {
         io::copy(&mut file, &mut io::sink())?;
         let real: Vec<_> = file.hashes.into_iter().map(Context::finish).collect();
         let name = source.file_name();
-        let named = self
-            .entries
-            .iter()
-            .find(|it| it.name.as_ref() == Some(&name));
-        let counts = |it: &&Entry| named.is_none() || it.name.as_ref() == Some(&name);
+        let is_named = |it: &&Entry| it.name.as_ref() == Some(&name);
+        let named = self.entries.iter().find(is_named);
+        let counts = |it: &&Entry| named.is_none() || is_named(it);
         let is_real = |digest: &[u8]| real.iter().any(|it| it.as_ref() == digest);
         let matches = |entry: &&Entry| is_real(&entry.digest);
         let mut unmatched = self.unmatched.borrow_mut();

@@ -5,7 +5,7 @@ mod up;
 use super::{
     output::{Context, count, note, warn},
     progress::Board,
-    table::{cell, columns, fields, joined, plain, table},
+    table::{cell, columns, fields, joined, plain, table_of},
 };
 use anyhow::{Context as _, Result};
 use rackd_model::{Label, Name, State};
@@ -66,20 +66,19 @@ impl Command {
 }
 
 fn list(clusters: &[ClusterView]) -> String {
-    let row = |it: &ClusterView| {
+    let deployed = |it: &ClusterView| {
         let deployed = it.nodes.iter().filter(|it| it.state == State::Deployed);
         let needed = it.nodes.iter().filter(|it| !it.released);
-        [
-            it.name.to_string(),
-            it.state.to_string(),
-            format!("{} of {}", deployed.count(), needed.count()),
-            cell(it.api_vip),
-            cell(it.ingress_vip),
-            joined(&it.tags, ", "),
-        ]
+        format!("{} of {}", deployed.count(), needed.count())
     };
-    let header = ["NAME", "STATE", "DEPLOYED", "API", "INGRESS", "TAGS"];
-    table(header, clusters.iter().map(row))
+    table_of! { for cluster in clusters;
+        "NAME" => cluster.name,
+        "STATE" => cluster.state,
+        "DEPLOYED" => deployed(cluster),
+        "API" => cell(cluster.api_vip),
+        "INGRESS" => cell(cluster.ingress_vip),
+        "TAGS" => joined(&cluster.tags, ", "),
+    }
 }
 
 /// Whom a check asked: "web-1 (10.0.0.5)", or "api (10.0.0.9)".
@@ -97,42 +96,32 @@ fn status(cluster: &ClusterView) -> String {
         ("ingress_vip", cell(cluster.ingress_vip)),
         ("tags", joined(&cluster.tags, ", ")),
     ]);
-    let stages = (1..).zip(&cluster.stages).map(|(number, it): (u32, _)| {
-        let passing = it.checks.iter().filter(|it| it.error.is_none()).count();
-        let made = it.checks.len();
-        [
-            number.to_string(),
-            joined(&it.roles, ", "),
-            it.state.to_string(),
-            joined(&it.ready, ", "),
-            cell((made > 0).then(|| format!("{passing} of {made}"))),
-        ]
-    });
-    let stages = table(["STAGE", "ROLES", "STATE", "CHECKS", "PASSING"], stages);
-    let nodes = cluster.nodes.iter().map(|it| {
-        [
-            it.name.to_string(),
-            it.cluster_role.to_string(),
-            it.state.to_string() + if it.released { " (released)" } else { "" },
-            cell(it.ip),
-            cell(it.zone.as_ref()),
-            cell(it.vm.as_ref().map(|vm| &vm.host)),
-            cell(it.cause.as_ref()),
-        ]
-    });
-    let header = ["NODE", "ROLE", "STATE", "IP", "ZONE", "HOST", "CAUSE"];
+    let passing = |checks: &[Checked]| {
+        let passing = checks.iter().filter(|it| it.error.is_none()).count();
+        cell((!checks.is_empty()).then(|| format!("{passing} of {}", checks.len())))
+    };
+    let stages = table_of! { for (number, stage) in (1_u32..).zip(&cluster.stages);
+        "STAGE" => number,
+        "ROLES" => joined(&stage.roles, ", "),
+        "STATE" => stage.state,
+        "CHECKS" => joined(&stage.ready, ", "),
+        "PASSING" => passing(&stage.checks),
+    };
+    let nodes = table_of! { for node in &cluster.nodes;
+        "NODE" => node.name,
+        "ROLE" => node.cluster_role,
+        "STATE" => node.state.to_string() + if node.released { " (released)" } else { "" },
+        "IP" => cell(node.ip),
+        "ZONE" => cell(node.zone.as_ref()),
+        "HOST" => cell(node.vm.as_ref().map(|vm| &vm.host)),
+        "CAUSE" => cell(node.cause.as_ref()),
+    };
     let checks = cluster.stages.iter().flat_map(|stage| &stage.checks);
-    let failing = checks.filter_map(|it| {
-        let error = it.error.as_ref()?;
-        Some((
-            "failing:",
-            format!("{} on {}: {error}", it.check, asked(it)),
-        ))
-    });
+    let failing = checks.filter_map(|it| Some(("failing:", failure(it)?)));
     let problems = cluster.problems.iter().map(|it| ("problem:", it.clone()));
     let warnings = cluster.warnings.iter().map(|it| ("warning:", it.clone()));
     let notes = fields(failing.chain(problems).chain(warnings));
-    joined([head, stages, table(header, nodes), notes], "\n")
+    joined([head, stages, nodes, notes], "\n")
 }
 
 fn down(context: &Context, name: &Label) -> Result<()> {
@@ -183,4 +172,10 @@ fn render(context: &Context, name: &Label, dir: &Path) -> Result<()> {
     context.show(&paths, |paths| {
         joined(paths.iter().map(|it| it.display()), "\n")
     })
+}
+
+/// Why a check does not pass, if it does not.
+fn failure(it: &Checked) -> Option<String> {
+    let error = it.error.as_ref()?;
+    Some(format!("{} on {}: {error}", it.check, asked(it)))
 }

@@ -2,50 +2,42 @@
 
 use super::{
     output::count,
-    table::{cell, fields, joined, relative, table},
+    table::{cell, fields, joined, relative, table_of},
 };
 use indicatif::HumanBytes;
 use rackd_model::{Disk, Evidence, Inventory, Nic, Origin, Time};
 use rackd_protocol::api::NodeView;
 
 pub(crate) fn nodes(nodes: &[NodeView]) -> String {
-    let header = ["NAME", "STATE", "MAC", "IP", "ROLE", "RACK", "PROFILE"];
-    let rows = nodes.iter().map(|node| {
+    let profile = |node: &NodeView| {
         let deployed = node.deployment.as_ref().map(|it| &it.profile);
-        [
-            node.name.to_string(),
-            state(node),
-            cell(node.macs.first()),
-            cell(node.ip),
-            cell(node.role.as_ref()),
-            cell(node.rack.as_ref()),
-            cell(deployed.or(node.profile.as_ref())),
-        ]
-    });
-    table(header, rows)
+        cell(deployed.or(node.profile.as_ref()))
+    };
+    table_of! { for node in nodes;
+        "NAME" => node.name,
+        "STATE" => state(node),
+        "MAC" => cell(node.macs.first()),
+        "IP" => cell(node.ip),
+        "ROLE" => cell(node.role.as_ref()),
+        "RACK" => cell(node.rack.as_ref()),
+        "PROFILE" => profile(node),
+    }
 }
 
 /// With what an operator needs to tell which machine is which.
 pub(crate) fn machines(nodes: &[NodeView]) -> String {
-    let header = [
-        "NAME", "STATE", "MAC", "IP", "RACK", "CPUS", "MEMORY", "DISKS", "SERIAL", "MODEL",
-    ];
-    let rows = nodes.iter().map(|node| {
-        let found = node.inventory.as_deref();
-        [
-            node.name.to_string(),
-            state(node),
-            cell(node.macs.first()),
-            cell(node.ip),
-            cell(node.rack.as_ref()),
-            cell(found.map(|it| it.cpu.threads)),
-            cell(found.map(|it| HumanBytes(it.memory_bytes))),
-            cell(found.map(|it| it.disks.len())),
-            cell(found.and_then(|it| it.system.serial.as_ref())),
-            cell(found.map(model)),
-        ]
-    });
-    table(header, rows)
+    table_of! { for (node, found) in nodes.iter().map(|node| (node, node.inventory.as_deref()));
+        "NAME" => node.name,
+        "STATE" => state(node),
+        "MAC" => cell(node.macs.first()),
+        "IP" => cell(node.ip),
+        "RACK" => cell(node.rack.as_ref()),
+        "CPUS" => cell(found.map(|it| it.cpu.threads)),
+        "MEMORY" => cell(found.map(|it| HumanBytes(it.memory_bytes))),
+        "DISKS" => cell(found.map(|it| it.disks.len())),
+        "SERIAL" => cell(found.and_then(|it| it.system.serial.as_ref())),
+        "MODEL" => cell(found.map(model)),
+    }
 }
 
 pub(crate) fn node(node: &NodeView) -> String {
@@ -55,19 +47,17 @@ pub(crate) fn node(node: &NodeView) -> String {
         Origin::File => "the site file",
         Origin::Commands => "commands",
     };
+    let rack = match (&node.rack, &node.peer) {
+        (Some(rack), Some(peer)) => format!("{rack} (with {peer})"),
+        _ => cell(node.rack.as_ref()),
+    };
     let mut pairs = vec![
         ("name", node.name.to_string()),
         ("state", state(node)),
         ("cause", cell(node.cause.as_ref())),
         ("macs", joined(&node.macs, ", ")),
         ("ip", cell(node.ip.map(|ip| format!("{ip} ({kind})")))),
-        (
-            "rack",
-            match (&node.rack, &node.peer) {
-                (Some(rack), Some(peer)) => format!("{rack} (with {peer})"),
-                _ => cell(node.rack.as_ref()),
-            },
-        ),
+        ("rack", rack),
         ("role", cell(node.role.as_ref())),
         ("cluster", cell(node.cluster.as_ref())),
         ("cluster_role", cell(node.cluster_role.as_ref())),
@@ -82,17 +72,12 @@ pub(crate) fn node(node: &NodeView) -> String {
     ];
     let planes = node.nic.iter();
     pairs.extend(planes.map(|(subnet, plane)| ("plane", format!("{subnet}: {plane}"))));
-    pairs.extend(
-        node.old_ips
-            .iter()
-            .map(|ip| ("may still use", ip.to_string())),
-    );
+    for ip in &node.old_ips {
+        pairs.push(("may still use", ip.to_string()));
+    }
     if let Some(deployment) = &node.deployment {
-        let started = relative(deployment.started, now);
-        pairs.push((
-            "deployment",
-            format!("{}, started {started}", deployment.profile),
-        ));
+        let (profile, started) = (&deployment.profile, relative(deployment.started, now));
+        pairs.push(("deployment", format!("{profile}, started {started}")));
         pairs.push(("evidence", cell(deployment.evidence.map(evidence))));
         pairs.extend(deployment.warnings.iter().map(|it| ("warning", it.clone())));
     }
@@ -100,12 +85,9 @@ pub(crate) fn node(node: &NodeView) -> String {
     if node.protected {
         pairs.push(("protected", "yes".to_owned()));
     }
-    pairs.extend(
-        node.grant
-            .iter()
-            .flat_map(|grant| &grant.destroys)
-            .map(|disk| ("may write to", disk.clone())),
-    );
+    for disk in node.grant.iter().flat_map(|grant| &grant.destroys) {
+        pairs.push(("may write to", disk.clone()));
+    }
     pairs.extend(node.inventory.iter().flat_map(|found| hardware(found)));
     fields(pairs)
 }
@@ -136,11 +118,8 @@ fn model(found: &Inventory) -> String {
 }
 
 fn hardware(found: &Inventory) -> Vec<(&'static str, String)> {
-    let secure = if found.secure_boot {
-        ", Secure Boot on"
-    } else {
-        ""
-    };
+    let secure = cell(found.secure_boot.then_some(", Secure Boot on"));
+    let firmware = format!("{}, {}{secure}", found.arch, found.firmware);
     let cpu = [
         found.cpu.model.clone(),
         count(found.cpu.sockets as usize, "socket"),
@@ -151,10 +130,7 @@ fn hardware(found: &Inventory) -> Vec<(&'static str, String)> {
         ("model", model(found)),
         ("serial", cell(found.system.serial.as_ref())),
         ("uuid", cell(found.system.uuid.as_ref())),
-        (
-            "firmware",
-            format!("{}, {}{secure}", found.arch, found.firmware),
-        ),
+        ("firmware", firmware),
         ("cpu", joined(cpu, ", ")),
         ("memory", HumanBytes(found.memory_bytes).to_string()),
     ];

@@ -72,12 +72,8 @@ impl Args {
             filter.wait = true;
             return follow(&client, &filter, events, context.json);
         }
-        context.show(&events, |events| {
-            table(
-                ["TIME", "KIND", "NODE", "BY", "WHAT"],
-                events.iter().map(row),
-            )
-        })
+        let header = ["TIME", "KIND", "NODE", "BY", "WHAT"];
+        context.show(&events, |events| table(header, events.iter().map(row)))
     }
 }
 

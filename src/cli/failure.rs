@@ -22,6 +22,10 @@ impl Usage {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }
+
+    pub(crate) fn of(problem: rackd_model::Problem) -> Self {
+        Self(problem.to_string())
+    }
 }
 
 /// The command has printed its result, and that result is a failure.

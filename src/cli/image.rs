@@ -6,7 +6,7 @@ use super::{
     output::{Context, settled},
     progress::{Board, Row},
     source::Source,
-    table::{cell, fields, joined, table},
+    table::{cell, fields, joined, table_of},
     upload::NewImage,
 };
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -157,9 +157,7 @@ impl AddArgs {
                 Usage::new("the loaders take --file NAME=SOURCE, and nothing else")
             );
             for name in files.keys() {
-                name.as_str()
-                    .parse::<Loader>()
-                    .map_err(|error| Usage::new(error.to_string()))?;
+                name.as_str().parse::<Loader>().map_err(Usage::of)?;
             }
         } else {
             ensure!(
@@ -189,17 +187,14 @@ fn named_source(text: &str) -> Result<(Name, Source)> {
 }
 
 fn describe(images: &[Image]) -> String {
-    let rows = images.iter().map(|image| {
-        [
-            image.name.to_string(),
-            cell(image.arch),
-            HumanBytes(image.blobs().map(|blob| blob.size).sum()).to_string(),
-            if image.secret { "yes" } else { "no" }.to_owned(),
-            joined(image.parts().into_iter().map(|(name, _)| name), ", "),
-            cell(image.contents.as_ref().and_then(|it| it.os.as_ref())),
-        ]
-    });
-    table(["NAME", "ARCH", "SIZE", "SECRET", "FILES", "OS"], rows)
+    table_of! { for image in images;
+        "NAME" => image.name,
+        "ARCH" => cell(image.arch),
+        "SIZE" => HumanBytes(image.blobs().map(|blob| blob.size).sum()),
+        "SECRET" => if image.secret { "yes" } else { "no" },
+        "FILES" => joined(image.parts().into_iter().map(|(name, _)| name), ", "),
+        "OS" => cell(image.contents.as_ref().and_then(|it| it.os.as_ref())),
+    }
 }
 
 fn details(image: &Image) -> String {

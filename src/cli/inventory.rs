@@ -49,10 +49,9 @@ enum Format {
 }
 
 fn user(text: &str) -> Result<String, Problem> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     let fits = (1..=USER_CHARS).contains(&text.len()) && !text.starts_with('-');
     let fix = "use up to 32 letters, digits, dots, hyphens and underscores";
-    (fits && text.chars().all(plain))
+    (fits && rackd_model::is_made_of(text, "._-"))
         .then(|| text.to_owned())
         .ok_or_else(|| Problem::invalid(text, "a user's name", fix))
 }
@@ -136,11 +135,7 @@ impl Args {
     fn ssh_config(&self, nodes: &[NodeView]) -> String {
         let mut text = String::new();
         for (name, ip) in nodes.iter().filter_map(|node| Some((&node.name, node.ip?))) {
-            writeln!(
-                text,
-                "Host {name}\n    HostName {ip}\n    HostKeyAlias {name}"
-            )
-            .ok();
+            text += &format!("Host {name}\n    HostName {ip}\n    HostKeyAlias{name}\n");
             if let Some(user) = &self.user {
                 writeln!(text, "    User {user}").ok();
             }
@@ -172,11 +167,9 @@ fn known_hosts(nodes: &[NodeView], site: &Site) -> String {
         let mut names = vec![node.name.to_string()];
         if let Some(domain) = &site.domain {
             names.push(site.fqdn(&node.name));
-            names.extend(
-                node.cluster
-                    .iter()
-                    .map(|it| format!("{}.{it}.{domain}", node.name)),
-            );
+            if let Some(cluster) = &node.cluster {
+                names.push(format!("{}.{cluster}.{domain}", node.name));
+            }
         }
         names.extend(node.ip.map(|ip| ip.to_string()));
         for key in node.deployment.iter().flat_map(|it| &it.host_keys) {

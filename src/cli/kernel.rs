@@ -111,12 +111,8 @@ pub(crate) fn least_bytes(head: &[u8]) -> Option<u64> {
     }
     let mut offset = ImageDosHeader::parse(head).ok()?.nt_headers_offset().into();
     let (headers, _) = ImageNtHeaders64::parse(head, &mut offset).ok()?;
-    Some(
-        headers
-            .sections(head, offset)
-            .ok()?
-            .max_section_file_offset(),
-    )
+    let sections = headers.sections(head, offset).ok()?;
+    Some(sections.max_section_file_offset())
 }
 
 fn pe_machine(head: &[u8]) -> Option<u16> {

@@ -6,6 +6,7 @@ use super::{
     watch::{Wait, jobs_of, poll},
 };
 use anyhow::{Context as _, Result, bail};
+use itertools::Itertools;
 use rackd_client::Client;
 use rackd_model::{Erase, Name, Span, State, printable};
 use rackd_protocol::api::{Changed, Deploy, Destroys, Error, NodeView, Release, Rescue, Selection};
@@ -91,11 +92,8 @@ impl DeployArgs {
         let mut after = Vec::new();
         if !idle.is_empty() {
             let with = self.profile.as_ref().map(|name| format!(" with {name}"));
-            confirm_loss(
-                context,
-                &idle,
-                &format!("deploy {}{}", named(&idle), with.unwrap_or_default()),
-            )?;
+            let action = format!("deploy {}{}", named(&idle), with.unwrap_or_default());
+            confirm_loss(context, &idle, &action)?;
             let is_idle = |node: &&NodeView| ids.contains(&node.id);
             let seen: Vec<_> = nodes.iter().filter(is_idle).cloned().collect();
             after = settled(client.deploy(&Deploy {
@@ -173,18 +171,13 @@ pub(crate) struct RescueArgs {
 impl RescueArgs {
     pub(crate) fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
-        let ssh_keys = self
-            .ssh_key
-            .iter()
-            .map(|path| super::init::host::keys_in(path));
-        let ssh_keys = ssh_keys.collect::<Result<Vec<_>>>()?.concat();
-        let among = if self.exit {
-            Among::Accepted
-        } else {
-            Among::Unprotected
+        let files = self.ssh_key.iter().map(|it| super::init::host::keys_in(it));
+        let ssh_keys = files.flatten_ok().try_collect()?;
+        let (among, direction) = match self.exit {
+            true => (Among::Accepted, "out of"),
+            false => (Among::Unprotected, "into"),
         };
         let nodes = self.chosen.views(client, among)?;
-        let direction = if self.exit { "out of" } else { "into" };
         context.confirm(&format!(
             "restart {} {direction} the rescue system",
             named(&nodes)
@@ -202,26 +195,17 @@ impl RescueArgs {
         }
         note("Waiting for the rescue system to start.");
         let up = poll(client, self.waiting.timeout.unwrap_or(WAIT), |client| {
-            let nodes = wanted
-                .iter()
-                .map(|node| client.node(node))
-                .collect::<Result<Vec<_>, _>>()?;
+            let nodes: Vec<_> = wanted.iter().map(|it| client.node(it)).try_collect()?;
             let system = |node: &NodeView| node.deployment.as_ref().map(|it| it.id);
-            let ended = nodes
-                .iter()
-                .zip(&after)
-                .find(|(now, then)| system(now) != system(then));
+            let ended =
+                std::iter::zip(&nodes, &after).find(|(now, then)| system(now) != system(then));
             if let Some((node, _)) = ended {
                 bail!(Error::conflict(format!(
                     "the rescue of {} has been ended",
                     node.name
                 )));
             }
-            let reported = |node: &NodeView| {
-                node.deployment
-                    .as_ref()
-                    .is_some_and(|it| it.evidence.is_some())
-            };
+            let reported = |node: &NodeView| node.deployment.iter().any(|it| it.evidence.is_some());
             Ok(nodes.iter().all(reported).then_some(nodes))
         })?;
         up.context("the rescue system has not reported; `rackctl why NODE` tells how far it came")
@@ -249,12 +233,8 @@ fn destroys(node: &NodeView) -> &[String] {
 
 /// What was shown, so that the region refuses to destroy anything else.
 pub(crate) fn shown(planned: &[NodeView]) -> Option<Destroys> {
-    Some(
-        planned
-            .iter()
-            .map(|node| (node.name.clone(), destroys(node).to_vec()))
-            .collect(),
-    )
+    let losses = |node: &NodeView| (node.name.clone(), destroys(node).to_vec());
+    Some(planned.iter().map(losses).collect())
 }
 
 /// For a change that takes a grant away, which holds only once the rack knows.

@@ -135,15 +135,9 @@ fn selectors(conditions: &[String], all: bool) -> Result<Selectors> {
         all,
         ..Selectors::default()
     };
-    let name = |text: &str| {
-        text.parse::<Name>()
-            .map_err(|it| Usage::new(it.to_string()))
-    };
+    let name = |text: &str| text.parse::<Name>().map_err(Usage::of);
     for condition in conditions {
-        match condition
-            .split_once('=')
-            .filter(|(_, value)| !value.is_empty())
-        {
+        match condition.split_once('=').filter(|it| !it.1.is_empty()) {
             Some(("role", role)) if selectors.role.is_none() => selectors.role = Some(name(role)?),
             Some(("rack", rack)) if selectors.rack.is_none() => selectors.rack = Some(name(rack)?),
             Some(("tag", tag)) => selectors.tags.push(tag.to_owned()),

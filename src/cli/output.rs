@@ -3,6 +3,7 @@
 use super::{connect::Daemon, failure::Usage};
 use anyhow::{Context as _, Result, bail, ensure};
 use console::style;
+use itertools::Itertools;
 use rackd_client::Client;
 use rackd_protocol::api::Changed;
 use serde::Serialize;
@@ -112,8 +113,7 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 /// "a, b, c", or the first few "and 90 more".
 pub(crate) fn some_of(names: impl IntoIterator<Item = impl Display>) -> String {
     let mut names = names.into_iter();
-    let first = names.by_ref().take(NAMES_SHOWN);
-    let shown = first.map(|n| n.to_string()).collect::<Vec<_>>().join(", ");
+    let shown = names.by_ref().take(NAMES_SHOWN).join(", ");
     match names.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),

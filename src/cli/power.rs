@@ -6,7 +6,7 @@ use super::{
     output::{Context, count, note, some_of},
     progress::Board,
     select::{Among, Chosen, refs, selection},
-    table::{cell, joined, table},
+    table::{cell, joined, table_of},
 };
 use anyhow::{Result, bail};
 use rackd_client as client;
@@ -175,14 +175,11 @@ fn show(
     word: impl Fn(&PowerReport) -> &'static str,
 ) -> Result<()> {
     context.show(reports, |reports| {
-        let row = |it: &PowerReport| {
-            [
-                it.name.to_string(),
-                word(it).into(),
-                cell(it.error.as_ref()),
-            ]
-        };
-        table(["NAME", heading, "ERROR"], reports.iter().map(row))
+        table_of! { for report in reports;
+            "NAME" => report.name,
+            heading => word(report),
+            "ERROR" => cell(report.error.as_ref()),
+        }
     })?;
     let failed: Vec<_> = reports.iter().filter(|it| it.error.is_some()).collect();
     if !failed.is_empty() {

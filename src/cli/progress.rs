@@ -64,23 +64,14 @@ impl Board {
         let (height, width) = Term::stderr().size();
         let (room, width) = (usize::from(height).saturating_sub(3), usize::from(width));
         let hidden = rows.len().saturating_sub(room);
-        let text = columns(
-            rows.into_iter()
-                .take(room)
-                .map(|r| [r.name, r.step, r.detail]),
-        );
+        let shown = rows.into_iter().take(room);
+        let text = columns(shown.map(|row| [row.name, row.step, row.detail]));
         let cut = |line| format!("  {}", truncate_str(line, width.saturating_sub(3), "…"));
         let mut lines: Vec<_> = text.lines().map(cut).collect();
         if hidden > 0 {
             lines.push(format!("  and {hidden} more"));
         }
         self.bar.set_message(lines.join("\n"));
-    }
-}
-
-impl Drop for Board {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
     }
 }
 
@@ -113,10 +104,8 @@ impl<R: Read> Read for Metered<R> {
         self.bar.inc(length as u64);
         if self.bar.is_hidden() && self.logged.elapsed() >= LOG_EVERY {
             self.logged = Instant::now();
-            let total = self
-                .bar
-                .length()
-                .map(|size| format!(" of {}", HumanBytes(size)));
+            let size = self.bar.length().map(HumanBytes);
+            let total = size.map(|size| format!(" of {size}"));
             let (label, done) = (self.bar.prefix(), HumanBytes(self.bar.position()));
             note(format_args!("{label}: {done}{}", total.unwrap_or_default()));
         }
@@ -124,17 +113,12 @@ impl<R: Read> Read for Metered<R> {
     }
 }
 
-impl<R> Drop for Metered<R> {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
-    }
-}
-
 fn bar(template: &'static str, prefix: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is written above");
     let bar = ProgressBar::no_length()
         .with_style(style)
-        .with_prefix(prefix.to_owned());
+        .with_prefix(prefix.to_owned())
+        .with_finish(indicatif::ProgressFinish::AndClear);
     if !bar.is_hidden() {
         bar.enable_steady_tick(REDRAW_EVERY);
     }

@@ -2,7 +2,7 @@
 
 use super::{
     output::{Context, count, warn},
-    table::{cell, relative, table},
+    table::{cell, relative, table_of},
 };
 use anyhow::Result;
 use indicatif::HumanBytes;
@@ -45,20 +45,14 @@ impl Command {
 
 pub(crate) fn describe(racks: &[RackInfo]) -> String {
     let now = Time::now();
-    let rows = racks.iter().map(|rack| {
-        [
-            rack.name.to_string(),
-            if rack.connected { "up" } else { "away" }.to_owned(),
-            cell(rack.last_seen.map(|at| relative(at, now))),
-            cell(rack.version.as_ref()),
-            rack.backlog.to_string(),
-            cell(rack.connected.then(|| transfer(rack.transfer))),
-        ]
-    });
-    table(
-        ["RACK", "LINK", "LAST SEEN", "VERSION", "BACKLOG", "IMAGES"],
-        rows,
-    )
+    table_of! { for rack in racks;
+        "RACK" => rack.name,
+        "LINK" => if rack.connected { "up" } else { "away" },
+        "LAST SEEN" => cell(rack.last_seen.map(|at| relative(at, now))),
+        "VERSION" => cell(rack.version.as_ref()),
+        "BACKLOG" => rack.backlog,
+        "IMAGES" => cell(rack.connected.then(|| transfer(rack.transfer))),
+    }
 }
 
 pub(crate) fn transfer(transfer: Transfer) -> String {
@@ -131,15 +125,12 @@ impl LeaseCommand {
 
 fn leases(leases: &[Lease]) -> String {
     let now = Time::now();
-    let rows = leases.iter().map(|lease| {
-        [
-            lease.ip.to_string(),
-            lease.mac.clone(),
-            cell(lease.node.as_ref()),
-            cell(lease.subnet.as_ref()),
-            lease.rack.to_string(),
-            relative(lease.expires, now),
-        ]
-    });
-    table(["IP", "MAC", "NODE", "SUBNET", "RACK", "EXPIRES"], rows)
+    table_of! { for lease in leases;
+        "IP" => lease.ip,
+        "MAC" => lease.mac,
+        "NODE" => cell(lease.node.as_ref()),
+        "SUBNET" => cell(lease.subnet.as_ref()),
+        "RACK" => lease.rack,
+        "EXPIRES" => relative(lease.expires, now),
+    }
 }

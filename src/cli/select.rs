@@ -5,10 +5,10 @@ use super::{
     output::{note, some_of},
 };
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use rackd_client::{Client, NodeRef};
 use rackd_model::{Name, State};
 use rackd_protocol::api::{Error, NodeFilter, NodeView, Selection, Versions};
-use std::collections::HashSet;
 
 /// A node must meet every selector given.
 #[derive(clap::Args, Default)]
@@ -34,13 +34,11 @@ impl Selectors {
     }
 
     pub fn list(&self, client: &Client, state: Option<State>) -> Result<Vec<NodeView>> {
-        self.list_among(
-            client,
-            NodeFilter {
-                state,
-                ..NodeFilter::default()
-            },
-        )
+        let filter = NodeFilter {
+            state,
+            ..NodeFilter::default()
+        };
+        self.list_among(client, filter)
     }
 
     pub(crate) fn list_among(&self, client: &Client, others: NodeFilter) -> Result<Vec<NodeView>> {
@@ -132,9 +130,7 @@ impl Chosen {
     pub fn views(&self, client: &Client, among: Among) -> Result<Vec<NodeView>> {
         if self.is_named()? {
             let found = self.nodes.iter().map(|node| client.node(node));
-            let mut nodes = found.collect::<Result<Vec<_>, _>>()?;
-            let mut seen = HashSet::new();
-            nodes.retain(|node| seen.insert(node.id));
+            let nodes = found.process_results(|all| all.unique_by(|it| it.id).collect_vec())?;
             match (&self.if_version, &nodes[..]) {
                 (Some(seen), [node]) if *seen != node.version => bail!(Error::conflict(format!(
                     "{} has changed since that version, and is {}; nothing was done",
@@ -149,12 +145,8 @@ impl Chosen {
         let (nodes, others): (Vec<_>, Vec<_>) = matched.partition(|n| among.admits(n));
         if !others.is_empty() {
             let others = others.iter().map(|n| {
-                format!(
-                    "{} ({}{})",
-                    n.name,
-                    n.state,
-                    if n.protected { ", protected" } else { "" }
-                )
+                let protected = if n.protected { ", protected" } else { "" };
+                format!("{} ({}{protected})", n.name, n.state)
             });
             note(format_args!("Passing over {}.", some_of(others)));
         }
@@ -179,12 +171,9 @@ impl Chosen {
     /// For a command that does not ask.
     pub(crate) fn selection(&self, client: &Client, among: Among) -> Result<Selection> {
         let nodes = self.refs(client, among)?;
-        let seen = nodes
-            .iter()
-            .map(NodeRef::to_string)
-            .zip(self.if_version.clone());
+        let names = nodes.iter().map(NodeRef::to_string);
         Ok(Selection {
-            if_version: seen.collect(),
+            if_version: names.zip(self.if_version.clone()).collect(),
             ..selection(&nodes)
         })
     }

@@ -102,12 +102,9 @@ impl Wanted {
 }
 
 fn check(context: &Context, file: &Path) -> Result<()> {
-    let Loaded {
-        declaration,
-        warnings,
-        ..
-    } = load(file)?;
-    context.show(&json!({ "warnings": warnings }), |_| {
+    let loaded = load(file)?;
+    let declaration = &loaded.declaration;
+    context.show(&json!({ "warnings": loaded.warnings }), |_| {
         format!(
             "{} is valid: {}, {}, {} and {}.",
             file.display(),
@@ -149,29 +146,16 @@ fn apply(context: &Context, wanted: &Wanted, if_revision: Option<u64>) -> Result
         .apply(&request)
         .map_err(|error| located(&loaded, error))?;
     drop(busy);
-    let mut fields = changed
-        .result
-        .changes
-        .iter()
-        .flat_map(|change| &change.fields);
-    let applied = match fields
-        .any(|field| field.key == "protected" && field.after.as_deref() == Some("true"))
-    {
+    let mut fields = changed.result.changes.iter().flat_map(|it| &it.fields);
+    let protects = fields.any(|it| it.key == "protected" && it.after.as_deref() == Some("true"));
+    let applied = match protects {
         true => super::life::acknowledged(changed, "protection")?,
         false => settled(changed),
     };
     context.show(&applied, |applied| {
-        let unseen = if asks {
-            String::new()
-        } else {
-            coloured(applied, Style::new())
-        };
-        unseen
-            + if applied.changes.is_empty() {
-                ""
-            } else {
-                "Applied."
-            }
+        let unseen = (!asks).then(|| coloured(applied, Style::new()));
+        let done = (!applied.changes.is_empty()).then_some("Applied.");
+        unseen.unwrap_or_default() + done.unwrap_or_default()
     })
 }
 

@@ -3,7 +3,7 @@
 use super::{
     output::Context,
     rack,
-    table::{cell, fields, joined, relative, table},
+    table::{cell, fields, joined, relative, table_of},
 };
 use anyhow::Result;
 use rackd_model::Time;
@@ -27,20 +27,11 @@ fn describe(status: &Status) -> String {
 
 fn region(region: &RegionStatus) -> [String; 2] {
     let states = region.nodes.iter().filter(|(_, number)| **number > 0);
-    let nodes = joined(
-        states.map(|(state, number)| format!("{number} {state}")),
-        ", ",
-    );
+    let counts = states.map(|(state, number)| format!("{number} {state}"));
+    let nodes = Some(joined(counts, ", ")).filter(|nodes| !nodes.is_empty());
     let summary = fields([
         ("revision", region.revision.to_string()),
-        (
-            "nodes",
-            if nodes.is_empty() {
-                "none".into()
-            } else {
-                nodes
-            },
-        ),
+        ("nodes", nodes.unwrap_or("none".into())),
     ]);
     let racks = match region.racks.as_slice() {
         [] => "No rack has joined: see `rackctl enlist rack`.\n".to_owned(),
@@ -51,68 +42,39 @@ fn region(region: &RegionStatus) -> [String; 2] {
 
 fn webhooks(hooks: &[WebhookStatus]) -> Option<String> {
     let when = |time: Option<Time>| cell(time.map(|time| relative(time, Time::now())));
-    let rows = hooks.iter().map(|hook| {
-        [
-            hook.name.to_string(),
-            hook.state.to_string(),
-            hook.backlog.to_string(),
-            hook.lost.to_string(),
-            when(hook.last_delivered),
-            when(hook.next_attempt),
-            cell(hook.error.as_ref()),
-        ]
-    });
-    let header = [
-        "WEBHOOK",
-        "STATE",
-        "BACKLOG",
-        "LOST",
-        "DELIVERED",
-        "RETRY",
-        "ERROR",
-    ];
-    (!hooks.is_empty()).then(|| table(header, rows))
+    let table = table_of! { for hook in hooks;
+        "WEBHOOK" => hook.name,
+        "STATE" => hook.state,
+        "BACKLOG" => hook.backlog,
+        "LOST" => hook.lost,
+        "DELIVERED" => when(hook.last_delivered),
+        "RETRY" => when(hook.next_attempt),
+        "ERROR" => cell(hook.error.as_ref()),
+    };
+    (!hooks.is_empty()).then_some(table)
 }
 
 fn rack(rack: &RackStatus) -> [String; 2] {
+    let detail = cell(rack.link_error.as_ref().or(rack.link_url.as_ref()));
+    let backlog = [rack.backlog.to_string(), cell(rack.disk_error.as_ref())];
     let summary = fields([
         ("this rack", rack.name.to_string()),
-        (
-            "link",
-            joined(
-                [
-                    rack.link.to_string(),
-                    cell(rack.link_error.as_ref().or(rack.link_url.as_ref())),
-                ],
-                ": ",
-            ),
-        ),
-        (
-            "backlog",
-            joined(
-                [rack.backlog.to_string(), cell(rack.disk_error.as_ref())],
-                "; ",
-            ),
-        ),
+        ("link", joined([rack.link.to_string(), detail], ": ")),
+        ("backlog", joined(backlog, "; ")),
         ("nodes", rack.nodes.to_string()),
         ("images", rack::transfer(rack.transfer)),
     ]);
-    let rows = rack.interfaces.iter().map(|interface| {
-        [
-            interface.name.clone(),
-            if interface.up { "up" } else { "down" }.to_owned(),
-            interface.mtu.to_string(),
-            joined(&interface.addresses, ", "),
-            if interface.serving { "yes" } else { "no" }.to_owned(),
-            interface.errors.join("; "),
-        ]
-    });
+
     let interfaces = match rack.interfaces.is_empty() {
         true => "No interface matches `admin`: see `rackctl doctor`.\n".to_owned(),
-        false => table(
-            ["INTERFACE", "LINK", "MTU", "ADDRESSES", "SERVING", "ERRORS"],
-            rows,
-        ),
+        false => table_of! { for interface in &rack.interfaces;
+            "INTERFACE" => interface.name,
+            "LINK" => if interface.up { "up" } else { "down" },
+            "MTU" => interface.mtu,
+            "ADDRESSES" => joined(&interface.addresses, ", "),
+            "SERVING" => if interface.serving { "yes" } else { "no" },
+            "ERRORS" => interface.errors.join("; "),
+        },
     };
     [summary, interfaces]
 }

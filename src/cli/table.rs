@@ -2,6 +2,7 @@
 //! hold what a node said.
 
 use console::{measure_text_width, style};
+use itertools::Itertools;
 use rackd_model::{Span, Time, printable};
 use std::{fmt::Display, time::Duration};
 
@@ -28,10 +29,8 @@ pub(crate) fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> 
 }
 
 pub(crate) fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows
-        .into_iter()
-        .map(|row| row.map(|cell| plain(&cell)))
-        .collect();
+    let cleaned = |row: [String; N]| row.map(|cell| plain(&cell));
+    let rows: Vec<_> = rows.into_iter().map(cleaned).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         let widths = rows.iter().map(|row| measure_text_width(&row[column]));
         widths.max().unwrap_or(0)
@@ -60,8 +59,7 @@ pub(crate) fn cell(value: Option<impl Display>) -> String {
 
 pub(crate) fn joined(values: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     let texts = values.into_iter().map(|value| value.to_string());
-    let texts: Vec<_> = texts.filter(|text| !text.is_empty()).collect();
-    texts.join(separator)
+    texts.filter(|text| !text.is_empty()).join(separator)
 }
 
 /// "3m 20s ago" or "in 2h 5m".
@@ -81,6 +79,15 @@ pub(crate) fn coarse(length: Duration) -> String {
         days => format!("{days}d {}h", length.as_secs() % DAY / 3600),
     }
 }
+
+/// A table with a row for each item. A line pairs a column's heading with its cell.
+macro_rules! table_of {
+    (for $item:pat in $items:expr; $($heading:expr => $cell:expr,)+) => {{
+        let rows = IntoIterator::into_iter($items).map(|$item| [$($cell.to_string()),+]);
+        $crate::table::table([$($heading),+], rows)
+    }};
+}
+pub(crate) use table_of;
 
 #[cfg(test)]
 mod tests {

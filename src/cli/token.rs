@@ -2,7 +2,7 @@
 
 use super::{
     output::{Context, note},
-    table::{cell, relative, table},
+    table::{cell, relative, table_of},
 };
 use anyhow::{Result, bail};
 use rackd_client::Client;
@@ -94,14 +94,11 @@ fn find(client: &Client, given: &Name) -> Result<Id> {
 
 fn describe(tokens: &[TokenInfo]) -> String {
     let now = Time::now();
-    let rows = tokens.iter().map(|token| {
-        [
-            token.id.to_string(),
-            cell(token.name.as_ref()),
-            token.role.to_string(),
-            relative(token.created, now),
-            token.expires.map_or("never".into(), |at| relative(at, now)),
-        ]
-    });
-    table(["ID", "NAME", "ROLE", "CREATED", "EXPIRES"], rows)
+    table_of! { for token in tokens;
+        "ID" => token.id,
+        "NAME" => cell(token.name.as_ref()),
+        "ROLE" => token.role,
+        "CREATED" => relative(token.created, now),
+        "EXPIRES" => token.expires.map_or("never".into(), |at| relative(at, now)),
+    }
 }

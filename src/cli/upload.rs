@@ -71,12 +71,8 @@ impl NewImage {
     /// the name. Loaders are merged over those present. Returns once every
     /// connected rack has what it needs.
     pub fn add(&self, client: &Client) -> Result<Image> {
-        for source in self
-            .kernel
-            .iter()
-            .chain(&self.disk)
-            .chain(&self.initrds)
-            .chain(self.files.values())
+        for source in
+            itertools::chain!(&self.kernel, &self.disk, &self.initrds, self.files.values())
         {
             source
                 .check()
@@ -218,11 +214,8 @@ impl NewImage {
             anyhow::Ok((blob, sums.verify(source, stream)?))
         };
         let (blob, verdict) = stream().with_context(|| format!("cannot add {source}"))?;
-        note(format_args!(
-            "{label}: {}, SHA-256 {}",
-            HumanBytes(blob.size),
-            blob.sha256
-        ));
+        let size = HumanBytes(blob.size);
+        note(format_args!("{label}: {size}, SHA-256 {}", blob.sha256));
         if let Some(verdict) = verdict {
             note(format_args!("{label}: {}", plain(&verdict)));
         }
@@ -251,11 +244,8 @@ fn await_racks(client: &Client) -> Result<()> {
     };
     let remaining = |racks: &[RackInfo]| -> (usize, u64) {
         let each = racks.iter().map(|rack| rack.transfer);
-        (
-            racks.len(),
-            each.map(|it| it.total_bytes.saturating_sub(it.received_bytes))
-                .sum(),
-        )
+        let missing = each.map(|it| it.total_bytes.saturating_sub(it.received_bytes));
+        (racks.len(), missing.sum())
     };
     let mut board = None;
     let mut racks = fetching(client)?;

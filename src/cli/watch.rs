@@ -6,12 +6,13 @@ use super::{
     progress::{Board, Row},
 };
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use rackd_client as client;
 use rackd_client::{Client, NodeRef};
 use rackd_model::{Id, Problem, Span, State};
 use rackd_protocol::api::{Code, Error, NodeFilter, NodeView, Verdict, Why};
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -98,9 +99,9 @@ impl Wait {
             );
             bail!(explained(&client.with_timeout(GRACE), message, &late));
         }
-        let mut ids = HashSet::new();
+
         let nodes = seen.into_iter().filter_map(|(_, node)| node);
-        let nodes: Vec<_> = nodes.filter(|node| ids.insert(node.id)).collect();
+        let nodes: Vec<_> = nodes.unique_by(|node| node.id).collect();
         if self.state == State::Deployed {
             check_warnings(&nodes)?;
         }
@@ -156,20 +157,17 @@ impl Wait {
         let (done, pending): (Vec<_>, Vec<_>) = seen.iter().partition(|it| self.has_arrived(it));
         let mut whys = diagnoses(&client.with_timeout(GRACE), &pending).into_iter();
         let row = |it: &Seen| {
-            let mut step =
-                it.1.as_ref()
-                    .map_or("unknown", |n| n.state.as_str())
-                    .to_owned();
-            let mut detail = String::new();
-            if let Some(why) = whys.next().flatten() {
-                (step, detail) = match (why.verdict, why.timeline.last()) {
-                    (_, None) => (format!("{step}, not heard from"), detail),
+            let state = it.1.as_ref().map_or("unknown", |node| node.state.as_str());
+            let (step, detail) = match whys.next().flatten() {
+                None => (state.to_owned(), String::new()),
+                Some(why) => match (why.verdict, why.timeline.last()) {
+                    (_, None) => (format!("{state}, not heard from"), String::new()),
                     (Verdict::Stopped, _) => {
-                        (format!("{step}, stopped at {}", why.stage), why.cause)
+                        (format!("{state}, stopped at {}", why.stage), why.cause)
                     }
-                    (_, Some(last)) => (format!("{step}, at {}", why.stage), last.detail.clone()),
-                };
-            }
+                    (_, Some(last)) => (format!("{state}, at {}", why.stage), last.detail.clone()),
+                },
+            };
             Row {
                 name: name(it),
                 step,

@@ -1,6 +1,7 @@
 //! Where a daemon listens, how to trust it, and why it cannot be reached.
 
 use super::Result;
+use derive_more::Display;
 use rackd_fetch::{direct, find_cause, plain, root_cause, trusting};
 use rackd_model::{Secret, WebAddress};
 use rackd_protocol::{
@@ -16,15 +17,16 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 use std::{
-    fmt,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-#[derive(Clone)]
+#[derive(Clone, Display)]
 pub(crate) enum Endpoint {
+    #[display("{}", _0.display())]
     Socket(PathBuf),
+    #[display("{}", _0.url)]
     Region(Arc<Region>),
 }
 
@@ -106,15 +108,6 @@ impl Endpoint {
             ),
         };
         Error::new(Code::Unauthorized, message)
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Socket(path) => path.display().fmt(f),
-            Self::Region(region) => f.write_str(&region.url),
-        }
     }
 }
 

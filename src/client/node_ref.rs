@@ -1,12 +1,13 @@
 //! How a user names a node: by its name, or by a MAC in any spelling.
 
+use derive_more::Display;
 use rackd_model::{Label, Mac, Problem};
 use rackd_protocol::api::NodeView;
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 /// Always safe in a URL's path. Text such as `525400120001` can be either a
 /// name or a MAC, so it is kept as written for the daemon to look up.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub struct NodeRef(String);
 
 impl NodeRef {
@@ -49,12 +50,6 @@ impl FromStr for NodeRef {
                 let fix = "write a name from `rackctl node list`, or a MAC like 52:54:00:12:00:01";
                 Problem::invalid(text, "a node's name or MAC", fix)
             })
-    }
-}
-
-impl fmt::Display for NodeRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }
 

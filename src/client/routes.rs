@@ -143,11 +143,8 @@ impl Client {
     }
 
     pub fn join_token(&self, rack: &Name, invite: &Invite) -> Result<JoinToken> {
-        self.send(
-            Method::POST,
-            &format!("/v1/racks/{rack}/join-token"),
-            invite,
-        )
+        let path = format!("/v1/racks/{rack}/join-token");
+        self.send(Method::POST, &path, invite)
     }
 
     pub fn remove_rack(&self, rack: &Name) -> Result<RackInfo> {
@@ -159,14 +156,8 @@ impl Client {
     }
 
     pub fn set_secret(&self, name: &Name, value: Secret) -> Result<Changed<SecretInfo>> {
-        self.send(
-            Method::PUT,
-            &format!("/v1/secrets/{name}"),
-            &SetSecret {
-                value,
-                if_version: None,
-            },
-        )
+        let (path, if_version) = (format!("/v1/secrets/{name}"), None);
+        self.send(Method::PUT, &path, &SetSecret { value, if_version })
     }
 
     pub fn remove_secret(&self, name: &Name) -> Result<Changed<SecretInfo>> {

@@ -109,12 +109,7 @@ pub fn vouches(catalog: &Catalog, deployment: &Deployment) -> bool {
     let named = deployment.profile.image.named();
     catalog.site.profiles.get(&deployment.profile_name) == Some(&deployment.profile)
         && deployment.images.iter().all(|image| {
-            catalog
-                .images
-                .get(&image.name)
-                .map(Image::snapshot)
-                .as_ref()
-                == Some(image)
-                && named.iter().any(|(_, name)| **name == image.name)
+            let current = catalog.images.get(&image.name).map(Image::snapshot);
+            current.as_ref() == Some(image) && named.iter().any(|(_, name)| **name == image.name)
         })
 }

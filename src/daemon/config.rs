@@ -121,11 +121,8 @@ impl RegionTable {
         });
         let listen = self.listen.and_then(|listen| {
             let fix = "listen is not an address and a port; write it like \"0.0.0.0:7443\"";
-            listen
-                .get_ref()
-                .parse()
-                .map_err(|_| mistake(listen.span(), fix))
-                .ok()
+            let parsed = listen.get_ref().parse();
+            parsed.map_err(|_| mistake(listen.span(), fix)).ok()
         });
         for (at, name) in self.names.iter().enumerate() {
             let mut earlier = self.names[..at].iter();
@@ -146,10 +143,8 @@ impl RegionTable {
                 key: folder.join(key.get_ref()),
             }),
             (Some(alone), None) | (None, Some(alone)) => {
-                mistake(
-                    alone.span(),
-                    "certificate and key go together; add the other",
-                );
+                let fix = "certificate and key go together; add the other";
+                mistake(alone.span(), fix);
                 None
             }
             (None, None) => None,
@@ -242,22 +237,17 @@ impl Config {
             .socket
             .as_ref()
             .map_or(DEFAULT_SOCKET.into(), |path| folder.join(path.get_ref()));
-        if let Some(path) = file
-            .socket
-            .filter(|_| socket.as_os_str().len() > SOCKET_PATH_BYTES)
+        if let Some(path) = file.socket
+            && socket.as_os_str().len() > SOCKET_PATH_BYTES
         {
-            mistake(
-                path.span(),
-                &format!(
-                    "a socket's path is at most {SOCKET_PATH_BYTES} bytes; choose a shorter one"
-                ),
+            let fix = format!(
+                "a socket's path is at most {SOCKET_PATH_BYTES} bytes; choose a shorterone"
             );
+            mistake(path.span(), &fix);
         }
         if file.rack.is_none() && file.region.is_none() {
-            mistake(
-                0..0,
-                "this host has no role; add a [rack] table, a [region] table, or both",
-            );
+            let fix = "this host has no role; add a [rack] table, a [region] table, orboth";
+            mistake(0..0, fix);
         }
         let monitoring =
             (file.monitoring).and_then(|it| it.address(file.rack.is_some(), &mut mistake));
@@ -337,60 +327,54 @@ mod tests {
     #[test]
     fn each_mistake_names_its_line() {
         let rack = "[rack]\nname = \"dc0\"\nadmin = \"eth1\"\n";
-        for (text, expected) in [
-            (String::new(), ":1: this host has no role"),
-            (rack.to_owned(), ":1: the rack has no region"),
+        let refused = |text: &str, expected: &str| {
+            let error = load(text).unwrap_err().to_string();
+            assert!(error.contains(expected), "{error}");
+            assert!(!error.contains("hunter2"), "{error}");
+        };
+        refused("", ":1: this host has no role");
+        refused(rack, ":1: the rack has no region");
+        refused(
+            "[region]\nlisten = \"7443\"",
+            ":2: listen is not an address",
+        );
+        for (more, expected) in [
+            ("htp_port = 80\n", "unknown field `htp_port`"),
+            ("http_port = 0\n[region]", "invalid value"),
             (
-                format!("{rack}htp_port = 80\n"),
-                ":4: unknown field `htp_port`",
+                "regions = [\"http://a\"]\n",
+                "\"http://a\" is not a region's URL",
+            ),
+            ("regions = []\n", "the list is empty"),
+            (
+                "regions = [\"https://a\"]\n[region]",
+                "this host is its own region",
+            ),
+            ("files = \"/var\"\n[region]", "files holds state_dir"),
+        ] {
+            refused(&format!("{rack}{more}"), &format!(":4: {expected}"));
+        }
+        for (url, expected) in [
+            (
+                "postgres://u:a@hunter2@h",
+                "database is not a PostgreSQL URL",
             ),
             (
-                format!("{rack}http_port = 0\n[region]"),
-                ":4: invalid value",
+                "host=h password=hunter2",
+                "database is not a PostgreSQL URL",
             ),
             (
-                format!("{rack}regions = [\"http://a\"]\n"),
-                ":4: \"http://a\" is not a region's URL",
+                "postgres://u:hunter2@h?sslmode=maybe",
+                "sslmode in database is",
             ),
-            (format!("{rack}regions = []\n"), ":4: the list is empty"),
+            ("postgres://u@h?hunter2=1", "database has an option"),
             (
-                format!("{rack}regions = [\"https://a\"]\n[region]"),
-                ":4: this host is its own region",
-            ),
-            (
-                format!("{rack}files = \"/var\"\n[region]"),
-                ":4: files holds state_dir",
-            ),
-            (
-                "[region]\nlisten = \"7443\"".to_owned(),
-                ":2: listen is not an address",
-            ),
-            (
-                "[region]\ndatabase = \"postgres://u:a@hunter2@h\"".to_owned(),
-                ":2: database is not a PostgreSQL URL",
-            ),
-            (
-                "[region]\ndatabase = \"host=h password=hunter2\"".to_owned(),
-                ":2: database is not a PostgreSQL URL",
-            ),
-            (
-                "[region]\ndatabase = \"postgres://u:hunter2@h?sslmode=maybe\"".to_owned(),
-                ":2: sslmode in database is",
-            ),
-            (
-                "[region]\ndatabase = \"postgres://u@h?hunter2=1\"".to_owned(),
-                ":2: database has an option",
-            ),
-            (
-                "[region]\ndatabase = \"postgres://u:hunter2@h?sslrootcert=no.pem\"".to_owned(),
-                ":2: cannot read the sslrootcert",
+                "postgres://u:hunter2@h?sslrootcert=no.pem",
+                "cannot read the sslrootcert",
             ),
         ] {
-            let error = load(&text).unwrap_err().to_string();
-            assert!(
-                error.contains(expected) && !error.contains("hunter2"),
-                "{error}"
-            );
+            let text = format!("[region]\ndatabase = \"{url}\"");
+            refused(&text, &format!(":2: {expected}"));
         }
     }
 

@@ -55,10 +55,7 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let _lock = lock_state(&config.state_dir)?;
     // Before any is opened, so that a refusal leaves all of them as they were.
-    let (region, rack) = (
-        config.state_dir.join("region"),
-        config.state_dir.join("rack"),
-    );
+    let [region, rack] = ["region", "rack"].map(|role| config.state_dir.join(role));
     Region::inspect(&region)?;
     Rack::inspect(&rack)?;
     if config.region.is_some() && config.rack.is_some() && !Region::has_run(&region) {
@@ -98,26 +95,17 @@ fn database(config: &Config) -> Option<&Database> {
 
 /// The region's folder, which no daemon can use while the lock is held.
 fn stopped_region(config: &Config) -> anyhow::Result<(File, std::path::PathBuf)> {
-    config
-        .region
-        .as_ref()
-        .context("this host is no region; add a [region] table")?;
+    let (region, folder) = (config.region.as_ref(), &config.state_dir);
+    region.context("this host is no region; add a [region] table")?;
     umask(Mode::from_bits_truncate(0o077));
     // Files that root made would be closed to the daemon's own user.
-    let owner = config.state_dir.metadata().map(|folder| folder.uid());
-    if let Some(owner) = owner
-        .ok()
-        .filter(|id| *id != nix::unistd::geteuid().as_raw())
+    if let Ok(owner) = folder.metadata().map(|folder| folder.uid())
+        && owner != nix::unistd::geteuid().as_raw()
     {
-        bail!(
-            "{} belongs to the user with the id {owner}; run this as that user",
-            config.state_dir.display()
-        );
+        let folder = folder.display();
+        bail!("{folder} belongs to the user with the id {owner}; run this as that user");
     }
-    Ok((
-        lock_state(&config.state_dir)?,
-        config.state_dir.join("region"),
-    ))
+    Ok((lock_state(folder)?, folder.join("region")))
 }
 
 fn lock_state(folder: &Path) -> anyhow::Result<File> {
@@ -137,10 +125,8 @@ fn lock_state(folder: &Path) -> anyhow::Result<File> {
 }
 
 async fn serve(config: Config) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let socket = socket::Socket::bind(&config.socket)?;
     let monitoring = config.monitoring.map(monitoring::bind).transpose()?;
     let (started, mut services) = (Time::now(), JoinSet::new());
@@ -150,11 +136,9 @@ async fn serve(config: Config) -> anyhow::Result<()> {
             let (folder, address) = (config.state_dir.join("region"), settings.listen);
             let region = Region::open(&folder, settings, config.rack.is_some())?;
             services.spawn(region.relay().await);
-            let listener = TcpListener::bind(address).await;
-            Some((
-                region,
-                listener.with_context(|| format!("the region cannot listen on {address}"))?,
-            ))
+            let unbound = || format!("the region cannot listen on {address}");
+            let listener = TcpListener::bind(address).await.with_context(unbound)?;
+            Some((region, listener))
         }
         None => None,
     };
@@ -169,12 +153,9 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         None => None,
     };
 
-    let roles = (
-        region.as_ref().map(|(region, _)| region.clone()),
-        rack.clone(),
-    );
-    let monitor = Monitor::new(roles.0.clone(), roles.1.clone(), started);
-    let streaming = roles.0.clone();
+    let streaming = region.as_ref().map(|(region, _)| region.clone());
+    let roles = (streaming.clone(), rack.clone());
+    let monitor = Monitor::new(streaming.clone(), rack.clone(), started);
     let report = move || status(roles.0.clone(), roles.1.clone()).boxed();
     let api = match (region, &rack) {
         (Some((region, listener)), _) => {
@@ -247,14 +228,13 @@ async fn own_region(
 }
 
 async fn status(region: Option<Arc<Region>>, rack: Option<Arc<Rack>>) -> Result<Status, Error> {
-    let roles = [("region", region.is_some()), ("rack", rack.is_some())];
+    let roles = [
+        region.as_ref().map(|_| "region"),
+        rack.as_ref().map(|_| "rack"),
+    ];
     Ok(Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        roles: roles
-            .into_iter()
-            .filter(|(_, held)| *held)
-            .map(|(role, _)| role.to_owned())
-            .collect(),
+        roles: roles.into_iter().flatten().map(String::from).collect(),
         region: match region {
             Some(region) => Some(region.status().await?),
             None => None,
@@ -273,10 +253,8 @@ async fn watch_health(rack: Option<&Rack>) -> String {
         if watchdog.is_some() {
             notify(NotifyState::Watchdog);
         }
-        tokio::time::sleep(
-            watchdog.map_or(HEALTH_INTERVAL, |limit| HEALTH_INTERVAL.min(limit / 3)),
-        )
-        .await;
+        let pause = watchdog.map_or(HEALTH_INTERVAL, |limit| HEALTH_INTERVAL.min(limit / 3));
+        tokio::time::sleep(pause).await;
     }
 }
 

@@ -136,10 +136,8 @@ impl Monitor {
             response
         };
         let routes = self.metrics().merge(self.probes(Roles::All));
-        let (routes, connection_limit) = (
-            routes.layer(map_response(close)),
-            ConnectionLimit::default(),
-        );
+        let routes = routes.layer(map_response(close));
+        let connection_limit = ConnectionLimit::default();
         loop {
             let (stream, from) = accept(|| listener.accept()).await;
             // Linux takes a connection to any of its addresses on any of its interfaces.

@@ -85,10 +85,8 @@ impl Estate {
         let planes = lay_planes(sandbox, file, &hosts)?;
         let (mut racks, mut places) = (BTreeMap::new(), Vec::new());
         for name in &file.racks {
-            let (host, mut roles) = (
-                &hosts[name.as_str()],
-                Layout::remote_rack(sandbox, name.as_str()),
-            );
+            let host = &hosts[name.as_str()];
+            let mut roles = Layout::remote_rack(sandbox, name.as_str());
             let role = roles.rack.get_or_insert_default();
             role.admin = vec!["admin*".to_owned()];
             role.regions = route(file, name, &hosts)?;

@@ -117,10 +117,8 @@ impl LabFile {
             format!("{shown}:{}: {}", line.count() + 1, printable(&message, 500))
         };
         let keys: Keys = toml::from_str(&text).map_err(|error| {
-            anyhow!(place((
-                error.span().unwrap_or(0..0),
-                error.message().to_owned()
-            )))
+            let span = error.span().unwrap_or(0..0);
+            anyhow!(place((span, error.message().to_owned())))
         })?;
         let site_path = std::path::absolute(path)?.with_file_name(keys.site.get_ref());
         let declaration = sitefile::load(&site_path)?.declaration;

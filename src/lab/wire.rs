@@ -3,10 +3,10 @@
 
 use super::{Cable, Programs, Switch, output, tool};
 use anyhow::{Context, Result};
+use derive_more::Display;
 use rackd_model::{Problem, Rate, Span, serde_as_text};
 use serde::{Deserialize, Serialize};
 use std::{
-    fmt,
     fs::File,
     io::{self, Read, Write},
     os::fd::AsRawFd,
@@ -24,7 +24,8 @@ const FRAME_BYTES: usize = 9300;
 const QUEUE: &str = "500ms";
 
 /// The share of frames that vanish, written like `0.5%`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Display)]
+#[display("{_0}%")]
 pub struct Loss(f64);
 
 impl FromStr for Loss {
@@ -37,12 +38,6 @@ impl FromStr for Loss {
             .filter(|percent| (0.0..=30.0).contains(percent))
             .map(Self)
             .ok_or_else(|| Problem::invalid(text, "a loss", fix))
-    }
-}
-
-impl fmt::Display for Loss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}%", self.0)
     }
 }
 
@@ -105,11 +100,8 @@ impl Wire {
 
     fn ip(&self, words: &[&str]) -> Result<String> {
         let mut command = Command::new(tool("ip")?);
-        output(
-            command
-                .args(["-netns", &self.namespace, "link"])
-                .args(words),
-        )
+        command.args(["-netns", &self.namespace, "link"]);
+        output(command.args(words))
     }
 }
 

@@ -2,6 +2,7 @@
 //! are shown in plans and errors, so a refusal never quotes one.
 
 use super::Problem;
+use derive_more::Display;
 use std::{fmt, str::FromStr};
 use url::{Host, Position, Url};
 
@@ -14,8 +15,7 @@ fn refuse(message: &str, fix: &str) -> Problem {
 }
 
 fn only(text: &str, others: &str) -> bool {
-    let fits = |c: char| c.is_ascii_alphanumeric() || others.contains(c);
-    text.len() <= ADDRESS_BYTES && text.chars().all(fits)
+    text.len() <= ADDRESS_BYTES && crate::is_made_of(text, others)
 }
 
 /// A URL that is written out properly, with a host, no fragment and no port 0.
@@ -98,7 +98,8 @@ impl fmt::Display for WebAddress {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{}:{port}", bracketed(host))]
 pub struct IpmiAddress {
     pub host: String,
     pub port: u16,
@@ -118,14 +119,8 @@ impl FromStr for IpmiAddress {
     }
 }
 
-impl fmt::Display for IpmiAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", bracketed(&self.host), self.port)
-    }
-}
-
 /// A URI of libvirt's QEMU driver that makes `virsh` run nothing but `ssh`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub struct LibvirtUri(String);
 
 impl FromStr for LibvirtUri {
@@ -158,12 +153,6 @@ impl FromStr for LibvirtUri {
         };
         let fix = "write it like qemu+ssh://ops@10.12.0.2/system or qemu:///system";
         (valid.then(|| Self(text.into()))).ok_or_else(|| refuse("this is not a libvirt URI", fix))
-    }
-}
-
-impl fmt::Display for LibvirtUri {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -6,6 +6,7 @@
 )]
 
 use super::{Problem, check};
+use itertools::Itertools;
 use std::str::FromStr;
 
 #[derive(Clone)]
@@ -29,8 +30,7 @@ impl FromStr for BackupKey {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let words: Vec<&str> = text.split_whitespace().take(2).collect();
-        let key = words.join(" ");
+        let key = text.split_whitespace().take(2).join(" ");
         let ssh = || key.parse().ok().filter(|_| check::is_public_key(&key));
         let found = (key.parse().ok().map(Self::Age))
             .or_else(|| key.parse().ok().map(Box::new).map(Self::PostQuantum))

@@ -2,7 +2,8 @@
 //! HTTP read them back. They are internal, and may change in any release.
 
 use super::{Digest, Id, Mac, Name, Platform, word_enum};
-use std::{fmt, net::SocketAddrV4};
+use derive_more::Display;
+use std::net::SocketAddrV4;
 
 word_enum!(
     /// The loader that will read a script.
@@ -12,24 +13,31 @@ word_enum!(
 });
 
 /// Something that a node can ask for by name, over TFTP or HTTP alike.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// It displays as the path that TFTP takes.
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum BootPath {
     /// A file of the `loaders` image. They share a folder, since shim looks
     /// for GRUB beside itself.
+    #[display("rackd/{_0}")]
     Loader(Name),
     /// A file that is never there. Firmware that is offered no file waits a
     /// minute for a better offer; after this one it goes on at once.
+    #[display("rackd/boot-from-disk")]
     OwnDisk,
     /// The first file that a signed GRUB reads; its path is built in.
+    #[display("grub/grub.cfg")]
     GrubEntry,
+    #[display("rackd/script/{}/{platform}.{dialect}", mac.dashed())]
     Script {
         mac: Mac,
         platform: Platform,
         dialect: Dialect,
     },
     /// A part of an image that anybody may fetch.
+    #[display("rackd/image/{sha256}/{part}")]
     Public { sha256: Digest, part: Name },
     /// Something for one boot of one node: configuration, or a secret image's part.
+    #[display("rackd/node/{}/{token}/{part}", mac.dashed())]
     Private { mac: Mac, token: Id, part: Name },
 }
 
@@ -72,27 +80,5 @@ pub fn base_url(server: SocketAddrV4) -> String {
     match server.port() {
         80 => format!("http://{}", server.ip()),
         _ => format!("http://{server}"),
-    }
-}
-
-/// The path as TFTP takes it.
-impl fmt::Display for BootPath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Loader(file) => write!(f, "rackd/{file}"),
-            Self::OwnDisk => f.write_str("rackd/boot-from-disk"),
-            Self::GrubEntry => f.write_str("grub/grub.cfg"),
-            Self::Script {
-                mac,
-                platform,
-                dialect,
-            } => {
-                write!(f, "rackd/script/{}/{platform}.{dialect}", mac.dashed())
-            }
-            Self::Public { sha256, part } => write!(f, "rackd/image/{sha256}/{part}"),
-            Self::Private { mac, token, part } => {
-                write!(f, "rackd/node/{}/{token}/{part}", mac.dashed())
-            }
-        }
     }
 }

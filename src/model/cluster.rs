@@ -5,11 +5,11 @@ use super::{
     ConfigFile, Label, Mac, Name, Node, PlaneView, Problem, Site, Size, Span, serde_as_text,
     word_enum,
 };
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt::{self, Display},
     net::Ipv4Addr,
     str::FromStr,
 };
@@ -56,6 +56,9 @@ pub struct Cluster {
     "stand_in": {},
     "fix": r#"write a node role in quotes, { nodes = ["NAME"] } or { role = "ROLE", count = 3 }"#,
 }))]
+#[derive(Display)]
+// As the site file writes it.
+#[display("{}", super::keys::in_one_line(self))]
 pub struct MemberSelector {
     /// These nodes, by name.
     pub nodes: Vec<Label>,
@@ -116,14 +119,18 @@ word_enum!(
     Ingress = "ingress",
 });
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Readiness {
     /// Each node's own OS has reported.
+    #[display("report")]
     Report,
     /// Each node greets as an SSH server on port 22.
+    #[display("ssh")]
     Ssh,
+    #[display("tcp://{_0}:{_1}")]
     Tcp(Whom, u16),
     /// A GET of the path succeeds.
+    #[display("https://{_0}:{_1}{_2}")]
     Https(Whom, u16, String),
 }
 
@@ -200,13 +207,6 @@ impl MemberSelector {
     }
 }
 
-/// As the site file writes it.
-impl Display for MemberSelector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&super::keys::in_one_line(self))
-    }
-}
-
 impl ClusterStage {
     /// A deployment's half hour, and as long again for the cluster's software.
     pub const DEFAULT_TIMEOUT: Span = Span::seconds(3600);
@@ -239,12 +239,8 @@ impl Site {
     pub fn profile_for<'a>(&'a self, node: &'a Node) -> Option<&'a Name> {
         let assigned = || {
             let Membership { cluster, role } = node.membership.as_ref()?;
-            self.clusters
-                .get(cluster)?
-                .roles
-                .get(role)?
-                .profile
-                .as_ref()
+            let selector = self.clusters.get(cluster)?.roles.get(role)?;
+            selector.profile.as_ref()
         };
         let own = node.spec.profile.as_ref();
         own.or_else(assigned)
@@ -260,9 +256,7 @@ impl FromStr for Readiness {
             let url = super::address::strict_url(text)?;
             let (whom, port) = (url.host_str()?.parse().ok()?, url.port_or_known_default()?);
             let path = &url[url::Position::BeforePath..];
-            let plain = text
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || ":/-._~?=&%".contains(c));
+            let plain = crate::is_made_of(text, ":/-._~?=&%");
             match url.scheme() {
                 "tcp" if plain && path.is_empty() => Some(Self::Tcp(whom, port)),
                 "https" if plain && path.len() <= PATH_BYTES => {
@@ -277,17 +271,6 @@ impl FromStr for Readiness {
             "report" => Ok(Self::Report),
             "ssh" => Ok(Self::Ssh),
             _ => read().ok_or_else(|| Problem::invalid(text, "a check", fix)),
-        }
-    }
-}
-
-impl Display for Readiness {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Report => f.write_str("report"),
-            Self::Ssh => f.write_str("ssh"),
-            Self::Tcp(whom, port) => write!(f, "tcp://{whom}:{port}"),
-            Self::Https(whom, port, path) => write!(f, "https://{whom}:{port}{path}"),
         }
     }
 }

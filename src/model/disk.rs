@@ -1,6 +1,8 @@
 //! Choosing a disk, and describing it.
 
 use super::{Disk, Size, word_enum};
+use derive_more::Display;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -19,6 +21,9 @@ word_enum!(
     "order": ["max_size", "min_size", "pick", "rotational", "serial", "wwn"],
     "fix": r#"write it like { min_size = "100GiB", rotational = false }"#,
 }))]
+#[derive(Display)]
+// As the site file spells it.
+#[display("{}", super::keys::in_one_line(self))]
 pub struct DiskHints {
     /// Its serial number.
     pub serial: Option<String>,
@@ -43,10 +48,8 @@ pub enum DiskChoiceError {
 }
 
 fn advice(disks: &[Disk]) -> String {
-    format!(
-        "set `disk` on the node or the profile. It has {}",
-        list(disks)
-    )
+    let disks = list(disks);
+    format!("set `disk` on the node or the profile. It has {disks}")
 }
 
 impl DiskHints {
@@ -71,19 +74,12 @@ impl DiskHints {
 
     /// Why no disk could ever meet them.
     pub fn fault(&self) -> Option<&'static str> {
-        if self
-            .min_size
-            .zip(self.max_size)
-            .is_some_and(|(least, most)| least > most)
-        {
+        if matches!((self.min_size, self.max_size), (Some(least), Some(most)) if least > most) {
             return Some("min_size is more than max_size");
         }
         let odd = |text: &String| text.is_empty() || *text != super::printable(text, 128);
-        self.serial
-            .iter()
-            .chain(&self.wwn)
-            .any(odd)
-            .then_some("no disk reports such a serial number or WWN")
+        let names_nothing = self.serial.iter().chain(&self.wwn).any(odd);
+        names_nothing.then_some("no disk reports such a serial number or WWN")
     }
 
     /// Whether they name this very disk, and do not just describe it.
@@ -95,61 +91,40 @@ impl DiskHints {
     /// A removable disk is chosen only by name.
     fn admits(&self, disk: &Disk) -> bool {
         let named = self.serial.is_some() || self.wwn.is_some();
-        self.serial
-            .as_ref()
-            .is_none_or(|serial| disk.serial.as_ref() == Some(serial))
-            && self
-                .wwn
-                .as_deref()
-                .is_none_or(|wwn| disk.wwn.as_deref().map(bare_wwn) == Some(bare_wwn(wwn)))
+        let same_wwn = |wwn| disk.wwn.as_deref().map(bare_wwn) == Some(bare_wwn(wwn));
+        (self.serial.is_none() || self.serial == disk.serial)
+            && self.wwn.as_deref().is_none_or(same_wwn)
             && self.min_size.is_none_or(|size| disk.size_bytes >= size.0)
             && self.max_size.is_none_or(|size| disk.size_bytes <= size.0)
-            && self
-                .rotational
-                .is_none_or(|rotational| disk.rotational == rotational)
+            && self.rotational.is_none_or(|it| disk.rotational == it)
             && (named || !disk.removable)
-    }
-}
-
-/// As the site file spells it.
-impl fmt::Display for DiskHints {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&super::keys::in_one_line(self))
     }
 }
 
 /// Tools print one WWN as `0x5000…`, `naa.5000…` or `eui.…`, in either case.
 fn bare_wwn(text: &str) -> String {
     let text = text.to_ascii_lowercase().replace([':', '-'], "");
-    ["wwn", "0x", "naa.", "eui."]
-        .iter()
-        .fold(text.as_str(), |rest, prefix| {
-            rest.strip_prefix(prefix).unwrap_or(rest)
-        })
-        .to_owned()
+    let mut rest = text.as_str();
+    for prefix in ["wwn", "0x", "naa.", "eui."] {
+        rest = rest.strip_prefix(prefix).unwrap_or(rest);
+    }
+    rest.to_owned()
 }
 
 pub(crate) fn list<'a>(disks: impl IntoIterator<Item = &'a Disk>) -> String {
-    let disks: Vec<String> = disks.into_iter().map(Disk::to_string).collect();
-    if disks.is_empty() {
-        "no disks".to_owned()
-    } else {
-        disks.join("; ")
+    match disks.into_iter().join("; ") {
+        none if none.is_empty() => "no disks".to_owned(),
+        listed => listed,
     }
 }
 
 impl fmt::Display for Disk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}", self.path, crate::BinaryBytes(self.size_bytes))?;
-        self.model
-            .iter()
-            .try_for_each(|model| write!(f, ", {model}"))?;
-        self.serial
-            .iter()
-            .try_for_each(|serial| write!(f, ", serial {serial}"))?;
-        self.wwn
-            .iter()
-            .try_for_each(|wwn| write!(f, ", WWN {wwn}"))?;
+        let (model, serial, wwn) = (&self.model, &self.serial, &self.wwn);
+        for (label, text) in [("", model), ("serial ", serial), ("WWN ", wwn)] {
+            (text.iter()).try_for_each(|text| write!(f, ", {label}{text}"))?;
+        }
         f.write_str(match (self.blank, self.bootable) {
             _ if self.installer_ran => ", holds whatever an installer has left there)",
             (true, _) => ", blank)",

@@ -1,13 +1,16 @@
 //! Recognising a disk in a later boot, and telling whether it still holds the same.
 
 use super::{Digest, Disk, Id, placeholder::is_placeholder};
+use derive_more::Display;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use std::{fmt, sync::LazyLock};
+use std::sync::LazyLock;
 
 /// How a grant names a disk, with what the disk held at the time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
 pub enum DiskId {
+    #[display("the disk with the serial number {serial}")]
     Serial {
         serial: String,
         size_bytes: u64,
@@ -15,6 +18,7 @@ pub enum DiskId {
         content: Content,
     },
     /// For a disk whose serial number is missing, a placeholder, or another disk's too.
+    #[display("the disk that was {path}")]
     Place {
         path: String,
         size_bytes: u64,
@@ -110,7 +114,7 @@ impl DiskId {
 
     /// The one disk that has this serial number or place, whatever it holds.
     pub fn locate<'a>(&self, disks: &'a [Disk]) -> Option<&'a Disk> {
-        let mut named = disks.iter().filter(|disk| match self {
+        let named = disks.iter().filter(|disk| match self {
             Self::Serial {
                 serial, size_bytes, ..
             } => disk.serial.as_ref() == Some(serial) && disk.size_bytes == *size_bytes,
@@ -118,7 +122,7 @@ impl DiskId {
                 path, size_bytes, ..
             } => disk.path == *path && disk.size_bytes == *size_bytes,
         });
-        named.next().filter(|_| named.next().is_none())
+        named.exactly_one().ok()
     }
 
     /// That disk, if it holds what it did. A place says too little by itself, so
@@ -138,15 +142,6 @@ impl DiskId {
                 serial, content, ..
             } if content.stamp.is_none() => self.locate(disks).filter(|_| !is_placeholder(serial)),
             _ => self.find(disks),
-        }
-    }
-}
-
-impl fmt::Display for DiskId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Serial { serial, .. } => write!(f, "the disk with the serial number {serial}"),
-            Self::Place { path, .. } => write!(f, "the disk that was {path}"),
         }
     }
 }

@@ -170,11 +170,10 @@ impl Fact {
                 node.enlisted = Some(self.at);
                 node.inventory = Some(inventory.clone());
                 node.rack.get_or_insert_with(|| rack.clone());
-                if let Some(open) = node
-                    .grant
-                    .as_mut()
-                    .filter(|open| Some(open.id) == *grant && open.task == Task::Installer)
-                    .filter(|open| open.needs_agent())
+                if let Some(open) = &mut node.grant
+                    && Some(open.id) == *grant
+                    && open.task == Task::Installer
+                    && open.needs_agent()
                 {
                     open.inspected = true;
                     open.must_erase &= inventory.has_talos();
@@ -236,11 +235,7 @@ impl Fact {
                 }
                 // Evidence sorts from the strongest to the weakest.
                 (*evidence <= deployment.profile.evidence()).then_some(())?;
-                deployment.evidence = Some(
-                    deployment
-                        .evidence
-                        .map_or(*evidence, |had| had.min(*evidence)),
-                );
+                deployment.evidence = deployment.evidence.into_iter().chain([*evidence]).min();
                 node.seen_ip = Some(*ip);
                 if matches!(node.state, State::Deploying | State::Failed) {
                     (node.state, node.cause, node.wake) = (State::Deployed, None, None);
@@ -252,11 +247,9 @@ impl Fact {
                 disks,
                 boot,
             } => {
-                let grant = node
-                    .grant
-                    .as_mut()
-                    .filter(|open| open.id == *grant && !open.attempts.contains(attempt))?;
-                grant.attempt(*attempt, disks);
+                let open = node.grant.as_mut().filter(|open| open.id == *grant);
+                open.filter(|open| !open.attempts.contains(attempt))?
+                    .attempt(*attempt, disks);
                 (node.wake, node.unconfirmed) = (None, false);
                 node.deployment.as_mut()?.boot = boot.clone();
             }

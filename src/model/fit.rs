@@ -100,7 +100,7 @@ impl Fitting<'_> {
         let Some((what, mut fix)) = known.and_then(|known| self.fault(target, known)) else {
             return Ok(());
         };
-        let kind = profile.config.as_ref().map(|file| file.kind);
+        let kind = profile.config_kind();
         let mut others = self.images.values();
         if let Some(other) = others.find(|other| self.would_do(target, kind, other)) {
             fix += &format!("; the site's image {} would fit", other.name);

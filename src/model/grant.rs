@@ -280,15 +280,9 @@ mod tests {
 
     #[test]
     fn what_was_shown_holds_while_the_same_disks_are_reported() {
-        let (mac, site) = (Mac([2, 0, 0, 0, 0, 1]), Site::default());
-        let name = Label::for_mac(mac);
-        let mut node = Node::declared(
-            Id::random(),
-            name.clone(),
-            NodeSpec::new(mac),
-            Origin::File,
-            &site,
-        );
+        let (spec, site) = (NodeSpec::new(Mac([2, 0, 0, 0, 0, 1])), Site::default());
+        let name = Label::for_mac(spec.mac);
+        let mut node = Node::declared(Id::random(), name.clone(), spec, Origin::File, &site);
         let report = |node: &mut Node, disk: Disk, at| {
             let inventory = crate::Inventory {
                 arch: crate::Arch::Amd64,

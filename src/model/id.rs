@@ -1,13 +1,16 @@
 //! Random identifiers, content digests and secrets.
 
 use super::{Problem, serde_as_text};
+use derive_more::{Debug, Display};
 use serde::{Deserialize, Serialize};
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 macro_rules! hex_type {
     ($(#[$meta:meta])* $type:ident, $len:literal, $what:literal) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug, Display)]
+        #[display("{}", hex::encode(_0))]
+        #[debug("{}", hex::encode(_0))]
         pub struct $type(pub [u8; $len]);
 
         impl FromStr for $type {
@@ -18,16 +21,6 @@ macro_rules! hex_type {
                     Problem::invalid(text, $what, format!("write {} hex digits", $len * 2))
                 })?;
                 Ok(Self(bytes))
-            }
-        }
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&hex::encode(self.0))
-            }
-        }
-        impl fmt::Debug for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Display::fmt(self, f)
             }
         }
         serde_as_text!($type);
@@ -68,8 +61,9 @@ impl From<ring::digest::Digest> for Digest {
 }
 
 /// Text that never appears in a log: it has no `Display`, and `Debug` hides it.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, Debug)]
 #[serde(transparent)]
+#[debug("(secret)")]
 pub struct Secret(String);
 
 impl Secret {
@@ -82,8 +76,11 @@ impl Secret {
     }
 }
 
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(secret)")
+#[cfg(test)]
+mod tests {
+    /// Versions, disk serial numbers and webhook ids are cut this way.
+    #[test]
+    fn a_precision_shortens_the_digits() {
+        assert_eq!(format!("{:.4}", super::Id([0xab; 16])), "abab");
     }
 }

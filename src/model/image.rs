@@ -120,10 +120,8 @@ impl Image {
     /// Whether it is the loaders or an enlist image, which every boot may need.
     pub fn is_basic(&self) -> bool {
         let name = self.name.as_str();
-        name == Self::LOADERS
-            || Arch::ALL
-                .iter()
-                .any(|arch| name == Self::enlist_name(*arch))
+        let enlists = |arch: &Arch| name == Self::enlist_name(*arch);
+        name == Self::LOADERS || Arch::ALL.iter().any(enlists)
     }
 
     /// The copy that a deployment keeps. It leaves out the contents, which are larger
@@ -143,21 +141,17 @@ impl Image {
     pub fn parts(&self) -> Vec<(String, Blob)> {
         let mut parts = Vec::new();
         if let Payload::Disk(disk) = &self.payload {
-            parts.extend([
-                ("disk-index".to_owned(), disk.index),
-                ("disk-data".to_owned(), disk.data),
-            ]);
+            parts.push(("disk-index".to_owned(), disk.index));
+            parts.push(("disk-data".to_owned(), disk.data));
         }
         if let Payload::Kernel { kernel, initrds } = &self.payload {
             parts.push(("kernel".to_owned(), *kernel));
             let numbered = initrds.iter().enumerate();
             parts.extend(numbered.map(|(n, blob)| (Self::initrd_name(n), *blob)));
         }
-        parts.extend(
-            self.files
-                .iter()
-                .map(|(name, blob)| (name.to_string(), *blob)),
-        );
+        for (name, blob) in &self.files {
+            parts.push((name.to_string(), *blob));
+        }
         parts
     }
 

@@ -119,24 +119,15 @@ impl Inventory {
         if self.nics.len() > limits::NICS || self.disks.len() > limits::DISKS {
             return Err(TooManyDevices);
         }
-        let System {
-            vendor,
-            product,
-            serial,
-            uuid,
-        } = &mut self.system;
-        let mut texts = vec![&mut self.cpu.model];
-        texts.extend([vendor, product, serial, uuid].into_iter().flatten());
+        let (system, mut texts) = (&mut self.system, vec![&mut self.cpu.model]);
+        texts.extend(system.vendor.iter_mut().chain(&mut system.product));
+        texts.extend(system.serial.iter_mut().chain(&mut system.uuid));
         for disk in &mut self.disks {
             disk.installer_ran = false;
             texts.push(&mut disk.path);
             disk.modules.truncate(MODULES);
             texts.extend(&mut disk.modules);
-            texts.extend(
-                [&mut disk.model, &mut disk.serial, &mut disk.wwn]
-                    .into_iter()
-                    .flatten(),
-            );
+            texts.extend((disk.model.iter_mut().chain(&mut disk.serial)).chain(&mut disk.wwn));
         }
         for nic in &mut self.nics {
             texts.push(&mut nic.name);
@@ -157,11 +148,7 @@ impl Inventory {
     /// since many BMCs present one with the same address in every server,
     /// unless the machine booted from one and has no other.
     pub fn identity(&self, boot: Mac) -> Vec<Mac> {
-        let counted = self
-            .nics
-            .iter()
-            .filter(|nic| !nic.usb && nic.mac.is_unicast());
-        let mut macs: Vec<Mac> = counted.map(|nic| nic.mac).collect();
+        let mut macs: Vec<Mac> = self.built_in_macs().filter(|it| it.is_unicast()).collect();
         macs.sort_by_key(|mac| (*mac != boot, *mac));
         macs.dedup();
         if macs.is_empty() {
@@ -183,11 +170,12 @@ impl Inventory {
 
     /// Whether its board has a serial number or UUID that a neighbour would not know.
     pub(crate) fn has_identity(&self) -> bool {
-        self.system
-            .serial
-            .iter()
-            .chain(&self.system.uuid)
-            .any(|text| !is_placeholder(text))
+        let System { serial, uuid, .. } = &self.system;
+        serial.iter().chain(uuid).any(|text| !is_placeholder(text))
+    }
+
+    fn built_in_macs(&self) -> impl Iterator<Item = Mac> {
+        self.nics.iter().filter(|nic| !nic.usb).map(|nic| nic.mac)
     }
 
     /// Why `report` cannot come from the machine that this inventory describes.
@@ -214,10 +202,7 @@ impl Inventory {
 
     /// A card takes its MAC along to another board, so the other parts must agree.
     fn other_parts(&self, report: &Self) -> Option<String> {
-        let macs = |it: &Self| -> HashSet<Mac> {
-            let counted = it.nics.iter().filter(|nic| !nic.usb);
-            counted.map(|nic| nic.mac).collect()
-        };
+        let macs = |it: &Self| -> HashSet<Mac> { it.built_in_macs().collect() };
         let serials = |it: &Self| -> HashSet<String> {
             let own = it.disks.iter().filter_map(Disk::own_serial);
             own.cloned().collect()

@@ -181,10 +181,11 @@ macro_rules! word_enum {
 pub fn printable(text: &str, max: usize) -> String {
     let hidden =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let shown: String = text
-        .chars()
-        .take(max)
-        .map(|c| if hidden(c) { ' ' } else { c })
-        .collect();
-    shown.trim().to_owned()
+    let shown: String = text.chars().take(max).collect();
+    shown.replace(hidden, " ").trim().to_owned()
+}
+
+/// Whether the text has only ASCII letters and digits, and the `others`.
+pub fn is_made_of(text: &str, others: &str) -> bool {
+    (text.chars()).all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }

@@ -31,9 +31,7 @@ impl Node {
 
     pub fn deploy(&mut self, deployment: Deployment, grant: Option<Grant>) -> Result<(), Refusal> {
         if self.wants_deployment()? {
-            self.unconfirmed |= grant
-                .as_ref()
-                .is_some_and(|grant| grant.covers == Covers::Blank);
+            self.unconfirmed |= grant.iter().any(|grant| grant.covers == Covers::Blank);
             self.start(State::Deploying, Some(deployment), grant);
         }
         Ok(())
@@ -119,12 +117,8 @@ impl Node {
 
     /// Forgets what enlistments showed, so that a replaced board can enlist.
     pub fn forget_hardware(&mut self) {
-        (
-            self.inventory,
-            self.enlisted,
-            self.seen_ip,
-            self.system_disk,
-        ) = (None, None, None, None);
+        (self.inventory, self.system_disk) = (None, None);
+        (self.enlisted, self.seen_ip) = (None, None);
         self.seen_macs.clear();
         self.unconfirmed = false;
         if self.state == State::Ready || self.grant.is_some() {

@@ -10,6 +10,7 @@ use super::{
     Label, Member, MemberSelector, Membership, Minimum, Name, Node, Problem, Site, Size, limits,
     plan::some,
 };
+use itertools::Itertools;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap, HashSet},
@@ -80,10 +81,7 @@ fn choose(site: &Site, nodes: &[Node], problems: &mut Vec<Problem>) -> Vec<Optio
         }
     }
     // A count never takes the node that another count has.
-    let counted = roles
-        .iter()
-        .filter(|(_, selector)| selector.count.is_some());
-    let counted: Vec<_> = counted.collect();
+    let counted: Vec<_> = roles.iter().filter(|it| it.1.count.is_some()).collect();
     let held = |node: &Node| {
         let mut counts = counted.iter();
         counts.any(|(assignment, selector)| {
@@ -97,23 +95,14 @@ fn choose(site: &Site, nodes: &[Node], problems: &mut Vec<Problem>) -> Vec<Optio
                 let node = &nodes[*at];
                 let idle = || !node.in_service() && !node.is_protected() && !spoken_for[*at];
                 let sits = node.membership.as_ref() == Some(assignment);
-                let fit = || {
-                    selector
-                        .min
-                        .lacks(site, node)
-                        .is_none_or(|it| it.is_empty())
-                };
+                let fit = || selector.min.lacks(site, node).iter().all(Vec::is_empty);
                 chosen[*at].as_ref().is_none_or(|it| it == assignment)
                     && selector.describes(node)
                     && ((sits && node.in_service()) || ((sits || idle()) && fit()))
             };
             let mut candidates: Vec<_> = accepted().filter(free).collect();
-            spread(
-                nodes,
-                &mut candidates,
-                assignment,
-                running.contains(&assignment.cluster),
-            );
+            let is_running = running.contains(&assignment.cluster);
+            spread(nodes, &mut candidates, assignment, is_running);
             for (place, at) in candidates.into_iter().enumerate() {
                 chosen[at] = (place < selector.wanted().unwrap_or(0)).then(|| assignment.clone());
                 spoken_for[at] = false;
@@ -162,16 +151,13 @@ fn spread(nodes: &[Node], candidates: &mut Vec<usize>, assignment: &Membership, 
     };
     candidates.sort_by_key(|at| (rank(*at), &nodes[*at].name));
     let mut in_zone = HashMap::new();
-    let mut ranked: Vec<_> = (candidates.iter().enumerate())
-        .map(|(order, at)| {
-            let turn = in_zone.entry(&nodes[*at].spec.zone).or_insert(0_usize);
-            *turn += 1;
-            let (idle, newcomer, _) = rank(*at);
-            (idle, newcomer && running, *turn, order, *at)
-        })
-        .collect();
-    ranked.sort_unstable();
-    *candidates = ranked.into_iter().map(|(.., at)| at).collect();
+    let ranked = (candidates.iter().enumerate()).map(|(order, at)| {
+        let turn = in_zone.entry(&nodes[*at].spec.zone).or_insert(0_usize);
+        *turn += 1;
+        let (idle, newcomer, _) = rank(*at);
+        (idle, newcomer && running, *turn, order, *at)
+    });
+    *candidates = ranked.sorted_unstable().map(|(.., at)| at).collect();
 }
 
 impl Minimum {

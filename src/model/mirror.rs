@@ -81,8 +81,7 @@ impl FromStr for Mirror {
     fn from_str(text: &str) -> Result<Self, Problem> {
         let segment = |raw: &str| {
             let plain = percent_decode_str(raw).decode_utf8().ok()?;
-            let safe = |c: char| c.is_ascii_alphanumeric() || "-._~+:@=,^".contains(c);
-            plain.chars().all(safe).then(|| plain.into_owned())
+            crate::is_made_of(&plain, "-._~+:@=,^").then(|| plain.into_owned())
         };
         let parse = || {
             let url = strict_url(text.trim())?;
@@ -100,14 +99,9 @@ impl FromStr for Mirror {
                 segments: segments.map(segment).collect::<Option<_>>()?,
             })
         };
-        parse().ok_or_else(|| {
-            Problem::new(
-                &[],
-                // It is not quoted, since it may hold a password.
-                "this is not a mirror's URL",
-                "write it like http://deb.debian.org/debian, with no user, query or \"..\"",
-            )
-        })
+        // It is not quoted, since it may hold a password.
+        let fix = "write it like http://deb.debian.org/debian, with no user, query or \"..\"";
+        parse().ok_or_else(|| Problem::new(&[], "this is not a mirror's URL", fix))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Names that are safe in a host name, a path, a script and a URL.
 
 use super::{Mac, Problem, serde_as_text};
-use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
+use std::{borrow::Borrow, str::FromStr, sync::Arc};
 
 /// One DNS label holds no more.
 const MAX_LEN: usize = 63;
@@ -9,7 +9,7 @@ const MAX_LEN: usize = 63;
 macro_rules! name_type {
     ($(#[$meta:meta])* $type:ident, $what:literal, $inner:literal, $fix:literal) => {
         $(#[$meta])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
         pub struct $type(Arc<str>);
 
         impl $type {
@@ -29,11 +29,6 @@ macro_rules! name_type {
                     return Err(Problem::invalid(text, $what, $fix));
                 }
                 Ok(Self(text.to_ascii_lowercase().into()))
-            }
-        }
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
             }
         }
         impl Borrow<str> for $type {

@@ -267,11 +267,7 @@ impl Node {
 
     /// Whether it has the job that it had `before`, and has come no further with it.
     pub fn stands_as(&self, before: &Self) -> bool {
-        let attempts = |node: &Self| {
-            node.grant
-                .as_ref()
-                .map(|grant| (grant.id, grant.attempts.len()))
-        };
+        let attempts = |node: &Self| node.grant.as_ref().map(|it| (it.id, it.attempts.len()));
         (self.state, &self.deployment, attempts(self))
             == (before.state, &before.deployment, attempts(before))
     }
@@ -281,7 +277,7 @@ impl Node {
         let suspended = self
             .suspended
             .iter()
-            .flat_map(|suspended| suspended.deployment.as_deref());
+            .flat_map(|it| it.deployment.as_deref());
         self.deployment.as_deref().into_iter().chain(suspended)
     }
 
@@ -306,9 +302,7 @@ impl Node {
         site: &'a Site,
         images: &'a BTreeMap<Name, Image>,
     ) -> impl Iterator<Item = Blob> {
-        let named = self
-            .profiles(site)
-            .flat_map(|profile| profile.image.named());
+        let named = self.profiles(site).flat_map(|it| it.image.named());
         let secret = named
             .filter_map(|(_, name)| images.get(name))
             .filter(|image| image.secret);
@@ -332,14 +326,7 @@ impl Node {
                     .or(subnet.racks.iter().min())
             })
             .or(self.spec.rack.as_ref())
-            .or_else(|| {
-                Some(
-                    &site
-                        .host_of(&self.spec)
-                        .filter(|_| self.enlisted.is_none())?
-                        .rack,
-                )
-            });
+            .or_else(|| Some(&site.host_of(&self.spec)?.rack).filter(|_| self.enlisted.is_none()));
         // A node that went to the peer of the rack that it names stays there.
         if self.rack.is_some() && named.is_some() && site.peer_of(self) == named {
             return;
@@ -357,5 +344,18 @@ impl Node {
         self.accept();
         self.honour_protection();
         self.place(site);
+    }
+}
+
+impl Boot {
+    /// One that has just begun.
+    pub fn new(token: Id, mac: Mac, arch: Arch, started: Time) -> Self {
+        Self {
+            token,
+            mac,
+            arch,
+            started,
+            closed: false,
+        }
     }
 }

@@ -28,10 +28,7 @@ pub struct Crowd {
 
 impl Crowd {
     fn unaccepted(node: &Node) -> Self {
-        let devices = node
-            .inventory
-            .as_ref()
-            .map_or(0, |inventory| inventory.nics.len() + inventory.disks.len());
+        let devices = (node.inventory.as_ref()).map_or(0, |it| it.nics.len() + it.disks.len());
         if node.is_accepted() {
             Self::default()
         } else {
@@ -145,33 +142,18 @@ impl Nodes {
         let Some(node) = owners.next() else {
             return Identified::Nobody;
         };
+        let (name, known) = (&node.name, node.inventory.as_deref());
         let reason = if let Some(other) = owners.find(|other| other.id != node.id) {
-            format!(
-                "one machine has the MACs of both {} and {}",
-                node.name, other.name
-            )
+            format!("one machine has the MACs of both {name} and {}", other.name)
         } else if node.is_unverified() && node.declares(boot) && !node.in_service() {
             // The operator's word beats that of a machine which only listed the MAC.
             return Identified::Node(node);
-        } else if let Some(how) = node
-            .inventory
-            .as_ref()
-            .and_then(|known| known.contradiction(report))
-        {
-            format!(
-                "a machine with a MAC of {} is other hardware: {how}",
-                node.name
-            )
-        } else if self.by_mac(boot).is_none()
-            && node
-                .inventory
-                .as_ref()
-                .is_some_and(|known| !known.has_identity())
-        {
+        } else if let Some(how) = known.and_then(|known| known.contradiction(report)) {
+            format!("a machine with a MAC of {name} is other hardware: {how}")
+        } else if self.by_mac(boot).is_none() && known.is_some_and(|known| !known.has_identity()) {
             // Anybody can list a neighbour's MAC beside their own.
             format!(
-                "{boot} is not a NIC of {}, which has no serial number to prove that this is the same machine",
-                node.name
+                "{boot} is not a NIC of {name}, which has no serial number to prove that this is the same machine"
             )
         } else {
             return Identified::Node(node);

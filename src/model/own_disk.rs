@@ -1,19 +1,25 @@
 //! When a machine is only sent on to the OS that it has.
 
 use super::{Inventory, Node, State};
-use std::fmt;
+use derive_more::Display;
 
 /// Why a machine boots its own disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum DiskReason {
+    #[display("this subnet ignores unknown machines")]
     Unknown,
+    #[display("an operator rejected this machine")]
     Rejected,
     /// It has enlisted, has an OS, and nobody has accepted it.
+    #[display("it has an OS and has not been accepted")]
     Unaccepted,
+    #[display("its OS is there")]
     Deployed,
     /// It has an OS, and has just failed to enlist.
+    #[display("it has an OS, and its enlistment was a conflict")]
     Conflict,
     /// DHCP sent it there, and the node changed a moment later.
+    #[display("it got its lease just before the node changed")]
     Overtaken,
 }
 
@@ -28,18 +34,5 @@ impl Node {
             (_, Some(deployment)) if deployment.on_disk => Some(DiskReason::Deployed),
             _ => None,
         }
-    }
-}
-
-impl fmt::Display for DiskReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Unknown => "this subnet ignores unknown machines",
-            Self::Rejected => "an operator rejected this machine",
-            Self::Deployed => "its OS is there",
-            Self::Conflict => "it has an OS, and its enlistment was a conflict",
-            Self::Unaccepted => "it has an OS and has not been accepted",
-            Self::Overtaken => "it got its lease just before the node changed",
-        })
     }
 }

@@ -43,9 +43,8 @@ const BEGINNINGS: &[&str] = &[
 pub(crate) fn is_placeholder(text: &str) -> bool {
     let plain = text.chars().filter(|c| c.is_alphanumeric());
     let plain = plain.collect::<String>().to_ascii_lowercase();
-    ['0', 'f', 'x']
-        .iter()
-        .any(|it| plain.chars().all(|c| c == *it))
+    let is_all = |filler: &char| plain.chars().all(|c| c == *filler);
+    ['0', 'f', 'x'].iter().any(is_all)
         || WHOLE.contains(&plain.as_str())
         || BEGINNINGS.iter().any(|start| plain.starts_with(start))
 }

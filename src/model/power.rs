@@ -6,9 +6,10 @@ use super::{
     address::{IpmiAddress, LibvirtUri},
     keys, printable, serde_as_text, word_enum,
 };
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 /// IPMI has no room for a longer user name.
 const IPMI_USER_BYTES: usize = 16;
@@ -35,7 +36,8 @@ pub struct SecretRef {
 }
 
 /// The SHA-256 of a certificate, spelled as OpenSSL and Proxmox show it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{}", _0.0.map(|byte| format!("{byte:02X}")).join(":"))]
 pub struct Fingerprint(pub Digest);
 
 impl FromStr for Fingerprint {
@@ -50,12 +52,6 @@ impl FromStr for Fingerprint {
     }
 }
 
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.0.map(|byte| format!("{byte:02X}")).join(":"))
-    }
-}
-
 serde_as_text!(Fingerprint);
 
 /// How a node's power is switched. A node and its role may each leave keys to the other.
@@ -64,6 +60,9 @@ serde_as_text!(Fingerprint);
 #[schemars(extend("x-file" = {
     "fix": r#"write it like power = { driver = "redfish", address = "https://10.12.8.11" }"#,
 }))]
+#[derive(Display)]
+// As the site file writes it.
+#[display("{}", keys::in_one_line(self))]
 pub struct PowerKeys {
     pub driver: Option<Driver>,
     /// A URL for `redfish`, `proxmox` and `webhook`, `HOST` or `HOST:PORT` for `ipmi`, and
@@ -289,13 +288,6 @@ impl PowerKeys {
             }
         };
         Err(Problem::new(&["address"], "its path is not the API's", fix))
-    }
-}
-
-/// As the site file writes it.
-impl fmt::Display for PowerKeys {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&keys::in_one_line(self))
     }
 }
 

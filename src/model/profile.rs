@@ -69,10 +69,7 @@ impl ImageChoice {
     pub fn named(&self) -> Vec<(Option<Arch>, &Name)> {
         match self {
             Self::One(name) => vec![(None, name)],
-            Self::PerArch(names) => names
-                .iter()
-                .map(|(arch, name)| (Some(*arch), name))
-                .collect(),
+            Self::PerArch(names) => names.iter().map(|(arch, it)| (Some(*arch), it)).collect(),
         }
     }
 }
@@ -127,20 +124,20 @@ impl Profile {
 
     /// What the profile asks for, or else the best that its system can give.
     pub fn evidence(&self) -> Evidence {
-        self.deployed_when
-            .unwrap_or(match self.config.as_ref().map(|file| file.kind) {
-                Some(ConfigKind::CloudInit | ConfigKind::Ignition) => Evidence::Report,
-                Some(ConfigKind::Other) => Evidence::Config,
-                None => Evidence::Kernel,
-            })
+        self.deployed_when.unwrap_or(match self.config_kind() {
+            Some(ConfigKind::CloudInit | ConfigKind::Ignition) => Evidence::Report,
+            Some(ConfigKind::Other) => Evidence::Config,
+            None => Evidence::Kernel,
+        })
+    }
+
+    pub fn config_kind(&self) -> Option<ConfigKind> {
+        self.config.as_ref().map(|file| file.kind)
     }
 
     /// The key that makes no sense with this kind of image, why, and the fix.
     pub fn misfit(&self, image: &Image) -> Option<(&'static str, String, &'static str)> {
-        let (kind, when) = (
-            self.config.as_ref().map(|file| file.kind),
-            self.deployed_when,
-        );
+        let (kind, when) = (self.config_kind(), self.deployed_when);
         let (key, what, fix) = match image.payload {
             Payload::Files => (
                 "image",

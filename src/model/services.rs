@@ -2,11 +2,11 @@
 //! are told of.
 
 use super::{Mirror, Name, Problem, Site, Size, Subnet, View, serde_as_text};
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     net::{IpAddr, Ipv4Addr},
     str::FromStr,
 };
@@ -84,7 +84,7 @@ impl Packages {
 
 /// A record's name under the domain, in lower case. `@` is the domain itself,
 /// and a first label of `*` is a wildcard.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub struct Owner(String);
 
 impl Owner {
@@ -97,9 +97,8 @@ impl Owner {
 /// Whether `text` is labels joined by dots. Services' labels have underscores.
 pub fn is_dns_name(text: &str) -> bool {
     let label = |label: &str| {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
         (1..=63).contains(&label.len())
-            && label.chars().all(allowed)
+            && crate::is_made_of(label, "-_")
             && label.trim_matches('-') == label
     };
     text.len() <= NAME_CHARS && text.split('.').all(label)
@@ -117,20 +116,17 @@ impl FromStr for Owner {
     }
 }
 
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
 serde_as_text!(Owner);
 
 /// A target is one label under the domain, or a whole name that ends in a dot.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub enum Record {
     Address(IpAddr),
+    #[display("CNAME {_0}")]
     Alias(String),
+    #[display("TXT {_0}")]
     Text(String),
+    #[display("SRV {priority} {weight} {port} {target}")]
     Service {
         priority: u16,
         weight: u16,
@@ -178,40 +174,17 @@ impl FromStr for Record {
     }
 }
 
-impl fmt::Display for Record {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(ip) => ip.fmt(f),
-            Self::Alias(target) => write!(f, "CNAME {target}"),
-            Self::Text(text) => write!(f, "TXT {text}"),
-            Self::Service {
-                priority,
-                weight,
-                port,
-                target,
-            } => {
-                write!(f, "SRV {priority} {weight} {port} {target}")
-            }
-        }
-    }
-}
-
 serde_as_text!(Record);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Service {
+    #[display("DNS")]
     Dns,
+    #[display("NTP")]
     Ntp,
-}
-
-impl fmt::Display for Service {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Dns => "DNS",
-            Self::Ntp => "NTP",
-        })
-    }
 }
 
 /// Where nodes reach one rack.
@@ -236,10 +209,8 @@ impl Site {
     }
 
     pub fn mirrors(&self) -> &[Mirror] {
-        self.services
-            .packages
-            .as_ref()
-            .map_or(&[], |it| &it.mirrors)
+        let packages = self.services.packages.as_ref();
+        packages.map_or(&[], |it| &it.mirrors)
     }
 }
 

@@ -3,10 +3,11 @@
 use super::{
     Label, Name, NodeSpec, Problem, Profile, Span, schema::Cidr, serde_as_text, word_enum,
 };
+use derive_more::Display;
 use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt, net::Ipv4Addr, str::FromStr};
+use std::{collections::BTreeMap, net::Ipv4Addr, str::FromStr};
 
 /// Everything that one site file says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -219,7 +220,8 @@ pub struct Route {
 }
 
 /// A range of addresses, both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
+#[display("{first}-{last}")]
 pub struct Pool {
     pub first: Ipv4Addr,
     pub last: Ipv4Addr,
@@ -246,12 +248,6 @@ impl FromStr for Pool {
         };
         let fix = "write the lowest and the highest address, like 10.12.3.1-10.12.3.250";
         ends().ok_or_else(|| Problem::invalid(text, "a pool", fix))
-    }
-}
-
-impl fmt::Display for Pool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.first, self.last)
     }
 }
 

@@ -44,10 +44,8 @@ impl FromStr for Size {
 /// Exact, in the largest unit that allows it.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, unit) = UNITS
-            .iter()
-            .find(|(_, unit)| self.0.is_multiple_of(*unit))
-            .unwrap_or(&("B", 1));
+        let exact = |(_, unit): &(&str, u64)| self.0.is_multiple_of(*unit);
+        let (name, unit) = UNITS.into_iter().find(exact).unwrap_or(("B", 1));
         write!(f, "{}{name}", self.0 / unit)
     }
 }

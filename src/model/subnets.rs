@@ -2,6 +2,7 @@
 
 use super::{Name, Subnet};
 use ipnet::Ipv4Net;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, btree_map},
@@ -24,10 +25,8 @@ impl Subnets {
     pub fn holding(&self, ip: Ipv4Addr) -> Option<(&Name, &Subnet)> {
         let sorted = self.by_address.get_or_init(|| {
             let named = self.by_name.iter();
-            let mut all: Vec<_> = named
-                .map(|(name, it)| (it.cidr.trunc(), name.clone()))
-                .collect();
-            all.sort();
+            let named = named.map(|(name, it)| (it.cidr.trunc(), name.clone()));
+            let mut all: Vec<_> = named.sorted().collect();
             all.dedup_by(|(next, _), (kept, _)| kept.contains(&*next));
             all.into()
         });

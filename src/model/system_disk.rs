@@ -2,6 +2,7 @@
 //! may be written without being asked for by name.
 
 use super::{Disk, DiskId, Inventory, Node};
+use itertools::Itertools;
 use std::sync::Arc;
 
 impl Node {
@@ -48,7 +49,6 @@ impl Node {
     }
 }
 
-fn only<'a>(mut some: impl Iterator<Item = &'a Disk>, all: &[Disk]) -> Option<DiskId> {
-    let disk = some.next().filter(|_| some.next().is_none())?;
-    Some(DiskId::of(disk, all))
+fn only<'a>(some: impl Iterator<Item = &'a Disk>, all: &[Disk]) -> Option<DiskId> {
+    Some(DiskId::of(some.exactly_one().ok()?, all))
 }

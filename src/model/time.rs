@@ -1,6 +1,7 @@
 //! Moments and lengths of time, as values that decisions are given.
 
 use super::{Problem, serde_as_text};
+use derive_more::Display;
 use std::{
     fmt,
     ops::{Add, Sub},
@@ -78,7 +79,8 @@ impl FromStr for Time {
 serde_as_text!(Time);
 
 /// A length of time, written like `90s`, `10m` or `1h 30m`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{}", humantime::format_duration(*_0))]
 pub struct Span(pub Duration);
 
 impl Span {
@@ -89,12 +91,6 @@ impl Span {
     /// To the whole second, for people to read.
     pub fn rounded(length: Duration) -> Self {
         Self::seconds(length.as_secs())
-    }
-}
-
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
     }
 }
 

@@ -5,17 +5,9 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 /// The files that every rack keeps, ahead of need.
 pub fn public_blobs(site: &Site, images: &BTreeMap<Name, Image>) -> impl Iterator<Item = Blob> {
-    let configs = site
-        .profiles
-        .values()
-        .filter_map(|profile| Some(profile.config.as_ref()?.content));
-    let templates = site.clusters.values().flat_map(|cluster| &cluster.render);
-    images
-        .values()
-        .filter(|image| !image.secret)
-        .flat_map(Image::blobs)
-        .chain(configs)
-        .chain(templates.map(|file| file.content))
+    let public = images.values().filter(|image| !image.secret);
+    let files = site.files().map(|(_, file)| file.content);
+    public.flat_map(Image::blobs).chain(files)
 }
 
 #[derive(Clone, Debug)]
@@ -53,10 +45,8 @@ impl View {
 
     /// The subnets of this rack.
     pub fn subnets(&self) -> impl Iterator<Item = (&Name, &Subnet)> {
-        self.site
-            .subnets
-            .iter()
-            .filter(|(_, subnet)| subnet.racks.contains(&self.rack))
+        let all = self.site.subnets.iter();
+        all.filter(|(_, subnet)| subnet.racks.contains(&self.rack))
     }
 
     /// The subnet of this rack that holds `ip`.
@@ -74,10 +64,7 @@ impl View {
     }
 
     pub fn loader(&self, loader: Loader) -> Option<Blob> {
-        self.images
-            .get(Image::LOADERS)?
-            .files
-            .get(loader.as_str())
-            .copied()
+        let loaders = self.images.get(Image::LOADERS)?;
+        loaders.files.get(loader.as_str()).copied()
     }
 }

@@ -4,9 +4,10 @@ use super::{
     Control, DhcpMode, Digest, Driver, Fingerprint, LibvirtUri, Mac, Name, NodeSpec, PowerKeys,
     Problem, SecretRef, Server, Site, Size, keys, power::need,
 };
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -96,6 +97,9 @@ impl Host {
     "stand_in": {},
     "fix": r#"write it like vm = { host = "kvm0", cpus = 2, memory = "4GiB" }"#,
 }))]
+#[derive(Display)]
+// As the site file writes it.
+#[display("{}", keys::in_one_line(self))]
 pub struct VmKeys {
     /// The hypervisor that it runs on.
     pub host: Option<Name>,
@@ -123,13 +127,6 @@ pub struct Blueprint {
     pub host: Host,
     /// Each NIC and the host's name for its network, the boot NIC first.
     pub nics: Vec<(Mac, String)>,
-}
-
-/// As the site file writes it.
-impl fmt::Display for VmKeys {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&keys::in_one_line(self))
-    }
 }
 
 impl VmKeys {

@@ -30,17 +30,17 @@ pub(crate) async fn drive<D: Driver>(
     network: bool,
 ) -> Result<Done> {
     let power = retry(|| device.state()).await?;
-    let done = |power, changed| Ok(Done { power, changed });
+
     match (action, power) {
         (Some(Switch::On), Power::On) if network => Err(Error::refused(
             "it is on already; `node power cycle --network` boots it from the network",
         )),
         (None, _) | (Some(Switch::On), Power::On) | (Some(Switch::Off), Power::Off) => {
-            done(power, false)
+            Ok(Done::unchanged(power))
         }
         (Some(Switch::Off), _) => {
             reach(&device, Power::Off).await?;
-            done(Power::Off, true)
+            Ok(Done::changed(Power::Off))
         }
         (Some(Switch::On | Switch::Cycle), _) => {
             if power == Power::On {
@@ -65,7 +65,7 @@ pub(crate) async fn drive<D: Driver>(
                 }
                 error
             })?;
-            done(Power::On, true)
+            Ok(Done::changed(Power::On))
         }
     }
 }

@@ -118,12 +118,7 @@ impl Job {
                 let message = "its power driver is manual, so somebody must press its button";
                 return Err(Error::new(PowerFault::Manual, message));
             }
-            Control::Manual => {
-                return Ok(Done {
-                    power: Power::Unknown,
-                    changed: false,
-                });
-            }
+            Control::Manual => return Ok(Done::unchanged(Power::Unknown)),
             Control::Guest { on, name } => (
                 on,
                 Guest::Named(name.as_deref().unwrap_or(node.name.as_str())),

@@ -89,3 +89,16 @@ impl Controller {
             .map_err(|_| late("it was begun, and did not finish"))?
     }
 }
+
+impl Done {
+    /// Nothing had to be done.
+    pub fn unchanged(power: Power) -> Self {
+        let changed = false;
+        Self { power, changed }
+    }
+
+    fn changed(power: Power) -> Self {
+        let changed = true;
+        Self { power, changed }
+    }
+}

@@ -223,10 +223,8 @@ impl Driver for Redfish<'_> {
         let path = self.system_path().await?;
         let system = self.read(path).await?;
         let pending = system.settings.and_then(|it| it.settings_object);
-        match (
-            self.set_override(path, system.etag.as_deref()).await,
-            pending,
-        ) {
+        let direct = self.set_override(path, system.etag.as_deref()).await;
+        match (direct, pending) {
             (Err(error), Some(link)) if error.code == rackd_protocol::api::PowerFault::Refused => {
                 let path = self.path(&link.id)?;
                 let etag = self.read(&path).await?.etag;

@@ -2,6 +2,7 @@
 //! and the marks by which rackd knows its own VMs and disks.
 
 use super::{Error, Result};
+use itertools::Itertools;
 use rackd_model::{Blueprint, Id, Mac, Size, Vm};
 
 /// What a VM is made of.
@@ -45,16 +46,15 @@ impl Shape {
     }
 
     fn parts(&self) -> [(&'static str, String); 4] {
-        let list = |items: Vec<String>| format!("[{}]", items.join(", "));
         let nic = |(mac, network): &(Mac, String)| format!("{mac} on {network}");
         [
             ("cpus", self.cpus.to_string()),
             ("memory", self.memory.to_string()),
+            ("disks", format!("[{}]", self.disks.iter().join(", "))),
             (
-                "disks",
-                list(self.disks.iter().map(Size::to_string).collect()),
+                "NICs",
+                format!("[{}]", self.nics.iter().map(nic).join(", ")),
             ),
-            ("NICs", list(self.nics.iter().map(nic).collect())),
         ]
     }
 }

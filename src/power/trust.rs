@@ -12,20 +12,14 @@ use rackd_protocol::{api::PowerFault, link::trust::crypto};
 use rackd_storage::private_folder;
 use reqwest::ClientBuilder;
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    ClientConfig, RootCertStore,
     client::{
         Resumption, WebPkiServerVerifier,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        danger::{ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
-use std::{
-    fs,
-    io::{ErrorKind, Write},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fs, io::ErrorKind, path::PathBuf, sync::Arc};
 
 /// What a remembered fingerprint starts with.
 const FORMAT: &str = "rackd-certificate-1 ";
@@ -81,20 +75,12 @@ impl Trust {
                 )));
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => return Err(disk(error.into())),
+            Err(error) => return Err(disk(error)),
         }
-        self.remember(&path, &record).map_err(disk)?;
+        private_folder(&self.folder).map_err(disk)?;
+        rackd_storage::write_private(&path, record.as_bytes()).map_err(disk)?;
         tracing::info!("{address} is now known by the certificate {shown}");
         Ok(())
-    }
-
-    fn remember(&self, path: &Path, record: &str) -> anyhow::Result<()> {
-        private_folder(&self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(record.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(fs::File::open(&self.folder)?.sync_all()?)
     }
 }
 
@@ -127,10 +113,6 @@ struct HoldsKey {
     chain: Mutex<Vec<CertificateDer<'static>>>,
 }
 
-fn algorithms() -> WebPkiSupportedAlgorithms {
-    crypto().signature_verification_algorithms
-}
-
 impl ServerCertVerifier for HoldsKey {
     fn verify_server_cert(
         &self,
@@ -145,25 +127,5 @@ impl ServerCertVerifier for HoldsKey {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        verify_tls12_signature(message, certificate, signature, &algorithms())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        verify_tls13_signature(message, certificate, signature, &algorithms())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        algorithms().supported_schemes()
-    }
+    rackd_protocol::verify_signatures!();
 }

@@ -66,17 +66,11 @@ impl Activity {
 
     /// Removes a mark, and tells whether it was there.
     pub(crate) fn take(&self, mac: Mac, flag: BootFlag) -> bool {
-        self.flags
-            .lock()
-            .get_mut(&flag)
-            .is_some_and(|macs| macs.remove(&mac))
+        self.flags.lock().entry(flag).or_default().remove(&mac)
     }
 
     pub(crate) fn has(&self, mac: Mac, flag: BootFlag) -> bool {
-        self.flags
-            .lock()
-            .get(&flag)
-            .is_some_and(|macs| macs.contains(&mac))
+        self.flags.lock().entry(flag).or_default().contains(&mac)
     }
 
     pub(crate) fn begin_disk_boot(&self, mac: Mac) {
@@ -88,10 +82,8 @@ impl Activity {
     }
 
     pub(crate) fn is_booting_disk(&self, mac: Mac) -> bool {
-        self.booting_disk
-            .lock()
-            .get(&mac)
-            .is_some_and(|since| since.elapsed() < FIRMWARE_ROUND)
+        let since = self.booting_disk.lock().get(&mac).copied();
+        since.is_some_and(|since| since.elapsed() < FIRMWARE_ROUND)
     }
 
     pub(crate) fn agent_spoke(&self, node: Id) {
@@ -109,10 +101,8 @@ impl Activity {
 
     /// A waiting agent is told of a change at once, so it has spoken since.
     pub(crate) fn is_in_agent(&self, node: Id) -> bool {
-        self.agents
-            .lock()
-            .get(&node)
-            .is_some_and(|spoke| spoke.elapsed() < AGENT_SILENCE)
+        let spoke = self.agents.lock().get(&node).copied();
+        spoke.is_some_and(|spoke| spoke.elapsed() < AGENT_SILENCE)
     }
 
     /// Notes where a node's job stands. Saying the same again is no progress.

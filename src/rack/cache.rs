@@ -64,11 +64,8 @@ impl Cache {
         index.missing.retain(|blob, _| needed.contains(blob));
         // These are kept while they are here, and never fetched.
         let replaced = view.replaced.values().flat_map(Image::blobs);
-        index.held.extend(
-            replaced
-                .filter(|blob| self.is_sound(*blob))
-                .map(|blob| blob.sha256),
-        );
+        let sound = replaced.filter(|blob| self.is_sound(*blob));
+        index.held.extend(sound.map(|blob| blob.sha256));
         self.need(&mut index, needed.iter().copied());
         needed
     }
@@ -122,21 +119,12 @@ impl Cache {
     /// The loaders or an enlist image; while it is on its way, the one that it replaced.
     pub(crate) fn basic<'a>(&self, view: &'a View, name: &str) -> Option<&'a Image> {
         let current = view.images.get(name)?;
-        Some(
-            view.replaced
-                .get(name)
-                .filter(|old| !self.is_whole(current) && self.is_whole(old))
-                .unwrap_or(current),
-        )
+        let stands_in = |old: &&Image| !self.is_whole(current) && self.is_whole(old);
+        Some(view.replaced.get(name).filter(stands_in).unwrap_or(current))
     }
 
     pub(crate) fn missing(&self) -> Vec<(Blob, Arrival)> {
-        self.index
-            .lock()
-            .missing
-            .iter()
-            .map(|(blob, arrival)| (*blob, arrival.clone()))
-            .collect()
+        self.index.lock().missing.clone().into_iter().collect()
     }
 
     pub(crate) fn transfer(&self) -> Transfer {
@@ -152,14 +140,8 @@ impl Cache {
             let held = index.held.contains(&blob.sha256);
             transfer.files += u64::from(!held);
             transfer.total_bytes += blob.size;
-            transfer.received_bytes += if held {
-                blob.size
-            } else {
-                index
-                    .missing
-                    .get(&blob)
-                    .map_or(0, |arrival| arrival.received)
-            };
+            let arrived = index.missing.get(&blob).map_or(0, |it| it.received);
+            transfer.received_bytes += if held { blob.size } else { arrived };
         }
         (transfer.files > 0).then_some(transfer)
     }

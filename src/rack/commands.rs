@@ -11,8 +11,8 @@ use rackd_command as command;
 use rackd_command::{DeployError, claims::Claims, deploy::DeployInputs};
 use rackd_http::Input;
 use rackd_model::{
-    Deployment, Fact, FactKind, Name, Naming, Node, Order, Profile, RackDecision, State, View,
-    check, printable,
+    Deployment, FactKind, Name, Naming, Node, Order, Profile, RackDecision, State, View, check,
+    printable,
 };
 use rackd_protocol::{
     api::{Accept, Changed, Deploy, Error, NodeView, Selection, Versions},
@@ -101,10 +101,8 @@ impl Commands {
                 Ok((node, decision))
             };
             check_versions(view, &request.if_version)?;
-            select(view, &request.nodes)?
-                .into_iter()
-                .map(each)
-                .collect()
+            let nodes = select(view, &request.nodes)?;
+            nodes.into_iter().map(each).collect()
         })
     }
 
@@ -187,11 +185,8 @@ impl Commands {
             for (node, decision) in decide(view)? {
                 let fact = decision.map(|decision| {
                     let user = user.to_owned();
-                    Fact::about(
-                        &node,
-                        self.ledger.clock.now(),
-                        FactKind::Decided { user, decision },
-                    )
+                    self.ledger
+                        .fact(&node, FactKind::Decided { user, decision })
                 });
                 let after = (fact.as_ref()).and_then(|fact| fact.apply(Some(&node), &view.rack));
                 views.push(NodeView::new(after.as_ref().unwrap_or(&node), &view.site));
@@ -239,13 +234,9 @@ fn elsewhere(node: &Node, rack: &Name) -> Error {
 
 fn check_accepted(view: &View, before: &Node, node: &Node) -> Result<(), Error> {
     let mut problems = check::node(&view.site, &node.name, &node.spec);
-    let namesake = view.nodes.by_name(node.name.as_str());
+    let namesake = view.nodes.by_name(node.name.as_str()).map(Arc::as_ref);
     let holder = node.spec.ip.and_then(|ip| view.nodes.by_ip(ip));
-    problems.extend(command::clashes(
-        node,
-        namesake.map(Arc::as_ref),
-        holder.map(Arc::as_ref),
-    ));
+    problems.extend(command::clashes(node, namesake, holder.map(Arc::as_ref)));
     if !problems.is_empty() {
         return Err(problems.into());
     }

@@ -1,6 +1,7 @@
 //! Fails deployments and erases that stall, with the cause that `why` gives.
 
 use crate::{activity::Activity, cache::Cache, ledger::Ledger, peer::Peers, why::Diagnostics};
+use itertools::Itertools;
 use rackd_model::{FactKind, Id, Node, Profile, Span};
 use std::{
     collections::HashMap,
@@ -50,22 +51,18 @@ impl Deadlines {
                     node.deployment
                         .iter()
                         .flat_map(|it| it.blobs())
-                        .any(|needed| needed == blob)
+                        .contains(&blob)
                 };
                 let progressed = missing
                     .iter()
                     .filter(|(blob, _)| needs(*blob))
                     .filter_map(|(_, arrival)| arrival.progressed)
                     .chain(worked.get(&node.id).copied());
-                let started = progressed.fold(
-                    before.get(&job).copied().unwrap_or_else(Instant::now),
-                    Instant::max,
-                );
+                let began = before.get(&job).copied().unwrap_or_else(Instant::now);
+                let started = progressed.fold(began, Instant::max);
                 clocks.insert(job, started);
-                let timeout = node
-                    .deployment
-                    .as_ref()
-                    .map_or(Profile::DEFAULT_TIMEOUT, |it| it.profile.timeout);
+                let profile = node.deployment.as_ref().map(|it| &it.profile);
+                let timeout = profile.map_or(Profile::DEFAULT_TIMEOUT, |it| it.timeout);
                 if started.elapsed() >= timeout.0 && !self.peers.saw_end(job) {
                     self.give_up(&node, job, timeout);
                 }
@@ -91,11 +88,7 @@ impl Deadlines {
 
     fn give_up(&self, node: &Node, job: Id, timeout: Span) {
         let found = self.diagnostics.post_mortem(node);
-        let goal = if node.deployment.is_some() {
-            "deployed"
-        } else {
-            "erased"
-        };
+        let goal = node.deployment.as_ref().map_or("erased", |_| "deployed");
         let cause = format!(
             "Not {goal} within {timeout}, at stage {}: {}",
             found.stage, found.cause

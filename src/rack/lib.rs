@@ -112,14 +112,8 @@ impl Rack {
         services: &mut JoinSet<()>,
     ) -> anyhow::Result<Arc<Self>> {
         let parts = Parts::open(settings, folder, own_region).await?;
-        let Parts {
-            ledger,
-            uplink,
-            upkeep,
-            peers,
-            listeners,
-            ..
-        } = parts;
+        let (ledger, listeners) = (parts.ledger, parts.listeners);
+        let (uplink, upkeep, peers) = (parts.uplink, parts.upkeep, parts.peers);
         parts.services.load_names().await?;
         let links = interfaces::watch()
             .await

@@ -14,6 +14,7 @@ use axum::{
     extract::State,
     routing::{get, post},
 };
+use itertools::Itertools;
 use rackd_http::{Listing, Nothing, Params, Segment};
 use rackd_model::{Name, Node, Time};
 use rackd_net::dhcp;
@@ -82,11 +83,7 @@ impl Queries {
         let live = self.dhcp.leases().list(Time::now());
         let view = self.ledger.view();
         let describe = |lease: dhcp::Lease| Lease {
-            node: lease
-                .client
-                .mac()
-                .and_then(|mac| view.nodes.by_mac(mac))
-                .map(|node| node.name.clone()),
+            node: (lease.client.mac()).and_then(|mac| Some(view.nodes.by_mac(mac)?.name.clone())),
             mac: lease.client.to_string(),
             ip: lease.ip,
             expires: lease.expires,
@@ -97,14 +94,9 @@ impl Queries {
         let after =
             |lease: &dhcp::Lease| lease_key(&describe(lease.clone())).as_str() <= paging.cursor();
         let start = live.partition_point(after);
-        paging.cut(
-            live.into_iter()
-                .skip(start)
-                .map(describe)
-                .filter(|lease| sought.admits(lease))
-                .take(paging.limit()? + 1),
-            lease_key,
-        )
+        let rest = live.into_iter().skip(start).map(describe);
+        let admitted = rest.filter(|lease| sought.admits(lease));
+        paging.cut(admitted.take(paging.limit()? + 1), lease_key)
     }
 
     fn find(&self, text: &str) -> Result<Arc<Node>, Error> {
@@ -129,10 +121,7 @@ async fn nodes(
     // A search takes a while, and DHCP can end up waiting for the view.
     let (site, mut admitted) = {
         let view = queries.ledger.view();
-        (
-            view.site.clone(),
-            Vec::from_iter(view.nodes.iter().cloned()),
-        )
+        (view.site.clone(), view.nodes.iter().cloned().collect_vec())
     };
     admitted.retain(|node| filter.admits(node, &site));
     let page = paging.cut(admitted, |node| node.name.to_string())?;

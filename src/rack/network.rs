@@ -3,6 +3,7 @@
 
 use crate::{Settings, serve::Web, services::Services};
 use ipnet::Ipv4Net;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rackd_net::{
     dhcp,
@@ -35,10 +36,7 @@ impl Network {
     }
 
     pub(crate) fn addresses(&self) -> Vec<Ipv4Net> {
-        self.status()
-            .into_iter()
-            .flat_map(|it| it.addresses)
-            .collect()
+        self.status().into_iter().map(|it| it.addresses).concat()
     }
 }
 
@@ -61,10 +59,9 @@ impl Listeners {
         let all = links.borrow_and_update().clone();
         let mut troubled = self.serve_on(&all, &mut listeners);
         if self.network.status().is_empty() {
-            let names: Vec<&str> = all.iter().map(|link| link.name.as_str()).collect();
+            let names = all.iter().map(|link| &link.name).join(", ");
             tracing::warn!(
-                "no interface matches `admin` yet, so nothing is served; this host has {}",
-                names.join(", ")
+                "no interface matches`admin` yet, so nothing is served; this host has{names}"
             );
         }
         async move {
@@ -87,22 +84,12 @@ impl Listeners {
     ) -> bool {
         let admin = select(&self.settings.admin, all);
         // A link with no carrier keeps its sockets, so it serves the moment it has one.
-        let usable: Vec<Interface> = admin
-            .iter()
-            .filter(|link| !link.addresses.is_empty())
-            .cloned()
-            .collect();
-        let dhcp = self
-            .dhcp
-            .set_interfaces(&usable)
-            .into_iter()
-            .map(|error| (error.to_string(), error.interface));
-        let tftp = self
-            .tftp
-            .set_interfaces(&usable)
-            .into_iter()
-            .map(|error| (error.to_string(), error.interface));
-        let mut errors: Vec<(String, String)> = dhcp.chain(tftp).collect();
+        let mut usable = admin.clone();
+        usable.retain(|link| !link.addresses.is_empty());
+        let dhcp = self.dhcp.set_interfaces(&usable).into_iter();
+        let mut errors = dhcp.map(|it| (it.to_string(), it.interface)).collect_vec();
+        let tftp = self.tftp.set_interfaces(&usable).into_iter();
+        errors.extend(tftp.map(|it| (it.to_string(), it.interface)));
 
         let mut kept = HashMap::new();
         for link in &usable {
@@ -110,11 +97,8 @@ impl Listeners {
                 let address = SocketAddrV4::new(address.addr(), self.settings.http_port);
                 let place = (link.index, link.name.clone(), address);
                 let start = || {
-                    let serve = self.web.clone().serve(
-                        listen(link, address)?,
-                        link.name.as_str().into(),
-                        address,
-                    );
+                    let (listener, name) = (listen(link, address)?, link.name.as_str().into());
+                    let serve = self.web.clone().serve(listener, name, address);
                     Ok(AbortOnDropHandle::new(tokio::spawn(serve)))
                 };
                 match listeners.remove(&place).map_or_else(start, Ok) {
@@ -127,11 +111,8 @@ impl Listeners {
         self.services.serve_on(usable);
 
         let status = |link: Interface| {
-            let errors: Vec<String> = errors
-                .iter()
-                .filter(|(_, name)| *name == link.name)
-                .map(|(error, _)| error.clone())
-                .collect();
+            let own = errors.iter().filter(|(_, name)| *name == link.name);
+            let errors = own.map(|(error, _)| error.clone()).collect_vec();
             let serving = link.up && !link.addresses.is_empty() && errors.is_empty();
             InterfaceStatus {
                 name: link.name,
@@ -173,10 +154,8 @@ fn describe(address: SocketAddrV4, error: &io::Error) -> String {
 }
 
 fn log_changes(before: &[InterfaceStatus], now: &[InterfaceStatus]) {
-    for gone in before
-        .iter()
-        .filter(|old| now.iter().all(|link| link.name != old.name))
-    {
+    let is_gone = |old: &&InterfaceStatus| now.iter().all(|link| link.name != old.name);
+    for gone in before.iter().filter(is_gone) {
         tracing::warn!("{} is gone", gone.name);
     }
     for link in now.iter().filter(|link| !before.contains(link)) {
@@ -187,15 +166,10 @@ fn log_changes(before: &[InterfaceStatus], now: &[InterfaceStatus]) {
             link.errors
                 .iter()
                 .for_each(|error| tracing::error!("{error}"));
+        } else if link.up {
+            tracing::warn!("waiting for {name} to have an IPv4 address");
         } else {
-            tracing::warn!(
-                "waiting for {name} to {}",
-                if link.up {
-                    "have an IPv4 address"
-                } else {
-                    "come up"
-                }
-            );
+            tracing::warn!("waiting for {name} to come up");
         }
     }
 }

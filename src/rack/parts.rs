@@ -156,11 +156,7 @@ fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, activity: &Activity, repor
         activity.set(mac, BootFlag::Starting);
     }
     if report.outcome != dhcp::Outcome::OwnProbe {
-        timelines.add(
-            mac,
-            node.as_deref(),
-            Time::now(),
-            Step::Dhcp(Box::new(report)),
-        );
+        let step = Step::Dhcp(Box::new(report));
+        timelines.add(mac, node.as_deref(), Time::now(), step);
     }
 }

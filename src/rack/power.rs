@@ -43,10 +43,8 @@ impl PowerControl {
             action: Switch::Cycle,
             network: true,
         };
-        match self
-            .carry_out(node.id, order, None, Some(node.clone()))
-            .await
-        {
+        let as_of = Some(node.clone());
+        match self.carry_out(node.id, order, None, as_of).await {
             Ok(_) => Ok(Booting::Started),
             Err(error) if error.code == PowerFault::Manual => Ok(Booting::Manual),
             Err(error) => Err(error),
@@ -84,14 +82,8 @@ impl PowerControl {
         actor: Option<String>,
         as_of: Option<Node>,
     ) -> Result<Done, power::Error> {
-        let work = work(
-            self.ledger.clone(),
-            self.controller.clone(),
-            node,
-            order,
-            actor,
-            as_of,
-        );
+        let (ledger, controller) = (self.ledger.clone(), self.controller.clone());
+        let work = work(ledger, controller, node, order, actor, as_of);
         tokio::spawn(work).await.map_err(power::Error::refused)?
     }
 }
@@ -104,18 +96,10 @@ async fn work(
     actor: Option<String>,
     as_of: Option<Node>,
 ) -> Result<Done, power::Error> {
-    let outdated = || {
-        as_of.as_ref().is_some_and(|then| {
-            ledger
-                .view()
-                .nodes
-                .get(node)
-                .is_none_or(|now| !now.stands_as(then))
-        })
-    };
+    let stands = |then| (ledger.view().nodes.get(node)).is_some_and(|now| now.stands_as(then));
     let skipped = AtomicBool::new(false);
     let job = || {
-        skipped.store(outdated(), Ordering::Relaxed);
+        skipped.store(!as_of.as_ref().is_none_or(stands), Ordering::Relaxed);
         match skipped.load(Ordering::Relaxed) {
             true => Err(power::Error::refused("it is no longer needed")),
             false => Job::new(&ledger.view(), node, order),
@@ -123,10 +107,7 @@ async fn work(
     };
     let result = controller.run(node, job).await;
     if skipped.into_inner() {
-        return Ok(Done {
-            power: Power::Unknown,
-            changed: false,
-        });
+        return Ok(Done::unchanged(Power::Unknown));
     }
     if let Some((change, detail)) = told(order, &result) {
         let what = FactKind::Power {
@@ -176,13 +157,8 @@ pub(crate) async fn switch(
 ) -> Reports {
     check_versions(&control.ledger.view(), &request.if_version)?;
     let actor = format!("user {user} at rack {}", control.ledger.rack);
-    give(
-        control,
-        Order::try_from(&request)?,
-        &request.nodes,
-        Some(actor),
-    )
-    .await
+    let order = Order::try_from(&request)?;
+    give(control, order, &request.nodes, Some(actor)).await
 }
 
 async fn give(control: Shared, order: Order, names: &[String], actor: Option<String>) -> Reports {

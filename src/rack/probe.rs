@@ -52,11 +52,8 @@ async fn one(Probe { ip, check }: Probe) -> Result<()> {
         Readiness::Https(_, port, path) => {
             // A new cluster's CA is known to nobody, and nothing secret is sent.
             let client = rackd_fetch::direct(power::any_certificate()?).user_agent("rackd");
-            let answer = client
-                .build()?
-                .get(format!("https://{ip}:{port}{path}"))
-                .send()
-                .await;
+            let url = format!("https://{ip}:{port}{path}");
+            let answer = client.build()?.get(url).send().await;
             let answer = answer.map_err(|error| rackd_fetch::root_cause(&error))?;
             let status = match answer.extensions().get::<ReasonPhrase>() {
                 Some(reason) => format!(
@@ -66,11 +63,8 @@ async fn one(Probe { ip, check }: Probe) -> Result<()> {
                 ),
                 None => answer.status().to_string(),
             };
-            ensure!(
-                answer.status().is_success(),
-                "it answers {}",
-                printable(&status, QUOTED_CHARS)
-            );
+            let status = printable(&status, QUOTED_CHARS);
+            ensure!(answer.status().is_success(), "it answers {status}");
         }
     }
     Ok(())

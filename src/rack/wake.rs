@@ -44,10 +44,8 @@ impl Waker {
             while waking.try_join_next().is_some() {}
             let due: Vec<(Id, Arc<Node>)> = {
                 let view = self.ledger.view();
-                let own = view
-                    .nodes
-                    .busy()
-                    .filter(|node| node.rack.as_ref() == Some(&view.rack));
+                let is_own = |node: &&Arc<Node>| node.rack.as_ref() == Some(&view.rack);
+                let own = view.nodes.busy().filter(is_own);
                 let before = std::mem::take(&mut seen);
                 let ripe = |(wake, node): &(Id, Arc<Node>)| {
                     if view.site.peer_of(node).is_none() || !is_for_agent(node) {
@@ -63,11 +61,8 @@ impl Waker {
             };
             for (wake, node) in due {
                 // There is no use in starting a machine before its image is here.
-                if self
-                    .cache
-                    .lacking(node.deployment.iter().flat_map(|it| it.blobs()))
-                    .is_some()
-                {
+                let needed = node.deployment.iter().flat_map(|it| it.blobs());
+                if self.cache.lacking(needed).is_some() {
                     continue;
                 }
                 // The request stays open, in case the agent turns out to be gone.

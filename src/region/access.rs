@@ -91,10 +91,7 @@ pub(crate) async fn require(
             proven.store(true, Ordering::Relaxed);
             held = token.role;
             if token.role < role {
-                let message = format!(
-                    "this needs the role {role}, and the token has {}",
-                    token.role
-                );
+                let message = format!("this needs the role {role}, and the token has {held}");
                 return Err(Error::new(Code::Forbidden, message));
             }
             request = request.map(|body| checked_at_end(body, region, credential.clone()));
@@ -181,30 +178,19 @@ pub(crate) fn create_token(tx: &mut Tx<'_>, request: TokenRequest) -> Result<New
         expires: request.expires_in.map(|life| tx.now + life.0),
     };
     tx.put(tables::TOKENS, &token_key(token.expose()), &info)?;
-    tx.event(
-        "token.created",
-        None,
-        format!("{} created, with the role {}", described(&info), info.role),
-    )?;
+    let message = format!("{} created, with the role {}", described(&info), info.role);
+    tx.event("token.created", None, message)?;
     Ok(NewToken { token, info })
 }
 
 pub(crate) fn revoke_token(tx: &mut Tx<'_>, id: Id) -> Result<TokenInfo, Error> {
-    let mut tokens = tx
-        .keys(tables::TOKENS)?
-        .into_iter()
-        .zip(tx.all(tables::TOKENS)?);
-    let (key, token) = tokens.find(|(_, token)| token.id == id).ok_or_else(|| {
-        Error::not_found(format!(
-            "no token has the id {id}; see `rackctl token list`"
-        ))
-    })?;
+    let mut tokens = tx.entries(tables::TOKENS)?.into_iter();
+    let missing = format!("no token has the id {id}; see `rackctl token list`");
+    let found = tokens.find(|(_, token)| token.id == id);
+    let (key, token) = found.ok_or(Error::not_found(missing))?;
     tx.delete(tables::TOKENS, &key)?;
     super::revoked::note(tx, key)?;
-    tx.event(
-        "token.revoked",
-        None,
-        format!("{} revoked", described(&token)),
-    )?;
+    let message = format!("{} revoked", described(&token));
+    tx.event("token.revoked", None, message)?;
     Ok(token)
 }

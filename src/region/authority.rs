@@ -92,10 +92,8 @@ impl Authority {
     /// The same name and key, as PEM, good only for servers within `names`.
     pub(crate) fn limited_to(&self, names: NameConstraints) -> Result<String, Error> {
         let (_, own) = x509_parser::parse_x509_certificate(&self.der)?;
-        let name = own
-            .subject()
-            .iter_common_name()
-            .find_map(|it| it.as_str().ok());
+        let mut common = own.subject().iter_common_name();
+        let name = common.find_map(|it| it.as_str().ok());
         let mut params = of_a_ca(name.unwrap_or_default())?;
         params.name_constraints = Some(names);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -129,11 +127,8 @@ impl Authority {
             let longest = (params.not_after - epoch).unsigned_abs();
             params.not_after = epoch + end.since(Time(0)).min(longest);
         }
-        self.issue(
-            params,
-            ExtendedKeyUsagePurpose::ClientAuth,
-            &request.0.public_key,
-        )
+        let key = &request.0.public_key;
+        self.issue(params, ExtendedKeyUsagePurpose::ClientAuth, key)
     }
 
     fn issue(

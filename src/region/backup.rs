@@ -83,10 +83,8 @@ impl Region {
         let dump = |tx: &Tx<'_>| tx.dump(to).and_then(|()| images::needed(tx));
         for blob in self.store.read(Time::now(), dump)? {
             Handle::current().block_on(self.hold(blob.sha256))?;
-            let content = self
-                .blobs
-                .map(blob.sha256)
-                .map_err(|_| store::Error::FileDamaged(blob.sha256))?;
+            let damaged = || store::Error::FileDamaged(blob.sha256);
+            let content = self.blobs.map(blob.sha256).map_err(|_| damaged())?;
             let name = serde_json::to_vec(&blob).map_err(Error::internal)?;
             to.put(FILE, &name).map_err(Error::internal)?;
             let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
@@ -95,7 +93,7 @@ impl Region {
                 to.put(DATA, piece).map_err(Error::internal)?;
             }
             if blob.sha256 != hash.finish().into() {
-                return Err(store::Error::FileDamaged(blob.sha256).into());
+                return Err(damaged().into());
             }
         }
         Ok(())
@@ -113,9 +111,8 @@ fn keep_files(tx: &Tx<'_>, blobs: &Blobs) -> Result<String, store::Error> {
 
 /// One that was unspent in the backup may have been spent since.
 fn void_join_tokens(tx: &Tx<'_>) -> Result<(), store::Error> {
-    let racks = tx.keys(tables::JOIN_TOKENS)?.into_iter();
-    racks
-        .zip(tx.all(tables::JOIN_TOKENS)?)
+    tx.entries(tables::JOIN_TOKENS)?
+        .into_iter()
         .filter(|(_, invitation)| invitation.spent.is_none())
         .try_for_each(|(rack, _)| tx.delete(tables::JOIN_TOKENS, &rack))
 }
@@ -203,13 +200,9 @@ pub fn move_to_postgres(folder: &Path, database: &Database) -> anyhow::Result<St
                 Err(error) => to.abandon(&error.to_string()),
             }
         });
-        Store::load(
-            folder,
-            Some(database),
-            archive::Reader::new(BufReader::new(from))?,
-            |_, _| Ok(()),
-            |tx, _| keep_files(tx, &blobs),
-        )
+        let from = archive::Reader::new(BufReader::new(from))?;
+        let finish = |tx: &mut Tx<'_>, _: &_| keep_files(tx, &blobs);
+        Store::load(folder, Some(database), from, |_, _| Ok(()), finish)
     })
     .context("the region stays in SQLite")?;
     Ok(format!("the region is in {database} now ({holds})"))

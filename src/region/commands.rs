@@ -4,6 +4,7 @@ use super::{
     pairs,
     store::{self, Tx},
 };
+use itertools::Itertools;
 use rackd_command as command;
 use rackd_command::deploy::DeployInputs;
 use rackd_model::{
@@ -11,7 +12,6 @@ use rackd_model::{
 };
 use rackd_protocol::api::{Accept, Deploy, Error, NodeView, SetNodes, Versions};
 use rackd_storage::Blobs;
-use std::collections::HashSet;
 
 /// Runs `step` on each named node, checks the results against the rest of the
 /// site, and stores those that changed, with a `node.<verb>` event for each.
@@ -67,10 +67,8 @@ pub(crate) fn told(verb: &str, before: &Node, node: &Node) -> String {
             format!("{} {verb}, and named {}", before.name, node.name)
         }
         Some(deployment) if node.state == State::Deploying && before.state != node.state => {
-            format!(
-                "{} is {verb} with the profile {}",
-                node.name, deployment.profile_name
-            )
+            let profile = &deployment.profile_name;
+            format!("{} is {verb} with the profile {profile}", node.name)
         }
         _ => format!("{} {verb}", node.name),
     };
@@ -92,13 +90,8 @@ pub(crate) fn check_versions(tx: &Tx<'_>, seen: &Versions) -> Result<(), Error> 
 }
 
 fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, store::Error> {
-    let mut nodes = names
-        .iter()
-        .map(|name| tx.find_node(name))
-        .collect::<Result<Vec<_>, _>>()?;
-    let mut seen = HashSet::new();
-    nodes.retain(|node| seen.insert(node.id));
-    Ok(nodes)
+    let found = names.iter().map(|name| tx.find_node(name));
+    found.process_results(|nodes| nodes.unique_by(|node| node.id).collect())
 }
 
 /// What is wrong with a node's name and spec, given the stored nodes. Those in
@@ -111,19 +104,13 @@ pub(crate) fn problems(
 ) -> Result<Vec<Problem>, store::Error> {
     let mut problems = check::node(site, &node.name, &node.spec);
     let name = node.name.as_str();
-    if node
-        .spec
-        .rack
-        .as_ref()
-        .zip(node.rack.as_ref())
-        .is_some_and(|(asked, _)| !site.serves(asked, node))
+    if let Some(asked) = &node.spec.rack
+        && node.rack.is_some()
+        && !site.serves(asked, node)
         && node.spec.ip.is_none()
     {
-        problems.push(Problem::new(
-            &["node", name, "rack"],
-            "it keeps an address on another rack",
-            "release it first",
-        ));
+        let (message, fix) = ("it keeps an address on another rack", "release it first");
+        problems.push(Problem::new(&["node", name, "rack"], message, fix));
     }
     let stays = |other: &Node| changing.get(other.id).is_none();
     let namesake = tx.node_by_name(name)?.filter(stays);
@@ -152,35 +139,24 @@ pub(crate) fn respect_file(before: &Node, after: &Node) -> Result<(), Refusal> {
 }
 
 pub(crate) fn accept(tx: &mut Tx<'_>, accept: Accept) -> Result<Vec<NodeView>, Error> {
-    let Accept {
-        nodes,
-        name,
-        role,
-        ip,
-        ..
-    } = accept;
-    for before in select(tx, &nodes)? {
+    let set = SetNodes {
+        nodes: accept.nodes,
+        name: accept.name,
+        role: accept.role,
+        ip: accept.ip,
+        ..SetNodes::default()
+    };
+    for before in select(tx, &set.nodes)? {
         let mut node = before.clone();
-        node.name = name.clone().unwrap_or(node.name);
-        node.spec.ip = ip.or(node.spec.ip);
+        node.name = set.name.clone().unwrap_or(node.name);
+        node.spec.ip = set.ip.or(node.spec.ip);
         before.check_redeclared(&node).map_err(|reason| {
             Error::conflict(format!(
                 "{reason}; if that is meant, use `rackctl node set`"
             ))
         })?;
     }
-    edit(
-        tx,
-        &SetNodes {
-            nodes,
-            name,
-            role,
-            ip,
-            ..SetNodes::default()
-        },
-        "accepted",
-        Node::accept,
-    )
+    edit(tx, &set, "accepted", Node::accept)
 }
 
 pub(crate) fn deploy(

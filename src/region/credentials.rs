@@ -62,16 +62,11 @@ impl Region {
         self: &Arc<Self>,
         credential: Option<Credential>,
     ) -> Result<Peer, Error> {
-        let Some(Credential {
-            lineage,
-            renewed,
-            expires,
-        }) = credential
-        else {
+        let Some(credential) = credential else {
             let refusal = Error::new(Code::Unauthorized, "a rack must join first");
             return Ok(Peer::Anonymous { refusal });
         };
-        let certificate = Some(lineage);
+        let (certificate, expires) = (Some(credential.lineage), credential.expires);
         let racks = self.read(|tx| Ok(tx.all(tables::RACKS)?)).await?;
         let Some(record) = racks.into_iter().find(|it| it.certificate == certificate) else {
             return Ok(Peer::Anonymous { refusal: revoked() });
@@ -93,7 +88,7 @@ impl Region {
                 };
                 let name = &record.name;
                 tx.put(tables::RACKS, name.as_str(), &record)?;
-                if renewed {
+                if credential.renewed {
                     let message = format!("rack {name} has a new certificate, until {end}");
                     tx.event("rack.renewed", Some(name), message)?;
                 }
@@ -117,12 +112,10 @@ impl Region {
             return Ok(None);
         };
         let (request, first) = (Request::parse(request)?, record.certificate);
-        let made = self
-            .authority()?
-            .rack_certificate(&record.name, &request, first, Some(end))?;
-        Ok(Some(Joined {
-            certificate: made.pem(),
-        }))
+        let authority = self.authority()?;
+        let made = authority.rack_certificate(&record.name, &request, first, Some(end))?;
+        let certificate = made.pem();
+        Ok(Some(Joined { certificate }))
     }
 
     /// Ends when a rack's certificate no longer counts.
@@ -141,6 +134,15 @@ impl Region {
 }
 
 impl Peer {
+    /// The rack in the region's own process, which needs no certificate.
+    pub(crate) fn own(name: Name) -> Self {
+        Self::Rack {
+            name,
+            certificate: None,
+            expires: None,
+        }
+    }
+
     pub(crate) fn rack(&self) -> Result<&Name, Error> {
         match self {
             Self::Rack { name, .. } => Ok(name),

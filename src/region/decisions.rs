@@ -60,11 +60,8 @@ impl<'a> Reconciler<'a> {
             }
             RackDecision::Deploy(order) => {
                 order.deployment.unvouched = !vouches(&catalog, &order.deployment);
-                (
-                    "deploying",
-                    Vec::new(),
-                    self.vet(tx, &catalog, before, order)?,
-                )
+                let bar = self.vet(tx, &catalog, before, order)?;
+                ("deploying", Vec::new(), bar)
             }
             RackDecision::Abort { .. } => ("aborted", Vec::new(), None),
         };

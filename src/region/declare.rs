@@ -60,12 +60,8 @@ pub(crate) fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcom
 
 /// Returns the plan that was carried out, with the revision that it led to.
 pub(crate) fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Error> {
-    let Outcome {
-        mut plan,
-        site,
-        put,
-        remove,
-    } = plan(tx, blobs, request)?;
+    let outcome = plan(tx, blobs, request)?;
+    let (mut plan, site, put, remove) = (outcome.plan, outcome.site, outcome.put, outcome.remove);
     for (owner, file) in site.files() {
         if !tx.has_file(blobs, file.content)? {
             let message = format!("upload {} of {owner} to /v1/blobs first", file.path);
@@ -88,11 +84,8 @@ pub(crate) fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<P
     tx.intent_changed();
     plan.revision = tx.intent_revision();
     tx.tell_moves()?;
-    tx.event(
-        "site.applied",
-        None,
-        format!("revision {}: {}", plan.revision, plan.summary()),
-    )?;
+    let message = format!("revision {}: {}", plan.revision, plan.summary());
+    tx.event("site.applied", None, message)?;
     Ok(plan)
 }
 
@@ -106,10 +99,8 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
     let (mut batch, mut rows, mut changed, mut found) =
         (Nodes::default(), Vec::new(), Vec::new(), Vec::new());
     let mut complain = |row: usize, key: &str, message: String, fix: &str| {
-        found.push((
-            row,
-            Problem::new(&["nodes", &row.to_string(), key], message, fix),
-        ));
+        let problem = Problem::new(&["nodes", &row.to_string(), key], message, fix);
+        found.push((row, problem));
     };
     let (mut secrets, mut messages) = (Vec::new(), Vec::new());
     let declared_ips: BTreeSet<_> = request.nodes.iter().filter_map(|it| it.spec.ip).collect();
@@ -158,40 +149,25 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
             }
         }
         if let Some(Err(advice)) = before.as_ref().map(|before| respect_file(before, &node)) {
-            complain(
-                row,
-                "mac",
-                format!("this would change the node with the MAC {mac}"),
-                &advice.to_string(),
-            );
+            let message = format!("this would change the node with the MAC {mac}");
+            complain(row, "mac", message, &advice.to_string());
         }
+        let holder = node.reserved_ip().and_then(|ip| batch.by_ip(ip));
         let twins = [
             ("mac", "machine", batch.by_mac(mac)),
             ("name", "name", batch.by_name(node.name.as_str())),
-            (
-                "ip",
-                "address",
-                node.reserved_ip().and_then(|ip| batch.by_ip(ip)),
-            ),
+            ("ip", "address", holder),
         ];
-        if let Some((key, what, twin)) = twins
-            .into_iter()
-            .find_map(|(key, what, twin)| Some((key, what, twin?)))
-        {
-            complain(
-                row,
-                key,
-                format!("{} has the same {what}", twin.name),
-                "correct or remove one of the two",
-            );
+        if let Some((key, what, Some(twin))) = twins.into_iter().find(|it| it.2.is_some()) {
+            let message = format!("{} has the same {what}", twin.name);
+            complain(row, key, message, "correct or remove one of the two");
         }
         report.nodes.push(NodeView::new(&node, &site));
         if before.as_ref() != Some(&node) {
-            *(if before.is_some() {
-                &mut report.updated
-            } else {
-                &mut report.created
-            }) += 1;
+            match before {
+                Some(_) => report.updated += 1,
+                None => report.created += 1,
+            }
             let declared = format!("declared with the MAC {}", node.spec.mac);
             messages.push(told(&declared, before.as_ref().unwrap_or(&node), &node));
             rows.push(row);
@@ -201,21 +177,14 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
     }
     for (row, node) in rows.into_iter().zip(&changed) {
         for problem in problems(tx, (&site, &barred), node, &batch)? {
-            complain(
-                row,
-                problem.path.get(2).map_or("name", String::as_str),
-                problem.message,
-                &problem.fix,
-            );
+            let key = problem.path.get(2).map_or("name", String::as_str);
+            complain(row, key, problem.message, &problem.fix);
         }
     }
     if !found.is_empty() {
         found.sort_by_key(|(row, _)| *row);
-        return Err(found
-            .into_iter()
-            .map(|(_, problem)| problem)
-            .collect::<Vec<_>>()
-            .into());
+        let problems: Vec<_> = found.into_iter().map(|(_, problem)| problem).collect();
+        return Err(problems.into());
     }
     if request.dry_run {
         return Ok(report);
@@ -264,12 +233,8 @@ fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
         vm: spec.vm.or(old.vm),
     };
     let mut node = before.clone();
-    node.redeclare(
-        name.unwrap_or(before.name.clone()),
-        spec,
-        before.origin,
-        site,
-    );
+    let name = name.unwrap_or(before.name.clone());
+    node.redeclare(name, spec, before.origin, site);
     node.keep_addresses_of(before);
     node
 }

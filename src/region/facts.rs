@@ -76,10 +76,8 @@ fn apply(
         tx.node_event(&format!("node.{change}"), &before, message)?;
         tx.actor = own;
     }
-    let Some(node) = fact
-        .apply(Some(&before), rack)
-        .filter(|node| *node != before)
-    else {
+    let after = fact.apply(Some(&before), rack);
+    let Some(node) = after.filter(|node| *node != before) else {
         return Ok(());
     };
     tx.put_nodes(slice::from_ref(&node))?;
@@ -109,10 +107,8 @@ fn apply(
         FactKind::Showed { evidence, .. }
             if before.state != node.state && node.state == State::Deployed =>
         {
-            (
-                "node.deployed",
-                format!("{name} is deployed (evidence: {evidence})"),
-            )
+            let message = format!("{name} is deployed (evidence: {evidence})");
+            ("node.deployed", message)
         }
         _ => return Ok(()),
     };
@@ -173,11 +169,8 @@ fn enlist(
         }
     }
     tx.put_nodes(slice::from_ref(&node))?;
-    tx.node_event(
-        "node.enlisted",
-        &node,
-        format!("{} enlisted from {mac}", node.name),
-    )
+    let message = format!("{} enlisted from {mac}", node.name);
+    tx.node_event("node.enlisted", &node, message)
 }
 
 fn conflict(tx: &mut Tx<'_>, node: &Node, reason: &str) -> Result<(), Error> {

@@ -20,22 +20,18 @@ pub(crate) fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView
             "all_disks says which disks to erase, so it needs erase",
         ));
     }
-    each(
-        tx,
-        &request.nodes,
-        "released",
-        request.dry_run,
-        |tx, _, node| {
-            node.check_unprotected()?;
-            let grant = request
-                .erase
-                .map(|how| for_erase(node, tx.now, how, request.all_disks))
-                .transpose();
-            let grant = grant.map_err(|reason| command::Error::Erase(node.name.clone(), reason))?;
-            node.release(grant)?;
-            Ok(check_agreed(node, request.if_destroys.as_ref())?)
-        },
-    )
+    let release = |tx: &Tx<'_>, _: &rackd_model::Site, node: &mut Node| {
+        node.check_unprotected()?;
+        let grant = request
+            .erase
+            .map(|how| for_erase(node, tx.now, how, request.all_disks));
+        let grant = grant
+            .transpose()
+            .map_err(|reason| command::Error::Erase(node.name.clone(), reason))?;
+        node.release(grant)?;
+        Ok(check_agreed(node, request.if_destroys.as_ref())?)
+    };
+    each(tx, &request.nodes, "released", request.dry_run, release)
 }
 
 /// Takes back a rack's grants when it, or the region, has lost part of its past

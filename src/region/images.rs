@@ -4,6 +4,7 @@ use super::{
     replica::profiles_using,
     store::{self, SealedSecret, Tx, tables},
 };
+use itertools::Itertools;
 use rackd_boot::Part;
 use rackd_command::versions;
 use rackd_model::{Arch, Blob, Image, Name, Node, Payload, Secret, limits, plan::some, version_of};
@@ -113,11 +114,8 @@ fn check(image: &Image) -> Result<(), Error> {
             "rackd uses the file name {file} itself; choose another"
         ));
     }
-    match image
-        .parts()
-        .into_iter()
-        .find(|(part, blob)| blob.size == 0 && part != "disk-data")
-    {
+    let is_empty = |(part, blob): &(String, Blob)| blob.size == 0 && part != "disk-data";
+    match image.parts().into_iter().find(is_empty) {
         Some((part, _)) => refuse(&format!("its {part} is empty")),
         None => Ok(()),
     }
@@ -125,11 +123,9 @@ fn check(image: &Image) -> Result<(), Error> {
 
 /// Deployments keep the files that they were started with.
 pub(crate) fn remove_image(tx: &mut Tx<'_>, name: &Name) -> Result<Image, Error> {
-    let image = tx.get(tables::IMAGES, name.as_str())?.ok_or_else(|| {
-        Error::not_found(format!(
-            "there is no image {name}; see `rackctl image list`"
-        ))
-    })?;
+    let missing = format!("there is no image {name}; see `rackctl image list`");
+    let image = tx.get(tables::IMAGES, name.as_str())?;
+    let image = image.ok_or(Error::not_found(missing))?;
     if let Some(profile) = profiles_using(tx, &image)?.first() {
         return Err(Error::conflict(format!(
             "profile {profile} uses the image {name}; change the site file first"
@@ -156,12 +152,8 @@ fn check_unneeded(tx: &Tx<'_>, image: &Image) -> Result<(), Error> {
         }
     };
     let all = tx.all_nodes()?;
-    let mut waiting: Vec<_> = all
-        .iter()
-        .filter(|it| needs(it))
-        .map(|it| &it.name)
-        .collect();
-    waiting.sort();
+    let waiting = all.iter().filter(|it| needs(it)).map(|it| &it.name);
+    let waiting: Vec<_> = waiting.sorted().collect();
     match waiting.is_empty() {
         true => Ok(()),
         false => Err(Error::conflict(format!(
@@ -177,29 +169,22 @@ pub(crate) fn needed(tx: &Tx<'_>) -> Result<Vec<Blob>, store::Error> {
     let catalog = tx.catalog()?;
     let deployed = tx.nodes_with_deployments()?;
     let invitations = tx.all(tables::JOIN_TOKENS)?;
-    let mut seen = HashSet::new();
-    Ok(catalog
-        .public_blobs()
-        .chain(catalog.images.values().flat_map(Image::blobs))
-        .chain(
-            deployed
-                .iter()
-                .flat_map(|node| node.blobs(&catalog.site, &catalog.images)),
-        )
-        .chain(invitations.iter().filter_map(|it| it.offers(tx.now)))
-        .filter(|blob| seen.insert(blob.sha256))
-        .collect())
+    let (site, images) = (&catalog.site, &catalog.images);
+    let all = itertools::chain!(
+        catalog.public_blobs(),
+        images.values().flat_map(Image::blobs),
+        deployed.iter().flat_map(|node| node.blobs(site, images)),
+        invitations.iter().filter_map(|it| it.offers(tx.now))
+    );
+    Ok(all.unique_by(|blob| blob.sha256).collect())
 }
 
 /// Removes files that nothing refers to: those `released` at once, and others
 /// once no upload can still be meaning to use them.
 pub(crate) fn sweep(tx: &Tx<'_>, blobs: &Blobs, released: &[Blob]) -> Result<(), Error> {
     let needed: HashSet<_> = needed(tx)?.iter().map(|blob| blob.sha256).collect();
-    let unused: HashSet<_> = released
-        .iter()
-        .map(|blob| blob.sha256)
-        .filter(|sha256| !needed.contains(sha256))
-        .collect();
+    let released: HashSet<_> = released.iter().map(|blob| blob.sha256).collect();
+    let unused = &released - &needed;
     tx.disown_files(&needed, &unused, UPLOAD_GRACE)?;
     let removed = unused
         .into_iter()
@@ -216,10 +201,8 @@ pub(crate) fn put_secret(tx: &mut Tx<'_>, name: Name, value: &Secret) -> Result<
         0 => return Err(Error::invalid("the secret is empty")),
         1..=limits::SECRET_BYTES => {}
         _ => {
-            let message = format!(
-                "the secret is over the limit of {} bytes",
-                limits::SECRET_BYTES
-            );
+            let limit = limits::SECRET_BYTES;
+            let message = format!("the secret is over the limit of {limit} bytes");
             return Err(Error::new(Code::TooLarge, message));
         }
     }
@@ -232,11 +215,9 @@ pub(crate) fn put_secret(tx: &mut Tx<'_>, name: Name, value: &Secret) -> Result<
 }
 
 pub(crate) fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, Error> {
-    let secret = tx.get(tables::SECRETS, name.as_str())?.ok_or_else(|| {
-        Error::not_found(format!(
-            "there is no secret {name}; see `rackctl secret list`"
-        ))
-    })?;
+    let missing = format!("there is no secret {name}; see `rackctl secret list`");
+    let secret = tx.get(tables::SECRETS, name.as_str())?;
+    let secret = secret.ok_or(Error::not_found(missing))?;
     let needs = |node: &&Node| {
         node.deployments()
             .flat_map(|deployment| deployment.profile.secrets())

@@ -103,15 +103,14 @@ impl Region {
     }
 
     pub async fn status(self: &Arc<Self>) -> Result<RegionStatus, Error> {
-        let (revision, nodes, webhooks) = self
-            .read(|tx| {
-                Ok((
-                    tx.intent_revision(),
-                    tx.node_counts()?,
-                    webhooks::status(tx)?,
-                ))
-            })
-            .await?;
+        let stored = |tx: &Tx<'_>| {
+            Ok((
+                tx.intent_revision(),
+                tx.node_counts()?,
+                webhooks::status(tx)?,
+            ))
+        };
+        let (revision, nodes, webhooks) = self.read(stored).await?;
         Ok(RegionStatus {
             revision,
             nodes,
@@ -186,4 +185,19 @@ impl Region {
             racks_full,
         })
     }
+}
+
+/// A node for tests, whose MAC ends in the number.
+#[cfg(test)]
+fn test_node(
+    name: &str,
+    number: u16,
+    edit: impl FnOnce(&mut rackd_model::NodeSpec),
+) -> rackd_model::Node {
+    use rackd_model::{Id, Mac, Node, NodeSpec, Origin, Site};
+    let [high, low] = number.to_be_bytes();
+    let mut spec = NodeSpec::new(Mac([2, 0, 0, 0, high, low]));
+    edit(&mut spec);
+    let (name, site) = (name.parse().unwrap(), Site::default());
+    Node::declared(Id::random(), name, spec, Origin::File, &site)
 }

@@ -163,15 +163,7 @@ impl Region {
         name: Name,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) {
-        self.serve_link(
-            stream,
-            Peer::Rack {
-                name,
-                certificate: None,
-                expires: None,
-            },
-        )
-        .await;
+        self.serve_link(stream, Peer::own(name)).await;
     }
 
     async fn serve_until_revoked(
@@ -194,10 +186,7 @@ impl Region {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Peer,
     ) {
-        let rack = match &peer {
-            Peer::Rack { name, .. } => Some(name.clone()),
-            Peer::Anonymous { .. } => None,
-        };
+        let rack = peer.rack().ok().cloned();
         let note = async |kind, what| -> Result<(), Error> {
             match &rack {
                 Some(rack) => self.note_link(rack.clone(), kind, what).await,

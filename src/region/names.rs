@@ -144,10 +144,7 @@ fn is_behind(tx: &Tx<'_>) -> Result<bool, Error> {
 
 fn endpoints(tx: &Tx<'_>) -> Result<RackEndpoints, Error> {
     let joined = BTreeSet::from_iter(tx.keys(tables::RACKS)?);
-    let all = tx
-        .keys(tables::ENDPOINTS)?
-        .into_iter()
-        .zip(tx.all(tables::ENDPOINTS)?);
+    let all = tx.entries(tables::ENDPOINTS)?.into_iter();
     let racks: BTreeMap<Name, _> = all
         .filter(|(rack, _)| joined.contains(rack))
         .filter_map(|(rack, endpoint)| Some((rack.parse().ok()?, endpoint)))
@@ -177,18 +174,12 @@ fn news(tx: &Tx<'_>, have: Option<Position>) -> Result<Names, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rackd_model::{Mac, Node, NodeSpec, Origin, Site, State, Time};
+    use rackd_model::{State, Time};
 
     #[test]
     fn only_a_change_of_name_or_address_travels() {
         let folder = tempfile::tempdir().unwrap();
-        let settings = crate::Settings {
-            listen: ([127, 0, 0, 1], 7443).into(),
-            database: None,
-            names: Vec::new(),
-            certificate: None,
-        };
-        let region = Region::open(folder.path(), &settings, false).unwrap();
+        let store = crate::store::Store::open(folder.path()).unwrap();
         let mut have = None;
         let mut sent_after = |change: &dyn Fn(&mut Tx<'_>) -> Result<(), crate::store::Error>| {
             let work = |tx: &mut Tx<'_>| {
@@ -196,25 +187,17 @@ mod tests {
                 tx.follow_names()?;
                 news(tx, have)
             };
-            let (names, _) = region.store.transact("test", Time::now(), work).unwrap();
+            let (names, _) = store.transact("test", Time::now(), work).unwrap();
             have = Some(names.position);
             let changed = names.changed.into_iter();
             changed
                 .map(|(_, it)| it.map(|it| it.name.to_string()))
                 .collect::<Vec<_>>()
         };
-        let [mut a, b] = [(1, "a"), (2, "b")].map(|(number, name)| {
-            let spec = NodeSpec {
-                ip: Some([10, 0, 0, number].into()),
-                ..NodeSpec::new(Mac([2, 0, 0, 0, 0, number]))
-            };
-            Node::declared(
-                Id::random(),
-                name.parse().unwrap(),
-                spec,
-                Origin::File,
-                &Site::default(),
-            )
+        let [mut a, b] = [(1_u8, "a"), (2, "b")].map(|(number, name)| {
+            crate::test_node(name, number.into(), |it| {
+                it.ip = Some([10, 0, 0, number].into())
+            })
         });
         assert_eq!(
             sent_after(&|tx| tx.put_nodes(&[a.clone(), b.clone()])).len(),

@@ -72,23 +72,21 @@ impl Line {
     }
 
     fn serves(&self, revision: u64) -> bool {
-        let have = self
-            .heard
-            .as_ref()
-            .and_then(|(_, heartbeat)| heartbeat.have);
+        let have = self.heartbeat().and_then(|it| it.have);
         have.is_some_and(|have| have.revision >= revision)
     }
 
     fn cannot_store(&self, revision: u64) -> bool {
-        let unstored = self.heard.as_ref().and_then(|(_, it)| it.unstored);
+        let unstored = self.heartbeat().and_then(|it| it.unstored);
         self.connected() && unstored.is_some_and(|it| it.revision >= revision)
     }
 
     pub(crate) fn transfer(&self) -> Transfer {
-        self.heard
-            .as_ref()
-            .map(|(_, heartbeat)| heartbeat.transfer)
-            .unwrap_or_default()
+        self.heartbeat().map(|it| it.transfer).unwrap_or_default()
+    }
+
+    pub(crate) fn heartbeat(&self) -> Option<&Heartbeat> {
+        self.heard.as_ref().map(|(_, heartbeat)| heartbeat)
     }
 }
 
@@ -141,13 +139,8 @@ impl Presence {
             // Running out of time is one of the answers: the line is read again below.
             drop(timeout(ACKNOWLEDGE, line.wait_for(settled)).await);
             if with_files {
-                drop(
-                    timeout(
-                        FILES,
-                        line.wait_for(|line| !line.connected() || line.transfer().files == 0),
-                    )
-                    .await,
-                );
+                let fetched = |line: &Line| !line.connected() || line.transfer().files == 0;
+                drop(timeout(FILES, line.wait_for(fetched)).await);
             }
             let line = line.borrow();
             (!line.connected() || !line.serves(revision)).then(|| rack.clone())

@@ -22,26 +22,21 @@ const TOKEN_LIFE: Duration = Duration::from_secs(7 * 86_400);
 impl Region {
     pub(super) async fn racks(self: &Arc<Self>) -> Result<Vec<RackInfo>, Error> {
         let records = self.read(|tx| Ok(tx.all(tables::RACKS)?)).await?;
-        Ok(records
-            .into_iter()
-            .map(|record| self.describe(record))
-            .collect())
+        Ok(records.into_iter().map(|it| self.describe(it)).collect())
     }
 
     fn describe(&self, record: RackRecord) -> RackInfo {
         let line = self.presence.line(&record.name);
         let line = line.borrow();
-        let heard = line.heard.as_ref();
+        let (heard, heartbeat) = (line.heard.as_ref(), line.heartbeat());
         RackInfo {
             name: record.name,
             connected: line.connected(),
             joined: record.joined,
             certificate_expires: record.expires,
             last_seen: heard.map(|(time, _)| *time).or(record.last_seen),
-            version: heard
-                .map(|(_, heartbeat)| heartbeat.version.clone())
-                .or(record.version),
-            backlog: heard.map_or(0, |(_, heartbeat)| heartbeat.backlog),
+            version: heartbeat.map(|it| it.version.clone()).or(record.version),
+            backlog: heartbeat.map_or(0, |it| it.backlog),
             transfer: line.transfer(),
         }
     }
@@ -94,11 +89,8 @@ impl Region {
                 package,
             };
             tx.put(tables::JOIN_TOKENS, rack.as_str(), &invitation)?;
-            tx.event(
-                "rack.invited",
-                Some(&rack),
-                format!("a join token for rack {rack} was made"),
-            )?;
+            let message = format!("a join token for rack {rack} was made");
+            tx.event("rack.invited", Some(&rack), message)?;
             Ok(api::JoinToken {
                 rack,
                 token: token.text(),
@@ -193,11 +185,9 @@ impl Region {
     ) -> Result<RackInfo, Error> {
         let connected = self.presence.line(&rack).borrow().connected();
         let remove = move |tx: &mut Tx<'_>| {
-            let record = tx.get(tables::RACKS, rack.as_str())?.ok_or_else(|| {
-                Error::not_found(format!(
-                    "no rack {rack} has joined; see `rackctl rack list`"
-                ))
-            })?;
+            let missing = format!("no rack {rack} has joined; see `rackctl rack list`");
+            let record = tx.get(tables::RACKS, rack.as_str())?;
+            let record = record.ok_or(Error::not_found(missing))?;
             if connected && record.certificate.is_none() {
                 return Err(Error::conflict(format!(
                     "rack {rack} runs in the region's own process; take [rack] out of rackd.toml and restart first"
@@ -243,9 +233,6 @@ fn enrol(tx: &mut Tx<'_>, name: Name, certificate: Option<Digest>) -> Result<(),
         version: None,
     };
     tx.put(tables::RACKS, record.name.as_str(), &record)?;
-    tx.event(
-        "rack.joined",
-        Some(&record.name),
-        format!("rack {} joined", record.name),
-    )
+    let message = format!("rack {} joined", record.name);
+    tx.event("rack.joined", Some(&record.name), message)
 }

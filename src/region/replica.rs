@@ -5,7 +5,7 @@ use super::{
     store::{Tx, tables},
 };
 use rackd_command::claims;
-use rackd_model::{Digest, Id, Image, Name, Node, Profile};
+use rackd_model::{Digest, Id, Image, Name, Node};
 use rackd_protocol::{
     api::Error,
     link::rack::{Poll, Update},
@@ -36,10 +36,9 @@ pub(crate) fn update(
         .get(tables::APPLIED, &applied_key(rack, poll.incarnation))?
         .unwrap_or(0);
     let (nodes, removed) = pairs::replica_since(tx, rack, since)?;
-    let removed = if whole {
-        Vec::new()
-    } else {
-        [tx.departures_since(rack, since)?, removed].concat()
+    let removed = match whole {
+        true => Vec::new(),
+        false => [tx.departures_since(rack, since)?, removed].concat(),
     };
     let catalog = (whole || tx.catalog_revision() > since)
         .then(|| tx.catalog())
@@ -69,15 +68,10 @@ pub(crate) fn update(
             .transpose()?;
         let site = tx.site()?;
         let nodes = everyone.as_ref().unwrap_or(&update.nodes);
-        let for_power: BTreeSet<Name> = nodes
-            .iter()
-            .filter_map(|node| site.power_secret(node, rack))
-            .collect();
-        update.secrets = tx.secrets(
-            own(nodes)
-                .flat_map(|node| node.secrets(&site))
-                .chain(&for_power),
-        )?;
+        let for_power = nodes.iter().filter_map(|it| site.power_secret(it, rack));
+        let for_power: BTreeSet<Name> = for_power.collect();
+        let named = own(nodes).flat_map(|node| node.secrets(&site));
+        update.secrets = tx.secrets(named.chain(&for_power))?;
     }
     Ok(Some(update))
 }
@@ -99,27 +93,21 @@ pub(crate) fn may_fetch(tx: &Tx<'_>, rack: &Name, sha256: Digest) -> Result<bool
 
 /// The profiles that name an image.
 pub(crate) fn profiles_using(tx: &Tx<'_>, image: &Image) -> Result<Vec<Name>, Error> {
-    let uses = |profile: &Profile| {
-        profile
-            .image
+    let mut profiles = tx.site()?.profiles;
+    profiles.retain(|_, it| {
+        it.image
             .named()
             .iter()
             .any(|(_, name)| **name == image.name)
-    };
-    Ok(tx
-        .site()?
-        .profiles
-        .into_iter()
-        .filter(|(_, profile)| uses(profile))
-        .map(|(name, _)| name)
-        .collect())
+    });
+    Ok(profiles.into_keys().collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{images::put_secret, store::Store};
-    use rackd_model::{Mac, NodeSpec, Origin, Secret, Site, Time};
+    use rackd_model::{Secret, Time};
 
     #[test]
     fn a_rack_gets_the_power_secrets_of_its_own_nodes_only() {
@@ -130,28 +118,13 @@ mod tests {
                 let power = serde_json::json!({
                     "driver": "webhook", "address": "http://pdu", "token": { "secret": name }
                 });
-                let spec = NodeSpec {
-                    rack: Some(Name::fixed(name)).filter(|_| name != "adrift"),
-                    power: serde_json::from_value(power).unwrap(),
-                    ..NodeSpec::new(Mac([2, 0, 0, 0, 0, number]))
-                };
-                let (label, site) = (name.parse().unwrap(), Site::default());
-                tx.put_nodes(&[Node::declared(
-                    Id::random(),
-                    label,
-                    spec,
-                    Origin::File,
-                    &site,
-                )])?;
+                tx.put_nodes(&[crate::test_node(name, number, |spec| {
+                    spec.rack = Some(Name::fixed(name)).filter(|_| name != "adrift");
+                    spec.power = serde_json::from_value(power).unwrap();
+                })])?;
                 put_secret(tx, Name::fixed(name), &Secret::new("x"))?;
             }
-            let poll = Poll {
-                incarnation: Id::random(),
-                have: None,
-                applied: 0,
-                first: true,
-                granted: false,
-            };
+            let poll = Poll::first(Id::random());
             update(tx, &Name::fixed("dc0"), poll, 0)
         };
         let (update, _) = store.transact("test", Time::now(), sent).unwrap();

@@ -71,13 +71,7 @@ pub(crate) fn rescue(
         let refuse = |reason: DeployError| command::Error::Rescue(node.name.clone(), reason.into());
         let images = deploy::images(&catalog, &name, &profile, node).map_err(refuse)?;
         node.rack = Some(deploy::rack(site, node).map_err(refuse)?);
-        node.rescue(Deployment::new(
-            Id::random(),
-            tx.now,
-            name.clone(),
-            profile.clone(),
-            images,
-        ))?;
-        Ok(())
+        let system = Deployment::new(Id::random(), tx.now, name.clone(), profile.clone(), images);
+        Ok(node.rescue(system)?)
     })
 }

@@ -66,10 +66,8 @@ fn take_back(tx: &mut Tx<'_>, source: &Source<'_>, theirs: Node) -> Result<(), E
     for mac in theirs.macs() {
         known.extend(tx.node_by_mac(mac)?);
     }
-    let (ours, called) = (
-        known.first(),
-        format!("{} ({})", theirs.name, theirs.spec.mac),
-    );
+    let ours = known.first();
+    let called = format!("{} ({})", theirs.name, theirs.spec.mac);
     if ours.is_none() && theirs.state == State::Declared {
         let message = format!("{called} was declared after the backup; declare it again");
         return tx.event("node.lost", Some(rack), message);
@@ -131,10 +129,8 @@ fn take_back(tx: &mut Tx<'_>, source: &Source<'_>, theirs: Node) -> Result<(), E
     if ours == Some(&node) {
         return Ok(());
     }
-    let mut message = format!(
-        "{} is {}, as rack {rack} knew it after the backup",
-        node.name, node.state
-    );
+    let (name, state) = (&node.name, node.state);
+    let mut message = format!("{name} is {state}, as rack {rack} knew it after the backup");
     if (&node.name, &node.spec) != (&theirs.name, &theirs.spec) {
         message += &format!(
             "; some of the settings that it had as {} could not be restored",
@@ -291,12 +287,10 @@ impl Source<'_> {
                     adopt(node);
                 } else {
                     let profile = &deployment.profile_name;
-                    fail(
-                        node,
-                        &format!(
-                            "It was given the profile {profile} after the backup that the region was restored from. Deploy it again."
-                        ),
+                    let cause = format!(
+                        "It was given the profile {profile} after the backup that the region was restored from. Deploy itagain."
                     );
+                    fail(node, &cause);
                 }
             }
             (State::Deployed, None) => adopt(node),

@@ -35,8 +35,7 @@ pub(crate) fn again(tx: &mut Tx<'_>, remembered: &[Digest]) -> Result<(), api::E
         return Ok(());
     }
     let remembered: HashSet<_> = remembered.iter().collect();
-    let keys = tx.keys(tables::TOKENS)?.into_iter();
-    for (key, token) in keys.zip(tx.all(tables::TOKENS)?) {
+    for (key, token) in tx.entries(tables::TOKENS)? {
         if remembered.contains(&entry(key)) {
             super::access::revoke_token(tx, token.id)?;
         }

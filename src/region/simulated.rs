@@ -63,11 +63,7 @@ impl SimulatedRegion {
         path: &str,
         body: Vec<u8>,
     ) -> BoxFuture<'static, Result<Bytes, Error>> {
-        let peer = Peer::Rack {
-            name: rack.clone(),
-            certificate: None,
-            expires: None,
-        };
+        let peer = Peer::own(rack.clone());
         let request = Request::post(path).extension(peer).body(Body::from(body));
         let response = self.link.clone().call(request.unwrap());
         Box::pin(async {
@@ -83,10 +79,7 @@ impl SimulatedRegion {
     /// Without its files, which [`Self::restore`] finds in the folder.
     pub fn back_up(&self, to: &Path) {
         let mut backup = archive::Writer::new(File::create(to).unwrap()).unwrap();
-        self.region
-            .store
-            .read(Time::now(), |tx| tx.dump(&mut backup))
-            .unwrap();
+        self.read(|tx| tx.dump(&mut backup));
         backup.finish().unwrap();
     }
 
@@ -97,12 +90,14 @@ impl SimulatedRegion {
     }
 
     fn run<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error>) -> Result<T, Error> {
-        let (result, effects) = self
-            .region
-            .store
-            .transact("simulation", Time::now(), work)?;
+        let store = &self.region.store;
+        let (result, effects) = store.transact("simulation", Time::now(), work)?;
         self.region.spread(&effects);
         Ok(result)
+    }
+
+    fn read<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T, crate::store::Error>) -> T {
+        self.region.store.read(Time::now(), work).unwrap()
     }
 
     /// Stores a node as it is, past every rule.
@@ -133,19 +128,11 @@ impl SimulatedRegion {
             for image in images {
                 images::put_image(tx, &self.region.blobs, image)?;
             }
-            for name in request
-                .declaration
-                .site
-                .subnets
-                .values()
-                .flat_map(|it| &it.racks)
-            {
+            let subnets = request.declaration.site.subnets.values();
+            for name in subnets.flat_map(|it| &it.racks) {
                 let joined = serde_json::json!({ "name": name, "joined": tx.now });
-                tx.put(
-                    tables::RACKS,
-                    name.as_str(),
-                    &serde_json::from_value(joined).unwrap(),
-                )?;
+                let record = serde_json::from_value(joined).unwrap();
+                tx.put(tables::RACKS, name.as_str(), &record)?;
             }
             declare::apply(tx, &self.region.blobs, &request)
         };
@@ -156,15 +143,12 @@ impl SimulatedRegion {
     pub fn command(&self, command: &AtRegion, away: BTreeSet<Name>) -> Result<u64, Error> {
         self.run(|tx| {
             tx.away = away;
-            let step =
-                |tx: &mut Tx<'_>,
-                 nodes,
-                 verb,
-                 step: fn(&mut Node) -> Result<(), rackd_model::Refusal>| {
-                    commands::each(tx, nodes, verb, false, |_, _, node| {
-                        step(node).map_err(Error::conflict)
-                    })
-                };
+            type Step = fn(&mut Node) -> Result<(), rackd_model::Refusal>;
+            let step = |tx: &mut Tx<'_>, nodes, verb, step: Step| {
+                commands::each(tx, nodes, verb, false, |_, _, node| {
+                    step(node).map_err(Error::conflict)
+                })
+            };
             match command {
                 AtRegion::Apply(it) => {
                     declare::apply(tx, &self.region.blobs, it).map(|_| Vec::new())
@@ -189,22 +173,13 @@ impl SimulatedRegion {
 
     /// All that a rack would be sent.
     pub fn replica(&self, rack: &Name) -> Update {
-        let poll = Poll {
-            incarnation: Id([0; 16]),
-            have: None,
-            applied: 0,
-            first: true,
-            granted: false,
-        };
+        let poll = Poll::first(Id([0; 16]));
         let update = self.run(|tx| replica::update(tx, rack, poll, 0));
         update.unwrap().unwrap()
     }
 
     pub fn node(&self, mac: Mac) -> Option<Node> {
-        self.region
-            .store
-            .read(Time::now(), |tx| tx.node_by_mac(mac))
-            .unwrap()
+        self.read(|tx| tx.node_by_mac(mac))
     }
 
     pub fn may_fetch(&self, rack: &Name, sha256: Digest) -> bool {
@@ -212,10 +187,7 @@ impl SimulatedRegion {
     }
 
     pub fn has_passed(&self, position: Position) -> bool {
-        self.region
-            .store
-            .read(Time::now(), |tx| tx.has_passed(position))
-            .unwrap()
+        self.read(|tx| tx.has_passed(position))
     }
 
     /// Among the first page of them.

@@ -15,8 +15,7 @@ fn record(tx: &Tx<'_>) -> Result<Record, Error> {
 
 pub(crate) fn barred(tx: &Tx<'_>) -> Result<Barred, Error> {
     let mut racks = BTreeMap::new();
-    let names = tx.keys(tables::ENDPOINTS)?.into_iter();
-    for (name, endpoint) in names.zip(tx.all(tables::ENDPOINTS)?) {
+    for (name, endpoint) in tx.entries(tables::ENDPOINTS)? {
         let name: Name = name.parse().map_err(Error::internal)?;
         racks.extend(endpoint.addresses.into_iter().map(|ip| (ip, name.clone())));
     }

@@ -220,12 +220,8 @@ mod tests {
             configured: vec!["rackd.cloud".try_into().unwrap()],
             issued: Mutex::default(),
         };
-        let names: Names = trust
-            .own_names("cloud")
-            .unwrap()
-            .into_iter()
-            .flatten()
-            .collect();
+        let own = trust.own_names("cloud").unwrap();
+        let names: Names = own.into_iter().flatten().collect();
         assert!(names.contains("rackd.cloud") && !names.contains("cloud"));
         let both = constraints(&["cloud", "rackd.cloud"].map(str::to_owned).into());
         assert!((both.excluded_subtrees).contains(&GeneralSubtree::DnsName(".cloud".to_owned())));

@@ -93,13 +93,8 @@ impl Blobs {
     async fn intake(&self, stem: &str, resumable: bool) -> io::Result<Intake> {
         let path = self.folder.join(format!("{stem}.{PARTIAL}"));
         let mut options = tokio::fs::OpenOptions::new();
-        let mut file = options
-            .read(true)
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(&path)
-            .await?;
+        options.read(true).append(true).create(true).mode(0o600);
+        let mut file = options.open(&path).await?;
         let (mut hash, mut size, mut buffer) = (Context::new(&SHA256), 0, vec![0; BUFFER]);
         while let read @ 1.. = file.read(&mut buffer).await? {
             hash.update(&buffer[..read]);
@@ -139,14 +134,8 @@ impl Blobs {
 }
 
 fn age(path: &Path) -> Option<Duration> {
-    Some(
-        fs::metadata(path)
-            .ok()?
-            .modified()
-            .ok()?
-            .elapsed()
-            .unwrap_or_default(),
-    )
+    let modified = fs::metadata(path).ok()?.modified().ok()?;
+    Some(modified.elapsed().unwrap_or_default())
 }
 
 impl Intake {
@@ -188,10 +177,8 @@ impl Intake {
         let written = self.file.get_ref().metadata().await?;
         self.blobs.verdicts.note(blob.sha256, &written, true);
         tokio::fs::rename(&self.path, self.blobs.path(blob.sha256)).await?;
-        tokio::fs::File::open(&self.blobs.folder)
-            .await?
-            .sync_all()
-            .await?;
+        let folder = tokio::fs::File::open(&self.blobs.folder).await?;
+        folder.sync_all().await?;
         Ok(blob)
     }
 }

@@ -9,11 +9,8 @@ use std::{
 
 pub fn read_bytes(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if File::open(path)?
-        .take(limit as u64 + 1)
-        .read_to_end(&mut bytes)?
-        > limit
-    {
+    let mut file = File::open(path)?.take(limit as u64 + 1);
+    if file.read_to_end(&mut bytes)? > limit {
         let limit = format!("{:.0}", BinaryBytes(limit as u64));
         let message = format!("it is larger than the limit of {limit}");
         return Err(io::Error::new(ErrorKind::FileTooLarge, message));

@@ -20,14 +20,11 @@ impl Vault {
             }
             read => read,
         };
-        let key = key.with_context(|| {
-            format!(
-                "cannot use the key {}, which unseals the secrets",
-                path.display()
-            )
-        })?;
+        let shown = path.display();
+        let unusable = || format!("cannot use the key {shown}, which unseals the secrets");
+        let key = key.with_context(unusable)?;
         let unbound = UnboundKey::new(&CHACHA20_POLY1305, &key)
-            .map_err(|_| anyhow!("{} is not a 32-byte key", path.display()))?;
+            .map_err(|_| anyhow!("{shown} is not a 32-byte key"))?;
         Ok(Self(LessSafeKey::new(unbound), key))
     }
 
@@ -40,12 +37,9 @@ impl Vault {
     pub fn seal(&self, name: &str, secret: &Secret) -> anyhow::Result<Vec<u8>> {
         let nonce: [u8; NONCE_LEN] = rand::random();
         let mut text = secret.expose().as_bytes().to_vec();
+        let unique = Nonce::assume_unique_for_key(nonce);
         self.0
-            .seal_in_place_append_tag(
-                Nonce::assume_unique_for_key(nonce),
-                Aad::from(name),
-                &mut text,
-            )
+            .seal_in_place_append_tag(unique, Aad::from(name), &mut text)
             .map_err(|_| anyhow!("cannot seal {name}"))?;
         Ok([&nonce[..], &text].concat())
     }
@@ -55,11 +49,8 @@ impl Vault {
             let (nonce, text) = sealed.split_first_chunk()?;
             let mut text = text.to_vec();
             let nonce = Nonce::assume_unique_for_key(*nonce);
-            let plain = self
-                .0
-                .open_in_place(nonce, Aad::from(name), &mut text)
-                .ok()?;
-            Some(Secret::new(std::str::from_utf8(plain).ok()?))
+            let plain = self.0.open_in_place(nonce, Aad::from(name), &mut text);
+            Some(Secret::new(std::str::from_utf8(plain.ok()?).ok()?))
         };
         open()
             .with_context(|| format!("cannot unseal {name}: the key is not the one that sealed it"))

@@ -72,11 +72,8 @@ fn model(disk: &Path) -> Option<String> {
     let ata = || {
         let page = fs::read(disk.join("device/vpd_pg89")).ok()?;
         let words = page.get(ATA_MODEL)?.chunks_exact(2);
-        unpadded(
-            &words
-                .flat_map(|word| [word[1], word[0]])
-                .collect::<Vec<_>>(),
-        )
+        let swapped: Vec<_> = words.flat_map(|word| [word[1], word[0]]).collect();
+        unpadded(&swapped)
     };
     ata()
         .or_else(|| text(disk.join("device/model")))

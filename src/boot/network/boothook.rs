@@ -2,6 +2,7 @@
 //! renderers for systemd-networkd and NetworkManager leave undone.
 
 use super::{Addressing, Device, Network};
+use itertools::Itertools;
 
 const SCRIPT: &str = include_str!("../templates/network.sh");
 
@@ -17,8 +18,8 @@ impl Network {
             .flat_map(|file| [file.path, format!("{:o}", file.mode), file.text])
             .map(|word| format!("'{}'", word.replace('\'', r"'\''")));
         let script = SCRIPT
-            .replace("@DEVICES@", &Vec::from_iter(stacked().map(id)).join(" "))
-            .replace("@ADDRESSED@", &Vec::from_iter(addressed.map(id)).join(" "))
+            .replace("@DEVICES@", &stacked().map(id).join(" "))
+            .replace("@ADDRESSED@", &addressed.map(id).join(" "))
             .replace("@FILES@", &Vec::from_iter(files).join(" "));
         Some(script)
     }

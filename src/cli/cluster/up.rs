@@ -49,11 +49,8 @@ impl Args {
         let (total, mut warnings) = (cluster.stages.len(), Vec::new());
         for at in 0..total {
             let stage = &cluster.stages[at];
-            let title = format!(
-                "Stage {} of {total} ({})",
-                at + 1,
-                joined(&stage.roles, ", ")
-            );
+            let roles = joined(&stage.roles, ", ");
+            let title = format!("Stage {} of {total} ({roles})", at + 1);
             if stage.state.is_done() {
                 note(format_args!("{title} is {} already.", stage.state));
                 continue;
@@ -129,11 +126,8 @@ impl Args {
         }
         let failures = reports.iter().filter_map(|it| {
             let fix = "fix that, and run this again";
-            Some(Problem::new(
-                &["node", it.name.as_str()],
-                it.error.clone()?,
-                fix,
-            ))
+            let path = ["node", it.name.as_str()];
+            Some(Problem::new(&path, it.error.clone()?, fix))
         });
         let problems: Vec<_> = failures.collect();
         if !problems.is_empty() {
@@ -155,10 +149,8 @@ impl Args {
         at: usize,
         agreed: &Destroys,
     ) -> Result<ClusterView> {
-        let (began, limit) = (
-            Instant::now(),
-            self.timeout.unwrap_or(cluster.stages[at].timeout),
-        );
+        let began = Instant::now();
+        let limit = self.timeout.unwrap_or(cluster.stages[at].timeout);
         let due = || open(cluster, at).filter(|node| needs_deploying(node));
         if due().any(|node| !agreed.contains_key(&node.name)) {
             bail!(self.changed());
@@ -195,12 +187,7 @@ impl Args {
             checks.sort_by_key(|it| it.error.is_none());
             let rows = checks.iter().map(|it| Row {
                 name: format!("{} on {}", it.check, asked(it)),
-                step: if it.error.is_some() {
-                    "not yet"
-                } else {
-                    "passes"
-                }
-                .to_owned(),
+                step: it.error.as_ref().map_or("passes", |_| "not yet").to_owned(),
                 detail: it.error.clone().unwrap_or_default(),
             });
             board.show(rows.collect());
@@ -215,15 +202,12 @@ impl Args {
             // Any of the stage's nodes might have answered at a virtual address.
             let first = open(cluster, at).next().map(|node| &node.name);
             let problems = checks.iter().filter_map(|it| {
-                let message = format!("{} on {}: {}", it.check, asked(it), it.error.as_ref()?);
                 let node = it.node.as_ref().or(first)?.as_str();
                 let fix = "fix the service on the node, and run this again to go on";
-                Some(Problem::new(&["node", node], message, fix))
+                Some(Problem::new(&["node", node], super::failure(it)?, fix))
             });
-            let message = format!(
-                "timed out after {limit} waiting for stage {} to be ready",
-                at + 1
-            );
+            let stage = at + 1;
+            let message = format!("timed out after {limit} waiting for stage {stage} to be ready");
             anyhow::Error::from(Error {
                 problems: problems.collect(),
                 ..Error::conflict(message)

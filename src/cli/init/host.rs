@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
+use itertools::Itertools;
 use rackd_model::{Mac, Pool, check};
 use rackd_net::interfaces::{self, Selector};
 use rackd_storage::read_text;
@@ -57,14 +58,11 @@ pub(crate) fn interfaces() -> Result<Vec<Interface>> {
 
 /// The kernel prints each address as a number in the host's byte order.
 fn default_router(routes: &str, interface: &str) -> Option<Ipv4Addr> {
-    routes.lines().find_map(
-        |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [name, "00000000", via, ..] if name == interface => {
-                Some(u32::from_str_radix(via, 16).ok()?.to_ne_bytes().into())
-            }
-            _ => None,
-        },
-    )
+    let rows = routes
+        .lines()
+        .filter_map(|line| line.split_whitespace().next_tuple());
+    rows.filter(|(name, to, _)| (*name, *to) == (interface, "00000000"))
+        .find_map(|(.., via)| Some(u32::from_str_radix(via, 16).ok()?.to_ne_bytes().into()))
 }
 
 /// The longest run in the upper half of a network that avoids `taken`. The
@@ -75,13 +73,11 @@ pub(crate) fn free_half(cidr: Ipv4Net, taken: impl Iterator<Item = Ipv4Addr>) ->
     let inside = taken
         .map(Ipv4Addr::to_bits)
         .filter(|ip| (middle..end).contains(ip));
-    let mut walls: Vec<u32> = inside.chain([middle, end]).collect();
-    walls.sort_unstable();
-    let gaps = walls.windows(2).filter(|pair| pair[1] - pair[0] > 1);
-    gaps.max_by_key(|pair| pair[1] - pair[0]).map(|pair| Pool {
-        first: (pair[0] + 1).into(),
-        last: (pair[1] - 1).into(),
-    })
+    let walls = inside.chain([middle, end]).sorted_unstable();
+    let gaps = walls.tuple_windows().filter(|(low, high)| high - low > 1);
+    let (low, high) = gaps.max_by_key(|(low, high)| high - low)?;
+    let (first, last) = ((low + 1).into(), (high - 1).into());
+    Some(Pool { first, last })
 }
 
 /// The keys in these files, or else in the user's usual ones.
@@ -93,7 +89,7 @@ pub(crate) fn public_keys(given: &[PathBuf]) -> Result<Vec<String>> {
         .iter()
         .filter(|path| given.is_empty() && path.is_file());
     let each = given.iter().chain(usual).map(|path| keys_in(path));
-    Ok(each.collect::<Result<Vec<_>>>()?.concat())
+    each.flatten_ok().collect()
 }
 
 pub(crate) fn keys_in(path: &Path) -> Result<Vec<String>> {

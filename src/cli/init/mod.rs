@@ -69,13 +69,9 @@ impl Args {
             note("No SSH key was found: add yours to ssh_keys in site.toml.");
         }
         context.show(&json!({ "files": files }), |_| {
-            let wrote = files
-                .iter()
-                .map(|file| format!("Wrote {}\n", file.display()));
-            let in_place = self
-                .folder
-                .canonicalize()
-                .is_ok_and(|it| it.as_os_str() == HOST_FOLDER);
+            let wrote = files.iter().map(|it| format!("Wrote {}\n", it.display()));
+            let in_place =
+                (self.folder.canonicalize()).is_ok_and(|it| it.as_os_str() == HOST_FOLDER);
             let next = include_str!("next.txt").split_inclusive('\n');
             let next = next.filter(|line| !(in_place && line.contains(HOST_FOLDER)));
             wrote.collect::<String>() + &next.collect::<String>()
@@ -139,27 +135,18 @@ impl Args {
     /// Serving DHCP on the wrong network does harm, so it is guessed only where
     /// there is no choice.
     fn interface(&self, interfaces: &[Interface], asks: Questions, yes: bool) -> Result<Selector> {
-        let inner: Vec<&Interface> = interfaces
-            .iter()
-            .filter(|interface| interface.gateway.is_none())
-            .collect();
+        let inner = Vec::from_iter(interfaces.iter().filter(|it| it.gateway.is_none()));
         let only = match (&inner[..], interfaces) {
             (&[only], _) | (_, [only]) => only.name.parse().ok(),
             _ => None,
         };
-        let found: String = interfaces
-            .iter()
-            .map(|interface| format!("\n  {interface}"))
-            .collect();
+        let found: String = interfaces.iter().map(|it| format!("\n  {it}")).collect();
         if asks.0 && self.interface.is_none() && !interfaces.is_empty() {
             note(format_args!("This host has:{found}"));
         }
         let question = "The interface on which the machines boot";
-        match asks.settle(
-            self.interface.clone(),
-            question,
-            only.filter(|_| yes || asks.0),
-        )? {
+        let usual = only.filter(|_| yes || asks.0);
+        match asks.settle(self.interface.clone(), question, usual)? {
             Some(interface) => Ok(interface),
             None => bail!(Usage::new(format!(
                 "name the interface on which the machines boot, with --interface{found}"

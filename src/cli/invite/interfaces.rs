@@ -1,11 +1,12 @@
 //! A new rack controller's two interfaces, from flags and from what the site says.
 
 use crate::{failure::Usage, output::some_of};
+use derive_more::Display;
 use ipnet::Ipv4Net;
 use rackd_model::{Declaration, DhcpMode, Mac, Name, Problem, Route, Site, Subnet};
 use rackd_net::interfaces::Selector;
 use serde::Serialize;
-use std::{collections::HashSet, fmt, net::Ipv4Addr, str::FromStr};
+use std::{collections::HashSet, net::Ipv4Addr, str::FromStr};
 
 type Result<T> = std::result::Result<T, Usage>;
 
@@ -48,10 +49,9 @@ impl FromStr for Nic {
     type Err = Problem;
 
     fn from_str(text: &str) -> std::result::Result<Self, Problem> {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
         match text.parse()? {
             nic @ Selector::Mac(_) => Ok(Self(nic)),
-            nic if text.chars().all(plain) => Ok(Self(nic)),
+            nic if rackd_model::is_made_of(text, "-_") => Ok(Self(nic)),
             _ => {
                 let fix = "write its MAC, or a name like enp1s0, with no pattern and no VLAN";
                 Err(Problem::invalid(text, "one NIC", fix))
@@ -60,7 +60,8 @@ impl FromStr for Nic {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Display)]
+#[display("{}", address.map_or("an address by DHCP".to_owned(), |it| it.to_string()))]
 pub(super) struct Interface {
     /// The interface's name: its own, or the one that it gets by its MAC.
     pub name: String,
@@ -70,15 +71,6 @@ pub(super) struct Interface {
     pub mtu: Option<u16>,
     pub routes: Vec<Route>,
     pub dns: Vec<Ipv4Addr>,
-}
-
-impl fmt::Display for Interface {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.address {
-            Some(address) => address.fmt(f),
-            None => f.write_str("an address by DHCP"),
-        }
-    }
 }
 
 #[derive(Debug)]

@@ -33,10 +33,8 @@ impl Package {
     pub(super) fn open(source: &Source, sha256: Option<Digest>) -> Result<Self> {
         match (source, sha256) {
             (Source::Path(path), _) => {
-                let content = read(path, sha256);
-                Ok(Self::File(content.with_context(|| {
-                    format!("cannot use {source} as the package")
-                })?))
+                let unusable = || format!("cannot use {source} as the package");
+                Ok(Self::File(read(path, sha256).with_context(unusable)?))
             }
             (Source::Url(_), None) => bail!(Usage::new(
                 "the rack runs what it fetches as root: add --package-sha256, or give --package a file"

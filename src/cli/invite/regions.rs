@@ -29,13 +29,10 @@ fn own_address(transit: &Interface) -> Result<Ipv4Addr> {
     let mut interfaces = host::interfaces()?;
     interfaces.retain(|interface| !interface.address.addr().is_loopback());
     let beside = |ip| transit.address.is_some_and(|net| net.contains(&ip));
-    let found = (interfaces
-        .iter()
-        .find(|interface| beside(interface.address.addr())))
-    .or(interfaces
-        .iter()
-        .find(|interface| interface.gateway.is_some()))
-    .or(interfaces.first().filter(|_| interfaces.len() == 1));
+    let all = || interfaces.iter();
+    let found = (all().find(|it| beside(it.address.addr())))
+        .or(all().find(|it| it.gateway.is_some()))
+        .or(interfaces.first().filter(|_| interfaces.len() == 1));
     match found {
         Some(interface) => Ok(interface.address.addr()),
         None => bail!(Usage::new(format!(

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     output::{Context, some_of},
-    table::{cell, table},
+    table::{cell, table_of},
 };
 use anyhow::{Context as _, Result};
 use rackd_lab::{
@@ -39,17 +39,14 @@ impl LinkReport {
 }
 
 pub(super) fn describe(links: &[LinkReport]) -> String {
-    let rows = links.iter().map(|link| {
-        [
-            link.name.to_string(),
-            link.state.to_owned(),
-            format!("{}, {}", link.between[0], link.between[1]),
-            link.quality.delay.to_string(),
-            link.quality.loss.to_string(),
-            cell(link.quality.rate),
-        ]
-    });
-    table(["LINK", "STATE", "BETWEEN", "DELAY", "LOSS", "RATE"], rows)
+    table_of! { for link in links;
+        "LINK" => link.name,
+        "STATE" => link.state,
+        "BETWEEN" => format!("{}, {}", link.between[0], link.between[1]),
+        "DELAY" => link.quality.delay,
+        "LOSS" => link.quality.loss,
+        "RATE" => cell(link.quality.rate),
+    }
 }
 
 /// Cuts or mends links: all that are named, or none if a name is wrong.

@@ -28,10 +28,8 @@ pub(super) fn run(context: &Context, dir: &Path, port: u16) -> Result<()> {
             format!("the lab's region is not running: run `{lab} up`")
         })?;
     let config = Config::load(&dir.join("region/rackd.toml"))?;
-    let mut region = config
-        .region
-        .context("the lab's region has no [region]")?
-        .listen;
+    let settings = config.region.context("the lab's region has no [region]")?;
+    let mut region = settings.listen;
     if region.ip().is_unspecified() {
         region.set_ip(Ipv4Addr::LOCALHOST.into());
     }

@@ -91,11 +91,8 @@ impl<T: JsonSchema> Described for Optional<T> {
 
 impl Described for Body {
     fn describe(operation: &mut Operation<'_>) {
-        operation.body(
-            BYTES,
-            json!({ "type": "string", "format": "binary" }),
-            false,
-        );
+        let schema = json!({ "type": "string", "format": "binary" });
+        operation.body(BYTES, schema, false);
     }
 }
 

@@ -72,13 +72,8 @@ fn verdict(change: impl FnOnce(&mut Case)) -> String {
     if let Some(mac) = case.plane {
         spec.nic = serde_json::from_value(json!({ "storage": { "mac": mac } })).unwrap();
     }
-    let mut node = Node::declared(
-        Id::random(),
-        "n".parse().unwrap(),
-        spec,
-        Origin::File,
-        &site,
-    );
+    let label = "n".parse().unwrap();
+    let mut node = Node::declared(Id::random(), label, spec, Origin::File, &site);
     node.inventory = Some(Arc::new(case.found));
     let fitting = Fitting {
         site: &site,

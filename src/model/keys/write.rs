@@ -1,6 +1,7 @@
 //! Turns the model's values into the keys and values of a site file.
 
 use super::{Hints, Key, Shape, Table};
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{
     Deserializer, Serialize,
@@ -33,14 +34,10 @@ pub(crate) fn in_one_line<T: Serialize + JsonSchema>(value: &T) -> String {
 
 pub fn inline(value: &Value) -> String {
     match value {
-        Value::Array(items) => {
-            let items: Vec<_> = items.iter().map(inline).collect();
-            format!("[{}]", items.join(", "))
-        }
+        Value::Array(items) => format!("[{}]", items.iter().map(inline).join(", ")),
         Value::Table(table) if !table.is_empty() => {
             let pair = |(name, value): (&String, _)| format!("{} = {}", key(name), inline(value));
-            let pairs: Vec<_> = table.iter().map(pair).collect();
-            format!("{{ {} }}", pairs.join(", "))
+            format!("{{ {} }}", table.iter().map(pair).join(", "))
         }
         other => other.to_string(),
     }
@@ -48,8 +45,7 @@ pub fn inline(value: &Value) -> String {
 
 /// In quotes, if it needs them.
 pub fn key(name: &str) -> String {
-    let bare = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-    match !name.is_empty() && name.chars().all(bare) {
+    match !name.is_empty() && crate::is_made_of(name, "-_") {
         true => name.to_owned(),
         // A value may be given triple quotes, which a key cannot have.
         false => serde_json::json!(name)

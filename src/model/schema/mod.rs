@@ -10,6 +10,7 @@ pub(crate) use text::Parse;
 pub(crate) use text::{parser, respell};
 
 use crate::keys::HINTS;
+use itertools::Itertools;
 use schemars::{
     JsonSchema, Schema, SchemaGenerator,
     generate::SchemaSettings,
@@ -56,8 +57,10 @@ pub fn each(schema: &mut Value, change: impl FnMut(&mut Schema)) {
 /// Makes what `schemars` derived say what serde takes, in standard words.
 pub fn tidy(schema: &mut Schema) {
     if let Some(Value::String(text)) = schema.get_mut("description") {
-        let paragraphs: Vec<_> = text.split("\n\n").map(|it| it.replace('\n', " ")).collect();
-        *text = paragraphs.join("\n\n");
+        *text = text
+            .split("\n\n")
+            .map(|it| it.replace('\n', " "))
+            .join("\n\n");
     }
     let bounds = match schema.get("format").and_then(Value::as_str) {
         Some("uint8") => Some((json!(0), json!(u8::MAX))),

@@ -7,6 +7,7 @@ use crate::{
     Secret, Size, Span, Time,
     services::{Owner, Record},
 };
+use derive_more::Display;
 use ipnet::Ipv4Net;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::Value;
@@ -32,6 +33,7 @@ macro_rules! text_schema {
 }
 
 /// Stands for `Ipv4Net`, as `#[schemars(with = "Cidr")]`.
+#[derive(Display)]
 pub struct Cidr(Ipv4Net);
 
 impl FromStr for Cidr {
@@ -45,12 +47,6 @@ impl FromStr for Cidr {
         };
         let fix = "write an address and a prefix length, like 10.12.0.0/22";
         (read().map(Self)).ok_or_else(|| Problem::invalid(text, "an IPv4 network", fix))
-    }
-}
-
-impl fmt::Display for Cidr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

@@ -6,6 +6,7 @@ use super::{
     leases::MAX_LEASES,
     wire::code,
 };
+use itertools::chain;
 use rackd_model::{DhcpMode, Node, Pool, Subnet};
 use std::{collections::HashSet, net::Ipv4Addr, time::Duration};
 
@@ -123,12 +124,20 @@ impl Exchange<'_> {
         match pool {
             None => nak(Nak::NotInPool),
             Some(_) if promised => self.grant(leases, ip),
-            Some(pool) if leases.is_relay(pool, ip) => nak(Nak::NotInPool),
-            Some(pool) => match self.room(leases, pool) {
-                Ok(()) => self.grant(leases, ip),
-                Err(shortage) => nak(Nak::Short(shortage)),
-            },
+            Some(pool) => self.grant_from(leases, pool, ip),
         }
+    }
+
+    /// An address that was not promised, if the pool can spare it.
+    pub(super) fn grant_from(&self, leases: &mut Leases, pool: Pool, ip: Ipv4Addr) -> Outcome {
+        let reason = if leases.is_relay(pool, ip) {
+            Nak::NotInPool
+        } else if let Err(shortage) = self.room(leases, pool) {
+            Nak::Short(shortage)
+        } else {
+            return self.grant(leases, ip);
+        };
+        Outcome::Nak { ip, reason }
     }
 
     pub(super) fn decline(&self, leases: &mut Leases, ip: Ipv4Addr) -> Outcome {
@@ -298,20 +307,13 @@ impl Exchange<'_> {
         let held = last.filter(|ip| leases.holds(self.client, *ip));
         let offered = leases.offered_to(self.client);
         let usable = |leases: &Leases, ip| self.in_pool(ip) && self.is_free(leases, ip);
-        if let Some(ip) = held
-            .into_iter()
-            .chain(offered)
-            .find(|ip| usable(leases, *ip))
-        {
+        if let Some(ip) = chain!(held, offered).find(|ip| usable(leases, *ip)) {
             return Ok(ip);
         }
         let pool = self.pool.ok_or(Shortage::Inherited)?;
         let wished = self.request.address(code::REQUESTED);
         let wished = wished.filter(|ip| leases.is_blank(*ip));
-        let mut preferred = last
-            .into_iter()
-            .chain(wished)
-            .filter(|ip| pool.contains(*ip));
+        let mut preferred = chain!(last, wished).filter(|ip| pool.contains(*ip));
         let found = preferred
             .find(|ip| usable(leases, *ip) && !leases.is_relay(pool, *ip))
             .or_else(|| leases.find_free(pool, self.now, |ip| self.in_pool(ip)));
@@ -335,15 +337,10 @@ impl Exchange<'_> {
         }
         let (idle, nodes) = (leases.idle(pool), self.view.nodes.len());
         let most = nodes + self.skipped().count();
-        if idle > most as u64
-            || idle
-                > leases.kept(pool, nodes, self.now, |leases| {
-                    self.count_kept(leases, pool)
-                })
-        {
-            Ok(())
-        } else {
-            Err(Shortage::KeptForNodes)
+        let count = |leases: &Leases| self.count_kept(leases, pool);
+        match idle > most as u64 || idle > leases.kept(pool, nodes, self.now, count) {
+            true => Ok(()),
+            false => Err(Shortage::KeptForNodes),
         }
     }
 

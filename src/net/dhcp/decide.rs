@@ -107,12 +107,8 @@ fn answer(
 ) -> Result<Option<Reply>, Malformed> {
     use MessageType::{Decline, Discover, Inform, Release, Request};
     let request = Message::parse(packet)?;
-    if request.header.is_reply
-        || !matches!(
-            request.kind,
-            Discover | Request | Decline | Release | Inform
-        )
-    {
+    let from_client = [Discover, Request, Decline, Release, Inform].contains(&request.kind);
+    if request.header.is_reply || !from_client {
         return Err(Malformed::NotRequest);
     }
     if probe::is_from(&request, &view.rack) {
@@ -200,12 +196,10 @@ fn subnets<'a>(
         return vec![found];
     }
     let addresses = arrival.addresses.iter();
-    let mut on_link: Vec<_> = addresses
-        .filter_map(|net| view.subnet_of(net.addr()))
-        .collect();
-    on_link.sort_by_key(|(name, _)| *name);
-    on_link.dedup_by_key(|(name, _)| *name);
-    on_link
+    let on_link = addresses.filter_map(|net| view.subnet_of(net.addr()));
+    std::collections::BTreeMap::from_iter(on_link)
+        .into_iter()
+        .collect()
 }
 
 impl Exchange<'_> {
@@ -277,13 +271,7 @@ impl Exchange<'_> {
             let sure = self.peer().is_none() || node.deployment.is_some();
             sure && node.disk_reason().is_some()
         });
-        BootFile::choose(
-            self.view,
-            self.kind,
-            self.client.mac(),
-            secure,
-            to_disk,
-            http,
-        )
+        let mac = self.client.mac();
+        BootFile::choose(self.view, self.kind, mac, secure, to_disk, http)
     }
 }

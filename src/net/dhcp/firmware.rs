@@ -1,6 +1,7 @@
 //! What kind of client is asking, and which file it should boot.
 
 use super::wire::{Message, code, counted};
+use derive_more::Display;
 use rackd_model::{BootPath, Dialect, Loader, Mac, Name, Platform, View};
 use std::{fmt, net::SocketAddrV4};
 
@@ -114,22 +115,21 @@ impl fmt::Display for ClientKind {
 }
 
 /// The boot file that a reply names.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// It displays as the end of a sentence about a reply; nothing when no file was asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum BootFile {
     /// An OS asked, and needs none.
+    #[display("")]
     NotAsked,
     /// `name` is a TFTP path or a URL.
-    Loader {
-        loader: Loader,
-        name: String,
-    },
-    Script {
-        url: String,
-    },
+    #[display(" with boot file {name}")]
+    Loader { loader: Loader, name: String },
+    #[display(" with boot file {url}")]
+    Script { url: String },
     /// A file that is not there, in place of shim or GRUB.
-    OwnDisk {
-        name: String,
-    },
+    #[display(" with no loader, so that it boots its own disk")]
+    OwnDisk { name: String },
+    #[display(" with no boot file: {_0}")]
     Unavailable(NoBoot),
 }
 
@@ -224,19 +224,5 @@ fn loader(view: &View, platform: Platform, by_http: bool, secure: bool) -> Resul
         Platform::UefiArm64 => have(Loader::IpxeArm64)
             .or_else(|_| signed_arm64())
             .or_else(|_| have(Loader::GrubArm64)),
-    }
-}
-
-/// The end of a sentence about a reply; nothing when no file was asked for.
-impl fmt::Display for BootFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotAsked => Ok(()),
-            Self::Loader { name, .. } | Self::Script { url: name } => {
-                write!(f, " with boot file {name}")
-            }
-            Self::OwnDisk { .. } => f.write_str(" with no loader, so that it boots its own disk"),
-            Self::Unavailable(why) => write!(f, " with no boot file: {why}"),
-        }
     }
 }

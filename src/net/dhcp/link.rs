@@ -2,7 +2,7 @@
 //! is heard or said on any other.
 
 use super::{CLIENT_PORT, Destination, PROXY_PORT, Reply, SERVER_PORT, batch::Outgoing, frame};
-use crate::interfaces::{Interface, Transport, port_holder};
+use crate::interfaces::Interface;
 use nix::sys::socket::{setsockopt, sockopt};
 use rackd_model::Mac;
 use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
@@ -42,19 +42,7 @@ pub(super) struct Sender {
 impl Link {
     pub(super) fn open(interface: &Interface) -> Result<Self, BindError> {
         let explain = |error: io::Error, port: Option<u16>| {
-            let reason = match (error.kind(), port) {
-                (io::ErrorKind::AddrInUse, Some(port)) => {
-                    let holder = port_holder(Transport::Udp, port);
-                    let holder = holder.map_or("another program".into(), |it| it.to_string());
-                    format!(
-                        "{holder} holds UDP port {port}; stop it, or keep it off this interface"
-                    )
-                }
-                (io::ErrorKind::PermissionDenied, _) => {
-                    format!("{error}; rackd needs CAP_NET_BIND_SERVICE and CAP_NET_RAW")
-                }
-                _ => error.to_string(),
-            };
+            let reason = crate::interfaces::bind_failure(&error, port, "interface");
             let interface = interface.name.clone();
             BindError { interface, reason }
         };

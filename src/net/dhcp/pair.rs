@@ -75,11 +75,7 @@ impl Exchange<'_> {
             };
         }
         match self.pool.filter(|_| !promised && !in_use) {
-            Some(pool) if leases.is_relay(pool, ip) => nak(Nak::NotInPool),
-            Some(pool) => match self.room(leases, pool) {
-                Ok(()) => self.grant(leases, ip),
-                Err(shortage) => nak(Nak::Short(shortage)),
-            },
+            Some(pool) => self.grant_from(leases, pool, ip),
             None => self.grant(leases, ip),
         }
     }

@@ -222,12 +222,8 @@ impl Exchange<'_> {
         // The mask must come before the router (RFC 2132, section 3.3).
         let order = [code::MESSAGE_TYPE, code::SERVER_ID, code::MASK];
         let order = order.iter().chain(self.asked_for());
-        options.sort_by_cached_key(|(code, _)| {
-            order
-                .clone()
-                .position(|it| it == code)
-                .unwrap_or(usize::MAX)
-        });
+        let rank = |code: &u8| order.clone().position(|it| it == code);
+        options.sort_by_cached_key(|(code, _)| rank(code).unwrap_or(usize::MAX));
         let mut bytes = Vec::with_capacity(used);
         for (code, value) in &options {
             wire::put(&mut bytes, *code, value);

@@ -1,6 +1,7 @@
 //! What became of one packet, silence included.
 
 use super::{BootFile, Client, ClientKind, Malformed, NoBoot};
+use derive_more::Display;
 use rackd_metrics::labelled;
 use rackd_model::{Label, Mac, Name, Time};
 use std::{fmt, net::Ipv4Addr};
@@ -18,101 +19,96 @@ pub struct Report {
     pub left_out: Vec<u8>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// It displays as a row of a timeline that already says whose it is.
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Outcome {
+    #[display("dropped a packet: {_0}")]
     Malformed(Malformed),
     /// This rack's own search for other servers.
+    #[display("ignored: it is this rack's own probe")]
     OwnProbe,
+    #[display("ignored: the subnet ignores unknown machines")]
     IgnoredUnknown,
+    #[display("ignored: the machine was rejected")]
     IgnoredRejected,
+    #[display("ignored: the subnet has DHCP off")]
     DhcpOff,
     /// Boot firmware, of a node whose grant belongs to the peer.
-    LeftToPeer {
-        rack: Name,
-    },
+    #[display("left to rack {rack}, which has its grant")]
+    LeftToPeer { rack: Name },
+    #[display("no address: {_0}")]
     PoolExhausted(Shortage),
     /// No subnet of this rack covers `network`, which a relay named.
-    UnknownRelay {
-        network: Ipv4Addr,
-    },
+    #[display("ignored: relayed from {network}, which no subnet of this rack covers")]
+    UnknownRelay { network: Ipv4Addr },
     /// No subnet of this rack covers an address of the interface.
+    #[display("ignored: no subnet of this rack is on that interface")]
     NoSubnet,
     /// A node's boot NIC was heard away from the subnet of its address `ip`.
-    WrongSubnet {
-        ip: Ipv4Addr,
-    },
+    #[display("no address: its own, {ip}, is on another subnet")]
+    WrongSubnet { ip: Ipv4Addr },
     /// The node's address is still leased to another machine.
+    #[display("no address: {ip} is leased to {holder} until {until}")]
     FixedLeased {
         ip: Ipv4Addr,
         holder: Client,
         until: Time,
     },
     /// The node's address was declined a moment ago.
-    FixedDeclined {
-        ip: Ipv4Addr,
-        until: Time,
-    },
+    #[display("no address: {ip} was declined, and is not offered again until {until}")]
+    FixedDeclined { ip: Ipv4Addr, until: Time },
     /// The node's address is the rack's, a router's or no host's at all.
-    FixedUnusable {
-        ip: Ipv4Addr,
-    },
-    Offered {
-        ip: Ipv4Addr,
-        boot: BootFile,
-    },
+    #[display("no address: {ip} belongs to the rack, a router or the network")]
+    FixedUnusable { ip: Ipv4Addr },
+    #[display("offered {ip}{boot}")]
+    Offered { ip: Ipv4Addr, boot: BootFile },
     /// `renewal` is set when the client was already using the address.
+    #[display("{} {ip}{boot}", if *renewal { "renewed" } else { "leased" })]
     Acked {
         ip: Ipv4Addr,
         renewal: bool,
         expires: Time,
         boot: BootFile,
     },
-    Nak {
-        ip: Ipv4Addr,
-        reason: Nak,
-    },
+    #[display("refused {ip}: {reason}")]
+    Nak { ip: Ipv4Addr, reason: Nak },
     /// It spoke of an address that this server did not give it.
-    NoRecord {
-        ip: Ipv4Addr,
-    },
-    ChoseOther {
-        server: Ipv4Addr,
-    },
-    Declined {
-        ip: Ipv4Addr,
-    },
-    Released {
-        ip: Ipv4Addr,
-    },
-    Informed {
-        ip: Ipv4Addr,
-    },
-    ProxyOffered {
-        boot: BootFile,
-    },
+    #[display("ignored: it has no lease on {ip} from this rack")]
+    NoRecord { ip: Ipv4Addr },
+    #[display("chose the DHCP server at {server}")]
+    ChoseOther { server: Ipv4Addr },
+    #[display("declined {ip}, which something else holds")]
+    Declined { ip: Ipv4Addr },
+    #[display("released {ip}")]
+    Released { ip: Ipv4Addr },
+    #[display("sent the subnet's settings to {ip}")]
+    Informed { ip: Ipv4Addr },
+    #[display("made a proxy offer{boot}")]
+    ProxyOffered { boot: BootFile },
+    #[display("answered as a proxy{boot}")]
     ProxyAcked {
         ip: Option<Ipv4Addr>,
         boot: BootFile,
     },
     /// As a proxy with no file to name, the rack said nothing.
+    #[display("made no proxy offer: {_0}")]
     ProxyNoBoot(NoBoot),
     /// It asked the subnet's own server for `ip`, as it should beside a proxy,
     /// or took the offer of this rack's peer.
+    #[display("asked {} for {ip}", server.map_or("the subnet's DHCP server".into(), |it| it.to_string()))]
     ProxyObserved {
         ip: Ipv4Addr,
         server: Option<Ipv4Addr>,
     },
     /// It was not boot firmware asking for a file, so a proxy has no answer.
+    #[display("left to the subnet's DHCP server")]
     ProxyIgnored,
     /// The lease could not be made durable, so no ACK was sent.
-    NotStored {
-        ip: Ipv4Addr,
-        error: String,
-    },
+    #[display("no ACK for {ip}, as the lease could not be stored: {error}")]
+    NotStored { ip: Ipv4Addr, error: String },
     /// The kernel refused the reply.
-    NotSent {
-        error: String,
-    },
+    #[display("the reply could not be sent: {error}")]
+    NotSent { error: String },
 }
 
 /// Why a client got no address from the pool.
@@ -186,68 +182,6 @@ labelled!(Outcome {
     Self::NotStored { .. } => "not_stored",
     Self::NotSent { .. } => "not_sent",
 });
-
-/// A row of a timeline that already says whose it is.
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Malformed(why) => write!(f, "dropped a packet: {why}"),
-            Self::OwnProbe => f.write_str("ignored: it is this rack's own probe"),
-            Self::IgnoredUnknown => f.write_str("ignored: the subnet ignores unknown machines"),
-            Self::IgnoredRejected => f.write_str("ignored: the machine was rejected"),
-            Self::DhcpOff => f.write_str("ignored: the subnet has DHCP off"),
-            Self::LeftToPeer { rack } => write!(f, "left to rack {rack}, which has its grant"),
-            Self::PoolExhausted(why) => write!(f, "no address: {why}"),
-            Self::UnknownRelay { network } => write!(
-                f,
-                "ignored: relayed from {network}, which no subnet of this rack covers"
-            ),
-            Self::NoSubnet => f.write_str("ignored: no subnet of this rack is on that interface"),
-            Self::WrongSubnet { ip } => {
-                write!(f, "no address: its own, {ip}, is on another subnet")
-            }
-            Self::FixedLeased { ip, holder, until } => {
-                write!(f, "no address: {ip} is leased to {holder} until {until}")
-            }
-            Self::FixedDeclined { ip, until } => {
-                write!(
-                    f,
-                    "no address: {ip} was declined, and is not offered again until {until}"
-                )
-            }
-            Self::FixedUnusable { ip } => write!(
-                f,
-                "no address: {ip} belongs to the rack, a router or the network"
-            ),
-            Self::Offered { ip, boot } => write!(f, "offered {ip}{boot}"),
-            Self::Acked {
-                ip, renewal, boot, ..
-            } => {
-                let verb = if *renewal { "renewed" } else { "leased" };
-                write!(f, "{verb} {ip}{boot}")
-            }
-            Self::Nak { ip, reason } => write!(f, "refused {ip}: {reason}"),
-            Self::NoRecord { ip } => write!(f, "ignored: it has no lease on {ip} from this rack"),
-            Self::ChoseOther { server } => write!(f, "chose the DHCP server at {server}"),
-            Self::Declined { ip } => write!(f, "declined {ip}, which something else holds"),
-            Self::Released { ip } => write!(f, "released {ip}"),
-            Self::Informed { ip } => write!(f, "sent the subnet's settings to {ip}"),
-            Self::ProxyOffered { boot } => write!(f, "made a proxy offer{boot}"),
-            Self::ProxyAcked { boot, .. } => write!(f, "answered as a proxy{boot}"),
-            Self::ProxyNoBoot(why) => write!(f, "made no proxy offer: {why}"),
-            Self::ProxyObserved { ip, server } => match server {
-                Some(server) => write!(f, "asked {server} for {ip}"),
-                None => write!(f, "asked the subnet's DHCP server for {ip}"),
-            },
-            Self::ProxyIgnored => f.write_str("left to the subnet's DHCP server"),
-            Self::NotStored { ip, error } => write!(
-                f,
-                "no ACK for {ip}, as the lease could not be stored: {error}"
-            ),
-            Self::NotSent { error } => write!(f, "the reply could not be sent: {error}"),
-        }
-    }
-}
 
 /// A line for the log.
 impl fmt::Display for Report {

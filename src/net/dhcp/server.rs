@@ -157,10 +157,8 @@ impl Server {
         for interface in interfaces {
             let mut links = current.links.iter();
             let kept = links.find(|(known, _)| known.index == interface.index);
-            match kept.map_or_else(
-                || Link::open(interface).map(Arc::new),
-                |it| Ok(it.1.clone()),
-            ) {
+            let open = || Link::open(interface).map(Arc::new);
+            match kept.map_or_else(open, |it| Ok(it.1.clone())) {
                 Ok(link) => network.links.push((interface.clone(), link)),
                 Err(error) => errors.push(error),
             }
@@ -300,11 +298,7 @@ impl Shared {
     /// Hands a decision's writes to the store. An ACK waits there for them, and
     /// any other answer comes back.
     fn enqueue(&self, view: &View, decision: Decision, sender: &Arc<Sender>) -> Option<Answer> {
-        let Decision {
-            reply,
-            writes,
-            report,
-        } = decision;
+        let (reply, writes, report) = (decision.reply, decision.writes, decision.report);
         let answer = Answer {
             sender: sender.clone(),
             reserved: matches!(report.outcome, Outcome::Acked { ip, .. } if view.nodes.by_ip(ip).is_some()),

@@ -91,15 +91,8 @@ impl Store {
                     Client::Id(id) => (None, Some(&id[..])),
                 };
                 let (ip, expires) = (lease.ip.to_bits(), lease.expires.0.cast_signed());
-                put.execute(params![
-                    ip,
-                    mac,
-                    id,
-                    expires,
-                    lease.seconds,
-                    lease.declined,
-                    lease.unknown
-                ])?;
+                let (seconds, declined, unknown) = (lease.seconds, lease.declined, lease.unknown);
+                put.execute(params![ip, mac, id, expires, seconds, declined, unknown])?;
             }
         }
         transaction.commit()

@@ -46,12 +46,8 @@ impl Worker {
         if self.thread.as_ref().is_none_or(JoinHandle::is_finished) {
             return Some(format!("the {name} thread has died"));
         }
-        (silent > STUCK).then(|| {
-            format!(
-                "the {name} thread has been stuck for {} s",
-                silent.as_secs()
-            )
-        })
+        let seconds = silent.as_secs();
+        (silent > STUCK).then(|| format!("the {name} thread has been stuck for {seconds} s"))
     }
 
     /// Does not wait for a thread that is stuck, so that the process can exit.

@@ -7,17 +7,11 @@ use hickory_proto::{
     rr::{Name, RecordType},
 };
 use proptest::prelude::*;
-use rackd_model::{Directory, Site};
+use rackd_model::{DhcpMode, Directory, Site, Subnet};
 use serde_json::json;
 
 fn zones() -> Zones {
-    let subnet = |cidr: &str| {
-        rackd_model::Subnet::new(
-            Vec::new(),
-            cidr.parse().unwrap(),
-            rackd_model::DhcpMode::Off,
-        )
-    };
+    let subnet = |cidr: &str| Subnet::new(Vec::new(), cidr.parse().unwrap(), DhcpMode::Off);
     let records = json!({
         "*": ["10.0.0.1"], "a.b": ["10.0.0.2"], "ping": ["CNAME pong"], "pong": ["CNAME ping"],
         "long": [format!("TXT {}", "x".repeat(2000))],
@@ -40,13 +34,8 @@ fn question(name: &str, kind: RecordType) -> Vec<u8> {
 }
 
 fn reply(packet: &[u8]) -> Option<Vec<u8>> {
-    match decide(
-        &zones(),
-        &Directory::default(),
-        packet,
-        [10, 0, 0, 9].into(),
-        Transport::Udp,
-    ) {
+    let (nodes, client) = (Directory::default(), [10, 0, 0, 9].into());
+    match decide(&zones(), &nodes, packet, client, Transport::Udp) {
         Decision::Reply(reply) => Some(reply),
         _ => None,
     }

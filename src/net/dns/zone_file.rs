@@ -5,6 +5,7 @@ use super::{
     zones::{reverse_zone, whole},
 };
 use hickory_proto::rr::{Name, RData};
+use itertools::Itertools;
 use rackd_model::{Directory, Site, services::is_dns_name};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -63,13 +64,8 @@ pub fn zone_files(
 
     let mut text = head(domain);
     let named = nodes.iter().map(|node| node.name.as_str());
-    let names: BTreeSet<&str> = zones
-        .fixed
-        .keys()
-        .map(String::as_str)
-        .chain(named)
-        .collect();
-    for name in names {
+    let fixed = zones.fixed.keys().map(String::as_str);
+    for name in BTreeSet::from_iter(fixed.chain(named)) {
         for data in zones.exactly(name, nodes).unwrap_or_default() {
             text += &line(if name.is_empty() { "@" } else { name }, &data);
         }
@@ -79,18 +75,10 @@ pub fn zone_files(
     for subnet in zones.subnets.values() {
         let cut = subnet.prefix_len().next_multiple_of(8).min(24);
         let first = ipnet::Ipv4Net::new_assert(subnet.network(), cut.min(subnet.prefix_len()));
-        for zone in first
-            .trunc()
-            .subnets(cut)
-            .into_iter()
-            .flatten()
-            .map(reverse_zone)
-        {
-            let apex = zones
-                .find(&zone, nodes)
-                .and_then(|it| it.records)
-                .unwrap_or_default();
-            let apex: String = apex.iter().map(|data| line("@", data)).collect();
+        let networks = first.trunc().subnets(cut).into_iter().flatten();
+        for zone in networks.map(reverse_zone) {
+            let apex = zones.find(&zone, nodes).and_then(|it| it.records);
+            let apex: String = apex.iter().flatten().map(|data| line("@", data)).collect();
             let text = head(&zone) + &apex;
             files.insert(zone, text);
         }
@@ -121,19 +109,15 @@ fn line(owner: &str, data: &RData) -> String {
         RData::TXT(text) => {
             let quoted =
                 |part: &[u8]| format!("\"{}\"", part.iter().map(escaped).collect::<String>());
-            let parts: Vec<_> = text.txt_data.iter().map(|part| quoted(part)).collect();
-            parts.join(" ")
+            text.txt_data.iter().map(|part| quoted(part)).join(" ")
         }
         RData::CNAME(name) => name.to_ascii(),
         RData::NS(name) => name.to_ascii(),
         RData::PTR(name) => name.to_ascii(),
-        RData::SRV(it) => format!(
-            "{} {} {} {}",
-            it.priority,
-            it.weight,
-            it.port,
-            it.target.to_ascii()
-        ),
+        RData::SRV(it) => {
+            let target = it.target.to_ascii();
+            format!("{} {} {} {target}", it.priority, it.weight, it.port)
+        }
         RData::SOA(it) => format!(
             "{} {} {} {} {} {} {}",
             it.mname.to_ascii(),

@@ -49,12 +49,8 @@ pub(super) struct Found {
 }
 
 pub(super) fn whole(text: &str) -> Option<Name> {
-    Name::from_labels(
-        text.split('.')
-            .filter(|it| !it.is_empty())
-            .map(str::as_bytes),
-    )
-    .ok()
+    let labels = text.split('.').filter(|it| !it.is_empty());
+    Name::from_labels(labels.map(str::as_bytes)).ok()
 }
 
 /// Reverse zones are cut at whole bytes.
@@ -87,13 +83,7 @@ impl Zones {
             }
             let name = host_name(rack);
             let records = addresses.iter().map(|ip| RData::A((*ip).into())).collect();
-            if zones.add(
-                &name,
-                Entry {
-                    records,
-                    node: name.parse().ok(),
-                },
-            ) {
+            if zones.add(&name, records, name.parse().ok()) {
                 addresses.iter().for_each(|ip| zones.point(*ip, &name));
             }
         }
@@ -121,35 +111,20 @@ impl Zones {
         zones.fixed.insert(String::new(), Entry::default());
         for (owner, records) in dns.iter().flat_map(|dns| &dns.records) {
             let records = records.iter().filter_map(|it| zones.data(it)).collect();
-            zones.add(
-                owner.relative(),
-                Entry {
-                    records,
-                    node: None,
-                },
-            );
+            zones.add(owner.relative(), records, None);
         }
         for (name, cluster) in &site.clusters {
             let (api, ingress) = (cluster.api_vip, cluster.ingress_vip);
             for (label, ip) in [("api", api), ("api-int", api), ("*.apps", ingress)] {
                 let Some(ip) = ip else { continue };
                 let (name, records) = (format!("{label}.{name}"), vec![RData::A(ip.into())]);
-                if zones.add(
-                    &name,
-                    Entry {
-                        records,
-                        node: None,
-                    },
-                ) {
+                if zones.add(&name, records, None) {
                     zones.point(ip, &name);
                 }
             }
             for member in site.members.get(name).into_iter().flatten() {
-                let entry = Entry {
-                    records: Vec::new(),
-                    node: Some(member.name.clone()),
-                };
-                zones.add(&format!("{}.{name}", member.name), entry);
+                let node = Some(member.name.clone());
+                zones.add(&format!("{}.{name}", member.name), Vec::new(), node);
             }
         }
         for (owner, records) in dns.iter().flat_map(|dns| &dns.records) {
@@ -163,7 +138,7 @@ impl Zones {
     }
 
     /// Returns whether the name was free.
-    fn add(&mut self, name: &str, entry: Entry) -> bool {
+    fn add(&mut self, name: &str, records: Vec<RData>, node: Option<Label>) -> bool {
         let taken = |it: &Entry| !it.records.is_empty() || it.node.is_some();
         if self.under(name).is_none() || self.fixed.get(name).is_some_and(taken) {
             return false;
@@ -171,7 +146,7 @@ impl Zones {
         for (dot, _) in name.match_indices('.') {
             self.fixed.entry(name[dot + 1..].to_owned()).or_default();
         }
-        self.fixed.insert(name.to_owned(), entry);
+        self.fixed.insert(name.to_owned(), Entry { records, node });
         true
     }
 
@@ -214,20 +189,11 @@ impl Zones {
     }
 
     pub(super) fn soa(&self) -> RData {
-        let (server, keeper) = (
-            self.server.clone(),
-            self.under("hostmaster").unwrap_or_default(),
-        );
+        let keeper = self.under("hostmaster").unwrap_or_default();
+        let (server, serial) = (self.server.clone(), self.serial);
         let (refresh, retry, expire) = (3600, 600, 14 * 86_400);
-        RData::SOA(SOA::new(
-            server,
-            keeper,
-            self.serial,
-            refresh,
-            retry,
-            expire,
-            NEGATIVE_TTL,
-        ))
+        let soa = SOA::new(server, keeper, serial, refresh, retry, expire, NEGATIVE_TTL);
+        RData::SOA(soa)
     }
 
     fn apex(&self) -> Vec<RData> {
@@ -292,9 +258,9 @@ impl Zones {
     fn reverse(&self, labels: &[String], machines: &dyn Machines) -> Option<Found> {
         let byte = |label: &String| {
             label
-                .parse::<u8>()
+                .parse()
                 .ok()
-                .filter(|it| it.to_string() == *label)
+                .filter(|it: &u8| it.to_string() == *label)
         };
         let (mut octets, mut known) = ([0; 4], 0);
         for byte in labels.iter().rev().take(4).map_while(byte) {

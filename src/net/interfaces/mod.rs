@@ -12,6 +12,7 @@ pub use selector::{Selector, select};
 pub use watcher::{list, watch};
 
 use ipnet::Ipv4Net;
+pub(crate) use ports::bind_failure;
 use rackd_model::Mac;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

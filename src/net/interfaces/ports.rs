@@ -1,7 +1,8 @@
 //! Names the program that holds a port, from /proc.
 
+use derive_more::Display;
 use rackd_model::printable;
-use std::{fmt, fs, path::PathBuf};
+use std::{fs, io::ErrorKind, path::PathBuf};
 
 /// `TCP_LISTEN`, as /proc writes it.
 const LISTENING: &str = "0A";
@@ -12,27 +13,13 @@ pub enum Transport {
     Tcp,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Program {
-    Process {
-        pid: u32,
-        name: String,
-    },
+    #[display("{name} (pid {pid})")]
+    Process { pid: u32, name: String },
     /// Only root may look at another user's open files.
-    OfUser {
-        uid: u32,
-    },
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Process { pid, name } => write!(f, "{name} (pid {pid})"),
-            Self::OfUser { uid } => {
-                write!(f, "a program of user {uid} (`sudo ss -tulpn` names it)")
-            }
-        }
-    }
+    #[display("a program of user {uid} (`sudo ss -tulpn` names it)")]
+    OfUser { uid: u32 },
 }
 
 /// A program other than this one that listens on `port`, on any address of
@@ -75,11 +62,22 @@ fn listeners(transport: Transport, port: u16) -> Vec<(PathBuf, u32)> {
 }
 
 fn open_files(pid: u32) -> Vec<PathBuf> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fd"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    entries
-        .filter_map(|entry| fs::read_link(entry.path()).ok())
-        .collect()
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter();
+    let target = |entry: std::io::Result<fs::DirEntry>| fs::read_link(entry.ok()?.path()).ok();
+    entries.flatten().filter_map(target).collect()
+}
+
+/// Why a socket could not be opened, with the fix. `place` is what its UDP port was wanted on.
+pub(crate) fn bind_failure(error: &std::io::Error, port: Option<u16>, place: &str) -> String {
+    match (error.kind(), port) {
+        (ErrorKind::AddrInUse, Some(port)) => {
+            let holder = port_holder(Transport::Udp, port);
+            let holder = holder.map_or("another program".into(), |it| it.to_string());
+            format!("{holder} holds UDP port {port}; stop it, or keep it off this {place}")
+        }
+        (ErrorKind::PermissionDenied, _) => {
+            format!("{error}; rackd needs CAP_NET_BIND_SERVICE and CAP_NET_RAW")
+        }
+        _ => error.to_string(),
+    }
 }

@@ -1,15 +1,16 @@
 //! How `rackd.toml` names the admin interfaces.
 
 use super::{Interface, Kind};
+use derive_more::Display;
 use rackd_model::{Mac, Problem, serde_as_text};
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 /// The kernel's limit on an interface's name.
 const MAX_NAME: usize = 15;
 /// A NIC in a bond in a bridge is two deep; the kernel allows eight.
 const MAX_DEPTH: usize = 8;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Selector {
     Name(String),
     /// `*` stands for any characters, and `?` for one.
@@ -27,11 +28,8 @@ impl FromStr for Selector {
             return valid.ok_or_else(|| Problem::invalid(text, "an interface's MAC", fix));
         }
         if text.parse::<std::net::Ipv4Addr>().is_ok() {
-            return Err(Problem::invalid(
-                text,
-                "an interface",
-                "write the name of the interface that has this address",
-            ));
+            let fix = "write the name of the interface that has this address";
+            return Err(Problem::invalid(text, "an interface", fix));
         }
         let odd = |c: char| c.is_whitespace() || c.is_control() || "/:[]{},".contains(c);
         if text.is_empty() || text.replace('*', "").len() > MAX_NAME || text.contains(odd) {
@@ -43,15 +41,6 @@ impl FromStr for Selector {
         } else {
             Self::Name(text.into())
         })
-    }
-}
-
-impl fmt::Display for Selector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(text) | Self::Glob(text) => f.write_str(text),
-            Self::Mac(mac) => mac.fmt(f),
-        }
     }
 }
 
@@ -80,19 +69,15 @@ impl Selector {
         };
         // A bridge over a VLAN inherits the MAC too, so the NIC is asked first.
         let kinds = [Kind::Nic, Kind::Stacked, Kind::Aggregate];
-        let Some(kind) = kinds
-            .into_iter()
-            .find(|kind| owners(*kind).next().is_some())
-        else {
+        let has_owner = |kind: &Kind| owners(*kind).next().is_some();
+        let Some(kind) = kinds.into_iter().find(has_owner) else {
             return Vec::new();
         };
         if kind != Kind::Nic && owners(Kind::Stacked).count() + owners(Kind::Aggregate).count() > 1
         {
             // With no NIC to go by, only a MAC that one device has is clear.
-            let tops: Vec<_> = owners(Kind::Aggregate)
-                .filter(|it| has_nic(it, all))
-                .collect();
-            return tops.into_iter().map(|it| top(it, all)).collect();
+            let tops = owners(Kind::Aggregate).filter(|it| has_nic(it, all));
+            return tops.map(|it| top(it, all)).collect();
         }
         let mut found: Vec<_> = owners(kind).map(|it| top(it, all)).collect();
         found.dedup_by_key(|it| it.index);

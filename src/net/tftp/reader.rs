@@ -158,10 +158,9 @@ impl Drop for Reader {
             started: self.started,
             length: self.body.length(),
             // A probe's first block is read, and never sent.
-            sent: if ending == Ending::SizeProbe {
-                0
-            } else {
-                self.position
+            sent: match ending {
+                Ending::SizeProbe => 0,
+                _ => self.position,
             },
             block_size: self.block_size,
             ending,

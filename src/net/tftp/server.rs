@@ -8,7 +8,7 @@ use super::{
     limits::{Limits, MAX_OPEN},
     tap::{MAX_WINDOW, SOCKET_BUFFER, Tap},
 };
-use crate::interfaces::{Interface, Transport, port_holder};
+use crate::interfaces::Interface;
 use async_io::Timer;
 use async_tftp::server::TftpServerBuilder;
 use futures_lite::FutureExt;
@@ -180,21 +180,10 @@ impl Server {
 }
 
 fn explain(place: Place, error: &io::Error) -> BindError {
-    let reason = match error.kind() {
-        io::ErrorKind::AddrInUse => {
-            let holder = port_holder(Transport::Udp, PORT);
-            let holder = holder.map_or("another program".into(), |it| it.to_string());
-            format!("{holder} holds UDP port {PORT}; stop it, or keep it off this address")
-        }
-        io::ErrorKind::PermissionDenied => {
-            format!("{error}; rackd needs CAP_NET_BIND_SERVICE and CAP_NET_RAW")
-        }
-        _ => error.to_string(),
-    };
     BindError {
         interface: place.interface,
         address: place.address,
-        reason,
+        reason: crate::interfaces::bind_failure(error, Some(PORT), "address"),
     }
 }
 

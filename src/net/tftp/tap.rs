@@ -115,11 +115,8 @@ impl Tap {
             .filter(|it| it.is_probe())?;
         progress.dismissed = true;
         for block in [0, 1] {
-            self.requeue(
-                client,
-                ours,
-                [ACK, block].map(u16::to_be_bytes).as_flattened(),
-            );
+            let ack = [ACK, block].map(u16::to_be_bytes);
+            self.requeue(client, ours, ack.as_flattened());
         }
         Some(())
     }
@@ -139,11 +136,8 @@ impl Tap {
         }
         state.watched.push(block);
         if state.watched.len() > MAX_WATCHED {
-            state.watched = state
-                .transfers
-                .values()
-                .filter_map(|it| it.last_block)
-                .collect();
+            let open = state.transfers.values();
+            state.watched = open.filter_map(|it| it.last_block).collect();
         }
         self.socket.get_ref().attach_filter(&filter(&state.watched))
     }
@@ -153,17 +147,11 @@ impl Tap {
     pub(super) fn end(&self, client: SocketAddrV4) -> (Progress, Option<Instant>) {
         let mut state = self.state.lock();
         self.drain(&mut state);
-        if state
-            .probes
-            .get(client.ip())
-            .is_some_and(|(port, _)| *port == client.port())
-        {
+        if matches!(state.probes.get(client.ip()), Some((port, _)) if *port == client.port()) {
             state.probes.remove(client.ip());
         }
-        (
-            state.transfers.remove(&client).unwrap_or_default(),
-            state.overrun,
-        )
+        let progress = state.transfers.remove(&client).unwrap_or_default();
+        (progress, state.overrun)
     }
 
     fn drain(&self, state: &mut State) {
@@ -271,12 +259,9 @@ fn filter(watched: &[u16]) -> Vec<SockFilter> {
         step(BPF_JMP | BPF_JGT, 0, listed + 1, highest.into()),
     ];
     let skips = (1..=listed).rev();
-    program.extend(
-        watched
-            .iter()
-            .zip(skips)
-            .map(|(block, skip)| equals(*block, skip, 0)),
-    );
+    for (block, skip) in watched.iter().zip(skips) {
+        program.push(equals(*block, skip, 0));
+    }
     program.extend([step(BPF_RET, 0, 0, 0), step(BPF_RET, 0, 0, u32::MAX)]);
     program
 }

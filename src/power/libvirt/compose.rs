@@ -59,10 +59,7 @@ impl Libvirt<'_> {
     pub(crate) async fn compose(&self, blueprint: &Blueprint) -> Result<Done> {
         if let Some(domain) = self.own_domain().await? {
             self.shape(&domain).await?.check(blueprint)?;
-            return Ok(Done {
-                power: self.state().await?,
-                changed: false,
-            });
+            return Ok(Done::unchanged(self.state().await?));
         }
         let survey = self.survey(pool(blueprint)).await?;
         survey.room.check(&blueprint.vm)?;
@@ -77,10 +74,7 @@ impl Libvirt<'_> {
             self.decompose(blueprint).await.ok();
             return Err(error);
         }
-        Ok(Done {
-            power: Power::Off,
-            changed: true,
-        })
+        Ok(Done::changed(Power::Off))
     }
 
     pub(crate) async fn decompose(&self, blueprint: &Blueprint) -> Result<Done> {
@@ -109,10 +103,8 @@ impl Libvirt<'_> {
     async fn own_domain(&self) -> Result<Option<String>> {
         let lists = |list: String, wanted: &str| list.lines().any(|line| line.trim() == wanted);
         let name = self.node.name.as_str();
-        if !lists(
-            self.virsh(&["list", "--all", "--uuid"]).await?,
-            &self.domain(),
-        ) {
+        let uuids = self.virsh(&["list", "--all", "--uuid"]).await?;
+        if !lists(uuids, &self.domain()) {
             return match lists(self.virsh(&["list", "--all", "--name"]).await?, name) {
                 true => Err(shape::not_ours(name)),
                 false => Ok(None),
@@ -211,10 +203,8 @@ impl Libvirt<'_> {
     async fn make(&self, blueprint: &Blueprint, survey: &Survey) -> Result<()> {
         let mut disks = Vec::new();
         for (index, size) in blueprint.vm.disks.iter().enumerate() {
-            disks.push(
-                self.make_disk(pool(blueprint), survey, index, *size)
-                    .await?,
-            );
+            let disk = self.make_disk(pool(blueprint), survey, index, *size);
+            disks.push(disk.await?);
         }
         // A host without libvirt's network driver has only bridges.
         let networks = match self.virsh(&["net-list", "--all", "--name"]).await {

@@ -1,6 +1,7 @@
 //! Reads libvirt's XML, and changes a domain's boot order in it.
 
 use super::{Error, Result};
+use itertools::Itertools;
 use rackd_model::{Mac, Size};
 use roxmltree::{Document, Node};
 
@@ -69,16 +70,9 @@ pub(crate) fn network_first(xml: &str, boot: Mac) -> Result<Option<String>> {
         let disks = all(domain, "devices/disk").into_iter();
         order.extend(disks.filter(|disk| disk.attribute("device") == Some(wanted)));
     }
-    let mut devices = vec![nic];
-    for device in order {
-        if !devices.contains(&device) {
-            devices.push(device);
-        }
-    }
-    let old = devices
-        .iter()
-        .flat_map(|it| all(*it, "boot"))
-        .chain(by_kind);
+    let devices: Vec<_> = [nic].into_iter().chain(order).unique().collect();
+    let by_device = devices.iter().flat_map(|it| all(*it, "boot"));
+    let old = by_device.chain(by_kind);
     let mut edits: Vec<_> = old.map(|it| (it.range(), String::new())).collect();
     for (index, device) in devices.iter().enumerate() {
         let inside = device.last_child().map(|child| child.range().end);

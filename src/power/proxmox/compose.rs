@@ -38,10 +38,7 @@ impl Proxmox<'_> {
         if let Some((vm, config)) = self.own_vm(&self.list().await?).await? {
             self.shape(&config).check(blueprint)?;
             self.found.set(vm).ok();
-            return Ok(Done {
-                power: self.state().await?,
-                changed: false,
-            });
+            return Ok(Done::unchanged(self.state().await?));
         }
         let node = blueprint.host.node.as_deref().unwrap_or_default();
         let storage = blueprint.host.storage.as_deref().unwrap_or_default();
@@ -67,10 +64,7 @@ impl Proxmox<'_> {
             }
             result => result?,
         }
-        Ok(Done {
-            power: Power::Off,
-            changed: true,
-        })
+        Ok(Done::changed(Power::Off))
     }
 
     pub(crate) async fn decompose(&self) -> Result<Done> {
@@ -106,10 +100,8 @@ impl Proxmox<'_> {
         let (id, vm) = (self.node.id, &blueprint.vm);
         let (mut form, mut order) = (Form::new(), "order=net0".to_owned());
         for (index, (mac, bridge)) in blueprint.nics.iter().enumerate() {
-            form.push((
-                format!("net{index}"),
-                format!("virtio={mac},bridge={bridge}"),
-            ));
+            let nic = format!("virtio={mac},bridge={bridge}");
+            form.push((format!("net{index}"), nic));
         }
         for (index, size) in vm.disks.iter().enumerate() {
             let (gib, serial) = (size.0 >> 30, shape::serial_prefix(id));
@@ -143,15 +135,12 @@ impl Proxmox<'_> {
         // Sizes are like `32G`, in powers of two.
         let size = |(_, disk)| format!("{}iB", property(disk, "size")?).parse().ok();
         let nic = |(_, nic)| Some((mac_of(nic)?, property(nic, "bridge")?.to_owned()));
+        let nics = config.numbered(&["net"]).into_iter();
         Shape {
             cpus: count("cores").saturating_mul(count("sockets")),
             memory: memory.parse().unwrap_or(Size(0)),
             disks: disks.filter_map(size).collect(),
-            nics: config
-                .numbered(&["net"])
-                .into_iter()
-                .filter_map(nic)
-                .collect(),
+            nics: nics.filter_map(nic).collect(),
         }
     }
 }

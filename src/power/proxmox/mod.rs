@@ -144,10 +144,8 @@ impl<'a> Proxmox<'a> {
             call.body = Some(("application/x-www-form-urlencoded", body));
         }
         let answer = self.http.call(call).await?;
-        Ok(self
-            .http
-            .read::<Data<T>>(&answer, "what Proxmox does")?
-            .data)
+        let Data { data } = self.http.read(&answer, "what Proxmox does")?;
+        Ok(data)
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -200,11 +198,8 @@ impl<'a> Proxmox<'a> {
             };
         };
         if vm.kind == "qemu" {
-            let config = self.config(vm).await?;
-            if config
-                .get("description")
-                .contains(&shape::mark(self.node.id))
-            {
+            let (config, mark) = (self.config(vm).await?, shape::mark(self.node.id));
+            if config.get("description").contains(&mark) {
                 return Ok(Some((vm.clone(), config)));
             }
         }

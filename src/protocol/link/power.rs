@@ -1,9 +1,9 @@
 //! An operator's order for the power of nodes, or for their VMs.
 
 use crate::api::{Error, PowerReport, SetPower, Switch};
+use itertools::Itertools;
 use rackd_model::{Node, Refusal};
 use serde::{Deserialize, Serialize};
-use std::collections::HashSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,15 +35,11 @@ impl Order {
         find: impl Fn(&str) -> Result<Node, Error>,
     ) -> Result<Vec<Node>, Error> {
         if names.len() > PowerReport::NODES {
-            return Err(Error::new(
-                crate::api::Code::TooLarge,
-                format!("name at most {} nodes in one request", PowerReport::NODES),
-            ));
+            let message = format!("name at most {} nodes in one request", PowerReport::NODES);
+            return Err(Error::new(crate::api::Code::TooLarge, message));
         }
         let found = names.iter().map(|name| find(name));
-        let mut nodes = found.collect::<Result<Vec<_>, _>>()?;
-        let mut seen = HashSet::new();
-        nodes.retain(|node| seen.insert(node.id));
+        let nodes = found.process_results(|all| all.unique_by(|it| it.id).collect_vec())?;
         for node in &nodes {
             self.fits(node)?;
         }

@@ -228,3 +228,16 @@ pub fn lease_key(lease: &Lease) -> String {
 pub fn clock_lead(sent: Time, region: Time, received: Time) -> i64 {
     sent.0.midpoint(received.0).cast_signed() - region.0.cast_signed()
 }
+
+impl Poll {
+    /// From a rack that has nothing yet.
+    pub fn first(incarnation: Id) -> Self {
+        Self {
+            incarnation,
+            have: None,
+            applied: 0,
+            first: true,
+            granted: false,
+        }
+    }
+}

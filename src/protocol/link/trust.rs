@@ -3,12 +3,12 @@
 
 use rackd_model::{Digest, Id, Name, Problem, Secret};
 use rustls::{
-    CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, RootCertStore,
     client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        danger::{ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor,
     },
-    crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature},
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
     time_provider::TimeProvider,
@@ -80,13 +80,8 @@ impl FromStr for JoinToken {
             })
         };
         // Not `Problem::invalid`, which would print a token that is nearly right.
-        parse().ok_or_else(|| {
-            Problem::new(
-                &[],
-                "it does not hold a join token",
-                "put the one line that `rackctl enlist rack NAME` prints there",
-            )
-        })
+        let fix = "put the one line that `rackctl enlist rack NAME` prints there";
+        parse().ok_or_else(|| Problem::new(&[], "it does not hold a join token", fix))
     }
 }
 
@@ -95,15 +90,11 @@ impl FromStr for JoinToken {
 #[derive(Debug)]
 pub struct PinnedAuthority {
     authority: Digest,
-    crypto: Arc<CryptoProvider>,
 }
 
 impl PinnedAuthority {
     pub fn new(authority: Digest) -> Self {
-        Self {
-            authority,
-            crypto: crypto(),
-        }
+        Self { authority }
     }
 }
 
@@ -116,58 +107,40 @@ impl ServerCertVerifier for PinnedAuthority {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let pinned = chain
-            .iter()
-            .find(|certificate| Digest::of(certificate) == self.authority);
+        let pinned = chain.iter().find(|it| Digest::of(it) == self.authority);
+        let pinned = pinned.ok_or(CertificateError::UnknownIssuer)?;
         let mut roots = RootCertStore::empty();
-        roots.add(
-            pinned
-                .ok_or(CertificateError::UnknownIssuer)?
-                .clone()
-                .into_owned(),
-        )?;
-        let algorithms = self.crypto.signature_verification_algorithms.all;
-        verify_server_cert_signed_by_trust_anchor(
-            &ParsedCertificate::try_from(server)?,
-            &roots,
-            &[],
-            Timeless::DAY,
-            algorithms,
-        )?;
+        roots.add(pinned.clone())?;
+        let server = ParsedCertificate::try_from(server)?;
+        let algorithms = crypto().signature_verification_algorithms.all;
+        verify_server_cert_signed_by_trust_anchor(&server, &roots, &[], Timeless::DAY, algorithms)?;
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(
-            message,
-            certificate,
-            signature,
-            &self.crypto.signature_verification_algorithms,
-        )
-    }
+    crate::verify_signatures!();
+}
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(
-            message,
-            certificate,
-            signature,
-            &self.crypto.signature_verification_algorithms,
-        )
-    }
+/// The methods of a `ServerCertVerifier` that check that the server has its certificate's key.
+#[macro_export]
+macro_rules! verify_signatures {
+    () => {
+        $crate::verify_signatures!(verify_tls12_signature);
+        $crate::verify_signatures!(verify_tls13_signature);
 
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.crypto
-            .signature_verification_algorithms
-            .supported_schemes()
-    }
+        fn supported_verify_schemes(&self) -> Vec<rustls::SignatureScheme> {
+            let algorithms = $crate::link::trust::crypto().signature_verification_algorithms;
+            algorithms.supported_schemes()
+        }
+    };
+    ($verify:ident) => {
+        fn $verify(
+            &self,
+            message: &[u8],
+            certificate: &rustls::pki_types::CertificateDer<'_>,
+            signature: &rustls::DigitallySignedStruct,
+        ) -> std::result::Result<rustls::client::danger::HandshakeSignatureValid, rustls::Error> {
+            let algorithms = $crate::link::trust::crypto().signature_verification_algorithms;
+            rustls::crypto::$verify(message, certificate, signature, &algorithms)
+        }
+    };
 }

@@ -2,6 +2,7 @@
 
 use super::rebase::Rebased;
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use rackd_model::{Fact, Id, Image, Mac, Name, Node, Secret, Time};
 use rackd_protocol::link::rack::{Catalog, Position, Update};
 use rackd_storage::{Vault, holds_data, open_database};
@@ -91,10 +92,8 @@ impl Disk {
         // Numbers also jump ahead with the clock. Otherwise a host that went back
         // to a snapshot would use them again, and the region would skip its facts.
         let by_clock = Time::now().0 * 1000;
-        header.last = header
-            .last
-            .max(newest.unwrap_or(0).unsigned_abs())
-            .max(by_clock);
+        let newest = newest.unwrap_or(0).unsigned_abs();
+        header.last = header.last.max(newest).max(by_clock);
         put(&sql, "header", &header)?;
         Ok(Self { sql, vault, header })
     }
@@ -141,16 +140,17 @@ impl Disk {
 
     pub(super) fn append(&mut self, facts: &[Numbered]) -> Result<()> {
         let transaction = self.sql.transaction()?;
-        for Numbered {
-            sequence,
-            fact,
-            body,
-        } in facts
-        {
-            let row = (sequence.cast_signed(), fact.node.to_string(), body);
-            transaction
-                .prepare_cached("INSERT OR REPLACE INTO outbox VALUES ($1, $2, $3)")?
-                .execute(row)?;
+        for it in facts {
+            let row = (
+                it.sequence.cast_signed(),
+                it.fact.node.to_string(),
+                &it.body,
+            );
+            run(
+                &transaction,
+                "INSERT OR REPLACE INTO outbox VALUES ($1, $2, $3)",
+                row,
+            )?;
         }
         transaction.commit()?;
         self.header.last = facts.last().map_or(self.header.last, |fact| fact.sequence);
@@ -195,23 +195,22 @@ impl Disk {
             touched.extend(self.ids("DELETE FROM nodes RETURNING id", [])?);
         }
         for id in &update.removed {
-            self.sql
-                .prepare_cached("DELETE FROM nodes WHERE id = $1")?
-                .execute([id.to_string()])?;
+            run(
+                &self.sql,
+                "DELETE FROM nodes WHERE id = $1",
+                [id.to_string()],
+            )?;
         }
         for node in &update.nodes {
             let row = (node.id.to_string(), serde_json::to_string(node)?);
-            self.sql
-                .prepare_cached("INSERT OR REPLACE INTO nodes VALUES ($1, $2)")?
-                .execute(row)?;
+            run(
+                &self.sql,
+                "INSERT OR REPLACE INTO nodes VALUES ($1, $2)",
+                row,
+            )?;
         }
-        touched.extend(
-            update
-                .removed
-                .iter()
-                .copied()
-                .chain(update.nodes.iter().map(|node| node.id)),
-        );
+        touched.extend(&update.removed);
+        touched.extend(update.nodes.iter().map(|node| node.id));
         if let Some(catalog) = &update.catalog {
             put(&self.sql, "catalog", catalog)?;
             put(&self.sql, "replaced", replaced)?;
@@ -248,10 +247,7 @@ impl Disk {
              ORDER BY sequence",
         )?;
         let mut rebased = HashMap::new();
-        for id in ids {
-            if rebased.contains_key(&id) {
-                continue;
-            }
+        for id in ids.into_iter().unique() {
             let body: Option<String> = sent
                 .query_row([id.to_string()], |row| row.get(0))
                 .optional()?;
@@ -277,16 +273,16 @@ impl Disk {
 }
 
 pub(super) fn get<T: DeserializeOwned>(sql: &Connection, key: &str) -> Result<Option<T>> {
-    let body: Option<String> = sql
-        .query_row("SELECT body FROM settings WHERE key = $1", [key], |row| {
-            row.get(0)
-        })
-        .optional()?;
+    let select = "SELECT body FROM settings WHERE key = $1";
+    let body: Option<String> = sql.query_row(select, [key], |row| row.get(0)).optional()?;
     Ok(body.as_deref().map(serde_json::from_str).transpose()?)
 }
 
 pub(super) fn put(sql: &Connection, key: &str, value: &impl Serialize) -> Result<()> {
-    sql.prepare_cached("INSERT OR REPLACE INTO settings VALUES ($1, $2)")?
-        .execute((key, serde_json::to_string(value)?))?;
-    Ok(())
+    let row = (key, serde_json::to_string(value)?);
+    run(sql, "INSERT OR REPLACE INTO settings VALUES ($1, $2)", row)
+}
+
+pub(super) fn run(sql: &Connection, statement: &str, row: impl rusqlite::Params) -> Result<()> {
+    Ok(sql.prepare_cached(statement)?.execute(row).map(drop)?)
 }

@@ -162,6 +162,16 @@ impl Ledger {
             .for_each(|mac| self.bells[usize::from(mac.0[5])].send_replace(()));
     }
 
+    fn receipt(&self, outbox: &Outbox) -> Receipt {
+        let (sequence, progress) = (outbox.last, self.progress());
+        Receipt { sequence, progress }
+    }
+
+    /// That this happens to the node now.
+    pub(crate) fn fact(&self, node: &Node, what: FactKind) -> Fact {
+        Fact::about(node, self.clock.now(), what)
+    }
+
     /// Records the fact that `decide` draws from the view, with no other change
     /// in between. It waits for no disk.
     pub(crate) fn record<E: From<Refused>>(
@@ -177,10 +187,8 @@ impl Ledger {
             let conflict = matches!(fact.what, FactKind::Conflict { .. });
             let always = conflict || matches!(fact.what, FactKind::Power { .. });
             if always || after.as_ref() != before.as_deref() {
-                outbox.push(
-                    fact,
-                    conflict || !before.is_some_and(|node| node.is_accepted()),
-                )?;
+                let unknown = conflict || !before.is_some_and(|node| node.is_accepted());
+                outbox.push(fact, unknown)?;
                 if let Some(node) = after {
                     self.ring(&node);
                     self.view.write().nodes.insert(node);
@@ -188,10 +196,7 @@ impl Ledger {
                 self.unwritten.notify_one();
             }
         }
-        Ok(Receipt {
-            sequence: outbox.last,
-            progress: self.progress(),
-        })
+        Ok(self.receipt(&outbox))
     }
 
     /// Like [`Self::record`], for facts about different nodes, which are recorded
@@ -219,10 +224,7 @@ impl Ledger {
             view.nodes.insert(node);
         }
         self.unwritten.notify_one();
-        Ok(Receipt {
-            sequence: outbox.last,
-            progress: self.progress(),
-        })
+        Ok(self.receipt(&outbox))
     }
 
     /// Records something that happened to a known node.
@@ -298,18 +300,12 @@ impl Ledger {
         then: impl FnOnce(&View, &Update) + Send + 'static,
     ) -> anyhow::Result<()> {
         self.on_disk(move |ledger, disk| {
-            let (secrets, replaced) = {
-                let view = ledger.view();
-                (
-                    secrets_after(&view, &update),
-                    replaced_after(&view, &update, is_whole),
-                )
-            };
-            let handovers = match update
-                .catalog
-                .as_ref()
-                .filter(|it| !it.handovers.is_empty())
-            {
+            let view = ledger.view();
+            let secrets = secrets_after(&view, &update);
+            let replaced = replaced_after(&view, &update, is_whole);
+            drop(view);
+            let handing_over = (update.catalog.as_ref()).filter(|it| !it.handovers.is_empty());
+            let handovers = match handing_over {
                 Some(new) => handovers_after(&disk.catalog()?.handovers, new, &disk.header.rack),
                 None => Vec::new(),
             };
@@ -328,12 +324,8 @@ impl Ledger {
             let mut view = ledger.view.write();
             // Those who hear a bell need the view, so they will see the new one.
             for (id, now) in &rebased {
-                view.nodes
-                    .get(*id)
-                    .map(Arc::as_ref)
-                    .into_iter()
-                    .chain(&now.node)
-                    .for_each(|node| ledger.ring(node));
+                view.nodes.get(*id).inspect(|before| ledger.ring(before));
+                now.node.iter().for_each(|node| ledger.ring(node));
             }
             place(&mut view, rebased);
             view.handovers.extend(handovers);

@@ -74,10 +74,8 @@ pub(super) fn place(view: &mut View, rebased: HashMap<Id, Rebased>) {
         }
         // Those that this update did not touch can only have a key by the rack's word.
         let mut rivals = Vec::from_iter(view.nodes.by_name(node.name.as_str()).map(|it| it.id));
-        rivals.extend(
-            node.addresses()
-                .filter_map(|ip| Some(view.nodes.by_ip(ip)?.id)),
-        );
+        let holders = node.addresses().filter_map(|ip| view.nodes.by_ip(ip));
+        rivals.extend(holders.map(|it| it.id));
         let rivals: Vec<_> = (rivals.into_iter())
             .filter_map(|id| view.nodes.remove(id))
             .collect();

@@ -8,12 +8,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 pub(crate) fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Name, Secret>> {
     let mut secrets = update.secrets.clone();
     if update.catalog.is_none() && !view.secrets.is_empty() {
-        let changed: HashSet<Id> = update
-            .nodes
-            .iter()
-            .map(|node| node.id)
-            .chain(update.removed.iter().copied())
-            .collect();
+        let sent = update.nodes.iter().map(|node| node.id);
+        let changed: HashSet<Id> = sent.chain(update.removed.iter().copied()).collect();
         let unchanged = view.nodes.iter().filter(|node| !changed.contains(&node.id));
         let needed: HashSet<Name> = unchanged
             .flat_map(|node| {
@@ -21,11 +17,9 @@ pub(crate) fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Nam
                 node.secrets(&view.site).cloned().chain(for_power)
             })
             .collect();
-        let kept = view
-            .secrets
-            .iter()
-            .filter(|(name, _)| needed.contains(*name) && !update.secrets.contains_key(*name));
-        secrets.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
+        for (name, value) in view.secrets.iter().filter(|it| needed.contains(it.0)) {
+            secrets.entry(name.clone()).or_insert_with(|| value.clone());
+        }
     }
     (secrets != view.secrets).then_some(secrets)
 }
@@ -40,12 +34,9 @@ pub(crate) fn replaced_after(
         let outgoing = |old: &&Image| {
             old.is_basic() && catalog.images.get(&old.name) != Some(old) && is_whole(old)
         };
-        replaced.extend(
-            view.images
-                .values()
-                .filter(outgoing)
-                .map(|old| (old.name.clone(), old.clone())),
-        );
+        for old in view.images.values().filter(outgoing) {
+            replaced.insert(old.name.clone(), old.clone());
+        }
         replaced.retain(|name, _| catalog.images.contains_key(name));
     }
     replaced

@@ -34,13 +34,7 @@ fn happening(node: Option<&Node>, number: u8, kind: u8) -> FactKind {
     let deployment = node
         .and_then(|node| node.deployment.as_ref())
         .map_or(Id([0; 16]), |deployment| deployment.id);
-    let boot = Boot {
-        token: Id::random(),
-        mac,
-        arch: Arch::Amd64,
-        started: Time(0),
-        closed: false,
-    };
+    let boot = Boot::new(Id::random(), mac, Arch::Amd64, Time(0));
     let inventory = r#"{"arch": "amd64", "firmware": "bios", "secure_boot": false, "memory_bytes": 1, "disks": [], "nics": [],
         "cpu": {"model": "", "sockets": 1, "cores": 1, "threads": 1}, "system": {}}"#;
     match kind {
@@ -79,10 +73,8 @@ fn command(node: &mut Node, kind: u8) {
         2 => node.release(None),
         _ => {
             node.accept();
-            node.deploy(
-                Deployment::new(Id::random(), Time(0), name, profile, Vec::new()),
-                None,
-            )
+            let deployment = Deployment::new(Id::random(), Time(0), name, profile, Vec::new());
+            node.deploy(deployment, None)
         }
     };
     assert!(
@@ -93,12 +85,8 @@ fn command(node: &mut Node, kind: u8) {
 
 async fn play(ledger: &mut Arc<Ledger>, region: &mut Region, folder: &Path, step: Move) {
     let seen = |ledger: &Ledger| -> BTreeMap<Id, Node> {
-        ledger
-            .view()
-            .nodes
-            .iter()
-            .map(|node| (node.id, Node::clone(node)))
-            .collect()
+        let nodes = &ledger.view().nodes;
+        nodes.iter().map(|it| (it.id, Node::clone(it))).collect()
     };
     match step {
         Move::See(number, kind) => {
@@ -115,10 +103,8 @@ async fn play(ledger: &mut Arc<Ledger>, region: &mut Region, folder: &Path, step
         Move::Send => {
             for (sequence, fact) in ledger.batch(0).await.unwrap().facts {
                 if sequence > region.applied {
-                    region.nodes.extend(
-                        fact.apply(region.nodes.get(&fact.node), &rack())
-                            .map(|node| (node.id, node)),
-                    );
+                    let after = fact.apply(region.nodes.get(&fact.node), &rack());
+                    region.nodes.extend(after.map(|node| (node.id, node)));
                     region.applied = sequence;
                 }
             }
@@ -139,12 +125,8 @@ async fn play(ledger: &mut Arc<Ledger>, region: &mut Region, folder: &Path, step
             ledger.apply(update, |_| true, |_, _| {}).await.unwrap();
         }
         Move::Crash => {
-            let acknowledged = ledger
-                .outbox
-                .lock()
-                .unwritten
-                .is_empty()
-                .then(|| seen(ledger));
+            let all_written = ledger.outbox.lock().unwritten.is_empty();
+            let acknowledged = all_written.then(|| seen(ledger));
             *ledger = Arc::new(Ledger::open(folder, &rack()).unwrap());
             assert!(
                 acknowledged.is_none_or(|before| before == seen(ledger)),

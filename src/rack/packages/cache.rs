@@ -80,10 +80,8 @@ impl PackageCache {
         let mut found = Vec::new();
         for entry in fs::read_dir(folder)? {
             let (path, about) = entry.and_then(|it| Ok((it.path(), it.metadata()?)))?;
-            match path
-                .file_name()
-                .and_then(|name| name.to_str()?.parse::<Digest>().ok())
-            {
+            let name = path.file_name();
+            match name.and_then(|name| name.to_str()?.parse::<Digest>().ok()) {
                 Some(key) => found.push((about.modified()?, key, about.len())),
                 None => drop(fs::remove_file(path)),
             }

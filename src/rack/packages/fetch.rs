@@ -62,10 +62,8 @@ impl Packages {
             return flight.clone();
         }
         if flights.len() >= FLIGHTS {
-            return watch::channel(Flight::Failed(format!(
-                "{FLIGHTS} files are on their way already"
-            )))
-            .1;
+            let reason = format!("{FLIGHTS} files are on their way already");
+            return watch::channel(Flight::Failed(reason)).1;
         }
         let (tell, flight) = watch::channel(Flight::Asking);
         flights.insert(key, flight.clone());

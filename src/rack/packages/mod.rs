@@ -121,10 +121,8 @@ impl Packages {
             (Flight::Failed(reason), None) => reason,
             _ => "it has just left the cache; ask again".to_owned(),
         };
-        refuse(
-            StatusCode::SERVICE_UNAVAILABLE,
-            &format!("cannot fetch {file}: {reason}"),
-        )
+        let reason = format!("cannot fetch {file}: {reason}");
+        refuse(StatusCode::SERVICE_UNAVAILABLE, &reason)
     }
 
     /// For a request that names another host than the rack.
@@ -180,15 +178,11 @@ fn dated(mut response: Response, modified: Option<&str>) -> Response {
 fn send(Stored { file, size, tag }: Stored, asked: &HeaderMap) -> Response {
     let modified = tag.validators.modified.as_deref();
     let theirs = asked.get(header::IF_MODIFIED_SINCE);
+    let content = Content::File { file, size };
     let response = match theirs.and_then(|value| value.to_str().ok()) {
         _ if tag.missing => missing(),
         theirs @ Some(_) if theirs == modified => StatusCode::NOT_MODIFIED.into_response(),
-        _ => respond(
-            asked,
-            Content::File { file, size },
-            "application/octet-stream",
-            drop,
-        ),
+        _ => respond(asked, content, "application/octet-stream", drop),
     };
     dated(response, modified)
 }

@@ -61,10 +61,8 @@ impl Peers {
                 sleep(RETRY).await;
                 continue;
             };
-            let http_address = card
-                .http_addresses
-                .get(failures % card.http_addresses.len().max(1))
-                .copied();
+            let all = &card.http_addresses;
+            let http_address = all.get(failures % all.len().max(1)).copied();
             let send = |ask| async move {
                 let http_address = http_address.context("it has no admin address")?;
                 let answer = timeout(LIMIT, post(http_address, &ask)).await;

@@ -110,9 +110,8 @@ impl Peer {
     /// Where a machine on `subnet` finds it.
     fn http_address_on(&self, subnet: &Subnet) -> Option<SocketAddrV4> {
         let mut http_addresses = self.card.http_addresses.iter().copied();
-        let near = http_addresses
-            .clone()
-            .find(|http_address| subnet.cidr.contains(http_address.ip()));
+        let is_near = |it: &SocketAddrV4| subnet.cidr.contains(it.ip());
+        let near = http_addresses.clone().find(is_near);
         near.or(self.http_address).or(http_addresses.next())
     }
 }
@@ -186,10 +185,8 @@ impl Peers {
     /// Where the machine at `ip` finds the other rack of its subnet.
     pub(crate) fn http_address(&self, view: &View, ip: Ipv4Addr) -> Option<SocketAddrV4> {
         let (_, subnet) = view.subnet_of(ip)?;
-        self.known
-            .lock()
-            .get(subnet.peer_of(&view.rack)?)?
-            .http_address_on(subnet)
+        let peer = subnet.peer_of(&view.rack)?;
+        self.known.lock().get(peer)?.http_address_on(subnet)
     }
 
     pub(crate) fn writer(&self, view: &View, node: &Node) -> Writer {
@@ -222,13 +219,9 @@ impl Peers {
         let mut shared = view
             .subnets()
             .filter(|(_, it)| it.peer_of(&view.rack) == Some(name));
-        let subnet = node
-            .known_ip()
-            .and_then(|ip| view.subnet_of(ip))
-            .or(shared.next());
-        let http_address = peer
-            .zip(subnet)
-            .and_then(|(peer, (_, it))| peer.http_address_on(it));
+        let own = node.known_ip().and_then(|ip| view.subnet_of(ip));
+        let subnet = own.or(shared.next());
+        let http_address = peer.and_then(|peer| peer.http_address_on(subnet?.1));
         Writer::Peer(name.clone(), http_address)
     }
 

@@ -26,7 +26,10 @@ impl BootService {
         enlistment: Enlistment,
     ) -> Result<Orders, Denial> {
         let (mac, has_os) = (enlistment.mac, enlistment.inventory.has_os());
-        match self.record_enlistment(visitor, enlistment).await {
+        match self
+            .record_enlistment(visitor, mac, enlistment.inventory)
+            .await
+        {
             Ok(_) => {
                 self.saw_about(mac, visitor, Step::Enlisted);
                 Ok(self.tell(visitor, mac))
@@ -41,15 +44,11 @@ impl BootService {
                     return Err(denial);
                 }
                 self.activity.set(mac, BootFlag::Rejected);
-                let (rack, message) = (
-                    self.ledger.rack.clone(),
-                    format!("Not enlisted: {denial}. Returning to the OS on the disk."),
-                );
                 Ok(Orders {
-                    rack,
+                    rack: self.ledger.rack.clone(),
                     name: None,
                     state: None,
-                    message,
+                    message: format!("Not enlisted: {denial}. Returning to the OS on the disk."),
                     order: Order::Reboot,
                 })
             }
@@ -60,13 +59,10 @@ impl BootService {
     pub(super) async fn record_enlistment(
         &self,
         visitor: &Visitor,
-        Enlistment { mac, inventory }: Enlistment,
+        mac: Mac,
+        inventory: Inventory,
     ) -> Result<Arc<Inventory>, Denial> {
-        let inventory = Arc::new(
-            inventory
-                .checked()
-                .map_err(|it| Denial::Forbidden(it.to_string()))?,
-        );
+        let inventory = Arc::new(inventory.checked().map_err(Denial::forbidden)?);
         if !visitor.is(mac) {
             return Err(not_its_address(visitor, mac));
         }
@@ -152,19 +148,13 @@ fn is_resend(node: &Node, inventory: &Arc<Inventory>, visitor: &Visitor, now: Ti
         && node.grant.as_ref().is_none_or(|grant| {
             !grant.needs_inspection() && (!grant.must_erase || inventory.has_talos())
         })
-        && node
-            .enlisted
-            .is_some_and(|enlisted| now.since(enlisted) < RESEND)
+        && node.enlisted.is_some_and(|at| now.since(at) < RESEND)
 }
 
 fn admit_unknown(view: &View, visitor: &Visitor) -> Result<(), Denial> {
-    if view
-        .subnet_of(visitor.ip)
-        .is_none_or(|(_, subnet)| subnet.unknown == Unknown::Ignore)
-    {
-        return Err(Denial::Forbidden(
-            "this subnet ignores unknown machines".to_owned(),
-        ));
+    let subnet = view.subnet_of(visitor.ip);
+    if subnet.is_none_or(|(_, subnet)| subnet.unknown == Unknown::Ignore) {
+        return Err(Denial::forbidden("this subnet ignores unknown machines"));
     }
     if view.nodes.unaccepted().nodes >= limits::RACK_WAITING
         || view.nodes.len() >= limits::RACK_NODES

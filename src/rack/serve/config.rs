@@ -20,12 +20,8 @@ pub(crate) struct Private<'a> {
 
 impl Private<'_> {
     fn with<T>(&self, work: impl FnOnce(&Session<'_>) -> T) -> Result<T, Denial> {
-        Ok(work(&session(
-            &self.boot.ledger.view(),
-            self.visitor,
-            self.mac,
-            self.token,
-        )?))
+        let view = self.boot.ledger.view();
+        Ok(work(&session(&view, self.visitor, self.mac, self.token)?))
     }
 
     /// With `size_only`, for HEAD, it changes nothing.
@@ -41,9 +37,7 @@ impl Private<'_> {
                 return self.with(cloud_init::vendor_data).map(Bytes::from);
             }
             (ConfigKind::CloudInit, Part::NetworkConfig) => {
-                return self
-                    .with(|session| session.network().netplan())
-                    .map(Bytes::from);
+                return self.with(|session| session.network().netplan().into());
             }
             (ConfigKind::CloudInit, Part::UserData)
             | (ConfigKind::Ignition, Part::Ignition | Part::UserIgnition)
@@ -59,23 +53,15 @@ impl Private<'_> {
         let (node, deployment) = self.with(|session| (session.node.id, session.deployment.id))?;
         let (what, answer) = match document {
             Ok(document) => (
-                (part != Part::Ignition).then_some(FactKind::Showed {
-                    deployment,
-                    evidence: Evidence::Config,
-                    ip: self.visitor.ip,
-                }),
+                (part != Part::Ignition)
+                    .then_some(self.visitor.showed(deployment, Evidence::Config)),
                 Ok(document?),
             ),
             // Asking again cannot help, so the deployment need not wait for its deadline.
             Err(error) => {
                 let cause = format!("{} cannot be served: {error}", file.path);
-                (
-                    Some(FactKind::Failed {
-                        job: deployment,
-                        cause: cause.clone(),
-                    }),
-                    Err(Denial::Forbidden(cause)),
-                )
+                let (job, denial) = (deployment, Denial::forbidden(&cause));
+                (Some(FactKind::Failed { job, cause }), Err(denial))
             }
         };
         if let Some(what) = what.filter(|_| !size_only) {
@@ -103,43 +89,34 @@ impl Private<'_> {
         let render = move || template::render(&String::from_utf8_lossy(&source), &context);
         let rendered = tokio::task::spawn_blocking(render)
             .await
-            .map_err(|error| Denial::NotYet(error.to_string()))?;
+            .map_err(Denial::not_yet)?;
         Ok(rendered.map(Bytes::from).map_err(Fault::from))
     }
 
     /// Returns once what the report shows is durable.
     pub(super) async fn report(&self, body: &[u8]) -> Result<(), Denial> {
         // An OS on a disk reports at every boot, and would retry a refusal.
-        let deployment = self
-            .visitor
-            .node
-            .as_ref()
-            .and_then(|node| node.deployment.as_ref())
-            .filter(|it| it.on_disk);
-        if deployment
-            .and_then(|it| it.boot.as_ref())
-            .is_some_and(|boot| boot.closed && boot.token == self.token)
+        if let Some(node) = &self.visitor.node
+            && let Some(deployment) = node.deployment.as_ref().filter(|it| it.on_disk)
+            && deployment
+                .boot
+                .iter()
+                .any(|boot| boot.closed && boot.token == self.token)
         {
             return Ok(());
         }
-        let (node, deployment, kind) = self.with(|session| {
+        let (node, deployment, kind) = self.with(|it| {
             (
-                session.node.id,
-                session.deployment.id,
-                session
-                    .deployment
-                    .profile
-                    .config
-                    .as_ref()
-                    .map(|file| file.kind),
+                it.node.id,
+                it.deployment.id,
+                it.deployment.profile.config_kind(),
             )
         })?;
         let keys = host_keys::read(body);
         let progress = match kind {
             Some(ConfigKind::CloudInit) if keys.is_some() => cloud_init::Progress::default(),
-            Some(ConfigKind::CloudInit) => cloud_init::read_report(body).map_err(|_| {
-                Denial::Forbidden("it is not one of cloud-init's events".to_owned())
-            })?,
+            Some(ConfigKind::CloudInit) => cloud_init::read_report(body)
+                .map_err(|_| Denial::forbidden("it is not one of cloud-init's events"))?,
             // Ignition's unit, or a command of the user's own.
             _ => cloud_init::Progress {
                 stage: Some("it is up".to_owned()),
@@ -147,45 +124,25 @@ impl Private<'_> {
                 finished: true,
             },
         };
-        let ledger = &self.boot.ledger;
+        let record = async |what| self.boot.ledger.happened(node, what)?.durable().await;
         if let Some(keys) = keys {
-            let keyed = FactKind::Keyed { deployment, keys };
-            ledger.happened(node, keyed)?.durable().await?;
+            record(FactKind::Keyed { deployment, keys }).await?;
         }
         if let Some(warning) = progress.failure {
             self.boot.saw(self.visitor, Step::OsFailed(warning.clone()));
-            ledger
-                .happened(
-                    node,
-                    FactKind::Warned {
-                        deployment,
-                        warning,
-                    },
-                )?
-                .durable()
-                .await?;
+            record(FactKind::Warned {
+                deployment,
+                warning,
+            })
+            .await?;
         }
         if let Some(stage) = progress.stage {
-            self.boot.saw(
-                self.visitor,
-                Step::Reported {
-                    stage,
-                    finished: progress.finished,
-                },
-            );
+            let finished = progress.finished;
+            self.boot
+                .saw(self.visitor, Step::Reported { stage, finished });
         }
         if progress.finished {
-            ledger
-                .happened(
-                    node,
-                    FactKind::Showed {
-                        deployment,
-                        evidence: Evidence::Report,
-                        ip: self.visitor.ip,
-                    },
-                )?
-                .durable()
-                .await?;
+            record(self.visitor.showed(deployment, Evidence::Report)).await?;
         }
         Ok(())
     }

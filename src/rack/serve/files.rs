@@ -9,8 +9,7 @@ use bytes::Bytes;
 use rackd_boot::script::grub_entry;
 use rackd_http::Content;
 use rackd_model::{
-    Blob, BootPath, Digest, Evidence, Fact, FactKind, Image, Name, Payload, Task, Time, View,
-    printable,
+    Blob, BootPath, Digest, Evidence, FactKind, Image, Name, Payload, Task, Time, View, printable,
 };
 use rackd_net::tftp::{Refusal, open_beneath};
 use std::{fs::File, sync::Arc};
@@ -42,15 +41,15 @@ impl BootService {
             return Err(Denial::NotFound);
         }
         let (item, content) = match &parsed {
-            Some(BootPath::Script {
+            &Some(BootPath::Script {
                 mac,
                 platform,
                 dialect,
             }) => {
                 let asking = Asking {
-                    mac: *mac,
-                    platform: *platform,
-                    dialect: *dialect,
+                    mac,
+                    platform,
+                    dialect,
                     size_only,
                 };
                 match self.script(visitor, asking) {
@@ -69,33 +68,18 @@ impl BootService {
                 Ok(Content::Bytes(grub_entry(visitor.server).into())),
             ),
             Some(BootPath::Loader(name)) => {
-                let blob = self
-                    .cache
-                    .basic(&self.ledger.view(), Image::LOADERS)
+                let blob = (self.cache.basic(&self.ledger.view(), Image::LOADERS))
                     .and_then(|image| image.files.get(name).copied());
-                (
-                    Item::Loader(name.clone()),
-                    self.content(blob.ok_or(Denial::NotFound)),
-                )
+                let content = self.content(blob.ok_or(Denial::NotFound));
+                (Item::Loader(name.clone()), content)
             }
             Some(BootPath::Public { sha256, part }) => {
                 let blob = public_blob(&self.ledger.view(), visitor, *sha256);
                 (image_item(part), self.content(blob.ok_or(Denial::NotFound)))
             }
             Some(BootPath::Private { mac, token, part }) => {
-                let blob =
-                    session(&self.ledger.view(), visitor, *mac, *token).and_then(|session| {
-                        let parts = session
-                            .deployment
-                            .image(session.boot.arch)
-                            .map(Image::parts)
-                            .unwrap_or_default();
-                        parts
-                            .into_iter()
-                            .find(|(name, _)| name == part.as_str())
-                            .map(|(_, blob)| blob)
-                            .ok_or(Denial::NotFound)
-                    });
+                let blob = session(&self.ledger.view(), visitor, *mac, *token)
+                    .and_then(|it| private_blob(&it, part).ok_or(Denial::NotFound));
                 (image_item(part), self.content(blob))
             }
             Some(BootPath::OwnDisk) | None => {
@@ -136,23 +120,13 @@ impl BootService {
     /// An installer's grant is spent before the first byte of its kernel
     /// leaves, so that no crash can lead to serving it again.
     fn spend_installer(&self, visitor: &Visitor) -> Result<Receipt, Denial> {
-        self.ledger.record(|view| {
-            let node = visitor
-                .node
-                .as_ref()
-                .and_then(|node| view.nodes.get(node.id));
-            Ok(node.and_then(|node| {
-                let grant = node
-                    .grant
-                    .as_ref()
-                    .filter(|grant| grant.task == Task::Installer)?;
-                let spent = FactKind::Spent {
-                    grant: grant.id,
-                    warnings: Vec::new(),
-                };
-                Some(Fact::about(node, self.ledger.clock.now(), spent))
-            }))
-        })
+        let spent = |view: &View| {
+            let node = view.nodes.get(visitor.node.as_ref()?.id)?;
+            let grant = (node.grant.as_ref()).filter(|it| it.task == Task::Installer)?;
+            let (grant, warnings) = (grant.id, Vec::new());
+            Some(self.ledger.fact(node, FactKind::Spent { grant, warnings }))
+        };
+        self.ledger.record(|view| Ok(spent(view)))
     }
 
     fn content(&self, blob: Result<Blob, Denial>) -> Result<Content, Denial> {
@@ -189,12 +163,9 @@ impl BootService {
     fn own_file(&self, name: Option<&str>) -> Result<Content, Denial> {
         // Newer iPXE would run this instead of asking for its script.
         let name = name.filter(|name| *name != "autoexec.ipxe");
-        let (folder, name) = self
-            .settings
-            .files
-            .as_ref()
-            .zip(name)
-            .ok_or(Denial::NotFound)?;
+        let (Some(folder), Some(name)) = (&self.settings.files, name) else {
+            return Err(Denial::NotFound);
+        };
         match open_beneath(folder, name) {
             Ok((file, size)) => Ok(Content::File { file, size }),
             Err(Refusal::NotFound) => Err(Denial::NotFound),
@@ -229,14 +200,8 @@ impl BootService {
         });
         self.saw_at(visitor, at, step);
         if let Some((node, deployment)) = shown {
-            self.ledger.note(
-                node,
-                FactKind::Showed {
-                    deployment,
-                    evidence: Evidence::Kernel,
-                    ip: visitor.ip,
-                },
-            );
+            self.ledger
+                .note(node, visitor.showed(deployment, Evidence::Kernel));
         }
     }
 }
@@ -257,16 +222,14 @@ fn image_item(part: &Name) -> Item {
 
 /// A deployment keeps its images even after the site has replaced them.
 fn public_blob(view: &View, visitor: &Visitor, sha256: Digest) -> Option<Blob> {
-    let deployed = visitor
-        .node
-        .iter()
-        .flat_map(|node| &node.deployment)
-        .flat_map(|deployment| &deployment.images);
-    let images = deployed
-        .chain(view.images.values())
-        .chain(view.replaced.values())
-        .filter(|image| !image.secret);
-    images
-        .flat_map(Image::blobs)
-        .find(|blob| blob.sha256 == sha256)
+    let deployment = visitor.node.iter().flat_map(|node| &node.deployment);
+    let deployed = deployment.flat_map(|deployment| &deployment.images);
+    let images = itertools::chain!(deployed, view.images.values(), view.replaced.values());
+    let mut blobs = images.filter(|it| !it.secret).flat_map(Image::blobs);
+    blobs.find(|blob| blob.sha256 == sha256)
+}
+
+fn private_blob(session: &rackd_boot::Session<'_>, part: &Name) -> Option<Blob> {
+    let parts = session.deployment.image(session.boot.arch)?.parts();
+    Some(parts.iter().find(|(name, _)| name == part.as_str())?.1)
 }

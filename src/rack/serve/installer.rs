@@ -1,7 +1,7 @@
 //! Before an old Talos is erased, finds out whether its installer can then start.
 
 use super::{BootService, Denial, Visitor};
-use rackd_boot::{Session, cmdline, script::passable, template};
+use rackd_boot::{cmdline, script::passable, template};
 use rackd_model::{ATTEMPTS, Boot, Dialect, Grant, Id, Inventory, Mac, Profile};
 
 /// Why the installer could not start.
@@ -53,21 +53,8 @@ impl BootService {
             for blob in deployment.blobs_for(image) {
                 self.cached(blob)?;
             }
-            let boot = Boot {
-                token: attempt,
-                mac,
-                arch: found.arch,
-                started: visitor.now,
-                closed: false,
-            };
-            let session = Session {
-                view: &view,
-                node,
-                deployment,
-                boot: &boot,
-                server: visitor.server,
-                peer: visitor.ip,
-            };
+            let boot = Boot::new(attempt, mac, found.arch, visitor.now);
+            let session = visitor.session(&view, (node, deployment), &boot);
             let dialect = match view.subnet_of(visitor.ip) {
                 Some((_, subnet)) if view.site.secure_boot(Some(&node.spec), subnet) => {
                     Dialect::Grub
@@ -91,8 +78,9 @@ impl BootService {
         let source = self.cached(file.content)?;
         let render = move || template::render(&String::from_utf8_lossy(&source), &context).err();
         let fault = tokio::task::spawn_blocking(render).await;
-        let fault = fault.map_err(|error| Denial::NotYet(error.to_string()))?;
-        Ok(fault.map(|error| Obstacle::Config(file.path, error)))
+        Ok(fault
+            .map_err(Denial::not_yet)?
+            .map(|error| Obstacle::Config(file.path, error)))
     }
 }
 

@@ -3,14 +3,13 @@
 
 use super::{BootService, Denial, Visitor, installer::Obstacle};
 use crate::{peer::Writer, timeline::Step};
-use rackd_boot::{Part, Session, cloud_init};
+use itertools::Itertools;
+use rackd_boot::{Part, cloud_init};
 use rackd_model::{
-    Arch, Boot, ConfigKind, Disk, DiskId, Erase, Fact, FactKind, Firmware, Fitting, Grant, Id,
-    Inventory, Misfit, Name, Node, Payload, ShimLevels, Target, Task, View, printable,
+    Arch, Boot, ConfigKind, Disk, DiskId, Erase, FactKind, Firmware, Fitting, Grant, Id, Inventory,
+    Misfit, Name, Node, Payload, ShimLevels, Target, Task, View, printable,
 };
-use rackd_protocol::link::agent::{
-    Attempt, Claim, Enlistment, Finish, Install, Job, Orders, Progress, Seed,
-};
+use rackd_protocol::link::agent::{Attempt, Claim, Finish, Install, Job, Orders, Progress, Seed};
 use std::sync::Arc;
 
 /// A cause or a warning is a sentence, though it may list a few disks.
@@ -40,13 +39,7 @@ impl BootService {
     ) -> Result<Job, Denial> {
         // Also the check that this is the hardware that the node stands for.
         let inventory = self
-            .record_enlistment(
-                visitor,
-                Enlistment {
-                    mac: attempt.mac,
-                    inventory,
-                },
-            )
+            .record_enlistment(visitor, attempt.mac, inventory)
             .await?;
         let obstacle = self.obstacle(visitor, (attempt.mac, attempt.id), &inventory);
         let obstacle = obstacle.await?;
@@ -79,7 +72,7 @@ impl BootService {
                     grant: grant.id,
                     warnings: Vec::new(),
                 };
-                return Ok(Some(Fact::about(node, self.ledger.clock.now(), what)));
+                return Ok(Some(self.ledger.fact(node, what)));
             }
             let job = match obstacle {
                 Some(obstacle) => Err(NoJob::Installer(obstacle)),
@@ -99,73 +92,45 @@ impl BootService {
                     }
                 }
             };
-            Ok::<_, Denial>(Some(Fact::about(node, self.ledger.clock.now(), what)))
+            Ok::<_, Denial>(Some(self.ledger.fact(node, what)))
         })?;
         receipt.durable().await?;
-        self.saw(
-            visitor,
-            match &answer {
-                Ok(Job::Install(install)) => {
-                    Step::Working(format!("installing on {}", install.disk))
-                }
-                Ok(Job::Erase { disks, how }) => {
-                    Step::Working(format!("erasing {} disks ({how})", disks.len()))
-                }
-                Err(denial) => Step::WorkFailed(denial.to_string()),
-            },
-        );
+        let step = match &answer {
+            Ok(Job::Install(install)) => Step::Working(format!("installing on {}", install.disk)),
+            Ok(Job::Erase { disks, how }) => {
+                Step::Working(format!("erasing {} disks ({how})", disks.len()))
+            }
+            Err(denial) => Step::WorkFailed(denial.to_string()),
+        };
+        self.saw(visitor, step);
         answer
     }
 
     pub(super) fn progress(&self, visitor: &Visitor, progress: &Progress) -> Result<(), Denial> {
         let node = under_way(&self.ledger.view(), visitor, progress.attempt)?.id;
-        self.activity.worked(
-            node,
-            (progress.attempt.id, &progress.doing, progress.done_bytes),
-        );
+        let state = (progress.attempt.id, &progress.doing, progress.done_bytes);
+        self.activity.worked(node, state);
         // In tenths, so that a long job takes few rows of the timeline.
         let tenths =
             (u128::from(progress.done_bytes) * 10).checked_div(progress.total_bytes.into());
-        let share = tenths
-            .map(|tenths| format!(", {}%", tenths.min(10) * 10))
-            .unwrap_or_default();
-        self.saw(
-            visitor,
-            Step::Working(printable(&progress.doing, 100) + &share),
-        );
+        let share = tenths.map(|tenths| format!(", {}%", tenths.min(10) * 10));
+        let doing = printable(&progress.doing, 100) + &share.unwrap_or_default();
+        self.saw(visitor, Step::Working(doing));
         Ok(())
     }
 
     /// A report that comes again finds the grant spent, and only gets its orders.
     pub(super) async fn finish(&self, visitor: &Visitor, finish: Finish) -> Result<Orders, Denial> {
-        let Finish {
-            attempt,
-            failure,
-            warnings,
-            inventory,
-        } = finish;
+        let (attempt, inventory) = (finish.attempt, finish.inventory);
         let found = self
-            .record_enlistment(
-                visitor,
-                Enlistment {
-                    mac: attempt.mac,
-                    inventory,
-                },
-            )
+            .record_enlistment(visitor, attempt.mac, inventory)
             .await?;
-        let failure = failure.map(|text| printable(&text, TEXT_CHARS));
-        let mut warnings: Vec<String> = warnings
-            .iter()
-            .take(WARNINGS)
-            .map(|text| printable(text, TEXT_CHARS))
-            .collect();
+        let shown = |text: &String| printable(text, TEXT_CHARS);
+        let failure = finish.failure.as_ref().map(shown);
+        let mut warnings: Vec<_> = finish.warnings.iter().take(WARNINGS).map(shown).collect();
+        let bootable = found.disks.iter().filter(|it| it.bootable && !it.removable);
         // Only plain UEFI is sent on by its boot entries; the other loaders take the first disk that boots.
-        let bootable = found
-            .disks
-            .iter()
-            .filter(|disk| disk.bootable && !disk.removable)
-            .count();
-        if bootable > 1 && (found.firmware == Firmware::Bios || found.secure_boot) {
+        if bootable.count() > 1 && (found.firmware == Firmware::Bios || found.secure_boot) {
             warnings.push(
                 "another disk holds an OS too, and a network boot starts the first that it finds"
                     .to_owned(),
@@ -176,11 +141,8 @@ impl BootService {
             let Ok(node) = under_way(view, visitor, attempt) else {
                 return Ok(None);
             };
-            step = Some(
-                failure
-                    .clone()
-                    .map_or(Step::Working("finished".to_owned()), Step::WorkFailed),
-            );
+            let finished = Step::Working("finished".to_owned());
+            step = Some(failure.clone().map_or(finished, Step::WorkFailed));
             let what = match failure {
                 Some(cause) => FactKind::Failed {
                     job: attempt.grant,
@@ -195,7 +157,7 @@ impl BootService {
                     warnings,
                 },
             };
-            Ok::<_, Denial>(Some(Fact::about(node, self.ledger.clock.now(), what)))
+            Ok::<_, Denial>(Some(self.ledger.fact(node, what)))
         })?;
         receipt.durable().await?;
         step.into_iter().for_each(|step| self.saw(visitor, step));
@@ -212,28 +174,13 @@ fn granted<'a>(
     visitor: &Visitor,
     attempt: Attempt,
 ) -> Result<(&'a Arc<Node>, &'a Grant), Denial> {
-    let node = view
-        .nodes
-        .by_mac(attempt.mac)
-        .filter(|_| visitor.is(attempt.mac))
-        .ok_or_else(no_grant)?;
-    let grant = node
-        .grant
-        .as_deref()
-        .filter(|grant| grant.id == attempt.grant);
+    let node = view.nodes.by_mac(attempt.mac);
+    let node = node.filter(|_| visitor.is(attempt.mac));
+    let grant = node.and_then(|node| node.grant.as_deref());
     // An attempt that a later one has replaced is a replay, and must not fail the job.
-    let replaced = |grant: &&Grant| {
-        grant
-            .attempts
-            .split_last()
-            .is_some_and(|(_, earlier)| earlier.contains(&attempt.id))
-    };
-    Ok((
-        node,
-        grant
-            .filter(|grant| !replaced(grant))
-            .ok_or_else(no_grant)?,
-    ))
+    let replaced = |grant: &Grant| grant.attempts.iter().rev().skip(1).contains(&attempt.id);
+    let grant = grant.filter(|grant| grant.id == attempt.grant && !replaced(grant));
+    node.zip(grant).ok_or_else(no_grant)
 }
 
 fn under_way<'a>(
@@ -260,10 +207,7 @@ fn job(
     let attempted = |disks: &[&Disk], boot| FactKind::Attempted {
         grant: grant.id,
         attempt: attempt.id,
-        disks: disks
-            .iter()
-            .map(|disk| DiskId::of(disk, &found.disks))
-            .collect(),
+        disks: Vec::from_iter(disks.iter().map(|disk| DiskId::of(disk, &found.disks))),
         boot,
     };
     let permit = |bytes| {
@@ -279,13 +223,8 @@ fn job(
         let mut disks = permit(0)?;
         disks.retain(|disk| disk.talos || grant.task != Task::Installer);
         let what = attempted(&disks, None);
-        return Ok((
-            Job::Erase {
-                disks: disks.into_iter().cloned().collect(),
-                how,
-            },
-            what,
-        ));
+        let disks = disks.into_iter().cloned().collect();
+        return Ok((Job::Erase { disks, how }, what));
     }
     let unfit = || NoJob::NoImage(found.arch);
     let deployment = node.deployment.as_deref().ok_or_else(unfit)?;
@@ -309,36 +248,16 @@ fn job(
         };
         (fitting.check(target, &deployment.profile, image)).map_err(NoJob::Misfit)?;
     }
-    let resent = deployment
-        .boot
-        .clone()
-        .filter(|_| grant.attempts.last() == Some(&attempt.id));
-    let boot = resent.unwrap_or(Boot {
-        token: Id::random(),
-        mac: attempt.mac,
-        arch: found.arch,
-        started: now,
-        closed: false,
-    });
-    let session = Session {
-        view,
-        node,
-        deployment,
-        boot: &boot,
-        server: visitor.server,
-        peer: visitor.ip,
-    };
-    let url = |part, blob| {
-        session
-            .path(image, Name::fixed(part), blob)
-            .url(visitor.server)
-    };
+    let resent = (deployment.boot.clone()).filter(|_| grant.attempts.last() == Some(&attempt.id));
+    let boot = resent.unwrap_or(Boot::new(Id::random(), attempt.mac, found.arch, now));
+    let session = visitor.session(view, (node, deployment), &boot);
+    let url = |part, blob| (session.path(image, Name::fixed(part), blob)).url(visitor.server);
     let install = Install {
         disk: disks.first().copied().cloned().ok_or(NoJob::NoDisk)?,
         image: packed,
         index_url: url("disk-index", packed.index),
         data_url: url("disk-data", packed.data),
-        seed: match deployment.profile.config.as_ref().map(|file| file.kind) {
+        seed: match deployment.profile.config_kind() {
             Some(ConfigKind::CloudInit) => Some(Seed::CloudInit {
                 url: cloud_init::seed_url(&session),
             }),
@@ -350,8 +269,6 @@ fn job(
         kexec: deployment.profile.kexec,
         label: image.name.to_string(),
     };
-    Ok((
-        Job::Install(Box::new(install)),
-        attempted(&disks, Some(boot)),
-    ))
+    let what = attempted(&disks, Some(boot));
+    Ok((Job::Install(Box::new(install)), what))
 }

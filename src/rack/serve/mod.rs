@@ -27,8 +27,11 @@ use crate::{
     peer::Peers,
     timeline::{Step, Timelines},
 };
+use itertools::Itertools;
 use rackd_boot::Session;
-use rackd_model::{DhcpMode, Id, Mac, Node, State, Time, View};
+use rackd_model::{
+    Boot, Deployment, DhcpMode, Evidence, FactKind, Id, Mac, Node, State, Time, View,
+};
 use rackd_net::{dhcp, interfaces::neighbour};
 use std::{
     net::{Ipv4Addr, SocketAddrV4},
@@ -63,20 +66,56 @@ pub enum Denial {
     NotYet(String),
 }
 
+impl Denial {
+    fn forbidden(reason: impl ToString) -> Self {
+        Self::Forbidden(reason.to_string())
+    }
+
+    fn not_yet(reason: impl ToString) -> Self {
+        Self::NotYet(reason.to_string())
+    }
+}
+
 impl From<super::ledger::Refused> for Denial {
     fn from(refused: super::ledger::Refused) -> Self {
-        Self::NotYet(refused.to_string())
+        Self::not_yet(refused)
     }
 }
 
 impl Visitor {
     /// Whether this is the NIC `mac`, or another NIC of the same node.
     fn is(&self, mac: Mac) -> bool {
-        self.mac == Some(mac)
-            || self
-                .node
-                .as_ref()
-                .is_some_and(|node| node.macs().any(|own| own == mac))
+        self.mac == Some(mac) || self.node.iter().any(|node| node.macs().contains(&mac))
+    }
+
+    fn is_accepted(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.is_accepted())
+    }
+
+    /// The boot of a deployment, as it is served to this visitor.
+    fn session<'a>(
+        &self,
+        view: &'a View,
+        (node, deployment): (&'a Node, &'a Deployment),
+        boot: &'a Boot,
+    ) -> Session<'a> {
+        Session {
+            view,
+            node,
+            deployment,
+            boot,
+            server: self.server,
+            peer: self.ip,
+        }
+    }
+
+    /// That the visitor has shown how far its deployment has come.
+    fn showed(&self, deployment: Id, evidence: Evidence) -> FactKind {
+        FactKind::Showed {
+            deployment,
+            evidence,
+            ip: self.ip,
+        }
     }
 }
 
@@ -217,12 +256,5 @@ fn session<'a>(
     if boot.closed || late {
         return refuse("this boot is over; the next one gets a new URL".to_owned());
     }
-    Ok(Session {
-        view,
-        node,
-        deployment,
-        boot,
-        server: visitor.server,
-        peer: visitor.ip,
-    })
+    Ok(visitor.session(view, (node, deployment), boot))
 }

@@ -51,14 +51,8 @@ impl BootService {
         if orders.order == Order::Reboot && orders.state == Some(State::New) {
             self.activity.set(mac, BootFlag::ReturningToDisk);
         }
-        self.saw_about(
-            mac,
-            visitor,
-            Step::Agent {
-                message: orders.message.clone(),
-                rebooting: orders.order == Order::Reboot,
-            },
-        );
+        let (message, rebooting) = (orders.message.clone(), orders.order == Order::Reboot);
+        self.saw_about(mac, visitor, Step::Agent { message, rebooting });
         orders
     }
 
@@ -98,73 +92,48 @@ impl BootService {
     }
 
     fn order_for(&self, node: &Node) -> (Order, String) {
-        let inspecting = node
-            .grant
-            .as_ref()
-            .is_some_and(|grant| grant.needs_inspection());
+        let wait = |message: &str| (Order::Wait, message.to_owned());
+        let reboot = |message: &str| (Order::Reboot, message.to_owned());
+        let (name, grant) = (&node.name, node.grant.as_deref());
+        let inspecting = grant.is_some_and(|grant| grant.needs_inspection());
         let Some(inventory) = node.inventory.as_ref().filter(|_| !inspecting) else {
-            return (
-                Order::Enlist,
-                "The rack needs this machine's inventory.".to_owned(),
-            );
+            let message = "The rack needs this machine's inventory.";
+            return (Order::Enlist, message.to_owned());
         };
-        let work = node
-            .grant
-            .as_ref()
-            .filter(|grant| grant.needs_agent())
-            .map(|grant| Order::Work { grant: grant.id });
+        let for_agent = grant.filter(|grant| grant.needs_agent());
+        let work = for_agent.map(|grant| Order::Work { grant: grant.id });
         if let Some(deployment) = &node.deployment {
-            let profile = &deployment.profile_name;
-            return match deployment.image(inventory.arch) {
-                _ if deployment.on_disk => {
-                    (Order::Reboot, "Starting the OS on the disk.".to_owned())
+            let (profile, arch) = (&deployment.profile_name, inventory.arch);
+            return match (deployment.image(arch), work) {
+                _ if deployment.on_disk => reboot("Starting the OS on the disk."),
+                (None, _) => wait(&format!("The profile {profile} has no image for {arch}.")),
+                (Some(image), _) if self.cache.lacking(deployment.blobs_for(image)).is_some() => {
+                    let image = &image.name;
+                    wait(&format!(
+                        "Waiting for the image {image} to reach this rack."
+                    ))
                 }
-                None => (
-                    Order::Wait,
-                    format!("The profile {profile} has no image for {}.", inventory.arch),
+                (_, Some(work)) if grant.is_some_and(|it| it.must_erase) => (
+                    work,
+                    format!("Erasing the old Talos for the profile {profile}."),
                 ),
-                Some(image) if self.cache.lacking(deployment.blobs_for(image)).is_some() => (
-                    Order::Wait,
-                    format!("Waiting for the image {} to reach this rack.", image.name),
-                ),
-                Some(_) => match work {
-                    Some(work) if node.grant.as_ref().is_some_and(|it| it.must_erase) => (
-                        work,
-                        format!("Erasing the old Talos for the profile {profile}."),
-                    ),
-                    Some(work) => (work, format!("Installing the profile {profile}.")),
-                    None => (
-                        Order::Reboot,
-                        format!("Restarting into the profile {profile}."),
-                    ),
-                },
+                (_, Some(work)) => (work, format!("Installing the profile {profile}.")),
+                (_, None) => reboot(&format!("Restarting into the profile {profile}.")),
             };
         }
         if let Some(work) = work {
             return (work, "Erasing.".to_owned());
         }
+        let cause = node.cause.as_deref().unwrap_or_default();
         match node.state {
-            State::Deployed => (Order::Reboot, "Returning to the OS on the disk.".to_owned()),
-            State::New | State::Rejected if inventory.has_os() => (
-                Order::Reboot,
-                "Enlisted. Returning to the OS on the disk.".to_owned(),
-            ),
-            State::New => (
-                Order::Wait,
-                format!("Waiting for `rackctl enlist accept {}`.", node.name),
-            ),
-            State::Rejected => (Order::Wait, "An operator rejected this machine.".to_owned()),
-            State::Failed => (
-                Order::Wait,
-                format!(
-                    "The deployment failed. {}",
-                    node.cause.as_deref().unwrap_or_default()
-                ),
-            ),
-            _ => (
-                Order::Wait,
-                format!("Waiting for `rackctl node deploy {}`.", node.name),
-            ),
+            State::Deployed => reboot("Returning to the OS on the disk."),
+            State::New | State::Rejected if inventory.has_os() => {
+                reboot("Enlisted. Returning to the OS on the disk.")
+            }
+            State::New => wait(&format!("Waiting for `rackctl enlist accept {name}`.")),
+            State::Rejected => wait("An operator rejected this machine."),
+            State::Failed => wait(&format!("The deployment failed. {cause}")),
+            _ => wait(&format!("Waiting for `rackctl node deploy {name}`.")),
         }
     }
 }

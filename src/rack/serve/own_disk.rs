@@ -23,17 +23,12 @@ const RESTART: Duration = Duration::from_secs(15 * 60);
 impl BootService {
     /// Why a request for `path` must fail, if it must.
     pub(super) fn withholds(&self, visitor: &Visitor, path: &BootPath) -> Option<Reason> {
+        let is_shim =
+            |name: &str| matches!(name.parse(), Ok(Loader::ShimAmd64 | Loader::ShimArm64));
         match path {
             BootPath::OwnDisk => Some(self.disk_reason(visitor).unwrap_or(Reason::Overtaken)),
             // DHCP knows nothing of conflicts, and another server may have named it.
-            BootPath::Loader(name)
-                if matches!(
-                    name.as_str().parse(),
-                    Ok(Loader::ShimAmd64 | Loader::ShimArm64)
-                ) =>
-            {
-                self.disk_reason(visitor)
-            }
+            BootPath::Loader(name) if is_shim(name.as_str()) => self.disk_reason(visitor),
             _ => None,
         }
     }

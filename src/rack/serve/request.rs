@@ -21,15 +21,17 @@ const SMALL_BODY: usize = 16 << 10;
 static LARGE_BODIES: [Semaphore; 2] = [Semaphore::const_new(16), Semaphore::const_new(16)];
 
 pub(super) async fn read(visitor: &Visitor, body: Incoming) -> Result<Bytes, Refusal> {
-    let accepted = visitor.node.as_ref().is_some_and(|node| node.is_accepted());
     let small = hyper::body::Body::size_hint(&body)
         .upper()
         .is_some_and(|size| size <= SMALL_BODY as u64);
     let read = async {
-        let _turn = if small {
-            None
-        } else {
-            Some(LARGE_BODIES[usize::from(accepted)].acquire().await)
+        let _turn = match small {
+            true => None,
+            false => Some(
+                LARGE_BODIES[usize::from(visitor.is_accepted())]
+                    .acquire()
+                    .await,
+            ),
         };
         read_body(Body::new(body), limits::REPORT_BYTES).await
     };
@@ -51,10 +53,8 @@ pub(super) async fn read_json<T: DeserializeOwned>(
     body: Incoming,
 ) -> Result<T, Refusal> {
     serde_json::from_slice(&read(visitor, body).await?).map_err(|error| {
-        Refusal(
-            StatusCode::BAD_REQUEST,
-            format!("the request's body is wrong: {error}"),
-        )
+        let message = format!("the request's body is wrong: {error}");
+        Refusal(StatusCode::BAD_REQUEST, message)
     })
 }
 

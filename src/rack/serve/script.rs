@@ -8,13 +8,13 @@ use crate::{
     timeline::{Step, Told},
 };
 use rackd_boot::{
-    Session, cmdline,
+    cmdline,
     next::{self, Next, Reason},
     script::{Action, Script, passable},
 };
 use rackd_model::{
-    Blob, Boot, BootPath, Deployment, DhcpMode, Dialect, Fact, FactKind, Id, Image, Mac, Name,
-    Node, Platform, State, Time, View,
+    Blob, Boot, BootPath, Deployment, DhcpMode, Dialect, FactKind, Id, Image, Mac, Name, Node,
+    Platform, State, Time, View,
 };
 use std::time::Duration;
 
@@ -37,12 +37,7 @@ impl BootService {
         visitor: &Visitor,
         asking: Asking,
     ) -> Result<(String, Receipt), Denial> {
-        let Asking {
-            mac,
-            platform,
-            dialect,
-            size_only,
-        } = asking;
+        let (mac, dialect, size_only) = (asking.mac, asking.dialect, asking.size_only);
         let mut written = Err(Denial::NotFound);
         let receipt = self.ledger.record(|view| {
             let node = view.nodes.by_mac(mac);
@@ -50,7 +45,7 @@ impl BootService {
             let message = told.to_string();
             let script = Script {
                 mac,
-                platform,
+                platform: asking.platform,
                 dialect,
                 server: visitor.server,
                 rack: &view.rack,
@@ -58,13 +53,9 @@ impl BootService {
                 message: &message,
                 action,
             };
-            written = script
-                .render()
-                .map(|text| (text, told))
-                .map_err(|error| Denial::NotYet(error.to_string()));
-            let fact = node
-                .zip(what)
-                .map(|(node, what)| Fact::about(node, self.ledger.clock.now(), what));
+            let text = script.render().map_err(Denial::not_yet);
+            written = text.map(|text| (text, told));
+            let fact = what.and_then(|what| Some(self.ledger.fact(node?, what)));
             Ok::<_, Denial>(fact.filter(|_| !size_only))
         })?;
         let (text, told) = written?;
@@ -85,19 +76,13 @@ impl BootService {
         })?;
         let (node, arch) = (view.nodes.by_mac(asking.mac), asking.platform.arch());
         // A loader never renews, so it must start afresh before its address can go to another.
-        let lease = self
-            .dhcp
-            .leases()
-            .lease(visitor.ip, Time::now())
-            .map(|lease| lease.expires.since(Time::now()));
+        let now = Time::now();
+        let lease = (self.dhcp.leases().lease(visitor.ip, now)).map(|it| it.expires.since(now));
         let stale =
             subnet.dhcp == DhcpMode::Serve && lease.is_none_or(|left| left < subnet.lease.0 / 2);
-        let wait = || {
-            if stale {
-                Action::Restart
-            } else {
-                Action::Retry
-            }
+        let wait = || match stale {
+            true => Action::Restart,
+            false => Action::Retry,
         };
         let to_disk = |reason| {
             let action = self.way_to_disk(asking.mac, asking.dialect);
@@ -117,11 +102,8 @@ impl BootService {
                 let told = Told::Refused(format!("its grant belongs to rack {rack}"));
                 // GRUB cannot follow, and its firmware gets no offer from here.
                 let http_address = http_address.filter(|_| asking.dialect == Dialect::Ipxe);
-                return Ok((
-                    told,
-                    http_address.map_or(Action::Restart, Action::Elsewhere),
-                    None,
-                ));
+                let action = http_address.map_or(Action::Restart, Action::Elsewhere);
+                return Ok((told, action, None));
             }
             Some(Writer::Unsure) => {
                 let told = Told::Refused(
@@ -133,14 +115,8 @@ impl BootService {
         }
         let agent = self.cache.basic(view, Image::enlist_name(arch));
         let awaiting = |image: &Image, transfer| {
-            (
-                Told::Await {
-                    image: image.name.clone(),
-                    transfer,
-                },
-                wait(),
-                None,
-            )
+            let image = image.name.clone();
+            (Told::Await { image, transfer }, wait(), None)
         };
         let mut next = next::decide(subnet, node.map(AsRef::as_ref), arch, agent);
         let doubted = |mac| self.activity.has(mac, BootFlag::Suspect);
@@ -157,22 +133,10 @@ impl BootService {
                         sha256: blob.sha256,
                         part,
                     };
-                    (
-                        Told::Enlist,
-                        Action::boot(
-                            image,
-                            public,
-                            cmdline::for_agent(visitor.server, asking.mac, arch)
-                                .into_iter()
-                                .chain(
-                                    self.peers
-                                        .http_address(view, visitor.ip)
-                                        .map(cmdline::for_peer),
-                                )
-                                .collect(),
-                        ),
-                        None,
-                    )
+                    let mut arguments = cmdline::for_agent(visitor.server, asking.mac, arch);
+                    let peer = self.peers.http_address(view, visitor.ip);
+                    arguments.extend(peer.map(cmdline::for_peer));
+                    (Told::Enlist, Action::boot(image, public, arguments), None)
                 }
             },
             (Next::Deployment(deployment, image), Some(node)) => {
@@ -193,15 +157,15 @@ impl BootService {
         (node, deployment, image): (&Node, &Deployment, &Image),
     ) -> (Told, Action, Option<FactKind>) {
         let refuse = |reason: String, what| (Told::Refused(reason), Action::Restart, what);
+        let fail =
+            |job, cause: String| refuse(cause.clone(), Some(FactKind::Failed { job, cause }));
         let (mac, arch, now) = (asking.mac, asking.platform.arch(), visitor.now);
         if !visitor.is(mac) {
-            return refuse(
-                format!(
-                    "the script was asked for from {}, which is not the address of this node",
-                    visitor.ip
-                ),
-                None,
+            let ip = visitor.ip;
+            let reason = format!(
+                "the script was asked for from {ip}, which is not the address of this node"
             );
+            return refuse(reason, None);
         }
         let starting = self.activity.take(mac, BootFlag::Starting);
         if starting && asking.size_only {
@@ -218,48 +182,25 @@ impl BootService {
             // Any program on a running node can ask for a script. Only firmware
             // and root can also speak DHCP, so that is what opens a new boot.
             Some(_) if node.state != State::Deploying && !starting => {
-                return refuse(
-                    "the node is deployed, and its firmware has not asked to boot again".to_owned(),
-                    None,
-                );
+                let reason = "the node is deployed, and its firmware has not asked to boot again";
+                return refuse(reason.to_owned(), None);
             }
-            _ => Boot {
-                token: Id::random(),
-                mac,
-                arch,
-                started: now,
-                closed: false,
-            },
+            _ => Boot::new(Id::random(), mac, arch, now),
         };
         // The token names the attempt, so a loader that asks twice uses up one.
         if let Some(grant) = &node.grant
             && let Err(reason) = grant.permit(&view.rack, now, boot.token, node.disks(), 0)
         {
             let cause = format!("The installer was not started: {reason}.");
-            return refuse(
-                cause.clone(),
-                Some(FactKind::Failed {
-                    job: grant.id,
-                    cause,
-                }),
-            );
+            return fail(grant.id, cause);
         }
-        let session = Session {
-            view,
-            node,
-            deployment,
-            boot: &boot,
-            server: visitor.server,
-            peer: visitor.ip,
-        };
+        let session = visitor.session(view, (node, deployment), &boot);
+        let profile = deployment.profile_name.clone();
         let arguments = cmdline::for_deployment(&session, image);
         match arguments.and_then(|arguments| passable(asking.dialect, arguments)) {
             Ok(arguments) => {
-                let action = Action::boot(
-                    image,
-                    |part: Name, blob| session.path(image, part, blob),
-                    arguments,
-                );
+                let locate = |part: Name, blob| session.path(image, part, blob);
+                let action = Action::boot(image, locate, arguments);
                 let fresh = deployment.boot.as_ref() != Some(&boot);
                 let what = fresh.then_some(match &node.grant {
                     Some(grant) => FactKind::Attempted {
@@ -273,26 +214,11 @@ impl BootService {
                         boot,
                     },
                 });
-                (
-                    Told::Deploy {
-                        profile: deployment.profile_name.clone(),
-                    },
-                    action,
-                    what,
-                )
+                (Told::Deploy { profile }, action, what)
             }
             Err(error) => {
-                let cause = format!(
-                    "the cmdline of profile {} cannot be used: {error}",
-                    deployment.profile_name
-                );
-                refuse(
-                    cause.clone(),
-                    Some(FactKind::Failed {
-                        job: deployment.id,
-                        cause,
-                    }),
-                )
+                let cause = format!("the cmdline of profile {profile} cannot be used: {error}");
+                fail(deployment.id, cause)
             }
         }
     }

@@ -64,10 +64,8 @@ impl SimulatedRack {
     /// It has fetched `file` already.
     pub async fn open(folder: &Path, name: &Name, file: &[u8]) -> Self {
         private_folder(folder).unwrap();
-        Blobs::open(folder.join("blobs"))
-            .unwrap()
-            .put(file)
-            .unwrap();
+        let blobs = Blobs::open(folder.join("blobs")).unwrap();
+        blobs.put(file).unwrap();
         let settings = Settings {
             name: name.clone(),
             admin: Vec::new(),
@@ -111,16 +109,8 @@ impl SimulatedRack {
     }
 
     pub fn grant_of(&self, mac: Mac) -> Option<Id> {
-        Some(
-            self.boot
-                .ledger
-                .view()
-                .nodes
-                .by_mac(mac)?
-                .grant
-                .as_ref()?
-                .id,
-        )
+        let view = self.boot.ledger.view();
+        Some(view.nodes.by_mac(mac)?.grant.as_ref()?.id)
     }
 
     pub fn backlog(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! TFTP. The operator's folder is its root, with rackd's own paths on top.
 
-use super::{BootService, Denial, files::Found};
+use super::{BootService, Denial};
 use crate::timeline::Step;
 use rackd_http::Content;
 use rackd_model::Time;
@@ -11,23 +11,19 @@ impl BootService {
     pub(crate) fn open_tftp(self: Arc<Self>, request: &Request) -> Result<Opened, Refusal> {
         let visitor = self.visitor(&request.interface, request.server, *request.client.ip());
         let found = self.find_file(&visitor, &request.path, Some(&request.path), false);
-        let Found {
-            content,
-            item,
-            receipt,
-        } = found
+        let found = found
             .map_err(|denial| match denial {
                 Denial::NotFound => Refusal::NotFound,
                 Denial::Forbidden(_) | Denial::Conflict(_) | Denial::NotYet(_) => Refusal::Denied,
             })
             .inspect_err(|refusal| self.counts.tftp_refusals.count(refusal))?;
         Ok(Opened {
-            body: match content {
+            body: match found.content {
                 Content::Bytes(bytes) | Content::Mapped { bytes, .. } => Body::Bytes(bytes),
                 Content::File { file, size } => Body::File { file, length: size },
             },
-            known: visitor.node.as_ref().is_some_and(|node| node.is_accepted()),
-            ready: receipt
+            known: visitor.is_accepted(),
+            ready: (found.receipt)
                 .map(|receipt| Box::pin(async { receipt.durable().await.is_ok() }) as Ready),
             done: Box::new(move |transfer: Transfer| {
                 self.counts.tftp.count(&transfer.ending);
@@ -38,7 +34,7 @@ impl BootService {
                 } else {
                     transfer.started
                 };
-                if let Some(item) = item {
+                if let Some(item) = found.item {
                     self.transferred(&visitor, at, Step::Tftp(item, transfer));
                 }
             }),

@@ -77,19 +77,12 @@ impl Web {
             let IpAddr::V4(from) = from.ip() else {
                 continue;
             };
-            let accepted = self
-                .boot
-                .visitor(&interface, *address.ip(), from)
-                .node
-                .is_some_and(|node| node.is_accepted());
-            let Some(permit) = CONNECTION_LIMIT.admit(
-                from.into(),
-                if accepted {
-                    *CONNECTIONS
-                } else {
-                    *CONNECTIONS / 4 * 3
-                },
-            ) else {
+            let visitor = self.boot.visitor(&interface, *address.ip(), from);
+            let limit = match visitor.is_accepted() {
+                true => *CONNECTIONS,
+                false => *CONNECTIONS / 4 * 3,
+            };
+            let Some(permit) = CONNECTION_LIMIT.admit(from.into(), limit) else {
                 (self.boot.counts.http_turned_away).fetch_add(1, Ordering::Relaxed);
                 self.boot.timelines.log(format_args!(
                     "{from}: refused an HTTP connection, as too many are open"
@@ -151,25 +144,21 @@ impl Web {
             return Ok(self.packages.proxy(visitor.ip, &request).await);
         }
         let decoded = percent_decode_str(request.uri.path()).decode_utf8();
-        let path = decoded
-            .ok()
-            .and_then(|path| tidy(&path))
-            .ok_or(Denial::NotFound)?;
+        let path = tidy(&decoded.or(Err(Denial::NotFound))?).ok_or(Denial::NotFound)?;
         let private = match BootPath::parse(&path) {
-            Some(BootPath::Private { mac, token, part }) => part
-                .as_str()
-                .parse::<Part>()
-                .ok()
-                .map(|part| (mac, token, part)),
+            Some(BootPath::Private { mac, token, part }) => {
+                (part.as_str().parse::<Part>().ok()).map(|part| (mac, token, part))
+            }
             _ => None,
         };
-        let reading = matches!(request.method, Method::GET | Method::HEAD);
+        let size_only = request.method == Method::HEAD;
+        let (boot, reading) = (&self.boot, size_only || request.method == Method::GET);
         match (private, request.method == Method::POST) {
             (Some((mac, token, part)), posting)
                 if (part == Part::Report && posting) || (part != Part::Report && reading) =>
             {
                 let private = Private {
-                    boot: &self.boot,
+                    boot,
                     visitor: &visitor,
                     mac,
                     token,
@@ -179,67 +168,46 @@ impl Web {
                         .report(&read(&visitor, body).await?)
                         .await
                         .map(|()| StatusCode::OK.into_response()),
-                    _ => private
-                        .document(part, request.method == Method::HEAD)
-                        .await
-                        .map(|document| {
-                            let found = Found {
-                                content: Content::Bytes(document),
-                                item: Some(Item::Config(part)),
-                                receipt: None,
-                            };
-                            self.send(visitor.clone(), &request, found, "application/octet-stream")
-                        }),
+                    _ => private.document(part, size_only).await.map(|document| {
+                        let found = Found {
+                            content: Content::Bytes(document),
+                            item: Some(Item::Config(part)),
+                            receipt: None,
+                        };
+                        self.send(visitor.clone(), &request, found, "application/octet-stream")
+                    }),
                 };
                 if let Err(denial @ (Denial::Forbidden(_) | Denial::NotYet(_))) = &answer {
-                    self.boot.saw_about(
-                        mac,
-                        &visitor,
-                        Step::Refused(Item::Config(part), denial.to_string()),
-                    );
+                    let step = Step::Refused(Item::Config(part), denial.to_string());
+                    boot.saw_about(mac, &visitor, step);
                 }
                 Ok(answer?)
             }
             (None, true) if path == rackd_protocol::link::peer::PEER_PATH[1..] => {
-                let told = self
-                    .boot
-                    .peers
-                    .answer(read_json(&visitor, body).await?, peer::HOLD)
-                    .await;
-                Ok(
-                    Json(told.map_err(|error| Denial::Forbidden(format!("{error:#}")))?)
-                        .into_response(),
-                )
+                let ask = read_json(&visitor, body).await?;
+                let told = boot.peers.answer(ask, peer::HOLD).await;
+                json(told.map_err(|error| Denial::Forbidden(format!("{error:#}"))))
             }
-            (None, true) if path == ENLIST_PATH[1..] => Ok(Json(
-                self.boot
-                    .enlist(&visitor, read_json(&visitor, body).await?)
-                    .await?,
-            )
-            .into_response()),
+            (None, true) if path == ENLIST_PATH[1..] => {
+                let enlistment = read_json(&visitor, body).await?;
+                json(boot.enlist(&visitor, enlistment).await)
+            }
             (None, true) if path == ORDERS_PATH[1..] => {
                 let poll = read_json(&visitor, body).await?;
                 // The connection's task takes the socket, and drops this request.
                 drop(hold.send(Box::new(self.boot.admit_poll(visitor, poll)?)));
                 std::future::pending().await
             }
-            (None, true) if path == CLAIM_PATH[1..] => Ok(Json(
-                self.boot
-                    .claim(&visitor, read_json(&visitor, body).await?)
-                    .await?,
-            )
-            .into_response()),
-            (None, true) if path == PROGRESS_PATH[1..] => Ok(Json(
-                self.boot
-                    .progress(&visitor, &read_json(&visitor, body).await?)?,
-            )
-            .into_response()),
-            (None, true) if path == FINISH_PATH[1..] => Ok(Json(
-                self.boot
-                    .finish(&visitor, read_json(&visitor, body).await?)
-                    .await?,
-            )
-            .into_response()),
+            (None, true) if path == CLAIM_PATH[1..] => {
+                json(boot.claim(&visitor, read_json(&visitor, body).await?).await)
+            }
+            (None, true) if path == PROGRESS_PATH[1..] => {
+                json(boot.progress(&visitor, &read_json(&visitor, body).await?))
+            }
+            (None, true) if path == FINISH_PATH[1..] => {
+                let finish = read_json(&visitor, body).await?;
+                json(boot.finish(&visitor, finish).await)
+            }
             (None, true) if path == TIME_PATH[1..] => {
                 Ok(Json(self.time.clock_for(visitor.ip, *visitor.server.ip())).into_response())
             }
@@ -248,22 +216,17 @@ impl Web {
                 "this rack does not speak that version of the agent's protocol".to_owned(),
             )),
             (None, _) if reading => {
-                let mut found = self.boot.find_file(
-                    &visitor,
-                    &path,
-                    path.strip_prefix("files/"),
-                    request.method == Method::HEAD,
-                )?;
+                let own = path.strip_prefix("files/");
+                let mut found = boot.find_file(&visitor, &path, own, size_only)?;
                 if let Some(receipt) = found.receipt.take() {
                     receipt.durable().await.map_err(Denial::from)?;
                 }
                 Ok(self.send(visitor, &request, found, content_type(&path)))
             }
-            _ => Ok((
-                StatusCode::METHOD_NOT_ALLOWED,
-                [(header::ALLOW, "GET, HEAD")],
-            )
-                .into_response()),
+            _ => {
+                let allowed = [(header::ALLOW, "GET, HEAD")];
+                Ok((StatusCode::METHOD_NOT_ALLOWED, allowed).into_response())
+            }
         }
     }
 
@@ -294,14 +257,15 @@ impl Web {
 
 /// UEFI firmware picks how to start a file by its type.
 fn content_type(path: &str) -> &'static str {
-    match path
-        .rsplit_once('.')
-        .map(|(_, extension)| extension.to_ascii_lowercase())
-        .as_deref()
-    {
-        Some("efi") => "application/efi",
-        Some("iso") => "application/vnd.efi-iso",
-        Some("ipxe" | "grub" | "cfg" | "txt") => "text/plain",
+    let (_, extension) = path.rsplit_once('.').unwrap_or_default();
+    match extension.to_ascii_lowercase().as_str() {
+        "efi" => "application/efi",
+        "iso" => "application/vnd.efi-iso",
+        "ipxe" | "grub" | "cfg" | "txt" => "text/plain",
         _ => "application/octet-stream",
     }
+}
+
+fn json(answer: Result<impl serde::Serialize, Denial>) -> Result<Response, Refusal> {
+    Ok(Json(answer?).into_response())
 }

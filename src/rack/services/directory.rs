@@ -50,10 +50,9 @@ impl Services {
 
     fn take_names(&self, names: Names) {
         let lay_over = |directory: &mut Directory| {
-            names
-                .changed
-                .into_iter()
-                .for_each(|(id, listing)| directory.set(id, listing));
+            for (id, listing) in names.changed {
+                directory.set(id, listing);
+            }
         };
         if names.whole {
             let mut fresh = Directory::default();

@@ -101,25 +101,15 @@ impl Machines for Live<'_> {
             return Some(node.name.clone());
         }
         let leads_back = |name: &Label| self.address(name.as_str()) == Some(ip);
-        let lease = self
-            .dhcp
-            .leases()
-            .lease(ip, self.now)
-            .map(|it| it.client.mac());
+        let lease = (self.dhcp.leases().lease(ip, self.now)).map(|it| it.client.mac());
         let Some(mac) = lease else {
             let listed = self.directory.by_ip(ip)?;
-            let elsewhere = listed
-                .rack
-                .as_ref()
-                .is_some_and(|rack| *rack != self.view.rack);
+            let elsewhere = listed.rack.iter().any(|rack| *rack != self.view.rack);
             let plane = elsewhere && listed.planes.contains(&ip);
             return Some(listed.name.clone()).filter(|name| plane || leads_back(name));
         };
         let node = mac.and_then(|mac| Some(self.view.nodes.by_mac(mac)?.name.clone()));
         let numbered = format!("ip-{ip}").replace('.', "-").parse().ok();
-        [node, mac.map(Label::for_mac), numbered]
-            .into_iter()
-            .flatten()
-            .find(leads_back)
+        itertools::chain!(node, mac.map(Label::for_mac), numbered).find(leads_back)
     }
 }

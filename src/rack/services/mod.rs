@@ -9,6 +9,7 @@ mod time;
 pub(crate) use time::TimeServer;
 
 use crate::ledger::Ledger;
+use itertools::Itertools;
 use machines::Resolver;
 use parking_lot::Mutex;
 use rackd_model::{RackEndpoint, Service, Site, Time, View};
@@ -76,11 +77,8 @@ impl Services {
     pub(crate) fn errors(&self) -> Vec<(Service, String)> {
         let sockets = self.sockets.lock();
         let open = sockets.open.iter();
-        let mut errors: Vec<_> = open
-            .filter_map(|(place, it)| Some((place.0, it.as_ref().err()?.to_string())))
-            .collect();
-        errors.sort();
-        errors
+        let errors = open.filter_map(|(place, it)| Some((place.0, it.as_ref().err()?.to_string())));
+        errors.sorted().collect()
     }
 
     /// Call it when the site or an endpoint has changed.
@@ -101,11 +99,8 @@ impl Services {
     fn publish_endpoint(&self) {
         let own = self.endpoint.borrow().clone();
         if self.ledger.view().endpoints.get(&self.ledger.rack) != Some(&own) {
-            self.ledger
-                .shared_view()
-                .write()
-                .endpoints
-                .insert(self.ledger.rack.clone(), own);
+            let (view, rack) = (self.ledger.shared_view(), self.ledger.rack.clone());
+            view.write().endpoints.insert(rack, own);
             self.review(&self.ledger.view());
         }
     }
@@ -133,10 +128,8 @@ impl Services {
             .flat_map(|link| link.addresses.iter().map(move |net| (link, net.addr())));
         for (link, ip) in places {
             endpoint.addresses.push(ip);
-            for service in [Service::Dns, Service::Ntp]
-                .into_iter()
-                .filter(|it| site.offers(*it))
-            {
+            let services = [Service::Dns, Service::Ntp].into_iter();
+            for service in services.filter(|it| site.offers(*it)) {
                 let place = (service, link.index, ip);
                 let task = match before.remove(&place) {
                     Some(Ok(task)) => Ok(task),
@@ -181,10 +174,9 @@ impl Services {
 
 /// The other program on a service's port. It reads much of /proc.
 pub(crate) fn holder(service: Service) -> Option<String> {
-    let port = if service == Service::Dns {
-        dns::PORT
-    } else {
-        ntp::PORT
+    let port = match service {
+        Service::Dns => dns::PORT,
+        Service::Ntp => ntp::PORT,
     };
     let program =
         port_holder(Transport::Udp, port).or_else(|| port_holder(Transport::Tcp, port))?;

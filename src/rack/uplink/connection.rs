@@ -2,9 +2,11 @@
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use derive_more::Display;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, Response, Uri, body::Incoming, client::conn::http2, header};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use nix::sys::socket::{getsockopt, sockopt};
 use rackd_model::{Digest, Problem, Rate, serde_as_text};
 use rackd_protocol::{
     api,
@@ -18,7 +20,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName},
 };
 use serde::{Serialize, de::DeserializeOwned};
-use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+use std::{str::FromStr, sync::Arc, time::Duration};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -55,7 +57,8 @@ impl Purpose {
 }
 
 /// One of the addresses at which a rack can reach its region.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("https://{host}:{port}")]
 pub struct RegionUrl {
     host: String,
     port: u16,
@@ -89,19 +92,8 @@ impl FromStr for RegionUrl {
                 port,
             })
         };
-        parse().ok_or_else(|| {
-            Problem::invalid(
-                text,
-                "a region's URL",
-                "write it like https://10.10.0.10:7443",
-            )
-        })
-    }
-}
-
-impl fmt::Display for RegionUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "https://{}:{}", self.host, self.port)
+        let fix = "write it like https://10.10.0.10:7443";
+        parse().ok_or_else(|| Problem::invalid(text, "a region's URL", fix))
     }
 }
 
@@ -195,11 +187,7 @@ impl Connection {
 
     /// The largest packet that the kernel believes to reach the region.
     pub(crate) fn path_mtu(&self) -> Option<u32> {
-        let mtu = nix::sys::socket::getsockopt(
-            &**self.socket.as_ref()?,
-            nix::sys::socket::sockopt::IpMtu,
-        )
-        .ok()?;
+        let mtu = getsockopt(&**self.socket.as_ref()?, sockopt::IpMtu).ok()?;
         u32::try_from(mtu).ok()
     }
 
@@ -208,13 +196,8 @@ impl Connection {
         path: &str,
         body: &(impl Serialize + Sync),
     ) -> Result<T> {
-        let body = self
-            .open(path, body)
-            .await?
-            .into_body()
-            .collect()
-            .await?
-            .to_bytes();
+        let answer = self.open(path, body).await?.into_body();
+        let body = answer.collect().await?.to_bytes();
         serde_json::from_slice(&body)
             .context("the region's answer cannot be read; upgrade this rack")
     }

@@ -63,11 +63,8 @@ impl Uplink {
     pub(super) fn unspent_token(&self, identity: Option<&Identity>) -> Result<JoinToken> {
         let name = &self.settings.name;
         let advice = format!("put the token from `rackctl enlist rack {name}` in join_token_file");
-        let path = self
-            .settings
-            .join_token_file
-            .as_ref()
-            .context(advice.clone())?;
+        let path = self.settings.join_token_file.as_ref();
+        let path = path.context(advice.clone())?;
         let text = rackd_storage::read_text(path, TOKEN_FILE_BYTES)
             .with_context(|| format!("{advice}; cannot read {}", path.display()))?;
         let token: JoinToken = text.parse().with_context(|| path.display().to_string())?;
@@ -86,18 +83,13 @@ impl Uplink {
 
     pub(super) async fn join(&self, url: &RegionUrl, token: JoinToken) -> Result<Identity> {
         let key = self.joining_key(Digest::of(&token.secret.0)).await?;
-        let request = request_for(&key)?;
+        let join = Join {
+            rack: token.rack,
+            secret: token.secret,
+            request: request_for(&key)?,
+        };
         let region = Connection::dial(url, token.authority, None, Purpose::Calls).await?;
-        let joined: Joined = region
-            .call(
-                JOIN,
-                &Join {
-                    rack: token.rack,
-                    secret: token.secret,
-                    request,
-                },
-            )
-            .await?;
+        let joined: Joined = region.call(JOIN, &join).await?;
         let identity = Identity {
             authority: token.authority,
             certificate: joined.certificate,

@@ -25,14 +25,10 @@ impl Replicator {
             if !self.peers.names().is_empty()
                 && let Ok(card) = self.peers.card().await
             {
-                let (said, pause) = (
-                    (card, splits),
-                    if self.peers.is_alone() { SOON } else { SELDOM },
-                );
-                if last
-                    .as_ref()
-                    .is_none_or(|(before, at)| *before != said || at.elapsed() >= pause)
-                {
+                let said = (card, splits);
+                let pause = if self.peers.is_alone() { SOON } else { SELDOM };
+                let stale = |(before, at): &(_, Instant)| *before != said || at.elapsed() >= pause;
+                if last.as_ref().is_none_or(stale) {
                     let stored = self.meet(region, &said.0).await?;
                     last = stored.then(|| (said, Instant::now()));
                 }

@@ -222,11 +222,8 @@ impl Uplink {
         loop {
             sleep(TEST_INTERVAL).await;
             for (url, passed) in &mut passed {
-                let test = timeout(
-                    TEST_INTERVAL,
-                    mtu_probe::echo(url, identity.authority, None),
-                );
-                let works = matches!(test.await, Ok(Ok(())));
+                let echo = mtu_probe::echo(url, identity.authority, None);
+                let works = matches!(timeout(TEST_INTERVAL, echo).await, Ok(Ok(())));
                 *passed = if works { *passed + 1 } else { 0 };
                 if *passed == RETURN_TESTS {
                     return tracing::info!("going back to {url}");

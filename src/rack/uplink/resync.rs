@@ -49,15 +49,11 @@ impl Replicator {
                 && heirs
                     .any(|it| it.in_use().is_some() && it.macs().all(|mac| mac != sent.spec.mac))
         };
+        let displaced = whole.nodes.iter().filter(is_displaced);
         let first = Resync {
             have,
             nodes: Vec::new(),
-            displaced: whole
-                .nodes
-                .iter()
-                .filter(is_displaced)
-                .map(|it| it.id)
-                .collect(),
+            displaced: displaced.map(|it| it.id).collect(),
             revoked,
         };
         let sent: HashMap<_, _> = whole.nodes.iter().map(|node| (node.id, node)).collect();

@@ -2,16 +2,14 @@
 
 use super::*;
 use crate::store::Store;
-use rackd_model::{BootMode, Covers, Grant, ImageChoice, Mac, Profile, Site, Task, Time};
+use rackd_model::{BootMode, Covers, Grant, ImageChoice, Profile, Task, Time};
 use rackd_protocol::link::rack::Position;
 
 fn node(number: u8, rack: &'static str) -> Node {
-    let spec = NodeSpec {
-        rack: Some(Name::fixed(rack)),
-        ..NodeSpec::new(Mac([2, 0, 0, 0, 0, number]))
-    };
-    let name = format!("n{number}").parse().unwrap();
-    Node::declared(Id::random(), name, spec, Origin::Commands, &Site::default())
+    let on_rack = |spec: &mut NodeSpec| spec.rack = Some(Name::fixed(rack));
+    let mut node = crate::test_node(&format!("n{number}"), number.into(), on_rack);
+    node.origin = Origin::Commands;
+    node
 }
 
 fn running(mut node: Node, boot: BootMode, on_disk: bool) -> Node {
@@ -20,10 +18,8 @@ fn running(mut node: Node, boot: BootMode, on_disk: bool) -> Node {
         ..Profile::new(ImageChoice::One(Name::fixed("live")))
     };
     let made = Deployment::new(Id::random(), Time(0), Name::fixed("p"), profile, Vec::new());
-    (node.state, node.deployment) = (
-        State::Deployed,
-        Some(Box::new(Deployment { on_disk, ..made })),
-    );
+    node.state = State::Deployed;
+    node.deployment = Some(Box::new(Deployment { on_disk, ..made }));
     node
 }
 
@@ -39,16 +35,13 @@ fn after(ours: &[Node], theirs: Vec<Node>) -> Vec<Node> {
         tx.put_nodes(ours)?;
         // Twice, as when the link breaks in between.
         for nodes in [theirs.clone(), theirs] {
-            receive(
-                tx,
-                &Name::fixed("dc0"),
-                Resync {
-                    displaced: Vec::new(),
-                    revoked: Vec::new(),
-                    have,
-                    nodes,
-                },
-            )?;
+            let resync = Resync {
+                displaced: Vec::new(),
+                revoked: Vec::new(),
+                have,
+                nodes,
+            };
+            receive(tx, &Name::fixed("dc0"), resync)?;
         }
         let nodes = tx.node_page(&Default::default(), &Default::default())?;
         Ok::<_, api::Error>(nodes.items)
@@ -60,14 +53,8 @@ fn after(ours: &[Node], theirs: Vec<Node>) -> Vec<Node> {
 fn a_rack_gains_no_grant_no_secret_and_no_other_racks_node() {
     let ours = [node(1, "dc0"), node(2, "dc1")];
     let mut granted = running(ours[0].clone(), BootMode::Once, false);
-    let life = std::time::Duration::ZERO;
-    let grant = Grant::new(
-        Name::fixed("dc0"),
-        Time::now(),
-        life,
-        Task::Installer,
-        Covers::Any,
-    );
+    let (rack, life) = (Name::fixed("dc0"), std::time::Duration::ZERO);
+    let grant = Grant::new(rack, Time::now(), life, Task::Installer, Covers::Any);
     (granted.state, granted.grant) = (State::Deploying, Some(Box::new(grant)));
     let stolen = running(node(2, "dc0"), BootMode::Once, true);
     let mut greedy = Node {
@@ -82,10 +69,8 @@ fn a_rack_gains_no_grant_no_secret_and_no_other_racks_node() {
     let nodes = after(&ours, vec![granted, stolen, greedy]);
     assert_eq!((nodes[0].state, &nodes[0].grant), (State::Failed, &None));
     assert_eq!(nodes[1], ours[1]);
-    assert_eq!(
-        (nodes[2].name.as_str(), &nodes[2].spec.power),
-        ("n3", &None)
-    );
+    assert_eq!(nodes[2].name.as_str(), "n3");
+    assert_eq!(&nodes[2].spec.power, &None);
 }
 
 #[test]
@@ -104,10 +89,8 @@ fn an_unknown_system_on_disk_is_protected_and_a_release_is_followed() {
     ];
     let nodes = after(&ours, theirs);
     assert!(nodes[0].state == State::Deployed && nodes[0].is_protected());
-    assert_eq!(
-        (nodes[1].state, &nodes[1].deployment),
-        (State::Failed, &None)
-    );
+    assert_eq!(nodes[1].state, State::Failed);
+    assert_eq!(&nodes[1].deployment, &None);
     assert_eq!(nodes[2], released);
 }
 

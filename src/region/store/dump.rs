@@ -8,6 +8,7 @@ use super::{
     tables,
 };
 use anyhow::{Context, bail, ensure};
+use itertools::Itertools;
 use rackd_model::Time;
 use rackd_protocol::link::rack::Position;
 use rackd_storage::{Vault, archive, read_bytes, write_private};
@@ -43,11 +44,9 @@ fn put(
 
 /// The pace is another program's, so the server must not take a pause for a hang.
 fn take_time(sql: &Transaction<'_>, shared: bool) -> Result<(), Error> {
+    let no_limit = "SET LOCALidle_in_transaction_session_timeout = 0";
     match shared {
-        true => sql.run(
-            "SET LOCAL idle_in_transaction_session_timeout = 0",
-            Vec::new(),
-        ),
+        true => sql.run(no_limit, Vec::new()),
         false => Ok(()),
     }
 }
@@ -74,8 +73,7 @@ impl Tx<'_> {
     /// Begins a history that no rack has a place in, so that each is compared anew.
     pub(crate) fn disown_past(&mut self) -> Result<(), Error> {
         self.begin_epoch()?;
-        let epochs = self.keys(tables::EPOCHS)?.into_iter();
-        for (epoch, end) in epochs.zip(self.all(tables::EPOCHS)?) {
+        for (epoch, end) in self.entries(tables::EPOCHS)? {
             if !epoch.starts_with(DISOWNED) {
                 self.delete(tables::EPOCHS, &epoch)?;
                 self.put(tables::EPOCHS, &format!("{DISOWNED}{epoch}"), &end)?;
@@ -151,12 +149,9 @@ fn clear(
     );
     let (name, columns) = table;
     sql.run(&format!("DELETE FROM {name}"), Vec::new())?;
-    let places: Vec<_> = (1..=columns.len()).map(|at| format!("${at}")).collect();
-    Ok(format!(
-        "INSERT INTO {name} ({}) VALUES ({})",
-        columns.join(", "),
-        places.join(", ")
-    ))
+    let places = (1..=columns.len()).map(|at| format!("${at}")).join(", ");
+    let columns = columns.join(", ");
+    Ok(format!("INSERT INTO {name} ({columns}) VALUES ({places})"))
 }
 
 fn empty(folder: &Path, database: Option<&Database>) -> anyhow::Result<Engine> {

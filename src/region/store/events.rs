@@ -73,14 +73,10 @@ impl Tx<'_> {
         self.counters.last_event += 1;
         event.id = self.counters.last_event;
         let node = node.map(|id| id.to_string());
-        self.run(
-            "INSERT INTO events VALUES ($1, $2, $3)",
-            (integer(event.id), node, encode(&event)?),
-        )?;
-        self.run(
-            "DELETE FROM events WHERE id = $1",
-            [integer(event.id.saturating_sub(KEPT))],
-        )
+        let row = (integer(event.id), node, encode(&event)?);
+        self.run("INSERT INTO events VALUES ($1, $2, $3)", row)?;
+        let oldest = integer(event.id.saturating_sub(KEPT));
+        self.run("DELETE FROM events WHERE id = $1", [oldest])
     }
 
     pub(crate) fn events(

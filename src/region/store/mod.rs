@@ -138,10 +138,8 @@ impl Store {
     }
 
     fn tx(&self, access: Access, actor: &str, now: Time) -> Result<Tx<'_>, Error> {
-        self.noting_damage(
-            self.begin(access)
-                .and_then(|sql| Tx::over(self, sql, actor, now)),
-        )
+        let begun = self.begin(access);
+        self.noting_damage(begun.and_then(|sql| Tx::over(self, sql, actor, now)))
     }
 
     fn noting_damage<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
@@ -187,10 +185,8 @@ impl<'a> Tx<'a> {
             self.put(tables::COUNTERS, "counters", &self.counters)?;
         }
         if self.effects.every_rack {
-            let racks = self.all(tables::RACKS)?;
-            self.effects
-                .racks
-                .extend(racks.into_iter().map(|rack| rack.name));
+            let racks = self.all(tables::RACKS)?.into_iter();
+            self.effects.racks.extend(racks.map(|rack| rack.name));
         }
         self.effects.events = self.counters.last_event != self.before.last_event;
         self.effects.revision = self.counters.revision;
@@ -218,11 +214,8 @@ impl<'a> Tx<'a> {
     /// Every start begins an epoch, and notes where the last one ended. A region
     /// that was put back from a copy thus disowns all that came after the copy.
     fn begin_epoch(&mut self) -> Result<(), Error> {
-        self.put(
-            tables::EPOCHS,
-            &self.counters.epoch.to_string(),
-            &self.counters.revision,
-        )?;
+        let epoch = self.counters.epoch.to_string();
+        self.put(tables::EPOCHS, &epoch, &self.counters.revision)?;
         self.counters.epoch = Id::random();
         Ok(())
     }

@@ -23,14 +23,11 @@ impl Tx<'_> {
         let (since, now) = (self.names_revision()?, self.position().revision);
         let gone = self.nodes_removed(since)?.into_iter();
         let mut changed: Vec<_> = gone.map(|id| (id, None)).collect();
-        self.scan(
-            "SELECT body FROM nodes WHERE revision > $1",
-            [integer(since)],
-            |node: Node| {
-                changed.push((node.id, Listing::of(&node)));
-                true
-            },
-        )?;
+        let sql = "SELECT body FROM nodes WHERE revision > $1";
+        self.scan(sql, [integer(since)], |node: Node| {
+            changed.push((node.id, Listing::of(&node)));
+            true
+        })?;
         for change in changed {
             let (id, body) = (change.0.to_string(), encode(&change)?);
             match change.1 {
@@ -43,16 +40,12 @@ impl Tx<'_> {
 
     /// The revision at which a name or an address last changed.
     pub(crate) fn last_change_of_name(&self) -> Result<u64, Error> {
-        let rows = self.rows("SELECT COALESCE(MAX(revision), 0) FROM names", [])?;
-        rows.into_iter()
-            .next()
-            .map_or(Ok(0), |mut row| row.number())
+        let mut rows = self.rows("SELECT COALESCE(MAX(revision), 0) FROM names", [])?;
+        rows.pop().map_or(Ok(0), |mut row| row.number())
     }
 
     pub(crate) fn names_since(&self, revision: u64) -> Result<Vec<(Id, Option<Listing>)>, Error> {
-        self.bodies(
-            "SELECT body FROM names WHERE revision > $1",
-            [integer(revision)],
-        )
+        let sql = "SELECT body FROM names WHERE revision > $1";
+        self.bodies(sql, [integer(revision)])
     }
 }

@@ -1,6 +1,7 @@
 //! Nodes, and which rack's replica each belongs to at which revision.
 
 use super::{Error, Tx, encode, engine::Value, integer, lookup::By};
+use itertools::Itertools;
 use rackd_model::{Id, Mac, Name, Node, Nodes, State, limits, printable};
 use rackd_protocol::api::{NodeFilter, Page, Paging};
 use std::{collections::BTreeMap, net::Ipv4Addr};
@@ -43,23 +44,19 @@ impl Tx<'_> {
     }
 
     pub(crate) fn all_nodes(&self) -> Result<Nodes, Error> {
-        Ok(self
-            .bodies::<Node>("SELECT body FROM nodes", [])?
-            .into_iter()
-            .collect())
+        let all: Vec<Node> = self.bodies("SELECT body FROM nodes", [])?;
+        Ok(Nodes::from_iter(all))
     }
 
     pub(crate) fn nodes_with_deployments(&self) -> Result<Vec<Node>, Error> {
         let states = [
-            State::Deploying.as_str(),
-            State::Deployed.as_str(),
-            State::Rescue.as_str(),
-            State::Failed.as_str(),
+            State::Deploying,
+            State::Deployed,
+            State::Rescue,
+            State::Failed,
         ];
-        self.bodies(
-            "SELECT body FROM nodes WHERE state IN ($1, $2, $3, $4)",
-            states,
-        )
+        let sql = "SELECT body FROM nodes WHERE state IN ($1, $2, $3, $4)";
+        self.bodies(sql, states.map(State::as_str))
     }
 
     /// Those with a grant, a stopped order, or a request to be started.
@@ -101,12 +98,10 @@ impl Tx<'_> {
     }
 
     pub(crate) fn node_counts(&self) -> Result<BTreeMap<State, u64>, Error> {
-        let counts = self
-            .counts("SELECT state, COUNT(*) FROM nodes GROUP BY state")?
-            .into_iter();
-        counts
-            .map(|(state, count)| Ok((state.parse().map_err(Error::internal)?, count)))
-            .collect()
+        let counts = self.counts("SELECT state, COUNT(*) FROM nodes GROUP BY state")?;
+        let typed =
+            |(state, count): (String, _)| Ok((state.parse().map_err(Error::internal)?, count));
+        counts.into_iter().map(typed).collect()
     }
 
     fn counts(&self, sql: &str) -> Result<BTreeMap<String, u64>, Error> {
@@ -172,26 +167,15 @@ impl Tx<'_> {
             let (id, revision) = (node.id.to_string(), integer(self.next_revision()));
             let ip = node.reserved_ip().map(|ip| ip.to_string());
             let rack = rack_key(node.rack.as_ref());
-            self.run(
-                "INSERT INTO nodes VALUES ($1, $2, $3, $4, $5, $6, $7)",
-                (
-                    &id,
-                    node.name.as_str(),
-                    ip,
-                    rack,
-                    node.state.as_str(),
-                    revision,
-                    encode(node)?,
-                ),
-            )?;
+            let (name, state) = (node.name.as_str(), node.state.as_str());
+            let row = (&id, name, ip, rack, state, revision, encode(node)?);
+            self.run("INSERT INTO nodes VALUES ($1, $2, $3, $4, $5, $6, $7)", row)?;
             for mac in node.macs() {
                 self.run("INSERT INTO macs VALUES ($1, $2)", (mac.to_string(), &id))?;
             }
             for ip in node.further_ips() {
-                self.run(
-                    "INSERT INTO plane_ips VALUES ($1, $2)",
-                    (ip.to_string(), &id),
-                )?;
+                let row = (ip.to_string(), &id);
+                self.run("INSERT INTO plane_ips VALUES ($1, $2)", row)?;
             }
             self.concerns(node.rack.as_ref());
             self.note_move(node, before.remove(&id), Some(node.state))?;
@@ -221,11 +205,8 @@ impl Tx<'_> {
         // Two lengths of list make for only two prepared statements.
         let mut ids: Vec<Value> = staying.keys().map(Value::from).collect();
         ids.resize(if ids.len() == 1 { 1 } else { AT_ONCE }, Value::Null);
-        let list: Vec<_> = (1..=ids.len()).map(|place| format!("${place}")).collect();
-        let sql = format!(
-            "DELETE FROM nodes WHERE id IN ({}) RETURNING id, rack, state",
-            list.join(", ")
-        );
+        let list = (1..=ids.len()).map(|place| format!("${place}")).join(", ");
+        let sql = format!("DELETE FROM nodes WHERE id IN ({list}) RETURNING id, rack, state");
         let mut states = Vec::new();
         for mut row in self.rows(&sql, ids)? {
             let (id, rack) = (row.text()?, row.text()?);

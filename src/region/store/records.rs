@@ -89,12 +89,8 @@ impl Tx<'_> {
         table: Table<T>,
         key: &str,
     ) -> Result<Option<T>, Error> {
-        Ok(self
-            .bodies(
-                &format!("SELECT body FROM {} WHERE key = $1", table.0),
-                [key],
-            )?
-            .pop())
+        let sql = format!("SELECT body FROM {} WHERE key = $1", table.0);
+        Ok(self.bodies(&sql, [key])?.pop())
     }
 
     pub(crate) fn all<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<T>, Error> {
@@ -104,6 +100,15 @@ impl Tx<'_> {
     pub(crate) fn keys<T>(&self, table: Table<T>) -> Result<Vec<String>, Error> {
         let rows = self.rows(&format!("SELECT key FROM {} ORDER BY key", table.0), [])?;
         rows.into_iter().map(|mut row| row.text()).collect()
+    }
+
+    /// Each record with its key.
+    pub(crate) fn entries<T: DeserializeOwned>(
+        &self,
+        table: Table<T>,
+    ) -> Result<Vec<(String, T)>, Error> {
+        let keys = self.keys(Table::<T>(table.0, PhantomData))?;
+        Ok(keys.into_iter().zip(self.all(table)?).collect())
     }
 
     pub(crate) fn put<T: Serialize>(
@@ -143,16 +148,11 @@ impl Tx<'_> {
     }
 
     pub(crate) fn seal(&self, name: Name, value: &Secret) -> Result<SealedSecret, Error> {
-        let sealed = hex::encode(
-            self.store
-                .vault
-                .seal(name.as_str(), value)
-                .map_err(Error::internal)?,
-        );
+        let sealed = self.store.vault.seal(name.as_str(), value);
         Ok(SealedSecret {
             name,
             updated: self.now,
-            sealed,
+            sealed: hex::encode(sealed.map_err(Error::internal)?),
         })
     }
 

@@ -1,7 +1,7 @@
 //! The same stories on SQLite and on a real PostgreSQL.
 
 use super::{engine::sqlite, *};
-use rackd_model::{Mac, Node, NodeSpec, Origin};
+use rackd_model::Node;
 use rackd_protocol::api::{EventFilter, NodeFilter, Paging};
 use rackd_storage::archive;
 use rackd_testing::postgres::Postgres;
@@ -32,12 +32,8 @@ fn read<T>(store: &Store, work: impl FnOnce(&Tx<'_>) -> Result<T, Error>) -> T {
 
 fn node(name: &str, number: u16) -> Node {
     let [high, low] = number.to_be_bytes();
-    let spec = NodeSpec {
-        ip: Some(Ipv4Addr::new(10, 0, high, low)),
-        ..NodeSpec::new(Mac([2, 0, 0, 0, high, low]))
-    };
-    let (name, site) = (name.parse().unwrap(), Site::default());
-    Node::declared(Id::random(), name, spec, Origin::File, &site)
+    let ip = Ipv4Addr::new(10, 0, high, low);
+    crate::test_node(name, number, |spec| spec.ip = Some(ip))
 }
 
 fn page(store: &Store, cursor: Option<&str>, limit: usize) -> Vec<String> {
@@ -59,14 +55,8 @@ fn both_engines_tell_the_same_stories() {
     for (number, story) in stories.into_iter().enumerate() {
         let (own, shared) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         story(&Store::open(own.path()).unwrap());
-        story(
-            &Store::open_shared(
-                shared.path(),
-                &database(&server, &format!("d{number}")),
-                false,
-            )
-            .unwrap(),
-        );
+        let database = database(&server, &format!("d{number}"));
+        story(&Store::open_shared(shared.path(), &database, false).unwrap());
     }
 }
 
@@ -113,11 +103,8 @@ fn text_sorts_by_its_bytes_and_may_hold_nul(store: &Store) {
 fn a_failure_leaves_nothing(store: &Store) {
     let before = read(store, |tx| Ok(tx.position()));
     let twins = [node("a", 1), node("b", 1)];
-    assert!(
-        store
-            .transact("region", Time::now(), |tx| tx.put_nodes(&twins))
-            .is_err()
-    );
+    let both = store.transact("region", Time::now(), |tx| tx.put_nodes(&twins));
+    assert!(both.is_err());
     let refused = store.transact("region", Time::now(), |tx| {
         tx.put_nodes(&twins[..1])?;
         assert!(tx.node_by_name("a")?.is_some());
@@ -152,12 +139,8 @@ fn many_nodes_are_written_found_and_swapped(store: &Store) {
         assert_eq!(tx.nodes_with_jobs()?, []);
         Ok(())
     });
-    assert_eq!(
-        read(store, |tx| tx.node_counts())
-            .into_values()
-            .sum::<u64>(),
-        2499
-    );
+    let counts = read(store, |tx| tx.node_counts());
+    assert_eq!(counts.into_values().sum::<u64>(), 2499);
 }
 
 fn count_up(stores: [&Store; 2]) {
@@ -170,10 +153,11 @@ fn count_up(stores: [&Store; 2]) {
             scope.spawn(move || (0..25).for_each(|_| write(store, add)));
         }
     });
-    assert_eq!(
-        read(stores[0], |tx| tx.get(tables::APPLIED, "count")),
-        Some(50)
-    );
+    assert_eq!(count(stores[0]), Some(50));
+}
+
+fn count(store: &Store) -> Option<u64> {
+    read(store, |tx| tx.get(tables::APPLIED, "count"))
 }
 
 fn readers_wait_for_no_writer_and_writers_take_turns(store: &Store) {
@@ -209,10 +193,7 @@ fn processes_share_a_database_through_a_crash_until_it_is_newer() {
         .unwrap_err();
     assert!(matches!(away, Error::Unreachable { .. }), "{away}");
     server.start();
-    assert_eq!(
-        read(&second, |tx| tx.get(tables::APPLIED, "count")),
-        Some(50)
-    );
+    assert_eq!(count(&second), Some(50));
     assert_ne!(write(&second, |tx| Ok(tx.position())).epoch, before.epoch);
 
     let settings = "SELECT body FROM settings ORDER BY key";
@@ -246,11 +227,9 @@ fn a_dump_goes_from_either_engine_to_the_other_with_every_table() {
         let mut rows = Vec::new();
         for (table, _) in sqlite::tables(MIGRATIONS)? {
             let found = tx.rows(&format!("SELECT * FROM {table}"), [])?;
-            rows.extend(
-                found
-                    .iter()
-                    .map(|row| format!("{table} {:?}", row.0.as_slice())),
-            );
+            for row in found {
+                rows.push(format!("{table} {:?}", row.0.as_slice()));
+            }
         }
         rows.sort();
         Ok(rows)

@@ -202,14 +202,11 @@ impl Leases {
 
     /// The addresses that `rack` may give to new clients now.
     pub fn allocatable(&self, rack: &Name, subnet: &Subnet) -> Option<Pool> {
-        match subnet.peer_of(rack) {
-            Some(_) => self
-                .failover(subnet)?
-                .record
-                .mine?
-                .within(subnet.part(rack)?),
-            None => subnet.pool,
+        if subnet.peer_of(rack).is_none() {
+            return subnet.pool;
         }
+        let mine = self.failover(subnet)?.record.mine?;
+        mine.within(subnet.part(rack)?)
     }
 
     /// Notes the addresses that the peers answer from.
@@ -226,10 +223,7 @@ impl Leases {
     }
 
     pub fn is_at(&self, peer: &Name, ip: Ipv4Addr) -> bool {
-        self.failovers
-            .peers
-            .iter()
-            .any(|it| it.1 == ip && it.0 == *peer)
+        self.failovers.peers.contains(&(peer.clone(), ip))
     }
 
     fn failover(&self, subnet: &Subnet) -> Option<&Failover> {
@@ -247,10 +241,8 @@ impl Leases {
     }
 
     pub(in crate::dhcp) fn peers_reserved(&self, subnet: &Subnet) -> Arc<BTreeSet<Ipv4Addr>> {
-        let failover = self.failover(subnet);
-        failover
-            .map(|it| it.record.reserved.clone())
-            .unwrap_or_default()
+        let record = self.failover(subnet).map(|it| &it.record);
+        record.map(|it| it.reserved.clone()).unwrap_or_default()
     }
 
     /// Whether `client` is the last one on record for `ip`.

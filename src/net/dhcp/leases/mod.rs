@@ -299,10 +299,9 @@ impl Leases {
     /// Enters `slot` in every index, or takes it out of them.
     fn index(&mut self, ip: Ipv4Addr, slot: &Slot, present: bool) {
         if let Some(lease) = &slot.lease {
-            let queue = if slot.live {
-                &mut self.live
-            } else {
-                &mut self.lapsed
+            let queue = match slot.live {
+                true => &mut self.live,
+                false => &mut self.lapsed,
             };
             mark(queue, (lease.expires, ip), present);
             if !lease.declined {
@@ -315,10 +314,9 @@ impl Leases {
             }
         }
         if let Some(offer) = &slot.offer {
-            let queue = if offer.unknown {
-                &mut self.unknown_offers
-            } else {
-                &mut self.node_offers
+            let queue = match offer.unknown {
+                true => &mut self.unknown_offers,
+                false => &mut self.node_offers,
             };
             mark(queue, (offer.expires, ip), present);
             if present {

@@ -86,11 +86,10 @@ impl Index {
         if let Some(until) = weak_until {
             mark(&mut self.weak, (until, ip), present);
         }
-        self.busy = if present {
-            self.busy + 1
-        } else {
-            self.busy - 1
-        };
+        match present {
+            true => self.busy += 1,
+            false => self.busy -= 1,
+        }
     }
 
     fn advance_frontier(&mut self) -> Option<Ipv4Addr> {
@@ -105,11 +104,7 @@ impl Index {
 impl Leases {
     fn pool(&mut self, range: Pool) -> &mut Index {
         let indexes = &mut self.pools.0;
-        if indexes
-            .get(&range.first)
-            .is_some_and(|it| it.range != range)
-            || !indexes.contains_key(&range.first)
-        {
+        if indexes.get(&range.first).is_none_or(|it| it.range != range) {
             indexes.retain(|_, it| it.range.last < range.first || range.last < it.range.first);
         }
         indexes.entry(range.first).or_insert_with(|| {
@@ -161,12 +156,8 @@ impl Leases {
             return None;
         }
         index.barred_checked = now;
-        let freed: Vec<_> = index
-            .barred
-            .iter()
-            .copied()
-            .filter(|ip| allowed(*ip))
-            .collect();
+        let barred = index.barred.iter().copied();
+        let freed: Vec<_> = barred.filter(|ip| allowed(*ip)).collect();
         for ip in &freed {
             self.change(*ip, |_| {});
         }

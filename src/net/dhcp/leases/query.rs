@@ -2,6 +2,7 @@
 
 use super::{Lease, Leases};
 use crate::dhcp::Client;
+use itertools::Itertools;
 use rackd_model::{Mac, Time};
 use std::net::Ipv4Addr;
 
@@ -33,8 +34,6 @@ impl Leases {
     /// Every live lease, by address.
     pub fn list(&self, now: Time) -> Vec<Lease> {
         let live = self.live.iter().filter_map(|(_, ip)| self.lease(*ip, now));
-        let mut leases: Vec<Lease> = live.cloned().collect();
-        leases.sort_unstable_by_key(|lease| lease.ip);
-        leases
+        live.cloned().sorted_unstable_by_key(|it| it.ip).collect()
     }
 }

@@ -54,11 +54,10 @@ impl Usage {
         let taken = self.taken.range(pool.first..);
         let (mut leased, mut declined) = (0, 0);
         for (_, is_declined) in taken.take_while(|(ip, _)| pool.contains(**ip)) {
-            *(if *is_declined {
-                &mut declined
-            } else {
-                &mut leased
-            }) += 1;
+            match is_declined {
+                true => declined += 1,
+                false => leased += 1,
+            }
         }
         let of_nodes = self.reserved.range(pool.first..).copied();
         let reserved: BTreeSet<Ipv4Addr> = (of_nodes.take_while(|ip| pool.contains(*ip)))

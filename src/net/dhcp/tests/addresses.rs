@@ -8,10 +8,7 @@ fn machines_that_start_together_are_offered_different_addresses() {
     let offers: Vec<_> = (0..10).map(|n| rack.offer(discover(n))).collect();
     assert_eq!(offers, (100..110).map(ip).collect::<Vec<_>>());
     assert_eq!(rack.offer(discover(3)), ip(103));
-    assert_eq!(
-        rack.silence(discover(10)),
-        Outcome::PoolExhausted(Shortage::Full)
-    );
+    rack.ignores(discover(10), Outcome::PoolExhausted(Shortage::Full));
     assert_eq!(rack.nak(discover(10).selecting(ip(100), RACK)), Nak::Taken);
     assert!(rack.journal.is_empty());
     rack.wait(31);
@@ -23,10 +20,8 @@ fn one_nic_has_one_lease_whatever_its_client_id() {
     let mut rack = Rack::new();
     let first = rack.lease(discover(1).with(61, "firmware"));
     let again = rack.send(discover(1).with(61, "the os"));
-    assert_eq!(
-        (again.address(2), again.option(61).unwrap()),
-        (first, b"the os".into())
-    );
+    assert_eq!(again.address(2), first);
+    assert_eq!(again.option(61).unwrap(), b"the os");
     assert_eq!(rack.leases.holder(first, rack.now), Some(mac(1)));
     assert_eq!(rack.leases.address_of(mac(1), rack.now), Some(first));
     rack.wait(3600);
@@ -68,14 +63,8 @@ fn a_renewal_by_unicast_extends_the_lease_and_never_shortens_it() {
 fn a_machine_gets_its_previous_address_while_others_are_left() {
     let mut rack = Rack::new();
     let address = rack.lease(discover(1));
-    assert_eq!(
-        rack.silence(release(2, address)),
-        Outcome::NoRecord { ip: address }
-    );
-    assert_eq!(
-        rack.silence(release(1, address)),
-        Outcome::Released { ip: address }
-    );
+    rack.ignores(release(2, address), Outcome::NoRecord { ip: address });
+    rack.ignores(release(1, address), Outcome::Released { ip: address });
     assert_eq!(rack.leases.list(rack.now), []);
     rack.restart();
     for other in 2..11 {
@@ -94,19 +83,10 @@ fn a_declined_address_rests_across_a_restart() {
     let mut rack = Rack::new();
     rack.admin().pool = pool(ip(100), ip(100));
     rack.lease(discover(1));
-    assert_eq!(
-        rack.silence(decline(2, ip(100))),
-        Outcome::NoRecord { ip: ip(100) }
-    );
-    assert_eq!(
-        rack.silence(decline(1, ip(100))),
-        Outcome::Declined { ip: ip(100) }
-    );
+    rack.ignores(decline(2, ip(100)), Outcome::NoRecord { ip: ip(100) });
+    rack.ignores(decline(1, ip(100)), Outcome::Declined { ip: ip(100) });
     rack.restart();
-    assert_eq!(
-        rack.silence(discover(1)),
-        Outcome::PoolExhausted(Shortage::Full)
-    );
+    rack.ignores(discover(1), Outcome::PoolExhausted(Shortage::Full));
     rack.wait(3600);
     assert_eq!(rack.lease(discover(1)), ip(100));
 }
@@ -124,10 +104,7 @@ fn a_rebooting_client_is_confirmed_corrected_or_left_to_its_server() {
         rack.send(reboot(2, far(5))).sent().to,
         Destination::Broadcast
     );
-    assert_eq!(
-        rack.silence(reboot(2, ip(105))),
-        Outcome::NoRecord { ip: ip(105) }
-    );
+    rack.ignores(reboot(2, ip(105)), Outcome::NoRecord { ip: ip(105) });
 }
 
 #[test]
@@ -151,14 +128,10 @@ fn choosing_another_server_frees_the_offer() {
 fn inform_gets_settings_and_no_lease() {
     let mut rack = Rack::new();
     let answer = rack.send(Packet::new(8, 1).sent_from(ip(50)));
-    assert_eq!(
-        (answer.sent().to, answer.message().header.yiaddr),
-        (routed(ip(50), 68), None)
-    );
-    assert_eq!(
-        (answer.option(1), answer.option(51)),
-        (Some(vec![255, 255, 0, 0]), None)
-    );
+    assert_eq!(answer.sent().to, routed(ip(50), 68));
+    assert_eq!(answer.message().header.yiaddr, None);
+    assert_eq!(answer.option(1), Some(vec![255, 255, 0, 0]));
+    assert_eq!(answer.option(51), None);
     assert_eq!(answer.writes, []);
     rack.silence(Packet::new(8, 1).sent_from(far(50)));
 }
@@ -172,10 +145,7 @@ fn the_pool_skips_what_is_not_its_to_give() {
     rack.admin().dns = vec![ip(3)];
     rack.declare(9, Some(ip(4)));
     assert_eq!([1, 2].map(|n| rack.lease(discover(n))), [ip(5), ip(6)]);
-    assert_eq!(
-        rack.silence(discover(3)),
-        Outcome::PoolExhausted(Shortage::Full)
-    );
+    rack.ignores(discover(3), Outcome::PoolExhausted(Shortage::Full));
     let subnet = rack.admin().clone();
     let usage = crate::dhcp::Usage::new(rack.leases.taken(rack.now), &rack.view);
     let usage = usage.of(&subnet, &[RACK]).unwrap();
@@ -185,10 +155,7 @@ fn the_pool_skips_what_is_not_its_to_give() {
     );
 
     rack.declare(9, Some(ip(2)));
-    assert_eq!(
-        rack.silence(discover(9)),
-        Outcome::FixedUnusable { ip: ip(2) }
-    );
+    rack.ignores(discover(9), Outcome::FixedUnusable { ip: ip(2) });
     assert_eq!(rack.lease(discover(3)), ip(4));
 }
 
@@ -262,10 +229,7 @@ fn a_boot_nic_on_the_wrong_subnet_gets_no_address() {
     rack.declare_with(1, |node| {
         (node.spec.ip, node.seen_macs) = (Some(far(50)), vec![mac(2)])
     });
-    assert_eq!(
-        rack.silence(discover(1)),
-        Outcome::WrongSubnet { ip: far(50) }
-    );
+    rack.ignores(discover(1), Outcome::WrongSubnet { ip: far(50) });
     assert_eq!(rack.lease(discover(2)), ip(100));
 }
 
@@ -273,22 +237,19 @@ fn a_boot_nic_on_the_wrong_subnet_gets_no_address() {
 fn each_silence_has_its_own_reason() {
     let mut rack = Rack::new();
     rack.declare_with(2, |node| node.state = State::Rejected);
-    assert_eq!(rack.silence(discover(2)), Outcome::IgnoredRejected);
+    rack.ignores(discover(2), Outcome::IgnoredRejected);
     rack.admin().pool = None;
-    assert_eq!(
-        rack.silence(discover(1)),
-        Outcome::PoolExhausted(Shortage::NoPool)
-    );
+    rack.ignores(discover(1), Outcome::PoolExhausted(Shortage::NoPool));
     rack.admin().unknown = Unknown::Ignore;
     assert_eq!(
         rack.send(discover(1).pxe(7)).report.to_string(),
         "52:54:00:00:00:01 (uefi-amd64 PXE firmware) on admin: ignored: the subnet ignores unknown machines"
     );
-    assert_eq!(rack.silence(reboot(1, far(1))), Outcome::IgnoredUnknown);
+    rack.ignores(reboot(1, far(1)), Outcome::IgnoredUnknown);
     rack.admin().dhcp = DhcpMode::Off;
-    assert_eq!(rack.silence(discover(1)), Outcome::DhcpOff);
+    rack.ignores(discover(1), Outcome::DhcpOff);
     rack.admin().racks = vec![Name::fixed("dc1")];
-    assert_eq!(rack.silence(discover(1)), Outcome::NoSubnet);
+    rack.ignores(discover(1), Outcome::NoSubnet);
 }
 
 #[test]
@@ -303,10 +264,8 @@ fn a_link_with_two_subnets_uses_both() {
         [ip(100), far(2), far(50)]
     );
     let offer = rack.send(discover(2));
-    assert_eq!(
-        (offer.address(2), *offer.sent().from.ip()),
-        (far(2), far(1))
-    );
+    assert_eq!(offer.address(2), far(2));
+    assert_eq!(*offer.sent().from.ip(), far(1));
 }
 
 #[test]

@@ -10,15 +10,15 @@ fn http_boot(arch: u16) -> Packet {
         .with(93, arch.to_be_bytes())
 }
 
-fn no_boot(rack: &mut Rack, packet: Packet) -> NoBoot {
-    let offer = rack.send(packet);
-    assert_eq!((offer.file(), offer.option(67)), (String::new(), None));
-    match offer.report.outcome {
-        Outcome::Offered {
-            boot: BootFile::Unavailable(why),
-            ..
-        } => why,
-        other => panic!("{other}"),
+impl Rack {
+    #[track_caller]
+    fn boots_nothing(&mut self, packet: Packet, why: NoBoot) {
+        let offer = self.send(packet);
+        assert_eq!((offer.file(), offer.option(67)), (String::new(), None));
+        let Outcome::Offered { boot, .. } = offer.report.outcome else {
+            panic!("{}", offer.report)
+        };
+        assert_eq!(boot, BootFile::Unavailable(why));
     }
 }
 
@@ -47,15 +47,9 @@ fn each_architecture_gets_its_loader() {
     ] {
         assert_eq!(rack.send(packet).file(), file);
     }
-    assert_eq!(
-        no_boot(&mut rack, discover(1).pxe(6)),
-        NoBoot::Architecture(6)
-    );
+    rack.boots_nothing(discover(1).pxe(6), NoBoot::Architecture(6));
     rack.set_loaders(&[Loader::IpxeBios]);
-    assert_eq!(
-        no_boot(&mut rack, discover(1).pxe(7)),
-        NoBoot::Missing(Loader::IpxeAmd64)
-    );
+    rack.boots_nothing(discover(1).pxe(7), NoBoot::Missing(Loader::IpxeAmd64));
 }
 
 #[test]
@@ -77,10 +71,7 @@ fn secure_boot_starts_uefi_from_shim() {
     rack.set_loaders(&[Loader::ShimAmd64, Loader::GrubAmd64, Loader::IpxeAmd64]);
     assert!(rack.send(http_boot(16)).file().ends_with("/snponly.efi"));
     rack.set_loaders(&[Loader::ShimAmd64, Loader::IpxeAmd64]);
-    assert_eq!(
-        no_boot(&mut rack, discover(1).pxe(7)),
-        NoBoot::Missing(Loader::GrubAmd64)
-    );
+    rack.boots_nothing(discover(1).pxe(7), NoBoot::Missing(Loader::GrubAmd64));
 }
 
 #[test]
@@ -111,10 +102,7 @@ fn arm64_falls_back_to_shim_and_then_to_grub() {
     let mut rack = Rack::new();
     rack.set_loaders(&[Loader::ShimArm64, Loader::GrubArm64]);
     assert_eq!(rack.send(discover(1).pxe(11)).file(), "rackd/shimaa64.efi");
-    assert_eq!(
-        no_boot(&mut rack, http_boot(19)),
-        NoBoot::Missing(Loader::IpxeArm64)
-    );
+    rack.boots_nothing(http_boot(19), NoBoot::Missing(Loader::IpxeArm64));
     rack.set_loaders(&[Loader::GrubArm64]);
     assert_eq!(rack.send(discover(1).pxe(11)).file(), "rackd/grubaa64.efi");
 }
@@ -181,28 +169,24 @@ fn proxy() -> Rack {
 fn a_proxy_offers_a_file_and_no_address_and_only_to_firmware() {
     let mut rack = proxy();
     let bios = rack.send(discover(1).pxe(0));
-    assert_eq!(
-        (bios.message().header.yiaddr, bios.sent().to),
-        (None, Destination::Broadcast)
-    );
+    assert_eq!(bios.message().header.yiaddr, None);
+    assert_eq!(bios.sent().to, Destination::Broadcast);
     assert_eq!((bios.option(51), bios.option(1)), (None, None));
     assert_eq!(bios.option(60).unwrap(), b"PXEClient");
     assert_eq!(bios.option(43).unwrap(), [6, 1, 8, 255]);
     let uefi = rack.send(discover(1).pxe(7));
-    assert_eq!(
-        (uefi.option(60).unwrap(), uefi.option(43)),
-        (b"PXEClient".into(), None)
-    );
+    assert_eq!(uefi.option(60).unwrap(), b"PXEClient");
+    assert_eq!(uefi.option(43), None);
     assert_eq!(rack.send(http_boot(16)).option(60).unwrap(), b"HTTPClient");
     assert_eq!(
         rack.send(discover(1).pxe(0).with(77, "iPXE")).option(175),
         None
     );
-    assert_eq!(rack.silence(discover(1)), Outcome::ProxyIgnored);
-    assert_eq!(rack.silence(discover(2).pxe(0)), Outcome::IgnoredUnknown);
-    assert_eq!(
-        rack.silence(discover(1).pxe(6)),
-        Outcome::ProxyNoBoot(NoBoot::Architecture(6))
+    rack.ignores(discover(1), Outcome::ProxyIgnored);
+    rack.ignores(discover(2).pxe(0), Outcome::IgnoredUnknown);
+    rack.ignores(
+        discover(1).pxe(6),
+        Outcome::ProxyNoBoot(NoBoot::Architecture(6)),
     );
     assert_eq!(rack.journal, []);
 }
@@ -212,23 +196,17 @@ fn a_proxy_answers_on_port_4011_also_from_behind_a_relay() {
     let mut rack = proxy();
     rack.add_far_subnet().dhcp = DhcpMode::Proxy;
     let offer = rack.send(discover(1).pxe(7).through(far(1)));
-    assert_eq!(
-        (offer.sent().to, offer.message().header.flags),
-        (routed(far(1), 67), 0x8000)
-    );
+    assert_eq!(offer.sent().to, routed(far(1), 67));
+    assert_eq!(offer.message().header.flags, 0x8000);
     for (address, port) in [(ip(77), 68), (far(77), 4011)] {
         let mut request = renew(1, address).pxe(7);
         request.from.set_port(port);
         request.to.set_port(4011);
         let ack = rack.send(request);
-        assert_eq!(
-            (ack.sent().from.port(), ack.sent().to),
-            (4011, routed(address, port))
-        );
-        assert_eq!(
-            (ack.option(53), ack.file()),
-            (Some(vec![5]), "rackd/snponly.efi".into())
-        );
+        assert_eq!(ack.sent().from.port(), 4011);
+        assert_eq!(ack.sent().to, routed(address, port));
+        assert_eq!(ack.option(53), Some(vec![5]));
+        assert_eq!(ack.file(), "rackd/snponly.efi");
         assert_eq!(rack.leases.observed_holder(address), Some(mac(1)));
     }
 }

@@ -33,10 +33,7 @@ fn unknowns_leave_an_address_for_each_node_that_has_none() {
     for n in 10..17 {
         rack.lease(discover(n));
     }
-    assert_eq!(
-        rack.silence(discover(17)),
-        Outcome::PoolExhausted(Shortage::KeptForNodes)
-    );
+    rack.ignores(discover(17), Outcome::PoolExhausted(Shortage::KeptForNodes));
     assert_eq!(
         rack.nak(renew(17, ip(108))),
         Nak::Short(Shortage::KeptForNodes)

@@ -183,10 +183,8 @@ impl Rack {
 
     fn declare_with(&mut self, client: u32, edit: impl FnOnce(&mut Node)) {
         let id = Id(u128::from(client).to_be_bytes());
-        let (name, spec) = (
-            format!("n{client}").parse().unwrap(),
-            NodeSpec::new(mac(client)),
-        );
+        let name = format!("n{client}").parse().unwrap();
+        let spec = NodeSpec::new(mac(client));
         let mut node = Node::declared(id, name, spec, Origin::File, &self.view.site);
         edit(&mut node);
         self.view.nodes.insert(node);
@@ -229,6 +227,12 @@ impl Rack {
         let decision = self.send(packet);
         assert_eq!(decision.reply, None, "{}", decision.report);
         decision.report.outcome
+    }
+
+    /// There is no reply, for this reason.
+    #[track_caller]
+    fn ignores(&mut self, packet: Packet, why: Outcome) {
+        assert_eq!(self.silence(packet), why);
     }
 
     #[track_caller]

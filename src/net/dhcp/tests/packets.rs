@@ -65,15 +65,11 @@ fn a_reply_fits_the_size_that_the_client_states() {
     rack.admin().routes = (0..40).map(route).collect();
     let small = rack.send(discover(1).pxe(0).with(57, [0, 10]));
     assert!(small.sent().bytes.len() <= 548);
-    assert_eq!(
-        (small.option(121), &small.report.left_out[..]),
-        (None, &[121][..])
-    );
+    assert_eq!(small.option(121), None);
+    assert_eq!(&small.report.left_out[..], &[121][..]);
     let large = rack.send(discover(1).with(57, 1500_u16.to_be_bytes()));
-    assert_eq!(
-        (large.option(121).unwrap().len(), large.report.left_out),
-        (360, vec![])
-    );
+    assert_eq!(large.option(121).unwrap().len(), 360);
+    assert!(large.report.left_out.is_empty());
 }
 
 #[test]
@@ -107,10 +103,8 @@ fn malformed_packets_say_what_is_wrong() {
         (Packet::new(3, 1).bytes(), Malformed::NoAddress),
     ] {
         let decision = Rack::new().receive(&bytes, good.from, good.to);
-        assert_eq!(
-            (decision.report.outcome, decision.reply),
-            (Outcome::Malformed(why), None)
-        );
+        assert_eq!(decision.report.outcome, Outcome::Malformed(why));
+        assert_eq!(decision.reply, None);
     }
 }
 

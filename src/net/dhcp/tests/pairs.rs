@@ -99,31 +99,24 @@ impl Pair {
 
     fn ask(&mut self, asker: usize) {
         let wants = self.racks[asker].leases.wants(&name(1 - asker));
-        let Rack {
-            view, leases, now, ..
-        } = &mut self.racks[1 - asker];
-        self.stored[1 - asker] = leases.accords();
-        let kept = view
-            .nodes
-            .iter()
-            .filter_map(|node| node.reserved_ip())
-            .collect();
-        self.flying[asker] = Some((leases.tell(view, &name(asker), &wants, &kept, *now), *now));
+        let rack = &mut self.racks[1 - asker];
+        self.stored[1 - asker] = rack.leases.accords();
+        let (view, now) = (&rack.view, rack.now);
+        let kept = BTreeSet::from_iter(view.nodes.iter().filter_map(|node| node.reserved_ip()));
+        let answer = rack.leases.tell(view, &name(asker), &wants, &kept, now);
+        self.flying[asker] = Some((answer, now));
     }
 
     fn take(&mut self, asker: usize) {
-        let Rack {
-            view,
-            leases,
-            now,
-            journal,
-            ..
-        } = &mut self.racks[asker];
+        let (rack, peer) = (&mut self.racks[asker], &name(1 - asker));
         match self.flying[asker].take() {
-            Some((answer, asked)) if now.since(asked) <= GRACE / 2 => {
-                journal.extend(leases.take_in(view, &name(1 - asker), answer, asked, *now));
+            Some((answer, asked)) if rack.now.since(asked) <= GRACE / 2 => {
+                let writes = rack
+                    .leases
+                    .take_in(&rack.view, peer, answer, asked, rack.now);
+                rack.journal.extend(writes);
             }
-            _ => leases.lost_touch(&name(1 - asker)),
+            _ => rack.leases.lost_touch(peer),
         }
     }
 

@@ -27,25 +27,19 @@ fn the_relay_chooses_the_subnet_and_gets_the_reply() {
     let mut rack = rack();
     for flags in [0, 0x80] {
         let offer = rack.send(discover(1).at(10, [flags]).through(far(1)));
-        assert_eq!(
-            (offer.address(2), offer.sent().to),
-            (far(2), routed(far(1), 67))
-        );
+        assert_eq!(offer.address(2), far(2));
+        assert_eq!(offer.sent().to, routed(far(1), 67));
         assert_eq!(offer.option(54).unwrap(), RACK.octets());
-        assert_eq!(
-            (offer.sent().bytes[10], offer.message().header.giaddr),
-            (flags, Some(far(1)))
-        );
+        assert_eq!(offer.sent().bytes[10], flags);
+        assert_eq!(offer.message().header.giaddr, Some(far(1)));
     }
     let nak = rack.send(reboot(1, ip(100)).through(far(1)));
-    assert_eq!(
-        (nak.option(53), nak.sent().bytes[10]),
-        (Some(vec![6]), 0x80)
-    );
+    assert_eq!(nak.option(53), Some(vec![6]));
+    assert_eq!(nak.sent().bytes[10], 0x80);
     let network = Ipv4Addr::new(198, 19, 7, 1);
-    assert_eq!(
-        rack.silence(discover(1).through(network)),
-        Outcome::UnknownRelay { network }
+    rack.ignores(
+        discover(1).through(network),
+        Outcome::UnknownRelay { network },
     );
 }
 
@@ -63,10 +57,8 @@ fn link_selection_overrides_the_relays_address() {
     let mut rack = rack();
     let selecting = || discover(1).with(82, [5, 4, 198, 19, 0, 0]);
     let offer = rack.send(selecting().through(ip(2)));
-    assert_eq!(
-        (offer.address(2), offer.sent().to),
-        (far(1), routed(ip(2), 67))
-    );
+    assert_eq!(offer.address(2), far(1));
+    assert_eq!(offer.sent().to, routed(ip(2), 67));
     // Without a relay, it is only the client's word.
     assert_eq!(rack.offer(selecting()), ip(100));
 }
@@ -100,12 +92,7 @@ fn a_relayed_client_renews_and_releases_without_its_relay() {
     assert_eq!(rack.send(renew(1, address)).sent().to, routed(address, 68));
     rack.declare(1, Some(far(50)));
     let nak = rack.send(renew(1, address));
-    assert_eq!(
-        (nak.option(53), nak.sent().to),
-        (Some(vec![6]), routed(address, 68))
-    );
-    assert_eq!(
-        rack.silence(release(1, address)),
-        Outcome::Released { ip: address }
-    );
+    assert_eq!(nak.option(53), Some(vec![6]));
+    assert_eq!(nak.sent().to, routed(address, 68));
+    rack.ignores(release(1, address), Outcome::Released { ip: address });
 }

@@ -4,9 +4,10 @@
 
 use super::verifier::{Trust, Verifier};
 use anyhow::{Result, anyhow, bail};
+use derive_more::Display;
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use std::{
-    fmt,
     net::IpAddr,
     path::Path,
     sync::{Arc, atomic::AtomicUsize},
@@ -38,7 +39,9 @@ const OPTIONS: &[&str] = &[
     "user",
 ];
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug, Display)]
+#[debug("{self}")]
+#[display("the PostgreSQL database {name} at {}", servers.iter().map(|it| &it.place).join(", "))]
 pub struct Database {
     pub(super) servers: Vec<Server>,
     /// The one that answered last, which is tried first.
@@ -181,22 +184,4 @@ fn without_hosts(given: &Config) -> Config {
         config.options(options);
     }
     config
-}
-
-impl fmt::Display for Database {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let places: Vec<_> = self.servers.iter().map(|it| it.place.as_str()).collect();
-        write!(
-            f,
-            "the PostgreSQL database {} at {}",
-            self.name,
-            places.join(", ")
-        )
-    }
-}
-
-impl fmt::Debug for Database {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
 }

@@ -7,6 +7,7 @@ use super::{Access, Connection, Database, Engine, Error, Row, Value, Visit, addr
 use crate::store::error::Outcome;
 use bytes::BytesMut;
 use futures_lite::future::{block_on, poll_once};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rackd_http::first_success;
 use std::{
@@ -87,10 +88,8 @@ fn sockets() -> Result<&'static Runtime, Error> {
 pub(crate) fn open(database: &Database) -> Engine {
     let (database, failed) = (database.clone(), Mutex::new(None::<(Instant, Error)>));
     Engine::new(Box::new(move |_| {
-        if let Some((_, error)) = failed
-            .lock()
-            .as_ref()
-            .filter(|it| it.0.elapsed() < HOLD_OFF)
+        if let Some((at, error)) = &*failed.lock()
+            && at.elapsed() < HOLD_OFF
         {
             return Err(error.clone());
         }
@@ -139,9 +138,8 @@ async fn connect_to(server: &Server) -> Result<Connected, ConnectError> {
 }
 
 fn causes(errors: &[tokio_postgres::Error]) -> String {
-    let mut causes: Vec<_> = errors.iter().map(|it| advised(cause(it))).collect();
-    causes.dedup();
-    causes.join("; ")
+    let causes = errors.iter().map(|it| advised(cause(it)));
+    causes.dedup().join("; ")
 }
 
 /// One connection, which closes when this is dropped.

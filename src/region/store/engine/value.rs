@@ -3,10 +3,11 @@
 use super::Error;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, derive_more::From)]
 #[serde(untagged)]
 pub(crate) enum Value {
     Null,
+    #[from(i64, u32)]
     Integer(i64),
     Text(String),
     Bytes(Vec<u8>),
@@ -56,18 +57,6 @@ impl From<&str> for Value {
 impl From<&String> for Value {
     fn from(text: &String) -> Self {
         text.clone().into()
-    }
-}
-
-impl From<i64> for Value {
-    fn from(number: i64) -> Self {
-        Self::Integer(number)
-    }
-}
-
-impl From<u32> for Value {
-    fn from(number: u32) -> Self {
-        Self::Integer(number.into())
     }
 }
 

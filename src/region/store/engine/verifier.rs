@@ -49,11 +49,8 @@ impl Trust {
     pub(super) fn read(path: &Path) -> Result<Self, TrustError> {
         let pem = read_bytes(path, FILE_BYTES)
             .map_err(|error| TrustError::Unreadable(path.into(), error))?;
-        let trust = Self::of(
-            CertificateDer::pem_slice_iter(&pem)
-                .map_while(Result::ok)
-                .collect(),
-        );
+        let listed = CertificateDer::pem_slice_iter(&pem).map_while(Result::ok);
+        let trust = Self::of(listed.collect());
         match trust.roots.is_empty() {
             true => Err(TrustError::Empty(path.into())),
             false => Ok(trust),
@@ -137,17 +134,15 @@ impl ServerCertVerifier for Verifier {
                  with `openssl x509 -req -extfile <(echo subjectAltName=DNS:{host})`"
             )));
         } else {
-            let (parsed, all) = (
-                ParsedCertificate::try_from(certificate)?,
-                self.algorithms.all,
-            );
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, all).map_err(
-                |flaw| {
-                    advice(&format!(
-                        "is not from a trusted CA ({flaw}); {pin}, or of its CA's"
-                    ))
-                },
-            )?;
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            let all = self.algorithms.all;
+            let distrust = |flaw| {
+                advice(&format!(
+                    "is not from a trusted CA ({flaw}); {pin}, or of its CA's"
+                ))
+            };
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, all)
+                .map_err(distrust)?;
         }
         match self.check_name && !has_name(certificate, &fields, name) {
             true => Err(advice(&format!(
