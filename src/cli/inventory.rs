@@ -135,7 +135,7 @@ impl Args {
     fn ssh_config(&self, nodes: &[NodeView]) -> String {
         let mut text = String::new();
         for (name, ip) in nodes.iter().filter_map(|node| Some((&node.name, node.ip?))) {
-            text += &format!("Host {name}\n    HostName {ip}\n    HostKeyAlias{name}\n");
+            text += &format!("Host {name}\n    HostName {ip}\n    HostKeyAlias {name}\n");
             if let Some(user) = &self.user {
                 writeln!(text, "    User {user}").ok();
             }

@@ -241,12 +241,12 @@ impl Config {
             && socket.as_os_str().len() > SOCKET_PATH_BYTES
         {
             let fix = format!(
-                "a socket's path is at most {SOCKET_PATH_BYTES} bytes; choose a shorterone"
+                "a socket's path is at most {SOCKET_PATH_BYTES} bytes; choose a shorter one"
             );
             mistake(path.span(), &fix);
         }
         if file.rack.is_none() && file.region.is_none() {
-            let fix = "this host has no role; add a [rack] table, a [region] table, orboth";
+            let fix = "this host has no role; add a [rack] table, a [region] table, or both";
             mistake(0..0, fix);
         }
         let monitoring =

@@ -60,8 +60,21 @@ fn proxy() -> Option<Proxy> {
         .filter(|url| !url.starts_with("socks"))
         .find_map(|url| Proxy::all(url).ok())?;
     let exempt = values("NO_PROXY").next().unwrap_or_default();
-    // reqwest knows a wildcard only as a leading dot.
-    Some(proxy.no_proxy(NoProxy::from_string(&exempt.replace("*.", "."))))
+    let exempt: Vec<String> = exempt.split(',').map(without_wildcard).collect();
+    Some(proxy.no_proxy(NoProxy::from_string(&exempt.join(","))))
+}
+
+/// reqwest knows networks and domains, but not `10.*` or `*.example`.
+fn without_wildcard(entry: &str) -> String {
+    let bare = entry.trim().trim_matches('*');
+    let octets: Result<Vec<u8>, _> = bare.split_terminator('.').map(str::parse).collect();
+    match octets.as_deref() {
+        Ok([]) => entry.to_owned(),
+        Ok([a]) => format!("{a}.0.0.0/8"),
+        Ok([a, b]) => format!("{a}.{b}.0.0/16"),
+        Ok([a, b, c]) => format!("{a}.{b}.{c}.0/24"),
+        _ => bare.to_owned(),
+    }
 }
 
 pub fn trusting(roots: RootCertStore) -> ClientConfig {
@@ -116,4 +129,20 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
             None => error.source(),
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn wildcards_in_no_proxy_become_networks_and_domains() {
+        for (given, taken) in [
+            ("10.*", "10.0.0.0/8"),
+            (" 192.168.", "192.168.0.0/16"),
+            ("*.lab.example", ".lab.example"),
+            ("10.0.0.1", "10.0.0.1"),
+            ("*", "*"),
+        ] {
+            assert_eq!(super::without_wildcard(given), taken);
+        }
+    }
 }

@@ -17,8 +17,9 @@ use std::{
 };
 
 /// Gives each of `nodes`, which is all that the site has, its membership, and
-/// the site its list of members. Names go first, then counts, and a role with
-/// neither takes what is left. With problems, the outcome must not be stored.
+/// the site its list of members. Roles that name their nodes are filled first, then
+/// those with a `count`. The other roles get all the nodes that remain.
+/// With problems, the outcome must not be stored.
 pub fn assignment(site: &mut Site, nodes: &mut [Node]) -> Vec<Problem> {
     let mut problems = Vec::new();
     let selector = choose(site, nodes, &mut problems);

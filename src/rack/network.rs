@@ -61,7 +61,7 @@ impl Listeners {
         if self.network.status().is_empty() {
             let names = all.iter().map(|link| &link.name).join(", ");
             tracing::warn!(
-                "no interface matches`admin` yet, so nothing is served; this host has{names}"
+                "no interface matches `admin` yet, so nothing is served; this host has {names}"
             );
         }
         async move {

@@ -288,7 +288,7 @@ impl Source<'_> {
                 } else {
                     let profile = &deployment.profile_name;
                     let cause = format!(
-                        "It was given the profile {profile} after the backup that the region was restored from. Deploy itagain."
+                        "It was given the profile {profile} after the backup that the region was restored from. Deploy it again."
                     );
                     fail(node, &cause);
                 }

@@ -122,8 +122,10 @@ pub struct Resync {
     pub have: Position,
     pub nodes: Vec<Node>,
     /// The region's nodes whose name or address a machine in service has taken since.
+    #[serde(default)]
     pub displaced: Vec<Id>,
     /// As in the rack's [`Catalog`].
+    #[serde(default)]
     pub revoked: Vec<Digest>,
 }
 
@@ -144,6 +146,7 @@ pub struct Heartbeat {
     /// A later position that it could not store. It has stopped the jobs that this takes back.
     pub unstored: Option<Position>,
     /// It is out of touch with a rack that shares one of its subnets.
+    #[serde(default)]
     pub alone: bool,
 }
 
@@ -239,5 +242,27 @@ impl Poll {
             first: true,
             granted: false,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{from_value, json};
+
+    /// Racks are upgraded after their region.
+    #[test]
+    fn what_a_rack_of_the_last_release_sends_is_understood() {
+        let (id, have) = (Id(1), json!({ "epoch": Id(1), "revision": 2 }));
+        let transfer = json!({ "files": 0, "total_bytes": 0, "received_bytes": 0 });
+        let heartbeat =
+            json!({ "version": "0.1.0", "have": have, "backlog": 0, "transfer": transfer });
+        assert!(!from_value::<Heartbeat>(heartbeat).unwrap().alone);
+        let resync: Resync = from_value(json!({ "have": have, "nodes": [] })).unwrap();
+        assert!(resync.displaced.is_empty() && resync.revoked.is_empty());
+        let poll = json!({ "incarnation": id, "have": have, "applied": 0, "first": true, "granted": false });
+        assert!(from_value::<Poll>(poll).unwrap().first);
+        let join = json!({ "rack": "dc0", "secret": id, "request": "", "renews": true });
+        assert_eq!(from_value::<Join>(join).unwrap().secret, id);
     }
 }

@@ -44,7 +44,7 @@ fn put(
 
 /// The pace is another program's, so the server must not take a pause for a hang.
 fn take_time(sql: &Transaction<'_>, shared: bool) -> Result<(), Error> {
-    let no_limit = "SET LOCALidle_in_transaction_session_timeout = 0";
+    let no_limit = "SET LOCAL idle_in_transaction_session_timeout = 0";
     match shared {
         true => sql.run(no_limit, Vec::new()),
         false => Ok(()),
