@@ -14,7 +14,7 @@ pub enum Next<'a> {
     Hold(Lack),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Lack {
     EnlistImage(Arch),
     /// Its deployment has no image for this architecture.

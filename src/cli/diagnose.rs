@@ -76,7 +76,18 @@ pub(crate) fn story(why: &Why, now: Time) -> String {
         .into_iter()
         .chain(conflicts),
     );
-    format!("{heading}.\n\n{timeline}\n{conclusion}")
+    let causes = columns((why.causes.iter().zip(1..)).flat_map(|(it, place)| {
+        [
+            [format!("{place}."), "Cause:".to_owned(), it.cause.clone()],
+            [String::new(), "Check:".to_owned(), it.check.clone()],
+            [String::new(), "Fix:".to_owned(), it.fix.clone()],
+        ]
+    }));
+    let causes = match why.causes.is_empty() {
+        true => causes,
+        false => format!("\nWhat fits, the likeliest first:\n{causes}"),
+    };
+    format!("{heading}.\n\n{timeline}\n{conclusion}{causes}")
 }
 
 #[derive(clap::Args)]

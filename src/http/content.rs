@@ -48,7 +48,7 @@ enum Way {
 }
 
 /// How a response's body ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Sent {
     /// Where in the content it got to.
     pub reached: u64,

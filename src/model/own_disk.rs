@@ -4,7 +4,7 @@ use super::{Inventory, Node, State};
 use std::fmt;
 
 /// Why a machine boots its own disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum DiskReason {
     Unknown,
     Rejected,

@@ -3,5 +3,6 @@
 
 pub mod dhcp;
 pub mod dns;
+pub mod firewall;
 pub mod interfaces;
 pub mod tftp;

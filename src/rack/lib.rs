@@ -83,6 +83,7 @@ pub struct Rack {
     routes: Router,
     listeners: Arc<Listeners>,
     ledger: Arc<Ledger>,
+    journal: Arc<timeline::Journal>,
 }
 
 impl Rack {
@@ -134,6 +135,7 @@ impl Rack {
         services.spawn(parts.services.run());
         services.spawn(parts.deadlines.run());
         services.spawn(parts.waker.run());
+        services.spawn(parts.journal.clone().keep_saving());
         services.spawn(upkeep.clone().keep_checking());
         services.spawn(upkeep.clone().keep_scrubbing());
         services.spawn(upkeep.keep_cache_tidy());
@@ -145,6 +147,7 @@ impl Rack {
             routes: local::routes(parts.queries, parts.commands),
             listeners,
             ledger,
+            journal: parts.journal,
         }))
     }
 
@@ -166,5 +169,6 @@ impl Rack {
         self.listeners.dhcp.set_interfaces(&[]);
         self.listeners.tftp.set_interfaces(&[]);
         self.ledger.flush().await;
+        self.journal.clone().flush().await;
     }
 }

@@ -56,7 +56,7 @@ pub(crate) struct Queries {
 impl Queries {
     pub(super) async fn answer(&self, question: Question) -> Answer {
         match question {
-            Question::Why { macs } => Answer::Why(self.diagnostics.why(&macs)),
+            Question::Why { macs } => Answer::Why(self.diagnostics.why(&macs).await),
             Question::Doctor => Answer::Doctor(self.doctor.examine().await),
             Question::Leases { paging, sought } => self
                 .leases(&paging, &sought)
@@ -154,7 +154,7 @@ async fn why(queries: Shared, Segment(text): Segment<String>, _: Params<Nothing>
         (Err(_), Ok(mac)) => vec![mac],
         (Err(error), Err(_)) => return Err(error),
     };
-    Ok(Json(queries.diagnostics.why(&macs)))
+    Ok(Json(queries.diagnostics.why(&macs).await))
 }
 
 async fn doctor(queries: Shared, Params(filter): Params<RackFilter>) -> Reply<Doctor> {

@@ -6,7 +6,7 @@ use crate::{
     cache::Cache,
     commands::Commands,
     deadlines::Deadlines,
-    doctor::Doctor,
+    doctor::{Doctor, Firewall},
     handovers::{self, Handovers},
     ledger::Ledger,
     local::Queries,
@@ -18,7 +18,7 @@ use crate::{
     power::PowerControl,
     serve::{BootService, Web},
     services::Services,
-    timeline::{Step, Timelines},
+    timeline::{Journal, Step, Timelines},
     upkeep::Upkeep,
     uplink::{Replicator, Uplink},
     wake::Waker,
@@ -45,6 +45,7 @@ pub(crate) struct Parts {
     pub deadlines: Arc<Deadlines>,
     pub handovers: Arc<Handovers>,
     pub health: Arc<Health>,
+    pub journal: Arc<Journal>,
 }
 
 /// A part. Its fields, up to a semicolon, are clones of the variables with those names.
@@ -70,12 +71,14 @@ impl Parts {
         }
         private_folder(folder)?;
         let (http_port, settings) = (settings.http_port, Arc::new(settings));
+        let has_run = holds_data(&folder.join("rack.db"));
         let ledger = Arc::new(Ledger::open(folder, &settings.name)?);
         let cache = Arc::new(Cache::new(Blobs::open(folder.join("blobs"))?));
         ledger.resume_clock().await?;
         cache.check_basics(&ledger.view());
         cache.review(&ledger.view());
-        let timelines = Arc::new(Timelines::new(Time::now()));
+        let journal = Arc::new(Journal::open(folder, has_run, Time::now()));
+        let timelines = journal.timelines.clone();
         let activity = Arc::<Activity>::default();
         let counts = Arc::<Counts>::default();
         let network = Arc::<Network>::default();
@@ -113,10 +116,12 @@ impl Parts {
             settings, ledger, cache, dhcp, peers, timelines, activity, counts);
         let web = part!(Web: boot, packages, time);
         let tftp = tftp::Server::new(move |request| boot.clone().open_tftp(request));
-        let diagnostics = part!(Diagnostics: ledger, cache, timelines, network, uplink);
+        let firewall = part!(Firewall: ledger, network; http_port, recent: Default::default());
+        let diagnostics = part!(Diagnostics: ledger, cache, timelines, network, uplink, firewall);
         let recent = Default::default();
         let overview = part!(Overview: ledger, cache, dhcp, network, diagnostics; recent);
-        let doctor = part!(Doctor: settings, ledger, cache, dhcp, network, uplink, peers, services);
+        let doctor = part!(Doctor:
+            settings, ledger, cache, dhcp, network, uplink, peers, services, firewall);
         let queries = part!(Queries: ledger, dhcp, diagnostics, doctor, overview, power);
         Ok(Self {
             listeners: part!(Listeners: settings, network, dhcp, web, services; tftp),
@@ -133,12 +138,16 @@ impl Parts {
             peers,
             services,
             queries,
+            journal,
         })
     }
 }
 
 /// Runs on DHCP's threads, so it only touches memory.
 fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, activity: &Activity, report: dhcp::Report) {
+    if report.outcome == dhcp::Outcome::OwnProbe {
+        return;
+    }
     let Some(mac) = report.mac() else {
         return timelines.log(format_args!("dhcp: {report}"));
     };
@@ -155,12 +164,6 @@ fn heard_dhcp(ledger: &Ledger, timelines: &Timelines, activity: &Activity, repor
     {
         activity.set(mac, BootFlag::Starting);
     }
-    if report.outcome != dhcp::Outcome::OwnProbe {
-        timelines.add(
-            mac,
-            node.as_deref(),
-            Time::now(),
-            Step::Dhcp(Box::new(report)),
-        );
-    }
+    let step = Step::Dhcp(Box::new(report));
+    timelines.add(mac, node.as_deref(), Time::now(), step);
 }

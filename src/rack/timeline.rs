@@ -1,16 +1,19 @@
 //! What the rack saw each MAC do. Every packet and request ends in one [`Step`],
 //! and this is the one place that turns it into a log line and a timeline entry.
 //!
-//! Timelines are telemetry: bounded, and lost when the rack restarts.
+//! Timelines are telemetry: bounded, and saved by `journal` where the disk allows.
 
+mod journal;
 mod step;
 
+pub(crate) use journal::Journal;
 pub(crate) use step::Step;
 pub(crate) use step::{Item, Told};
 
 use super::why::Diagnosis;
 use parking_lot::Mutex;
 use rackd_model::{Mac, Node, Time, limits};
+use serde::{Deserialize, Serialize};
 use std::{
     collections::{HashMap, VecDeque},
     fmt,
@@ -28,7 +31,7 @@ const GROWTH: usize = 6;
 /// Beyond this many a second, lines are logged at debug level.
 const LOG_RATE: u32 = 50;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub mac: Mac,
     /// When the step first and last happened, and how often in a row.
@@ -38,9 +41,17 @@ pub(crate) struct Entry {
     pub step: Step,
 }
 
-pub(crate) struct Timelines {
-    /// Nothing before this is known.
+/// How far back the timelines are whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Horizon {
     pub since: Time,
+    /// The rack heard machines before that, and has lost some of it.
+    pub lost: bool,
+}
+
+pub(crate) struct Timelines {
+    /// When this process started.
+    pub started: Time,
     lines: Mutex<Lines>,
     /// A second, and the lines logged in it.
     logged: Mutex<(u64, u32)>,
@@ -50,6 +61,9 @@ pub(crate) struct Timelines {
 struct Lines {
     by_mac: HashMap<Mac, Line>,
     unknowns: VecDeque<Mac>,
+    horizon: Horizon,
+    /// Those with an `unsaved` time.
+    unsaved: Vec<Mac>,
 }
 
 #[derive(Default)]
@@ -58,15 +72,38 @@ struct Line {
     entries: VecDeque<Entry>,
     /// Kept apart, so that the boots that follow a failure cannot push it out.
     failure: Option<Box<Diagnosis>>,
+    /// Its entries from this time on have changed since they were saved.
+    unsaved: Option<Time>,
+}
+
+impl Horizon {
+    fn lose(&mut self, until: Time) {
+        (self.since, self.lost) = (self.since.max(until), true);
+    }
+}
+
+impl Line {
+    fn heard(&self) -> Time {
+        self.entries.back().map_or(Time(0), |entry| entry.last)
+    }
+}
+
+impl Lines {
+    fn admit_unknown(&mut self, mac: Mac) {
+        self.unknowns.push_back(mac);
+        if self.unknowns.len() > UNKNOWNS
+            && let Some(oldest) = self.unknowns.pop_front()
+            && let Some(line) = self.by_mac.get(&oldest).filter(|line| !line.accepted)
+        {
+            self.horizon.lose(line.heard());
+            self.by_mac.remove(&oldest);
+        }
+    }
 }
 
 impl Timelines {
-    pub(crate) fn new(since: Time) -> Self {
-        Self {
-            since,
-            lines: Mutex::default(),
-            logged: Mutex::default(),
-        }
+    pub(crate) fn horizon(&self) -> Horizon {
+        self.lines.lock().horizon
     }
 
     pub(crate) fn add(&self, mac: Mac, node: Option<&Node>, at: Time, step: Step) {
@@ -81,13 +118,7 @@ impl Timelines {
             if step.is_goodbye() && lines.unknowns.len() >= UNKNOWNS {
                 return;
             }
-            lines.unknowns.push_back(mac);
-            if lines.unknowns.len() > UNKNOWNS
-                && let Some(oldest) = lines.unknowns.pop_front()
-                && lines.by_mac.get(&oldest).is_some_and(|line| !line.accepted)
-            {
-                lines.by_mac.remove(&oldest);
-            }
+            lines.admit_unknown(mac);
         }
         let room = if accepted || lines.unknowns.len() < CROWD {
             ENTRIES
@@ -97,7 +128,11 @@ impl Timelines {
         let line = lines.by_mac.entry(mac).or_default();
         line.accepted |= accepted;
         let entries = &mut line.entries;
-        if let Some(same) = entries.back_mut().filter(|last| step.repeats(&last.step)) {
+        let same = entries.back_mut().filter(|last| step.repeats(&last.step));
+        let changed = same.as_ref().map_or(at, |same| same.first);
+        lines.unsaved.extend(line.unsaved.is_none().then_some(mac));
+        line.unsaved = Some(line.unsaved.map_or(changed, |known| known.min(changed)));
+        if let Some(same) = same {
             (same.last, same.count, same.step) = (at, same.count.saturating_add(1), step);
             return;
         }

@@ -13,7 +13,7 @@ use tokio::{
 const TIDY_INTERVAL: Duration = Duration::from_secs(600);
 const SCRUB_INTERVAL: Duration = Duration::from_secs(86_400);
 /// What images leave free, so that leases and facts can still be stored.
-const RESERVE: u64 = 32 << 20;
+pub(crate) const RESERVE: u64 = 32 << 20;
 
 pub(crate) struct Upkeep {
     pub ledger: Arc<Ledger>,

@@ -18,6 +18,9 @@ use tokio::task::JoinSet;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
+/// How the cause of a failure to switch a machine on begins.
+pub(crate) const NOT_POWERED: &str = "It could not be powered on";
+
 /// How long an agent that waits at the peer is given to come over.
 const MOVING: Duration = Duration::from_secs(5);
 
@@ -92,7 +95,7 @@ impl Waker {
         let Err(error) = self.power.network_boot(node).await else {
             return;
         };
-        let cause = format!("It could not be powered on: {}", error.message);
+        let cause = format!("{NOT_POWERED}: {}", error.message);
         tracing::warn!("{}: {cause}", node.name);
         if let Some(job) = node.job() {
             self.ledger.note(node.id, FactKind::Failed { job, cause });

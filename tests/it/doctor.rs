@@ -48,6 +48,7 @@ fn a_sound_rack_passes_every_check() {
         ("subnets", "far (198.19.1.0/24) is behind a router"),
         ("ports", "no other program"),
         ("dhcp", "no other DHCP server answers on admin"),
+        ("firewall", "pass this host's firewall"),
         ("loaders", "has the loaders"),
         ("images", "holds every image"),
         ("pool", "100 of 100"),
@@ -208,6 +209,69 @@ fn it_finds_a_path_that_drops_large_packets_without_a_word() {
 
     site.rack.host.ip("link set dev transit mtu 1280").unwrap();
     doctor(&rack).has("mtu", Severity::Ok, "full-size packets reach");
+}
+
+impl Findings {
+    /// What the firewall check says is dropped, and how much that matters.
+    fn dropped(&self) -> Vec<String> {
+        let found = self.0.iter().filter(|it| it.check == "firewall");
+        let dropped = found.filter_map(|it| {
+            let place = it.message.strip_prefix("this host's firewall drops ")?;
+            Some(format!("{} {}", it.severity, place.split(" (").next()?))
+        });
+        dropped.collect()
+    }
+}
+
+#[test]
+fn it_finds_a_firewall_in_front_of_each_port_with_the_units_capabilities() {
+    let site = Site::single_stopped();
+    let mut command = site.rack.host.command("setpriv").unwrap();
+    command.args([
+        "--bounding-set=-all,+net_raw,+net_bind_service",
+        "--inh-caps=-all",
+    ]);
+    site.rack
+        .start_with(command.arg(&site.programs.rackd))
+        .unwrap();
+    site.rack.wait_until_linked().unwrap();
+    site.apply(&format!("domain = 'lab.example'\n{SUBNET}"));
+    let closed = "policy drop; iif lo accept; ct state established accept; ct state invalid drop";
+    site.firewall("input", closed);
+    let every = [
+        "error UDP port 67",
+        "warning UDP port 4011",
+        "error UDP port 69",
+        "error TCP port 80",
+        "warning UDP port 53",
+        "warning TCP port 53",
+        "warning UDP port 123",
+    ];
+    assert_eq!(doctor(&site.ctl()).dropped(), every);
+
+    // A machine that asks for an address is in no subnet yet.
+    let open = "iifname admin ip saddr 198.19.0.0/24 ct state new accept";
+    site.firewall("input", &format!("{closed}; {open}"));
+    assert_eq!(doctor(&site.ctl()).dropped(), every[..1]);
+}
+
+#[test]
+fn it_tells_rules_that_hit_a_subnet_from_those_that_do_not_or_says_that_it_cannot() {
+    let site = Site::split().ready();
+    let _far = site.routed_network();
+    let behind = SUBNET.replace("admin", "far").replace("19.0.", "19.1.");
+    site.apply(&format!("{SUBNET}{behind}gateway = '198.19.1.1'"));
+    let rules = "iifname transit udp dport 67 drop; ip daddr != 198.19.0.1 tcp dport 80 drop; \
+                 ip saddr 198.19.1.0/24 udp dport 69 reject";
+    site.firewall("prerouting", rules);
+    let found = doctor(&site.ctl());
+    assert_eq!(found.dropped(), ["error UDP port 69"]);
+    found.has("firewall", Severity::Error, "for the machines of far");
+
+    site.firewall("output", "oifname admin drop");
+    let found = doctor(&site.ctl());
+    found.has("firewall", Severity::Warning, "not known");
+    assert_eq!(found.dropped(), [""; 0]);
 }
 
 #[test]

@@ -147,7 +147,7 @@ impl Machine {
 
     /// A whole install, which leaves its stamp on the disk.
     #[track_caller]
-    fn install(&mut self) {
+    pub fn install(&mut self) {
         let attempt = self.attempt();
         let target = targets(self.claim(attempt)).remove(0);
         let written = self.disks.iter_mut().find(|it| it.path == target).unwrap();

@@ -36,6 +36,9 @@ pub fn scan(index: u32, own: (Ipv4Addr, Mac), pool: Pool) -> io::Result<Vec<(Ipv
                 let until = Instant::now() + if ip == pool.last { TIMEOUT } else { PAUSE };
                 while Instant::now() < until {
                     found.extend(hear(&socket)?.filter(|it| pool.contains(it.0) && it.0 != own.0));
+                    if pool.first == pool.last && !found.is_empty() {
+                        return Ok(found.into_iter().collect());
+                    }
                 }
             }
         }

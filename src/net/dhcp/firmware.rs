@@ -11,7 +11,7 @@ const IPXE_EFI: u8 = 36;
 
 /// The stage of a boot that a packet comes from. `arch` is the number in
 /// option 93.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ClientKind {
     Pxe {
         arch: u16,
@@ -70,6 +70,15 @@ impl ClientKind {
     }
 }
 
+/// Whether this is a Raspberry Pi's own boot loader. It calls itself a BIOS, so
+/// only its maker's MAC prefixes tell.
+pub fn is_raspberry_pi(kind: ClientKind, Mac([a, b, c, ..]): Mac) -> bool {
+    const PREFIXES: [u32; 7] = [
+        0x28cdc1, 0x2ccf67, 0x88a29e, 0xb827eb, 0xd83add, 0xdca632, 0xe45f01,
+    ];
+    kind == (ClientKind::Pxe { arch: 0 }) && PREFIXES.contains(&u32::from_be_bytes([0, a, b, c]))
+}
+
 fn names_ipxe(mut classes: &[u8]) -> bool {
     if classes == b"iPXE" {
         return true;
@@ -114,7 +123,7 @@ impl fmt::Display for ClientKind {
 }
 
 /// The boot file that a reply names.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum BootFile {
     /// An OS asked, and needs none.
     NotAsked,
@@ -133,7 +142,9 @@ pub enum BootFile {
     Unavailable(NoBoot),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 pub enum NoBoot {
     #[error("there is no loader for architecture {0}")]
     Architecture(u16),

@@ -31,10 +31,10 @@ mod writer;
 pub use arp::scan;
 pub use client::Client;
 pub use decide::{Arrival, Decision, decide};
-pub use firmware::{BootFile, ClientKind, NoBoot};
+pub use firmware::{BootFile, ClientKind, NoBoot, is_raspberry_pi};
 pub use leases::{Copies, FailoverRecords, GRACE, Lease, Leases, PoolUse, Usage, Want, Write};
 pub(crate) use link::BindError;
-pub use probe::{OtherServer, probe};
+pub use probe::{OtherServer, discover as probe_packet, probe};
 pub use reply::{Destination, Reply};
 pub use report::{Nak, Outcome, Report, Shortage};
 pub use server::Server;
@@ -43,6 +43,6 @@ pub use store::VERSION as STORE_FORMAT;
 pub use wire::Malformed;
 
 pub const SERVER_PORT: u16 = 67;
-pub(crate) const CLIENT_PORT: u16 = 68;
+pub const CLIENT_PORT: u16 = 68;
 /// Where firmware asks a proxy for its boot file.
 pub const PROXY_PORT: u16 = 4011;

@@ -33,7 +33,8 @@ pub(super) fn is_from(request: &Message, rack: &Name) -> bool {
         == Some(rack.as_str().as_bytes())
 }
 
-pub(super) fn discover(mac: Mac, xid: u32, rack: &Name) -> Vec<u8> {
+/// A request that the server of `rack` ignores.
+pub fn discover(mac: Mac, xid: u32, rack: &Name) -> Vec<u8> {
     let mark = format!("{MARK}{rack}");
     let mut options = Vec::new();
     for (code, value) in [

@@ -4,6 +4,7 @@ use super::{
     BootFile, CLIENT_PORT, ClientKind, Outcome, PROXY_PORT, SERVER_PORT,
     decide::Exchange,
     frame::IP_UDP_LEN,
+    is_raspberry_pi,
     wire::{self, BROADCAST_FLAG, HEADER_LEN, Header, MessageType, code},
 };
 use ipnet::Ipv4Net;
@@ -20,6 +21,8 @@ const RELAY_SOURCE_PORT: u8 = 19;
 const UUID_LEN: usize = 17;
 /// PXE discovery control: boot the file named here, with no menu.
 const PXE_USE_FILE: [u8; 4] = [6, 1, 8, code::END];
+/// A PXE menu with no prompt, whose one entry has the name that a Pi looks for.
+const PI_MENU: &[u8] = b"\x06\x01\x03\x0a\x04\0PXE\x09\x14\0\0\x11Raspberry Pi Boot\xff";
 /// Tells iPXE not to spend seconds waiting for a proxy's offer.
 const IPXE_NO_PROXY: [u8; 3] = [176, 1, 1];
 
@@ -184,6 +187,14 @@ impl Exchange<'_> {
         needed.extend(self.echo(code::UUID).filter(|(_, it)| it.len() <= UUID_LEN));
         if !as_proxy && matches!(self.kind, ClientKind::Ipxe { .. }) && file.is_some() {
             needed.push((code::IPXE, IPXE_NO_PROXY.into()));
+        }
+        // A Pi ignores an offer that lacks these. It ignores the boot file too,
+        // and looks for its own firmware, which the operator's folder may have.
+        if (self.client.mac()).is_some_and(|mac| is_raspberry_pi(self.kind, mac)) {
+            needed.push((code::TFTP_SERVER, self.server.to_string().into()));
+            needed.push((code::VENDOR, PI_MENU.into()));
+            needed.extend(as_proxy.then(|| (code::VENDOR_CLASS, b"PXEClient".into())));
+            return;
         }
         let Some(file) = file else { return };
         // Old ROMs read past the end of the option unless it ends in a NUL.

@@ -5,7 +5,7 @@ use rackd_metrics::labelled;
 use rackd_model::{Label, Mac, Name, Time};
 use std::{fmt, net::Ipv4Addr};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Report {
     /// `None` only for a packet too malformed to tell.
     pub client: Option<Client>,
@@ -18,7 +18,7 @@ pub struct Report {
     pub left_out: Vec<u8>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
     Malformed(Malformed),
     /// This rack's own search for other servers.
@@ -116,7 +116,9 @@ pub enum Outcome {
 }
 
 /// Why a client got no address from the pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 pub enum Shortage {
     #[error("the subnet has no pool")]
     NoPool,
@@ -132,7 +134,7 @@ pub enum Shortage {
     Inherited,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Nak {
     #[error("it is not on this network")]
     WrongNetwork,

@@ -34,6 +34,7 @@ pub(super) mod code {
     pub(crate) const REBIND_TIME: u8 = 59;
     pub(crate) const VENDOR_CLASS: u8 = 60;
     pub(crate) const CLIENT_ID: u8 = 61;
+    pub(crate) const TFTP_SERVER: u8 = 66;
     pub(crate) const BOOT_FILE: u8 = 67;
     pub(crate) const USER_CLASS: u8 = 77;
     pub(crate) const RELAY: u8 = 82;
@@ -60,7 +61,9 @@ const MAX_RELAY_INFO: usize = 2 * 257;
 const ETHERNET: u8 = 1;
 pub(crate) const BROADCAST_FLAG: u16 = 0x8000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 pub enum Malformed {
     #[error("it is shorter than a DHCP header")]
     Short,

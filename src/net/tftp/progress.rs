@@ -11,7 +11,7 @@ use std::{
 /// timeout: no client gives up on a block in under a second.
 const PROMPT: Duration = Duration::from_millis(900);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Transfer {
     pub ending: Ending,
     /// When it was asked for. Any ending but `Complete` is known only once the
@@ -24,7 +24,7 @@ pub struct Transfer {
     pub block_size: Option<u16>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Ending {
     /// The last block was acknowledged.
     Complete,

@@ -38,6 +38,17 @@ pub struct Moment {
     pub fault: bool,
 }
 
+/// One of the causes that fit what the rack saw.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Cause {
+    /// A word that scripts can match, such as `switch_port`.
+    pub code: String,
+    pub cause: String,
+    /// How to tell it from the others.
+    pub check: String,
+    pub fix: String,
+}
+
 /// How a machine's latest boot went.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
@@ -56,6 +67,9 @@ pub struct Why {
     /// False where the rack saw the cause itself.
     pub inferred: bool,
     pub advice: String,
+    /// Where several causes fit: those that are not ruled out, the likeliest first.
+    #[serde(default)]
+    pub causes: Vec<Cause>,
     /// A sentence for each matter that its rack and the region decided differently, until
     /// it is settled.
     #[serde(default)]
@@ -66,6 +80,8 @@ pub struct Why {
 impl Why {
     /// The `code` of a machine that the rack knows nothing of.
     pub const NEVER_HEARD: &str = "never_heard";
+    /// The same, where the rack may have known of it once.
+    pub const TIMELINE_LOST: &str = "timeline_lost";
 }
 
 /// The query of `doctor`.

@@ -20,7 +20,9 @@ pub use clusters::{
     Advance, Checked, ClusterFilter, ClusterNode, ClusterQuery, ClusterState, ClusterView,
     Rendered, StageState, StageView, TakeDown, TakenDown,
 };
-pub use diagnosis::{Doctor, Finding, Lease, Moment, RackFilter, Severity, Stage, Verdict, Why};
+pub use diagnosis::{
+    Cause, Doctor, Finding, Lease, Moment, RackFilter, Severity, Stage, Verdict, Why,
+};
 pub use error::{Code, Envelope, Error};
 pub use filters::{
     ImageFilter, LeaseFilter, NodeFilter, RackListFilter, Search, SecretFilter, TokenFilter, meets,

@@ -3,12 +3,15 @@
 //! This file gathers the facts, the slow ones side by side. The checks are
 //! functions of those facts, and each says either what is wrong or that all is well.
 
+mod firewall;
 mod link;
 mod neighbours;
 mod network;
 mod pairs;
 mod resources;
 mod services;
+
+pub(crate) use firewall::{Firewall, Port, Tested};
 
 use crate::{
     Settings, cache::Cache, ledger::Ledger, network::Network, peer::Peers, services::Services,
@@ -86,6 +89,7 @@ pub(crate) struct Doctor {
     pub uplink: Arc<Uplink>,
     pub peers: Arc<Peers>,
     pub services: Arc<Services>,
+    pub firewall: Arc<Firewall>,
 }
 
 impl Doctor {
@@ -102,6 +106,7 @@ impl Doctor {
 
         let checks = block_in_place(|| {
             let (status, link) = (self.network.status(), self.uplink.state());
+            let firewall = self.firewall.check();
             let view = self.ledger.view();
             // This looks at the disk, and so finds files that were removed by hand.
             self.cache.review(&view);
@@ -121,6 +126,7 @@ impl Doctor {
                 interfaces,
                 network::subnets(all, &admin, &view, network::route_source),
                 neighbours::ports(&status, &holders.unwrap_or_default()),
+                firewall,
                 neighbours::servers(&probes, &view),
                 pairs::pairs(&view, &self.peers, &self.dhcp, Time::now()),
                 resources::loaders(&view),

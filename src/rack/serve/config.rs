@@ -6,6 +6,9 @@ use bytes::Bytes;
 use rackd_boot::{Part, Session, cloud_init, host_keys, ignition, template};
 use rackd_model::{ConfigFile, ConfigKind, Evidence, FactKind, Id, Mac};
 
+/// How much of a spec version is kept in a timeline.
+const SPEC_CHARS: usize = 32;
+
 /// What is wrong with the operator's file itself: its template, or its Ignition version.
 type Fault = Box<dyn std::error::Error + Send + Sync>;
 
@@ -53,6 +56,10 @@ impl Private<'_> {
         let document = user.and_then(|user| match part {
             Part::Ignition => ignition::version(&user)
                 .map_err(Fault::from)
+                .inspect(|version| {
+                    let spec = rackd_model::printable(version, SPEC_CHARS);
+                    self.boot.saw(self.visitor, Step::IgnitionSpec(spec));
+                })
                 .map(|version| self.with(|session| ignition::wrapper(session, &version).into())),
             _ => Ok(Ok(user)),
         });

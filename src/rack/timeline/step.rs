@@ -1,4 +1,6 @@
 //! The typed outcome of one packet or request, and how it reads.
+//!
+//! Steps are stored under the names of their variants and fields: see `journal`.
 
 use rackd_boot::{
     Part,
@@ -11,10 +13,11 @@ use rackd_net::{
     tftp::{self, Ending},
 };
 use rackd_protocol::api::{Stage, Transfer};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// Something that a machine fetched.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Item {
     Loader(Name),
     /// The file that GRUB reads before its script.
@@ -29,7 +32,7 @@ pub(crate) enum Item {
 }
 
 /// What a script told the machine to do.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Told {
     Enlist,
     Deploy {
@@ -45,7 +48,7 @@ pub(crate) enum Told {
     Refused(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Step {
     Dhcp(Box<dhcp::Report>),
     /// A transfer of a loader or a part of an image began.
@@ -71,6 +74,8 @@ pub(crate) enum Step {
     /// What the agent is doing under a grant.
     Working(String),
     WorkFailed(String),
+    /// The spec version of the Ignition config that it was served.
+    IgnitionSpec(String),
     /// A stage of the OS's start ended; `finished` if it was the last.
     Reported {
         stage: String,
@@ -125,6 +130,7 @@ impl Step {
             | Self::EnlistRefused(_)
             | Self::EnlistConflict(_)
             | Self::Agent { .. } => Stage::Agent,
+            Self::IgnitionSpec(_) => Stage::Configuration,
             Self::Reported { .. } | Self::OsFailed(_) => Stage::Report,
         }
     }
@@ -230,6 +236,7 @@ impl fmt::Display for Step {
                 write!(f, "the agent was refused: {reason}")
             }
             Self::Agent { message, .. } => write!(f, "told the agent: {message}"),
+            Self::IgnitionSpec(spec) => write!(f, "its config is of Ignition spec {spec}"),
             Self::Reported { stage, .. } => write!(f, "the OS reported: {stage}"),
             Self::OsFailed(failure) => failure.fmt(f),
             Self::Working(doing) => write!(f, "the agent's job: {doing}"),

@@ -3,18 +3,24 @@
 use super::{
     Case,
     boots::{Boot, Phase},
-    diagnosis::{Diagnosis, PACKET_TIMEOUT},
-    silence, system,
+    diagnosis::{Diagnosis, LOADER_TIMEOUT, PACKET_TIMEOUT, Suspect},
+    exchange, silence, suspects, system,
 };
 use crate::timeline::{Entry, Item, Step};
 use rackd_model::State;
-use rackd_net::dhcp::{BootFile, ClientKind, Nak, NoBoot, Outcome, Report, Shortage};
+use rackd_net::dhcp::{ClientKind, Outcome, Report, is_raspberry_pi};
 use rackd_protocol::api::Stage;
+
+/// The first file that a Raspberry Pi 3, 4 or 5 cannot boot without.
+const PI_FIRMWARE: [&str; 4] = ["bootcode.bin", "start.elf", "start4.elf", "config.txt"];
 
 pub(crate) fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     let telling = telling(boot);
-    if let Some(fault) = telling.and_then(|(entry, report)| fault(case, entry, report)) {
-        return fault;
+    let fault = telling.and_then(|(entry, report)| exchange::fault(case, entry, report));
+    // A Pi may not ask for the address that it is offered, and needs no BIOS loader.
+    let may_be_pi = (fault.as_ref()).is_none_or(|it| it.is_silence() || it.stage == Stage::Loader);
+    if let Some(found) = raspberry_pi(boot).filter(|_| may_be_pi).or(fault) {
+        return found;
     }
     if boot.phase == Phase::Idle {
         return only_an_os(case, boot);
@@ -22,28 +28,62 @@ pub(crate) fn judge(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     let (entry, by_http) = telling.map_or((boot.last(), false), |(entry, report)| {
         (entry, matches!(report.kind, ClientKind::HttpBoot { .. }))
     });
-    let port = if by_http {
-        "the rack's HTTP port"
-    } else {
-        "UDP ports 69 and 4011"
-    };
     let found = Diagnosis::inferred(
         Stage::Loader,
         "loader_not_requested",
         "It has a lease and never asked for the loader",
     )
-    .advise(format!(
-        "Let {port} through any firewall on the rack or on the way to it, and give a relayed \
-         subnet its `gateway`. `rackctl doctor` finds another boot server that it may have \
-         followed."
-    ))
     .after(entry, PACKET_TIMEOUT);
-    match boot.of(Phase::Idle).find_map(other_file) {
-        Some(path) => found.and(&format!("it asked for {path} instead")).advise(
+    if let Some(path) = boot.of(Phase::Idle).find_map(other_file) {
+        return found.and(&format!("it asked for {path} instead")).advise(
             "Another DHCP server or the firmware's own settings name that file: take it out there.",
-        ),
-        None => found.and("a firewall is the likely cause"),
+        );
     }
+    let other_server = Suspect::new(
+        "other_boot_server",
+        "another boot server that it followed",
+        "`rackctl doctor` finds one, or its console names another server's address.",
+        "Stop that server, or take the boot file out of its settings.",
+    );
+    let on_the_way = suspects::on_the_way(match by_http {
+        true => "the rack's HTTP port",
+        false => "the rack's UDP ports 69 and 4011",
+    });
+    found.among([on_the_way, other_server].map(Some))
+}
+
+/// A Raspberry Pi's own boot loader ignores the boot file, and looks for its firmware.
+fn raspberry_pi(boot: &Boot<'_>) -> Option<Diagnosis> {
+    let is_firmware = |entry: &&Entry| {
+        let name = other_file(entry).and_then(|path| path.rsplit('/').next());
+        name.is_some_and(|name| PI_FIRMWARE.contains(&name))
+    };
+    let asked = || boot.of(Phase::Idle).filter(is_firmware);
+    let (entry, report) = boot.dhcp().find(|(_, it)| it.kind != ClientKind::Os)?;
+    let is_pi = report.kind == (ClientKind::Pxe { arch: 0 }) && asked().next().is_some();
+    if !is_pi && !is_raspberry_pi(report.kind, entry.mac) {
+        return None;
+    }
+    let found = match asked().find(|entry| entry.step.delivered().is_some()) {
+        Some(entry) => Diagnosis::inferred(
+            Stage::Loader,
+            "loader_not_requested",
+            "It is a Raspberry Pi that fetched its firmware from the rack's `files`, and no UEFI \
+             has asked for the loader since",
+        )
+        .after(entry, LOADER_TIMEOUT),
+        None => Diagnosis::inferred(
+            Stage::Loader,
+            "no_loader",
+            "It is a Raspberry Pi, whose own boot loader runs only the Pi's firmware, and the \
+             rack has served it none",
+        )
+        .at(asked().next().unwrap_or(entry)),
+    };
+    Some(found.advise(
+        "Put UEFI firmware for the Pi on its SD card, or in the rack's `files` folder, and set \
+         that firmware to boot from the network. The rack names itself to a Pi in DHCP option 66.",
+    ))
 }
 
 fn other_file(entry: &Entry) -> Option<&str> {
@@ -66,8 +106,9 @@ pub(crate) fn telling<'a>(boot: &Boot<'a>) -> Option<(&'a Entry, &'a Report)> {
         {
             entry.first.since(last.last) <= PACKET_TIMEOUT
         }
-        (Some((_, asked)), Outcome::Acked { .. }) => {
+        (Some((last, asked)), Outcome::Acked { .. }) => {
             matches!(asked.outcome, Outcome::Offered { .. })
+                && entry.first.since(last.last) <= PACKET_TIMEOUT
         }
         _ => false,
     };
@@ -110,187 +151,6 @@ fn is_aside(report: &Report) -> bool {
     )
 }
 
-/// `None` if the machine got all that it asked for.
-pub(super) fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<Diagnosis> {
-    let (name, rack) = (case.name(), &case.view.rack);
-    let subnet = report.subnet.as_ref();
-    let subnet = subnet.map_or("its subnet".to_owned(), |name| format!("subnet {name}"));
-    let seen = |code, cause: String| Diagnosis::seen(entry.step.stage(), code, cause);
-    let found = match &report.outcome {
-        Outcome::Offered {
-            boot: BootFile::Unavailable(why),
-            ..
-        }
-        | Outcome::Acked {
-            boot: BootFile::Unavailable(why),
-            ..
-        }
-        | Outcome::ProxyNoBoot(why) => no_loader(*why),
-        Outcome::Offered { ip, .. } => Diagnosis::inferred(
-            Stage::Offer,
-            "offer_unanswered",
-            format!(
-                "Offers of {ip} go out and no request comes back, so they probably do not reach \
-                 it"
-            ),
-        )
-        .advise(match report.relay {
-            Some(relay) => format!(
-                "Check the rack's route to the relay at {relay}, and that UDP port 67 is open on \
-                 the way back to it."
-            ),
-            None => "Make the rack's switch port trusted for DHCP snooping, and check that no \
-                     firewall drops UDP to port 68."
-                .to_owned(),
-        })
-        .after(entry, PACKET_TIMEOUT),
-        Outcome::ProxyOffered { .. } => Diagnosis::inferred(
-            Stage::Offer,
-            "no_lease_beside_proxy",
-            format!(
-                "Proxy offers go out and no request comes back, so the DHCP server of {subnet} \
-                 probably gave it no address"
-            ),
-        )
-        .advise(
-            "Check that the subnet's own DHCP server runs, has a free address, and serves this \
-             MAC.",
-        )
-        .after(entry, PACKET_TIMEOUT),
-        Outcome::IgnoredUnknown => seen(
-            "ignored",
-            format!(
-                "It was ignored, because it is unknown and {subnet} has `unknown = \"ignore\"`"
-            ),
-        )
-        .advise(unknown_advice(case)),
-        Outcome::IgnoredRejected => rejected(case),
-        Outcome::DhcpOff => seen(
-            "dhcp_off",
-            format!("It was ignored, because {subnet} has `dhcp = \"off\"`"),
-        )
-        .advise(
-            "Boot it from a NIC on the admin network, or set that subnet's `dhcp` to \"serve\" or \
-             \"proxy\".",
-        ),
-        Outcome::PoolExhausted(shortage)
-        | Outcome::Nak {
-            reason: Nak::Short(shortage),
-            ..
-        } => seen(
-            "pool_exhausted",
-            format!("It got no address on {subnet}: {shortage}"),
-        )
-        .advise(match shortage {
-            Shortage::Unsettled => { "Run `rackctl doctor`: the two racks of this subnet must be in touch." }
-            Shortage::Inherited => {
-                "The rack has taken the pool over, or lost its leases. That takes a few seconds \
-                 on its own network, and one `lease` behind a relay. A node with an `ip` does \
-                 not wait."
-            }
-            Shortage::NoPool => {
-                "Give the subnet a `pool`, or declare the machine with an `ip` of its own."
-            }
-            _ => {
-                "Widen the subnet's `pool`, shorten its `lease`, or declare the machine with an \
-                 `ip` of its own. `rackctl lease list` shows who has the addresses."
-            }
-        }),
-        Outcome::UnknownRelay { network } => seen(
-            "unknown_relay",
-            format!(
-                "It was relayed from {network}, a network that no subnet of rack {rack} covers"
-            ),
-        )
-        .advise(format!(
-            "Add a subnet that covers {network} with `rack = \"{rack}\"`, or point that relay at \
-             the right rack."
-        )),
-        Outcome::NoSubnet => seen(
-            "no_subnet",
-            format!("It was heard on an interface whose address is in no subnet of rack {rack}"),
-        )
-        .advise(
-            "Apply a site file with a subnet for that interface. `rackctl doctor` compares the \
-             two.",
-        ),
-        Outcome::WrongSubnet { ip } => {
-            let home = case.view.site.subnet_of(*ip);
-            let home = home.map_or("another subnet".to_owned(), |(name, _)| {
-                format!("subnet {name}")
-            });
-            seen(
-                "wrong_subnet",
-                format!("It was heard on {subnet}, and its address {ip} is on {home}"),
-            )
-            .advise(format!(
-                "Move its cable or VLAN to {home}, or give it an `ip` on {subnet}."
-            ))
-        }
-        Outcome::FixedLeased { ip, holder, until } => seen(
-            "address_leased",
-            format!("Its address {ip} is leased to another machine, {holder}, until {until}"),
-        )
-        .advise(format!(
-            "Restart {holder}, which then moves to another address, or give {name} another `ip`."
-        )),
-        Outcome::Declined { ip } | Outcome::FixedDeclined { ip, .. } => Diagnosis::seen(
-            Stage::Lease,
-            "address_declined",
-            format!("It declined its address {ip}, which something else holds"),
-        )
-        .advise(format!(
-            "Find the holder with `arping {ip}` and move it, or keep that address out of the \
-             `pool` and off this node."
-        )),
-        Outcome::FixedUnusable { ip } => seen(
-            "address_unusable",
-            format!("Its address {ip} belongs to the rack, a router or the network itself"),
-        )
-        .advise(format!("Give {name} another `ip`.")),
-        Outcome::LeftToPeer { rack: peer } => seen("left_to_peer", format!("Its grant belongs to rack {peer}, so only that rack boots it"))
-.advise(format!("Ask rack {peer}. If that is down, make sure that it stays off, then run `rackctl node abort {name}` and order the job again.")),
-Outcome::ChoseOther { server } => seen(
-            "other_server",
-            format!("It took the offer of another DHCP server, at {server}"),
-        )
-        .advise(format!(
-            "Stop the DHCP server at {server}, or leave the addresses to it with `dhcp = \
-             \"proxy\"` on {subnet}."
-        )),
-        Outcome::Nak { ip, reason } => seen(
-            "request_refused",
-            format!("It asked for {ip} and was refused, as {reason}"),
-        )
-        .advise("A client starts over after a refusal. Restart the machine if this one does not.")
-        .after(entry, PACKET_TIMEOUT),
-        Outcome::NotStored { error, .. } => seen(
-            "lease_not_stored",
-            format!("It got no lease, because the rack could not store one: {error}"),
-        )
-        .advise("Free or repair the disk under the rack's `state_dir`."),
-        Outcome::NotSent { error } => seen(
-            "reply_not_sent",
-            format!("The rack could not send its reply: {error}"),
-        )
-        .advise("Check the rack's own firewall, and its route to the machine or its relay."),
-        Outcome::Malformed(why) => seen(
-            "malformed_request",
-            format!("Its DHCP packets were dropped: {why}"),
-        )
-        .advise("Update the NIC's firmware, or that of a relay on the way."),
-        Outcome::Acked { .. }
-        | Outcome::ProxyAcked { .. }
-        | Outcome::ProxyObserved { .. }
-        | Outcome::ProxyIgnored
-        | Outcome::NoRecord { .. }
-        | Outcome::Released { .. }
-        | Outcome::Informed { .. }
-        | Outcome::OwnProbe => return None,
-    };
-    Some(found.at(entry))
-}
-
 pub(crate) fn unknown_advice(case: &Case<'_>) -> String {
     match case.node {
         Some(_) => "It has been declared since: start it from the network again.".to_owned(),
@@ -313,31 +173,10 @@ pub(super) fn rejected(case: &Case<'_>) -> Diagnosis {
     })
 }
 
-fn no_loader(why: NoBoot) -> Diagnosis {
-    let (code, cause, advice) = match why {
-        NoBoot::Architecture(number) => (
-            "no_loader",
-            format!("There is no loader for its architecture, number {number} in DHCP option 93"),
-            "Set its firmware to boot as BIOS, x86-64 UEFI or arm64 UEFI.".to_owned(),
-        ),
-        NoBoot::Missing(loader) => (
-            "loader_missing",
-            format!("There is no loader for its architecture: the image `loaders` lacks {loader}"),
-            format!("Run `rackctl image build loaders`, or add {loader} to that image yourself."),
-        ),
-        NoBoot::NoMac => (
-            "no_loader",
-            "There is no loader for a NIC that has no Ethernet MAC".to_owned(),
-            "Boot it from an Ethernet NIC.".to_owned(),
-        ),
-    };
-    Diagnosis::seen(Stage::Loader, code, cause).advise(advice)
-}
-
 /// No firmware was heard, only a system that is running.
 fn only_an_os(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     match case.deployment() {
-        Some(_) if case.state() == Some(State::Deployed) => system::deployed(case, None),
+        _ if case.state() == Some(State::Deployed) => system::deployed(case, None),
         Some(deployment) if deployment.boot.is_some() => silence::history_lost(case),
         _ => Diagnosis::inferred(
             Stage::Loader,

@@ -10,7 +10,7 @@ use rackd_net::dhcp::{ClientKind, Outcome, Report};
 use std::time::Duration;
 
 /// Firmware that tries one NIC after another gets through them in this time.
-const ONE_ROUND: Duration = Duration::from_secs(5 * 60);
+pub(super) const ONE_ROUND: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
@@ -65,6 +65,7 @@ pub(crate) fn phase(step: &Step) -> Phase {
         | Step::Agent { .. }
         | Step::Working(_)
         | Step::WorkFailed(_)
+        | Step::IgnitionSpec(_)
         | Step::Reported { .. }
         | Step::OsFailed(_) => Phase::Contact,
     }

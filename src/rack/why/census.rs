@@ -24,7 +24,10 @@ impl Diagnostics {
         let (missing, interfaces) = (self.cache.missing(), self.network.status());
         let link = self.uplink.state().link;
         let mut groups = BTreeMap::new();
-        for mac in self.booting(now - LATELY) {
+        let booting = self.booting(now - LATELY);
+        let firewall = (!booting.is_empty()).then(|| self.firewall.boot_ports());
+        let horizon = self.timelines.horizon();
+        for mac in booting {
             // A writer that waits for the view holds up DHCP, so it is taken briefly.
             let view = self.ledger.view();
             let node = view.nodes.by_mac(mac).map(AsRef::as_ref);
@@ -41,7 +44,10 @@ impl Diagnostics {
                 link,
                 interfaces: &interfaces,
                 similar: &[],
-                since: self.timelines.since,
+                firewall: firewall.as_deref().unwrap_or_default(),
+                presence: None,
+                horizon,
+                started: self.timelines.started,
                 now,
             };
             if went_to_peer(&case) {

@@ -2,7 +2,7 @@
 
 use crate::timeline::Entry;
 use rackd_model::Time;
-use rackd_protocol::api::{Stage, Verdict};
+use rackd_protocol::api::{Cause, Stage, Verdict};
 use std::time::Duration;
 
 /// Firmware collects offers for up to 8 s, and TFTP gives up after 6 s.
@@ -23,6 +23,40 @@ pub(crate) enum Outlook {
     Stopped,
 }
 
+/// One of several causes that look alike on the wire.
+#[derive(Clone, Debug)]
+pub(crate) struct Suspect {
+    /// Promised to scripts, like a diagnosis's.
+    pub code: &'static str,
+    /// It follows "the likely cause is".
+    pub what: String,
+    pub check: String,
+    pub fix: String,
+}
+
+impl Suspect {
+    pub(super) fn new(code: &'static str, what: &str, check: &str, fix: &str) -> Self {
+        let [what, check, fix] = [what, check, fix].map(str::to_owned);
+        Self {
+            code,
+            what,
+            check,
+            fix,
+        }
+    }
+}
+
+impl From<Suspect> for Cause {
+    fn from(it: Suspect) -> Self {
+        Self {
+            code: it.code.to_owned(),
+            cause: sentence(&capital(&it.what)),
+            check: it.check,
+            fix: it.fix,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Diagnosis {
     pub stage: Stage,
@@ -30,6 +64,8 @@ pub(crate) struct Diagnosis {
     pub code: &'static str,
     pub cause: String,
     pub advice: String,
+    /// Where several fit, the likeliest first.
+    pub suspects: Vec<Suspect>,
     pub inferred: bool,
     pub outlook: Outlook,
     /// The entry that shows the fault, or after which nothing came.
@@ -44,6 +80,7 @@ impl Diagnosis {
             code,
             cause: sentence(cause.as_ref()),
             advice: String::new(),
+            suspects: Vec::new(),
             inferred: false,
             outlook: Outlook::Stopped,
             evidence: None,
@@ -70,6 +107,31 @@ impl Diagnosis {
     pub(crate) fn advise(self, advice: impl Into<String>) -> Self {
         let advice = advice.into();
         Self { advice, ..self }
+    }
+
+    /// Adds causes that fit. One that the timeline rules out is `None`.
+    pub(super) fn among(mut self, suspects: impl IntoIterator<Item = Option<Suspect>>) -> Self {
+        self.suspects.extend(suspects.into_iter().flatten());
+        self
+    }
+
+    /// Names the likeliest suspects in the cause, and advises on the first.
+    pub(super) fn concluded(self) -> Self {
+        let (clause, fix) = match &self.suspects[..] {
+            [] => return self,
+            [only] => (only.what.clone(), only.fix.clone()),
+            [first, second, ..] => (
+                format!("{}, or else {}", first.what, second.what),
+                first.fix.clone(),
+            ),
+        };
+        self.and(&format!("the likely cause is {clause}"))
+            .advise(fix)
+    }
+
+    /// Whether it rests only on something that did not come.
+    pub(super) fn is_silence(&self) -> bool {
+        self.inferred && matches!(self.outlook, Outlook::Due(_))
     }
 
     pub(crate) fn at(self, entry: &Entry) -> Self {
@@ -100,6 +162,12 @@ impl Diagnosis {
             Outlook::Due(_) | Outlook::Stopped => Verdict::Stopped,
         }
     }
+}
+
+pub(super) fn capital(text: &str) -> String {
+    let mut letters = text.chars();
+    let first = letters.next().map(|first| first.to_ascii_uppercase());
+    first.into_iter().chain(letters).collect()
 }
 
 /// With exactly one full stop at its end.

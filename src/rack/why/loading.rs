@@ -3,7 +3,9 @@
 use super::{
     Case, address,
     boots::{Boot, Phase},
-    diagnosis::{Diagnosis, KERNEL_TIMEOUT, LOADER_TIMEOUT, PACKET_TIMEOUT},
+    diagnosis::{Diagnosis, KERNEL_TIMEOUT, LOADER_TIMEOUT, PACKET_TIMEOUT, Suspect},
+    exchange,
+    suspects::{self, Memory},
     system, transfers,
 };
 use crate::timeline::{Entry, Item, Step, Told};
@@ -18,36 +20,50 @@ pub(super) fn loader(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         Some(Err(fault)) => return fault,
         None => return address::judge(case, boot),
     };
-    let (likely, advice) = match item.to_string().parse() {
-        Ok(Loader::IpxeBios) => (
-            "BIOS has no Secure Boot to refuse it, so the NIC's PXE ROM is the likely cause",
-            "Read its console. Update the NIC's firmware, or boot it by UEFI.".to_owned(),
-        ),
-        Ok(Loader::ShimAmd64 | Loader::ShimArm64) => (
-            "Secure Boot is the likely cause, if the firmware has revoked this shim or lacks its \
-             signer",
+    let cause = format!("The loader {item} arrived and never ran, or was not heard once it did");
+    Diagnosis::inferred(Stage::Loader, "loader_never_ran", cause)
+        .among(loader_suspects(case, item, entry))
+        .after(entry, LOADER_TIMEOUT)
+}
+
+fn loader_suspects(case: &Case<'_>, item: &Item, entry: &Entry) -> [Option<Suspect>; 3] {
+    let loader = item.to_string().parse();
+    let is_shim = matches!(loader, Ok(Loader::ShimAmd64 | Loader::ShimArm64));
+    let secure_boot = match loader {
+        Ok(Loader::IpxeBios) => None,
+        _ if is_shim => Some((
+            "Secure Boot in a firmware that has revoked this shim or lacks its signer",
             "Allow Microsoft's third-party UEFI CA in the firmware, and run `rackctl image build \
-             loaders` for a current shim."
-                .to_owned(),
-        ),
-        Ok(Loader::GrubAmd64 | Loader::GrubArm64) => (
-            "Secure Boot is the likely cause, if shim does not trust this GRUB",
-            "Run `rackctl image build loaders` for a shim and a GRUB that belong together."
-                .to_owned(),
-        ),
-        _ => (
-            "Secure Boot is the likely cause, since iPXE is not signed",
+             loaders` for a current shim.",
+        )),
+        Ok(Loader::GrubAmd64 | Loader::GrubArm64) => Some((
+            "Secure Boot with a shim that does not trust this GRUB",
+            "Run `rackctl image build loaders` for a shim and a GRUB that belong together.",
+        )),
+        _ => Some((
+            "Secure Boot refusing the unsigned iPXE",
             "Set `secure_boot = true` on its subnet or on the node, so that it gets the signed \
              shim; HTTP boot also needs current loaders, from `rackctl image build loaders`. Or \
-             turn Secure Boot off in its firmware."
-                .to_owned(),
-        ),
+             turn Secure Boot off in its firmware.",
+        )),
     };
-    let cause = format!("The loader {item} arrived and never ran");
-    Diagnosis::inferred(Stage::Loader, "loader_never_ran", cause)
-        .and(likely)
-        .advise(advice)
-        .after(entry, LOADER_TIMEOUT)
+    let check = "Its console says \"Access Denied\" or \"Security Violation\", and shows no \
+                 banner of the loader.";
+    let secure_boot = secure_boot.map(|(what, fix)| Suspect::new("secure_boot", what, check, fix));
+    // shim goes on through the firmware's own connection, and resets no link.
+    let may_block = !is_shim && !suspects::port_forwards_at_once(case, entry);
+    let port = may_block.then(suspects::switch_port);
+    let firmware = Some(Suspect::new(
+        "nic_firmware",
+        "a PXE ROM or NIC firmware that the loader cannot work with",
+        "Its console hangs at the loader's first lines, or the loader finds no network device.",
+        "Update the NIC's firmware, or boot it in the other of BIOS and UEFI.",
+    ));
+    // It may have been turned on since the inventory was taken.
+    match case.node.and_then(|node| node.inventory.as_ref()) {
+        Some(inventory) if !inventory.secure_boot => [port, firmware, secure_boot],
+        _ => [secure_boot, port, firmware],
+    }
 }
 
 /// iPXE or GRUB runs, and has not asked for its script.
@@ -61,19 +77,15 @@ pub(super) fn running(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     }
     let fault = match transfers::last_file(case, boot, Phase::LoaderRunning) {
         Some(grub_entry) => grub_entry.err(),
-        None => address::telling(boot).and_then(|(entry, it)| address::fault(case, entry, it)),
+        None => address::telling(boot).and_then(|(entry, it)| exchange::fault(case, entry, it)),
     };
     fault.unwrap_or_else(|| {
         Diagnosis::inferred(
             Stage::Script,
             "script_not_requested",
-            "The loader runs and never asked for its script, so a firewall probably blocks the \
-             rack's HTTP port",
+            "The loader runs and never asked for its script",
         )
-        .advise(
-            "Let the rack's `http_port` through any firewall on the rack or on the way to it, and \
-             give a relayed subnet its `gateway`.",
-        )
+        .among([Some(suspects::on_the_way("the rack's HTTP port"))])
         .after(boot.furthest(), LOADER_TIMEOUT)
     })
 }
@@ -169,12 +181,9 @@ pub(super) fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
         Some(Err(fault)) => return fault,
         None => return script(case, boot),
     };
-    let silent = |likely: &str| {
-        let cause = "The kernel was fetched, and then silence";
-        Diagnosis::inferred(Stage::Kernel, "kernel_silent", cause).and(likely)
-    };
     if *item == Item::Kernel && has_initrd(case, boot) {
-        return silent("it never asked for the initrd, so the loader probably refused the kernel")
+        return kernel_silent()
+            .and("it never asked for the initrd, so the loader probably refused the kernel")
             .advise(
                 "Read its console. The kernel must suit the machine's architecture and firmware \
                  and, under Secure Boot, be signed for the shim.",
@@ -191,21 +200,45 @@ pub(super) fn image(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     let exchanges: Vec<_> = boot.dhcp().filter(|(it, _)| is_new(it)).collect();
     // One NIC with an address is enough, whatever became of the others.
     let mut leases = exchanges.iter();
-    let lease = leases.find(|(entry, report)| address::fault(case, entry, report).is_none());
+    let lease = leases.find(|(entry, report)| exchange::fault(case, entry, report).is_none());
     match (lease, exchanges.first(), item) {
-        (Some((lease, _)), ..) => system::silent(boot, lease),
-        (None, _, Item::ImageFile(_)) => system::silent(boot, entry),
-        (None, Some((entry, report)), _) => address::fault(case, entry, report)
-            .unwrap_or_else(|| system::silent(boot, entry))
+        (Some((lease, _)), ..) => system::silent(case, boot, lease),
+        (None, _, Item::ImageFile(_)) => system::silent(case, boot, entry),
+        (None, Some((entry, report)), _) => exchange::fault(case, entry, report)
+            .unwrap_or_else(|| system::silent(case, boot, entry))
             .and("that was after its kernel had started"),
-        (None, None, _) => silent("it has panicked, has no driver for the NIC, or is very slow")
-            .advise(
-                "Read its console, with `console=` set in the profile's `cmdline`. Check that the \
-                 initrd suits the kernel and has the NIC's driver, and that the machine has \
-                 memory for both.",
-            )
+        (None, None, _) => kernel_silent()
+            .among(kernel_suspects(case, boot))
             .after(entry, KERNEL_TIMEOUT),
     }
+}
+
+fn kernel_silent() -> Diagnosis {
+    let cause = "The kernel was fetched, and then silence";
+    Diagnosis::inferred(Stage::Kernel, "kernel_silent", cause)
+}
+
+fn kernel_suspects(case: &Case<'_>, boot: &Boot<'_>) -> [Option<Suspect>; 5] {
+    let panic = Suspect::new(
+        "panic",
+        "a kernel that panicked",
+        "Its console shows the panic, with `console=` set in the profile's `cmdline`.",
+        "Read its console. Check that the initrd suits the kernel, and the `cmdline` both.",
+    );
+    let driver = Suspect::new(
+        "nic_driver",
+        "an initrd with no driver for the NIC",
+        "Its console shows a running system that finds no network interface.",
+        "Use an image that has the NIC's driver and firmware.",
+    );
+    let (fit, memory) = suspects::memory(case, boot);
+    [
+        (fit == Memory::Short).then(|| memory.clone()),
+        Some(panic),
+        Some(driver),
+        Some(suspects::switch_port()),
+        (fit == Memory::Unsure).then_some(memory),
+    ]
 }
 
 fn has_initrd(case: &Case<'_>, boot: &Boot<'_>) -> bool {

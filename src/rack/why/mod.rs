@@ -3,17 +3,21 @@
 //! [`explain`] is a pure function of a [`Case`]. It cuts the timeline into boots
 //! (`boots`), takes the one that matters, and hands it to the judge of the
 //! furthest phase that it reached: `address`, `loading` or `system`. A new kind
-//! of step needs a phase in `boots`, and an arm in that phase's judge.
+//! of step needs a phase in `boots`, and an arm in that phase's judge. Where
+//! several causes fit, a judge lists them as suspects, the likeliest first.
 
 mod address;
 mod boots;
 mod census;
 mod diagnosis;
 mod disks;
+mod exchange;
 mod loading;
 mod loops;
+mod presence;
 mod rows;
 mod silence;
+mod suspects;
 mod system;
 #[cfg(test)]
 mod tests;
@@ -23,16 +27,22 @@ pub(crate) use diagnosis::Diagnosis;
 
 use super::{
     cache::{Arrival, Cache},
+    doctor::{Firewall, Tested},
     ledger::Ledger,
     network::Network,
-    timeline::{Entry, Step, Timelines, Told},
+    timeline::{Entry, Horizon, Step, Timelines, Told},
     uplink::Uplink,
+    wake::NOT_POWERED,
 };
 use boots::{Boot, Phase};
 use diagnosis::Outlook;
-use rackd_model::{Blob, Deployment, Explanation, FactKind, Mac, Node, State, Time, View};
+use presence::Presence;
+use rackd_model::{
+    Blob, ConfigKind, Deployment, Explanation, FactKind, Mac, Node, State, Time, View,
+};
 use rackd_protocol::api::{InterfaceStatus, Link, Stage, Verdict, Why};
 use std::sync::Arc;
+use tokio::task::block_in_place;
 
 /// The code of a failure that the timeline does not explain.
 const UNEXPLAINED: &str = "deployment_failed";
@@ -52,8 +62,12 @@ struct Case<'a> {
     interfaces: &'a [InterfaceStatus],
     /// For a machine with no entries: other MACs like its own, and when each was heard.
     similar: &'a [(Mac, Time)],
-    /// When the rack started.
-    since: Time,
+    firewall: &'a [Tested],
+    /// Whether it answers, if it is deployed and looks healthy.
+    presence: Option<Presence>,
+    horizon: Horizon,
+    /// When rackd started.
+    started: Time,
     now: Time,
 }
 
@@ -64,6 +78,10 @@ impl Case<'_> {
 
     fn deployment(&self) -> Option<&Deployment> {
         self.node?.deployment.as_deref()
+    }
+
+    fn config_kind(&self) -> Option<ConfigKind> {
+        Some(self.deployment()?.profile.config.as_ref()?.kind)
     }
 
     /// What to call it in a command.
@@ -81,11 +99,29 @@ pub(crate) struct Diagnostics {
     pub timelines: Arc<Timelines>,
     pub network: Arc<Network>,
     pub uplink: Arc<Uplink>,
+    pub firewall: Arc<Firewall>,
 }
 
 impl Diagnostics {
-    pub(super) fn why(&self, macs: &[Mac]) -> Why {
-        self.study(macs, |case| {
+    pub(super) async fn why(&self, macs: &[Mac]) -> Why {
+        let why = block_in_place(|| self.answer(macs, None));
+        if (why.state, why.verdict) != (Some(State::Deployed), Verdict::Healthy) {
+            return why;
+        }
+        let ip = {
+            let view = self.ledger.view();
+            let node = macs.iter().find_map(|mac| view.nodes.by_mac(*mac));
+            node.and_then(|node| node.reserved_ip().or(node.seen_ip))
+        };
+        let presence = match ip {
+            Some(ip) => presence::ask(ip).await,
+            None => Presence::Unknown,
+        };
+        block_in_place(|| self.answer(macs, Some(presence)))
+    }
+
+    fn answer(&self, macs: &[Mac], presence: Option<Presence>) -> Why {
+        self.study(macs, presence, |case| {
             let mut why = explain(case);
             let kept = case.node.and_then(|node| node.explanation.as_deref());
             if let Some(kept) = kept.filter(|_| why.code == UNEXPLAINED).cloned() {
@@ -96,9 +132,9 @@ impl Diagnostics {
         })
     }
 
-    /// Puts on a failed node what its timeline says, since a restart loses that.
+    /// Puts on a failed node what its timeline says, since that may be lost.
     pub(super) fn keep_explanation(&self, node: &Node) {
-        let why = self.study(&node.macs().collect::<Vec<_>>(), explain);
+        let why = self.study(&node.macs().collect::<Vec<_>>(), None, explain);
         if let Some(cause) = node.cause.clone().filter(|_| why.code != UNEXPLAINED) {
             let explanation = Box::new(Explanation {
                 stage: why.stage.to_string(),
@@ -113,12 +149,12 @@ impl Diagnostics {
 
     /// Why a deployment has not finished, now that its time is up. Its timeline keeps that.
     pub(super) fn post_mortem(&self, node: &Node) -> Diagnosis {
-        let found = self.study(&node.macs().collect::<Vec<_>>(), post_mortem);
+        let found = self.study(&node.macs().collect::<Vec<_>>(), None, post_mortem);
         self.timelines.keep_failure(node.spec.mac, found.clone());
         found
     }
 
-    fn study<T>(&self, macs: &[Mac], judge: fn(&Case<'_>) -> T) -> T {
+    fn study<T>(&self, macs: &[Mac], presence: Option<Presence>, judge: fn(&Case<'_>) -> T) -> T {
         let entries = self.timelines.of(macs.iter().copied());
         let similar = match entries.is_empty() {
             true => self.timelines.heard(|other| silence::is_like(macs, other)),
@@ -126,7 +162,7 @@ impl Diagnostics {
         };
         let failure = macs.iter().find_map(|mac| self.timelines.failure(*mac));
         let (missing, interfaces) = (self.cache.missing(), self.network.status());
-        let link = self.uplink.state().link;
+        let (link, firewall) = (self.uplink.state().link, self.firewall.boot_ports());
         let view = self.ledger.view();
         let node = macs.iter().find_map(|mac| view.nodes.by_mac(*mac));
         judge(&Case {
@@ -139,7 +175,10 @@ impl Diagnostics {
             link,
             interfaces: &interfaces,
             similar: &similar,
-            since: self.timelines.since,
+            firewall: &firewall,
+            presence,
+            horizon: self.timelines.horizon(),
+            started: self.timelines.started,
             now: Time::now(),
         })
     }
@@ -175,6 +214,7 @@ fn explain(case: &Case<'_>) -> Why {
         cause: found.cause,
         inferred: found.inferred,
         advice,
+        causes: found.suspects.into_iter().map(Into::into).collect(),
         conflicts: case
             .node
             .map(|node| node.conflicts.clone())
@@ -206,7 +246,19 @@ fn post_mortem(case: &Case<'_>) -> Diagnosis {
 }
 
 fn diagnose(case: &Case<'_>, boots: &[Boot<'_>]) -> Diagnosis {
-    let Some(boot) = boots::latest(boots) else {
+    let boot = boots::latest(boots);
+    let mut found = last_boot(case, boots, boot);
+    if found.outlook == Outlook::Healthy {
+        found = presence::judge(case, boot, found);
+    }
+    suspects::own_faults(case, boot, found).concluded()
+}
+
+fn last_boot(case: &Case<'_>, boots: &[Boot<'_>], boot: Option<&Boot<'_>>) -> Diagnosis {
+    if let Some(waiting) = disks::erase_not_begun(case, boot) {
+        return waiting;
+    }
+    let Some(boot) = boot else {
         return silence::judge(case);
     };
     if case.state() == Some(State::Rejected) {
@@ -223,7 +275,24 @@ fn diagnose(case: &Case<'_>, boots: &[Boot<'_>]) -> Diagnosis {
         Phase::Image => loading::image(case, boot),
         Phase::Contact => system::judge(case, boot),
     };
-    loops::judge(case, boots, found)
+    let earlier = found.is_silence().then(|| {
+        let failed_try = || {
+            let outlook = found.outlook;
+            failed_loader(case, boots, boot).map(|earlier| Diagnosis { outlook, ..earlier })
+        };
+        transfers::first_failure(case, boot).or_else(failed_try)
+    });
+    loops::judge(case, boots, earlier.flatten().unwrap_or(found))
+}
+
+/// Firmware whose loader has failed goes on to its next way to boot. That the
+/// next one leads nowhere says little.
+fn failed_loader(case: &Case<'_>, boots: &[Boot<'_>], boot: &Boot<'_>) -> Option<Diagnosis> {
+    let mut earlier = boots.iter().filter(|it| it.started() < boot.started());
+    let before = earlier.rfind(|it| it.mac == boot.mac)?;
+    let is_next = (before.phase, boot.phase) == (Phase::Loader, Phase::Firmware)
+        && boot.started().since(before.furthest().last) <= boots::ONE_ROUND;
+    is_next.then(|| loading::loader(case, before))
 }
 
 /// Whether the node is to be deployed, and this boot ended before that was asked.
@@ -250,9 +319,17 @@ fn failed(case: &Case<'_>, cause: &str) -> Diagnosis {
         })
     };
     let found = timed_out.cloned().or_else(refused).unwrap_or_else(|| {
-        Diagnosis::inferred(Stage::Report, UNEXPLAINED, cause).advise(
-            "Correct what the cause names; the rack no longer has the timeline of that boot.",
-        )
+        if cause.starts_with(NOT_POWERED) {
+            return Diagnosis::seen(Stage::Discover, "power_failed", cause).advise(format!(
+                "Correct its `power` settings or its BMC, until `rackctl node power status {}` \
+                 works.",
+                case.name()
+            ));
+        }
+        let boots = boots::split(case.entries);
+        let reached = boots::latest(&boots).map(|boot| boot.furthest().step.stage());
+        Diagnosis::inferred(reached.unwrap_or(Stage::Discover), UNEXPLAINED, cause)
+            .advise("Correct what the cause names; the rack's timeline tells no more.")
     });
     Diagnosis {
         cause: diagnosis::sentence(cause),

@@ -2,17 +2,19 @@
 
 use super::{
     Case, address,
-    diagnosis::{Diagnosis, KERNEL_TIMEOUT, SLOW_TIMEOUT},
-    system, transfers,
+    diagnosis::{Diagnosis, KERNEL_TIMEOUT, SLOW_TIMEOUT, Suspect},
+    suspects, system, transfers,
 };
 use rackd_model::{Mac, State};
 use rackd_protocol::api::{Stage, Why};
-use std::cmp::Reverse;
+use std::{cmp::Reverse, time::Duration};
 
 /// A card's ports, and often its BMC, are numbered within this distance.
 const SIBLING_PORTS: u64 = 8;
 /// More wrong digits than this are another machine, not a slip.
 const WRONG_DIGITS: usize = 2;
+/// After this long, a silence says enough, whatever was lost before it.
+const LOSS_MATTERS: Duration = Duration::from_secs(86_400);
 
 pub(crate) fn judge(case: &Case<'_>) -> Diagnosis {
     match case.state() {
@@ -27,11 +29,24 @@ pub(crate) fn judge(case: &Case<'_>) -> Diagnosis {
     if booted || case.node.is_some_and(|node| node.enlisted.is_some()) {
         return history_lost(case);
     }
-    let cause = format!(
-        "Rack {} has never heard from it since it started at {}",
-        case.view.rack, case.since
-    );
-    let found = Diagnosis::seen(Stage::Discover, Why::NEVER_HEARD, cause);
+    unheard(case)
+}
+
+/// For a machine that has given the rack no other sign of life, either.
+pub(super) fn unheard(case: &Case<'_>) -> Diagnosis {
+    let (rack, since) = (&case.view.rack, case.horizon.since);
+    let (code, cause) = match case.horizon.lost {
+        false => (
+            Why::NEVER_HEARD,
+            format!("Rack {rack} has never heard from it, in records that go back to {since}"),
+        ),
+        true if case.now.since(since) > LOSS_MATTERS => (
+            Why::NEVER_HEARD,
+            format!("Rack {rack} has not heard from it since {since}, where its records begin"),
+        ),
+        true => (Why::TIMELINE_LOST, lost(case)),
+    };
+    let found = Diagnosis::seen(Stage::Discover, code, cause);
     if let Some((own, other)) = nearest(case) {
         let (what, advice) = match is_sibling(own, other) {
             true => (
@@ -49,12 +64,25 @@ pub(crate) fn judge(case: &Case<'_>) -> Diagnosis {
             ));
     }
     if let Some(awaited) = transfers::awaited_deployment(case, Stage::Discover) {
-        return awaited.and("the rack has never heard from the machine, either");
+        return awaited.and("the rack has no record of the machine, either");
     }
-    let found = found.advise(
-        "Check that it is on, that network boot comes first in its firmware, and that this NIC's \
-         cable and VLAN lead to the rack or to a DHCP relay. Then run `rackctl doctor`.",
-    );
+    let suspects = [
+        Suspect::new(
+            "no_pxe",
+            "a machine that is off or does not boot from this NIC",
+            "Its console shows no PXE attempt with this MAC.",
+            "Check the MAC, turn on network boot for this NIC and put it first, and start the \
+             machine. Then check its cable and VLAN, and run `rackctl doctor`.",
+        ),
+        Suspect::new(
+            "cable",
+            "a cable or VLAN that does not lead to the rack",
+            "Its console shows PXE timing out, and the switch lacks its MAC in the rack's VLAN.",
+            "Put its port, untagged, in the rack's VLAN or in one with a DHCP relay to the rack.",
+        ),
+        suspects::switch_port(),
+    ];
+    let found = found.among(suspects.map(Some));
     match case.deployment() {
         Some(deployment) => found.due(deployment.started + SLOW_TIMEOUT),
         None => found,
@@ -71,23 +99,26 @@ fn not_serving(case: &Case<'_>) -> Diagnosis {
         },
     };
     let rack = &case.view.rack;
-    let cause = format!("Rack {rack} has never heard from it, and serves no interface: {reason}");
+    let cause = format!("Rack {rack} has no record of it, and serves no interface: {reason}");
     Diagnosis::seen(Stage::Discover, "rack_not_serving", cause)
         .advise("Run `rackctl doctor`, and fix what it finds.")
 }
 
+fn lost(case: &Case<'_>) -> String {
+    format!(
+        "Rack {} has seen no boot of it since {}. What it did before is not known, as the rack \
+         lacks the earlier timelines",
+        case.view.rack, case.horizon.since
+    )
+}
+
 pub(crate) fn history_lost(case: &Case<'_>) -> Diagnosis {
-    let cause = format!(
-        "The rack has seen no boot of it since {}, when rackd started and lost the earlier \
-         timelines",
-        case.since
-    );
-    Diagnosis::seen(Stage::Discover, "timeline_lost", cause)
+    Diagnosis::seen(Stage::Discover, Why::TIMELINE_LOST, lost(case))
         .advise(
             "Start it from the network again, and ask once more. `rackctl events` has what it did \
              before.",
         )
-        .due(case.since + KERNEL_TIMEOUT)
+        .due(case.started + KERNEL_TIMEOUT)
 }
 
 pub(super) fn not_restarted(case: &Case<'_>) -> Diagnosis {

@@ -3,12 +3,12 @@
 use super::{
     Case,
     boots::{Boot, Phase},
-    diagnosis::{Diagnosis, KERNEL_TIMEOUT, PACKET_TIMEOUT, SLOW_TIMEOUT},
+    diagnosis::{Diagnosis, KERNEL_TIMEOUT, LOADER_TIMEOUT, PACKET_TIMEOUT, SLOW_TIMEOUT},
     disks, loading, transfers,
 };
 use crate::timeline::{Entry, Item, Step, Told};
 use rackd_boot::Part;
-use rackd_model::{Evidence, State};
+use rackd_model::{ConfigKind, Evidence, State};
 use rackd_protocol::{api::Stage, link::agent::POLL_HOLD};
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ fn agent(case: &Case<'_>, entry: &Entry) -> Option<Diagnosis> {
         Step::Agent {
             rebooting: true, ..
         } => restarting(case, entry),
-        Step::Working(doing) => disks::working(entry, doing),
+        Step::Working(doing) => disks::job(case, entry, doing),
         Step::WorkFailed(cause) => disks::failed(entry, cause),
         Step::Enlisted | Step::Agent { .. } => waiting(case, entry),
         _ => return None,
@@ -74,7 +74,7 @@ fn restarting(case: &Case<'_>, entry: &Entry) -> Diagnosis {
 
 fn waiting(case: &Case<'_>, entry: &Entry) -> Diagnosis {
     let name = case.name();
-    if case.now.since(entry.last) > AGENT_TIMEOUT {
+    if case.now.since(entry.last.max(case.started)) > AGENT_TIMEOUT {
         let cause = format!(
             "The agent has been silent since {}, so the machine is probably off or unplugged",
             entry.last
@@ -115,7 +115,7 @@ fn os(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
     let steps = || boot.of(Phase::Contact);
     // A module's failure comes before that of its stage, and says more.
     let failures = steps().filter_map(|entry| match &entry.step {
-        Step::OsFailed(failure) => Some(os_failed(failure).at(entry)),
+        Step::OsFailed(failure) => Some(os_failed(case, failure).at(entry)),
         _ => None,
     });
     if let Some(first) = failures.last() {
@@ -145,10 +145,12 @@ fn os(case: &Case<'_>, boot: &Boot<'_>) -> Diagnosis {
             awaited.map_or_else(|| refused(entry, reason), |it| it.at(entry))
         }
         (None, None) => match progress {
-            Some(entry) => without_report(case, boot, entry).unwrap_or_else(|| unreported(entry)),
+            Some(entry) => {
+                without_report(case, boot, entry).unwrap_or_else(|| unreported(case, boot, entry))
+            }
             None => match transfers::last_file(case, boot, Phase::Contact) {
                 Some(Err(fault)) if fault.code != "transfer_abandoned" => fault,
-                _ => silent(boot, boot.furthest()).due(boot.furthest().last + PACKET_TIMEOUT),
+                _ => silent(case, boot, boot.furthest()).due(boot.furthest().last + PACKET_TIMEOUT),
             },
         },
     }
@@ -173,38 +175,89 @@ pub(super) fn refused(entry: &Entry, reason: &str) -> Diagnosis {
     .at(entry)
 }
 
-fn os_failed(failure: &str) -> Diagnosis {
+fn os_failed(case: &Case<'_>, failure: &str) -> Diagnosis {
     let cause = format!("The OS reported an error: {failure}");
-    Diagnosis::seen(Stage::Report, "cloud_init_error", cause).advise(
-        "Read /var/log/cloud-init.log on the node. Correct that module's part of the user-data, \
-         apply the site, and release and deploy the node.",
-    )
+    Diagnosis::seen(Stage::Report, "cloud_init_error", cause).advise(match case.config_kind() {
+        Some(ConfigKind::Ignition | ConfigKind::Other) => {
+            "Read the node's journal. Correct what the cause names, and release and deploy the node."
+        }
+        _ => {
+            "Read /var/log/cloud-init.log on the node. Correct that module's part of the \
+             user-data, apply the site, and release and deploy the node."
+        }
+    })
 }
 
-fn unreported(entry: &Entry) -> Diagnosis {
-    let (cause, advice) = match &entry.step {
-        Step::Reported { stage, .. } => (
-            format!(
-                "cloud-init finished its stage {stage} and has not reported since, so a later \
-                 module probably hangs"
-            ),
-            "Read its console, or run `cloud-init status --long` on it.",
+fn unreported(case: &Case<'_>, boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
+    let found = |cause: &str| Diagnosis::inferred(Stage::Report, "no_report", cause);
+    let applying = found(
+        "It fetched its configuration and has not reported, so the OS probably stopped while \
+         applying it",
+    );
+    let has = |part| {
+        let mut delivered = boot.entries.iter().filter_map(|it| it.step.delivered());
+        delivered.any(|item| *item == Item::Config(part))
+    };
+    let found = match (&entry.step, case.config_kind()) {
+        (Step::Reported { stage, .. }, _) => found(&format!(
+            "cloud-init finished its stage {stage} and has not reported since, so a later module \
+             probably hangs"
+        ))
+        .advise("Read its console, or run `cloud-init status --long` on it."),
+        _ if has(Part::Ignition) && !has(Part::UserIgnition) => {
+            return spec_refused(boot).after(entry, LOADER_TIMEOUT);
+        }
+        (_, Some(ConfigKind::Ignition)) => applying.advise(
+            "Read its console: Ignition stops in an emergency shell when a disk, file or URL of \
+             the config fails. If the OS is up, read `journalctl -u rackd-report` on it.",
         ),
-        _ => (
-            "It fetched its configuration and has not reported, so the OS probably stopped while \
-             applying it"
-                .to_owned(),
+        (_, Some(ConfigKind::Other)) => applying.advise(
+            "Read its console. If nothing in the configuration posts to the report URL, set \
+             `deployed_when` in the profile.",
+        ),
+        _ => applying.advise(
             "Read its console. If the user-data turns vendor-data off, or the OS cannot report, \
              set `deployed_when` in the profile.",
         ),
     };
-    Diagnosis::inferred(Stage::Report, "no_report", cause)
-        .advise(advice)
-        .after(entry, SLOW_TIMEOUT)
+    found.after(entry, SLOW_TIMEOUT)
+}
+
+/// Ignition asks for the user's file as soon as it has read the wrapper. All of
+/// that is rackd's own, but for the spec version.
+fn spec_refused(boot: &Boot<'_>) -> Diagnosis {
+    let spec = boot.of(Phase::Contact).find_map(|entry| match &entry.step {
+        Step::IgnitionSpec(spec) => Some(spec.as_str()),
+        _ => None,
+    });
+    let cause = format!(
+        "Ignition fetched rackd's wrapper and never the profile's own file, so it probably does \
+         not take {}",
+        spec.map_or("that file's spec".to_owned(), |spec| format!("spec {spec}"))
+    );
+    let fix = match spec.is_some_and(|spec| spec.starts_with("2.")) {
+        true => {
+            "Convert the config to spec 3, the only one that Fedora CoreOS and current RHCOS take"
+        }
+        false => "Lower `ignition.version` to a spec that the image's Ignition knows",
+    };
+    Diagnosis::inferred(Stage::Configuration, "no_report", cause).advise(format!(
+        "Look for \"unsupported config version\" on its console. {fix}, apply the site, and \
+         deploy the node again."
+    ))
+}
+
+/// The program that should read its configuration.
+pub(super) fn configurer(case: &Case<'_>) -> &'static str {
+    match case.config_kind() {
+        Some(ConfigKind::CloudInit) => "cloud-init",
+        Some(ConfigKind::Ignition) => "Ignition",
+        _ => "what the profile's configuration needs",
+    }
 }
 
 /// The kernel has a network, and nothing has come of it.
-pub(super) fn silent(boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
+pub(super) fn silent(case: &Case<'_>, boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
     let found = match boot.told() {
         Some(Told::Enlist) => Diagnosis::inferred(
             Stage::Agent,
@@ -221,10 +274,11 @@ pub(super) fn silent(boot: &Boot<'_>, entry: &Entry) -> Diagnosis {
             "The kernel runs and has a network, and then silence: it never asked for its \
              configuration",
         )
-        .advise(
-            "Read its console. Check that the image has cloud-init or Ignition, whichever the \
-             profile uses, and that the `cmdline` lets it find its root.",
-        ),
+        .advise(format!(
+            "Read its console. Check that the image has {}, and that the `cmdline` lets it find \
+             its root.",
+            configurer(case)
+        )),
     };
     found.after(entry, KERNEL_TIMEOUT)
 }
@@ -249,7 +303,7 @@ pub(crate) fn without_report(case: &Case<'_>, boot: &Boot<'_>, entry: &Entry) ->
 pub(super) fn deployed(case: &Case<'_>, stage: Option<Stage>) -> Diagnosis {
     let deployment = case.deployment();
     if let Some(warning) = deployment.and_then(|it| it.warnings.first()) {
-        return os_failed(warning);
+        return os_failed(case, warning);
     }
     let (shown, state) = match deployment.and_then(|it| it.evidence) {
         Some(Evidence::Kernel) => (
@@ -264,12 +318,13 @@ pub(super) fn deployed(case: &Case<'_>, stage: Option<Stage>) -> Diagnosis {
             Stage::Agent,
             "its image was written, which is all that its profile asks",
         ),
-        _ => (Stage::Report, "its OS is up, and reported no error"),
+        _ if deployment.is_none() => (Stage::Report, "it was adopted with the OS that it has"),
+        _ => (Stage::Report, "its OS came up, and reported no error"),
     };
     Diagnosis::healthy(stage.unwrap_or(shown), state)
 }
 
-fn released(case: &Case<'_>, stage: Stage) -> Diagnosis {
+pub(super) fn released(case: &Case<'_>, stage: Stage) -> Diagnosis {
     let cause = "Its last boot was for a deployment that has since been released or aborted";
     Diagnosis::seen(stage, "deployment_ended", cause).advise(format!(
         "Restart it from the network to boot the agent, or run `rackctl node deploy {}` first.",

@@ -116,7 +116,10 @@ fn ask<T>(judge: fn(&Case<'_>) -> T, state: State, entries: &[Entry], second: u6
         link: Link::Up,
         interfaces: &[],
         similar: &[],
-        since: Time(0),
+        firewall: &[],
+        presence: None,
+        horizon: Horizon::default(),
+        started: Time(0),
         now: Time(second * 1000),
     })
 }
@@ -260,6 +263,52 @@ fn a_deadline_early_in_a_retry_blames_the_try_before() {
     );
 }
 
+fn suspects(entries: &[Entry]) -> Vec<String> {
+    let why = ask(explain, State::Declared, entries, 600);
+    why.causes.into_iter().map(|it| it.code).collect()
+}
+
+#[test]
+fn a_switch_port_is_ruled_out_only_by_a_packet_that_comes_too_soon_for_it() {
+    let loaded = at(0, 0, whole_boot().into_iter().take(3));
+    for next in [FIRMWARE, ClientKind::Os] {
+        let after = |second| suspects(&[loaded.clone(), at(second, 0, [offered(next)])].concat());
+        assert_eq!(after(2), ["secure_boot", "nic_firmware"]);
+        assert_eq!(after(50), ["secure_boot", "switch_port", "nic_firmware"]);
+    }
+    let shim = at(0, 0, [offered(FIRMWARE), sent(loader(Loader::ShimAmd64))]);
+    assert_eq!(suspects(&shim), ["secure_boot", "nic_firmware"]);
+}
+
+#[test]
+fn an_offer_is_not_lost_on_the_way_to_a_nic_that_takes_the_next() {
+    let ignored = at(0, 0, [offered(FIRMWARE)]);
+    assert_eq!(suspects(&ignored), ["offer_lost", "offer_ignored"]);
+    let from_disk = at(90, 0, [acked(ClientKind::Os)]);
+    assert_eq!(suspects(&[ignored, from_disk].concat()), ["offer_ignored"]);
+}
+
+#[test]
+fn a_file_that_broke_off_outranks_the_silence_after_it_unless_it_came_again() {
+    let root = Item::ImageFile(Name::fixed("rootfs"));
+    let broken = |reached| {
+        let (end, size) = (900 << 20, 900 << 20);
+        Step::Http(root.clone(), Sent { reached, end, size })
+    };
+    let with = |steps: &[Step]| {
+        let mut boot = whole_boot();
+        boot.pop();
+        boot.splice(7..7, steps.iter().cloned());
+        let why = ask(explain, State::Deploying, &at(0, 0, boot), 3600);
+        let causes = Vec::from_iter(why.causes.iter().map(|it| it.code.as_str()));
+        format!("{}: {}", why.code, causes.join(" "))
+    };
+    assert_eq!(with(&[broken(800 << 20)]), "http_stalled: memory link");
+    assert_eq!(with(&[broken(65_536)]), "http_stalled: mtu memory link");
+    assert_eq!(with(&[Step::NotFound(root.clone())]), "file_refused: ");
+    assert_eq!(with(&[broken(1), sent(root.clone())]), "no_report: ");
+}
+
 fn any_step() -> impl Strategy<Value = Step> {
     let ipxe = ClientKind::Ipxe {
         arch: 7,
@@ -282,6 +331,8 @@ fn any_step() -> impl Strategy<Value = Step> {
         Step::Script(Dialect::Ipxe, Told::Refused("no".to_owned())),
         Step::NoLoader(Told::LocalDisk(Reason::Deployed)),
         Step::Enlisted,
+        Step::Working("writing".to_owned()),
+        sent(Item::Config(Part::Ignition)),
         Step::OsFailed("it failed".to_owned()),
     ]);
     proptest::sample::select(steps)
@@ -303,6 +354,10 @@ proptest! {
         let why = ask(explain, state, &entries, second + 1);
         let manual = include_str!("../../../docs/reference/diagnoses.md");
         prop_assert!(manual.contains(&format!("`{}`", why.code)), "{}", why.code);
+        for cause in &why.causes {
+            prop_assert!(manual.contains(&format!("`{}`", cause.code)), "{}", cause.code);
+            prop_assert!([&cause.cause, &cause.check, &cause.fix].iter().all(|it| it.ends_with('.')));
+        }
         prop_assert!(why.cause.ends_with('.') && why.advice.ends_with('.'));
         prop_assert!(why.timeline.len() >= entries.len());
         prop_assert!(why.verdict == Verdict::Stopped || why.timeline.iter().all(|row| !row.fault));

@@ -3,7 +3,8 @@
 use super::{
     Case,
     boots::{Boot, Phase},
-    diagnosis::{Diagnosis, KERNEL_TIMEOUT, PACKET_TIMEOUT},
+    diagnosis::{Diagnosis, KERNEL_TIMEOUT, PACKET_TIMEOUT, Suspect},
+    suspects::{self, Memory},
 };
 use crate::timeline::{Entry, Item, Step};
 use rackd_boot::Part;
@@ -14,6 +15,9 @@ use rackd_protocol::api::{Link, Stage, Transfer};
 const MTU_ADVICE: &str = "Give every switch and tunnel on the way the MTU of the rack's \
                           interface, or lower that interface's MTU to theirs. For TFTP, a \
                           firewall must also pass UDP from any port of the rack.";
+
+/// A socket takes less than this before the other end has acknowledged full-size packets.
+const PAST_THE_MTU: u64 = 1 << 20;
 
 /// The file that a step is about.
 pub(super) fn item(step: &Step) -> Option<&Item> {
@@ -42,7 +46,7 @@ pub(crate) fn last_file<'a>(
     if let Some(arrival) = about().find(|entry| entry.step.delivered().is_some()) {
         return Some(Ok((wanted, arrival)));
     }
-    if let Some(fault) = about().find_map(|entry| fault(case, entry, wanted)) {
+    if let Some(fault) = about().find_map(|entry| fault(case, boot, entry, wanted)) {
         return Some(Err(fault));
     }
     let count = |kind: fn(&Step) -> bool| -> u64 {
@@ -64,6 +68,48 @@ pub(crate) fn last_file<'a>(
         .advise("Read the machine's console for the firmware's message, and update the firmware.")
         .after(latest, PACKET_TIMEOUT),
     }))
+}
+
+/// The first file of its image that failed and never did arrive. A machine may go
+/// on for a while without one, and fall silent only later.
+pub(super) fn first_failure(case: &Case<'_>, boot: &Boot<'_>) -> Option<Diagnosis> {
+    // The agent fetches a disk in pieces, and tries each again.
+    if (boot.of(Phase::Contact)).any(|it| matches!(it.step, Step::Working(_) | Step::Enlisted)) {
+        return None;
+    }
+    let failures = boot.of(Phase::Image).filter_map(|entry| {
+        let wanted = item(&entry.step)?;
+        let mut arrived = boot.of(Phase::Image).filter_map(|it| it.step.delivered());
+        fault(case, boot, entry, wanted).filter(|_| !arrived.any(|it| it == wanted))
+    });
+    failures.last()
+}
+
+fn hang_up_suspects(
+    case: &Case<'_>,
+    boot: &Boot<'_>,
+    item: &Item,
+    reached: u64,
+) -> [Option<Suspect>; 3] {
+    let mtu = Suspect::new(
+        "mtu",
+        "an MTU or a firewall that stops full-size packets",
+        "`ping -M do -s 1472` from the rack to a host beside it fails, and a small ping passes.",
+        MTU_ADVICE,
+    );
+    let link = Suspect::new(
+        "link",
+        "a reset or a failing link",
+        "Its switch port logs errors or a lost link, or each try ends at another byte.",
+        "Check its cable, and whether a watchdog or a boot timeout restarts it.",
+    );
+    let (fit, memory) = suspects::memory(case, boot);
+    let is_image = matches!(item, Item::Kernel | Item::Initrd(_) | Item::ImageFile(_));
+    let memory = (is_image && fit != Memory::Ample).then_some(memory);
+    match (reached < PAST_THE_MTU).then_some(mtu) {
+        mtu if fit == Memory::Short => [memory, mtu, Some(link)],
+        mtu => [mtu, memory, Some(link)],
+    }
 }
 
 /// A transfer has begun, and how it ends is not known yet.
@@ -97,7 +143,7 @@ fn unfinished(boot: &Boot<'_>, entry: &Entry, item: &Item) -> Diagnosis {
         .after(entry, timeout)
 }
 
-fn fault(case: &Case<'_>, entry: &Entry, item: &Item) -> Option<Diagnosis> {
+fn fault(case: &Case<'_>, boot: &Boot<'_>, entry: &Entry, item: &Item) -> Option<Diagnosis> {
     let stage = item.stage();
     let stalled = |cause: String| Diagnosis::inferred(stage, "tftp_stalled", cause);
     let found = match &entry.step {
@@ -128,16 +174,13 @@ fn fault(case: &Case<'_>, entry: &Entry, item: &Item) -> Option<Diagnosis> {
             Ending::Failed(error) => unserved(item, error),
             Ending::Complete | Ending::SizeProbe | Ending::Cancelled => return None,
         },
-        Step::Http(_, sent) if sent.reached < sent.end => Diagnosis::inferred(
-            stage,
-            "http_stalled",
-            format!(
-                "The HTTP transfer of {item} broke off at {} of {} bytes, which points to an MTU, \
-                 a firewall or too little memory",
-                sent.reached, sent.size
-            ),
-        )
-        .advise("Check the MTU on the way to it, and read its console for the loader's message."),
+        Step::Http(_, sent) if sent.reached < sent.end => {
+            let (reached, size) = (sent.reached, sent.size);
+            let cause =
+                format!("The HTTP transfer of {item} broke off at {reached} of {size} bytes");
+            Diagnosis::inferred(stage, "http_stalled", cause)
+                .among(hang_up_suspects(case, boot, item, reached))
+        }
         Step::Refused(_, reason) => awaited(case, item).unwrap_or_else(|| unserved(item, reason)),
         Step::NotFound(Item::Loader(name)) => Diagnosis::seen(
             stage,

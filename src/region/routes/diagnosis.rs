@@ -34,8 +34,9 @@ async fn ask(
     if let Some(only) = only {
         racks.retain(|rack| rack == only);
         if racks.is_empty() {
+            let fix = how_to_join(region, only).await?;
             return Err(Error::not_found(format!(
-                "rack {only} has not joined; `rackctl enlist rack {only}` makes its token"
+                "rack {only} has not joined; {fix}"
             )));
         }
     }
@@ -59,19 +60,24 @@ pub(super) async fn why(
         (Err(error), Ok(mac)) if error.code == Code::NotFound => (None, vec![mac]),
         (Err(error), _) => return Err(error),
     };
+    let home = node.as_ref().and_then(|node| node.rack.as_ref());
     if let Some(node) = &node
         && let Some(why) = super::pairs::why(&region, node).await?
     {
-        return Ok(Json(why));
+        let away = Vec::from_iter(home.filter(|home| **home != why.rack).cloned());
+        return Ok(Json(with_racks_away(why, &away)));
     }
-    let home = node.as_ref().and_then(|node| node.rack.as_ref());
     if let Some((node, home)) = node.as_ref().zip(home)
         && region.racks().await?.iter().all(|rack| rack.name != *home)
     {
-        return Ok(Json(unserved(node, home)));
+        let fix = how_to_join(&region, home).await?;
+        return Ok(Json(unserved(node, home, &fix)));
     }
     let question = Question::Why { macs };
-    let mut why = freshest(ask(&region, home, question.clone()).await?)?;
+    let answers = ask(&region, home, question.clone()).await?;
+    let away = answers.iter().filter(|(_, answer)| answer.is_err());
+    let away = Vec::from_iter(away.map(|(rack, _)| rack.clone()));
+    let mut why = with_racks_away(freshest(answers)?, &away);
     if let Some(node) = node
         .as_ref()
         .filter(|node| node.rack.is_some() && why.timeline.is_empty())
@@ -102,13 +108,45 @@ fn freshest(answers: Answers) -> Result<Why, Error> {
         .max_by_key(|why| {
             (
                 why.timeline.last().map(|moment| moment.time),
+                why.causes
+                    .first()
+                    .is_some_and(|it| it.code == "rack_firewall"),
+                why.code == Why::TIMELINE_LOST,
+                why.causes.is_empty(),
                 why.cause.len(),
             )
         })
         .ok_or(failure)
 }
 
-fn unserved(node: &Node, home: &Name) -> Why {
+/// That one rack has not heard a machine shows nothing while another is away.
+fn with_racks_away(why: Why, away: &[Name]) -> Why {
+    if away.is_empty() || ![Why::NEVER_HEARD, Why::TIMELINE_LOST].contains(&why.code.as_str()) {
+        return why;
+    }
+    let names = Vec::from_iter(away.iter().map(Name::as_str)).join(", ");
+    let racks = match away {
+        [_] => format!("rack {names} is"),
+        _ => format!("racks {names} are"),
+    };
+    Why {
+        verdict: Verdict::Stopped,
+        code: "rack_away".to_owned(),
+        cause: format!(
+            "It is not known whether it was heard: {racks} away, and no other rack has a record \
+             of it."
+        ),
+        inferred: false,
+        advice: format!(
+            "Ask again once the link is back, or run `rackctl why` on {names}. `rackctl doctor` \
+             there checks the link."
+        ),
+        causes: Vec::new(),
+        ..why
+    }
+}
+
+fn unserved(node: &Node, home: &Name, fix: &str) -> Why {
     Why {
         node: Some(node.name.clone()),
         state: Some(node.state),
@@ -119,7 +157,8 @@ fn unserved(node: &Node, home: &Name) -> Why {
         code: "rack_not_joined".to_owned(),
         cause: format!("Its rack, {home}, has not joined, so nothing serves it."),
         inferred: false,
-        advice: format!("Run `rackctl enlist rack {home}`, and start rackd there with the token."),
+        advice: format!("To let it join, {fix}."),
+        causes: Vec::new(),
         conflicts: node.conflicts.clone(),
         timeline: Vec::new(),
     }
@@ -140,6 +179,7 @@ fn strayed(node: &Node, home: &Name, heard: Why) -> Why {
             "Move its cable to rack {home}, or give it an address on rack {}.",
             heard.rack
         ),
+        causes: Vec::new(),
         ..heard
     }
 }

@@ -69,6 +69,7 @@ fn stuck(node: &Node, own: &Name, heard: Why) -> Why {
              and order the job again.",
             node.name
         ),
+        causes: Vec::new(),
         ..heard
     }
 }

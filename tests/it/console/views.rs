@@ -38,6 +38,11 @@ fn a_boot_is_followed_from_the_storm_to_its_node_and_its_power() {
     browser.see(".verdict", &site.why(mac(2)).cause);
     browser.see("main", "not a node");
 
+    const UNHEARD: &str = "02:aa:bb:cc:dd:ee";
+    go(&browser, &format!("nodes/{UNHEARD}"));
+    browser.count(".causes li", 3);
+    browser.see(".causes", &site.why(UNHEARD).causes[0].check);
+
     go(&browser, "nodes/web-1");
     let why = site.why("web-1");
     browser.see(".verdict", &why.cause);

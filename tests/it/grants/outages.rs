@@ -345,6 +345,14 @@ fn why_keeps_the_code_of_a_failure_across_a_restart() {
         (after.code.as_str(), after.stage),
         ("job_failed", before.stage)
     );
+    assert_eq!(after.advice, before.advice);
+    assert_eq!(after.timeline.len(), before.timeline.len());
+
+    site.rack.stop().unwrap();
+    std::fs::remove_file(site.rack.state_dir().join("rack/timelines")).unwrap();
+    site.rack.start().unwrap();
+    let after: Why = local(&site).json("why n");
+    assert_eq!((after.code, after.stage), (before.code, before.stage));
     assert_eq!((after.advice, after.timeline.len()), (before.advice, 0));
 }
 

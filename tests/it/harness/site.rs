@@ -156,6 +156,13 @@ impl Site {
         self.ctl().run(&format!("why {node} --json")).json()
     }
 
+    /// Replaces the firewall of the rack's host. `rules` are separated by `;`.
+    pub fn firewall(&self, hook: &str, rules: &str) {
+        let chain = format!("chain c {{ type filter hook {hook} priority 0; {rules}; }};");
+        let ruleset = format!("flush ruleset; table inet t {{ {chain} }}");
+        self.rack.host.run("nft", &[&ruleset]).unwrap();
+    }
+
     pub fn leases(&self) -> Vec<Lease> {
         self.ctl_of(&self.rack).json("lease list")
     }

@@ -2,7 +2,7 @@
 
 use super::{expect, expect_seen, faults, until};
 use crate::harness::{
-    ADMIN_IP, Client, Pxe, SUBNET, Site, assert_contains,
+    ADMIN_IP, Client, PROXY_SUBNET, Pxe, SUBNET, Site, assert_contains,
     dhcp::{self, Message},
     mac, wait_for,
 };
@@ -155,6 +155,39 @@ fn offers_go_out_and_no_request_comes_back() {
     let why = until(&site, mac(1), |why| why.verdict == Verdict::Stopped);
     assert_contains(faults(&why).last().unwrap(), "(2 times)");
     assert_eq!(why.timeline[0].stage, Stage::Discover);
+}
+
+#[test]
+fn a_raspberry_pi_is_sent_option_66_and_needs_firmware_of_its_own() {
+    let site = Site::single().ready();
+    let (pi, pc) = (
+        site.client("dc:a6:32:00:00:01".parse().unwrap()),
+        site.client(mac(1)),
+    );
+    let offer = |client: &Client, pxe| client.ask(&client.firmware_discover(pxe));
+    for subnet in [PROXY_SUBNET, SUBNET] {
+        site.apply(&format!("{subnet}unknown = 'enlist'"));
+        let made = offer(&pi, Pxe::Bios);
+        assert_eq!(made.option(66).unwrap(), b"198.19.0.1");
+        assert_contains(
+            &String::from_utf8_lossy(made.option(43).unwrap()),
+            "Raspberry Pi Boot",
+        );
+        assert_eq!(offer(&pc, Pxe::Bios).option(66), None);
+    }
+    let why = expect(&site, pi.mac, "no_loader", Stage::Loader, &["Raspberry Pi"]);
+    assert_contains(&why.advice, "UEFI firmware");
+
+    // One with a MAC of its owner's choice shows itself by what it asks for.
+    pc.lease_with(&pc.firmware_discover(Pxe::Bios));
+    pc.tftp("9ffefdef/start4.elf", &[]).finish().unwrap_err();
+    expect(&site, pc.mac, "no_loader", Stage::Loader, &["Raspberry Pi"]);
+
+    // Under UEFI it is any arm64 machine.
+    assert_eq!(offer(&pi, Pxe::Arm64).option(66), None);
+    until(&site, pi.mac, |why| {
+        !why.cause.contains("It is a Raspberry Pi")
+    });
 }
 
 #[test]

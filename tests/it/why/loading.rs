@@ -1,9 +1,12 @@
 //! Machines that stop between their loader and their kernel.
 
-use super::{come_up, deploying, expect, expect_seen, faults, seed, site_file, until};
-use crate::harness::{Pxe, Site, assert_contains, images, mac};
-use rackd_model::{Arch, Image, Payload};
+use super::{
+    causes, come_up, declared, deploying, expect, expect_seen, faults, seed, site_file, until,
+};
+use crate::harness::{Pxe, Site, assert_contains, http, images, inventory, mac};
+use rackd_model::{Arch, Image, Inventory, Payload, State};
 use rackd_protocol::api::{Stage, Verdict};
+use std::io::{Read, Write};
 
 #[test]
 fn a_tftp_transfer_stalls_on_full_size_blocks() {
@@ -23,6 +26,81 @@ fn a_tftp_transfer_stalls_on_full_size_blocks() {
     let why = expect(&site, mac(1), "tftp_stalled", Stage::Loader, &words);
     assert_eq!(why.verdict, Verdict::Stopped);
     assert_contains(&faults(&why).concat(), "stalled on the first block");
+}
+
+#[test]
+fn a_silent_loader_has_several_causes_in_the_order_of_the_evidence() {
+    let site = Site::single().ready();
+    let ranked = |number, pxe, words: &[&str]| {
+        site.client(mac(number)).fetch_loader(pxe);
+        let why = expect(&site, mac(number), "loader_never_ran", Stage::Loader, words);
+        causes(&why).join(" ")
+    };
+    let both = ["Secure Boot", "spanning tree or LACP"];
+    assert_eq!(
+        ranked(1, Pxe::Uefi, &both),
+        "secure_boot switch_port nic_firmware"
+    );
+    assert_eq!(ranked(2, Pxe::Bios, &both[1..]), "switch_port nic_firmware");
+    let text = site.ctl().ok(&format!("why {}", mac(1)));
+    for part in [
+        "2.  Cause:  Spanning tree",
+        "Check:  Its console",
+        "portfast",
+    ] {
+        assert_contains(&text, part);
+    }
+
+    // Its inventory says that Secure Boot is off.
+    let known = site.client(mac(3));
+    known.lease();
+    known.enlist();
+    known.fetch_loader(Pxe::Uefi);
+    let why = expect(&site, mac(3), "loader_never_ran", Stage::Loader, &both[1..]);
+    assert_eq!(causes(&why), ["switch_port", "nic_firmware", "secure_boot"]);
+}
+
+#[test]
+fn it_takes_most_of_a_large_file_and_hangs_up() {
+    let (site, client) = declared(Site::single(), "");
+    client.lease();
+    let small = Inventory {
+        memory_bytes: 64 << 20,
+        ..inventory(mac(1))
+    };
+    client.enlist_as(small).ok();
+    site.wait_for_state("web-1", State::Ready);
+    let mut image = images::fake_system(&site, "live", Arch::Amd64);
+    let root = images::upload(&site, &vec![7; 48 << 20]);
+    image.files.insert("rootfs".parse().unwrap(), root);
+    images::put(&site, &image);
+    site.rack.wait_until_serving().unwrap();
+    site.ctl().ok("node deploy web-1 --yes");
+    let booted = client.boot(Pxe::Uefi);
+    let (server, _) = http::split_url(&booted.kernel_url);
+    let path = rackd_model::BootPath::Public {
+        sha256: root.sha256,
+        part: "rootfs".parse().unwrap(),
+    };
+    let mut stream = client.tcp(server).unwrap();
+    write!(stream, "GET /{path} HTTP/1.1\r\nHost: {server}\r\n\r\n").unwrap();
+    stream.read_exact(&mut vec![0; 28 << 20]).unwrap();
+    drop(stream);
+    let words = [
+        "rootfs broke off",
+        "too little memory (64.0 MiB for 48.0 MiB",
+    ];
+    let why = expect(&site, "web-1", "http_stalled", Stage::Initrd, &words);
+    assert_eq!(causes(&why), ["memory", "link"]);
+
+    // What it does without the file hides nothing.
+    client.get(&seed(&booted, "user-data")).ok();
+    let has_config = |why: &rackd_protocol::api::Why| {
+        why.timeline
+            .iter()
+            .any(|it| it.stage == Stage::Configuration)
+    };
+    assert_eq!(until(&site, "web-1", has_config).cause, why.cause);
 }
 
 #[test]

@@ -2,9 +2,12 @@
 
 mod addresses;
 mod deadlines;
+mod firewalls;
 mod healthy;
+mod jobs;
 mod loading;
 mod long;
+mod records;
 mod systems;
 
 use crate::harness::{
@@ -91,6 +94,10 @@ fn expect_seen(site: &Site, node: impl Display, code: &str, stage: Stage, words:
     assert_eq!((why.verdict, why.inferred), (Verdict::Stopped, false));
     assert!(!faults(&why).is_empty(), "{why:#?}");
     why
+}
+
+fn causes(why: &Why) -> Vec<&str> {
+    why.causes.iter().map(|it| it.code.as_str()).collect()
 }
 
 fn faults(why: &Why) -> Vec<&str> {

@@ -1,6 +1,6 @@
 //! Machines whose kernel runs.
 
-use super::{come_up, deploying, expect, expect_seen, report, seed};
+use super::{come_up, deploying, expect, expect_seen, report, seed, site_file};
 use crate::harness::{Pxe, Site, assert_contains, inventory, mac};
 use rackd_model::State;
 use rackd_protocol::api::Stage;
@@ -56,7 +56,7 @@ fn cloud_init_reported_an_error() {
 }
 
 #[test]
-fn an_enlistment_conflicts_or_is_forgotten_by_a_restart() {
+fn an_enlistment_conflicts_also_after_a_restart() {
     let site = Site::single().ready();
     let client = site.client(mac(1));
     client.boot(Pxe::Uefi);
@@ -85,11 +85,54 @@ fn an_enlistment_conflicts_or_is_forgotten_by_a_restart() {
 
     site.rack.restart().unwrap();
     site.rack.wait_until_linked().unwrap();
-    expect(
+    expect_seen(
         &site,
         mac(1),
-        "timeline_lost",
-        Stage::Discover,
-        &["rackd started"],
+        "enlist_conflict",
+        Stage::Agent,
+        &["REPLACED"],
     );
+}
+
+#[test]
+fn ignition_that_stops_at_the_wrapper_is_told_of_its_spec() {
+    let site = Site::single().ready();
+    let client = site.client(mac(1));
+    for (spec, fix) in [
+        ("2.3.0", "Convert the config to spec 3"),
+        ("3.5.0", "Lower"),
+    ] {
+        site.write(
+            "user-data",
+            format!(r#"{{"ignition": {{"version": "{spec}"}}}}"#),
+        );
+        site.apply(&site_file("live").replace("cloud_init", "ignition"));
+        site.ctl().ok("node deploy web-1 --yes");
+        let booted = client.boot(Pxe::Uefi);
+        client.lease();
+        let words = ["never asked for its configuration"];
+        let unasked = expect(
+            &site,
+            "web-1",
+            "configuration_not_requested",
+            Stage::Configuration,
+            &words,
+        );
+
+        let wrapper = booted.argument("ignition.config.url=");
+        client.get(wrapper).ok();
+        let words = [&*format!("does not take spec {spec}")];
+        let refused = expect(&site, "web-1", "no_report", Stage::Configuration, &words);
+        assert_contains(&refused.advice, fix);
+
+        client.get(&wrapper.replace("config.ign", "user.ign")).ok();
+        let stuck = expect(&site, "web-1", "no_report", Stage::Report, &["applying"]);
+        for advice in [unasked.advice, refused.advice, stuck.advice] {
+            assert!(
+                !advice.contains("cloud-init") && !advice.contains("-data"),
+                "{advice}"
+            );
+        }
+        site.ctl().ok("node abort web-1");
+    }
 }

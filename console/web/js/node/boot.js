@@ -76,10 +76,26 @@ export function verdict(why) {
         ),
         h("p", null, doubt, prose(why.cause)),
         why.advice !== "There is nothing to do." && h("p", "advice", prose(why.advice)),
+        why.causes.length > 0 && causes(why),
       ),
     ),
     why.timeline.length > 0 && track(why, boots(why.timeline).at(-1) ?? []),
   );
+}
+
+/** @param {Api.Why} why */
+function causes(why) {
+  const items = why.causes.map((it) =>
+    h(
+      "li",
+      null,
+      prose(it.cause),
+      h("p", "faint", "Check: ", prose(it.check)),
+      h("p", "faint", "Fix: ", prose(it.fix)),
+    ),
+  );
+  const summary = h("summary", null, "What fits, the likeliest first");
+  return h("details", { class: "causes", open: why.verdict === "stopped" }, summary, h("ol", null, items));
 }
 
 /**
@@ -110,7 +126,7 @@ function track(why, boot) {
 export function timeline(why) {
   const [latest, ...earlier] = boots(why.timeline).reverse();
   if (!latest?.[0]) {
-    const advice = `Rack ${why.rack} has heard nothing from this machine since the rack started.`;
+    const advice = `Rack ${why.rack} has no record of this machine.`;
     return card("timeline", "Boot timeline", null, empty("storm", "No boot to show", advice));
   }
   const older = earlier.map((boot) => {
