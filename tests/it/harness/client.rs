@@ -106,12 +106,12 @@ impl Booted {
 }
 
 /// Those of machines, not the rack's own probes.
-fn dhcp_packets(rack: &Daemon) -> u64 {
+fn dhcp_packets(rack: &Daemon) -> f64 {
     let stream = UnixStream::connect(&rack.ctl.socket).unwrap();
     let page = http::exchange(stream, "GET", "/metrics", &[("Host", "localhost")], b"");
     (page.ok().text().lines())
         .filter(|line| line.starts_with("rackd_dhcp_packets_total") && !line.contains("own_probe"))
-        .map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap())
+        .map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap())
         .sum()
 }
 

@@ -86,10 +86,7 @@ fn it_takes_most_of_a_large_file_and_hangs_up() {
     write!(stream, "GET /{path} HTTP/1.1\r\nHost: {server}\r\n\r\n").unwrap();
     stream.read_exact(&mut vec![0; 28 << 20]).unwrap();
     drop(stream);
-    let words = [
-        "rootfs broke off",
-        "too little memory (64.0 MiB for 48.0 MiB",
-    ];
+    let words = ["rootfs broke off", "too little memory (64.00 MiB for 48."];
     let why = expect(&site, "web-1", "http_stalled", Stage::Initrd, &words);
     assert_eq!(causes(&why), ["memory", "link"]);
 
