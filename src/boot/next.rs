@@ -15,7 +15,7 @@ pub enum Next<'a> {
     Hold(Lack),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, serde::Serialize, serde::Deserialize)]
 pub enum Lack {
     #[display("the site has no enlist image for {_0}")]
     EnlistImage(Arch),

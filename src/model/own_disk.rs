@@ -4,7 +4,7 @@ use super::{Inventory, Node, State};
 use derive_more::Display;
 
 /// Why a machine boots its own disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, serde::Serialize, serde::Deserialize)]
 pub enum DiskReason {
     #[display("this subnet ignores unknown machines")]
     Unknown,

@@ -208,7 +208,7 @@ pub(crate) fn misdirected(
     let deed = fact.deed(rack);
     let Some(before) = node else {
         let machine = fact.mac.map_or(fact.node.to_string(), |it| it.to_string());
-        let message = format!("{machine}: {deed}, but the region has deleted it");
+        let message = format!("{machine}: {deed}, but the region has no such node");
         return tx.event("node.conflict", Some(rack), message);
     };
     let home = before.rack.as_ref();

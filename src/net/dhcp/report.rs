@@ -6,7 +6,7 @@ use rackd_metrics::labelled;
 use rackd_model::{Label, Mac, Name, Time};
 use std::{fmt, net::Ipv4Addr};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Report {
     /// `None` only for a packet too malformed to tell.
     pub client: Option<Client>,
@@ -20,7 +20,7 @@ pub struct Report {
 }
 
 /// It displays as a row of a timeline that already says whose it is.
-#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
     #[display("dropped a packet: {_0}")]
     Malformed(Malformed),
@@ -112,7 +112,9 @@ pub enum Outcome {
 }
 
 /// Why a client got no address from the pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
 pub enum Shortage {
     #[error("the subnet has no pool")]
     NoPool,
@@ -128,7 +130,7 @@ pub enum Shortage {
     Inherited,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Nak {
     #[error("it is not on this network")]
     WrongNetwork,

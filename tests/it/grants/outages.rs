@@ -191,7 +191,7 @@ fn what_the_region_decided_meanwhile_stops_a_grant_that_has_not_begun() {
         },
     );
     assert_conflict(&site, 2, State::Rejected, "the region has rejected it");
-    assert_contains(&site.ctl().ok("events"), "the region has deleted it");
+    assert_contains(&site.ctl().ok("events"), "the region has no such node");
     site.ctl().fails(&format!("node show {}", mac(3)));
     assert_conflict(&site, 4, State::Ready, "the region has protected it");
     assert_conflict(&site, 5, State::Ready, "it was m5 there, and is other");
@@ -345,6 +345,14 @@ fn why_keeps_the_code_of_a_failure_across_a_restart() {
         (after.code.as_str(), after.stage),
         ("job_failed", before.stage)
     );
+    assert_eq!(after.advice, before.advice);
+    assert_eq!(after.timeline.len(), before.timeline.len());
+
+    site.rack.stop().unwrap();
+    std::fs::remove_file(site.rack.state_dir().join("rack/timelines")).unwrap();
+    site.rack.start().unwrap();
+    let after: Why = local(&site).json("why n");
+    assert_eq!((after.code, after.stage), (before.code, before.stage));
     assert_eq!((after.advice, after.timeline.len()), (before.advice, 0));
 }
 
