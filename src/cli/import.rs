@@ -3,17 +3,19 @@
 use super::{
     describe,
     failure::refusal,
-    output::{Context, count, note, settled},
+    output::{Context, count, note, settled, some_of, warn},
     progress::Board,
     table::{joined, plain},
 };
 use anyhow::{Context as _, Result, anyhow};
+use rackd_client::Client;
 use rackd_model::{Problem, Problems, limits::SITE_BYTES};
 use rackd_protocol::api::{Declare, Declared, DeclaredNode, Error};
 use rackd_storage::read_bytes;
 use rackd_table as table;
 use rackd_table::Row;
 use std::{
+    collections::BTreeSet,
     io::ErrorKind,
     path::{Path, PathBuf},
 };
@@ -34,13 +36,15 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, context: &Context) -> Result<()> {
+    pub(crate) fn run(mut self, context: &Context) -> Result<()> {
         let client = context.client()?;
         let files = self
             .files
             .iter()
             .map(|file| read(file).with_context(|| format!("cannot read {}", file.display())));
-        let table = table::read_together(&files.collect::<Result<Vec<_>>>()?)
+        let contents = files.collect::<Result<Vec<_>>>()?;
+        let site = client.site()?.declaration.site;
+        let table = table::read_files(&contents, &mut self.files, &site)
             .map_err(|errors| self.mistakes(errors.into_iter()))?;
         for text in &table.notes {
             note(plain(text));
@@ -82,6 +86,7 @@ impl Args {
             updated,
         } = settled(changed);
         context.show(&nodes[..], describe::nodes)?;
+        unset_secrets(&client, &table.rows);
         let same = nodes.len().saturating_sub(created + updated);
         let lead = if self.dry_run {
             "Would import"
@@ -104,6 +109,24 @@ impl Args {
         let mut all: Vec<_> = named.collect();
         all.sort_by_key(|one| (input(one), one.place().line));
         refusal(Problems(all), "nothing was imported")
+    }
+}
+
+/// Names the secrets that the rows' power needs, and that nobody has set.
+fn unset_secrets(client: &Client, rows: &[Row]) {
+    let lacking = rows.iter().filter(|row| row.power_secret.is_none());
+    let named = lacking.filter_map(|row| Some(&row.spec.power.as_ref()?.password.as_ref()?.secret));
+    let mut names: BTreeSet<_> = named.collect();
+    if !names.is_empty() {
+        for secret in client.secrets().unwrap_or_default() {
+            names.remove(&secret.name);
+        }
+    }
+    if !names.is_empty() {
+        warn(format_args!(
+            "power needs `rackctl secret set` for {}",
+            some_of(names)
+        ));
     }
 }
 

@@ -88,6 +88,11 @@ impl DeployArgs {
                 some_of(told)
             ));
         }
+        for node in &idle {
+            for text in super::describe::absent_nics(node) {
+                super::output::warn(format_args!("{}: {text}", node.name));
+            }
+        }
         let mut after = Vec::new();
         if !idle.is_empty() {
             let with = self.profile.as_ref().map(|name| format!(" with {name}"));

@@ -8,7 +8,7 @@ use super::{
 use anyhow::{Result, ensure};
 use console::Style;
 use rackd_client::Client;
-use rackd_model::plan::Plan;
+use rackd_model::{Site, plan::Plan};
 use rackd_protocol::api::{Apply, Error};
 use rackd_sitefile as sitefile;
 use rackd_sitefile::Loaded;
@@ -87,7 +87,12 @@ impl Command {
 
 impl Wanted {
     fn plan(&self, client: &Client) -> Result<(Loaded, Apply, Plan)> {
-        let mut loaded = load(&self.file)?;
+        // If the region is away, the file's mistakes come first, and then planning says so.
+        let live = match self.prune {
+            true => Some(Site::default()),
+            false => client.site().ok().map(|live| live.declaration.site),
+        };
+        let mut loaded = load(&self.file, live.as_ref())?;
         let request = Apply {
             declaration: std::mem::take(&mut loaded.declaration),
             prune: self.prune,
@@ -106,7 +111,7 @@ fn check(context: &Context, file: &Path) -> Result<()> {
         declaration,
         warnings,
         ..
-    } = load(file)?;
+    } = load(file, None)?;
     context.show(&json!({ "warnings": warnings }), |_| {
         format!(
             "{} is valid: {}, {}, {} and {}.",
@@ -175,8 +180,8 @@ fn apply(context: &Context, wanted: &Wanted, if_revision: Option<u64>) -> Result
     })
 }
 
-fn load(file: &Path) -> Result<Loaded> {
-    let loaded = sitefile::load(file).map_err(|found| refusal(found, UNCHANGED))?;
+fn load(file: &Path, live: Option<&Site>) -> Result<Loaded> {
+    let loaded = sitefile::load_over(file, live).map_err(|found| refusal(found, UNCHANGED))?;
     for warning in &loaded.warnings {
         note(format_args!("{warning}\n"));
     }

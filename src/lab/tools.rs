@@ -19,6 +19,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("depmod", "kmod"),
     ("dhclient", "isc-dhcp-client"),
     ("dhcpcd", "dhcpcd-base"),
+    ("dhcpd", "isc-dhcp-server"),
     ("dhcrelay", "isc-dhcp-relay"),
     ("dig", "bind9-dnsutils"),
     ("dnsmasq", "dnsmasq-base"),

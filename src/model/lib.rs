@@ -86,7 +86,9 @@ pub use old_ips::{Barred, Vacated};
 pub use own_disk::DiskReason;
 pub use pair::Split;
 pub use planes::{Bond, ETHERNET_MTU, Plane, PlaneView};
-pub use power::{Control, Driver, Fingerprint, PowerKeys, SecretRef, Server};
+pub use power::{
+    Control, Driver, Fingerprint, IpmiOptions, PowerKeys, Privilege, SecretRef, Server,
+};
 pub use problem::{Cell, Place, Problem, Problems};
 pub use profile::{BootMode, ConfigFile, ConfigKind, Evidence, ImageChoice, Profile};
 pub use rate::Rate;

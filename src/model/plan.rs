@@ -106,6 +106,13 @@ pub fn make(
     })
 }
 
+/// The site that applying `file` to `live` leads to, without `--prune`.
+pub fn laid_over(live: &Site, file: &Site) -> Site {
+    let mut site = file.clone();
+    keep_absent(live, &mut site, &mut Findings::default());
+    site
+}
+
 /// Copies into `site` whatever the file leaves out.
 fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
     fn tables<K: Clone + Display + Ord, T: Clone>(

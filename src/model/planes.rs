@@ -89,6 +89,14 @@ impl fmt::Display for PlaneView {
     }
 }
 
+impl super::Inventory {
+    /// Those of `macs` that none of its NICs has.
+    pub fn lacks(&self, macs: impl IntoIterator<Item = Mac>) -> Vec<Mac> {
+        let absent = |mac: &Mac| self.nics.iter().all(|nic| nic.mac != *mac);
+        macs.into_iter().filter(absent).collect()
+    }
+}
+
 impl NodeSpec {
     pub fn plane_macs(&self) -> BTreeSet<Mac> {
         self.nic.values().flat_map(Plane::nics).collect()

@@ -2,7 +2,7 @@
 //! complete settings that a rack needs.
 
 use super::{
-    Digest, Hypervisor, Name, Node, NodeSpec, Problem, Site, WebAddress,
+    Digest, Firmware, Hypervisor, Name, Node, NodeSpec, Problem, Site, WebAddress,
     address::{IpmiAddress, LibvirtUri},
     keys, printable, serde_as_text, word_enum,
 };
@@ -12,6 +12,8 @@ use std::{fmt, str::FromStr};
 
 /// IPMI has no room for a longer user name.
 const IPMI_USER_BYTES: usize = 16;
+/// Those that authenticate, sign and encrypt, and that BMCs commonly offer.
+const CIPHER_SUITES: [u16; 4] = [3, 8, 12, 17];
 /// Of any other user's or VM's name: libvirt uses the latter in file names.
 const WORD_BYTES: usize = 200;
 
@@ -23,6 +25,12 @@ word_enum!(Driver, "a power driver" {
     Webhook = "webhook",
     /// A person presses the button.
     Manual = "manual",
+});
+
+word_enum!(Privilege, "an IPMI privilege level" {
+    User = "user",
+    Operator = "operator",
+    Administrator = "administrator" | "admin",
 });
 
 /// Stands for a value from `rackctl secret set`.
@@ -79,6 +87,23 @@ pub struct PowerKeys {
     pub fingerprint: Option<Fingerprint>,
     /// What its hypervisor calls a VM, if not by the node's name.
     pub name: Option<String>,
+    /// The kind of network boot that `ipmi` asks for. By default it is the inventory's, or UEFI.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<Firmware>,
+    /// The only cipher suite that `ipmi` tries: 3, 8, 12 or 17. By default, 17 and then 3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cipher_suite: Option<u16>,
+    /// The level that `ipmi` logs in at. By default, `administrator`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub privilege: Option<Privilege>,
+}
+
+/// How to talk to a BMC by IPMI, where the defaults will not do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct IpmiOptions {
+    pub firmware: Option<Firmware>,
+    pub cipher_suite: Option<u16>,
+    pub privilege: Option<Privilege>,
 }
 
 /// A server that speaks HTTP, and the certificate that it must show.
@@ -99,6 +124,7 @@ pub enum Control {
         address: IpmiAddress,
         user: String,
         password: Name,
+        options: IpmiOptions,
     },
     /// A VM that somebody else made.
     Guest {
@@ -142,7 +168,7 @@ impl Control {
 impl PowerKeys {
     /// These keys, with the role's for those left out. A node with a driver
     /// other than its role's takes nothing from it.
-    fn over(&self, role: &Self) -> Self {
+    pub fn over(&self, role: &Self) -> Self {
         if self.driver.zip(role.driver).is_some_and(|(a, b)| a != b) {
             return self.clone();
         }
@@ -155,6 +181,9 @@ impl PowerKeys {
             token: own.token.or(role.token),
             fingerprint: own.fingerprint.or(role.fingerprint),
             name: own.name.or(role.name),
+            firmware: own.firmware.or(role.firmware),
+            cipher_suite: own.cipher_suite.or(role.cipher_suite),
+            privilege: own.privilege.or(role.privilege),
         }
     }
 
@@ -166,7 +195,14 @@ impl PowerKeys {
         };
         let takes: &[&str] = match driver {
             Driver::Redfish => &["address", "user", "password", "fingerprint"],
-            Driver::Ipmi => &["address", "user", "password"],
+            Driver::Ipmi => &[
+                "address",
+                "user",
+                "password",
+                "firmware",
+                "cipher_suite",
+                "privilege",
+            ],
             Driver::Libvirt => &["address", "name"],
             Driver::Proxmox => &["address", "token", "fingerprint", "name"],
             Driver::Webhook => &["address", "token", "fingerprint"],
@@ -184,6 +220,14 @@ impl PowerKeys {
                 Driver::Manual => None,
                 _ => self.server().err(),
             });
+        }
+        if let Some(suite) = self.cipher_suite.filter(|it| !CIPHER_SUITES.contains(it)) {
+            let message = format!("rackd does not use cipher suite {suite}");
+            faults.push(Problem::new(
+                &["cipher_suite"],
+                message,
+                "use 17, 3, 8 or 12",
+            ));
         }
         let user_bytes = match driver {
             Driver::Ipmi => IPMI_USER_BYTES,
@@ -242,6 +286,11 @@ impl PowerKeys {
                     address,
                     user,
                     password,
+                    options: IpmiOptions {
+                        firmware: self.firmware,
+                        cipher_suite: self.cipher_suite,
+                        privilege: self.privilege,
+                    },
                 }
             }
             Driver::Libvirt => guest(Hypervisor::Libvirt(self.address()?)),

@@ -91,7 +91,7 @@ impl Site {
         configs.chain(templates)
     }
 
-    pub(super) fn role_of(&self, spec: &NodeSpec) -> Option<&Role> {
+    pub fn role_of(&self, spec: &NodeSpec) -> Option<&Role> {
         self.roles.get(spec.role.as_ref()?)
     }
 

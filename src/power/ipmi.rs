@@ -1,13 +1,13 @@
 //! IPMI 2.0 over the network, through `ipmitool`.
 
 use super::{Error, Result, driver::Driver, error::quote, program};
-use rackd_model::{Firmware, IpmiAddress, Node, Secret};
+use rackd_model::{Firmware, IpmiAddress, IpmiOptions, Node, Privilege, Secret};
 use rackd_protocol::api::{Power, PowerFault};
 use std::sync::OnceLock;
 use tokio::process::Command;
 
 /// Recent BMCs offer only the first, and old ones only the second.
-const CIPHER_SUITES: [&str; 2] = ["17", "3"];
+const CIPHER_SUITES: [u16; 2] = [17, 3];
 /// The protocol has no room for more.
 const PASSWORD_BYTES: usize = 20;
 
@@ -16,15 +16,16 @@ pub(crate) struct Ipmi<'a> {
     user: &'a str,
     password: &'a Secret,
     uefi: bool,
-    /// The one that has worked.
-    suite: OnceLock<&'static str>,
+    privilege: Privilege,
+    /// The one that is set, or that has worked.
+    suite: OnceLock<u16>,
 }
 
 impl<'a> Ipmi<'a> {
     pub(crate) fn new(
         address: &'a IpmiAddress,
-        user: &'a str,
-        password: &'a Secret,
+        (user, password): (&'a str, &'a Secret),
+        options: IpmiOptions,
         node: &Node,
     ) -> Result<Self> {
         if password.expose().len() > PASSWORD_BYTES || password.expose().contains('\0') {
@@ -37,18 +38,19 @@ impl<'a> Ipmi<'a> {
             address,
             user,
             password,
-            uefi: firmware != Some(Firmware::Bios),
-            suite: OnceLock::new(),
+            uefi: options.firmware.or(firmware) != Some(Firmware::Bios),
+            privilege: options.privilege.unwrap_or(Privilege::Administrator),
+            suite: options.cipher_suite.map(OnceLock::from).unwrap_or_default(),
         })
     }
 
-    fn command(&self, suite: &str, words: &[&str]) -> Command {
+    fn command(&self, suite: u16, words: &[&str]) -> Command {
         let mut command = Command::new("ipmitool");
         // Only -v tells a wrong password from silence. -E keeps the password
         // out of the process list.
-        command.args([
-            "-v", "-E", "-I", "lanplus", "-N", "2", "-R", "1", "-C", suite,
-        ]);
+        command.args(["-v", "-E", "-I", "lanplus", "-N", "2", "-R", "1"]);
+        command.args(["-C", &suite.to_string()]);
+        command.args(["-L", &self.privilege.as_str().to_ascii_uppercase()]);
         command.args(["-H", &self.address.host, "-U", self.user]);
         command.arg("-p").arg(self.address.port.to_string());
         command.env("IPMI_PASSWORD", self.password.expose());
@@ -68,10 +70,11 @@ impl<'a> Ipmi<'a> {
     /// Runs a chassis command, which has worked only if it prints `expected`.
     async fn chassis(&self, words: &[&str], expected: &str) -> Result<String> {
         let (address, mut said) = (self.address, String::new());
-        for suite in CIPHER_SUITES {
-            if self.suite.get().is_some_and(|known| *known != suite) {
-                continue;
-            }
+        for &suite in self
+            .suite
+            .get()
+            .map_or(&CIPHER_SUITES[..], std::slice::from_ref)
+        {
             let output = program::run(&mut self.command(suite, words), "", "ipmitool").await?;
             if output.success && output.stdout.contains(expected) {
                 self.suite.get_or_init(|| suite);
@@ -87,8 +90,9 @@ impl<'a> Ipmi<'a> {
             ]) {
                 let message = format!(
                     "{address} refused the user {} or its password; check both, \
-                     and that the user is an administrator",
-                    self.user
+                     and that the user is an {}",
+                    self.user,
+                    self.privilege.max(Privilege::Operator)
                 );
                 return Err(Error::new(PowerFault::Denied, message));
             }
@@ -147,11 +151,18 @@ mod tests {
         let name = Label::for_mac(spec.mac);
         let node = Node::declared(Id::random(), name, spec, Origin::File, &Site::default());
         let (address, password) = ("198.18.0.9".parse().unwrap(), Secret::new("hunter2"));
-        let ipmi = Ipmi::new(&address, "admin", &password, &node).unwrap();
-        let command = ipmi.command("17", ipmi.boot_words());
+        let ipmi = Ipmi::new(&address, ("admin", &password), Default::default(), &node).unwrap();
+        let command = ipmi.command(17, ipmi.boot_words());
         let words = command.as_std().get_args().map(|it| it.to_str().unwrap());
         let line = words.collect::<Vec<_>>().join(" ");
         assert!(line.contains(" -E ") && !line.contains("hunter2"), "{line}");
         assert!(line.ends_with("chassis bootdev pxe options=efiboot"));
+
+        let options = IpmiOptions {
+            firmware: Some(Firmware::Bios),
+            ..IpmiOptions::default()
+        };
+        let ipmi = Ipmi::new(&address, ("admin", &password), options, &node).unwrap();
+        assert_eq!(ipmi.boot_words(), ["bootdev", "pxe"]);
     }
 }

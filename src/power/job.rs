@@ -107,8 +107,14 @@ impl Job {
                 let login = login.as_ref().map(|(user, _)| (user.as_str(), secret));
                 return drive(Redfish::new(server, trust, login)?, action, network).await;
             }
-            Control::Ipmi { address, user, .. } => {
-                return drive(Ipmi::new(address, user, secret, node)?, action, network).await;
+            Control::Ipmi {
+                address,
+                user,
+                options,
+                ..
+            } => {
+                let ipmi = Ipmi::new(address, (user, secret), *options, node)?;
+                return drive(ipmi, action, network).await;
             }
             Control::Webhook { server, token } => {
                 let token = token.as_ref().map(|_| secret);

@@ -7,7 +7,8 @@ use super::{
     webhooks,
 };
 use rackd_model::{
-    Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Problem, Site, State, limits,
+    Barred, Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Problem, Site, State,
+    limits,
     plan::{self, Current, Outcome, Plan},
 };
 use rackd_protocol::api::{Apply, Declare, Declared, DeclaredNode, Error, LiveSite, NodeView};
@@ -112,13 +113,21 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
         ));
     };
     let (mut secrets, mut messages) = (Vec::new(), Vec::new());
-    let declared_ips: BTreeSet<_> = request.nodes.iter().filter_map(|it| it.spec.ip).collect();
+    let specs = request.nodes.iter().map(|it| &it.spec);
+    let declared_ips: BTreeSet<_> = specs
+        .flat_map(|spec| spec.nic.values().filter_map(|it| it.ip).chain(spec.ip))
+        .collect();
     for (row, mut declared) in request.nodes.into_iter().enumerate() {
         let mac = declared.spec.mac;
         let before = tx.node_by_mac(mac)?;
-        if !declared.spec.nic.is_empty() {
-            let message = "only the site file declares planes".to_owned();
-            complain(row, "nic", message, "list the node there");
+        if declared.spec.nic.values().any(|plane| plane.ip.is_none()) {
+            let message = "only the site file declares planes that have no ip".to_owned();
+            complain(
+                row,
+                "nic",
+                message,
+                "give each an ip, or list the node there",
+            );
         }
         let (adopt, secret) = (declared.adopt, declared.power_secret.take());
         let further = std::mem::take(&mut declared.old_ips);
@@ -132,6 +141,9 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
             && let Err(error) = commands::adopt(tx, &site, &mut node)
         {
             complain(row, "adopt", error.message, "or leave this machine out");
+        }
+        for (message, fix) in plane_clashes(tx, (&site, &barred), before.as_ref(), &node, &batch)? {
+            complain(row, "nic", message, &fix);
         }
         // Bridges and virtual addresses are often the same on several machines, and one
         // node's claim is enough to keep the address from others.
@@ -240,6 +252,43 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
     Ok(report)
 }
 
+/// Why `node` cannot have the planes that a row adds or changes, and what to do.
+fn plane_clashes(
+    tx: &Tx<'_>,
+    (site, barred): (&Site, &Barred),
+    before: Option<&Node>,
+    node: &Node,
+    batch: &Nodes,
+) -> Result<Vec<(String, String)>, Error> {
+    let mut found = Vec::new();
+    for (name, plane) in &node.spec.nic {
+        let old = before.and_then(|it| it.spec.nic.get(name));
+        let Some(ip) = plane.ip.filter(|_| old != Some(plane)) else {
+            continue;
+        };
+        if let Some(state) = old.and(before).and_then(Node::in_use) {
+            let message = format!("{} is {state}, and this would change nic.{name}", node.name);
+            found.push((
+                message,
+                "if that is meant, list it in the site file".to_owned(),
+            ));
+        }
+        let holder = tx.node_by_ip(ip)?;
+        let mut owners = vec![(ip.to_string(), holder.clone(), batch.by_ip(ip))];
+        for mac in plane.nics() {
+            owners.push((mac.to_string(), tx.node_by_mac(mac)?, batch.by_mac(mac)));
+        }
+        let taken = owners.iter().find_map(|(what, stored, listed)| {
+            let mut both = stored.iter().chain(listed.map(|it| &**it));
+            let other = &both.find(|other| other.id != node.id)?.name;
+            let message = format!("nic.{name} has {what}, which belongs to {other}");
+            Some((message, "correct one of the two".to_owned()))
+        });
+        found.extend(taken.or_else(|| barred.refusal(site, (node, ip), holder.as_ref())));
+    }
+    Ok(found)
+}
+
 /// What a row leaves out stays as it is.
 fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
     let DeclaredNode { name, spec, .. } = declared;
@@ -251,7 +300,7 @@ fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
     let spec = NodeSpec {
         mac: spec.mac,
         ip: spec.ip.or(old.ip),
-        nic: old.nic,
+        nic: old.nic.into_iter().chain(spec.nic).collect(),
         rack: spec.rack.or(old.rack),
         role: spec.role.or(old.role),
         zone: spec.zone.or(old.zone),
@@ -260,7 +309,10 @@ fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
         secure_boot: spec.secure_boot.or(old.secure_boot),
         disk: spec.disk.or(old.disk),
         protected: spec.protected.or(old.protected),
-        power: spec.power.or(old.power),
+        power: match (spec.power, old.power) {
+            (Some(new), Some(old)) => Some(Box::new(new.over(&old))),
+            (new, old) => new.or(old),
+        },
         vm: spec.vm.or(old.vm),
     };
     let mut node = before.clone();

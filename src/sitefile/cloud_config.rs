@@ -234,11 +234,16 @@ impl Walk {
             let fix = "leave vendor-data on, or set deployed_when = \"config\" in the profile";
             self.faults.push(fault_at(at, message, fix).warning());
         }
+        let at_top = self.open.len() == 1;
         let Some(Open::Mapping { keys, key }) = self.open.last_mut() else {
             return;
         };
         if key.take().is_some() {
             return;
+        }
+        if let Some(fix) = ignored(&value).filter(|_| at_top) {
+            let message = format!("cloud-init ignores {value} in user-data");
+            self.faults.push(fault_at(at, message, fix).warning());
         }
         if !keys.insert(value.clone()) && value != "<<" {
             let message = "this key appears twice, and cloud-init keeps only the last";
@@ -254,6 +259,18 @@ impl Walk {
         matches!(&self.open[..], [outer, inner] if is(outer, "vendor_data") && is(inner, "enabled"))
             && !on.iter().any(|word| value.eq_ignore_ascii_case(word))
     }
+}
+
+/// What to do about a key that cloud-init has settled before it reads user-data.
+fn ignored(key: &str) -> Option<&'static str> {
+    Some(match key {
+        "network" | "network-interfaces" | "ethernets" | "bonds" | "bridges" | "vlans" => {
+            "declare the node's networks in the site file, as nic.SUBNET"
+        }
+        "instance-id" | "local-hostname" => "remove it: rackd sends it in the meta-data",
+        "datasource_list" => "put it in the image, under /etc/cloud/cloud.cfg.d",
+        _ => return None,
+    })
 }
 
 fn not_a_mapping(at: (usize, usize)) -> Problem {

@@ -34,9 +34,13 @@ pub(super) struct Configs {
 type Trial = (Node, String);
 
 /// Fills in the content and the secrets of each profile's file.
-pub(super) fn read(folder: &Path, declaration: &mut Declaration) -> Configs {
+/// They are tried on `site` and `nodes`, which hold all that applying it would lead to.
+pub(super) fn read(
+    folder: &Path,
+    declaration: &mut Declaration,
+    (site, nodes): &(Site, Vec<Node>),
+) -> Configs {
     let mut configs = Configs::default();
-    let (site, nodes) = &super::trial_clusters::assigned(declaration);
     let mut users = users(site, nodes, &declaration.nodes);
     let mut profiles = declaration.site.profiles.clone();
     for (name, profile) in &mut profiles {

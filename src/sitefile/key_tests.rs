@@ -103,7 +103,7 @@ fn read(text: &str) -> Option<Declaration> {
         toml::de::DeTable::parse(text).unwrap(),
         crate::Notes::new(&source),
     );
-    let declaration = crate::rules::declaration(root.get_ref(), &mut notes).unwrap();
+    let declaration = crate::rules::declaration(root.get_ref(), None, &mut notes).unwrap();
     notes.problems.is_empty().then_some(declaration)
 }
 

@@ -26,10 +26,14 @@ pub(crate) use locator::Locator;
 pub use schema::schema;
 
 use notes::Notes;
-use rackd_model::{Blob, Declaration, Problem, Problems, check, limits};
+use rackd_model::{Blob, Declaration, Problem, Problems, Site, check, limits, plan};
 use rackd_storage::read_bytes;
 use source::Source;
-use std::{collections::BTreeMap, io, path::Path};
+use std::{
+    collections::{BTreeMap, HashSet},
+    io,
+    path::Path,
+};
 use toml::de::DeTable;
 
 #[derive(Debug)]
@@ -44,17 +48,39 @@ pub struct Loaded {
 
 /// Reads and checks a site file, with no need for a region.
 pub fn load(path: &Path) -> Result<Loaded, Problems> {
+    load_over(path, None)
+}
+
+/// The same, for a file that may rely on the tables of `live` that it leaves out.
+pub fn load_over(path: &Path, live: Option<&Site>) -> Result<Loaded, Problems> {
     let source = open(path).map_err(|problem| Problems(vec![problem]))?;
     let (root, errors) = DeTable::parse_recoverable(source.text());
     let mut notes = Notes::new(&source);
     if !notes.syntax(&errors) {
         return Err(Problems(notes.problems));
     }
-    let mut declaration = rules::declaration(root.get_ref(), &mut notes)
+    let mut declaration = rules::declaration(root.get_ref(), live, &mut notes)
         .map_err(|problem| Problems(vec![problem.in_file(source.name())]))?;
     let folder = path.parent().unwrap_or(Path::new(""));
-    let mut configs = configs::read(folder, &mut declaration);
+    let whole = |file: &Declaration| {
+        live.map(|live| Declaration {
+            site: plan::laid_over(live, &file.site),
+            nodes: file.nodes.clone(),
+        })
+    };
+    let assigned = trial_clusters::assigned(whole(&declaration).as_ref().unwrap_or(&declaration));
+    let mut configs = configs::read(folder, &mut declaration, &assigned);
     let mut problems = check::declaration(&declaration);
+    if !problems.is_empty()
+        && let Some(whole) = whole(&declaration)
+    {
+        // What only the live site makes wrong is left to the plan, which knows the cure.
+        let alone: HashSet<_> = problems.into_iter().map(|it| it.path).collect();
+        problems = check::declaration(&whole);
+        problems.retain(|it| alone.contains(&it.path));
+    } else if live.is_none() && declaration.site == Site::default() {
+        problems.iter_mut().for_each(left_to_the_plan);
+    }
     problems.append(&mut configs.problems);
     problems.retain(|problem| !notes.explains(problem, &declaration));
 
@@ -84,6 +110,19 @@ pub fn load(path: &Path) -> Result<Loaded, Problems> {
         warnings: all,
         locator: Locator::new(source),
     })
+}
+
+/// A file of nodes alone relies on a live site, which cannot be seen from here.
+fn left_to_the_plan(problem: &mut Problem) {
+    let kind = match Vec::from_iter(problem.path.iter().map(String::as_str))[..] {
+        ["node", _, "ip"] if !problem.message.starts_with("duplicate") => "subnet",
+        ["node", _, "nic", _] if !problem.message.starts_with("duplicate") => "subnet",
+        ["node", _, "profile"] => "profile",
+        _ => return,
+    };
+    problem.message = format!("this is not checked, since the file has no {kind}");
+    problem.fix = "run `rackctl plan`, which checks it against the live site".to_owned();
+    problem.place_mut().warning = true;
 }
 
 fn open(path: &Path) -> Result<Source, Problem> {

@@ -54,6 +54,11 @@ impl<'a> Notes<'a> {
         sound
     }
 
+    /// Whether a table is written in braces.
+    pub(crate) fn is_inline(&self, table: Toml) -> bool {
+        self.source.text().as_bytes().get(table.span().start) == Some(&b'{')
+    }
+
     pub(crate) fn report(&mut self, offset: usize, problem: Problem) {
         self.add(self.source.at(offset, problem));
     }

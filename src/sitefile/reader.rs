@@ -239,12 +239,23 @@ impl<'a> Reader<'a, '_, '_> {
                 _ if matches!(top, Some(Shape::Text(_) | Shape::List(_))) => {
                     "move it to the top of the file, above the first [table]".to_owned()
                 }
-                (None, [kind, table]) if value.get_ref().is_table() && *kind != "node" => {
+                (None, [kind, table])
+                    if *kind != "node"
+                        && !self.notes.is_inline(value)
+                        && homes(name).is_empty()
+                        && has_keys_of(shape, value) =>
+                {
                     let required = shape.keys.iter().filter(|key| key.hints.required.is_some());
                     excused.extend(required.map(|key| key.name.as_str()));
                     format!("a name with a dot needs quotes: [{kind}.\"{table}.{name}\"]")
                 }
-                (None, _) => format!("use one of: {}", known.join(", ")),
+                (None, path) => {
+                    let (homes, known) = (homes(name).join(" or "), known.join(", "));
+                    match path.len() > 2 || homes.is_empty() {
+                        true => format!("use one of: {known}"),
+                        false => format!("{name} belongs under {homes}; here, use one of: {known}"),
+                    }
+                }
             };
             let message = format!("unknown key {name:?}");
             self.under(name, |it| it.fault(key.span().start, &message, &fix));
@@ -288,6 +299,29 @@ impl<'a> Reader<'a, '_, '_> {
         (self.notes).report(offset, Problem::new(&self.path, message, fix));
         None
     }
+}
+
+/// The headers of the tables that take this key.
+fn homes(key: &str) -> Vec<String> {
+    let home = |kind: &Key| match &kind.shape {
+        Shape::Map(_, each) => matches!(&**each, Shape::Table(table) if table.key(key).is_some())
+            .then(|| format!("[{}.NAME]", kind.name)),
+        _ => None,
+    };
+    Table::of::<Declaration>()
+        .keys
+        .iter()
+        .filter_map(home)
+        .collect()
+}
+
+/// Whether `value` is what TOML makes of a `shape` whose name has dots and no quotes.
+fn has_keys_of(shape: &Table, value: Toml) -> bool {
+    value.get_ref().as_table().is_some_and(|table| {
+        let mut entries = table.iter();
+        table.is_empty()
+            || entries.any(|(key, it)| shape.key(key.get_ref()).is_some() || has_keys_of(shape, it))
+    })
 }
 
 /// What a key has that the file leaves out, or has got wrong.

@@ -5,12 +5,13 @@ use super::{
     notes::Notes,
     reader::{self, Sections, Toml},
 };
-use rackd_model::{Declaration, DhcpMode, Digest, Mac, NodeSpec, Problem, Site, Subnet};
+use rackd_model::{Declaration, DhcpMode, Digest, Mac, NodeSpec, Problem, Site, Subnet, plan};
 use toml::de::DeTable;
 
 /// The declaration that the file makes, with stand-ins for what could not be read.
 pub(super) fn declaration<'a>(
     root: &'a DeTable<'a>,
+    live: Option<&Site>,
     notes: &mut Notes,
 ) -> Result<Declaration, Problem> {
     let (json, sections) = reader::read(root, notes);
@@ -18,8 +19,10 @@ pub(super) fn declaration<'a>(
     let mut declaration: Declaration = serde_json::from_value(json)
         .map_err(|error| Problem::new(&[], error.to_string(), "correct that value"))?;
     site(&mut declaration.site, &sections, notes);
+    let whole = live.map(|live| plan::laid_over(live, &declaration.site));
+    let whole = whole.as_ref().unwrap_or(&declaration.site);
     for (name, spec) in &mut declaration.nodes {
-        let (name, is_vm) = (name.as_str(), declaration.site.vm_keys(spec).is_some());
+        let (name, is_vm) = (name.as_str(), whole.vm_keys(spec).is_some());
         let table = sections[&("node", name.to_owned())];
         let has_mac = table.get_ref().get("mac").is_some();
         let path = ["node", name, "mac"];

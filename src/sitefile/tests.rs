@@ -317,3 +317,46 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_unknown_table_is_taken_for_a_dotted_name_only_if_it_could_be_one() {
+    let elsewhere = "disk belongs under [profile.NAME] or [node.NAME]";
+    for (text, fix) in [
+        ("[role.a]\ndisk = { min_size = '1GiB' }", elsewhere),
+        ("[role.a]\ndisk.min_size = '1GiB'", elsewhere),
+        ("[role.a.disk]\nmin_size = '1GiB'", elsewhere),
+        ("[role.a]\nextras = { profile = 'p' }", "use one of"),
+        ("[role.a.extras]\ncolour = 'red'", "use one of"),
+        ("[profile.noble-24.04]\nimage = 'i'", "a name with a dot"),
+        ("[profile.talos-1.9.2]\nimage = 'i'", "a name with a dot"),
+    ] {
+        let Problems(all) = load_with(text, "").unwrap_err();
+        assert!(
+            matches!(&all[..], [one] if one.fix.starts_with(fix)),
+            "{text}: {all:?}"
+        );
+    }
+}
+
+#[test]
+fn a_key_that_cloud_init_ignores_in_user_data_gets_a_warning() {
+    let warnings = |text: &str| {
+        let loaded = load_with(
+            profile("cloud_init = 'file'"),
+            format!("#cloud-config\n{text}"),
+        );
+        let all = loaded.unwrap().warnings;
+        Vec::from_iter(all.iter().map(|it| (it.place().line, it.message.clone())))
+    };
+    for key in ["network", "ethernets", "local-hostname"] {
+        let message = format!("cloud-init ignores {key} in user-data");
+        assert_eq!(
+            warnings(&format!("a: b\n{key}:\n  c: d\n")),
+            [(Some(3), message)]
+        );
+    }
+    assert_eq!(
+        warnings("hostname: network\nautoinstall:\n  network: {}\n"),
+        []
+    );
+}

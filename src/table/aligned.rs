@@ -52,6 +52,9 @@ pub(super) fn records(text: &str) -> impl Iterator<Item = Record> {
         } else {
             texts(&join(&words, |_, word| !word.apart))
         };
+        if words.iter().any(|word| cell::tidy(&word.text) != word.text) {
+            record.unwrapped.extend(0..pieces.len());
+        }
         record.cells = pieces;
         record
     });

@@ -16,6 +16,10 @@ pub(super) enum Field {
     Rack,
     Tags,
     Profile,
+    BmcAddress,
+    BmcUser,
+    BmcPassword,
+    BmcType,
 }
 
 impl fmt::Display for Field {
@@ -29,6 +33,10 @@ impl fmt::Display for Field {
             Self::Rack => "rack controller",
             Self::Tags => "tags",
             Self::Profile => "profile",
+            Self::BmcAddress => "BMC's address",
+            Self::BmcUser => "BMC's user",
+            Self::BmcPassword => "BMC's password",
+            Self::BmcType => "BMC's type",
         })
     }
 }
@@ -46,6 +54,18 @@ pub(super) enum Meaning {
 
 const MANAGEMENT: &str = "bmc ipmi idrac drac ilo ilom imm xcc cimc irmc oob redfish mgmt \
                           management";
+/// These may as well mean a network of the node's own.
+const VAGUE: &str = "mgmt management";
+/// What may follow a word for the BMC.
+const OF_BMC: [(Field, &str); 4] = [
+    (
+        Field::BmcPassword,
+        "password pass passwd pwd pw passwort kennwort",
+    ),
+    (Field::BmcUser, "user username login benutzer"),
+    (Field::BmcType, "type driver protocol"),
+    (Field::BmcAddress, "host hostname url fqdn endpoint"),
+];
 const MAC: &str = "mac macs macaddress macaddr macadresse hwaddr hwaddress lladdr ether ethernet";
 const IP: &str = "ip ips ipv ipaddress ipaddr ipadresse";
 const ADDRESS: &str = "address addresses addr adresse adres direccion dirección endereço indirizzo";
@@ -120,6 +140,10 @@ pub(super) fn meaning(heading: &str) -> Meaning {
     words.retain(|word| !among(FILLER, word));
     let has = |list: &str| words.iter().any(|word| among(list, word));
     let hardware = has("hardware physical hw") && has(ADDRESS);
+    if let Some(field) = of_bmc(&words).filter(|_| !heading.to_lowercase().contains("v6")) {
+        // An address goes before a host name.
+        return Meaning::Field(field, u8::from(has(IP) || has(ADDRESS)));
+    }
     if has(MANAGEMENT) && (has(MAC) || has(IP) || has(ADDRESS) || words.len() == 1) {
         return Meaning::Declined("it seems to be the BMC's, not the node's");
     }
@@ -151,6 +175,23 @@ pub(super) fn meaning(heading: &str) -> Meaning {
             "it usually means a cabinet; head it \"rack controller\" if it names rackd's racks",
         ),
         None => Meaning::Other,
+    }
+}
+
+/// "BMC IP", "iLO user" or MAAS's "power_pass".
+fn of_bmc(words: &[String]) -> Option<Field> {
+    let is_bmc = |word: &str| word == "power" || (among(MANAGEMENT, word) && !among(VAGUE, word));
+    let (bmc, rest): (Vec<_>, Vec<_>) = words.iter().partition(|word| is_bmc(word));
+    let field = |word: &str| {
+        let listed = OF_BMC.iter().find(|(_, list)| among(list, word));
+        let address = among(IP, word) || among(ADDRESS, word) || word == "v";
+        (listed.map(|(field, _)| *field)).or(address.then_some(Field::BmcAddress))
+    };
+    let rest = rest.iter().filter(|word| **word != "name");
+    match rest.map(|word| field(word)).collect::<Option<Vec<_>>>()?[..] {
+        _ if bmc.is_empty() => None,
+        [] => (bmc != ["power"] && bmc.len() == words.len()).then_some(Field::BmcAddress),
+        [first, ref more @ ..] => more.iter().all(|it| *it == first).then_some(first),
     }
 }
 

@@ -95,6 +95,8 @@ impl Layout {
             let (field, rank) = match heading::meaning(heading) {
                 // A "Node" column of 1, 2, 3 counts the rows.
                 Meaning::Field(Field::Name, 0) if holds(nodes, column, is_number) => continue,
+                // A column headed "BMC" may hold its MAC, or only say that there is one.
+                Meaning::Field(Field::BmcAddress, 0) if !holds(nodes, column, is_host) => continue,
                 Meaning::Field(field, rank) => (field, Some(rank)),
                 Meaning::Address if holds(nodes, column, cell::is_mac) => (Field::Mac, None),
                 Meaning::Address if holds(nodes, column, cell::is_ip) => (Field::Ip, None),
@@ -154,6 +156,13 @@ impl Layout {
         let ips = self.holding(nodes, cell::is_ip);
         let mut texts = self.holding(nodes, |text| !is_number(text));
         texts.retain(|column| !macs.contains(column) && !ips.contains(column));
+        // Of a full name and a short one that agree, the short one is read.
+        let name = |row: &Record, column: usize| cell::name(row.cell(column)).ok().map(|it| it.0);
+        let agree = |row: &&Record| texts.iter().all(|it| name(row, *it) == name(row, texts[0]));
+        if nodes.iter().all(agree) {
+            texts.sort_by_key(|column| nodes.first().map(|row| row.cell(*column).len()));
+            texts.truncate(1);
+        }
         let line = nodes.first().map(|row| row.line);
         let mut errors = Vec::new();
         for (field, columns) in [(Field::Mac, macs), (Field::Ip, ips), (Field::Name, texts)] {
@@ -202,6 +211,10 @@ fn holds(nodes: &[&Record], column: usize, test: fn(&str) -> bool) -> bool {
     let values = values.filter(|text| !cell::is_empty(text));
     let passing = values.clone().filter(|text| test(text)).count();
     passing > 0 && 2 * passing >= values.count()
+}
+
+fn is_host(text: &str) -> bool {
+    text.contains(['.', '-']) && !cell::is_mac(text)
 }
 
 fn is_number(text: &str) -> bool {

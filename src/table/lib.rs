@@ -2,10 +2,13 @@
 //! ambiguous is refused with its line and cause, and never guessed.
 //!
 //! `text` decodes the bytes, `split` and `aligned` cut lines into cells,
-//! `heading` and `layout` tell what each column is, and `rows` and `cell` read
+//! `heading` and `layout` tell what each column is, and `rows`, `cell` and `bmc` read
 //! the nodes. `foreign` reads other systems' files.
 
 mod aligned;
+mod bmc;
+#[cfg(test)]
+mod bmc_tests;
 mod cell;
 mod foreign;
 mod heading;
@@ -18,7 +21,8 @@ mod text;
 
 pub use text::to_text;
 
-use rackd_model::{Label, NodeSpec, Problem, Secret};
+use rackd_model::{Label, NodeSpec, Problem, Secret, Site};
+use std::path::PathBuf;
 
 /// The header, and what a column holds, are looked for in this many rows.
 const SAMPLE_ROWS: usize = 1000;
@@ -73,11 +77,16 @@ impl Row {
 
 /// Reads a whole table, or tells everything that is wrong with it.
 pub fn read(bytes: &[u8]) -> Result<Table, Vec<Problem>> {
-    read_together(&[bytes])
+    read_files(&[bytes], &mut Vec::new(), &Site::default())
 }
 
-/// Reads one table, or any number of other systems' files.
-pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Problem>> {
+/// Reads one table, or any number of other systems' files. `paths` says where each
+/// lies, and gains those that they include. `site` tells subnets, and roles' power.
+pub fn read_files(
+    files: &[impl AsRef<[u8]>],
+    paths: &mut Vec<PathBuf>,
+    site: &Site,
+) -> Result<Table, Vec<Problem>> {
     let mut texts = Vec::new();
     for (index, bytes) in (0..).zip(files) {
         let file = (files.len() > 1).then_some(index);
@@ -87,12 +96,14 @@ pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Problem>> 
             let error = mistake(None, message, "import it in parts");
             return Err(vec![error.in_input(file)]);
         }
-        texts.push(text);
+        texts.push(text.into());
     }
-    if let Some(read) = foreign::read(&texts) {
+    let mut files = foreign::Files::new(paths, texts);
+    if let Some(read) = foreign::read(&mut files, site) {
         return read;
     }
-    if let Some(at) = texts[0].lines().position(|line| line.len() > LINE_BYTES) {
+    let text = files.text(0);
+    if let Some(at) = text.lines().position(|line| line.len() > LINE_BYTES) {
         let message = format!("it is longer than the limit of {} MiB", LINE_BYTES >> 20);
         return Err(vec![mistake(
             Some(at + 1),
@@ -100,10 +111,10 @@ pub fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Problem>> 
             "give each node a line of its own",
         )]);
     }
-    let mut records = split::records(&texts[0]);
+    let mut records = split::records(&text);
     let sample: Vec<_> = records.by_ref().take(SAMPLE_ROWS).collect();
     let layout = layout::Layout::find(&sample)?;
-    rows::read(&layout, sample.into_iter().chain(records))
+    rows::read(&layout, site, sample.into_iter().chain(records))
 }
 
 /// A mistake in one row, or in the file as a whole.

@@ -2,14 +2,14 @@
 //! node, and the notes say which were.
 
 use super::{
-    Row, Table, cell,
+    Row, Table, bmc, cell,
     heading::{self, Field},
     layout::Layout,
     mistake,
     split::Record,
 };
-use rackd_model::{Label, NodeSpec, Problem, limits};
-use std::collections::{BTreeSet, HashMap};
+use rackd_model::{Label, NodeSpec, Problem, Site, limits};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// With more errors than this, the file is no table of nodes.
 pub(super) const ERRORS: usize = 1000;
@@ -21,10 +21,13 @@ const FOOTERS: &str = "total totals subtotal grand sum count summe gesamt end ge
 
 pub(super) fn read(
     layout: &Layout,
+    site: &Site,
     records: impl Iterator<Item = Record>,
 ) -> Result<Table, Vec<Problem>> {
     let mut reader = Reader {
         layout,
+        site,
+        remarks: BTreeMap::new(),
         rows: Vec::new(),
         errors: Vec::new(),
         seen: HashMap::new(),
@@ -54,6 +57,9 @@ pub(super) fn read(
 
 struct Reader<'a> {
     layout: &'a Layout,
+    site: &'a Site,
+    /// The rows that each remark on BMCs is about.
+    remarks: BTreeMap<bmc::Remark, Vec<usize>>,
     rows: Vec<Row>,
     errors: Vec<Problem>,
     /// Each name, MAC and address so far, and which of `rows` has it.
@@ -93,8 +99,13 @@ impl Reader<'_> {
                 "the row has more cells than the header",
                 "quote any value that holds the separator, or give the extra column a heading",
             )
+        } else if self.node_keeps_password(record) {
+            return;
         } else {
-            return self.node(record);
+            (
+                "the row has fewer cells than the header, so its password may be in any column",
+                "give it a cell for each column, even an empty one",
+            )
         };
         self.errors.push(mistake(Some(record.line), message, fix));
     }
@@ -119,6 +130,27 @@ impl Reader<'_> {
                     .into_iter()
                     .filter_map(column)
                     .any(name_like))
+    }
+
+    /// Reads a node. False if a missing cell may have moved the password to a column
+    /// that is stored or quoted.
+    fn node_keeps_password(&mut self, record: &Record) -> bool {
+        let errors = self.errors.len();
+        self.node(record);
+        let (cells, password) = (
+            record.cells.len(),
+            self.layout.columns.get(&Field::BmcPassword),
+        );
+        let Some(&password) = password.filter(|_| cells < self.layout.width) else {
+            return true;
+        };
+        // One that ends early is a node with no BMC.
+        let has_bmc = |row: &Row| row.line == record.line && row.spec.power.is_some();
+        let moved = cells >= password
+            || self.rows.last().is_some_and(has_bmc)
+            || errors < self.errors.len();
+        self.errors.truncate(errors);
+        !moved
     }
 
     fn node(&mut self, record: &Record) {
@@ -148,10 +180,16 @@ impl Reader<'_> {
             profile,
             ..NodeSpec::new(mac)
         };
-        self.add(
-            Row::new(record.line, name, spec),
-            self.errors.len() == errors,
-        );
+        let mut row = Row::new(record.line, name, spec);
+        match bmc::read(&mut row, (self.layout, record), self.site) {
+            Ok(remarks) => {
+                for remark in remarks {
+                    self.remarks.entry(remark).or_default().push(record.line);
+                }
+            }
+            Err(problem) => self.errors.push(problem.in_row(Some(record.line))),
+        }
+        self.add(row, self.errors.len() == errors);
     }
 
     fn add(&mut self, row: Row, sound: bool) {
@@ -228,6 +266,9 @@ impl Reader<'_> {
             ),
         ] {
             notes.extend(listed(lines).map(|rows| format!("{rows}: {what}")));
+        }
+        for (remark, lines) in &self.remarks {
+            notes.extend(listed(lines).map(|rows| format!("{rows}: {}", remark.words())));
         }
         Ok(Table {
             unused_columns: unused.collect(),

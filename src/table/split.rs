@@ -16,6 +16,8 @@ const CELL_BYTES: usize = 128 << 10;
 pub(super) struct Record {
     pub line: usize,
     pub cells: Vec<String>,
+    /// The columns that lost a spreadsheet's guard or Markdown's marks.
+    pub unwrapped: Vec<usize>,
     /// Why its cells cannot be trusted, and the fix.
     pub damage: Option<(&'static str, &'static str)>,
 }
@@ -139,7 +141,11 @@ impl<'a> Delimited<'a> {
         loop {
             let text = self.cell(&mut record);
             if record.cells.len() < COLUMNS {
-                record.cells.push(cell::tidy(&text));
+                let tidy = cell::tidy(&text);
+                record
+                    .unwrapped
+                    .extend((tidy != text.trim()).then_some(record.cells.len()));
+                record.cells.push(tidy);
             } else {
                 record.damage = Some(TOO_WIDE);
             }

@@ -117,7 +117,11 @@ fn one_western_word_is_enough_for_windows_1252() {
 #[test]
 fn without_a_header_the_values_tell_the_columns() {
     let expected = ["a 52:54:00:00:00:01 10.0.0.1 -", "b 52:54:00:00:00:02 - -"];
-    for text in ["1,10.0.0.1,@1,a\n2,,@2,b", "Hall 2\n@1 a 10.0.0.1\n@2 b"] {
+    for text in [
+        "1,10.0.0.1,@1,a\n2,,@2,b",
+        "Hall 2\n@1 a 10.0.0.1\n@2 b",
+        "a.lab.example,a,10.0.0.1,@1\nb.lab.example,B,,@2",
+    ] {
         assert_eq!(nodes(&good(text)), expected, "{text:?}");
     }
     for text in [
@@ -188,6 +192,7 @@ fn what_is_ambiguous_or_damaged_is_refused_with_its_row_and_cause() {
         ("Gerät,Kennung\na,@1", 1, "not headed as the node's own"),
         ("a,@1,web\nb,@2,db", 1, "no header"),
         ("a,@1,@2", 1, "no header"),
+        ("a.lab.example,b,@1", 1, "no header"),
         ("name,mac,role\na,@1,web,db", 2, "more cells"),
         ("name,mac\na,@1\nb;@2", 3, "MAC address is missing"),
         ("name,mac,notes\na,@1,\"open\nb,@2,shut\"", 2, "quote"),

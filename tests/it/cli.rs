@@ -6,6 +6,7 @@ mod inventory;
 mod manual;
 mod moving_in;
 mod nodes;
+mod old_servers;
 mod site;
 mod verdicts;
 

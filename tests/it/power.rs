@@ -128,3 +128,49 @@ fn ipmi_switches_a_machine_and_tells_a_wrong_password_from_silence() {
     assert_never_shown(&site, PASSWORD);
     assert_never_shown(&site, "battery-staple");
 }
+
+#[test]
+fn imported_bmcs_are_switched_with_their_own_settings() {
+    let site = Site::single();
+    ipmi_simulator(&site, &site.rack.host);
+    site.apply(SUBNET);
+    let table = format!(
+        "name,mac,IPMI IP,IPMI user,IPMI password\n\
+         a,{},127.0.0.1,admin,{PASSWORD}\nb,{},127.0.0.1,admin,\n",
+        mac(1),
+        mac(2)
+    );
+    site.write("nodes.csv", table);
+    let said = site.ctl().run("enlist import nodes.csv").expect(0);
+    assert_contains(&said.stderr, "`rackctl secret set` for power-b\n");
+    assert!(!(said.stdout + &said.stderr).contains(PASSWORD));
+    assert_eq!(done(&site, "power on a"), (Power::On, true));
+
+    // This user may be no more than an operator, and the simulator has only suite 3.
+    let login = "driver = 'ipmi', address = '127.0.0.1', user = 'maas', \
+                 password = { secret = 'power-a' }";
+    let nodes = [
+        node(
+            "c",
+            3,
+            &format!("{login}, privilege = 'operator', cipher_suite = 3"),
+        ),
+        node("d", 4, login),
+        node(
+            "e",
+            5,
+            &format!("{login}, privilege = 'operator', cipher_suite = 17"),
+        ),
+    ];
+    site.apply(&format!("{SUBNET}{}", nodes.concat()));
+    assert_eq!(done(&site, "power off c"), (Power::Off, true));
+    for name in ["d", "e"] {
+        assert!(
+            reports(&site, &format!("power on {name}"))[0]
+                .error
+                .is_some(),
+            "{name}"
+        );
+    }
+    assert_never_shown(&site, PASSWORD);
+}

@@ -22,6 +22,7 @@ pub(super) fn settle(current: Current<'_>, site: &Site, after: &mut [Node], foun
         }
     }
     clashes(after, &mut found.problems);
+    absent_nics(after, found);
     allocate(current, site, after, &mut found.problems);
     let changed = after.iter().filter(|node| {
         let before = stored.get(node.id).filter(|_| node.deployment.is_some());
@@ -33,6 +34,22 @@ pub(super) fn settle(current: Current<'_>, site: &Site, after: &mut [Node], foun
             "the planes change for {}, deployed or deploying; a system in RAM takes them at its \
              next boot, and one on disk at its next deployment",
             some("node", &changed)
+        ));
+    }
+}
+
+/// Only a warning: the card may be fitted later, or the agent may lack its driver.
+fn absent_nics(after: &[Node], found: &mut Findings) {
+    let lacking = after.iter().filter_map(|node| {
+        let absent = node.inventory.as_ref()?.lacks(node.spec.plane_macs());
+        Some(format!("{} ({})", node.name, some("MAC", &absent))).filter(|_| !absent.is_empty())
+    });
+    let lacking: Vec<_> = lacking.collect();
+    if !lacking.is_empty() {
+        found.warnings.push(format!(
+            "planes name NICs that are not in the inventory of {}; those planes will not \
+             come up, so correct the MACs by `rackctl node show`",
+            some("node", &lacking)
         ));
     }
 }

@@ -1,22 +1,31 @@
 //! Gathers the nodes from every file, and what could not be carried over.
 
-use super::Place;
+use super::{Files, Place};
 use crate::{QUOTED_CHARS, Row, Table, cell, mistake, rows::ERRORS};
-use rackd_model::{Label, Mac, Name, NodeSpec, Problem, check, limits, printable};
+use rackd_model::{DhcpMode, Label, Mac, Name, NodeSpec, Problem, Site, check, limits, printable};
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::Ipv4Addr,
 };
 
 /// Machines that a line about a dropped setting names; it counts the rest.
 const NAMED: usize = 10;
 
-#[derive(Default)]
-pub(super) struct Collector {
+/// Of a server's own settings, likewise.
+const SETTINGS: usize = 60;
+
+pub(super) struct Collector<'a> {
+    pub site: &'a Site,
     rows: Vec<Row>,
     /// Each MAC, name and address so far, and the machine that has it.
     taken: HashMap<String, String>,
-    skipped: Vec<String>,
+    /// What is left out whole, and why.
+    skipped: Vec<(Place, String, String)>,
+    omitted: Vec<String>,
+    /// What a server is told that is about no one machine.
+    settings: BTreeSet<String>,
+    /// What to say if no machine is found.
+    lack: Option<&'static str>,
     /// The machines that lose each kind of setting.
     dropped: BTreeMap<String, Vec<String>>,
     pub notes: Vec<String>,
@@ -95,7 +104,61 @@ impl Machine {
     }
 }
 
-impl Collector {
+impl<'a> Collector<'a> {
+    pub(super) fn new(site: &'a Site) -> Self {
+        Self {
+            site,
+            rows: Vec::new(),
+            taken: HashMap::new(),
+            skipped: Vec::new(),
+            omitted: Vec::new(),
+            settings: BTreeSet::new(),
+            lack: None,
+            dropped: BTreeMap::new(),
+            notes: Vec::new(),
+            errors: Vec::new(),
+        }
+    }
+
+    /// Whether a machine may boot with this address. A server has an answer for each
+    /// network, and this tells which of them is meant.
+    pub(super) fn leases(&self, ip: Ipv4Addr) -> bool {
+        let subnet = self.site.subnet_of(ip);
+        subnet.is_some_and(|(_, it)| it.dhcp != DhcpMode::Off) || self.site.subnets.is_empty()
+    }
+
+    pub(super) fn lacks(&mut self, what: &'static str) {
+        self.lack.get_or_insert(what);
+    }
+
+    pub(super) fn setting(&mut self, name: &str) {
+        self.settings.insert(quote(name));
+    }
+
+    pub(super) fn omit(&mut self, what: String) {
+        self.omitted.push(what);
+    }
+
+    /// Of those that share a MAC, it takes the first with an address to boot with.
+    pub(super) fn add_best(&mut self, machines: Vec<Machine>) {
+        let mut best = HashMap::new();
+        for (at, machine) in machines.iter().enumerate() {
+            let spec = &machine.row.spec;
+            let rank = (
+                spec.ip.map_or(1, |ip| if self.leases(ip) { 0 } else { 2 }),
+                at,
+            );
+            let first = best.entry(spec.mac).or_insert(rank);
+            *first = rank.min(*first);
+        }
+        let (first, rest): (Vec<_>, Vec<_>) = (machines.into_iter().enumerate())
+            .partition(|(at, machine)| best[&machine.row.spec.mac].1 == *at);
+        first
+            .into_iter()
+            .chain(rest)
+            .for_each(|(_, machine)| self.add(machine));
+    }
+
     pub(super) fn mistake(
         &mut self,
         place: Place,
@@ -132,8 +195,7 @@ impl Collector {
 
     /// Leaves out a whole machine or statement.
     pub(super) fn skip(&mut self, place: Place, what: &str, why: &str) {
-        let (what, line) = (quote(what), place.line);
-        self.skipped.push(format!("{what} (line {line}): {why}"));
+        self.skipped.push((place, quote(what), why.to_owned()));
     }
 
     /// Other systems let a machine stand twice, and two share a name or an
@@ -155,7 +217,7 @@ impl Collector {
         ];
         let mut taken = keys.iter().flatten();
         if let Some((key, first)) = taken.find_map(|key| self.taken.get_key_value(key)) {
-            let why = format!("the {key} went to {first}, further up");
+            let why = format!("the {key} went to {first}");
             return self.skip(place, &title, &why);
         }
         if self.rows.len() == limits::REGION_NODES {
@@ -172,29 +234,72 @@ impl Collector {
         self.rows.push(row);
     }
 
-    pub(super) fn finish(mut self) -> Result<Table, Vec<Problem>> {
+    pub(super) fn finish(mut self, files: &Files) -> Result<Table, Vec<Problem>> {
+        let name = |file: u32| Some(files.paths.get(file as usize)?.display());
+        self.skipped
+            .sort_by_key(|(place, ..)| (place.file, place.line));
+        let skipped = self
+            .skipped
+            .iter()
+            .map(|(Place { file, line }, what, why)| {
+                match name(*file).filter(|_| files.paths.len() > 1) {
+                    Some(file) => format!("{what} (line {line} of {file}): {why}"),
+                    None => format!("{what} (line {line}): {why}"),
+                }
+            });
+        let mut left_out: Vec<_> = skipped.chain(self.omitted).collect();
         if self.errors.is_empty() && self.rows.is_empty() {
-            let why = self.skipped.first().map(|first| format!("; {first}"));
-            let message = format!("no machine can be imported{}", why.unwrap_or_default());
-            let fix = "each needs an Ethernet MAC";
+            let reasons = self
+                .lack
+                .into_iter()
+                .chain(left_out.iter().map(String::as_str));
+            let why: String = reasons.take(NAMED).map(|it| "; ".to_owned() + it).collect();
+            let message = format!("no machine can be imported{why}");
+            let fix = match self.lack {
+                Some(_) => "if the hosts are in other files, name those too",
+                None => "each needs an Ethernet MAC",
+            };
             self.errors.push(mistake(None, message, fix));
         }
         if !self.errors.is_empty() {
             return Err(self.errors);
         }
-        let dropped = self.dropped.into_iter().map(|(what, machines)| {
-            let named = machines[..machines.len().min(NAMED)].join(", ");
-            match machines.len().saturating_sub(NAMED) {
-                0 => format!("of {named}: {what}"),
-                more => format!("of {named} and {more} more: {what}"),
-            }
-        });
+        for (what, machines) in &self.dropped {
+            left_out.push(format!("of {}: {what}", some(machines, NAMED)));
+        }
+        if !self.settings.is_empty() {
+            let names = some(&Vec::from_iter(self.settings), SETTINGS);
+            left_out.push(format!(
+                "the server's settings, which the site file replaces: {names}"
+            ));
+        }
+        let further = files
+            .pass
+            .included
+            .iter()
+            .filter(|it| !files.named().contains(it));
+        let further: Vec<_> = further
+            .filter_map(|it| Some(name(*it)?.to_string()))
+            .collect();
+        if !further.is_empty() {
+            self.notes
+                .push(format!("also read: {}", some(&further, NAMED)));
+        }
+        self.notes.dedup();
         Ok(Table {
             rows: self.rows,
             unused_columns: Vec::new(),
             notes: self.notes,
-            left_out: self.skipped.into_iter().chain(dropped).collect(),
+            left_out,
         })
+    }
+}
+
+fn some(all: &[String], named: usize) -> String {
+    let first = all[..all.len().min(named)].join(", ");
+    match all.len().saturating_sub(named) {
+        0 => first,
+        more => format!("{first} and {more} more"),
     }
 }
 

@@ -4,6 +4,9 @@
 
 mod collector;
 mod dnsmasq;
+mod files;
+#[cfg(test)]
+mod include_tests;
 mod isc;
 mod json;
 mod kea;
@@ -12,10 +15,12 @@ mod netbox;
 #[cfg(test)]
 mod tests;
 
+pub(super) use files::Files;
+
 use super::Table;
 use collector::Collector;
-use json::Json;
-use rackd_model::Problem;
+use rackd_model::{Problem, Site};
+use std::collections::BTreeSet;
 
 /// One file, and which of those given it is.
 #[derive(Clone, Copy)]
@@ -41,45 +46,85 @@ impl Source<'_> {
 }
 
 /// `None` for a single file in none of these formats.
-pub(super) fn read(texts: &[String]) -> Option<Result<Table, Vec<Problem>>> {
-    let mut collector = Collector::default();
-    let (mut maas, mut netbox) = (maas::Export::default(), netbox::Export::default());
-    for (file, text) in (0..).zip(texts) {
-        let source = Source { file, text };
-        let known = if let Some(plain) = json::without_comments(text) {
-            let json = Json::new(file, &plain);
-            let read = json.root().and_then(|root| {
-                Ok(kea::read(&json, root, &mut collector)?
-                    || maas.read(&json, root)?
-                    || netbox.read_json(&json, root)?)
-            });
-            if read == Ok(false) {
-                collector.mistake(
-                    source.at(1),
-                    "this JSON is not Kea's DHCPv4 configuration, nor MAAS's machines, nor a list from NetBox",
-                    "export it again as the manual's page on importing says",
-                );
-            }
-            collector.errors.extend(read.err());
-            true
-        } else {
-            dnsmasq::read(source, &mut collector)
-                || isc::read(source, &mut collector)
-                || netbox.read_csv(source, &mut collector)
-        };
-        match (known, texts.len()) {
+pub(super) fn read(files: &mut Files, site: &Site) -> Option<Result<Table, Vec<Problem>>> {
+    // A file that another includes is read there, and not by itself too.
+    let mut included = BTreeSet::new();
+    for file in files.named() {
+        if files.named().len() > 1 && !included.contains(&file) {
+            let (mut trial, mut ignored) = (Readers::default(), Collector::new(site));
+            trial.read(file, files, &mut ignored);
+            trial.dnsmasq.finish(files, &mut ignored);
+            let reached = std::mem::take(&mut files.pass.included);
+            included.extend(reached.into_iter().filter(|it| *it != file));
+        }
+    }
+    files.pass = Default::default();
+    let (mut readers, mut collector) = (Readers::default(), Collector::new(site));
+    for file in files.named().filter(|it| !included.contains(it)) {
+        match (
+            readers.read(file, files, &mut collector),
+            files.named().len(),
+        ) {
             (true, _) => {}
             (false, 1) => return None,
             (false, _) => collector.mistake(
-                source.at(1),
+                Place { file, line: 1 },
                 "only other systems' files can be imported together, and this is not one of them",
                 "import a table by itself",
             ),
         }
     }
-    maas.finish(&mut collector);
-    netbox.finish(&mut collector);
-    Some(collector.finish())
+    readers.dnsmasq.finish(files, &mut collector);
+    readers.isc.finish(&mut collector);
+    readers.maas.finish(&mut collector);
+    readers.netbox.finish(&mut collector);
+    Some(collector.finish(files))
+}
+
+/// Those whose files mean something only together.
+#[derive(Default)]
+struct Readers {
+    dnsmasq: dnsmasq::Config,
+    isc: isc::Config,
+    maas: maas::Export,
+    netbox: netbox::Export,
+}
+
+impl Readers {
+    /// Whether the file is another system's.
+    fn read(&mut self, file: u32, files: &mut Files, out: &mut Collector) -> bool {
+        let (text, alone) = (&*files.text(file), files.named().len() == 1);
+        if json::starts_as_json(text) {
+            let Some(joined) = json::Joined::read(file, files, out) else {
+                return true;
+            };
+            let json = joined.json();
+            let read = json.root().and_then(|root| {
+                Ok(kea::read(&json, root, out)?
+                    || self.maas.read(&json, root)?
+                    || self.netbox.read_json(&json, root)?)
+            });
+            if read == Ok(false) {
+                out.mistake(
+                    Place { file, line: 1 },
+                    "this JSON is not Kea's DHCPv4 configuration, nor MAAS's machines, nor a list from NetBox",
+                    "export it again as the manual's page on importing says",
+                );
+            }
+            out.errors.extend(read.err());
+        } else if dnsmasq::is_config(text) || (!alone && dnsmasq::is_fragment(text)) {
+            self.dnsmasq.read(file, 0, files, out);
+        } else if isc::is_config(text) {
+            self.isc.read(file, (None, 0), files, out);
+        } else if dnsmasq::is_plainly_hosts_file(text) || (!alone && dnsmasq::is_hosts_file(text)) {
+            out.notes
+                .push("a file with no header is read as a dhcp-hostsfile of dnsmasq".to_owned());
+            self.dnsmasq.read_loose(file);
+        } else {
+            return self.netbox.read_csv(Source { file, text }, out);
+        }
+        true
+    }
 }
 
 /// The length of the string in double quotes that `text` starts with, quotes included.

@@ -1,6 +1,6 @@
 //! Other systems' files, whole and damaged.
 
-use crate::{Row, Table, read_together};
+use crate::{Row, Table, read_files};
 use proptest::prelude::*;
 use rackd_model::Problem;
 
@@ -10,6 +10,10 @@ fn sample(name: &str) -> String {
         env!("CARGO_MANIFEST_DIR")
     );
     std::fs::read_to_string(path).unwrap()
+}
+
+fn read_together(files: &[impl AsRef<[u8]>]) -> Result<Table, Vec<Problem>> {
+    read_files(files, &mut Vec::new(), &Default::default())
 }
 
 fn good(names: &[&str]) -> Table {
@@ -50,15 +54,17 @@ fn dnsmasq_hosts_are_read_in_any_order_of_fields() {
     assert_left_out(
         &table,
         &[
-            "52:54:00:00:00:01 (line 7): the MAC 52:54:00:00:00:01 went to web-1",
+            "52:54:00:00:00:01,198.19.0.21,tag:far (line 7): dnsmasq answers this MAC by another",
             "52:54:00:00:00:04,ignore (line 8)",
             "52:54:00:*:*:*,set:vm (line 9)",
             "id:01:02:03:04,printer,198.19.0.15 (line 10): it has no MAC",
-            "read-ethers (line 11)",
+            "/etc/ethers (line 11)",
             "of spare_1: IPv6",
             "of spare_1: a name that is no host name",
+            "of spare_1: any address that the server's /etc/hosts",
             "of db-1: further MACs",
             "of web-1: the lease time",
+            "the server's settings, which the site file replaces: dhcp-range, interface",
         ],
     );
 }
@@ -75,13 +81,14 @@ fn isc_hosts_are_found_at_any_depth() {
         &[
             "banned (line 18)",
             "printer (line 19)",
-            "include /dev/null (line 20)",
+            "/dev/null (line 20)",
             "of spare-1: a fixed-address that is a name",
             "of db-1: conditional",
             "of web-1.lab.example: further addresses",
             "of spare-1: next-server",
             "of db-1: option routers",
             "of web-1.lab.example: the name's domain",
+            "the server's settings, which the site file replaces: filename, option domain-name, range, subnet",
         ],
     );
 }
@@ -92,12 +99,12 @@ fn kea_reservations_are_found_past_comments() {
     assert_eq!(
         nodes(&table),
         [
-            "spare-1 3",
             "web-1 1 198.19.0.11",
-            "db-1 2 198.19.0.12 Blue"
+            "db-1 2 198.19.0.12 Blue",
+            "spare-1 3"
         ]
     );
-    assert_eq!(table.rows[2].line, 13);
+    assert_eq!(table.rows[1].line, 13);
     assert_left_out(
         &table,
         &[
@@ -105,6 +112,7 @@ fn kea_reservations_are_found_past_comments() {
             "of spare-1: boot-file-name",
             "of db-1: option-data",
             "of web-1.lab.example.: the name's domain",
+            "the server's settings",
         ],
     );
     let whole = sample("kea-dhcp4.conf");
@@ -136,7 +144,7 @@ fn maas_machines_come_with_their_power_and_their_state() {
     assert_eq!(
         table.rows.iter().filter_map(power).collect::<Vec<_>>(),
         [
-            r#"{ driver = "ipmi", address = "198.19.8.11", user = "maas", password = { secret = "power-web-1" } } bmc-pass-1"#,
+            r#"{ driver = "ipmi", address = "198.19.8.11", user = "maas", password = { secret = "power-web-1" }, firmware = "bios", cipher_suite = 17, privilege = "operator" } bmc-pass-1"#,
             r#"{ driver = "redfish", address = "https://198.19.8.12/redfish/v1/Systems/System.Embedded.1", user = "root", password = { secret = "power-db-1" } } bmc-pass-2"#,
             r#"{ driver = "proxmox", address = "https://198.19.8.2:8006", token = { secret = "power-vm-1" }, name = "104" } maas@pve!t=uuid"#,
         ]
@@ -145,10 +153,19 @@ fn maas_machines_come_with_their_power_and_their_state() {
         &table,
         &[
             "unseen (line ",
-            "of web-1: other NICs' addresses",
+            "MAAS's storage layouts",
+            "of db-1: bridges",
+            "of web-1, db-1: other NICs' addresses, which stay reserved; add their subnets",
             "of spare-1: power by amt",
+            "of web-1: the boot NIC's bond",
+            "of vm-1: the boot disk",
             "of spare-1: the status Broken",
         ],
+    );
+    let disk = |row: &Row| Some(row.spec.disk.as_ref()?.to_string());
+    assert_eq!(
+        Vec::from_iter(table.rows.iter().filter_map(disk)),
+        [r#"{ wwn = "0x5000c500a1b2c3d4" }"#, r#"{ serial = "S2" }"#]
     );
     let alone = good(&["maas-machines.json"]).left_out.join("\n");
     assert!(
@@ -222,7 +239,7 @@ fn a_mistake_names_its_line() {
         ),
         (
             edited("kea-dhcp4.conf", "# Global", "<?include \"x\"?>"),
-            "other files are not followed",
+            "line 3: cannot read x",
         ),
         (
             edited("maas-machines.json", "\"hostname\"", "\"host\""),

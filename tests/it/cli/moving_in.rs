@@ -1,7 +1,7 @@
 //! Starting out with `init`, and with other systems' files.
 
 use super::{alone, answering, error, names};
-use crate::harness::{Outcome, Site, assert_contains, mac, source_tree};
+use crate::harness::{Outcome, SUBNET, Site, assert_contains, mac, source_tree};
 use rackd_model::{Driver, State};
 use rackd_protocol::api::{NodeView, SecretInfo};
 use std::fs;
@@ -50,6 +50,52 @@ fn maas_machines_arrive_whole_or_not_at_all() {
         "0 new, 0 changed, 4 unchanged",
     );
     assert_eq!(ctl.ok("events"), events);
+
+    // Once the site has their subnet, the other addresses become planes.
+    let storage = "[subnet.storage]\ncidr = '198.19.20.0/24'\ndhcp = 'off'\nvlan = 20\n";
+    site.apply(&format!("{SUBNET}{storage}"));
+    assert_contains(&ctl.run(import).expect(0).stderr, "0 new, 2 changed");
+    let plane = |node| site.node(node).nic["storage"].to_string();
+    assert_eq!(
+        plane("web-1"),
+        "198.19.20.11 (fixed) on VLAN 20 of the 802.3ad bond of 52:54:00:00:00:01, 52:54:00:00:01:01"
+    );
+    assert_eq!(plane("db-1"), "198.19.20.12 (fixed) on 52:54:00:00:01:02");
+    assert_contains(&ctl.run(import).expect(0).stderr, "4 unchanged");
+    let exported = ctl.ok("export");
+    assert_contains(&exported, "wwn = \"0x5000c500a1b2c3d4\"");
+    site.apply(&exported);
+}
+
+#[test]
+fn an_import_takes_no_plane_from_another_node_and_moves_none_in_service() {
+    let site = Site::single();
+    site.apply(&format!(
+        "{SUBNET}[subnet.storage]\ncidr = '198.19.20.0/24'\ndhcp = 'off'\n"
+    ));
+    let path = source_tree().join("tests/data/foreign/maas-machines.json");
+    let machines = fs::read_to_string(path).unwrap();
+    let import = |from: &str, to: &str| {
+        site.write("machines.json", machines.replace(from, to));
+        site.ctl().run("enlist import machines.json")
+    };
+    let twice = import("20.12", "20.11").expect(1).stderr;
+    assert_contains(&twice, "198.19.20.11, which belongs to web-1");
+    import("", "").expect(0);
+    for (from, to, told) in [
+        (
+            "20.11",
+            "20.21",
+            "web-1 is protected, and this would change nic.storage",
+        ),
+        (
+            "00:01:02",
+            "00:00:04",
+            "52:54:00:00:00:04, which belongs to vm-1",
+        ),
+    ] {
+        assert_contains(&import(from, to).expect(1).stderr, told);
+    }
 }
 
 #[test]

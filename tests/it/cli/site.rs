@@ -128,3 +128,44 @@ fn why_answers_for_a_mac_that_is_no_node() {
     assert_contains(&ctl.ok("why 52-54-00-00-00-07"), &ip);
     assert_eq!(ctl.json::<Value>("lease list")[0]["ip"], ip);
 }
+
+#[test]
+fn a_file_of_nodes_alone_is_checked_against_the_live_site() {
+    let site = Site::single().ready();
+    let ctl = site.ctl();
+    let rest = "[subnet.storage]\ncidr = '198.18.4.0/24'\ndhcp = 'off'\n\
+                [profile.p]\nimage = 'live'\nboot = 'always'\n\
+                [role.metal]\npower = { driver = 'redfish' }\n";
+    site.apply(&format!("domain = 'lab.example'\n{SUBNET}{rest}"));
+    let plane = format!("nic.storage = {{ mac = '{}', ip = '198.18.4.11' }}", mac(2));
+    let node = format!("{WEB}profile = 'p'\n{plane}\n");
+    site.write("web.toml", &node);
+    let offline = ctl.run("check web.toml").expect(0).stderr;
+    assert_contains(&offline, "not checked, since the file has no subnet");
+    assert_contains(&ctl.fails("plan web.toml --prune"), "outside every subnet");
+    site.write("far.toml", WEB.replace("198.19", "10.9"));
+    assert_contains(&ctl.fails("plan far.toml"), "198.19.0.0/24");
+
+    site.write(
+        "data.j2",
+        "#cloud-config\na: {{ subnets.storage.cidr }} {{ domain }}\n",
+    );
+    let more = "role = 'metal'\npower = { address = 'https://198.18.8.1' }\n\
+                [profile.q]\nimage = 'live'\nboot = 'always'\ncloud_init = 'data.j2'\n";
+    site.write("more.toml", format!("{node}{more}"));
+    ctl.ok("plan more.toml");
+
+    // The machine turns out to lack the plane's NIC.
+    let client = site.client(mac(1));
+    client.lease();
+    client.enlist();
+    site.wait_for_state(mac(1), rackd_model::State::New);
+    let absent = format!("MAC {}", mac(2));
+    assert_contains(
+        &ctl.ok("apply web.toml --yes"),
+        &format!("inventory of node web ({absent})"),
+    );
+    let warning = format!("nic.storage names the {absent}, which its inventory lacks");
+    assert_contains(&ctl.ok("node show web"), &warning);
+    assert_contains(&ctl.run("node deploy web --yes").expect(0).stderr, &warning);
+}

@@ -1,18 +1,19 @@
 //! What `maas PROFILE machines read` prints. That names only each machine's kind
 //! of power; the settings are in what `machines power-parameters` prints.
 
+mod planes;
+
 use super::{
     Place,
     collector::{Collector, Machine, quote},
     json::{Json, Raw, list, object},
 };
-use rackd_model::{Driver, Name, PowerKeys, Problem, Secret, SecretRef};
+use planes::Interface;
+use rackd_model::{DiskHints, Driver, Firmware, PowerKeys, Privilege, Problem, Secret, SecretRef};
 use serde::Deserialize;
 use std::collections::HashMap;
 
 const PROXMOX_PORT: u16 = 8006;
-/// A NIC, its bond, and a bridge on that.
-const LAYERS: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Export {
@@ -28,6 +29,7 @@ struct Entry {
     hostname: String,
     status_name: String,
     boot_interface: Option<Interface>,
+    boot_disk: Option<Disk>,
     #[serde(default)]
     interface_set: Vec<Interface>,
     #[serde(default)]
@@ -45,21 +47,10 @@ struct Named {
 }
 
 #[derive(Deserialize)]
-struct Interface {
-    name: String,
-    #[serde(rename = "type")]
-    kind: String,
-    mac_address: Option<String>,
-    #[serde(default)]
-    children: Vec<String>,
-    #[serde(default)]
-    links: Vec<Link>,
-}
-
-#[derive(Deserialize)]
-struct Link {
-    mode: String,
-    ip_address: Option<String>,
+struct Disk {
+    serial: Option<String>,
+    /// Such as `/dev/disk/by-id/wwn-0x5000…`.
+    id_path: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -71,6 +62,12 @@ struct Power {
     power_id: Option<String>,
     node_id: Option<String>,
     k_g: Option<String>,
+    power_driver: Option<String>,
+    power_boot_type: Option<String>,
+    cipher_suite_id: Option<String>,
+    privilege_level: Option<String>,
+    /// A list, or in some releases its text.
+    workaround_flags: serde_json::Value,
     power_token_name: Option<String>,
     power_token_secret: Option<String>,
     power_vm_name: Option<String>,
@@ -114,7 +111,10 @@ impl Export {
             return collector.mistake(place, "these power settings have no machines", fix);
         }
         if !self.machines.is_empty() {
-            let note = "MAAS's storage layouts, bonds, VLANs and inventories are not imported";
+            collector.omit("MAAS's storage layouts and inventories".to_owned());
+        }
+        if self.machines.iter().any(|(_, it)| it.boot_disk.is_some()) {
+            let note = "each node's `disk` is MAAS's boot disk, which a deployment writes over";
             collector.notes.push(note.to_owned());
         }
         for (place, mut entry) in self.machines {
@@ -137,16 +137,11 @@ impl Entry {
             return None;
         };
         let mut machine = Machine::new(place, Some(&self.hostname), collector.mac(place, mac)?);
-        let carriers = self.carriers(boot);
-        for interface in carriers.iter().copied().chain(&self.interface_set) {
-            let on_boot_nic = carriers.iter().any(|it| it.name == interface.name);
-            let fixed = interface.links.iter().filter(|link| link.mode != "dhcp");
-            for text in fixed.filter_map(|link| link.ip_address.as_deref()) {
-                match text.parse() {
-                    Ok(ip) if on_boot_nic => machine.address(ip),
-                    Ok(ip) => machine.other_address(ip),
-                    Err(_) => machine.drop("IPv6 addresses"),
-                }
+        planes::connect(&mut machine, boot, &self.interface_set, collector.site);
+        if let Some(disk) = &self.boot_disk {
+            machine.row.spec.disk = disk.hints().map(Box::new);
+            if machine.row.spec.disk.is_none() {
+                machine.drop("the boot disk, of which MAAS knows no serial number or WWN");
             }
         }
         let chosen = |named: &'_ Option<Named>| {
@@ -167,16 +162,27 @@ impl Entry {
         }
         Some(machine)
     }
+}
 
-    /// The boot NIC, and the bonds and bridges that carry its untagged frames.
-    fn carriers<'a>(&'a self, boot: &'a Interface) -> Vec<&'a Interface> {
-        let above = |below: &&'a Interface| {
-            let mut all = self.interface_set.iter();
-            all.find(|it| it.kind != "vlan" && below.children.contains(&it.name))
+impl Disk {
+    fn hints(&self) -> Option<DiskHints> {
+        let serial = self
+            .serial
+            .as_deref()
+            .map(str::trim)
+            .filter(|it| !it.is_empty());
+        let wwn = self.id_path.as_deref().and_then(|path| {
+            let id = path.rsplit('/').next()?;
+            id.strip_prefix("wwn-")
+                .or(id.strip_prefix("nvme-").filter(|it| it.starts_with("eui.")))
+        });
+        // Behind a RAID controller, several disks may report one serial number.
+        let hints = DiskHints {
+            wwn: wwn.map(str::to_owned),
+            serial: serial.filter(|_| wwn.is_none()).map(str::to_owned),
+            ..DiskHints::default()
         };
-        std::iter::successors(Some(boot), above)
-            .take(LAYERS)
-            .collect()
+        (serial.or(wwn).is_some() && hints.fault().is_none()).then_some(hints)
     }
 }
 
@@ -200,16 +206,10 @@ fn switch(machine: &mut Machine, kind: Option<&str>, settings: Option<Power>) {
             "power; give the output of `maas PROFILE machines power-parameters` as a further file",
         );
     };
-    let named = machine
-        .row
-        .name
-        .as_ref()
-        .map(|name| format!("power-{name}").parse::<Name>());
-    let by_mac = || format!("power-{}", machine.row.spec.mac.dashed()).parse();
-    let Ok(secret) = named.filter(Result::is_ok).unwrap_or_else(by_mac) else {
+    let Some(secret) = crate::bmc::secret_of(&machine.row) else {
         return;
     };
-    let (keys, value) = settings.keys(driver, SecretRef { secret }, machine);
+    let (keys, value) = settings.keys(driver, secret, machine);
     match keys.control().map_err(|faults| faults.into_iter().next()) {
         Err(fault) => {
             let reason = fault.map(|fault| fault.message).unwrap_or_default();
@@ -223,6 +223,38 @@ fn switch(machine: &mut Machine, kind: Option<&str>, settings: Option<Power>) {
 }
 
 impl Power {
+    fn ipmi(&self, machine: &mut Machine) -> PowerKeys {
+        if self.power_driver.as_deref() == Some("LAN") {
+            machine.drop("IPMI 1.5; rackd speaks only 2.0");
+        }
+        // MAAS sets this one on every machine, and ipmitool needs no such flag.
+        let flags = self
+            .workaround_flags
+            .to_string()
+            .replace("opensesspriv", "");
+        if flags != "null" && flags.contains(char::is_alphabetic) {
+            machine.drop("FreeIPMI's workaround flags");
+        }
+        let privilege = self
+            .privilege_level
+            .as_deref()
+            .and_then(|it| it.parse().ok());
+        PowerKeys {
+            firmware: match self.power_boot_type.as_deref() {
+                Some("efi") => Some(Firmware::Uefi),
+                Some("legacy") => Some(Firmware::Bios),
+                _ => None,
+            },
+            cipher_suite: self
+                .cipher_suite_id
+                .as_deref()
+                .and_then(|it| it.parse().ok()),
+            // That is MAAS's default, so its user may have no more.
+            privilege: privilege.or(Some(Privilege::Operator)),
+            ..PowerKeys::default()
+        }
+    }
+
     /// The node's `power` table, and the value of the secret that it names.
     fn keys(
         self,
@@ -231,15 +263,16 @@ impl Power {
         machine: &mut Machine,
     ) -> (PowerKeys, Option<String>) {
         let set = |value: Option<String>| value.filter(|text| !text.is_empty());
+        let mut keys = match driver {
+            Driver::Ipmi => self.ipmi(machine),
+            _ => PowerKeys::default(),
+        };
+        keys.driver = Some(driver);
         let (address, user) = (set(self.power_address), set(self.power_user));
         let password = set(self.power_pass);
         let url = |address: &str| match address.contains("://") {
             true => address.trim_end_matches('/').to_owned(),
             false => format!("https://{}", address.trim_end_matches('/')),
-        };
-        let mut keys = PowerKeys {
-            driver: Some(driver),
-            ..PowerKeys::default()
         };
         let value = match driver {
             Driver::Ipmi | Driver::Redfish => {
