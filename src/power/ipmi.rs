@@ -160,9 +160,11 @@ mod tests {
 
         let options = IpmiOptions {
             firmware: Some(Firmware::Bios),
+            privilege: Some(Privilege::Operator),
             ..IpmiOptions::default()
         };
         let ipmi = Ipmi::new(&address, ("admin", &password), options, &node).unwrap();
         assert_eq!(ipmi.boot_words(), ["bootdev", "pxe"]);
+        assert!(format!("{:?}", ipmi.command(3, &[])).contains(r#""-C" "3" "-L" "OPERATOR""#));
     }
 }

@@ -320,7 +320,7 @@ proptest! {
 
 #[test]
 fn an_unknown_table_is_taken_for_a_dotted_name_only_if_it_could_be_one() {
-    let elsewhere = "disk belongs under [profile.NAME] or [node.NAME]";
+    let elsewhere = "disk belongs under [node.NAME] or [profile.NAME]";
     for (text, fix) in [
         ("[role.a]\ndisk = { min_size = '1GiB' }", elsewhere),
         ("[role.a]\ndisk.min_size = '1GiB'", elsewhere),

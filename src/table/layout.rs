@@ -214,7 +214,7 @@ fn holds(nodes: &[&Record], column: usize, test: fn(&str) -> bool) -> bool {
 }
 
 fn is_host(text: &str) -> bool {
-    text.contains(['.', '-']) && !cell::is_mac(text)
+    text.contains(['.', '-', ':']) && !cell::is_mac(text)
 }
 
 fn is_number(text: &str) -> bool {

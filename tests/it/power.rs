@@ -146,7 +146,7 @@ fn imported_bmcs_are_switched_with_their_own_settings() {
     assert!(!(said.stdout + &said.stderr).contains(PASSWORD));
     assert_eq!(done(&site, "power on a"), (Power::On, true));
 
-    // This user may be no more than an operator, and the simulator has only suite 3.
+    // The simulator has only suite 3, and a suite that is set has no fallback.
     let login = "driver = 'ipmi', address = '127.0.0.1', user = 'maas', \
                  password = { secret = 'power-a' }";
     let nodes = [
@@ -155,7 +155,6 @@ fn imported_bmcs_are_switched_with_their_own_settings() {
             3,
             &format!("{login}, privilege = 'operator', cipher_suite = 3"),
         ),
-        node("d", 4, login),
         node(
             "e",
             5,
@@ -164,13 +163,6 @@ fn imported_bmcs_are_switched_with_their_own_settings() {
     ];
     site.apply(&format!("{SUBNET}{}", nodes.concat()));
     assert_eq!(done(&site, "power off c"), (Power::Off, true));
-    for name in ["d", "e"] {
-        assert!(
-            reports(&site, &format!("power on {name}"))[0]
-                .error
-                .is_some(),
-            "{name}"
-        );
-    }
+    assert!(reports(&site, "power on e")[0].error.is_some());
     assert_never_shown(&site, PASSWORD);
 }

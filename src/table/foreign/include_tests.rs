@@ -37,8 +37,8 @@ fn a_copied_include_is_found_beside_its_file_or_among_those_named() {
             "include \"/srv/x/more\";",
             "host a { hardware ethernet @1; }",
         ),
-        ("dhcp-hostsfile=/srv/x/more", "@1,a"),
-        ("conf-file=/srv/x/more", "dhcp-host=@1,a"),
+        ("dhcp-hostsfile=/srv/x/more", "@1,a,10.0.0.1"),
+        ("conf-file=/srv/x/more", "dhcp-host=@1,a,10.0.0.1"),
         (kea, reservation),
     ] {
         for (named, place) in [
