@@ -100,10 +100,11 @@ fn status(cluster: &ClusterView) -> String {
     let stages = (1..).zip(&cluster.stages).map(|(number, it): (u32, _)| {
         let passing = it.checks.iter().filter(|it| it.error.is_none()).count();
         let made = it.checks.len();
+        let empty = !(cluster.nodes.iter()).any(|node| it.roles.contains(&node.cluster_role));
         [
             number.to_string(),
             joined(&it.roles, ", "),
-            it.state.to_string(),
+            it.state.to_string() + if empty { " (no nodes)" } else { "" },
             joined(&it.ready, ", "),
             cell((made > 0).then(|| format!("{passing} of {made}"))),
         ]

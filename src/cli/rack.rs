@@ -51,7 +51,7 @@ pub(crate) fn describe(racks: &[RackInfo]) -> String {
             if rack.connected { "up" } else { "away" }.to_owned(),
             cell(rack.last_seen.map(|at| relative(at, now))),
             cell(rack.version.as_ref()),
-            rack.backlog.to_string(),
+            cell(rack.connected.then_some(rack.backlog)),
             cell(rack.connected.then(|| transfer(rack.transfer))),
         ]
     });
@@ -64,6 +64,10 @@ pub(crate) fn describe(racks: &[RackInfo]) -> String {
 pub(crate) fn transfer(transfer: Transfer) -> String {
     match transfer.files {
         0 => "complete".to_owned(),
+        _ if transfer.failed_files > 0 => format!(
+            "cannot fetch {}; run `rackctl doctor`",
+            count(transfer.failed_files as usize, "file")
+        ),
         files => format!(
             "fetching {}, {} of {}",
             count(files as usize, "file"),

@@ -80,6 +80,15 @@ impl Node {
         Ok(())
     }
 
+    /// Adopts it even though a command unprotected it earlier. A site file's word stands.
+    pub fn adopt_again(&mut self) -> Result<(), Refusal> {
+        self.check_idle()?;
+        if self.origin == Origin::Commands {
+            self.spec.protected.take_if(|protected| !*protected);
+        }
+        self.adopt()
+    }
+
     /// Boots `system` from RAM until [`Self::end_rescue`], and sets aside what the node was.
     pub fn rescue(&mut self, system: Deployment) -> Result<(), Refusal> {
         self.check_accepted()?;
@@ -132,6 +141,17 @@ impl Node {
         }
     }
 
+    pub fn check_deletable(&self) -> Result<(), Refusal> {
+        self.check_unprotected()?;
+        if self.origin == Origin::File {
+            return Err(Refusal::DeleteInFile(self.name.clone()));
+        }
+        if self.in_service() {
+            return Err(Refusal::InService(self.name.clone(), self.state));
+        }
+        self.check_no_old_ips()
+    }
+
     pub fn check_accepted(&self) -> Result<(), Refusal> {
         match self.is_accepted() {
             true => Ok(()),
@@ -147,7 +167,7 @@ impl Node {
         }
     }
 
-    fn check_idle(&self) -> Result<(), Refusal> {
+    pub fn check_idle(&self) -> Result<(), Refusal> {
         match self.state {
             State::Deploying | State::Releasing => {
                 Err(Refusal::Busy(self.name.clone(), self.state))

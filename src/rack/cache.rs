@@ -25,6 +25,34 @@ pub(crate) struct Cache {
 struct Index {
     held: HashSet<Digest>,
     missing: BTreeMap<Blob, Arrival>,
+    /// The size of the files that have arrived since nothing was missing.
+    arrived_bytes: u64,
+}
+
+impl Index {
+    fn transfer(&self, blobs: impl IntoIterator<Item = Blob>) -> Option<Transfer> {
+        let mut transfer = Transfer::default();
+        for blob in blobs {
+            transfer.total_bytes += blob.size;
+            if self.held.contains(&blob.sha256) {
+                transfer.received_bytes += blob.size;
+                continue;
+            }
+            transfer.files += 1;
+            if let Some(arrival) = self.missing.get(&blob) {
+                transfer.received_bytes += arrival.received;
+                transfer.failed_files += u64::from(arrival.failure.is_some());
+            }
+        }
+        (transfer.files > 0).then_some(transfer)
+    }
+
+    /// Call it after taking from `missing`.
+    fn end_round(&mut self) {
+        if self.missing.is_empty() {
+            self.arrived_bytes = 0;
+        }
+    }
 }
 
 /// A file on its way, or one that is here and not yet checked.
@@ -62,6 +90,7 @@ impl Cache {
         let mut index = self.index.lock();
         index.held.clear();
         index.missing.retain(|blob, _| needed.contains(blob));
+        index.end_round();
         // These are kept while they are here, and never fetched.
         let replaced = view.replaced.values().flat_map(Image::blobs);
         index.held.extend(
@@ -140,28 +169,18 @@ impl Cache {
     }
 
     pub(crate) fn transfer(&self) -> Transfer {
-        let missing: Vec<Blob> = self.index.lock().missing.keys().copied().collect();
-        self.lacking(missing).unwrap_or_default()
+        let index = self.index.lock();
+        let transfer = index.transfer(index.missing.keys().copied());
+        transfer.map_or_else(Transfer::default, |rest| Transfer {
+            total_bytes: rest.total_bytes + index.arrived_bytes,
+            received_bytes: rest.received_bytes + index.arrived_bytes,
+            ..rest
+        })
     }
 
     /// How far a set of files has come, unless all of it is here.
     pub(crate) fn lacking(&self, blobs: impl IntoIterator<Item = Blob>) -> Option<Transfer> {
-        let index = self.index.lock();
-        let mut transfer = Transfer::default();
-        for blob in blobs {
-            let held = index.held.contains(&blob.sha256);
-            transfer.files += u64::from(!held);
-            transfer.total_bytes += blob.size;
-            transfer.received_bytes += if held {
-                blob.size
-            } else {
-                index
-                    .missing
-                    .get(&blob)
-                    .map_or(0, |arrival| arrival.received)
-            };
-        }
-        (transfer.files > 0).then_some(transfer)
+        self.index.lock().transfer(blobs)
     }
 
     pub(crate) fn arriving(&self, blob: Blob, change: impl FnOnce(&mut Arrival)) {
@@ -171,7 +190,10 @@ impl Cache {
 
     pub(crate) fn arrived(&self, blob: Blob) {
         let mut index = self.index.lock();
-        index.missing.remove(&blob);
+        if index.missing.remove(&blob).is_some() {
+            index.arrived_bytes += blob.size;
+        }
+        index.end_round();
         index.held.insert(blob.sha256);
         self.changes.send_replace(());
     }

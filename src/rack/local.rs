@@ -72,6 +72,8 @@ impl Queries {
                 Answer::Forgotten
             }
             Question::Overview => Answer::Overview(self.overview.get().await),
+            Question::Boots { paging, filter } => (self.overview.boots(&paging, &filter).await)
+                .map_or_else(|error| Answer::Refused(error.message), Answer::Boots),
             Question::Unknown => {
                 Answer::Refused("it is older than the region; upgrade it".to_owned())
             }

@@ -115,8 +115,8 @@ impl Parts {
         let tftp = tftp::Server::new(move |request| boot.clone().open_tftp(request));
         let diagnostics = part!(Diagnostics: ledger, cache, timelines, network, uplink);
         let recent = Default::default();
-        let overview = part!(Overview: ledger, cache, dhcp, network, diagnostics; recent);
         let doctor = part!(Doctor: settings, ledger, cache, dhcp, network, uplink, peers, services);
+        let overview = part!(Overview: ledger, cache, dhcp, network, diagnostics, doctor; recent);
         let queries = part!(Queries: ledger, dhcp, diagnostics, doctor, overview, power);
         Ok(Self {
             listeners: part!(Listeners: settings, network, dhcp, web, services; tftp),

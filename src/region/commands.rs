@@ -72,6 +72,9 @@ pub(crate) fn told(verb: &str, before: &Node, node: &Node) -> String {
                 node.name, deployment.profile_name
             )
         }
+        _ if node.state == State::Releasing && before.state != node.state => {
+            format!("{} is releasing", node.name)
+        }
         _ => format!("{} {verb}", node.name),
     };
     if node.spec != before.spec {
@@ -80,6 +83,9 @@ pub(crate) fn told(verb: &str, before: &Node, node: &Node) -> String {
             let was = field.before.as_deref().unwrap_or("not set");
             message += &format!("; {} is now {value}, and was {was}", field.key);
         }
+    }
+    if node.is_protected() && !before.is_protected() && node.job() != before.job() {
+        message += &format!("; it was {}, and that has been stopped", before.state);
     }
     match node.grant != before.grant && node.grant.is_some() {
         true => format!("{message}, and may erase {}", node.destroys().join("; ")),
@@ -282,14 +288,7 @@ pub(crate) fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>,
     let nodes = select(tx, names)?;
     for node in &nodes {
         let name = &node.name;
-        node.check_unprotected()?;
-        if node.origin == Origin::File {
-            return Err(Refusal::DeleteInFile(name.clone()).into());
-        }
-        if node.in_service() {
-            return Err(Refusal::InService(name.clone(), node.state).into());
-        }
-        node.check_no_old_ips()?;
+        node.check_deletable()?;
         tx.remove_node(node.id)?;
         tx.intent_changed();
         tx.node_event("node.deleted", node, format!("{name} deleted"))?;

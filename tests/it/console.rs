@@ -1,8 +1,11 @@
 //! The web console, in real Chromium, against a site of scripted machines.
 
 mod access;
+mod attention;
+mod clusters;
 mod guards;
 mod nodes;
+mod reasons;
 mod views;
 
 use crate::{

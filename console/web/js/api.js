@@ -66,16 +66,17 @@ export const post = (path, body) => call("POST", path, { body });
  * Every page of a list.
  * @template T
  * @param {string} path
+ * @param {Query} query
  * @returns {Promise<T[]>}
  */
-export async function list(path) {
+export async function list(path, query = {}) {
   /** @type {T[]} */
   const items = [];
   /** @type {string | null} */
   let cursor = null;
   do {
     /** @type {Page<T>} */
-    const page = await get(path, { limit: 1000, cursor });
+    const page = await get(path, { ...query, limit: 1000, cursor });
     items.push(...page.items);
     cursor = page.next;
   } while (cursor);

@@ -11,6 +11,8 @@ const RETRY = 2000;
 class Live extends EventTarget {
   /** @type {Map<string, Api.Row>} */
   nodes = new Map();
+  /** What can be done to each of them. @type {WeakMap<Api.Row, Api.Offers | undefined>} */
+  offers = new WeakMap();
   /** Whether `nodes` has been complete since signing in. */
   loaded = false;
   connected = true;
@@ -63,6 +65,7 @@ export async function followNodes(signal) {
     if (changes.anew) nodes = new Map();
     for (const id of changes.removed) nodes.delete(id);
     for (const node of changes.nodes) nodes.set(node.id, node);
+    for (const node of changes.nodes) live.offers.set(node, changes.offers[node.offers]);
     const changed = changes.anew || cursor.after || changes.nodes.length + changes.removed.length > 0;
     const news = changed || changes.cursor.event !== cursor.event;
     cursor = changes.cursor;

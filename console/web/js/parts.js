@@ -1,5 +1,6 @@
 // The pieces that pages are made of.
 
+import { forConsole } from "./advice.js";
 import { Refusal } from "./api.js";
 import { h, patch } from "./dom.js";
 import { capital, number, span, stamp } from "./format.js";
@@ -70,7 +71,9 @@ export const nodeLink = (node) => h("a", { href: nodeHref(node) }, node);
  * @param {string} text
  */
 export const prose = (text) =>
-  text.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
+  forConsole(text)
+    .split("`")
+    .map((part, index) => (index % 2 ? h("code", null, part) : part));
 
 /** @param {Api.Time} time */
 export function when(time) {

@@ -12,6 +12,8 @@ pub struct Review {
     pub problems: Vec<Problem>,
     /// Nodes that it wants and that may still come. `cluster up` needs them.
     pub missing: Vec<String>,
+    /// The cluster roles that those nodes are for.
+    pub unfilled: Vec<Name>,
     pub warnings: Vec<String>,
 }
 
@@ -28,7 +30,11 @@ pub fn review(site: &Site, name: &Label, cluster: &Cluster, members: &[&Node]) -
             selector,
             nodes: assigned.collect(),
         };
+        let missing = review.missing.len();
         role.vacancies(&mut review);
+        if review.missing.len() > missing {
+            review.unfilled.push(role.role.clone());
+        }
         role.fitness(&mut review);
         if role.role.as_str() == Cluster::CONTROL {
             role.quorum(&mut review);

@@ -9,16 +9,17 @@ use std::{
 };
 
 word_enum!(ClusterState, "a cluster state" {
-    /// None of its nodes is in service.
+    /// None of its nodes is in service, or waits to be stopped.
     Down = "down",
-    /// Some are, and a stage is not ready.
+    /// It is on its way up or down.
     Partial = "partial",
+    /// A stage has failed, or a take-down could not stop a node.
     Failed = "failed",
     Up = "up",
 });
 
 word_enum!(StageState, "a stage state" {
-    /// One of its nodes has no deployment.
+    /// One of its nodes has no deployment, or the site lacks a node that it needs.
     Pending = "pending",
     Deploying = "deploying",
     /// Its nodes are deployed, and its checks have not passed yet.

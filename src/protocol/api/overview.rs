@@ -1,6 +1,6 @@
 //! What only a rack knows of its present: pools, boots under way, and images.
 
-use super::{Stage, Transfer, Verdict};
+use super::{Finding, Stage, Transfer, Verdict};
 use rackd_model::{Label, Mac, Name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ pub struct RackOverview {
     pub boots: Vec<BootGroup>,
     /// Each image that the rack needs. It has those whose `files` are 0.
     pub images: BTreeMap<Name, Transfer>,
+    /// The errors and warnings of those checks of `doctor` that send no packet.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
 }
 
 impl RackOverview {
@@ -29,6 +32,7 @@ impl RackOverview {
             pools: BTreeMap::new(),
             boots: Vec::new(),
             images: BTreeMap::new(),
+            findings: Vec::new(),
         }
     }
 }
@@ -54,7 +58,7 @@ pub struct BootGroup {
     pub machines: u64,
     /// Up to 12 of them, those with the lowest MACs.
     pub examples: Vec<BootingMachine>,
-    /// What `why` says of the first example.
+    /// What `why` says of the first example. It may not hold for the others.
     pub cause: String,
 }
 
@@ -68,4 +72,17 @@ pub struct BootingMachine {
     pub mac: Mac,
     /// Null for a machine that is not a node.
     pub node: Option<Label>,
+    /// What `why` says of it. Null from an older rack.
+    #[serde(default)]
+    pub cause: Option<String>,
+}
+
+/// Which groups' machines are wanted.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BootFilter {
+    pub rack: Option<Name>,
+    pub stage: Option<Stage>,
+    pub verdict: Option<Verdict>,
+    pub code: Option<String>,
 }

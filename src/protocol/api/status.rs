@@ -72,17 +72,21 @@ pub struct RackInfo {
     pub certificate_expires: Option<Time>,
     pub last_seen: Option<Time>,
     pub version: Option<String>,
-    /// Facts that it had yet to send when it last spoke.
+    /// Facts that it had yet to send when it last spoke. One that is away may have more.
     pub backlog: u64,
     pub transfer: Transfer,
 }
 
-/// The files that a rack needs and does not have whole.
+/// The files that a rack needs and does not have whole. The bytes include those of files
+/// that came with them and have arrived, so that progress only moves forward.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Transfer {
     pub files: u64,
     pub total_bytes: u64,
     pub received_bytes: u64,
+    /// Those of `files` whose last attempt failed. `doctor` tells why.
+    #[serde(default)]
+    pub failed_files: u64,
 }
 
 impl std::fmt::Display for Transfer {

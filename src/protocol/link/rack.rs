@@ -172,6 +172,11 @@ pub enum Question {
         macs: Vec<Mac>,
     },
     Overview,
+    /// All the machines of some of the overview's groups.
+    Boots {
+        paging: Paging,
+        filter: crate::api::BootFilter,
+    },
     /// A question from a newer region.
     #[serde(other)]
     Unknown,
@@ -188,6 +193,7 @@ pub enum Answer {
     Probed(Vec<Option<String>>),
     Forgotten,
     Overview(crate::api::RackOverview),
+    Boots(Page<crate::api::BootingMachine>),
     Refused(String),
 }
 

@@ -7,6 +7,7 @@ mod link;
 mod neighbours;
 mod network;
 mod pairs;
+mod quick;
 mod resources;
 mod services;
 

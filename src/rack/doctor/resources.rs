@@ -5,7 +5,7 @@ use crate::cache::Arrival;
 use rackd_model::BinaryBytes;
 use rackd_model::{Arch, Blob, DhcpMode, Image, Loader, Name, Node, Time, Unknown, View};
 use rackd_net::dhcp::{self, PoolUse, Usage};
-use rackd_protocol::api::{Severity, Transfer};
+use rackd_protocol::api::Severity;
 use std::{collections::BTreeSet, io, net::Ipv4Addr, sync::Arc};
 
 /// Below this, leases and facts may soon fail to be stored.
@@ -79,11 +79,6 @@ pub(super) fn images(view: &View, missing: &[(Blob, Arrival)]) -> Check {
         );
     }
     if !missing.is_empty() {
-        let transfer = Transfer {
-            files: missing.len() as u64,
-            total_bytes: missing.iter().map(|(blob, _)| blob.size).sum(),
-            received_bytes: missing.iter().map(|(_, it)| it.received).sum(),
-        };
         let is_missing = |blob| missing.iter().any(|(it, _)| *it == blob);
         let images = view.images.values().filter(|it| it.blobs().any(is_missing));
         let mut names: Vec<&str> = images.map(|image| image.name.as_str()).collect();
@@ -92,13 +87,19 @@ pub(super) fn images(view: &View, missing: &[(Blob, Arrival)]) -> Check {
         }
         check.warn(
             format!(
-                "files of {} have not reached this rack yet ({transfer})",
-                names.join(", ")
+                "files of {} have not reached this rack yet ({} to come)",
+                names.join(", "),
+                BinaryBytes(to_come(missing))
             ),
             "wait; `rackctl status` shows the progress",
         );
     }
     check.or_ok("the rack holds every image that it needs")
+}
+
+fn to_come(missing: &[(Blob, Arrival)]) -> u64 {
+    let rest = |(blob, it): &(Blob, Arrival)| blob.size.saturating_sub(it.received);
+    missing.iter().map(rest).sum()
 }
 
 /// The addresses of one subnet that this rack serves.
@@ -200,10 +201,7 @@ pub(super) fn disk(free: io::Result<u64>, missing: &[(Blob, Arrival)]) -> Check 
     let mut check = Check::new("disk");
     let fix =
         "free or enlarge the disk under `state_dir`, or drop images with `rackctl image remove`";
-    let to_come = missing
-        .iter()
-        .map(|(blob, it)| blob.size.saturating_sub(it.received));
-    let to_come: u64 = to_come.sum();
+    let to_come = to_come(missing);
     let free = match free {
         Ok(free) => free,
         Err(error) => {

@@ -5,10 +5,10 @@ use super::{
     boots::{self, Phase},
     judge,
 };
-use crate::timeline::Step;
+use crate::timeline::{Step, Told};
 use rackd_model::{DhcpMode, Mac, State, Time};
 use rackd_net::dhcp::{ClientKind, Outcome};
-use rackd_protocol::api::{BootGroup, BootingMachine};
+use rackd_protocol::api::{BootGroup, BootingMachine, Verdict};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -19,6 +19,7 @@ use std::{
 const LATELY: Duration = Duration::from_secs(30 * 60);
 
 impl Diagnostics {
+    /// Each group has all its machines as `examples`.
     pub(crate) fn census(&self) -> Vec<BootGroup> {
         let now = Time::now();
         let (missing, interfaces) = (self.cache.missing(), self.network.status());
@@ -48,6 +49,9 @@ impl Diagnostics {
                 continue;
             }
             let found = judge(&case);
+            if found.verdict(now) != Verdict::Healthy && is_at_rest(&case, found.code) {
+                continue;
+            }
             let kept = node.and_then(|node| node.explanation.as_deref());
             let (stage, code) = match kept.filter(|_| found.code == UNEXPLAINED) {
                 Some(kept) => (kept.stage.parse().unwrap_or(found.stage), &*kept.code),
@@ -61,13 +65,11 @@ impl Diagnostics {
                 code: code.to_owned(),
                 machines: 0,
                 examples: Vec::new(),
-                cause: found.cause,
+                cause: found.cause.clone(),
             });
             group.machines += 1;
-            if group.examples.len() < BootGroup::EXAMPLES {
-                let node = node.map(|node| node.name.clone());
-                group.examples.push(BootingMachine { mac, node });
-            }
+            let (node, cause) = (node.map(|node| node.name.clone()), Some(found.cause));
+            group.examples.push(BootingMachine { mac, node, cause });
         }
         groups.into_values().collect()
     }
@@ -87,6 +89,16 @@ impl Diagnostics {
             .chain(awaited.map(|node| node.spec.mac))
             .collect()
     }
+}
+
+/// A node that was released or switched off, and has nothing to do, is not booting.
+fn is_at_rest(case: &Case<'_>, code: &str) -> bool {
+    let was_deployed = || {
+        let boots = boots::split(case.entries);
+        boots::latest(&boots).is_some_and(|boot| matches!(boot.told(), Some(Told::Deploy { .. })))
+    };
+    matches!(case.state(), Some(State::Declared | State::Ready))
+        && (matches!(code, "deployment_ended" | "agent_silent") || was_deployed())
 }
 
 /// Both racks of a pair hear a machine's DHCP, and the one that it chose counts it.

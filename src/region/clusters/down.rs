@@ -122,6 +122,7 @@ fn release(tx: &mut Tx<'_>, name: &Label, agreed: Option<Destroys>) -> Result<De
     tx.event("cluster.down", None, message)?;
     rollout.progress.ready.clear();
     rollout.progress.released.clear();
+    rollout.progress.unstopped.clear();
     rollout.progress.stopping = released.iter().map(|node| node.id).collect();
     rollout.save(tx)?;
     Ok(destroys)
@@ -154,7 +155,9 @@ pub(super) async fn stop(
         network: false,
     };
     let fix = "fix that; to take the whole cluster down, run `rackctl cluster down` again";
+    let mut unstopped = BTreeMap::new();
     let mut fail = |node: &Node, message: String| {
+        unstopped.insert(node.id, message.clone());
         (stopped.failures).push(Problem::new(&["node", node.name.as_str()], message, fix));
     };
     let mut quiet = Vec::new();
@@ -218,6 +221,7 @@ pub(super) async fn stop(
         let message = format!("cluster {name} has cleared {count} of its {all} released nodes");
         tx.event("cluster.cleared", None, message)?;
         rollout.progress.stopping.retain(|id| !done.contains(id));
+        rollout.progress.unstopped = unstopped;
         rollout.save(tx)
     };
     region

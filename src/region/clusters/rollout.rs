@@ -6,7 +6,7 @@ use rackd_protocol::api::{
     ClusterNode, ClusterState, ClusterView, Error, NodeView, StageState, StageView,
 };
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 const VERSION: u32 = 1;
 
@@ -20,6 +20,9 @@ pub(crate) struct Progress {
     pub released: BTreeSet<Name>,
     /// The nodes that were released, and may still be running.
     pub stopping: BTreeSet<Id>,
+    /// Why the last attempt to stop some of those failed.
+    #[serde(default)]
+    pub unstopped: BTreeMap<Id, String>,
 }
 
 pub(crate) struct Rollout {
@@ -70,6 +73,7 @@ impl Rollout {
         stopping.retain(|node| !node.in_service() && !node.is_protected());
         stopping.sort_by(|a, b| a.name.cmp(&b.name));
         progress.stopping = stopping.iter().map(|node| node.id).collect();
+        (progress.unstopped).retain(|id, _| progress.stopping.contains(id));
         // With all its nodes released by hand, a cluster starts from the beginning.
         if progress.ready.is_empty() {
             progress.released.clear();
@@ -107,7 +111,7 @@ impl Rollout {
         holders.filter(|node| !self.is_released(node)).collect()
     }
 
-    fn state_of(&self, stage: &ClusterStage, due: bool) -> StageState {
+    fn state_of(&self, stage: &ClusterStage, due: bool, unfilled: &[Name]) -> StageState {
         let released = |roles: &[Name]| roles.iter().all(|it| self.progress.released.contains(it));
         let nodes = self.holders(&stage.roles);
         let open: Vec<_> = nodes.iter().filter(|node| !self.is_ready(node)).collect();
@@ -122,6 +126,8 @@ impl Rollout {
             StageState::Pending
         } else if any(State::Deploying) {
             StageState::Deploying
+        } else if stage.roles.iter().any(|role| unfilled.contains(role)) {
+            StageState::Pending
         } else if open.is_empty() && released(&stage.release) {
             StageState::Ready
         } else {
@@ -131,10 +137,12 @@ impl Rollout {
 
     pub(crate) fn view(&self) -> ClusterView {
         let Self { name, site, .. } = self;
+        let review = membership::review(site, name, &self.cluster, &Vec::from_iter(&self.nodes));
         let mut stages: Vec<StageView> = Vec::new();
         for stage in self.cluster.steps() {
+            let due = stages.iter().all(|it| it.state.is_done());
             stages.push(StageView {
-                state: self.state_of(&stage, stages.iter().all(|it| it.state.is_done())),
+                state: self.state_of(&stage, due, &review.unfilled),
                 roles: stage.roles,
                 ready: stage.ready,
                 release: stage.release,
@@ -142,14 +150,23 @@ impl Rollout {
                 checks: Vec::new(),
             });
         }
-        let review = membership::review(site, name, &self.cluster, &Vec::from_iter(&self.nodes));
         let problems = review.problems.iter().map(ToString::to_string);
         let problems: Vec<_> = problems.chain(review.missing).collect();
-        let state = if stages.iter().any(|it| it.state == StageState::Failed) {
+        let serving = self.nodes.iter().any(Node::in_service);
+        let unstopped = self.stopping.iter().filter_map(|node| {
+            let error = self.progress.unstopped.get(&node.id)?;
+            Some(format!(
+                "{} is released, but not stopped: {error}",
+                node.name
+            ))
+        });
+        let unstopped: Vec<_> = unstopped.collect();
+        let stuck = !serving && !unstopped.is_empty();
+        let state = if stuck || stages.iter().any(|it| it.state == StageState::Failed) {
             ClusterState::Failed
-        } else if !self.nodes.iter().any(Node::in_service) {
+        } else if !serving && self.stopping.is_empty() {
             ClusterState::Down
-        } else if stages.iter().all(|it| it.state.is_done()) {
+        } else if serving && stages.iter().all(|it| it.state.is_done()) {
             ClusterState::Up
         } else {
             ClusterState::Partial
@@ -180,7 +197,7 @@ impl Rollout {
             stages,
             nodes: nodes.collect(),
             problems,
-            warnings: review.warnings,
+            warnings: [unstopped, review.warnings].concat(),
         }
     }
 }

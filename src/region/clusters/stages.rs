@@ -63,8 +63,8 @@ pub(crate) async fn advance(
         view = rollout.view();
         if releases {
             let stopped = stop(region, &actor, &rollout, false).await?;
-            let failures = stopped.failures.iter().map(ToString::to_string);
-            view.warnings.extend(failures.chain(stopped.warnings));
+            view = super::read(region, &name).await?.view();
+            view.warnings.extend(stopped.warnings);
         }
     }
     if let Some(stage) = view.stages.get_mut(at) {

@@ -3,6 +3,7 @@
 //! It follows the nodes' revisions, as racks do, since not every change to a
 //! node is an event.
 
+use super::offers::Offers;
 use crate::{Region, access::Credential, store::Tx};
 use axum::{Extension, Json, extract};
 use rackd_http::Params;
@@ -13,7 +14,12 @@ use rackd_protocol::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::Ipv4Addr,
+    sync::Arc,
+    time::Duration,
+};
 use tokio::time::timeout;
 
 /// Under a megabyte, which a browser takes in without a pause.
@@ -40,6 +46,7 @@ pub(crate) struct Changes {
     anew: bool,
     removed: Vec<Id>,
     nodes: Vec<Row>,
+    offers: Vec<Offers>,
     /// The region's clock, since the browser's may differ.
     now: Time,
 }
@@ -54,6 +61,8 @@ struct Row {
     cause: Option<String>,
     macs: Vec<Mac>,
     ip: Option<Ipv4Addr>,
+    fixed_ip: bool,
+    old_ips: BTreeSet<Ipv4Addr>,
     role: Option<Name>,
     rack: Option<Name>,
     zone: Option<Name>,
@@ -67,6 +76,8 @@ struct Row {
     /// Its conflicts, and its deployment's warnings.
     warnings: usize,
     hardware: Option<Hardware>,
+    /// Its place in the `offers` of the same answer.
+    offers: usize,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -107,7 +118,14 @@ fn since(tx: &Tx<'_>, cursor: Cursor) -> Result<Changes, Error> {
         ),
     };
     let (now, last) = (tx.position(), changed.get(PAGE - 1));
-    let site = Site::default();
+    let (site, mut offers, mut places) = (Site::default(), Vec::new(), HashMap::new());
+    let nodes = changed.iter().map(|(_, node)| {
+        let place = places.entry(Offers::of(node)).or_insert_with_key(|new| {
+            offers.push(new.clone());
+            offers.len() - 1
+        });
+        row(node, &site, *place)
+    });
     Ok(Changes {
         cursor: Cursor {
             epoch: Some(now.epoch),
@@ -117,12 +135,13 @@ fn since(tx: &Tx<'_>, cursor: Cursor) -> Result<Changes, Error> {
         },
         anew,
         removed,
-        nodes: changed.iter().map(|(_, node)| row(node, &site)).collect(),
+        nodes: nodes.collect(),
+        offers,
         now: tx.now,
     })
 }
 
-fn row(node: &Node, site: &Site) -> Row {
+fn row(node: &Node, site: &Site, offers: usize) -> Row {
     let view = NodeView::new(node, site);
     let deployment = view.deployment.as_ref();
     Row {
@@ -136,6 +155,8 @@ fn row(node: &Node, site: &Site) -> Row {
         cause: view.cause,
         macs: view.macs,
         ip: view.ip,
+        fixed_ip: view.fixed_ip,
+        old_ips: view.old_ips,
         role: view.role,
         rack: view.rack,
         zone: view.zone,
@@ -144,6 +165,7 @@ fn row(node: &Node, site: &Site) -> Row {
         owner: view.owner,
         protected: view.protected,
         enlisted: view.enlisted,
+        offers,
     }
 }
 

@@ -4,8 +4,10 @@
 //! Everything under `/console` is internal, since page and daemon ship together.
 
 mod assets;
+mod boots;
 mod feed;
 mod guard;
+mod offers;
 
 use super::{Region, access::Actor};
 use axum::{Extension, Json, Router, extract::State, middleware};
@@ -23,6 +25,7 @@ pub(crate) fn table() -> Vec<Route<Arc<Region>>> {
         Route::new(Viewer, "GET /console/data/session", "console_session", session, "Who has signed in."),
         Route::new(Viewer, "GET /console/data/site", "console_site", site, "The site, without its nodes."),
         Route::new(Viewer, "GET /console/data/nodes", "console_nodes", feed::changes, "The nodes that changed."),
+        Route::new(Viewer, "GET /console/data/boots", "console_boots", boots::list, "The machines of a group of boots."),
     ]
 }
 

@@ -113,7 +113,11 @@ pub(super) async fn adopt(
     actor: Acting,
     Input(request): Input<Selection>,
 ) -> Nodes {
-    step(region, actor, request, "adopted", commands::adopt).await
+    step(region, actor, request, "adopted", |tx, site, node| {
+        node.adopt_again()?;
+        commands::adopt(tx, site, node)
+    })
+    .await
 }
 
 pub(super) async fn release(

@@ -1,10 +1,9 @@
 // The actions that may write to disks. Each shows a dry run, and sends what that
 // would destroy along with the order, so that the region destroys nothing else.
 
-import { getSite } from "../api.js";
 import { ask, checkField, choiceField, entered } from "../dialog.js";
 import { someOf } from "../format.js";
-import { act, asShown, send, watchword } from "./send.js";
+import { act, asShown, profileChoices, send, watchword } from "./send.js";
 
 /**
  * @param {"deploy" | "release"} action
@@ -16,15 +15,17 @@ export async function rehearse(action, body, harmless) {
   const { result } = await act(action, { ...body, dry_run: true });
   const losing = result.filter((node) => node.grant?.destroys.length);
   const losses = Object.fromEntries(losing.map((node) => [node.name, node.grant?.destroys ?? []]));
-  const [verb, done] = action === "deploy" ? ["Deploy", "Deploying"] : ["Release", "Released"];
+  const released = result.some((node) => node.state === "releasing") ? "Ordered the erase of" : "Released";
+  const [verb, done] = action === "deploy" ? ["Deploy", "Deploying"] : ["Release", released];
   const run = () => send(action, { ...body, if_destroys: losses }, done);
   const profiles = new Set(result.flatMap((node) => node.deployment?.profile ?? []));
   const using = action === "deploy" ? `Profile: ${someOf([...profiles])}. ` : "";
+  const later = action === "release" && "Nothing is erased until the machine runs the agent.";
   if (losing.length === 0) return { verb, run, note: using + harmless };
   return {
     verb: `Destroy the data and ${action}`,
     run,
-    note: using,
+    note: later || using,
     loses: "This destroys all data on",
     losses,
     agreed: watchword(Object.keys(losses)),
@@ -33,13 +34,20 @@ export async function rehearse(action, body, harmless) {
 
 export const FROM_RAM = "It runs from RAM, so no disk is written.";
 
+export const overwriteField = () =>
+  checkField(
+    "overwrite",
+    "Overwrite: write even over a disk that is not blank, and that rackd did not install",
+  );
+
 /** @type {import("./index.js").Start} */
 export async function deploy(nodes, title, intro) {
-  const profiles = Object.keys((await getSite()).profiles).map((name) => [name]);
+  const profiles = await profileChoices();
+  if (!profiles) return;
   const fields = [
     intro,
     choiceField("profile", "Profile", [["", "Its own, or its role's"], ...profiles]),
-    checkField("overwrite", "Write even over a disk that is not blank, and that rackd did not install"),
+    overwriteField(),
   ];
   ask(title, fields, (form) => {
     const body = { ...asShown(nodes), profile: entered(form, "profile"), overwrite: form.has("overwrite") };
@@ -61,7 +69,7 @@ export function release(nodes, title, intro) {
       ["quick", "Erase quickly: clear what makes them readable"],
       ["full", "Erase fully: write zeros to all of them"],
     ]),
-    checkField("all_disks", "If erasing, take every fixed disk, not only the one that it was installed on"),
+    checkField("all_disks", "All disks: erase every fixed disk, not only the one that it was installed on"),
   ];
   ask(title, fields, (form) => {
     const erase = entered(form, "erase");

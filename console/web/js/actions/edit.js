@@ -1,9 +1,9 @@
 // The actions that change a node's settings.
 
-import { getSite } from "../api.js";
-import { ask, choiceField, entered, textField } from "../dialog.js";
+import { ask, checkField, choiceField, entered, textField } from "../dialog.js";
 import { h } from "../dom.js";
-import { asShown, send } from "./send.js";
+import { offersOf } from "./offers.js";
+import { asShown, profileChoices, send } from "./send.js";
 
 /** @type {import("./index.js").Start} */
 export function acceptAs(nodes, title) {
@@ -27,7 +27,8 @@ export function acceptAs(nodes, title) {
 /** @type {import("./index.js").Start} */
 export async function edit(nodes, title, intro) {
   const only = nodes.length === 1 ? nodes[0] : undefined;
-  const profiles = Object.keys((await getSite()).profiles).map((name) => [name]);
+  const profiles = await profileChoices();
+  if (!profiles) return;
   const blank = only ? "none" : "as it is";
   const fields = [
     intro,
@@ -36,7 +37,7 @@ export async function edit(nodes, title, intro) {
         "div",
         "pair",
         textField("name", "Name", only.name),
-        textField("ip", "Fixed address", null, "as it is"),
+        textField("ip", "Fixed address", only.fixed_ip ? only.ip : null, "none"),
       ),
     h(
       "div",
@@ -60,6 +61,8 @@ export async function edit(nodes, title, intro) {
         ["false", "Not protected"],
       ]),
     ),
+    only?.old_ips[0] &&
+      checkField("old_ips", `Free old addresses: nothing uses ${only.old_ips.join(" or ")} any more`),
   ];
   /** @param {FormData} form */
   const run = (form) => {
@@ -80,6 +83,8 @@ export async function edit(nodes, title, intro) {
       only?.role && !role && "role",
       only?.zone && !zone && "zone",
       profile === "-" && "profile",
+      only?.fixed_ip && !ip && "ip",
+      form.has("old_ips") && "old_ips",
     ];
     const body = {
       ...asShown(nodes),
@@ -95,5 +100,16 @@ export async function edit(nodes, title, intro) {
     };
     return send("set", body, "Changed", shield === "true");
   };
-  ask(title, fields, () => ({ verb: "Save", run }));
+  const busy = nodes.filter((node) => offersOf(node)?.protecting_stops_job);
+  ask(title, fields, (form) => {
+    if (busy.length === 0 || entered(form, "protected") !== "true") return { verb: "Save", run };
+    const lost = (/** @type {AnyNode} */ node) => (node.state === "releasing" ? "its erase" : "its install");
+    return {
+      verb: "Stop it and protect",
+      note: "A disk that is being written stays half written.",
+      loses: "Protecting stops",
+      losses: Object.fromEntries(busy.map((node) => [node.name, [lost(node)]])),
+      run,
+    };
+  });
 }

@@ -1,40 +1,27 @@
-// What can be done to nodes, and to which. The region has the last word.
+// What can be done to nodes.
 
-import { ask, entered, field } from "../dialog.js";
+import { ask, entered, field, inform } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, named, number, someOf } from "../format.js";
-import { button } from "../parts.js";
+import { button, table } from "../parts.js";
 import { mayChange } from "../session.js";
 import { toastError } from "../toast.js";
 import { deploy, release } from "./disks.js";
 import { acceptAs, edit } from "./edit.js";
+import { listed, offer, sift } from "./offers.js";
 import { power } from "./power.js";
 import { asShown, send, watchword } from "./send.js";
 
-/** @typedef {(nodes: AnyNode[], title: string, intro: import("../dom.js").Child) => void | Promise<void>} Start */
+/** @typedef {(nodes: AnyNode[], title: string, intro: import("../dom.js").Child) => unknown} Start */
 
 /**
  * @typedef {object} Action
  * @property {string} label
- * @property {(node: AnyNode) => boolean} fits
+ * @property {string} rule Its key in the region's offers.
  * @property {Start} start
  * @property {string} [kind] Of its button.
  * @property {"page" | "list"} [only] Where it is offered, if not on both.
  */
-
-/** @type {(...states: Api.State[]) => Action["fits"]} */
-const among =
-  (...states) =>
-  (node) =>
-    states.includes(node.state);
-
-/** @type {(...states: Api.State[]) => Action["fits"]} */
-const unprotected =
-  (...states) =>
-  (node) =>
-    !node.protected && states.includes(node.state);
-
-const isUndecided = among("new", "rejected");
 
 /**
  * An action with nothing to choose.
@@ -88,85 +75,85 @@ function remove(nodes, title, intro) {
 
 /** @type {Action[]} */
 const ACTIONS = [
-  { label: "Accept", kind: "primary", fits: isUndecided, start: accept },
-  { label: "Accept as", only: "page", fits: isUndecided, start: acceptAs },
+  { label: "Accept", kind: "primary", rule: "accept", start: accept },
+  { label: "Accept as", only: "page", rule: "accept", start: acceptAs },
   {
     label: "Reject",
-    fits: among("new"),
+    rule: "reject",
     start: plain(
       "reject",
       ["Reject", "Rejected"],
       "A rejected machine gets no answer, until it is accepted.",
     ),
   },
-  { label: "Deploy", kind: "primary", fits: unprotected("declared", "ready", "failed"), start: deploy },
+  { label: "Deploy", kind: "primary", rule: "deploy", start: deploy },
   {
     label: "Abort",
-    fits: among("deploying", "releasing"),
+    rule: "abort",
     start: plain(
       "abort",
       ["Abort", "Aborted"],
       "This stops the job. A disk that is being written stays half written.",
     ),
   },
-  { label: "Release", fits: unprotected("ready", "deployed", "failed"), start: release },
-  { label: "Power", only: "list", fits: (node) => !isUndecided(node) && !node.protected, start: power },
-  { label: "Rescue", fits: among("declared", "ready", "deployed", "failed"), start: rescue },
+  { label: "Release", rule: "release", start: release },
+  { label: "Power", only: "list", rule: "power", start: power },
+  { label: "Rescue", rule: "rescue", start: rescue },
   {
     label: "End rescue",
-    fits: among("rescue"),
+    rule: "end_rescue",
     start: plain("rescue", ["Restart", "Ended the rescue of"], "The machine restarts as what it was.", {
       exit: true,
     }),
   },
   {
     label: "Adopt",
-    fits: among("declared", "new", "ready", "failed"),
+    rule: "adopt",
     start: plain(
       "adopt",
       ["Adopt", "Adopted"],
       "For a machine that is in service: it becomes deployed and protected, and nothing is written.",
     ),
   },
-  { label: "Edit", fits: (node) => node.owner !== "file" && !isUndecided(node), start: edit },
-  {
-    label: "Delete",
-    kind: "danger",
-    fits: (node) =>
-      node.owner !== "file" && unprotected("declared", "new", "rejected", "ready", "failed")(node),
-    start: remove,
-  },
+  { label: "Edit", rule: "set", start: edit },
+  { label: "Delete", kind: "danger", rule: "delete", start: remove },
 ];
 
 /**
- * A button for each action that fits any of the nodes. It acts on those alone.
+ * A button for each action. It acts only on the nodes that it fits, and is disabled if
+ * there are none.
  * @param {AnyNode[]} nodes
  * @param {"page" | "list"} where
  */
 export function actionButtons(nodes, where) {
-  const offered = mayChange() ? ACTIONS.filter((it) => (it.only ?? where) === where) : [];
-  return offered.map(({ label, fits, start, kind }) => {
-    const fitting = nodes.filter(fits);
+  if (!mayChange()) return [];
+  const offered = ACTIONS.filter((it) => (it.only ?? where) === where);
+  const sifted = offered.map((it) => ({ ...it, ...sift(it.rule, nodes) }));
+  const buttons = sifted.map(({ label, start, kind = "", fitting, reasons }) => {
     const others = nodes.length - fitting.length;
     const run = async () => {
+      const names = fitting.map((node) => node.name);
       const intro = [
-        fitting.length > 1 &&
-          h(
-            "p",
-            "names",
-            someOf(
-              fitting.map((node) => node.name),
-              12,
-            ),
-          ),
+        fitting.length > 1 && h("p", "names", someOf(names, 12)),
         others > 0 &&
-          h("p", "faint", `Left alone: ${count(others, "selected node")} that this does not fit.`),
+          h("div", "faint left-out", `This leaves out ${count(others, "node")}.`, listed(reasons)),
       ];
       await start(fitting, `${label}: ${named(fitting)}`, intro);
     };
-    const text = others > 0 ? `${label} ${number(fitting.length)}` : label;
-    const made = button(text, () => run().catch(toastError), kind);
-    made.dataset.key = label;
-    return fitting.length > 0 && made;
+    const fits = fitting.length > 0;
+    const text = fits && others > 0 ? `${label} ${number(fitting.length)}` : label;
+    const made = offer(text, () => run().catch(toastError), kind, !fits && reasons.join("\n"));
+    // A button that is disabled while it has the focus would swallow the keys.
+    made.dataset.key = fits ? label : `no ${label}`;
+    return made;
   });
+  // A title shows only under a mouse.
+  const explain = () => {
+    const refused = sifted.filter((it) => it.reasons.length > 0);
+    const rows = refused.map((it) => ({ cells: [h("b", null, it.label), listed(it.reasons)] }));
+    inform(`What does not fit ${named(nodes)}`, table(["Action", "Reason"], rows));
+  };
+  const why = button("Why not?", explain, "looks");
+  why.dataset.key = "why not";
+  return [...buttons, why];
 }

@@ -2,9 +2,9 @@
 
 import { ask, checkField, choiceField, entered } from "../dialog.js";
 import { h } from "../dom.js";
-import { count, named } from "../format.js";
+import { named, number } from "../format.js";
 import { prose } from "../parts.js";
-import { toast } from "../toast.js";
+import { patiently, toast } from "../toast.js";
 import { order } from "./send.js";
 
 /** @type {Record<string, [verb: string, done: string]>} */
@@ -14,14 +14,30 @@ const SWITCHES = {
   cycle: ["Power cycle", "Restarted"],
 };
 
+/** Each toast of failures, with its nodes that have had no order since. @type {Map<HTMLElement, Set<string>>} */
+const unresolved = new Map();
+
 /**
- * @param {string[]} failures
- * @param {string} done
+ * Gives an order and says what came of it, without waiting long for a BMC that hangs.
+ * @param {string} action
+ * @param {AnyNode[]} nodes
+ * @param {[verb: string, done: string]} words
+ * @param {object} options
  */
-function tell(failures, done) {
-  if (failures.length === 0) return toast("good", done);
-  const lines = failures.map((line) => h("li", null, prose(line)));
-  toast("bad", `${count(failures.length, "failure")}:`, h("ul", null, lines));
+function give(action, nodes, [verb, done], options = {}) {
+  const work = order(action, nodes, options).then((failures) => {
+    for (const [shown, names] of unresolved) {
+      for (const { name } of nodes) names.delete(name);
+      if (names.size === 0) shown.remove();
+      if (!shown.isConnected) unresolved.delete(shown);
+    }
+    if (failures.length === 0) return toast("good", done);
+    const lines = failures.map(({ name, error }) => h("li", null, prose(`${name}: ${error}`)));
+    const whom = nodes.length === 1 ? named(nodes) : `${number(failures.length)} of ${named(nodes)}`;
+    const shown = toast("bad", `${verb} failed for ${whom}:`, h("ul", null, lines));
+    unresolved.set(shown, new Set(failures.map((it) => it.name)));
+  });
+  return patiently(`${verb}: ${named(nodes)}`, work);
 }
 
 /**
@@ -41,7 +57,7 @@ export function power(nodes, title, intro, fixed) {
     const action = fixed ?? entered(form, "action") ?? "on";
     const [verb, done] = SWITCHES[action] ?? [action, action];
     const options = { action, network: action !== "off" && form.has("network") };
-    const run = async () => tell(await order("power", nodes, options), `${done} ${named(nodes)}.`);
+    const run = () => give("power", nodes, [verb, `${done} ${named(nodes)}.`], options);
     if (action === "on") return { verb, run };
     const losses = Object.fromEntries(
       nodes.map((node) => [node.name, [`it is ${node.state}${node.protected ? ", and protected" : ""}`]]),
@@ -51,9 +67,7 @@ export function power(nodes, title, intro, fixed) {
 }
 
 /** @param {Api.NodeView} node */
-export async function compose(node) {
-  tell(await order("compose", [node]), `The VM of ${node.name} exists.`);
-}
+export const compose = (node) => give("compose", [node], ["Compose", `The VM of ${node.name} exists.`]);
 
 /**
  * @param {Api.NodeView} node
@@ -65,6 +79,6 @@ export function decompose(node, vm) {
     loses: "This destroys, with all data",
     losses: { [node.name]: [`its VM on ${vm.host}`, ...vm.disks.map((size) => `a disk of ${size}`)] },
     agreed: node.name,
-    run: async () => tell(await order("decompose", [node]), `The VM of ${node.name} is gone.`),
+    run: () => give("decompose", [node], ["Decompose", `The VM of ${node.name} is gone.`]),
   }));
 }

@@ -1,8 +1,9 @@
 // Sends an action for some nodes, and says what came of it.
 
-import { post } from "../api.js";
-import { count, named, someOf } from "../format.js";
-import { toast } from "../toast.js";
+import { getSite, list, post } from "../api.js";
+import { named, someOf } from "../format.js";
+import { now } from "../live.js";
+import { toast, until } from "../toast.js";
 
 /** @typedef {{ name: string, macs?: string[], version: string }} Shown */
 
@@ -27,6 +28,13 @@ export const asShown = (nodes) => ({
  */
 export const watchword = (names) => (names.length === 1 && names[0]) || String(names.length);
 
+/** The site's profiles as choices, or null if the operator has left the page meanwhile. */
+export async function profileChoices() {
+  const page = document.querySelector("main");
+  const { profiles } = await getSite();
+  return page?.isConnected ? Object.keys(profiles).map((name) => [name]) : null;
+}
+
 /**
  * @param {string} action
  * @param {object} body
@@ -49,8 +57,16 @@ export async function send(action, body, done, takesBack = false) {
   }
   const binding = takesBack && result.some((node) => !node.rack || racks_away.includes(node.rack));
   const away = `${racks_away.length === 1 ? "rack" : "each of"} ${someOf(racks_away)} is away`;
-  if (binding) toast("bad", `Recorded, but ${away}, and goes on with any deployment or erase that it has.`);
-  else toast("warn", `${done} ${named(result)}, but ${away}, and will hear of it when it is back.`);
+  const shown = binding
+    ? toast("bad", `Recorded, but ${away}, and goes on with any deployment or erase that it has.`)
+    : toast("warn", `${done} ${named(result)}, but ${away}, and will hear of it when it is back.`);
+  const since = now();
+  until(shown, async () => {
+    /** @type {Api.RackInfo[]} */
+    const racks = await list("/v1/racks");
+    const back = racks.filter((it) => it.connected && Date.parse(it.last_seen ?? "") > since);
+    return racks_full.length === 0 && racks_away.every((name) => back.some((it) => it.name === name));
+  });
 }
 
 /** The most that one request for power takes. */
@@ -61,7 +77,7 @@ const BATCH = 64;
  * @param {string} action
  * @param {Shown[]} nodes
  * @param {object} options
- * @returns {Promise<string[]>} What went wrong, a line for each node.
+ * @returns {Promise<{ name: string, error: string }[]>} The nodes that failed.
  */
 export async function order(action, nodes, options = {}) {
   const failures = [];
@@ -72,11 +88,12 @@ export async function order(action, nodes, options = {}) {
         ...options,
         ...asShown(nodes.slice(from, from + BATCH)),
       });
-      failures.push(...reports.filter((it) => it.error).map((it) => `${it.name}: ${it.error}`));
+      failures.push(...reports.flatMap(({ name, error }) => (error ? { name, error } : [])));
     } catch (error) {
       if (from === 0) throw error;
       const why = error instanceof Error ? error.message : error;
-      return [`The last ${count(nodes.length - from, "node")}: ${why}`, ...failures];
+      const rest = nodes.slice(from).map(({ name }) => ({ name, error: `the order broke off: ${why}` }));
+      return [...rest, ...failures];
     }
   }
   return failures;

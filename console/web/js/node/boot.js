@@ -50,6 +50,15 @@ function boots(timeline) {
 
 /** @param {Api.Why} why */
 export function verdict(why) {
+  // A machine that was released on purpose has not stopped short.
+  if (why.code === "deployment_ended" && why.state !== "failed") {
+    const told = h("div", null, h("h2", null, "Out of service"), h("p", null, prose(why.cause)));
+    return h(
+      "section",
+      { class: "card verdict idle", key: "verdict" },
+      h("div", "finding", icon("idle"), told),
+    );
+  }
   const title = {
     healthy: "Healthy",
     booting: `Booting, at ${why.stage}`,

@@ -1,6 +1,7 @@
 // A node's power. Its BMC is asked when the page opens and when the node has
 // news, never on a timer, since BMCs are slow and easily upset.
 
+import { offer, sift } from "../actions/offers.js";
 import { compose, decompose, power } from "../actions/power.js";
 import { ref } from "../actions/send.js";
 import { post } from "../api.js";
@@ -49,10 +50,9 @@ export function powerCard(redraw) {
     const switches = Object.entries({ on: "On", off: "Off", cycle: "Cycle" }).map(([action, label]) =>
       button(label, () => power([node], `Power ${action}: ${node.name}`, null, action), "small"),
     );
-    const inService = ["deploying", "deployed", "releasing", "rescue"].includes(node.state);
     const making = vm && [
       button("Compose", () => compose(node).catch(toastError), "small"),
-      !inService && !node.protected && button("Decompose", () => decompose(node, vm), "small danger"),
+      offer("Decompose", () => decompose(node, vm), "small danger", sift("decompose", [node]).reasons[0]),
     ];
     return card(
       "power",

@@ -1,11 +1,12 @@
 // The images, and how far each has come to each rack.
 
+import { offer } from "../actions/offers.js";
 import { call, getOverview, getSite, list } from "../api.js";
 import { ask } from "../dialog.js";
 import { h } from "../dom.js";
-import { bytes, progress, someOf, sum } from "../format.js";
+import { bytes, capital, progress, someOf, sum } from "../format.js";
 import { icon } from "../icons.js";
-import { badge, button, empty, heading, keepFilled, meter, table } from "../parts.js";
+import { badge, empty, heading, keepFilled, meter, notice, prose, table } from "../parts.js";
 import { mayChange } from "../session.js";
 import { toast } from "../toast.js";
 
@@ -18,38 +19,52 @@ export function showImages(main, _, signal) {
   keepFilled(main, signal, INTERVAL, async () => {
     /** @type {[Api.ImageView[], Api.Site, Api.RackOverview[]]} */
     const [images, site, racks] = await Promise.all([list("/v1/images"), getSite(), getOverview()]);
-    if (images.length === 0) {
+    const named = new Set(Object.values(site.profiles).flatMap(imagesOf));
+    const missing = [...named].filter((name) => !images.some((image) => image.name === name));
+    if (images.length + missing.length === 0) {
       const advice =
         "Begin with `rackctl image build loaders` and `rackctl image build enlist`. Add your own with `rackctl image add`.";
       return h("div", "card", empty("images", "No images yet", advice));
     }
     const rows = images.map((image) => {
-      const users = profilesOf(site, image);
+      const users = profilesOf(site, image.name);
+      const inUse = users.length > 0 && `It is in use by ${someOf(users)}. Change that in the site file.`;
       const cells = [
         h("div", "row", h("b", null, image.name), image.secret && badge("secret", "warn")),
         [KINDS[image.kind], " ", h("span", "faint", image.arch)],
         bytes(sum(parts(image).map(([, blob]) => blob.size))),
         users.length > 0 ? someOf(users) : isBasic(image) ? h("span", "faint", "every boot") : null,
         arrivals(image, racks),
-        mayChange() && users.length === 0 && button("Remove", () => remove(image), "small quiet danger"),
+        mayChange() && offer("Remove", () => remove(image), "small quiet danger", inUse),
       ];
       return { key: image.name, cells };
     });
-    return h("div", "card images", table(["Image", "Kind", "Size", "Used by", "At the racks", ""], rows));
+    const absent = missing.map((name) => {
+      const advice = h("span", "faint", prose(`Add it with \`rackctl image add ${name}\`.`));
+      const title = h("div", "row", h("b", null, name), badge("missing", "bad"));
+      return { key: name, cells: [title, null, null, someOf(profilesOf(site, name)), advice, ""] };
+    });
+    const errors = racks
+      .flatMap((rack) => rack.findings)
+      .filter((it) => it.severity === "error" && ["images", "loaders", "disk"].includes(it.check))
+      .map((it) => notice("bad", prose(`Rack ${it.rack}: ${it.message}. ${capital(it.fix ?? "")}.`)));
+    const heads = ["Image", "Kind", "Size", "Used by", "At the racks", ""];
+    return [errors, h("div", { class: "card images", key: "images" }, table(heads, [...absent, ...rows]))];
   });
 }
 
 /** @param {Api.ImageView} image */
 const isBasic = ({ name }) => ["loaders", "enlist", "enlist-arm64"].includes(name);
 
+/** @param {Api.Profile} profile */
+const imagesOf = ({ image }) => (typeof image === "string" ? [image] : Object.values(image));
+
 /**
  * @param {Api.Site} site
- * @param {Api.ImageView} image
+ * @param {string} name Of an image.
  */
-function profilesOf(site, { name }) {
-  const using = Object.entries(site.profiles).filter(([, { image }]) =>
-    typeof image === "string" ? image === name : Object.values(image).includes(name),
-  );
+function profilesOf(site, name) {
+  const using = Object.entries(site.profiles).filter(([, profile]) => imagesOf(profile).includes(name));
   return using.map(([profile]) => profile);
 }
 
@@ -75,14 +90,14 @@ function arrivals({ name, secret }, racks) {
     const transfer = Object.hasOwn(images, name) ? images[name] : undefined;
     if (!transfer?.files) return null;
     const bar = meter(transfer.total_bytes, [
-      { name: "bytes received", size: transfer.received_bytes, tone: "busy" },
+      { name: "bytes received", size: transfer.received_bytes, tone: transfer.failed_files ? "bad" : "busy" },
     ]);
     return h(
       "div",
       { class: "arrival", key: rack },
       h("span", "clip", rack),
       bar,
-      h("span", "faint", progress(transfer)),
+      transfer.failed_files ? badge("cannot be fetched", "bad") : h("span", "faint", progress(transfer)),
     );
   });
   const unsent = held.length === 0 && !coming.some(Boolean);

@@ -14,8 +14,6 @@ import { href, remember } from "../router.js";
 /** @typedef {import("../nodes/search.js").Choice} Choice */
 
 const UNFILTERED = { q: "", state: "", rack: "", role: "", tag: "" };
-/** A longer menu is of no use, and search finds the rest. */
-const MENU = 200;
 
 /** @type {import("../router.js").View} */
 export function showNodes(main, place, signal) {
@@ -139,12 +137,15 @@ export function showNodes(main, place, signal) {
  * @param {string} chosen
  */
 function fill(select, any, values, chosen) {
-  const known = [...new Set(values)]
-    .filter((value) => value !== null)
-    .sort()
-    .slice(0, MENU);
-  const options = [...new Set(["", ...known, chosen])].map((value) => h("option", { value }, value || any));
-  patch(select, options);
+  const known = [...new Set(values)].filter((value) => value !== null).sort();
+  const wanted = [...new Set(["", ...known, chosen])];
+  // There may be thousands, and they seldom change.
+  if (wanted.join("\n") !== Array.from(select.options, (it) => it.value).join("\n")) {
+    patch(
+      select,
+      wanted.map((value) => h("option", { value }, value || any)),
+    );
+  }
   if (select.value !== chosen) select.value = chosen;
 }
 

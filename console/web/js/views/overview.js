@@ -2,31 +2,17 @@
 
 import { accept } from "../actions/index.js";
 import { get, getOverview, getSite, list } from "../api.js";
-import { inform } from "../dialog.js";
 import { h, patch } from "../dom.js";
 import { count, number, sum } from "../format.js";
 import { icon } from "../icons.js";
 import { live } from "../live.js";
 import { sizes } from "../nodes/row.js";
 import { model } from "../nodes/search.js";
-import {
-  badge,
-  button,
-  card,
-  heading,
-  keepFilled,
-  meter,
-  nodeLink,
-  prose,
-  STATES,
-  table,
-  toneOf,
-  when,
-} from "../parts.js";
+import { button, card, heading, keepFilled, meter, nodeLink, prose, STATES, toneOf, when } from "../parts.js";
 import { href, nodeHref } from "../router.js";
 import { mayChange } from "../session.js";
-import { toastError } from "../toast.js";
-import { pools, racks, worries } from "./racks.js";
+import { notJoined, pools, racks } from "./racks.js";
+import { doctor, worries } from "./worries.js";
 
 const INTERVAL = 3000;
 const WAITING = 6;
@@ -35,13 +21,21 @@ const EVENTS = 6;
 /** @type {import("../router.js").View} */
 export function showOverview(main, _, signal) {
   const top = main.appendChild(h("div", null, heading("Overview", "…")));
+  /** @type {import("./worries.js").Examination | null} */
+  let examined = null;
+  const examine = () => {
+    doctor((found) => {
+      examined = found;
+    });
+  };
   keepFilled(main, signal, INTERVAL, async () => {
-    /** @type {[StatusOfRegion, Api.Site, Api.RackOverview[], Page<Entry>]} */
-    const [status, site, overview, events] = await Promise.all([
+    /** @type {[StatusOfRegion, Api.Site, Api.RackOverview[], Page<Entry>, Api.ClusterView[]]} */
+    const [status, site, overview, events, failed] = await Promise.all([
       get("/v1/status"),
       getSite(),
       getOverview(),
       get("/v1/events", { last: EVENTS }),
+      list("/v1/clusters", { state: "failed" }),
     ]);
     const { region } = status;
     const about = [
@@ -49,20 +43,21 @@ export function showOverview(main, _, signal) {
       `rackd ${status.version}`,
       `revision ${number(region.revision)}`,
     ];
-    patch(
-      top,
-      heading(
-        "Overview",
-        about.join(" · "),
-        region.racks.length > 0 && button("Run doctor", doctor, "looks"),
-      ),
-    );
+    patch(top, heading("Overview", about.join(" · "), button("Run doctor", examine, "looks")));
     const bare = sum(Object.values(region.nodes)) === 0;
-    const steps = bare && firstSteps(region.racks, site, await list("/v1/images"));
+    // Declaring or adopting a node shows nothing of whether one can boot.
+    const booted = [...live.nodes.values()].some(
+      (it) => it.enlisted || (it.state === "deployed" && it.profile),
+    );
+    const steps = live.loaded && !booted && firstSteps(region.racks, site, await list("/v1/images"));
     const left = [steps, waiting(), racks(region.racks, site)];
-    const right = [worries(region, overview), pools(overview), activity(events.items)];
+    const right = [
+      worries(region, site, overview, failed, examined),
+      pools(overview),
+      activity(events.items),
+    ];
     return [
-      figures(region, overview),
+      figures(region, overview, notJoined(region.racks, site).length),
       !bare && states(region.nodes),
       h("div", { class: "columns", key: "columns" }, h("div", "stack", left), h("div", "stack", right)),
     ];
@@ -72,8 +67,9 @@ export function showOverview(main, _, signal) {
 /**
  * @param {Api.RegionStatus} region
  * @param {Api.RackOverview[]} overview
+ * @param {number} absent Racks of the site that have not joined.
  */
-function figures({ nodes, racks }, overview) {
+function figures({ nodes, racks }, overview, absent) {
   /** @type {(name: string, value: string, note: string, to?: string) => HTMLElement} */
   const figure = (name, value, note, to) =>
     h(
@@ -87,6 +83,14 @@ function figures({ nodes, racks }, overview) {
   const machines = (/** @type {Api.Verdict} */ verdict) =>
     number(sum(boots.filter((it) => it.verdict === verdict).map((it) => it.machines)));
   const linked = racks.filter((rack) => rack.connected).length;
+  const away = racks.length - linked;
+  const backlog = `backlog of ${count(sum(racks.map((it) => it.backlog)), "fact")}`;
+  const silent = overview.filter((rack) => rack.error).length;
+  /** Only racks count boots and leases. @type {(value: string, note: string) => [string, string]} */
+  const counted = (value, note) => {
+    if (silent === overview.length) return ["–", "no rack answers"];
+    return [value, silent > 0 ? `${note}, without ${count(silent, "rack")}` : note];
+  };
   const all = overview.flatMap((rack) => Object.values(rack.pools));
   const [size, free] = [sum(all.map((it) => it.size)), sum(all.map((it) => it.free))];
   return h(
@@ -98,16 +102,18 @@ function figures({ nodes, racks }, overview) {
       `${number(nodes.deployed ?? 0)} deployed`,
       href("nodes"),
     ),
-    figure("Booting", machines("booting"), `${machines("stopped")} stopped`, href("storm")),
+    figure("Booting", ...counted(machines("booting"), `${machines("stopped")} stopped`), href("storm")),
     figure(
       "Racks linked",
-      `${linked} of ${racks.length}`,
-      `backlog of ${count(sum(racks.map((it) => it.backlog)), "fact")}`,
+      `${linked} of ${racks.length + absent}`,
+      away > 0 ? `${number(away)} away, backlog not known` : linked ? backlog : "none has joined",
     ),
     figure(
       "Pool use",
-      size ? `${Math.round(100 - (100 * free) / size)}%` : "–",
-      `${number(free)} of ${number(size)} free`,
+      ...counted(
+        size ? `${Math.round(100 - (100 * free) / size)}%` : "–",
+        `${number(free)} of ${number(size)} free`,
+      ),
     ),
   );
 }
@@ -190,7 +196,7 @@ function firstSteps(racks, site, images) {
   const has = (/** @type {string} */ name) => images.some((image) => image.name === name);
   /** @type {[boolean, string][]} */
   const steps = [
-    [racks.length > 0, "Let a rack join: `rackctl enlist rack NAME`"],
+    [racks.length > 0 && notJoined(racks, site).length === 0, "Let a rack join: `rackctl enlist rack NAME`"],
     [has("loaders"), "Build the loaders: `rackctl image build loaders`"],
     [has("enlist"), "Build the agent's image: `rackctl image build enlist`"],
     [
@@ -210,25 +216,4 @@ function firstSteps(racks, site, images) {
     ),
   );
   return card("steps", "First steps", null, h("ol", "lines", lines));
-}
-
-async function doctor() {
-  try {
-    /** @type {{ findings: Api.Finding[] }} */
-    const { findings } = await get("/v1/doctor");
-    const rank = (/** @type {Api.Finding} */ it) => ["error", "warning", "ok"].indexOf(it.severity);
-    const rows = findings
-      .toSorted((a, b) => rank(a) - rank(b))
-      .map((it) => ({
-        cells: [
-          badge(it.severity),
-          it.rack,
-          it.check,
-          [prose(it.message), it.fix && h("p", "faint", "Fix: ", prose(it.fix))],
-        ],
-      }));
-    inform("Doctor", table(["Result", "Rack", "Check", "Finding"], rows));
-  } catch (error) {
-    toastError(error);
-  }
 }

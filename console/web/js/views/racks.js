@@ -1,15 +1,12 @@
-// The overview's cards about racks: their links, their pools, and what is wrong.
+// The overview's cards about racks: their links and their pools.
 
 import { h } from "../dom.js";
-import { capital, count, number, progress, someOf, sum } from "../format.js";
-import { icon } from "../icons.js";
-import { now } from "../live.js";
+import { bytes, number } from "../format.js";
 import { badge, card, meter, table, when } from "../parts.js";
 import { href } from "../router.js";
 
 /** As for `rackctl doctor`: a pool is low with less than this part free. */
 const LOW_POOL = 0.1;
-const CERTIFICATE_WARNING = 30 * 86_400_000;
 
 /** @param {Api.PoolView} pool */
 const poolTone = ({ free, size }) => (free === 0 ? "bad" : free < size * LOW_POOL ? "warn" : "busy");
@@ -24,23 +21,35 @@ const allPools = (overview) =>
  * @param {Api.RackInfo[]} joined
  * @param {Api.Site} site
  */
-export function racks(joined, site) {
+export function notJoined(joined, site) {
   const named = new Set(Object.values(site.subnets).flatMap((subnet) => subnet.racks));
+  return [...named].filter((name) => !joined.some((rack) => rack.name === name));
+}
+
+/** In bytes, which do not fall as a share does when another image is added. @param {Api.Transfer} transfer */
+function files({ files, failed_files, received_bytes, total_bytes }) {
+  if (files === 0) return "up to date";
+  const progress = `${bytes(received_bytes)} of ${bytes(total_bytes)}`;
+  return h("a", { href: href("images") }, failed_files ? badge("cannot be fetched", "bad") : progress);
+}
+
+/**
+ * @param {Api.RackInfo[]} joined
+ * @param {Api.Site} site
+ */
+export function racks(joined, site) {
   const rows = joined.map((rack) => {
-    named.delete(rack.name);
-    const files =
-      rack.transfer.files > 0 ? h("a", { href: href("images") }, progress(rack.transfer)) : "up to date";
     const cells = [
       h("a", { href: href("nodes", { rack: rack.name }) }, rack.name),
       badge(rack.connected ? "connected" : "away"),
       rack.last_seen && when(rack.last_seen),
       rack.connected ? number(rack.backlog) : null,
-      rack.connected ? files : null,
+      rack.connected ? files(rack.transfer) : null,
       rack.version,
     ];
     return { key: rack.name, cells };
   });
-  const absent = [...named].map((name) => ({
+  const absent = notJoined(joined, site).map((name) => ({
     key: name,
     cells: [name, badge("not joined", "warn"), null, null, null, null],
   }));
@@ -67,47 +76,4 @@ export function pools(overview) {
     ),
   );
   return lines.length > 0 && card("pools", "Address pools", null, h("ul", "lines", lines));
-}
-
-/**
- * @param {Api.RegionStatus} region
- * @param {Api.RackOverview[]} overview
- */
-export function worries({ racks, nodes }, overview) {
-  const away = racks.filter((rack) => !rack.connected).map((rack) => rack.name);
-  const stopped = sum(
-    overview
-      .flatMap((rack) => rack.boots)
-      .filter((it) => it.verdict === "stopped")
-      .map((it) => it.machines),
-  );
-  /** @type {(tone: "bad" | "warn", text: import("../dom.js").Child, to?: string) => HTMLElement} */
-  const line = (tone, text, to) =>
-    h(
-      "li",
-      null,
-      h("span", `mark ${tone}`, icon(tone)),
-      h(to ? "a" : "span", { class: "grows plain", href: to }, text),
-    );
-  const lines = [
-    away.length > 0 &&
-      line("bad", away.length === 1 ? `Rack ${away[0]} is away` : `Racks ${someOf(away)} are away`),
-    overview.map(({ rack, error }) => error && !away.includes(rack) && line("warn", capital(error))),
-    nodes.failed
-      ? line("bad", `${count(nodes.failed, "node")} failed`, href("nodes", { state: "failed" }))
-      : null,
-    stopped > 0 && line("bad", `${count(stopped, "boot")} stopped`, href("storm")),
-    allPools(overview).map(({ rack, subnet, pool }) => {
-      const tone = poolTone(pool);
-      return tone !== "busy" && line(tone, `The pool of ${subnet} has ${number(pool.free)} free at ${rack}`);
-    }),
-    racks.map(({ name, certificate_expires: end }) => {
-      const soon = end && Date.parse(end) - now() < CERTIFICATE_WARNING;
-      return soon && line("warn", [`The certificate of rack ${name} ends: `, when(end)]);
-    }),
-  ]
-    .flat()
-    .filter(Boolean);
-  const calm = h("li", null, h("span", "mark good", icon("good")), "Nothing needs you.");
-  return card("worries", "Needs attention", null, h("ul", "lines", lines.length > 0 ? lines : calm));
 }

@@ -1,10 +1,11 @@
 // How many machines stand at each stage of their boots, and why those that stopped did.
 
-import { getOverview } from "../api.js";
+import { getOverview, list } from "../api.js";
 import { h, patch } from "../dom.js";
 import { capital, count, number, sum } from "../format.js";
+import { informWhenKnown } from "../more.js";
 import { STAGES } from "../node/boot.js";
-import { badge, card, empty, heading, keepFilled, notice, prose, tag, toneOf } from "../parts.js";
+import { badge, button, card, empty, heading, keepFilled, notice, prose, tag, toneOf } from "../parts.js";
 import { href, nodeHref, remember } from "../router.js";
 
 const INTERVAL = 1500;
@@ -44,7 +45,10 @@ export function showStorm(main, place, signal) {
     if (groups.length === 0) {
       const advice =
         "Start machines from the network, or deploy some nodes, and watch them cross the stages here.";
-      return [uncounted, h("div", "card", empty("storm", "Nothing is booting", advice))];
+      return [
+        uncounted,
+        h("div", "card", empty("storm", uncounted ? "No boot is known" : "Nothing is booting", advice)),
+      ];
     }
     const legend = VERDICTS.toReversed().map((verdict) =>
       h(
@@ -68,15 +72,19 @@ export function showStorm(main, place, signal) {
         listing(
           verdict,
           chosen.filter((it) => it.verdict === verdict),
+          choice.rack,
         ),
       ),
     ];
   });
 }
 
+/** An older rack gives only the first one's cause. @param {Api.BootGroup} group */
+const examplesOf = ({ examples, cause }) => examples.map((it, at) => (at === 0 ? { ...it, cause } : it));
+
 /**
  * Adds up the racks' groups, in the order of the stages. Only those that stopped
- * are told apart by their cause.
+ * are told apart by their code.
  * @param {Api.BootGroup[]} groups
  * @returns {Api.BootGroup[]}
  */
@@ -90,7 +98,7 @@ function merged(groups) {
     .map((same) => ({
       .../** @type {Api.BootGroup} */ (same[0]),
       machines: machines(same),
-      examples: same.flatMap((it) => it.examples).slice(0, EXAMPLES),
+      examples: same.flatMap(examplesOf).slice(0, EXAMPLES),
     }))
     .sort((a, b) => order.indexOf(a.stage) - order.indexOf(b.stage));
 }
@@ -130,17 +138,48 @@ function chart(groups, chosen, choose) {
   return h("div", "chart", columns);
 }
 
+/** @param {Api.BootingMachine} machine */
+const link = ({ mac, node }) =>
+  h("a", { class: node ? "tag" : "tag mono", href: nodeHref(node ?? mac) }, node ?? mac);
+
+/**
+ * Machines with one code may differ in their cause, so each stands under its own.
+ * @param {Api.BootingMachine[]} machines
+ * @param {Api.Verdict} verdict
+ */
+function byCause(machines, verdict) {
+  const alike = Map.groupBy(machines, (it) => (verdict === "stopped" ? it.cause : null));
+  return [...alike].map(([cause, same]) =>
+    h("div", "alike", cause && h("p", "cause", prose(cause)), h("div", "row", same.map(link))),
+  );
+}
+
+/**
+ * @param {Api.BootGroup} group
+ * @param {string} rack
+ */
+function showAll({ stage, verdict, code }, rack) {
+  informWhenKnown(`${capital(verdict)} at ${stage}`, "Asking the racks…", async () => {
+    /** @type {Api.BootingMachine[]} */
+    const all = await list("/console/data/boots", {
+      rack,
+      stage,
+      verdict,
+      code: verdict === "stopped" && code,
+    });
+    return all.length > 0 ? h("div", "stack", byCause(all, verdict)) : "They have all moved on.";
+  });
+}
+
 /**
  * @param {Api.Verdict} verdict
  * @param {Api.BootGroup[]} groups
+ * @param {string} rack
  */
-function listing(verdict, groups) {
-  const lines = groups.map(({ stage, code, machines, examples, cause }) => {
-    const links = examples.map(({ mac, node }) =>
-      h("a", { class: node ? "tag" : "tag mono", href: nodeHref(node ?? mac) }, node ?? mac),
-    );
+function listing(verdict, groups, rack) {
+  const lines = groups.map((group) => {
+    const { stage, code, machines, examples } = group;
     const rest = machines - examples.length;
-    const first = examples[0]?.node ?? examples[0]?.mac;
     return h(
       "li",
       { key: `${stage} ${code}` },
@@ -148,17 +187,15 @@ function listing(verdict, groups) {
       h("div", "where", badge(stage, toneOf(verdict))),
       h(
         "div",
-        "grows",
-        verdict === "stopped" &&
+        "grows stack",
+        verdict === "stopped" && h("div", "row", tag(code)),
+        byCause(examples, verdict),
+        rest > 0 &&
           h(
-            "p",
-            "cause",
-            tag(code),
-            " ",
-            machines > 1 && h("span", "faint", `As for ${first}: `),
-            prose(cause),
+            "div",
+            "row",
+            button(`and ${number(rest)} more`, () => showAll(group, rack), "small looks"),
           ),
-        h("div", "row", links, rest > 0 && h("span", "faint", `and ${number(rest)} more`)),
       ),
     );
   });
