@@ -120,7 +120,7 @@ fn many_tags_many_failures_and_a_slow_bmc_leave_the_console_usable() {
     let browser = console(&site, "operator");
 
     go(&browser, "nodes");
-    browser.see(ROW, "t001");
+    browser.see(".heading", "260 nodes");
     browser.click(".head [type=checkbox]", "");
     browser.click(".bulk button", "Power");
     browser.click(CONFIRM, "Power on");

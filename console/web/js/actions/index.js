@@ -12,7 +12,7 @@ import { listed, offer, sift } from "./offers.js";
 import { power } from "./power.js";
 import { asShown, send, watchword } from "./send.js";
 
-/** @typedef {(nodes: AnyNode[], title: string, intro: import("../dom.js").Child) => unknown} Start */
+/** @typedef {(nodes: AnyNode[], title: string, intro: import("../dom.js").Child) => void | Promise<void>} Start */
 
 /**
  * @typedef {object} Action

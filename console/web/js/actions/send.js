@@ -50,10 +50,14 @@ export const act = (action, body) => post(`/v1/actions/${action}`, body);
  */
 export async function send(action, body, done, takesBack = false) {
   const { result, racks_away, racks_full } = await act(action, body);
-  if (racks_away.length === 0) return toast("good", `${done} ${named(result)}.`);
+  if (racks_away.length === 0) {
+    toast("good", `${done} ${named(result)}.`);
+    return;
+  }
   if (racks_full.length === racks_away.length) {
     const full = `the disk of ${someOf(racks_full)} is full, so it has only stopped any job that this ends`;
-    return toast("warn", `${done} ${named(result)}, but ${full}.`);
+    toast("warn", `${done} ${named(result)}, but ${full}.`);
+    return;
   }
   const binding = takesBack && result.some((node) => !node.rack || racks_away.includes(node.rack));
   const away = `${racks_away.length === 1 ? "rack" : "each of"} ${someOf(racks_away)} is away`;
