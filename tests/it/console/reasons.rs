@@ -121,6 +121,7 @@ fn many_tags_many_failures_and_a_slow_bmc_leave_the_console_usable() {
 
     go(&browser, "nodes");
     browser.see(".heading", "260 nodes");
+    browser.see("[aria-label=Role] option", "All roles");
     browser.click(".head [type=checkbox]", "");
     browser.click(".bulk button", "Power");
     browser.click(CONFIRM, "Power on");

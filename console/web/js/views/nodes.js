@@ -140,7 +140,7 @@ function fill(select, any, values, chosen) {
   const known = [...new Set(values)].filter((value) => value !== null).sort();
   const wanted = [...new Set(["", ...known, chosen])];
   // There may be thousands, and they seldom change.
-  if (wanted.join("\n") !== Array.from(select.options, (it) => it.value).join("\n")) {
+  if (wanted.length !== select.length || wanted.some((value, at) => value !== select.item(at)?.value)) {
     patch(
       select,
       wanted.map((value) => h("option", { value }, value || any)),
