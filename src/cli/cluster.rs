@@ -100,10 +100,11 @@ fn status(cluster: &ClusterView) -> String {
         let passing = checks.iter().filter(|it| it.error.is_none()).count();
         cell((!checks.is_empty()).then(|| format!("{passing} of {}", checks.len())))
     };
+    let filled = |roles: &[_]| (cluster.nodes.iter()).any(|node| roles.contains(&node.cluster_role));
     let stages = table_of! { for (number, stage) in (1_u32..).zip(&cluster.stages);
         "STAGE" => number,
         "ROLES" => joined(&stage.roles, ", "),
-        "STATE" => stage.state,
+        "STATE" => stage.state.to_string() + if filled(&stage.roles) { "" } else { " (no nodes)" },
         "CHECKS" => joined(&stage.ready, ", "),
         "PASSING" => passing(&stage.checks),
     };

@@ -50,7 +50,7 @@ pub(crate) fn describe(racks: &[RackInfo]) -> String {
         "LINK" => if rack.connected { "up" } else { "away" },
         "LAST SEEN" => cell(rack.last_seen.map(|at| relative(at, now))),
         "VERSION" => cell(rack.version.as_ref()),
-        "BACKLOG" => rack.backlog,
+        "BACKLOG" => cell(rack.connected.then_some(rack.backlog)),
         "IMAGES" => cell(rack.connected.then(|| transfer(rack.transfer))),
     }
 }
@@ -58,6 +58,10 @@ pub(crate) fn describe(racks: &[RackInfo]) -> String {
 pub(crate) fn transfer(transfer: Transfer) -> String {
     match transfer.files {
         0 => "complete".to_owned(),
+        _ if transfer.failed_files > 0 => format!(
+            "cannot fetch {}; run `rackctl doctor`",
+            count(transfer.failed_files as usize, "file")
+        ),
         files => format!(
             "fetching {}, {} of {}",
             count(files as usize, "file"),

@@ -119,9 +119,9 @@ impl Parts {
         let firewall = part!(Firewall: ledger, network; http_port, recent: Default::default());
         let diagnostics = part!(Diagnostics: ledger, cache, timelines, network, uplink, firewall);
         let recent = Default::default();
-        let overview = part!(Overview: ledger, cache, dhcp, network, diagnostics; recent);
         let doctor = part!(Doctor:
             settings, ledger, cache, dhcp, network, uplink, peers, services, firewall);
+        let overview = part!(Overview: ledger, cache, dhcp, network, diagnostics, doctor; recent);
         let queries = part!(Queries: ledger, dhcp, diagnostics, doctor, overview, power);
         Ok(Self {
             listeners: part!(Listeners: settings, network, dhcp, web, services; tftp),

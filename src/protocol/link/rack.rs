@@ -175,6 +175,11 @@ pub enum Question {
         macs: Vec<Mac>,
     },
     Overview,
+    /// All the machines of some of the overview's groups.
+    Boots {
+        paging: Paging,
+        filter: crate::api::BootFilter,
+    },
     /// A question from a newer region.
     #[serde(other)]
     Unknown,
@@ -191,6 +196,7 @@ pub enum Answer {
     Probed(Vec<Option<String>>),
     Forgotten,
     Overview(crate::api::RackOverview),
+    Boots(Page<crate::api::BootingMachine>),
     Refused(String),
 }
 
