@@ -259,7 +259,7 @@ mod tests {
     /// Racks are upgraded after their region.
     #[test]
     fn what_a_rack_of_the_last_release_sends_is_understood() {
-        let (id, have) = (Id(1), json!({ "epoch": Id(1), "revision": 2 }));
+        let (id, have) = (Id([1; 16]), json!({ "epoch": Id([1; 16]), "revision": 2 }));
         let transfer = json!({ "files": 0, "total_bytes": 0, "received_bytes": 0 });
         let heartbeat =
             json!({ "version": "0.1.0", "have": have, "backlog": 0, "transfer": transfer });
