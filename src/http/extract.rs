@@ -1,5 +1,6 @@
 //! Reads the parts of an API request, refusing in the API's one error shape.
 
+use super::body::parse_body;
 use axum::{
     Router,
     body::{Body, Bytes, HttpBody},
@@ -72,11 +73,6 @@ impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for Optional<T> {
         };
         Ok(Self(given.unwrap_or_default()))
     }
-}
-
-fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
-    super::strict::from_json(body)
-        .map_err(|error| Error::invalid(format!("the request's body is wrong: {error}")))
 }
 
 fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, Error> {

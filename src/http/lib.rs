@@ -1,6 +1,7 @@
 //! The HTTP plumbing that every listener shares.
 
 mod answered;
+mod body;
 mod connection_limit;
 mod content;
 mod direct;

@@ -2,20 +2,11 @@
 //! an object, so that `[]` would pass as a request with every default, and refuses
 //! `2.0`, which to JSON Schema is an integer.
 
-use serde::de::{
-    DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess,
-    Visitor,
-};
+use serde::de::{DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess, Visitor};
 use std::fmt;
 
-pub(crate) fn from_json<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
-    let mut reader = serde_json::Deserializer::from_slice(text);
-    let value = T::deserialize(Strict(&mut reader))?;
-    reader.end().map(|()| value)
-}
-
 /// Wraps each of serde's parts that leads to a value.
-struct Strict<T>(T);
+pub(crate) struct Strict<T>(pub T);
 
 /// A deserializer's methods that only wrap their visitor.
 macro_rules! forward {

@@ -27,7 +27,8 @@ const SENSITIVE: [&str; 7] = [
 /// A mistake in a declaration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
-    /// The keys of the site file that lead to it, such as `node`, `web-1`, `ip`.
+    /// The keys of the site file that lead to it, such as `node`, `web-1`, `ip`. For a
+    /// request that could not be read, they are those of its body.
     pub path: Vec<String>,
     pub message: String,
     /// What to do about it.

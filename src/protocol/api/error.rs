@@ -24,7 +24,7 @@ pub struct Error {
     pub code: Code,
     /// For people. Its wording may change.
     pub message: String,
-    /// Every mistake in a declaration, where that is what was wrong.
+    /// Every mistake in a declaration, or the field of the body that could not be read.
     #[serde(default)]
     pub problems: Vec<Problem>,
 }
