@@ -10,6 +10,6 @@ type Changed<T> = Omit<Json<"deploy_nodes">, "result"> & { result: T };
 /** A row of the list, or a whole node. */
 type AnyNode = Api.Row | Api.NodeView;
 /** An event, or an entry of the audit log. */
-type Entry = (Api.Event | Api.AuditEntry) & Partial<Pick<Api.AuditEntry, "via">>;
+type Entry = (Api.Event | Api.AuditEntry) & Partial<Pick<Api.Event, "mac">>;
 /** Only a region serves the console. */
 type StatusOfRegion = Api.Status & { region: Api.RegionStatus };

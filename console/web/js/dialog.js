@@ -2,6 +2,7 @@
 
 import { Refusal } from "./api.js";
 import { h, patch } from "./dom.js";
+import { clearFaults, markFaults } from "./faults.js";
 import { button, explained, notice, prose } from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -50,7 +51,9 @@ export function ask(title, fields, plan) {
   const cancel = button("Cancel", () => dialog.close());
   const typed = h("input", { name: "agreed", autocomplete: "off", spellcheck: "false" });
   const sheet = h("fieldset", "sheet", fields, trouble, preview);
-  const form = h("form", null, sheet, h("footer", null, cancel, confirm));
+  // In the footer, so that it is in sight however far the sheet scrolls.
+  const consent = h("div", "consent");
+  const form = h("form", null, sheet, h("footer", null, consent, cancel, confirm));
   /** @type {HTMLDialogElement} */
   const dialog = open(title, form);
   if (!form.querySelector("input, select, textarea")) cancel.focus();
@@ -59,14 +62,20 @@ export function ask(title, fields, plan) {
   let shown = null;
   let asked = 0;
   const arm = () => {
-    confirm.disabled = !shown?.run || (shown.agreed !== undefined && typed.value.trim() !== shown.agreed);
+    const unconfirmed = shown?.agreed !== undefined && typed.value.trim() !== shown.agreed;
+    confirm.disabled = sheet.disabled || !shown?.run || unconfirmed;
   };
   /** @param {unknown} error */
-  const complain = (error) => patch(trouble, notice("bad", explained(error)));
+  const complain = (error) => {
+    if (markFaults(form, error)) return;
+    patch(trouble, notice("bad", explained(error)));
+    trouble.scrollIntoView({ block: "nearest" });
+  };
   const replan = async () => {
     const turn = ++asked;
     [shown, typed.value] = [null, ""];
     arm();
+    consent.replaceChildren();
     preview.replaceChildren(h("p", "loading", "Checking…"));
     try {
       const planned = await plan(new FormData(form));
@@ -75,7 +84,11 @@ export function ask(title, fields, plan) {
       confirm.textContent = planned.verb;
       confirm.className = `button ${planned.losses ? "destroys" : "primary"}`;
       preview.replaceChildren();
-      patch(preview, describe(planned, typed));
+      patch(preview, describe(planned));
+      if (planned.agreed !== undefined) {
+        consent.append(field(["To confirm, type ", h("code", null, planned.agreed)], typed));
+      }
+      if (planned.losses && !trouble.hasChildNodes()) preview.scrollIntoView({ block: "nearest" });
       arm();
     } catch (error) {
       if (turn !== asked) return;
@@ -84,9 +97,15 @@ export function ask(title, fields, plan) {
     }
   };
 
+  /** Where the focus goes after a refusal that names no field. @type {HTMLElement} */
+  let editing = cancel;
+  sheet.addEventListener("focusin", ({ target }) => {
+    if (target instanceof HTMLElement && target.matches("input, select, textarea")) editing = target;
+  });
   typed.addEventListener("input", arm);
   form.addEventListener("change", ({ target }) => {
     if (!(target instanceof Element && target.matches("select, [type=checkbox]"))) return;
+    clearFaults(form);
     patch(trouble);
     replan();
   });
@@ -96,6 +115,7 @@ export function ask(title, fields, plan) {
     event.preventDefault();
     if (!shown?.run || confirm.disabled) return;
     const [chosen, run] = [new FormData(form), shown.run];
+    clearFaults(form);
     sheet.disabled = confirm.disabled = cancel.disabled = true;
     confirm.textContent = "Working…";
     patch(trouble);
@@ -104,7 +124,7 @@ export function ask(title, fields, plan) {
       dialog.close();
     } catch (error) {
       sheet.disabled = cancel.disabled = false;
-      cancel.focus();
+      editing.focus();
       complain(error);
       if (!dialog.isConnected && !(error instanceof Refusal && error.code === "unauthorized")) {
         inform(title, notice("bad", explained(error)));
@@ -115,11 +135,8 @@ export function ask(title, fields, plan) {
   replan();
 }
 
-/**
- * @param {Plan} plan
- * @param {HTMLElement} typed
- */
-function describe({ note, losses, loses, agreed }, typed) {
+/** @param {Plan} plan */
+function describe({ note, losses, loses }) {
   const lines = Object.entries(losses ?? {}).map(([name, lost]) =>
     h(
       "li",
@@ -135,7 +152,6 @@ function describe({ note, losses, loses, agreed }, typed) {
   return [
     note && h("p", null, typeof note === "string" ? prose(note) : note),
     losses && h("div", "losses", h("h3", null, loses), h("ul", { tabindex: 0, "aria-label": loses }, lines)),
-    agreed !== undefined && field(["To confirm, type ", h("code", null, agreed)], typed),
   ];
 }
 

@@ -29,6 +29,8 @@ export function h(tag, props, ...children) {
     else element.setAttribute(name, String(value));
   }
   for (const child of nodes(children)) element.append(child);
+  // What may be cut short can be read by pointing at it.
+  if (element.classList.contains("clip")) element.title ||= element.textContent;
   return element;
 }
 

@@ -64,6 +64,7 @@ export function showKeys(pages) {
     ["Previous", "k"],
     ["First, last", "Home", "End"],
     ["Open", "Enter"],
+    ["Reverse the order", "r"],
   ];
   const changing = [
     ["Select", "x"],

@@ -1,6 +1,7 @@
 // Shows the sign-in page or the console, whichever is due.
 
 import { followNodes } from "./live.js";
+import { guardClicks } from "./pointer.js";
 import { earlierToken, session } from "./session.js";
 import { showShell } from "./shell.js";
 import { applyTheme } from "./theme.js";
@@ -20,6 +21,7 @@ function enter() {
 }
 
 applyTheme();
+guardClicks();
 const token = await earlierToken();
 const refusal = token ? await admit(token) : "";
 if (session.who) enter();

@@ -1,6 +1,6 @@
 //! The audit log: who changed what.
 
-use rackd_model::{Label, Name, Time};
+use rackd_model::{Id, Label, Name, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,11 @@ pub struct AuditEntry {
     pub via: Option<Name>,
     /// Such as `node.deleted`.
     pub kind: String,
+    /// The name that the node had then.
     pub node: Option<Label>,
+    /// The node's `id`, which tells it from a later one of that name.
+    #[serde(default)]
+    pub node_id: Option<Id>,
     pub rack: Option<Name>,
     pub message: String,
 }

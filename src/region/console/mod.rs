@@ -23,6 +23,7 @@ pub(crate) fn table() -> Vec<Route<Arc<Region>>> {
         Route::new(Viewer, "GET /console/data/session", "console_session", session, "Who has signed in."),
         Route::new(Viewer, "GET /console/data/site", "console_site", site, "The site, without its nodes."),
         Route::new(Viewer, "GET /console/data/nodes", "console_nodes", feed::changes, "The nodes that changed."),
+        Route::new(Viewer, "GET /console/data/audit", "console_audit", audit_words, "What the audit log can be filtered by."),
     ]
 }
 
@@ -55,6 +56,25 @@ async fn session(
         role,
         version: env!("CARGO_PKG_VERSION"),
     })
+}
+
+#[derive(Serialize, JsonSchema)]
+struct AuditWords {
+    actors: Vec<String>,
+    kinds: Vec<String>,
+    nodes: Vec<String>,
+}
+
+async fn audit_words(
+    region: State<Arc<Region>>,
+    _: Params<Nothing>,
+) -> Result<Json<AuditWords>, Error> {
+    let [actors, kinds, nodes] = region.read(|tx| Ok(tx.audit_words()?)).await?;
+    Ok(Json(AuditWords {
+        actors,
+        kinds,
+        nodes,
+    }))
 }
 
 /// Without the nodes, which make `/v1/site` large.

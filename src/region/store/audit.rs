@@ -8,6 +8,9 @@ use rackd_model::{Name, Node, Webhook, printable};
 use rackd_protocol::api::{AuditEntry, AuditFilter, Page, Paging};
 use std::cell::Cell;
 
+/// Of each filter's words, only so many are offered, the latest first. The log is never trimmed.
+const WORDS: usize = 20_000;
+
 /// What the log must know of one transaction.
 pub(super) struct Trail {
     /// The rack that the transaction was opened for.
@@ -73,6 +76,7 @@ impl Tx<'_> {
             via: self.trail.via.clone().filter(|_| is_person(&self.actor)),
             kind: kind.to_owned(),
             node: node.map(|node| node.name.clone()),
+            node_id: node.map(|node| node.id),
             rack: rack.cloned(),
             message,
         };
@@ -122,8 +126,8 @@ impl Tx<'_> {
         let node = filter.node.as_ref().map(|text| self.node_called(text));
         let id = (node.transpose()?.flatten()).map_or("none".to_owned(), |it| it.id.to_string());
         let limit = paging.limit()?;
-        let items: Vec<AuditEntry> = self.bodies(
-            "SELECT body FROM audit WHERE id < $1 AND at >= $2 \
+        let rows = self.rows(
+            "SELECT node, body FROM audit WHERE id < $1 AND at >= $2 \
              AND ($3 = '' OR actor = $3 OR actor = 'user ' || $3 OR actor = 'token ' || $3) \
              AND ($4 = '' OR substr(kind, 1, length($4) + 1) = $4 || '.') \
              AND ($5 = '' OR name = $5 OR node = $6) \
@@ -138,7 +142,27 @@ impl Tx<'_> {
                 integer(limit as u64 + 1),
             ),
         )?;
+        let mut items = Vec::new();
+        for mut row in rows {
+            // An older entry has it only in the column.
+            let node_id = row.text()?.parse().ok();
+            let entry = self.decode(&row.text()?)?;
+            items.push(AuditEntry { node_id, ..entry });
+        }
         Ok(Page::first(items, limit, |entry| entry.id.to_string()))
+    }
+
+    /// The actors, the kinds and the nodes' names that the log has.
+    pub(crate) fn audit_words(&self) -> Result<[Vec<String>; 3], Error> {
+        let words = |column: &str| -> Result<Vec<String>, Error> {
+            let sql = format!(
+                "SELECT {column} FROM audit WHERE {column} <> '' \
+                 GROUP BY {column} ORDER BY MAX(id) DESC LIMIT {WORDS}"
+            );
+            let rows = self.rows(&sql, [])?.into_iter();
+            rows.map(|mut row| row.text()).collect()
+        };
+        Ok([words("actor")?, words("rtrim(kind, '.')")?, words("name")?])
     }
 }
 

@@ -2,6 +2,7 @@
 
 import { ask, entered, field } from "../dialog.js";
 import { h } from "../dom.js";
+import { faultAt } from "../faults.js";
 import { count, named, number, someOf } from "../format.js";
 import { button } from "../parts.js";
 import { mayChange } from "../session.js";
@@ -56,12 +57,12 @@ export const accept = (nodes) => send("accept", asShown(nodes), "Accepted").catc
 
 /** @type {Start} */
 function rescue(nodes, title, intro) {
-  const keys = field("SSH keys to let in, beside the site's", h("textarea", { name: "keys", rows: 3 }));
+  const keys = field("SSH keys to let in, beside the site's", h("textarea", { name: "ssh_keys", rows: 3 }));
   /** @param {FormData} form */
   const run = (form) => {
-    const text = entered(form, "keys") ?? "";
+    const text = entered(form, "ssh_keys") ?? "";
     if (text.includes("PRIVATE KEY"))
-      throw new Error("That is a private key; paste the .pub file beside it.");
+      throw faultAt("ssh_keys", "this is a private key", "paste the .pub file beside it");
     const ssh_keys = text
       .split("\n")
       .map((line) => line.trim())

@@ -1,7 +1,9 @@
 // The list of nodes, with its cursor and selection. Only the rows in sight exist.
 
 import { accept } from "../actions/index.js";
+import { ask } from "../dialog.js";
 import { h, patch } from "../dom.js";
+import { named, someOf } from "../format.js";
 import { isShortcut } from "../keys.js";
 import { nodeHref } from "../router.js";
 import { mayChange } from "../session.js";
@@ -11,6 +13,9 @@ import { COLUMNS, cells } from "./row.js";
 const ROW = 42;
 /** Rows drawn beyond each edge, so that scrolling shows no gap. */
 const MARGIN = 6;
+
+/** @param {string} sort */
+const reversed = (sort) => (sort.startsWith("-") ? sort.slice(1) : `-${sort}`);
 
 export class Grid {
   /** @type {Api.Row[]} */
@@ -71,6 +76,38 @@ export class Grid {
     return this.rows.findIndex((row) => row.id === this.cursor);
   }
 
+  /** Whether most of it shows, below the heading. @param {Api.Row} row */
+  inSight(row) {
+    const box = document.getElementById(`row-${row.id}`)?.getBoundingClientRect();
+    const middle = box ? box.top + ROW / 2 : -Infinity;
+    const top = Math.max(this.head.getBoundingClientRect().bottom, 0);
+    return middle > top && middle < Math.min(this.element.getBoundingClientRect().bottom, innerHeight);
+  }
+
+  /** One key accepts only what the operator can see. @param {Api.Row[]} rows */
+  acceptSeen(rows) {
+    if (rows.every((row) => this.inSight(row))) return accept(rows);
+    const names = rows.map((row) => row.name);
+    const note = rows.length > 1 ? "Some of these are out of sight." : "Its row is out of sight.";
+    const run = () => accept(rows);
+    ask(`Accept: ${named(rows)}`, h("p", "names", someOf(names, 12)), () => ({ verb: "Accept", note, run }));
+  }
+
+  /** What `resume` needs. */
+  bookmark() {
+    return { selected: this.selected, cursor: this.cursor, top: this.element.scrollTop };
+  }
+
+  /** @param {ReturnType<Grid["bookmark"]>} bookmark */
+  resume({ selected, cursor, top }) {
+    Object.assign(this, { selected, cursor });
+    // The bar of actions comes first, since it makes the list scroll further.
+    this.select(this.selection());
+    this.element.scrollTop = top;
+    this.element.focus();
+    this.draw();
+  }
+
   /**
    * @param {Api.Row} row
    * @param {boolean} range Whether those between it and the cursor follow it.
@@ -115,14 +152,17 @@ export class Grid {
     const move = moves[event.key];
     if (move !== undefined) this.moveTo(place + move);
     else if (event.key === "Enter" && row) location.hash = nodeHref(row.name);
+    else if (event.key === "r") this.hooks.onSort(reversed(this.sort || "name"));
     else if (!mayChange()) return;
-    else if ((event.key === "x" || event.key === " ") && row) this.toggle(row, false);
-    else if (event.key === "*") this.select(this.rows);
+    else if ((event.key === "x" || event.key === " ") && row) {
+      this.toggle(row, false);
+      if (!this.inSight(row)) this.moveTo(place);
+    } else if (event.key === "*") this.select(this.rows);
     else if (event.key === "Escape") this.select([]);
     else if (event.key === "a" && !event.repeat) {
       const meant = this.selected.size > 0 ? this.selection() : row ? [row] : [];
       const waiting = meant.filter((node) => node.state === "new");
-      if (waiting.length > 0) accept(waiting);
+      if (waiting.length > 0) this.acceptSeen(waiting);
     } else return;
     event.preventDefault();
   }
@@ -187,6 +227,9 @@ export class Grid {
         "aria-rowindex": index + 2,
         "aria-selected": checked,
         "--top": `${index * ROW}px`,
+        onclick: (/** @type {MouseEvent} */ { target }) => {
+          if (target instanceof HTMLAnchorElement) this.cursor = row.id;
+        },
       },
       h("label", { role: "gridcell", class: "pick" }, mayChange() && box),
       cells(row),

@@ -4,7 +4,7 @@ import { accept } from "../actions/index.js";
 import { h } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { icon } from "../icons.js";
-import { badge, button, mono, none, tag } from "../parts.js";
+import { badge, button, mono, none } from "../parts.js";
 import { nodeHref } from "../router.js";
 import { mayChange } from "../session.js";
 import { model } from "./search.js";
@@ -55,7 +55,10 @@ export function cells(node) {
     ],
     address: node.ip ? mono(node.ip) : none(),
     mac: mono(node.macs[0]),
-    role: [h("span", "clip", node.role ?? none()), node.tags.slice(0, 3).map(tag)],
+    role: [
+      h("span", "clip", node.role ?? none()),
+      node.tags.length > 0 && h("small", "clip faint", node.tags.join(", ")),
+    ],
     rack: h("span", "clip", node.rack ?? none()),
     hardware: node.hardware
       ? [h("span", "clip", model(node)), h("small", "clip faint", sizes(node))]

@@ -8,7 +8,7 @@ import { STATES } from "../parts.js";
 export const model = ({ hardware }) => [hardware?.vendor, hardware?.product].filter(Boolean).join(" ");
 
 /** So that web-2 comes before web-10, and addresses sort by their numbers. @param {string | null} text */
-const natural = (text) =>
+export const natural = (text) =>
   text?.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(12, "0")) ?? "\uffff";
 
 /** @type {Record<string, (node: Api.Row) => string>} */

@@ -8,6 +8,7 @@ import { hardware, notices, settings } from "../node/details.js";
 import { powerCard } from "../node/power.js";
 import { badge, card, empty, explained, heading, keepFilled, notice, when } from "../parts.js";
 import { href, nodeHref, remember } from "../router.js";
+import { listHref } from "./nodes.js";
 
 const INTERVAL = 2000;
 const EVENTS = 10;
@@ -23,7 +24,7 @@ export function showNode(main, place, signal) {
   /** @type {Promise<void> | null} */
   let asking = null;
   const top = h("div");
-  main.append(h("a", { class: "back", href: href("nodes") }, "‹ Nodes"), top);
+  main.append(h("a", { class: "back", href: listHref() }, "‹ Nodes"), top);
   const power = powerCard(() => again());
 
   async function askWhy() {
@@ -92,7 +93,7 @@ function history(node, events) {
   const lines = events
     .toReversed()
     .map(({ id, message, time }) => h("li", { key: id }, h("span", "grows", message), when(time)));
-  const audit = h("a", { href: href("audit", { node: node.name }) }, "Audit log");
+  const audit = h("a", { href: href("audit", { node: node.macs[0] }) }, "Audit log");
   return card(
     "activity",
     "Events",

@@ -5,17 +5,27 @@ import { h, patch } from "../dom.js";
 import { count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { live } from "../live.js";
+import { fillMenu } from "../menu.js";
 import { Grid } from "../nodes/grid.js";
 import { COLUMNS } from "../nodes/row.js";
 import { matching, sorted } from "../nodes/search.js";
 import { button, empty, heading, STATES, toneOf } from "../parts.js";
 import { href, remember } from "../router.js";
+import { session } from "../session.js";
 
 /** @typedef {import("../nodes/search.js").Choice} Choice */
 
 const UNFILTERED = { q: "", state: "", rack: "", role: "", tag: "" };
-/** A longer menu is of no use, and search finds the rest. */
-const MENU = 200;
+
+/**
+ * The list as it was last left, and by whom.
+ * @type {{ who: unknown, address: string, bookmark: ReturnType<Grid["bookmark"]> } | null}
+ */
+let left = null;
+const lastVisit = () => (left?.who === session.who ? left : null);
+
+/** The way back to the list, with its search and filters. */
+export const listHref = () => lastVisit()?.address ?? href("nodes");
 
 /** @type {import("../router.js").View} */
 export function showNodes(main, place, signal) {
@@ -87,29 +97,30 @@ export function showNodes(main, place, signal) {
 
   function reload() {
     all = sorted(live.nodes.values(), choice.sort);
-    fill(
+    fillMenu(
       menus.rack,
       "All racks",
       all.map((node) => node.rack),
       choice.rack,
     );
-    fill(
+    fillMenu(
       menus.role,
       "All roles",
       all.map((node) => node.role),
       choice.role,
     );
-    fill(
+    fillMenu(
       menus.tag,
       "All tags",
       all.flatMap((node) => node.tags),
       choice.tag,
     );
-    const orders = Object.entries(COLUMNS).map(([value, title]) =>
-      h("option", { value }, `By ${title === "MAC" ? title : value}`),
-    );
+    const orders = Object.entries(COLUMNS).map(([value, title]) => {
+      const text = `By ${title === "MAC" ? title : value}`;
+      return [h("option", { value }, text), h("option", { value: `-${value}` }, `${text}, reversed`)];
+    });
     patch(menus.sort, orders);
-    menus.sort.value = choice.sort.replace(/^-/, "") || "name";
+    menus.sort.value = choice.sort || "name";
     filter();
   }
 
@@ -130,22 +141,11 @@ export function showNodes(main, place, signal) {
 
   live.addEventListener("nodes", reload, { signal });
   reload();
-}
-
-/**
- * @param {HTMLSelectElement} select
- * @param {string} any
- * @param {(string | null)[]} values
- * @param {string} chosen
- */
-function fill(select, any, values, chosen) {
-  const known = [...new Set(values)]
-    .filter((value) => value !== null)
-    .sort()
-    .slice(0, MENU);
-  const options = [...new Set(["", ...known, chosen])].map((value) => h("option", { value }, value || any));
-  patch(select, options);
-  if (select.value !== chosen) select.value = chosen;
+  const [last, { who }] = [lastVisit(), session];
+  if (last?.address === href("nodes", choice)) grid.resume(last.bookmark);
+  signal.addEventListener("abort", () => {
+    left = { who, address: href("nodes", choice), bookmark: grid.bookmark() };
+  });
 }
 
 /**

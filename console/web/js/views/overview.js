@@ -168,11 +168,11 @@ function waiting() {
 function activity(events) {
   const lines = events
     .toReversed()
-    .map(({ id, node, message, time }) =>
+    .map(({ id, mac, message, time }) =>
       h(
         "li",
         { key: id },
-        h(node ? "a" : "span", { class: "grows plain", href: node && nodeHref(node) }, message),
+        h(mac ? "a" : "span", { class: "grows plain", href: mac && nodeHref(mac) }, message),
         when(time),
       ),
     );
