@@ -33,7 +33,7 @@ fail() {
 AS_ROOT=(env)
 if [ "$(id -u)" != 0 ]; then
     command -v sudo >/dev/null || fail "this needs root: install sudo, or run it as root"
-    AS_ROOT=(sudo '--preserve-env=http_proxy,https_proxy,no_proxy,RACKD_MIRROR,RUST_BACKTRACE,UPDATE_EXPECT' env "PATH=$PATH")
+    AS_ROOT=(sudo '--preserve-env=http_proxy,https_proxy,no_proxy,RACKD_MIRROR,RACKD_BROWSER,RACKD_SCREENSHOTS,RUST_BACKTRACE,UPDATE_EXPECT' env "PATH=$PATH")
     "${AS_ROOT[@]}" true || fail "sudo refused, for the reason above: use an account that may run any command with it, or run this as root"
 fi
 
@@ -100,6 +100,16 @@ need_chromium() {
         say "The console's tests will fail: put a chromium and a chromedriver that are no snaps on PATH"
     else
         need_packages chromium chromium-driver
+    fi
+}
+
+# Ubuntu has Firefox only as a snap too. The tests need no driver for it.
+need_firefox() {
+    ! command -v firefox-esr >/dev/null || return 0
+    if grep -qx ID=ubuntu /etc/os-release; then
+        say "The console's tests in Firefox will fail: put a firefox-esr that is no snap on PATH"
+    else
+        need_packages firefox-esr
     fi
 }
 

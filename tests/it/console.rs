@@ -1,12 +1,20 @@
-//! The web console, in real Chromium, against a site of scripted machines.
+//! The web console, in real browsers, against a site of scripted machines.
+//! `RACKD_BROWSER=firefox` runs in Firefox the stories that name no browser.
 
 mod access;
+mod forms;
 mod guards;
+mod long;
+mod mistakes;
 mod nodes;
 mod views;
 
 use crate::{
-    harness::{Client, Pxe, SUBNET, Site, browser::Browser, images, mac},
+    harness::{
+        Client, Pxe, SUBNET, Site,
+        browser::{Browser, Make},
+        images, mac,
+    },
     security::token,
 };
 use rackd_model::{Arch, DiskImage, Image, Payload, State};
@@ -45,11 +53,19 @@ fn sign_in(browser: &Browser, token: &str) {
 
 /// A browser that has signed in with a token whose name is its role.
 fn console(site: &Site, role: &str) -> Browser {
-    let browser = Browser::trusting(site);
+    signed_in(Browser::trusting(site), site, role, role)
+}
+
+/// An operator in a browser of this make, whichever was chosen for the rest.
+fn operator_in(make: Make, site: &Site, name: &str) -> Browser {
+    signed_in(Browser::start(site, make, true), site, "operator", name)
+}
+
+fn signed_in(browser: Browser, site: &Site, role: &str, name: &str) -> Browser {
     browser.open(URL);
     sign_in(
         &browser,
-        &token(site, &format!("--role {role} --name {role}")),
+        &token(site, &format!("--role {role} --name {name}")),
     );
     browser
 }

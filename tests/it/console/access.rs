@@ -23,8 +23,7 @@ fn a_newcomer_passes_the_warning_and_takes_their_time_to_sign_in() {
     });
     // The driver may count the warning as a failure to load.
     drop(browser.ask("/url", json!({ "url": told["url"] })));
-    browser.click("#details-button", "");
-    browser.click("#proceed-link", "");
+    browser.pass_warning();
     browser.see("main", "rackctl token create");
 
     // The next connection must show the certificate that was accepted.

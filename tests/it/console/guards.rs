@@ -110,6 +110,7 @@ fn the_region_refuses_what_another_site_sends_and_keeps_its_data_behind_tokens()
         ("/console/data/session", 401),
         ("/console/data/site", 401),
         ("/console/data/nodes", 401),
+        ("/console/data/audit", 401),
         ("/console/../Cargo.toml", 404),
         ("/v1/nodes", 401),
     ] {

@@ -51,7 +51,7 @@ fn a_boot_is_followed_from_the_storm_to_its_node_and_its_power() {
 
     go(&browser, "audit");
     browser.see("tbody tr", "image cloud added");
-    browser.fill("[name=actor]", "operator\n");
+    browser.click("[name=actor] option", "token operator");
     browser.see("tbody tr:first-child", "token operator");
     wait_until("the others' entries to go", || {
         let shown = browser.texts("tbody").concat();
