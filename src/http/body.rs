@@ -68,8 +68,8 @@ fn explain(text: &str) -> (&str, String) {
         (&text[..end], text[end + 2..].to_owned())
     } else if text == "invalid IPv4 address syntax" {
         ("this is not an IPv4 address", FOUR_NUMBERS.to_owned())
-    } else if let Some((found, expected)) = text.rsplit_once(", expected ") {
-        (found, format!("send {expected}"))
+    } else if text.contains(", expected struct ") {
+        (text, "send a JSON object".to_owned())
     } else if text.starts_with("missing field") {
         (text, "add it".to_owned())
     } else {
@@ -101,13 +101,8 @@ mod tests {
                 r#""a: b" is not"#,
                 "letters",
             ),
-            (
-                r#""nodes":["a",7]"#,
-                "nodes.1",
-                "integer `7`",
-                "send a string",
-            ),
-            (r#""nodes":[],"rol":"x""#, "rol", "unknown field", "`role`"),
+            (r#""nodes":["a",7]"#, "nodes.1", "integer `7`", "schema"),
+            (r#""nodes":[],"rol":"x""#, "rol", "unknown field", "schema"),
             (r#""nodes":[],"nodes":[]"#, "nodes", "duplicate", "schema"),
             ("", "nodes", "missing", "add it"),
         ] {
