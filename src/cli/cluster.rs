@@ -100,7 +100,8 @@ fn status(cluster: &ClusterView) -> String {
         let passing = checks.iter().filter(|it| it.error.is_none()).count();
         cell((!checks.is_empty()).then(|| format!("{passing} of {}", checks.len())))
     };
-    let filled = |roles: &[_]| (cluster.nodes.iter()).any(|node| roles.contains(&node.cluster_role));
+    let filled =
+        |roles: &[_]| (cluster.nodes.iter()).any(|node| roles.contains(&node.cluster_role));
     let stages = table_of! { for (number, stage) in (1_u32..).zip(&cluster.stages);
         "STAGE" => number,
         "ROLES" => joined(&stage.roles, ", "),

@@ -13,7 +13,7 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
         let served = subnet.racks.iter().any(|rack| current.racks.contains(rack));
         for rack in racks.filter(|rack| !current.racks.contains(*rack)) {
             if served {
-                found.warnings.push(format!("rack {rack} has not joined, so subnet {name} has half its pool and no standby; run `rackctl enlist rack {rack}`"));
+                found.warnings.push(format!("rack {rack} has not joined, so subnet {name} has half its pool and no standby; unless it has a join token, run `rackctl enlist rack {rack}`"));
                 continue;
             }
             absent_racks.entry(rack).or_default().push(name);
@@ -27,7 +27,7 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
     }
     for (rack, subnets) in absent_racks {
         found.warnings.push(format!(
-            "rack {rack} has not joined, so nothing serves {}; run `rackctl enlist rack {rack}`",
+            "rack {rack} has not joined, so nothing serves {}; unless it has a join token, run `rackctl enlist rack {rack}`",
             some("subnet", &subnets)
         ));
     }

@@ -334,7 +334,7 @@ fn failed(case: &Case<'_>, cause: &str) -> Diagnosis {
     Diagnosis {
         cause: diagnosis::sentence(cause),
         advice: format!(
-            "{} Then run `rackctl node deploy {}` again.",
+            "{} Then run `rackctl node deploy {}` again, or repeat the erase if that is what failed.",
             found.advice,
             case.name()
         ),
