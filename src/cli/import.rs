@@ -43,9 +43,10 @@ impl Args {
             .iter()
             .map(|file| read(file).with_context(|| format!("cannot read {}", file.display())));
         let contents = files.collect::<Result<Vec<_>>>()?;
-        let site = client.site()?.declaration.site;
-        let table = table::read_files(&contents, &mut self.files, &site)
+        let live = client.site()?.declaration;
+        let mut table = table::read_files(&contents, &mut self.files, &live.site)
             .map_err(|errors| self.mistakes(errors.into_iter()))?;
+        table.yield_to(&live.nodes);
         for text in &table.notes {
             note(plain(text));
         }

@@ -153,7 +153,17 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
         if let Some(value) = secret {
             let control = site.control(&node.spec);
             match control.as_ref().and_then(|control| control.secret()) {
-                Some(name) => secrets.push((name.clone(), value)),
+                Some(name) => match tx.secrets([name])?.get(name) {
+                    None => secrets.push((name.clone(), value)),
+                    Some(stored) if *stored == value => {}
+                    Some(_) => {
+                        let message = format!("the secret {name} already has another value");
+                        let fix = format!(
+                            "leave the password out, or first run `rackctl secret set {name}`"
+                        );
+                        complain(row, "power_secret", message, &fix);
+                    }
+                },
                 None => {
                     let message = "its power names no secret".to_owned();
                     complain(row, "power_secret", message, "leave this out");
@@ -202,9 +212,7 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
         return Ok(report);
     }
     for (name, value) in secrets {
-        if tx.secrets([&name])?.get(&name) != Some(&value) {
-            put_secret(tx, name, &value)?;
-        }
+        put_secret(tx, name, &value)?;
     }
     if changed.is_empty() {
         return Ok(report);

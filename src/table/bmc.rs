@@ -81,6 +81,7 @@ pub(super) fn read(
     };
     let mut remarks = Vec::from_iter(told.is_none().then_some(Remark::AssumedRedfish));
     let driver = told.unwrap_or(Driver::Redfish);
+    row.driver_is_guessed = text(Field::BmcType).is_none();
     let mut keys = PowerKeys {
         driver: Some(driver),
         address: Some(match driver == Driver::Ipmi || address.contains("://") {

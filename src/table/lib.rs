@@ -10,6 +10,7 @@ mod bmc;
 #[cfg(test)]
 mod bmc_tests;
 mod cell;
+mod existing;
 mod foreign;
 mod heading;
 mod layout;
@@ -59,6 +60,8 @@ pub struct Row {
     pub further_ips: std::collections::BTreeSet<std::net::Ipv4Addr>,
     /// The value of the secret that its `power` names.
     pub power_secret: Option<Secret>,
+    /// The table does not say which driver its BMC needs.
+    driver_is_guessed: bool,
 }
 
 impl Row {
@@ -71,6 +74,7 @@ impl Row {
             adopt: false,
             further_ips: Default::default(),
             power_secret: None,
+            driver_is_guessed: false,
         }
     }
 }

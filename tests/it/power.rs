@@ -140,10 +140,13 @@ fn imported_bmcs_are_switched_with_their_own_settings() {
         mac(1),
         mac(2)
     );
-    site.write("nodes.csv", table);
+    site.write("nodes.csv", &table);
     let said = site.ctl().run("enlist import nodes.csv").expect(0);
     assert_contains(&said.stderr, "`rackctl secret set` for power-b\n");
     assert!(!(said.stdout + &said.stderr).contains(PASSWORD));
+    site.write("stale.csv", table.replace(PASSWORD, "an-old-one"));
+    let refused = site.ctl().fails("enlist import stale.csv");
+    assert_contains(&refused, "the secret power-a already has another value");
     assert_eq!(done(&site, "power on a"), (Power::On, true));
 
     // The simulator has only suite 3, and a suite that is set has no fallback.

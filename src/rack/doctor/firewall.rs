@@ -184,7 +184,8 @@ impl Tested {
         };
         format!(
             "accept `iifname {interface} {} dport {number}`{from}; look in `nft list ruleset` \
-             and `iptables-legacy -S` for the rule that drops it",
+             and `iptables-legacy -S` for the rule that drops it. If machines do boot, a rule \
+             tells the test packet from theirs, such as one on `pkttype` or the source 0.0.0.0",
             self.protocol()
         )
     }

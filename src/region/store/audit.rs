@@ -10,6 +10,8 @@ use std::cell::Cell;
 
 /// Of each filter's words, only so many are offered, the latest first. The log is never trimmed.
 const WORDS: usize = 20_000;
+/// They are looked for in this many of the latest entries.
+const SEARCHED: usize = 200_000;
 
 /// What the log must know of one transaction.
 pub(super) struct Trail {
@@ -157,6 +159,7 @@ impl Tx<'_> {
         let words = |column: &str| -> Result<Vec<String>, Error> {
             let sql = format!(
                 "SELECT {column} FROM audit WHERE {column} <> '' \
+                 AND id > (SELECT MAX(id) FROM audit) - {SEARCHED} \
                  GROUP BY {column} ORDER BY MAX(id) DESC LIMIT {WORDS}"
             );
             let rows = self.rows(&sql, [])?.into_iter();

@@ -167,6 +167,9 @@ fn maas_machines_come_with_their_power_and_their_state() {
         Vec::from_iter(table.rows.iter().filter_map(disk)),
         [r#"{ wwn = "0x5000c500a1b2c3d4" }"#, r#"{ serial = "S2" }"#]
     );
+    let ready = include_str!("../../../tests/data/foreign/maas-machines.json");
+    let broken = read_together(&[&ready.replace("\"Ready\"", "\"Broken\"")]).unwrap();
+    assert_eq!(broken.rows.iter().filter_map(disk).count(), 1);
     let alone = good(&["maas-machines.json"]).left_out.join("\n");
     assert!(
         alone.contains("of web-1, db-1, vm-1: power; give the output of"),

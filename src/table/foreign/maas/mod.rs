@@ -138,12 +138,6 @@ impl Entry {
         };
         let mut machine = Machine::new(place, Some(&self.hostname), collector.mac(place, mac)?);
         planes::connect(&mut machine, boot, &self.interface_set, collector.site);
-        if let Some(disk) = &self.boot_disk {
-            machine.row.spec.disk = disk.hints().map(Box::new);
-            if machine.row.spec.disk.is_none() {
-                machine.drop("the boot disk, of which MAAS knows no serial number or WWN");
-            }
-        }
         let chosen = |named: &'_ Option<Named>| {
             let name = named.as_ref().map(|it| it.name.clone());
             name.filter(|name| name != "default")
@@ -158,7 +152,15 @@ impl Entry {
         machine.row.adopt = status == "deployed" || status.contains("rescue");
         if !machine.row.adopt && status != "ready" {
             let status = quote(&self.status_name);
-            machine.drop(format!("the status {status}; it is only declared"));
+            machine.drop(format!(
+                "the status {status}; it is only declared, without its boot disk"
+            ));
+        } else if let Some(disk) = &self.boot_disk {
+            // A hint lets a deployment overwrite the disk, so it must be free or protected.
+            machine.row.spec.disk = disk.hints().map(Box::new);
+            if machine.row.spec.disk.is_none() {
+                machine.drop("the boot disk, of which MAAS knows no serial number or WWN");
+            }
         }
         Some(machine)
     }
