@@ -117,7 +117,8 @@ impl Parts {
         let web = part!(Web: boot, packages, time);
         let tftp = tftp::Server::new(move |request| boot.clone().open_tftp(request));
         let firewall = part!(Firewall: ledger, network; http_port, recent: Default::default());
-        let diagnostics = part!(Diagnostics: ledger, cache, timelines, network, uplink, firewall);
+        let diagnostics =
+            part!(Diagnostics: ledger, cache, dhcp, timelines, network, uplink, firewall);
         let recent = Default::default();
         let doctor = part!(Doctor:
             settings, ledger, cache, dhcp, network, uplink, peers, services, firewall);

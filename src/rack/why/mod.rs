@@ -40,6 +40,7 @@ use presence::Presence;
 use rackd_model::{
     Blob, ConfigKind, Deployment, Explanation, FactKind, Mac, Node, State, Time, View,
 };
+use rackd_net::dhcp;
 use rackd_protocol::api::{InterfaceStatus, Link, Stage, Verdict, Why};
 use std::sync::Arc;
 use tokio::task::block_in_place;
@@ -96,6 +97,7 @@ impl Case<'_> {
 pub(crate) struct Diagnostics {
     pub ledger: Arc<Ledger>,
     pub cache: Arc<Cache>,
+    pub dhcp: Arc<dhcp::Server>,
     pub timelines: Arc<Timelines>,
     pub network: Arc<Network>,
     pub uplink: Arc<Uplink>,
@@ -117,7 +119,20 @@ impl Diagnostics {
             Some(ip) => presence::ask(ip).await,
             None => Presence::Unknown,
         };
+        let presence = match presence {
+            Presence::Answers(ip, Some(mac)) if !macs.contains(&mac) && self.has_booted(mac) => {
+                Presence::OtherMachine(ip, mac)
+            }
+            other => other,
+        };
         block_in_place(|| self.answer(macs, Some(presence)))
+    }
+
+    /// A bond or a bridge has no firmware.
+    fn has_booted(&self, mac: Mac) -> bool {
+        let entries = self.timelines.of([mac].into_iter());
+        let boots = boots::split(&entries);
+        boots.iter().any(|boot| boot.phase != Phase::Idle)
     }
 
     fn answer(&self, macs: &[Mac], presence: Option<Presence>) -> Why {
@@ -161,6 +176,13 @@ impl Diagnostics {
             false => Vec::new(),
         };
         let failure = macs.iter().find_map(|mac| self.timelines.failure(*mac));
+        let mut horizon = self.timelines.horizon();
+        // A crash loses the journal's last seconds, but no lease.
+        let leased = |mac: &Mac| self.dhcp.leases().address_of(*mac, Time::now()).is_some();
+        if entries.is_empty() && macs.iter().any(leased) {
+            let since = horizon.since.max(self.timelines.started);
+            horizon = Horizon { since, lost: true };
+        }
         let (missing, interfaces) = (self.cache.missing(), self.network.status());
         let (link, firewall) = (self.uplink.state().link, self.firewall.boot_ports());
         let view = self.ledger.view();
@@ -177,7 +199,7 @@ impl Diagnostics {
             similar: &similar,
             firewall: &firewall,
             presence,
-            horizon: self.timelines.horizon(),
+            horizon,
             started: self.timelines.started,
             now: Time::now(),
         })

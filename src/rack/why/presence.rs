@@ -26,6 +26,8 @@ const LOCAL_MAC: u8 = 2;
 pub(super) enum Presence {
     /// With the MAC that answered, on the rack's own network.
     Answers(Ipv4Addr, Option<Mac>),
+    /// A MAC that has booted from the network as another machine.
+    OtherMachine(Ipv4Addr, Mac),
     /// Nothing answers ARP, which no host's firewall hides.
     Absent(Ipv4Addr),
     Unknown,
@@ -65,26 +67,21 @@ pub(super) fn judge(case: &Case<'_>, boot: Option<&Boot<'_>>, found: Diagnosis) 
         !steps.any(|it| matches!(it, Step::Reported { finished: true, .. }))
             && case.now.since(boot.furthest().first) < SLOW_TIMEOUT
     });
-    let is_stranger = |mac: Mac| {
+    let is_foreign = |mac: Mac| {
         let is_real = mac.0[0] & LOCAL_MAC == 0 || case.view.nodes.by_mac(mac).is_some();
         is_real && !case.macs.contains(&mac)
     };
     let unseen = boot.is_none() && node.deployment.is_none() && node.enlisted.is_none();
     match presence {
-        Presence::Answers(ip, Some(mac)) if is_stranger(mac) => {
-            let cause = format!("Its address {ip} is answered by {mac}, which is none of its NICs");
-            Diagnosis::seen(found.stage, "other_mac_answers", cause).advise(format!(
-                "If its NIC was replaced or its MAC mistyped, correct the node's `mac`. If not, \
-                 move {mac} off that address."
-            ))
-        }
+        Presence::OtherMachine(ip, mac) => other_machine(found.stage, ip, mac),
+        Presence::Answers(ip, Some(mac)) if is_foreign(mac) => other_machine(found.stage, ip, mac),
         Presence::Answers(ip, Some(mac)) if !case.macs.contains(&mac) => found.and(&format!(
-            "{ip} answers from {mac}, as a bond or a bridge of its own would"
+            "{ip} answers from {mac}, which may be its own bond or bridge, or another machine"
         )),
         Presence::Answers(ip, _) => found.and(&format!("it answers at {ip}")),
-        Presence::Absent(ip) if unseen => {
-            silence::unheard(case).and(&format!("nothing answers at {ip}"))
-        }
+        Presence::Absent(ip) if unseen => silence::no_record(case)
+            .and(&format!("nothing answers at {ip}"))
+            .among(absences().map(Some)),
         Presence::Unknown if unseen => silence::unheard(case),
         // An address that is not reserved for it may have changed since.
         Presence::Absent(ip) if !is_starting && node.reserved_ip() == Some(ip) => {
@@ -94,9 +91,22 @@ pub(super) fn judge(case: &Case<'_>, boot: Option<&Boot<'_>>, found: Diagnosis) 
     }
 }
 
+fn other_machine(stage: Stage, ip: Ipv4Addr, mac: Mac) -> Diagnosis {
+    let cause = format!("Its address {ip} is answered by {mac}, which is none of its NICs");
+    Diagnosis::seen(stage, "other_mac_answers", cause).advise(format!(
+        "If its NIC was replaced or its MAC mistyped, correct the node's `mac`. If not, \
+         move {mac} off that address."
+    ))
+}
+
 fn unreachable(stage: Stage, ip: Ipv4Addr) -> Diagnosis {
     let cause = format!("It is deployed, and nothing answers at its address {ip}");
-    let suspects = [
+    Diagnosis::inferred(stage, "unreachable", cause).among(absences().map(Some))
+}
+
+/// Why a node with an OS may not answer.
+fn absences() -> [Suspect; 3] {
+    [
         Suspect::new(
             "off",
             "a machine that is off or unplugged",
@@ -117,6 +127,5 @@ fn unreachable(stage: Stage, ip: Ipv4Addr) -> Diagnosis {
             "Its console does not respond, or `ip address` there lacks the address.",
             "Repair its network settings, or restart it.",
         ),
-    ];
-    Diagnosis::inferred(stage, "unreachable", cause).among(suspects.map(Some))
+    ]
 }

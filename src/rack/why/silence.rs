@@ -32,8 +32,7 @@ pub(crate) fn judge(case: &Case<'_>) -> Diagnosis {
     unheard(case)
 }
 
-/// For a machine that has given the rack no other sign of life, either.
-pub(super) fn unheard(case: &Case<'_>) -> Diagnosis {
+pub(super) fn no_record(case: &Case<'_>) -> Diagnosis {
     let (rack, since) = (&case.view.rack, case.horizon.since);
     let (code, cause) = match case.horizon.lost {
         false => (
@@ -46,7 +45,12 @@ pub(super) fn unheard(case: &Case<'_>) -> Diagnosis {
         ),
         true => (Why::TIMELINE_LOST, lost(case)),
     };
-    let found = Diagnosis::seen(Stage::Discover, code, cause);
+    Diagnosis::seen(Stage::Discover, code, cause)
+}
+
+/// For a machine that has given the rack no other sign of life, either.
+pub(super) fn unheard(case: &Case<'_>) -> Diagnosis {
+    let found = no_record(case);
     if let Some((own, other)) = nearest(case) {
         let (what, advice) = match is_sibling(own, other) {
             true => (

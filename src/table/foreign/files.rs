@@ -21,6 +21,9 @@ const DEPTH: usize = 10;
 /// A `dhcp-hostsdir` may have a file for each machine.
 const INCLUDES: usize = limits::REGION_NODES;
 
+/// Debian's dnsmasq skips files with these endings.
+const LEFTOVERS: [&str; 4] = ["~", ".dpkg-old", ".dpkg-new", ".dpkg-dist"];
+
 pub(crate) struct Files<'a> {
     /// Empty if the texts did not come from a disk. Then no include is found.
     pub paths: &'a mut Vec<PathBuf>,
@@ -54,6 +57,22 @@ impl<'a> Files<'a> {
 
     pub(super) fn named(&self) -> std::ops::Range<u32> {
         0..self.named as u32
+    }
+
+    /// The named files that are not to be read: those named again, and, with their
+    /// paths, what dpkg or an editor left behind, which a `*` picks up.
+    pub(super) fn surplus(&self) -> impl Iterator<Item = (u32, Option<&Path>)> {
+        let several = self
+            .paths
+            .iter()
+            .take(self.named)
+            .filter(|_| self.named > 1);
+        several.zip(0..).filter_map(|(path, file)| {
+            let name = path.to_string_lossy();
+            let again = self.by_real_path.get(&path.canonicalize().ok()?) != Some(&file);
+            let left_over = LEFTOVERS.iter().any(|suffix| name.ends_with(suffix));
+            (again || left_over).then_some((file, left_over.then_some(path.as_path())))
+        })
     }
 
     pub(crate) fn text(&self, file: u32) -> Rc<str> {

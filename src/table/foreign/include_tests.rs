@@ -194,3 +194,20 @@ fn a_configuration_with_no_hosts_says_so() {
         );
     }
 }
+
+#[test]
+fn a_backup_file_is_listed_and_a_file_named_twice_is_read_once() {
+    let own = ("dnsmasq.d/a.conf", "dhcp-host=@1,new,10.0.0.1");
+    let old = ("dnsmasq.d/a.conf.dpkg-old", "dhcp-host=@1,old,10.0.0.2");
+    let table = import(3, &[own, own, old]).unwrap();
+    assert_eq!((names(&table), table.left_out.len()), (vec!["new"], 1));
+    assert!(table.left_out[0].contains("a.conf.dpkg-old"));
+}
+
+#[test]
+fn a_bare_list_of_keas_names_a_reservation_that_has_no_mac() {
+    let list =
+        r#"[{"hw-address": "@1", "hostname": "a"}, {"client-id": "01:02", "hostname": "b"}]"#;
+    let table = import(1, &[("machines.json", list)]).unwrap();
+    assert_eq!((names(&table), table.left_out.len()), (vec!["a"], 1));
+}

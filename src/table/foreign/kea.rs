@@ -12,6 +12,9 @@ const WAYS: [&str; 4] = ["arguments", "Dhcp4", "shared-networks", "subnet4"];
 /// A command's answer, its arguments, `Dhcp4`, a shared network, a subnet.
 const DEPTH: usize = 5;
 
+/// A reservation has one of these.
+const IDENTIFIERS: [&str; 5] = ["hw-address", "client-id", "duid", "circuit-id", "flex-id"];
+
 /// Which reservations Kea looks at. Each level inherits it from the one above.
 #[derive(Clone, Copy)]
 struct Scope {
@@ -72,7 +75,7 @@ impl<'a> Found<'a> {
         for part in list(part).unwrap_or(vec![part]) {
             let Some(table) = object(part) else { continue };
             // A bare list, as an included file has it.
-            if outer.depth == DEPTH && table.contains_key("hw-address") {
+            if outer.depth == DEPTH && IDENTIFIERS.iter().any(|it| table.contains_key(*it)) {
                 self.is_kea = true;
                 self.used.push(part);
                 continue;

@@ -48,7 +48,7 @@ impl Source<'_> {
 /// `None` for a single file in none of these formats.
 pub(super) fn read(files: &mut Files, site: &Site) -> Option<Result<Table, Vec<Problem>>> {
     // A file that another includes is read there, and not by itself too.
-    let mut included = BTreeSet::new();
+    let mut included: BTreeSet<u32> = files.surplus().map(|(file, _)| file).collect();
     for file in files.named() {
         if files.named().len() > 1 && !included.contains(&file) {
             let (mut trial, mut ignored) = (Readers::default(), Collector::new(site));
@@ -60,6 +60,9 @@ pub(super) fn read(files: &mut Files, site: &Site) -> Option<Result<Table, Vec<P
     }
     files.pass = Default::default();
     let (mut readers, mut collector) = (Readers::default(), Collector::new(site));
+    for path in files.surplus().filter_map(|(_, path)| path) {
+        collector.omit(format!("{}, which is a backup file", path.display()));
+    }
     for file in files.named().filter(|it| !included.contains(it)) {
         match (
             readers.read(file, files, &mut collector),

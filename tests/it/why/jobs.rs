@@ -56,6 +56,13 @@ fn an_adopted_mac_that_was_never_heard_is_not_called_healthy() {
             &["never heard"],
         );
     }
+    assert_eq!(causes(&site.why("n1"))[0], "off");
+    let other = site.client(mac(9));
+    other.lease_with(&other.firmware_discover(Pxe::Uefi));
+    other.set_address("198.19.0.11/24");
+    expect(&site, "n1", "other_mac_answers", Stage::Report, &[]);
+    other.cable.unplug().unwrap();
+
     let client = site.client(mac(1));
     client.set_address("198.19.0.11/24");
     expect(

@@ -38,6 +38,15 @@ fn timelines_outlive_a_restart_and_a_crash_and_their_loss_is_admitted() {
     assert_eq!((rows(1), rows(2)), (first, second));
     assert_eq!(site.why("02:aa:bb:cc:dd:ee").code, "never_heard");
 
+    // As after a crash between a lease and the next save.
+    let saved = fs::read(&file).unwrap();
+    lease(3);
+    site.rack.kill().unwrap();
+    fs::write(&file, saved).unwrap();
+    site.rack.start().unwrap();
+    site.rack.wait_until_linked().unwrap();
+    assert_eq!(site.why(mac(3)).code, "timeline_lost");
+
     for content in [
         Some("rackd timelines 1\n{\"li\n"),
         Some("rackd timelines 9\n"),
