@@ -130,7 +130,7 @@ impl Diagnostics {
 
     /// A bond or a bridge has no firmware.
     fn has_booted(&self, mac: Mac) -> bool {
-        let entries = self.timelines.of([mac].into_iter());
+        let entries = self.timelines.of([mac]);
         let boots = boots::split(&entries);
         boots.iter().any(|boot| boot.phase != Phase::Idle)
     }
