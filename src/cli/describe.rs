@@ -81,7 +81,7 @@ pub(crate) fn node(node: &NodeView) -> String {
         pairs.push(("evidence", cell(deployment.evidence.map(evidence))));
         pairs.extend(deployment.warnings.iter().map(|it| ("warning", it.clone())));
     }
-    pairs.extend(absent_nics(node).map(|it| ("warning", it)));
+    pairs.extend(node.plane_warnings.iter().map(|it| ("warning", it.clone())));
     pairs.extend(node.conflicts.iter().map(|it| ("conflict", it.clone())));
     if node.protected {
         pairs.push(("protected", "yes".to_owned()));
@@ -91,16 +91,6 @@ pub(crate) fn node(node: &NodeView) -> String {
     }
     pairs.extend(node.inventory.iter().flat_map(|found| hardware(found)));
     fields(pairs)
-}
-
-/// A line for each plane that names a NIC which the machine was not seen to have.
-pub(crate) fn absent_nics(node: &NodeView) -> impl Iterator<Item = String> {
-    node.nic.iter().filter_map(|(name, plane)| {
-        let absent = node.inventory.as_ref()?.lacks(plane.macs.iter().copied());
-        let macs = rackd_model::plan::some("MAC", &absent);
-        (!absent.is_empty())
-            .then(|| format!("nic.{name} names the {macs}, which its inventory lacks"))
-    })
 }
 
 pub(crate) fn warnings(node: &NodeView) -> &[String] {

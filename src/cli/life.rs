@@ -90,7 +90,7 @@ impl DeployArgs {
             ));
         }
         for node in &idle {
-            for text in super::describe::absent_nics(node) {
+            for text in &node.plane_warnings {
                 super::output::warn(format_args!("{}: {text}", node.name));
             }
         }

@@ -37,6 +37,9 @@ pub struct NodeView {
     /// Its further networks, by subnet.
     #[serde(default)]
     pub nic: std::collections::BTreeMap<Name, rackd_model::PlaneView>,
+    /// A sentence for each plane that names a NIC which its inventory lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plane_warnings: Vec<String>,
     pub role: Option<Name>,
     pub rack: Option<Name>,
     /// The rack that stands in for `rack`, on a subnet that two share.
@@ -82,7 +85,7 @@ pub struct NodeView {
     pub conflicts: Vec<String>,
 }
 
-/// Leave to write to a node's disks.
+/// Permission to write to a node's disks.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GrantView {
     /// One line for each disk.
@@ -119,8 +122,20 @@ pub(super) fn shown_ip(node: &Node) -> Option<Ipv4Addr> {
     node.reserved_ip().or(seen)
 }
 
+fn plane_warnings(node: &Node, planes: &BTreeMap<Name, rackd_model::PlaneView>) -> Vec<String> {
+    let warnings = planes.iter().filter_map(|(name, plane)| {
+        let absent = node.inventory.as_ref()?.lacks(plane.macs.iter().copied());
+        let macs = (!absent.is_empty()).then(|| rackd_model::plan::some("MAC", &absent))?;
+        Some(format!(
+            "nic.{name} names the {macs}, which its inventory lacks"
+        ))
+    });
+    warnings.collect()
+}
+
 impl NodeView {
     pub fn new(node: &Node, site: &Site) -> Self {
+        let nic = node.planes(site).collect();
         Self {
             id: node.id,
             version: node.version(),
@@ -133,7 +148,8 @@ impl NodeView {
             old_ips: node.former_ips().collect(),
             job: node.job(),
             erased: node.erased,
-            nic: node.planes(site).collect(),
+            plane_warnings: plane_warnings(node, &nic),
+            nic,
             role: node.spec.role.clone(),
             rack: node.rack.clone(),
             peer: node.rack.as_ref().and(site.peer_of(node)).cloned(),

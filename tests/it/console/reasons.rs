@@ -154,3 +154,21 @@ fn many_tags_many_failures_and_a_slow_bmc_leave_the_console_usable() {
     browser.count(".toast:not(.good)", 0);
     assert_clean(&browser);
 }
+
+#[test]
+fn deploying_warns_of_a_plane_whose_nic_the_machine_lacks() {
+    let site = Site::single().ready();
+    let _machine = ready(&site, 1, "web");
+    site.apply(&format!(
+        "{}[subnet.storage]\ncidr = '198.18.4.0/24'\ndhcp = 'off'
+        [profile.p]\nimage = 'live'\nboot = 'always'
+        [node.web]\nmac = '{}'\nprofile = 'p'\nnic.storage = {{ mac = '{}', ip = '198.18.4.11' }}",
+        crate::harness::SUBNET,
+        mac(1),
+        mac(2)
+    ));
+    let browser = console(&site, "operator");
+    go(&browser, "nodes/web");
+    browser.click("button", "Deploy");
+    browser.see("dialog", "which its inventory lacks");
+}
