@@ -22,3 +22,9 @@ drivers "$arch" hardware install
 top=$(layer "the agent's initrd" agent "$agent" "$libraries" \
     "$IMAGES/files/early" "$IMAGES/files/enlist")
 echo "initrd $top/agent.cpio.zst"
+
+programs=$(layer "the packages for layouts" packages "$arch" \
+    cryptsetup-bin,e2fsprogs,lvm2,mdadm,xfsprogs usr/sbin usr/lib)
+tools=$(layer "the tools for layouts" disk-tools "$(linux_packages "$arch")" "$programs" \
+    "$IMAGES/modules/layouts")
+echo "file disk-tools $tools/disk-tools.squashfs"

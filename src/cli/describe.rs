@@ -6,7 +6,7 @@ use super::{
 };
 use indicatif::HumanBytes;
 use rackd_model::{Disk, Evidence, Inventory, Nic, Origin, Time, plan::Field};
-use rackd_protocol::api::NodeView;
+use rackd_protocol::api::{NodeView, RecoveryKeys};
 
 pub(crate) fn nodes(nodes: &[NodeView]) -> String {
     let profile = |node: &NodeView| {
@@ -83,6 +83,7 @@ pub(crate) fn node(node: &NodeView) -> String {
         ("tags", joined(&node.tags, ", ")),
         ("profile", cell(node.profile.as_ref())),
         ("cmdline", cell(node.cmdline.as_ref())),
+        ("layout", cell(node.layout.as_ref())),
         ("secure boot", cell(node.secure_boot)),
         ("identity", cell(node.identity)),
         ("tpm", tpm(node)),
@@ -130,6 +131,9 @@ pub(crate) fn node(node: &NodeView) -> String {
     for disk in node.grant.iter().flat_map(|grant| &grant.destroys) {
         pairs.push(("may write to", disk.clone()));
     }
+    for disk in node.grant.iter().flat_map(|grant| &grant.keeps) {
+        pairs.push(("leaves alone", disk.clone()));
+    }
     pairs.extend(node.inventory.iter().flat_map(|found| hardware(found)));
     fields(pairs)
 }
@@ -140,6 +144,19 @@ fn tpm(node: &NodeView) -> String {
         Some(key) if shown.is_some_and(|it| it.key == node.tpm) => format!("{key} (proved)"),
         Some(key) => format!("{key} (declared)"),
         None => cell(shown.map(|_| "none")),
+    }
+}
+
+pub(crate) fn recovery_keys(found: &RecoveryKeys) -> String {
+    if found.keys.is_empty() {
+        return "The region holds no recovery key for it.".to_owned();
+    }
+    table_of! { for key in &found.keys;
+        "VOLUME" => key.volume,
+        "KEY" => key.key.expose(),
+        "ON DISK" => if key.on_disk { "yes" } else { "not seen" },
+        "MADE" => key.created,
+        "LUKS UUID" => key.luks_uuid,
     }
 }
 
@@ -199,6 +216,13 @@ fn disk(disk: &Disk) -> String {
         cell((disk.sector_bytes.filter(|it| *it != 512)).map(|it| format!("{it}-byte sectors"))),
         cell(disk.serial.as_ref().map(|it| format!("serial {it}"))),
         cell(disk.wwn.as_ref().map(|it| format!("WWN {it}"))),
+        cell(disk.by_path.as_ref().map(|it| format!("path {it}"))),
+        joined(
+            disk.volumes
+                .iter()
+                .map(|it| format!("volume {}", it.volume)),
+            ", ",
+        ),
         cell(disk.rotational.then_some("rotational")),
         cell(disk.removable.then_some("removable")),
         cell(disk.bootable.then_some("bootable")),

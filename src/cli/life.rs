@@ -122,7 +122,7 @@ pub(crate) struct ReleaseArgs {
     /// Erase the disk that it was installed on: quick clears the partition table and signatures, full zeroes all of it, secure has the drive erase itself
     #[arg(long, value_name = "quick|full|secure")]
     erase: Option<Erase>,
-    /// Erase every fixed disk
+    /// Erase every fixed disk that no layout keeps
     #[arg(long, requires = "erase")]
     all_disks: bool,
     #[command(flatten)]
@@ -237,6 +237,15 @@ pub(crate) fn confirm_loss(context: &Context, planned: &[NodeView], action: &str
     if !losses.is_empty() {
         note("This destroys all data on:");
         losses.iter().for_each(note);
+    }
+    let kept = planned.iter().flat_map(|node| {
+        let disks = node.grant.iter().flat_map(|grant| &grant.keeps);
+        disks.map(|disk| format!("  {}: {}", node.name, printable(disk, 400)))
+    });
+    let kept: Vec<String> = kept.collect();
+    if !kept.is_empty() {
+        note("It leaves alone:");
+        kept.iter().for_each(note);
     }
     context.confirm(action)
 }

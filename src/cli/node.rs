@@ -61,6 +61,12 @@ pub(crate) enum Command {
     Adopt(Chosen),
     /// Boot a system from RAM with SSH, leaving the disks alone
     Rescue(RescueArgs),
+    /// Show the keys that open a node's encrypted volumes without its TPM; admins only, and audited
+    #[command(after_help = "Example:\n  rackctl node recovery-keys web-1")]
+    RecoveryKeys {
+        /// A node's name, or any of its MACs; for a deleted node, its boot MAC
+        node: NodeRef,
+    },
     /// Switch nodes on and off, and see which they are
     #[command(subcommand, after_help = "Example:\n  rackctl node power cycle web-1")]
     Power(super::power::Command),
@@ -158,6 +164,9 @@ impl Command {
                 "protection",
             )?,
             Self::Rescue(args) => args.run(context)?,
+            Self::RecoveryKeys { node } => {
+                return context.show(&client.recovery_keys(&node)?, describe::recovery_keys);
+            }
             Self::Power(command) => return command.run(context),
             Self::Compose(chosen) => return super::power::compose(&chosen, context),
             Self::Decompose(chosen) => return super::power::decompose(&chosen, context),

@@ -78,6 +78,9 @@ pub(crate) struct Args {
     /// A value for templates to remove
     #[arg(long, value_name = "NAME")]
     remove_var: Vec<String>,
+    /// How its disks are laid out, by the name of a [layout] in the site
+    #[arg(long, conflicts_with = "disk_serial")]
+    layout: Option<Name>,
     /// A tag to remove
     #[arg(long, value_name = "TAG")]
     remove_tag: Vec<String>,
@@ -126,6 +129,7 @@ impl Args {
             description: self.description,
             vars: self.var.into_iter().collect(),
             remove_vars: self.remove_var.into_iter().collect(),
+            layout: self.layout,
             add_tags: self.tag.into_iter().collect(),
             remove_tags: self.remove_tag.into_iter().collect(),
             unset: self.unset.into_iter().collect(),

@@ -5,8 +5,8 @@ use rackd_model::{Blob, Id, Image, Name, Secret, plan::Plan, version_of};
 use rackd_protocol::api::{
     Accept, Apply, AuditEntry, AuditFilter, Ca, Changed, Declare, Declared, Deploy, Doctor, Event,
     EventFilter, Invite, JoinToken, Lease, LeaseFilter, LiveSite, NewToken, NodeFilter, NodeView,
-    Page, RackInfo, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo,
-    TokenRequest, Why,
+    Page, RackInfo, RecoveryKeys, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret,
+    Status, TokenInfo, TokenRequest, Why,
 };
 use reqwest::Method;
 use serde::Serialize;
@@ -38,6 +38,10 @@ impl Client {
 
     pub fn node(&self, node: &NodeRef) -> Result<NodeView> {
         self.get(&format!("/v1/nodes/{node}"))
+    }
+
+    pub fn recovery_keys(&self, node: &NodeRef) -> Result<RecoveryKeys> {
+        self.bare(Method::POST, &format!("/v1/nodes/{node}/recovery-keys"))
     }
 
     pub fn declare(&self, request: &Declare) -> Result<Changed<Declared>> {

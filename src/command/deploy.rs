@@ -45,7 +45,7 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
     }
 
     /// `secrets` is shown the node with its deployment, and gives those of the
-    /// profile. After an error, the node must not be stored.
+    /// profile and the layout. After an error, the node must not be stored.
     pub fn deploy<E: From<Error>>(
         &self,
         node: &mut Node,
@@ -83,12 +83,15 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
             profile.clone(),
             images,
         );
+        let layout = site.layout_for(&node.spec, Some(profile));
+        deployment.encrypts =
+            profile.boot.is_none() && layout.is_some_and(|it| it.1.is_encrypted());
         if let Some(doubt) = node.rack_doubt().filter(|_| deployment.has_secrets()) {
             return Err(refuse(DeployError::UnconfirmedRack(doubt)).into());
         }
         deployment.by_default = Some(site.profile_for(node) == Some(name));
         deployment.replaces = replaces;
-        let grant = grants::for_deployment(node, &rack, &deployment, request.overwrite)
+        let grant = grants::for_deployment(site, node, &rack, &deployment, request.overwrite)
             .map_err(|it| refuse(it.into()))?;
         node.deploy(deployment.clone(), grant)
             .map_err(Error::Node)?;
@@ -97,9 +100,31 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
             && profile.config_kind() == Some(ConfigKind::Ignition)
             && !site.whole_cmdline(profile, node).is_empty();
         let secrets = secrets(node, profile)?;
+        self.check_layout(node, &deployment, &secrets)
+            .map_err(refuse)?;
         try_templates(&deployment, by_ignition, context, secrets, &self.read).map_err(refuse)?;
         cmdline::fits(&self.view, node).map_err(|it| refuse(it.into()))?;
         Ok(grants::check_agreed(node, request.if_destroys.as_ref())?)
+    }
+
+    fn check_layout(
+        &self,
+        node: &Node,
+        deployment: &Deployment,
+        secrets: &Secrets,
+    ) -> Result<(), DeployError> {
+        if let Some(missing) = node.layout_secrets().find(|it| !secrets.contains_key(*it)) {
+            let (path, secret) = ("its layout".to_owned(), missing.clone());
+            return Err(DeployError::MissingSecret { path, secret });
+        }
+        let arches = deployment.images.iter().filter_map(|image| image.arch);
+        let mut agents = arches.filter_map(|it| self.catalog.images.get(Image::enlist_name(it)));
+        match agents.find(|it| !it.files.contains_key(Image::DISK_TOOLS)) {
+            Some(old) if node.granted_layout().is_some() => {
+                Err(DeployError::NoDiskTools(old.name.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A node that has a deployment is left alone only if that is what was `asked`.

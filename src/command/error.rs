@@ -89,6 +89,8 @@ pub enum DeployError {
     NetworkConfig(#[from] network::Unrendered),
     #[error("{path} needs the secret {secret}; run `rackctl secret set {secret}`")]
     MissingSecret { path: String, secret: Name },
+    #[error("the image {0} has no tools for layouts; run `rackctl image build enlist` again")]
+    NoDiskTools(Name),
     #[error("cannot read the stored {0}: {1}")]
     Unreadable(String, io::Error),
     #[error("{0}: {1}")]
@@ -110,6 +112,14 @@ pub enum DeployError {
 pub enum DiskError {
     #[error(transparent)]
     Hints(#[from] DiskChoiceError),
+    #[error(transparent)]
+    Layout(#[from] rackd_model::LayoutError),
+    #[error("the site has no layout {0}")]
+    UnknownLayout(Name),
+    #[error(
+        "it has the layout {0}, which an installer would not follow; use a disk image, or remove the layout"
+    )]
+    LayoutForInstaller(Name),
     #[error(
         "{disk} is not blank, and is not known as the disk that rackd installed it on; \
          to destroy what is there, {fix}"

@@ -2,13 +2,14 @@
 
 use super::{DiskError, Error};
 use rackd_model::{
-    BootMode, Covers, Deployment, Disk, DiskId, Erase, Grant, Name, Node, Payload, Profile, Task,
-    Time,
+    BootMode, Covers, Deployment, Disk, DiskChoiceError, DiskGuard, DiskId, Erase, Grant, Name,
+    Node, Payload, Profile, Site, Storage, Task, Time,
 };
 use rackd_protocol::api::Destroys;
 
 /// `None` for a system that runs from RAM.
 pub fn for_deployment(
+    site: &Site,
     node: &Node,
     rack: &Name,
     deployment: &Deployment,
@@ -25,28 +26,48 @@ pub fn for_deployment(
     } else {
         Covers::Blank
     };
-    let (task, covers) = match deployment.images.first().map(|image| &image.payload) {
-        Some(Payload::Disk(image)) => {
-            let hints = node
-                .spec
-                .disk
-                .as_deref()
-                .or(profile.disk.as_ref())
-                .cloned()
-                .unwrap_or_default();
+    let guard = &DiskGuard::new(site, node, Some(profile));
+    let payload = deployment.images.first().map(|image| &image.payload);
+    let (task, covers) = match (payload, site.storage(&node.spec, Some(profile))) {
+        (Some(Payload::Disk(image)), Storage::Layout(name)) => {
+            let layout = site.layouts.get(name);
+            let layout = layout.ok_or_else(|| DiskError::UnknownLayout(name.clone()))?;
             let chosen = disks.map(|disks| {
-                let disk = hints.choose(disks, image.size_bytes)?;
+                let shares = layout.assign(disks, image.size_bytes, guard)?;
+                for share in shares.iter().filter(|it| it.existing.is_none()) {
+                    let named = |disk: &&Disk| share.spec.disks.iter().any(|it| it.names(disk));
+                    let unnamed = share.disks.iter().copied().filter(|disk| !named(disk));
+                    check_spare(node, guard, unnamed, overwrite, "add --overwrite")?;
+                }
+                Ok::<_, DiskError>(Covers::Disks(DiskId::of_shares(&shares, disks)))
+            });
+            let covers = chosen.transpose()?.unwrap_or(unseen);
+            (Task::Layout(name.clone(), layout.clone().into()), covers)
+        }
+        (Some(Payload::Disk(image)), Storage::Disk(hints)) => {
+            let chosen = disks.map(|disks| {
+                let disk = hints.choose(disks, image.size_bytes, guard)?;
                 let fix = "add --overwrite, or name it in `disk` by its serial or wwn";
-                check_spare(node, [disk], overwrite || hints.names(disk), fix)?;
+                check_spare(node, guard, [disk], overwrite || hints.names(disk), fix)?;
                 Ok::<_, DiskError>(name([disk], disks))
             });
             let covers = chosen.transpose()?.unwrap_or(unseen);
             (Task::Install(hints), covers)
         }
-        _ if profile.boot == Some(BootMode::Once) => {
+        (_, storage) if profile.boot == Some(BootMode::Once) => {
+            if let Storage::Layout(name) = storage {
+                return Err(DiskError::LayoutForInstaller(name.clone()));
+            }
+            check_unkept(guard, fixed(node.disks()))?;
             let disks = disks.filter(|disks| !overwrite || fixed(disks).next().is_some());
             let fix = "an installer may write to any disk, so add --overwrite";
-            check_spare(node, fixed(disks.unwrap_or_default()), overwrite, fix)?;
+            check_spare(
+                node,
+                guard,
+                fixed(disks.unwrap_or_default()),
+                overwrite,
+                fix,
+            )?;
             let covers = disks.map_or(unseen, |disks| name(fixed(disks), disks));
             (Task::Installer, covers)
         }
@@ -62,18 +83,28 @@ pub fn for_deployment(
 /// Unless they were `asked` for, the disks must be blank, or hold the node's own system.
 fn check_spare<'a>(
     node: &Node,
+    guard: &DiskGuard,
     disks: impl IntoIterator<Item = &'a Disk>,
     asked: bool,
     fix: &'static str,
 ) -> Result<(), DiskError> {
-    let own = node.installed_on();
     let mut disks = disks.into_iter();
-    match disks.find(|disk| !(asked || disk.blank || own == Some(disk))) {
+    match disks.find(|disk| !(asked || disk.blank || guard.is_own(disk, node.disks()))) {
         None => Ok(()),
         Some(disk) => Err(DiskError::HoldsData {
             disk: disk.clone().into(),
             fix,
         }),
+    }
+}
+
+fn check_unkept<'a>(
+    guard: &DiskGuard,
+    mut disks: impl Iterator<Item = &'a Disk>,
+) -> Result<(), DiskChoiceError> {
+    match disks.find_map(|disk| Some((disk, guard.keeps(disk)?))) {
+        None => Ok(()),
+        Some((disk, why)) => Err(DiskChoiceError::Kept(disk.clone().into(), why)),
     }
 }
 
@@ -97,19 +128,32 @@ pub fn check_agreed(node: &Node, agreed: Option<&Destroys>) -> Result<(), Error>
     }
 }
 
-/// Covers the disk that rackd installed on, or the only one there is.
-pub fn for_erase(node: &Node, now: Time, how: Erase, all: bool) -> Result<Grant, DiskError> {
+/// Covers the disks that rackd installed on, or the only one there is. Never one that is kept.
+pub fn for_erase(
+    site: &Site,
+    node: &Node,
+    now: Time,
+    how: Erase,
+    all: bool,
+) -> Result<Grant, DiskError> {
     let known = node.inventory.as_ref().zip(node.rack.as_ref());
     let (inventory, rack) = known.ok_or(DiskError::NeverReported)?;
     let disks = &inventory.disks[..];
-    let covers = match (node.installed_on(), fixed(disks).count()) {
-        (Some(disk), _) if !all => name([disk], disks),
-        (_, 0) => return Err(DiskError::NoFixedDisk),
-        (_, count) if all || count == 1 => {
-            check_spare(node, fixed(disks), all, "add --all-disks")?;
-            name(fixed(disks), disks)
+    let guard = &DiskGuard::new(site, node, None);
+    let unkept = || disks.iter().filter(|disk| guard.keeps(disk).is_none());
+    let own: Vec<_> = unkept().filter(|disk| guard.is_own(disk, disks)).collect();
+    let others: Vec<_> = unkept().filter(|disk| !disk.removable).collect();
+    let covers = match others.len() {
+        _ if !all && !own.is_empty() => name(own, disks),
+        0 => {
+            check_unkept(guard, fixed(disks))?;
+            return Err(DiskError::NoFixedDisk);
         }
-        (_, count) => return Err(DiskError::SystemDiskUnknown(count)),
+        count if all || count == 1 => {
+            check_spare(node, guard, others.iter().copied(), all, "add --all-disks")?;
+            name(others, disks)
+        }
+        count => return Err(DiskError::SystemDiskUnknown(count)),
     };
     Ok(Grant::new(
         rack.clone(),

@@ -28,6 +28,8 @@ pub struct Draft<R> {
     pub(super) packed: Packed<R>,
     /// Whole blocks, by their offsets.
     pub(super) changes: BTreeMap<u64, Vec<u8>>,
+    /// The most that may be changed.
+    pub change_limit: u64,
     /// Where [`Read`] goes on.
     position: u64,
 }
@@ -62,6 +64,7 @@ impl<R: Read + Seek> Draft<R> {
             table: Table::parse(&head).context("the image cannot be used")?,
             packed,
             changes: BTreeMap::new(),
+            change_limit: CHANGED_BYTES,
             position: 0,
         })
     }
@@ -89,9 +92,10 @@ impl<R: Read + Seek> Draft<R> {
             };
             copy((offset, bytes), (start, &mut block));
             self.changes.insert(start, block);
+            let limit = self.change_limit;
             ensure!(
-                self.changes.len() as u64 * BLOCK_BYTES <= CHANGED_BYTES,
-                "configuring the image changes over {CHANGED_BYTES} bytes of it: \
+                self.changes.len() as u64 * BLOCK_BYTES <= limit,
+                "configuring the image changes over {limit} bytes of it: \
                  use a smaller seed, and an image that was shut down cleanly"
             );
         }

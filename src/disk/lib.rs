@@ -5,6 +5,7 @@
 
 pub mod contents;
 mod convert;
+mod copy;
 mod device;
 mod draft;
 mod erase;
@@ -12,6 +13,7 @@ mod fingerprint;
 mod index;
 pub mod lvm;
 mod meter;
+mod new_table;
 mod pack;
 mod partitions;
 mod qcow2;
@@ -23,17 +25,18 @@ mod write;
 pub use convert::{Input, convert};
 pub use device::{Device, glance};
 pub use draft::Draft;
-pub use erase::erase;
+pub use erase::{clear, erase};
 pub use index::Index;
 pub use meter::Meter;
-pub use partitions::{bootable, has_talos};
+pub use new_table::{NewPartition, NewTable, PartitionType};
+pub use partitions::{bootable, has_talos, volumes_on};
 pub use secure::{Erased, erase_securely};
 pub use stamp::stamp_of;
 pub use table::{Partition, Role, Scheme, Table};
 pub use write::Fitted;
 
 /// What counts as each end of a disk. The partition tables and boot code lie there.
-pub(crate) const END_BYTES: u64 = 1 << 20;
+pub const END_BYTES: u64 = 1 << 20;
 
 /// Compared as slices, which is quick even in a build without optimisation.
 fn is_zero(bytes: &[u8]) -> bool {

@@ -9,6 +9,7 @@ use super::{
     table::{BOOT_CODE_BYTES, GPT_ESP, MBR_ENTRIES, MBR_ESP, MBR_SIGNATURE, PROTECTIVE},
 };
 use gptman::GPTPartitionEntry;
+use rackd_model::VolumeMark;
 use std::io::{Read, Seek, SeekFrom, repeat};
 
 const MBR_BYTES: usize = 512;
@@ -46,6 +47,13 @@ pub fn has_talos(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
         "META" => bytes(entry) == Some(TALOS_META_BYTES),
         _ => false,
     })
+}
+
+/// The volumes that a layout made on it.
+pub fn volumes_on(disk: &mut (impl Read + Seek), block_bytes: u64) -> Vec<VolumeMark> {
+    let entries = gpt_entries(disk, block_bytes).unwrap_or_default();
+    let names = entries.iter().map(|it| it.partition_name.as_str());
+    names.flat_map(str::parse).collect()
 }
 
 /// The entries of the primary GPT that are in use.

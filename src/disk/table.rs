@@ -57,7 +57,7 @@ pub struct Table {
     pub has_boot_code: bool,
     /// Without an MBR's logical ones: see [`Self::all_partitions`].
     pub partitions: Vec<Partition>,
-    gpt: Option<(GPTHeader, Vec<GPTPartitionEntry>)>,
+    pub(super) gpt: Option<(GPTHeader, Vec<GPTPartitionEntry>)>,
 }
 
 impl Table {

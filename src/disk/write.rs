@@ -15,9 +15,9 @@ use std::{
 
 /// Bounds what is still to reach the disk when a job is stopped, and keeps the
 /// reported progress true.
-const FLUSH_BYTES: u64 = 32 << 20;
+pub(super) const FLUSH_BYTES: u64 = 32 << 20;
 /// Unpacked and waiting, so that the network and the disk work at the same time.
-const CHUNKS_AHEAD: usize = 16;
+pub(super) const CHUNKS_AHEAD: usize = 16;
 
 /// A draft that suits its disk. Nothing is written yet.
 pub struct Fitted<'a, R> {

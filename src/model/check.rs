@@ -3,6 +3,7 @@
 //! been a file. Each problem's path is made of the site file's keys.
 
 mod clusters;
+mod layouts;
 mod links;
 mod nodes;
 mod planes;
@@ -63,6 +64,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
     for (key, count) in [
         ("subnet", site.subnets.len()),
         ("profile", site.profiles.len()),
+        ("layout", site.layouts.len()),
         ("role", site.roles.len()),
         ("host", site.hosts.len()),
         ("cluster", site.clusters.len()),
@@ -74,6 +76,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
     }
     subnets::check(site, &mut problems);
     reservations::check(site, &mut problems);
+    layouts::check(site, &mut problems);
     profiles::check(site, &mut problems);
     power::check(site, &mut problems);
     services::check(site, &mut problems);

@@ -18,6 +18,13 @@ word_enum!(
     NoPlace = "no_place",
 });
 
+word_enum!(
+    /// What an initramfs can assemble a root from.
+    Assembly, "a kind of root" {
+    Mirror = "mirror",
+    Lvm = "lvm",
+});
+
 /// What was found inside a disk image. A field that is null or empty is not known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -34,6 +41,9 @@ pub struct Contents {
     pub kernels: BTreeSet<String>,
     /// The network and storage drivers of those kernels, as modules or built in.
     pub drivers: BTreeSet<String>,
+    /// What the initramfs of each of those kernels is known to assemble.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub assembles: BTreeSet<Assembly>,
     /// The loaders on its EFI system partition.
     pub loaders: Vec<EfiLoader>,
     /// The parts that could not be read, and why.

@@ -102,6 +102,8 @@ impl Order {
             format!("it was {was} there, and is {}", Naming::of(node))
         } else if (&now.disk, &now.profile) != (&then.disk, &then.profile) {
             "the region has changed its profile or its disk hints".to_owned()
+        } else if now.layout != then.layout {
+            "the region has changed its layout".to_owned()
         } else if (node.conflicts.iter()).any(|conflict| !self.conflicts.contains(conflict)) {
             "an earlier conflict is not settled".to_owned()
         } else {

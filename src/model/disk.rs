@@ -1,11 +1,12 @@
 //! Choosing a disk, and describing it.
 
-use super::{Disk, Size, word_enum};
+use super::{Disk, DiskGuard, Size, word_enum};
 use derive_more::Display;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use wildmatch::WildMatch;
 
 word_enum!(
     /// How to choose among several disks that fit.
@@ -14,11 +15,34 @@ word_enum!(
     Largest = "largest",
 });
 
-/// Which disk an OS goes on. A disk must meet every hint given.
+word_enum!(Every, "a count of disks" {
+    /// Every disk that fits, and that nothing else has taken.
+    All = "all",
+});
+
+/// In a layout: how many disks, as a number or `"all"`. Without it, exactly one must fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum DiskCount {
+    Exactly(u16),
+    Every(Every),
+}
+
+impl DiskCount {
+    pub(crate) const ALL: Self = Self::Every(Every::All);
+
+    pub(crate) fn respell(text: &str) -> Result<String, super::Problem> {
+        let fix = r#"write a number without quotes, or "all""#;
+        let read = text.parse::<Every>().map(|it| it.to_string());
+        read.map_err(|_| super::Problem::invalid(text, "a count of disks", fix))
+    }
+}
+
+/// Which disks are meant. A disk must meet every hint given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(extend("x-file" = {
-    "order": ["max_size", "min_size", "pick", "rotational", "serial", "wwn"],
+    "order": ["blank", "max_size", "min_size", "model", "path", "pick", "rotational", "serial", "wwn", "count"],
     "fix": r#"write it like { min_size = "100GiB", rotational = false }"#,
 }))]
 #[derive(Display)]
@@ -36,6 +60,17 @@ pub struct DiskHints {
     /// True for a spinning disk, false for a solid-state one.
     pub rotational: Option<bool>,
     pub pick: Option<Pick>,
+    /// Its model, where `*` stands for any text and `?` for one character.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Its name in `/dev/disk/by-path`, with `*` and `?` likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// True for one that is blank, or holds only what rackd installed on this node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blank: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<DiskCount>,
 }
 
 /// Each has all of the machine's disks, for the operator to choose from.
@@ -45,6 +80,8 @@ pub enum DiskChoiceError {
     NoneFits(u64, Vec<Disk>),
     #[error("{} disks fit, and nothing chooses among them; {}", .0, advice(.1))]
     SeveralFit(usize, Vec<Disk>),
+    #[error("{0} is {1}, and no command writes to such a disk")]
+    Kept(Box<Disk>, super::Kept),
 }
 
 fn advice(disks: &[Disk]) -> String {
@@ -53,12 +90,22 @@ fn advice(disks: &[Disk]) -> String {
 }
 
 impl DiskHints {
-    /// The one disk that fits and holds `needed` bytes.
-    pub fn choose<'a>(&self, disks: &'a [Disk], needed: u64) -> Result<&'a Disk, DiskChoiceError> {
+    /// The one disk that fits, holds `needed` bytes, and is not kept.
+    pub fn choose<'a>(
+        &self,
+        disks: &'a [Disk],
+        needed: u64,
+        guard: &DiskGuard,
+    ) -> Result<&'a Disk, DiskChoiceError> {
         let mut fitting: Vec<&Disk> = disks
             .iter()
-            .filter(|disk| self.admits(disk) && disk.size_bytes >= needed)
+            .filter(|disk| self.admits(disk, disks, guard) && disk.size_bytes >= needed)
             .collect();
+        let kept = fitting.iter().find_map(|it| Some((*it, guard.keeps(it)?)));
+        fitting.retain(|disk| guard.keeps(disk).is_none());
+        if let Some((disk, why)) = kept.filter(|_| fitting.is_empty()) {
+            return Err(DiskChoiceError::Kept(disk.clone().into(), why));
+        }
         let best = match self.pick {
             Some(Pick::Smallest) => fitting.iter().map(|disk| disk.size_bytes).min(),
             Some(Pick::Largest) => fitting.iter().map(|disk| disk.size_bytes).max(),
@@ -78,26 +125,64 @@ impl DiskHints {
             return Some("min_size is more than max_size");
         }
         let odd = |text: &String| text.is_empty() || *text != super::printable(text, 128);
+        if self.model.iter().chain(&self.path).any(odd) {
+            return Some("no disk reports such a model or path");
+        }
+        if self.path_pattern().is_some_and(|it| it.contains('/')) {
+            return Some(
+                "path is a name in /dev/disk/by-path, since /dev/sda may be another disk in the next boot",
+            );
+        }
+        if self.count == Some(DiskCount::Exactly(0)) {
+            return Some("a count is at least 1");
+        }
         let names_nothing = self.serial.iter().chain(&self.wwn).any(odd);
         names_nothing.then_some("no disk reports such a serial number or WWN")
     }
 
     /// Whether they name this very disk, and do not just describe it.
     pub fn names(&self, disk: &Disk) -> bool {
-        self.admits(disk)
+        self.describes(disk)
             && (self.wwn.is_some() || (self.serial.is_some() && disk.own_serial().is_some()))
     }
 
     /// A removable disk is chosen only by name.
-    fn admits(&self, disk: &Disk) -> bool {
+    pub(crate) fn admits(&self, disk: &Disk, all: &[Disk], guard: &DiskGuard) -> bool {
         let named = self.serial.is_some() || self.wwn.is_some();
+        let is_spare = || disk.blank || guard.is_own(disk, all);
+        self.describes(disk)
+            && self.blank.is_none_or(|wanted| wanted == is_spare())
+            && (named || !disk.removable)
+    }
+
+    /// For `keep`. An old agent reports no path, and such a disk may have any.
+    pub(crate) fn may_describe(&self, disk: &Disk) -> bool {
+        let path = self.path.clone().filter(|_| disk.by_path.is_some());
+        Self {
+            path,
+            ..self.clone()
+        }
+        .describes(disk)
+    }
+
+    fn path_pattern(&self) -> Option<&str> {
+        let path = self.path.as_deref()?;
+        Some(path.strip_prefix("/dev/disk/by-path/").unwrap_or(path))
+    }
+
+    /// By what the disk is, whatever it holds.
+    fn describes(&self, disk: &Disk) -> bool {
+        let like = |pattern: Option<&str>, text: &Option<String>| {
+            pattern.is_none_or(|it| text.iter().any(|text| WildMatch::new(it).matches(text)))
+        };
         let same_wwn = |wwn| disk.wwn.as_deref().map(bare_wwn) == Some(bare_wwn(wwn));
         (self.serial.is_none() || self.serial == disk.serial)
             && self.wwn.as_deref().is_none_or(same_wwn)
             && self.min_size.is_none_or(|size| disk.size_bytes >= size.0)
             && self.max_size.is_none_or(|size| disk.size_bytes <= size.0)
             && self.rotational.is_none_or(|it| disk.rotational == it)
-            && (named || !disk.removable)
+            && like(self.model.as_deref(), &disk.model)
+            && like(self.path_pattern(), &disk.by_path)
     }
 }
 

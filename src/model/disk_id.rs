@@ -1,6 +1,6 @@
 //! Recognising a disk in a later boot, and telling whether it still holds the same.
 
-use super::{Digest, Disk, Id, placeholder::is_placeholder};
+use super::{Digest, Disk, Id, Name, placeholder::is_placeholder};
 use derive_more::Display;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -27,14 +27,17 @@ pub enum DiskId {
     },
 }
 
-/// The fields of a [`Disk`] that tell what is on it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The fields of a [`Disk`] that tell what is on it, and what it is to hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Content {
     fingerprint: Option<Digest>,
     blank: bool,
     stamp: Option<Id>,
     installer_ran: bool,
+    /// The volume that a layout gives it to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    becomes: Option<Name>,
 }
 
 impl Content {
@@ -44,12 +47,13 @@ impl Content {
             blank: disk.blank,
             stamp: disk.stamp,
             installer_ran: disk.installer_ran,
+            becomes: None,
         }
     }
 
     /// A system that rackd installed may rewrite its own table and boot code, so
     /// it is known by its stamp.
-    fn is_on(self, disk: &Disk) -> bool {
+    fn is_on(&self, disk: &Disk) -> bool {
         match (self.blank, self.stamp) {
             (true, _) => disk.blank,
             (_, stamp) if stamp != disk.stamp => false,
@@ -98,9 +102,27 @@ impl DiskId {
         }
     }
 
-    fn content(&self) -> Content {
+    fn content(&self) -> &Content {
         let (Self::Serial { content, .. } | Self::Place { content, .. }) = self;
-        *content
+        content
+    }
+
+    pub(crate) fn becoming(mut self, volume: &Name) -> Self {
+        let (Self::Serial { content, .. } | Self::Place { content, .. }) = &mut self;
+        content.becomes = Some(volume.clone());
+        self
+    }
+
+    pub(crate) fn becomes(&self) -> Option<&Name> {
+        self.content().becomes.as_ref()
+    }
+
+    /// Names the disks that these shares write, the root's first.
+    pub fn of_shares(shares: &[super::Share], all: &[Disk]) -> Vec<Self> {
+        let written = shares.iter().filter(|it| it.existing.is_none());
+        let each = written.flat_map(|it| it.disks.iter().map(|disk| (*disk, &it.volume)));
+        each.map(|(disk, volume)| Self::of(disk, all).becoming(volume))
+            .collect()
     }
 
     /// Whether nobody knew what the disk held.

@@ -72,6 +72,10 @@ pub enum FactKind {
         disks: Vec<DiskId>,
         boot: Option<Boot>,
     },
+    /// The recovery keys of a job, before it leaves. They change no node: only the region keeps them.
+    Escrowed {
+        keys: Vec<super::RecoveryKey>,
+    },
     /// A grant's work is done, or its installer has been handed over.
     Spent {
         grant: Id,
@@ -201,7 +205,7 @@ impl Fact {
                     node.state = State::Ready;
                 }
             }
-            FactKind::Conflict { .. } => {}
+            FactKind::Conflict { .. } | FactKind::Escrowed { .. } => {}
             FactKind::Decided { decision, .. } => self.decide(decision, node, rack),
             FactKind::Power { change, .. } => {
                 (*change == PowerChange::Decomposed).then(|| node.forget_hardware())?;
@@ -300,6 +304,7 @@ fn spend(node: &mut Node, id: Id, warnings: &[String]) -> Option<()> {
         .grant
         .take_if(|grant| grant.id == id && !grant.attempts.is_empty())?;
     node.system_disk = None;
+    node.note_layout(&grant);
     node.old_ips.clear();
     let Some(deployment) = &mut node.deployment else {
         node.rest();
@@ -308,7 +313,8 @@ fn spend(node: &mut Node, id: Id, warnings: &[String]) -> Option<()> {
     };
     deployment.on_disk = true;
     deployment.warnings = warnings.iter().take(WARNINGS).cloned().collect();
-    let (Task::Install(_), Covers::Disks(disks)) = (grant.task, grant.covers) else {
+    let (Task::Install(_) | Task::Layout(..), Covers::Disks(disks)) = (grant.task, grant.covers)
+    else {
         node.note_installer();
         return Some(());
     };

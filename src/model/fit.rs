@@ -4,8 +4,9 @@
 mod tests;
 
 use super::{
-    Arch, ConfigKind, Contents, Disk, EfiLoader, Firmware, Generations, Image, Inventory, Loader,
-    Mac, Name, Nic, Node, Payload, Profile, Site, Support, sbat::ShimLevels,
+    Arch, ConfigKind, Contents, Disk, DiskGuard, EfiLoader, Firmware, Generations, Image,
+    Inventory, Loader, Mac, Name, Nic, Node, Payload, Profile, Site, Storage, Support,
+    sbat::ShimLevels,
 };
 use std::collections::BTreeMap;
 
@@ -73,20 +74,54 @@ pub struct Target<'a> {
 impl Fitting<'_> {
     /// Compares with the node's last inventory. A node without one passes.
     pub fn check_known(&self, node: &Node, profile: &Profile, image: &Image) -> Result<(), Misfit> {
-        let (Some(found), Payload::Disk(packed)) = (&node.inventory, &image.payload) else {
+        let Payload::Disk(packed) = &image.payload else {
             return Ok(());
         };
-        let hints = node.spec.disk.as_deref().or(profile.disk.as_ref());
-        let hints = hints.cloned().unwrap_or_default();
+        let layout = self.site.layout_for(&node.spec, Some(profile));
+        if let Some((name, layout)) = layout
+            && profile.config_kind() == Some(ConfigKind::Ignition)
+            && let Some((what, fix)) = layout.beyond_ignition()
+        {
+            let (message, fix) = (format!("layout {name} {what}"), fix.to_owned());
+            return Err(Misfit { message, fix });
+        }
+        if let Some((name, _)) = layout.filter(|(_, it)| it.needs_tpm() && node.lacks_tpm()) {
+            let message =
+                format!("layout {name} has encrypt = \"tpm\", and the machine has no TPM");
+            let fix = super::identity::TPM_FIX.to_owned();
+            return Err(Misfit { message, fix });
+        }
+        let Some(found) = &node.inventory else {
+            return Ok(());
+        };
+        let (guard, needed) = (
+            DiskGuard::new(self.site, node, Some(profile)),
+            packed.size_bytes,
+        );
+        let disks = match (layout, self.site.storage(&node.spec, Some(profile))) {
+            (Some((name, layout)), _) => {
+                let shares = layout.assign(&found.disks, needed, &guard);
+                shares
+                    .map_err(|it| it.in_layout(name))?
+                    .swap_remove(0)
+                    .disks
+            }
+            (_, Storage::Disk(hints)) => {
+                Vec::from_iter(hints.choose(&found.disks, needed, &guard).ok())
+            }
+            _ => Vec::new(),
+        };
         let heard = &node.heard_macs;
         let other_nic = heard.last().filter(|_| !heard.contains(&node.spec.mac));
         let target = Target {
             node,
             found,
             boot_mac: *other_nic.unwrap_or(&node.spec.mac),
-            disk: hints.choose(&found.disks, packed.size_bytes).ok(),
+            disk: disks.first().copied(),
         };
-        self.check(target, profile, image)
+        self.check(target, profile, image)?;
+        let mut mirrors = disks.into_iter().skip(1).map(Some);
+        mirrors.try_for_each(|disk| self.check(Target { disk, ..target }, profile, image))
     }
 
     /// `image` may be a deployment's copy, which has no record of its own.

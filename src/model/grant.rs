@@ -3,7 +3,10 @@
 //! Only an operator's command makes a grant, and [`Grant::permit`] is the only
 //! way from a grant to a write.
 
-use super::{Disk, DiskChoiceError, DiskHints, DiskId, Erase, Id, Name, Node, Time, disk::list};
+use super::{
+    Disk, DiskChoiceError, DiskGuard, DiskHints, DiskId, Erase, Id, Layout, LayoutError, Name,
+    Node, Time, disk::list,
+};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -35,6 +38,8 @@ pub struct Grant {
 pub enum Task {
     /// The agent writes an image to one disk.
     Install(DiskHints),
+    /// The agent lays out several disks, by the layout as it was then.
+    Layout(Name, Box<Layout>),
     /// A vendor's installer is served, and may write wherever it likes.
     Installer,
     Erase(Erase),
@@ -72,6 +77,8 @@ pub enum GrantError {
     NoFixedDisk,
     #[error(transparent)]
     Hints(#[from] DiskChoiceError),
+    #[error(transparent)]
+    Layout(#[from] LayoutError),
     #[error("the grant to erase names no disk")]
     NothingToErase,
     #[error(
@@ -124,7 +131,8 @@ impl Grant {
 
     /// Whether the last attempt wrote the whole image, and only its report was lost.
     pub fn is_done(&self, disks: &[Disk]) -> bool {
-        let (Task::Install(_), Covers::Disks(ids)) = (&self.task, &self.covers) else {
+        let (Task::Install(_) | Task::Layout(..), Covers::Disks(ids)) = (&self.task, &self.covers)
+        else {
             return false;
         };
         let written = ids.first().and_then(|id| id.locate(disks));
@@ -149,6 +157,30 @@ impl Grant {
         attempt: Id,
         disks: &'a [Disk],
         needed: u64,
+        guard: &DiskGuard,
+    ) -> Result<Vec<&'a Disk>, GrantError> {
+        let chosen = self.covered(rack, now, attempt, disks, needed, guard)?;
+        // The site may have come to keep a disk since the grant was made. A volume that
+        // an unfinished attempt made is not yet one to preserve.
+        let guard = self.guard(guard);
+        let kept = |disk: &&Disk| match guard.keeps(disk)? {
+            super::Kept::Preserved { .. } if self.has_stamped(disk) => None,
+            why => Some(DiskChoiceError::Kept(Disk::clone(disk).into(), why)),
+        };
+        match chosen.iter().find_map(kept) {
+            None => Ok(chosen),
+            Some(kept) => Err(kept.into()),
+        }
+    }
+
+    fn covered<'a>(
+        &self,
+        rack: &Name,
+        now: Time,
+        attempt: Id,
+        disks: &'a [Disk],
+        needed: u64,
+        guard: &DiskGuard,
     ) -> Result<Vec<&'a Disk>, GrantError> {
         if *rack != self.rack {
             let (granted, found) = (self.rack.clone(), rack.clone());
@@ -163,7 +195,8 @@ impl Grant {
             return Err(GrantError::TooManyAttempts);
         }
         let find = |id: &DiskId| {
-            let own = || id.locate(disks).filter(|it| it.is_left_by(&self.attempts));
+            let is_own = |it: &&Disk| it.is_left_by(&self.attempts) || self.has_stamped(it);
+            let own = || id.locate(disks).filter(is_own);
             id.find(disks).or_else(own)
         };
         let named = |ids: &[DiskId]| -> Result<Vec<&'a Disk>, GrantError> {
@@ -187,7 +220,12 @@ impl Grant {
                 fixed
             }
             (_, Covers::Disks(ids)) => return named(ids),
-            (Task::Install(hints), _) => vec![hints.choose(disks, needed)?],
+            (Task::Install(hints), _) => vec![hints.choose(disks, needed, guard)?],
+            (Task::Layout(..), _) => {
+                let shares = self.shares(&[], disks, needed, guard)?.into_iter();
+                let written = shares.filter(|it| it.existing.is_none());
+                written.flat_map(|it| it.disks).collect()
+            }
             (Task::Erase(_), _) => return Err(GrantError::NothingToErase),
         };
         let covered = |disk: &Disk| match &self.covers {
@@ -210,12 +248,19 @@ impl Node {
         };
         let which = match grant.task {
             Task::Installer => "every disk",
+            Task::Layout(..) => "each disk that the layout chooses",
             _ => "the disk that fits the hints",
         };
-        let line = |id: &DiskId| match (id.locate(self.disks()), self.enlisted) {
-            (Some(disk), Some(seen)) => format!("{disk}{LAST_SEEN} at {seen}"),
-            (Some(disk), None) => disk.to_string(),
-            (None, _) => id.to_string(),
+        let line = |id: &DiskId| {
+            let fate = match (&grant.task, id.becomes()) {
+                (Task::Layout(_, layout), Some(it)) => format!(", for {}", layout.describe(it)),
+                _ => String::new(),
+            };
+            match (id.locate(self.disks()), self.enlisted) {
+                (Some(disk), Some(seen)) => format!("{disk}{fate}{LAST_SEEN} at {seen}"),
+                (Some(disk), None) => format!("{disk}{fate}"),
+                (None, _) => format!("{id}{fate}"),
+            }
         };
         match &grant.covers {
             Covers::Disks(ids) => ids.iter().map(line).collect(),
@@ -260,7 +305,8 @@ mod tests {
         use GrantError::*;
         let disks = [disk("S45NNA0M")];
         let refusal = |grant: Grant, rack, now| {
-            let permitted = grant.permit(&Name::fixed(rack), now, Id::random(), &disks, 0);
+            let (rack, guard) = (Name::fixed(rack), DiskGuard::default());
+            let permitted = grant.permit(&rack, now, Id::random(), &disks, 0, &guard);
             permitted.unwrap_err()
         };
         let here = |grant| refusal(grant, "dc0", Time(0));

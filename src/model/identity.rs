@@ -105,7 +105,8 @@ impl Deployment {
         let secrets = self.profile.secrets().map(|name| format!("secret {name}"));
         let images = self.images.iter().filter(|image| image.secret);
         let images = images.map(|image| format!("secret image {}", image.name));
-        secrets.chain(images).collect()
+        let keys = self.encrypts.then(|| "the keys of its disks".to_owned());
+        secrets.chain(images).chain(keys).collect()
     }
 }
 
@@ -177,7 +178,8 @@ impl Site {
     /// Why a machine with nothing but the node's MAC would get its secrets, if it would.
     pub fn exposure(&self, node: &Node, images: &BTreeMap<Name, Image>) -> Option<Exposure> {
         let mut profiles = self.secret_profiles(node, images).peekable();
-        profiles.peek()?;
+        let layout = self.layout_for(&node.spec, self.default_profile(node));
+        (profiles.peek().is_some() || layout.is_some_and(|it| it.1.is_encrypted())).then_some(())?;
         match self.identity(node) {
             Identity::Tpm if node.lacks_tpm() => None,
             _ if node.lacks_tpm() => Some(Exposure::NoTpm),

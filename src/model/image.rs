@@ -109,6 +109,9 @@ impl Image {
     /// The name of the image that holds every [`Loader`].
     pub const LOADERS: &str = "loaders";
 
+    /// The file of an enlist image that holds the programs which make a layout.
+    pub const DISK_TOOLS: &str = "disk-tools";
+
     /// The name of the image that runs the agent on `arch`.
     pub fn enlist_name(arch: Arch) -> &'static str {
         match arch {

@@ -83,6 +83,12 @@ pub struct Disk {
     /// The kernel modules that drive its controller.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub modules: Vec<String>,
+    /// Its name in `/dev/disk/by-path`, which tells where it is plugged in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by_path: Option<String>,
+    /// The volumes that a layout made on it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<super::VolumeMark>,
 }
 
 /// One of a machine's network interfaces.
@@ -130,7 +136,9 @@ impl Inventory {
         texts.extend(system.serial.iter_mut().chain(&mut system.uuid));
         for disk in &mut self.disks {
             disk.installer_ran = false;
+            disk.volumes.truncate(super::Layout::VOLUMES + 1);
             texts.push(&mut disk.path);
+            texts.extend(&mut disk.by_path);
             disk.modules.truncate(MODULES);
             texts.extend(&mut disk.modules);
             texts.extend((disk.model.iter_mut().chain(&mut disk.serial)).chain(&mut disk.wwn));

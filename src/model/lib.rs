@@ -23,6 +23,7 @@ mod id;
 mod identity;
 mod image;
 mod inventory;
+mod layout;
 mod life;
 mod mac;
 mod mirror;
@@ -75,11 +76,11 @@ pub use bond::{Bond, BondOptions};
 pub use boot_path::{BootPath, Dialect, base_url};
 pub use cluster::{Cluster, ClusterStage, Member, Membership, Readiness, Var, Whom};
 pub(crate) use cluster::{MemberSelector, Minimum};
-pub use contents::{Contents, EfiLoader, Support};
+pub use contents::{Assembly, Contents, EfiLoader, Support};
 pub use decision::{Naming, Order, RackDecision};
 pub(crate) use dhcp_option::{DhcpOptions, OptionCode};
 pub use directory::{Directory, Listing};
-pub use disk::{DiskChoiceError, DiskHints, Erase};
+pub use disk::{DiskChoiceError, DiskCount, DiskHints, Erase};
 pub use disk_id::DiskId;
 pub use erasure::{EraseMethod, Erasure};
 pub use fact::{Explanation, Fact, FactKind, PowerChange};
@@ -91,6 +92,10 @@ pub use id::{Digest, Id, Secret};
 pub use identity::{Exposure, Identity, Starter, TPM_FIX, Tpm};
 pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};
 pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
+pub use layout::{
+    DataVolume, DiskGuard, Encrypt, Filesystem, Kept, LaidOut, Layout, LayoutError, RecoveryKey,
+    Share, Storage, VolumeMark,
+};
 pub use mac::Mac;
 pub use mirror::Mirror;
 pub use name::{Label, Name};

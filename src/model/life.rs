@@ -135,6 +135,7 @@ impl Node {
     /// Forgets what enlistments showed, so that a replaced board can enlist.
     pub fn forget_hardware(&mut self) {
         (self.inventory, self.system_disk) = (None, None);
+        self.laid_out.iter_mut().for_each(|it| it.disks.clear());
         (self.enlisted, self.seen_ip) = (None, None);
         self.seen_macs.clear();
         self.matched.clear();

@@ -99,6 +99,8 @@ pub struct Node {
     pub grant: Option<Box<Grant>>,
     /// The disk that rackd last installed it on.
     pub system_disk: Option<DiskId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub laid_out: Option<Box<super::LaidOut>>,
     /// It was in service before rackd knew it.
     pub adopted: bool,
     /// It was deployed unseen, and no job has been let onto its disks since, so
@@ -161,6 +163,9 @@ pub struct Deployment {
     /// The deployment that the node had until it was redeployed with this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<Id>,
+    /// Its layout encrypts, so its job holds keys.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypts: bool,
 }
 
 /// The latest boot of a deployment.
@@ -200,6 +205,7 @@ impl Deployment {
             unvouched: false,
             by_default: None,
             replaces: None,
+            encrypts: false,
         }
     }
 
@@ -250,6 +256,7 @@ impl Node {
             deployment: None,
             grant: None,
             system_disk: None,
+            laid_out: None,
             adopted: false,
             suspended: None,
             unconfirmed: false,
@@ -326,8 +333,12 @@ impl Node {
 
     /// The secrets that its rack needs for it.
     pub fn secrets<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Name> {
-        let placed = self.profiles(site).filter(|_| !self.rack_unconfirmed);
-        placed.flat_map(Profile::secrets)
+        let layout = site.layout_for(&self.spec, site.default_profile(self));
+        let layout = layout.filter(|_| self.is_accepted());
+        let keys = layout.into_iter().flat_map(|(_, it)| it.secrets());
+        let keys = keys.chain(self.layout_secrets());
+        let all = self.profiles(site).flat_map(Profile::secrets).chain(keys);
+        all.filter(|_| !self.rack_unconfirmed)
     }
 
     /// The files that its rack needs for it: its deployment's, and the secret

@@ -79,6 +79,15 @@ impl Settings {
         for (key, value) in keys {
             all.add(key, value);
         }
+        let deployed = node.deployment.as_ref().map(|it| &it.profile);
+        if let Some((_, layout)) = site.layout_for(spec, deployed)
+            && deployed.is_some_and(|it| it.boot.is_none())
+        {
+            // What is kept changes nothing in a system.
+            let mut keys = table(layout);
+            keys.remove("keep");
+            all.add("layout".to_owned(), keys.into());
+        }
         for (name, value) in site.vars_of(spec) {
             all.note(format!("vars.{name}"), value.to_string());
         }

@@ -5,6 +5,7 @@ pub mod changes;
 mod clusters;
 mod cut_off;
 mod diff;
+mod disks;
 mod fit;
 mod identity;
 mod needs;
@@ -17,7 +18,7 @@ mod services;
 mod tests;
 
 pub use changes::settings_changed;
-pub use diff::{Action, Change, Field, Kind, Plan};
+pub use diff::{Action, Change, DiskPlan, Field, Kind, Plan};
 
 use super::{Barred, Declaration, Id, Image, Name, Node, Nodes, Problem, ShimLevels, Site, check};
 use std::{
@@ -96,12 +97,14 @@ pub fn make(
     if !found.problems.is_empty() {
         return Err(found.problems);
     }
+    let disks = disks::show(current, &site, &nodes, &mut found);
     let mut changes = changes::site(current.site, &site);
     changes.extend(changes::nodes(current.nodes, &nodes.put, &nodes.remove));
     Ok(Outcome {
         plan: Plan {
             revision: current.revision,
             changes,
+            disks,
             warnings: found.warnings,
         },
         site,
@@ -147,6 +150,7 @@ fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
             "reservation",
             tables(&old.reservations, &mut site.reservations),
         ),
+        ("layout", tables(&old.layouts, &mut site.layouts)),
         ("profile", tables(&old.profiles, &mut site.profiles)),
         ("role", tables(&old.roles, &mut site.roles)),
         ("host", tables(&old.hosts, &mut site.hosts)),

@@ -105,7 +105,7 @@ impl ImageChoice {
 /// What a node boots, and how it is configured.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(extend("x-file" = { "order": ["disk", "kexec", "deployed_when", "timeout"] }))]
+#[schemars(extend("x-file" = { "order": ["disk", "layout", "kexec", "deployed_when", "timeout"] }))]
 pub struct Profile {
     #[schemars(extend("x-file" = {
         "required": r#""NAME", with a name from `rackctl image list`"#,
@@ -130,8 +130,11 @@ pub struct Profile {
     /// How long a deployment may take before it fails.
     #[schemars(extend("x-file" = { "default": Profile::DEFAULT_TIMEOUT }))]
     pub timeout: Span,
-    /// For a disk image: which disk it goes on, unless the node has hints of its own.
+    /// For a disk image: which disk it goes on, unless the node or its role says.
     pub disk: Option<DiskHints>,
+    /// For a disk image: how the disks are laid out, in place of `disk`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Name>,
     /// For a disk image: start the installed OS without going through the firmware.
     #[schemars(extend("x-file" = { "default": false }))]
     pub kexec: bool,
@@ -152,6 +155,7 @@ impl Profile {
             deployed_when: None,
             timeout: Self::DEFAULT_TIMEOUT,
             disk: None,
+            layout: None,
             kexec: false,
         }
     }
@@ -188,6 +192,13 @@ impl Profile {
                     "disk",
                     "is a kernel, so rackd chooses no disk",
                     "remove disk",
+                ),
+                Self {
+                    layout: Some(_), ..
+                } => (
+                    "layout",
+                    "is a kernel, so rackd lays out no disk",
+                    "remove layout",
                 ),
                 Self { kexec: true, .. } => (
                     "kexec",

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(extend("x-file" = {
-    "order": ["dns", "ntp", "packages", "subnet", "reservation", "profile", "host", "role"],
+    "order": ["dns", "ntp", "packages", "subnet", "reservation", "layout", "profile", "host", "role"],
 }))]
 pub struct Declaration {
     #[schemars(extend("x-file" = { "flatten": true }))]
@@ -42,6 +42,10 @@ pub struct Site {
     #[schemars(with = "BTreeMap<Label, super::Reservation>")]
     #[schemars(extend("x-file" = { "key": "reservation" }))]
     pub reservations: super::Reservations,
+    /// Ways to lay out a node's disks, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("x-file" = { "key": "layout" }))]
+    pub layouts: BTreeMap<Name, super::Layout>,
     /// What nodes can be deployed with, by name.
     #[schemars(extend("x-file" = { "key": "profile" }))]
     pub profiles: BTreeMap<Name, Profile>,
@@ -264,6 +268,12 @@ pub struct Role {
         "fix": r#"write each like nic.storage = { match = { driver = "ice" } }, named after its subnet"#,
     }))]
     pub nic: BTreeMap<Name, super::Plane>,
+    /// Which disk an image goes on. It replaces the profile's `disk` or `layout`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<super::DiskHints>,
+    /// How its nodes' disks are laid out, in place of `disk`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Name>,
     pub power: Option<super::PowerKeys>,
     pub vm: Option<super::VmKeys>,
     /// Kernel arguments, as a one-line template. They follow the profile's.

@@ -50,9 +50,12 @@ pub struct NodeSpec {
     /// The SHA-256 of its TPM's ECC endorsement key, so that no other machine can enlist as it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tpm: Option<super::Digest>,
-    /// Which disk an image goes on. It replaces the profile's hints.
+    /// Which disk an image goes on. It replaces the `disk` or `layout` of its role and its profile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<Box<DiskHints>>,
+    /// How its disks are laid out, in place of `disk`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Name>,
     /// True refuses deploying, releasing, deleting and pruning it. False lifts the
     /// protection of an adopted node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -88,6 +91,7 @@ impl NodeSpec {
             identity: None,
             tpm: None,
             disk: None,
+            layout: None,
             protected: None,
             power: None,
             vm: None,

@@ -11,10 +11,6 @@ impl Node {
         self.inventory.as_ref().map_or(&[], |it| &it.disks)
     }
 
-    pub fn installed_on(&self) -> Option<&Disk> {
-        self.system_disk.as_ref()?.find_system(self.disks())
-    }
-
     /// Writing changed the disk, so it is named anew from the agent's last report.
     pub(super) fn note_image_on(&mut self, id: &DiskId) {
         let disks = self.disks();

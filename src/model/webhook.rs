@@ -56,7 +56,7 @@ const EVENT_KINDS: &[(&str, &str)] = &[
         "node",
         "aborted accepted adopted booting changed composed conflict declared decomposed deleted \
          deployed deploying enlisted erased exposed failed installed lost power power_failed recalled \
-         rejected released rescued state unrescued warning writing",
+         recovery_keys_read rejected released rescued state unrescued warning writing",
     ),
     (
         "rack",

@@ -29,6 +29,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "files/system/settings/etc/systemd/system.conf.d/90-rackd.conf",
     "files/system/settings/etc/systemd/system/ssh.service.d/rackd.conf",
     "layers/agent.sh",
+    "layers/disk-tools.sh",
     "layers/drivers.sh",
     "layers/packages.sh",
     "layers/root.sh",
@@ -39,6 +40,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "loaders.sh",
     "modules/hardware",
     "modules/install",
+    "modules/layouts",
     "modules/system",
 ];
 

@@ -220,8 +220,8 @@ pub(crate) fn deploy(
     let catalog = tx.catalog()?;
     let inputs = DeployInputs::new(&catalog, tx.now, |sha256| blobs.map(sha256));
     let start = |tx: &Tx<'_>, _: &Site, node: &mut Node| {
-        inputs.deploy(node, request, |_, profile| {
-            Ok(tx.secrets(profile.secrets())?)
+        inputs.deploy(node, request, |node, profile| {
+            Ok(tx.secrets(profile.secrets().chain(node.layout_secrets()))?)
         })
     };
     each(tx, &request.nodes, "deploying", request.dry_run, start)
@@ -290,6 +290,7 @@ fn edit(
                 "disk" => spec.disk = None,
                 "cmdline" => spec.cmdline = None,
                 "description" => spec.description = None,
+                "layout" => spec.layout = None,
                 "old_ips" => node.old_ips.clear(),
                 other => return Err(Error::internal(format!("nothing unsets {other}"))),
             }
@@ -308,6 +309,7 @@ fn edit(
         spec.description = set.description.clone().or(spec.description.take());
         spec.vars.retain(|name, _| !set.remove_vars.contains(name));
         spec.vars.extend(set.vars.clone());
+        spec.layout = set.layout.clone().or(spec.layout.take());
         spec.tags.retain(|tag| !set.remove_tags.contains(tag));
         spec.tags.extend(set.add_tags.iter().cloned());
         node.name = set.name.clone().unwrap_or(before.name.clone());

@@ -308,6 +308,7 @@ fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
         identity: spec.identity.or(old.identity),
         tpm: spec.tpm.or(old.tpm),
         disk: spec.disk.or(old.disk),
+        layout: spec.layout.or(old.layout),
         protected: spec.protected.or(old.protected),
         power: match (spec.power, old.power) {
             (Some(new), Some(old)) => Some(Box::new(new.over(&old))),

@@ -50,6 +50,10 @@ fn apply(
         {
             return Ok(());
         }
+        FactKind::Escrowed { keys } => {
+            let keep = |mac| super::recovery::keep(tx, mac, keys);
+            return Ok(fact.mac.map_or(Ok(()), keep)?);
+        }
         _ => {}
     }
     let node = match (tx.node(fact.node)?, fact.mac) {

@@ -20,11 +20,11 @@ pub(crate) fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView
             "all_disks says which disks to erase, so it needs erase",
         ));
     }
-    let release = |tx: &Tx<'_>, _: &rackd_model::Site, node: &mut Node| {
+    let release = |tx: &Tx<'_>, site: &rackd_model::Site, node: &mut Node| {
         node.check_unprotected()?;
         let grant = request
             .erase
-            .map(|how| for_erase(node, tx.now, how, request.all_disks));
+            .map(|how| for_erase(site, node, tx.now, how, request.all_disks));
         let grant = grant
             .transpose()
             .map_err(|reason| command::Error::Erase(node.name.clone(), reason))?;

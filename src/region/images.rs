@@ -221,6 +221,7 @@ pub(crate) fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, E
     let needs = |node: &&Node| {
         node.deployments()
             .flat_map(|deployment| deployment.profile.secrets())
+            .chain(node.layout_secrets())
             .any(|used| *used == name)
     };
     if let Some(node) = tx.nodes_with_deployments()?.iter().find(needs) {

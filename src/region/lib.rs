@@ -27,6 +27,7 @@ mod pairs;
 mod planes;
 mod presence;
 mod racks;
+mod recovery;
 mod relay;
 mod replica;
 mod rescue;

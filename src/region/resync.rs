@@ -310,6 +310,7 @@ impl Source<'_> {
             _ => return,
         }
         (node.system_disk, node.unconfirmed) = (theirs.system_disk, theirs.unconfirmed);
+        node.laid_out = theirs.laid_out.or(node.laid_out.take());
         node.rack = Some(self.rack.clone());
     }
 }

@@ -50,6 +50,11 @@ fn section(kind: &str, heading: &str, table: &Value) -> String {
             ("node" | "role", "nic") => {
                 text.extend(each.map(|(name, it)| line(&format!("nic.{}", keys::key(name)), it)));
             }
+            ("layout", "volume") => {
+                text.extend(
+                    each.map(|(name, it)| line(&format!("volume.{}", keys::key(name)), it)),
+                );
+            }
             ("dns", "records") => {
                 below += "\n[dns.records]\n";
                 below.extend(each.map(|(name, it)| line(&format!("\"{name}\""), it)));

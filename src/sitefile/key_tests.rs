@@ -15,6 +15,7 @@ mirrors = ["http://deb.debian.org/debian"]
 proxy = "http://proxy.example:3128"
 proxy_user = "a"
 proxy_password = { secret = "a" }
+[layout.a]
 [profile.a]
 image = "a"
 disk = {}
@@ -39,7 +40,7 @@ fn samples(root: &Value, key: &Value) -> Vec<Value> {
     let entry = entry.or(key.get("additionalProperties").filter(|it| it.is_object()));
     match (key["type"].as_str(), entry) {
         (Some("boolean"), _) => vec![json!(true), json!(false)],
-        (Some("integer"), _) => vec![json!(1000)],
+        (Some("integer"), _) => vec![json!(1000), json!(5)],
         (Some("array"), _) => around(&key["items"], |item| json!([item])).collect(),
         (_, Some(entry)) => around(entry, |value| json!({ "other": value }))
             .chain(around(entry, |value| json!({ "77": value })))

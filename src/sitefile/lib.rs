@@ -123,6 +123,7 @@ fn left_to_the_plan(problem: &mut Problem) {
         ["node", _, "ip"] if !problem.message.starts_with("duplicate") => "subnet",
         ["node", _, "nic", _] if !problem.message.starts_with("duplicate") => "subnet",
         ["node", _, "profile"] => "profile",
+        ["node", _, "layout"] if problem.message.starts_with("there is no") => "layout",
         _ => return,
     };
     problem.message = format!("this is not checked, since the file has no {kind}");

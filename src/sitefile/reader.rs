@@ -43,6 +43,11 @@ impl<'a> Reader<'a, '_, '_> {
             (Shape::Either(_, list), DeValue::Array(_)) if matches!(**list, Shape::List(_)) => {
                 self.value(list, hints, value)
             }
+            (Shape::Either(_, other), DeValue::Integer(_))
+                if matches!(**other, Shape::Number(_)) =>
+            {
+                self.value(other, hints, value)
+            }
             (Shape::Text(text) | Shape::Either(text, _), _) => self.text(text, value),
             (Shape::Flag | Shape::Any, DeValue::Boolean(flag)) => Some(json!(flag)),
             (Shape::Flag, _) => {

@@ -327,11 +327,11 @@ proptest! {
 
 #[test]
 fn an_unknown_table_is_taken_for_a_dotted_name_only_if_it_could_be_one() {
-    let elsewhere = "disk belongs under [node.NAME] or [profile.NAME]";
+    let elsewhere = "image belongs under [profile.NAME]";
     for (text, fix) in [
-        ("[role.a]\ndisk = { min_size = '1GiB' }", elsewhere),
-        ("[role.a]\ndisk.min_size = '1GiB'", elsewhere),
-        ("[role.a.disk]\nmin_size = '1GiB'", elsewhere),
+        ("[role.a]\nimage = { amd64 = 'i' }", elsewhere),
+        ("[role.a]\nimage.amd64 = 'i'", elsewhere),
+        ("[role.a.image]\namd64 = 'i'", elsewhere),
         ("[role.a]\nextras = { profile = 'p' }", "use one of"),
         ("[role.a.extras]\ncolour = 'red'", "use one of"),
         ("[profile.noble-24.04]\nimage = 'i'", "a name with a dot"),

@@ -4,6 +4,7 @@ mod boot;
 mod dhcp;
 mod http;
 mod install;
+mod layout;
 mod memory;
 mod perfdhcp;
 mod region;
@@ -32,6 +33,7 @@ pub const ALL: &[(&str, Measure)] = &[
     ("boot", boot::to_enlisted),
     ("boot-tpm", boot::with_a_tpm),
     ("install", install::sparse_image),
+    ("layout", layout::beside_plain),
 ];
 
 /// One part of each round's result.

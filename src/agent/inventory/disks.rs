@@ -2,10 +2,10 @@
 //! a different place; the values are spelled as `lsblk` spells them.
 
 use super::{
-    modules,
+    by_path, modules,
     sysfs::{flag, names, number, text, unpadded},
 };
-use rackd_disk::{bootable, glance, has_talos, stamp_of};
+use rackd_disk::{bootable, glance, has_talos, stamp_of, volumes_on};
 use rackd_model::Disk;
 use std::{
     fs::{self, File},
@@ -61,6 +61,9 @@ pub(super) fn disks(root: &Path) -> Vec<Disk> {
             talos: (contents.as_ref()).is_ok_and(|mut file| has_talos(&mut file, block_bytes)),
             sector_bytes: number(disk.join("queue/logical_block_size")),
             modules: modules::of(&disk.join("device")),
+            by_path: by_path::of(root, &disk),
+            volumes: (contents.as_ref())
+                .map_or(Vec::new(), |mut it| volumes_on(&mut it, block_bytes)),
             bootable: contents.is_ok_and(|mut file| bootable(&mut file, block_bytes)),
         }
     };

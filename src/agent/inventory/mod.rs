@@ -3,6 +3,7 @@
 //! Every function takes the root of those trees, so that tests can lay out a
 //! machine in a folder. Nothing here opens anything for writing.
 
+mod by_path;
 mod disks;
 mod modules;
 mod nics;

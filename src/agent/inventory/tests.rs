@@ -270,3 +270,50 @@ fn a_disks_modules_are_its_controllers_and_those_of_the_buses_that_hide_it() {
     assert_eq!(found.disks[0].sector_bytes, Some(4096));
     assert_eq!(found.nics[0].modules, ["xen_netfront"]);
 }
+
+#[test]
+fn a_disk_is_named_by_where_it_is_plugged_in() {
+    let machine = Machine::new();
+    machine.device("sys/class/ata_port/ata7", "port_no=3");
+    machine.device("sys/class/sas_device/end_device-4:0:2", "phy_identifier=9");
+    machine.device("sys/class/sas_device/expander-4:0", "sas_address=0x5001");
+    machine.device("sys/class/sas_port/port-4:0:2", "num_phys=1");
+    let sas = "host4/port-4:0/expander-4:0/port-4:0:2/end_device-4:0:2/target4:0:2/4:0:2:0";
+    for (index, (device, expected)) in [
+        ("0000:00:04.0/virtio2", Some("pci-0000:00:04.0")),
+        (
+            "0000:00:1c.0/0000:3b:00.0/nvme/nvme5",
+            Some("pci-0000:3b:00.0-nvme-2"),
+        ),
+        (
+            "0000:00:0e.0/pci10000:00/10000:00:02.0/10000:01:00.0/nvme/nvme1",
+            Some("pci-0000:00:0e.0-pci-10000:01:00.0-nvme-2"),
+        ),
+        (
+            "0000:00:17.0/ata7/host6/target6:0:0/6:0:0:0",
+            Some("pci-0000:00:17.0-ata-3.0"),
+        ),
+        (
+            "0000:00:05.0/host9/target9:2:1/9:2:1:0",
+            Some("pci-0000:00:05.0-scsi-0:2:1:0"),
+        ),
+        (
+            &format!("0000:00:06.0/{sas}"),
+            Some("pci-0000:00:06.0-sas-exp0x5001-phy9-lun-0"),
+        ),
+        (
+            "0000:00:14.0/usb1/1-2/1-2:1.0/host3/target3:0:0/3:0:0:0",
+            None,
+        ),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let device = format!("devices/pci0000:00/{device}");
+        machine.file(&format!("sys/{device}/uevent"), "");
+        let attributes = format!("size=2048,nsid=2,device>../../{device}");
+        machine.device(&format!("sys/block/d{index}"), &attributes);
+        let disk = machine.inventory().disks.remove(index);
+        assert_eq!(disk.by_path.as_deref(), expected, "{device}");
+    }
+}

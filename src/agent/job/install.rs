@@ -10,7 +10,7 @@ use super::{
     volume::{self, Volumes},
 };
 use anyhow::{Context, Result, anyhow, ensure};
-use rackd_disk::{Device, Draft, Fitted, Index, Meter, Role, Table};
+use rackd_disk::{Device, Draft, Index, Meter, Partition, Role, Table};
 use rackd_model::{Blob, Firmware, Id, Inventory};
 use rackd_protocol::link::agent::Install;
 
@@ -21,29 +21,47 @@ pub(super) fn run(
     machine: &Inventory,
 ) -> Result<Done> {
     let data = || Download::new(&install.data_url, install.image.data.size, device.meter);
-    let prepared = prepare(install, data().piecemeal(), device, machine);
-    let (mut image, loader, mut done) =
-        prepared.map_err(|error| anyhow!("{error:#}. Nothing was written"))?;
+    let prepare = || {
+        let (mut draft, seed) = open(install, data().piecemeal(), device.meter, machine)?;
+        let ((), loader, done) =
+            configure(install, &mut draft, seed, device.meter, machine, |_| Ok(()))?;
+        Ok((draft.fit(device)?, loader, done))
+    };
+    let (mut image, loader, mut done) = prepare().map_err(unwritten)?;
     image.stamp(attempt);
     image.write(data())?;
-
-    // Firmware mostly finds a disk's default loader by itself.
     if let Some(loader) = loader {
-        let added = loader.register(&install.label, device.sector_bytes);
-        if let Err(error) = added.context("no UEFI boot entry was added") {
-            done.warnings.push(format!("{error:#}"));
-        }
+        done.register(&loader, install, &[&loader.partition], device.sector_bytes);
     }
     Ok(done)
 }
 
-fn prepare<'a>(
+pub(super) fn unwritten(error: anyhow::Error) -> anyhow::Error {
+    anyhow!("{error:#}. Nothing was written")
+}
+
+impl Done {
+    /// Firmware mostly finds a disk's default loader by itself, so a failure is a warning.
+    pub(super) fn register(
+        &mut self,
+        loader: &Loader,
+        install: &Install,
+        copies: &[&Partition],
+        sector_bytes: u64,
+    ) {
+        let added = loader.register(&install.label, copies, sector_bytes);
+        if let Err(error) = added.context("no UEFI boot entry was added") {
+            self.warnings.push(format!("{error:#}"));
+        }
+    }
+}
+
+pub(super) fn open<'a>(
     install: &Install,
     data: Download<'a>,
-    device: &'a Device<'a>,
+    meter: &Meter,
     machine: &Inventory,
-) -> Result<(Fitted<'a, Download<'a>>, Option<Loader>, Done)> {
-    let meter = device.meter;
+) -> Result<(Draft<Download<'a>>, Option<Files>)> {
     let index = fetch::whole(&install.index_url, "the index", Index::MAX_BYTES, meter)?;
     ensure!(
         Blob::of(&index) == install.image.index,
@@ -51,12 +69,23 @@ fn prepare<'a>(
     );
     let seed = install.seed.as_ref();
     let seed = seed.map(|seed| Files::fetch(seed, meter)).transpose()?;
-    let mut draft = Draft::open(Index::decode(&{ index })?, data)?;
+    let draft = Draft::open(Index::decode(&{ index })?, data)?;
     suits(&draft.table, machine.firmware)?;
+    Ok((draft, seed))
+}
 
+/// `adapt` makes any further changes, before the kernel is loaded.
+pub(super) fn configure<T: Send>(
+    install: &Install,
+    draft: &mut Draft<Download<'_>>,
+    seed: Option<Files>,
+    meter: &Meter,
+    machine: &Inventory,
+    adapt: impl FnOnce(&Volumes<'_>) -> Result<T> + Send,
+) -> Result<(T, Option<Loader>, Done)> {
     meter.begin("configuring the system", 0)?;
     let mut done = Done::default();
-    let loader = volume::open_all(&mut draft, meter, |volumes| {
+    let (adapted, loader) = volume::open_all(draft, meter, |volumes| {
         let uefi = machine.firmware == Firmware::Uefi;
         let loader = uefi.then(|| Loader::find(&volumes.found, machine.arch));
         let loader = loader.transpose()?;
@@ -66,12 +95,13 @@ fn prepare<'a>(
         if !install.cmdline.is_empty() {
             cmdline::add(&install.cmdline, volumes).context("its cmdline cannot be set")?;
         }
+        let adapted = adapt(volumes)?;
         if install.kexec {
             load_kernel(volumes, meter, &mut done)?;
         }
-        Ok(loader)
+        Ok((adapted, loader))
     })?;
-    Ok((draft.fit(device)?, loader, done))
+    Ok((adapted, loader, done))
 }
 
 fn load_kernel(volumes: &Volumes<'_>, meter: &Meter, done: &mut Done) -> Result<()> {

@@ -6,6 +6,7 @@ mod fetch;
 mod fuse;
 mod install;
 mod kexec;
+mod layout;
 pub mod menu;
 mod mount;
 mod seed;
@@ -179,6 +180,16 @@ fn carry_out(
             let machine = look()?;
             recognise(&device, &install.disk, &machine)?;
             install::run(&install, attempt, &device, &machine)
+        }
+        Job::Layout(job) => {
+            let disks = || job.volumes.iter().flat_map(|it| &it.disks);
+            let devices = disks().map(|disk| Device::open(&disk.path, meter));
+            let devices = devices.collect::<Result<Vec<_>>>()?;
+            let machine = look()?;
+            for (device, disk) in devices.iter().zip(disks()) {
+                recognise(device, disk, &machine)?;
+            }
+            layout::run(&job, attempt, &devices, &machine)
         }
         Job::Erase { disks, how } => {
             let devices = disks.iter().map(|disk| Device::open(&disk.path, meter));

@@ -6,6 +6,7 @@ use std::{
     ffi::CString,
     fs::File,
     io::{self, Read, Seek, SeekFrom},
+    ops::Range,
     os::{
         fd::AsRawFd,
         unix::{ffi::OsStrExt, fs::OpenOptionsExt},
@@ -20,6 +21,7 @@ const RECORD_BYTES: usize = 8192;
 const LOOP_CONFIGURE: libc::Ioctl = 0x4c0a;
 const LOOP_CTL_GET_FREE: libc::Ioctl = 0x4c82;
 const LO_FLAGS_AUTOCLEAR: u32 = 4;
+const LO_FLAGS_DIRECT_IO: u32 = 16;
 /// Another process may take a free loop device first.
 const ATTACH_TRIES: u32 = 16;
 
@@ -28,7 +30,10 @@ const ATTACH_TRIES: u32 = 16;
 struct LoopConfig {
     fd: u32,
     block_size: u32,
-    unused: [u32; 13],
+    unused: [u64; 3],
+    offset: u64,
+    size_limit: u64,
+    also_unused: [u32; 3],
     flags: u32,
     rest: [u64; 30],
 }
@@ -37,12 +42,34 @@ const _: () = assert!(size_of::<LoopConfig>() == 304);
 
 /// A loop device over `file`. It lasts until it is closed and unmounted.
 pub(super) fn attach(file: &File, sector_bytes: u64) -> io::Result<(PathBuf, File)> {
+    configure(file, 0..0, sector_bytes, 0)
+}
+
+/// The same over a part of a disk, which stands in for a partition that no table has yet.
+pub(super) fn attach_part(
+    disk: &File,
+    bytes: Range<u64>,
+    sector_bytes: u64,
+) -> io::Result<(PathBuf, File)> {
+    configure(disk, bytes, sector_bytes, LO_FLAGS_DIRECT_IO)
+}
+
+/// Empty `bytes` reach to the end.
+fn configure(
+    file: &File,
+    bytes: Range<u64>,
+    sector_bytes: u64,
+    flags: u32,
+) -> io::Result<(PathBuf, File)> {
     let control = File::open("/dev/loop-control")?;
     let config = LoopConfig {
         fd: file.as_raw_fd().unsigned_abs(),
         block_size: sector_bytes as u32,
-        unused: [0; 13],
-        flags: LO_FLAGS_AUTOCLEAR,
+        unused: [0; 3],
+        offset: bytes.start,
+        size_limit: bytes.end - bytes.start,
+        also_unused: [0; 3],
+        flags: LO_FLAGS_AUTOCLEAR | flags,
         rest: [0; 30],
     };
     for _ in 0..ATTACH_TRIES {
@@ -88,11 +115,17 @@ pub(crate) fn with_mount<T>(
     }
     let point = point.keep();
     let opened = open(&point);
+    detach(&point)?;
+    std::fs::remove_dir(point)?;
+    opened
+}
+
+/// Unmounts all that is mounted at and under `point`, as soon as nothing uses it.
+pub(super) fn detach(point: &Path) -> io::Result<()> {
     let target = CString::new(point.as_os_str().as_bytes())?;
     // SAFETY: the string outlives the call.
     unsafe { libc::umount2(target.as_ptr(), libc::MNT_DETACH) };
-    std::fs::remove_dir(point)?;
-    opened
+    Ok(())
 }
 
 /// What the kernel logs from now on.

@@ -3,7 +3,7 @@
 //! options (section 3.1.3) and device paths (section 10.3).
 
 use super::volume::{self, Access, Volume};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rackd_disk::{Partition, Role, Scheme};
 use rackd_model::Arch;
 use std::{
@@ -27,7 +27,7 @@ const END: [u8; 2] = [0x7f, 0xff];
 const NETWORK: [[u8; 2]; 4] = [[3, 11], [3, 12], [3, 13], [3, 24]];
 
 pub struct Loader {
-    partition: Partition,
+    pub(super) partition: Partition,
     path: String,
 }
 
@@ -58,23 +58,31 @@ impl Loader {
         bail!("the image's EFI system partition has no loader for {arch}")
     }
 
-    /// The variables are writable only for as long as this takes.
-    pub(crate) fn register(&self, label: &str, sector_bytes: u64) -> Result<()> {
+    /// Gives each of the `copies` of its partition an entry. The variables are writable
+    /// only for as long as this takes.
+    pub(crate) fn register(
+        &self,
+        label: &str,
+        copies: &[&Partition],
+        sector_bytes: u64,
+    ) -> Result<()> {
+        let paths = copies.iter().map(|it| self.device_path(it, sector_bytes));
+        let paths: Vec<_> = paths.collect();
         let folder = Path::new(EFIVARS);
         let remount = |flags| volume::mount(folder, folder, "", libc::MS_REMOUNT | flags, "");
         remount(0).context("the firmware's variables cannot be written")?;
-        let added = Variables(folder).add(label, &self.device_path(sector_bytes));
+        let added = Variables(folder).add(label, &paths);
         remount(libc::MS_RDONLY).ok();
         added
     }
 
     /// The short form, which firmware completes by searching its disks.
-    fn device_path(&self, sector_bytes: u64) -> Vec<u8> {
-        let bytes = &self.partition.bytes;
-        let mut drive = self.partition.number.to_le_bytes().to_vec();
+    fn device_path(&self, partition: &Partition, sector_bytes: u64) -> Vec<u8> {
+        let bytes = &partition.bytes;
+        let mut drive = partition.number.to_le_bytes().to_vec();
         drive.extend((bytes.start / sector_bytes).to_le_bytes());
         drive.extend(((bytes.end - bytes.start) / sector_bytes).to_le_bytes());
-        drive.extend(match &self.partition.scheme {
+        drive.extend(match &partition.scheme {
             Scheme::Gpt { guid, .. } => [&guid[..], &[2, 2]].concat(),
             Scheme::Mbr { signature } => [&signature[..], &[0; 12], &[1, 1]].concat(),
         });
@@ -156,25 +164,29 @@ impl Variables<'_> {
         Ok(())
     }
 
-    fn add(&self, label: &str, path: &[u8]) -> Result<()> {
+    fn add(&self, label: &str, paths: &[Vec<u8>]) -> Result<()> {
         let name = |number: u16| format!("Boot{number:04X}");
         let option = |number| LoadOption::decode(&self.get(&name(number)).ok()?);
         let mut order: Vec<u16> = words(&self.get("BootOrder")?).collect();
         let current = words(&self.get("BootCurrent")?).next();
 
-        let is_ours = |it: LoadOption| it.path == path || it.name.ends_with(MARK);
-        let reused = order
-            .iter()
-            .copied()
-            .find(|it| option(*it).is_some_and(is_ours));
+        let is_ours = |it: LoadOption| paths.contains(&it.path) || it.name.ends_with(MARK);
+        let old = order.iter().copied();
+        let old: Vec<u16> = old.filter(|it| option(*it).is_some_and(is_ours)).collect();
         let free = |it: &u16| !order.contains(it) && !self.path(&name(*it)).exists();
-        let ours = reused.or_else(|| (0..=u16::MAX).find(free));
-        let ours = ours.context("the firmware has no free boot entry")?;
-        let entry = LoadOption {
-            name: format!("{label}{MARK}"),
-            path: path.to_vec(),
-        };
-        self.set(&name(ours), &entry.encode())?;
+        let ours = old.iter().copied().chain((0..=u16::MAX).filter(free));
+        let ours: Vec<u16> = ours.take(paths.len()).collect();
+        ensure!(
+            ours.len() == paths.len(),
+            "the firmware has no free boot entry"
+        );
+        for (number, path) in ours.iter().zip(paths) {
+            let entry = LoadOption {
+                name: format!("{label}{MARK}"),
+                path: path.clone(),
+            };
+            self.set(&name(*number), &entry.encode())?;
+        }
 
         // The agent came by the network, however a vendor spells that entry.
         let is_network = |number: &u16| {
@@ -182,7 +194,7 @@ impl Variables<'_> {
                 it.has(&NETWORK) || (Some(*number) == current && !it.has(&[HARD_DRIVE, FILE]))
             })
         };
-        order.retain(|it| *it != ours);
+        order.retain(|it| !old.contains(it));
         let booted = current.filter(|it| is_network(it) && order.contains(it));
         // Each further network entry before ours could cost every boot a minute.
         // Without knowing which one works, all that lead must stay there.
@@ -192,7 +204,7 @@ impl Variables<'_> {
             front.extend(current.into_iter().chain(order.clone()).find(is_network));
         }
         order.retain(|it| !front.contains(it));
-        let order = front.into_iter().chain([ours]).chain(order);
+        let order = front.into_iter().chain(ours).chain(order);
         let order: Vec<u8> = order.flat_map(u16::to_le_bytes).collect();
         self.set("BootOrder", &order)
     }
@@ -221,7 +233,7 @@ mod tests {
             .set("BootCurrent", &current.to_le_bytes())
             .unwrap();
         for label in installs {
-            variables.add(label, &node(FILE, &utf16(label))).unwrap();
+            variables.add(label, &[node(FILE, &utf16(label))]).unwrap();
         }
         let ours = LoadOption::decode(&variables.get("Boot0005").unwrap()).unwrap();
         assert_eq!(ours.name, format!("{} (rackd)", installs.last().unwrap()));

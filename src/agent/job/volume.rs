@@ -59,10 +59,10 @@ pub struct Volume<'a> {
     pub partition: Partition,
     pub kind: &'static str,
     pub label: String,
-    uuid: String,
+    pub(super) uuid: String,
     /// A logical volume's names under `/dev`.
-    paths: Vec<String>,
-    node: PathBuf,
+    pub(super) paths: Vec<String>,
+    pub(super) node: PathBuf,
     _attached: File,
     meter: &'a Meter,
 }

@@ -2,6 +2,7 @@
 //! A part that cannot be read leaves what it might have told unknown.
 
 mod esp;
+mod initramfs;
 mod kernels;
 mod readers;
 mod system;
@@ -55,9 +56,10 @@ pub fn inspect(disk: impl Read + Seek + 'static, size_bytes: u64) -> Result<Foun
     let partitions = table.all_partitions(&mut disk.clone());
     let volumes = Volume::find_all(&disk, &partitions, &mut notes);
 
-    let mut system = System::default();
+    let (mut system, mut all_trees) = (System::default(), Vec::new());
     for volume in &volumes {
         let trees = volume.trees();
+        all_trees.extend(trees.iter().flatten().cloned());
         let read = trees.and_then(|trees| trees.iter().try_for_each(|it| system.consider(it)));
         notes.keep(&volume.name, read);
     }
@@ -94,6 +96,7 @@ pub fn inspect(disk: impl Read + Seek + 'static, size_bytes: u64) -> Result<Foun
         boot_modes: Some(modes.into_iter().flatten().collect()),
         sector_bytes: Some(table.sector_bytes as u32),
         cloud_init: cloud_init.flatten(),
+        assembles: initramfs::assembles(&all_trees, &kernels.versions),
         kernels: kernels.versions,
         drivers: kernels.drivers,
         loaders: loaders.into_iter().map(|(_, loader)| loader).collect(),

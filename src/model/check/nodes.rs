@@ -38,7 +38,7 @@ pub fn node(site: &Site, name: &Label, spec: &NodeSpec) -> Vec<Problem> {
     super::planes::check(site, spec, &mut table);
     super::reservations::node(site, name, spec, &mut table);
     profiles::reference(site, spec.profile.as_ref(), &mut table);
-    profiles::hints(spec.disk.as_deref(), &mut table);
+    super::layouts::keys(site, spec.disk.as_deref(), spec.layout.as_ref(), &mut table);
     super::power::node(site, spec, &mut table);
     super::clusters::node(site, spec, &mut table);
     let (cmdline, description) = (spec.cmdline.as_deref(), spec.description.as_deref());

@@ -25,7 +25,12 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
             let message = "every deployment would fail at once with this timeout";
             table.fault(&["timeout"], message, "allow time for a boot, like 30m");
         }
-        hints(profile.disk.as_ref(), &mut table);
+        super::layouts::keys(
+            site,
+            profile.disk.as_ref(),
+            profile.layout.as_ref(),
+            &mut table,
+        );
         cmdline(profile, &mut table);
         evidence(profile, &mut table);
         network_config(profile, &mut table);
@@ -39,17 +44,11 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
             name: name.as_str(),
             problems,
         };
+        super::layouts::keys(site, role.disk.as_ref(), role.layout.as_ref(), &mut table);
         reference(site, role.profile.as_ref(), &mut table);
         super::planes::role(site, role, &mut table);
         let (cmdline, description) = (role.cmdline.as_deref(), role.description.as_deref());
         super::vars::check(cmdline, &role.vars, description, &mut table);
-    }
-}
-
-/// Checks the `disk` key of a profile or a node.
-pub(super) fn hints(hints: Option<&crate::DiskHints>, table: &mut Table) {
-    if let Some(fault) = hints.and_then(|hints| hints.fault()) {
-        table.fault(&["disk"], fault, "`rackctl node show` lists a node's disks");
     }
 }
 

@@ -24,6 +24,7 @@ fn sound() -> Declaration {
         deployed_when: None,
         timeout: Profile::DEFAULT_TIMEOUT,
         disk: None,
+        layout: None,
         kexec: false,
     };
     let node = NodeSpec {

@@ -148,6 +148,14 @@ impl Compiler {
             let each = Shape::Map(arch, Shape::Text(image.clone()).into());
             return Shape::Either(image, each.into());
         }
+        if name == "DiskCount" {
+            let number = Shape::Number(0..=u16::MAX.into());
+            return Shape::Either(Text::Parsed(crate::DiskCount::respell), number.into());
+        }
+        if name == "Encrypt" {
+            let secret = self.named("SecretRef");
+            return Shape::Either(Text::Parsed(crate::Encrypt::respell), secret.into());
+        }
         let Some(fields) = of["properties"].as_object() else {
             return self.shape(&of);
         };

@@ -34,6 +34,7 @@ pub fn site(old: &Site, new: &Site) -> Vec<Change> {
     changes.extend(tables(Kind::Subnet, &old.subnets, &new.subnets, subnet));
     let (was, now) = (&old.reservations, &new.reservations);
     changes.extend(tables(Kind::Reservation, was, now, in_words));
+    changes.extend(tables(Kind::Layout, &old.layouts, &new.layouts, in_toml));
     changes.extend(tables(Kind::Profile, &old.profiles, &new.profiles, profile));
     changes.extend(tables(Kind::Role, &old.roles, &new.roles, in_words));
     changes.extend(tables(Kind::Host, &old.hosts, &new.hosts, in_toml));

@@ -12,7 +12,19 @@ pub struct Plan {
     /// The revision that the plan was made against.
     pub revision: u64,
     pub changes: Vec<Change>,
+    /// For each node whose disks its next deployment would lay out differently.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disks: Vec<DiskPlan>,
     pub warnings: Vec<String>,
+}
+
+/// What a layout would make of a node's disks. Applying writes to none of them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DiskPlan {
+    pub node: crate::Label,
+    pub layout: crate::Name,
+    /// One line for each disk of its last inventory.
+    pub disks: Vec<String>,
 }
 
 word_enum!(Action, "an action" {
@@ -26,6 +38,7 @@ word_enum!(Kind, "a part of a site" {
     Site = "site",
     Subnet = "subnet",
     Reservation = "reservation",
+    Layout = "layout",
     Profile = "profile",
     Role = "role",
     Host = "host",
@@ -69,6 +82,18 @@ impl Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for change in &self.changes {
             writeln!(f, "{change}")?;
+        }
+        for DiskPlan {
+            node,
+            layout,
+            disks,
+        } in &self.disks
+        {
+            writeln!(f, "When {node} is next deployed, with layout {layout}:")?;
+            disks
+                .iter()
+                .try_for_each(|disk| writeln!(f, "      {disk}"))?;
+            writeln!(f)?;
         }
         for warning in &self.warnings {
             writeln!(f, "warning: {warning}")?;

@@ -28,16 +28,23 @@ pub(super) fn check(current: Current<'_>, site: &Site, changes: &Changes, found:
             let before = current.nodes.get(node.id);
             let before = before.and_then(|before| misfit(current.site, before));
             let is_new = before.is_none_or(|(_, before)| before.message != now.message);
-            let nodes = unfit.entry((profile, now, is_new)).or_default();
+            let layout = site.layout_for(&node.spec, site.default_profile(node));
+            let layout = layout
+                .map(|it| it.0)
+                .filter(|it| now.message.contains(&format!("layout {it}")));
+            let nodes = unfit.entry((profile, layout, now, is_new)).or_default();
             nodes.push(&node.name);
         }
     }
-    for ((profile, misfit, is_new), mut nodes) in unfit {
+    for ((profile, layout, misfit, is_new), mut nodes) in unfit {
         nodes.sort();
         let (nodes, cause) = (some("node", &nodes), misfit.message);
         let message = format!("{nodes} cannot be deployed with profile {profile}: {cause}");
         if is_new {
-            let path = ["profile", profile.as_str(), "image"];
+            let path = match &layout {
+                Some(layout) => vec!["layout", layout.as_str()],
+                None => vec!["profile", profile.as_str(), "image"],
+            };
             (found.problems).push(Problem::new(&path, message, misfit.fix));
         } else {
             found.warnings.push(format!("{message}; {}", misfit.fix));

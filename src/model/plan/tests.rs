@@ -32,6 +32,7 @@ fn file(nodes: &[(&str, u8, u8)]) -> Declaration {
         deployed_when: None,
         timeout: Profile::DEFAULT_TIMEOUT,
         disk: None,
+        layout: None,
         kexec: false,
     };
     let site = Site {

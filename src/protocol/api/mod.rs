@@ -10,6 +10,7 @@ mod nodes;
 mod overview;
 mod paging;
 mod power;
+mod recovery;
 #[cfg(feature = "axum")]
 mod response;
 mod site;
@@ -34,6 +35,7 @@ pub use nodes::{
 pub use overview::{BootFilter, BootGroup, BootingMachine, RackOverview};
 pub use paging::{BadLimit, Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
+pub use recovery::{RecoveryKeyView, RecoveryKeys};
 pub use site::{
     Apply, Ca, Changed, Event, EventFilter, IfVersion, ImageView, Invite, JoinToken, LiveSite,
     NewToken, SecretInfo, SetSecret, StreamQuery, TokenInfo, TokenRequest, TokenRole,

@@ -54,6 +54,9 @@ pub struct NodeView {
     pub cluster_role: Option<Name>,
     /// What `node deploy` uses when given none: its own, its cluster role's or its role's.
     pub profile: Option<Name>,
+    /// What a disk image gets with that profile: its own, its role's or the profile's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Name>,
     /// Its own setting, if it overrides its role's and its subnet's.
     pub secure_boot: Option<bool>,
     /// Its own, its role's or its subnet's. Absent for `auto`.
@@ -117,6 +120,9 @@ pub struct NodeView {
 pub struct GrantView {
     /// One line for each disk.
     pub destroys: Vec<String>,
+    /// One line for each disk that a layout keeps or preserves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keeps: Vec<String>,
     pub expires: Time,
     /// How often the writing has been started, of three times at most.
     pub attempts: usize,
@@ -195,6 +201,8 @@ impl NodeView {
             cluster: node.membership.as_ref().map(|it| it.cluster.clone()),
             cluster_role: node.membership.as_ref().map(|it| it.role.clone()),
             profile: site.profile_for(node).cloned(),
+            layout: (site.layout_for(&node.spec, site.default_profile(node)))
+                .map(|it| it.0.clone()),
             secure_boot: node.spec.secure_boot,
             identity: Some(site.identity(node)).filter(|it| *it != rackd_model::Identity::Auto),
             tpm: node.tpm(),
@@ -205,6 +213,7 @@ impl NodeView {
             protected: node.is_protected(),
             grant: node.grant.as_ref().map(|grant| GrantView {
                 destroys: node.destroys(),
+                keeps: node.spares(site),
                 expires: grant.expires,
                 attempts: grant.attempts.len(),
             }),
@@ -306,7 +315,7 @@ pub struct Release {
     pub if_version: Versions,
     /// Without it, their disks stay as they are.
     pub erase: Option<Erase>,
-    /// Erase every fixed disk, not only the one that it was installed on.
+    /// Erase every fixed disk that no layout keeps, not only those that it was installed on.
     #[serde(default)]
     pub all_disks: bool,
     /// Change nothing, and answer with the nodes as they would be, each with
@@ -362,6 +371,8 @@ pub struct SetNodes {
     pub protected: Option<bool>,
     pub disk: Option<DiskHints>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cmdline: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
@@ -380,7 +391,7 @@ pub struct SetNodes {
 }
 
 impl SetNodes {
-    pub const UNSETTABLE: [&str; 13] = [
+    pub const UNSETTABLE: [&str; 14] = [
         "ip",
         "rack",
         "role",
@@ -391,6 +402,7 @@ impl SetNodes {
         "tpm",
         "protected",
         "disk",
+        "layout",
         "cmdline",
         "description",
         "old_ips",

@@ -6,10 +6,11 @@
 
 use super::agent_tls::Endpoint;
 use rackd_model::{
-    Digest, Disk, DiskImage, Erase, Erasure, Id, Inventory, Label, Mac, Name, State,
+    Assembly, Blob, DataVolume, Digest, Disk, DiskImage, Erase, Erasure, Id, Inventory, Label, Mac,
+    Name, Secret, State, VolumeMark,
 };
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 /// The kernel argument that holds the rack's URL, without a trailing slash.
 pub const URL_ARGUMENT: &str = "rackd.url";
@@ -139,6 +140,7 @@ pub struct Claim {
 pub enum Ability {
     Cmdline,
     SecureErase,
+    Layout,
     /// One of a newer agent's.
     #[serde(other)]
     Unknown,
@@ -146,7 +148,7 @@ pub enum Ability {
 
 impl Ability {
     /// Those of this release's agent.
-    pub const ALL: &[Self] = &[Self::Cmdline, Self::SecureErase];
+    pub const ALL: &[Self] = &[Self::Cmdline, Self::SecureErase, Self::Layout];
 }
 
 /// Each disk is as the claim described it. The agent opens it, checks that it
@@ -155,6 +157,7 @@ impl Ability {
 #[serde(tag = "do", rename_all = "snake_case")]
 pub enum Job {
     Install(Box<Install>),
+    Layout(Box<LayoutJob>),
     Erase { disks: Vec<Disk>, how: Erase },
 }
 
@@ -174,6 +177,33 @@ pub struct Install {
     /// anything else that GRUB or a shell would act on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cmdline: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LayoutJob {
+    /// Its disk is the root's first.
+    pub install: Install,
+    /// The root comes first.
+    pub volumes: Vec<VolumeJob>,
+    /// A squashfs with the programs and kernel modules that make them.
+    pub tools: Blob,
+    pub tools_url: String,
+    /// What the image's initramfs is known to assemble. The agent checks anything else.
+    pub assembles: BTreeSet<Assembly>,
+    /// The rack's package proxy, if the site has one.
+    pub proxy: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeJob {
+    pub mark: VolumeMark,
+    pub spec: DataVolume,
+    /// None if it lies on the root's, or exists.
+    pub disks: Vec<Disk>,
+    /// It is preserved and there already, so the system is only told of it.
+    pub exists: bool,
+    /// The layout's secret, or the recovery key of a new volume that the TPM unlocks.
+    pub key: Option<Secret>,
 }
 
 /// The configuration to put on the disk.

@@ -185,7 +185,11 @@ impl Ledger {
             let after = fact.apply(before.as_deref(), &view.rack);
             drop(view);
             let conflict = matches!(fact.what, FactKind::Conflict { .. });
-            let always = conflict || matches!(fact.what, FactKind::Power { .. });
+            let always = conflict
+                || matches!(
+                    fact.what,
+                    FactKind::Power { .. } | FactKind::Escrowed { .. }
+                );
             if always || after.as_ref() != before.as_deref() {
                 let unknown = conflict || !before.is_some_and(|node| node.is_accepted());
                 outbox.push(fact, unknown)?;

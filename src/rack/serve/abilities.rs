@@ -19,6 +19,7 @@ pub(super) fn check(job: &Job, can: &[Ability]) -> Result<(), TooOld> {
         Job::Erase {
             how: Erase::Secure, ..
         } => (Ability::SecureErase, "erase securely"),
+        Job::Layout(_) => (Ability::Layout, "make a layout"),
         _ => return Ok(()),
     };
     can.contains(&needed).then_some(()).ok_or(TooOld(words))

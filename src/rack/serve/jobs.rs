@@ -1,13 +1,13 @@
 //! The agent has been told that there is a grant: it claims it, works, and
 //! reports. No job leaves the rack before its attempt is on disk.
 
-use super::{BootService, Denial, Visitor, abilities, installer::Obstacle};
+use super::{BootService, Denial, Visitor, abilities, installer::Obstacle, layouts::NoLayout};
 use crate::{bmc_check::Doubt, peer::Writer, timeline::Step};
 use itertools::Itertools;
 use rackd_boot::{Part, cmdline};
 use rackd_model::{
-    Arch, Boot, ConfigKind, Disk, DiskId, Erase, FactKind, Firmware, Fitting, Grant, Id, Inventory,
-    Misfit, Name, Node, Payload, ShimLevels, Target, Task, View, printable,
+    Arch, Boot, ConfigKind, Disk, DiskGuard, DiskId, Erase, FactKind, Firmware, Fitting, Grant, Id,
+    Inventory, Misfit, Name, Node, Payload, ShimLevels, Target, Task, View, printable,
 };
 use rackd_protocol::link::{
     agent::{Attempt, Claim, Finish, Install, Job, Orders, Progress, Seed},
@@ -36,6 +36,8 @@ enum NoJob {
     Cmdline(#[from] cmdline::Error),
     #[error(transparent)]
     TooOld(#[from] abilities::TooOld),
+    #[error(transparent)]
+    Layout(#[from] NoLayout),
 }
 
 impl BootService {
@@ -108,6 +110,7 @@ impl BootService {
             let job = match obstacle {
                 Some(obstacle) => Err(NoJob::Installer(obstacle)),
                 None => job(
+                    self,
                     view,
                     (visitor, rack),
                     (node, grant),
@@ -137,7 +140,14 @@ impl BootService {
         if let Some(what) = impostor {
             return Err(self.saw_impostor(visitor, &what));
         }
+        if let Ok(Job::Layout(job)) = &answer {
+            self.escrow(attempt, job).await?;
+        }
         let step = match &answer {
+            Ok(Job::Layout(job)) => {
+                let disks = job.volumes.iter().flat_map(|it| &it.disks);
+                Step::Working(format!("laying out {} disks", disks.count()))
+            }
             Ok(Job::Install(install)) => Step::Working(format!("installing on {}", install.disk)),
             Ok(Job::Erase { disks, how }) => {
                 Step::Working(format!("erasing {} disks ({how})", disks.len()))
@@ -173,6 +183,8 @@ impl BootService {
         let failure = finish.failure.as_ref().map(shown);
         let mut warnings: Vec<_> = finish.warnings.iter().take(WARNINGS).map(shown).collect();
         let bootable = found.disks.iter().filter(|it| it.bootable && !it.removable);
+        // The disks of a mirror have one stamp.
+        let bootable = bootable.unique_by(|it| it.stamp.ok_or(&it.path));
         // Only plain UEFI is sent on by its boot entries; the other loaders take the first disk that boots.
         if bootable.count() > 1 && (found.firmware == Firmware::Bios || found.secure_boot) {
             warnings.push(
@@ -245,6 +257,7 @@ fn under_way<'a>(
 }
 
 fn job(
+    service: &BootService,
     view: &View,
     (visitor, rack): (&Visitor, Endpoint),
     (node, grant): (&Node, &Grant),
@@ -253,25 +266,32 @@ fn job(
     shims: &ShimLevels,
 ) -> Result<(Job, FactKind), NoJob> {
     let now = visitor.now;
-    let attempted = |disks: &[&Disk], boot| FactKind::Attempted {
+    let attempted = |disks, boot| FactKind::Attempted {
         grant: grant.id,
         attempt: attempt.id,
-        disks: Vec::from_iter(disks.iter().map(|disk| DiskId::of(disk, &found.disks))),
+        disks,
         boot,
     };
+    let named =
+        |disks: &[&Disk]| Vec::from_iter(disks.iter().map(|disk| DiskId::of(disk, &found.disks)));
+    let guard = DiskGuard::new(
+        &view.site,
+        node,
+        node.deployment.as_ref().map(|it| &it.profile),
+    );
     let permit = |bytes| {
-        let disks = grant.permit(&view.rack, now, attempt.id, &found.disks, bytes);
+        let disks = grant.permit(&view.rack, now, attempt.id, &found.disks, bytes, &guard);
         disks.map_err(NoJob::Grant)
     };
     let erase = match grant.task {
         Task::Erase(how) => Some(how),
         Task::Installer => Some(Erase::Quick),
-        Task::Install(_) => None,
+        Task::Install(_) | Task::Layout(..) => None,
     };
     if let Some(how) = erase {
         let mut disks = permit(0)?;
         disks.retain(|disk| disk.talos || grant.task != Task::Installer);
-        let what = attempted(&disks, None);
+        let what = attempted(named(&disks), None);
         let disks = disks.into_iter().cloned().collect();
         return Ok((Job::Erase { disks, how }, what));
     }
@@ -330,6 +350,13 @@ fn job(
             .filter(|_| deployment.profile.config_kind() != Some(ConfigKind::Ignition))
             .unwrap_or_default(),
     };
-    let what = attempted(&disks, Some(boot));
+    if let Task::Layout(..) = grant.task {
+        let shares = grant.shares(&disks, &found.disks, packed.size_bytes, &guard);
+        let shares = shares.map_err(NoJob::Grant)?;
+        let what = attempted(DiskId::of_shares(&shares, &found.disks), Some(boot));
+        let job = service.layout_job((view, visitor), (node, found.arch), install, shares)?;
+        return Ok((job, what));
+    }
+    let what = attempted(named(&disks), Some(boot));
     Ok((Job::Install(Box::new(install)), what))
 }

@@ -11,6 +11,7 @@ mod installer;
 mod jobs;
 mod kexec;
 mod keys;
+mod layouts;
 mod orders;
 mod own_disk;
 mod recipient;

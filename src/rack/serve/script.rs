@@ -277,8 +277,16 @@ pub(super) fn begin(
     let (node, deployment, boot) = (session.node, session.deployment, session.boot.clone());
     // The token names the attempt, so a loader that asks twice uses up one.
     if let Some(grant) = &node.grant
-        && let Err(reason) =
-            grant.permit(&session.view.rack, visitor.now, boot.token, node.disks(), 0)
+        && let guard =
+            rackd_model::DiskGuard::new(&session.view.site, node, Some(&deployment.profile))
+        && let Err(reason) = grant.permit(
+            &session.view.rack,
+            visitor.now,
+            boot.token,
+            node.disks(),
+            0,
+            &guard,
+        )
     {
         return Err((
             grant.id,

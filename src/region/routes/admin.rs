@@ -7,8 +7,8 @@ use rackd_http::{Download, Input, Listing, Nothing, Optional, Params, Segment};
 use rackd_model::{Id, Name};
 use rackd_protocol::api::{
     AuditEntry, AuditFilter, Ca, Changed, Error, IfVersion, Invite, JoinToken, NewToken, Page,
-    RackInfo, RackListFilter, SecretFilter, SecretInfo, SetSecret, TokenFilter, TokenInfo,
-    TokenRequest, meets,
+    RackInfo, RackListFilter, RecoveryKeys, SecretFilter, SecretInfo, SetSecret, TokenFilter,
+    TokenInfo, TokenRequest, meets,
 };
 
 pub(super) async fn authority(region: Shared, _: Params<Nothing>) -> Reply<Ca> {
@@ -93,6 +93,15 @@ pub(super) async fn remove_secret(
         })
         .await
         .map(Json)
+}
+
+pub(super) async fn recovery_keys(
+    region: Shared,
+    actor: Acting,
+    Segment(node): Segment<String>,
+) -> Reply<RecoveryKeys> {
+    let read = region.write(actor.0.0, move |tx| crate::recovery::reveal(tx, &node));
+    Ok(Json(read.await?.0))
 }
 
 pub(super) async fn tokens(

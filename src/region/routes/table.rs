@@ -136,6 +136,9 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
                 "Set a secret."),
             Route::new(Admin, "DELETE /v1/secrets/{name}", "delete_secret", admin::remove_secret,
                 "Remove a secret that no deployment, webhook or package proxy uses."),
+            Route::new(Admin, "POST /v1/nodes/{node}/recovery-keys", "read_recovery_keys", admin::recovery_keys,
+                "Show the keys that open a node's encrypted volumes without its TPM. The audit \
+                 log records it. A node that was deleted is named by its boot MAC."),
             Route::new(Admin, "GET /v1/tokens", "list_tokens", admin::tokens,
                 "List tokens, oldest first."),
             Route::new(Admin, "POST /v1/tokens", "create_token", admin::create_token,

@@ -25,6 +25,7 @@ pub(crate) mod tables {
     pub(crate) const REVOKED: Table<Vec<rackd_model::Digest>> = Table("settings", PhantomData);
     pub(crate) const VACATED: Table<crate::vacated::Record> = Table("settings", PhantomData);
     pub(crate) const WEB_TRUST: Table<crate::web_trust::Stored> = Table("settings", PhantomData);
+    pub(crate) const RECOVERY: Table<Vec<crate::recovery::Stored>> = Table("settings", PhantomData);
     pub(crate) const IMAGES: Table<Image> = Table("images", PhantomData);
     pub(crate) const SECRETS: Table<SealedSecret> = Table("secrets", PhantomData);
     pub(crate) const RACKS: Table<RackRecord> = Table("racks", PhantomData);

@@ -100,3 +100,14 @@ pub fn from_packages(packages: &str, path: &str) -> PathBuf {
     let mut script = Command::new(source_tree().join("tests/guests/packages.sh"));
     output(script.args([packages, path])).unwrap().trim().into()
 }
+
+/// The path of a disk image from `tests/disks`, such as `cloud` or `stock/server`.
+pub fn disk(kind: &str) -> String {
+    let (folder, kind) = kind.rsplit_once('/').unwrap_or(("", kind));
+    let script = source_tree()
+        .join("tests/disks")
+        .join(folder)
+        .join("build.sh");
+    let printed = output(Command::new(script).arg(kind)).unwrap();
+    printed.trim().to_owned()
+}

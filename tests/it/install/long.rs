@@ -1,6 +1,7 @@
 //! Installations on real firmware, with the images that `tests/disks` builds.
 
 mod later;
+mod layouts;
 mod powered;
 mod vendors;
 

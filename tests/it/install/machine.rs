@@ -1,6 +1,6 @@
 //! One whole installation on real firmware, and what the long ones share with it.
 
-use crate::harness::{Firmware, SUBNET, Site, VM_TIMEOUT, images, mac, source_tree, wait_within};
+use crate::harness::{Firmware, SUBNET, Site, VM_TIMEOUT, images, mac, wait_within};
 use rackd_lab::{Disk, output, tool};
 use rackd_model::{Evidence, State};
 use rackd_recipes::Recipe;
@@ -44,7 +44,7 @@ pub fn site_with(kind: &str, subnet: &str, profile: &str, node: &str) -> Site {
 
 /// Makes the test image `kind` the image `os`.
 pub fn add_image(site: &Site, kind: &str) {
-    let built = output(Command::new(source_tree().join("tests/disks/build.sh")).arg(kind));
+    let built = images::disk(kind);
     // Its root is empty, so `plan` would refuse it before the agent could.
     let unseen = if kind == "xfs-too-new" {
         "--no-inspect "
@@ -52,7 +52,7 @@ pub fn add_image(site: &Site, kind: &str) {
         ""
     };
     site.ctl()
-        .ok(&format!("image add os {unseen}--disk {}", built.unwrap()));
+        .ok(&format!("image add os {unseen}--disk {built}"));
 }
 
 pub fn disk(serial: &str) -> Disk {

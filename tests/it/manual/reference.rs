@@ -95,7 +95,8 @@ fn keys(root: &Value) -> String {
         page += &section(&heading, &["key", "meaning"]);
         for (key, field) in schema["properties"].as_object().unwrap() {
             let mut name = format!("`{key}`");
-            let path = format!("{path}.{key}");
+            // Disk hints are listed under their plainest use, which does not come first.
+            let path = format!("{path}.{key}").replace("layout.NAME.keep", "node.NAME.disk");
             if let Some((path, below)) = table(root, field, path.trim_start_matches('.')) {
                 // A table that several keys hold is listed once.
                 let known = tables.iter().find(|(_, it)| *it == below).cloned();

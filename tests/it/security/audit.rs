@@ -96,6 +96,7 @@ fn every_route_that_changes_anything_says_who_called_it() {
         ("DELETE /v1/racks/{name}", "dc1", 2, none.clone(), "rack.removed"),
         ("PUT /v1/secrets/{name}", "s", 2, json!({ "value": "hunter2" }), "secret.set"),
         ("DELETE /v1/secrets/{name}", "s", 2, none.clone(), "secret.removed"),
+        ("POST /v1/nodes/{node}/recovery-keys", "a", 2, none.clone(), "node.recovery_keys_read"),
         ("POST /v1/tokens", "", 2, json!({ "role": "viewer" }), "token.created"),
         ("DELETE /v1/tokens/{id}", &spare, 2, none, "token.revoked"),
     ];
@@ -124,7 +125,10 @@ fn every_route_that_changes_anything_says_who_called_it() {
             operations[route]["security"][0]["token"][0], roles[role],
             "{route}"
         );
-        let route = route.replace("{name}", part).replace("{id}", part);
+        let route = route
+            .replace("{name}", part)
+            .replace("{id}", part)
+            .replace("{node}", part);
         let body = if body.is_null() {
             String::new()
         } else {

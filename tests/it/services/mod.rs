@@ -2,7 +2,7 @@
 
 mod chrony;
 mod long;
-mod mirror;
+pub mod mirror;
 mod names;
 mod packages;
 mod reservations;

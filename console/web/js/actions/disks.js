@@ -26,11 +26,12 @@ export async function rehearse(action, body, harmless) {
   const warned = warnings.length > 0 ? `Warning: ${someOf(warnings)}. ` : "";
   const using = action === "deploy" ? `Profile: ${someOf([...profiles])}. ${warned}` : "";
   const later = action === "release" && "Nothing is erased until the machine runs the agent.";
+  const kept = result.flatMap((node) => (node.grant?.keeps ?? []).map((it) => `${node.name}'s ${it}`));
   if (losing.length === 0) return { verb, run, note: using + harmless };
   return {
     verb: `Destroy the data and ${action}`,
     run,
-    note: later || using,
+    note: (later || using) + (kept.length > 0 ? ` It leaves alone ${someOf(kept)}.` : ""),
     loses: "This destroys all data on",
     losses,
     agreed: watchword(Object.keys(losses)),
@@ -83,7 +84,7 @@ export function release(nodes, title, intro) {
       ["full", "Erase fully: write zeros to all of them"],
       ["secure", "Erase securely: have each NVMe or ATA drive erase itself"],
     ]),
-    checkField("all_disks", "All disks: erase every fixed disk, not only the one that it was installed on"),
+    checkField("all_disks", "All disks: erase every fixed disk that no layout keeps, not only its own"),
   ];
   ask(title, fields, (form) => {
     const erase = entered(form, "erase");

@@ -43,6 +43,7 @@ export function notices({
           null,
           grant.destroys.map((disk) => h("li", null, disk)),
         ),
+        grant.keeps?.map((disk) => h("p", null, "It leaves alone ", disk)),
       ),
   ];
 }
@@ -85,6 +86,7 @@ export function settings(node) {
     Identity: node.identity,
     "Kernel arguments": node.cmdline && mono(node.cmdline),
     Vars: vars.length > 0 && vars,
+    Layout: node.layout,
     Deployment: deployment && [`${deployment.profile}, started `, when(deployment.started)],
     Evidence: deployment?.evidence,
     Compared: node.outdated?.settings_unknown && "only its profile and image: an older rack deployed it",
@@ -122,11 +124,14 @@ export function hardware(inventory) {
   });
   const disks = inventory.disks.map((disk) => ({
     cells: [
-      mono(disk.path),
+      [mono(disk.path), disk.by_path && h("div", "faint", disk.by_path)],
       bytes(disk.size_bytes),
       [disk.model, " ", h("span", "faint", disk.removable ? "removable" : disk.rotational ? "HDD" : "SSD")],
       disk.serial && mono(disk.serial),
-      disk.bootable ? badge("an OS", "warn") : disk.blank ? "blank" : "not blank",
+      [
+        disk.bootable ? badge("an OS", "warn") : disk.blank ? "blank" : "not blank",
+        disk.volumes && h("div", "faint", disk.volumes.map((mark) => mark.split("_")[1]).join(", ")),
+      ],
     ],
   }));
   const nics = inventory.nics.map((nic) => ({

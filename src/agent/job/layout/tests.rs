@@ -1,0 +1,163 @@
+//! What is decided before any write. `tests/it/install/long/layouts.rs` has the rest.
+
+use super::{
+    geometry::{Geometry, MIB, Shape},
+    ignition::with_layout,
+};
+use proptest::prelude::*;
+use rackd_disk::Table;
+use rackd_model::{DataVolume, Disk, Name, Secret, VolumeMark};
+use rackd_protocol::link::agent::VolumeJob;
+use serde_json::{Value, json};
+use std::{fs, process::Command, sync::LazyLock};
+
+/// Fedora CoreOS's partitions, with a smaller root.
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let script = "truncate -s 1G $0; printf 'label: gpt\n\
+        size=1MiB, type=21686148-6449-6E6F-744E-656564454649\n size=127MiB, type=uefi\n\
+        size=384MiB, name=boot\n size=400MiB, name=root\n' | sfdisk -q $0; truncate -s 1M $0";
+    let made = Command::new("sh")
+        .args(["-ec", script])
+        .arg(file.path())
+        .status();
+    assert!(made.unwrap().success(), "it needs fdisk");
+    Table::parse(&fs::read(file).unwrap()).unwrap()
+});
+
+/// With no disks, it lies on the root's.
+fn volume(name: &'static str, disks: usize, mut spec: Value) -> VolumeJob {
+    if disks > 0 {
+        spec["disks"] = json!({});
+    }
+    let spec: DataVolume = serde_json::from_value(spec).unwrap();
+    let disk = |at| Disk {
+        by_path: Some(format!("{name}-{at}")),
+        ..Disk::default()
+    };
+    VolumeJob {
+        mark: VolumeMark::new(Name::fixed(name), &spec),
+        key: spec.encrypt.as_ref().map(|_| Secret::new("a \"b\" 100%")),
+        spec,
+        disks: (0..disks).map(disk).collect(),
+        exists: false,
+    }
+}
+
+proptest! {
+    #![proptest_config(rackd_testing::seeded(256))]
+
+    #[test]
+    fn partitions_never_overlap_and_the_loaders_keep_their_places(
+        (mirror, lvm, encrypt, has_boot) in any::<(bool, bool, bool, bool)>(),
+        root_mib in 300..4000u64,
+        level in prop::sample::select(vec![0, 1, 5, 6, 10]),
+        sizes in prop::collection::vec(1000 * MIB..8000 * MIB, 6),
+    ) {
+        let (count, raid) = if mirror { (2, json!(1)) } else { (1, Value::Null) };
+        let root = json!({ "raid": raid, "lvm": lvm, "encrypt": encrypt.then_some("tpm"), "size": format!("{root_mib}MiB") });
+        let volumes = [volume("root", count, root), volume("rest", 0, json!({})), volume("data", 4, json!({ "raid": level }))];
+        let shape = Shape { root: &TABLE.partitions[3], has_boot, root_is_ext4: true };
+        let geometry = match Geometry::new(&TABLE, shape, &volumes, &sizes) {
+            Ok(geometry) => geometry,
+            Err(error) => {
+                prop_assert!(root_mib < 400 || sizes[..count].iter().any(|it| *it < (root_mib + 2000) * MIB), "{error}");
+                return Ok(());
+            }
+        };
+        prop_assert_eq!(geometry.disks.len(), count + 4);
+        for (partitions, size) in geometry.disks.iter().zip(&sizes) {
+            let mut reached = MIB;
+            for (at, partition) in partitions.iter().enumerate() {
+                prop_assert!(partition.bytes.start >= reached && partition.bytes.start % MIB == 0 && !partition.bytes.is_empty());
+                prop_assert!(partitions[..at].iter().all(|it| it.number != partition.number));
+                reached = partition.bytes.end;
+            }
+            prop_assert!(reached <= size - MIB);
+        }
+        prop_assert_eq!(&geometry.disks[0][0].bytes, &TABLE.partitions[0].bytes);
+        let splits = !has_boot && (lvm || encrypt);
+        let fourth = geometry.disks[0].iter().find(|it| it.number == 4).unwrap();
+        prop_assert_eq!((geometry.boot().is_some(), fourth.name == "boot"), (splits, splits));
+        let root = &geometry.stacks[0].members[0].1;
+        prop_assert!(root.end - root.start >= root_mib * MIB);
+    }
+}
+
+fn ignition(version: &str, volumes: &[VolumeJob]) -> anyhow::Result<Value> {
+    let config = with_layout(
+        json!({ "ignition": { "version": version } }),
+        &TABLE,
+        volumes,
+    )?;
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, config.to_string())?;
+    let said = Command::new("ignition-validate")
+        .arg(file.path())
+        .output()
+        .expect("the package ignition");
+    assert!(
+        said.status.success() && said.stdout.is_empty(),
+        "{said:?}\n{config:#}"
+    );
+    Ok(config)
+}
+
+#[test]
+fn ignition_is_told_a_layout_in_its_own_terms() {
+    let secret = json!({ "encrypt": { "secret": "s" }, "mount": "/var/old" });
+    let old = |name| VolumeJob {
+        exists: true,
+        disks: Vec::new(),
+        ..volume(name, 1, secret.clone())
+    };
+    let volumes = [
+        volume(
+            "root",
+            2,
+            json!({ "raid": 1, "size": "8GiB", "encrypt": "tpm" }),
+        ),
+        volume("logs", 0, json!({ "raid": 1, "mount": "/var/log-2" })),
+        volume(
+            "vms",
+            4,
+            json!({ "raid": 10, "filesystem": "xfs", "mount": "/var/vms" }),
+        ),
+        old("old"),
+    ];
+    let config = ignition("3.2.0", &volumes).unwrap();
+    let all = |list: &Value, key: &str| {
+        let items = list.as_array().unwrap().iter();
+        Vec::from_iter(items.map(|it| it[key].as_str().unwrap())).join(" ")
+    };
+    let storage = &config["storage"];
+    let disks = all(&storage["disks"], "device").replace("/dev/disk/by-path/", "");
+    assert_eq!(disks, "vms-0 vms-1 vms-2 vms-3 root-0 root-1");
+    let labels = all(&storage["disks"][5]["partitions"], "label");
+    assert_eq!(
+        labels,
+        format!("bios-2 esp-2 boot-2 root-2 {}", volumes[1].mark)
+    );
+    assert_eq!(all(&storage["raid"], "name"), "md-boot md-root logs vms");
+    assert_eq!(
+        all(&storage["filesystems"], "label"),
+        "esp-1 esp-2 boot root logs vms"
+    );
+    assert_eq!(all(&storage["luks"], "device"), "/dev/md/md-root");
+    assert_eq!(storage["luks"][0]["clevis"]["tpm2"], true);
+    assert_eq!(
+        all(&storage["files"], "path"),
+        "/etc/luks/old /etc/crypttab"
+    );
+    let units = all(&config["systemd"]["units"], "name");
+    assert_eq!(units, r"var-log\x2d2.mount var-vms.mount var-old.mount");
+
+    let sized = ignition("3.3.0", &[volume("root", 1, json!({ "size": "8GiB" }))]).unwrap();
+    assert_eq!(
+        sized["storage"]["disks"][0]["partitions"][0]["sizeMiB"],
+        8192
+    );
+    assert!(sized["storage"]["filesystems"].is_null());
+    let refusal = ignition("3.1.0", &volumes).unwrap_err();
+    assert!(refusal.to_string().contains("3.2.0 or later"));
+}

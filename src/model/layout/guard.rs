@@ -1,0 +1,84 @@
+//! The disks that no command may write, and those that rackd laid out itself.
+
+use super::{Layout, Storage};
+use crate::{Disk, DiskHints, DiskId, Name, Node, Profile, Site};
+use serde::{Deserialize, Serialize};
+
+/// The layout that a node was last installed with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaidOut {
+    pub name: Name,
+    /// It goes on guarding disks if the site drops the layout.
+    pub layout: Layout,
+    /// Those that hold the system and its volumes, but for the preserved ones.
+    pub disks: Vec<DiskId>,
+}
+
+/// Why a disk may not be written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Kept {
+    #[error("kept by layout {0}")]
+    ByHint(Name),
+    #[error("preserved as volume {volume} of layout {layout}")]
+    Preserved { layout: Name, volume: Name },
+}
+
+/// What bears on the choice of one node's disks, beside the hints.
+#[derive(Clone, Debug, Default)]
+pub struct DiskGuard<'a> {
+    layouts: Vec<(&'a Name, &'a Layout)>,
+    own: Vec<&'a DiskId>,
+}
+
+impl<'a> DiskGuard<'a> {
+    /// `profile` is the one that is being deployed, if any is. Every layout that the node
+    /// names counts, even where a `disk` overrides it. So does the one that it was last
+    /// installed with, until it is deployed with another.
+    pub fn new(site: &'a Site, node: &'a Node, profile: Option<&'a Profile>) -> Self {
+        let named = [profile, site.default_profile(node)].map(|profile| {
+            let mut keys = site.storage_keys(&node.spec, profile);
+            site.layouts.get_key_value(keys.find_map(|it| it.1)?)
+        });
+        let is_replaced = profile.is_some_and(|it| it.boot.is_none())
+            && matches!(site.storage(&node.spec, profile), Storage::Layout(_));
+        let last = node.laid_out.iter().filter(|_| !is_replaced);
+        let last = last.map(|it| (&it.name, site.layouts.get(&it.name).unwrap_or(&it.layout)));
+        let laid_out = node.laid_out.iter().flat_map(|it| &it.disks);
+        Self {
+            layouts: named.into_iter().flatten().chain(last).collect(),
+            own: node.system_disk.iter().chain(laid_out).collect(),
+        }
+    }
+
+    /// Also guards what `layout` does.
+    pub(crate) fn with(mut self, name: &'a Name, layout: &'a Layout) -> Self {
+        self.layouts.insert(0, (name, layout));
+        self
+    }
+
+    pub fn keeps(&self, disk: &Disk) -> Option<Kept> {
+        let hinted = |hints: &DiskHints| hints.may_describe(disk);
+        let mut layouts = self.layouts.iter();
+        if let Some((name, _)) = layouts.clone().find(|(_, it)| it.keep.iter().any(hinted)) {
+            return Some(Kept::ByHint(Name::clone(name)));
+        }
+        let volume = &disk.data_volume()?.volume;
+        let preserves = |layout: &Layout| layout.volumes.get(volume).is_some_and(|it| it.preserve);
+        let (layout, _) = layouts.find(|(_, it)| preserves(it))?;
+        Some(Kept::Preserved {
+            layout: Name::clone(layout),
+            volume: volume.clone(),
+        })
+    }
+
+    /// Whether rackd last installed the node on it, or made a volume there that is not preserved.
+    pub fn is_own(&self, disk: &Disk, all: &[Disk]) -> bool {
+        (self.own.iter()).any(|id| id.find_system(all) == Some(disk))
+    }
+
+    /// A line for each disk that is kept.
+    pub fn kept(&self, disks: &[Disk]) -> Vec<String> {
+        let line = |disk| Some(format!("{disk}: {}", self.keeps(disk)?));
+        disks.iter().filter_map(line).collect()
+    }
+}
