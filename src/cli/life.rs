@@ -247,6 +247,15 @@ pub(crate) fn confirm_loss(context: &Context, planned: &[NodeView], action: &str
         note("It leaves alone:");
         kept.iter().for_each(note);
     }
+    for node in planned {
+        for warning in node.grant.iter().flat_map(|grant| &grant.warnings) {
+            note(format!(
+                "warning: {}: {}",
+                node.name,
+                printable(warning, 400)
+            ));
+        }
+    }
     context.confirm(action)
 }
 

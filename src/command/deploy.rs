@@ -117,6 +117,7 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
             let (path, secret) = ("its layout".to_owned(), missing.clone());
             return Err(DeployError::MissingSecret { path, secret });
         }
+        (node.granted_layout()).map_or(Ok(()), |it| it.check_root_secret(secrets))?;
         let arches = deployment.images.iter().filter_map(|image| image.arch);
         let mut agents = arches.filter_map(|it| self.catalog.images.get(Image::enlist_name(it)));
         match agents.find(|it| !it.files.contains_key(Image::DISK_TOOLS)) {

@@ -91,6 +91,8 @@ pub enum DeployError {
     MissingSecret { path: String, secret: Name },
     #[error("the image {0} has no tools for layouts; run `rackctl image build enlist` again")]
     NoDiskTools(Name),
+    #[error(transparent)]
+    Untypable(#[from] rackd_model::Untypable),
     #[error("cannot read the stored {0}: {1}")]
     Unreadable(String, io::Error),
     #[error("{0}: {1}")]
@@ -120,6 +122,11 @@ pub enum DiskError {
         "it has the layout {0}, which an installer would not follow; use a disk image, or remove the layout"
     )]
     LayoutForInstaller(Name),
+    #[error(
+        "layout {0} keeps disks, which an installer could write, and no fixed disk has been reported; \
+         let it boot from the network first"
+    )]
+    UnseenForInstaller(Name),
     #[error(
         "{disk} is not blank, and is not known as the disk that rackd installed it on; \
          to destroy what is there, {fix}"

@@ -2,8 +2,8 @@
 
 use super::{DiskError, Error};
 use rackd_model::{
-    BootMode, Covers, Deployment, Disk, DiskChoiceError, DiskGuard, DiskId, Erase, Grant, Name,
-    Node, Payload, Profile, Site, Storage, Task, Time,
+    BootMode, Covers, Deployment, Disk, DiskChoiceError, DiskGuard, DiskHints, DiskId, Erase,
+    Grant, Name, Node, Payload, Profile, Site, Storage, Task, Time,
 };
 use rackd_protocol::api::Destroys;
 
@@ -35,11 +35,13 @@ pub fn for_deployment(
             let chosen = disks.map(|disks| {
                 let shares = layout.assign(disks, image.size_bytes, guard)?;
                 for share in shares.iter().filter(|it| it.existing.is_none()) {
-                    let named = |disk: &&Disk| share.spec.disks.iter().any(|it| it.names(disk));
+                    let named = |disk: &&Disk| share.spec.disks.iter().any(|it| asks_for(it, disk));
                     let unnamed = share.disks.iter().copied().filter(|disk| !named(disk));
                     check_spare(node, guard, unnamed, overwrite, "add --overwrite")?;
                 }
-                Ok::<_, DiskError>(Covers::Disks(DiskId::of_shares(&shares, disks)))
+                let chosen = Vec::from_iter(shares.iter().flat_map(|it| it.disks.iter().copied()));
+                let cleared = guard.old_roots(&chosen, disks)?;
+                Ok::<_, DiskError>(Covers::Disks(DiskId::of_shares(&shares, &cleared, disks)))
             });
             let covers = chosen.transpose()?.unwrap_or(unseen);
             (Task::Layout(name.clone(), layout.clone().into()), covers)
@@ -47,8 +49,21 @@ pub fn for_deployment(
         (Some(Payload::Disk(image)), Storage::Disk(hints)) => {
             let chosen = disks.map(|disks| {
                 let disk = hints.choose(disks, image.size_bytes, guard)?;
-                let fix = "add --overwrite, or name it in `disk` by its serial or wwn";
-                check_spare(node, guard, [disk], overwrite || hints.names(disk), fix)?;
+                let fix = match disk.data_volume() {
+                    Some(_) => "add --overwrite",
+                    None => "add --overwrite, or name it in `disk` by its serial or wwn",
+                };
+                check_spare(
+                    node,
+                    guard,
+                    [disk],
+                    overwrite || asks_for(&hints, disk),
+                    fix,
+                )?;
+                // Only a layout's job clears other disks.
+                if let Some(&old) = guard.old_roots(&[disk], disks)?.first() {
+                    return Err(DiskChoiceError::OldRoot(old.clone().into()).into());
+                }
                 Ok::<_, DiskError>(name([disk], disks))
             });
             let covers = chosen.transpose()?.unwrap_or(unseen);
@@ -69,6 +84,9 @@ pub fn for_deployment(
                 fix,
             )?;
             let covers = disks.map_or(unseen, |disks| name(fixed(disks), disks));
+            if let Some(layout) = guard.guarding_layout().filter(|_| covers == Covers::Any) {
+                return Err(DiskError::UnseenForInstaller(layout.clone()));
+            }
             (Task::Installer, covers)
         }
         _ => return Ok(None),
@@ -78,6 +96,12 @@ pub fn for_deployment(
         must_erase: task == Task::Installer && is_talos(profile),
         ..Grant::new(rack.clone(), started, timeout, task, covers)
     }))
+}
+
+/// Naming a disk stands in for `--overwrite`, but not once a volume is on it: the same
+/// hint made that volume, which may since have been renamed or have lost its `preserve`.
+fn asks_for(hints: &DiskHints, disk: &Disk) -> bool {
+    hints.names(disk) && disk.data_volume().is_none()
 }
 
 /// Unless they were `asked` for, the disks must be blank, or hold the node's own system.

@@ -29,7 +29,7 @@ pub use erase::{clear, erase};
 pub use index::Index;
 pub use meter::Meter;
 pub use new_table::{NewPartition, NewTable, PartitionType};
-pub use partitions::{bootable, has_talos, volumes_on};
+pub use partitions::{bootable, has_talos, partition_names, volumes_on};
 pub use secure::{Erased, erase_securely};
 pub use stamp::stamp_of;
 pub use table::{Partition, Role, Scheme, Table};

@@ -51,9 +51,18 @@ pub fn has_talos(disk: &mut (impl Read + Seek), block_bytes: u64) -> bool {
 
 /// The volumes that a layout made on it.
 pub fn volumes_on(disk: &mut (impl Read + Seek), block_bytes: u64) -> Vec<VolumeMark> {
+    let names = partition_names(disk, block_bytes);
+    names.iter().flat_map(|it| it.parse()).collect()
+}
+
+/// Those in its GPT, if it has one.
+pub fn partition_names(disk: &mut (impl Read + Seek), block_bytes: u64) -> Vec<String> {
     let entries = gpt_entries(disk, block_bytes).unwrap_or_default();
-    let names = entries.iter().map(|it| it.partition_name.as_str());
-    names.flat_map(str::parse).collect()
+    Vec::from_iter(
+        entries
+            .iter()
+            .map(|it| it.partition_name.as_str().to_owned()),
+    )
 }
 
 /// The entries of the primary GPT that are in use.

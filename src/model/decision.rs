@@ -122,7 +122,7 @@ impl Order {
         let unseen = |grant: &Grant| grant.covers == super::Covers::Blank;
         node.unconfirmed |= self.grant.as_ref().is_some_and(unseen);
         node.deployment = Some(Box::new(self.deployment));
-        node.grant = self.grant.map(Box::new);
+        node.take_grant(self.grant);
     }
 }
 

@@ -82,6 +82,11 @@ pub enum DiskChoiceError {
     SeveralFit(usize, Vec<Disk>),
     #[error("{0} is {1}, and no command writes to such a disk")]
     Kept(Box<Disk>, super::Kept),
+    #[error(
+        "{0} holds the root of an earlier install, which could be started in place of the new one; \
+         take it out, or erase it first with `rackctl node release --erase`"
+    )]
+    OldRoot(Box<Disk>),
 }
 
 fn advice(disks: &[Disk]) -> String {
@@ -172,18 +177,26 @@ impl DiskHints {
 
     /// By what the disk is, whatever it holds.
     fn describes(&self, disk: &Disk) -> bool {
-        let like = |pattern: Option<&str>, text: &Option<String>| {
-            pattern.is_none_or(|it| text.iter().any(|text| WildMatch::new(it).matches(text)))
+        let like = |pattern: Option<&str>, text: Option<&str>| {
+            pattern.is_none_or(|it| text.is_some_and(|text| WildMatch::new(it).matches(text)))
         };
+        let path = disk.by_path.as_deref();
         let same_wwn = |wwn| disk.wwn.as_deref().map(bare_wwn) == Some(bare_wwn(wwn));
         (self.serial.is_none() || self.serial == disk.serial)
             && self.wwn.as_deref().is_none_or(same_wwn)
             && self.min_size.is_none_or(|size| disk.size_bytes >= size.0)
             && self.max_size.is_none_or(|size| disk.size_bytes <= size.0)
             && self.rotational.is_none_or(|it| disk.rotational == it)
-            && like(self.model.as_deref(), &disk.model)
-            && like(self.path_pattern(), &disk.by_path)
+            && like(self.model.as_deref(), disk.model.as_deref())
+            && (like(self.path_pattern(), path)
+                || like(self.path_pattern(), path.and_then(short_path)))
     }
+}
+
+/// udev also names an ATA disk by its port alone: `…-ata-1` beside `…-ata-1.0`.
+fn short_path(path: &str) -> Option<&str> {
+    let port = path.rfind("-ata-")?;
+    Some(&path[..port + path[port..].find('.')?])
 }
 
 /// Tools print one WWN as `0x5000…`, `naa.5000…` or `eui.…`, in either case.

@@ -117,11 +117,12 @@ impl DiskId {
         self.content().becomes.as_ref()
     }
 
-    /// Names the disks that these shares write, the root's first.
-    pub fn of_shares(shares: &[super::Share], all: &[Disk]) -> Vec<Self> {
+    /// Names the disks that these shares write, the root's first, and then those that are only `cleared`.
+    pub fn of_shares(shares: &[super::Share], cleared: &[&Disk], all: &[Disk]) -> Vec<Self> {
         let written = shares.iter().filter(|it| it.existing.is_none());
         let each = written.flat_map(|it| it.disks.iter().map(|disk| (*disk, &it.volume)));
         each.map(|(disk, volume)| Self::of(disk, all).becoming(volume))
+            .chain(cleared.iter().map(|disk| Self::of(disk, all)))
             .collect()
     }
 

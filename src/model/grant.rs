@@ -167,9 +167,12 @@ impl Grant {
             super::Kept::Preserved { .. } if self.has_stamped(disk) => None,
             why => Some(DiskChoiceError::Kept(Disk::clone(disk).into(), why)),
         };
-        match chosen.iter().find_map(kept) {
+        let installs = matches!(self.task, Task::Install(_) | Task::Layout(..));
+        let old_root = (disks.iter()).find(|it| installs && it.is_root_beside(&chosen));
+        let old_root = old_root.map(|it| DiskChoiceError::OldRoot(it.clone().into()));
+        match chosen.iter().find_map(kept).or(old_root) {
             None => Ok(chosen),
-            Some(kept) => Err(kept.into()),
+            Some(why) => Err(why.into()),
         }
     }
 
@@ -254,6 +257,7 @@ impl Node {
         let line = |id: &DiskId| {
             let fate = match (&grant.task, id.becomes()) {
                 (Task::Layout(_, layout), Some(it)) => format!(", for {}", layout.describe(it)),
+                (Task::Layout(..), None) => format!(", {}", Layout::CLEARED),
                 _ => String::new(),
             };
             match (id.locate(self.disks()), self.enlisted) {

@@ -11,7 +11,9 @@ pub use assign::{LayoutError, Share};
 pub use guard::{DiskGuard, Kept, LaidOut};
 pub use mark::{RecoveryKey, VolumeMark};
 
-use super::{DiskHints, Name, NodeSpec, Problem, Profile, SecretRef, Site, Size, word_enum};
+use super::{
+    DiskHints, Name, NodeSpec, Problem, Profile, Secret, SecretRef, Site, Size, word_enum,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -124,11 +126,23 @@ impl Encrypt {
     }
 }
 
+/// Well within what cryptsetup and systemd read at a prompt.
+const PASSPHRASE_BYTES: usize = 255;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "nobody could type the secret {0} to unlock the root; \
+     set it to one line of 1 to {PASSPHRASE_BYTES} bytes, without control characters"
+)]
+pub struct Untypable(Name);
+
 impl Layout {
     /// What the root is called, among the volumes.
     pub const ROOT: &str = "root";
     /// Beside the root. A GPT has room for each, and for the image's partitions.
     pub const VOLUMES: usize = 16;
+    /// The fate of a disk that the root has left.
+    pub(crate) const CLEARED: &str = "cleared, since it holds the old root";
 
     /// Every volume, the root first.
     pub fn all(&self) -> Vec<(Name, DataVolume)> {
@@ -162,8 +176,25 @@ impl Layout {
         self.encryption().filter_map(Encrypt::secret)
     }
 
+    /// Somebody must type the root's secret at each boot.
+    pub fn check_root_secret(&self, secrets: &BTreeMap<Name, Secret>) -> Result<(), Untypable> {
+        let name = self.root.encrypt.as_ref().and_then(Encrypt::secret);
+        let is_typable = |text: &str| {
+            (1..=PASSPHRASE_BYTES).contains(&text.len()) && !text.contains(char::is_control)
+        };
+        match name.and_then(|it| secrets.get_key_value(it)) {
+            Some((name, secret)) if !is_typable(secret.expose()) => Err(Untypable(name.clone())),
+            _ => Ok(()),
+        }
+    }
+
     /// Why Ignition could not make it, and the fix.
     pub(crate) fn beyond_ignition(&self) -> Option<(&'static str, &'static str)> {
+        let is_the_systems = |name: &Name| {
+            let number = name.as_str().strip_prefix("esp-");
+            ["boot", "md-boot", "md-root"].contains(&name.as_str())
+                || number.is_some_and(|it| it.parse::<u16>().is_ok())
+        };
         Some(if self.root.lvm || self.volumes.values().any(|it| it.lvm) {
             (
                 "has lvm, which Ignition cannot make",
@@ -173,6 +204,11 @@ impl Layout {
             (
                 "encrypts the root with a secret, and an Ignition system unlocks its root only by Clevis",
                 "use encrypt = \"tpm\"",
+            )
+        } else if self.volumes.keys().any(is_the_systems) {
+            (
+                "has a volume called boot, md-boot, md-root or esp-N, as an Ignition system calls its own",
+                "rename the volume",
             )
         } else {
             return None;

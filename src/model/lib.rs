@@ -94,7 +94,7 @@ pub use image::{Arch, Blob, DiskImage, Image, Loader, Payload, Platform};
 pub use inventory::{Cpu, Disk, Firmware, Inventory, Nic, System};
 pub use layout::{
     DataVolume, DiskGuard, Encrypt, Filesystem, Kept, LaidOut, Layout, LayoutError, RecoveryKey,
-    Share, Storage, VolumeMark,
+    Share, Storage, Untypable, VolumeMark,
 };
 pub use mac::Mac;
 pub use mirror::Mirror;

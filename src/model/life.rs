@@ -184,7 +184,8 @@ impl Node {
     fn start(&mut self, state: State, deployment: Option<Deployment>, grant: Option<Grant>) {
         self.old_ips.extend(self.static_ips());
         (self.state, self.cause) = (state, None);
-        (self.deployment, self.grant) = (deployment.map(Box::new), grant.map(Box::new));
+        self.deployment = deployment.map(Box::new);
+        self.take_grant(grant);
         self.wake = Some(Id::random());
     }
 

@@ -101,6 +101,9 @@ pub struct Node {
     pub system_disk: Option<DiskId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub laid_out: Option<Box<super::LaidOut>>,
+    /// The layouts that it has been granted since, whose installs have not finished.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub granted_layouts: BTreeMap<Name, super::Layout>,
     /// It was in service before rackd knew it.
     pub adopted: bool,
     /// It was deployed unseen, and no job has been let onto its disks since, so
@@ -257,6 +260,7 @@ impl Node {
             grant: None,
             system_disk: None,
             laid_out: None,
+            granted_layouts: BTreeMap::new(),
             adopted: false,
             suspended: None,
             unconfirmed: false,

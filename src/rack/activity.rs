@@ -2,7 +2,7 @@
 //! apart from the timelines, which an unknown machine can push entries out of.
 
 use parking_lot::Mutex;
-use rackd_model::{Id, Mac, limits};
+use rackd_model::{Digest, Id, Mac, RecoveryKey, limits};
 use rackd_protocol::link::agent::POLL_HOLD;
 use std::{
     collections::{HashMap, HashSet},
@@ -44,8 +44,17 @@ pub(crate) enum Report {
 
 type Counts = HashMap<(Id, Report), u32>;
 
+/// The recovery keys of an attempt that is under way, for a claim that is sent again.
+pub(crate) struct Escrowed {
+    /// The attempt, and the TLS key of the agent that made it.
+    pub claim: (Id, Option<Digest>),
+    pub keys: Vec<RecoveryKey>,
+}
+
 #[derive(Default)]
 pub(crate) struct Activity {
+    /// By node.
+    pub escrowed: Mutex<HashMap<Id, Escrowed>>,
     flags: Mutex<HashMap<BootFlag, HashSet<Mac>>>,
     /// Since when each machine's firmware is on its way to the disk after a conflict.
     booting_disk: Mutex<HashMap<Mac, Instant>>,

@@ -80,7 +80,8 @@ pub(crate) fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<P
             }
         }
     }
-    let site_changed = site != tx.site()?;
+    let old = tx.site()?;
+    let site_changed = site != old;
     if !site_changed && put.is_empty() && remove.is_empty() {
         return Ok(plan);
     }
@@ -88,8 +89,12 @@ pub(crate) fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<P
         tx.put_site(&site)?;
         webhooks::follow(tx, &site)?;
     }
+    super::recovery::follow(tx, &put, &remove)?;
     remove.into_iter().try_for_each(|id| tx.remove_node(id))?;
     tx.put_nodes(&put)?;
+    if site.layouts != old.layouts {
+        follow_layouts(tx, &site)?;
+    }
     if !put.is_empty() {
         tx.check_node_limits()?;
     }
@@ -99,6 +104,17 @@ pub(crate) fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<P
     let message = format!("revision {}: {}", plan.revision, plan.summary());
     tx.event("site.applied", None, message)?;
     Ok(plan)
+}
+
+/// What a layout has come to keep since a node was installed stays kept if the site drops it.
+fn follow_layouts(tx: &mut Tx<'_>, site: &Site) -> Result<(), Error> {
+    let follow = |before: &Node| {
+        let mut node = before.clone();
+        node.follow_layouts(site);
+        (node != *before).then_some(node)
+    };
+    let changed = Vec::from_iter(tx.all_nodes()?.iter().filter_map(|it| follow(it)));
+    Ok(tx.put_nodes(&changed)?)
 }
 
 pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {

@@ -51,8 +51,7 @@ fn apply(
             return Ok(());
         }
         FactKind::Escrowed { keys } => {
-            let keep = |mac| super::recovery::keep(tx, mac, keys);
-            return Ok(fact.mac.map_or(Ok(()), keep)?);
+            return Ok(super::recovery::keep(tx, rack, &fact, keys)?);
         }
         _ => {}
     }

@@ -311,6 +311,7 @@ impl Source<'_> {
         }
         (node.system_disk, node.unconfirmed) = (theirs.system_disk, theirs.unconfirmed);
         node.laid_out = theirs.laid_out.or(node.laid_out.take());
+        node.granted_layouts.extend(theirs.granted_layouts);
         node.rack = Some(self.rack.clone());
     }
 }

@@ -2,6 +2,7 @@
 //! or installer the rack hands it counts as a write.
 
 mod erasing;
+mod kept;
 mod layouts;
 mod life;
 mod outages;
@@ -196,6 +197,7 @@ fn targets(job: Response) -> Vec<String> {
     match job.ok().json() {
         Job::Install(install) => vec![install.disk.path],
         Job::Layout(job) => (job.volumes.into_iter().flat_map(|it| it.disks))
+            .chain(job.cleared)
             .map(|disk| disk.path)
             .collect(),
         Job::Erase { disks, .. } => disks.into_iter().map(|disk| disk.path).collect(),

@@ -182,14 +182,15 @@ fn carry_out(
             install::run(&install, attempt, &device, &machine)
         }
         Job::Layout(job) => {
-            let disks = || job.volumes.iter().flat_map(|it| &it.disks);
+            let disks = || (job.volumes.iter().flat_map(|it| &it.disks)).chain(&job.cleared);
             let devices = disks().map(|disk| Device::open(&disk.path, meter));
             let devices = devices.collect::<Result<Vec<_>>>()?;
             let machine = look()?;
             for (device, disk) in devices.iter().zip(disks()) {
                 recognise(device, disk, &machine)?;
             }
-            layout::run(&job, attempt, &devices, &machine)
+            let devices = devices.split_at(devices.len() - job.cleared.len());
+            layout::run(&job, attempt, devices, &machine)
         }
         Job::Erase { disks, how } => {
             let devices = disks.iter().map(|disk| Device::open(&disk.path, meter));

@@ -18,6 +18,8 @@ const MOST: Size = Size(1 << 56);
 const SYSTEM_FOLDERS: [&str; 12] = [
     "bin", "boot", "dev", "efi", "etc", "lib", "lib64", "proc", "run", "sbin", "sys", "usr",
 ];
+/// No logical volume's name starts so. LVM's other reserved words have an underscore.
+const LVM_PREFIXES: [&str; 2] = ["snapshot", "pvmove"];
 const SEE_DISKS: &str = "`rackctl node show` lists a node's disks";
 
 pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
@@ -203,6 +205,13 @@ fn data(name: &Name, volume: &DataVolume, layout: &Layout) -> Faults {
     }
     if volume.disks.is_some() {
         return faults;
+    }
+    if let Some(prefix) = LVM_PREFIXES
+        .iter()
+        .find(|it| layout.root.lvm && name.starts_with(**it))
+    {
+        let message = format!("LVM reserves the names that start with {prefix}");
+        faults.push((None, message, "rename the volume".to_owned()));
     }
     let filling = layout
         .volumes

@@ -261,6 +261,7 @@ impl Node {
         };
         let guard = DiskGuard::new(site, self, profile);
         let fates = |shares: Vec<Share>| {
+            let chosen = Vec::from_iter(shares.iter().flat_map(|it| it.disks.iter().copied()));
             let line = |disk: &Disk| {
                 let share = shares.iter().find(|it| it.disks.contains(&disk));
                 let fate = match (share, guard.keeps(disk)) {
@@ -268,6 +269,14 @@ impl Node {
                         format!("preserved as {}", it.spec.describe(&it.volume))
                     }
                     (Some(it), _) => format!("becomes {}", layout.describe(&it.volume)),
+                    _ if disk.is_root_beside(&chosen) => {
+                        match guard.may_clear(disk, &found.disks) {
+                            true => Layout::CLEARED.to_owned(),
+                            false => {
+                                "holds an earlier root, so the deployment is refused".to_owned()
+                            }
+                        }
+                    }
                     (None, Some(kept)) => kept.to_string(),
                     (None, None) => "left alone".to_owned(),
                 };

@@ -50,11 +50,48 @@ impl Grant {
     }
 }
 
+impl LaidOut {
+    /// A preserved volume is not the system's own, so that no later layout takes its disks unasked.
+    fn disown_preserved(&mut self) {
+        let volumes = &self.layout.volumes;
+        let volume = |id: &DiskId| volumes.get(id.becomes()?);
+        (self.disks).retain(|id| !volume(id).is_some_and(|it| it.preserve));
+    }
+}
+
 impl Node {
     /// The disks that a layout keeps from its grant, one line for each.
     pub fn spares(&self, site: &Site) -> Vec<String> {
+        (self.grant_guard(site)).map_or(Vec::new(), |it| it.kept(self.disks()))
+    }
+
+    /// What its grant's layouts were meant to keep, and do not.
+    pub fn grant_warnings(&self, site: &Site) -> Vec<String> {
+        (self.grant_guard(site)).map_or(Vec::new(), |it| it.idle_hints(self.disks()))
+    }
+
+    fn grant_guard<'a>(&'a self, site: &'a Site) -> Option<DiskGuard<'a>> {
         let guard = DiskGuard::new(site, self, self.deployment.as_ref().map(|it| &it.profile));
-        (self.grant.as_ref()).map_or(Vec::new(), |it| it.guard(&guard).kept(self.disks()))
+        Some(self.grant.as_ref()?.guard(&guard))
+    }
+
+    /// Its layout guards the disks from now on, even if the install never finishes.
+    pub(crate) fn take_grant(&mut self, grant: Option<Grant>) {
+        if let Some(Task::Layout(name, layout)) = grant.as_ref().map(|it| &it.task) {
+            (self.granted_layouts).insert(name.clone(), Layout::clone(layout));
+        }
+        self.grant = grant.map(Box::new);
+    }
+
+    /// Brings its copies of layouts up to date, for when the site no longer has them.
+    pub fn follow_layouts(&mut self, site: &Site) {
+        let last = (self.laid_out.iter_mut()).map(|it| (&it.name, &mut it.layout));
+        for (name, copy) in last.chain(&mut self.granted_layouts) {
+            if let Some(layout) = site.layouts.get(name) {
+                copy.clone_from(layout);
+            }
+        }
+        (self.laid_out.iter_mut()).for_each(|it| it.disown_preserved());
     }
 
     /// The secrets of the layout that it is being installed with.
@@ -69,23 +106,24 @@ impl Node {
         }
     }
 
-    /// Notes a grant's finished work. A preserved volume is not the system's own, so that
-    /// no later layout takes its disks unasked.
+    /// Notes a grant's finished work.
     pub(crate) fn note_layout(&mut self, grant: &Grant) {
         let (Task::Layout(name, layout), Covers::Disks(ids)) = (&grant.task, &grant.covers) else {
             return self.laid_out.iter_mut().for_each(|it| it.disks.clear());
         };
-        let is_preserved = |id: &DiskId| {
-            let volume = id.becomes().and_then(|it| layout.volumes.get(it));
-            volume.is_some_and(|it| it.preserve)
-        };
         let all = self.disks();
-        let own = ids.iter().filter(|id| !is_preserved(id));
-        let disks = own.filter_map(|id| Some(DiskId::of(id.locate(all)?, all)));
-        self.laid_out = Some(Box::new(LaidOut {
+        let anew = |id: &DiskId| Some(DiskId::of(id.locate(all)?, all).becoming(id.becomes()?));
+        let mut laid_out = LaidOut {
             name: name.clone(),
             layout: Layout::clone(layout),
-            disks: disks.collect(),
-        }));
+            disks: ids.iter().filter_map(anew).collect(),
+        };
+        laid_out.disown_preserved();
+        // The site may have edited it during the install.
+        if let Some(edited) = std::mem::take(&mut self.granted_layouts).remove(name) {
+            laid_out.layout = edited;
+            laid_out.disown_preserved();
+        }
+        self.laid_out = Some(laid_out.into());
     }
 }

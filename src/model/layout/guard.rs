@@ -1,7 +1,8 @@
 //! The disks that no command may write, and those that rackd laid out itself.
 
 use super::{Layout, Storage};
-use crate::{Disk, DiskHints, DiskId, Name, Node, Profile, Site};
+use crate::{Disk, DiskChoiceError, DiskHints, DiskId, Name, Node, Profile, Site};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// The layout that a node was last installed with.
@@ -32,8 +33,8 @@ pub struct DiskGuard<'a> {
 
 impl<'a> DiskGuard<'a> {
     /// `profile` is the one that is being deployed, if any is. Every layout that the node
-    /// names counts, even where a `disk` overrides it. So does the one that it was last
-    /// installed with, until it is deployed with another.
+    /// names counts, even where a `disk` overrides it. So do the one that it was last
+    /// installed with and those granted since, until it is deployed with another.
     pub fn new(site: &'a Site, node: &'a Node, profile: Option<&'a Profile>) -> Self {
         let named = [profile, site.default_profile(node)].map(|profile| {
             let mut keys = site.storage_keys(&node.spec, profile);
@@ -41,8 +42,9 @@ impl<'a> DiskGuard<'a> {
         });
         let is_replaced = profile.is_some_and(|it| it.boot.is_none())
             && matches!(site.storage(&node.spec, profile), Storage::Layout(_));
-        let last = node.laid_out.iter().filter(|_| !is_replaced);
-        let last = last.map(|it| (&it.name, site.layouts.get(&it.name).unwrap_or(&it.layout)));
+        let last = node.laid_out.iter().map(|it| (&it.name, &it.layout));
+        let last = last.chain(&node.granted_layouts).filter(|_| !is_replaced);
+        let last = last.map(|(name, copy)| (name, site.layouts.get(name).unwrap_or(copy)));
         let laid_out = node.laid_out.iter().flat_map(|it| &it.disks);
         Self {
             layouts: named.into_iter().flatten().chain(last).collect(),
@@ -74,6 +76,42 @@ impl<'a> DiskGuard<'a> {
     /// Whether rackd last installed the node on it, or made a volume there that is not preserved.
     pub fn is_own(&self, disk: &Disk, all: &[Disk]) -> bool {
         (self.own.iter()).any(|id| id.find_system(all) == Some(disk))
+    }
+
+    /// A layout that keeps or preserves anything, whatever disks the machine has.
+    pub fn guarding_layout(&self) -> Option<&'a Name> {
+        let guards = |it: &Layout| !it.keep.is_empty() || it.volumes.values().any(|it| it.preserve);
+        self.layouts.iter().find(|it| guards(it.1)).map(|it| it.0)
+    }
+
+    /// The disks beside the `chosen` that hold a layout's root. Each has the UUIDs and
+    /// names that the new root gets, and could be started in its place, so it must be
+    /// cleared. Only the node's own may be.
+    pub fn old_roots<'d>(
+        &self,
+        chosen: &[&Disk],
+        all: &'d [Disk],
+    ) -> Result<Vec<&'d Disk>, DiskChoiceError> {
+        let clearable = |disk: &'d Disk| match self.may_clear(disk, all) {
+            true => Ok(disk),
+            false => Err(DiskChoiceError::OldRoot(disk.clone().into())),
+        };
+        let old = all.iter().filter(|it| it.is_root_beside(chosen));
+        old.map(clearable).collect()
+    }
+
+    pub(super) fn may_clear(&self, disk: &Disk, all: &[Disk]) -> bool {
+        self.is_own(disk, all) && self.keeps(disk).is_none()
+    }
+
+    /// A warning for each hint in `keep` that meets none of the disks, and may be mistyped.
+    pub(crate) fn idle_hints(&self, disks: &[Disk]) -> Vec<String> {
+        let all = self.layouts.iter();
+        let all = all.flat_map(|(name, it)| it.keep.iter().map(move |hints| (name, hints)));
+        all.filter(|(_, hints)| !disks.is_empty() && !disks.iter().any(|it| hints.may_describe(it)))
+            .map(|(name, hints)| format!("layout {name} keeps {hints}, which matches no disk"))
+            .unique()
+            .collect()
     }
 
     /// A line for each disk that is kept.

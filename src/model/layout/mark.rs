@@ -85,10 +85,23 @@ text_schema!(
 );
 
 impl Disk {
-    /// The volume that has the whole disk to itself.
-    pub(crate) fn data_volume(&self) -> Option<&VolumeMark> {
-        let is_root = |mark: &VolumeMark| mark.volume.as_str() == Layout::ROOT;
-        (self.volumes.first()).filter(|_| !self.bootable && !self.volumes.iter().any(is_root))
+    /// The volume that has the whole disk to itself. Boot code says nothing here, since
+    /// `grub-install` puts it on any disk that it is given.
+    pub fn data_volume(&self) -> Option<&VolumeMark> {
+        self.volumes.first().filter(|_| !self.has_root())
+    }
+
+    fn has_root(&self) -> bool {
+        (self.volumes.iter()).any(|mark| mark.volume.as_str() == Layout::ROOT)
+    }
+
+    /// Whether it holds a layout's root, and is neither one of `chosen` nor a second path to one.
+    pub(crate) fn is_root_beside(&self, chosen: &[&Disk]) -> bool {
+        let is_twin = |it: &Disk| {
+            self.own_serial().is_some()
+                && (&it.serial, it.fingerprint) == (&self.serial, self.fingerprint)
+        };
+        self.has_root() && !chosen.iter().any(|it| it.path == self.path || is_twin(it))
     }
 }
 

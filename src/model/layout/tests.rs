@@ -81,6 +81,14 @@ fn hints_choose_by_model_path_size_kind_and_count() {
             "nothing chooses among them",
         ),
         (
+            "root.disks.path = 'pci-0000:00:17.0-ata-6'".into(),
+            "root=g",
+        ),
+        (
+            "root.disks.rotational = true\nkeep = [{ path = '*-ata-0' }]".into(),
+            "and finds 0 free",
+        ),
+        (
             "root.disks.model = 'MZ7*'".into(),
             "nothing chooses among them",
         ),
@@ -114,6 +122,7 @@ fn a_preserved_volume_is_found_again_only_as_it_was_made() {
     let (made, mut found) = (layout(text), disks("a X 100, b X 100, c X 100, d X 100"));
     assert_eq!(assigned(&made, &found), "root=a d=bc");
     mark(&mut found[..2], &made, "d");
+    found[0].bootable = true;
     assert_eq!(assigned(&made, &found), "root=c d~ab");
     assert_eq!(assigned(&made, &found[1..]), "root=c d~b");
     let striped = layout(&text.replace("raid = 1", "raid = 0"));
@@ -213,6 +222,11 @@ fn a_layout_that_no_machine_could_meet_is_a_mistake() {
             "volume.v.mount",
             "belongs to the system",
         ),
+        (
+            &format!("{sized}root.lvm = true\nvolume.snapshots = {{}}"),
+            "volume.snapshots",
+            "LVM reserves",
+        ),
         ("volume.v = {}", "volume.v", "the root fills its own"),
         (
             &format!("{sized}volume.v.preserve = true"),
@@ -236,6 +250,30 @@ fn a_layout_that_no_machine_could_meet_is_a_mistake() {
             "{text}: {}",
             problem.message
         );
+    }
+}
+
+#[test]
+fn ignition_keeps_some_names_for_itself() {
+    for (name, is_refused) in [
+        ("boot", true),
+        ("md-root", true),
+        ("esp-2", true),
+        ("esp-x", false),
+    ] {
+        let layout = layout(&format!("volume.{name}.disks = {{}}"));
+        assert_eq!(layout.beyond_ignition().is_some(), is_refused, "{name}");
+    }
+}
+
+#[test]
+fn a_roots_secret_must_be_one_that_can_be_typed() {
+    let layout = layout("root.encrypt.secret = 's'");
+    let check =
+        |text: &str| layout.check_root_secret(&[(Name::fixed("s"), Secret::new(text))].into());
+    assert!(check("it's $secret").is_ok());
+    for text in ["", "line\n", "a\tb", &"x".repeat(256)] {
+        assert!(check(text).is_err(), "{text:?}");
     }
 }
 

@@ -1,8 +1,8 @@
 //! What a plan says about layouts: what would become of each node's real disks.
 
-use super::{Current, DiskPlan, Findings, nodes::Changes};
-use crate::{Node, Site};
-use std::collections::HashSet;
+use super::{Current, DiskPlan, Findings, nodes::Changes, some};
+use crate::{DiskGuard, Node, Site};
+use std::collections::{BTreeMap, HashSet};
 
 /// For the nodes whose next deployment this changes. `fit` refuses what cannot be met,
 /// but says nothing of nodes in service.
@@ -34,7 +34,18 @@ pub(super) fn show(
             disks: now.unwrap_or_else(|error| vec![format!("it cannot be met: {error}")]),
         })
     };
-    let mut plans: Vec<_> = untouched.chain(&changes.put).filter_map(show).collect();
+    let nodes = Vec::from_iter(untouched.chain(&changes.put));
+    let mut idle: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for node in nodes.iter().filter(|_| !site.layouts.is_empty()) {
+        for warning in DiskGuard::new(site, node, None).idle_hints(node.disks()) {
+            idle.entry(warning).or_default().push(&node.name);
+        }
+    }
+    for (warning, mut names) in idle {
+        names.sort();
+        (found.warnings).push(format!("{warning} of {}", some("node", &names)));
+    }
+    let mut plans: Vec<_> = nodes.into_iter().filter_map(show).collect();
     plans.sort_by(|a, b| a.node.cmp(&b.node));
     plans
 }

@@ -123,6 +123,9 @@ pub struct GrantView {
     /// One line for each disk that a layout keeps or preserves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keeps: Vec<String>,
+    /// One line for each hint in a layout's `keep` that matches no disk.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     pub expires: Time,
     /// How often the writing has been started, of three times at most.
     pub attempts: usize,
@@ -214,6 +217,7 @@ impl NodeView {
             grant: node.grant.as_ref().map(|grant| GrantView {
                 destroys: node.destroys(),
                 keeps: node.spares(site),
+                warnings: node.grant_warnings(site),
                 expires: grant.expires,
                 attempts: grant.attempts.len(),
             }),

@@ -185,6 +185,9 @@ pub struct LayoutJob {
     pub install: Install,
     /// The root comes first.
     pub volumes: Vec<VolumeJob>,
+    /// Disks that the root has left, and that become blank.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cleared: Vec<Disk>,
     /// A squashfs with the programs and kernel modules that make them.
     pub tools: Blob,
     pub tools_url: String,

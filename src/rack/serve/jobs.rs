@@ -140,8 +140,8 @@ impl BootService {
         if let Some(what) = impostor {
             return Err(self.saw_impostor(visitor, &what));
         }
-        if let Ok(Job::Layout(job)) = &answer {
-            self.escrow(attempt, job).await?;
+        if let Ok(Job::Layout(job)) = &mut answer {
+            self.escrow(visitor, attempt, job).await?;
         }
         let step = match &answer {
             Ok(Job::Layout(job)) => {
@@ -201,6 +201,7 @@ impl BootService {
                 .and_then(|grant| abilities::erasures(grant, finish.erasures, visitor.now));
             let unrecorded = "The agent did not report how each disk was erased.";
             let failure = failure.or(erasures.is_none().then(|| unrecorded.to_owned()));
+            self.activity.escrowed.lock().remove(&node.id);
             let finished = Step::Working("finished".to_owned());
             step = Some(failure.clone().map_or(finished, Step::WorkFailed));
             let what = match failure {
@@ -353,8 +354,19 @@ fn job(
     if let Task::Layout(..) = grant.task {
         let shares = grant.shares(&disks, &found.disks, packed.size_bytes, &guard);
         let shares = shares.map_err(NoJob::Grant)?;
-        let what = attempted(DiskId::of_shares(&shares, &found.disks), Some(boot));
-        let job = service.layout_job((view, visitor), (node, found.arch), install, shares)?;
+        let mut cleared = disks;
+        cleared.retain(|disk| shares.iter().all(|it| !it.disks.contains(disk)));
+        let what = attempted(
+            DiskId::of_shares(&shares, &cleared, &found.disks),
+            Some(boot),
+        );
+        let job = service.layout_job(
+            (view, visitor),
+            (node, found.arch),
+            install,
+            shares,
+            &cleared,
+        )?;
         return Ok((job, what));
     }
     let what = attempted(named(&disks), Some(boot));

@@ -2,9 +2,9 @@
 //! to the region, before the agent has them.
 
 use super::{BootService, Denial, Visitor};
-use crate::activity::Report;
+use crate::activity::{Escrowed, Report};
 use rackd_model::{
-    Arch, BootPath, Encrypt, FactKind, Image, Name, Node, Payload, RecoveryKey, Share, View,
+    Arch, BootPath, Disk, Encrypt, FactKind, Image, Name, Node, Payload, RecoveryKey, Share, View,
     VolumeMark, base_url,
 };
 use rackd_protocol::link::agent::{Attempt, Install, Job, LayoutJob, VolumeJob};
@@ -18,6 +18,8 @@ pub(super) enum NoLayout {
     NoSecret(Name),
     #[error("its layout has keys, and it has never enlisted through the declared NIC {0}")]
     Unverified(rackd_model::Mac),
+    #[error(transparent)]
+    Untypable(#[from] rackd_model::Untypable),
 }
 
 impl BootService {
@@ -27,6 +29,7 @@ impl BootService {
         (node, arch): (&Node, Arch),
         install: Install,
         shares: Vec<Share>,
+        cleared: &[&Disk],
     ) -> Result<Job, NoLayout> {
         let agent = self.cache.basic(view, Image::enlist_name(arch));
         let tools = agent.and_then(|it| it.files.get_key_value(Image::DISK_TOOLS));
@@ -34,6 +37,7 @@ impl BootService {
         if node.is_unverified() && node.granted_layout().is_some_and(|it| it.is_encrypted()) {
             return Err(NoLayout::Unverified(node.spec.mac));
         }
+        (node.granted_layout()).map_or(Ok(()), |it| it.check_root_secret(&view.secrets))?;
         let volume = |share: Share| {
             let (spec, exists) = (share.spec, share.existing.is_some());
             let new = || VolumeMark::new(share.volume, &spec);
@@ -52,7 +56,7 @@ impl BootService {
                 .filter(|_| !exists)
                 .cloned()
                 .collect();
-            Ok(VolumeJob {
+            Ok::<_, NoLayout>(VolumeJob {
                 mark,
                 spec,
                 disks,
@@ -70,37 +74,49 @@ impl BootService {
             assembles: contents.map(|it| it.assembles.clone()).unwrap_or_default(),
             install,
             volumes: shares.into_iter().map(volume).collect::<Result<_, _>>()?,
+            cleared: cleared.iter().copied().cloned().collect(),
             tools: *tools,
             tools_url: BootPath::Public { sha256, part }.url(visitor.server),
             proxy: (!view.site.mirrors().is_empty()).then(|| base_url(visitor.server)),
         })))
     }
 
-    /// A claim that is sent again gets new keys, so there is a limit to how often.
-    pub(super) async fn escrow(&self, attempt: Attempt, job: &LayoutJob) -> Result<(), Denial> {
-        let by_tpm = job
-            .volumes
-            .iter()
-            .filter(|it| it.spec.encrypt == Some(Encrypt::TPM));
-        let keys: Vec<_> = by_tpm
-            .filter_map(|it| {
-                let (mark, key) = (it.mark.clone(), it.key.clone()?);
-                Some(RecoveryKey { mark, key })
-            })
-            .collect();
-        if keys.is_empty() {
+    /// An agent that sends its claim again gets the same keys, unless the rack has restarted.
+    pub(super) async fn escrow(
+        &self,
+        visitor: &Visitor,
+        attempt: Attempt,
+        job: &mut LayoutJob,
+    ) -> Result<(), Denial> {
+        let is_new = |it: &&mut VolumeJob| it.spec.encrypt == Some(Encrypt::TPM) && !it.exists;
+        let mut volumes = Vec::from_iter(job.volumes.iter_mut().filter(is_new));
+        if volumes.is_empty() {
             return Ok(());
         }
         let node = self.ledger.view().nodes.by_mac(attempt.mac).map(|it| it.id);
         let node = node.ok_or_else(|| Denial::forbidden("the node is gone"))?;
+        let claim = (attempt.id, visitor.agent.map(|it| it.key));
+        if let Some(earlier) = self.activity.escrowed.lock().get(&node)
+            && earlier.claim == claim
+            && (earlier.keys.iter().map(|it| &it.mark.volume))
+                .eq(volumes.iter().map(|it| &it.mark.volume))
+        {
+            for (volume, old) in volumes.iter_mut().zip(&earlier.keys) {
+                (volume.mark, volume.key) = (old.mark.clone(), Some(old.key.clone()));
+            }
+            return Ok(());
+        }
         if self.activity.reports_too_often(node, Report::Inventory) {
             let reason = "this machine has asked for keys too often in the last ten minutes";
             return Err(Denial::not_yet(reason));
         }
-        self.ledger
-            .happened(node, FactKind::Escrowed { keys })?
-            .durable()
-            .await
-            .map_err(Denial::from)
+        let keys = Vec::from_iter(volumes.iter().filter_map(|it| {
+            let (mark, key) = (it.mark.clone(), it.key.clone()?);
+            Some(RecoveryKey { mark, key })
+        }));
+        let fact = FactKind::Escrowed { keys: keys.clone() };
+        self.ledger.happened(node, fact)?.durable().await?;
+        (self.activity.escrowed.lock()).insert(node, Escrowed { claim, keys });
+        Ok(())
     }
 }

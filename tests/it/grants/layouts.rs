@@ -58,7 +58,7 @@ impl Machine {
     }
 
     #[track_caller]
-    fn layout_job(&self, attempt: Attempt) -> LayoutJob {
+    pub(super) fn layout_job(&self, attempt: Attempt) -> LayoutJob {
         match self.claim(attempt).ok().json() {
             Job::Layout(job) => *job,
             other => panic!("{other:?} is no layout"),
@@ -66,7 +66,7 @@ impl Machine {
     }
 }
 
-fn ready(node: &str) -> (Site, Machine) {
+pub(super) fn ready(node: &str) -> (Site, Machine) {
     let (site, mut machine) = site_with(node);
     add_tools(&site);
     machine.disks = five_disks();
@@ -220,6 +220,7 @@ fn a_recovery_key_that_a_rack_made_alone_reaches_the_region_and_only_an_admin() 
     let job = machine.layout_job(attempt);
     let [key, secret] = [0, 1].map(|at| job.volumes[at].key.as_ref().unwrap().expose());
     assert_eq!(secret, "hunter2");
+    assert_eq!(machine.layout_job(attempt).volumes[0], job.volumes[0]);
     site.rack.kill().unwrap();
     site.rack.start().unwrap();
     machine.lay_out(&job, attempt.id);
@@ -245,8 +246,20 @@ fn a_recovery_key_that_a_rack_made_alone_reaches_the_region_and_only_an_admin() 
             "{path}"
         );
     }
-    site.write("site.toml", format!("{SUBNET}{PROFILES}"));
     site.ctl().ok("node abort n");
+    // Its board is changed twice, and the second one enlists before the file is corrected.
+    for board in [2, 3] {
+        if board == 3 {
+            Machine::blank(site.client(mac(3))).start_agent();
+            site.wait_for_state(mac(3), State::New);
+        }
+        site.apply(&format!(
+            "{SUBNET}{PROFILES}[node.n]\nmac = '{}'",
+            mac(board)
+        ));
+        assert_contains(&site.ctl().ok("node recovery-keys n"), key);
+    }
+    site.write("site.toml", format!("{SUBNET}{PROFILES}"));
     site.ctl().ok("apply site.toml --prune --yes");
     assert_contains(&site.ctl().fails("node recovery-keys n"), "give its MAC");
     assert_contains(

@@ -20,12 +20,13 @@ export async function rehearse(action, body, harmless) {
   const [verb, done] = action === "deploy" ? ["Deploy", "Deploying"] : ["Release", released];
   const run = () => send(action, { ...body, if_destroys: losses }, done);
   const profiles = new Set(result.flatMap((node) => node.deployment?.profile ?? []));
-  const warnings = result.flatMap(({ name, plane_warnings = [], identity_warnings = [] }) =>
-    [...plane_warnings, ...identity_warnings].map((it) => `${name}: ${it}`),
-  );
+  const warnings = result.flatMap(({ name, grant, plane_warnings = [], identity_warnings = [] }) => {
+    const own = action === "deploy" ? [...plane_warnings, ...identity_warnings] : [];
+    return [...own, ...(grant?.warnings ?? [])].map((it) => `${name}: ${it}`);
+  });
   const warned = warnings.length > 0 ? `Warning: ${someOf(warnings)}. ` : "";
   const using = action === "deploy" ? `Profile: ${someOf([...profiles])}. ${warned}` : "";
-  const later = action === "release" && "Nothing is erased until the machine runs the agent.";
+  const later = action === "release" && `${warned}Nothing is erased until the machine runs the agent.`;
   const kept = result.flatMap((node) => (node.grant?.keeps ?? []).map((it) => `${node.name}'s ${it}`));
   if (losing.length === 0) return { verb, run, note: using + harmless };
   return {

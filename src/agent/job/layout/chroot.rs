@@ -77,14 +77,14 @@ impl<'a> Chroot<'a> {
     }
 
     /// Gives it the kernel's file systems, and scratch space in memory. It has no `/dev` yet.
-    pub(super) fn furnish(&self) -> Result<()> {
+    pub(super) fn furnish(&self, flags: libc::c_ulong) -> Result<()> {
         for (point, kind, options) in [
             ("/proc", "proc", ""),
             ("/sys", "sysfs", ""),
             ("/run", "tmpfs", "mode=755"),
             ("/tmp", "tmpfs", ""),
         ] {
-            self.mount(Path::new(kind), point, kind, 0, options)?;
+            self.mount(Path::new(kind), point, kind, flags, options)?;
         }
         Ok(fs::create_dir(self.inside("/run/lock"))?)
     }

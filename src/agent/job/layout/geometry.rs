@@ -15,7 +15,7 @@ const LVM_HEADER: u64 = 9 * MIB;
 /// A `/boot` that is split off the root holds several kernels, as vendors' own do.
 const BOOT_BYTES: u64 = 1 << 30;
 /// For a volume that takes what is left. XFS needs 300 MiB.
-const LEAST_BYTES: u64 = 320 * MIB;
+pub(super) const LEAST_BYTES: u64 = 320 * MIB;
 
 /// What matters here of the image's file systems.
 pub(super) struct Shape<'a> {

@@ -1,6 +1,8 @@
 //! A layout for an Ignition system. The image goes on the first disk as it is, and the
 //! layout into the config's `storage`, from which Ignition makes it at the first boot.
 
+pub(super) mod checks;
+
 use super::{
     super::{
         Done,
@@ -29,7 +31,7 @@ pub(super) fn install(
     attempt: Id,
     (mut draft, data): (Draft<Download<'_>>, Download<'_>),
     wrapper: &[u8],
-    devices: &[Device<'_>],
+    (devices, left): (&[Device<'_>], &[Device<'_>]),
     machine: &Inventory,
 ) -> Result<Done> {
     let (first, install) = (&devices[0], &job.install);
@@ -41,7 +43,13 @@ pub(super) fn install(
                 || Path::new("/dev/tpmrm0").exists(),
             "the layout has encrypt = \"tpm\", and the machine shows no TPM 2.0: turn it on in the firmware"
         );
-        let config = with_layout(serde_json::from_slice(wrapper)?, &draft.table, &job.volumes)?;
+        let config = with_layout(
+            serde_json::from_slice(wrapper)?,
+            &draft.table,
+            &job.volumes,
+            &machine.disks,
+        )?;
+        checks::other_disks(job, &draft.table, &machine.disks)?;
         let seed = Some(Files::Ignition(format!("{config:#}\n").into()));
         let ((), loader, done) =
             install::configure(install, &mut draft, seed, first.meter, machine, |_| Ok(()))?;
@@ -49,8 +57,8 @@ pub(super) fn install(
     };
     let (mut image, loader, mut done) = prepare().map_err(unwritten)?;
     first.meter.begin("clearing the disks", 0)?;
-    devices
-        .iter()
+    left.iter()
+        .chain(devices)
         .try_for_each(|it| rackd_disk::clear(it, []))?;
     image.stamp(attempt);
     image.write(data)?;
@@ -119,6 +127,8 @@ impl Config {
 
     /// Gives every disk the image's partitions, each labelled with the disk's number.
     fn mirror(&mut self, root: &VolumeJob, table: &Table, partitions: &mut [Vec<Value>]) -> String {
+        // Another disk may have the same labels.
+        let by_guid = |label: &str| format!("/dev/disk/by-partuuid/{}", root.mark.uuid(label));
         let mut image = Vec::from_iter(&table.partitions);
         image.sort_by_key(|it| it.number);
         for (disk, partitions) in (1..).zip(partitions.iter_mut()) {
@@ -133,18 +143,18 @@ impl Config {
                     "root" => size_mib(root),
                     _ => (old.bytes.end - old.bytes.start).div_ceil(MIB),
                 };
-                let mut new = json!({ "label": label, "number": old.number, "sizeMiB": size });
+                let mut new = json!({ "label": label, "guid": root.mark.uuid(&label), "number": old.number, "sizeMiB": size });
                 if let Some(kind) = kind {
                     new["typeGuid"] = json!(kind);
                 }
                 partitions.push(new);
                 if old.role == Role::Esp {
-                    self.filesystem(&by_label(&label), "vfat", &label, None);
+                    self.filesystem(&by_guid(&label), "vfat", &label, None);
                 }
             }
         }
         let members = |stem| {
-            Vec::from_iter((1..=partitions.len()).map(|it| by_label(&format!("{stem}-{it}"))))
+            Vec::from_iter((1..=partitions.len()).map(|it| by_guid(&format!("{stem}-{it}"))))
         };
         let boot = self.array("md-boot", Some(1), members("boot"), &["--metadata=1.0"]);
         self.filesystem(&boot, "ext4", "boot", None);
@@ -213,8 +223,14 @@ fn name_of(partition: &Partition) -> &str {
     }
 }
 
-fn by_label(label: &str) -> String {
-    format!("/dev/disk/by-partlabel/{label}")
+/// The root of Fedora CoreOS and its kin, which alone let Ignition move it.
+fn movable_root(table: &Table) -> Option<&Partition> {
+    let named = |name| table.partitions.iter().find(|it| name_of(it) == name);
+    named("boot").and(named("root"))
+}
+
+fn is_changed(root: &VolumeJob) -> bool {
+    root.spec.raid.is_some() || root.spec.size.is_some() || root.spec.encrypt.is_some()
 }
 
 fn data_url(text: &str) -> String {
@@ -233,21 +249,30 @@ fn size_mib(volume: &VolumeJob) -> u64 {
 }
 
 /// A name that means this disk in the next boot too, which `/dev/sda` need not.
-fn lasting_name(disk: &Disk) -> Result<String> {
-    let by_wwn = disk.wwn.as_ref().map(|wwn| match wwn.starts_with("0x") {
+/// Some cheap disks all have the same WWN.
+fn lasting_name(disk: &Disk, all: &[Disk]) -> Result<String> {
+    let unique = |name: fn(&Disk) -> &Option<String>| {
+        let is_shared = all
+            .iter()
+            .any(|it| it.path != disk.path && name(it) == name(disk));
+        name(disk).as_ref().filter(|_| !is_shared)
+    };
+    let by_wwn = unique(|it| &it.wwn).map(|wwn| match wwn.starts_with("0x") {
         true => format!("/dev/disk/by-id/wwn-{wwn}"),
         false => format!("/dev/disk/by-id/nvme-{wwn}"),
     });
-    let by_path = disk
-        .by_path
-        .as_ref()
-        .map(|it| format!("/dev/disk/by-path/{it}"));
-    by_wwn
-        .or(by_path)
-        .with_context(|| format!("{disk} has no WWN and no path by which Ignition could find it"))
+    let by_path = unique(|it| &it.by_path).map(|it| format!("/dev/disk/by-path/{it}"));
+    by_wwn.or(by_path).with_context(|| {
+        format!("{disk} has no WWN or path of its own by which Ignition could find it")
+    })
 }
 
-pub(super) fn with_layout(wrapper: Value, table: &Table, volumes: &[VolumeJob]) -> Result<Value> {
+pub(super) fn with_layout(
+    wrapper: Value,
+    table: &Table,
+    volumes: &[VolumeJob],
+    machine: &[Disk],
+) -> Result<Value> {
     let version = wrapper["ignition"]["version"].as_str().unwrap_or_default();
     let minor = version
         .strip_prefix("3.")
@@ -257,10 +282,8 @@ pub(super) fn with_layout(wrapper: Value, table: &Table, volumes: &[VolumeJob]) 
         "a layout needs an Ignition config of spec 3.2.0 or later, and this is {version}"
     );
     let (mut config, root) = (Config(wrapper), &volumes[0]);
-    let is_changed =
-        root.spec.raid.is_some() || root.spec.size.is_some() || root.spec.encrypt.is_some();
-    let named = |name| table.partitions.iter().find(|it| name_of(it) == name);
-    let old_root = named("boot").and(named("root"));
+    let (is_changed, old_root) = (is_changed(root), movable_root(table));
+    checks::mounts(table, volumes)?;
     ensure!(
         !is_changed || old_root.is_some(),
         "only an image with partitions named boot and root, like Fedora CoreOS, lets Ignition move its root: \
@@ -273,17 +296,17 @@ pub(super) fn with_layout(wrapper: Value, table: &Table, volumes: &[VolumeJob]) 
             size_mib(root) == 0 || size_mib(root) >= least,
             "the image's root takes {least} MiB, which is more than the root's size"
         );
+        checks::room(table, old, volumes)?;
         let device = match root.spec.raid {
             Some(_) => config.mirror(root, table, &mut shared),
             None => {
                 shared[0].push(json!({ "label": "root", "number": old.number, "sizeMiB": size_mib(root), "resize": true }));
-                by_label("root")
+                "/dev/disk/by-partlabel/root".to_owned()
             }
         };
-        if root.spec.raid.is_some() || root.spec.encrypt.is_some() {
-            let device = config.luks(root, device);
-            config.filesystem(&device, "xfs", "root", None);
-        }
+        // Also for a size alone: the system grows a root that was not made anew.
+        let device = config.luks(root, device);
+        config.filesystem(&device, "xfs", "root", None);
     }
     let mut data = Vec::from_iter(&volumes[1..]);
     data.sort_by_key(|it| it.spec.size.is_none());
@@ -303,7 +326,7 @@ pub(super) fn with_layout(wrapper: Value, table: &Table, volumes: &[VolumeJob]) 
             let new = json!({ "label": volume.mark, "guid": guid, "sizeMiB": size_mib_on(volume, count) });
             members.push(format!("/dev/disk/by-partuuid/{guid}"));
             match volume.disks.get(at) {
-                Some(disk) => config.add("storage", "disks", json!({ "device": lasting_name(disk)?, "wipeTable": true, "partitions": [new] })),
+                Some(disk) => config.add("storage", "disks", json!({ "device": lasting_name(disk, machine)?, "wipeTable": true, "partitions": [new] })),
                 None => shared[at].push(new),
             }
         }
@@ -317,7 +340,7 @@ pub(super) fn with_layout(wrapper: Value, table: &Table, volumes: &[VolumeJob]) 
     for (disk, partitions) in root.disks.iter().zip(shared).filter(|it| !it.1.is_empty()) {
         let is_mirror = root.spec.raid.is_some();
         let device = if is_mirror {
-            lasting_name(disk)?
+            lasting_name(disk, machine)?
         } else {
             BOOT_DISK.to_owned()
         };

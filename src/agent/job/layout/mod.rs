@@ -30,11 +30,11 @@ use std::{io::Write, path::Path};
 /// GRUB's core takes well under 1 MiB.
 const BIOS_BOOT_BYTES: u64 = 64 << 20;
 
-/// `devices` are the disks of the job's volumes, in their order.
+/// `devices` are the disks of the job's volumes, in their order, and `left` those that it only clears.
 pub(super) fn run(
     job: &LayoutJob,
     attempt: Id,
-    devices: &[Device<'_>],
+    (devices, left): (&[Device<'_>], &[Device<'_>]),
     machine: &Inventory,
 ) -> Result<Done> {
     let meter = devices.first().context("the layout has no disk")?.meter;
@@ -43,7 +43,14 @@ pub(super) fn run(
     let opened = install::open(install, data().piecemeal(), meter, machine);
     let (mut draft, seed) = opened.map_err(unwritten)?;
     if let Some(Files::Ignition(wrapper)) = &seed {
-        return ignition::install(job, attempt, (draft, data()), wrapper, devices, machine);
+        return ignition::install(
+            job,
+            attempt,
+            (draft, data()),
+            wrapper,
+            (devices, left),
+            machine,
+        );
     }
 
     let prepare = || {
@@ -79,6 +86,7 @@ pub(super) fn run(
     let tables = tables.collect::<Result<Vec<_>>>().map_err(unwritten)?;
 
     meter.begin("clearing the disks", 0)?;
+    left.iter().try_for_each(|it| disk::clear(it, []))?;
     for (device, new) in devices.iter().zip(&geometry.disks) {
         disk::clear(device, new.iter().map(|it| it.bytes.clone()))?;
     }
@@ -131,7 +139,7 @@ fn tools<'a>(job: &LayoutJob, meter: &'a Meter) -> Result<Chroot<'a>> {
     let (node, _attached) = mount::attach(&file, 512)?;
     let tools = Chroot::new(&node, "squashfs", libc::MS_RDONLY, "", meter);
     let tools = tools.context("cannot mount the disk tools")?;
-    tools.furnish()?;
+    tools.furnish(0)?;
     tools.bind("/dev", "/dev")?;
     Ok(tools)
 }

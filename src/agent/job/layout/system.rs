@@ -184,9 +184,12 @@ impl<'a> System<'a> {
 
     fn furnish(&self) -> Result<()> {
         let chroot = &self.chroot;
-        chroot.furnish()?;
-        chroot.mount(Path::new("tmpfs"), "/var/tmp", "tmpfs", 0, "")?;
-        chroot.mount(Path::new("tmpfs"), "/dev", "tmpfs", 0, "mode=755")?;
+        // mdadm makes its own nodes for the disks that the kernel lists. Each device
+        // that is bound below is a mount of its own, without this flag.
+        let flags = libc::MS_NODEV;
+        chroot.furnish(flags)?;
+        chroot.mount(Path::new("tmpfs"), "/var/tmp", "tmpfs", flags, "")?;
+        chroot.mount(Path::new("tmpfs"), "/dev", "tmpfs", flags, "mode=755")?;
         fs::create_dir(chroot.inside("/dev/shm"))?;
         for device in DEVICES.into_iter().filter(|it| Path::new(it).exists()) {
             fs::File::create(chroot.inside(device))?;

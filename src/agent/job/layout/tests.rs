@@ -2,7 +2,7 @@
 
 use super::{
     geometry::{Geometry, MIB, Shape},
-    ignition::with_layout,
+    ignition::{checks::names_on, with_layout},
 };
 use proptest::prelude::*;
 use rackd_disk::Table;
@@ -32,7 +32,10 @@ fn volume(name: &'static str, disks: usize, mut spec: Value) -> VolumeJob {
     }
     let spec: DataVolume = serde_json::from_value(spec).unwrap();
     let disk = |at| Disk {
+        path: format!("/dev/{name}{at}"),
         by_path: Some(format!("{name}-{at}")),
+        wwn: Some("0x0".to_owned()),
+        size_bytes: 10 << 30,
         ..Disk::default()
     };
     VolumeJob {
@@ -89,6 +92,7 @@ fn ignition(version: &str, volumes: &[VolumeJob]) -> anyhow::Result<Value> {
         json!({ "ignition": { "version": version } }),
         &TABLE,
         volumes,
+        &Vec::from_iter(volumes.iter().flat_map(|it| it.disks.clone())),
     )?;
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, config.to_string())?;
@@ -157,7 +161,38 @@ fn ignition_is_told_a_layout_in_its_own_terms() {
         sized["storage"]["disks"][0]["partitions"][0]["sizeMiB"],
         8192
     );
-    assert!(sized["storage"]["filesystems"].is_null());
+    assert_eq!(sized["storage"]["filesystems"][0]["wipeFilesystem"], true);
+    assert!(!config.to_string().contains("by-partlabel"));
+    let guid = storage["disks"][5]["partitions"][3]["guid"]
+        .as_str()
+        .unwrap();
+    assert_eq!(
+        storage["raid"][1]["devices"][1],
+        format!("/dev/disk/by-partuuid/{guid}")
+    );
     let refusal = ignition("3.1.0", &volumes).unwrap_err();
     assert!(refusal.to_string().contains("3.2.0 or later"));
+}
+
+#[test]
+fn what_ignition_would_fail_at_or_write_elsewhere_is_refused() {
+    let root = |size| volume("root", 1, json!({ "size": size }));
+    let refusal = |volumes: &[VolumeJob]| ignition("3.2.0", volumes).unwrap_err().to_string();
+    assert!(refusal(&[root("9800MiB")]).contains("other partitions"));
+    assert!(refusal(&[root("9500MiB"), volume("v", 0, json!({}))]).contains("other partitions"));
+    let mounted = volume("v", 1, json!({ "mount": "/srv/x" }));
+    assert!(refusal(&[root("8GiB"), mounted]).contains("under /var"));
+
+    let (sized, mirror) = (root("8GiB"), volume("root", 2, json!({ "raid": 1 })));
+    for (name, root, is_refused) in [
+        ("root", &sized, true),
+        ("root", &mirror, false),
+        ("esp-2", &mirror, true),
+        ("bios-1", &mirror, true),
+        ("root-2", &sized, true),
+        ("root-old", &sized, false),
+    ] {
+        let checked = names_on(&Disk::default(), &[name.to_owned()], &TABLE, root);
+        assert_eq!(checked.is_err(), is_refused, "{name}");
+    }
 }

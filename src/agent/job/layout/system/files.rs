@@ -61,6 +61,28 @@ fn with_search(text: &str, old: &str, new: &str) -> String {
     text.split_inclusive('\n').map(line).collect()
 }
 
+/// Ubuntu's cloud images first try to start without the initramfs, which assembles the root.
+fn with_initramfs(text: &str) -> String {
+    const AFTER_FAILURE: &str = r#"if [ "${initrdfail}" = 1 ]"#;
+    let line = |line: &str| match line.trim_start().starts_with(AFTER_FAILURE) {
+        true => line.replacen(AFTER_FAILURE, "if true", 1),
+        false => line.to_owned(),
+    };
+    text.split_inclusive('\n').map(line).collect()
+}
+
+/// An `mdadm.conf` without its arrays. A line that starts with a space continues the last.
+fn without_arrays(text: &str) -> String {
+    let mut is_array = false;
+    let stays = |line: &&str| {
+        if !line.starts_with([' ', '\t']) {
+            is_array = line.starts_with("ARRAY");
+        }
+        !is_array
+    };
+    text.split_inclusive('\n').filter(stays).collect()
+}
+
 fn edit(tree: &Tree, path: &str, change: impl FnOnce(&str) -> String) -> Result<()> {
     let old = tree.text(path).unwrap_or_default();
     match change(&old) {
@@ -97,6 +119,7 @@ impl System<'_> {
         } else {
             "/etc/mdadm.conf"
         };
+        edit(tree, conf, without_arrays)?;
         append(conf, arrays.collect())?;
         // Or cloud-init would stretch the root's partition over the room that was left.
         tree.write("/etc/growroot-disabled", b"", false)?;
@@ -126,7 +149,9 @@ impl System<'_> {
             .flat_map(within)
             .chain(MENUS.map(String::from))
         {
-            edit(tree, &path, |old| with_root(old, is_root, &source))?;
+            edit(tree, &path, |old| {
+                with_initramfs(&with_root(old, is_root, &source))
+            })?;
         }
         geometry.boot().map_or(Ok(()), |boot| self.split_boot(boot))
     }
@@ -254,6 +279,20 @@ fn dracut(root: &Stack) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ubuntu_always_starts_with_its_initramfs() {
+        let header = "elif [ \"${initrdfail}\" = 1 ]; then\n";
+        let menu = format!("{header}\tif [ \"${{initrdfail}}\" = 1 ]; then\n");
+        assert_eq!(with_initramfs(&menu), format!("{header}\tif true; then\n"));
+    }
+
+    #[test]
+    fn arrays_that_the_image_lists_are_dropped() {
+        let conf =
+            "HOMEHOST <system>\nARRAY /dev/md/root\n  UUID=1\nMAILADDR\n root\nARRAY /dev/md0";
+        assert_eq!(without_arrays(conf), "HOMEHOST <system>\nMAILADDR\n root\n");
+    }
 
     #[test]
     fn only_the_kernels_root_and_grubs_search_are_changed() {
