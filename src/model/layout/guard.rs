@@ -28,6 +28,8 @@ pub enum Kept {
 #[derive(Clone, Debug, Default)]
 pub struct DiskGuard<'a> {
     layouts: Vec<(&'a Name, &'a Layout)>,
+    /// Those that the deployment replaces. What they keep is written only with `--overwrite`.
+    replaced: Vec<&'a Layout>,
     own: Vec<&'a DiskId>,
 }
 
@@ -43,11 +45,13 @@ impl<'a> DiskGuard<'a> {
         let is_replaced = profile.is_some_and(|it| it.boot.is_none())
             && matches!(site.storage(&node.spec, profile), Storage::Layout(_));
         let last = node.laid_out.iter().map(|it| (&it.name, &it.layout));
-        let last = last.chain(&node.granted_layouts).filter(|_| !is_replaced);
+        let last = last.chain(&node.granted_layouts);
         let last = last.map(|(name, copy)| (name, site.layouts.get(name).unwrap_or(copy)));
+        let (replaced, last): (Vec<_>, Vec<_>) = last.partition(|_| is_replaced);
         let laid_out = node.laid_out.iter().flat_map(|it| &it.disks);
         Self {
             layouts: named.into_iter().flatten().chain(last).collect(),
+            replaced: replaced.into_iter().map(|it| it.1).collect(),
             own: node.system_disk.iter().chain(laid_out).collect(),
         }
     }
@@ -75,7 +79,9 @@ impl<'a> DiskGuard<'a> {
 
     /// Whether rackd last installed the node on it, or made a volume there that is not preserved.
     pub fn is_own(&self, disk: &Disk, all: &[Disk]) -> bool {
+        let mut hints = self.replaced.iter().flat_map(|it| &it.keep);
         (self.own.iter()).any(|id| id.find_system(all) == Some(disk))
+            && !hints.any(|it| it.may_describe(disk))
     }
 
     /// A layout that keeps or preserves anything, whatever disks the machine has.

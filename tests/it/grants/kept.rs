@@ -128,6 +128,25 @@ fn a_volume_that_was_preserved_after_the_install_outlasts_its_layout() {
 }
 
 #[test]
+fn a_disk_that_was_kept_after_the_install_needs_overwrite_under_another_layout() {
+    let with = |name: &str, keep: &str| {
+        let volume = "volume.vms = { disks = { min_size = '1TB', rotational = false, count = 2 }, raid = 1 }";
+        format!(
+            "layout = '{name}'\n{}{volume}\n{keep}",
+            ROOT.replace("server", name)
+        )
+    };
+    let (site, mut machine) = ready(&with("server", ""));
+    install(&site, &mut machine);
+    let keeping = format!("{ROOT}keep = [{{ serial = 'DATA1' }}]");
+    replace(&site, &with("other", &keeping));
+    let refusal = site.ctl().fails("node deploy n --yes");
+    assert_contains(&refusal, "DATA1, holds data) is not blank");
+    let disks = written_by(&site, &machine, "deploy n --overwrite");
+    assert_eq!(disks, "sda sdb sdc sdd");
+}
+
+#[test]
 fn no_member_of_an_old_root_is_left_to_be_started() {
     let (site, mut machine) = ready(&format!("layout = 'server'\n{ROOT}"));
     install(&site, &mut machine);

@@ -20,6 +20,8 @@ use serde_json::{Value, json};
 use std::path::Path;
 
 const MOUNT_UNIT: &str = include_str!("volume.mount");
+pub(super) const FORGET_KEYS: &str = include_str!("ignition/forget-keys.sh");
+const FORGET_KEYS_UNIT: &str = include_str!("ignition/forget-keys.service");
 /// Fedora CoreOS and its kin know the partitions that they must refill by these types.
 const BIOS_BOOT: &str = "21686148-6449-6E6F-744E-656564454649";
 const ESP: &str = "C12A7328-F81F-11D2-BA4B-00A0C93EC93B";
@@ -37,10 +39,7 @@ pub(super) fn install(
     let (first, install) = (&devices[0], &job.install);
     let prepare = || {
         ensure!(
-            job.volumes
-                .iter()
-                .all(|it| it.spec.encrypt != Some(Encrypt::TPM))
-                || Path::new("/dev/tpmrm0").exists(),
+            !job.volumes.iter().any(needs_tpm) || Path::new("/dev/tpmrm0").exists(),
             "the layout has encrypt = \"tpm\", and the machine shows no TPM 2.0: turn it on in the firmware"
         );
         let config = with_layout(
@@ -161,6 +160,17 @@ impl Config {
         self.array("md-root", Some(1), members("root"), &[])
     }
 
+    /// The node reports that it is up only once this config can no longer be read from its disk.
+    fn forget_keys(&mut self) {
+        let contents = json!({ "source": data_url(FORGET_KEYS) });
+        let script =
+            json!({ "path": "/etc/rackd-forget-keys", "mode": 0o644, "contents": contents });
+        self.add("storage", "files", script);
+        let name = "rackd-forget-keys.service";
+        let unit = json!({ "name": name, "enabled": true, "contents": FORGET_KEYS_UNIT });
+        self.add("systemd", "units", unit);
+    }
+
     /// Ignition mounts nothing for good, and knows nothing of a volume that it did not make.
     fn mount(&mut self, volume: &VolumeJob) {
         let (name, mut crypttab) = (&volume.mark.volume, None);
@@ -233,6 +243,10 @@ fn is_changed(root: &VolumeJob) -> bool {
     root.spec.raid.is_some() || root.spec.size.is_some() || root.spec.encrypt.is_some()
 }
 
+fn needs_tpm(volume: &VolumeJob) -> bool {
+    volume.spec.encrypt == Some(Encrypt::TPM)
+}
+
 fn data_url(text: &str) -> String {
     text.bytes()
         .fold("data:,".to_owned(), |url, byte| format!("{url}%{byte:02X}"))
@@ -288,6 +302,11 @@ pub(super) fn with_layout(
         !is_changed || old_root.is_some(),
         "only an image with partitions named boot and root, like Fedora CoreOS, lets Ignition move its root: \
          remove the root's raid, size and encrypt"
+    );
+    ensure!(
+        old_root.is_some() || !volumes.iter().any(needs_tpm),
+        "this image would keep the recovery key readable on its disk: \
+         remove encrypt = \"tpm\", or use one with partitions named boot and root, like Fedora CoreOS"
     );
     let mut shared = vec![Vec::new(); root.disks.len()];
     if let Some(old) = old_root.filter(|_| is_changed) {
@@ -349,6 +368,9 @@ pub(super) fn with_layout(
             "disks",
             json!({ "device": device, "wipeTable": is_mirror, "partitions": partitions }),
         );
+    }
+    if old_root.is_some() && volumes.iter().any(|it| it.key.is_some()) {
+        config.forget_keys();
     }
     Ok(config.0)
 }

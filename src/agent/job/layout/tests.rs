@@ -2,7 +2,7 @@
 
 use super::{
     geometry::{Geometry, MIB, Shape},
-    ignition::{checks::names_on, with_layout},
+    ignition::{FORGET_KEYS, checks::names_on, with_layout},
 };
 use proptest::prelude::*;
 use rackd_disk::Table;
@@ -151,10 +151,13 @@ fn ignition_is_told_a_layout_in_its_own_terms() {
     assert_eq!(storage["luks"][0]["clevis"]["tpm2"], true);
     assert_eq!(
         all(&storage["files"], "path"),
-        "/etc/luks/old /etc/crypttab"
+        "/etc/luks/old /etc/crypttab /etc/rackd-forget-keys"
     );
     let units = all(&config["systemd"]["units"], "name");
-    assert_eq!(units, r"var-log\x2d2.mount var-vms.mount var-old.mount");
+    assert_eq!(
+        units,
+        r"var-log\x2d2.mount var-vms.mount var-old.mount rackd-forget-keys.service"
+    );
 
     let sized = ignition("3.3.0", &[volume("root", 1, json!({ "size": "8GiB" }))]).unwrap();
     assert_eq!(
@@ -175,6 +178,26 @@ fn ignition_is_told_a_layout_in_its_own_terms() {
 }
 
 #[test]
+fn an_ignition_system_overwrites_the_keys_that_its_config_held() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("forget"), FORGET_KEYS).unwrap();
+    // As Fedora CoreOS leaves it: the config deleted, and /boot read-only.
+    let script = "truncate -s 32M disk; mkfs.ext4 -q disk; mkdir boot; mount disk boot
+        mkdir boot/ignition; echo the-key >boot/ignition/config.ign; echo kernel >boot/linux
+        sync -f boot; rm -r boot/ignition; mount -o remount,ro boot
+        grep -c the-key disk
+        sh forget boot
+        ls boot; umount boot
+        grep -c the-key disk || true";
+    let said = Command::new("unshare")
+        .args(["--mount", "sh", "-ec", script])
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    assert_eq!(said.stdout, b"1\nlinux\nlost+found\n0\n", "{said:?}");
+}
+
+#[test]
 fn what_ignition_would_fail_at_or_write_elsewhere_is_refused() {
     let root = |size| volume("root", 1, json!({ "size": size }));
     let refusal = |volumes: &[VolumeJob]| ignition("3.2.0", volumes).unwrap_err().to_string();
@@ -182,6 +205,18 @@ fn what_ignition_would_fail_at_or_write_elsewhere_is_refused() {
     assert!(refusal(&[root("9500MiB"), volume("v", 0, json!({}))]).contains("other partitions"));
     let mounted = volume("v", 1, json!({ "mount": "/srv/x" }));
     assert!(refusal(&[root("8GiB"), mounted]).contains("under /var"));
+
+    let mut flatcar = TABLE.clone();
+    flatcar.partitions.truncate(2);
+    let sealed = volume("v", 1, json!({ "encrypt": "tpm" }));
+    let config = json!({ "ignition": { "version": "3.2.0" } });
+    let refused = with_layout(
+        config,
+        &flatcar,
+        &[volume("root", 1, json!({})), sealed],
+        &[],
+    );
+    assert!(refused.unwrap_err().to_string().contains("recovery key"));
 
     let (sized, mirror) = (root("8GiB"), volume("root", 2, json!({ "raid": 1 })));
     for (name, root, is_refused) in [
