@@ -159,7 +159,7 @@ impl Context {
                 nic: node.planes(site).collect(),
                 ip,
                 tags: node.spec.tags.clone(),
-                vars: site.vars_of(&node.spec),
+                vars: site.template_vars(node),
                 optional: optional
                     .into_iter()
                     .filter_map(|(key, value)| Some((key, value.clone()?)))

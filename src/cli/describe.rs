@@ -13,6 +13,8 @@ pub(crate) fn nodes(nodes: &[NodeView]) -> String {
         let deployed = node.deployment.as_ref().map(|it| &it.profile);
         cell(deployed.or(node.profile.as_ref()))
     };
+    let any_owner = nodes.iter().any(|node| node.allocation.is_some());
+    let allocated = if any_owner { "ALLOCATED TO" } else { "" };
     table_of! { for node in nodes;
         "NAME" => node.name,
         "STATE" => state(node),
@@ -21,6 +23,7 @@ pub(crate) fn nodes(nodes: &[NodeView]) -> String {
         "ROLE" => cell(node.role.as_ref()),
         "RACK" => cell(node.rack.as_ref()),
         "PROFILE" => profile(node),
+        allocated => cell(node.allocation.as_ref().map(|it| &it.owner)),
     }
 }
 
@@ -67,11 +70,16 @@ pub(crate) fn node(node: &NodeView) -> String {
         (Some(rack), Some(peer)) => format!("{rack} (with {peer})"),
         _ => cell(node.rack.as_ref()),
     };
+    let allocation = node.allocation.as_ref().map(|it| match &it.key {
+        Some(key) => format!("{}, under the key {key}", it.owner),
+        None => it.owner.to_string(),
+    });
     let mut pairs = vec![
         ("name", node.name.to_string()),
         ("description", cell(node.description.as_ref())),
         ("state", state(node)),
         ("cause", cell(node.cause.as_ref())),
+        ("allocated to", cell(allocation)),
         ("macs", joined(&node.macs, ", ")),
         ("ip", cell(node.ip.map(|ip| format!("{ip} ({kind})")))),
         ("rack", rack),
@@ -105,6 +113,10 @@ pub(crate) fn node(node: &NodeView) -> String {
     if let Some(deployment) = &node.deployment {
         let (profile, started) = (&deployment.profile, relative(deployment.started, now));
         pairs.push(("deployment", format!("{profile}, started {started}")));
+        let sha256 = deployment.user_data_sha256;
+        pairs.push(("user-data", cell(sha256.map(|it| format!("SHA-256 {it}")))));
+        let vars = deployment.vars.iter();
+        pairs.extend(vars.map(|(name, it)| ("deployed with", format!("{name} = {it}"))));
         pairs.push(("evidence", cell(deployment.evidence.map(evidence))));
         pairs.extend(deployment.warnings.iter().map(|it| ("warning", it.clone())));
     }

@@ -10,7 +10,7 @@ use super::{
 };
 use anyhow::Result;
 use rackd_client::{Client, NodeRef};
-use rackd_model::{Label, Mac, Name, NodeSpec, Span, State};
+use rackd_model::{Label, Mac, Name, NodeSpec, Span, State, Where};
 use rackd_protocol::api::{Accept, Declare, DeclaredNode, Error, NodeFilter, NodeView};
 use std::net::Ipv4Addr;
 
@@ -83,7 +83,7 @@ impl Command {
   rackctl enlist accept --all --role worker")]
 pub(crate) struct AcceptArgs {
     /// A machine's name, or any of its MACs
-    #[arg(value_name = "NODE", required_unless_present_any = ["all", "rack", "tags"])]
+    #[arg(value_name = "NODE", required_unless_present_any = ["all", "rack", "tags", "conditions"])]
     nodes: Vec<NodeRef>,
     /// Select every waiting machine; it is fine if there is none
     #[arg(long)]
@@ -94,6 +94,9 @@ pub(crate) struct AcceptArgs {
     /// Select the waiting machines that have this tag
     #[arg(long = "tag", value_name = "TAG")]
     tags: Vec<String>,
+    /// Select the waiting machines by their hardware, like 'memory>=256GiB'; repeat to ask for several
+    #[arg(long = "where", value_name = "EXPR")]
+    conditions: Vec<Where>,
     /// The name to give, for one machine
     #[arg(long)]
     name: Option<Label>,
@@ -110,10 +113,11 @@ impl AcceptArgs {
         let chosen = Chosen {
             nodes: self.nodes,
             selectors: Selectors {
-                role: None,
                 tags: self.tags,
                 rack: self.rack,
+                conditions: self.conditions,
                 all: self.all,
+                ..Selectors::default()
             },
             if_version: None,
         };

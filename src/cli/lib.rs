@@ -3,6 +3,7 @@
 //! Results go to standard output through [`Context`], and everything else
 //! (progress, questions, notes, errors) to standard error.
 
+mod allocate;
 mod audit;
 mod backup;
 mod checksum;
@@ -25,6 +26,7 @@ mod manual;
 mod node;
 mod node_set;
 mod output;
+mod own_config;
 pub mod power;
 mod progress;
 mod rack;

@@ -2,6 +2,7 @@
 
 use super::{
     output::{Context, count, note, settled, some_of},
+    own_config::OwnConfigArgs,
     select::{Among, Chosen, refs, selection},
     watch::{Wait, jobs_of, poll},
 };
@@ -44,13 +45,16 @@ impl Waiting {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rackctl node deploy web-1 --profile live --wait
-  rackctl node deploy --role worker --yes")]
+  rackctl node deploy --role worker --yes
+  rackctl node deploy --owner ci --user-data user-data.yaml --var build=812")]
 pub(crate) struct DeployArgs {
     #[command(flatten)]
     chosen: Chosen,
     /// Instead of each node's own profile, or its role's
     #[arg(long)]
     profile: Option<Name>,
+    #[command(flatten)]
+    own: OwnConfigArgs,
     /// Write over a disk that is not blank, and that rackd did not install the node on
     #[arg(long)]
     overwrite: bool,
@@ -61,13 +65,15 @@ pub(crate) struct DeployArgs {
 impl DeployArgs {
     pub(crate) fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
+        let own = self.own.read()?;
         let nodes = self.chosen.views(client, Among::Unprotected)?;
         let request = |nodes: &[NodeView], dry_run| Deploy {
             nodes: selection(&refs(nodes)).nodes,
             profile: self.profile.clone(),
             overwrite: self.overwrite,
+            owner: self.chosen.selectors.owner.clone(),
             dry_run,
-            ..Deploy::default()
+            ..own.clone()
         };
         let planned = client.deploy(&request(&nodes, true))?.result;
         // A dry run gives any other node a deployment of its own.
@@ -115,6 +121,7 @@ impl DeployArgs {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rackctl node release --tag stage=test --yes
+  rackctl node release --owner ci --key build-812
   rackctl node release web-1 --erase quick --wait")]
 pub(crate) struct ReleaseArgs {
     #[command(flatten)]
@@ -133,17 +140,28 @@ impl ReleaseArgs {
     pub(crate) fn run(self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
         let nodes = self.chosen.views(client, Among::Unprotected)?;
-        let Selection { nodes, if_version } = self.chosen.as_seen(&nodes, !context.yes);
+        let owners = nodes.iter().filter_map(|node| node.allocation.as_ref());
+        let owners = some_of(owners.map(|it| &it.owner).unique());
+        // One that a selector found free must not have been allocated since.
+        let checked = !context.yes || !self.chosen.is_named()?;
+        let Selection { nodes, if_version } = self.chosen.as_seen(&nodes, checked);
         let request = Release {
             nodes,
             if_version,
+            owner: self.chosen.selectors.owner.clone(),
+            if_key: self.chosen.selectors.key.clone(),
+            if_deployment: None,
             erase: self.erase,
             all_disks: self.all_disks,
             dry_run: true,
             if_destroys: None,
         };
         let planned = client.release(&request)?.result;
-        confirm_loss(context, &planned, &format!("release {}", named(&planned)))?;
+        let action = match owners.is_empty() {
+            true => format!("release {}", named(&planned)),
+            false => format!("release {}, allocated to {owners}", named(&planned)),
+        };
+        confirm_loss(context, &planned, &action)?;
         let after = settled(client.release(&Release {
             dry_run: false,
             if_destroys: shown(&planned),

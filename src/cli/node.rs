@@ -20,6 +20,7 @@ pub(crate) enum Command {
     #[command(after_help = "Examples:
   rackctl node list --state failed
   rackctl node list --outdated
+  rackctl node list --where 'memory>=256GiB' --where 'disk.model=MZ7*'
   rackctl node list --search 'dell 3c:ec'
   rackctl node list --role worker --json")]
     List(ListArgs),
@@ -47,6 +48,8 @@ pub(crate) enum Command {
         #[arg(long, default_value = "10m")]
         timeout: Span,
     },
+    /// Take ready nodes for one owner, all or none, until they are released
+    Allocate(super::allocate::Args),
     /// Give nodes an OS; one that has it already is left alone
     Deploy(DeployArgs),
     /// Deploy nodes again, a few at a time, until one fails; selectors take only outdated ones
@@ -54,7 +57,7 @@ pub(crate) enum Command {
     /// Stop deployments and erases that have not finished; exit 1 until their racks know
     #[command(after_help = "Example:\n  rackctl node abort web-1")]
     Abort(Chosen),
-    /// Take back nodes' deployments, and erase their disks if asked
+    /// Take back nodes' deployments and allocations, and erase their disks if asked
     Release(ReleaseArgs),
     /// Mark machines that are in service as deployed and protected, writing nothing
     #[command(after_help = "Example:\n  rackctl node adopt db-1")]
@@ -152,6 +155,7 @@ impl Command {
                 }
                 .run(client, &mut || Ok(()))?
             }
+            Self::Allocate(args) => args.run(client)?,
             Self::Deploy(args) => args.run(context)?,
             Self::Redeploy(args) => args.run(context)?,
             Self::Abort(chosen) => acknowledged_by_owners(

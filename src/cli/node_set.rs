@@ -7,7 +7,7 @@ use super::{
 };
 use anyhow::{Result, bail, ensure};
 use rackd_client::{Client, NodeRef};
-use rackd_model::{Digest, DiskHints, Identity, Label, Name, Var};
+use rackd_model::{Digest, DiskHints, Identity, Label, Name, Var, Where};
 use rackd_protocol::api::{NodeView, SetNodes};
 use std::net::Ipv4Addr;
 
@@ -21,9 +21,9 @@ pub(crate) struct Args {
     /// A node's name, or any of its MACs
     #[arg(value_name = "NODE")]
     nodes: Vec<NodeRef>,
-    /// Select by role=ROLE, tag=TAG or rack=RACK; repeat to ask for several
-    #[arg(long = "where", value_name = "KEY=VALUE", conflicts_with = "nodes")]
-    conditions: Vec<String>,
+    /// Select by hardware and fields, like role=worker or 'memory>=256GiB'; repeat to ask for several
+    #[arg(long = "where", value_name = "EXPR", conflicts_with = "nodes")]
+    conditions: Vec<Where>,
     /// Select every accepted node
     #[arg(long, conflicts_with = "nodes")]
     all: bool,
@@ -109,7 +109,11 @@ impl Args {
     }
 
     fn split(self) -> Result<(Chosen, SetNodes)> {
-        let selectors = selectors(&self.conditions, self.all)?;
+        let selectors = Selectors {
+            conditions: self.conditions,
+            all: self.all,
+            ..Selectors::default()
+        };
         let request = SetNodes {
             name: self.name,
             ip: self.ip,
@@ -158,28 +162,9 @@ impl Args {
     }
 }
 
-fn var(text: &str) -> Result<(String, Var)> {
+pub(super) fn var(text: &str) -> Result<(String, Var)> {
     let Some((name, value)) = text.split_once('=') else {
         bail!("write it like hugepages=64");
     };
     Ok((name.to_owned(), Var::typed(value)))
-}
-
-fn selectors(conditions: &[String], all: bool) -> Result<Selectors> {
-    let mut selectors = Selectors {
-        all,
-        ..Selectors::default()
-    };
-    let name = |text: &str| text.parse::<Name>().map_err(Usage::of);
-    for condition in conditions {
-        match condition.split_once('=').filter(|it| !it.1.is_empty()) {
-            Some(("role", role)) if selectors.role.is_none() => selectors.role = Some(name(role)?),
-            Some(("rack", rack)) if selectors.rack.is_none() => selectors.rack = Some(name(rack)?),
-            Some(("tag", tag)) => selectors.tags.push(tag.to_owned()),
-            _ => bail!(Usage::new(format!(
-                "--where takes one role=ROLE, one rack=RACK and any tag=TAG, not {condition:?}"
-            ))),
-        }
-    }
-    Ok(selectors)
 }

@@ -4,6 +4,7 @@ use super::{
     describe,
     life::{WAIT, confirm_loss, named, shown},
     output::{Context, note, settled, some_of, warn},
+    own_config::OwnConfigArgs,
     select::{Among, Chosen, refs, selection},
     table::plain,
     watch::{Wait, jobs_of},
@@ -35,6 +36,11 @@ pub(crate) struct Args {
     /// Instead of the profile that each has
     #[arg(long)]
     profile: Option<Name>,
+    #[command(flatten)]
+    own: OwnConfigArgs,
+    /// What `own` says, read once.
+    #[arg(skip)]
+    base: Box<Deploy>,
     /// Write over a disk that is not blank, and that rackd did not install the node on
     #[arg(long)]
     overwrite: bool,
@@ -47,6 +53,7 @@ impl Args {
     /// Gives the nodes that it has deployed.
     pub(crate) fn run(mut self, context: &Context) -> Result<Vec<NodeView>> {
         let client = &context.client()?;
+        *self.base = self.own.read()?;
         self.chosen.selectors.all |= self.outdated && self.chosen.nodes.is_empty();
         let nodes = self.chosen.views(client, Among::Redeployable)?;
         let (busy, mut seen): (Vec<_>, Vec<_>) = nodes
@@ -60,6 +67,13 @@ impl Args {
                     "{name} is deploying {has}; abort that, or let it finish"
                 )));
             }
+        }
+        if !busy.is_empty() && (self.base.user_data.is_some() || !self.base.vars.is_empty()) {
+            // It refuses one that is deploying with others.
+            client.deploy(&Deploy {
+                dry_run: true,
+                ..self.request(&busy)
+            })?;
         }
         // Every node is tried first, so that a mistake shows before any is touched.
         let mut planned = match seen.is_empty() {
@@ -131,7 +145,8 @@ impl Args {
                 true => Redeploy::All,
                 false => Redeploy::Outdated,
             }),
-            ..Deploy::default()
+            owner: self.chosen.selectors.owner.clone(),
+            ..Deploy::clone(&self.base)
         }
     }
 

@@ -7,7 +7,7 @@ use super::{
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use rackd_client::{Client, NodeRef};
-use rackd_model::{Name, State};
+use rackd_model::{Name, NotYours, State, Where};
 use rackd_protocol::api::{Error, NodeFilter, NodeView, Selection, Versions};
 
 /// A node must meet every selector given.
@@ -22,15 +22,25 @@ pub struct Selectors {
     /// Select the nodes of this rack
     #[arg(long)]
     pub rack: Option<Name>,
+    /// Select by hardware and fields, like 'memory>=256GiB' or zone=a; repeat to ask for several
+    #[arg(long = "where", value_name = "EXPR")]
+    pub conditions: Vec<Where>,
+    /// Select the nodes that are allocated to this owner; any NODE that is named must be
+    #[arg(long, value_name = "NAME")]
+    pub owner: Option<Name>,
+    /// Select the nodes that are allocated under this key
+    #[arg(long)]
+    pub key: Option<Name>,
     /// Select every node
     #[arg(long)]
     pub all: bool,
 }
 
 impl Selectors {
-    /// Whether any is given that could leave a node out.
+    /// Whether any is given that could leave a node out, but for `--owner`.
     pub(crate) fn narrow(&self) -> bool {
-        self.role.is_some() || self.rack.is_some() || !self.tags.is_empty()
+        let names = [&self.role, &self.rack, &self.key];
+        names.iter().any(|it| it.is_some()) || !self.tags.is_empty() || !self.conditions.is_empty()
     }
 
     pub fn list(&self, client: &Client, state: Option<State>) -> Result<Vec<NodeView>> {
@@ -46,6 +56,9 @@ impl Selectors {
             role: self.role.clone(),
             tag: self.tags.first().cloned(),
             rack: self.rack.clone(),
+            owner: self.owner.clone(),
+            key: self.key.clone(),
+            conditions: Where::all(&self.conditions),
             ..others
         })?;
         nodes.retain(|node| self.tags.iter().all(|tag| node.tags.contains(tag)));
@@ -57,6 +70,9 @@ impl Selectors {
         flags.extend(self.role.iter().map(|role| format!("--role {role}")));
         flags.extend(self.tags.iter().map(|tag| format!("--tag {tag:?}")));
         flags.extend(self.rack.iter().map(|rack| format!("--rack {rack}")));
+        flags.extend(self.conditions.iter().map(|it| format!("--where '{it}'")));
+        flags.extend(self.owner.iter().map(|owner| format!("--owner {owner}")));
+        flags.extend(self.key.iter().map(|key| format!("--key {key}")));
         flags.join(" ")
     }
 }
@@ -93,6 +109,11 @@ impl Among {
         }
     }
 
+    /// Whether it is for a command that would take a machine from its owner.
+    fn disrupts(self) -> bool {
+        matches!(self, Self::Unprotected | Self::Redeployable)
+    }
+
     fn noun(self) -> &'static str {
         match self {
             Self::Every => "node",
@@ -120,10 +141,11 @@ pub struct Chosen {
 impl Chosen {
     /// Whether it names nodes, rather than selecting them.
     pub(crate) fn is_named(&self) -> Result<bool> {
-        let selects = self.selectors.all || self.selectors.narrow();
+        let by_owner = self.nodes.is_empty() && self.selectors.owner.is_some();
+        let selects = self.selectors.all || self.selectors.narrow() || by_owner;
         match (self.nodes.is_empty(), selects) {
             (true, false) => bail!(Usage::new(
-                "name a node, or select some with --role, --tag, --rack or --all"
+                "name a node, or select some with --role, --tag, --rack, --where, --owner or --all"
             )),
             (false, true) => bail!(Usage::new(format!(
                 "name nodes or select them, not both: leave out the names or {}",
@@ -138,6 +160,7 @@ impl Chosen {
         if self.is_named()? {
             let found = self.nodes.iter().map(|node| client.node(node));
             let nodes = found.process_results(|all| all.unique_by(|it| it.id).collect_vec())?;
+            nodes.iter().try_for_each(|node| self.check_owner(node))?;
             match (&self.if_version, &nodes[..]) {
                 (Some(seen), [node]) if *seen != node.version => bail!(Error::conflict(format!(
                     "{} has changed since that version, and is {}; nothing was done",
@@ -149,17 +172,27 @@ impl Chosen {
         }
         let state = matches!(among, Among::Waiting).then_some(State::New);
         let matched = self.selectors.list(client, state)?.into_iter();
-        let (nodes, others): (Vec<_>, Vec<_>) = matched.partition(|n| among.admits(n));
+        let for_owner = self.selectors.owner.is_some() || self.selectors.key.is_some();
+        let is_anothers = |n: &NodeView| n.allocation.is_some() && among.disrupts() && !for_owner;
+        let (nodes, others): (Vec<_>, Vec<_>) =
+            matched.partition(|n| among.admits(n) && !is_anothers(n));
         if !others.is_empty() {
             let others = others.iter().map(|n| {
                 let protected = if n.protected { ", protected" } else { "" };
-                format!("{} ({}{protected})", n.name, n.state)
+                let owner =
+                    (n.allocation.as_ref()).map(|it| format!(", allocated to {}", it.owner));
+                let owner = owner.unwrap_or_default();
+                format!("{} ({}{protected}{owner})", n.name, n.state)
             });
             note(format_args!("Passing over {}.", some_of(others)));
         }
         if nodes.is_empty() {
+            let free = match others.iter().any(is_anothers) {
+                true => " or allocated (--owner takes an owner's)",
+                false => "",
+            };
             bail!(Error::not_found(format!(
-                "{} matches no {}: see `rackctl node list`",
+                "{} matches no {}{free}: see `rackctl node list`",
                 self.selectors.spelled(),
                 among.noun()
             )));
@@ -167,9 +200,16 @@ impl Chosen {
         Ok(nodes)
     }
 
+    fn check_owner(&self, node: &NodeView) -> Result<(), Error> {
+        let has = node.allocation.as_ref().map(|it| &it.owner);
+        let mut given = self.selectors.owner.iter();
+        let checked = given.try_for_each(|it| NotYours::check(&node.name, has, Some(it)));
+        checked.map_err(Error::conflict)
+    }
+
     /// Like [`Self::views`], without looking up those that are named.
     pub(crate) fn refs(&self, client: &Client, among: Among) -> Result<Vec<NodeRef>> {
-        if self.is_named()? && self.if_version.is_none() {
+        if self.is_named()? && self.if_version.is_none() && self.selectors.owner.is_none() {
             return Ok(self.nodes.clone());
         }
         Ok(refs(&self.views(client, among)?))

@@ -10,13 +10,19 @@ use std::{fmt::Display, time::Duration};
 const CELL_CHARS: usize = 2048;
 const GAP: usize = 2;
 
-/// Rows under a header. An empty cell shows as a dash.
+/// Rows under a header. An empty cell shows as a dash, and a column with no heading is left out.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     let dashed = |cell: String| if cell.is_empty() { "-".into() } else { cell };
-    let rows = rows.into_iter().map(|row| row.map(dashed));
+    let rows = rows.into_iter().map(|row| {
+        let mut headed = header.iter().map(|heading| !heading.is_empty());
+        row.map(|cell| match headed.next() {
+            Some(true) => dashed(cell),
+            _ => String::new(),
+        })
+    });
     let text = columns(std::iter::once(header.map(String::from)).chain(rows));
     let (header, rest) = text.split_once('\n').unwrap_or_default();
     format!("{}\n{rest}", style(header).bold())

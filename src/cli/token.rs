@@ -26,6 +26,9 @@ pub(crate) enum Command {
         /// How long it lasts, like 12h or 90d [default: until revoked]
         #[arg(long)]
         expires: Option<Span>,
+        /// For an operator: change only the nodes that have this tag, and nothing else
+        #[arg(long)]
+        tag: Option<String>,
     },
     /// List the tokens
     #[command(after_help = "Example:\n  rackctl token list")]
@@ -49,11 +52,13 @@ impl Command {
                 role,
                 name,
                 expires: expires_in,
+                tag,
             } => {
                 let made = client.create_token(&TokenRequest {
                     role,
                     name,
                     expires_in,
+                    tag,
                 })?;
                 context.show(&made, |made| made.token.expose().to_owned())?;
                 note(format_args!(
@@ -94,11 +99,14 @@ fn find(client: &Client, given: &Name) -> Result<Id> {
 
 fn describe(tokens: &[TokenInfo]) -> String {
     let now = Time::now();
+    let any_tag = tokens.iter().any(|token| token.tag.is_some());
+    let confined = if any_tag { "ONLY TAG" } else { "" };
     table_of! { for token in tokens;
         "ID" => token.id,
         "NAME" => cell(token.name.as_ref()),
         "ROLE" => token.role,
         "CREATED" => relative(token.created, now),
         "EXPIRES" => token.expires.map_or("never".into(), |at| relative(at, now)),
+        confined => cell(token.tag.as_ref()),
     }
 }

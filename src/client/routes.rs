@@ -3,10 +3,10 @@
 use super::{Client, NodeRef, Result, exchange::Upload, with_query};
 use rackd_model::{Blob, Id, Image, Name, Secret, plan::Plan, version_of};
 use rackd_protocol::api::{
-    Accept, Apply, AuditEntry, AuditFilter, Ca, Changed, Declare, Declared, Deploy, Doctor, Event,
-    EventFilter, Invite, JoinToken, Lease, LeaseFilter, LiveSite, NewToken, NodeFilter, NodeView,
-    Page, RackInfo, RecoveryKeys, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret,
-    Status, TokenInfo, TokenRequest, Why,
+    Accept, Allocate, Apply, AuditEntry, AuditFilter, Ca, Changed, Declare, Declared, Deploy,
+    Doctor, Event, EventFilter, Invite, JoinToken, Lease, LeaseFilter, LiveSite, NewToken,
+    NodeFilter, NodeView, Page, RackInfo, RecoveryKeys, Release, Rescue, SecretInfo, Selection,
+    SetNodes, SetSecret, Status, TokenInfo, TokenRequest, Why,
 };
 use reqwest::Method;
 use serde::Serialize;
@@ -54,6 +54,10 @@ impl Client {
 
     pub fn set(&self, request: &SetNodes) -> Result<Nodes> {
         self.act("set", request)
+    }
+
+    pub fn allocate(&self, request: &Allocate) -> Result<Nodes> {
+        self.act("allocate", request)
     }
 
     pub fn deploy(&self, request: &Deploy) -> Result<Nodes> {

@@ -109,7 +109,8 @@ pub fn files(catalog: &Catalog, node: &Node) -> Vec<Blob> {
 /// from before an edit, or forged, and there is no telling which.
 pub fn vouches(catalog: &Catalog, deployment: &Deployment) -> bool {
     let named = deployment.profile.image.named();
-    catalog.site.profiles.get(&deployment.profile_name) == Some(&deployment.profile)
+    let profile = catalog.site.profiles.get(&deployment.profile_name);
+    profile.is_some_and(|it| deployment.own.applied_to(it) == deployment.profile)
         && deployment.images.iter().all(|image| {
             let current = catalog.images.get(&image.name).map(Image::snapshot);
             current.as_ref() == Some(image) && named.iter().any(|(_, name)| **name == image.name)

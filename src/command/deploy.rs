@@ -1,15 +1,15 @@
 //! Starts deployments. Whatever would stop one at boot, and can be known now,
 //! is an error now.
 
-use super::{DeployError, Error, grants, redeploy};
+use super::{DeployError, Error, grants, own_config, redeploy};
 use bytes::Bytes;
 use rackd_boot::{
     cmdline, ignition, network,
     template::{Context, Template},
 };
 use rackd_model::{
-    ConfigKind, Deployment, DhcpMode, Digest, Fitting, Id, Image, Misfit, Name, Node, Profile,
-    Secret, ShimLevels, Site, Time, View,
+    ConfigKind, Deployment, DhcpMode, Digest, Fitting, Id, Image, Misfit, Name, Node, OwnConfig,
+    Profile, Secret, ShimLevels, Site, Time, View,
 };
 use rackd_protocol::{api::Deploy, link::rack::Catalog};
 use std::{
@@ -25,6 +25,7 @@ pub struct DeployInputs<'a, F> {
     view: View,
     shims: ShimLevels,
     now: Time,
+    user_data: own_config::Checker,
     /// Gives the content of a file.
     read: F,
 }
@@ -40,6 +41,7 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
             view,
             shims: ShimLevels::read(&catalog.images, &read),
             now,
+            user_data: own_config::Checker::default(),
             read,
         }
     }
@@ -52,15 +54,20 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
         request: &Deploy,
         secrets: impl FnOnce(&Node, &Profile) -> Result<Secrets, E>,
     ) -> Result<(), E> {
-        let (replaces, next) = redeploy::make_way(self.catalog, node, request)?.unzip();
+        let mut own = own_config::given(request)?;
+        (node.check_owner(request.owner.as_ref())).map_err(|it| Error::Node(it.into()))?;
+        let (replaces, next) = redeploy::make_way(self.catalog, node, request, &mut own)?.unzip();
         if !node.wants_deployment().map_err(Error::Node)? {
             let same = self.check_has(node, request.profile.as_ref());
+            let same = same.and_then(|()| check_has_own(node, &own));
             return same.map_err(|reason| refusal(node, reason).into());
         }
         let (site, before) = (&self.catalog.site, node.clone());
         let refuse = |reason| refusal(&before, reason);
         let asked = (next.as_ref().or(request.profile.as_ref())).or(site.profile_for(node));
         let (name, profile) = profile(site, asked).map_err(refuse)?;
+        let profile = &own.applied_to(profile);
+        self.user_data.check(&own, profile)?;
         let images = images(self.catalog, name, profile, node).map_err(refuse)?;
         let fitting = Fitting {
             site,
@@ -83,6 +90,7 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
             profile.clone(),
             images,
         );
+        deployment.own = own;
         let layout = site.layout_for(&node.spec, Some(profile));
         deployment.encrypts =
             profile.boot.is_none() && layout.is_some_and(|it| it.1.is_encrypted());
@@ -139,6 +147,20 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
     }
 }
 
+/// Like its profile, its user-data and its vars must be those that are `asked` for, if any are.
+fn check_has_own(node: &Node, asked: &OwnConfig) -> Result<(), DeployError> {
+    let none = OwnConfig::default();
+    let has = node.deployment.as_ref().map_or(&none, |it| &it.own);
+    let wanted = asked.or(has);
+    if wanted.user_data != has.user_data {
+        Err(DeployError::HasOtherConfig(node.state, "user-data"))
+    } else if wanted.vars != has.vars {
+        Err(DeployError::HasOtherConfig(node.state, "vars"))
+    } else {
+        Ok(())
+    }
+}
+
 pub fn refusal(node: &Node, reason: DeployError) -> Error {
     Error::Deploy(node.name.clone(), reason.into())
 }
@@ -160,7 +182,7 @@ fn try_templates(
     deployment: &Deployment,
     by_ignition: bool,
     context: Context,
-    secrets: Secrets,
+    mut secrets: Secrets,
     read: impl Fn(Digest) -> io::Result<Bytes>,
 ) -> Result<(), DeployError> {
     let (name, profile) = (&deployment.profile_name, &deployment.profile);
@@ -186,8 +208,16 @@ fn try_templates(
         let (path, secret) = (file.path.clone(), missing.clone());
         return Err(DeployError::MissingSecret { path, secret });
     }
-    let template = Template::read(file, |blob| read(blob.sha256))
-        .map_err(|error| DeployError::Unreadable(file.path.clone(), error))?;
+    // As at boot. A variable could otherwise name any that is at hand.
+    secrets.retain(|name, _| file.secrets.contains(name));
+    let template = match &deployment.own.user_data {
+        Some(text) => Template {
+            source: text.expose().to_owned(),
+            ..Template::default()
+        },
+        None => Template::read(file, |blob| read(blob.sha256))
+            .map_err(|error| DeployError::Unreadable(file.path.clone(), error))?,
+    };
     let served = match file.is_template() {
         true => (template.render(&context.with_secrets(secrets)))
             .map_err(|error| DeployError::Template(file.path.clone(), error))?,

@@ -22,12 +22,15 @@ pub enum Error {
     Outdated(String, Difference),
     #[error("a name or an address belongs to one node; name exactly one")]
     NotOneNode,
+    #[error("the request has {} mistakes", .0.len())]
+    Mistakes(Vec<rackd_model::Problem>),
 }
 
 impl From<Error> for api::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::NotOneNode => Self::invalid(error),
+            Error::Mistakes(problems) => problems.into(),
             _ => Self::conflict(error),
         }
     }
@@ -37,6 +40,10 @@ impl From<Error> for api::Error {
 pub enum DeployError {
     #[error("it is {} with {}; abort or release it first", .0, .1.as_ref().map_or("an OS of its own", Name::as_str))]
     HasOther(State, Option<Name>),
+    #[error("it is {0} with other {1}; abort or release it first, or use `node redeploy`")]
+    HasOtherConfig(State, &'static str),
+    #[error("rack {0} is too old for a deployment's own user-data and vars; upgrade it first")]
+    OldRack(Name),
     #[error("it is {0}, and runs no deployment of rackd's to replace; see `rackctl node deploy`")]
     NotDeployed(State),
     #[error("{0}: {1}")]

@@ -7,6 +7,7 @@ pub mod grants;
 pub mod versions;
 
 mod error;
+mod own_config;
 mod redeploy;
 
 pub use error::{DeployError, Error};

@@ -2,18 +2,19 @@
 //! left with neither.
 
 use super::{DeployError, Error, deploy::refusal};
-use rackd_model::{Id, Name, Node, State};
+use rackd_model::{Id, Name, Node, OwnConfig, State};
 use rackd_protocol::{
     api::{Deploy, Redeploy},
     link::rack::Catalog,
 };
 
 /// Releases a node that `request` deploys again. Gives the deployment that it had,
-/// and the profile of the next.
+/// and the profile of the next. `own` gets what the next keeps.
 pub(super) fn make_way(
     catalog: &Catalog,
     node: &mut Node,
     request: &Deploy,
+    own: &mut OwnConfig,
 ) -> Result<Option<(Id, Name)>, Error> {
     let Some(which) = request.redeploy.filter(|_| node.state != State::Deploying) else {
         return Ok(None);
@@ -34,7 +35,9 @@ pub(super) fn make_way(
     let (Some(found), Some(next), Some(old)) = (found, next, &node.deployment) else {
         return Err(refusal(node, DeployError::NotDeployed(node.state)));
     };
-    if which == Redeploy::Outdated && *next == old.profile_name && found.differences.is_empty() {
+    *own = own.or(&old.own);
+    let same = *next == old.profile_name && *own == old.own;
+    if which == Redeploy::Outdated && same && found.differences.is_empty() {
         return Ok(None);
     }
     if request.profile.is_none() && old.by_default.is_none() && *next != old.profile_name {

@@ -85,6 +85,21 @@ pub fn site(site: &Site) -> Vec<Problem> {
     problems
 }
 
+/// Every mistake in the `vars` of a request to deploy.
+pub fn deployment_vars(vars: &std::collections::BTreeMap<String, super::Var>) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut table = Table {
+        kind: "",
+        name: "",
+        problems: &mut problems,
+    };
+    vars::check(None, vars, None, &mut table);
+    for problem in &mut problems {
+        problem.path.retain(|key| !key.is_empty());
+    }
+    problems
+}
+
 /// Collects the problems of one table.
 struct Table<'a> {
     kind: &'a str,

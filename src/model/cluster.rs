@@ -196,6 +196,7 @@ impl MemberSelector {
     /// Whether a node has the role and the tags that are asked for.
     pub fn describes(&self, node: &Node) -> bool {
         self.nodes.is_empty()
+            && node.allocation.is_none()
             && (self.role.is_none() || self.role == node.spec.role)
             && self.tags.is_subset(&node.spec.tags)
     }

@@ -46,6 +46,9 @@ pub struct Order {
     pub name: Label,
     pub spec: NodeSpec,
     pub conflicts: Vec<String>,
+    /// Whom it was allocated to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Name>,
 }
 
 impl Naming {
@@ -95,6 +98,11 @@ impl Order {
             let with = (node.deployment.as_ref()).map(|it| format!(" with {}", it.profile_name));
             let with = with.unwrap_or_default();
             format!("the region had it {}{with}", node.state)
+        } else if node.allocated_to() != self.owner.as_ref() {
+            match node.allocated_to() {
+                Some(owner) => format!("the region has allocated it to {owner}"),
+                None => "the region has released it".to_owned(),
+            }
         } else if node.id != fact.node || node.macs().all(|mac| mac != then.mac) {
             format!("the region has declared it anew, as {}", node.name)
         } else if (&node.name, &now.role, now.ip) != (&self.name, &then.role, then.ip) {
@@ -117,6 +125,8 @@ impl Order {
             node.old_ips.extend(node.static_ips());
             node.adopted = false;
         }
+        // Where it had begun before the conflict was known, the machine is not that owner's.
+        (node.allocation).take_if(|it| Some(&it.owner) != self.owner.as_ref());
         node.rack = Some(rack.clone());
         (node.state, node.cause) = (State::Deploying, None);
         let unseen = |grant: &Grant| grant.covers == super::Covers::Blank;

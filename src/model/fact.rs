@@ -308,7 +308,7 @@ fn spend(node: &mut Node, id: Id, warnings: &[String]) -> Option<()> {
     node.old_ips.clear();
     let Some(deployment) = &mut node.deployment else {
         node.rest();
-        node.erased = Some(id);
+        (node.erased, node.allocation) = (Some(id), None);
         return Some(());
     };
     deployment.on_disk = true;

@@ -106,7 +106,9 @@ impl Deployment {
         let images = self.images.iter().filter(|image| image.secret);
         let images = images.map(|image| format!("secret image {}", image.name));
         let keys = self.encrypts.then(|| "the keys of its disks".to_owned());
-        secrets.chain(images).chain(keys).collect()
+        // It is where a caller puts a join token.
+        let own = (self.own.user_data.iter()).map(|_| "what its user-data holds".to_owned());
+        secrets.chain(images).chain(keys).chain(own).collect()
     }
 }
 
@@ -155,7 +157,10 @@ impl Site {
         };
         node.profiles(self).filter(move |profile| {
             let mut named = profile.image.named().into_iter();
-            profile.secrets().next().is_some() || named.any(|(_, name)| is_secret(name))
+            let mut deployed = node.deployments();
+            profile.secrets().next().is_some()
+                || named.any(|(_, name)| is_secret(name))
+                || deployed.any(|it| it.own.user_data.is_some() && it.profile == **profile)
         })
     }
 

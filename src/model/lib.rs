@@ -2,10 +2,12 @@
 //! reading the clock and drawing random ids.
 
 mod address;
+mod allocation;
 mod backup_key;
 mod bond;
 mod boot_path;
 mod cluster;
+mod condition;
 mod contents;
 mod decision;
 mod dhcp_option;
@@ -33,6 +35,7 @@ mod node;
 mod nodes;
 mod old_ips;
 mod outdated;
+mod own_config;
 mod own_disk;
 mod pair;
 mod placeholder;
@@ -70,12 +73,14 @@ pub mod services;
 pub mod simulation;
 
 pub use address::{IpmiAddress, LibvirtUri, WebAddress};
+pub use allocation::{AllocationRecord, NotYours, Unavailable};
 pub use backup_key::BackupKey;
 pub(crate) use bond::BondMode;
 pub use bond::{Bond, BondOptions};
 pub use boot_path::{BootPath, Dialect, base_url};
 pub use cluster::{Cluster, ClusterStage, Member, Membership, Readiness, Var, Whom};
 pub(crate) use cluster::{MemberSelector, Minimum};
+pub use condition::Where;
 pub use contents::{Assembly, Contents, EfiLoader, Support};
 pub use decision::{Naming, Order, RackDecision};
 pub(crate) use dhcp_option::{DhcpOptions, OptionCode};
@@ -106,6 +111,7 @@ pub use node::{Boot, Deployment, Node, Origin, State};
 pub use nodes::{Identified, Nodes};
 pub use old_ips::{Barred, Vacated};
 pub use outdated::{Outdated, Settings};
+pub use own_config::OwnConfig;
 pub use own_disk::DiskReason;
 pub use pair::Split;
 pub use planes::{Allocator, BridgeName, ETHERNET_MTU, Plane, PlaneIp, PlaneView};

@@ -37,11 +37,12 @@ impl Node {
         Ok(())
     }
 
-    /// Ends its deployment to make way for the next. Unlike a release, it keeps its address.
+    /// Ends its deployment to make way for the next. Unlike a release, it keeps its
+    /// address and its allocation.
     pub fn vacate(&mut self) -> Result<(), Refusal> {
-        let held = self.held_ip;
+        let kept = (self.held_ip, self.allocation.clone());
         self.release(None)?;
-        self.held_ip = held;
+        (self.held_ip, self.allocation) = kept;
         Ok(())
     }
 
@@ -57,7 +58,8 @@ impl Node {
         Ok(())
     }
 
-    /// With a grant, the node is `releasing` until the agent has erased its disks.
+    /// With a grant, the node is `releasing` until the agent has erased its disks. It
+    /// stays allocated till then, so an erase that fails hands nobody its data.
     pub fn release(&mut self, erase: Option<Grant>) -> Result<(), Refusal> {
         self.check_accepted()?;
         self.check_unprotected()?;
@@ -70,7 +72,10 @@ impl Node {
         self.check_idle()?;
         match erase {
             Some(grant) => self.start(State::Releasing, None, Some(grant)),
-            None => self.rest(),
+            None => {
+                self.rest();
+                self.allocation = None;
+            }
         }
         Ok(())
     }
@@ -153,6 +158,7 @@ impl Node {
         if self.in_service() {
             return Err(Refusal::InService(self.name.clone(), self.state));
         }
+        self.check_unallocated()?;
         self.check_no_old_ips()
     }
 

@@ -19,6 +19,9 @@ pub const SITE_BYTES: usize = 64 * MIB;
 pub const CONFIG_BYTES: usize = 16 * MIB;
 /// A profile's `network_config`, of which each deployed node keeps a copy.
 pub const NETWORK_CONFIG_BYTES: usize = 32 << 10;
+/// A deployment's own user-data, which is kept in its node's record. OpenStack and
+/// Azure allow as much.
+pub const USER_DATA_BYTES: usize = 64 << 10;
 /// The files that one template includes, which together may be as large as it.
 pub const INCLUDES: usize = 64;
 /// An inventory as the agent sends it.
@@ -34,6 +37,8 @@ pub const PLANES: usize = 64;
 pub(crate) const BOND_NICS: usize = 16;
 /// Nodes in one cluster: the most that Kubernetes supports.
 pub const CLUSTER_NODES: usize = 5000;
+/// Nodes in one allocation: enough for the largest cluster.
+pub const ALLOCATION_NODES: usize = CLUSTER_NODES;
 /// Tags on one node.
 pub const TAGS: usize = 64;
 /// A profile's own kernel arguments. x86 takes 2,047 bytes in all, and rackd

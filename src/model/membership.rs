@@ -79,6 +79,14 @@ fn choose(site: &Site, nodes: &[Node], problems: &mut Vec<Problem>) -> Vec<Optio
     for (assignment, selector) in &roles {
         for at in selector.nodes.iter().filter_map(|name| by_name.get(name)) {
             chosen[*at] = Some(assignment.clone());
+            if let Some(owner) = nodes[*at].allocated_to() {
+                let (Membership { cluster, role }, node) = (assignment, &nodes[*at].name);
+                problems.push(Problem::new(
+                    &["cluster", cluster.as_str(), "roles", role.as_str()],
+                    format!("cluster {cluster} names {node}, which is allocated to {owner}"),
+                    format!("name another node, or first run `rackctl node release {node}`"),
+                ));
+            }
         }
     }
     // A count never takes the node that another count has.

@@ -177,6 +177,12 @@ serde_as_text!(PciAddress);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NicSpeed(u32);
 
+impl NicSpeed {
+    pub(crate) fn mbps(self) -> u32 {
+        self.0
+    }
+}
+
 impl FromStr for NicSpeed {
     type Err = Problem;
 

@@ -90,6 +90,9 @@ pub struct Node {
     /// The cluster that the region assigned it to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub membership: Option<super::Membership>,
+    /// Whom it is set aside for, until a release has finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<Box<super::AllocationRecord>>,
     pub enlisted: Option<Time>,
     pub inventory: Option<Arc<Inventory>>,
     /// There is one while it is `deploying` or in `rescue`, and while it is
@@ -169,6 +172,9 @@ pub struct Deployment {
     /// Its layout encrypts, so its job holds keys.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub encrypts: bool,
+    /// `profile` has been made to fit it.
+    #[serde(default, skip_serializing_if = "super::OwnConfig::is_empty")]
+    pub own: super::OwnConfig,
 }
 
 /// The latest boot of a deployment.
@@ -209,6 +215,7 @@ impl Deployment {
             by_default: None,
             replaces: None,
             encrypts: false,
+            own: super::OwnConfig::default(),
         }
     }
 
@@ -223,9 +230,8 @@ impl Deployment {
 
     /// What one boot needs: one of its images, and its configuration.
     pub fn blobs_for(&self, image: &Image) -> impl Iterator<Item = Blob> {
-        image
-            .blobs()
-            .chain(self.profile.config.iter().flat_map(|file| file.blobs()))
+        let stored = (self.profile.config.iter()).filter(|_| self.own.user_data.is_none());
+        image.blobs().chain(stored.flat_map(|file| file.blobs()))
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = Blob> {
@@ -254,6 +260,7 @@ impl Node {
             matched: BTreeMap::new(),
             old_ips: BTreeSet::new(),
             membership: None,
+            allocation: None,
             enlisted: None,
             inventory: None,
             deployment: None,

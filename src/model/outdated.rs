@@ -88,7 +88,10 @@ impl Settings {
             keys.remove("keep");
             all.add("layout".to_owned(), keys.into());
         }
-        for (name, value) in site.vars_of(spec) {
+        let mut vars = site.vars_of(spec);
+        // Those that its deployment replaces reach no template.
+        vars.retain(|name, _| !(node.deployment.iter()).any(|it| it.own.vars.contains_key(name)));
+        for (name, value) in vars {
             all.note(format!("vars.{name}"), value.to_string());
         }
         for (name, plane) in node.planes(site) {
@@ -193,7 +196,8 @@ impl Node {
 }
 
 fn of_profile(deployment: &Deployment, name: &Name, site: &Site) -> Vec<Field> {
-    let (then, now) = (&deployment.profile, site.profiles.get(name));
+    let now = (site.profiles.get(name)).map(|it| deployment.own.applied_to(it));
+    let (then, now) = (&deployment.profile, now.as_ref());
     let mut fields = Vec::new();
     if *name != deployment.profile_name || now.is_none() {
         fields.push(Field {

@@ -38,6 +38,8 @@ pub enum Refusal {
          is off for good, run `rackctl node set {0} --unset old_ips`"
     )]
     OldAddress(Label, Ipv4Addr),
+    #[error(transparent)]
+    Allocation(#[from] super::NotYours),
     #[error("{mac} is {name}, which is {in_use}, and this would {change}")]
     Redeclared {
         mac: Mac,

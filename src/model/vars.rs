@@ -13,6 +13,13 @@ impl Site {
             .collect()
     }
 
+    /// What its templates see: those, and over them its deployment's.
+    pub fn template_vars(&self, node: &Node) -> BTreeMap<String, Var> {
+        let mut vars = self.vars_of(&node.spec);
+        vars.extend(node.deployment.iter().flat_map(|it| it.own.vars.clone()));
+        vars
+    }
+
     /// Its role's kernel arguments and then its own, as one template.
     pub fn cmdline_of(&self, spec: &NodeSpec) -> Option<String> {
         let of_role = self.role_of(spec).and_then(|role| role.cmdline.as_ref());

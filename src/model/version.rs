@@ -16,7 +16,12 @@ impl Node {
     /// Its state, a dot, and all else that an operator decides by.
     pub fn version(&self) -> String {
         let work = (self.job(), self.deployment.as_ref().map(|it| it.id));
-        let rest = version_of(&(self.id, &self.name, &self.spec, self.adopted, work));
+        let rest = (self.id, &self.name, &self.spec, self.adopted, work);
+        // Without an allocation, it is what an older rackd makes it.
+        let rest = match &self.allocation {
+            Some(allocation) => version_of(&(rest, allocation)),
+            None => version_of(&rest),
+        };
         format!("{}.{rest}", self.state)
     }
 }

@@ -54,8 +54,8 @@ const EVENT_KINDS: &[(&str, &str)] = &[
     ("image", "added removed"),
     (
         "node",
-        "aborted accepted adopted booting changed composed conflict declared decomposed deleted \
-         deployed deploying enlisted erased exposed failed installed lost power power_failed recalled \
+        "aborted accepted adopted allocated booting changed composed conflict declared decomposed \
+         deleted deployed deploying enlisted erased exposed failed installed lost power power_failed recalled \
          recovery_keys_read rejected released rescued state unrescued warning writing",
     ),
     (

@@ -212,6 +212,7 @@ fn order(before: Arc<Node>, node: Node) -> (Arc<Node>, Option<RackDecision>) {
         name: node.name,
         spec: node.spec,
         conflicts: node.conflicts,
+        owner: node.allocation.map(|it| it.owner),
     });
     (before, order.map(Box::new).map(RackDecision::Deploy))
 }

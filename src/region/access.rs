@@ -13,7 +13,7 @@ use axum::{
     response::Response,
 };
 use http_body_util::BodyExt;
-use rackd_model::{Digest, Id, Secret, Time};
+use rackd_model::{Digest, Id, Secret, Time, check};
 use rackd_protocol::api::{Code, Error, NewToken, TokenInfo, TokenRequest, TokenRole};
 use std::sync::{
     Arc,
@@ -30,9 +30,12 @@ pub enum Caller {
     Remote { proven: Arc<AtomicBool> },
 }
 
-/// The caller's name in events.
+/// The caller's name in events, and the tag that its token is confined to.
 #[derive(Clone)]
-pub(crate) struct Actor(pub String);
+pub(crate) struct Actor(pub String, pub Option<String>);
+
+/// How the text of a token with a tag begins.
+const CONFINED: &str = "rackd_tag_";
 
 /// What a request was let in on, for one that may outlast its token: the token's
 /// key, or nothing on the socket.
@@ -70,14 +73,15 @@ impl Region {
     }
 }
 
-/// Lets a request through if its caller has at least the role in the state.
+/// Lets a request through if its caller has at least the role in the state. A token
+/// with a tag counts as a viewer's, unless the state says that the route checks tags.
 pub(crate) async fn require(
-    State((region, role)): State<(Arc<Region>, TokenRole)>,
+    State((region, role, checks_tag)): State<(Arc<Region>, TokenRole, bool)>,
     Extension(caller): Extension<Caller>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Error> {
-    let mut held = TokenRole::Admin;
+    let (mut held, mut tag) = (TokenRole::Admin, None);
     let (actor, credential) = match caller {
         Caller::Local { user } => (format!("user {user}"), Credential(None)),
         Caller::Remote { proven } => {
@@ -94,6 +98,13 @@ pub(crate) async fn require(
                 let message = format!("this needs the role {role}, and the token has {held}");
                 return Err(Error::new(Code::Forbidden, message));
             }
+            tag = token.tag;
+            if let Some(tag) = &tag
+                && role > TokenRole::Viewer
+                && !checks_tag
+            {
+                return Err(super::confine::refusal(tag, "do this"));
+            }
             request = request.map(|body| checked_at_end(body, region, credential.clone()));
             let name = token
                 .name
@@ -108,7 +119,7 @@ pub(crate) async fn require(
             "this route takes no query; put its options in the body",
         ));
     }
-    request.extensions_mut().insert(Actor(actor));
+    request.extensions_mut().insert(Actor(actor, tag));
     request.extensions_mut().insert(held);
     request.extensions_mut().insert(credential);
     Ok(next.run(request).await)
@@ -117,7 +128,7 @@ pub(crate) async fn require(
 impl Region {
     /// Guards routes that are the daemon's own.
     pub fn for_viewers(self: &Arc<Self>, routes: Router) -> Router {
-        let state = (self.clone(), TokenRole::Viewer);
+        let state = (self.clone(), TokenRole::Viewer, false);
         routes.route_layer(from_fn_with_state(state, require))
     }
 }
@@ -165,20 +176,38 @@ fn described(token: &TokenInfo) -> String {
 
 /// A token is 128 random bits, so a plain hash is as good as a slow one.
 fn token_key(token: &str) -> String {
-    Digest::of(token.as_bytes()).to_string()
+    // An older process on the same database would overlook the tag, so it must not find
+    // the token. No header can bring it a line break.
+    let mark = if token.starts_with(CONFINED) {
+        "\n"
+    } else {
+        ""
+    };
+    Digest::of(format!("{mark}{token}").as_bytes()).to_string()
 }
 
 pub(crate) fn create_token(tx: &mut Tx<'_>, request: TokenRequest) -> Result<NewToken, Error> {
-    let token = Secret::new(format!("rackd_{}", Id::random()));
+    let start = match &request.tag {
+        None => "rackd_",
+        Some(_) if request.role != TokenRole::Operator => {
+            return Err(Error::invalid(
+                "a tag limits which nodes a token changes, so it needs the role operator",
+            ));
+        }
+        Some(tag) => (check::tag(tag).map(|()| CONFINED)).map_err(Error::invalid)?,
+    };
+    let token = Secret::new(format!("{start}{}", Id::random()));
     let info = TokenInfo {
         id: Id::random(),
         name: request.name,
         role: request.role,
         created: tx.now,
         expires: request.expires_in.map(|life| tx.now + life.0),
+        tag: request.tag,
     };
     tx.put(tables::TOKENS, &token_key(token.expose()), &info)?;
-    let message = format!("{} created, with the role {}", described(&info), info.role);
+    let mut message = format!("{} created, with the role {}", described(&info), info.role);
+    message.extend((info.tag.iter()).map(|tag| format!(", for the nodes with the tag {tag}")));
     tx.event("token.created", None, message)?;
     Ok(NewToken { token, info })
 }

@@ -40,8 +40,8 @@ pub(crate) fn each(
         if node.wake.is_some() && node.wake != before.wake {
             pairs::assign(&site, &mut node, &tx.away);
         }
-        // Changing a setting, such as to protect it, answers no conflict.
-        if verb != "changed" {
+        // Changing a setting, such as to protect it, answers no conflict. Nor does allocating.
+        if !matches!(verb, "changed" | "allocated") {
             node.settle();
         }
         views.push(NodeView::new(&node, &site));
@@ -85,6 +85,7 @@ pub(crate) fn told(verb: &str, before: &Node, node: &Node) -> String {
         }
         _ => format!("{} {verb}", node.name),
     };
+    message += &super::allocate::told(before, node);
     if node.spec != before.spec {
         for field in plan::settings_changed(before, node) {
             let value = field.after.as_deref().unwrap_or("not set");
@@ -113,8 +114,12 @@ pub(crate) fn check_versions(tx: &Tx<'_>, seen: &Versions) -> Result<(), Error> 
     command::versions::check_nodes(seen, |name| Ok(tx.node_called(name)?))
 }
 
-fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, store::Error> {
-    let found = names.iter().map(|name| tx.find_node(name));
+/// The named nodes, each once, if the caller may change them all.
+pub(crate) fn select(tx: &Tx<'_>, names: &[String]) -> Result<Vec<Node>, store::Error> {
+    let found = names.iter().map(|name| {
+        let node = tx.find_node(name)?;
+        super::confine::check(tx.confined_to.as_ref(), &node).map(|()| node)
+    });
     found.process_results(|nodes| nodes.unique_by(|node| node.id).collect())
 }
 
@@ -221,6 +226,7 @@ pub(crate) fn deploy(
     let inputs = DeployInputs::new(&catalog, tx.now, |sha256| blobs.map(sha256));
     let start = |tx: &Tx<'_>, _: &Site, node: &mut Node| {
         inputs.deploy(node, request, |node, profile| {
+            super::old_racks::check(tx, &catalog.site, node)?;
             Ok(tx.secrets(profile.secrets().chain(node.layout_secrets()))?)
         })
     };
@@ -244,6 +250,7 @@ pub(crate) fn adopt(tx: &Tx<'_>, site: &Site, node: &mut Node) -> Result<(), Err
 }
 
 pub(crate) fn set(tx: &mut Tx<'_>, set: &SetNodes) -> Result<Vec<NodeView>, Error> {
+    super::confine::check_settings(tx, set)?;
     edit(tx, set, "changed", |_| {})
 }
 

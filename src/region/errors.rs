@@ -20,6 +20,7 @@ impl From<store::Error> for Error {
             | Statement { .. }
             | Internal(_)
             | ChunkMissing(_) => Code::Internal,
+            LacksTag(..) => Code::Forbidden,
             FileDamaged(_) => Code::Conflict,
             RegionFull | RackFull(_) => Code::TooLarge,
             NoSuchNode(_) | NoSuchEventKind { .. } | NoSuchAuditKind { .. } => Code::NotFound,

@@ -90,6 +90,7 @@ fn apply(
     };
     tx.put_nodes(slice::from_ref(&node))?;
     tell_conflicts(tx, &before, &node)?;
+    let freed = before.allocated_to().filter(|_| node.allocation.is_none());
     // The fact did not fit, and has only left its mark on a conflict.
     if node.stands_as(&before)
         || (node.state == State::Failed && node.conflicts != before.conflicts)
@@ -105,7 +106,9 @@ fn apply(
         ),
         FactKind::Spent { erasures, .. } if node.deployment.is_none() => {
             let record: String = erasures.iter().map(|it| format!(". Erased {it}")).collect();
-            ("node.erased", format!("{name} is erased{record}"))
+            let freed = freed.map(|owner| format!(", and is no longer allocated to {owner}"));
+            let freed = freed.unwrap_or_default();
+            ("node.erased", format!("{name} is erased{freed}{record}"))
         }
         FactKind::Spent { .. } => (
             "node.installed",
@@ -122,7 +125,12 @@ fn apply(
         }
         _ => return Ok(()),
     };
-    Ok(tx.node_event(kind, &node, message)?)
+    tx.node_event(kind, &node, message)?;
+    if freed.is_some() && !node.in_service() {
+        let site = reconciler.site(tx)?;
+        follow_in_cluster(tx, site, &node)?;
+    }
+    Ok(())
 }
 
 /// The rack chose a node from what it knew, which may be behind. Here the MACs

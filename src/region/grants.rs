@@ -8,7 +8,7 @@ use rackd_command::{
     self as command,
     grants::{check_agreed, for_erase},
 };
-use rackd_model::{Name, Node};
+use rackd_model::{Name, Node, NotYours, Refusal};
 use rackd_protocol::{
     api::{Error, NodeView, Release},
     link::rack::Poll,
@@ -21,6 +21,7 @@ pub(crate) fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView
         ));
     }
     let release = |tx: &Tx<'_>, site: &rackd_model::Site, node: &mut Node| {
+        check_still_theirs(node, request).map_err(Refusal::from)?;
         node.check_unprotected()?;
         let grant = request
             .erase
@@ -32,6 +33,21 @@ pub(crate) fn release(tx: &mut Tx<'_>, request: &Release) -> Result<Vec<NodeView
         Ok(check_agreed(node, request.if_destroys.as_ref())?)
     };
     each(tx, &request.nodes, "released", request.dry_run, release)
+}
+
+/// A release that comes late must not end what somebody else has by now.
+fn check_still_theirs(node: &Node, request: &Release) -> Result<(), NotYours> {
+    if let Some(key) = &request.if_key
+        && node.allocation_key() != Some(key)
+    {
+        return Err(NotYours::OtherKey(node.name.clone(), key.clone()));
+    }
+    if let Some(id) = request.if_deployment
+        && node.deployments().all(|it| it.id != id)
+    {
+        return Err(NotYours::OtherDeployment(node.name.clone(), id));
+    }
+    (request.owner.iter()).try_for_each(|owner| node.check_owner(Some(owner)))
 }
 
 /// Takes back a rack's grants when it, or the region, has lost part of its past

@@ -2,10 +2,12 @@
 //! takes in what the racks saw.
 
 mod access;
+mod allocate;
 mod authority;
 mod backup;
 mod clusters;
 mod commands;
+mod confine;
 mod console;
 mod credentials;
 mod decisions;
@@ -20,6 +22,7 @@ mod listen;
 mod membership;
 mod metrics;
 mod names;
+mod old_racks;
 mod own_certificate;
 mod pacing;
 mod packages;

@@ -114,6 +114,10 @@ fn take_back(tx: &mut Tx<'_>, source: &Source<'_>, theirs: Node) -> Result<(), E
         if believed {
             source.follow(&mut node, theirs.clone());
             source.rename(tx, &mut node, &theirs)?;
+            // An older rack keeps none, so its having none frees nothing.
+            if theirs.allocation.is_some() && node.membership.is_none() {
+                node.allocation.clone_from(&theirs.allocation);
+            }
         }
     }
     if (believed || home.is_none()) && site.peer_of(&node) == theirs.rack.as_ref() {

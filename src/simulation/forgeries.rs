@@ -122,6 +122,7 @@ impl Scene {
             name: node.name.clone(),
             spec: node.spec.clone(),
             conflicts: node.conflicts.clone(),
+            owner: None,
         })
     }
 

@@ -205,6 +205,16 @@ impl Configs {
     }
 }
 
+/// The mistakes and warnings in a file that a node would get, each with its line.
+/// `wants_report` says that the deployment waits for the OS to report.
+pub fn check_config(kind: ConfigKind, served: &[u8], wants_report: bool) -> Vec<Problem> {
+    match kind {
+        ConfigKind::CloudInit => user_data::check(served, wants_report),
+        ConfigKind::Ignition => ignition::check(served).err().into_iter().collect(),
+        ConfigKind::Other => Vec::new(),
+    }
+}
+
 /// A profile's file as it is on disk.
 pub(super) struct Content<'a> {
     name: String,
@@ -239,11 +249,7 @@ impl<'a> Content<'a> {
 
     /// What is wrong with the bytes that a node would get.
     fn faults(&self, served: &[u8]) -> Vec<Problem> {
-        match self.kind {
-            ConfigKind::CloudInit => user_data::check(served, self.wants_report),
-            ConfigKind::Ignition => ignition::check(served).err().into_iter().collect(),
-            ConfigKind::Other => Vec::new(),
-        }
+        check_config(self.kind, served, self.wants_report)
     }
 
     /// Quotes the fault's line from `text`.

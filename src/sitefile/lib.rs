@@ -26,6 +26,7 @@ mod trial_clusters;
 mod trial_cmdline;
 mod user_data;
 
+pub use configs::check_config;
 pub use export::export;
 pub(crate) use locator::Locator;
 pub use schema::schema;

@@ -2,6 +2,7 @@
 //! `RACKD_BROWSER=firefox` runs in Firefox the stories that name no browser.
 
 mod access;
+mod allocated;
 mod attention;
 mod clusters;
 mod forms;

@@ -153,7 +153,7 @@ impl Machine {
         self.client.post(PROGRESS_PATH, &progress).status
     }
 
-    fn finish(&self, attempt: Attempt) -> Response {
+    pub fn finish(&self, attempt: Attempt) -> Response {
         self.client.post(
             FINISH_PATH,
             &Finish {
@@ -179,7 +179,7 @@ impl Machine {
 
     /// Starts the agent, and waits until the region has its report.
     #[track_caller]
-    fn report_to(&self, site: &Site) {
+    pub fn report_to(&self, site: &Site) {
         self.start_agent();
         wait_until("the region to know the disks", || {
             let node = site.node(self.client.mac);

@@ -7,6 +7,7 @@
 mod harness;
 
 mod addresses;
+mod allocate;
 mod api;
 mod boot;
 mod cli;

@@ -76,7 +76,7 @@ fn copy_key(from: &Daemon, to: &Daemon) {
 }
 
 /// The rack is connected to `site.region`, and knows the second process too.
-fn pair() -> (Site, Daemon, Postgres) {
+pub fn pair() -> (Site, Daemon, Postgres) {
     let site = Site::split_stopped();
     let (server, url) = server(&site);
     set_database(&site.region, Some(&url));

@@ -1,6 +1,7 @@
 //! What `docs/design/security.md` promises.
 
 mod audit;
+mod confined;
 mod floods;
 pub mod identity;
 mod impostors;

@@ -40,5 +40,5 @@ export function forConsole(text) {
     );
   }
   for (const [option, control] of OPTIONS) told = told.replaceAll(option, control);
-  return told;
+  return told.replace(/add --owner (\S+)/, "choose $1 as the Owner");
 }

@@ -41,6 +41,7 @@ pub(super) fn run(context: &Context, dir: &Path, port: u16) -> Result<()> {
         role: TokenRole::Admin,
         name: Some(Name::fixed("lab-web")),
         expires_in: Some(TOKEN_LIFE),
+        tag: None,
     })?;
     let token = made.token.expose();
     context.show(&json!({ "url": url, "token": token }), |_| {

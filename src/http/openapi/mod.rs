@@ -25,6 +25,7 @@ pub struct Entry {
     pub path: &'static str,
     /// The least that a caller needs.
     pub role: TokenRole,
+    pub checks_tag: bool,
     method: &'static str,
     id: &'static str,
     about: &'static str,
@@ -56,6 +57,7 @@ impl<S: Clone + Send + Sync + 'static> Route<S> {
             entry: Entry {
                 path,
                 role,
+                checks_tag: false,
                 method,
                 id,
                 about,
@@ -69,6 +71,13 @@ impl<S: Clone + Send + Sync + 'static> Route<S> {
     /// A host that is only a rack serves it too.
     pub fn on_racks(mut self) -> Self {
         self.entry.on_racks = true;
+        self
+    }
+
+    /// Its handler holds a token to the nodes with its tag. Any other route that needs
+    /// more than a viewer refuses such a token.
+    pub fn checks_tag(mut self) -> Self {
+        self.entry.checks_tag = true;
         self
     }
 

@@ -17,6 +17,9 @@ impl<'a> Operation<'a> {
     pub(super) fn of(entry: &'a Entry, tag: &str, schemas: &'a mut Schemas) -> Value {
         let summary = entry.about.split(". ").next().unwrap_or_default();
         let mut description = format!("{}\n\nIt needs the role `{}`.", entry.about, entry.role);
+        if entry.checks_tag {
+            description += " A token with a `tag` may call it for the nodes with that tag.";
+        }
         if entry.on_racks {
             description += " A host that is only a rack serves it too, on its socket.";
         }
@@ -33,6 +36,9 @@ impl<'a> Operation<'a> {
                 "x-on-racks": entry.on_racks,
             }),
         };
+        if entry.checks_tag {
+            operation.keys["x-checks-tag"] = true.into();
+        }
         (entry.describe)(&mut operation);
         for code in Code::ALL {
             if operation.may_end_in(*code) {

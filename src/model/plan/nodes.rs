@@ -162,6 +162,11 @@ impl<'a> Merge<'a> {
             };
             return self.fault(name, "mac", message, fix);
         }
+        if let Some(owner) = old.allocated_to() {
+            let message = format!("{name} is allocated to {owner} on the machine {mac}");
+            let fix = "keep that MAC, or first run `rackctl node release`";
+            return self.fault(name, "mac", message, fix);
+        }
         match heir {
             None => heir.insert(old.clone()).forget_hardware(),
             // With the wrong MAC in the file, the real machine enlisted as an
@@ -188,7 +193,8 @@ impl<'a> Merge<'a> {
         let (mut stay, mut kept) = (Vec::new(), Vec::new());
         for node in others {
             if node.origin == Origin::File {
-                let is_idle = self.prune && !node.in_service() && !node.is_protected();
+                let is_held = node.in_service() || node.allocation.is_some();
+                let is_idle = self.prune && !is_held && !node.is_protected();
                 match node.check_no_old_ips() {
                     _ if !is_idle => kept.push(&node.name),
                     Err(reason) => self.found.warnings.push(format!("not pruned: {reason}")),

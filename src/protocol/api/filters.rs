@@ -3,7 +3,7 @@
 
 use super::{RackInfo, TokenInfo, TokenRole};
 use rackd_model::{
-    Arch, Image, Label, Mac, Name, Node, Problem, Site, State, serde_as_text, text_schema,
+    Arch, Image, Label, Mac, Name, Node, Problem, Site, State, Where, serde_as_text, text_schema,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -44,6 +44,13 @@ pub struct NodeFilter {
     /// Only those that are known to run something other than the site has now, or only
     /// the rest.
     pub outdated: Option<bool>,
+    /// Only those that are allocated to this owner.
+    pub owner: Option<Name>,
+    /// Only those that are allocated under this key.
+    pub key: Option<Name>,
+    /// Only those whose hardware and fields meet these conditions.
+    #[serde(rename = "where")]
+    pub conditions: Option<Where>,
 }
 
 impl NodeFilter {
@@ -62,6 +69,9 @@ impl NodeFilter {
             )
             && self.tag.iter().all(|tag| node.spec.tags.contains(tag))
             && self.ip.is_none_or(|ip| addresses(node).any(|it| it == ip))
+            && meets(&self.owner, node.allocated_to())
+            && meets(&self.key, node.allocation_key())
+            && self.conditions.iter().all(|it| it.admits(node))
             && self.q.iter().all(|search| search.finds(node))
             && self.outdated.is_none_or(|wanted| wanted == differs())
     }

@@ -1,6 +1,7 @@
 //! The bodies of the public API, shared by the servers and by `rackctl`.
 //! Their doc comments become the OpenAPI document. Fields may be added, never changed.
 
+mod allocation;
 mod audit;
 mod clusters;
 mod diagnosis;
@@ -16,6 +17,7 @@ mod response;
 mod site;
 mod status;
 
+pub use allocation::{Allocate, Allocation, Spread};
 pub use audit::{AuditEntry, AuditFilter};
 pub use clusters::{
     Advance, Checked, ClusterFilter, ClusterNode, ClusterQuery, ClusterState, ClusterView,

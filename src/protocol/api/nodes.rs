@@ -73,7 +73,11 @@ pub struct NodeView {
     pub power_driver: Option<rackd_model::Driver>,
     /// What `node compose` makes for it.
     pub vm: Option<rackd_model::Vm>,
+    /// Who decides its name and settings. For who has the use of it, see `allocation`.
     pub owner: Origin,
+    /// Whom it is set aside for, until a release has finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<super::Allocation>,
     /// When its agent last reported the hardware.
     pub enlisted: Option<Time>,
     /// Null until it has enlisted.
@@ -100,7 +104,7 @@ pub struct NodeView {
     pub description: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role_description: Option<String>,
-    /// Its role's and its own, as templates see them.
+    /// Its role's and its own. Templates see its deployment's `vars` over them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub vars: BTreeMap<String, Var>,
     /// Its role's and its own kernel arguments, which follow its profile's.
@@ -150,6 +154,12 @@ pub struct DeploymentView {
     /// The SSH host keys that its OS reported.
     #[serde(default)]
     pub host_keys: Vec<rackd_model::HostKey>,
+    /// Of the `user_data` that it was given, which is itself never shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user_data_sha256: Option<rackd_model::Digest>,
+    /// The `vars` that it was given.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub vars: BTreeMap<String, Var>,
 }
 
 pub(super) fn shown_ip(node: &Node) -> Option<Ipv4Addr> {
@@ -213,6 +223,7 @@ impl NodeView {
             power_driver: site.control(&node.spec).map(|control| control.driver()),
             vm: site.vm_keys(&node.spec).and_then(|vm| vm.complete().ok()),
             owner: node.origin,
+            allocation: super::Allocation::of(node),
             protected: node.is_protected(),
             grant: node.grant.as_ref().map(|grant| GrantView {
                 destroys: node.destroys(),
@@ -240,6 +251,8 @@ impl NodeView {
                 evidence: deployment.evidence,
                 warnings: deployment.warnings.clone(),
                 host_keys: deployment.host_keys.clone(),
+                user_data_sha256: deployment.user_data_sha256(),
+                vars: deployment.own.vars.clone(),
             }),
         }
     }
@@ -284,11 +297,24 @@ pub struct Deploy {
     pub if_version: Versions,
     /// By default each node's own, its cluster role's or its role's.
     pub profile: Option<Name>,
+    /// Whom the nodes are allocated to. It is required for those that are, and refused
+    /// for the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Name>,
+    /// Up to 64 KiB that replace the profile's file, and are served as they are. A node
+    /// that is deployed with other user-data is a conflict, unless it is redeployed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user_data: Option<rackd_model::Secret>,
+    /// Values for the profile's templates, as `node.vars`, over the node's own. Other
+    /// `vars` than a deployed node has are a conflict too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub vars: BTreeMap<String, Var>,
     /// Lets it write over a disk that is not blank, and that rackd did not install it on.
     #[serde(default)]
     pub overwrite: bool,
     /// Deploy nodes again that are deployed, in place of leaving them alone. Each keeps
-    /// its address, and a profile that was chosen for it.
+    /// its address, a profile that was chosen for it, and its `user_data` and `vars`
+    /// unless others are given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redeploy: Option<Redeploy>,
     /// Change nothing, and answer with the nodes as they would be, each with
@@ -303,12 +329,12 @@ pub struct Deploy {
 rackd_model::word_enum!(
     /// Which deployed nodes are deployed again.
     Redeploy, "a choice of nodes" {
-    /// Those that are outdated, or have another profile than the one given. Asking twice is safe.
+    /// Those that are outdated, or differ from the profile, user-data or vars given. Asking twice is safe.
     Outdated = "outdated",
     All = "all",
 });
 
-/// Nodes to take out of service.
+/// Nodes to take out of service, and to free for other owners.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Release {
@@ -317,6 +343,15 @@ pub struct Release {
     /// Refuse unless these nodes still have these versions.
     #[serde(default, skip_serializing_if = "Versions::is_empty")]
     pub if_version: Versions,
+    /// Refuse unless they are allocated to this owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Name>,
+    /// Refuse unless they are allocated under this key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub if_key: Option<Name>,
+    /// Refuse unless they have the deployment with this `id`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub if_deployment: Option<Id>,
     /// Without it, their disks stay as they are.
     pub erase: Option<Erase>,
     /// Erase every fixed disk that no layout keeps, not only those that it was installed on.

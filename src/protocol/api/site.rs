@@ -112,6 +112,9 @@ pub struct TokenRequest {
     pub name: Option<Name>,
     /// Without it, the token lasts until it is revoked.
     pub expires_in: Option<Span>,
+    /// For an `operator`: it changes only nodes that have this tag, and nothing else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
 }
 
 /// A token, without the text that proves it.
@@ -122,6 +125,9 @@ pub struct TokenInfo {
     pub role: TokenRole,
     pub created: Time,
     pub expires: Option<Time>,
+    /// It changes only nodes that have this tag.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
 }
 
 /// A token that was just made.

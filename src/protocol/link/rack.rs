@@ -71,6 +71,9 @@ pub struct Poll {
     pub first: bool,
     /// The update that brought it to `have` held a grant.
     pub granted: bool,
+    /// It serves a deployment's own user-data and variables, which an older rack would drop.
+    #[serde(default)]
+    pub own_config: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -247,6 +250,7 @@ impl Poll {
             applied: 0,
             first: true,
             granted: false,
+            own_config: true,
         }
     }
 }
@@ -267,7 +271,8 @@ mod tests {
         let resync: Resync = from_value(json!({ "have": have, "nodes": [] })).unwrap();
         assert!(resync.displaced.is_empty() && resync.revoked.is_empty());
         let poll = json!({ "incarnation": id, "have": have, "applied": 0, "first": true, "granted": false });
-        assert!(from_value::<Poll>(poll).unwrap().first);
+        let poll = from_value::<Poll>(poll).unwrap();
+        assert!(poll.first && !poll.own_config);
         let join = json!({ "rack": "dc0", "secret": id, "request": "", "renews": true });
         assert_eq!(from_value::<Join>(join).unwrap().secret, id);
     }

@@ -408,5 +408,6 @@ fn poll(disk: &Disk) -> Poll {
         applied: disk.header.applied,
         first: false,
         granted: false,
+        own_config: true,
     }
 }

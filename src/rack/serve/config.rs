@@ -115,6 +115,9 @@ impl Private<'_> {
     }
 
     async fn users_file(&self, file: &ConfigFile) -> Result<Result<Bytes, Fault>, Denial> {
+        if let Some(own) = self.with(|session| session.deployment.own.user_data.clone())? {
+            return Ok(Ok(Bytes::copy_from_slice(own.expose().as_bytes())));
+        }
         if !file.is_template() {
             return self.boot.cached(file.content).map(Ok);
         }

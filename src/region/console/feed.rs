@@ -9,7 +9,7 @@ use axum::{Extension, Json, extract};
 use rackd_http::Params;
 use rackd_model::{Id, Inventory, Label, Mac, Name, Node, Origin, Site, State, Time};
 use rackd_protocol::{
-    api::{Error, NodeView},
+    api::{Allocation, Error, NodeView},
     link::rack::Position,
 };
 use schemars::JsonSchema;
@@ -69,6 +69,8 @@ struct Row {
     cluster: Option<Label>,
     tags: BTreeSet<String>,
     owner: Origin,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allocation: Option<Allocation>,
     protected: bool,
     enlisted: Option<Time>,
     /// That of its deployment.
@@ -163,6 +165,7 @@ fn row(node: &Node, site: &Site, offers: usize) -> Row {
         cluster: view.cluster,
         tags: view.tags,
         owner: view.owner,
+        allocation: view.allocation,
         protected: view.protected,
         enlisted: view.enlisted,
         offers,

@@ -50,7 +50,7 @@ struct Session {
 }
 
 async fn session(
-    Extension(Actor(actor)): Extension<Actor>,
+    Extension(Actor(actor, _)): Extension<Actor>,
     Extension(role): Extension<TokenRole>,
     _: Params<Nothing>,
 ) -> Json<Session> {

@@ -61,7 +61,8 @@ const RULES: [(&str, Rule); 13] = [
     ("release", |node| {
         node.clone().release(None)?;
         node.check_idle()?;
-        unless(node.state == State::Declared, Unfit::NothingToRelease)
+        let idle = node.state == State::Declared && node.allocation.is_none();
+        unless(idle, Unfit::NothingToRelease)
     }),
     // For a selection. A protected node is switched from its own page.
     ("power", |node| {

@@ -104,6 +104,7 @@ fn an_order_that_comes_after_its_own_resync_is_no_conflict() {
         name: resynced.name.clone(),
         spec: resynced.spec.clone(),
         conflicts: Vec::new(),
+        owner: None,
     };
     let fact = Fact {
         at: Time(0),

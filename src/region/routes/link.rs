@@ -104,7 +104,9 @@ async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>
         let peer = peer.clone();
         region
             .write("region".to_owned(), move |tx| {
-                grants::void_if_forgotten(tx, peer.verified(tx)?, poll)
+                let rack = peer.verified(tx)?;
+                crate::old_racks::note(tx, rack, poll)?;
+                grants::void_if_forgotten(tx, rack, poll)
             })
             .await?;
     }

@@ -38,7 +38,8 @@ impl Region {
     pub fn api(self: &Arc<Self>, report: Report) -> Router {
         let mut router = Router::new();
         for route in table::table().into_iter().flat_map(|(_, routes)| routes) {
-            let guard = middleware::from_fn_with_state((self.clone(), route.entry.role), require);
+            let needs = (self.clone(), route.entry.role, route.entry.checks_tag);
+            let guard = middleware::from_fn_with_state(needs, require);
             router = router.route(route.entry.path, route.handler.route_layer(guard));
         }
         rackd_http::with_error_shape(

@@ -1,13 +1,13 @@
 //! Routes that show and change nodes.
 
 use super::{Acting, Reply, Shared};
-use crate::{Brings, commands, declare, grants, rescue, store::Tx};
+use crate::{Brings, allocate, commands, declare, grants, rescue, store::Tx};
 use axum::{Extension, Json};
 use rackd_http::{Input, Listing, Nothing, Params, Segment};
 use rackd_model::{Node, Site};
 use rackd_protocol::api::{
-    Accept, Changed, Code, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page, Release,
-    Rescue, Selection, SetNodes, TokenRole, Versions,
+    Accept, Allocate, Changed, Code, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page,
+    Release, Rescue, Selection, SetNodes, TokenRole, Versions,
 };
 
 type Nodes = Reply<Changed<Vec<NodeView>>>;
@@ -47,7 +47,11 @@ async fn change<T: Send + 'static>(
     (seen, brings): (Versions, Brings),
     work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
 ) -> Reply<Changed<T>> {
-    let work = move |tx: &mut Tx<'_>| commands::check_versions(tx, &seen).and_then(|()| work(tx));
+    let tag = actor.0.1;
+    let work = move |tx: &mut Tx<'_>| {
+        tx.confined_to = tag;
+        commands::check_versions(tx, &seen).and_then(|()| work(tx))
+    };
     region.change(actor.0.0, brings, work).await.map(Json)
 }
 
@@ -84,6 +88,17 @@ pub(super) async fn delete(
     let terms = (request.if_version, Brings::Nothing);
     let work = move |tx: &mut Tx<'_>| commands::delete(tx, &request.nodes);
     change(region, actor, terms, work).await
+}
+
+pub(super) async fn allocate(
+    region: Shared,
+    actor: Acting,
+    Input(request): Input<Allocate>,
+) -> Nodes {
+    let racks = region.racks().await?.into_iter();
+    let away = racks.filter(|it| !it.connected).map(|it| it.name).collect();
+    let work = move |tx: &mut Tx<'_>| allocate::allocate(tx, &request, &away);
+    change(region, actor, (Versions::new(), Brings::Nothing), work).await
 }
 
 pub(super) async fn deploy(region: Shared, actor: Acting, Input(request): Input<Deploy>) -> Nodes {

@@ -56,8 +56,21 @@ pub(super) async fn decompose(
 
 async fn give(region: Shared, actor: Acting, order: Order, request: Selection) -> Reports {
     let Selection { nodes, if_version } = request;
-    let check = move |tx: &Tx<'_>| commands::check_versions(tx, &if_version);
-    region.read(check).await?;
+    let tag = actor.0.1.filter(|_| verb(order).is_some());
+    let check = move |tx: &Tx<'_>| -> Result<Vec<String>, Error> {
+        commands::check_versions(tx, &if_version)?;
+        if tag.is_none() {
+            return Ok(nodes);
+        }
+        // By MAC, since a name may pass to another node before the order is given.
+        let own = nodes.iter().map(|name| -> Result<String, Error> {
+            let node = tx.find_node(name)?;
+            crate::confine::check(tag.as_ref(), &node)?;
+            Ok(node.spec.mac.to_string())
+        });
+        own.collect()
+    };
+    let nodes = region.read(check).await?;
     self::order(&region, &actor.0.0, order, nodes)
         .await
         .map(Json)

@@ -35,34 +35,38 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
             Route::new(Operator, "POST /v1/actions/reject", "reject_nodes", nodes::reject,
                 "Reject machines that have enlisted. Racks then ignore them."),
             Route::new(Operator, "POST /v1/actions/set", "set_nodes", nodes::set,
-                "Change the settings of nodes that no site file owns."),
+                "Change the settings of nodes that no site file owns.").checks_tag(),
+            Route::new(Operator, "POST /v1/actions/allocate", "allocate_nodes", nodes::allocate,
+                "Take ready nodes for one owner, all or none. Nobody else is given them until \
+                 they are released. Too few is a conflict.").checks_tag(),
             Route::new(Operator, "POST /v1/actions/deploy", "deploy_nodes", nodes::deploy,
                 "Deploy nodes. A disk image or an installer destroys what their disks hold. A \
                  node that is deploying is left alone, and so is a deployed one without \
-                 `redeploy`.").on_racks(),
+                 `redeploy`.").on_racks().checks_tag(),
             Route::new(Operator, "POST /v1/actions/abort", "abort_nodes", nodes::abort,
                 "Stop deployments and erases. A rack in `racks_away` may still be carrying them \
-                 out.").on_racks(),
+                 out.").on_racks().checks_tag(),
             Route::new(Operator, "POST /v1/actions/release", "release_nodes", nodes::release,
-                "Make nodes ready again, and erase their disks if asked."),
+                "Make nodes ready again, and erase their disks if asked. An allocation ends \
+                 with the erase, or at once if there is none.").checks_tag(),
             Route::new(Operator, "POST /v1/actions/adopt", "adopt_nodes", nodes::adopt,
                 "Mark machines in service as deployed and protected. Nothing is written to \
-                 them."),
+                 them.").checks_tag(),
             Route::new(Operator, "POST /v1/actions/rescue", "rescue_nodes", nodes::rescue,
-                "Boot nodes into a system in RAM that has SSH, or end that."),
+                "Boot nodes into a system in RAM that has SSH, or end that.").checks_tag(),
             Route::new(Operator, "POST /v1/actions/delete", "delete_nodes", nodes::delete,
-                "Forget nodes. It is refused for those that are in service, protected or in the \
-                 site file."),
+                "Forget nodes. It is refused for those that are in service, allocated, protected \
+                 or in the site file.").checks_tag(),
         ]),
         ("power", vec![
             Route::new(Viewer, "POST /v1/power/status", "get_power", power::status,
                 "Ask whether nodes are on. It takes up to 64, and nothing is cached.").on_racks(),
             Route::new(Operator, "POST /v1/actions/power", "set_power", power::switch,
-                "Switch the power of nodes. `off` cuts it, with no shutdown.").on_racks(),
+                "Switch the power of nodes. `off` cuts it, with no shutdown.").on_racks().checks_tag(),
             Route::new(Operator, "POST /v1/actions/compose", "compose_nodes", power::compose,
-                "Make the VMs of nodes. It takes up to 64."),
+                "Make the VMs of nodes. It takes up to 64.").checks_tag(),
             Route::new(Operator, "POST /v1/actions/decompose", "decompose_nodes", power::decompose,
-                "Destroy the VMs of nodes, with their disks. It takes up to 64."),
+                "Destroy the VMs of nodes, with their disks. It takes up to 64.").checks_tag(),
         ]),
         ("clusters", vec![
             Route::new(Viewer, "GET /v1/clusters", "list_clusters", clusters::list,

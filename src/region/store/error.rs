@@ -1,6 +1,6 @@
 //! What can go wrong in the store.
 
-use rackd_model::{Digest, Name, limits};
+use rackd_model::{Digest, Label, Name, limits};
 use rackd_protocol::api::BadLimit;
 use std::fmt::Display;
 
@@ -65,6 +65,8 @@ pub enum Error {
 
     #[error("no node has the name or MAC {0}; see `rackctl node list`")]
     NoSuchNode(String),
+    #[error("the token changes only nodes with the tag {1}, and {0} lacks it")]
+    LacksTag(Label, String),
     #[error("no event has the kind {kind}; did you mean {meant}?")]
     NoSuchEventKind { kind: Name, meant: String },
     #[error("no entry has the kind {kind}; did you mean {meant}?")]

@@ -89,6 +89,8 @@ pub(crate) struct Tx<'a> {
     pub now: Time,
     /// For an operator's change: the racks that should get no new work.
     pub away: BTreeSet<Name>,
+    /// For an operator's change: the tag that each node must have.
+    pub confined_to: Option<String>,
 }
 
 /// Who must hear of a committed transaction.
@@ -175,6 +177,7 @@ impl<'a> Tx<'a> {
             actor: actor.to_owned(),
             now,
             away: BTreeSet::new(),
+            confined_to: None,
         })
     }
 

@@ -59,6 +59,25 @@ impl Tx<'_> {
         self.bodies(sql, states.map(State::as_str))
     }
 
+    /// By name.
+    pub(crate) fn nodes_under_key(&self, key: &Name) -> Result<Vec<Node>, Error> {
+        // It spares decoding the others. A name's only wildcard is `_`, which matches itself too.
+        let sql = "SELECT body FROM nodes WHERE body LIKE $1 ORDER BY name";
+        let mut nodes: Vec<Node> = self.bodies(sql, [format!("%\"key\":\"{key}\"%")])?;
+        nodes.retain(|node| node.allocation_key() == Some(key));
+        Ok(nodes)
+    }
+
+    /// Those that are `wanted`.
+    pub(crate) fn ready_nodes(&self, wanted: impl Fn(&Node) -> bool) -> Result<Vec<Node>, Error> {
+        let (sql, mut found) = ("SELECT body FROM nodes WHERE state = $1", Vec::new());
+        self.scan(sql, [State::Ready.as_str()], |node: Node| {
+            found.extend(wanted(&node).then_some(node));
+            true
+        })?;
+        Ok(found)
+    }
+
     /// Those with a grant, a stopped order, or a request to be started.
     pub(crate) fn nodes_with_jobs(&self) -> Result<Vec<Node>, Error> {
         let mut found = Vec::new();

@@ -46,6 +46,8 @@ fn run(arguments: &str) {
             "power = {{ driver = 'webhook', address = '{}' }}
         [cluster.empty]
         roles = {{ worker = 'none' }}
+        [node.loan]
+        mac = '52:54:00:00:00:07'
         [node.patient]
         mac = '52:54:00:00:00:08'
         rack = 'dc0'

@@ -85,6 +85,8 @@ fn every_route_that_changes_anything_says_who_called_it() {
         ("POST /v1/actions/decompose", "", 1, a.clone(), "node.ordered"),
         ("POST /v1/actions/adopt", "", 1, a.clone(), "node.adopted"),
         ("POST /v1/actions/rescue", "", 1, with("ssh_keys", json!([KEY])), "node.rescued"),
+        ("POST /v1/actions/allocate", "", 1, json!({ "nodes": [mac(3)], "owner": "o" }), "node.allocated"),
+        ("POST /v1/actions/release", "", 1, json!({ "nodes": [mac(3)] }), "node.released"),
         ("POST /v1/actions/delete", "", 1, json!({ "nodes": [mac(3)] }), "node.deleted"),
         ("POST /v1/clusters/{name}/advance", "c", 1, none.clone(), ""),
         ("POST /v1/clusters/{name}/down", "c", 1, json!({}), "cluster.down"),

@@ -47,6 +47,22 @@ export const overwriteField = () =>
     "Overwrite: write even over a disk that is not blank, and that rackd did not install",
   );
 
+/** @param {AnyNode[]} nodes */
+const ownersOf = (nodes) => [...new Set(nodes.flatMap((node) => node.allocation?.owner ?? []))];
+
+/** None is chosen at first, so that nobody deploys another's node unawares. @param {AnyNode[]} nodes */
+function ownerField(nodes) {
+  const owners = ownersOf(nodes).map((name) => [name]);
+  return owners.length > 0 && choiceField("owner", "Owner", [["", "Nobody"], ...owners]);
+}
+
+/** @type {(nodes: AnyNode[], form: FormData) => object} */
+const asEntered = (nodes, form) => ({
+  ...asShown(nodes),
+  owner: entered(form, "owner"),
+  overwrite: form.has("overwrite"),
+});
+
 /** @type {import("./index.js").Start} */
 export async function deploy(nodes, title, intro) {
   const profiles = await profileChoices();
@@ -54,10 +70,11 @@ export async function deploy(nodes, title, intro) {
   const fields = [
     intro,
     choiceField("profile", "Profile", [["", "Its own, or its role's"], ...profiles]),
+    ownerField(nodes),
     overwriteField(),
   ];
   ask(title, fields, (form) => {
-    const body = { ...asShown(nodes), profile: entered(form, "profile"), overwrite: form.has("overwrite") };
+    const body = { ...asEntered(nodes, form), profile: entered(form, "profile") };
     return rehearse("deploy", body, FROM_RAM).catch((error) => {
       // A node with no profile of its own is no mistake here, where one can be chosen.
       if (body.profile || !String(error).includes("--profile")) throw error;
@@ -70,15 +87,17 @@ export async function deploy(nodes, title, intro) {
 /** @type {import("./index.js").Start} */
 export function redeploy(nodes, title) {
   const note = h("p", null, "This restarts the machine, and replaces its system with what the site has now.");
-  ask(title, [note, overwriteField()], (form) =>
-    rehearse("deploy", { ...asShown(nodes), redeploy: "all", overwrite: form.has("overwrite") }, FROM_RAM),
+  ask(title, [note, ownerField(nodes), overwriteField()], (form) =>
+    rehearse("deploy", { ...asEntered(nodes, form), redeploy: "all" }, FROM_RAM),
   );
 }
 
 /** @type {import("./index.js").Start} */
 export function release(nodes, title, intro) {
+  const owners = ownersOf(nodes);
   const fields = [
     intro,
+    owners.length > 0 && h("p", null, `This ends what is allocated to ${someOf(owners)}.`),
     choiceField("erase", "Disks", [
       ["", "Leave them as they are"],
       ["quick", "Erase quickly: clear what makes them readable"],

@@ -66,11 +66,15 @@ export function settings(node) {
   const filter = (key, value) => value && h("a", { href: href("nodes", { [key]: value }) }, value);
   const planes = Object.entries(node.nic).map(([subnet, it]) => plane(subnet, it));
   const { deployment } = node;
-  const vars = Object.entries(node.vars ?? {}).map(([name, value]) =>
-    h("div", null, mono(`${name} = ${JSON.stringify(value)}`)),
+  const [vars = [], ownVars = []] = [node.vars, deployment?.vars].map((all) =>
+    Object.entries(all ?? {}).map(([name, it]) => h("div", null, mono(`${name} = ${JSON.stringify(it)}`))),
   );
   const known = facts({
     Description: node.description,
+    "Allocated to": node.allocation && [
+      h("a", { href: href("nodes", { where: `owner=${node.allocation.owner}` }) }, node.allocation.owner),
+      node.allocation.key && h("span", "faint", ` under the key ${node.allocation.key}`),
+    ],
     Address: node.ip && [mono(node.ip), node.fixed_ip && h("span", "faint", " fixed")],
     Networks: planes.length > 0 && planes,
     MACs: node.macs.map((mac) => h("div", null, mono(mac))),
@@ -88,6 +92,8 @@ export function settings(node) {
     Vars: vars.length > 0 && vars,
     Layout: node.layout,
     Deployment: deployment && [`${deployment.profile}, started `, when(deployment.started)],
+    "Deployed with": ownVars.length > 0 && ownVars,
+    "User-data": deployment?.user_data_sha256 && ["SHA-256 ", mono(deployment.user_data_sha256)],
     Evidence: deployment?.evidence,
     Compared: node.outdated?.settings_unknown && "only its profile and image: an older rack deployed it",
     Erased: node.erasures?.map(({ drive, method, check, finished }) =>

@@ -43,6 +43,7 @@ export function cells(node) {
   const accepting =
     node.state === "new" && mayChange() && button("Accept", () => accept([node]), "small primary");
   if (accepting) accepting.tabIndex = -1;
+  const use = [node.profile, node.allocation && `for ${node.allocation.owner}`].filter(Boolean).join(" ");
   const contents = {
     name: [
       h("a", { href: nodeHref(node.name), tabindex: -1, class: "clip" }, node.name),
@@ -51,7 +52,7 @@ export function cells(node) {
     ],
     state: [
       h("span", { title: node.cause }, badge(node.state)),
-      accepting || h("span", "clip faint", node.cause ?? node.profile),
+      accepting || h("span", "clip faint", node.cause ?? use),
     ],
     address: node.ip ? mono(node.ip) : none(),
     mac: mono(node.macs[0]),

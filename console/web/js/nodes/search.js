@@ -2,7 +2,7 @@
 
 import { STATES } from "../parts.js";
 
-/** @typedef {Record<"q" | "state" | "rack" | "role" | "tag" | "outdated" | "sort", string>} Choice */
+/** @typedef {Record<"q" | "state" | "rack" | "role" | "tag" | "outdated" | "where" | "sort", string>} Choice */
 
 /** @param {Api.Row} node */
 export const model = ({ hardware }) => [hardware?.vendor, hardware?.product].filter(Boolean).join(" ");
@@ -44,7 +44,7 @@ const words = kept((node) => {
   const { name, state, ip, role, rack, zone, cluster, profile, macs, tags, hardware } = node;
   const bare = macs.map((mac) => mac.replaceAll(":", ""));
   const all = [name, state, ip, role, rack, zone, cluster, profile, model(node), hardware?.serial];
-  return [...all, ...macs, ...bare, ...tags].join("\n").toLowerCase();
+  return [...all, node.allocation?.owner, ...macs, ...bare, ...tags].join("\n").toLowerCase();
 });
 
 /** A MAC, or three bytes or more of one, with dashes or in Cisco's spelling. */

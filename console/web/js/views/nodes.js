@@ -1,7 +1,7 @@
 // Every node, live, with search, filters and actions on a selection.
 
 import { actionButtons } from "../actions/index.js";
-import { list } from "../api.js";
+import { list, queryText } from "../api.js";
 import { h, patch } from "../dom.js";
 import { count, number } from "../format.js";
 import { icon } from "../icons.js";
@@ -10,16 +10,15 @@ import { fillMenu } from "../menu.js";
 import { Grid } from "../nodes/grid.js";
 import { COLUMNS } from "../nodes/row.js";
 import { matching, sorted } from "../nodes/search.js";
-import { button, empty, heading, STATES, toneOf } from "../parts.js";
+import { button, empty, explained, heading, STATES, toneOf } from "../parts.js";
 import { href, remember } from "../router.js";
 import { session } from "../session.js";
-import { toastError } from "../toast.js";
 
 /** @typedef {import("../nodes/search.js").Choice} Choice */
 
-const UNFILTERED = { q: "", state: "", rack: "", role: "", tag: "", outdated: "" };
+const UNFILTERED = { q: "", state: "", rack: "", role: "", tag: "", outdated: "", where: "" };
 /** Any change of the site is news, so this is only for a look that failed. */
-const OUTDATED_INTERVAL = 60_000;
+const ASK_INTERVAL = 60_000;
 
 /**
  * The list as it was last left, and by whom.
@@ -39,8 +38,10 @@ export function showNodes(main, place, signal) {
     choice[key] = place.query.get(key) ?? "";
   /** @type {Api.Row[]} */
   let all = [];
-  /** The ids of outdated nodes. A row cannot say, as it does not follow the site. @type {Set<string>} */
-  let outdated = new Set();
+  /** What a row cannot say, and so the region is asked. */
+  const question = () => ({ outdated: choice.outdated && "true", where: choice.where });
+  /** @type {{ to: string, ids: Set<string>, error?: unknown }} */
+  let answer = { to: "", ids: new Set() };
 
   const [top, chips, blank, bar] = [h("div"), h("div", "chips"), h("div", "blank"), h("div", "bar")];
   /** @type {HTMLInputElement} */
@@ -56,6 +57,14 @@ export function showNodes(main, place, signal) {
       event.preventDefault();
       grid.moveTo(0);
     },
+  });
+  /** @type {HTMLInputElement} */
+  const where = h("input", {
+    value: choice.where,
+    placeholder: "Where, like memory>=256GiB, disk.model=MZ7*",
+    "aria-label": "Where",
+    spellcheck: "false",
+    onchange: () => choose({ where: where.value.trim() }),
   });
   /** @type {(key: keyof Choice, label: string) => HTMLSelectElement} */
   const menu = (key, label) => {
@@ -88,6 +97,7 @@ export function showNodes(main, place, signal) {
     "div",
     "filters",
     h("label", "search", icon("search"), search, h("kbd", null, "/")),
+    where,
     Object.values(menus),
   );
   main.classList.add("fills");
@@ -97,9 +107,10 @@ export function showNodes(main, place, signal) {
   function choose(change) {
     Object.assign(choice, change);
     if (search.value !== choice.q) search.value = choice.q;
+    if ("where" in change) where.value = choice.where;
     remember(href("nodes", choice));
     grid.element.scrollTop = 0;
-    if (change.outdated) lookAgain();
+    if ("outdated" in change || "where" in change) lookAgain();
     if ("q" in change && !("rack" in change)) filter();
     else reload();
   }
@@ -135,7 +146,9 @@ export function showNodes(main, place, signal) {
   }
 
   function filter() {
-    const found = matching(all, choice).filter((node) => !choice.outdated || outdated.has(node.id));
+    const asked = queryText(question());
+    const answered = !asked || answer.to === asked;
+    const found = matching(all, choice).filter((node) => !asked || (answered && answer.ids.has(node.id)));
     const rows = choice.state ? found.filter((node) => node.state === choice.state) : found;
     const total = count(all.length, "node");
     const note = rows.length === all.length ? total : `${number(rows.length)} of ${total}`;
@@ -145,20 +158,23 @@ export function showNodes(main, place, signal) {
       stateChips(found, choice.state, (state) => choose({ state })),
     );
     const clear = button("Clear the filters", () => choose(UNFILTERED), "looks");
-    patch(blank, live.loaded && rows.length === 0 && (all.length > 0 ? noMatch(clear) : noNodes()));
+    const none =
+      live.loaded && answered && rows.length === 0 && (all.length > 0 ? noMatch(clear) : noNodes());
+    patch(blank, asked && answered && answer.error ? explained(answer.error) : none);
     grid.show(rows, choice.sort);
   }
 
-  const lookAgain = keepLooking(signal, OUTDATED_INTERVAL, async () => {
-    if (!choice.outdated) return;
+  const lookAgain = keepLooking(signal, ASK_INTERVAL, async () => {
+    const to = queryText(question());
+    if (!to) return;
     try {
       /** @type {Api.NodeView[]} */
-      const nodes = await list("/v1/nodes", { outdated: "true" });
-      outdated = new Set(nodes.map((node) => node.id));
-      if (!signal.aborted) filter();
+      const nodes = await list("/v1/nodes", question());
+      answer = { to, ids: new Set(nodes.map((node) => node.id)) };
     } catch (error) {
-      toastError(error);
+      answer = { to, ids: new Set(), error };
     }
+    if (!signal.aborted) filter();
   });
   live.addEventListener("nodes", reload, { signal });
   reload();

@@ -31,7 +31,8 @@ PARTS = {
 UNREADABLE = ("the request's body is wrong", "Invalid URL", "this route takes no query")
 # Text that fits its pattern, and breaks a rule that no pattern can state.
 BEYOND_PATTERNS = re.compile(
-    r"is not (a length of time|a size|a link speed|a pool|a check|a record|a mirror's URL)"
+    r"is not (a length of time|a size|a link speed|a pool|a check|a record|a mirror's URL"
+    r"|a condition|a field of a node)"
 )
 
 calls: Counter[str] = Counter()
@@ -77,7 +78,12 @@ def steer(case: Case[Any]) -> None:
         body["nodes"] = ["guest"]
     if case.path.endswith("/rescue"):
         body.update(nodes=["patient"], ssh_keys=[] if body.get("exit") else [SSH_KEY])
-    body.pop("if_destroys", None)
+    if case.path.endswith("/allocate"):
+        body.update(nodes=["loan"], count=1, where=[], dry_run=True)
+    else:
+        body.pop("owner", None)
+    for key in ("if_destroys", "if_key", "if_deployment"):
+        body.pop(key, None)
     if isinstance(body.get("profile"), str):
         body["profile"] = "live"
     if case.path.startswith("/v1/images/"):
@@ -91,6 +97,9 @@ def steer(case: Case[Any]) -> None:
 def before_call(context: HookContext, case: Case[Any], kwargs: dict[str, Any]) -> None:
     keep_inside(case.body)
     if case.meta is not None and case.meta.generation.mode.is_positive:
+        # No pattern states which fields there are, and what each takes.
+        if "where" in case.query:
+            case.query["where"] = "cpus>=1"
         calls[case.operation.label] += 1
         if calls[case.operation.label] % 3:
             steer(case)

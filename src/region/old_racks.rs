@@ -1,0 +1,69 @@
+//! A rack is given no deployment of which it would drop a part.
+
+use super::store::{Error, Tx, tables};
+use rackd_command::{DeployError, deploy::refusal};
+use rackd_model::{Name, Node, Site};
+use rackd_protocol::{api, link::rack::Poll};
+
+fn key(rack: &Name) -> String {
+    format!("{rack}/own_config")
+}
+
+/// It is stored, since a rack that is away is given deployments too.
+pub(crate) fn note(tx: &Tx<'_>, rack: &Name, poll: Poll) -> Result<(), Error> {
+    tx.put(tables::APPLIED, &key(rack), &u64::from(poll.own_config))
+}
+
+/// For a node that has just been given its deployment.
+pub(crate) fn check(tx: &Tx<'_>, site: &Site, node: &Node) -> Result<(), api::Error> {
+    if node.deployment.iter().all(|it| it.own.is_empty()) {
+        return Ok(());
+    }
+    for rack in node.rack.iter().chain(site.peer_of(node)) {
+        let joined = tx.get(tables::RACKS, rack.as_str())?.is_some();
+        if joined && tx.get(tables::APPLIED, &key(rack))? != Some(1) {
+            return Err(refusal(node, DeployError::OldRack(rack.clone())).into());
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{RackRecord, Store};
+    use rackd_model::{Deployment, Id, ImageChoice, Profile, Time, Var};
+
+    #[test]
+    fn a_rack_gets_vars_only_once_it_has_said_that_it_knows_them() {
+        let (folder, rack) = (tempfile::tempdir().unwrap(), Name::fixed("dc0"));
+        let mut node = crate::test_node("a", 1, |spec| spec.rack = Some(rack.clone()));
+        let profile = Profile::new(ImageChoice::One(rack.clone()));
+        let mut made = Deployment::new(Id::random(), Time(0), rack.clone(), profile, Vec::new());
+        made.own.vars.insert("a".to_owned(), Var::Flag(true));
+        node.deployment = Some(Box::new(made));
+        let work = |tx: &mut Tx<'_>| {
+            let record = RackRecord {
+                name: rack.clone(),
+                joined: tx.now,
+                certificate: None,
+                expires: None,
+                last_seen: None,
+                version: None,
+            };
+            tx.put(tables::RACKS, "dc0", &record)?;
+            assert!(check(tx, &Site::default(), &node).is_err());
+            for own_config in [true, false] {
+                let poll = Poll {
+                    own_config,
+                    ..Poll::first(Id::random())
+                };
+                note(tx, &rack, poll)?;
+                assert_eq!(check(tx, &Site::default(), &node).is_ok(), own_config);
+            }
+            Ok::<_, Error>(())
+        };
+        let store = Store::open(folder.path()).unwrap();
+        store.transact("test", Time::now(), work).unwrap();
+    }
+}
