@@ -180,3 +180,14 @@ long_share() {
     esac
     echo $((number % SHARES))
 }
+
+# need_conda NAME PACKAGE...: these packages of conda-forge, in $TARGET/NAME
+need_conda() {
+    local prefix=$TARGET/$1
+    [ "$(cat "$prefix/.packages" 2>/dev/null)" != "${*:2}" ] || return 0
+    command -v micromamba >/dev/null || { echo "The tests need ${*:2} from conda-forge: install micromamba" >&2 && exit 1; }
+    say "Installing ${*:2}"
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --root-prefix "$TARGET/conda" --prefix "$prefix" --override-channels --channel conda-forge "${@:2}"
+    echo "${*:2}" >"$prefix/.packages"
+}

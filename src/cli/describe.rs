@@ -65,6 +65,7 @@ pub(crate) fn node(node: &NodeView) -> String {
     let owner = match node.owner {
         Origin::File => "the site file",
         Origin::Commands => "commands",
+        Origin::Api => "the API",
     };
     let rack = match (&node.rack, &node.peer) {
         (Some(rack), Some(peer)) => format!("{rack} (with {peer})"),

@@ -13,7 +13,6 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use indicatif::HumanBytes;
 use rackd_lab::Lacking;
 use rackd_model::{Arch, Contents, Image, Loader, Name, Payload, Support};
-use rackd_protocol::api::Error;
 use rackd_recipes as recipes;
 use rackd_recipes::{Options, Recipe};
 use std::{collections::BTreeMap, path::PathBuf};
@@ -59,9 +58,7 @@ impl Command {
         let image = match self {
             Self::List => return context.show(&client.images()?[..], describe),
             Self::Show { name } => {
-                let image = client.images()?.into_iter().find(|it| it.name == name);
-                let missing = format!("there is no image {name}; see `rackctl image list`");
-                return context.show(&image.ok_or(Error::not_found(missing))?, details);
+                return context.show(&client.image(&name)?.image, details);
             }
             Self::Remove { name } => {
                 let gone = settled(client.remove_image(&name)?);
@@ -144,7 +141,7 @@ pub struct AddArgs {
 }
 
 impl AddArgs {
-    fn checked(self) -> Result<NewImage> {
+    pub fn checked(self) -> Result<NewImage> {
         let mut files = BTreeMap::new();
         for (name, source) in self.files {
             let twice = Usage::new(format!("--file {name} is given twice: keep one"));

@@ -15,7 +15,7 @@ use std::{collections::HashSet, path::PathBuf};
 
 /// Twice a profile's default timeout, so that a stalled node fails first and
 /// says why.
-pub(crate) const WAIT: Span = Span::seconds(60 * 60);
+pub const WAIT: Span = Span::seconds(60 * 60);
 
 #[derive(clap::Args)]
 struct Waiting {
@@ -282,7 +282,7 @@ fn destroys(node: &NodeView) -> &[String] {
 }
 
 /// What was shown, so that the region refuses to destroy anything else.
-pub(crate) fn shown(planned: &[NodeView]) -> Option<Destroys> {
+pub fn shown(planned: &[NodeView]) -> Option<Destroys> {
     let losses = |node: &NodeView| (node.name.clone(), destroys(node).to_vec());
     Some(planned.iter().map(losses).collect())
 }

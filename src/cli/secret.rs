@@ -45,7 +45,7 @@ impl Command {
                     !value.is_empty(),
                     "the value is empty: give it on standard input"
                 );
-                let stored = settled(client.set_secret(&name, Secret::new(value))?);
+                let stored = settled(client.set_secret(&name, Secret::new(value), None)?);
                 context.show(&stored, |_| format!("Stored secret {name}."))
             }
             Self::List => context.show(&client.secrets()?, |secrets| {

@@ -1,7 +1,7 @@
 //! `rackctl check`, `plan`, `apply` and `export`: the site file's commands.
 
 use super::{
-    failure::refusal,
+    failure::{Printed, refusal},
     output::{Context, count, note, print, settled},
     progress::Board,
 };
@@ -26,8 +26,16 @@ pub(crate) enum Command {
         file: PathBuf,
     },
     /// Show what applying a site file would change
-    #[command(after_help = "Example:\n  rackctl plan site.toml --prune")]
-    Plan(Wanted),
+    #[command(after_help = "Examples:
+  rackctl plan site.toml --prune
+  rackctl plan site.toml --check")]
+    Plan {
+        #[command(flatten)]
+        wanted: Wanted,
+        /// Exit 1 if there is anything to change
+        #[arg(long)]
+        check: bool,
+    },
     /// Make the site match a file, all or nothing; it deploys and erases nothing
     #[command(after_help = "Examples:
   rackctl apply site.toml
@@ -60,15 +68,21 @@ pub(crate) struct Wanted {
     /// Also remove what a file once declared and this one does not
     #[arg(long)]
     prune: bool,
+    /// Make the file the owner of what it lists and the API or OpenTofu owns
+    #[arg(long)]
+    take_over: bool,
 }
 
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Check { file } => check(context, &file),
-            Self::Plan(wanted) => {
+            Self::Plan { wanted, check } => {
                 let (_, _, plan) = wanted.plan(&context.client()?)?;
-                context.show(&plan, |plan| coloured(plan, Style::new()))
+                context.show(&plan, |plan| coloured(plan, Style::new()))?;
+                let differs = Printed(format!("the site differs from {}", wanted.file.display()));
+                ensure!(!check || plan.changes.is_empty(), differs);
+                Ok(())
             }
             Self::Apply {
                 wanted,
@@ -88,14 +102,16 @@ impl Command {
 impl Wanted {
     fn plan(&self, client: &Client) -> Result<(Loaded, Apply, Plan)> {
         // If the region is away, the file's mistakes come first, and then planning says so.
-        let live = match self.prune {
-            true => Some(Site::default()),
-            false => client.site().ok().map(|live| live.declaration.site),
-        };
+        let live = client.site().ok().map(|live| {
+            let (all, mut staying) = (live.declaration.site, Site::default());
+            (live.api_parts.iter()).for_each(|part| part.copy(&all, &mut staying));
+            if self.prune { staying } else { all }
+        });
         let mut loaded = load(&self.file, live.as_ref())?;
         let request = Apply {
             declaration: std::mem::take(&mut loaded.declaration),
             prune: self.prune,
+            take_over: self.take_over,
             if_revision: None,
         };
         let _busy = Board::quiet("Planning");

@@ -16,7 +16,7 @@ use indicatif::HumanBytes;
 use rackd_client::Client;
 use rackd_disk as disk;
 use rackd_disk::{Draft, Input, contents};
-use rackd_model::{Arch, Blob, DiskImage, Image, Name, Payload, Span};
+use rackd_model::{Arch, Blob, DiskImage, Image, Name, Payload, Span, version_of};
 use rackd_protocol::api::{Error, RackInfo};
 use rackd_recipes::Built;
 use std::{
@@ -71,6 +71,13 @@ impl NewImage {
     /// the name. Loaders are merged over those present. Returns once every
     /// connected rack has what it needs.
     pub fn add(&self, client: &Client) -> Result<Image> {
+        let image = self.put(client, None)?;
+        await_racks(client).with_context(|| format!("{} is stored", self.name))?;
+        Ok(image)
+    }
+
+    /// The same without the wait, and only in place of the image with `if_version`.
+    pub fn put(&self, client: &Client, mut if_version: Option<String>) -> Result<Image> {
         for source in
             itertools::chain!(&self.kernel, &self.disk, &self.initrds, self.files.values())
         {
@@ -115,17 +122,15 @@ impl NewImage {
             image.files.insert(name.clone(), blob);
         }
         sums.finish()?;
-        let mut seen = None;
         if image.payload == Payload::Files {
             // Read after the uploads, during which somebody may have added other loaders.
-            seen = client.images()?.into_iter().find(|it| it.name == self.name);
+            let seen = client.images()?.into_iter().find(|it| it.name == self.name);
             for (name, blob) in seen.iter().flat_map(|it| &it.files) {
                 image.files.entry(name.clone()).or_insert(*blob);
             }
+            if_version = if_version.or(seen.as_ref().map(version_of));
         }
-        let image = settled(client.put_image(&image, seen.as_ref())?);
-        await_racks(client).with_context(|| format!("{} is stored", self.name))?;
-        Ok(image)
+        Ok(settled(client.put_image(&image, if_version)?))
     }
 
     /// Packs the disk into a temporary file, so that a bad image uploads nothing.
@@ -236,7 +241,7 @@ fn open(
 }
 
 /// Waits for as long as the connected racks' transfers move.
-fn await_racks(client: &Client) -> Result<()> {
+pub fn await_racks(client: &Client) -> Result<()> {
     let fetching = |client: &Client| -> Result<Vec<RackInfo>> {
         let mut racks = client.racks()?;
         racks.retain(|rack| rack.connected && rack.transfer.files > 0);

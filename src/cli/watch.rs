@@ -199,7 +199,7 @@ impl Wait {
 }
 
 /// For [`Wait::jobs`], from the answer to an order.
-pub(crate) fn jobs_of(nodes: &[NodeView]) -> Option<HashMap<Id, Id>> {
+pub fn jobs_of(nodes: &[NodeView]) -> Option<HashMap<Id, Id>> {
     let job = |it: &NodeView| Some((it.id, it.job.or_else(|| Some(it.deployment.as_ref()?.id))?));
     Some(nodes.iter().filter_map(job).collect())
 }

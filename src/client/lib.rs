@@ -11,6 +11,7 @@ mod exchange;
 mod failover;
 mod node_ref;
 mod power;
+mod resources;
 mod routes;
 
 pub use node_ref::NodeRef;

@@ -1,12 +1,12 @@
 //! A method for each route of `docs/openapi.json`.
 
 use super::{Client, NodeRef, Result, exchange::Upload, with_query};
-use rackd_model::{Blob, Id, Image, Name, Secret, plan::Plan, version_of};
+use rackd_model::{Blob, Id, Image, Name, Secret, plan::Plan};
 use rackd_protocol::api::{
     Accept, Allocate, Apply, AuditEntry, AuditFilter, Ca, Changed, Declare, Declared, Deploy,
-    Doctor, Event, EventFilter, Invite, JoinToken, Lease, LeaseFilter, LiveSite, NewToken,
-    NodeFilter, NodeView, Page, RackInfo, RecoveryKeys, Release, Rescue, SecretInfo, Selection,
-    SetNodes, SetSecret, Status, TokenInfo, TokenRequest, Why,
+    Doctor, Event, EventFilter, ImageView, Invite, JoinToken, Lease, LeaseFilter, LiveSite,
+    NewToken, NodeFilter, NodeView, Page, RackInfo, RecoveryKeys, Release, Rescue, SecretInfo,
+    Selection, SetNodes, SetSecret, Status, TokenInfo, TokenRequest, Why,
 };
 use reqwest::Method;
 use serde::Serialize;
@@ -129,8 +129,11 @@ impl Client {
         self.list("/v1/images", &())
     }
 
-    /// With the image that it is to replace, as it was `seen`.
-    pub fn put_image(&self, image: &Image, seen: Option<&Image>) -> Result<Changed<Image>> {
+    pub fn image(&self, name: &Name) -> Result<ImageView> {
+        self.get(&format!("/v1/images/{name}"))
+    }
+
+    pub fn put_image(&self, image: &Image, if_version: Option<String>) -> Result<Changed<Image>> {
         #[derive(Serialize)]
         struct NewImage<'a> {
             #[serde(flatten)]
@@ -138,7 +141,7 @@ impl Client {
             #[serde(skip_serializing_if = "Option::is_none")]
             if_version: Option<String>,
         }
-        let (path, if_version) = (format!("/v1/images/{}", image.name), seen.map(version_of));
+        let path = format!("/v1/images/{}", image.name);
         self.send(Method::PUT, &path, &NewImage { image, if_version })
     }
 
@@ -155,6 +158,15 @@ impl Client {
         self.send(Method::POST, &path, invite)
     }
 
+    pub fn rack(&self, name: &Name) -> Result<RackInfo> {
+        self.get(&format!("/v1/racks/{name}"))
+    }
+
+    /// Whether there was one that was still good.
+    pub fn revoke_join_token(&self, rack: &Name) -> Result<bool> {
+        self.bare(Method::DELETE, &format!("/v1/racks/{rack}/join-token"))
+    }
+
     pub fn remove_rack(&self, rack: &Name) -> Result<RackInfo> {
         self.bare(Method::DELETE, &format!("/v1/racks/{rack}"))
     }
@@ -163,8 +175,17 @@ impl Client {
         self.list("/v1/secrets", &())
     }
 
-    pub fn set_secret(&self, name: &Name, value: Secret) -> Result<Changed<SecretInfo>> {
-        let (path, if_version) = (format!("/v1/secrets/{name}"), None);
+    pub fn secret(&self, name: &Name) -> Result<SecretInfo> {
+        self.get(&format!("/v1/secrets/{name}"))
+    }
+
+    pub fn set_secret(
+        &self,
+        name: &Name,
+        value: Secret,
+        if_version: Option<String>,
+    ) -> Result<Changed<SecretInfo>> {
+        let path = format!("/v1/secrets/{name}");
         self.send(Method::PUT, &path, &SetSecret { value, if_version })
     }
 

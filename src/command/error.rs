@@ -24,6 +24,8 @@ pub enum Error {
     NotOneNode,
     #[error("the request has {} mistakes", .0.len())]
     Mistakes(Vec<rackd_model::Problem>),
+    #[error("{0} exists already; change it instead, or import it into OpenTofu")]
+    Exists(String),
 }
 
 impl From<Error> for api::Error {

@@ -2,7 +2,7 @@
 
 use super::{Difference, Error};
 use rackd_model::{Naming, Node, printable};
-use rackd_protocol::api::Versions;
+use rackd_protocol::api::{ABSENT, Versions};
 
 pub fn check_nodes<E: From<Error>>(
     seen: &Versions,
@@ -28,6 +28,8 @@ pub fn check_nodes<E: From<Error>>(
 /// For anything but a node. `now` is `None` where it does not exist.
 pub fn check(what: String, seen: Option<&str>, now: Option<String>) -> Result<(), Error> {
     match (seen, now) {
+        (Some(ABSENT), None) => Ok(()),
+        (Some(ABSENT), Some(_)) => Err(Error::Exists(what)),
         (Some(_), None) => Err(Error::Outdated(what, Difference::Gone)),
         (Some(seen), Some(now)) if seen != now => Err(Error::Outdated(what, Difference::Replaced)),
         _ => Ok(()),

@@ -94,7 +94,7 @@ impl Node {
     /// Adopts it even though a command unprotected it earlier. A site file's word stands.
     pub fn adopt_again(&mut self) -> Result<(), Refusal> {
         self.check_idle()?;
-        if self.origin == Origin::Commands {
+        if self.origin != Origin::File {
             self.spec.protected.take_if(|protected| !*protected);
         }
         self.adopt()

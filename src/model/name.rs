@@ -64,6 +64,12 @@ impl Label {
     }
 }
 
+impl From<Label> for Name {
+    fn from(label: Label) -> Self {
+        Self(label.0)
+    }
+}
+
 impl Name {
     /// For a name written in this program, which is known to be valid.
     pub fn fixed(name: &'static str) -> Self {

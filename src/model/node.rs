@@ -42,10 +42,14 @@ impl State {
 }
 
 word_enum!(
-    /// Who decides a node's name and spec.
+    /// Who decides the settings of a node, or of a part of the site.
     Origin, "an owner" {
     File = "file",
+    /// It has enlisted, or was imported. A site file that lists its MAC takes it over.
     Commands = "commands",
+    /// It was written through `/v1/site/`, as by the OpenTofu provider. A site file takes it
+    /// over only if asked to.
+    Api = "api",
 });
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -90,10 +90,11 @@ impl Nodes {
         self.get(*self.by_ip.get(&ip)?)
     }
 
-    /// By what an operator typed: a name, or any of its MACs.
+    /// By what an operator typed: a name, any of its MACs, or its id.
     pub fn find(&self, text: &str) -> Option<&Arc<Node>> {
         self.by_name(&text.to_ascii_lowercase())
             .or_else(|| self.by_mac(text.parse().ok()?))
+            .or_else(|| self.get(text.parse().ok()?))
     }
 
     /// Adds or replaces a node. Where it shares a key with another, it wins.

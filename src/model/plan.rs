@@ -1,6 +1,7 @@
 //! What applying a declaration would change. `plan` shows the outcome and
 //! `apply` stores the same one.
 
+mod blame;
 pub mod changes;
 mod clusters;
 mod cut_off;
@@ -10,6 +11,7 @@ mod fit;
 mod identity;
 mod needs;
 mod nodes;
+mod owners;
 mod planes;
 mod power;
 mod reservations;
@@ -20,7 +22,10 @@ mod tests;
 pub use changes::settings_changed;
 pub use diff::{Action, Change, DiskPlan, Field, Kind, Plan};
 
-use super::{Barred, Declaration, Id, Image, Name, Node, Nodes, Problem, ShimLevels, Site, check};
+use super::{
+    ApiParts, Barred, Declaration, Id, Image, Label, Name, Node, NodeSpec, Nodes, PartName,
+    Problem, ShimLevels, Site, check,
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
@@ -34,7 +39,10 @@ const LISTED: usize = 5;
 pub struct Current<'a> {
     pub revision: u64,
     pub site: &'a Site,
+    pub api_parts: &'a ApiParts,
     pub nodes: &'a Nodes,
+    /// If not, clusters keep their members: see [`Edit::Node`].
+    pub has_every_node: bool,
     pub images: &'a BTreeMap<Name, Image>,
     pub shims: &'a ShimLevels,
     pub secrets: &'a BTreeSet<Name>,
@@ -49,6 +57,7 @@ pub struct Current<'a> {
 pub struct Outcome {
     pub plan: Plan,
     pub site: Site,
+    pub api_parts: ApiParts,
     /// The nodes that are new or changed.
     pub put: Vec<Node>,
     pub remove: Vec<Id>,
@@ -59,37 +68,102 @@ pub struct Outcome {
 struct Findings {
     problems: Vec<Problem>,
     warnings: Vec<String>,
+    /// What the API owns, and the file lists unchanged.
+    listed: Vec<String>,
 }
 
-/// Lays `declaration` over the current state. New nodes get random ids.
+/// What a site file may do beside adding and changing its own.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub prune: bool,
+    pub take_over: bool,
+}
+
+/// A change through the API.
+pub enum Edit<'a> {
+    /// The site as it is to be, and the parts that the API then owns.
+    Site(Site, ApiParts),
+    /// A node, with its id unless it is new. Where it has nothing to do with any cluster,
+    /// `Current` need have only the nodes with its name, MACs and addresses.
+    Node(Option<Id>, &'a Label, &'a NodeSpec),
+    /// It changes nothing, and so has the warnings that are there already.
+    Nothing,
+}
+
+/// Who declares the nodes.
+#[derive(Clone, Copy)]
+enum Author {
+    File(Options),
+    /// With the id of the one node that it changes.
+    Api(Option<Id>),
+}
+
+/// Lays a site file's `declaration` over the current state. New nodes get random ids.
 pub fn make(
     current: Current<'_>,
     declaration: &Declaration,
-    prune: bool,
+    options: Options,
 ) -> Result<Outcome, Vec<Problem>> {
     let mut found = Findings::default();
     let mut site = declaration.site.clone();
-    if !prune {
+    let api_parts = owners::share(current, &mut site, options.take_over, &mut found);
+    if !options.prune {
         keep_absent(current.site, &mut site, &mut found);
     }
     for mut problem in check::site(&site) {
         if let Some(kept) = kept_subnet(&problem, &site, &declaration.site) {
-            problem.fix += &format!("; subnet {kept} is not in the file, and --prune removes it");
+            let (kind, name) = (Kind::Subnet, kept.clone());
+            problem.fix += &match api_parts.contains(&PartName { kind, name }) {
+                true => format!("; subnet {kept} belongs to the API"),
+                false => format!("; subnet {kept} is not in the file, and --prune removes it"),
+            };
         }
         found.problems.push(problem);
     }
-    if site.subnets.len() > check::TABLES {
-        return Err(found.problems);
-    }
-    needs::check(current, &site, &mut found);
     if !declaration.site.members.is_empty() {
         let message = "the region works out each cluster's members";
         (found.problems).push(Problem::new(&["members"], message, "leave them out"));
     }
-    let mut nodes = nodes::merge(current, &site, &declaration.nodes, prune, &mut found);
+    let declared = (&declaration.nodes, Author::File(options));
+    settle(current, (site, api_parts), declared, found)
+}
+
+/// Checks one change by the rules of a site file.
+pub fn edit(current: Current<'_>, edit: Edit<'_>) -> Result<Outcome, Vec<Problem>> {
+    let unchanged = || (current.site.clone(), current.api_parts.clone());
+    let (mut nodes, mut author) = (BTreeMap::new(), Author::Api(None));
+    let site = match edit {
+        Edit::Site(site, api_parts) => (site, api_parts),
+        Edit::Node(id, name, spec) => {
+            nodes.insert(name.clone(), spec.clone());
+            author = Author::Api(id);
+            unchanged()
+        }
+        Edit::Nothing => unchanged(),
+    };
+    let found = Findings {
+        problems: check::site(&site.0),
+        ..Findings::default()
+    };
+    settle(current, site, (&nodes, author), found)
+}
+
+fn settle(
+    current: Current<'_>,
+    (mut site, api_parts): (Site, ApiParts),
+    (declared, author): (&BTreeMap<Label, NodeSpec>, Author),
+    mut found: Findings,
+) -> Result<Outcome, Vec<Problem>> {
+    if site.subnets.len() > check::TABLES {
+        return Err(found.problems);
+    }
+    needs::check(current, &site, &mut found);
+    let mut nodes = nodes::merge(current, &site, declared, author, &mut found);
     reservations::check(current, &site, &nodes.put, &mut found);
     cut_off::check(current, &site, &nodes.put, &mut found);
-    clusters::settle(current.site, &mut site, &mut nodes.put, &mut found);
+    if current.has_every_node {
+        clusters::settle(current.site, &mut site, &mut nodes.put, &mut found);
+    }
     (nodes.put).retain(|node| current.nodes.get(node.id).is_none_or(|it| **it != *node));
     power::check(current, &site, &nodes, &mut found);
     identity::check(current, &site, &nodes, &mut found);
@@ -97,8 +171,15 @@ pub fn make(
     if !found.problems.is_empty() {
         return Err(found.problems);
     }
+    if !found.listed.is_empty() {
+        found.warnings.push(format!(
+            "in the file, and still the API's: {}; --take-over makes them the file's",
+            first_few(&found.listed)
+        ));
+    }
     let disks = disks::show(current, &site, &nodes, &mut found);
     let mut changes = changes::site(current.site, &site);
+    owners::show(current.api_parts, &api_parts, &mut changes);
     changes.extend(changes::nodes(current.nodes, &nodes.put, &nodes.remove));
     Ok(Outcome {
         plan: Plan {
@@ -108,6 +189,7 @@ pub fn make(
             warnings: found.warnings,
         },
         site,
+        api_parts,
         put: nodes.put,
         remove: nodes.remove,
     })
@@ -187,11 +269,14 @@ impl Findings {
 
 /// Such as "node a", or "nodes a, b, c, d, e and 7 more".
 pub fn some(kind: &str, names: &[impl Display]) -> String {
+    let plural = if names.len() == 1 { "" } else { "s" };
+    format!("{kind}{plural} {}", first_few(names))
+}
+
+fn first_few(names: &[impl Display]) -> String {
     let listed: Vec<_> = names.iter().take(LISTED).map(ToString::to_string).collect();
-    let listed = listed.join(", ");
-    match names.len() {
-        1 => format!("{kind} {listed}"),
-        count if count <= LISTED => format!("{kind}s {listed}"),
-        count => format!("{kind}s {listed} and {} more", count - LISTED),
+    match names.len().saturating_sub(LISTED) {
+        0 => listed.join(", "),
+        more => format!("{} and {more} more", listed.join(", ")),
     }
 }

@@ -60,7 +60,7 @@ const EVENT_KINDS: &[(&str, &str)] = &[
     ),
     (
         "rack",
-        "connected disconnected invited joined removed renewed",
+        "connected disconnected invited joined removed renewed uninvited",
     ),
     ("region", "restored"),
     ("secret", "removed set"),

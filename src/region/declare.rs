@@ -1,121 +1,16 @@
-//! Takes declarations: a site file, or rows of a table.
+//! Declares nodes from the rows of a table.
 
 use super::{
     commands::{self, problems, respect_file, told},
     images::put_secret,
     planes::Planes,
-    still_boots,
-    store::{Tx, tables},
-    webhooks,
+    store::Tx,
 };
 use rackd_model::{
-    Barred, Declaration, Id, Label, Name, Node, NodeSpec, Nodes, Origin, Plane, Problem, Site,
-    State, limits,
-    plan::{self, Current, Outcome, Plan},
+    Barred, Id, Label, Node, NodeSpec, Nodes, Origin, Plane, Problem, Site, State, limits,
 };
-use rackd_protocol::api::{Apply, Declare, Declared, DeclaredNode, Error, LiveSite, NodeView};
-use rackd_storage::Blobs;
-use std::collections::{BTreeSet, HashMap};
-
-pub(crate) fn live(tx: &Tx<'_>) -> Result<LiveSite, Error> {
-    let all = tx.all_nodes()?;
-    let accepted = all.iter().filter(|node| node.is_accepted());
-    let nodes = accepted
-        .map(|node| (node.name.clone(), node.spec.clone()))
-        .collect();
-    Ok(LiveSite {
-        revision: tx.intent_revision(),
-        declaration: Declaration {
-            site: Site {
-                members: Default::default(),
-                ..tx.site()?
-            },
-            nodes,
-        },
-    })
-}
-
-pub(crate) fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcome, Error> {
-    let revision = tx.intent_revision();
-    if let Some(reviewed) = request.if_revision.filter(|reviewed| *reviewed != revision) {
-        return Err(Error::conflict(format!(
-            "the site is at revision {revision}, not {reviewed}, so nothing was changed; plan again"
-        )));
-    }
-    let names = |keys: Vec<String>| -> BTreeSet<Name> {
-        keys.iter().filter_map(|key| key.parse().ok()).collect()
-    };
-    let images = &tx.images()?;
-    let (site, nodes) = (&tx.site()?, &tx.all_nodes()?);
-    let current = Current {
-        revision,
-        site,
-        nodes,
-        images,
-        shims: &rackd_model::ShimLevels::read(images, |sha256| blobs.map(sha256)),
-        secrets: &names(tx.keys(tables::SECRETS)?),
-        racks: &names(tx.keys(tables::RACKS)?),
-        barred: &super::vacated::barred(tx)?,
-    };
-    let mut outcome = plan::make(current, &request.declaration, request.prune)?;
-    let put: HashMap<_, _> = outcome.put.iter().map(|node| (node.id, node)).collect();
-    let pairs = (nodes.iter()).map(|it| (&**it, put.get(&it.id).copied().unwrap_or(it)));
-    still_boots::check((site, &outcome.site), pairs)?;
-    (outcome.plan.warnings).extend(webhooks::warnings(tx, &outcome.site)?);
-    Ok(outcome)
-}
-
-/// Returns the plan that was carried out, with the revision that it led to.
-pub(crate) fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Error> {
-    let outcome = plan(tx, blobs, request)?;
-    let (mut plan, site, put, remove) = (outcome.plan, outcome.site, outcome.put, outcome.remove);
-    for (owner, file) in site.files() {
-        for (path, content) in [(&file.path, &file.content)]
-            .into_iter()
-            .chain(&file.includes)
-        {
-            if !tx.has_file(blobs, *content)? {
-                let message = format!("upload {path} of {owner} to /v1/blobs first");
-                return Err(Error::invalid(message));
-            }
-        }
-    }
-    let old = tx.site()?;
-    let site_changed = site != old;
-    if !site_changed && put.is_empty() && remove.is_empty() {
-        return Ok(plan);
-    }
-    if site_changed {
-        tx.put_site(&site)?;
-        webhooks::follow(tx, &site)?;
-    }
-    super::recovery::follow(tx, &put, &remove)?;
-    remove.into_iter().try_for_each(|id| tx.remove_node(id))?;
-    tx.put_nodes(&put)?;
-    if site.layouts != old.layouts {
-        follow_layouts(tx, &site)?;
-    }
-    if !put.is_empty() {
-        tx.check_node_limits()?;
-    }
-    tx.intent_changed();
-    plan.revision = tx.intent_revision();
-    tx.tell_moves()?;
-    let message = format!("revision {}: {}", plan.revision, plan.summary());
-    tx.event("site.applied", None, message)?;
-    Ok(plan)
-}
-
-/// What a layout has come to keep since a node was installed stays kept if the site drops it.
-fn follow_layouts(tx: &mut Tx<'_>, site: &Site) -> Result<(), Error> {
-    let follow = |before: &Node| {
-        let mut node = before.clone();
-        node.follow_layouts(site);
-        (node != *before).then_some(node)
-    };
-    let changed = Vec::from_iter(tx.all_nodes()?.iter().filter_map(|it| follow(it)));
-    Ok(tx.put_nodes(&changed)?)
-}
+use rackd_protocol::api::{Declare, Declared, DeclaredNode, Error, NodeView};
+use std::collections::BTreeSet;
 
 pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Error> {
     let (site, barred) = (tx.site()?, super::vacated::barred(tx)?);

@@ -18,6 +18,16 @@ pub(crate) const UPLOAD_GRACE: Duration = Duration::from_secs(86_400);
 const INITRDS: usize = 8;
 const FILES: usize = 64;
 
+pub(crate) fn image(tx: &Tx<'_>, name: &Name) -> Result<Image, Error> {
+    let missing = format!("there is no image {name}; see `rackctl image list`");
+    (tx.get(tables::IMAGES, name.as_str())?).ok_or(Error::not_found(missing))
+}
+
+pub(crate) fn secret(tx: &Tx<'_>, name: &Name) -> Result<SealedSecret, Error> {
+    let missing = format!("there is no secret {name}; see `rackctl secret list`");
+    (tx.get(tables::SECRETS, name.as_str())?).ok_or(Error::not_found(missing))
+}
+
 pub(crate) fn check_image_version(
     tx: &Tx<'_>,
     name: &Name,
@@ -123,12 +133,10 @@ fn check(image: &Image) -> Result<(), Error> {
 
 /// Deployments keep the files that they were started with.
 pub(crate) fn remove_image(tx: &mut Tx<'_>, name: &Name) -> Result<Image, Error> {
-    let missing = format!("there is no image {name}; see `rackctl image list`");
-    let image = tx.get(tables::IMAGES, name.as_str())?;
-    let image = image.ok_or(Error::not_found(missing))?;
+    let image = image(tx, name)?;
     if let Some(profile) = profiles_using(tx, &image)?.first() {
         return Err(Error::conflict(format!(
-            "profile {profile} uses the image {name}; change the site file first"
+            "profile {profile} uses the image {name}; change that profile first"
         )));
     }
     if image.is_basic() {
@@ -215,9 +223,7 @@ pub(crate) fn put_secret(tx: &mut Tx<'_>, name: Name, value: &Secret) -> Result<
 }
 
 pub(crate) fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, Error> {
-    let missing = format!("there is no secret {name}; see `rackctl secret list`");
-    let secret = tx.get(tables::SECRETS, name.as_str())?;
-    let secret = secret.ok_or(Error::not_found(missing))?;
+    let secret = secret(tx, &name)?;
     let needs = |node: &&Node| {
         node.deployments()
             .flat_map(|deployment| deployment.profile.secrets())

@@ -3,6 +3,7 @@
 
 mod access;
 mod allocate;
+mod apply;
 mod authority;
 mod backup;
 mod clusters;
@@ -34,6 +35,7 @@ mod recovery;
 mod relay;
 mod replica;
 mod rescue;
+mod resources;
 mod resync;
 mod revoked;
 mod routes;

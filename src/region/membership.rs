@@ -5,6 +5,13 @@ use rackd_model::{Node, Site, membership};
 use rackd_protocol::api::{Error, NodeView};
 use std::collections::HashMap;
 
+/// Whether a cluster has the node, or might take it.
+pub(crate) fn concerns(site: &Site, node: &Node) -> bool {
+    let mut roles = site.clusters.values().flat_map(|it| it.roles.values());
+    node.membership.is_some()
+        || roles.any(|selector| selector.describes(node) || selector.nodes.contains(&node.name))
+}
+
 /// Call it once `changed` are stored or removed. It brings `views` up to date.
 pub(crate) fn follow(
     tx: &mut Tx<'_>,
@@ -12,12 +19,7 @@ pub(crate) fn follow(
     changed: &[Node],
     views: &mut [NodeView],
 ) -> Result<(), Error> {
-    let concerns = |node: &Node| {
-        let mut roles = site.clusters.values().flat_map(|it| it.roles.values());
-        node.membership.is_some()
-            || roles.any(|selector| selector.describes(node) || selector.nodes.contains(&node.name))
-    };
-    if !changed.iter().any(concerns) {
+    if !changed.iter().any(|node| concerns(site, node)) {
         return Ok(());
     }
     let (site, moved) = reassign(tx)?;

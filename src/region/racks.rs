@@ -6,7 +6,7 @@ use super::{
     credentials::end_from,
     store::{self, Invitation, RackRecord, Tx, tables},
 };
-use rackd_model::{Blob, Digest, Id, Name};
+use rackd_model::{Blob, Digest, Id, Name, Secret};
 use rackd_protocol::{
     api::{self, Code, Error, RackInfo},
     link::{
@@ -59,10 +59,10 @@ impl Region {
         self: &Arc<Self>,
         actor: String,
         rack: Name,
-        api::Invite { package }: api::Invite,
+        api::Invite { package, reuse }: api::Invite,
     ) -> Result<api::JoinToken, Error> {
         let blobs = self.blobs.clone();
-        let token = JoinToken {
+        let mut token = JoinToken {
             rack,
             secret: Id::random(),
             authority: Digest::of(&self.authority()?.der),
@@ -81,15 +81,24 @@ impl Region {
             {
                 return Err(Error::invalid("upload the package to /v1/blobs first"));
             }
-            let expires = tx.now + TOKEN_LIFE;
+            let (mut expires, mut what) = (tx.now + TOKEN_LIFE, "made");
+            let last = tx.get(tables::JOIN_TOKENS, rack.as_str())?;
+            if let Some(last) = last.filter(|it| reuse && it.is_good(tx.now))
+                && let Some(kept) = &last.kept
+            {
+                token.secret = tx.unseal(kept)?.expose().parse().map_err(Error::internal)?;
+                (expires, what) = (last.expires, "given again");
+            }
+            let kept = reuse.then(|| tx.seal(rack.clone(), &Secret::new(token.secret.to_string())));
             let invitation = Invitation {
+                kept: kept.transpose()?,
                 hash: Digest::of(&token.secret.0),
                 expires,
                 spent: None,
                 package,
             };
             tx.put(tables::JOIN_TOKENS, rack.as_str(), &invitation)?;
-            let message = format!("a join token for rack {rack} was made");
+            let message = format!("a join token for rack {rack} was {what}");
             tx.event("rack.invited", Some(&rack), message)?;
             Ok(api::JoinToken {
                 rack,
@@ -98,6 +107,25 @@ impl Region {
             })
         };
         Ok(self.write(actor, invite).await?.0)
+    }
+
+    /// Returns whether the rack had a token that was still good.
+    pub(super) async fn uninvite(
+        self: &Arc<Self>,
+        actor: String,
+        rack: Name,
+    ) -> Result<bool, Error> {
+        let revoke = move |tx: &mut Tx<'_>| {
+            let last = tx.get(tables::JOIN_TOKENS, rack.as_str())?;
+            if !last.is_some_and(|it| it.is_good(tx.now)) {
+                return Ok(false);
+            }
+            tx.delete(tables::JOIN_TOKENS, rack.as_str())?;
+            let message = format!("the join token for rack {rack} was revoked");
+            tx.event("rack.uninvited", Some(&rack), message)?;
+            Ok(true)
+        };
+        Ok(self.write(actor, revoke).await?.0)
     }
 
     /// The package that was given with a token which is still good.
@@ -185,9 +213,8 @@ impl Region {
     ) -> Result<RackInfo, Error> {
         let connected = self.presence.line(&rack).borrow().connected();
         let remove = move |tx: &mut Tx<'_>| {
-            let missing = format!("no rack {rack} has joined; see `rackctl rack list`");
             let record = tx.get(tables::RACKS, rack.as_str())?;
-            let record = record.ok_or(Error::not_found(missing))?;
+            let record = record.ok_or_else(|| missing(&rack))?;
             if connected && record.certificate.is_none() {
                 return Err(Error::conflict(format!(
                     "rack {rack} runs in the region's own process; take [rack] out of rackd.toml and restart first"
@@ -201,6 +228,12 @@ impl Region {
             ..self.describe(record)
         })
     }
+}
+
+pub(super) fn missing(rack: &Name) -> Error {
+    Error::not_found(format!(
+        "no rack {rack} has joined; see `rackctl rack list`"
+    ))
 }
 
 pub(super) fn remove(tx: &mut Tx<'_>, record: &RackRecord) -> Result<(), store::Error> {

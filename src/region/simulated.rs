@@ -123,6 +123,7 @@ impl SimulatedRegion {
                 ..Declaration::default()
             },
             prune: false,
+            take_over: false,
             if_revision: None,
         };
         let furnish = |tx: &mut Tx<'_>| {
@@ -135,7 +136,7 @@ impl SimulatedRegion {
                 let record = serde_json::from_value(joined).unwrap();
                 tx.put(tables::RACKS, name.as_str(), &record)?;
             }
-            declare::apply(tx, &self.region.blobs, &request)
+            crate::apply::apply(tx, &self.region.blobs, &request)
         };
         self.run(furnish).unwrap();
     }
@@ -152,7 +153,7 @@ impl SimulatedRegion {
             };
             match command {
                 AtRegion::Apply(it) => {
-                    declare::apply(tx, &self.region.blobs, it).map(|_| Vec::new())
+                    crate::apply::apply(tx, &self.region.blobs, it).map(|_| Vec::new())
                 }
                 AtRegion::Declare(it) => declare::declare(tx, it.clone()).map(|it| it.nodes),
                 AtRegion::Accept(it) => commands::accept(tx, it.clone()),

@@ -40,6 +40,7 @@ impl World {
                     nodes: self.lines_with_a_slip().into_iter().collect(),
                 },
                 prune: self.one_in(2),
+                take_over: false,
                 if_revision: None,
             })),
         };

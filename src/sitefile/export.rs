@@ -9,8 +9,8 @@ use toml::Value;
 /// A list longer than this gets a line for each item.
 const LINE_CHARS: usize = 80;
 
-/// TOML that loads back to the same declaration, given the profiles' files.
-pub fn export(declaration: &Declaration) -> String {
+/// The keys that a file needs to say it: none that is at its default.
+pub fn keys_of(declaration: &Declaration) -> toml::Table {
     let mut root = keys::table(declaration);
     for (name, subnet) in &declaration.site.subnets {
         if subnet.unknown == Subnet::new(Vec::new(), subnet.cidr, subnet.dhcp).unknown
@@ -23,8 +23,13 @@ pub fn export(declaration: &Declaration) -> String {
     if let Some(Value::Table(ntp)) = root.get_mut("ntp") {
         ntp.entry("serve").or_insert(true.into());
     }
+    root
+}
+
+/// TOML that loads back to the same declaration, given the profiles' files.
+pub fn export(declaration: &Declaration) -> String {
     let (mut top, mut tables) = (String::new(), String::new());
-    for (key, value) in &root {
+    for (key, value) in &keys_of(declaration) {
         match Table::of::<Declaration>().key(key).map(|key| &key.shape) {
             Some(Shape::Map(..)) => {
                 for (name, table) in entries(value) {

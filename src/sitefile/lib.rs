@@ -6,6 +6,7 @@ mod bulk;
 mod cloud_config;
 mod configs;
 mod export;
+mod fragment;
 mod ignition;
 #[cfg(test)]
 mod include_tests;
@@ -27,7 +28,8 @@ mod trial_cmdline;
 mod user_data;
 
 pub use configs::check_config;
-pub use export::export;
+pub use export::{export, keys_of};
+pub use fragment::Fragment;
 pub(crate) use locator::Locator;
 pub use schema::schema;
 

@@ -177,6 +177,15 @@ impl Machine {
         self.finish(attempt).ok();
     }
 
+    /// A whole erase, of a machine that was made by [`Self::blank`].
+    #[track_caller]
+    pub fn erase(&mut self) {
+        let attempt = self.attempt();
+        self.claim(attempt).ok();
+        self.disks = vec![disk("sda", Some("ONE"), 100, "")];
+        self.finish(attempt).ok();
+    }
+
     /// Starts the agent, and waits until the region has its report.
     #[track_caller]
     pub fn report_to(&self, site: &Site) {

@@ -31,6 +31,7 @@ mod long;
 mod malformed;
 mod manual;
 mod monitoring;
+mod opentofu;
 mod overview;
 mod package;
 mod pairs;

@@ -6,7 +6,9 @@ mod joining;
 mod long;
 mod root;
 
-use crate::harness::{Outcome, Scratch, Site, assert_contains, images, programs, source_tree};
+use crate::harness::{
+    Outcome, Scratch, Site, Tofu, assert_contains, images, programs, source_tree,
+};
 use rackd_lab::{output, tool};
 use rackd_model::Image;
 use rackd_recipes::Recipe;
@@ -138,6 +140,18 @@ fn it_holds_the_manual_and_builds_images_with_no_checkout() {
     }
     let unit = fs::read_to_string(tree.join("usr/lib/systemd/system/rackd.service"));
     assert_contains(&unit.unwrap(), "\nExecStart=/usr/bin/rackd ");
+
+    // With no way out, `init` can find the provider only in the package.
+    let tofu = Tofu::new(&site, "tofu");
+    tofu.write("tofurc", "");
+    tofu.write("main.tf", r#"data "rackd_racks" "all" {}"#);
+    for step in ["init", "plan"] {
+        Outcome::of(
+            tofu.command(step)
+                .env("XDG_DATA_DIRS", tree.join("usr/share")),
+        )
+        .expect(0);
+    }
 
     let hidden = r#"mount -t tmpfs none "$0" && exec "$@""#;
     let mut command = site.region.host.command("sh").unwrap();

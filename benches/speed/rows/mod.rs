@@ -6,6 +6,7 @@ mod http;
 mod install;
 mod layout;
 mod memory;
+mod opentofu;
 mod perfdhcp;
 mod region;
 mod storm;
@@ -30,6 +31,7 @@ pub const ALL: &[(&str, Measure)] = &[
     ("idle-memory", memory::idle),
     ("storm", storm::whole_site),
     ("region", region::growth),
+    ("opentofu", opentofu::growth),
     ("boot", boot::to_enlisted),
     ("boot-tpm", boot::with_a_tpm),
     ("install", install::sparse_image),

@@ -6,6 +6,7 @@ mod regions;
 mod seed;
 
 use super::{
+    connect::Daemon,
     init::host::public_keys,
     output::{Context, note},
     source::Source,
@@ -27,7 +28,7 @@ use std::path::PathBuf;
   rackctl enlist rack dc0 > join-token
   rackctl enlist rack dc1 --cloud-init --package rackd.deb \\
     --transit enp1s0 --admin enp2s0 --seed dc1-seed")]
-pub(crate) struct Args {
+pub struct Args {
     /// As in the rack's own rackd.toml
     name: Name,
     /// Print user-data and network config that turn a cloud image into this rack
@@ -65,60 +66,69 @@ struct Host {
     seed: Option<PathBuf>,
 }
 
+/// A join token, with cloud-init's files if those were asked for.
 #[derive(Serialize)]
-struct Report<'a> {
+pub struct Invitation {
     #[serde(flatten)]
-    join: &'a JoinToken,
+    join: JoinToken,
     #[serde(flatten)]
-    seed: &'a Seed,
+    seed: Option<Seed>,
+    /// For the operator.
+    #[serde(skip)]
+    pub notes: Vec<String>,
 }
 
 impl Args {
     pub(crate) fn run(self, context: &Context, client: &Client) -> Result<()> {
-        let (name, host) = (&self.name, &self.host);
-        // The parser lets these through only together, and with --cloud-init.
-        let (join, advice) = match (&host.package, &host.transit, &host.admin) {
-            (Some(source), Some(transit), Some(admin)) => {
-                let package = Package::open(source, host.package_sha256)?;
-                let join = host.invite(context, client, name, package, [transit, admin])?;
-                (join, "The user-data holds a join token.".to_owned())
-            }
-            _ => {
-                let join = client.join_token(name, &Invite::default())?;
-                context.show(&join, |join| join.token.expose().to_owned())?;
-                (
-                    join,
-                    format!("Put the token in the join_token_file of {name}."),
-                )
-            }
+        let made = self.invite(&context.daemon, client, false)?;
+        let (text, advice) = match (&made.seed, &self.host.seed) {
+            (None, _) => (
+                made.join.token.expose().to_owned(),
+                format!("Put the token in the join_token_file of {}.", self.name),
+            ),
+            (Some(seed), folder) => (
+                folder
+                    .as_ref()
+                    .map_or(Ok(seed.stream()), |it| seed.write(it))?,
+                "The user-data holds a join token.".to_owned(),
+            ),
         };
-        let expires = relative(join.expires, Time::now());
+        context.show(&made, |_| text)?;
+        made.notes.iter().for_each(note);
+        if made.seed.is_some() && self.host.seed.is_none() && !context.json {
+            note("These are two files: --seed FOLDER and --json output them separately.");
+        }
+        let expires = relative(made.join.expires, Time::now());
         note(format_args!(
             "{advice} It works once, and expires {expires}."
         ));
         Ok(())
     }
-}
 
-impl Host {
     /// A new token voids the last, so it is asked for once all else is settled.
-    fn invite(
-        &self,
-        context: &Context,
-        client: &Client,
-        name: &Name,
-        package: Package,
-        nics: [&Nic; 2],
-    ) -> Result<JoinToken> {
+    pub fn invite(&self, daemon: &Daemon, client: &Client, reuse: bool) -> Result<Invitation> {
+        let (name, host) = (&self.name, &self.host);
+        // The parser lets these through only together, and with --cloud-init.
+        let (Some(source), Some(transit), Some(admin)) =
+            (&host.package, &host.transit, &host.admin)
+        else {
+            let package = None;
+            return Ok(Invitation {
+                join: client.join_token(name, &Invite { package, reuse })?,
+                seed: None,
+                notes: Vec::new(),
+            });
+        };
+        let package = Package::open(source, host.package_sha256)?;
         let declaration = client.site()?.declaration;
-        let interfaces = Interfaces::plan(name, nics, &self.addresses, &declaration)?;
+        let interfaces = Interfaces::plan(name, [transit, admin], &host.addresses, &declaration)?;
         // A region that does not say so is also too old to serve a package.
         let listen = client.status()?.region.and_then(|region| region.listen);
         let listen = listen.ok_or_else(|| {
             Error::conflict("the region is too old for --cloud-init; upgrade it first")
         })?;
-        let regions = match &self.regions[..] {
-            [] => regions::usual(context.daemon.urls(), listen, &interfaces.transit)?,
+        let regions = match &host.regions[..] {
+            [] => regions::usual(daemon.urls(), listen, &interfaces.transit)?,
             given => given.to_vec(),
         };
         regions::check(&regions, &interfaces.transit)?;
@@ -127,17 +137,17 @@ impl Host {
             let subnet = ip.and_then(|ip| declaration.site.subnet_of(ip));
             subnet.is_some_and(|(_, it)| it.dhcp != DhcpMode::Off)
         });
-        let ssh_keys = match &self.ssh_keys[..] {
+        let ssh_keys = match &host.ssh_keys[..] {
             [] => declaration.site.ssh_keys,
             files => public_keys(files)?,
         };
-        if let Some(folder) = &self.seed {
+        if let Some(folder) = &host.seed {
             seed::prepare(folder)?;
         }
         let authority = client.ca()?;
         let package = package.place(client)?;
 
-        let join = client.join_token(name, &package.invite())?;
+        let join = client.join_token(name, &package.invite(reuse))?;
         let seed = Seed::of(&Recipe {
             join: &join,
             interfaces: &interfaces,
@@ -146,30 +156,19 @@ impl Host {
             authority: &authority,
             package: &package,
         })?;
-        let wrote = self.seed.as_ref().map(|folder| seed.write(folder));
-        let wrote = wrote.transpose()?;
-        let report = Report {
-            join: &join,
-            seed: &seed,
-        };
-        context.show(&report, |_| wrote.unwrap_or_else(|| seed.stream()))?;
-        note(format_args!(
+        let mut notes = vec![format!(
             "Rack {name} will have {} on its transit interface and {} on its admin interface, and call {}.",
             interfaces.transit,
             interfaces.admin,
             super::output::some_of(&regions)
-        ));
-        if on_admin_network && self.regions.is_empty() {
-            note(
-                "That is on an admin network. Unless its transit interface leads there, run this again with --region.",
-            );
+        )];
+        if on_admin_network && host.regions.is_empty() {
+            notes.push("That is on an admin network. Unless its transit interface leads there, run this again with --region.".to_owned());
         }
         if ssh_keys.is_empty() {
-            note("Nobody can log in to it: for that, add --ssh-key.");
+            notes.push("Nobody can log in to it: for that, add --ssh-key.".to_owned());
         }
-        if self.seed.is_none() && !context.json {
-            note("These are two files: --seed FOLDER and --json output them separately.");
-        }
-        Ok(join)
+        let seed = Some(seed);
+        Ok(Invitation { join, seed, notes })
     }
 }

@@ -85,12 +85,12 @@ fn read(path: &Path, sha256: Option<Digest>) -> Result<Vec<u8>> {
 }
 
 impl Placed {
-    pub(super) fn invite(&self) -> Invite {
+    pub(super) fn invite(&self, reuse: bool) -> Invite {
         let package = match self {
             Self::AtRegion(blob) => Some(*blob),
             Self::Url(..) => None,
         };
-        Invite { package }
+        Invite { package, reuse }
     }
 
     /// For `rackd-join`.

@@ -88,7 +88,7 @@ impl<'a> Operation<'a> {
         let name = self.entry.path.split(['{', '}']).nth(1);
         let name = name.expect("a handler with a segment has a path with one");
         let description = match name {
-            "node" => "The node's name, or any of its MACs.".to_owned(),
+            "node" => "The node's name, its id, or any of its MACs.".to_owned(),
             _ => format!("Its {name}."),
         };
         if schema["type"] == "string" {

@@ -1,7 +1,7 @@
 //! Which stored node each declared one is, and what becomes of the others.
 
-use super::{Current, Findings, some};
-use crate::{Id, Label, Name, Node, NodeSpec, Origin, Problem, Site, check};
+use super::{Author, Current, Findings, blame::Break, owners, some};
+use crate::{Id, Label, Node, NodeSpec, Origin, Problem, Site, check};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 #[derive(Default)]
@@ -28,13 +28,13 @@ pub(super) fn merge(
     current: Current<'_>,
     site: &Site,
     declared: &BTreeMap<Label, NodeSpec>,
-    prune: bool,
+    author: Author,
     found: &mut Findings,
 ) -> Changes {
     let mut merge = Merge {
         current,
         site,
-        prune,
+        author,
         claimed: HashMap::new(),
         remove: Vec::new(),
         broken: BTreeMap::new(),
@@ -64,7 +64,7 @@ pub(super) fn merge(
 struct Merge<'a> {
     current: Current<'a>,
     site: &'a Site,
-    prune: bool,
+    author: Author,
     /// The stored nodes that the file accounts for, and under which name.
     claimed: HashMap<Id, &'a Label>,
     remove: Vec<Id>,
@@ -75,21 +75,31 @@ struct Merge<'a> {
     found: &'a mut Findings,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Break<'a> {
-    Subnet(&'a Name),
-    Gateway(&'a Name),
-    Rack(&'a Name),
-    Plane(&'a Name),
-    /// A role, and what is wrong with one of its planes on the node.
-    RolePlane(&'a Name, String),
-    Profile(&'a Name),
-}
-
 impl<'a> Merge<'a> {
     fn fault(&mut self, name: &Label, key: &str, message: String, fix: impl Into<String>) {
         let path = ["node", name.as_str(), key];
         self.found.problems.push(Problem::new(&path, message, fix));
+    }
+
+    fn prunes(&self) -> bool {
+        matches!(self.author, Author::File(options) if options.prune)
+    }
+
+    /// Who owns `stored` once it is declared. A file that may not take it over may list it unchanged.
+    fn owner(&mut self, stored: &Node, name: &Label, spec: &NodeSpec) -> Origin {
+        match self.author {
+            Author::Api(_) => return Origin::Api,
+            Author::File(it) if it.take_over || stored.origin != Origin::Api => {
+                return Origin::File;
+            }
+            Author::File(_) => {}
+        }
+        let what = format!("node {}", stored.name);
+        match (&stored.name, &stored.spec) == (name, spec) {
+            true => self.found.listed.push(what),
+            false => (self.found.problems).push(owners::refusal(&["node", name.as_str()], what)),
+        }
+        Origin::Api
     }
 
     /// MACs are matched before any name is, so that names can be swapped.
@@ -123,26 +133,31 @@ impl<'a> Merge<'a> {
     fn declare(&mut self, name: &'a Label, spec: &NodeSpec) -> Node {
         let nodes = self.current.nodes;
         let mut node = nodes.by_mac(spec.mac).map(|stored| Node::clone(stored));
-        let namesake = nodes.by_name(name.as_str());
+        let (namesake, origin) = match self.author {
+            Author::Api(id) => (id.and_then(|id| nodes.get(id)), Origin::Api),
+            Author::File(_) => (nodes.by_name(name.as_str()), Origin::File),
+        };
         if let Some(old) = namesake.filter(|old| !self.claimed.contains_key(&old.id)) {
             self.claimed.insert(old.id, name);
             self.take_name(old, &mut node);
         }
         let (name, spec) = (name.clone(), spec.clone());
         let Some(mut node) = node else {
-            return Node::declared(Id::random(), name, spec, Origin::File, self.site);
+            return Node::declared(Id::random(), name, spec, origin, self.site);
         };
         if spec.protected.is_none() && node.spec.protected == Some(true) {
             self.shielded.push(name.clone());
         }
-        node.redeclare(name, spec, Origin::File, self.site);
+        let origin = self.owner(&node, &name, &spec);
+        node.redeclare(name, spec, origin, self.site);
         node
     }
 
     /// The file gives the name of `old`, and none of its MACs, to `heir`.
     fn take_name(&mut self, old: &Node, heir: &mut Option<Node>) {
         let (name, mac) = (&old.name, old.spec.mac);
-        if old.origin == Origin::Commands {
+        let is_edit = matches!(self.author, Author::Api(_));
+        if old.origin != Origin::File && !is_edit {
             let message = format!("the name {name} belongs to another machine, {mac}");
             let fix = format!(
                 "write that MAC to take the node over, or free the name with \
@@ -169,9 +184,16 @@ impl<'a> Merge<'a> {
         }
         match heir {
             None => heir.insert(old.clone()).forget_hardware(),
+            // The API's ids are stable, so the waiting machine goes, and enlists again as this node.
+            Some(waiting) if is_edit => {
+                self.remove.push(waiting.id);
+                heir.insert(old.clone()).forget_hardware();
+            }
             // With the wrong MAC in the file, the real machine enlisted as an
             // unknown one. Correcting the MAC leaves nothing of the old record.
-            Some(heir) if heir.origin == Origin::Commands || self.prune => self.remove.push(old.id),
+            Some(heir) if heir.origin == Origin::Commands || self.prunes() => {
+                self.remove.push(old.id)
+            }
             Some(heir) => {
                 let message = format!(
                     "{} cannot be renamed to {name}, which is still the name of {mac}",
@@ -192,9 +214,9 @@ impl<'a> Merge<'a> {
         others.sort_by_key(|node| &node.name);
         let (mut stay, mut kept) = (Vec::new(), Vec::new());
         for node in others {
-            if node.origin == Origin::File {
+            if node.origin == Origin::File && matches!(self.author, Author::File(_)) {
                 let is_held = node.in_service() || node.allocation.is_some();
-                let is_idle = self.prune && !is_held && !node.is_protected();
+                let is_idle = self.prunes() && !is_held && !node.is_protected();
                 match node.check_no_old_ips() {
                     _ if !is_idle => kept.push(&node.name),
                     Err(reason) => self.found.warnings.push(format!("not pruned: {reason}")),
@@ -207,7 +229,7 @@ impl<'a> Merge<'a> {
             self.still_fits(node);
             stay.push(Node::clone(node));
         }
-        match (kept.is_empty(), self.prune) {
+        match (kept.is_empty(), self.prunes()) {
             (true, _) => {}
             (false, false) => self.found.kept(&some("node", &kept)),
             (false, true) => self.found.warnings.push(format!(
@@ -233,6 +255,7 @@ impl<'a> Merge<'a> {
                 problem.path.get(2).map(String::as_str),
                 subnet_in(self.site),
             ) {
+                (Some("layout"), _) => node.spec.layout.as_ref().map(Break::Layout),
                 (Some("profile"), _) => node.spec.profile.as_ref().map(Break::Profile),
                 (Some("nic"), _) => {
                     let mut names = node.spec.nic.keys();
@@ -311,8 +334,8 @@ impl<'a> Merge<'a> {
             let free = match (holder.spec.ip, holder.origin) {
                 (None, _) if holder.is_protected() => format!("give {other} an ip of its own"),
                 (None, _) => format!("run `rackctl node release {other}`"),
-                (_, Origin::Commands) => format!("run `rackctl node set {other} --ip NEW`"),
                 (_, Origin::File) => format!("give {other} another in the file, or prune it"),
+                (_, _) => format!("run `rackctl node set {other} --ip NEW`"),
             };
             let message = format!("duplicate address: node {other} has {ip}");
             let fix = format!("choose another address, or {free}");
@@ -397,44 +420,6 @@ impl<'a> Merge<'a> {
         Changes {
             put: after,
             remove: self.remove,
-        }
-    }
-}
-
-impl Break<'_> {
-    fn problem(&self, nodes: &str) -> Problem {
-        let fix = "or first change, release or delete those nodes";
-        match self {
-            Self::Subnet(name) => Problem::new(
-                &["subnet", name.as_str(), "cidr"],
-                format!("subnet {name} is still needed for the address of {nodes}"),
-                format!("keep the subnet as it is, {fix}"),
-            ),
-            Self::Gateway(name) => Problem::new(
-                &["subnet", name.as_str(), "gateway"],
-                format!("the gateway's address is in use by {nodes}"),
-                format!("correct the gateway, {fix}"),
-            ),
-            Self::Plane(name) => Problem::new(
-                &["subnet", name.as_str()],
-                format!("this would break the plane nic.{name} of {nodes}"),
-                format!("keep the subnets as they are, {fix}"),
-            ),
-            Self::RolePlane(role, cause) => Problem::new(
-                &["role", role.as_str(), "nic"],
-                format!("the role's planes do not fit {nodes}: {cause}"),
-                format!("change the planes, {fix}"),
-            ),
-            Self::Rack(name) => Problem::new(
-                &["subnet", name.as_str(), "rack"],
-                format!("this contradicts the rack that is set on {nodes}"),
-                format!("keep the subnet's rack, {fix}"),
-            ),
-            Self::Profile(name) => Problem::new(
-                &["profile", name.as_str()],
-                format!("profile {name} is still needed by {nodes}"),
-                format!("keep the profile in the file, {fix}"),
-            ),
         }
     }
 }

@@ -20,7 +20,7 @@ pub(super) fn check(current: Current<'_>, site: &Site, changes: &Changes, found:
         match before.and_then(|before| host(current.site, before)) {
             Some(was) if Some(&was) != now.as_ref() => left.push(&node.name),
             // The file's own nodes have been told that there is no such host.
-            Some(was) if !site.hosts.contains_key(&was) && node.origin == Origin::Commands => {
+            Some(was) if !site.hosts.contains_key(&was) && node.origin != Origin::File => {
                 hostless.entry(was).or_default().push(&node.name);
             }
             _ => {}
@@ -43,7 +43,7 @@ pub(super) fn check(current: Current<'_>, site: &Site, changes: &Changes, found:
         found.problems.push(Problem::new(
             &["host", host.as_str()],
             format!("host {host} is still needed by {}", some("node", &nodes)),
-            "keep the host in the file, or first decompose and delete those nodes",
+            "keep the host, or first decompose and delete those nodes",
         ));
     }
     if !left.is_empty() {

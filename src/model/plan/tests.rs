@@ -81,14 +81,17 @@ impl Region {
         let current = Current {
             revision: 7,
             site: &self.site,
+            api_parts: &Default::default(),
             nodes: &self.nodes,
+            has_every_node: true,
             images: &images.into(),
             shims: &Default::default(),
             secrets: &BTreeSet::new(),
             racks: &[of("r"), of("r2")].into(),
             barred: &Default::default(),
         };
-        make(current, declaration, prune)
+        let take_over = false;
+        make(current, declaration, Options { prune, take_over })
     }
 
     /// Also asserts that a second apply would change nothing.

@@ -12,6 +12,7 @@ mod overview;
 mod paging;
 mod power;
 mod recovery;
+mod resources;
 #[cfg(feature = "axum")]
 mod response;
 mod site;
@@ -38,6 +39,7 @@ pub use overview::{BootFilter, BootGroup, BootingMachine, RackOverview};
 pub use paging::{BadLimit, Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
 pub use recovery::{RecoveryKeyView, RecoveryKeys};
+pub use resources::{ABSENT, Create, Edited, Remove, Replace, Resource, collection};
 pub use site::{
     Apply, Ca, Changed, Event, EventFilter, IfVersion, ImageView, Invite, JoinToken, LiveSite,
     NewToken, SecretInfo, SetSecret, StreamQuery, TokenInfo, TokenRequest, TokenRole,

@@ -1,7 +1,8 @@
 //! The site, secrets, tokens and events.
 
 use rackd_model::{
-    Blob, Declaration, Id, Label, Mac, Name, STATE_EVENT, Secret, Span, State, Time, word_enum,
+    ApiParts, Blob, Declaration, Id, Label, Mac, Name, STATE_EVENT, Secret, Span, State, Time,
+    word_enum,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,10 @@ pub struct Apply {
     /// Remove what a site file once declared and this one leaves out.
     #[serde(default)]
     pub prune: bool,
+    /// Make the file the owner of what it lists and the API owns. Without it, that must be
+    /// listed unchanged.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub take_over: bool,
     /// Refuse unless the site is still at this revision, as a plan gave it.
     pub if_revision: Option<u64>,
 }
@@ -68,6 +73,9 @@ pub struct LiveSite {
     pub revision: u64,
     /// With every accepted node, whoever owns it.
     pub declaration: Declaration,
+    /// The parts of its `site` that the API owns.
+    #[serde(default, skip_serializing_if = "ApiParts::is_empty")]
+    pub api_parts: ApiParts,
 }
 
 /// A secret's new value.
@@ -77,7 +85,7 @@ pub struct SetSecret {
     /// Up to 1 MiB of text.
     #[schemars(length(min = 1))]
     pub value: Secret,
-    /// Refuse unless it still has this `version`.
+    /// Refuse unless it still has this `version`. With `absent`, refuse if it exists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub if_version: Option<String>,
 }
@@ -145,6 +153,9 @@ pub struct NewToken {
 pub struct Invite {
     /// An uploaded Debian package, which the token's holder may fetch until it joins.
     pub package: Option<Blob>,
+    /// Give the rack's last token again, if that was asked for in this way and is still good.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reuse: bool,
 }
 
 /// Lets one rack join, once.

@@ -45,6 +45,32 @@ pub(super) async fn invite(
     region.invite(actor.0.0, rack, invite).await.map(Json)
 }
 
+pub(super) async fn uninvite(
+    region: Shared,
+    actor: Acting,
+    Segment(rack): Segment<Name>,
+) -> Reply<bool> {
+    region.uninvite(actor.0.0, rack).await.map(Json)
+}
+
+pub(super) async fn rack(
+    region: Shared,
+    Segment(name): Segment<Name>,
+    _: Params<Nothing>,
+) -> Reply<RackInfo> {
+    let found = region.racks().await?.into_iter().find(|it| it.name == name);
+    found.map(Json).ok_or_else(|| crate::racks::missing(&name))
+}
+
+pub(super) async fn secret(
+    region: Shared,
+    Segment(name): Segment<Name>,
+    _: Params<Nothing>,
+) -> Reply<SecretInfo> {
+    let found = region.read(move |tx| images::secret(tx, &name)).await?;
+    Ok(Json(images::secret_info(&found)))
+}
+
 pub(super) async fn remove_rack(
     region: Shared,
     actor: Acting,

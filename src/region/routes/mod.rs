@@ -9,6 +9,7 @@ mod nodes;
 mod overview;
 mod pairs;
 mod power;
+mod resources;
 mod site;
 mod stream;
 mod table;

@@ -1,7 +1,7 @@
 //! Routes for the site file, images and their files.
 
 use super::{Acting, Reply, Shared};
-use crate::{Brings, declare, images, store::tables};
+use crate::{Brings, apply, images, store::tables};
 use axum::{Json, body::Body};
 use rackd_http::{Input, Listing, Nothing, Optional, Params, Segment};
 use rackd_model::{Blob, Image, Name, plan::Plan, version_of};
@@ -10,14 +10,14 @@ use rackd_protocol::api::{
 };
 
 pub(super) async fn live(region: Shared, _: Params<Nothing>) -> Reply<LiveSite> {
-    region.read(declare::live).await.map(Json)
+    region.read(apply::live).await.map(Json)
 }
 
 pub(super) async fn plan(region: Shared, Input(request): Input<Apply>) -> Reply<Plan> {
     region.hold_shims().await?;
     let blobs = region.blobs.clone();
     region
-        .read(move |tx| Ok(declare::plan(tx, &blobs, &request)?.plan))
+        .read(move |tx| Ok(apply::plan(tx, &blobs, &request)?.plan))
         .await
         .map(Json)
 }
@@ -31,7 +31,7 @@ pub(super) async fn apply(
     let blobs = region.blobs.clone();
     region
         .change(actor.0.0, Brings::Files, move |tx| {
-            declare::apply(tx, &blobs, &request)
+            apply::apply(tx, &blobs, &request)
         })
         .await
         .map(Json)
@@ -64,12 +64,23 @@ pub(super) async fn images(
     })))
 }
 
+pub(super) async fn image(
+    region: Shared,
+    Segment(name): Segment<Name>,
+    _: Params<Nothing>,
+) -> Reply<ImageView> {
+    let image = region.read(move |tx| images::image(tx, &name)).await?;
+    let version = version_of(&image);
+    Ok(Json(ImageView { image, version }))
+}
+
 /// An image, and no other field.
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 pub(super) struct NewImage {
     #[serde(flatten)]
     image: Image,
-    /// Refuse unless the image that it replaces has this `version`.
+    /// Refuse unless the image that it replaces has this `version`. With `absent`, refuse if
+    /// there is one.
     if_version: Option<String>,
     /// Racks must read a newer region's images, so `Image` itself refuses no field.
     #[serde(flatten)]

@@ -3,7 +3,7 @@
 //!
 //! After a change, run `rackctl schema api > docs/openapi.json`.
 
-use super::{admin, clusters, diagnosis, events, nodes, overview, power, site, stream};
+use super::{admin, clusters, diagnosis, events, nodes, overview, power, resources, site, stream};
 use crate::Region;
 use rackd_http::openapi::Route;
 use rackd_protocol::api::TokenRole::{Admin, Operator, Viewer};
@@ -23,6 +23,7 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
                 "Apply a declaration. Upload its files first. It never deploys, erases or \
                  powers anything."),
         ]),
+        ("resources", resources::table()),
         ("nodes", vec![
             Route::new(Viewer, "GET /v1/nodes", "list_nodes", nodes::list,
                 "List nodes, by name.").on_racks(),
@@ -118,6 +119,8 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
                  removed after a day."),
             Route::new(Viewer, "GET /v1/images", "list_images", site::images,
                 "List images, by name."),
+            Route::new(Viewer, "GET /v1/images/{name}", "get_image", site::image,
+                "Show one image."),
             Route::new(Operator, "PUT /v1/images/{name}", "put_image", site::put_image,
                 "Add or replace an image. Upload its files first, and give it the same name as \
                  in the path."),
@@ -127,15 +130,21 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
         ("racks", vec![
             Route::new(Viewer, "GET /v1/racks", "list_racks", admin::racks,
                 "List the racks that have joined, by name."),
+            Route::new(Viewer, "GET /v1/racks/{name}", "get_rack", admin::rack,
+                "Show one rack that has joined."),
             Route::new(Admin, "POST /v1/racks/{name}/join-token", "invite_rack", admin::invite,
                 "Make a token with which a rack can join, once. It replaces any earlier one for \
                  that rack."),
+            Route::new(Admin, "DELETE /v1/racks/{name}/join-token", "uninvite_rack", admin::uninvite,
+                "Revoke a rack's join token. The answer says whether it had one that was still good."),
             Route::new(Admin, "DELETE /v1/racks/{name}", "delete_rack", admin::remove_rack,
                 "Remove a rack, and revoke its certificate."),
         ]),
         ("administration", vec![
             Route::new(Operator, "GET /v1/secrets", "list_secrets", admin::secrets,
                 "List secrets, by name. A value is never shown."),
+            Route::new(Operator, "GET /v1/secrets/{name}", "get_secret", admin::secret,
+                "Show one secret, without its value."),
             Route::new(Admin, "PUT /v1/secrets/{name}", "put_secret", admin::put_secret,
                 "Set a secret."),
             Route::new(Admin, "DELETE /v1/secrets/{name}", "delete_secret", admin::remove_secret,

@@ -30,11 +30,13 @@ impl Tx<'_> {
         self.look_up(By::Ip, ip.to_string())
     }
 
-    /// By what an operator typed: a name, or any of its MACs.
+    /// By what an operator typed: a name, any of its MACs, or its id.
     pub(crate) fn node_called(&self, text: &str) -> Result<Option<Node>, Error> {
-        match (self.node_by_name(&text.to_ascii_lowercase())?, text.parse()) {
-            (None, Ok(mac)) => self.node_by_mac(mac),
-            (named, _) => Ok(named),
+        let named = self.node_by_name(&text.to_ascii_lowercase())?;
+        match (named, text.parse(), text.parse()) {
+            (None, Ok(mac), _) => self.node_by_mac(mac),
+            (None, _, Ok(id)) => self.node(id),
+            (named, ..) => Ok(named),
         }
     }
 

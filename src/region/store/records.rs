@@ -17,6 +17,7 @@ pub(crate) mod tables {
     pub(in super::super) const COUNTERS: Table<Counters> = Table("settings", PhantomData);
     pub(in super::super) const SITE: Table<Site> = Table("settings", PhantomData);
     pub(in super::super) const EPOCHS: Table<u64> = Table("epochs", PhantomData);
+    pub(crate) const API_PARTS: Table<rackd_model::ApiParts> = Table("settings", PhantomData);
     pub(crate) const AUTHORITY: Table<StoredAuthority> = Table("settings", PhantomData);
     pub(crate) const PAIRING: Table<crate::pairs::Pairing> = Table("settings", PhantomData);
     pub(crate) const CLUSTERS: Table<crate::clusters::Progress> = Table("settings", PhantomData);
@@ -75,12 +76,19 @@ pub(crate) struct Invitation {
     /// What the rack installs before it joins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub package: Option<Blob>,
+    /// The token's secret, if it may be given again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<SealedSecret>,
 }
 
 impl Invitation {
     /// The package, for as long as the token is good.
     pub(crate) fn offers(&self, now: Time) -> Option<Blob> {
-        (self.package).filter(|_| self.spent.is_none() && now < self.expires)
+        (self.package).filter(|_| self.is_good(now))
+    }
+
+    pub(crate) fn is_good(&self, now: Time) -> bool {
+        self.spent.is_none() && now < self.expires
     }
 }
 

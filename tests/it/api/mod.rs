@@ -3,6 +3,7 @@
 mod conformance;
 mod document;
 mod filters;
+pub mod resources;
 mod schemas;
 mod stream;
 

@@ -26,6 +26,7 @@ mod scratch;
 mod site;
 pub mod stand_in;
 pub mod tftp;
+mod tofu;
 
 pub use bmc::Bmc;
 pub use client::{Booted, Client, Pxe, inventory};
@@ -35,6 +36,7 @@ pub use rackctl::{Outcome, Rackctl};
 pub use rackd_lab::{ADMIN_IP, Firmware, Machine, REGION_IP, REGION_PORT};
 pub use scratch::Scratch;
 pub use site::{PROXY_SUBNET, SUBNET, Site};
+pub use tofu::Tofu;
 
 use rackd_lab::Programs;
 use rackd_model::Mac;

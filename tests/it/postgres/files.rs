@@ -27,6 +27,7 @@ fn a_clusters_template_is_applied_and_rendered_at_a_process_that_never_saw_it() 
     let apply = Apply {
         declaration: sitefile::load(file.as_ref()).unwrap().declaration,
         prune: false,
+        take_over: false,
         if_revision: None,
     };
     let post = |path, body: &[u8]| {

@@ -95,6 +95,7 @@ fn every_route_that_changes_anything_says_who_called_it() {
         ("PUT /v1/images/{name}", "copy", 1, image, "image.added"),
         ("DELETE /v1/images/{name}", "copy", 1, none.clone(), "image.removed"),
         ("POST /v1/racks/{name}/join-token", "dc2", 2, none.clone(), "rack.invited"),
+        ("DELETE /v1/racks/{name}/join-token", "dc2", 2, none.clone(), "rack.uninvited"),
         ("DELETE /v1/racks/{name}", "dc1", 2, none.clone(), "rack.removed"),
         ("PUT /v1/secrets/{name}", "s", 2, json!({ "value": "hunter2" }), "secret.set"),
         ("DELETE /v1/secrets/{name}", "s", 2, none.clone(), "secret.removed"),
@@ -102,7 +103,25 @@ fn every_route_that_changes_anything_says_who_called_it() {
         ("POST /v1/tokens", "", 2, json!({ "role": "viewer" }), "token.created"),
         ("DELETE /v1/tokens/{id}", &spare, 2, none, "token.revoked"),
     ];
-    let tried: BTreeSet<String> = calls.iter().map(|call| call.0.to_owned()).collect();
+    let mut resources = Vec::new();
+    for (kind, name, spec) in crate::api::resources::samples() {
+        let (id, told) = match kind {
+            "nodes" => ("{node}", "node."),
+            _ => ("{name}", "site.applied"),
+        };
+        // Written again as it is, it changes nothing.
+        let (whole, path) = (
+            json!({ "name": name, "spec": spec }),
+            format!("/v1/site/{kind}"),
+        );
+        resources.push((format!("POST {path}"), name, 1, whole.clone(), told));
+        resources.push((format!("PUT {path}/{id}"), name, 1, whole, ""));
+        resources.push((format!("DELETE {path}/{id}"), name, 1, Value::Null, told));
+    }
+    let calls =
+        calls.map(|(route, part, role, body, kind)| (route.to_owned(), part, role, body, kind));
+    let calls = [resources, calls.into()].concat();
+    let tried: BTreeSet<String> = calls.iter().map(|call| call.0.clone()).collect();
     assert_eq!(tried, routes_that_may_change(), "give each route a call");
 
     let debian = site.ctl().json::<Vec<Value>>("image list");
@@ -124,7 +143,7 @@ fn every_route_that_changes_anything_says_who_called_it() {
     let operations = crate::api::operations();
     for (route, part, role, body, kind) in calls {
         assert_eq!(
-            operations[route]["security"][0]["token"][0], roles[role],
+            operations[&route]["security"][0]["token"][0], roles[role],
             "{route}"
         );
         let route = route

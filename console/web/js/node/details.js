@@ -100,7 +100,7 @@ export function settings(node) {
       h("div", null, `${drive} by ${method}, `, when(finished), h("p", "faint", check)),
     ),
     Enlisted: node.enlisted && when(node.enlisted),
-    "Set by": node.owner === "file" ? "the site file" : "commands",
+    "Set by": { file: "the site file", commands: "commands", api: "the API" }[node.owner],
   });
   return card("settings", "Details", null, known);
 }

@@ -25,6 +25,8 @@ PARTS = {
     "/v1/images/": ["arm"],
     "/v1/racks/": ["dc1"],
     "/v1/secrets/": ["one", "two"],
+    "/v1/site/nodes/": ["own-1"],
+    "/v1/site/roles/": ["own-1"],
     "/v1/tokens/": [LAB["spare_token"]],
 }
 # How a refusal begins if the body, the path or the query could not be read.
@@ -61,6 +63,8 @@ def steer(case: Case[Any]) -> None:
             case.path_parameters = {
                 key: one_of(names, it) for key, it in case.path_parameters.items()
             }
+    if case.method == "DELETE" and case.path.startswith("/v1/site/"):
+        case.path_parameters = dict.fromkeys(case.path_parameters, "own-2")
     for key, names in [("node", NODES), ("rack", ["dc0"]), ("kind", ["node"])]:
         if key in case.query:
             case.query[key] = one_of(names, case.query[key])
@@ -86,6 +90,14 @@ def steer(case: Case[Any]) -> None:
         body.pop(key, None)
     if isinstance(body.get("profile"), str):
         body["profile"] = "live"
+    if case.path.startswith(("/v1/site/nodes", "/v1/site/roles")):
+        body.pop("if_version", None)
+        if "spec" in body and calls[case.operation.label] % 3 == 1:
+            body["spec"] = {"mac": "52:54:00:00:00:23"} if "nodes" in case.path else {}
+        if case.method == "PUT":
+            body.pop("name", None)
+            if "mac" in body["spec"]:
+                body["spec"]["mac"] = "52:54:00:00:00:21"
     if case.path.startswith("/v1/images/"):
         for key in set(body) - {"secret"}:
             del body[key]

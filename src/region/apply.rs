@@ -1,0 +1,149 @@
+//! Plans a change to the site, and stores its outcome.
+
+use super::{
+    still_boots,
+    store::{Tx, tables},
+    webhooks,
+};
+use rackd_model::{
+    ApiParts, Declaration, Name, Node, Nodes, Problem, ShimLevels, Site,
+    plan::{self, Current, Options, Outcome, Plan},
+};
+use rackd_protocol::api::{Apply, Error, LiveSite};
+use rackd_storage::Blobs;
+use std::collections::{BTreeSet, HashMap};
+
+const API_PARTS: &str = "api-parts";
+
+pub(crate) fn api_parts(tx: &Tx<'_>) -> Result<ApiParts, Error> {
+    Ok(tx.get(tables::API_PARTS, API_PARTS)?.unwrap_or_default())
+}
+
+pub(crate) fn live(tx: &Tx<'_>) -> Result<LiveSite, Error> {
+    let all = tx.all_nodes()?;
+    let accepted = all.iter().filter(|node| node.is_accepted());
+    let nodes = accepted
+        .map(|node| (node.name.clone(), node.spec.clone()))
+        .collect();
+    Ok(LiveSite {
+        revision: tx.intent_revision(),
+        api_parts: api_parts(tx)?,
+        declaration: Declaration {
+            site: Site {
+                members: Default::default(),
+                ..tx.site()?
+            },
+            nodes,
+        },
+    })
+}
+
+pub(crate) fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcome, Error> {
+    let revision = tx.intent_revision();
+    if let Some(reviewed) = request.if_revision.filter(|reviewed| *reviewed != revision) {
+        return Err(Error::conflict(format!(
+            "the site is at revision {revision}, not {reviewed}, so nothing was changed; plan again"
+        )));
+    }
+    let (prune, take_over) = (request.prune, request.take_over);
+    outcome(tx, blobs, None, |current| {
+        plan::make(current, &request.declaration, Options { prune, take_over })
+    })
+}
+
+/// What `make` makes of the region as it is. With `some`, it is shown only those nodes.
+pub(crate) fn outcome(
+    tx: &Tx<'_>,
+    blobs: &Blobs,
+    some: Option<Nodes>,
+    make: impl FnOnce(Current<'_>) -> Result<Outcome, Vec<Problem>>,
+) -> Result<Outcome, Error> {
+    let names = |keys: Vec<String>| -> BTreeSet<Name> {
+        keys.iter().filter_map(|key| key.parse().ok()).collect()
+    };
+    let (images, has_every_node) = (&tx.images()?, some.is_none());
+    let (site, nodes) = (&tx.site()?, &some.map_or_else(|| tx.all_nodes(), Ok)?);
+    let mut outcome = make(Current {
+        revision: tx.intent_revision(),
+        site,
+        api_parts: &api_parts(tx)?,
+        nodes,
+        has_every_node,
+        images,
+        shims: &ShimLevels::read(images, |sha256| blobs.map(sha256)),
+        secrets: &names(tx.keys(tables::SECRETS)?),
+        racks: &names(tx.keys(tables::RACKS)?),
+        barred: &super::vacated::barred(tx)?,
+    })?;
+    let put: HashMap<_, _> = outcome.put.iter().map(|node| (node.id, node)).collect();
+    let pairs = (nodes.iter()).map(|it| (&**it, put.get(&it.id).copied().unwrap_or(it)));
+    still_boots::check((site, &outcome.site), pairs)?;
+    (outcome.plan.warnings).extend(webhooks::warnings(tx, &outcome.site)?);
+    Ok(outcome)
+}
+
+/// Returns the plan that was carried out, with the revision that it led to.
+pub(crate) fn apply(tx: &mut Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Plan, Error> {
+    let outcome = plan(tx, blobs, request)?;
+    store(tx, blobs, outcome, |tx, plan| {
+        tx.tell_moves()?;
+        let message = format!("revision {}: {}", plan.revision, plan.summary());
+        Ok(tx.event("site.applied", None, message)?)
+    })
+}
+
+/// `tell` makes the event, unless nothing changes.
+pub(crate) fn store(
+    tx: &mut Tx<'_>,
+    blobs: &Blobs,
+    outcome: Outcome,
+    tell: impl FnOnce(&mut Tx<'_>, &Plan) -> Result<(), Error>,
+) -> Result<Plan, Error> {
+    let (mut plan, site, put, remove) = (outcome.plan, outcome.site, outcome.put, outcome.remove);
+    for (owner, file) in site.files() {
+        for (path, content) in [(&file.path, &file.content)]
+            .into_iter()
+            .chain(&file.includes)
+        {
+            if !tx.has_file(blobs, *content)? {
+                let message = format!("upload {path} of {owner} to /v1/blobs first");
+                return Err(Error::invalid(message));
+            }
+        }
+    }
+    let old = tx.site()?;
+    let site_changed = site != old;
+    if outcome.api_parts != api_parts(tx)? {
+        tx.put(tables::API_PARTS, API_PARTS, &outcome.api_parts)?;
+    } else if !site_changed && put.is_empty() && remove.is_empty() {
+        return Ok(plan);
+    }
+    if site_changed {
+        tx.put_site(&site)?;
+        webhooks::follow(tx, &site)?;
+    }
+    super::recovery::follow(tx, &put, &remove)?;
+    remove.into_iter().try_for_each(|id| tx.remove_node(id))?;
+    tx.put_nodes(&put)?;
+    if site.layouts != old.layouts {
+        follow_layouts(tx, &site)?;
+    }
+    if !put.is_empty() {
+        tx.check_node_limits()?;
+    }
+    tx.intent_changed();
+    plan.revision = tx.intent_revision();
+    tell(tx, &plan)?;
+    Ok(plan)
+}
+
+/// What a layout has come to keep since a node was installed stays kept if the site drops it.
+fn follow_layouts(tx: &mut Tx<'_>, site: &Site) -> Result<(), Error> {
+    let follow = |before: &Node| {
+        let mut node = before.clone();
+        node.follow_layouts(site);
+        (node != *before).then_some(node)
+    };
+    let changed = Vec::from_iter(tx.all_nodes()?.iter().filter_map(|it| follow(it)));
+    Ok(tx.put_nodes(&changed)?)
+}
