@@ -16,6 +16,7 @@ proxy = "http://proxy.example:3128"
 proxy_user = "a"
 proxy_password = { secret = "a" }
 [layout.a]
+root = {}
 [profile.a]
 image = "a"
 disk = {}
