@@ -5,8 +5,9 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use rackd_cli::connect::Daemon;
 use rackd_client::{self as client, Client};
-use rackd_model::Site;
+use rackd_model::{Id, Site};
 use rackd_protocol::api::{Changed, Code};
+use std::collections::{HashMap, HashSet};
 use std::sync::{
     Arc, OnceLock,
     atomic::{AtomicBool, Ordering},
@@ -19,6 +20,10 @@ pub(crate) struct Session {
     pub region: OnceLock<(Daemon, Client)>,
     /// The operator has interrupted the run.
     pub stopped: AtomicBool,
+    /// The nodes that this run has given to deployments.
+    pub taken: Mutex<HashSet<Id>>,
+    /// The disks that a deployment with `where` might write, by its conditions and its profile.
+    pub candidates: Mutex<HashMap<String, Vec<String>>>,
     /// Read once, and again after a change, since it comes with every node.
     site: Mutex<Option<Arc<Site>>>,
 }

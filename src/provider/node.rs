@@ -10,7 +10,6 @@ use anyhow::{Result, bail, ensure};
 use rackd_client::{Client, NodeRef};
 use rackd_model::{Mac, Name, plan::Kind};
 use rackd_protocol::api::{NodeView, PowerReport, Selection, SetNodes};
-use serde_json::json;
 use std::collections::BTreeMap;
 
 pub(crate) struct Node;
@@ -83,6 +82,12 @@ fn check_reports(reports: Vec<PowerReport>) -> Result<()> {
     }
 }
 
+/// It leaves a VM alone that is there, and fails if that has another shape.
+pub(crate) fn compose(client: &Client, node: &NodeView) -> Result<()> {
+    let (nodes, if_version) = (only(node).nodes, Default::default());
+    check_reports(client.compose(&Selection { nodes, if_version })?)
+}
+
 impl Resource for Node {
     #[rustfmt::skip]
     fn attributes(&self) -> Vec<Attribute> {
@@ -135,6 +140,14 @@ impl Resource for Node {
         }
         if prior.has("erases") && planned.differs("name", prior) {
             planned.forget("erases");
+            let nics = |it: &Object| {
+                let mut nodes = TABLE.fragment(call, it, Some(prior))?.declaration.nodes;
+                anyhow::Ok(nodes.pop_first().map(|it| it.1.plane_macs()))
+            };
+            ensure!(
+                nics(planned)? == nics(prior)?,
+                "the MACs of its planes follow from its name: write them out before you rename it"
+            );
         }
         let node = match shaping.is_empty() {
             true => None,
@@ -145,7 +158,7 @@ impl Resource for Node {
         };
         let (site, wanted) = (call.site()?, TABLE.fragment(call, planned, Some(prior))?);
         let spec = wanted.declaration.nodes.values().next();
-        let vm = spec.and_then(|it| site.vm_keys(it)?.complete().ok());
+        let vm = spec.and_then(|it| site.vm_keys(it)).map(|it| it.complete());
         let keeps_mac = planned.get::<Mac>("mac")? == prior.get("mac")?;
         // Nothing is destroyed on a guess, and a VM that is not known yet is one.
         let role = planned.get::<Name>("role")?;
@@ -156,9 +169,20 @@ impl Resource for Node {
             "it is not known yet whether the VM of {} would change: first apply its host or role alone",
             node.name
         );
-        if json!(vm) == json!(node.vm) && (vm.is_none() || keeps_mac) {
+        let vm = vm.transpose()?;
+        if vm == node.vm && (vm.is_none() || keeps_mac) {
             return Ok(Vec::new());
         }
+        ensure!(
+            vm.is_some(),
+            "{} would be a VM no more: first apply its role's vm alone, or remove the node to destroy it",
+            node.name
+        );
+        ensure!(
+            planned.get("protected")? != Some(true),
+            "{} is to be protected, so it is not replaced",
+            node.name
+        );
         self.plan_destroy(call, prior)?;
         Ok(shaping)
     }
@@ -190,15 +214,26 @@ impl Resource for Node {
         for name in ["addresses", "erases"] {
             state.fill(name, seen.known(name));
         }
-        match (prior, &node.vm) {
-            (None, Some(_)) => check_reports(client.compose(&only(&node))?),
-            _ => Ok(()),
+        if node.vm.is_none() || prior.is_some_and(|it| !state.differs("nic", it)) {
+            return Ok(());
+        }
+        match compose(&client, &node) {
+            Err(error) if prior.is_some() => {
+                call.warn(
+                    "Its VM is not changed; -replace makes it anew",
+                    error.to_string(),
+                );
+                Ok(())
+            }
+            composed => composed,
         }
     }
 
     fn delete(&self, call: &mut Call, prior: &Object) -> Result<()> {
         let client = call.client()?;
-        let Some(node) = look_up(&client, prior, "id")?.filter(|it| it.vm.is_some()) else {
+        let Some(node) =
+            look_up(&client, prior, "id")?.filter(|it| it.vm.is_some() || prior.has("erases"))
+        else {
             return TABLE.delete(call, prior);
         };
         // A VM goes only as the plan showed it.
@@ -210,6 +245,13 @@ impl Resource for Node {
             node.name
         );
         TABLE.check_owner(prior, false)?;
+        if let Some(allocation) = &node.allocation {
+            bail!(
+                "{} is allocated to {}: release it first",
+                node.name,
+                allocation.owner
+            );
+        }
         check_reports(client.decompose(&only(&node))?)?;
         // The system that had them has gone with its VM.
         client.set(&SetNodes {

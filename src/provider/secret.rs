@@ -78,8 +78,13 @@ impl Resource for Secret {
         config: &Object,
         planned: &mut Object,
     ) -> Result<Vec<&'static str>> {
-        ensure!(config.has("value_wo"), "it has no value: set value_wo");
-        plan_version(prior, planned, &["value_wo_version"])
+        let replacing = plan_version(prior, planned, &["value_wo_version"])?;
+        let is_written = planned.known("version").is_none();
+        ensure!(
+            config.has("value_wo") || !is_written,
+            "it has no value: set value_wo"
+        );
+        Ok(replacing)
     }
 
     fn write(

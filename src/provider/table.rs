@@ -234,6 +234,12 @@ fn warned(call: &mut Call, changed: api::Changed<api::Edited<Value>>) -> Stored 
     for warning in edited.plan.warnings {
         call.warn(format!("About {}", edited.resource.name), warning);
     }
+    for it in edited.plan.disks {
+        call.warn(
+            format!("When {} is next deployed", it.node),
+            it.disks.join("\n"),
+        );
+    }
     edited.resource
 }
 
@@ -298,6 +304,19 @@ impl Resource for Table {
             planned.set("owner", Origin::Api);
             planned.forget("version");
             planned.forget("files_digest");
+            // One that fails may rest on another change of this run. A node's own are few.
+            let new = Replace {
+                spec: self.spec(&name, &fragment.declaration),
+                name: None,
+                if_version: None,
+                take_over,
+                dry_run: true,
+            };
+            if self.0 != Kind::Node
+                && let Ok(rehearsed) = call.client()?.replace(self.0, &name, &new)
+            {
+                warned(call, rehearsed);
+            }
         }
         Ok(Vec::from_iter(
             (is_renamed && self.0 != Kind::Node).then_some("name"),
@@ -366,7 +385,7 @@ impl Resource for Table {
             .client()?
             .remove::<Value>(self.0, &prior.need("id")?, &terms);
         if let Some(changed) = found(removed)? {
-            call.settled(changed);
+            warned(call, changed);
         }
         if self.0 != Kind::Node {
             call.site_changed();

@@ -83,9 +83,13 @@ impl Region {
             }
             let (mut expires, mut what) = (tx.now + TOKEN_LIFE, "made");
             let last = tx.get(tables::JOIN_TOKENS, rack.as_str())?;
-            if let Some(last) = last.filter(|it| reuse && it.is_good(tx.now))
-                && let Some(kept) = &last.kept
-            {
+            if let Some(last) = last.filter(|it| reuse && it.is_good(tx.now)) {
+                let kept = last.kept.as_ref().ok_or_else(|| {
+                    Error::conflict(format!(
+                        "rack {rack} has a token from `rackctl enlist rack`, which this would void; \
+                         let it join, or revoke that with DELETE /v1/racks/{rack}/join-token"
+                    ))
+                })?;
                 token.secret = tx.unseal(kept)?.expose().parse().map_err(Error::internal)?;
                 (expires, what) = (last.expires, "given again");
             }

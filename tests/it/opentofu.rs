@@ -297,6 +297,11 @@ fn a_join_token_outlasts_plans_and_lands_in_no_state() {
     );
     assert!(!tofu.state().contains(&token));
     assert_ne!(site.ctl().ok("enlist rack dc2").trim(), token);
+    assert_contains(
+        &tofu.exits(1, "plan -replace terraform_data.host"),
+        "which this would void",
+    );
+    site.api("DELETE", "/v1/racks/dc2/join-token", b"").ok();
     tofu.exits(0, "destroy -auto-approve");
     assert!(!site.ctl().ok("rack list").contains("dc1"));
 }

@@ -12,6 +12,8 @@ pub(super) enum Break<'a> {
     RolePlane(&'a Name, String),
     Profile(&'a Name),
     Layout(&'a Name),
+    /// What is then wrong with the nodes.
+    Other(String),
 }
 
 impl Break<'_> {
@@ -42,6 +44,11 @@ impl Break<'_> {
                 &["subnet", name.as_str(), "rack"],
                 format!("this contradicts the rack that is set on {nodes}"),
                 format!("keep the subnet's rack, {fix}"),
+            ),
+            Self::Other(cause) => Problem::new(
+                &[],
+                format!("this would break {nodes}: {cause}"),
+                format!("leave it as it is, {fix}"),
             ),
             Self::Layout(name) => Problem::new(
                 &["layout", name.as_str()],

@@ -273,6 +273,13 @@ impl<'a> Merge<'a> {
                     Some(Break::Gateway(name))
                 }
                 (Some("ip"), _) => subnet_in(self.current.site).map(|old| Break::Subnet(old.0)),
+                // A file would have been told of these under its own nodes.
+                _ if matches!(self.author, Author::Api(_))
+                    && !check::node(self.current.site, &node.name, &node.spec)
+                        .contains(&problem) =>
+                {
+                    Some(Break::Other(problem.message))
+                }
                 // Nothing that this file did.
                 _ => None,
             };

@@ -153,7 +153,8 @@ pub struct NewToken {
 pub struct Invite {
     /// An uploaded Debian package, which the token's holder may fetch until it joins.
     pub package: Option<Blob>,
-    /// Give the rack's last token again, if that was asked for in this way and is still good.
+    /// Give the rack's last token again while it is good. That is a conflict if it was made
+    /// without this, since the region then keeps only its hash.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reuse: bool,
 }

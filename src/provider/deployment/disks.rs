@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use rackd_client::Client;
 use rackd_model::{BinaryBytes, Disk, State};
 use rackd_protocol::api::{Code, Deploy, NodeFilter, NodeView, Redeploy, Release};
+use serde_json::json;
 
 /// The nodes whose disks are listed, of those that an allocation might take.
 const CANDIDATES: usize = 10;
@@ -71,7 +72,7 @@ pub(super) fn erased(
         ..release(state, node)?
     };
     if request.erase.is_none() {
-        return Ok(None);
+        return Ok(state.has("erase").then(Vec::new));
     }
     let rehearsed = client.release(&request).ok();
     // While it is busy the region cannot say, and it could be any.
@@ -103,7 +104,8 @@ fn written(call: &mut Call, config: &Object, node: &NodeView) -> Result<Option<V
         Ok(rehearsed) => Ok(Some(lines(&rehearsed.result))),
         // A token that may only read can still plan.
         Err(error) if error.code == Code::Forbidden => Ok(None),
-        Err(error) if matches!(error.code, Code::Conflict | Code::Invalid) => {
+        // What the site lacks may come in the same run.
+        Err(error) if error.code == Code::Conflict => {
             if config.has("node") {
                 call.warn("It cannot be deployed as things stand", error.message);
             }
@@ -113,51 +115,70 @@ fn written(call: &mut Call, config: &Object, node: &NodeView) -> Result<Option<V
     }
 }
 
+/// Those that it would write on `node`, or else all that it has.
+fn at_stake(call: &mut Call, config: &Object, node: &NodeView) -> Result<(Vec<String>, bool)> {
+    Ok(match written(call, config, node)? {
+        Some(lines) => (lines, node.inventory.is_some()),
+        None => (disks(node).map(|it| line(node, it)).collect(), false),
+    })
+}
+
+/// Those of the free nodes that meet its conditions, in the order in which they are allocated.
+fn of_candidates(call: &mut Call, config: &Object) -> Result<Vec<String>> {
+    let asked = json!([config.known("where"), config.known("profile")]).to_string();
+    let session = call.session.clone();
+    let mut known = session.candidates.lock();
+    if let Some(lines) = known.get(&asked) {
+        return Ok(lines.clone());
+    }
+    let (state, conditions) = (Some(State::Ready), conditions(config)?);
+    let mut nodes = call.client()?.nodes(&NodeFilter {
+        state,
+        conditions,
+        ..NodeFilter::default()
+    })?;
+    nodes.retain(|it| it.allocation.is_none() && it.cluster.is_none() && !it.protected);
+    nodes.sort_by_key(|node| (node.inventory.as_ref()).map(|it| (it.memory_bytes, it.cpu.threads)));
+    let mut lines = Vec::new();
+    for node in nodes.iter().take(CANDIDATES) {
+        lines.extend(at_stake(call, config, node)?.0);
+    }
+    if nodes.len() > CANDIDATES && !lines.is_empty() {
+        lines.push(format!(
+            "and those of {} more nodes",
+            nodes.len() - CANDIDATES
+        ));
+    }
+    Ok(known.entry(asked).or_insert(lines).clone())
+}
+
 /// Warns of what a new deployment would write over. Where that is certain, `destroys` has it.
 pub(super) fn foresee(call: &mut Call, config: &Object, planned: &mut Object) -> Result<()> {
     let client = call.client()?;
-    let mut nodes = Vec::from_iter(look_up(&client, config, "node")?);
+    // The node of the deployment that it replaces is free by then.
+    let name = if config.has("node") { "node" } else { "id" };
+    let (mut shown, mut is_certain) = match look_up(&client, planned, name)? {
+        Some(node) => at_stake(call, config, &node)?,
+        None => (Vec::new(), false),
+    };
     if config.has("where") {
-        let (state, conditions) = (Some(State::Ready), conditions(config)?);
-        nodes = client.nodes(&NodeFilter {
-            state,
-            conditions,
-            ..NodeFilter::default()
-        })?;
-        nodes.retain(|it| it.allocation.is_none() && it.cluster.is_none() && !it.protected);
+        shown.extend(of_candidates(call, config)?);
+        is_certain = false;
     }
-    let (mut shown, mut is_certain) = (Vec::new(), !config.has("where") && !nodes.is_empty());
-    for node in nodes.iter().take(CANDIDATES) {
-        let found = written(call, config, node)?;
-        is_certain &= found.is_some() && node.inventory.is_some();
-        shown.extend(found.unwrap_or_else(|| disks(node).map(|it| line(node, it)).collect()));
-    }
+    let overwrites = config.known("overwrite").is_none_or(|it| it == true);
     if is_certain {
         planned.set("destroys", &shown);
         if !shown.is_empty() {
             call.warn("This destroys all data on these disks", shown.join("\n"));
         }
-        return Ok(());
-    }
-    if nodes.len() > CANDIDATES {
-        shown.push(format!(
-            "and those of {} more nodes",
-            nodes.len() - CANDIDATES
-        ));
-    }
-    let limit = match config.known("overwrite").is_some_and(|it| it != true) {
-        true => "It writes only a disk that is blank, or that rackd installed that node on.",
-        false => "With overwrite, it destroys whatever those hold.",
-    };
     // A machine that is still to be made has nothing to lose.
-    if !shown.is_empty() || config.has("overwrite") {
-        let among = if shown.is_empty() {
-            ""
-        } else {
-            " They are among:\n"
+    } else if !shown.is_empty() || overwrites {
+        let limit = match overwrites {
+            true => "With overwrite, it destroys whatever those hold.",
+            false => "It writes only a disk that is blank, or that rackd installed that node on.",
         };
         let details = format!(
-            "Its node's disks are chosen in the apply. {limit}{among}{}",
+            "Its disks are chosen in the apply. {limit}\n{}",
             shown.join("\n")
         );
         call.warn("This may destroy data", details);

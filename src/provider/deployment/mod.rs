@@ -1,46 +1,32 @@
 //! `rackd_deployment`: allocates a node, deploys it and waits; in the end releases it.
-//!
-//! The allocation's key tells whether the node is still this resource's. A cluster's member
-//! cannot be allocated, so there the deployment's id does.
 
+mod allocation;
+mod changes;
 mod disks;
 
 use super::{
     Resource,
     call::{Call, found},
-    node::{check_replaced, check_unprotected, look_up, only},
+    node::{check_replaced, check_unprotected, compose, look_up, only},
     object::{Attribute, Mode, Object, Type, attributes},
 };
+use allocation::{own_node, take};
 use anyhow::{Context, Result, bail, ensure};
 use rackd_cli::{
     life::{WAIT, shown},
     watch::{Wait, jobs_of},
 };
 use rackd_client::{Client, NodeRef};
-use rackd_model::{Digest, Erase, Id, Name, Secret, Span, State, Where};
-use rackd_protocol::api::{Allocate, Deploy, NodeFilter, NodeView, Release};
+use rackd_model::{Erase, Id, Name, Secret, State, Where};
+use rackd_protocol::api::{Code, Deploy, NodeView, Release, Versions};
 use serde_json::json;
 
 pub(crate) struct Deployment;
-
-const OWNER: &str = "opentofu";
 
 pub(crate) fn conditions(object: &Object) -> Result<Option<Where>> {
     Ok(Where::all(
         &object.get::<Vec<Where>>("where")?.unwrap_or_default(),
     ))
-}
-
-/// The node, unless it has been released, deleted or given to another since.
-fn own_node(client: &Client, state: &Object) -> Result<Option<NodeView>> {
-    let (key, deployment) = (state.get::<Name>("key")?, state.get::<Id>("deployment_id")?);
-    let is_own = |node: &NodeView| match (&key, &node.deployment) {
-        (Some(_), _) => node.allocation.as_ref().is_some_and(|it| it.key == key),
-        (None, Some(it)) if node.state != State::Rescue => Some(it.id) == deployment,
-        // It is its own until the erase ends, or until a failure or a rescue is dealt with.
-        (None, _) => matches!(node.state, State::Releasing | State::Failed | State::Rescue),
-    };
-    Ok(look_up(client, state, "id")?.filter(is_own))
 }
 
 /// What is known only once it has a node. `refresh` also replaces what the plan knew.
@@ -61,7 +47,11 @@ fn note(client: &Client, state: &mut Object, node: &NodeView, refresh: bool) -> 
     {
         values.push(("deployment_id", json!(it.id)));
         values.push(("host_keys", json!(it.host_keys)));
-        values.push(("user_data_sha256", json!(it.user_data_sha256)));
+        // A digest would let one guess at a secret.
+        let digest = it
+            .user_data_sha256
+            .filter(|_| state.private["write_only"] != true);
+        values.push(("user_data_sha256", json!(digest)));
         if state.get::<Name>("profile")?.as_ref() != Some(&it.profile) {
             values.push(("profile", json!(it.profile)));
         }
@@ -123,123 +113,6 @@ fn wait(call: &Call, state: &Object, ordered: &[NodeView], until: State) -> Resu
     wait.run(&call.client()?, &mut || call.check_running())
 }
 
-fn check(config: &Object) -> Result<()> {
-    ensure!(
-        config.has("node") != config.has("where"),
-        "give it either a node, or conditions in where; where = [] takes any ready node"
-    );
-    ensure!(
-        !(config.has("user_data") && config.has("user_data_wo")),
-        "it has both user_data and user_data_wo: keep one"
-    );
-    ensure!(
-        config.has("erase") || config.get("all_disks")? != Some(true),
-        "all_disks says which disks to erase, so it needs erase"
-    );
-    conditions(config)?;
-    config.get::<Erase>("erase")?;
-    config.get::<Span>("timeout")?;
-    config.get::<std::collections::BTreeMap<String, rackd_model::Var>>("vars")?;
-    ["profile", "owner", "key"]
-        .iter()
-        .try_for_each(|it| config.get::<Name>(it).map(drop))?;
-    Ok(())
-}
-
-/// The attributes whose change needs another deployment.
-fn replacing(
-    client: &Client,
-    prior: &Object,
-    config: &Object,
-    planned: &mut Object,
-) -> Result<Vec<&'static str>> {
-    let mut found = Vec::new();
-    let mut if_so = |name, differs| found.extend(Option::filter(Some(name), |_| differs));
-    let named = look_up(client, config, "node")?.map(|it| it.id);
-    if_so(
-        "node",
-        planned.differs("node", prior) && named != prior.get("id")?,
-    );
-    // After an import, nothing is known of these two.
-    for name in ["where", "user_data_wo_version"] {
-        if_so(
-            name,
-            prior.has(name) && config.has(name) && planned.differs(name, prior),
-        );
-    }
-    if_so(
-        "profile",
-        planned.get::<Name>("profile")? != prior.get("profile")?,
-    );
-    if_so("vars", vars(planned) != vars(prior));
-    if !config.has("user_data_wo") {
-        match config.known("user_data") {
-            Some(text) => planned.set(
-                "user_data_sha256",
-                text.as_str().map(|it| Digest::of(it.as_bytes())),
-            ),
-            None => planned.forget("user_data_sha256"),
-        }
-    } else if !prior.has("user_data_sha256") {
-        planned.forget("user_data_sha256");
-    }
-    if_so(
-        "user_data_sha256",
-        planned.differs("user_data_sha256", prior),
-    );
-    let has_ended = !matches!(
-        prior.need("state")?,
-        State::Deployed | State::Deploying | State::Rescue
-    );
-    if has_ended {
-        planned.set("state", State::Deployed);
-    }
-    if_so("state", has_ended);
-    Ok(found)
-}
-
-/// The node that is now this resource's. With the same `key`, a later run gets it again.
-fn take(client: &Client, config: &Object) -> Result<NodeView> {
-    let named = look_up(client, config, "node")?;
-    if let (None, Some(text)) = (&named, config.get::<String>("node")?) {
-        bail!("there is no node {text}");
-    }
-    if let Some(member) = named.as_ref().filter(|it| it.cluster.is_some()) {
-        ensure!(
-            !member.state.is_in_service(),
-            "{} is {}: release it first, or import this deployment",
-            member.name,
-            member.state
-        );
-        ensure!(
-            !config.has("owner") && !config.has("key"),
-            "{} is in a cluster, and so cannot be allocated: remove owner and key",
-            member.name
-        );
-        return Ok(member.clone());
-    }
-    let key = match config.get("key")? {
-        Some(key) => key,
-        None => Id::random().to_string().parse()?,
-    };
-    let request = Allocate {
-        key: Some(key),
-        nodes: named.iter().flat_map(|it| only(it).nodes).collect(),
-        conditions: conditions(config)?.into_iter().collect(),
-        ..Allocate::new(config.get("owner")?.unwrap_or(Name::fixed(OWNER)))
-    };
-    let mut taken = client.allocate(&request).map(|it| it.result);
-    if taken.is_err() {
-        // Only the answer may have been lost.
-        let (key, filter) = (request.key, NodeFilter::default());
-        let own = client.nodes(&NodeFilter { key, ..filter }).ok();
-        taken = own
-            .filter(|it| !it.is_empty() && !config.has("key"))
-            .map_or(taken, Ok);
-    }
-    taken?.pop().context("the region allocated no node")
-}
-
 fn deploy(
     call: &mut Call,
     config: &Object,
@@ -247,6 +120,10 @@ fn deploy(
     node: &NodeView,
 ) -> Result<Vec<NodeView>> {
     let (client, request) = (call.client()?, request(config, node)?);
+    // Its VM may have been decomposed by hand.
+    if node.vm.is_some() && node.state == State::Declared {
+        compose(&client, node)?;
+    }
     let rehearsed = client
         .deploy(&Deploy {
             dry_run: true,
@@ -255,7 +132,13 @@ fn deploy(
         .result;
     disks::check_as_planned(state, "destroys", &rehearsed)?;
     let ordered = client.deploy(&Deploy {
-        if_version: only(node).if_version,
+        // Without an allocation, nothing else keeps others off it.
+        if_version: Versions::from_iter(
+            only(node)
+                .if_version
+                .into_iter()
+                .filter(|_| node.allocation.is_none()),
+        ),
         if_destroys: shown(&rehearsed),
         ..request
     })?;
@@ -302,6 +185,7 @@ impl Resource for Deployment {
             return Ok(false);
         };
         if is_import {
+            state.private["imported"] = true.into();
             ["node", "owner", "key"]
                 .iter()
                 .for_each(|it| state.forget(it));
@@ -316,14 +200,14 @@ impl Resource for Deployment {
         config: &Object,
         planned: &mut Object,
     ) -> Result<Vec<&'static str>> {
-        check(config)?;
+        changes::check(config)?;
         let client = call.client()?;
         let Some(prior) = prior else {
             check_replaced(&client, planned, &["node"])?;
             disks::foresee(call, config, planned)?;
             return Ok(Vec::new());
         };
-        let replacing = replacing(&client, prior, config, planned)?;
+        let replacing = changes::replacing(&client, prior, config, planned)?;
         if !replacing.is_empty() {
             self.plan_destroy(call, prior)?;
             // OpenTofu plans the new one next, and drops that plan's warnings.
@@ -346,7 +230,10 @@ impl Resource for Deployment {
         own_node(&call.client()?, prior)?
             .iter()
             .try_for_each(check_unprotected)?;
-        if let Some(disks) = prior.get::<Vec<String>>("erases")? {
+        if let Some(disks) = prior
+            .get::<Vec<String>>("erases")?
+            .filter(|it| !it.is_empty())
+        {
             call.warn("This erases all data on these disks", disks.join("\n"));
         }
         Ok(())
@@ -360,12 +247,14 @@ impl Resource for Deployment {
         state: &mut Object,
     ) -> Result<()> {
         let client = call.client()?;
+        state.private["imported"] = false.into();
+        state.private["write_only"] = config.has("user_data_wo").into();
         if prior.is_some() {
             let node =
                 own_node(&client, state)?.context("its node has been released: plan again")?;
             return note(&client, state, &node, false);
         }
-        let node = take(&client, config)?;
+        let node = take(call, config)?;
         let ordered = match deploy(call, config, state, &node) {
             Ok(ordered) => ordered,
             Err(error) => {
@@ -408,19 +297,47 @@ impl Resource for Deployment {
         let Some(mut node) = own_node(&client, prior)? else {
             return Ok(());
         };
+        if call.session.taken.lock().contains(&node.id) {
+            call.warn(
+                format!("{} is not released", node.name),
+                "This run has taken it up under the same key.",
+            );
+            return Ok(());
+        }
+        let running = node.deployment.as_ref().map(|it| it.id);
+        ensure!(
+            running.is_none()
+                || node.state == State::Rescue
+                || running == prior.get::<Id>("deployment_id")?,
+            "{} has been deployed again since it was planned; nothing was done, so plan again",
+            node.name
+        );
+        let was_deployed = node.state == State::Deployed;
         if node.state == State::Deploying {
             node = client.abort(&only(&node))?.result.pop().unwrap_or(node);
         }
-        let request = Release {
+        let mut request = Release {
             if_version: only(&node).if_version,
             ..release(prior, &node)?
         };
-        let rehearsed = client
-            .release(&Release {
+        let rehearse = |it: &Release| {
+            client.release(&Release {
                 dry_run: true,
-                ..request.clone()
-            })?
-            .result;
+                ..it.clone()
+            })
+        };
+        let rehearsed = match rehearse(&request) {
+            // No disk is known as that of an install which never finished, and a tainted
+            // resource cannot be changed.
+            Err(error) if !was_deployed && node.job.is_none() && error.code == Code::Conflict => {
+                (request.erase, request.all_disks) = (None, false);
+                let without = rehearse(&request)?;
+                call.warn(format!("{} is not erased", node.name), error.message);
+                without
+            }
+            other => other?,
+        };
+        let rehearsed = rehearsed.result;
         disks::check_as_planned(prior, "erases", &rehearsed)?;
         let ordered = client.release(&Release {
             if_destroys: shown(&rehearsed),
@@ -437,6 +354,7 @@ impl Resource for Deployment {
     fn undo(&self, call: &mut Call, state: &Object) -> Result<()> {
         let mut state = state.clone();
         ["erase", "erases"].iter().for_each(|it| state.set(it, ()));
+        call.session.taken.lock().remove(&state.need("id")?);
         self.delete(call, &state)
     }
 }

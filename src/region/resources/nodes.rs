@@ -38,6 +38,7 @@ impl Kept for NodeSpec {
         let written = outcome.put.iter().find(|it| it.name == name);
         let node = written.or(before.as_ref()).cloned();
         let node = node.ok_or_else(|| Error::internal("the plan has left the node out"))?;
+        commands::check_tpms(change.tx, spec.tpm.map(|key| (&node, key)).into_iter())?;
         let plan = match change.dry_run {
             true => outcome.plan,
             false => apply::store(change.tx, change.blobs, outcome, |tx, _| {

@@ -170,6 +170,28 @@ fn a_node_keeps_its_id_and_is_checked_as_in_a_site_file() {
 }
 
 #[test]
+fn a_host_that_a_files_vm_needs_stays() {
+    let site = Site::single().ready();
+    let (kind, name, spec) = samples().into_iter().find(|it| it.0 == "hosts").unwrap();
+    call(
+        &site,
+        200,
+        &format!("POST site/{kind}"),
+        json!({ "name": name, "spec": spec }),
+    );
+    site.apply(&format!(
+        "{SUBNET}[node.vm]\nvm = {{ host = 'sample', cpus = 1, memory = '1GiB' }}"
+    ));
+    refused(
+        &site,
+        400,
+        "DELETE site/hosts/sample",
+        Value::Null,
+        "this would break node vm",
+    );
+}
+
+#[test]
 fn no_owner_prunes_or_silently_takes_what_is_anothers() {
     let site = Site::single().ready();
     let ctl = site.ctl();

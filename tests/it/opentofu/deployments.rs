@@ -98,6 +98,8 @@ fn a_plan_names_the_disks_and_a_destroy_waits_for_its_erase() {
     assert_contains(&tofu.apply(), "0 added, 1 changed, 0 destroyed");
     tofu.assert_plans_nothing();
 
+    deployment(&tofu, &keys.replace("#cloud-config", "no header"));
+    assert_contains(&tofu.exits(1, "plan"), "#cloud-config");
     deployment(&tofu, &keys.replace("hostname: x", "hostname: y"));
     site.ctl().ok("node set n --protected true");
     assert_contains(&tofu.exits(1, "plan"), "n is protected");
@@ -135,6 +137,22 @@ fn a_node_that_was_released_by_hand_is_drift_and_no_longer_its_to_destroy() {
     );
     tofu.assert_plans_nothing();
     tofu.exits(0, "plan -destroy -out late");
+    for (harmless, outcome) in [
+        ("where = ['cpus>=1']", "updated in-place"),
+        ("node = 'n'", "updated in-place"),
+        ("where = ['disks>=2']", "must be replaced"),
+    ] {
+        deployment(&tofu, &format!("{harmless}; profile = 'live'"));
+        assert_contains(&tofu.changes(), outcome);
+    }
+    for (wrong, words) in [
+        ("node = 'renamed'", "give its id"),
+        ("where = []; overwrite = true", "name the node"),
+    ] {
+        deployment(&tofu, wrong);
+        assert_contains(&tofu.exits(1, "plan"), words);
+    }
+    deployment(&tofu, "where = ['disks>=1']; profile = 'live'");
     site.ctl().ok("node release n --owner opentofu --yes");
     assert_contains(&tofu.changes(), "rackd_deployment.it will be created");
     site.ctl().ok("node deploy n --profile live --yes");
@@ -179,4 +197,23 @@ fn a_create_that_fails_or_is_interrupted_leaves_no_orphan() {
         }
         wait_until("the node to be free", is_free);
     }
+}
+
+#[test]
+fn two_deployments_never_share_a_node_by_their_key() {
+    let (site, machine) = furnished();
+    let tofu = Tofu::new(&site, "tofu");
+    deployment(&tofu, "count = 2; where = []; key = 'k'; profile = 'live'");
+    thread::scope(|scope| {
+        let run = scope.spawn(|| tofu.exits(1, "apply -auto-approve"));
+        site.wait_for_state("n", State::Deploying);
+        site.rack.wait_until_serving().unwrap();
+        machine.client.boot(Pxe::Uefi);
+        assert_contains(&run.join().unwrap(), "under this key already");
+    });
+    assert_contains(
+        &tofu.exits(1, "apply -auto-approve"),
+        "n is deployed under this key",
+    );
+    assert_eq!(tofu.state().matches("deployment_id").count(), 1);
 }
