@@ -37,7 +37,13 @@ pub fn for_deployment(
                 for share in shares.iter().filter(|it| it.existing.is_none()) {
                     let named = |disk: &&Disk| share.spec.disks.iter().any(|it| asks_for(it, disk));
                     let unnamed = share.disks.iter().copied().filter(|disk| !named(disk));
-                    check_spare(node, guard, unnamed, overwrite, "add --overwrite")?;
+                    let fix = match share.disks.iter().any(|it| it.data_volume().is_some()) {
+                        true => {
+                            "add --overwrite; to keep it, give the volume that name, and preserve"
+                        }
+                        false => "add --overwrite",
+                    };
+                    check_spare(node, guard, unnamed, overwrite, fix)?;
                 }
                 let chosen = Vec::from_iter(shares.iter().flat_map(|it| it.disks.iter().copied()));
                 let cleared = guard.old_roots(&chosen, disks)?;

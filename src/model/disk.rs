@@ -235,6 +235,9 @@ impl Disk {
 impl fmt::Display for Disk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}", self.path, self.particulars())?;
+        if let Some(mark) = self.data_volume().filter(|_| !self.installer_ran) {
+            return write!(f, ", holds volume {})", mark.volume);
+        }
         f.write_str(match (self.blank, self.bootable) {
             _ if self.installer_ran => ", holds whatever an installer has left there)",
             (true, _) => ", blank)",

@@ -86,6 +86,16 @@ impl Settings {
             // What is kept changes nothing in a system.
             let mut keys = table(layout);
             keys.remove("keep");
+            let mut volumes = keys.remove("volumes");
+            for (_, volume) in volumes.iter_mut().flat_map(Value::as_table_mut).flatten() {
+                // Nor does a deployment change the disks or the size of what it preserves.
+                if let Some(volume) = volume.as_table_mut()
+                    && volume.remove("preserve").is_some()
+                {
+                    volume.retain(|key, _| !["disks", "size"].contains(&key));
+                }
+            }
+            keys.extend(volumes.map(|it| ("volume".to_owned(), it)));
             all.add("layout".to_owned(), keys.into());
         }
         let mut vars = site.vars_of(spec);

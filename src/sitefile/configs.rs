@@ -312,6 +312,13 @@ impl<'a> Content<'a> {
         let aligned = template.includes.is_empty()
             && template.source.lines().count() == output.lines().count();
         fault.message += &match fault.place().line {
+            Some(line) if !template.includes.is_empty() => {
+                let files = Vec::from_iter(template.includes.keys());
+                let files = rackd_model::plan::some("file", &files);
+                format!(
+                    " (in line {line} of the output {whom}, which may come from the included {files})"
+                )
+            }
             Some(line) if !aligned => format!(" (in line {line} of the output {whom})"),
             _ => format!(" (in the output {whom})"),
         };

@@ -36,6 +36,11 @@ impl Configs {
             }
         }
         let content = Content::other(&path, file.text.as_bytes());
+        if let Some(fault) = unquoted_mac(&file.text) {
+            return self
+                .in_files
+                .push(content.place(fault, file.text.as_bytes()));
+        }
         if !file.is_template() {
             let placed = |fault| content.place(fault, file.text.as_bytes());
             return self.in_files.extend(fault(&file.text).map(placed));
@@ -49,7 +54,8 @@ impl Configs {
                 }
                 Err(network::Unrendered { error, .. }) => {
                     let fix =
-                        "the variables are node, cluster, subnet, subnets, domain and ssh_keys";
+                        "it cannot include files, and its variables are node, cluster, subnet, \
+                               subnets, domain and ssh_keys";
                     let mut problem = Problem::new(&[], format!("{} ({whom})", error.message), fix);
                     if let Some(line) = error.line {
                         problem = problem.at((line, 1));
@@ -60,6 +66,28 @@ impl Configs {
         });
         self.in_files.extend(first);
     }
+}
+
+/// YAML 1.1 takes 52:54:00:12:00:01 for a number in base 60. A template may make one such
+/// for some nodes only, so its text is looked at, and not its output.
+fn unquoted_mac(text: &str) -> Option<Problem> {
+    let is_unquoted = |line: &str, key: &str| {
+        let value = line.split_once(key).map_or("", |it| it.1.trim_start());
+        let digits = value.split([' ', ',', '}']).next().unwrap_or_default();
+        let is_number = digits
+            .split(':')
+            .all(|it| it.parse::<u8>().is_ok_and(|it| it < 60));
+        !line.trim_start().starts_with('#')
+            && (is_number || (value.starts_with("{{") && !value.contains("tojson")))
+    };
+    let mut lines = text.lines();
+    let at = lines.position(|line| {
+        ["macaddress:", "mac_address:"]
+            .iter()
+            .any(|key| is_unquoted(line, key))
+    })?;
+    let message = "cloud-init reads a MAC that has only digits as a number";
+    Some(Problem::new(&[], message, "put it in double quotes").at((at + 1, 1)))
 }
 
 /// cloud-init would set up no network with such a file.

@@ -27,7 +27,8 @@ pub(super) fn check(
             so_far = format!("{so_far} {part}").trim_start().to_owned();
             if let Err(error) = try_for(site, node, profile, &so_far) {
                 let fix = "write plain kernel arguments; their variables are node, cluster, subnet, \
-                           subnets, domain and ssh_keys, and with `boot` also files and config_url";
+                           subnets, domain and ssh_keys, and with `boot` also files and config_url; \
+                           use `| default(…)` for one that may be unset";
                 let message = format!("{error} ({whom})");
                 return Some(Problem::new(&[kind, name, "cmdline"], message, fix));
             }

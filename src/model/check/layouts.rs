@@ -39,10 +39,13 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
         keep(&layout.keep, &mut table);
         for (at, (name, volume)) in layout.all().iter().enumerate() {
             let (path, faults) = match at {
-                0 => (vec!["root"], [root(volume), stack(volume, layout)].concat()),
+                0 => (
+                    vec!["root"],
+                    [root(volume), stack(volume, layout, true)].concat(),
+                ),
                 _ => (
                     vec!["volume", name.as_str()],
-                    [data(name, volume, layout), stack(volume, layout)].concat(),
+                    [data(name, volume, layout), stack(volume, layout, false)].concat(),
                 ),
             };
             for (key, message, fix) in faults {
@@ -120,7 +123,7 @@ fn root(root: &DataVolume) -> Faults {
                 "write raid = 1, and put other levels in a volume",
             )
         }
-        None if several && root.spans() => fault(
+        None if several => fault(
             "disks",
             "a root on several disks is a mirror",
             "add raid = 1",
@@ -130,7 +133,7 @@ fn root(root: &DataVolume) -> Faults {
 }
 
 /// What holds for the root and for a volume alike.
-fn stack(volume: &DataVolume, layout: &Layout) -> Faults {
+fn stack(volume: &DataVolume, layout: &Layout, is_root: bool) -> Faults {
     let hints = volume.disks.as_ref().or(layout.root.disks.as_ref());
     let count = match hints.and_then(|it| it.count) {
         None => Some(1),
@@ -159,8 +162,14 @@ fn stack(volume: &DataVolume, layout: &Layout) -> Faults {
         (Some(fewest), Some(count @ 1..)) if count < fewest => fault(
             "raid",
             format!("this level needs {fewest} disks, and the hints choose {count}"),
-            &format!("add count = {fewest} or count = \"all\" to disks"),
+            &format!("give disks count = {fewest}, or count = \"all\""),
         ),
+        _ if is_root => Vec::new(),
+        (_, None | Some(2..)) if !volume.spans() && volume.disks.is_none() => vec![(
+            None,
+            "with no disks of its own, it lies on the root's several disks".to_owned(),
+            "add raid = 1".to_owned(),
+        )],
         (_, None | Some(2..)) if !volume.spans() => vec![(
             None,
             "it has several disks, and nothing that joins them".to_owned(),
@@ -185,11 +194,12 @@ fn data(name: &Name, volume: &DataVolume, layout: &Layout) -> Faults {
         let plain =
             |step: &&str| !step.is_empty() && !step.starts_with('.') && is_made_of(step, "._-");
         if !mount.starts_with('/') || mount.len() > MOUNT_CHARS || !steps.iter().all(plain) {
-            let fix =
-                format!("write up to {MOUNT_CHARS} letters, digits and ._-, like /var/lib/incus");
+            let fix = format!(
+                "write up to {MOUNT_CHARS} letters, digits and ._-, with no slash at the end, like /var/lib/incus"
+            );
             faults.extend(fault("mount", "this is not a folder to mount on", &fix));
-        } else if SYSTEM_FOLDERS.contains(&steps[0]) {
-            let message = format!("/{} belongs to the system", steps[0]);
+        } else if SYSTEM_FOLDERS.contains(&steps[0]) || ["/var", "/var/lib"].contains(&&**mount) {
+            let message = format!("{mount} belongs to the system");
             faults.extend(fault(
                 "mount",
                 message,

@@ -266,7 +266,12 @@ impl Node {
                 let share = shares.iter().find(|it| it.disks.contains(&disk));
                 let fate = match (share, guard.keeps(disk)) {
                     (Some(it), _) if it.existing.is_some() => {
-                        format!("preserved as {}", it.spec.describe(&it.volume))
+                        // It keeps the size that it was made with.
+                        let (size, spec) = (None, it.spec.clone());
+                        format!(
+                            "preserved as {}",
+                            DataVolume { size, ..spec }.describe(&it.volume)
+                        )
                     }
                     (Some(it), _) => format!("becomes {}", layout.describe(&it.volume)),
                     _ if disk.is_root_beside(&chosen) => {

@@ -67,7 +67,7 @@ impl Node {
 
     /// What its grant's layouts were meant to keep, and do not.
     pub fn grant_warnings(&self, site: &Site) -> Vec<String> {
-        (self.grant_guard(site)).map_or(Vec::new(), |it| it.idle_hints(self.disks()))
+        (self.grant_guard(site)).map_or(Vec::new(), |it| it.warnings(self.disks()))
     }
 
     fn grant_guard<'a>(&'a self, site: &'a Site) -> Option<DiskGuard<'a>> {

@@ -110,13 +110,27 @@ impl<'a> DiskGuard<'a> {
         self.is_own(disk, all) && self.keeps(disk).is_none()
     }
 
-    /// A warning for each hint in `keep` that meets none of the disks, and may be mistyped.
-    pub(crate) fn idle_hints(&self, disks: &[Disk]) -> Vec<String> {
+    /// What is not kept as the layouts mean it to be. " of NODE" may follow each.
+    pub(crate) fn warnings(&self, disks: &[Disk]) -> Vec<String> {
+        let kept = disks.iter().filter(|it| self.keeps(it).is_some());
+        let marks = Vec::from_iter(kept.filter_map(Disk::data_volume));
+        let incomplete = marks.iter().filter_map(|mark| {
+            let (found, all) = (marks.iter().filter(|it| *it == mark).count(), mark.disks);
+            let volume = &mark.volume;
+            (found < all.into()).then(|| {
+                format!("volume {volume} was made on {all} disks, and is on only {found} of those")
+            })
+        });
+        let all = self.idle_hints(disks).into_iter().chain(incomplete);
+        all.unique().collect()
+    }
+
+    /// The hints in `keep` that meet none of the disks, and may be mistyped.
+    fn idle_hints(&self, disks: &[Disk]) -> Vec<String> {
         let all = self.layouts.iter();
         let all = all.flat_map(|(name, it)| it.keep.iter().map(move |hints| (name, hints)));
         all.filter(|(_, hints)| !disks.is_empty() && !disks.iter().any(|it| hints.may_describe(it)))
             .map(|(name, hints)| format!("layout {name} keeps {hints}, which matches no disk"))
-            .unique()
             .collect()
     }
 

@@ -10,21 +10,28 @@ use std::str::FromStr;
 /// One making of one volume. Its text fits the 36 characters of a GPT's name,
 /// and has no colon, which Ignition refuses there.
 #[derive(Clone, Debug, PartialEq, Eq, Display)]
-#[display("rackd_{volume}_{}{}", hex::encode(recipe), hex::encode(random))]
+#[display(
+    "rackd_{volume}_{}{disks:02x}{}",
+    hex::encode(recipe),
+    hex::encode(random)
+)]
 pub struct VolumeMark {
     pub volume: Name,
     /// Follows from the settings that a later install must share to mount it.
     recipe: [u8; 2],
-    random: [u8; 6],
+    /// How many it was made on.
+    pub(super) disks: u8,
+    random: [u8; 5],
 }
 
 impl VolumeMark {
-    pub fn new(volume: Name, spec: &DataVolume) -> Self {
-        let [a, b, c, d, e, f, ..] = Id::random().0;
+    pub fn new(volume: Name, spec: &DataVolume, disks: usize) -> Self {
+        let [a, b, c, d, e, ..] = Id::random().0;
         Self {
             volume,
             recipe: recipe(spec),
-            random: [a, b, c, d, e, f],
+            disks: disks.try_into().unwrap_or(u8::MAX),
+            random: [a, b, c, d, e],
         }
     }
 
@@ -66,10 +73,11 @@ impl FromStr for VolumeMark {
             let (volume, digits) = text.strip_prefix("rackd_")?.split_once('_')?;
             let mut bytes = [0; 8];
             hex::decode_to_slice(digits, &mut bytes).ok()?;
-            let [a, b, random @ ..] = bytes;
+            let [a, b, disks, random @ ..] = bytes;
             Some(Self {
                 volume: volume.parse().ok()?,
                 recipe: [a, b],
+                disks,
                 random,
             })
         };

@@ -44,7 +44,7 @@ fn assigned(layout: &Layout, disks: &[Disk]) -> String {
 }
 
 fn mark(disks: &mut [Disk], layout: &Layout, volume: &'static str) {
-    let mark = VolumeMark::new(Name::fixed(volume), &layout.volumes[volume]);
+    let mark = VolumeMark::new(Name::fixed(volume), &layout.volumes[volume], disks.len());
     for disk in disks {
         (disk.blank, disk.volumes) = (false, vec![mark.clone()]);
     }
@@ -135,7 +135,7 @@ fn a_preserved_volume_is_found_again_only_as_it_was_made() {
 fn a_mark_and_its_uuids_never_change() {
     let spec =
         layout("volume.v = { raid = 10, encrypt = 'tpm', mount = '/a' }").volumes["v"].clone();
-    let text = VolumeMark::new(Name::fixed("twelve-chars"), &spec).to_string();
+    let text = VolumeMark::new(Name::fixed("twelve-chars"), &spec, 2).to_string();
     assert!(text.len() <= 36, "{text}");
     let old: VolumeMark = "rackd_v_94280123456789ab".parse().unwrap();
     assert!(old.was_made_as(&spec), "{text}");
@@ -181,7 +181,17 @@ fn a_layout_that_no_machine_could_meet_is_a_mistake() {
             "only from a mirror",
         ),
         ("root.raid = 1", "root.raid", "needs 2 disks"),
-        ("root.disks.count = 2", "root", "nothing that joins them"),
+        ("root.disks.count = 2", "root.disks", "is a mirror"),
+        (
+            "volume.v.disks.count = 2",
+            "volume.v",
+            "nothing that joins them",
+        ),
+        (
+            "volume.v = { disks = {}, mount = '/var' }",
+            "volume.v.mount",
+            "belongs to the system",
+        ),
         (
             "root = { disks.count = 2, lvm = true }",
             "root.disks",

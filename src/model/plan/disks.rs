@@ -2,7 +2,9 @@
 
 use super::{Current, DiskPlan, Findings, nodes::Changes, some};
 use crate::{DiskGuard, Node, Site};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+const UNMET: &str = "it cannot be met";
 
 /// For the nodes whose next deployment this changes. `fit` refuses what cannot be met,
 /// but says nothing of nodes in service.
@@ -31,13 +33,30 @@ pub(super) fn show(
         before.is_none_or(|(_, it)| it != now).then(|| DiskPlan {
             node: node.name.clone(),
             layout: layout.clone(),
-            disks: now.unwrap_or_else(|error| vec![format!("it cannot be met: {error}")]),
+            disks: now.unwrap_or_else(|error| vec![format!("{UNMET}: {error}")]),
         })
     };
     let nodes = Vec::from_iter(untouched.chain(&changes.put));
     let mut idle: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for node in nodes.iter().filter(|_| !site.layouts.is_empty()) {
-        for warning in DiskGuard::new(site, node, None).idle_hints(node.disks()) {
+        for warning in DiskGuard::new(site, node, None).warnings(node.disks()) {
+            idle.entry(warning).or_default().push(&node.name);
+        }
+    }
+    for node in &nodes {
+        let Some(before) = current.nodes.get(node.id) else {
+            continue;
+        };
+        for warning in losses(current, before, Some((site, node))) {
+            idle.entry(warning).or_default().push(&node.name);
+        }
+    }
+    for node in changes
+        .remove
+        .iter()
+        .filter_map(|id| current.nodes.get(*id))
+    {
+        for warning in losses(current, node, None) {
             idle.entry(warning).or_default().push(&node.name);
         }
     }
@@ -47,5 +66,26 @@ pub(super) fn show(
     }
     let mut plans: Vec<_> = nodes.into_iter().filter_map(show).collect();
     plans.sort_by(|a, b| a.node.cmp(&b.node));
+    let unmet = plans
+        .iter()
+        .filter(|it| it.disks.iter().any(|it| it.starts_with(UNMET)));
+    let unmet = Vec::from_iter(unmet.map(|it| &it.node));
+    if !unmet.is_empty() {
+        let nodes = some("node", &unmet);
+        (found.warnings).push(format!(
+            "{nodes} could not be deployed again with this layout"
+        ));
+    }
     plans
+}
+
+/// A line for each guard that a disk loses. A node that is removed has no `after`.
+fn losses(current: Current<'_>, before: &Node, after: Option<(&Site, &Node)>) -> BTreeSet<String> {
+    let was = DiskGuard::new(current.site, before, None);
+    let now = after.map(|(site, node)| DiskGuard::new(site, node, None));
+    let unkept =
+        (before.disks().iter()).filter(|disk| now.iter().all(|it| it.keeps(disk).is_none()));
+    let lost = unkept.filter_map(|disk| was.keeps(disk));
+    lost.map(|why| format!("what was {why} is no longer kept, and could be written, on the disks"))
+        .collect()
 }

@@ -28,16 +28,23 @@ impl Allocator {
     pub fn serve(&mut self, site: &Site, node: &mut Node) {
         self.taken.extend(node.addresses());
         for (name, subnet) in node.awaiting_addresses(site) {
+            let is_usable = |ip: &Ipv4Addr| {
+                site.reservations.by_ip(*ip).is_none() && !is_infrastructure(subnet, *ip)
+            };
+            // After a slip such as a mistyped role, its system still has the one that it had.
+            let in_pool = |ip: &Ipv4Addr| subnet.pool.is_some_and(|it| it.contains(*ip));
+            let own = node.former_ips().filter(in_pool).find(is_usable);
+            if let Some(ip) = own {
+                node.allocated.insert(name, ip);
+                continue;
+            }
             let from = self.searched.entry(name.clone());
             let from = from.or_insert(Ipv4Addr::UNSPECIFIED);
             let rest = subnet
                 .pool
                 .and_then(|it| it.within(Pool::new(*from, Ipv4Addr::BROADCAST)));
-            let found = rest.into_iter().flat_map(Pool::addresses).find(|ip| {
-                !self.taken.contains(ip)
-                    && site.reservations.by_ip(*ip).is_none()
-                    && !is_infrastructure(subnet, *ip)
-            });
+            let mut rest = rest.into_iter().flat_map(Pool::addresses);
+            let found = rest.find(|ip| !self.taken.contains(ip) && is_usable(ip));
             *from = found.unwrap_or(Ipv4Addr::BROADCAST);
             self.taken.extend(found);
             match found {

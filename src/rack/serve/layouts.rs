@@ -40,7 +40,7 @@ impl BootService {
         (node.granted_layout()).map_or(Ok(()), |it| it.check_root_secret(&view.secrets))?;
         let volume = |share: Share| {
             let (spec, exists) = (share.spec, share.existing.is_some());
-            let new = || VolumeMark::new(share.volume, &spec);
+            let new = || VolumeMark::new(share.volume, &spec, share.disks.len());
             let mark = share.existing.cloned().unwrap_or_else(new);
             let key = match spec.encrypt.as_ref().map(Encrypt::secret) {
                 Some(Some(name)) => {

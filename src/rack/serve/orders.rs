@@ -163,7 +163,7 @@ impl BootService {
             }
             State::New => wait(&format!("Waiting for `rackctl enlist accept {name}`.")),
             State::Rejected => wait("An operator rejected this machine."),
-            State::Failed => wait(&format!("The deployment failed. {cause}")),
+            State::Failed => wait(&format!("Its job failed. {cause}")),
             _ => wait(&format!("Waiting for `rackctl node deploy {name}`.")),
         }
     }

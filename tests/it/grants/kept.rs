@@ -102,7 +102,7 @@ fn a_serial_number_does_not_give_away_a_volume_that_was_preserved() {
     for edited in [volume("renamed", true), volume("vms", false), plain] {
         replace(&site, &edited);
         let refusal = site.ctl().fails("node deploy n --yes");
-        assert_contains(&refusal, "DATA1, holds data) is not blank");
+        assert_contains(&refusal, "DATA1, holds volume vms) is not blank");
     }
 }
 
@@ -123,7 +123,7 @@ fn a_volume_that_was_preserved_after_the_install_outlasts_its_layout() {
     );
     assert_contains(
         &site.ctl().fails("node deploy n --yes"),
-        "DATA1, holds data) is not blank",
+        "DATA1, holds volume vms) is not blank",
     );
 }
 
@@ -141,7 +141,7 @@ fn a_disk_that_was_kept_after_the_install_needs_overwrite_under_another_layout()
     let keeping = format!("{ROOT}keep = [{{ serial = 'DATA1' }}]");
     replace(&site, &with("other", &keeping));
     let refusal = site.ctl().fails("node deploy n --yes");
-    assert_contains(&refusal, "DATA1, holds data) is not blank");
+    assert_contains(&refusal, "DATA1, holds volume vms) is not blank");
     let disks = written_by(&site, &machine, "deploy n --overwrite");
     assert_eq!(disks, "sda sdb sdc sdd");
 }
@@ -193,5 +193,37 @@ fn a_root_is_not_locked_with_a_secret_that_nobody_could_type() {
     assert_contains(
         &site.ctl().fails("node deploy n --yes"),
         "nobody could type the secret key",
+    );
+}
+
+#[test]
+fn a_plan_warns_of_a_volume_that_is_renamed_incomplete_or_left_unkept() {
+    let preserving = format!("layout = 'server'\n{LAYOUT}");
+    let (site, mut machine) = ready(&preserving);
+    install(&site, &mut machine);
+    let plan = |file: String| {
+        site.write("site.toml", file);
+        site.ctl().ok("plan site.toml --prune")
+    };
+    let file = std::fs::read_to_string(site.scratch.dir().join("site.toml")).unwrap();
+    let renamed = plan(file.replace("volume.vms", "volume.vm"));
+    assert_contains(&renamed, "holds volume vms): becomes volume vm ");
+    let pruned = plan(format!("{SUBNET}{PROFILES}{LAYOUT}"));
+    for plan in [&renamed, &pruned] {
+        assert_contains(
+            plan,
+            "preserved as volume vms of layout server is no longer kept",
+        );
+    }
+    assert_contains(&pruned, "kept by layout server is no longer kept");
+    assert!(!plan(file.clone()).contains("warning: volume"));
+
+    machine.disks.remove(3);
+    machine.report_to(&site);
+    let warning = "volume vms was made on 2 disks, and is on only 1";
+    assert_contains(&plan(file), warning);
+    assert_contains(
+        &site.ctl().run("node deploy n --yes").expect(0).stderr,
+        warning,
     );
 }

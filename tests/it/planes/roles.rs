@@ -114,6 +114,11 @@ fn a_match_is_planned_and_kept_and_one_that_fails_stops_the_deployment() {
         (&bridge["addresses"], &bridge["link-local"]),
         (&Value::Null, &json!([]))
     );
+
+    // A slip that is corrected costs it no address.
+    site.apply(&file.replace("role = 'compute'", "role = 'comptue'"));
+    site.apply(&file);
+    assert_eq!(site.node("a").nic["storage"].ip, "198.18.4.2".parse().ok());
 }
 
 #[test]
@@ -198,6 +203,11 @@ fn a_profiles_network_config_replaces_rackds_own() {
         format!("{SUBNET}{SUBNETS}{ROLES}{own}").replace("profile = \"p\"", "profile = 'own'");
     for (text, told) in [
         ("ethernets: {}", "has no version"),
+        (
+            "version: 2\nx: { macaddress: {{ node.mac }} }",
+            "as a number",
+        ),
+        ("version: 2\nmacaddress: 52:54:00:00:04:00", "as a number"),
         ("version: 2\n\tx: 1", "invalid YAML"),
         ("version: {{ secrets.key }}", "undefined"),
         (&format!("version: 2\n#{}", "x".repeat(40_000)), "32 KiB"),

@@ -39,7 +39,7 @@ fn volume(name: &'static str, disks: usize, mut spec: Value) -> VolumeJob {
         ..Disk::default()
     };
     VolumeJob {
-        mark: VolumeMark::new(Name::fixed(name), &spec),
+        mark: VolumeMark::new(Name::fixed(name), &spec, disks),
         key: spec.encrypt.as_ref().map(|_| Secret::new("a \"b\" 100%")),
         spec,
         disks: (0..disks).map(disk).collect(),
