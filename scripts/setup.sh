@@ -191,3 +191,17 @@ need_conda() {
     micromamba create --quiet --yes --root-prefix "$TARGET/conda" --prefix "$prefix" --override-channels --channel conda-forge "${@:2}"
     echo "${*:2}" >"$prefix/.packages"
 }
+
+# NetBox needs a newer Python than Debian 12 has. The harness migrates its database.
+NETBOX=4.7.3
+need_netbox() {
+    local prefix=$TARGET/netbox
+    need_postgres
+    need_packages libpq-dev
+    pg_dump --version &>/dev/null || need_packages postgresql-client
+    need_conda netbox python=3.12 pip redis-server
+    [ "$("$prefix/bin/netbox" version 2>/dev/null)" != $NETBOX ] || return 0
+    say "Installing NetBox $NETBOX into $prefix"
+    CFLAGS=-O0 "$prefix/bin/pip" install --quiet --root-user-action ignore netbox==$NETBOX ||
+        fail "pip could not install NetBox, for the reason above. It needs PyPI or the index in PIP_INDEX_URL."
+}

@@ -23,6 +23,7 @@ mod kernel;
 mod lab;
 pub mod life;
 mod manual;
+mod netbox;
 mod node;
 mod node_set;
 mod output;
@@ -92,6 +93,9 @@ enum Command {
     /// Bring whole clusters up and down
     #[command(subcommand, after_help = "Example:\n  rackctl cluster up k8s")]
     Cluster(cluster::Command),
+    /// Take nodes and addresses from NetBox, and write back to it
+    #[command(subcommand, after_help = "Example:\n  rackctl netbox sync --dry-run")]
+    Netbox(netbox::Command),
     /// Tell how a machine's boot went, and why it stopped
     Why(diagnose::WhyArgs),
     /// Check the racks before anyone powers on; exit 1 on any error
@@ -142,6 +146,7 @@ impl Command {
             Self::Enlist(command) => command.run(context),
             Self::Node(command) => command.run(context),
             Self::Cluster(command) => command.run(context),
+            Self::Netbox(command) => command.run(context),
             Self::Why(args) => args.run(context),
             Self::Doctor(args) => args.run(context),
             Self::Events(args) => args.run(context),

@@ -196,7 +196,7 @@ fn located(loaded: &Loaded, error: Error) -> anyhow::Error {
     }
 }
 
-fn coloured(plan: &Plan, plain: Style) -> String {
+pub(crate) fn coloured(plan: &Plan, plain: Style) -> String {
     let line = |line: &str| {
         let style = match line.chars().next() {
             Some('+') => plain.clone().green(),

@@ -9,6 +9,7 @@ mod clusters;
 mod endpoint;
 mod exchange;
 mod failover;
+mod netbox;
 mod node_ref;
 mod power;
 mod resources;

@@ -5,6 +5,7 @@
 mod clusters;
 mod layouts;
 mod links;
+mod netbox;
 mod nodes;
 mod planes;
 mod power;
@@ -82,6 +83,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
     services::check(site, &mut problems);
     clusters::check(site, &mut problems);
     webhooks::check(site, &mut problems);
+    netbox::check(site, &mut problems);
     problems
 }
 

@@ -30,6 +30,7 @@ mod life;
 mod mac;
 mod mirror;
 mod name;
+mod netbox;
 mod nic_match;
 mod node;
 mod nodes;
@@ -105,6 +106,7 @@ pub use layout::{
 pub use mac::Mac;
 pub use mirror::Mirror;
 pub use name::{Label, Name};
+pub use netbox::{NetBox, NetBoxFilter};
 pub use nic_match::PciAddress;
 pub(crate) use nic_match::{Matched, NicMatch, NicSpeed};
 pub(crate) use node::Suspended;

@@ -218,6 +218,10 @@ fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
         found.kept("domain");
     }
     services::keep_absent(&old.services, &mut site.services, found);
+    if site.netbox.is_none() && old.netbox.is_some() {
+        site.netbox.clone_from(&old.netbox);
+        found.kept("[netbox]");
+    }
     if site.ssh_keys.is_empty() && !old.ssh_keys.is_empty() {
         site.ssh_keys.clone_from(&old.ssh_keys);
         found.kept("ssh_keys");

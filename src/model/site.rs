@@ -66,6 +66,9 @@ pub struct Site {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("x-file" = { "key": "webhook" }))]
     pub webhooks: BTreeMap<Name, super::Webhook>,
+    /// The NetBox that nodes and addresses come from. No rack is sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub netbox: Option<super::NetBox>,
     /// Each cluster's nodes, by name. The region works them out; no file says them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("x-file" = { "hidden": true }))]
@@ -235,6 +238,12 @@ impl Subnet {
             domain: None,
             options: DhcpOptions::new(),
         }
+    }
+
+    /// Whether `ip` is one of its routers or servers.
+    pub fn is_infrastructure(&self, ip: Ipv4Addr) -> bool {
+        let mut servers = self.dns.iter().chain(&self.ntp).chain(&self.gateway);
+        servers.any(|it| *it == ip) || self.routes.iter().any(|route| route.via == ip)
     }
 }
 

@@ -52,6 +52,7 @@ const EVENT_KINDS: &[(&str, &str)] = &[
     ("backup", "started"),
     ("cluster", "cleared down ready rendered"),
     ("image", "added removed"),
+    ("netbox", "allocated released written"),
     (
         "node",
         "aborted accepted adopted allocated booting changed composed conflict declared decomposed \

@@ -247,6 +247,15 @@ pub(crate) fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, E
              another, or remove it with `rackctl apply --prune`"
         )));
     }
+    if site
+        .netbox
+        .as_ref()
+        .is_some_and(|it| it.token.secret == name)
+    {
+        return Err(Error::conflict(format!(
+            "[netbox] needs the secret {name}; first change its token"
+        )));
+    }
     if site.proxy_secret() == Some(&name) {
         return Err(Error::conflict(format!(
             "the proxy of [packages] needs the secret {name}; first change proxy_password"

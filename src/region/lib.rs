@@ -24,6 +24,7 @@ mod membership;
 mod metrics;
 mod names;
 mod old_racks;
+mod netbox;
 mod own_certificate;
 mod pacing;
 mod packages;

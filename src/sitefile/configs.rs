@@ -179,10 +179,13 @@ fn samples(site: &Site, profile: &Name) -> Vec<Trial> {
 }
 
 impl Configs {
-    /// Fills in the content of each webhook's `ca`.
+    /// Fills in the content of the `ca` of each webhook, and of NetBox.
     fn authorities(&mut self, folder: &Path, site: &mut Site) {
-        for (name, hook) in &mut site.webhooks {
-            let Some(file) = &mut hook.ca else {
+        let hooks = site.webhooks.iter_mut();
+        let hooks = hooks.map(|(name, it)| (vec!["webhook", name.as_str(), "ca"], &mut it.ca));
+        let netbox = site.netbox.iter_mut();
+        for (keys, ca) in hooks.chain(netbox.map(|it| (vec!["netbox", "ca"], &mut it.ca))) {
+            let Some(file) = ca.as_mut() else {
                 continue;
             };
             let path = folder.join(&file.path);
@@ -190,9 +193,8 @@ impl Configs {
             match read_bytes(&path, limits::CONFIG_BYTES) {
                 Ok(bytes) => file.pem = encoding_rs::UTF_8.decode(&bytes).0.into_owned(),
                 Err(error) => {
-                    let keys = ["webhook", name.as_str(), "ca"];
                     self.problems.push(unreadable(&keys, &path, &error));
-                    hook.ca = None;
+                    *ca = None;
                 }
             }
         }

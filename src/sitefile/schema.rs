@@ -90,8 +90,10 @@ fn narrow(types: &mut Value) {
     let hook = &mut types["Webhook"]["properties"];
     hook["events"]["minItems"] = json!(1);
     hook["events"]["items"]["enum"] = Webhook::filters().collect();
-    hook["ca"]["description"] =
-        "A PEM file of the only CAs to trust. Its path is relative to the site file.".into();
+    for table in ["Webhook", "NetBox"] {
+        types[table]["properties"]["ca"]["description"] =
+            "A PEM file of the only CAs to trust. Its path is relative to the site file.".into();
+    }
     for selector in entries(&mut types["Cluster"]["properties"]["roles"]["patternProperties"]) {
         selector["description"] =
             "A node role, to take all its nodes, or a table that chooses.".into();

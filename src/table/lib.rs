@@ -20,6 +20,7 @@ mod split;
 mod tests;
 mod text;
 
+pub use foreign::netbox;
 pub use text::to_text;
 
 use rackd_model::{Label, NodeSpec, Problem, Secret, Site};

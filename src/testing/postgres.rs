@@ -155,6 +155,11 @@ impl Postgres {
         succeed(Command::new("cp").arg("-a").args([from, to]));
     }
 
+    /// It holds the socket.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     /// Through the socket.
     pub fn url(&self, database: &str) -> String {
         let folder = self.folder.path().display();

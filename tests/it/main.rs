@@ -32,6 +32,7 @@ mod malformed;
 mod manual;
 mod monitoring;
 mod opentofu;
+mod netbox;
 mod overview;
 mod package;
 mod pairs;

@@ -60,11 +60,11 @@ fn events(events: &[String], table: &mut Table<'_>) {
     }
 }
 
-fn unfit(file: &CaFile) -> Option<(String, &'static str)> {
+pub(super) fn unfit(file: &CaFile) -> Option<(String, &'static str)> {
     let sound = |all: Vec<_>| all.iter().all(|it| anchor_from_trusted_cert(it).is_ok());
     let (what, fix) = if file.pem.len() > CaFile::BYTES {
         let what = format!("is larger than the limit of {} KiB", CaFile::BYTES >> 10);
-        (what, "keep only the receiver's own CA")
+        (what, "keep only the server's own CA")
     } else if file.pem.contains("PRIVATE KEY") {
         let what = "holds a private key, which every viewer could read";
         (what.to_owned(), "keep only the certificates")

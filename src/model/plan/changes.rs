@@ -104,6 +104,7 @@ fn top_level(old: &Site, new: &Site) -> Vec<Field> {
         let key = key.to_owned();
         fields.extend((before != after).then_some(Field { key, before, after }));
     };
+    let authorities = [old, new].map(|site| Some(authority(site.netbox.as_ref()?.ca.as_ref()?)));
     let [old, new] = [old, new].map(|site| keys::every_key(site, true));
     for ((key, was), (_, now)) in old.into_iter().zip(new) {
         match Table::of::<Site>().key(key).map(|key| &key.shape) {
@@ -135,6 +136,9 @@ fn top_level(old: &Site, new: &Site) -> Vec<Field> {
                 now.as_ref().and_then(plain),
             ),
         }
+    }
+    for (all, ca) in inner.iter_mut().zip(authorities) {
+        all.extend(ca.map(|text| ("netbox.ca".to_owned(), text)));
     }
     let [old, new] = &inner;
     for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
@@ -279,9 +283,12 @@ fn content(path: &str, Blob { size, sha256 }: Blob) -> String {
 
 fn webhook(hook: &Webhook) -> Values {
     let mut values = in_words(hook);
-    let ca = (hook.ca.as_ref()).map(|it| content(&it.path, Blob::of(it.pem.as_bytes())));
-    reword(&mut values, "ca", ca);
+    reword(&mut values, "ca", hook.ca.as_ref().map(authority));
     values
+}
+
+fn authority(file: &crate::CaFile) -> String {
+    content(&file.path, Blob::of(file.pem.as_bytes()))
 }
 
 fn node(node: &Node) -> Values {

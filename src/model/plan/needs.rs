@@ -55,6 +55,13 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
         }
         secrets(current, name, profile, found);
     }
+    let token = site.netbox.as_ref().map(|it| &it.token.secret);
+    if let Some(secret) = token.filter(|it| !current.secrets.contains(*it)) {
+        found.warnings.push(format!(
+            "NetBox cannot be asked until secret {secret} exists; \
+             run `rackctl secret set {secret}`"
+        ));
+    }
     if let Some(secret) = site
         .proxy_secret()
         .filter(|it| !current.secrets.contains(*it))

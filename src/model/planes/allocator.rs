@@ -1,7 +1,7 @@
 //! Gives addresses to planes that name none. Only the region does, since it alone
 //! knows every node.
 
-use crate::{Label, Name, Node, Pool, Problem, Site, Subnet, plan::some};
+use crate::{Label, Name, Node, Pool, Problem, Site, plan::some};
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     net::Ipv4Addr,
@@ -29,7 +29,7 @@ impl Allocator {
         self.taken.extend(node.addresses());
         for (name, subnet) in node.awaiting_addresses(site) {
             let is_usable = |ip: &Ipv4Addr| {
-                site.reservations.by_ip(*ip).is_none() && !is_infrastructure(subnet, *ip)
+                site.reservations.by_ip(*ip).is_none() && !subnet.is_infrastructure(*ip)
             };
             // After a slip such as a mistyped role, its system still has the one that it had.
             let in_pool = |ip: &Ipv4Addr| subnet.pool.is_some_and(|it| it.contains(*ip));
@@ -67,9 +67,4 @@ impl Allocator {
         let unserved = std::mem::take(&mut self.unserved);
         unserved.into_iter().map(problem).collect()
     }
-}
-
-fn is_infrastructure(subnet: &Subnet, ip: Ipv4Addr) -> bool {
-    let mut servers = subnet.dns.iter().chain(&subnet.ntp).chain(&subnet.gateway);
-    servers.any(|it| *it == ip) || subnet.routes.iter().any(|route| route.via == ip)
 }

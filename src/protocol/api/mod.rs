@@ -7,6 +7,7 @@ mod clusters;
 mod diagnosis;
 mod error;
 mod filters;
+mod netbox;
 mod nodes;
 mod overview;
 mod paging;
@@ -30,6 +31,10 @@ pub use diagnosis::{
 pub use error::{Code, Envelope, Error};
 pub use filters::{
     ImageFilter, LeaseFilter, NodeFilter, RackListFilter, Search, SecretFilter, TokenFilter, meets,
+};
+pub use netbox::{
+    NetBoxAddress, NetBoxAddressFilter, NetBoxAddressKey, NetBoxField, NetBoxPlan, NetBoxSync,
+    NetBoxWriteBack,
 };
 pub use nodes::{
     Accept, Declare, Declared, DeclaredNode, Deploy, Destroys, NodeView, Redeploy, Release, Rescue,

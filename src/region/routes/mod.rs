@@ -5,6 +5,7 @@ mod clusters;
 mod diagnosis;
 mod events;
 mod link;
+mod netbox;
 mod nodes;
 mod overview;
 mod pairs;

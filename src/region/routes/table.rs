@@ -3,7 +3,7 @@
 //!
 //! After a change, run `rackctl schema api > docs/openapi.json`.
 
-use super::{admin, clusters, diagnosis, events, nodes, overview, power, resources, site, stream};
+use super::{admin, clusters, diagnosis, events, netbox, nodes, overview, power, resources, site, stream};
 use crate::Region;
 use rackd_http::openapi::Route;
 use rackd_protocol::api::TokenRole::{Admin, Operator, Viewer};
@@ -85,6 +85,22 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
                 "Fill in a cluster's templates. The answer has each file's text, by name, and \
                  may hold secrets."),
         ]),
+        ("netbox", vec![
+            Route::new(Operator, "POST /v1/netbox/sync", "sync_netbox", netbox::sync,
+                "Declare nodes from the devices and VMs that the site's filter selects, all or \
+                 none. If NetBox fails, the answer is 503, and no node is changed."),
+            Route::new(Operator, "POST /v1/netbox/write-back", "write_back_to_netbox", netbox::write_back,
+                "Record nodes' serial numbers, MACs or status in NetBox. After a failure, another \
+                 call makes the changes that are left."),
+            Route::new(Viewer, "GET /v1/netbox/addresses", "list_netbox_addresses", netbox::addresses,
+                "List the addresses that were allocated by name, oldest first. It asks NetBox."),
+            Route::new(Operator, "POST /v1/netbox/allocate", "allocate_netbox_address", netbox::allocate,
+                "Record a free address of a subnet in NetBox, to give to a node or a plane. The \
+                 same subnet and name give the same address again, so it is safe to repeat."),
+            Route::new(Operator, "POST /v1/netbox/release", "release_netbox_address", netbox::release,
+                "Delete an allocated address from NetBox. It is refused while the address is in \
+                 use. The answer lists what was deleted, which is nothing the second time."),
+        ]),
         ("diagnosis", vec![
             Route::new(Viewer, "GET /v1/status", "get_status", super::status,
                 "Show the daemon's roles, racks, link and backlog.").on_racks(),
@@ -148,7 +164,7 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
             Route::new(Admin, "PUT /v1/secrets/{name}", "put_secret", admin::put_secret,
                 "Set a secret."),
             Route::new(Admin, "DELETE /v1/secrets/{name}", "delete_secret", admin::remove_secret,
-                "Remove a secret that no deployment, webhook or package proxy uses."),
+                "Remove a secret that no deployment, webhook, package proxy or NetBox uses."),
             Route::new(Admin, "POST /v1/nodes/{node}/recovery-keys", "read_recovery_keys", admin::recovery_keys,
                 "Show the keys that open a node's encrypted volumes without its TPM. The audit \
                  log records it. A node that was deleted is named by its boot MAC."),

@@ -147,6 +147,7 @@ impl Tx<'_> {
     pub(crate) fn catalog(&self) -> Result<Catalog, Error> {
         let mut site = self.site()?;
         site.webhooks.clear();
+        site.netbox = None;
         site.backup_keys.clear();
         if let Some(it) = &mut site.services.packages {
             (it.proxy, it.proxy_user, it.proxy_password) = (None, None, None);

@@ -72,6 +72,11 @@ impl Machine {
         self.dropped.push(what.into());
     }
 
+    /// For one that is read by itself: its row, and the settings that it will not have.
+    pub(super) fn into_parts(self) -> (Row, Vec<String>) {
+        (self.row, self.dropped)
+    }
+
     /// The first address is the node's.
     pub(super) fn address(&mut self, ip: Ipv4Addr) {
         if *self.row.spec.ip.get_or_insert(ip) != ip {

@@ -11,7 +11,7 @@ mod isc;
 mod json;
 mod kea;
 mod maas;
-mod netbox;
+pub mod netbox;
 #[cfg(test)]
 mod tests;
 

@@ -52,6 +52,8 @@ fn run(arguments: &str) {
         }
         ok(json!({ "power": if on.load(Ordering::Relaxed) { "on" } else { "off" } }))
     });
+    let netbox = crate::netbox::fake::Fake::new(&site);
+    netbox.device("from-netbox", 0x20);
     populate(
         &site,
         &format!(
@@ -66,8 +68,10 @@ fn run(arguments: &str) {
         [node.guest]
         mac = '52:54:00:00:00:09'
         rack = 'dc0'
-        power = {{ driver = 'libvirt', address = 'qemu+tcp://127.0.0.1/system' }}",
-            device.url
+        power = {{ driver = 'libvirt', address = 'qemu+tcp://127.0.0.1/system' }}
+        {}",
+            device.url,
+            netbox.table("site=dc0")
         ),
     );
     for (number, name) in [(0x21, "own-1"), (0x22, "own-2")] {

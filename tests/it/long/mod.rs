@@ -5,6 +5,7 @@ mod arm64;
 mod disk;
 mod identity;
 mod loaders;
+mod netbox;
 mod networks;
 mod power;
 mod proxy;

@@ -33,8 +33,12 @@ fn audit(site: &Site, flags: &str) -> Vec<AuditEntry> {
 fn every_route_that_changes_anything_says_who_called_it() {
     let site = Site::split().ready();
     site.write("name.j2", "{{ cluster.name }}");
+    let netbox = crate::netbox::fake::Fake::new(&site);
+    netbox.device("a", 1);
+    netbox.device("from-netbox", 7);
+    let table = netbox.table("site=dc0");
     site.apply(&format!(
-        "{SUBNET}[profile.p]\nimage = 'live'\nboot = 'always'
+        "{SUBNET}{table}[profile.p]\nimage = 'live'\nboot = 'always'
         [cluster.c]\nroles = {{ x = 'x', y = 'y' }}\nrender = ['name.j2']"
     ));
     site.add_rack("dc1", 1);
@@ -64,6 +68,7 @@ fn every_route_that_changes_anything_says_who_called_it() {
     let declare = json!({ "nodes": [{ "spec": { "mac": mac(3) } }] });
     let erase = json!({ "nodes": ["a"], "erase": "quick", "all_disks": true });
     let accept = json!({ "nodes": [mac(1)], "name": "a" });
+    let address = json!({ "subnet": "admin", "name": "x" });
 
     // The route, what fills its path, the least role, a body, and the entry's kind.
     #[rustfmt::skip]
@@ -72,6 +77,10 @@ fn every_route_that_changes_anything_says_who_called_it() {
         ("POST /v1/site/apply", "", 1, apply, "site.applied"),
         ("POST /v1/actions/declare", "", 1, declare, "node.declared"),
         ("POST /v1/actions/accept", "", 1, accept, "node.accepted"),
+        ("POST /v1/netbox/sync", "", 1, json!({}), "node.declared"),
+        ("POST /v1/netbox/write-back", "", 1, json!({ "fields": ["serial"] }), "netbox.written"),
+        ("POST /v1/netbox/allocate", "", 1, address.clone(), "netbox.allocated"),
+        ("POST /v1/netbox/release", "", 1, address, "netbox.released"),
         ("POST /v1/actions/reject", "", 1, json!({ "nodes": [mac(2)] }), "node.rejected"),
         ("POST /v1/actions/set", "", 1, with("profile", json!("p")), "node."),
         ("POST /v1/actions/deploy", "", 1, with("dry_run", json!(true)), ""),

@@ -1,42 +1,116 @@
 //! The lists of NetBox's REST API. Each object's URL tells what it is.
 
 use super::{Device, Export, Nic};
-use crate::foreign::json::{Json, Raw, list, object};
-use rackd_model::Problem;
+use crate::foreign::{
+    Place,
+    json::{Json, Raw, list, object},
+};
+use rackd_model::{Mac, Problem};
 use serde::Deserialize;
 
-/// The fields that are read of an interface, a device, a VM or an address.
-#[derive(Default, Deserialize)]
+/// The fields that are read of an interface, a device, a VM or an address, and of
+/// the objects and choices that those name.
+#[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Item {
+pub struct Item {
+    pub id: u64,
     url: String,
-    name: Option<String>,
+    pub name: Option<String>,
+    /// Of a choice, such as a status or an address's role.
+    value: Option<String>,
     device: Option<Box<Item>>,
     virtual_machine: Option<Box<Item>>,
     mac_address: Option<String>,
+    mac_addresses: Option<Vec<Item>>,
     enabled: Option<bool>,
-    mgmt_only: bool,
-    /// An address's role is a choice, which has no name.
-    role: Option<Box<Item>>,
+    pub(super) mgmt_only: bool,
+    #[serde(rename = "type")]
+    pub(super) kind: Option<Box<Item>>,
+    pub(super) parent: Option<Box<Item>>,
+    pub(super) lag: Option<Box<Item>>,
+    pub(super) bridge: Option<Box<Item>>,
+    pub(super) mode: Option<Box<Item>>,
+    pub(super) untagged_vlan: Option<Box<Item>>,
+    pub(super) tagged_vlans: Vec<Item>,
+    pub(super) vid: Option<u16>,
+    pub(super) role: Option<Box<Item>>,
     /// A device's role before NetBox 3.6.
     device_role: Option<Box<Item>>,
-    site: Option<Box<Item>>,
+    pub site: Option<Box<Item>>,
     rack: Option<Box<Item>>,
-    primary_ip4: Option<Box<Item>>,
-    oob_ip: Option<Box<Item>>,
+    status: Option<Box<Item>>,
+    pub serial: Option<String>,
+    pub primary_ip4: Option<Box<Item>>,
+    pub(super) oob_ip: Option<Box<Item>>,
     tags: Vec<Item>,
-    address: String,
+    pub(super) address: String,
     assigned_object: Option<Box<Item>>,
+    pub assigned_object_id: Option<u64>,
 }
 
 fn name(item: Option<&Item>) -> String {
     item.and_then(|item| item.name.clone()).unwrap_or_default()
 }
 
+/// The word of a choice, or nothing.
+pub(super) fn word(choice: Option<&Item>) -> &str {
+    choice
+        .and_then(|it| it.value.as_deref())
+        .unwrap_or_default()
+}
+
 impl Item {
+    /// What to ask for with `fields=`, which saves NetBox most of its work.
+    pub const OF_MACHINES: &str = "id,name,role,site,rack,status,serial,primary_ip4,oob_ip,tags";
+    pub const OF_INTERFACES: &str = "id,name,device,virtual_machine,mac_address,mac_addresses,\
+        enabled,mgmt_only,type,parent,lag,bridge,mode,untagged_vlan,tagged_vlans";
+    pub const OF_ADDRESSES: &str = "id,address,role,status,assigned_object_id";
+
     /// The machine that an interface belongs to.
-    fn owner(&self) -> String {
-        name(self.virtual_machine.as_deref().or(self.device.as_deref()))
+    pub fn machine(&self) -> Option<&Self> {
+        self.virtual_machine.as_deref().or(self.device.as_deref())
+    }
+
+    pub fn status(&self) -> &str {
+        word(self.status.as_deref())
+    }
+
+    /// An interface's primary MAC, or else its first.
+    pub fn mac(&self) -> Option<Mac> {
+        let all = [self]
+            .into_iter()
+            .chain(self.mac_addresses.iter().flatten());
+        let mut valid = all.filter_map(|it| it.mac_address.as_deref()?.parse::<Mac>().ok());
+        valid.find(|mac| mac.is_unicast())
+    }
+
+    /// An interface that is enabled, and not a BMC's.
+    pub(super) fn is_usable(&self) -> bool {
+        self.enabled != Some(false) && !self.mgmt_only
+    }
+
+    pub(super) fn as_nic(&self, place: Place) -> Nic {
+        Nic {
+            place,
+            owner: name(self.machine()),
+            name: name(Some(self)),
+            boots: self.is_usable(),
+            mac: self.mac_address.clone().unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn as_device(&self, place: Place) -> Device {
+        let primary = self.primary_ip4.as_ref();
+        Device {
+            place,
+            name: name(Some(self)),
+            role: name(self.role.as_deref().or(self.device_role.as_deref())),
+            site: name(self.site.as_deref()),
+            rack: name(self.rack.as_deref()),
+            primary_ip: primary.map(|ip| ip.address.clone()).unwrap_or_default(),
+            has_bmc: self.oob_ip.is_some(),
+            tags: self.tags.iter().map(|tag| name(Some(tag))).collect(),
+        }
     }
 }
 
@@ -68,26 +142,11 @@ impl Export {
                 (json.read(part, "an object of NetBox")?, json.place(part));
             let mut path = item.url.trim_end_matches('/').rsplit('/');
             match path.nth(1).unwrap_or_default() {
-                "interfaces" => self.nics.push(Nic {
-                    place,
-                    owner: item.owner(),
-                    name: name(Some(&item)),
-                    boots: item.enabled != Some(false) && !item.mgmt_only,
-                    mac: item.mac_address.unwrap_or_default(),
-                }),
-                "devices" | "virtual-machines" => self.devices.push(Device {
-                    place,
-                    name: name(Some(&item)),
-                    role: name(item.role.or(item.device_role).as_deref()),
-                    site: name(item.site.as_deref()),
-                    rack: name(item.rack.as_deref()),
-                    primary_ip: item.primary_ip4.map(|ip| ip.address).unwrap_or_default(),
-                    has_bmc: item.oob_ip.is_some(),
-                    tags: item.tags.iter().map(|tag| name(Some(tag))).collect(),
-                }),
+                "interfaces" => self.nics.push(item.as_nic(place)),
+                "devices" | "virtual-machines" => self.devices.push(item.as_device(place)),
                 "ip-addresses" => {
                     if let Some(nic) = item.assigned_object.as_deref() {
-                        self.assign(&nic.owner(), &name(Some(nic)), &item.address);
+                        self.assign(&name(nic.machine()), &name(Some(nic)), &item.address);
                     }
                 }
                 _ => {

@@ -1,8 +1,16 @@
 //! NetBox keeps MACs with interfaces, and all else with devices, virtual
 //! machines and addresses. This joins their exports by the machine's name.
+//! `record` and `links` add what only a live NetBox tells: planes and BMCs.
 
 mod api;
 mod csv;
+mod links;
+mod record;
+#[cfg(test)]
+mod tests;
+
+pub use api::Item;
+pub use record::{Mapped, Record};
 
 use super::{
     Place,

@@ -82,12 +82,15 @@ def steer(case: Case[Any]) -> None:
         body["nodes"] = ["guest"]
     if case.path.endswith("/rescue"):
         body.update(nodes=["patient"], ssh_keys=[] if body.get("exit") else [SSH_KEY])
-    if case.path.endswith("/allocate"):
+    if case.path == "/v1/actions/allocate":
         body.update(nodes=["loan"], count=1, where=[], dry_run=True)
     else:
         body.pop("owner", None)
-    for key in ("if_destroys", "if_key", "if_deployment"):
+    for key in ("if_destroys", "if_key", "if_deployment", "if_plan"):
         body.pop(key, None)
+    for key, real in [("subnet", "admin"), ("allocate", ["admin"])]:
+        if case.path.startswith("/v1/netbox/") and key in body:
+            body[key] = real
     if isinstance(body.get("profile"), str):
         body["profile"] = "live"
     if case.path.startswith(("/v1/site/nodes", "/v1/site/roles")):
@@ -113,6 +116,10 @@ def before_call(context: HookContext, case: Case[Any], kwargs: dict[str, Any]) -
         if "where" in case.query:
             case.query["where"] = "cpus>=1"
         calls[case.operation.label] += 1
+        body: Any = case.body
+        if case.path == "/v1/site/apply" and isinstance(body, dict):
+            # The rest of the run needs its NetBox.
+            body["declaration"].get("site", {}).pop("netbox", None)
         if calls[case.operation.label] % 3:
             steer(case)
     # The rest of the run needs its token, its rack and its site.
