@@ -176,7 +176,7 @@ impl Fitting<'_> {
         let ip = node.reserved_ip().or(node.seen_ip);
         let asked = match ip.and_then(|ip| self.site.subnet_of(ip)) {
             Some((_, subnet)) => self.site.secure_boot(Some(&node.spec), subnet),
-            None => node.spec.secure_boot == Some(true),
+            None => self.site.own_secure_boot(&node.spec) == Some(true),
         };
         // A site without iPXE for arm64 starts those machines from shim anyway.
         let loaders = self.images.get(Image::LOADERS);

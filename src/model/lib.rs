@@ -20,6 +20,7 @@ mod fit;
 mod grant;
 mod handover;
 mod home;
+mod host;
 mod host_key;
 mod id;
 mod identity;
@@ -94,6 +95,7 @@ pub use fact::{Explanation, Fact, FactKind, PowerChange};
 pub use fit::{Fitting, Misfit, Target};
 pub use grant::{ATTEMPTS, Covers, Grant, GrantError, Task};
 pub use handover::Handover;
+pub use host::{Capacity, Host, Hypervisor, IncusHost};
 pub use host_key::HostKey;
 pub use id::{Digest, Id, Secret};
 pub use identity::{Exposure, Identity, Starter, TPM_FIX, Tpm};
@@ -141,8 +143,8 @@ pub use time::{Span, Time};
 pub use version::version_of;
 pub use view::{View, public_blobs};
 pub(crate) use vm::VmKeys;
-pub use vm::{Blueprint, Host, Hypervisor, Vm};
-pub(crate) use webhook::CaFile;
+pub use vm::{Blueprint, Vm, VmFirmware};
+pub use webhook::CaFile;
 pub use webhook::{RESTORED_EVENT, STATE_EVENT, Webhook};
 
 /// Serialises a type as the text of its `Display`, and reads it back through

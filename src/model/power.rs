@@ -2,7 +2,8 @@
 //! complete settings that a rack needs.
 
 use super::{
-    Digest, Firmware, Hypervisor, Name, Node, NodeSpec, Problem, Site, WebAddress,
+    CaFile, Digest, Firmware, Hypervisor, IncusHost, Name, Node, NodeSpec, Problem, Site,
+    WebAddress,
     address::{IpmiAddress, LibvirtUri},
     keys, printable, serde_as_text, word_enum,
 };
@@ -23,10 +24,22 @@ word_enum!(Driver, "a power driver" {
     Ipmi = "ipmi",
     Libvirt = "libvirt",
     Proxmox = "proxmox",
+    Incus = "incus",
+    Lxd = "lxd",
     Webhook = "webhook",
     /// A person presses the button.
     Manual = "manual",
 });
+
+impl Driver {
+    /// Those that can make VMs.
+    pub const HYPERVISORS: [Self; 4] = [Self::Libvirt, Self::Proxmox, Self::Incus, Self::Lxd];
+
+    /// Incus is a fork of LXD, and has the same API.
+    pub(crate) fn is_incus_or_lxd(self) -> bool {
+        matches!(self, Self::Incus | Self::Lxd)
+    }
+}
 
 word_enum!(Privilege, "an IPMI privilege level" {
     User = "user",
@@ -73,8 +86,8 @@ serde_as_text!(Fingerprint);
 #[display("{}", keys::in_one_line(self))]
 pub struct PowerKeys {
     pub driver: Option<Driver>,
-    /// A URL for `redfish`, `proxmox` and `webhook`, `HOST` or `HOST:PORT` for `ipmi`, and
-    /// a `qemu` URI for `libvirt`. It holds no password and no query.
+    /// `HOST` or `HOST:PORT` for `ipmi`, a `qemu` URI for `libvirt`, and a URL for the
+    /// others. It holds no password and no query.
     pub address: Option<String>,
     /// The BMC's user, for `redfish` and `ipmi`.
     pub user: Option<String>,
@@ -95,6 +108,12 @@ pub struct PowerKeys {
     /// The level that `ipmi` logs in at. By default, `administrator`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub privilege: Option<Privilege>,
+    /// The secret that holds the client certificate and its key, for `incus` and `lxd`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<SecretRef>,
+    /// The VM's project, for `incus` and `lxd`. By default, `default`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
 }
 
 /// How to talk to a BMC by IPMI, where the defaults will not do.
@@ -110,6 +129,7 @@ pub struct IpmiOptions {
 pub struct Server {
     pub address: WebAddress,
     pub fingerprint: Option<Fingerprint>,
+    pub ca: Option<CaFile>,
 }
 
 /// Complete and checked settings for one node's power.
@@ -147,6 +167,7 @@ impl Control {
             Self::Guest { on, .. } | Self::Composed(on) => match on {
                 Hypervisor::Libvirt(_) => Driver::Libvirt,
                 Hypervisor::Proxmox { .. } => Driver::Proxmox,
+                Hypervisor::Incus(host) => host.driver,
             },
             Self::Webhook { .. } => Driver::Webhook,
             Self::Manual => Driver::Manual,
@@ -183,13 +204,16 @@ impl PowerKeys {
             firmware: own.firmware.or(role.firmware),
             cipher_suite: own.cipher_suite.or(role.cipher_suite),
             privilege: own.privilege.or(role.privilege),
+            certificate: own.certificate.or(role.certificate),
+            project: own.project.or(role.project),
         }
     }
 
     /// What is wrong with the keys that are set. Paths start at this table.
     pub fn faults(&self) -> Vec<Problem> {
         let Some(driver) = self.driver else {
-            let fix = "add driver = \"redfish\", or ipmi, libvirt, proxmox, webhook or manual";
+            let fix = "add driver = \"redfish\", or ipmi, libvirt, proxmox, incus, lxd, webhook \
+                       or manual";
             return vec![Problem::new(&["driver"], "driver is missing", fix)];
         };
         let takes: &[&str] = match driver {
@@ -204,6 +228,9 @@ impl PowerKeys {
             ],
             Driver::Libvirt => &["address", "name"],
             Driver::Proxmox => &["address", "token", "fingerprint", "name"],
+            Driver::Incus | Driver::Lxd => {
+                &["address", "certificate", "project", "fingerprint", "name"]
+            }
             Driver::Webhook => &["address", "token", "fingerprint"],
             Driver::Manual => &[],
         };
@@ -235,6 +262,7 @@ impl PowerKeys {
         for (key, word, limit) in [
             ("user", &self.user, user_bytes),
             ("name", &self.name, WORD_BYTES),
+            ("project", &self.project, WORD_BYTES),
         ] {
             if word.as_ref().is_some_and(|word| {
                 !(1..=limit).contains(&word.len())
@@ -297,6 +325,13 @@ impl PowerKeys {
                 server: self.server()?,
                 token: secret("token", &self.token)?,
             }),
+            Driver::Incus | Driver::Lxd => guest(Hypervisor::Incus(IncusHost {
+                driver,
+                server: self.server()?,
+                certificate: secret("certificate", &self.certificate)?,
+                project: self.project.clone().unwrap_or_else(|| "default".to_owned()),
+                member: None,
+            })),
             Driver::Webhook => Control::Webhook {
                 server: self.server()?,
                 token: self.token.as_ref().map(|it| it.secret.clone()),
@@ -310,6 +345,7 @@ impl PowerKeys {
             Some(Driver::Ipmi) => "\"10.12.8.11\"",
             Some(Driver::Libvirt) => "\"qemu+ssh://ops@10.12.0.2/system\"",
             Some(Driver::Proxmox) => "\"https://10.12.0.2:8006\"",
+            Some(Driver::Incus | Driver::Lxd) => "\"https://10.12.0.2:8443\"",
             _ => "\"https://10.12.8.11\"",
         };
         let parsed = need("address", &self.address, example)?.parse();
@@ -323,16 +359,22 @@ impl PowerKeys {
             let fix = "use https://, or remove the fingerprint";
             return Err(Problem::new(&["fingerprint"], message, fix));
         }
+        if self.driver.is_some_and(Driver::is_incus_or_lxd) && !address.tls {
+            let message = "an http:// address takes no client certificate";
+            return Err(Problem::new(&["address"], message, "use https://"));
+        }
         let path = address.path.trim_end_matches('/');
         let fix = match self.driver {
             Some(Driver::Redfish) if !path.is_empty() && !path.starts_with("/redfish/v1") => {
                 "leave it out, or name one system, like /redfish/v1/Systems/1"
             }
             Some(Driver::Proxmox) if !matches!(path, "" | "/api2/json") => "leave it out",
+            Some(Driver::Incus | Driver::Lxd) if !matches!(path, "" | "/1.0") => "leave it out",
             _ => {
                 return Ok(Server {
                     address,
                     fingerprint: self.fingerprint,
+                    ca: None,
                 });
             }
         };

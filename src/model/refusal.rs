@@ -1,6 +1,6 @@
 //! Why a node, as it stands, does not allow an operator's step.
 
-use super::{Label, Mac, State};
+use super::{Label, Mac, Name, State};
 use std::net::Ipv4Addr;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,6 +19,11 @@ pub enum Refusal {
     InService(Label, State),
     #[error("{0} is {1}; abort or release it before its VM is destroyed")]
     VmInService(Label, State),
+    #[error(
+        "layout {1} keeps or preserves disks of {0}, which would be destroyed with its VM; if \
+         their data may go, take keep and preserve out of [layout.{1}], and apply that first"
+    )]
+    VmKeepsDisks(Label, Name),
     #[error("{0} is protected; to lift that, run `rackctl node set {0} --protected false`")]
     Protected(Label),
     #[error("{0} is protected; to lift that, set protected = false under [node.{0}]")]

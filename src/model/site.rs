@@ -125,8 +125,13 @@ impl Site {
 
     /// Whether a UEFI machine on `subnet` starts from the signed shim.
     pub fn secure_boot(&self, spec: Option<&NodeSpec>, subnet: &Subnet) -> bool {
-        spec.and_then(|spec| spec.secure_boot.or_else(|| self.role_of(spec)?.secure_boot))
-            .unwrap_or(subnet.secure_boot)
+        (spec.and_then(|spec| self.own_secure_boot(spec))).unwrap_or(subnet.secure_boot)
+    }
+
+    /// What the node, its role or its VM's firmware says of that.
+    pub(crate) fn own_secure_boot(&self, spec: &NodeSpec) -> Option<bool> {
+        let said = spec.secure_boot.or_else(|| self.role_of(spec)?.secure_boot);
+        said.or_else(|| self.is_secure_boot_vm(spec).then_some(true))
     }
 }
 

@@ -1,13 +1,12 @@
-//! Hypervisors, and the VMs that `node compose` makes on them.
+//! The VMs that `node compose` makes.
 
 use super::{
-    Control, DhcpMode, Digest, Driver, Fingerprint, LibvirtUri, Mac, Name, NodeSpec, PowerKeys,
-    Problem, SecretRef, Server, Site, Size, keys, power::need,
+    DhcpMode, Digest, Driver, Host, Mac, Name, NodeSpec, Problem, Site, Size, keys, power::need,
+    word_enum,
 };
 use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -18,77 +17,13 @@ const NICS: usize = 32;
 /// Proxmox takes no less.
 const LEAST_MEMORY: Size = Size(16 * MIB);
 
-/// A hypervisor on which VMs are composed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Host {
-    /// `libvirt` or `proxmox`.
-    #[schemars(extend("x-file" = {
-        "required": r#""libvirt" or "proxmox""#,
-        "stand_in": "libvirt",
-    }))]
-    pub driver: Driver,
-    /// The rack that reaches it, and that its VMs belong to.
-    #[schemars(extend("x-file" = {
-        "required": r#""NAME", the rack that reaches it"#,
-        "stand_in": "unread",
-    }))]
-    pub rack: Name,
-    /// Like `qemu+ssh://ops@10.12.0.2/system` or `https://10.12.0.2:8006`.
-    #[schemars(extend("x-file" = { "required": r#""qemu+ssh://ops@10.12.0.2/system""# }))]
-    pub address: String,
-    /// What the host calls the network or bridge of each subnet.
-    #[schemars(extend("x-file" = {
-        "required": r#"{ SUBNET = "BRIDGE" }"#,
-        "fix": r#"write it like networks = { SUBNET = "BRIDGE" }"#,
-    }))]
-    pub networks: BTreeMap<Name, String>,
-    /// A libvirt pool, by default `default`. For Proxmox, a storage, and required.
-    pub storage: Option<String>,
-    /// For Proxmox: the member of the cluster to make VMs on.
-    pub node: Option<String>,
-    /// For Proxmox: the secret that holds the API token.
-    pub token: Option<SecretRef>,
-    /// For Proxmox: the only certificate to accept.
-    pub fingerprint: Option<Fingerprint>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hypervisor {
-    Libvirt(LibvirtUri),
-    Proxmox { server: Server, token: Name },
-}
-
-impl Hypervisor {
-    pub fn secret(&self) -> Option<&Name> {
-        match self {
-            Self::Libvirt(_) => None,
-            Self::Proxmox { token, .. } => Some(token),
-        }
-    }
-}
-
-impl Host {
-    /// How to reach it. A problem's path starts at this table.
-    pub fn hypervisor(&self) -> Result<Hypervisor, Vec<Problem>> {
-        let keys = PowerKeys {
-            driver: Some(self.driver),
-            address: Some(self.address.clone()),
-            token: self.token.clone(),
-            fingerprint: self.fingerprint,
-            ..PowerKeys::default()
-        };
-        match matches!(self.driver, Driver::Libvirt | Driver::Proxmox).then(|| keys.control()) {
-            Some(Ok(Control::Guest { on, .. })) => Ok(on),
-            Some(Err(problems)) => Err(problems),
-            _ => {
-                let message = format!("{} cannot make VMs", self.driver);
-                let fix = "use libvirt or proxmox";
-                Err(vec![Problem::new(&["driver"], message, fix)])
-            }
-        }
-    }
-}
+word_enum!(VmFirmware, "a VM's firmware" {
+    Bios = "bios",
+    /// UEFI, with Secure Boot off.
+    Uefi = "uefi",
+    /// UEFI, with Secure Boot on and Microsoft's keys.
+    SecureBoot = "secure-boot" | "secure_boot",
+});
 
 /// Makes a node a VM. A node and its role may each leave keys to the other.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,6 +47,12 @@ pub struct VmKeys {
     /// Whether it gets a TPM 2.0. By default it does, unless its libvirt host has no swtpm.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tpm: Option<bool>,
+    /// By default, `bios` on libvirt and Proxmox, and `uefi` on Incus and LXD.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<VmFirmware>,
+    /// Whether it can run VMs of its own. By default it can if its host allows that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nested: Option<bool>,
 }
 
 /// A VM's host and sizes.
@@ -123,6 +64,10 @@ pub struct Vm {
     pub disks: Vec<Size>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tpm: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<VmFirmware>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nested: Option<bool>,
 }
 
 /// All that a hypervisor is told to make.
@@ -179,6 +124,8 @@ impl VmKeys {
             memory: *need("memory", &self.memory, "\"4GiB\"")?,
             disks: self.disks.clone().unwrap_or_default(),
             tpm: self.tpm,
+            firmware: self.firmware,
+            nested: self.nested,
         })
     }
 }
@@ -203,6 +150,8 @@ impl Site {
                 memory: own.memory.or(role.memory),
                 disks: own.disks.or(role.disks),
                 tpm: own.tpm.or(role.tpm),
+                firmware: own.firmware.or(role.firmware),
+                nested: own.nested.or(role.nested),
             }),
             // A node with a BMC of its own is not one of its role's VMs.
             (None, _) if spec.power.is_some() => None,
@@ -212,6 +161,30 @@ impl Site {
 
     pub(crate) fn host_of(&self, spec: &NodeSpec) -> Option<&Host> {
         self.hosts.get(&self.vm_keys(spec)?.host?)
+    }
+
+    /// Whether the node is a VM whose firmware starts only signed loaders.
+    pub(crate) fn is_secure_boot_vm(&self, spec: &NodeSpec) -> bool {
+        (self.vm_keys(spec)).is_some_and(|vm| vm.firmware == Some(VmFirmware::SecureBoot))
+    }
+
+    /// A driver or key in a node's `power`, `vm` or host that a rack knows only if its
+    /// heartbeat has `vm_settings`.
+    pub fn newer_vm_setting(&self, spec: &NodeSpec) -> Option<&'static str> {
+        let driver = self.control(spec)?.driver();
+        let (vm, host) = (self.vm_keys(spec).unwrap_or_default(), self.host_of(spec));
+        let newer = [
+            (driver.as_str(), driver.is_incus_or_lxd()),
+            ("vm.firmware", vm.firmware.is_some()),
+            ("vm.nested", vm.nested.is_some()),
+            ("vm.tpm", vm.tpm.is_some()),
+            ("a host's ca", host.is_some_and(|it| it.ca.is_some())),
+            (
+                "a host's capacity",
+                host.is_some_and(|it| it.capacity.is_some()),
+            ),
+        ];
+        Some(newer.into_iter().find(|(_, used)| *used)?.0)
     }
 
     /// What to make for a node that is a VM. Paths start at its `vm` table.
@@ -227,6 +200,10 @@ impl Site {
     fn draw(&self, spec: &NodeSpec, keys: &VmKeys) -> Result<Blueprint, Problem> {
         let vm = keys.complete()?;
         let (name, host) = (&vm.host, self.hosts[&vm.host].clone());
+        if host.driver.is_incus_or_lxd() && vm.disks.is_empty() {
+            let message = format!("a VM on {} needs a disk", host.driver);
+            return Err(Problem::new(&["disks"], message, "add disks = [\"8GiB\"]"));
+        }
         let fault = |message: String, fix: String| Problem::new(&["host"], message, fix);
         let boots = |subnet: &&Name| {
             let subnet = self.subnets.get(*subnet);

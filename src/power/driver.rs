@@ -21,6 +21,10 @@ pub(crate) trait Driver {
     async fn switch(&self, to: Power) -> Result<()>;
     /// Called just before it is switched on.
     async fn boot_from_network(&self) -> Result<()>;
+    /// Has a VM that rackd made come back in this state when its host restarts.
+    async fn keep(&self, _power: Power) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// With no action, only asks.
@@ -29,6 +33,33 @@ pub(crate) async fn drive<D: Driver>(
     action: Option<Switch>,
     network: bool,
 ) -> Result<Done> {
+    let done = act(&device, action, network).await?;
+    if action.is_some() {
+        let kept = retry(|| device.keep(done.power)).await;
+        let power = done.power;
+        kept.map_err(|it| it.after(format!("it is {power}, but not after its host restarts")))?;
+    }
+    Ok(done)
+}
+
+/// What `compose` does for a VM that is there. An older rackd's does not start with its host.
+pub(crate) async fn exists(vm: &impl Driver) -> Result<Done> {
+    let power = vm.state().await?;
+    if power == Power::On {
+        vm.keep(power).await?;
+    }
+    Ok(Done::unchanged(power))
+}
+
+/// Powers off a VM that is about to be removed.
+pub(crate) async fn stop(vm: &impl Driver) -> Result<()> {
+    match vm.state().await? {
+        Power::On => reach(vm, Power::Off).await,
+        _ => Ok(()),
+    }
+}
+
+async fn act<D: Driver>(device: &D, action: Option<Switch>, network: bool) -> Result<Done> {
     let power = retry(|| device.state()).await?;
 
     match (action, power) {
@@ -39,7 +70,7 @@ pub(crate) async fn drive<D: Driver>(
             Ok(Done::unchanged(power))
         }
         (Some(Switch::Off), _) => {
-            reach(&device, Power::Off).await?;
+            reach(device, Power::Off).await?;
             Ok(Done::changed(Power::Off))
         }
         (Some(Switch::On | Switch::Cycle), _) => {
@@ -48,22 +79,18 @@ pub(crate) async fn drive<D: Driver>(
                 if network && D::ORDER_LASTS {
                     retry(|| device.boot_from_network()).await?;
                 }
-                reach(&device, Power::Off).await?;
+                reach(device, Power::Off).await?;
             }
             let start = async {
                 // Last, since IPMI forgets the choice after a minute.
                 if network {
                     retry(|| device.boot_from_network()).await?;
                 }
-                reach(&device, Power::On).await
+                reach(device, Power::On).await
             };
-            start.await.map_err(|mut error| {
-                if power == Power::On {
-                    error
-                        .message
-                        .insert_str(0, "it was powered off, and then: ");
-                }
-                error
+            start.await.map_err(|error| match power {
+                Power::On => error.after("it was powered off, and then"),
+                _ => error,
             })?;
             Ok(Done::changed(Power::On))
         }

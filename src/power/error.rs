@@ -41,6 +41,12 @@ impl Error {
         Self::new(PowerFault::Unreachable, message)
     }
 
+    /// Says first what had been done by then.
+    pub(super) fn after(self, done: impl Display) -> Self {
+        let message = format!("{done}: {}", self.message);
+        Self { message, ..self }
+    }
+
     pub(super) fn transient(self, transient: bool) -> Self {
         Self { transient, ..self }
     }

@@ -5,11 +5,15 @@ use super::{Error, Result, Trust, error::quote};
 use bytes::Bytes;
 use hyper::ext::ReasonPhrase;
 use rackd_fetch::{find_cause, plain, read_body, root_cause};
-use rackd_model::{Server, Span};
-use rackd_protocol::api::PowerFault;
+use rackd_model::{Secret, Server, Span};
+use rackd_protocol::{api::PowerFault, link::trust::crypto};
 use reqwest::{
     Method, RequestBuilder, StatusCode,
     header::{self, HeaderMap, HeaderValue},
+};
+use rustls::{
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -26,8 +30,9 @@ const BODY_BYTES: usize = 8 << 20;
 
 pub(crate) struct Http<'a> {
     pub server: &'a Server,
-    trust: &'a Arc<Trust>,
+    pub trust: &'a Arc<Trust>,
     credentials: Option<Credentials>,
+    certificate: Option<CertifiedKey>,
 }
 
 pub(crate) struct Credentials {
@@ -95,6 +100,29 @@ impl<'a> Http<'a> {
             server,
             trust,
             credentials,
+            certificate: None,
+        })
+    }
+
+    /// For a server that knows its clients by certificate. `pem` has that and its key.
+    pub(crate) fn certified(
+        server: &'a Server,
+        trust: &'a Arc<Trust>,
+        pem: &Secret,
+    ) -> Result<Self> {
+        let pem = pem.expose().as_bytes();
+        let chain = CertificateDer::pem_slice_iter(pem).flatten().collect();
+        let key = PrivateKeyDer::from_pem_slice(pem).ok();
+        let certificate = key.and_then(|key| CertifiedKey::from_der(chain, key, &crypto()).ok());
+        if certificate.is_none() {
+            return Err(Error::unconfigured(
+                "the secret must hold a client certificate and its unencrypted key, as PEM; \
+                 set it again",
+            ));
+        }
+        Ok(Self {
+            certificate,
+            ..Self::new(server, trust, None)?
         })
     }
 
@@ -124,7 +152,7 @@ impl<'a> Http<'a> {
     fn request(&self, call: Call<'_>) -> Result<RequestBuilder> {
         let address = &self.server.address;
         let client = match address.tls {
-            true => self.trust.client(self.server)?,
+            true => self.trust.client(self.server, self.certificate.clone())?,
             false => plain(),
         };
         // Some BMCs know header names only in their usual case.
@@ -181,6 +209,12 @@ impl<'a> Http<'a> {
         let (said, number) = (self.complaint(&answer), status.as_u16());
         let denied = |message| Error::new(PowerFault::Denied, message);
         Err(match (status, &self.credentials) {
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) if self.certificate.is_some() => {
+                denied(format!(
+                    "{address} refused the client certificate for {asked}: {said}; check that \
+                     it is in the host's trust store, and may use the project"
+                ))
+            }
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, None) => denied(format!(
                 "{address} refused a request with no credentials; add them to the site file"
             )),

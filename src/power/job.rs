@@ -3,6 +3,7 @@
 use super::{
     Done, Error, Result, Trust,
     driver::{drive, retry},
+    incus::Incus,
     ipmi::Ipmi,
     libvirt::Libvirt,
     proxmox::Proxmox,
@@ -44,6 +45,9 @@ impl Job {
             )));
         };
         order.fits(node).map_err(Error::refused)?;
+        if order == Order::Decompose {
+            node.check_vm_keeps_nothing(site).map_err(Error::refused)?;
+        }
         let incomplete = |table: &str, problems: Vec<Problem>| {
             let problems: Vec<_> = problems.iter().map(|it| format!("{table}.{it}")).collect();
             Error::unconfigured(problems.join("; "))
@@ -91,9 +95,14 @@ impl Job {
             Control::Guest { on, .. } | Control::Composed(on) => match on {
                 Hypervisor::Libvirt(uri) => uri.to_string(),
                 Hypervisor::Proxmox { server, .. } => server.address.to_string(),
+                Hypervisor::Incus(host) => host.server.address.to_string(),
             },
             Control::Manual => String::new(),
         }
+    }
+
+    pub(super) fn composes(&self) -> bool {
+        self.order == Order::Compose
     }
 
     pub(super) async fn run(self, trust: &Arc<Trust>) -> Result<Done> {
@@ -131,7 +140,7 @@ impl Job {
             ),
             Control::Composed(on) => (on, Guest::Composed),
         };
-        let making = self.order == Order::Compose;
+        let making = self.composes();
         match on {
             Hypervisor::Libvirt(uri) => {
                 let host = Libvirt::new(uri, node, guest);
@@ -145,7 +154,15 @@ impl Job {
                 let host = Proxmox::new(server, trust, secret, node, guest)?;
                 match &self.blueprint {
                     Some(blueprint) if making => retry(|| host.compose(blueprint)).await,
-                    Some(_) => retry(|| host.decompose()).await,
+                    Some(blueprint) => retry(|| host.decompose(blueprint)).await,
+                    None => drive(host, action, network).await,
+                }
+            }
+            Hypervisor::Incus(host) => {
+                let host = Incus::new(host, trust, secret, node, guest)?;
+                match &self.blueprint {
+                    Some(blueprint) if making => retry(|| host.compose(blueprint)).await,
+                    Some(blueprint) => retry(|| host.decompose(blueprint)).await,
                     None => drive(host, action, network).await,
                 }
             }

@@ -4,12 +4,14 @@
 mod driver;
 mod error;
 mod http;
+mod incus;
 mod ipmi;
 mod job;
 mod libvirt;
 mod program;
 mod proxmox;
 mod redfish;
+mod room;
 mod shape;
 mod trust;
 mod webhook;
@@ -54,6 +56,8 @@ pub struct Done {
 pub struct Controller {
     trust: Arc<Trust>,
     nodes: KeyedSemaphore<Id>,
+    /// VMs are made one by one at an address, so that each counts those before it.
+    composing: KeyedSemaphore<String>,
     addresses: KeyedSemaphore<String>,
     everything: Semaphore,
 }
@@ -64,6 +68,7 @@ impl Controller {
         Self {
             trust: Arc::new(Trust::new(certificates)),
             nodes: KeyedSemaphore::new(1),
+            composing: KeyedSemaphore::new(1),
             addresses: KeyedSemaphore::new(AT_ONE_ADDRESS),
             everything: Semaphore::new(PowerReport::NODES),
         }
@@ -75,11 +80,15 @@ impl Controller {
             let message = format!("{what} within {}", Span::rounded(TIMEOUT));
             Error::new(PowerFault::Timeout, message)
         };
-        let address = job()?.address();
+        let (address, composes) = job().map(|job| (job.address(), job.composes()))?;
         let queue = async {
             let node = self.nodes.acquire(node).await;
+            let composing = match composes {
+                true => self.composing.acquire(address.clone()).await,
+                false => None,
+            };
             let address = self.addresses.acquire(address).await;
-            (node, address, self.everything.acquire().await)
+            (node, composing, address, self.everything.acquire().await)
         };
         let _permits = timeout(TIMEOUT, queue)
             .await

@@ -3,7 +3,7 @@
 
 use super::{Error, Result};
 use itertools::Itertools;
-use rackd_model::{Blueprint, Id, Mac, Size, Vm};
+use rackd_model::{Blueprint, Id, Mac, Size, VmFirmware};
 
 /// What a VM is made of.
 #[derive(Debug, PartialEq, Eq)]
@@ -13,13 +13,17 @@ pub(crate) struct Shape {
     /// Those that rackd made.
     pub disks: Vec<Size>,
     pub nics: Vec<(Mac, String)>,
+    pub firmware: VmFirmware,
+    pub tpm: bool,
+    /// False if it is turned off for this VM.
+    pub nested: bool,
 }
 
-/// What a host has.
-pub(crate) struct Room {
-    pub cpus: u64,
-    pub memory: Size,
-    pub free_storage: Size,
+/// What is no disk, has no serial number, and yet holds state that goes with its VM.
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    UefiVariables,
+    Tpm,
 }
 
 impl Shape {
@@ -30,6 +34,9 @@ impl Shape {
             memory: blueprint.vm.memory,
             disks: blueprint.vm.disks.clone(),
             nics: blueprint.nics.clone(),
+            firmware: blueprint.vm.firmware.unwrap_or(self.firmware),
+            tpm: blueprint.vm.tpm.unwrap_or(self.tpm),
+            nested: blueprint.vm.nested.unwrap_or(self.nested),
         };
         let pairs = self.parts().into_iter().zip(wanted.parts());
         let differences: Vec<_> = pairs
@@ -45,7 +52,7 @@ impl Shape {
         )))
     }
 
-    fn parts(&self) -> [(&'static str, String); 4] {
+    fn parts(&self) -> [(&'static str, String); 7] {
         let nic = |(mac, network): &(Mac, String)| format!("{mac} on {network}");
         [
             ("cpus", self.cpus.to_string()),
@@ -55,27 +62,43 @@ impl Shape {
                 "NICs",
                 format!("[{}]", self.nics.iter().map(nic).join(", ")),
             ),
+            ("firmware", self.firmware.to_string()),
+            ("tpm", self.tpm.to_string()),
+            ("nested", self.nested.to_string()),
         ]
     }
 }
 
-impl Room {
-    pub(crate) fn check(&self, vm: &Vm) -> Result<()> {
-        let disks = vm.disks.iter().fold(0, |sum, it| it.0.saturating_add(sum));
-        let about = |size: Size| rackd_model::BinaryBytes(size.0);
-        let lack = if u64::from(vm.cpus) > self.cpus {
-            format!("{} CPUs, and the VM needs {}", self.cpus, vm.cpus)
-        } else if vm.memory > self.memory {
-            let (has, needs) = (about(self.memory), vm.memory);
-            format!("{has} of memory, and the VM needs {needs}")
-        } else if Size(disks) > self.free_storage {
-            let (has, needs) = (about(self.free_storage), Size(disks));
-            format!("{has} of free storage, and the VM needs {needs}")
-        } else {
-            return Ok(());
-        };
-        Err(Error::refused(format!("host {} has {lack}", vm.host)))
+impl Part {
+    fn words(self) -> &'static str {
+        match self {
+            Self::UefiVariables => "UEFI variables",
+            Self::Tpm => "a TPM",
+        }
     }
+
+    /// Refuses to destroy one that somebody added. `called` is the host's name for it.
+    pub(crate) fn check_own(self, description: &str, called: &str) -> Result<()> {
+        match description.contains(&format!(", with {}", self.words())) {
+            true => Ok(()),
+            false => Err(self.added(called)),
+        }
+    }
+
+    pub(crate) fn added(self, called: &str) -> Error {
+        Error::refused(format!(
+            "its VM has {} that rackd did not make, {called}, which would be destroyed with it; \
+             remove that from the VM first",
+            self.words()
+        ))
+    }
+}
+
+/// A new VM's description: the mark, and the parts that rackd gives it.
+pub(crate) fn description(node: Id, firmware: VmFirmware, tpm: bool) -> String {
+    let uefi = (firmware != VmFirmware::Bios).then_some(Part::UefiVariables);
+    let parts = uefi.into_iter().chain(tpm.then_some(Part::Tpm));
+    parts.fold(mark(node), |text, it| text + ", with " + it.words())
 }
 
 /// In the description of every VM that rackd makes.
@@ -94,6 +117,17 @@ pub(crate) fn uuid(node: Id) -> String {
     [0..8, 8..12, 12..16, 16..20, 20..32]
         .map(|part| &hex[part])
         .join("-")
+}
+
+/// For a `setting`, as the site file writes it, that the host cannot honour.
+pub(crate) fn cannot(setting: &str, reason: impl std::fmt::Display) -> Error {
+    Error::unconfigured(format!("its host cannot honour {setting}: {reason}"))
+}
+
+pub(crate) fn left_over(disk: &str, fix: &str) -> Error {
+    Error::refused(format!(
+        "{disk} is left from an earlier VM of this node; {fix}"
+    ))
 }
 
 pub(crate) fn not_composed() -> Error {

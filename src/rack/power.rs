@@ -113,7 +113,12 @@ async fn work(
     if skipped.into_inner() {
         return Ok(Done::unchanged(Power::Unknown));
     }
-    if let Some((change, detail)) = told(order, &result) {
+    // The VM may have been removed on its host, and the next will have other disks and a new TPM.
+    let is_stale = order == Order::Decompose
+        && result.is_ok()
+        && (ledger.view().nodes.get(node)).is_some_and(|it| it.inventory.is_some());
+    let gone = is_stale.then(|| (PowerChange::Decomposed, "has no VM any more".to_owned()));
+    if let Some((change, detail)) = told(order, &result).or(gone) {
         let what = FactKind::Power {
             change,
             detail,

@@ -179,12 +179,14 @@ fn samples(site: &Site, profile: &Name) -> Vec<Trial> {
 }
 
 impl Configs {
-    /// Fills in the content of the `ca` of each webhook, and of NetBox.
+    /// Fills in the content of the `ca` of each webhook and host, and of NetBox.
     fn authorities(&mut self, folder: &Path, site: &mut Site) {
         let hooks = site.webhooks.iter_mut();
         let hooks = hooks.map(|(name, it)| (vec!["webhook", name.as_str(), "ca"], &mut it.ca));
+        let hosts = site.hosts.iter_mut();
+        let hosts = hosts.map(|(name, it)| (vec!["host", name.as_str(), "ca"], &mut it.ca));
         let netbox = site.netbox.iter_mut();
-        for (keys, ca) in hooks.chain(netbox.map(|it| (vec!["netbox", "ca"], &mut it.ca))) {
+        for (keys, ca) in hooks.chain(hosts).chain(netbox.map(|it| (vec!["netbox", "ca"], &mut it.ca))) {
             let Some(file) = ca.as_mut() else {
                 continue;
             };

@@ -86,7 +86,10 @@ fn shorthands(key: &mut Value, or_one: bool, types: &Value) {
 fn narrow(types: &mut Value) {
     let driver = &mut types["Host"]["properties"]["driver"];
     remove(driver, "$ref");
-    driver["enum"] = json!([Driver::Libvirt, Driver::Proxmox]);
+    driver["enum"] = json!(Driver::HYPERVISORS);
+    types["Host"]["properties"]["ca"]["description"] = "A PEM file of the only CAs to trust, in \
+        place of a `fingerprint`. Its path is relative to the site file. Not for libvirt."
+        .into();
     let hook = &mut types["Webhook"]["properties"];
     hook["events"]["minItems"] = json!(1);
     hook["events"]["items"]["enum"] = Webhook::filters().collect();

@@ -1,6 +1,9 @@
 //! Power, and VMs as nodes.
 
+mod incus;
+mod kept;
 mod libvirt;
+mod long;
 pub mod proxmox;
 mod redfish;
 mod rules;

@@ -3,7 +3,7 @@
 use super::Table;
 use crate::{Driver, NodeSpec, Problem, Site};
 
-/// Longer than libvirt's and Proxmox's own names for pools, bridges and members.
+/// Longer than any hypervisor's own names for pools, bridges and members.
 const NAME_BYTES: usize = 100;
 
 pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
@@ -26,6 +26,9 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
                 (_, Some(name)) => foreign_name(&[key], name, &mut table),
                 (_, None) => {}
             }
+        }
+        if let Some((message, fix)) = host.ca.as_ref().and_then(super::webhooks::unfit) {
+            table.fault(&["ca"], message, fix);
         }
         for (subnet, network) in &host.networks {
             let keys = ["networks", subnet.as_str()];
@@ -74,6 +77,11 @@ pub(super) fn node(site: &Site, spec: &NodeSpec, table: &mut Table) {
     if needs_tpm && site.vm_keys(spec).is_some_and(|vm| vm.tpm == Some(false)) {
         let message = "its VM gets no TPM, and its tpm or identity requires one";
         table.fault(&["vm"], message, "remove tpm = false from its vm");
+    }
+    if site.is_secure_boot_vm(spec) && site.own_secure_boot(spec) == Some(false) {
+        let message = "its VM starts only signed loaders, and secure_boot = false gives it iPXE";
+        let fix = "remove secure_boot = false, or use firmware = \"uefi\"";
+        table.fault(&["vm"], message, fix);
     }
     if let Some(Err(mut faults)) = site.blueprint(spec) {
         let vm = role.and_then(|role| role.vm.as_ref());

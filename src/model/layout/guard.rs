@@ -1,7 +1,7 @@
 //! The disks that no command may write, and those that rackd laid out itself.
 
 use super::{Layout, Storage};
-use crate::{Disk, DiskChoiceError, DiskHints, DiskId, Name, Node, Profile, Site};
+use crate::{Disk, DiskChoiceError, DiskHints, DiskId, Name, Node, Profile, Refusal, Site};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -138,5 +138,25 @@ impl<'a> DiskGuard<'a> {
     pub fn kept(&self, disks: &[Disk]) -> Vec<String> {
         let line = |disk| Some(format!("{disk}: {}", self.keeps(disk)?));
         disks.iter().filter_map(line).collect()
+    }
+}
+
+impl Node {
+    /// Refuses to destroy its VM while a layout guards a disk that the VM may have.
+    pub fn check_vm_keeps_nothing(&self, site: &Site) -> Result<(), Refusal> {
+        let guard = DiskGuard::new(site, self, None);
+        let seen = self.disks().iter().find_map(|disk| guard.keeps(disk));
+        let seen = seen.map(|(Kept::ByHint(layout) | Kept::Preserved { layout, .. })| layout);
+        // An install may have made a volume since the inventory was taken.
+        let installed = self.laid_out.is_some() || !self.granted_layouts.is_empty();
+        let preserves = |it: &Layout| installed && it.volumes.values().any(|it| it.preserve);
+        let unseen = match self.inventory {
+            None => guard.guarding_layout(),
+            Some(_) => (guard.layouts.iter().find(|it| preserves(it.1))).map(|it| it.0),
+        };
+        match seen.or_else(|| unseen.cloned()) {
+            Some(layout) => Err(Refusal::VmKeepsDisks(self.name.clone(), layout)),
+            None => Ok(()),
+        }
     }
 }

@@ -172,6 +172,29 @@ fn the_last_layout_guards_its_disks_until_it_is_edited_or_replaced() {
 }
 
 #[test]
+fn a_vm_is_kept_for_a_volume_that_was_made_after_its_inventory() {
+    let (name, mut site) = (Name::fixed("l"), Site::default());
+    let preserving = layout("volume.d = { disks.count = 1, preserve = true }");
+    site.layouts.insert(name.clone(), preserving.clone());
+    let mut spec = NodeSpec::new(Mac([2, 0, 0, 0, 0, 1]));
+    spec.layout = Some(name.clone());
+    let label = Label::for_mac(spec.mac);
+    let mut node = Node::declared(Id::random(), label, spec, Origin::File, &site);
+    let found = serde_json::json!({
+        "arch": "amd64", "firmware": "uefi", "secure_boot": false, "memory_bytes": 1,
+        "cpu": { "model": "", "sockets": 1, "cores": 1, "threads": 1 },
+        "disks": disks("a X 100, b X 100"), "nics": [], "system": {},
+    });
+    node.inventory = serde_json::from_value(found).unwrap();
+    assert_eq!(node.check_vm_keeps_nothing(&site), Ok(()));
+    node.granted_layouts.insert(name.clone(), preserving);
+    assert!(node.check_vm_keeps_nothing(&site).is_err());
+    assert!(node.check_vm_keeps_nothing(&Site::default()).is_err());
+    site.layouts.insert(name, Layout::default());
+    assert_eq!(node.check_vm_keeps_nothing(&site), Ok(()));
+}
+
+#[test]
 fn a_layout_that_no_machine_could_meet_is_a_mistake() {
     let sized = "root.size = '9GiB'\n";
     for (text, path, words) in [

@@ -3,7 +3,8 @@
 
 use super::{Action, Change, Field, Kind};
 use crate::{
-    Blob, ConfigFile, DhcpMode, Id, ImageChoice, Node, Nodes, Profile, Site, Subnet, Webhook,
+    Blob, CaFile, ConfigFile, DhcpMode, Host, Id, ImageChoice, Node, Nodes, Profile, Site, Subnet,
+    Webhook,
     keys::{self, Shape, Table},
 };
 use schemars::JsonSchema;
@@ -37,7 +38,7 @@ pub fn site(old: &Site, new: &Site) -> Vec<Change> {
     changes.extend(tables(Kind::Layout, &old.layouts, &new.layouts, in_toml));
     changes.extend(tables(Kind::Profile, &old.profiles, &new.profiles, profile));
     changes.extend(tables(Kind::Role, &old.roles, &new.roles, in_words));
-    changes.extend(tables(Kind::Host, &old.hosts, &new.hosts, in_toml));
+    changes.extend(tables(Kind::Host, &old.hosts, &new.hosts, host));
     for mut change in tables(Kind::Cluster, &old.clusters, &new.clusters, in_toml) {
         let [before, after] = [old, new].map(|site| site.clusters.get(change.name.as_str()));
         (change.fields).extend(super::clusters::contents(before, after));
@@ -104,7 +105,7 @@ fn top_level(old: &Site, new: &Site) -> Vec<Field> {
         let key = key.to_owned();
         fields.extend((before != after).then_some(Field { key, before, after }));
     };
-    let authorities = [old, new].map(|site| Some(authority(site.netbox.as_ref()?.ca.as_ref()?)));
+    let authorities = [old, new].map(|site| Some(authorities(site.netbox.as_ref()?.ca.as_ref()?)));
     let [old, new] = [old, new].map(|site| keys::every_key(site, true));
     for ((key, was), (_, now)) in old.into_iter().zip(new) {
         match Table::of::<Site>().key(key).map(|key| &key.shape) {
@@ -283,11 +284,17 @@ fn content(path: &str, Blob { size, sha256 }: Blob) -> String {
 
 fn webhook(hook: &Webhook) -> Values {
     let mut values = in_words(hook);
-    reword(&mut values, "ca", hook.ca.as_ref().map(authority));
+    reword(&mut values, "ca", hook.ca.as_ref().map(authorities));
     values
 }
 
-fn authority(file: &crate::CaFile) -> String {
+fn host(host: &Host) -> Values {
+    let mut values = in_toml(host);
+    reword(&mut values, "ca", host.ca.as_ref().map(authorities));
+    values
+}
+
+fn authorities(file: &CaFile) -> String {
     content(&file.path, Blob::of(file.pem.as_bytes()))
 }
 

@@ -9,6 +9,10 @@ pub(super) fn check(current: Current<'_>, site: &Site, changes: &Changes, found:
     let mut hostless: BTreeMap<Name, Vec<&Label>> = BTreeMap::new();
     let mut left = Vec::new();
     let host = |site: &Site, node: &Node| site.vm_keys(&node.spec)?.host;
+    let changes_project = |name: &Name| {
+        let both = current.site.hosts.get(name).zip(site.hosts.get(name));
+        both.is_some_and(|(old, new)| old.project != new.project)
+    };
     for node in changes.laid_over(current) {
         let control = site.control(&node.spec);
         let secret = control.as_ref().and_then(|control| control.secret());
@@ -18,7 +22,9 @@ pub(super) fn check(current: Current<'_>, site: &Site, changes: &Changes, found:
         let now = host(site, node);
         let before = current.nodes.get(node.id);
         match before.and_then(|before| host(current.site, before)) {
-            Some(was) if Some(&was) != now.as_ref() => left.push(&node.name),
+            Some(was) if Some(&was) != now.as_ref() || changes_project(&was) => {
+                left.push(&node.name)
+            }
             // The file's own nodes have been told that there is no such host.
             Some(was) if !site.hosts.contains_key(&was) && node.origin != Origin::File => {
                 hostless.entry(was).or_default().push(&node.name);

@@ -1,26 +1,39 @@
 //! Makes and removes a libvirt domain and its volumes. The node's id is the
 //! domain's UUID and part of each volume's name, so nothing else is touched.
 
-use super::{Driver, Error, Libvirt, Result, xml};
+use super::{Driver, Error, Libvirt, Result, quote, survey::Survey, xml};
 use crate::{
-    Done,
-    shape::{self, Room, Shape},
+    Done, driver,
+    shape::{self, Part, Shape},
 };
 use minijinja::{Environment, value::Serde};
-use rackd_model::{Blueprint, Mac, Size};
+use rackd_model::{Blueprint, Mac, Size, VmFirmware};
 use rackd_protocol::api::Power;
 use serde::Serialize;
 
 const TEMPLATE: &str = include_str!("domain.xml");
 const DEFAULT_POOL: &str = "default";
+/// Intel's and AMD's features for running VMs.
+const NESTING: &[&str] = &["vmx", "svm"];
+/// libvirt refuses to undefine a domain that has any of these, unless told so.
+const WITH_ITS_STATE: &[&str] = &[
+    "--managed-save",
+    "--snapshots-metadata",
+    "--checkpoints-metadata",
+    "--nvram",
+];
 
 #[derive(Serialize)]
 struct Domain<'a> {
     kvm: bool,
     tpm: bool,
+    firmware: VmFirmware,
+    /// The processor's features that it must have, and those that it must not.
+    required: Option<&'static str>,
+    disabled: &'static [&'static str],
     name: &'a str,
     uuid: String,
-    mark: String,
+    description: String,
     memory: u64,
     cpus: u16,
     nics: Vec<Nic<'a>>,
@@ -44,14 +57,6 @@ struct Disk {
     serial: String,
 }
 
-/// What the host said of itself and of the pool.
-struct Survey {
-    room: Room,
-    kvm: bool,
-    /// Whether the pool holds files, not block devices.
-    files: bool,
-}
-
 fn pool(blueprint: &Blueprint) -> &str {
     blueprint.host.storage.as_deref().unwrap_or(DEFAULT_POOL)
 }
@@ -60,15 +65,12 @@ impl Libvirt<'_> {
     pub(crate) async fn compose(&self, blueprint: &Blueprint) -> Result<Done> {
         if let Some(domain) = self.own_domain().await? {
             self.shape(&domain).await?.check(blueprint)?;
-            return Ok(Done::unchanged(self.state().await?));
+            return driver::exists(self).await;
         }
-        let survey = self.survey(pool(blueprint)).await?;
-        survey.room.check(&blueprint.vm)?;
+        let survey = self.survey(blueprint, pool(blueprint)).await?;
         if let Some(path) = self.own_volumes(pool(blueprint)).await?.first() {
-            return Err(Error::refused(format!(
-                "{path} is left from an earlier VM of this node; \
-                 `rackctl node decompose` removes it"
-            )));
+            let fix = "`rackctl node decompose` removes it";
+            return Err(shape::left_over(path, fix));
         }
         if let Err(error) = self.make(blueprint, &survey).await {
             // If this fails too, the next `compose` names what is left.
@@ -82,12 +84,11 @@ impl Libvirt<'_> {
         let domain = self.own_domain().await?;
         let mut volumes = self.own_volumes(pool(blueprint)).await?;
         if let Some(domain) = &domain {
+            self.check_removable(domain).await?;
             // The host's `storage` may have changed since they were made.
             volumes.extend(self.own_disks(domain)?);
-            if self.state().await? == Power::On {
-                self.switch(Power::Off).await?;
-            }
-            self.on_domain("undefine", &["--managed-save"]).await?;
+            driver::stop(self).await?;
+            self.on_domain("undefine", WITH_ITS_STATE).await?;
         }
         volumes.sort();
         volumes.dedup();
@@ -98,6 +99,52 @@ impl Libvirt<'_> {
             power: Power::Off,
             changed: domain.is_some() || !volumes.is_empty(),
         })
+    }
+
+    /// Finds what would stop the removal halfway, or lose somebody else's data,
+    /// while the VM is still untouched.
+    async fn check_removable(&self, domain: &str) -> Result<()> {
+        let external = ["--external", "--name"];
+        let snapshots = self.on_domain("snapshot-list", &external).await?;
+        if let Some(name) = snapshots.lines().find(|it| !it.trim().is_empty()) {
+            return Err(Error::refused(format!(
+                "its VM has the external snapshot {}, whose files rackd did not make; \
+                 delete that snapshot first",
+                quote(name, [])
+            )));
+        }
+        self.check_devices(domain)?;
+        for path in self.own_disks(domain)? {
+            let advice = "one of its disks cannot be removed; start its pool, or detach it";
+            let found = self.volume_size(&path).await;
+            found.map_err(|it| if it.transient { it } else { it.after(advice) })?;
+        }
+        Ok(())
+    }
+
+    fn check_devices(&self, domain: &str) -> Result<()> {
+        let document = xml::parse(domain)?;
+        let root = document.root_element();
+        let description = xml::text(root, "description").unwrap_or_default();
+        if xml::firmware(root) != VmFirmware::Bios {
+            Part::UefiVariables.check_own(description, "its nvram")?;
+        }
+        if xml::attribute(root, "devices/tpm/backend", "type") == Some("emulator") {
+            Part::Tpm.check_own(description, "its tpm")?;
+        }
+        let prefix = shape::serial_prefix(self.node.id);
+        for disk in xml::all(root, "devices/disk") {
+            if xml::text(disk, "serial").is_some_and(|it| it.starts_with(&prefix))
+                && let Some(path) = xml::source(disk).filter(|it| !self.is_own(it))
+            {
+                return Err(Error::refused(format!(
+                    "one of its disks now writes to {}, which rackd did not make and which may \
+                     rest on one that it did; merge it with `virsh blockcommit`, or detach it",
+                    quote(path, [])
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Its XML, if it exists. Another's domain in its place is an error.
@@ -140,8 +187,8 @@ impl Libvirt<'_> {
     /// The paths of those in a domain.
     fn own_disks(&self, domain: &str) -> Result<Vec<String>> {
         let document = xml::parse(domain)?;
-        let sources = xml::all(document.root_element(), "devices/disk/source").into_iter();
-        let paths = sources.filter_map(|it| it.attribute("file").or(it.attribute("dev")));
+        let disks = xml::all(document.root_element(), "devices/disk");
+        let paths = disks.into_iter().filter_map(xml::source);
         Ok(paths.filter(|it| self.is_own(it)).map(Into::into).collect())
     }
 
@@ -167,67 +214,14 @@ impl Libvirt<'_> {
             memory: xml::size(root, "memory")?,
             disks,
             nics: nics.collect(),
+            firmware: xml::firmware(root),
+            tpm: !xml::all(root, "devices/tpm").is_empty(),
+            nested: !(NESTING.iter()).all(|it| xml::policy(root, "cpu", it) == Some("disable")),
         })
     }
 
-    async fn survey(&self, pool: &str) -> Result<Survey> {
-        let host = self.virsh(&["capabilities"]).await?;
-        let storage = self.virsh(&["pool-dumpxml", "--pool", pool]).await?;
-        let (host, storage) = (xml::parse(&host)?, xml::parse(&storage)?);
-        let (host, storage) = (host.root_element(), storage.root_element());
-        let files = match storage.attribute("type").unwrap_or_default() {
-            "dir" | "fs" | "netfs" => true,
-            "logical" | "zfs" => false,
-            other => {
-                return Err(Error::unconfigured(format!(
-                    "pool {pool} is of type {other}; set the host's storage to a pool of \
-                     type dir, fs, netfs, logical or zfs"
-                )));
-            }
-        };
-        let mut room = Room {
-            cpus: xml::all(host, "host/topology/cells/cell/cpus/cpu").len() as u64,
-            memory: Size(0),
-            free_storage: xml::size(storage, "available")?,
-        };
-        for cell in xml::all(host, "host/topology/cells/cell") {
-            room.memory.0 = room.memory.0.saturating_add(xml::size(cell, "memory")?.0);
-        }
-        let kvm = xml::all(host, "guest/arch").into_iter().any(|arch| {
-            let mut kinds = xml::all(arch, "domain").into_iter();
-            arch.attribute("name") == Some("x86_64")
-                && kinds.any(|it| it.attribute("type") == Some("kvm"))
-        });
-        Ok(Survey { room, kvm, files })
-    }
-
-    async fn gets_tpm(&self, blueprint: &Blueprint, survey: &Survey) -> Result<bool> {
-        if blueprint.vm.tpm == Some(false) {
-            return Ok(false);
-        }
-        let kind = if survey.kvm { "kvm" } else { "qemu" };
-        let words = [
-            "domcapabilities",
-            "--arch",
-            "x86_64",
-            "--machine",
-            "q35",
-            "--virttype",
-            kind,
-        ];
-        let offered = self.virsh(&words).await?;
-        let offered = xml::parse(&offered)?;
-        let values = xml::all(offered.root_element(), "devices/tpm/enum/value");
-        match values.iter().any(|it| it.text() == Some("emulator")) {
-            false if blueprint.vm.tpm.is_some() => Err(Error::unconfigured(
-                "its host cannot emulate a TPM; install swtpm and swtpm-tools there",
-            )),
-            emulates => Ok(emulates),
-        }
-    }
-
     async fn make(&self, blueprint: &Blueprint, survey: &Survey) -> Result<()> {
-        let tpm = self.gets_tpm(blueprint, survey).await?;
+        let firmware = blueprint.vm.firmware.unwrap_or(VmFirmware::Bios);
         let mut disks = Vec::new();
         for (index, size) in blueprint.vm.disks.iter().enumerate() {
             let disk = self.make_disk(pool(blueprint), survey, index, *size);
@@ -248,10 +242,16 @@ impl Libvirt<'_> {
         });
         let domain = Domain {
             kvm: survey.kvm,
-            tpm,
+            tpm: survey.tpm,
+            firmware,
+            required: survey.nesting.filter(|_| blueprint.vm.nested == Some(true)),
+            disabled: match blueprint.vm.nested {
+                Some(false) => NESTING,
+                _ => &[],
+            },
             name: self.node.name.as_str(),
             uuid: self.domain(),
-            mark: shape::mark(self.node.id),
+            description: shape::description(self.node.id, firmware, survey.tpm),
             memory: blueprint.vm.memory.0,
             cpus: blueprint.vm.cpus,
             nics: nics.collect(),
@@ -259,7 +259,8 @@ impl Libvirt<'_> {
         };
         // The name's ending makes the engine escape every value.
         let text = Environment::new().render_named_str("domain.xml", TEMPLATE, Serde(&domain));
-        self.define(&text.map_err(Error::refused)?).await
+        self.define(&text.map_err(Error::refused)?).await?;
+        self.keep(Power::On).await
     }
 
     async fn make_disk(&self, pool: &str, host: &Survey, index: usize, size: Size) -> Result<Disk> {

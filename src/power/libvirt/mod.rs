@@ -1,6 +1,7 @@
 //! libvirt, through `virsh`.
 
 mod compose;
+mod survey;
 mod xml;
 
 use super::{Error, Result, driver::Driver, error::quote, job::Guest, program, shape};
@@ -109,5 +110,14 @@ impl Driver for Libvirt<'_> {
             Some(changed) => self.define(&changed).await,
             None => Ok(()),
         }
+    }
+
+    async fn keep(&self, power: Power) -> Result<()> {
+        let flags: &[&str] = match (self.guest, power) {
+            (Guest::Named(_), _) => return Ok(()),
+            (Guest::Composed, Power::On) => &[],
+            (Guest::Composed, _) => &["--disable"],
+        };
+        self.on_domain("autostart", flags).await.map(drop)
     }
 }

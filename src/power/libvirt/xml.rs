@@ -2,7 +2,7 @@
 
 use super::{Error, Result};
 use itertools::Itertools;
-use rackd_model::{Mac, Size};
+use rackd_model::{Mac, Size, VmFirmware};
 use roxmltree::{Document, Node};
 
 pub(super) fn parse(xml: &str) -> Result<Document<'_>> {
@@ -39,6 +39,34 @@ pub(super) fn size(from: Node<'_, '_>, path: &str) -> Result<Size> {
 
 pub(super) fn mac(interface: Node<'_, '_>) -> Option<Mac> {
     attribute(interface, "mac", "address")?.parse().ok()
+}
+
+/// The file or device behind a disk.
+pub(super) fn source<'a>(disk: Node<'a, '_>) -> Option<&'a str> {
+    attribute(disk, "source", "file").or(attribute(disk, "source", "dev"))
+}
+
+/// Of the elements at `path`, the one with this `name`.
+pub(super) fn named<'a, 'x>(from: Node<'a, 'x>, path: &str, name: &str) -> Option<Node<'a, 'x>> {
+    (all(from, path).into_iter()).find(|it| it.attribute("name") == Some(name))
+}
+
+/// What the processor at `path` says of a feature: `require` or `disable`.
+pub(super) fn policy<'a>(from: Node<'a, '_>, path: &str, feature: &str) -> Option<&'a str> {
+    named(from, &format!("{path}/feature"), feature)?.attribute("policy")
+}
+
+pub(super) fn firmware(domain: Node<'_, '_>) -> VmFirmware {
+    let keys = named(domain, "os/firmware/feature", "enrolled-keys");
+    if keys.is_some_and(|it| it.attribute("enabled") == Some("yes")) {
+        VmFirmware::SecureBoot
+    } else if attribute(domain, "os", "firmware") == Some("efi")
+        || attribute(domain, "os/loader", "type") == Some("pflash")
+    {
+        VmFirmware::Uefi
+    } else {
+        VmFirmware::Bios
+    }
 }
 
 /// The domain with the NIC `boot` first in its boot order and all else kept, or

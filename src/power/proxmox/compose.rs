@@ -1,36 +1,22 @@
-//! Makes and removes a Proxmox VM, which takes its disks with it.
+//! Makes a Proxmox VM.
 
-use super::{Config, Driver, Error, Form, Proxmox, Result, mac_of, member, property};
+use super::{Config, Form, Proxmox, Result, mac_of, member, property};
 use crate::{
-    Done,
-    shape::{self, Room, Shape},
+    Done, driver,
+    shape::{self, Shape},
 };
-use rackd_model::{Blueprint, Size};
+use rackd_model::{Blueprint, Size, VmFirmware};
 use rackd_protocol::api::Power;
 use reqwest::Method;
-use serde::Deserialize;
 
-#[derive(Deserialize)]
-struct Member {
-    cpuinfo: Cpus,
-    memory: Memory,
-}
+/// The flag of a processor that may not run VMs.
+const NO_NESTING: &str = "-nested-virt";
 
-#[derive(Deserialize)]
-struct Cpus {
-    cpus: u64,
-    #[serde(default)]
-    flags: String,
-}
-
-#[derive(Deserialize)]
-struct Memory {
-    total: u64,
-}
-
-#[derive(Deserialize)]
-struct Storage {
-    avail: u64,
+/// The host's `node` and `storage`, which the site's rules require.
+pub(super) fn place(blueprint: &Blueprint) -> (&str, &str) {
+    let host = &blueprint.host;
+    let node = host.node.as_deref().unwrap_or_default();
+    (node, host.storage.as_deref().unwrap_or_default())
 }
 
 impl Proxmox<'_> {
@@ -38,60 +24,24 @@ impl Proxmox<'_> {
         if let Some((vm, config)) = self.own_vm(&self.list().await?).await? {
             self.shape(&config).check(blueprint)?;
             self.found.set(vm).ok();
-            return Ok(Done::unchanged(self.state().await?));
+            return driver::exists(self).await;
         }
-        let node = blueprint.host.node.as_deref().unwrap_or_default();
-        let storage = blueprint.host.storage.as_deref().unwrap_or_default();
-        let path = member(node);
-        let host: Member = self.get(&format!("{path}/status")).await?;
-        let free: Storage = self
-            .get(&format!("{path}/storage/{storage}/status"))
-            .await?;
-        let room = Room {
-            cpus: host.cpuinfo.cpus,
-            memory: Size(host.memory.total),
-            free_storage: Size(free.avail),
-        };
-        room.check(&blueprint.vm)?;
-        let flags = &host.cpuinfo.flags;
-        let kvm = flags.is_empty() || flags.split(' ').any(|it| matches!(it, "vmx" | "svm"));
-        let (path, mut form) = (path + "/qemu", self.form(blueprint, storage, kvm));
+        let (node, storage) = place(blueprint);
+        let kvm = self.survey(blueprint).await?;
+        self.check_nothing_left(node, storage).await?;
+        let (path, mut form) = (member(node) + "/qemu", self.form(blueprint, storage, kvm));
         match self.task(node, Method::POST, &path, form.clone()).await {
             // Older releases let no token add this device.
             Err(error) if error.message.contains("only root can set 'rng0'") => {
                 form.retain(|(key, _)| key != "rng0");
-                self.task(node, Method::POST, &path, form).await?;
+                self.task(node, Method::POST, &path, form).await?
             }
             result => result?,
-        }
+        };
         Ok(Done::changed(Power::Off))
     }
 
-    pub(crate) async fn decompose(&self) -> Result<Done> {
-        let own = self.own_vm(&self.list().await?).await?;
-        if let Some((vm, config)) = &own {
-            let mut disks = config.disks();
-            disks.extend(config.numbered(&["unused"]));
-            if let Some((key, _)) = disks.iter().find(|(_, disk)| !self.is_own(disk)) {
-                return Err(Error::refused(format!(
-                    "its VM has a disk that rackd did not make, {key}, which Proxmox would \
-                     destroy with it; move or remove that disk first"
-                )));
-            }
-            self.found.set(vm.clone()).ok();
-            if self.state().await? == Power::On {
-                self.switch(Power::Off).await?;
-            }
-            let path = vm.path("?purge=1&destroy-unreferenced-disks=0");
-            (self.task(&vm.node, Method::DELETE, &path, Form::new())).await?;
-        }
-        Ok(Done {
-            power: Power::Off,
-            changed: own.is_some(),
-        })
-    }
-
-    fn is_own(&self, disk: &str) -> bool {
+    pub(super) fn is_own(&self, disk: &str) -> bool {
         property(disk, "serial")
             .is_some_and(|it| it.starts_with(&shape::serial_prefix(self.node.id)))
     }
@@ -109,17 +59,33 @@ impl Proxmox<'_> {
             form.push((format!("virtio{index}"), disk));
             order += &format!(";virtio{index}");
         }
-        if vm.tpm != Some(false) {
+        let firmware = vm.firmware.unwrap_or(VmFirmware::Bios);
+        if firmware != VmFirmware::Bios {
+            let keys = u8::from(firmware == VmFirmware::SecureBoot);
+            let variables = format!("{storage}:1,efitype=4m,pre-enrolled-keys={keys}");
+            form.push(("efidisk0".to_owned(), variables));
+            form.push(("bios".to_owned(), "ovmf".to_owned()));
+            // Only there can the firmware guard its keys from the system.
+            form.push(("machine".to_owned(), "q35".to_owned()));
+        }
+        let cpu = match (kvm, vm.nested) {
+            (true, Some(false)) => format!("host,flags={NO_NESTING}"),
+            (true, _) => "host".to_owned(),
+            (false, _) => "max".to_owned(),
+        };
+        let tpm = vm.tpm != Some(false);
+        if tpm {
             form.push(("tpmstate0".to_owned(), format!("{storage}:1,version=v2.0")));
         }
         let options = [
             ("vmid", self.vmid().to_string()),
             ("name", self.node.name.to_string()),
-            ("description", shape::mark(id)),
+            ("description", shape::description(id, firmware, tpm)),
+            ("onboot", "1".into()),
             ("smbios1", format!("uuid={}", shape::uuid(id))),
             ("ostype", "l26".into()),
             ("kvm", u8::from(kvm).to_string()),
-            ("cpu", if kvm { "host" } else { "max" }.into()),
+            ("cpu", cpu),
             ("cores", vm.cpus.to_string()),
             ("memory", (vm.memory.0 >> 20).to_string()),
             ("boot", order),
@@ -144,6 +110,13 @@ impl Proxmox<'_> {
             memory: memory.parse().unwrap_or(Size(0)),
             disks: disks.filter_map(size).collect(),
             nics: nics.filter_map(nic).collect(),
+            firmware: match property(config.get("efidisk0"), "pre-enrolled-keys") {
+                _ if config.get("bios") != "ovmf" => VmFirmware::Bios,
+                Some("1") => VmFirmware::SecureBoot,
+                _ => VmFirmware::Uefi,
+            },
+            tpm: !config.get("tpmstate0").is_empty(),
+            nested: !config.get("cpu").contains(NO_NESTING),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Proxmox VE, through its HTTP API and an API token.
 
 mod compose;
+mod decompose;
+mod survey;
 
 use super::{
     Error, Result, Trust,
@@ -10,8 +12,8 @@ use super::{
     shape,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rackd_model::{Mac, Node, Secret, Server};
-use rackd_protocol::api::Power;
+use rackd_model::{CaFile, Mac, Node, Secret, Server};
+use rackd_protocol::api::{Power, PowerFault};
 use reqwest::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -52,6 +54,12 @@ struct Listed {
 struct Status {
     status: String,
     exitstatus: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Certificate {
+    filename: Option<String>,
+    pem: Option<String>,
 }
 
 /// A VM's options as text: which of them come as numbers differs by release.
@@ -152,16 +160,17 @@ impl<'a> Proxmox<'a> {
         self.call(Method::GET, path, Form::new()).await
     }
 
-    /// Starts a task on a member of the cluster, and waits for its end.
-    async fn task(&self, on: &str, method: Method, path: &str, form: Form) -> Result<()> {
+    /// Starts a task on a member of the cluster, waits for its end, and returns its path.
+    async fn task(&self, on: &str, method: Method, path: &str, form: Form) -> Result<String> {
         let task: String = self.call(method, path, form).await?;
         let task = utf8_percent_encode(&task, IN_SEGMENT);
-        let path = format!("{}/tasks/{task}/status", member(on));
+        let task = format!("{}/tasks/{task}", member(on));
+        let path = format!("{task}/status");
         loop {
             let status: Status = retry(|| self.get(&path)).await?;
             match status.exitstatus.as_deref().unwrap_or_default() {
                 _ if status.status == "running" => tokio::time::sleep(TASK_POLL).await,
-                end if end == "OK" || end.starts_with("WARNINGS: ") => return Ok(()),
+                end if end == "OK" || end.starts_with("WARNINGS: ") => return Ok(task),
                 end => {
                     let said = self.http.quote(end);
                     return Err(Error::refused(format!("Proxmox's task failed: {said}")));
@@ -178,11 +187,34 @@ impl<'a> Proxmox<'a> {
     }
 
     async fn list(&self) -> Result<Vec<Listed>> {
-        self.get("/cluster/resources?type=vm").await
+        let all = self.get("/cluster/resources?type=vm").await?;
+        let server = self.http.server;
+        if self.http.trust.lacks_own_ca(server)
+            && let Err(error) = self.learn_ca().await
+        {
+            let address = &server.address;
+            tracing::warn!("{address} will be untrusted once it renews its certificate: {error}");
+        }
+        Ok(all)
     }
 
+    /// Proxmox renews its certificate by itself, with a CA of the cluster's own.
+    async fn learn_ca(&self) -> Result<()> {
+        let all: Vec<Certificate> = self.get("/nodes/localhost/certificates/info").await?;
+        let ca = (all.into_iter()).find(|it| it.filename.as_deref() == Some("pve-root-ca.pem"));
+        let pem = ca.and_then(|it| it.pem);
+        let pem = pem.filter(|it| it.len() <= CaFile::BYTES);
+        let pem = pem.ok_or_else(|| Error::refused("it names no CA"))?;
+        self.http.trust.keep_own_ca(self.http.server, pem).await
+    }
+
+    /// With the changes that wait for its next start.
     async fn config(&self, vm: &Listed) -> Result<Config> {
-        let options: BTreeMap<String, Value> = self.get(&vm.path("/config")).await?;
+        self.options(&vm.path("/config")).await
+    }
+
+    async fn options(&self, path: &str) -> Result<Config> {
+        let options: BTreeMap<String, Value> = self.get(path).await?;
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         let options = options.into_iter().map(|(key, value)| (key, text(value)));
         Ok(Config(options.collect()))
@@ -194,7 +226,7 @@ impl<'a> Proxmox<'a> {
         let Some(vm) = all.iter().find(|vm| vm.vmid == self.vmid()) else {
             return match all.iter().any(|vm| vm.name.as_deref() == Some(name)) {
                 true => Err(shape::not_ours(name)),
-                false => Ok(None),
+                false => self.check_absent().await.map(|()| None),
             };
         };
         if vm.kind == "qemu" {
@@ -204,6 +236,22 @@ impl<'a> Proxmox<'a> {
             }
         }
         Err(shape::not_ours(vm.vmid))
+    }
+
+    /// The list leaves out what the token may not see. Any token may ask if a number is free.
+    async fn check_absent(&self) -> Result<()> {
+        let (address, vmid) = (&self.http.server.address, self.vmid());
+        let path = format!("/cluster/nextid?vmid={vmid}");
+        match self.get::<Value>(&path).await {
+            Err(error) if error.message.contains("already exists") => {
+                let message = format!(
+                    "{address} has a VM {vmid}, which it hides from the token; \
+                     grant VM.Audit on /vms to the token itself"
+                );
+                Err(Error::new(PowerFault::Denied, message))
+            }
+            free => free.map(drop),
+        }
     }
 
     async fn find(&self) -> Result<Listed> {
@@ -255,7 +303,8 @@ impl Driver for Proxmox<'_> {
         let vm = self.vm().await?;
         let verb = if to == Power::On { "start" } else { "stop" };
         let path = vm.path(&format!("/status/{verb}"));
-        self.task(&vm.node, Method::POST, &path, Form::new()).await
+        let task = self.task(&vm.node, Method::POST, &path, Form::new());
+        task.await.map(drop)
     }
 
     /// Proxmox has no choice for one boot, so the order is changed for good.
@@ -276,6 +325,17 @@ impl Driver for Proxmox<'_> {
         order.retain(|device| device != nic && !device.is_empty());
         order.insert(0, nic);
         let form = vec![("boot".to_owned(), format!("order={}", order.join(";")))];
+        self.call(Method::PUT, &vm.path("/config"), form).await
+    }
+
+    async fn keep(&self, power: Power) -> Result<()> {
+        let (vm, on) = (self.vm().await?, power == Power::On);
+        if matches!(self.guest, Guest::Named(_))
+            || (self.config(vm).await?.get("onboot") == "1") == on
+        {
+            return Ok(());
+        }
+        let form = vec![("onboot".to_owned(), u8::from(on).to_string())];
         self.call(Method::PUT, &vm.path("/config"), form).await
     }
 }

@@ -151,6 +151,9 @@ pub struct Heartbeat {
     /// It is out of touch with a rack that shares one of its subnets.
     #[serde(default)]
     pub alone: bool,
+    /// It knows all that [`Site::newer_vm_setting`] can name.
+    #[serde(default)]
+    pub vm_settings: bool,
 }
 
 /// What only a rack knows, and an operator has asked the region.
@@ -267,7 +270,8 @@ mod tests {
         let transfer = json!({ "files": 0, "total_bytes": 0, "received_bytes": 0 });
         let heartbeat =
             json!({ "version": "0.1.0", "have": have, "backlog": 0, "transfer": transfer });
-        assert!(!from_value::<Heartbeat>(heartbeat).unwrap().alone);
+        let heartbeat: Heartbeat = from_value(heartbeat).unwrap();
+        assert!(!heartbeat.alone && !heartbeat.vm_settings);
         let resync: Resync = from_value(json!({ "have": have, "nodes": [] })).unwrap();
         assert!(resync.displaced.is_empty() && resync.revoked.is_empty());
         let poll = json!({ "incarnation": id, "have": have, "applied": 0, "first": true, "granted": false });

@@ -175,6 +175,7 @@ impl Replicator {
             transfer: self.cache.transfer(),
             unstored: now.unstored,
             alone: self.peers.is_alone(),
+            vm_settings: true,
         };
         let began = Instant::now();
         let theirs: Time = region.call(HEARTBEAT, &heartbeat).await?;

@@ -61,11 +61,14 @@ fn has_switch(site: &Site, node: &Node) -> bool {
     (site.control(&node.spec)).is_some_and(|it| it.driver() != Driver::Manual)
 }
 
-/// What each node loses. One protected node stops it all.
+/// What each node loses. One protected node, or one kept disk of a VM, stops it all.
 fn losses(rollout: &Rollout) -> Result<Destroys, Error> {
     let (site, mut all) = (&rollout.site, Destroys::new());
     for node in rollout.nodes.iter().chain(&rollout.stopping) {
         node.check_unprotected()?;
+        if is_vm(site, node) {
+            node.check_vm_keeps_nothing(site)?;
+        }
         if node.state == State::Releasing {
             let name = &node.name;
             let message =

@@ -6,12 +6,12 @@ use crate::{Region, commands, pairs, store::Tx};
 use axum::Json;
 use futures_util::future::join_all;
 use rackd_http::Input;
-use rackd_model::{Name, Node};
+use rackd_model::{Name, Node, Site};
 use rackd_protocol::{
     api::{Error, PowerFault, PowerReport, Selection, SetPower},
     link::{
         power::Order,
-        rack::{Answer, Question},
+        rack::{Answer, Heartbeat, Question},
     },
 };
 use std::{collections::BTreeMap, sync::Arc};
@@ -85,10 +85,12 @@ pub(crate) async fn order(
 ) -> Result<Vec<PowerReport>, Error> {
     let (site, nodes) = region
         .read(move |tx| {
-            Ok((
-                tx.site()?,
-                order.select(&names, |name| Ok(tx.find_node(name)?))?,
-            ))
+            let site = tx.site()?;
+            let nodes = order.select(&names, |name| Ok(tx.find_node(name)?))?;
+            if order == Order::Decompose {
+                (nodes.iter()).try_for_each(|node| node.check_vm_keeps_nothing(&site))?;
+            }
+            Ok((site, nodes))
         })
         .await?;
     // Entered first, so that a rack which acts and then dies has not acted unseen.
@@ -112,7 +114,7 @@ pub(crate) async fn order(
     }
     let asked = racks
         .iter()
-        .map(|(rack, nodes)| ask(region, *rack, nodes, order, actor));
+        .map(|(rack, nodes)| ask(region, &site, *rack, nodes, order, actor));
     let mut reports = join_all(asked).await.concat();
     reports.sort_by_key(|report| nodes.iter().position(|node| node.name == report.name));
     Ok(reports)
@@ -128,8 +130,16 @@ fn verb(order: Order) -> Option<String> {
     }
 }
 
+/// A rack cannot read a site with a key that it does not know, and keeps the one before.
+fn too_old(site: &Site, rack: &Name, heard: Option<&Heartbeat>, nodes: &[&Node]) -> Option<String> {
+    heard.filter(|it| !it.vm_settings)?;
+    let setting = (nodes.iter()).find_map(|node| site.newer_vm_setting(&node.spec))?;
+    Some(format!("rack {rack} is too old for {setting}; upgrade it"))
+}
+
 async fn ask(
     region: &Region,
+    site: &Site,
     rack: Option<&Name>,
     nodes: &[&Node],
     order: Order,
@@ -143,6 +153,10 @@ async fn ask(
         let error = "its rack is not known; give it an ip or a rack";
         return all(PowerFault::Unconfigured, error);
     };
+    let heard = region.presence.line(rack).borrow().heartbeat().cloned();
+    if let Some(error) = too_old(site, rack, heard.as_ref(), nodes) {
+        return all(PowerFault::Refused, &error);
+    }
     let question = Question::Power {
         nodes: nodes.iter().map(|it| (it.id, it.name.clone())).collect(),
         order,
@@ -152,5 +166,55 @@ async fn ask(
         Ok(Answer::Power(reports)) => reports,
         Ok(_) => all(PowerFault::RackAway, "its rack answered another question"),
         Err(error) => all(PowerFault::RackAway, &error.message),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rackd_model::{Id, Label, Mac, NodeSpec, Origin};
+    use serde_json::{Value, from_value, json};
+
+    #[test]
+    fn a_rack_of_the_last_release_gets_no_order_that_it_could_not_honour() {
+        let transfer = json!({ "files": 0, "total_bytes": 0, "received_bytes": 0 });
+        let old = json!({ "version": "0.1.0", "backlog": 0, "transfer": transfer });
+        let old: Heartbeat = from_value(old).unwrap();
+        let new = Heartbeat {
+            vm_settings: true,
+            ..old.clone()
+        };
+        let (rack, mut site) = (Name::fixed("dc0"), Site::default());
+        for (driver, address, certificate) in [
+            ("libvirt", "qemu:///system", Value::Null),
+            ("incus", "https://h:8443", json!({ "secret": "s" })),
+        ] {
+            let host = json!({
+                "driver": driver, "rack": rack, "address": address, "networks": {},
+                "certificate": certificate,
+            });
+            (site.hosts).insert(Name::fixed(driver), from_value(host).unwrap());
+        }
+        for (vm, setting) in [
+            (json!({ "host": "libvirt" }), None),
+            (json!({ "host": "incus" }), Some("incus")),
+            (json!({ "host": "libvirt", "tpm": true }), Some("vm.tpm")),
+            (
+                json!({ "host": "libvirt", "nested": false }),
+                Some("vm.nested"),
+            ),
+            (
+                json!({ "host": "libvirt", "firmware": "uefi" }),
+                Some("vm.firmware"),
+            ),
+        ] {
+            let mut spec = NodeSpec::new(Mac([2; 6]));
+            spec.vm = from_value(vm).unwrap();
+            let name = Label::for_mac(spec.mac);
+            let node = Node::declared(Id::random(), name, spec, Origin::File, &site);
+            let refusal = setting.map(|it| format!("rack dc0 is too old for {it}; upgrade it"));
+            assert_eq!(too_old(&site, &rack, Some(&old), &[&node]), refusal);
+            assert_eq!(too_old(&site, &rack, Some(&new), &[&node]), None);
+        }
     }
 }

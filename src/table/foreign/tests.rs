@@ -178,6 +178,19 @@ fn maas_machines_come_with_their_power_and_their_state() {
 }
 
 #[test]
+fn a_maas_vm_on_lxd_comes_with_its_certificate() {
+    let machines = sample("maas-machines.json").replace("\"proxmox\"", "\"lxd\"");
+    let keys = r#""project": "maas", "certificate": "CERT", "key": "KEY", "instance_name""#;
+    let power = sample("maas-power.json").replace("\"power_vm_name\"", keys);
+    let row = read_together(&[power, machines]).unwrap().rows.remove(3);
+    assert_eq!(
+        row.spec.power.unwrap().to_string(),
+        r#"{ driver = "lxd", address = "https://198.19.8.2:8443", name = "104", certificate = { secret = "power-vm-1" }, project = "maas" }"#
+    );
+    assert_eq!(row.power_secret.unwrap().expose(), "CERT\nKEY");
+}
+
+#[test]
 fn netbox_exports_are_joined_by_name() {
     let table = good(&["netbox-devices.csv", "netbox-interfaces.csv"]);
     assert_eq!(

@@ -144,6 +144,11 @@ fn the_openshift_example_renders_before_its_image_and_boots_it() {
         ("https://10.12.0.2:8006", &*server.url),
         ("10.12.0.", "198.19.0."),
         ("120GiB", "100GiB"),
+        // The stand-in is a small host.
+        (
+            "[host.pve]",
+            "[host.pve]\ncapacity = { memory = '64GiB', storage = '500GiB' }",
+        ),
         (r#"["https://api:6443/readyz", "tcp://ingress:443"]"#, "[]"),
     ];
     copy(&site, "openshift", &edits);

@@ -1,10 +1,16 @@
 //! A real libvirtd beside the switches, with folders of its own.
 
 use super::{Outcome, Site, wait_until};
-use rackd_lab::{Host, tool};
+use rackd_lab::{Host, Signal, tool};
 use std::path::PathBuf;
 
 pub const URI: &str = "qemu+tcp://198.19.0.9/system";
+
+/// Of one `virsh` command, on a crowded machine.
+const LIMIT_SECONDS: &str = "120";
+/// The exit status of `timeout`.
+const TIMED_OUT: i32 = 124;
+const PROBE_TRIES: u8 = 3;
 
 pub struct Libvirt {
     host: Host,
@@ -23,13 +29,19 @@ networks = { admin = "br-admin" }
 "#;
 
     pub fn start(site: &Site) -> Self {
-        let host = site.downlink.wires().clone();
+        let host = site.downlink.wires();
         host.ip("address add 198.19.0.9/24 dev br-admin").unwrap();
+        let started = (0..PROBE_TRIES).find_map(|number| Self::try_start(site, number));
+        started.expect("libvirtd never finished probing the emulators")
+    }
+
+    fn try_start(site: &Site, number: u8) -> Option<Self> {
+        let host = site.downlink.wires().clone();
         let script = site.write(
-            "libvirt/start",
+            &format!("libvirt{number}/start"),
             include_str!("../../../scripts/lab/libvirtd"),
         );
-        let folder = site.scratch.dir().join("libvirt");
+        let folder = site.scratch.dir().join(format!("libvirt{number}"));
         let mut command = host.command("sh").unwrap();
         command
             .arg(script)
@@ -44,15 +56,22 @@ networks = { admin = "br-admin" }
             process.check().unwrap();
             libvirt.run("uri").code == 0
         });
+        // The first call probes every emulator, which takes long. A probe that hangs holds
+        // up every later call too, so the next try has a new daemon.
+        let probed = libvirt.run("capabilities");
+        if probed.code == TIMED_OUT {
+            process.end(Signal::SIGKILL).unwrap();
+            return None;
+        }
+        probed.expect(0);
         let pool = libvirt.pool.display();
         libvirt.virsh(&format!("pool-create-as default dir --target {pool}"));
-        // The first call probes every emulator, which takes long.
-        libvirt.virsh("capabilities");
-        libvirt
+        Some(libvirt)
     }
 
     fn run(&self, line: &str) -> Outcome {
-        let mut command = self.host.command("virsh").unwrap();
+        let mut command = self.host.command("timeout").unwrap();
+        command.arg(LIMIT_SECONDS).arg(tool("virsh").unwrap());
         command.env("LC_ALL", "C").args(["-q", "-c", URI]);
         Outcome::of(command.args(line.split(' ')))
     }

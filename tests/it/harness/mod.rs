@@ -19,6 +19,7 @@ pub mod clock;
 pub mod dhcp;
 pub mod http;
 pub mod images;
+mod incus;
 mod lab;
 pub mod libvirt;
 pub mod netbox;
@@ -31,6 +32,7 @@ mod tofu;
 
 pub use bmc::Bmc;
 pub use client::{Booted, Client, Pxe, inventory};
+pub use incus::Incus;
 pub use lab::Lab;
 pub use libvirt::Libvirt;
 pub use netbox::NetBox;

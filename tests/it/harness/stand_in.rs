@@ -4,7 +4,11 @@ use super::TIMEOUT;
 use rackd_lab::Host;
 use rackd_model::{Digest, Fingerprint};
 use rackd_protocol::link::trust::crypto;
-use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivateKeyDer};
+use rcgen::{BasicConstraints, Certificate, CertificateParams, IsCa, Issuer, KeyPair};
+use rustls::{
+    RootCertStore, ServerConfig, ServerConnection, StreamOwned, pki_types::PrivateKeyDer,
+    server::WebPkiClientVerifier,
+};
 use serde_json::Value;
 use std::{
     collections::BTreeMap,
@@ -38,6 +42,22 @@ struct Shared {
     answer: Box<dyn Fn(&Asked) -> Said + Send + Sync>,
     tls: Mutex<Option<Arc<ServerConfig>>>,
     asked: Mutex<Vec<Asked>>,
+}
+
+/// A CA of a server's own.
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pub pem: String,
+}
+
+impl Authority {
+    pub fn new() -> Self {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let pem = params.self_signed(&key).unwrap().pem();
+        let issuer = Issuer::new(params, key);
+        Self { issuer, pem }
+    }
 }
 
 impl Asked {
@@ -122,16 +142,45 @@ impl StandIn {
         self.show(name).pem()
     }
 
-    fn show(&self, name: &str) -> rcgen::Certificate {
+    /// Gives it a new certificate for `name`, which `authority` has signed.
+    pub fn certify_by(&self, authority: &Authority, name: &str) {
+        let (params, key) = (
+            CertificateParams::new([name.to_owned()]),
+            KeyPair::generate(),
+        );
+        let key = key.unwrap();
+        let certificate = params.unwrap().signed_by(&key, &authority.issuer);
+        self.present(&certificate.unwrap(), &key, None);
+    }
+
+    /// Has it serve only one client, and returns that one's certificate and key as PEM.
+    pub fn admit_one_client(&self) -> String {
+        let make = |name: &str| rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+        let (own, client) = (make("server"), make("client"));
+        self.present(&own.cert, &own.signing_key, Some(&client.cert));
+        client.cert.pem() + &client.signing_key.serialize_pem()
+    }
+
+    fn show(&self, name: &str) -> Certificate {
         let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-        let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+        self.present(&made.cert, &made.signing_key, None);
+        made.cert
+    }
+
+    fn present(&self, certificate: &Certificate, key: &KeyPair, client: Option<&Certificate>) {
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        let clients = client.map_or_else(WebPkiClientVerifier::no_client_auth, |client| {
+            let mut roots = RootCertStore::empty();
+            roots.add(client.der().clone()).unwrap();
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto());
+            verifier.build().unwrap()
+        });
         let config = ServerConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()
             .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![made.cert.der().clone()], key);
+            .with_client_cert_verifier(clients)
+            .with_single_cert(vec![certificate.der().clone()], key);
         *self.shared.tls.lock().unwrap() = Some(Arc::new(config.unwrap()));
-        made.cert
     }
 
     /// The requests since the last call.

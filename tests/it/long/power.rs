@@ -34,3 +34,21 @@ fn a_composed_vm_boots_from_the_network_and_enlists() {
     site.wait_for_state("guest", State::Declared);
     assert_eq!(libvirt.virsh("list --all --name"), "");
 }
+
+#[test]
+fn a_composed_vm_has_secure_boot_and_a_tpm() {
+    let site = Site::single();
+    images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
+    site.scratch.take_turn();
+    let _libvirt = Libvirt::start(&site);
+    let vm = "host = 'kvm0', cpus = 1, memory = '1GiB', firmware = 'secure-boot', tpm = true";
+    let host = Libvirt::HOST;
+    site.apply(&format!("{SUBNET}{host}[node.guest]\nvm = {{ {vm} }}"));
+
+    site.ctl().ok("node compose guest");
+    site.ctl().ok("node power on guest");
+    let found = site.wait_for_boot("guest", State::Ready).inventory.unwrap();
+    assert!(found.secure_boot);
+    assert!(found.tpm.is_some_and(|it| it.key.is_some()));
+    site.ctl().ok("node decompose guest --yes");
+}

@@ -94,3 +94,76 @@ fn vms_are_composed_once_and_only_rackds_own_are_removed() {
     assert_eq!(libvirt.virsh("domstate theirs"), "shut off");
     fails(&site, "power on c", PowerFault::Unreachable, "refused");
 }
+
+#[test]
+fn a_vm_has_its_settings_starts_with_its_host_and_is_removed_whole_or_not_at_all() {
+    let site = Site::single().ready();
+    let libvirt = Libvirt::start(&site);
+    let with = |vm: &str| format!("[node.a]\nrole = 'guest'\nvm = {{ {vm} }}");
+    let starting = || libvirt.virsh("list --all --autostart --name");
+
+    // Another's VM counts, though it is off.
+    libvirt.virsh(&format!("define {}", site.write("theirs.xml", THEIRS)));
+    libvirt.virsh("vol-create-as default theirs 40M");
+    let theirs = libvirt.pool.join("theirs");
+    let attach = format!("attach-disk theirs {} vda --config", theirs.display());
+    libvirt.virsh(&attach);
+    for (capacity, lack) in [
+        ("cpus = 1", "other VMs have 1,"),
+        ("memory = '191MiB'", "other VMs have 64.00 MiB"),
+        ("storage = '135MiB'", "other VMs have 40.00 MiB"),
+    ] {
+        let (host, vm) = (Libvirt::HOST, "host = 'kvm0', cpus = 1, memory = '128MiB'");
+        site.apply(&format!(
+            "{SUBNET}{host}capacity = {{ {capacity} }}\n\
+             [node.a]\nvm = {{ {vm}, disks = ['96MiB'] }}"
+        ));
+        fails(&site, "compose a", PowerFault::Refused, lack);
+    }
+
+    declare(&site, &with("firmware = 'secure-boot', nested = false"));
+    assert_eq!(done(&site, "compose a"), (Power::Off, true));
+    assert_eq!(starting(), "a");
+    assert_eq!(done(&site, "power off a"), (Power::Off, false));
+    assert_eq!(starting(), "");
+    assert_eq!(done(&site, "power on a"), (Power::On, true));
+    assert_eq!(starting(), "a");
+    let running = libvirt.virsh("dumpxml a");
+    for part in ["secure='yes'", ".ms.fd", "'disable' name='svm'", "<tpm"] {
+        assert_contains(&running, part);
+    }
+    assert_eq!(done(&site, "compose a"), (Power::On, false));
+    declare(&site, &with("firmware = 'uefi', nested = true"));
+    let differs = "firmware secure-boot, not uefi, and nested false, not true";
+    fails(&site, "compose a", PowerFault::Refused, differs);
+    assert_eq!(done(&site, "decompose a"), (Power::Off, true));
+    declare(&site, &with("firmware = 'uefi'"));
+    assert_eq!(done(&site, "compose a"), (Power::Off, true));
+    assert_eq!(done(&site, "power on a"), (Power::On, true));
+    let running = libvirt.virsh("dumpxml a");
+    assert!(running.contains("pflash") && !running.contains(".ms.fd"));
+    assert_eq!(done(&site, "decompose a"), (Power::Off, true));
+
+    declare(&site, &with("tpm = false"));
+    assert_eq!(done(&site, "compose a"), (Power::Off, true));
+    let made = libvirt.virsh("dumpxml a");
+    let tpm = "<tpm><backend type='emulator'/></tpm></devices>";
+    let changed = site.write("a.xml", made.replace("</devices>", tpm));
+    libvirt.virsh(&format!("define {changed}"));
+    fails(&site, "decompose a", PowerFault::Refused, "a TPM that");
+    libvirt.virsh(&format!("define {}", site.write("a.xml", &made)));
+    libvirt.virsh("snapshot-create-as a inner");
+    libvirt.virsh("snapshot-create-as a outer --disk-only");
+    assert_eq!(done(&site, "power on a"), (Power::On, true));
+    fails(&site, "decompose a", PowerFault::Refused, "snapshot outer");
+    libvirt.virsh("snapshot-delete a outer --metadata");
+    fails(&site, "decompose a", PowerFault::Refused, "blockcommit");
+    assert_eq!(libvirt.virsh("domstate a"), "running");
+    for disk in ["vda", "vdb"] {
+        libvirt.virsh(&format!("blockcommit a {disk} --active --pivot"));
+    }
+    assert_eq!(libvirt.virsh("snapshot-list a --name"), "inner");
+    assert_eq!(done(&site, "decompose a"), (Power::Off, true));
+    assert_eq!(libvirt.virsh("list --all --name"), "theirs");
+    assert!(!libvirt.virsh("vol-list default").contains(" rackd-"));
+}

@@ -1,5 +1,7 @@
 //! Proxmox cannot run in a test, so this stand-in is written from the API's
-//! schema in Proxmox's `qemu-server` source.
+//! source, in `qemu-server`, `pve-manager`, `pve-storage` and `pve-access-control`.
+
+mod hosts;
 
 use super::{assert_never_shown, done, fails, node, set_secret};
 use crate::harness::{
@@ -16,8 +18,8 @@ use std::{
 
 pub const TOKEN: &str = "ops@pve!rackd=0b5e55ed-0000-4000-8000-000000000000";
 const TASK: &str = "UPID:pve1:1:2:3:qmstart:100:ops@pve!rackd:";
-const OPTIONS: &str =
-    "vmid name description smbios1 ostype kvm cpu cores memory boot serial rng net virtio tpmstate";
+const OPTIONS: &str = "vmid name description smbios1 ostype kvm cpu cores memory boot serial rng \
+    net virtio tpmstate efidisk bios machine onboot";
 
 type Config = BTreeMap<String, String>;
 
@@ -29,10 +31,26 @@ pub struct Cluster {
     ending: &'static str,
     polled: bool,
     rng_needs_root: bool,
+    /// The privilege that the token lacks.
+    lacking: &'static str,
+    /// The cluster's own CA.
+    ca: String,
+    /// Options whose removal waits for the next start.
+    doomed: Config,
+    /// Whether a removal fails to free the disks.
+    storage_is_busy: bool,
+    /// The volumes that no VM has any more.
+    left: Vec<String>,
+    /// What `cpu-flags` lists, from 9.1 on.
+    flags: Option<Value>,
 }
 
 fn data(value: Value) -> Said {
     ok(json!({ "data": value }))
+}
+
+fn volumes(config: &Config) -> impl Iterator<Item = String> {
+    (config.values().filter(|it| it.starts_with("local-lvm:"))).cloned()
 }
 
 impl Cluster {
@@ -40,13 +58,34 @@ impl Cluster {
         if asked.header("authorization") != Some(&format!("PVEAPIToken={TOKEN}")) {
             return status("401 invalid token value!");
         }
-        let form: Config = serde_urlencoded::from_str(&asked.body).unwrap();
+        let query = asked.path.split_once('?').map(|(_, query)| query);
+        let form: Config = serde_urlencoded::from_str(query.unwrap_or(&asked.body)).unwrap();
         let path = percent_encoding::percent_decode_str(&asked.path).decode_utf8_lossy();
         let path: Vec<_> = path.split('?').next().unwrap().split('/').collect();
         match (&*asked.method, &path[1..]) {
             ("GET", ["api2", "json", "cluster", "resources"]) => {
                 let row = |(id, (config, _)): (&u32, &(Config, bool))| json!({ "vmid": id, "node": "pve1", "type": "qemu", "name": config["name"] });
-                data(self.vms.iter().map(row).collect())
+                let seen = self.vms.iter().filter(|_| self.lacking != "VM.Audit");
+                data(seen.map(row).collect())
+            }
+            ("GET", ["api2", "json", "cluster", "nextid"]) => {
+                let id: u32 = form["vmid"].parse().unwrap();
+                let taken = json!({ "errors": { "vmid": format!("VM {id} already exists") } });
+                match self.vms.contains_key(&id) {
+                    true => ("400 Parameter verification failed.".to_owned(), taken),
+                    false => data(json!(form["vmid"])),
+                }
+            }
+            ("GET", ["api2", "json", "access", "permissions"]) => {
+                let all = ["VM.Allocate", "VM.Audit", "VM.PowerMgmt"].into_iter();
+                let held: Value = all
+                    .filter(|it| *it != self.lacking)
+                    .map(|it| (it, 0))
+                    .collect();
+                data(json!({ &form["path"]: held }))
+            }
+            ("GET", [.., "nodes", "localhost", "certificates", "info"]) => {
+                data(json!([{ "filename": "pve-root-ca.pem", "pem": self.ca }]))
             }
             (method, ["api2", "json", "nodes", "pve1", rest @ ..]) => {
                 self.member(method, rest, form)
@@ -61,7 +100,35 @@ impl Cluster {
                 "cpuinfo": { "cpus": 8, "flags": "fpu vmx" },
                 "memory": { "total": 16_u64 << 30 },
             })),
-            ("GET", ["storage", "local-lvm", "status"]) => data(json!({ "avail": 100_u64 << 30 })),
+            ("GET", ["storage", "local-lvm", "status"]) => {
+                data(json!({ "total": 150_u64 << 30, "avail": 100_u64 << 30 }))
+            }
+            ("GET", ["storage", "local-lvm", "content"]) => {
+                let owned = self.vms.values().flat_map(|(config, _)| volumes(config));
+                let owner = form.get("vmid").map(|id| format!(":vm-{id}-"));
+                let row = |volume: String| {
+                    let gib = volume.split_once("size=")?.1.trim_end_matches('G');
+                    let (volid, size) = (volume.split(',').next()?, gib.parse::<u64>().ok()? << 30);
+                    (volid.contains(owner.as_deref().unwrap_or("")))
+                        .then(|| json!({ "volid": volid, "size": size }))
+                };
+                data(owned.chain(self.left.clone()).filter_map(row).collect())
+            }
+            ("GET", ["qemu"]) => {
+                let row = |(config, _): &(Config, bool)| {
+                    let number = |key: &str| config.get(key)?.parse::<u64>().ok();
+                    let memory = number("memory").unwrap_or(512) << 20;
+                    json!({ "cpus": number("cores"), "maxmem": memory, "template": number("template") })
+                };
+                data(self.vms.values().map(row).collect())
+            }
+            ("GET", ["capabilities", "qemu", "cpu-flags"]) if self.flags.is_some() => {
+                data(json!(self.flags))
+            }
+            ("GET", ["tasks", TASK, "log"]) => {
+                let line = |it| json!({ "t": format!("WARN: Could not remove disk '{it}', check manually") });
+                data(self.left.iter().map(line).collect())
+            }
             ("GET", ["tasks", TASK, "status"]) => match std::mem::replace(&mut self.polled, true) {
                 false => data(json!({ "status": "running" })),
                 true => data(json!({ "status": "stopped", "exitstatus": self.ending })),
@@ -101,7 +168,9 @@ impl Cluster {
         match (method, path) {
             ("GET", ["config"]) => {
                 let typed = |text: &str| text.parse::<u64>().map_or(json!(text), |it| json!(it));
-                return data(config.iter().map(|(key, it)| (key, typed(it))).collect());
+                let doomed = self.doomed.iter().filter(|_| form.contains_key("current"));
+                let all = config.iter().chain(doomed);
+                return data(all.map(|(key, it)| (key, typed(it))).collect());
             }
             ("PUT", ["config"]) => {
                 config.extend(form);
@@ -113,7 +182,11 @@ impl Cluster {
             ("POST", ["status", "start"]) => *running = works,
             ("POST", ["status", "stop"]) => *running = false,
             ("DELETE", []) if *running => return status("500 VM is running - destroy failed"),
-            ("DELETE", []) => drop(self.vms.remove(&id)),
+            ("DELETE", []) => {
+                let left = volumes(config).filter(|_| self.storage_is_busy);
+                self.left.extend(left);
+                self.vms.remove(&id);
+            }
             _ => return status("501 Method not implemented"),
         }
         self.task()
@@ -133,6 +206,15 @@ pub fn cluster_on(site: &Site, host: &Host, address: &str) -> (StandIn, Arc<Mute
     let answer = move |asked: &Asked| shared.lock().unwrap().answer(asked);
     set_secret(site, "pve", TOKEN);
     (StandIn::on(host, address, answer).with_tls(), state)
+}
+
+/// Its table, for a site file that has [`SUBNET`].
+pub fn host(server: &StandIn) -> String {
+    format!(
+        "[host.pve]\ndriver = 'proxmox'\nrack = 'dc0'\naddress = '{}'\nnode = 'pve1'\n\
+         storage = 'local-lvm'\ntoken = {{ secret = 'pve' }}\nnetworks = {{ admin = 'vmbr0' }}\n",
+        server.url
+    )
 }
 
 #[test]
@@ -180,10 +262,8 @@ fn a_composed_vm_is_removed_unless_it_has_somebodys_disk() {
     let (server, state) = cluster(&site);
     let declare = |disk: &str| {
         site.apply(&format!(
-            "{SUBNET}[host.pve]\ndriver = 'proxmox'\nrack = 'dc0'\naddress = '{}'\nnode = 'pve1'\n\
-             storage = 'local-lvm'\ntoken = {{ secret = 'pve' }}\nnetworks = {{ admin = 'vmbr0' }}\n\
-             [node.a]\nvm = {{ host = 'pve', cpus = 4, memory = '2GiB', disks = ['{disk}'] }}",
-            server.url
+            "{SUBNET}{}[node.a]\nvm = {{ host = 'pve', cpus = 4, memory = '2GiB', disks = ['{disk}'] }}",
+            host(&server)
         ));
     };
     let config = || state.lock().unwrap().vms.values().next().unwrap().0.clone();

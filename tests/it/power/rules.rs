@@ -82,3 +82,22 @@ fn a_vms_nics_are_its_boot_nic_and_then_its_planes() {
     ];
     assert_eq!(drawn.nics, expected.map(|(mac, it)| (mac, it.to_owned())));
 }
+
+#[test]
+fn a_vm_with_secure_boot_gets_shim() {
+    let loaded = load("[node.a]\nrole = 'guest'\nvm = { firmware = 'secure-boot' }").unwrap();
+    let (site, spec) = (&loaded.declaration.site, &loaded.declaration.nodes["a"]);
+    assert!(site.secure_boot(Some(spec), &site.subnets["admin"]));
+    assert!(!site.secure_boot(None, &site.subnets["admin"]));
+}
+
+/// A rack of the last release refuses a site with a key that it does not know, even if null.
+#[test]
+fn newer_keys_reach_a_rack_only_where_they_are_set() {
+    let loaded = load("[role.metal]\npower = { driver = 'manual' }").unwrap();
+    let site = serde_json::to_value(&loaded.declaration.site).unwrap();
+    let sent = [&site["hosts"], &site["roles"]].map(ToString::to_string);
+    for key in "ca capacity certificate project firmware nested tpm".split(' ') {
+        assert!(!sent.concat().contains(&format!("\"{key}\"")), "{key}");
+    }
+}

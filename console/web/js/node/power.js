@@ -61,6 +61,7 @@ export function powerCard(redraw) {
       facts({
         Driver: node.power_driver,
         VM: vm && `${[count(vm.cpus, "CPU"), vm.memory, ...vm.disks].join(", ")} on ${vm.host}`,
+        Firmware: vm?.firmware,
         Trouble: report?.error && prose(report.error),
       }),
       h(

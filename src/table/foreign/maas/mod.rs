@@ -14,6 +14,7 @@ use serde::Deserialize;
 use std::collections::HashMap;
 
 const PROXMOX_PORT: u16 = 8006;
+const LXD_PORT: u16 = 8443;
 
 #[derive(Default)]
 pub(super) struct Export {
@@ -71,6 +72,10 @@ struct Power {
     power_token_name: Option<String>,
     power_token_secret: Option<String>,
     power_vm_name: Option<String>,
+    instance_name: Option<String>,
+    project: Option<String>,
+    certificate: Option<String>,
+    key: Option<String>,
 }
 
 impl Export {
@@ -196,6 +201,7 @@ fn switch(machine: &mut Machine, kind: Option<&str>, settings: Option<Power>) {
         "redfish" => Driver::Redfish,
         "virsh" => Driver::Libvirt,
         "proxmox" => Driver::Proxmox,
+        "lxd" => Driver::Lxd,
         other => {
             return machine.drop(format!(
                 "power by {}: rackd has no such driver",
@@ -276,6 +282,10 @@ impl Power {
             true => address.trim_end_matches('/').to_owned(),
             false => format!("https://{}", address.trim_end_matches('/')),
         };
+        let with_port = |url: String, port: u16| match url.matches(':').count() {
+            1 => format!("{url}:{port}"),
+            _ => url,
+        };
         let value = match driver {
             Driver::Ipmi | Driver::Redfish => {
                 if set(self.k_g).is_some() {
@@ -297,18 +307,21 @@ impl Power {
                 None
             }
             Driver::Proxmox => {
-                let with_port = |url: String| match url.matches(':').count() {
-                    1 => format!("{url}:{PROXMOX_PORT}"),
-                    _ => url,
-                };
                 let id = set(self.power_token_name).map(|name| match name.contains('!') {
                     true => name,
                     false => format!("{}!{name}", user.unwrap_or_default()),
                 });
                 let token = id.zip(set(self.power_token_secret));
-                keys.address = address.map(|it| with_port(url(&it)));
+                keys.address = address.map(|it| with_port(url(&it), PROXMOX_PORT));
                 (keys.name, keys.token) = (set(self.power_vm_name), token.as_ref().map(|_| secret));
                 token.map(|(id, value)| format!("{id}={value}"))
+            }
+            Driver::Incus | Driver::Lxd => {
+                let pair = set(self.certificate).zip(set(self.key));
+                keys.address = address.map(|it| with_port(url(&it), LXD_PORT));
+                (keys.name, keys.project) = (set(self.instance_name), set(self.project));
+                keys.certificate = pair.as_ref().map(|_| secret);
+                pair.map(|(certificate, key)| format!("{certificate}\n{key}"))
             }
             Driver::Webhook | Driver::Manual => None,
         };
