@@ -33,6 +33,11 @@ impl Switch {
         Ok(Self { wires, bridge })
     }
 
+    /// Its namespace, and its name there.
+    pub fn bridge(&self) -> (&Host, &str) {
+        (&self.wires, &self.bridge)
+    }
+
     /// Gives `host` an interface on this network, up and passing frames.
     /// `address` is like `198.18.0.1/24`.
     pub fn plug(

@@ -120,6 +120,7 @@ pub struct SiteSettings {
     pub ssh_keys: Vec<String>,
     pub backup_keys: Vec<String>,
     pub services: Services,
+    pub netbox: Option<super::NetBox>,
 }
 
 impl SiteSettings {
@@ -142,6 +143,7 @@ impl Part for SiteSettings {
             ssh_keys: site.ssh_keys.clone(),
             backup_keys: site.backup_keys.clone(),
             services: site.services.clone(),
+            netbox: site.netbox.clone(),
         };
         (name.as_str() == Self::NAME && settings != Self::default()).then_some(settings)
     }
@@ -158,6 +160,7 @@ impl Part for SiteSettings {
         let it = part.unwrap_or_default();
         (site.domain, site.ssh_keys) = (it.domain, it.ssh_keys);
         (site.backup_keys, site.services) = (it.backup_keys, it.services);
+        site.netbox = it.netbox;
         Ok(())
     }
 }

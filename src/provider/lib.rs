@@ -1,6 +1,7 @@
 //! `terraform-provider-rackd`. `plugin` speaks OpenTofu's protocol, and each other module
 //! is one kind of resource, over the API's client. `docs/how-to/opentofu.md` is its manual.
 
+mod address;
 mod call;
 mod data;
 mod deployment;
@@ -83,6 +84,7 @@ impl Catalog {
             resources.insert(kind.as_str(), Box::new(table::Table(*kind)));
         }
         resources.insert("node", Box::new(node::Node));
+        resources.insert("address", Box::new(address::Address));
         resources.insert("deployment", Box::new(deployment::Deployment));
         resources.insert("image", Box::new(image::Image));
         resources.insert("rack", Box::new(rack::Rack));

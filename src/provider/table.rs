@@ -143,7 +143,9 @@ impl Table {
         let (site, root) = (&declaration.site, json!(keys_of(&declaration)));
         let configs = site.files().map(|it| json!(it.1));
         let networks = site.profiles.values().flat_map(|it| &it.network_config);
-        let authorities = site.webhooks.values().flat_map(|it| &it.ca);
+        let authorities = (site.webhooks.values().flat_map(|it| &it.ca))
+            .chain(site.hosts.values().flat_map(|it| &it.ca))
+            .chain(site.netbox.iter().flat_map(|it| &it.ca));
         let files = Vec::from_iter(
             configs
                 .chain(networks.map(|it| json!(it)))
@@ -254,7 +256,7 @@ impl Resource for Table {
             ("version", Type::Text, Mode::Computed, "A change is refused unless rackd still has this one."),
             ("owner", Type::Text, Mode::Computed, "`api`, or after an import `file` or `commands`."),
         ]);
-        if matches!(self.0, Kind::Profile | Kind::Cluster | Kind::Webhook) {
+        if matches!(self.0, Kind::Site | Kind::Profile | Kind::Host | Kind::Cluster | Kind::Webhook) {
             all.extend(attributes(&[
                 ("files_digest", Type::Text, Mode::Computed, "It changes with the files that it names."),
             ]));

@@ -186,7 +186,10 @@ impl Configs {
         let hosts = site.hosts.iter_mut();
         let hosts = hosts.map(|(name, it)| (vec!["host", name.as_str(), "ca"], &mut it.ca));
         let netbox = site.netbox.iter_mut();
-        for (keys, ca) in hooks.chain(hosts).chain(netbox.map(|it| (vec!["netbox", "ca"], &mut it.ca))) {
+        for (keys, ca) in hooks
+            .chain(hosts)
+            .chain(netbox.map(|it| (vec!["netbox", "ca"], &mut it.ca)))
+        {
             let Some(file) = ca.as_mut() else {
                 continue;
             };

@@ -9,9 +9,7 @@ use super::{
     reviewed,
     select::{self, Kind, Selection},
 };
-use crate::{
-    Brings, Region, apply, commands, store::Tx,
-};
+use crate::{Brings, Region, apply, commands, store::Tx};
 use rackd_model::{
     ApiParts, Declaration, Node, Origin, Problem, Site,
     plan::{self, Current, Options, Outcome},
@@ -122,9 +120,14 @@ fn draft(tx: &Tx<'_>, inputs: &Inputs, seen: Option<&str>) -> Result<Draft, Erro
     let mut wanted = Wanted::of(inputs, &site, &stored)?;
     let outcome = match wanted.nodes.is_empty() && wanted.remove.is_empty() {
         true => None,
-        false => Some(apply::outcome(tx, &inputs.blobs, None, |it| check(it, &mut wanted))?),
+        false => Some(apply::outcome(tx, &inputs.blobs, None, |it| {
+            check(it, &mut wanted)
+        })?),
     };
-    let mut plan = outcome.as_ref().map(|it| it.plan.clone()).unwrap_or_default();
+    let mut plan = outcome
+        .as_ref()
+        .map(|it| it.plan.clone())
+        .unwrap_or_default();
     plan.revision = tx.intent_revision();
     plan.warnings.extend(wanted.warnings);
     Ok(Draft {
@@ -155,12 +158,18 @@ fn check(current: Current<'_>, wanted: &mut Wanted) -> Result<Outcome, Vec<Probl
         nodes: std::mem::take(&mut wanted.nodes),
     };
     let (prune, take_over) = (true, false);
-    let as_file = Current { nodes, api_parts, ..current };
+    let as_file = Current {
+        nodes,
+        api_parts,
+        ..current
+    };
     let mut outcome = plan::make(as_file, &declaration, Options { prune, take_over })?;
     outcome.put.retain_mut(|node| {
         let before = stored.get(node.id).map(|it| &**it);
         let is_declared = node.origin == Origin::File;
-        node.origin = before.filter(|_| !is_declared).map_or(Origin::Api, |it| it.origin);
+        node.origin = before
+            .filter(|_| !is_declared)
+            .map_or(Origin::Api, |it| it.origin);
         before != Some(&*node)
     });
     outcome.api_parts = current.api_parts.clone();
@@ -169,7 +178,12 @@ fn check(current: Current<'_>, wanted: &mut Wanted) -> Result<Outcome, Vec<Probl
 }
 
 fn store(tx: &mut Tx<'_>, blobs: &Blobs, draft: Draft) -> Result<NetBoxPlan, Error> {
-    let Draft { mut shown, outcome: Some(outcome), .. } = draft else {
+    let Draft {
+        mut shown,
+        outcome: Some(outcome),
+        ..
+    } = draft
+    else {
         return Ok(draft.shown);
     };
     let mut events = Vec::new();
@@ -181,7 +195,11 @@ fn store(tx: &mut Tx<'_>, blobs: &Blobs, draft: Draft) -> Result<NetBoxPlan, Err
     }
     for node in &outcome.put {
         let before = tx.node(node.id)?;
-        let message = commands::told("declared from NetBox", before.as_ref().unwrap_or(node), node);
+        let message = commands::told(
+            "declared from NetBox",
+            before.as_ref().unwrap_or(node),
+            node,
+        );
         events.push(("node.declared", node.clone(), message));
     }
     let stored = apply::store(tx, blobs, outcome, |tx, _| {

@@ -3,7 +3,9 @@
 //!
 //! After a change, run `rackctl schema api > docs/openapi.json`.
 
-use super::{admin, clusters, diagnosis, events, netbox, nodes, overview, power, resources, site, stream};
+use super::{
+    admin, clusters, diagnosis, events, netbox, nodes, overview, power, resources, site, stream,
+};
 use crate::Region;
 use rackd_http::openapi::Route;
 use rackd_protocol::api::TokenRole::{Admin, Operator, Viewer};

@@ -1,7 +1,7 @@
 //! A real libvirtd beside the switches, with folders of its own.
 
-use super::{Outcome, Site, wait_until};
-use rackd_lab::{Host, Signal, tool};
+use super::{Outcome, Scratch, Site, wait_until};
+use rackd_lab::{Host, Signal, Switch, tool};
 use std::path::PathBuf;
 
 pub const URI: &str = "qemu+tcp://198.19.0.9/system";
@@ -29,19 +29,25 @@ networks = { admin = "br-admin" }
 "#;
 
     pub fn start(site: &Site) -> Self {
-        let host = site.downlink.wires();
-        host.ip("address add 198.19.0.9/24 dev br-admin").unwrap();
-        let started = (0..PROBE_TRIES).find_map(|number| Self::try_start(site, number));
+        Self::start_on(&site.scratch, &site.admin)
+    }
+
+    /// It listens at [`URI`] on that network.
+    pub fn start_on(scratch: &Scratch, network: &Switch) -> Self {
+        let (host, bridge) = network.bridge();
+        host.ip(&format!("address add 198.19.0.9/24 dev {bridge}"))
+            .unwrap();
+        let started =
+            (0..PROBE_TRIES).find_map(|number| Self::try_start(scratch, host.clone(), number));
         started.expect("libvirtd never finished probing the emulators")
     }
 
-    fn try_start(site: &Site, number: u8) -> Option<Self> {
-        let host = site.downlink.wires().clone();
-        let script = site.write(
+    fn try_start(scratch: &Scratch, host: Host, number: u8) -> Option<Self> {
+        let script = scratch.write(
             &format!("libvirt{number}/start"),
             include_str!("../../../scripts/lab/libvirtd"),
         );
-        let folder = site.scratch.dir().join(format!("libvirt{number}"));
+        let folder = scratch.dir().join(format!("libvirt{number}"));
         let mut command = host.command("sh").unwrap();
         command
             .arg(script)

@@ -5,6 +5,7 @@ mod arm64;
 mod disk;
 mod identity;
 mod loaders;
+mod longest;
 mod netbox;
 mod networks;
 mod power;

@@ -1,0 +1,3 @@
+//! Tests that would take most of a run's time, and so are in no share.
+
+mod estate;
