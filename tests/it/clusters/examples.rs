@@ -147,7 +147,7 @@ fn the_openshift_example_renders_before_its_image_and_boots_it() {
         // The stand-in is a small host.
         (
             "[host.pve]",
-            "[host.pve]\ncapacity = { memory = '64GiB', storage = '500GiB' }",
+            "[host.pve]\ncapacity = { memory = '64GiB', storage = '1TiB' }",
         ),
         (r#"["https://api:6443/readyz", "tcp://ingress:443"]"#, "[]"),
     ];
