@@ -142,9 +142,7 @@ impl ReleaseArgs {
         let nodes = self.chosen.views(client, Among::Unprotected)?;
         let owners = nodes.iter().filter_map(|node| node.allocation.as_ref());
         let owners = some_of(owners.map(|it| &it.owner).unique());
-        // One that a selector found free must not have been allocated since.
-        let checked = !context.yes || !self.chosen.is_named()?;
-        let Selection { nodes, if_version } = self.chosen.as_seen(&nodes, checked);
+        let Selection { nodes, if_version } = self.chosen.as_found(&nodes, !context.yes);
         let request = Release {
             nodes,
             if_version,
@@ -215,7 +213,7 @@ impl RescueArgs {
             named(&nodes)
         ))?;
         let wanted = refs(&nodes);
-        let Selection { nodes, if_version } = self.chosen.as_seen(&nodes, !context.yes);
+        let Selection { nodes, if_version } = self.chosen.as_found(&nodes, !context.yes);
         let after = settled(client.rescue(&Rescue {
             nodes,
             if_version,

@@ -63,7 +63,10 @@ impl Command {
             ))?;
         }
         let reports = in_batches(&nodes, "Asking for power", |batch| {
-            let batch = chosen.as_seen(batch, cuts && !context.yes);
+            let batch = match cuts {
+                true => chosen.as_found(batch, !context.yes),
+                false => chosen.as_seen(batch, false),
+            };
             match action {
                 None => client.power_status(&batch),
                 Some(action) => client.set_power(&SetPower {
@@ -114,7 +117,7 @@ pub fn decompose(chosen: &Chosen, context: &Context) -> Result<()> {
         some_of(named)
     ))?;
     let reports = in_batches(&nodes, "Decomposing", |batch| {
-        client.decompose(&chosen.as_seen(batch, !context.yes))
+        client.decompose(&chosen.as_found(batch, !context.yes))
     })?;
     show(context, &reports, "VM", |it| outcome(it, "removed", "none"))
 }

@@ -225,6 +225,12 @@ impl Chosen {
         })
     }
 
+    /// As [`Self::as_seen`], for what would hurt an owner. A node that a selector found free
+    /// must not have been allocated since.
+    pub(crate) fn as_found(&self, nodes: &[NodeView], asked: bool) -> Selection {
+        self.as_seen(nodes, asked || self.nodes.is_empty())
+    }
+
     /// These of its nodes, as they were seen by an operator who was `asked`.
     pub(crate) fn as_seen(&self, nodes: &[NodeView], asked: bool) -> Selection {
         let seen = nodes.iter().filter(|_| asked || self.if_version.is_some());

@@ -82,7 +82,7 @@ pub struct Options {
 /// A change through the API.
 pub enum Edit<'a> {
     /// The site as it is to be, and the parts that the API then owns.
-    Site(Site, ApiParts),
+    Site(Box<Site>, ApiParts),
     /// A node, with its id unless it is new. Where it has nothing to do with any cluster,
     /// `Current` need have only the nodes with its name, MACs and addresses.
     Node(Option<Id>, &'a Label, &'a NodeSpec),
@@ -133,7 +133,7 @@ pub fn edit(current: Current<'_>, edit: Edit<'_>) -> Result<Outcome, Vec<Problem
     let unchanged = || (current.site.clone(), current.api_parts.clone());
     let (mut nodes, mut author) = (BTreeMap::new(), Author::Api(None));
     let site = match edit {
-        Edit::Site(site, api_parts) => (site, api_parts),
+        Edit::Site(site, api_parts) => (*site, api_parts),
         Edit::Node(id, name, spec) => {
             nodes.insert(name.clone(), spec.clone());
             author = Author::Api(id);

@@ -19,10 +19,8 @@ fn key(object: &Object) -> Result<NetBoxAddressKey> {
 
 fn recorded(call: &Call, key: NetBoxAddressKey) -> Result<Option<NetBoxAddress>> {
     let (subnet, name) = (Some(key.subnet), Some(key.name));
-    Ok(call
-        .client()?
-        .netbox_addresses(&NetBoxAddressFilter { subnet, name })?
-        .pop())
+    let all = (call.client()?).netbox_addresses(&NetBoxAddressFilter { subnet, name })?;
+    Ok(all.into_iter().next())
 }
 
 fn note(state: &mut Object, address: &NetBoxAddress) {
@@ -88,12 +86,10 @@ impl Resource for Address {
             key.subnet,
             key.name
         );
-        // Only the answer may have been lost.
-        let made = call.client()?.netbox_allocate(&key);
-        note(
-            state,
-            &made.or_else(|error| recorded(call, key).ok().flatten().ok_or(error))?,
-        );
+        // If only the answer was lost, the second call finds the record and checks it.
+        let client = call.client()?;
+        let made = client.netbox_allocate(&key);
+        note(state, &made.or_else(|_| client.netbox_allocate(&key))?);
         Ok(())
     }
 

@@ -112,8 +112,10 @@ fn fault(key: &'static str, message: impl Into<String>, fix: &str) -> Faults {
 }
 
 fn root(root: &DataVolume) -> Faults {
-    let several =
-        (root.disks.iter()).any(|it| it.count.is_some_and(|it| !matches!(it, DiskCount::Exactly(0 | 1))));
+    let several = (root.disks.iter()).any(|it| {
+        it.count
+            .is_some_and(|it| !matches!(it, DiskCount::Exactly(0 | 1)))
+    });
     match root.raid {
         Some(2..) | Some(0) => {
             let message = "firmware can start only from a mirror";

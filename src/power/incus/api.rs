@@ -122,7 +122,8 @@ impl Instance {
         all.filter(|(_, keys)| key(keys, "type") == kind).collect()
     }
 
-    /// `limits.cpu` is a number, or the threads that it is pinned to, like `0-3,8`.
+    /// `limits.cpu` is a number, a shape like `sockets=2,cores=4`, or the threads that it is
+    /// pinned to, like `0-3,8`.
     pub(super) fn cpus(&self) -> u64 {
         let count = |range: &str| {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -130,6 +131,10 @@ impl Instance {
             Some(u64::from(last.saturating_sub(first)) + 1)
         };
         let limit = key(&self.config, "limits.cpu");
+        if limit.contains('=') {
+            let factor = |part: &str| part.split_once('=')?.1.trim().parse::<u64>().ok();
+            return (limit.split(',').filter_map(factor)).fold(1, u64::saturating_mul);
+        }
         let pinned = || limit.split(',').filter_map(count).sum::<u64>().max(1);
         limit.parse().unwrap_or_else(|_| pinned())
     }

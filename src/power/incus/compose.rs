@@ -97,6 +97,16 @@ impl Incus<'_> {
             let message = "its VM has security.protection.delete; unset that first";
             return Err(Error::refused(message));
         }
+        let is_others = |disk| numbered(key(disk, "source"), &self.volume_prefix()).is_none();
+        for (name, disk) in vm.devices_of("disk") {
+            if is_true(key(disk, "dependent")) && is_others(disk) {
+                return Err(Error::refused(format!(
+                    "its VM has the dependent disk {}, which rackd did not make and which would \
+                     go with it; detach it first",
+                    self.http.quote(name)
+                )));
+            }
+        }
         match vm.devices_of("tpm").iter().find(|(name, _)| *name != TPM) {
             Some((name, _)) => Err(Part::Tpm.added(&self.http.quote(name))),
             None => Ok(()),

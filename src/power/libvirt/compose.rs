@@ -83,6 +83,7 @@ impl Libvirt<'_> {
     pub(crate) async fn decompose(&self, blueprint: &Blueprint) -> Result<Done> {
         let domain = self.own_domain().await?;
         let mut volumes = self.own_volumes(pool(blueprint)).await?;
+        self.check_unshared(domain.as_deref()).await?;
         if let Some(domain) = &domain {
             self.check_removable(domain).await?;
             // The host's `storage` may have changed since they were made.
@@ -122,6 +123,29 @@ impl Libvirt<'_> {
         Ok(())
     }
 
+    /// libvirt deletes a volume even while another domain has it.
+    async fn check_unshared(&self, domain: Option<&str>) -> Result<()> {
+        let document = domain.map(xml::parse).transpose()?;
+        let own = (document.as_ref()).and_then(|it| xml::text(it.root_element(), "name"));
+        let words = ["domstats", "--nowait", "--block", "--backing"];
+        let (stats, mut user) = (self.virsh(&words).await?, None);
+        for line in stats.lines() {
+            if let Some(name) = line.strip_prefix("Domain: '") {
+                user = name.strip_suffix('\'').filter(|name| Some(*name) != own);
+            } else if let Some(user) = user
+                && let Some((_, path)) = line.split_once(".path=")
+                && self.is_own(path)
+            {
+                return Err(Error::refused(format!(
+                    "its disk {} is attached to {}; detach it there first",
+                    quote(path, []),
+                    quote(user, [])
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn check_devices(&self, domain: &str) -> Result<()> {
         let document = xml::parse(domain)?;
         let root = document.root_element();
@@ -139,7 +163,7 @@ impl Libvirt<'_> {
             {
                 return Err(Error::refused(format!(
                     "one of its disks now writes to {}, which rackd did not make and which may \
-                     rest on one that it did; merge it with `virsh blockcommit`, or detach it",
+                     rest on one that it did; merge it with `virsh blockcommit`",
                     quote(path, [])
                 )));
             }

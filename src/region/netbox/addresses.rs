@@ -77,14 +77,10 @@ impl Api {
     }
 }
 
-fn subnet<'a>(site: &'a Site, name: &Name) -> Result<&'a Subnet, Error> {
-    let missing = || Error::invalid(format!("the site has no subnet {name}"));
-    site.subnets.get(name).ok_or_else(missing)
-}
-
 impl Prefix {
     pub(super) async fn of(api: &Api, site: &Site, name: &Name) -> Result<Self, Error> {
-        let subnet = subnet(site, name)?.clone();
+        let missing = || Error::invalid(format!("the site has no subnet {name}"));
+        let subnet = site.subnets.get(name).ok_or_else(missing)?.clone();
         let (cidr, fields) = (subnet.cidr, "id,vrf,scope_type,scope_id");
         let mut found: Vec<Listed> =
             (api.list("ipam/prefixes", vec![pair("prefix", cidr)], fields)).await?;
@@ -192,6 +188,7 @@ fn taken(tx: &Tx<'_>) -> Result<HashSet<Ipv4Addr>, Error> {
 /// assigned to an interface.
 async fn allocated(
     (api, site): (&Api, &Site),
+    prefix: Option<&Prefix>,
     filter: &NetBoxAddressFilter,
 ) -> Result<Vec<(NetBoxAddress, bool)>, Fault> {
     let by = match &filter.name {
@@ -204,6 +201,7 @@ async fn allocated(
         let name: Label = it.description.strip_prefix(MARK)?.parse().ok()?;
         let (subnet, _) = site.subnet_of(it.address.addr())?;
         let wanted = api.allocates_in(it.vrf.as_ref())
+            && prefix.is_none_or(|prefix| prefix.vrf == it.vrf.as_ref().map(|vrf| vrf.id))
             && filter.name.as_ref().is_none_or(|it| *it == name)
             && filter.subnet.as_ref().is_none_or(|it| it == subnet);
         let address = NetBoxAddress {
@@ -229,7 +227,11 @@ pub(crate) async fn list(
     filter: NetBoxAddressFilter,
 ) -> Result<Vec<NetBoxAddress>, Error> {
     let (api, site) = Api::of(&region).await?;
-    let all = allocated((&api, &site), &filter).await?;
+    let prefix = match &filter.subnet {
+        Some(name) => Some(Prefix::of(&api, &site, name).await?),
+        None => None,
+    };
+    let all = allocated((&api, &site), prefix.as_ref(), &filter).await?;
     Ok(all.into_iter().map(|(address, _)| address).collect())
 }
 
@@ -243,7 +245,7 @@ pub(crate) async fn allocate(
     let (_turn, filter, name) = (turn().await?, only(&key), &key.name);
     let mut made = None;
     for _ in 0..TRIES {
-        let found = allocated((&api, &site), &filter).await?;
+        let found = allocated((&api, &site), Some(&prefix), &filter).await?;
         if let Some((first, _)) = found.into_iter().next() {
             if made == Some(first.netbox_id) {
                 tell(&region, actor, "allocated", &first).await?;
@@ -285,10 +287,10 @@ pub(crate) async fn release(
     key: NetBoxAddressKey,
 ) -> Result<Vec<NetBoxAddress>, Error> {
     let (api, site) = Api::of(&region).await?;
-    subnet(&site, &key.subnet)?;
+    let prefix = Prefix::of(&api, &site, &key.subnet).await?;
     let (_turn, filter) = (turn().await?, only(&key));
     let mut released = Vec::new();
-    let found = allocated((&api, &site), &filter).await?;
+    let found = allocated((&api, &site), Some(&prefix), &filter).await?;
     for (address, is_assigned) in &found {
         let ip = address.ip;
         let holder = match region.read(move |tx| holder(tx, ip)).await? {

@@ -41,11 +41,11 @@ pub(crate) async fn sync(
     request: NetBoxSync,
 ) -> Result<Changed<NetBoxPlan>, Error> {
     let (api, site) = Api::of(&region).await?;
-    let selection = select::read(&api).await?;
     let _turn = match request.dry_run || request.allocate.is_empty() {
         true => None,
         false => Some(turn().await?),
     };
+    let selection = select::read(&api).await?;
     let (mut offers, mut named) = (Vec::new(), BTreeSet::new());
     for name in &request.allocate {
         if !named.insert(name.clone()) {
@@ -109,8 +109,11 @@ async fn record(api: &Api, inputs: &Inputs, new: &NewAddress) -> Result<(), Erro
     };
     if record.machine.primary_ip4.is_none() {
         let primary = json!({ "primary_ip4": id });
-        api.change(kind.machines, record.machine.id, primary)
-            .await?;
+        if let Err(fault) = api.change(kind.machines, record.machine.id, primary).await {
+            // A later sync would take the address, and never make it the primary one.
+            api.delete(select::ADDRESSES, id).await.ok();
+            return Err(fault.into());
+        }
     }
     Ok(())
 }

@@ -97,7 +97,7 @@ fn set<T: Part>(
         None => api_parts.remove(&part),
     };
     T::set(&mut site, &part.name, spec).map_err(|problem| vec![problem])?;
-    let outcome = change.plan(None, Edit::Site(site, api_parts))?;
+    let outcome = change.plan(None, Edit::Site(site.into(), api_parts))?;
     if change.dry_run {
         return Ok(outcome.plan);
     }

@@ -278,6 +278,12 @@ fn allocation(site: &Site, netbox: &NetBox) {
     call("allocate", "storage", "a").ok();
     let made = &netbox.list(ADDRESSES, &format!("vrf_id={vrf}"))[0];
     assert_eq!(made["address"], "198.19.8.1/24");
+    site.apply(&format!(
+        "{SUBNET}{SITE}{}filter = 'site=dc0'",
+        netbox.table()
+    ));
+    assert_contains(&call("release", "storage", "a").text(), "several times");
+    assert_eq!(netbox.list(ADDRESSES, &format!("vrf_id={vrf}")).len(), 1);
 }
 
 fn write_back(site: &Site, netbox: &NetBox) {

@@ -203,7 +203,9 @@ fn a_vm_that_is_out_of_sight_or_not_all_rackds_is_not_taken_for_removed() {
     assert_eq!(made["config"]["security.secureboot"], "false");
 
     let tpm = json!({ "vtpm": { "type": "tpm" } });
+    let disk = json!({ "data": { "type": "disk", "source": "data", "dependent": "true" } });
     for (key, value, told) in [
+        ("expanded_devices", disk, "the dependent disk data"),
         ("expanded_config", Value::Null, "reach its member m2"),
         ("expanded_config", json!({ "a": "b" }), "did not make"),
         ("expanded_devices", tpm, "a TPM that rackd did not make"),

@@ -73,6 +73,19 @@ fn vms_are_composed_once_and_only_rackds_own_are_removed() {
     site.write("empty.toml", SUBNET);
     assert_contains(&site.ctl().ok("plan empty.toml --prune"), "node decompose");
 
+    let lent = libvirt.pool.join(format!("rackd-{}-1", view.id));
+    libvirt.virsh(&format!(
+        "attach-disk theirs {} vdy --config",
+        lent.display()
+    ));
+    fails(
+        &site,
+        "decompose a",
+        PowerFault::Refused,
+        "attached to theirs",
+    );
+    libvirt.virsh("detach-disk theirs vdy --config");
+
     libvirt.virsh("vol-create-as default added 1M");
     let added = libvirt.pool.join("added");
     libvirt.virsh(&format!("attach-disk a {} vdz --config", added.display()));

@@ -212,7 +212,7 @@ impl<'a> Matcher<'a> {
         let name = (mapped.name.clone()).or(before.map(|it| it.name.clone()));
         let name = name.unwrap_or_else(|| Label::for_mac(spec.mac));
         if let Some(before) = before
-            && let Some(state) = before.in_use()
+            && let Some(state) = held(before)
             && let Some(what) = disruption(before, &name, spec)
         {
             return Err(LeftOut::InUse(before.name.clone(), state, what));
@@ -222,7 +222,7 @@ impl<'a> Matcher<'a> {
 
     /// The first prefix that suits a machine which needs an address.
     fn offer(&self, record: &Record, before: Option<&Node>, spec: &NodeSpec) -> Option<usize> {
-        if spec.ip.is_some() || before.is_some_and(|it| it.in_use().is_some()) {
+        if spec.ip.is_some() || before.and_then(held).is_some() {
             return None;
         }
         let site = record.machine.site.as_ref().map(|it| it.id);
@@ -247,7 +247,7 @@ impl<'a> Matcher<'a> {
             let why = if !listed.iter().any(|start| tag.starts_with(start.as_str())) {
                 "an empty list removes nothing, so use `rackctl node delete`"
             } else if node.check_deletable().is_err() {
-                "none is removed while it is protected, in service or may be using an old address"
+                "none is removed while it is protected, allocated, in service or may use an old address"
             } else if !self.inputs.request.prune {
                 "--prune removes what NetBox leaves out"
             } else {
@@ -274,7 +274,14 @@ fn disruption(before: &Node, name: &Label, spec: &NodeSpec) -> Option<&'static s
         Some("address")
     } else if (old.nic.iter()).any(|(name, plane)| spec.nic.get(name) != Some(plane)) {
         Some("planes")
+    } else if old.role != spec.role {
+        Some("role")
     } else {
         None
     }
+}
+
+/// Why somebody relies on the node as it is.
+fn held(node: &Node) -> Option<&'static str> {
+    node.in_use().or(node.allocated_to().map(|_| "allocated"))
 }

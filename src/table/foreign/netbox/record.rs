@@ -103,6 +103,7 @@ impl Record {
         spec.ip = own.as_ref().map(|it| it.ip);
         let (port, _) = *ports.iter().find(|(_, mac)| *mac == spec.mac)?;
         let lag = self.interfaces.iter().find(|it| it.is(&port.lag));
+        let lag = lag.filter(|it| Link::of(it, &self.interfaces).is_some());
         let boot = own.as_ref().map(|it| it.interface).or(lag).unwrap_or(port);
 
         let before = std::mem::take(&mut spec.nic);
