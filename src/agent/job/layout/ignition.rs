@@ -334,19 +334,24 @@ pub(super) fn with_layout(
         if volume.exists {
             continue;
         }
-        let count = if volume.disks.is_empty() {
-            shared.len()
-        } else {
-            volume.disks.len()
+        let count = match volume.disks.len() {
+            0 => shared.len(),
+            own => own,
         };
-        let mut members = Vec::new();
-        for at in 0..count {
-            let guid = volume.mark.uuid(&format!("member {at}"));
-            let new = json!({ "label": volume.mark, "guid": guid, "sizeMiB": size_mib_on(volume, count) });
-            members.push(format!("/dev/disk/by-partuuid/{guid}"));
-            match volume.disks.get(at) {
-                Some(disk) => config.add("storage", "disks", json!({ "device": lasting_name(disk, machine)?, "wipeTable": true, "partitions": [new] })),
-                None => shared[at].push(new),
+        let guids = (0..count).map(|at| volume.mark.uuid(&format!("member {at}")));
+        let members = (guids
+            .clone()
+            .map(|it| format!("/dev/disk/by-partuuid/{it}")))
+        .collect();
+        let size = size_mib_on(volume, count);
+        let new = guids.map(|it| json!({ "label": volume.mark, "guid": it, "sizeMiB": size }));
+        if volume.disks.is_empty() {
+            (shared.iter_mut().zip(new)).for_each(|(partitions, new)| partitions.push(new));
+        } else {
+            for (disk, new) in volume.disks.iter().zip(new) {
+                let device = lasting_name(disk, machine)?;
+                let disk = json!({ "device": device, "wipeTable": true, "partitions": [new] });
+                config.add("storage", "disks", disk);
             }
         }
         let name = volume.mark.volume.as_str();
