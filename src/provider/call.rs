@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use rackd_cli::connect::Daemon;
 use rackd_client::{self as client, Client};
-use rackd_model::{Id, Site};
+use rackd_model::{Id, Name, Site};
 use rackd_protocol::api::{Changed, Code};
 use std::collections::{HashMap, HashSet};
 use std::sync::{
@@ -22,6 +22,8 @@ pub(crate) struct Session {
     pub stopped: AtomicBool,
     /// The nodes that this run has given to deployments.
     pub taken: Mutex<HashSet<Id>>,
+    /// The profiles that this run has planned to create.
+    pub new_profiles: Mutex<HashSet<Name>>,
     /// The disks that a deployment with `where` might write, by its conditions and its profile.
     pub candidates: Mutex<HashMap<String, Vec<String>>>,
     /// Read once, and again after a change, since it comes with every node.

@@ -26,10 +26,11 @@ type Stored = api::Resource<Value>;
 
 /// The fix, after the place if that is in a file.
 pub(crate) fn details(problem: &Problem) -> String {
+    let fix = problem.fix.trim_end_matches('.');
     match (problem.place().file.is_empty(), &problem.path[..]) {
         (false, _) => problem.to_string(),
-        (true, []) => format!("Fix: {}.", problem.fix),
-        (true, path) => format!("At {}. Fix: {}.", path.join("."), problem.fix),
+        (true, []) => format!("Fix: {fix}."),
+        (true, path) => format!("At {}. Fix: {fix}.", path.join(".")),
     }
 }
 
@@ -180,17 +181,17 @@ impl Table {
         Ok(())
     }
 
+    fn is_known(&self, planned: &Object) -> bool {
+        (self.keys().iter()).all(|it| planned.known(&it.name).is_some())
+    }
+
     /// The problems that no other resource's change can mend.
     fn certain(&self, fragment: &Fragment, planned: &Object) -> Vec<Problem> {
         let depth = if self.section().is_some() { 2 } else { 0 };
         let is_known =
             |it: &&Problem| (it.path.get(depth)).is_none_or(|key| planned.known(key).is_some());
         let mut found = Vec::from_iter(fragment.mistakes.iter().filter(is_known).cloned());
-        let all_known = self
-            .keys()
-            .iter()
-            .all(|it| planned.known(&it.name).is_some());
-        if all_known && matches!(self.0, Kind::Subnet | Kind::Layout | Kind::Webhook) {
+        if self.is_known(planned) && matches!(self.0, Kind::Subnet | Kind::Layout | Kind::Webhook) {
             found.extend(fragment.alone.iter().cloned());
         }
         // A template may use what the same run is about to create.
@@ -280,12 +281,22 @@ impl Resource for Table {
         let (name, fragment) = (self.name(planned)?, self.fragment(call, planned, prior)?);
         let problems = self.certain(&fragment, planned);
         ensure!(problems.is_empty(), Problems(problems));
-        let Some(prior) = prior else {
-            return Ok(Vec::new());
-        };
         // A table that lacks a key which is not known yet is left out.
         let spelled = self.spelled(&name, &self.spec(&name, &fragment.declaration));
+        let is_whole = spelled.is_ok() && self.is_known(planned) && fragment.in_files.is_empty();
         let (keys, files) = spelled.unwrap_or_default();
+        // OpenTofu plans again before it applies, and stops if a file has changed since.
+        let plan_files = |planned: &mut Object| match is_whole {
+            true => planned.set("files_digest", &files),
+            false => planned.forget("files_digest"),
+        };
+        let Some(prior) = prior else {
+            if self.0 == Kind::Profile {
+                call.session.new_profiles.lock().insert(name);
+            }
+            plan_files(planned);
+            return Ok(Vec::new());
+        };
         let is_renamed = planned.get::<Name>("name")? != prior.get("name")?;
         if !is_renamed {
             planned.copy("name", prior);
@@ -305,7 +316,7 @@ impl Resource for Table {
             self.check_owner(prior, take_over)?;
             planned.set("owner", Origin::Api);
             planned.forget("version");
-            planned.forget("files_digest");
+            plan_files(planned);
             // One that fails may rest on another change of this run. A node's own are few.
             let new = Replace {
                 spec: self.spec(&name, &fragment.declaration),

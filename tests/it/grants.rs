@@ -99,6 +99,11 @@ impl Machine {
         Self { client, disks }
     }
 
+    pub fn used(client: Client) -> Self {
+        let disks = vec![disk("sda", Some("USED"), 100, "data")];
+        Self { client, disks }
+    }
+
     pub fn attempt_at(&self, grant: Id) -> Attempt {
         let (mac, id) = (self.client.mac, Id::random());
         Attempt { mac, grant, id }

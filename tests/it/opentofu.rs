@@ -208,6 +208,9 @@ fn what_is_changed_by_hand_shows_as_drift_and_a_stale_plan_is_refused() {
         assert_contains(&tofu.exits(1, command), "other is protected");
     }
     ctl.ok("node set other --protected false");
+    tofu.exits(0, "plan -out early -target rackd_profile.live");
+    tofu.write("user-data.j2", "#cloud-config\nruncmd: [late]\n");
+    assert_contains(&tofu.exits(1, "apply early"), "inconsistent final plan");
     tofu.exits(0, "plan -out saved");
     ctl.ok("node set other --zone c");
     assert_contains(

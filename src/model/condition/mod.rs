@@ -133,7 +133,8 @@ impl FromStr for Condition {
         let (name, rest) = text.split_at(text.find(SIGNS).unwrap_or(text.len()));
         if rest.is_empty() {
             return Err(wrong(
-                "write it like 'memory>=64GiB', in quotes for a shell; a comma ends it, so                  write ? for one in a value",
+                "write it like 'memory>=64GiB', in quotes for a shell; a comma ends it, so \
+                 write ? for one in a value",
             ));
         }
         let field = fields::find(name.trim())?;

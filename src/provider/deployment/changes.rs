@@ -1,7 +1,7 @@
 //! What a deployment's configuration must be, and which changes to it need another deployment.
 
 use super::{conditions, vars};
-use crate::{node::look_up, object::Object};
+use crate::{call::Call, node::look_up, object::Object};
 use anyhow::{Result, bail, ensure};
 use rackd_client::Client;
 use rackd_model::{Digest, Erase, Name, Span, State};
@@ -31,6 +31,19 @@ pub(super) fn check(config: &Object) -> Result<()> {
     ["profile", "owner", "key"]
         .iter()
         .try_for_each(|it| config.get::<Name>(it).map(drop))?;
+    Ok(())
+}
+
+/// The old deployment is destroyed first, so a misspelt profile must not wait for the apply.
+pub(super) fn check_profile(call: &Call, config: &Object) -> Result<()> {
+    let Some(name) = config.get::<Name>("profile")? else {
+        return Ok(());
+    };
+    let is_coming = call.session.new_profiles.lock().contains(&name);
+    ensure!(
+        is_coming || call.site()?.profiles.contains_key(&name),
+        "the site has no profile {name}; if this run creates it, write rackd_profile.NAME.name"
+    );
     Ok(())
 }
 

@@ -172,13 +172,17 @@ pub(super) fn foresee(call: &mut Call, config: &Object, planned: &mut Object) ->
             call.warn("This destroys all data on these disks", shown.join("\n"));
         }
     // A machine that is still to be made has nothing to lose.
-    } else if !shown.is_empty() || overwrites {
+    } else if !shown.is_empty() || overwrites || config.has("where") {
         let limit = match overwrites {
             true => "With overwrite, it destroys whatever those hold.",
             false => "It writes only a disk that is blank, or that rackd installed that node on.",
         };
+        let freed = match config.has("where") {
+            true => " Beside these, it may take a node that the same apply releases.",
+            false => "",
+        };
         let details = format!(
-            "Its disks are chosen in the apply. {limit}\n{}",
+            "Its disks are chosen in the apply. {limit}{freed}\n{}",
             shown.join("\n")
         );
         call.warn("This may destroy data", details);

@@ -10,7 +10,7 @@ use super::{
     node::{check_replaced, check_unprotected, compose, look_up, only},
     object::{Attribute, Mode, Object, Type, attributes},
 };
-use allocation::{own_node, take};
+use allocation::{give_back, own_node, take};
 use anyhow::{Context, Result, bail, ensure};
 use rackd_cli::{
     life::{WAIT, shown},
@@ -209,6 +209,7 @@ impl Resource for Deployment {
         };
         let replacing = changes::replacing(&client, prior, config, planned)?;
         if !replacing.is_empty() {
+            changes::check_profile(call, config)?;
             self.plan_destroy(call, prior)?;
             // OpenTofu plans the new one next, and drops that plan's warnings.
             disks::foresee(call, config, &mut planned.clone())?;
@@ -259,18 +260,9 @@ impl Resource for Deployment {
             Ok(ordered) => ordered,
             Err(error) => {
                 // A node that an earlier run had deployed under this key stays as it is.
-                let (nodes, if_key) = (
-                    only(&node).nodes,
-                    node.allocation.as_ref().and_then(|it| it.key.clone()),
-                );
-                let free = Release {
-                    nodes,
-                    if_key,
-                    ..Release::default()
-                };
-                if free.if_key.is_some()
+                if node.allocation.is_some()
                     && !node.state.is_in_service()
-                    && client.release(&free).is_err()
+                    && !give_back(call, &node)
                 {
                     note(&client, state, &node, false)?;
                 }
@@ -289,6 +281,10 @@ impl Resource for Deployment {
             now.as_ref().or(ordered.first()).unwrap_or(&node),
             false,
         )?;
+        if let Err(error) = &waited {
+            let summary = format!("{} is tainted: the next apply deploys it anew", node.name);
+            call.warn(summary, error.to_string());
+        }
         waited.map(drop)
     }
 
@@ -345,7 +341,12 @@ impl Resource for Deployment {
         })?;
         let ordered = call.settled(ordered);
         match ordered.iter().any(|it| it.state == State::Releasing) {
-            true => wait(call, prior, &ordered, State::Ready).map(drop),
+            true => (wait(call, prior, &ordered, State::Ready).map(drop)).inspect_err(|error| {
+                call.warn(
+                    format!("{} is not erased yet", node.name),
+                    error.to_string(),
+                );
+            }),
             false => Ok(()),
         }
     }

@@ -98,6 +98,14 @@ fn a_plan_names_the_disks_and_a_destroy_waits_for_its_erase() {
     assert_contains(&tofu.apply(), "0 added, 1 changed, 0 destroyed");
     tofu.assert_plans_nothing();
 
+    deployment(&tofu, &keys.replace("'disk'", "'dsik'"));
+    assert_contains(&tofu.exits(1, "apply -auto-approve"), "no profile dsik");
+    assert_eq!(site.node("n").state, State::Deployed);
+    let profile = "resource \"rackd_profile\" \"new\" {\nname = \"new\"\nimage = \"live\"\nboot = \"always\"\n}";
+    tofu.write("profile.tf", profile);
+    deployment(&tofu, &keys.replace("'disk'", "rackd_profile.new.name"));
+    assert_contains(&tofu.changes(), "must be replaced");
+    tofu.write("profile.tf", "");
     deployment(&tofu, &keys.replace("#cloud-config", "no header"));
     assert_contains(&tofu.exits(1, "plan"), "#cloud-config");
     deployment(&tofu, &keys.replace("hostname: x", "hostname: y"));
@@ -216,4 +224,24 @@ fn two_deployments_never_share_a_node_by_their_key() {
         "n is deployed under this key",
     );
     assert_eq!(tofu.state().matches("deployment_id").count(), 1);
+}
+
+#[test]
+fn a_node_whose_disk_holds_data_is_passed_over() {
+    let (site, mut machine) = furnished();
+    site.ctl()
+        .ok(&format!("enlist add --mac {} --name a", mac(2)));
+    Machine::used(site.client(mac(2))).report_to(&site);
+    let tofu = Tofu::new(&site, "tofu");
+    deployment(&tofu, "where = ['name=a']; profile = 'disk'");
+    assert_contains(
+        &tofu.exits(1, "apply -auto-approve"),
+        "Passed over: cannot deploy a",
+    );
+    deployment(&tofu, "where = []; profile = 'disk'");
+    let steps: &mut [(_, &mut dyn FnMut())] = &mut [(State::Deploying, &mut || machine.install())];
+    while_it_runs(&site, &tofu, "apply -auto-approve", steps);
+    assert_eq!(site.node("n").state, State::Deployed);
+    assert_eq!(site.node("a").allocation, None);
+    tofu.assert_plans_nothing();
 }
