@@ -79,7 +79,7 @@ impl Api {
 
 impl Prefix {
     pub(super) async fn of(api: &Api, site: &Site, name: &Name) -> Result<Self, Error> {
-        let missing = || Error::invalid(format!("the site has no subnet {name}"));
+        let missing = || Error::conflict(format!("the site has no subnet {name}"));
         let subnet = site.subnets.get(name).ok_or_else(missing)?.clone();
         let (cidr, fields) = (subnet.cidr, "id,vrf,scope_type,scope_id");
         let mut found: Vec<Listed> =

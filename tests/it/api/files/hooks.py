@@ -38,6 +38,8 @@ BEYOND_PATTERNS = re.compile(
 )
 
 calls: Counter[str] = Counter()
+# The names and ids of the resources that the run has created, which it expects to find.
+created: set[str] = set()
 
 
 def one_of(names: list[str], made_up: object) -> str:
@@ -58,12 +60,13 @@ def keep_inside(value: Any) -> None:
 
 def steer(case: Case[Any]) -> None:
     """Swaps made-up names for those that exist."""
+    is_made_up = created.isdisjoint(map(str, case.path_parameters.values()))
     for start, names in PARTS.items():
-        if case.path.startswith(start):
+        if is_made_up and case.path.startswith(start):
             case.path_parameters = {
                 key: one_of(names, it) for key, it in case.path_parameters.items()
             }
-    if case.method == "DELETE" and case.path.startswith("/v1/site/"):
+    if is_made_up and case.method == "DELETE" and case.path.startswith("/v1/site/"):
         case.path_parameters = dict.fromkeys(case.path_parameters, "own-2")
     for key, names in [("node", NODES), ("rack", ["dc0"]), ("kind", ["node"])]:
         if key in case.query:
@@ -140,6 +143,9 @@ def after_call(context: HookContext, case: Case[Any], response: Response) -> Non
     if response.status_code == 200:
         with open(LAB["answered"], "a") as answered:
             print(case.operation.label, file=answered)
+        if case.operation.label in ("POST /v1/site/nodes", "POST /v1/site/roles"):
+            resource = response.json()["result"]["resource"]
+            created.update([resource["id"], resource["name"]])
 
 
 @schemathesis.hook
