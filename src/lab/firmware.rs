@@ -124,7 +124,7 @@ impl Firmware {
 
 /// Some virtual hosts have a `/dev/kvm` that cannot boot a stock kernel; their
 /// processors show neither of these flags.
-fn has_kvm() -> bool {
+pub fn has_kvm() -> bool {
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let mut words = cpus.split_whitespace();
     words.any(|word| matches!(word, "vmx" | "svm"))

@@ -29,7 +29,7 @@ pub use ctl::{Ctl, Programs};
 pub use daemon::{Daemon, RackRole, RegionRole, Roles};
 pub use estate::{Estate, LaidLink, RackPlace, Wiring};
 pub use file::LabFile;
-pub use firmware::Firmware;
+pub use firmware::{Firmware, has_kvm};
 pub use host::Host;
 pub use lacking::Lacking;
 pub use layout::{ADMIN_IP, Layout, RACK, REGION_IP, REGION_PORT};

@@ -1,6 +1,7 @@
 //! Clusters, with scripted machines behind a stand-in for Proxmox.
 
 mod examples;
+mod kubeadm;
 mod long;
 mod planning;
 

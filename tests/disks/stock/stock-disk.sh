@@ -1,7 +1,7 @@
 #!/bin/bash
-# stock-disk.sh KIND SYSTEMS SIGNED TOOLS GROWPART SYSTEM CLOUD: one of the trees on a
-# disk, with GRUB for BIOS and the signed shim and GRUB for UEFI. Each loader finds
-# the next as the vendor's does.
+# stock-disk.sh KIND SYSTEMS SIGNED TOOLS GROWPART SYSTEM CLOUD [MIB]: one of the trees
+# on a disk, with GRUB for BIOS and the signed shim and GRUB for UEFI. Each loader
+# finds the next as the vendor's does.
 # shellcheck source=images/lib/tools.sh
 . "$IMAGES/lib/tools.sh"
 need mke2fs e2fsprogs
@@ -12,7 +12,7 @@ kind=$1 systems=$2 signed=$3/usr/lib tools=$4/usr growpart=$5 system=$6 cloud=$7
 ROOT_UUID=6f1c7a52-0d0b-4c55-9d1e-0a1b2c3d4e01 BOOT_UUID=6f1c7a52-0d0b-4c55-9d1e-0a1b2c3d4e02
 ROOT_PART=91a3c0de-5b7e-4f00-8a11-0a1b2c3d4e01 ESP_PART=91a3c0de-5b7e-4f00-8a11-0a1b2c3d4e0f
 # Where each partition starts, in MiB.
-BIOS=1 ESP=5 BOOT=45 ROOT=173 END=750
+BIOS=1 ESP=5 BOOT=45 ROOT=173 END=${8:-750}
 
 run() {
     local libraries=$tools/lib/x86_64-linux-gnu

@@ -1,6 +1,6 @@
 //! The clusters in `config/`, moved to the tests' network.
 
-use super::in_background;
+use super::{in_background, kubeadm};
 use crate::{
     harness::{Client, Outcome, Pxe, Site, assert_contains, images, source_tree},
     power::proxmox,
@@ -9,7 +9,7 @@ use rackd_model::{Mac, State};
 use serde_json::{Value, json};
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
-fn copy(site: &Site, example: &str, edits: &[(&str, &str)]) {
+pub fn copy(site: &Site, example: &str, edits: &[(&str, &str)]) {
     for file in fs::read_dir(source_tree().join("config").join(example)).unwrap() {
         let path = file.unwrap().path();
         let text = fs::read_to_string(&path).unwrap();
@@ -20,7 +20,7 @@ fn copy(site: &Site, example: &str, edits: &[(&str, &str)]) {
     site.rack.wait_until_serving().unwrap();
 }
 
-fn set_secret(site: &Site, name: &str, value: &str) {
+pub fn set_secret(site: &Site, name: &str, value: &str) {
     let line = format!("secret set {name}");
     site.ctl().with_input(&line, value).expect(0);
 }
@@ -36,7 +36,7 @@ fn yaml(path: impl AsRef<Path>) -> Value {
 }
 
 /// Writes a node's files under a folder of its name, and returns that.
-fn unpack(site: &Site, name: &str) -> (Client, String) {
+pub fn unpack(site: &Site, name: &str) -> (Client, String) {
     let client = site.client(site.node(name).macs[0]);
     let booted = client.boot_past_agent(Pxe::Uefi);
     let url = format!("{}user-data", booted.argument("ds=nocloud-net;s="));
@@ -55,13 +55,7 @@ fn unpack(site: &Site, name: &str) -> (Client, String) {
 fn the_kubeadm_example_satisfies_haproxy_and_keepalived() {
     const TOKEN: &str = "abcdef.0123456789abcdef";
     let site = Site::single().ready();
-    let edits = [
-        ("10.12.0.0/22", "198.19.0.0/24"),
-        ("10.12.3.1-10.12.3.250", "198.19.0.100-198.19.0.199"),
-        ("10.12.0.", "198.19.0."),
-        ("= \"kubernetes\"", "= \"live\"\nboot = \"always\""),
-    ];
-    copy(&site, "kubeadm", &edits);
+    kubeadm::apply_in_ram(&site);
     assert_contains(
         &site.ctl().fails("cluster up k8s --yes"),
         "needs the secret",
@@ -81,20 +75,19 @@ fn the_kubeadm_example_satisfies_haproxy_and_keepalived() {
         assert_eq!(join["controlPlane"].is_object(), control);
         assert_eq!(read(&etc, "kubeadm/ca.key").is_empty(), number != 1);
         let run = |program: &str, arguments: &[&str]| client.host.run(program, arguments).unwrap();
-        run("sh", &["-n", &format!("{etc}/kubeadm/start")]);
-        // Debian has no kubeadm, so it checks these only for whoever names one.
-        if let Some(kubeadm) = std::env::var_os("RACKD_KUBEADM") {
-            for file in &["join", "init"][..if number == 1 { 2 } else { 1 }] {
-                // It looks for the files that the configuration names.
-                let text = read(&etc, &format!("kubeadm/{file}.yaml"))
-                    .replace("/etc/", &format!("{etc}/"));
-                let config = format!("--config={}", site.write("kubeadm.yaml", text));
-                let mut command = client.host.command("env").unwrap();
-                let checked =
-                    Outcome::of(command.arg(&kubeadm).args(["config", "validate", &config]));
-                assert_contains(&checked.expect(0).stdout, "ok");
-            }
+        for (script, source) in [("start", "start.sh"), ("pod-routes", "pod-routes.sh")] {
+            let source = fs::read_to_string(site.scratch.dir().join(source)).unwrap();
+            assert_eq!(read(&etc, &format!("kubeadm/{script}")), source);
         }
+        let show = format!(". {etc}/kubeadm/settings; echo $ROLE $OTHERS");
+        let expected = match number {
+            1 => "founder 198.19.0.13 198.19.0.15",
+            3 => "control 198.19.0.11 198.19.0.15",
+            5 => "control 198.19.0.11 198.19.0.13",
+            _ => "worker 198.19.0.11 198.19.0.13 198.19.0.15",
+        };
+        assert_eq!(run("sh", &["-c", &show]).trim(), expected);
+        assert_eq!(read(&etc, "kubeadm/init.yaml").is_empty(), !control);
         if !control {
             continue;
         }

@@ -1,5 +1,8 @@
 //! The steps of `docs/how-to/clusters.md` for the lab, with four real VMs.
 
+mod control_plane;
+mod longest;
+
 use crate::harness::{
     Outcome, Site, VM_TIMEOUT, images, libvirt::URI, programs, source_tree, wait_within,
 };
