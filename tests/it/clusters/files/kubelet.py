@@ -36,7 +36,7 @@ def keep_running(name):
     command = read(name)["spec"]["containers"][0]["command"]
     with open(Path.home() / f"{name}.log", "a") as log:
         while True:
-            subprocess.run(command, stdout=log, stderr=log)
+            subprocess.run(command, stdout=log, stderr=log, check=False)
             time.sleep(2)
 
 
@@ -44,7 +44,11 @@ def register(thing):
     command = ["kubectl", "--kubeconfig", CONFIG / "admin.conf", "create", "-f", "-"]
     while True:
         done = subprocess.run(
-            command, input=json.dumps(thing), capture_output=True, text=True
+            command,
+            input=json.dumps(thing),
+            capture_output=True,
+            text=True,
+            check=False,
         )
         if done.returncode == 0 or "AlreadyExists" in done.stderr:
             return
