@@ -1,10 +1,7 @@
 //! Copies one partition of an image onto a device of its own, such as an array.
 
 use super::{
-    Device, Draft,
-    device::overlap,
-    draft::fetch,
-    write::{CHUNKS_AHEAD, FLUSH_BYTES},
+    Device, Draft, device::overlap, draft::fetch, index::CHUNK_BYTES, write::CHUNKS_AHEAD,
 };
 use anyhow::{Result, ensure};
 use std::{
@@ -14,6 +11,8 @@ use std::{
     sync::mpsc,
     thread,
 };
+
+const PAGE_BYTES: usize = 4096;
 
 impl<R> Draft<R> {
     /// Puts these bytes, with their changes, at the start of `device`. `data` is the
@@ -51,41 +50,44 @@ impl<R> Draft<R> {
             writer.join().unwrap_or_else(|panic| resume_unwind(panic))
         })?;
         for (offset, bytes) in &self.changes {
-            put(device, &from, *offset, bytes)?;
+            let (at, bytes) = within(&from, *offset, bytes);
+            device.write(at, bytes)?;
         }
         device.flush()
     }
 }
 
 /// Writes chunks where they belong, and zeros between and after them.
+///
+/// They bypass the page cache, from which an array would get each page as a request of its
+/// own, to repeat for every disk. Chunks and partitions both end on sectors, as that needs.
 fn fill(
     device: &Device<'_>,
     from: &Range<u64>,
     chunks: mpsc::Receiver<Result<(u64, Vec<u8>)>>,
 ) -> Result<()> {
-    let (mut reached, mut unflushed) = (0, 0);
+    let direct = device.uncached()?;
+    let mut room = vec![0; CHUNK_BYTES as usize + PAGE_BYTES];
+    let (start, mut reached) = (room.as_ptr().align_offset(PAGE_BYTES), 0);
     for chunk in chunks {
         let (offset, bytes) = chunk?;
-        device.zero(reached..offset.saturating_sub(from.start))?;
-        let written = put(device, from, offset, &bytes)?;
-        device.meter.advance(written.end - written.start);
-        (reached, unflushed) = (written.end, unflushed + written.end - written.start);
-        device.start_flush(written);
-        if unflushed >= FLUSH_BYTES {
-            device.flush()?;
-            unflushed = 0;
-        }
+        let (at, bytes) = within(from, offset, &bytes);
+        device.zero(reached..at)?;
+        let aligned = &mut room[start..][..bytes.len()];
+        aligned.copy_from_slice(bytes);
+        direct.write(at, aligned)?;
+        device.meter.advance(bytes.len() as u64);
+        reached = at + bytes.len() as u64;
     }
     device.zero(reached..from.end - from.start)
 }
 
-/// Writes the part of the image's `bytes` that lies in `from`, and tells where it went.
-fn put(device: &Device<'_>, from: &Range<u64>, offset: u64, bytes: &[u8]) -> Result<Range<u64>> {
+/// The part of the image's `bytes` that lies in `from`, and where it goes on the device.
+fn within<'a>(from: &Range<u64>, offset: u64, bytes: &'a [u8]) -> (u64, &'a [u8]) {
     let part = overlap(from, &(offset..offset + bytes.len() as u64));
     if part.is_empty() {
-        return Ok(0..0);
+        return (0, &[]);
     }
-    let within = (part.start - offset) as usize..(part.end - offset) as usize;
-    device.write(part.start - from.start, &bytes[within])?;
-    Ok(part.start - from.start..part.end - from.start)
+    let inside = (part.start - offset) as usize..(part.end - offset) as usize;
+    (part.start - from.start, &bytes[inside])
 }

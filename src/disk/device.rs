@@ -69,6 +69,18 @@ impl<'a> Device<'a> {
         open().with_context(|| format!("cannot open {path} for writing"))
     }
 
+    /// The same without the page cache. It takes only whole sectors, from aligned memory.
+    pub(super) fn uncached(&self) -> Result<Self> {
+        let (mut options, path) = (File::options(), self.path.clone());
+        let file = options.write(true).custom_flags(libc::O_DIRECT).open(&path);
+        let file = file.with_context(|| format!("cannot open {path} for writing"))?;
+        Ok(Self {
+            path,
+            file,
+            ..*self
+        })
+    }
+
     pub(super) fn head(&self) -> Range<u64> {
         0..END_BYTES.min(self.size_bytes)
     }

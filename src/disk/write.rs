@@ -15,7 +15,7 @@ use std::{
 
 /// Bounds what is still to reach the disk when a job is stopped, and keeps the
 /// reported progress true.
-pub(super) const FLUSH_BYTES: u64 = 32 << 20;
+const FLUSH_BYTES: u64 = 32 << 20;
 /// Unpacked and waiting, so that the network and the disk work at the same time.
 pub(super) const CHUNKS_AHEAD: usize = 16;
 
