@@ -26,6 +26,7 @@ pub struct Entry {
     /// The least that a caller needs.
     pub role: TokenRole,
     pub checks_tag: bool,
+    pub may_conflict: bool,
     method: &'static str,
     id: &'static str,
     about: &'static str,
@@ -58,6 +59,7 @@ impl<S: Clone + Send + Sync + 'static> Route<S> {
                 path,
                 role,
                 checks_tag: false,
+                may_conflict: false,
                 method,
                 id,
                 about,
@@ -78,6 +80,12 @@ impl<S: Clone + Send + Sync + 'static> Route<S> {
     /// more than a viewer refuses such a token.
     pub fn checks_tag(mut self) -> Self {
         self.entry.checks_tag = true;
+        self
+    }
+
+    /// It only reads, and yet may be refused as things stand.
+    pub fn may_conflict(mut self) -> Self {
+        self.entry.may_conflict = true;
         self
     }
 

@@ -58,7 +58,8 @@ impl<'a> Operation<'a> {
             Code::Invalid | Code::Unauthorized | Code::Unavailable | Code::Internal => true,
             Code::Forbidden => changes || self.entry.role > TokenRole::Viewer,
             Code::NotFound => changes || !self.parameters.is_empty(),
-            Code::Conflict | Code::TooLarge => changes,
+            Code::Conflict => changes || self.entry.may_conflict,
+            Code::TooLarge => changes,
             Code::MethodNotAllowed => false,
         }
     }

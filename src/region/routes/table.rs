@@ -95,7 +95,7 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
                 "Record nodes' serial numbers, MACs or status in NetBox. After a failure, another \
                  call makes the changes that are left."),
             Route::new(Viewer, "GET /v1/netbox/addresses", "list_netbox_addresses", netbox::addresses,
-                "List the addresses that were allocated by name, oldest first. It asks NetBox."),
+                "List the addresses that were allocated by name, oldest first. It asks NetBox.").may_conflict(),
             Route::new(Operator, "POST /v1/netbox/allocate", "allocate_netbox_address", netbox::allocate,
                 "Record a free address of a subnet in NetBox, to give to a node or a plane. The \
                  same subnet and name give the same address again, so it is safe to repeat."),

@@ -37,10 +37,9 @@ fn every_route_that_changes_anything_says_who_called_it() {
     netbox.device("a", 1);
     netbox.device("from-netbox", 7);
     let table = netbox.table("site=dc0");
-    site.apply(&format!(
-        "{SUBNET}{table}[profile.p]\nimage = 'live'\nboot = 'always'
-        [cluster.c]\nroles = {{ x = 'x', y = 'y' }}\nrender = ['name.j2']"
-    ));
+    let rest = "[profile.p]\nimage = 'live'\nboot = 'always'
+        [cluster.c]\nroles = { x = 'x', y = 'y' }\nrender = ['name.j2']";
+    site.apply(&format!("{SUBNET}{table}{rest}"));
     site.add_rack("dc1", 1);
     for number in [1, 2] {
         let machine = site.client(mac(number));
@@ -63,6 +62,9 @@ fn every_route_that_changes_anything_says_who_called_it() {
     image["name"] = json!("copy");
     let mut apply = json!({ "declaration": get("/v1/site")["declaration"] });
     apply["declaration"]["site"]["domain"] = json!("lab.example");
+    // The settings must not exist when their own route creates them.
+    site.write("site.toml", format!("{SUBNET}{rest}"));
+    site.ctl().ok("apply site.toml --prune --yes");
     let (a, none) = (json!({ "nodes": ["a"] }), Value::Null);
     let with = |key: &str, value: Value| json!({ "nodes": ["a"], key: value });
     let declare = json!({ "nodes": [{ "spec": { "mac": mac(3) } }] });

@@ -130,6 +130,8 @@ def before_call(context: HookContext, case: Case[Any], kwargs: dict[str, Any]) -
         case.path_parameters = {"id": LAB["spare_token"]}
     if case.method == "DELETE" and case.path_parameters == {"name": "dc0"}:
         case.path_parameters = {"name": "dc1"}
+    if case.method == "DELETE" and "own-1" in case.path_parameters.values():
+        case.path_parameters = dict.fromkeys(case.path_parameters, "own-2")
     applies = case.path == "/v1/site/apply"
     if applies and isinstance(case.body, dict) and case.body.get("prune") is True:
         case.body["prune"] = False
