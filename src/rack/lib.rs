@@ -23,6 +23,7 @@ mod doctor;
 mod handovers;
 mod ledger;
 mod local;
+mod logs;
 mod metrics;
 mod network;
 mod overview;

@@ -5,6 +5,7 @@ use crate::{
     commands::{self, Commands},
     doctor,
     ledger::Ledger,
+    logs::Logs,
     overview::Overview,
     power::{self, PowerControl},
     why::Diagnostics,
@@ -52,6 +53,7 @@ pub(crate) struct Queries {
     pub doctor: Arc<doctor::Doctor>,
     pub overview: Arc<Overview>,
     pub power: Arc<PowerControl>,
+    pub logs: Arc<Logs>,
 }
 
 impl Queries {

@@ -11,6 +11,7 @@ use crate::{
     handovers::{self, Handovers},
     ledger::Ledger,
     local::Queries,
+    logs::Logs,
     metrics::{Counts, Health},
     network::{Listeners, Network},
     overview::Overview,
@@ -81,6 +82,7 @@ impl Parts {
         let journal = Arc::new(Journal::open(folder, has_run, Time::now()));
         let timelines = journal.timelines.clone();
         let activity = Arc::<Activity>::default();
+        let logs = Arc::new(Logs::open(folder, ledger.clone())?);
         let counts = Arc::<Counts>::default();
         let network = Arc::<Network>::default();
 
@@ -117,7 +119,7 @@ impl Parts {
         let power = part!(PowerControl: ledger; controller);
         let bmc = Arc::new(BmcCheck::new(power.clone()));
         let boot = part!(BootService:
-            settings, ledger, cache, dhcp, peers, timelines, activity, counts; keys, bmc);
+            settings, ledger, cache, dhcp, peers, timelines, activity, counts, logs; keys, bmc);
         let web = part!(Web: boot, packages, time);
         let tftp = tftp::Server::new(move |request| boot.clone().open_tftp(request));
         let firewall = part!(Firewall: ledger, network; http_port, recent: Default::default());
@@ -127,7 +129,7 @@ impl Parts {
         let doctor = part!(Doctor:
             settings, ledger, cache, dhcp, network, uplink, peers, services, firewall);
         let overview = part!(Overview: ledger, cache, dhcp, network, diagnostics, doctor; recent);
-        let queries = part!(Queries: ledger, dhcp, diagnostics, doctor, overview, power);
+        let queries = part!(Queries: ledger, dhcp, diagnostics, doctor, overview, power, logs);
         Ok(Self {
             listeners: part!(Listeners: settings, network, dhcp, web, services; tftp),
             replicator: part!(Replicator:

@@ -7,6 +7,7 @@ mod clusters;
 mod diagnosis;
 mod error;
 mod filters;
+mod logs;
 mod netbox;
 mod nodes;
 mod overview;
@@ -32,6 +33,7 @@ pub use error::{Code, Envelope, Error};
 pub use filters::{
     ImageFilter, LeaseFilter, NodeFilter, RackListFilter, Search, SecretFilter, TokenFilter, meets,
 };
+pub use logs::{LogFilter, LogLine, LogSource};
 pub use netbox::{
     NetBoxAddress, NetBoxAddressFilter, NetBoxAddressKey, NetBoxField, NetBoxPlan, NetBoxSync,
     NetBoxWriteBack,

@@ -49,6 +49,12 @@ impl Paging {
         self.cursor.as_deref().unwrap_or_default()
     }
 
+    /// For a list whose cursor is the last `id` that was seen.
+    pub fn after_id(&self) -> Result<u64, Error> {
+        let id = self.cursor.as_deref().map_or(Ok(0), str::parse);
+        id.map_err(|_| Error::invalid("cursor must be the `next` of a page, or an item's id"))
+    }
+
     /// Cuts the page out of a list that may be longer and in any order.
     pub fn cut<T>(
         &self,

@@ -31,6 +31,7 @@ use crate::{
     bmc_check::BmcCheck,
     cache::Cache,
     ledger::Ledger,
+    logs::Logs,
     metrics::Counts,
     peer::Peers,
     timeline::{Kexec, Step, Timelines, Unproved},
@@ -150,6 +151,7 @@ pub(crate) struct BootService {
     pub timelines: Arc<Timelines>,
     pub activity: Arc<Activity>,
     pub counts: Arc<Counts>,
+    pub logs: Arc<Logs>,
     pub keys: Keys,
     pub bmc: Arc<BmcCheck>,
 }
