@@ -23,8 +23,15 @@ top=$(layer "the agent's initrd" agent "$agent" "$libraries" \
     "$IMAGES/files/early" "$IMAGES/files/enlist")
 echo "initrd $top/agent.cpio.zst"
 
+linux=$(linux_packages "$arch")
 programs=$(layer "the packages for layouts" packages "$arch" \
     cryptsetup-bin,e2fsprogs,lvm2,mdadm,xfsprogs usr/sbin usr/lib)
-tools=$(layer "the tools for layouts" disk-tools "$(linux_packages "$arch")" "$programs" \
-    "$IMAGES/modules/layouts")
-echo "file disk-tools $tools/disk-tools.squashfs"
+tools=$(layer "the tools for layouts" tools "$linux" "$programs" \
+    "sbin/mdadm sbin/lvm sbin/cryptsetup sbin/mke2fs sbin/mkfs.xfs" "$IMAGES/modules/layouts")
+echo "file disk-tools $tools/tools.squashfs"
+
+programs=$(layer "the packages for steps" packages "$arch" \
+    bash,jq,smartmontools,stressapptest,util-linux usr/bin usr/sbin usr/lib)
+tools=$(layer "the tools for steps" tools "$linux" "$programs" \
+    "bin/bash bin/jq bin/setpriv bin/stressapptest bin/unshare sbin/smartctl" "$IMAGES/files/steps")
+echo "file step-tools $tools/tools.squashfs"

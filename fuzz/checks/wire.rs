@@ -51,7 +51,7 @@ pub fn reports(body: &[u8]) -> bool {
         | serde_json::from_slice::<Progress>(body).is_ok()
         | serde_json::from_slice::<Finish>(body).is_ok()
         | cloud_init::read_report(body).is_ok();
-    let Ok(Enlistment { mac, inventory }) = serde_json::from_slice(body) else {
+    let Ok(Enlistment { mac, inventory, .. }) = serde_json::from_slice(body) else {
         return other;
     };
     let Ok(inventory) = inventory.checked() else {

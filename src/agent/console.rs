@@ -34,6 +34,7 @@ impl Console {
     }
 
     pub fn say(&mut self, text: &str) {
+        super::backlog::keep(None, text);
         let line = format!("rack-agent: {}\n", printable(text, LINE_CHARS));
         for screen in &mut self.0 {
             // A serial port that is not fitted fails every write.

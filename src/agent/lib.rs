@@ -1,6 +1,7 @@
 //! The agent: it runs on a node from RAM, tells the rack what the machine
 //! holds, and follows the rack's orders for as long as the machine is on.
 
+mod backlog;
 mod client;
 mod clock;
 mod console;
@@ -20,7 +21,7 @@ use console::Console;
 use devices::Devices;
 use nix::sys::reboot::{RebootMode, reboot};
 use orders::{Conversation, Step};
-use rackd_protocol::link::agent::{ENLIST_PATH, Enlistment, Order};
+use rackd_protocol::link::agent::{Ability, ENLIST_PATH, Enlistment, Order};
 use settings::Settings;
 use std::{convert::Infallible, fs, path::Path};
 
@@ -72,7 +73,16 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
                 }
                 reported = present;
                 console.say(&format!("enlisting at {rack}"));
-                rack.post(ENLIST_PATH, &Enlistment { mac, inventory }).await
+                let can = Ability::ALL.to_vec();
+                rack.post(
+                    ENLIST_PATH,
+                    &Enlistment {
+                        mac,
+                        inventory,
+                        can,
+                    },
+                )
+                .await
             }
             Step::Poll(last) => rack.wait(mac, last).await,
             Step::Move(to) => {
@@ -87,6 +97,9 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
                 jump = ending.kernel_loaded && answer.is_ok_and(|it| it.order == Order::Reboot);
                 ending.answer
             }
+            Step::Steps(job) => {
+                job::steps::round(&rack, mac, job, &mut |line| console.say(line)).await?
+            }
             Step::Start(deployment) => match job::start(&rack, mac, deployment, console).await? {
                 Ok(()) => return leave(Some("the profile's kernel"), console),
                 Err(failure) => Err(failure),
@@ -97,9 +110,13 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
             peer = Some(rack.turn_to(other));
             conversation.start_over();
         }
+        let is_node = answer.as_ref().is_ok_and(|it| it.name.is_some());
         let reaction = conversation.hear(answer);
         for line in &reaction.lines {
             console.say(line);
+        }
+        if is_node {
+            backlog::send(&rack, mac).await;
         }
         tokio::time::sleep(reaction.pause.mul_f32(rand::random_range(0.75..=1.0))).await;
     }

@@ -22,6 +22,8 @@ pub(crate) enum Step {
     Poll(Orders),
     /// Make one attempt at this grant.
     Work(Id),
+    /// Run the steps of this job.
+    Steps(Id),
     /// Start the kernel of this deployment.
     Start(Id),
     Reboot,
@@ -61,8 +63,13 @@ impl Conversation {
                 self.last = None;
                 Step::Move(to)
             }
-            Order::Wait | Order::Unknown | Order::Work { .. } if self.must_enlist => Step::Enlist,
+            Order::Wait | Order::Unknown | Order::Work { .. } | Order::Steps { .. }
+                if self.must_enlist =>
+            {
+                Step::Enlist
+            }
             Order::Work { grant } => Step::Work(grant),
+            Order::Steps { job } => Step::Steps(job),
             Order::Start { deployment } if self.tried.take() != Some(deployment) => {
                 self.tried = Some(deployment);
                 Step::Start(deployment)

@@ -2,8 +2,8 @@
 //!
 //! Every document is JSON, which is also YAML, so no name or key needs quoting.
 
-use super::{Part, Session};
-use rackd_model::printable;
+use super::{Part, Session, os_log};
+use rackd_model::{Digest, printable};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -31,7 +31,8 @@ pub fn meta_data(session: &Session<'_>) -> String {
     format!("{document:#}\n")
 }
 
-pub fn vendor_data(session: &Session<'_>) -> String {
+/// `log_key` is the one that the OS encrypts its output with.
+pub fn vendor_data(session: &Session<'_>, log_key: Digest) -> String {
     let mut document = json!({
         // Under a name of its own, so that it merges with a user's handlers.
         "reporting": { "rackd": {
@@ -45,15 +46,15 @@ pub fn vendor_data(session: &Session<'_>) -> String {
     });
     session.add_services(&mut document);
     let ours = session.deployment.profile.network_config.is_none();
-    let Some(hook) = ours.then(|| session.network().boothook()).flatten() else {
-        return format!("#cloud-config\n{document:#}\n");
-    };
-    // A part of its own, since a user's `bootcmd` would replace ours.
-    let parts = json!([
-        { "type": "text/cloud-config", "content": format!("#cloud-config\n{document}\n") },
-        { "type": "text/cloud-boothook", "filename": "rackd-network", "content": hook },
-    ]);
-    format!("#cloud-config-archive\n{parts:#}\n")
+    let network = ours.then(|| session.network().boothook()).flatten();
+    // Each is a part of its own, since a user's `bootcmd` would replace ours.
+    let hook =
+        |name, text| json!({ "type": "text/cloud-boothook", "filename": name, "content": text });
+    let config = format!("#cloud-config\n{document}\n");
+    let mut parts = vec![json!({ "type": "text/cloud-config", "content": config })];
+    parts.extend(network.map(|text| hook("rackd-network", text)));
+    parts.push(hook("rackd-log", os_log::for_cloud_init(session, log_key)));
+    format!("#cloud-config-archive\n{:#}\n", json!(parts))
 }
 
 /// What one call of the webhook means.

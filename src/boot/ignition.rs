@@ -1,7 +1,7 @@
 //! The wrapper around a user's Ignition config. It holds or points at the
-//! untouched file, and adds the host name, the network, the site's keys and a unit that reports.
+//! untouched file, and adds the host name, the network, the site's keys and units that report.
 
-use super::{Part, Session, cmdline};
+use super::{Part, Session, cmdline, network::File, os_log};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
 use serde_json::json;
@@ -53,7 +53,12 @@ pub fn check_takes_arguments(version: &str) -> Result<(), NoArguments> {
 
 /// The wrapper keeps the user's spec `version`, since a node refuses a newer one
 /// than it knows. The user's file is applied last, so it wins.
-pub fn wrapper(session: &Session<'_>, user: &[u8], version: &str) -> Result<String, NoArguments> {
+pub fn wrapper(
+    session: &Session<'_>,
+    user: &[u8],
+    version: &str,
+    log_key: rackd_model::Digest,
+) -> Result<String, NoArguments> {
     let site = &session.view.site;
     // What the agent takes must be whole, since nobody else is given the user's file.
     let source = match session.boot.agent {
@@ -66,13 +71,23 @@ pub fn wrapper(session: &Session<'_>, user: &[u8], version: &str) -> Result<Stri
         "mode": 0o644,
         "contents": { "source": format!("data:,{}%0A", session.fqdn()) },
     });
-    let mut unit = json!({
-        "name": "rackd-report.service",
-        "contents": REPORT_UNIT.replace("@URL@", &session.url(Part::Report)),
-    });
     // Spec 2.0 has only the older spelling.
-    let oldest = version.starts_with("2.0.");
-    unit[if oldest { "enable" } else { "enabled" }] = json!(true);
+    let enabled = if version.starts_with("2.0.") {
+        "enable"
+    } else {
+        "enabled"
+    };
+    let report = REPORT_UNIT.replace("@URL@", &session.url(Part::Report));
+    let units = [
+        ("rackd-report.service", &*report),
+        ("rackd-log.service", os_log::UNIT),
+    ]
+    .map(|(name, contents)| json!({ "name": name, "contents": contents, enabled: true }));
+    let log = File {
+        path: os_log::PATH.to_owned(),
+        mode: 0o600,
+        text: os_log::for_ignition(session, log_key),
+    };
     let included = if version.starts_with("2.") {
         host_name["filesystem"] = json!("root");
         json!({ "append": source })
@@ -82,7 +97,7 @@ pub fn wrapper(session: &Session<'_>, user: &[u8], version: &str) -> Result<Stri
     };
     let mut files = vec![host_name.clone()];
     let added = session.network().files().into_iter();
-    files.extend(added.chain(session.time_files()).map(|file| {
+    files.extend(added.chain(session.time_files()).chain([log]).map(|file| {
         // The host name's entry has the keys that this spec version wants.
         let mut entry = host_name.clone();
         let source = format!("data:;base64,{}", STANDARD.encode(file.text));
@@ -93,7 +108,7 @@ pub fn wrapper(session: &Session<'_>, user: &[u8], version: &str) -> Result<Stri
     let mut wrapper = json!({
         "ignition": { "version": version, "config": included },
         "storage": { "files": files },
-        "systemd": { "units": [unit] },
+        "systemd": { "units": units },
     });
     // Ignition refuses a list that has a key twice.
     let keys: std::collections::BTreeSet<_> = site.ssh_keys.iter().collect();

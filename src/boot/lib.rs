@@ -9,6 +9,7 @@ pub mod host_keys;
 pub mod ignition;
 pub mod network;
 pub mod next;
+pub mod os_log;
 pub mod script;
 pub mod template;
 

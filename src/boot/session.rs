@@ -24,6 +24,8 @@ word_enum!(
     Config = "config",
     /// Where the OS posts its report.
     Report = "report",
+    /// Where it posts its output, if its first boot fails.
+    Log = "log",
 });
 
 #[derive(Clone, Copy)]
@@ -46,7 +48,8 @@ impl<'a> Session<'a> {
 
     /// Where the OS finds it.
     pub fn url(&self, part: Part) -> String {
-        self.part(part).url(self.server_of(part != Part::Report))
+        self.part(part)
+            .url(self.server_of(!matches!(part, Part::Report | Part::Log)))
     }
 
     /// Where the OS finds one of its image's further files.

@@ -5,7 +5,7 @@ use super::{
     table::{cell, fields, joined, relative, table_of},
 };
 use indicatif::HumanBytes;
-use rackd_model::{Disk, Evidence, Inventory, Nic, Origin, Time, plan::Field};
+use rackd_model::{Disk, Evidence, Inventory, Nic, Origin, StepOutcome, Time, plan::Field};
 use rackd_protocol::api::{NodeView, RecoveryKeys};
 
 pub(crate) fn nodes(nodes: &[NodeView]) -> String {
@@ -134,6 +134,14 @@ pub(crate) fn node(node: &NodeView) -> String {
         Some(it) if it.differences.is_empty() => pairs.push(("outdated", "no".to_owned())),
         _ => {}
     }
+    for (name, it) in &node.steps {
+        let when = relative(it.at, now);
+        pairs.push((
+            "step",
+            format!("{name} {}, {when}: {}", it.outcome, it.detail),
+        ));
+    }
+    pairs.push(("steps to run", joined(&node.due_steps, ", ")));
     pairs.extend(node.erasures.iter().map(|it| ("erased", it.to_string())));
     let warnings = node.plane_warnings.iter().chain(&node.identity_warnings);
     pairs.extend(warnings.map(|it| ("warning", it.clone())));
@@ -178,8 +186,15 @@ pub(crate) fn warnings(node: &NodeView) -> &[String] {
 }
 
 fn state(node: &NodeView) -> String {
+    let failed = node
+        .steps
+        .values()
+        .any(|it| it.outcome == StepOutcome::Failed);
     match warnings(node).len() {
         _ if !node.conflicts.is_empty() => format!("{} (conflict)", node.state),
+        0 if let Some(step) = &node.running_step => format!("{} (step {step})", node.state),
+        0 if failed => format!("{} (failed a step)", node.state),
+        0 if !node.due_steps.is_empty() => format!("{} (steps to run)", node.state),
         0 => node.state.to_string(),
         number => format!("{} ({})", node.state, count(number, "warning")),
     }

@@ -7,7 +7,7 @@ use super::{
 use anyhow::Result;
 use rackd_client::{Client, NodeRef};
 use rackd_model::{Name, Time};
-use rackd_protocol::api::{Code, Event, EventFilter};
+use rackd_protocol::api::{Code, Error, Event, EventFilter};
 use std::{
     thread::sleep,
     time::{Duration, Instant},
@@ -79,7 +79,7 @@ impl Args {
 
 /// Ends when nobody reads the output any more.
 fn follow(client: &Client, filter: &EventFilter, mut events: Vec<Event>, json: bool) -> Result<()> {
-    let (mut after, mut lost) = (None, None::<Instant>);
+    let (mut after, mut patience) = (None, Patience::default());
     loop {
         for event in events.drain(..) {
             after = Some(event.id);
@@ -91,22 +91,35 @@ fn follow(client: &Client, filter: &EventFilter, mut events: Vec<Event>, json: b
                 return Ok(());
             }
         }
-        match client.events(filter, after) {
-            Ok(page) => {
-                lost.take().inspect(|_| note("The daemon is back."));
-                events = page.items;
+        let page = patience.bear(client.events(filter, after))?;
+        events.extend(page.into_iter().flat_map(|it| it.items));
+    }
+}
+
+/// Lets a follower wait out an outage. It holds when that began.
+#[derive(Default)]
+pub(crate) struct Patience(Option<Instant>);
+
+impl Patience {
+    /// `None` means: ask again.
+    pub(crate) fn bear<T>(&mut self, answer: Result<T, Error>) -> Result<Option<T>> {
+        match answer {
+            Ok(answer) => {
+                self.0.take().inspect(|_| note("The daemon is back."));
+                Ok(Some(answer))
             }
             Err(error)
                 if error.code == Code::Unavailable
-                    && lost.is_none_or(|since| since.elapsed() < OUTAGE) =>
+                    && self.0.is_none_or(|since| since.elapsed() < OUTAGE) =>
             {
-                lost.get_or_insert_with(|| {
+                self.0.get_or_insert_with(|| {
                     warn(format_args!("{}; trying again", plain(&error.message)));
                     Instant::now()
                 });
                 sleep(RETRY_EVERY);
+                Ok(None)
             }
-            Err(error) => return Err(error.into()),
+            Err(error) => Err(error.into()),
         }
     }
 }

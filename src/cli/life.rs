@@ -18,7 +18,7 @@ use std::{collections::HashSet, path::PathBuf};
 pub const WAIT: Span = Span::seconds(60 * 60);
 
 #[derive(clap::Args)]
-struct Waiting {
+pub(crate) struct Waiting {
     /// Show each node's progress until all are done
     #[arg(long)]
     wait: bool,
@@ -28,7 +28,12 @@ struct Waiting {
 }
 
 impl Waiting {
-    fn until(&self, client: &Client, nodes: Vec<NodeView>, state: State) -> Result<Vec<NodeView>> {
+    pub(crate) fn until(
+        &self,
+        client: &Client,
+        nodes: Vec<NodeView>,
+        state: State,
+    ) -> Result<Vec<NodeView>> {
         if !self.wait {
             return Ok(nodes);
         }

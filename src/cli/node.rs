@@ -41,20 +41,26 @@ pub(crate) enum Command {
     Wait {
         #[command(flatten)]
         chosen: Chosen,
-        /// One of declared, new, rejected, ready, deploying, deployed, releasing, rescue and failed
+        /// One of declared, new, rejected, ready, inspecting, deploying, deployed, releasing, rescue and failed
         #[arg(long, default_value = "deployed")]
         state: State,
         /// How long to wait
         #[arg(long, default_value = "10m")]
         timeout: Span,
     },
+    /// Show what a node's agent and steps printed, and the output of a first boot that failed
+    Logs(super::logs::Args),
+    /// Take idle nodes' inventory again, and run steps on them; with --wait, exit 1 if one fails
+    Inspect(super::inspect::InspectArgs),
+    /// Let nodes be deployed and allocated although they have failed steps
+    Overrule(super::inspect::OverruleArgs),
     /// Take ready nodes for one owner, all or none, until they are released
     Allocate(super::allocate::Args),
     /// Give nodes an OS; one that has it already is left alone
     Deploy(DeployArgs),
     /// Deploy nodes again, a few at a time, until one fails; selectors take only outdated ones
     Redeploy(super::redeploy::Args),
-    /// Stop deployments and erases that have not finished; exit 1 until their racks know
+    /// Stop deployments, erases and inspections that have not finished; exit 1 until their racks know
     #[command(after_help = "Example:\n  rackctl node abort web-1")]
     Abort(Chosen),
     /// Take back nodes' deployments and allocations, and erase their disks if asked
@@ -86,7 +92,7 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct ListArgs {
-    /// Only those in this state: declared, new, rejected, ready, deploying, deployed, releasing, rescue or failed
+    /// Only those in this state: declared, new, rejected, ready, inspecting, deploying, deployed, releasing, rescue or failed
     #[arg(long)]
     state: Option<State>,
     /// Only those in this zone
@@ -155,6 +161,9 @@ impl Command {
                 }
                 .run(client, &mut || Ok(()))?
             }
+            Self::Logs(args) => return args.run(context),
+            Self::Inspect(args) => return args.run(context),
+            Self::Overrule(args) => return args.run(context),
             Self::Allocate(args) => args.run(client)?,
             Self::Deploy(args) => args.run(context)?,
             Self::Redeploy(args) => args.run(context)?,

@@ -86,6 +86,8 @@ pub enum Among {
     Accepted,
     /// Accepted, and not protected.
     Unprotected,
+    /// Accepted and not protected, with no deployment and no job but an inspection.
+    Idle,
     /// Accepted, and not `deployed`.
     Unfinished,
     /// Deployed by rackd or deploying, and not protected.
@@ -101,6 +103,10 @@ impl Among {
             Self::Waiting => state == State::New,
             Self::Accepted => accepted,
             Self::Unprotected => accepted && !node.protected,
+            Self::Idle => {
+                let free = state == State::Inspecting || !state.is_in_service();
+                accepted && free && node.deployment.is_none() && !node.protected
+            }
             Self::Unfinished => accepted && !matches!(state, State::Deployed | State::Rescue),
             Self::Redeployable => {
                 let runs = matches!(state, State::Deployed | State::Deploying);
@@ -111,7 +117,7 @@ impl Among {
 
     /// Whether it is for a command that would take a machine from its owner.
     fn disrupts(self) -> bool {
-        matches!(self, Self::Unprotected | Self::Redeployable)
+        matches!(self, Self::Unprotected | Self::Idle | Self::Redeployable)
     }
 
     fn noun(self) -> &'static str {
@@ -120,6 +126,7 @@ impl Among {
             Self::Waiting => "waiting machine",
             Self::Accepted => "accepted node",
             Self::Unprotected => "accepted node that is not protected",
+            Self::Idle => "accepted node that is idle and not protected",
             Self::Unfinished => "node that can be aborted",
             Self::Redeployable => "deployed node that is not protected",
         }

@@ -111,7 +111,8 @@ impl Wait {
     fn has_arrived(&self, (_, node): &Seen) -> bool {
         node.as_ref()
             .is_some_and(|node| match (self.job(node), self.state) {
-                (Some(job), State::Ready) => node.erased == Some(job),
+                (Some(job), State::Ready) => [node.erased, node.inspected].contains(&Some(job)),
+                (None, State::Ready) => node.state == State::Ready && node.due_steps.is_empty(),
                 _ => node.state == self.state,
             })
     }
@@ -124,8 +125,9 @@ impl Wait {
     fn was_stopped(&self, (_, node): &Seen) -> bool {
         let has_job = |node: &NodeView| {
             let deployment = node.deployment.as_ref().map(|it| it.id);
-            self.job(node)
-                .is_some_and(|job| [node.job, deployment, node.erased].contains(&Some(job)))
+            self.job(node).is_some_and(|job| {
+                [node.job, deployment, node.erased, node.inspected].contains(&Some(job))
+            })
         };
         self.jobs.is_some() && !node.as_ref().is_some_and(has_job)
     }
@@ -188,7 +190,7 @@ impl Wait {
         }
         if let Some(it) = seen.iter().find(|it| self.was_stopped(it)) {
             let stopped = match self.state {
-                State::Ready => format!("the erase of {} did not finish", name(it)),
+                State::Ready => format!("the erase or inspection of {} did not finish", name(it)),
                 _ => format!("{} is no longer being deployed", name(it)),
             };
             let message = format!("{stopped}: `rackctl events` shows who stopped it");
@@ -250,7 +252,10 @@ fn check_warnings(nodes: &[NodeView]) -> Result<()> {
         return Ok(());
     }
     let problems = warned.iter().flat_map(|node| {
-        let fix = format!("see `rackctl why {}`", node.name);
+        let fix = format!(
+            "see `rackctl node logs {0}` and `rackctl why {0}`",
+            node.name
+        );
         let problem = move |text| Problem::new(&["node", node.name.as_str()], text, &fix);
         warnings(node).iter().map(problem)
     });

@@ -4,9 +4,10 @@ use super::{Client, NodeRef, Result, exchange::Upload, with_query};
 use rackd_model::{Blob, Id, Image, Name, Secret, plan::Plan};
 use rackd_protocol::api::{
     Accept, Allocate, Apply, AuditEntry, AuditFilter, Ca, Changed, Declare, Declared, Deploy,
-    Doctor, Event, EventFilter, ImageView, Invite, JoinToken, Lease, LeaseFilter, LiveSite,
-    NewToken, NodeFilter, NodeView, Page, RackInfo, RecoveryKeys, Release, Rescue, SecretInfo,
-    Selection, SetNodes, SetSecret, Status, TokenInfo, TokenRequest, Why,
+    Doctor, Event, EventFilter, ImageView, Inspect, Invite, JoinToken, Lease, LeaseFilter,
+    LiveSite, LogFilter, LogLine, NewToken, NodeFilter, NodeView, Overrule, Page, RackInfo,
+    RecoveryKeys, Release, Rescue, SecretInfo, Selection, SetNodes, SetSecret, Status, TokenInfo,
+    TokenRequest, Why,
 };
 use reqwest::Method;
 use serde::Serialize;
@@ -86,6 +87,23 @@ impl Client {
 
     pub fn delete(&self, nodes: &Selection) -> Result<Nodes> {
         self.act("delete", nodes)
+    }
+
+    pub fn inspect(&self, request: &Inspect) -> Result<Nodes> {
+        self.act("inspect", request)
+    }
+
+    pub fn overrule(&self, request: &Overrule) -> Result<Nodes> {
+        self.act("overrule", request)
+    }
+
+    /// One page of the lines that come after the one numbered `after`.
+    pub fn logs(&self, node: &NodeRef, filter: &LogFilter, after: u64) -> Result<Page<LogLine>> {
+        self.page(
+            &format!("/v1/nodes/{node}/logs"),
+            filter,
+            Some(&after.to_string()),
+        )
     }
 
     fn act(&self, action: &str, request: &impl Serialize) -> Result<Nodes> {

@@ -103,6 +103,10 @@ impl<'a, F: Fn(Digest) -> io::Result<Bytes>> DeployInputs<'a, F> {
             .map_err(|it| refuse(it.into()))?;
         node.deploy(deployment.clone(), grant)
             .map_err(Error::Node)?;
+        let around = profile.boot.is_none() && site.install_steps(node).next().is_some();
+        if around || node.due_steps(site).is_some() {
+            super::inspect::check_tools(self.catalog, node).map_err(refuse)?;
+        }
         let context = Context::sample(site, node, &BTreeSet::new());
         let by_ignition = profile.boot.is_none()
             && profile.config_kind() == Some(ConfigKind::Ignition)

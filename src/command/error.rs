@@ -14,6 +14,8 @@ pub enum Error {
     Deploy(Label, Box<DeployError>),
     #[error("cannot rescue {0}: {1}")]
     Rescue(Label, Box<DeployError>),
+    #[error("cannot inspect {0}: {1}")]
+    Inspect(Label, Box<DeployError>),
     #[error("cannot erase {0}: {1}")]
     Erase(Label, DiskError),
     #[error("what this would destroy on {0} has changed since it was shown; run the command again")]
@@ -100,6 +102,12 @@ pub enum DeployError {
     MissingSecret { path: String, secret: Name },
     #[error("the image {0} has no tools for layouts; run `rackctl image build enlist` again")]
     NoDiskTools(Name),
+    #[error("the image {0} is too old to run steps; run `rackctl image build enlist` again")]
+    NoStepTools(Name),
+    #[error("there is no step {}; there are {}", .0, .1.join(", "))]
+    UnknownStep(Name, Vec<String>),
+    #[error("rack {0} is too old for inspections; upgrade it first")]
+    NoInspections(Name),
     #[error(transparent)]
     Untypable(#[from] rackd_model::Untypable),
     #[error("cannot read the stored {0}: {1}")]
@@ -145,6 +153,10 @@ pub enum DiskError {
         "its disks have never been reported; release it without erasing, and let it boot from the network first"
     )]
     NeverReported,
+    #[error(
+        "a step writes to disks, and its disks have never been reported; let it boot from the network first"
+    )]
+    UnseenForSteps,
     #[error("it has no fixed disk")]
     NoFixedDisk,
     #[error(

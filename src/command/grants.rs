@@ -1,4 +1,4 @@
-//! Where grants are made: for a deployment that writes, and for an erase.
+//! Where grants are made: for a deployment that writes, for an erase, and for steps that write.
 
 use super::{DiskError, Error};
 use rackd_model::{
@@ -191,6 +191,38 @@ pub fn for_erase(
         Profile::DEFAULT_TIMEOUT.0,
         Task::Erase(how),
         covers,
+    ))
+}
+
+/// Covers every fixed disk that no layout keeps.
+pub(super) fn for_steps(
+    site: &Site,
+    node: &Node,
+    now: Time,
+    overwrite: bool,
+) -> Result<Grant, DiskError> {
+    let known = node.inventory.as_ref().zip(node.rack.as_ref());
+    let (inventory, rack) = known.ok_or(DiskError::UnseenForSteps)?;
+    let (disks, guard) = (&inventory.disks[..], &DiskGuard::new(site, node, None));
+    let chosen = Vec::from_iter(fixed(disks).filter(|disk| guard.keeps(disk).is_none()));
+    if chosen.is_empty() {
+        check_unkept(guard, fixed(disks))?;
+        return Err(DiskError::NoFixedDisk);
+    }
+    check_spare(
+        node,
+        guard,
+        chosen.iter().copied(),
+        overwrite,
+        "add --overwrite",
+    )?;
+    let life = Profile::DEFAULT_TIMEOUT.0;
+    Ok(Grant::new(
+        rack.clone(),
+        now,
+        life,
+        Task::Steps,
+        name(chosen, disks),
     ))
 }
 

@@ -4,6 +4,7 @@
 pub mod claims;
 pub mod deploy;
 pub mod grants;
+pub mod inspect;
 pub mod versions;
 
 mod error;

@@ -57,6 +57,8 @@ pub enum Unavailable {
     Protected,
     #[display("in cluster {_0}")]
     Member(Label),
+    #[display("waiting for the step {_0}")]
+    Untested(Name),
     #[display("in conflict")]
     Conflict,
 }
@@ -84,6 +86,16 @@ impl Node {
             // Its rack may be installing it.
             (!self.conflicts.is_empty()).then_some(Unavailable::Conflict)
         }
+    }
+
+    /// The same for a node that nobody has named, which must have run its steps too.
+    pub fn unavailable_in(&self, site: &super::Site) -> Option<Unavailable> {
+        let untested = || {
+            Some(Unavailable::Untested(
+                (*self.due_steps(site)?.1.first()?).clone(),
+            ))
+        };
+        self.unavailable(false).or_else(untested)
     }
 
     pub fn check_owner(&self, caller: Option<&Name>) -> Result<(), NotYours> {

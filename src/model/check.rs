@@ -12,6 +12,7 @@ mod power;
 mod profiles;
 mod reservations;
 mod services;
+mod steps;
 mod subnets;
 #[cfg(test)]
 mod tests;
@@ -81,6 +82,7 @@ pub fn site(site: &Site) -> Vec<Problem> {
     profiles::check(site, &mut problems);
     power::check(site, &mut problems);
     services::check(site, &mut problems);
+    steps::check(site, &mut problems);
     clusters::check(site, &mut problems);
     webhooks::check(site, &mut problems);
     netbox::check(site, &mut problems);

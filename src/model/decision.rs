@@ -94,6 +94,8 @@ impl Order {
             format!("the region has it as {}", node.state)
         } else if node.is_protected() {
             "the region has protected it".to_owned()
+        } else if let Some((step, _)) = node.steps.failed().next() {
+            format!("it has failed the step {step}")
         } else if node.in_service() && !self.replaces(node) {
             let with = (node.deployment.as_ref()).map(|it| format!(" with {}", it.profile_name));
             let with = with.unwrap_or_default();
@@ -128,7 +130,7 @@ impl Order {
         // Where it had begun before the conflict was known, the machine is not that owner's.
         (node.allocation).take_if(|it| Some(&it.owner) != self.owner.as_ref());
         node.rack = Some(rack.clone());
-        (node.state, node.cause) = (State::Deploying, None);
+        (node.state, node.cause, node.steps.inspection) = (State::Deploying, None, None);
         let unseen = |grant: &Grant| grant.covers == super::Covers::Blank;
         node.unconfirmed |= self.grant.as_ref().is_some_and(unseen);
         node.deployment = Some(Box::new(self.deployment));

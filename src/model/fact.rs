@@ -88,6 +88,22 @@ pub enum FactKind {
         job: Id,
         cause: String,
     },
+    StepBegan {
+        name: Name,
+        job: Id,
+        attempt: Id,
+        timeout: super::Span,
+    },
+    StepEnded {
+        name: Name,
+        attempt: Id,
+        /// With its detail. A step that is no longer wanted has none.
+        ending: Option<(super::StepOutcome, String)>,
+    },
+    /// The inventory has been taken, and every step of the inspection has ended.
+    Inspected {
+        inspection: Id,
+    },
     /// Two machines have claimed one boot, and either may have its secrets.
     Exposed {
         deployment: Id,
@@ -208,6 +224,10 @@ impl Fact {
             FactKind::Conflict { .. } | FactKind::Escrowed { .. } => {}
             FactKind::Decided { decision, .. } => self.decide(decision, node, rack),
             FactKind::Power { change, .. } => {
+                // A step that an operator cuts off has not failed.
+                node.steps
+                    .running
+                    .take_if(|_| *change == PowerChange::Switched);
                 (*change == PowerChange::Decomposed).then(|| node.forget_hardware())?;
                 node.old_ips.clear();
             }
@@ -285,6 +305,27 @@ impl Fact {
                 let its_grant = node.grant.as_ref().is_some_and(|grant| grant.id == *job);
                 (its_grant || node.job() == Some(*job)).then(|| node.fail(cause))?;
             }
+            FactKind::StepBegan {
+                name,
+                job,
+                attempt,
+                timeout,
+            } => {
+                node.steps.running = Some(Box::new(super::RunningStep {
+                    name: name.clone(),
+                    job: *job,
+                    attempt: *attempt,
+                    timeout: *timeout,
+                    rack: rack.clone(),
+                }));
+                node.wake.take_if(|_| node.state == State::Inspecting);
+            }
+            FactKind::StepEnded {
+                name,
+                attempt,
+                ending,
+            } => node.end_step((*attempt, name), ending.as_ref(), self.at)?,
+            FactKind::Inspected { inspection } => node.end_inspection(*inspection)?,
             FactKind::Exposed { deployment, cause } => {
                 let boot = current(node, *deployment)?.boot.as_mut()?;
                 (boot.closed, boot.agent, boot.earlier) = (true, None, None);

@@ -43,6 +43,8 @@ pub enum Task {
     /// A vendor's installer is served, and may write wherever it likes.
     Installer,
     Erase(Erase),
+    /// The steps of an inspection may write to the disks.
+    Steps,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -229,7 +231,7 @@ impl Grant {
                 let written = shares.filter(|it| it.existing.is_none());
                 written.flat_map(|it| it.disks).collect()
             }
-            (Task::Erase(_), _) => return Err(GrantError::NothingToErase),
+            (Task::Erase(_) | Task::Steps, _) => return Err(GrantError::NothingToErase),
         };
         let covered = |disk: &Disk| match &self.covers {
             Covers::Disks(ids) => disk.blank || ids.iter().any(|id| find(id) == Some(disk)),

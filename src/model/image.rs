@@ -111,6 +111,8 @@ impl Image {
 
     /// The file of an enlist image that holds the programs which make a layout.
     pub const DISK_TOOLS: &str = "disk-tools";
+    /// The one in which steps run.
+    pub const STEP_TOOLS: &str = "step-tools";
 
     /// The name of the image that runs the agent on `arch`.
     pub fn enlist_name(arch: Arch) -> &'static str {

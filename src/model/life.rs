@@ -25,7 +25,7 @@ impl Node {
         self.check_unprotected()?;
         match self.state {
             State::Deploying | State::Deployed => Ok(false),
-            _ => self.check_idle().map(|()| true),
+            _ => self.check_idle().and(self.check_steps()).map(|()| true),
         }
     }
 
@@ -52,7 +52,7 @@ impl Node {
         match self.state {
             State::Deployed => return Err(Refusal::Finished(self.name.clone())),
             State::Rescue => self.check_idle()?,
-            State::Deploying | State::Releasing => self.rest(),
+            State::Inspecting | State::Deploying | State::Releasing => self.rest(),
             _ => {}
         }
         Ok(())
@@ -130,9 +130,9 @@ impl Node {
         self.wake = restarted.then(Id::random);
     }
 
-    /// Protecting a node takes back its grant. Call it after its spec changes.
+    /// Protecting a node takes back its grant, and ends its inspection. Call it after its spec changes.
     pub fn honour_protection(&mut self) {
-        if self.is_protected() && self.grant.is_some() {
+        if self.is_protected() && (self.grant.is_some() || self.state == State::Inspecting) {
             self.rest();
         }
     }
@@ -145,7 +145,9 @@ impl Node {
         self.seen_macs.clear();
         self.matched.clear();
         self.unconfirmed = false;
-        if self.state == State::Ready || self.grant.is_some() {
+        let held = self.is_held_by_steps();
+        self.steps.results.clear();
+        if self.state == State::Ready || self.grant.is_some() || held {
             self.rest();
         }
     }
@@ -179,7 +181,7 @@ impl Node {
 
     pub fn check_idle(&self) -> Result<(), Refusal> {
         match self.state {
-            State::Deploying | State::Releasing => {
+            State::Inspecting | State::Deploying | State::Releasing => {
                 Err(Refusal::Busy(self.name.clone(), self.state))
             }
             State::Rescue => Err(Refusal::InRescue(self.name.clone())),
@@ -187,7 +189,12 @@ impl Node {
         }
     }
 
-    fn start(&mut self, state: State, deployment: Option<Deployment>, grant: Option<Grant>) {
+    pub(super) fn start(
+        &mut self,
+        state: State,
+        deployment: Option<Deployment>,
+        grant: Option<Grant>,
+    ) {
         self.old_ips.extend(self.static_ips());
         (self.state, self.cause) = (state, None);
         self.deployment = deployment.map(Box::new);
@@ -199,13 +206,13 @@ impl Node {
     pub(super) fn rest(&mut self) {
         self.old_ips.extend(self.static_ips());
         self.erase_aborted = self.state == State::Releasing && self.grant.is_some();
-        (self.deployment, self.grant, self.cause) = (None, None, None);
-        self.explanation = None;
+        (self.deployment, self.grant, self.explanation) = (None, None, None);
         (self.held_ip, self.wake, self.adopted) = (None, None, false);
-        self.state = if self.inventory.is_some() {
-            State::Ready
-        } else {
-            State::Declared
+        (self.steps.inspection, self.cause) = (None, self.steps.cause());
+        self.state = match (&self.cause, &self.inventory) {
+            (Some(_), _) => State::Failed,
+            (None, Some(_)) => State::Ready,
+            (None, None) => State::Declared,
         };
     }
 
@@ -216,6 +223,6 @@ impl Node {
         self.explanation = None;
         self.old_ips.extend(self.static_ips());
         self.deployment.take_if(|deployment| !deployment.on_disk);
-        (self.grant, self.wake) = (None, None);
+        (self.grant, self.wake, self.steps.inspection) = (None, None, None);
     }
 }

@@ -44,3 +44,5 @@ pub const TAGS: usize = 64;
 /// A profile's own kernel arguments. x86 takes 2,047 bytes in all, and rackd
 /// needs the rest for the arguments that it adds.
 pub const CMDLINE_BYTES: usize = 1024;
+/// Steps in one site. Each node keeps a result of each.
+pub const STEPS: usize = 64;

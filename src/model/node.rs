@@ -19,6 +19,8 @@ word_enum!(State, "a node state" {
     New = "new",
     Rejected = "rejected",
     Ready = "ready",
+    /// Its inventory is being taken again, and steps run on it.
+    Inspecting = "inspecting",
     Deploying = "deploying",
     Deployed = "deployed",
     /// Its disks are being erased.
@@ -36,7 +38,7 @@ impl State {
     pub fn is_in_service(self) -> bool {
         matches!(
             self,
-            Self::Deploying | Self::Deployed | Self::Releasing | Self::Rescue
+            Self::Inspecting | Self::Deploying | Self::Deployed | Self::Releasing | Self::Rescue
         )
     }
 }
@@ -128,6 +130,8 @@ pub struct Node {
     /// What a secure erase did to each disk, until they are next written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub erasures: Vec<super::Erasure>,
+    #[serde(default, skip_serializing_if = "super::Steps::is_empty")]
+    pub steps: super::Steps,
     /// Where a rack and the region decided differently, until an operator decides again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<String>,
@@ -279,6 +283,7 @@ impl Node {
             erase_aborted: false,
             erased: None,
             erasures: Vec::new(),
+            steps: super::Steps::default(),
             conflicts: Vec::new(),
             contested: None,
         };
@@ -312,10 +317,11 @@ impl Node {
         self.spec.protected.unwrap_or(self.adopted)
     }
 
-    /// The id of the deployment or the erase that is under way.
+    /// The id of the deployment, the erase or the inspection that is under way.
     pub fn job(&self) -> Option<Id> {
         match self.state {
             State::Deploying => Some(self.deployment.as_ref()?.id),
+            State::Inspecting => Some(self.steps.inspection.as_ref()?.id),
             State::Releasing => Some(self.grant.as_ref()?.id),
             _ => None,
         }

@@ -104,7 +104,7 @@ impl Nodes {
         self.by_mac.extend(node.macs().map(|mac| (mac, node.id)));
         self.by_name.insert(node.name.clone(), node.id);
         self.by_ip.extend(node.addresses().map(|ip| (ip, node.id)));
-        if node.job().is_some() || node.wake.is_some() {
+        if node.job().is_some() || node.wake.is_some() || node.steps.running.is_some() {
             self.busy.insert(node.id);
         }
         let added = Crowd::unaccepted(&node);

@@ -1,7 +1,7 @@
 //! The parts of a site that can be changed one at a time, and who owns each.
 
 use super::{
-    Cluster, Host, Layout, Name, Problem, Profile, Reservation, Role, Site, Subnet, Webhook,
+    Cluster, Host, Layout, Name, Problem, Profile, Reservation, Role, Site, Step, Subnet, Webhook,
     plan::Kind, services::Services,
 };
 use schemars::JsonSchema;
@@ -88,6 +88,7 @@ parts! {
     Layout in layouts,
     Profile in profiles,
     Role in roles,
+    Step in steps,
     Host in hosts,
     Cluster in clusters,
     Webhook in webhooks,

@@ -239,6 +239,7 @@ fn keep_absent(old: &Site, site: &mut Site, found: &mut Findings) {
         ("layout", tables(&old.layouts, &mut site.layouts)),
         ("profile", tables(&old.profiles, &mut site.profiles)),
         ("role", tables(&old.roles, &mut site.roles)),
+        ("step", tables(&old.steps, &mut site.steps)),
         ("host", tables(&old.hosts, &mut site.hosts)),
         ("cluster", tables(&old.clusters, &mut site.clusters)),
         ("webhook", tables(&old.webhooks, &mut site.webhooks)),

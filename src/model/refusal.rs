@@ -43,6 +43,15 @@ pub enum Refusal {
          is off for good, run `rackctl node set {0} --unset old_ips`"
     )]
     OldAddress(Label, Ipv4Addr),
+    #[error(
+        "{0} has failed the step {1}; mend it and run `rackctl node inspect {0} --step {1}`, or let \
+         it go on with `rackctl node overrule {0}`"
+    )]
+    FailedStep(Label, Name),
+    #[error(
+        "{0} has not run a step {1}, and is not about to; `rackctl node show {0}` lists its steps"
+    )]
+    NoSuchResult(Label, Name),
     #[error(transparent)]
     Allocation(#[from] super::NotYours),
     #[error("{mac} is {name}, which is {in_use}, and this would {change}")]

@@ -52,6 +52,10 @@ pub struct Site {
     /// Defaults for the nodes of each role. A role needs no entry here.
     #[schemars(extend("x-file" = { "key": "role" }))]
     pub roles: BTreeMap<Name, Role>,
+    /// The programs that the agent runs on machines, by name. They run in the order of their names.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("x-file" = { "key": "step" }))]
+    pub steps: BTreeMap<Name, super::Step>,
     /// The hypervisors on which VMs are composed, by name.
     #[schemars(extend("x-file" = { "key": "host" }))]
     pub hosts: BTreeMap<Name, super::Host>,
@@ -100,7 +104,7 @@ impl Site {
         own.map_or_else(|| self.fqdn(name), |domain| format!("{name}.{domain}"))
     }
 
-    /// The files of its profiles and clusters, each with words for its owner.
+    /// The files of its profiles, clusters and steps, each with words for its owner.
     pub fn files(&self) -> impl Iterator<Item = (String, &super::ConfigFile)> {
         let profiles = self.profiles.iter();
         let configs = profiles
@@ -109,7 +113,10 @@ impl Site {
             let files = cluster.render.iter();
             files.map(move |file| (format!("cluster {name}"), file))
         });
-        configs.chain(templates)
+        let steps = self.steps.iter();
+        let programs =
+            steps.filter_map(|(name, it)| Some((format!("step {name}"), it.run.as_ref()?)));
+        configs.chain(templates).chain(programs)
     }
 
     pub fn role_of(&self, spec: &NodeSpec) -> Option<&Role> {

@@ -17,6 +17,15 @@ impl Node {
     pub fn version(&self) -> String {
         let work = (self.job(), self.deployment.as_ref().map(|it| it.id));
         let rest = (self.id, &self.name, &self.spec, self.adopted, work);
+        // An operator overrules the failures that were shown, and no later one.
+        let failed = Vec::from_iter(self.steps.failed());
+        if !failed.is_empty() {
+            return format!(
+                "{}.{}",
+                self.state,
+                version_of(&(rest, &self.allocation, failed))
+            );
+        }
         // Without an allocation, it is what an older rackd makes it.
         let rest = match &self.allocation {
             Some(allocation) => version_of(&(rest, allocation)),

@@ -56,8 +56,8 @@ const EVENT_KINDS: &[(&str, &str)] = &[
     (
         "node",
         "aborted accepted adopted allocated booting changed composed conflict declared decomposed \
-         deleted deployed deploying enlisted erased exposed failed installed lost power power_failed recalled \
-         recovery_keys_read rejected released rescued state unrescued warning writing",
+         deleted deployed deploying enlisted erased exposed failed inspected inspecting installed lost overruled power power_failed recalled \
+         recovery_keys_read rejected released rescued state step_failed step_passed unrescued warning writing",
     ),
     (
         "rack",

@@ -191,7 +191,12 @@ impl Table {
         let is_known =
             |it: &&Problem| (it.path.get(depth)).is_none_or(|key| planned.known(key).is_some());
         let mut found = Vec::from_iter(fragment.mistakes.iter().filter(is_known).cloned());
-        if self.is_known(planned) && matches!(self.0, Kind::Subnet | Kind::Layout | Kind::Webhook) {
+        if self.is_known(planned)
+            && matches!(
+                self.0,
+                Kind::Subnet | Kind::Layout | Kind::Step | Kind::Webhook
+            )
+        {
             found.extend(fragment.alone.iter().cloned());
         }
         // A template may use what the same run is about to create.
@@ -257,7 +262,7 @@ impl Resource for Table {
             ("version", Type::Text, Mode::Computed, "A change is refused unless rackd still has this one."),
             ("owner", Type::Text, Mode::Computed, "`api`, or after an import `file` or `commands`."),
         ]);
-        if matches!(self.0, Kind::Site | Kind::Profile | Kind::Host | Kind::Cluster | Kind::Webhook) {
+        if matches!(self.0, Kind::Site | Kind::Profile | Kind::Step | Kind::Host | Kind::Cluster | Kind::Webhook) {
             all.extend(attributes(&[
                 ("files_digest", Type::Text, Mode::Computed, "It changes with the files that it names."),
             ]));

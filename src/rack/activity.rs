@@ -32,6 +32,9 @@ pub(crate) enum BootFlag {
     /// The system that its loader started has asked for its secrets, so the next
     /// script is for another boot, however soon.
     Configured,
+    /// What its agent said of steps when it last enlisted.
+    RunsSteps,
+    OldAgent,
 }
 
 /// Each has a count of its own, so that a neighbour's conflicts cannot use up

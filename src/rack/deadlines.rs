@@ -1,8 +1,8 @@
-//! Fails deployments and erases that stall, with the cause that `why` gives.
+//! Fails jobs that stall, with the cause that `why` gives, and steps whose machine goes silent.
 
 use crate::{activity::Activity, cache::Cache, ledger::Ledger, peer::Peers, why::Diagnostics};
 use itertools::Itertools;
-use rackd_model::{FactKind, Id, Node, Profile, Span};
+use rackd_model::{FactKind, Id, Name, Node, Profile, Span, State, StepOutcome};
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -12,6 +12,11 @@ use std::{
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The step that explains a failure enters the timeline just after the fact.
 const LOOKS: u8 = 5;
+/// How long after a step's timeout its agent has to say so.
+const STEP_GRACE: Duration = Duration::from_secs(60);
+
+/// By attempt and name.
+type StepClocks = HashMap<(Id, Name), Instant>;
 
 pub(crate) struct Deadlines {
     pub ledger: Arc<Ledger>,
@@ -28,8 +33,10 @@ impl Deadlines {
     pub(super) async fn run(self: Arc<Self>) {
         let mut clocks: HashMap<Id, Instant> = HashMap::new();
         let (mut tries, mut durable) = (HashMap::<Id, u8>::new(), 0);
+        let mut steps = HashMap::new();
         loop {
             tokio::time::sleep(INTERVAL).await;
+            steps = self.watch_steps(&steps);
             // Only a fact can fail a node in a way that its timeline explains.
             let before = std::mem::replace(&mut durable, self.ledger.progress().borrow().durable);
             if before != durable || tries.values().any(|tried| *tried < LOOKS) {
@@ -57,7 +64,8 @@ impl Deadlines {
                     .iter()
                     .filter(|(blob, _)| needs(*blob))
                     .filter_map(|(_, arrival)| arrival.progressed)
-                    .chain(worked.get(&node.id).copied());
+                    .chain(worked.get(&node.id).copied())
+                    .chain(node.steps.running.as_ref().map(|_| Instant::now()));
                 let began = before.get(&job).copied().unwrap_or_else(Instant::now);
                 let started = progressed.fold(began, Instant::max);
                 clocks.insert(job, started);
@@ -68,6 +76,44 @@ impl Deadlines {
                 }
             }
         }
+    }
+
+    /// Ends the steps that are no longer wanted, or whose machine has gone. It takes and
+    /// returns when each that runs was first seen.
+    fn watch_steps(&self, before: &StepClocks) -> StepClocks {
+        let (mut clocks, mut facts) = (StepClocks::new(), Vec::new());
+        let view = self.ledger.view();
+        for node in view.nodes.busy() {
+            let Some(step) = node
+                .steps
+                .running
+                .as_ref()
+                .filter(|it| it.rack == view.rack)
+            else {
+                continue;
+            };
+            let key = (step.attempt, step.name.clone());
+            let began = before.get(&key).copied().unwrap_or_else(Instant::now);
+            clocks.insert(key, began);
+            if !node.wants_step(&view.site, step.job, &step.name) {
+                facts.push((node.id, step.ended(None)));
+            } else if began.elapsed() > step.timeout.0 + STEP_GRACE
+                && !self.activity.is_in_agent(node.id)
+            {
+                let detail = "the machine went silent while it ran".to_owned();
+                facts.push((node.id, step.ended(Some((StepOutcome::Failed, detail)))));
+                let cause = format!("The machine went silent in the step {}.", step.name);
+                facts.extend(
+                    node.job()
+                        .map(|job| (node.id, FactKind::Failed { job, cause })),
+                );
+            }
+        }
+        drop(view);
+        facts
+            .into_iter()
+            .for_each(|(node, what)| self.ledger.note(node, what));
+        clocks
     }
 
     /// Returns how often each unexplained failure has been looked at.
@@ -88,7 +134,11 @@ impl Deadlines {
 
     fn give_up(&self, node: &Node, job: Id, timeout: Span) {
         let found = self.diagnostics.post_mortem(node);
-        let goal = node.deployment.as_ref().map_or("erased", |_| "deployed");
+        let goal = match node.state {
+            State::Releasing => "erased",
+            State::Inspecting => "inspected",
+            _ => "deployed",
+        };
         let cause = format!(
             "Not {goal} within {timeout}, at stage {}: {}",
             found.stage, found.cause

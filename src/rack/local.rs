@@ -20,10 +20,14 @@ use rackd_http::{Listing, Nothing, Params, Segment};
 use rackd_model::{Name, Node, Time};
 use rackd_net::dhcp;
 use rackd_protocol::{
-    api::{Doctor, Error, Lease, LeaseFilter, NodeFilter, NodeView, Page, Paging, RackFilter, Why},
+    api::{
+        Doctor, Error, Lease, LeaseFilter, LogFilter, LogLine, NodeFilter, NodeView, Page, Paging,
+        RackFilter, Why,
+    },
     link::rack::{Answer, Question, Sought, lease_key},
 };
 use std::sync::Arc;
+use tokio::task::block_in_place;
 
 type Shared = State<Arc<Queries>>;
 type Reply<T> = Result<Json<T>, Error>;
@@ -40,6 +44,7 @@ pub(crate) fn routes(queries: Arc<Queries>, commands: Arc<Commands>) -> Router {
         .with_state(queries.power.clone())
         .route("/v1/nodes", get(nodes))
         .route("/v1/nodes/{node}", get(node))
+        .route("/v1/nodes/{node}/logs", get(logs))
         .route("/v1/why/{node}", get(why))
         .route("/v1/doctor", get(doctor))
         .route("/v1/leases", get(leases))
@@ -77,6 +82,12 @@ impl Queries {
             Question::Overview => Answer::Overview(self.overview.get().await),
             Question::Boots { paging, filter } => (self.overview.boots(&paging, &filter).await)
                 .map_or_else(|error| Answer::Refused(error.message), Answer::Boots),
+            Question::Logs {
+                node,
+                paging,
+                filter,
+            } => block_in_place(|| self.logs.page(node, &paging, &filter))
+                .map_or_else(|error| Answer::Refused(error.message), Answer::Logs),
             Question::Unknown => {
                 Answer::Refused("it is older than the region; upgrade it".to_owned())
             }
@@ -148,6 +159,15 @@ async fn node(
     let node = queries.find(&text)?;
     let view = queries.ledger.view();
     Ok(Json(NodeView::compared(&node, &view.site, &view.images)))
+}
+
+async fn logs(
+    queries: Shared,
+    Segment(text): Segment<String>,
+    Listing(paging, filter): Listing<LogFilter>,
+) -> Reply<Page<LogLine>> {
+    let node = queries.find(&text)?;
+    block_in_place(|| queries.logs.page(node.id, &paging, &filter)).map(Json)
 }
 
 async fn why(queries: Shared, Segment(text): Segment<String>, _: Params<Nothing>) -> Reply<Why> {

@@ -1,5 +1,5 @@
-//! Starts a machine from the network when a deployment, an erase or a rescue
-//! begins, if it has a power driver and its waiting agent cannot do the job.
+//! Starts a machine from the network when a deployment, an erase, an inspection
+//! or a rescue begins, if it has a power driver and its waiting agent cannot do the job.
 
 use crate::{
     activity::Activity,
@@ -30,6 +30,7 @@ fn is_for_agent(site: &Site, node: &Node) -> bool {
     let by_kexec = |it: &Deployment| !it.on_disk && site.starter(node, it) == Starter::Agent;
     node.grant.as_ref().is_some_and(|grant| grant.needs_agent())
         || node.deployment.as_deref().is_some_and(by_kexec)
+        || node.due_steps(site).is_some()
 }
 
 pub(crate) struct Waker {

@@ -101,13 +101,14 @@ fn free_of_all(
     count: usize,
 ) -> Result<Vec<Node>, Error> {
     let fits = |node: &Node| confine::admits(tx, node) && fits(node);
-    let free = tx.ready_nodes(|node| node.unavailable(false).is_none() && fits(node))?;
+    let site = tx.site()?;
+    let free = tx.ready_nodes(|node| node.unavailable_in(&site).is_none() && fits(node))?;
     if free.len() >= count {
         return Ok(free);
     }
     let (all, mut others) = (tx.all_nodes()?, BTreeMap::new());
     let matching = all.iter().filter(|node| fits(node));
-    for reason in matching.filter_map(|node| node.unavailable(false)) {
+    for reason in matching.filter_map(|node| node.unavailable_in(&site)) {
         *others.entry(reason).or_insert(0_usize) += 1;
     }
     let reasons = others.iter().map(|(reason, number)| match *number {

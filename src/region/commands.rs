@@ -86,6 +86,7 @@ pub(crate) fn told(verb: &str, before: &Node, node: &Node) -> String {
         _ => format!("{} {verb}", node.name),
     };
     message += &super::allocate::told(before, node);
+    message += &super::steps::told(before, node);
     if node.spec != before.spec {
         for field in plan::settings_changed(before, node) {
             let value = field.after.as_deref().unwrap_or("not set");

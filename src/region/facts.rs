@@ -90,6 +90,9 @@ fn apply(
     };
     tx.put_nodes(slice::from_ref(&node))?;
     tell_conflicts(tx, &before, &node)?;
+    if let FactKind::StepEnded { .. } | FactKind::Inspected { .. } = fact.what {
+        return Ok(super::steps::tell(tx, &before, &node)?);
+    }
     let freed = before.allocated_to().filter(|_| node.allocation.is_none());
     // The fact did not fit, and has only left its mark on a conflict.
     if node.stands_as(&before)

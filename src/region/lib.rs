@@ -43,6 +43,7 @@ mod routes;
 #[cfg(feature = "simulation")]
 mod simulated;
 mod start;
+mod steps;
 mod still_boots;
 mod store;
 mod vacated;

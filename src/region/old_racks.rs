@@ -1,4 +1,4 @@
-//! A rack is given no deployment of which it would drop a part.
+//! A rack is given no job of which it would drop a part.
 
 use super::store::{Error, Tx, tables};
 use rackd_command::{DeployError, deploy::refusal};
@@ -19,13 +19,21 @@ pub(crate) fn check(tx: &Tx<'_>, site: &Site, node: &Node) -> Result<(), api::Er
     if node.deployment.iter().all(|it| it.own.is_empty()) {
         return Ok(());
     }
+    let old = of(tx, site, node)?;
+    old.map_or(Ok(()), |rack| {
+        Err(refusal(node, DeployError::OldRack(rack)).into())
+    })
+}
+
+/// An old rack that serves the node, if one does.
+pub(crate) fn of(tx: &Tx<'_>, site: &Site, node: &Node) -> Result<Option<Name>, Error> {
     for rack in node.rack.iter().chain(site.peer_of(node)) {
         let joined = tx.get(tables::RACKS, rack.as_str())?.is_some();
         if joined && tx.get(tables::APPLIED, &key(rack))? != Some(1) {
-            return Err(refusal(node, DeployError::OldRack(rack.clone())).into());
+            return Ok(Some(rack.clone()));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 #[cfg(test)]

@@ -104,6 +104,9 @@ fn take_back(tx: &mut Tx<'_>, source: &Source<'_>, theirs: Node) -> Result<(), E
         }
     }
     let believed = own || outdates(&theirs, &node);
+    if believed {
+        node.take_steps_of(&theirs);
+    }
     if node.is_accepted() && !(node.state == State::Rescue && theirs.state == State::Rescue) {
         if theirs.is_protected()
             && (theirs.spec.protected.is_some() || node.spec.protected.is_some())
@@ -262,6 +265,7 @@ impl Source<'_> {
         let adopt = |node: &mut Node| {
             (node.state, node.cause, node.adopted) = (State::Deployed, None, true);
             (node.deployment, node.grant, node.wake) = (None, None, None);
+            node.steps.inspection = None;
         };
         let fail = |node: &mut Node, cause: &str| {
             if !(node.state == State::Deployed && node.is_protected()) {
@@ -280,7 +284,7 @@ impl Source<'_> {
                     .any(|ours| ours.unvouched && ours.images == deployment.images);
                 let mut running = node.clone();
                 (running.state, running.cause) = (state, cause);
-                (running.grant, running.wake) = (None, None);
+                (running.grant, running.wake, running.steps.inspection) = (None, None, None);
                 running.adopted |= theirs.adopted;
                 running.deployment = Some(deployment.clone());
                 let made = |ours: &Deployment| {

@@ -226,7 +226,14 @@ impl World {
             }
         }
         let inventory = self.machines[at.number].inventory();
-        let enlist = at.process.enlist(at.ip, Enlistment { mac, inventory });
+        let enlist = at.process.enlist(
+            at.ip,
+            Enlistment {
+                mac,
+                inventory,
+                can: Vec::new(),
+            },
+        );
         let orders = self.request(at.rack, enlist).await?;
         let told = orders.as_ref().map(|it| it.as_ref().map(|it| &it.message));
         self.say(format!("machine {} enlists: {told:?}", at.number));

@@ -80,6 +80,7 @@ pub(super) fn read(
     }
     declaration.site.profiles = profiles;
     configs.authorities(folder, &mut declaration.site);
+    super::steps::read(folder, &mut declaration.site, &mut configs);
     super::trial_clusters::read(folder, site, &mut declaration.site.clusters, &mut configs);
     configs
 }

@@ -21,6 +21,7 @@ mod reader;
 mod rules;
 mod schema;
 mod source;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod trial_clusters;

@@ -11,6 +11,7 @@ pub(super) const EVERY_KEY: &str = include_str!("../../tests/data/every-key.toml
 fn load_with(site: impl AsRef<[u8]>, content: impl AsRef<[u8]>) -> Result<Loaded, Problems> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("site.toml"), site).unwrap();
+    fs::write(folder.path().join("step.sh"), "#!/bin/sh\n").unwrap();
     for name in ["file", "file.j2"] {
         fs::write(folder.path().join(name), &content).unwrap();
     }

@@ -12,6 +12,7 @@ mod mistakes;
 mod nodes;
 mod outdated;
 mod reasons;
+mod steps;
 mod views;
 
 use crate::{

@@ -61,7 +61,12 @@ fn lease(client: &Client, mac: Mac) -> Option<Ipv4Addr> {
 /// Unlike the harness's own request, this one outlives a rack that dies.
 fn enlist(client: &Client, mac: Mac) -> Option<()> {
     let inventory = inventory(mac);
-    let body = serde_json::to_string(&Enlistment { mac, inventory }).unwrap();
+    let body = serde_json::to_string(&Enlistment {
+        mac,
+        inventory,
+        can: Vec::new(),
+    })
+    .unwrap();
     let (mut stream, mut answer) = (client.tls().ok()?, String::new());
     let head = format!(
         "POST {ENLIST_PATH} HTTP/1.1\r\nHost: rack\r\nConnection: close\r\n\

@@ -12,6 +12,7 @@ mod restore;
 mod schedule;
 mod settings;
 mod shown;
+pub mod steps;
 mod success;
 mod talos;
 

@@ -27,6 +27,7 @@ mod installers;
 mod interfaces;
 mod lab;
 mod link;
+mod logs;
 mod long;
 mod malformed;
 mod manual;

@@ -196,6 +196,7 @@ fn on_the_http_port() {
     let (_, kernel) = http::split_url(&booted.kernel_url);
     let private = format!("/rackd/node/{}/{:032}/user-data", mac(2).dashed(), 0);
     let report = serde_json::to_vec(&Enlistment {
+        can: Vec::new(),
         mac: mac(2),
         inventory: inventory(mac(2)),
     });

@@ -47,9 +47,16 @@ fn seed(booted: &Booted, file: &str) -> String {
 
 fn webhook(client: &Client, booted: &Booted) -> Value {
     let vendor = client.get(&seed(booted, "vendor-data")).ok().text();
-    let vendor: Value =
-        serde_json::from_str(vendor.strip_prefix("#cloud-config\n").unwrap()).unwrap();
-    vendor["reporting"]["rackd"].clone()
+    cloud_config(&vendor)["reporting"]["rackd"].clone()
+}
+
+/// The first part of rackd's vendor-data.
+pub fn cloud_config(vendor_data: &str) -> Value {
+    let read = |text: &str, header| -> Value {
+        serde_json::from_str(text.strip_prefix(header).unwrap()).unwrap()
+    };
+    let parts = read(vendor_data, "#cloud-config-archive\n");
+    read(parts[0]["content"].as_str().unwrap(), "#cloud-config\n")
 }
 
 /// Like cloud-init, with no `Content-Type`.

@@ -127,7 +127,12 @@ impl Worker<'_> {
 
         assert_eq!(self.lease(Message::new(DISCOVER, mac))?.yiaddr, ip);
         let inventory = inventory(mac);
-        let report = serde_json::to_vec(&Enlistment { mac, inventory }).unwrap();
+        let report = serde_json::to_vec(&Enlistment {
+            mac,
+            inventory,
+            can: Vec::new(),
+        })
+        .unwrap();
         let agent = Agent::default();
         let post = |path, body: &[u8]| {
             let stream = agent.connect(connect(ip), None);

@@ -73,7 +73,7 @@ export async function list(path, query = {}) {
   /** @type {T[]} */
   const items = [];
   /** @type {string | null} */
-  let cursor = null;
+  let cursor = query.cursor ? String(query.cursor) : null;
   do {
     /** @type {Page<T>} */
     const page = await get(path, { ...query, limit: 1000, cursor });

@@ -16,6 +16,7 @@ export const STATES = [
   "new",
   "declared",
   "ready",
+  "inspecting",
   "deploying",
   "deployed",
   "releasing",
@@ -28,6 +29,7 @@ export const STATES = [
 const TONES = {
   new: "fresh",
   ready: "calm",
+  inspecting: "busy",
   deploying: "busy",
   deployed: "good",
   releasing: "busy",

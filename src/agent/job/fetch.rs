@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use rackd_disk::Meter;
-use rackd_model::printable;
+use rackd_model::{Blob, printable};
 use reqwest::{
     StatusCode,
     blocking::{ClientBuilder, Response},
@@ -95,6 +95,13 @@ pub(super) fn whole(url: &str, what: &str, limit: u64, meter: &Meter) -> Result<
         }
         std::thread::sleep(RETRY_EVERY);
     }
+}
+
+/// The same for one whose digest is known.
+pub(super) fn checked(url: &str, what: &str, blob: Blob, meter: &Meter) -> Result<Vec<u8>> {
+    let bytes = whole(url, what, blob.size, meter)?;
+    ensure!(Blob::of(&bytes) == blob, "the SHA-256 of {what} is wrong");
+    Ok(bytes)
 }
 
 /// The body from `offset` on. Errors leave out the URL, which is a secret.

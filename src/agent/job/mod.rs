@@ -1,6 +1,7 @@
 //! Claims a grant, carries out the job, and reports on it. No other part of the
 //! agent opens a disk for writing, and this one only with the rack's job in hand.
 
+mod chroot;
 mod cmdline;
 mod fetch;
 mod fuse;
@@ -11,6 +12,7 @@ pub mod menu;
 mod mount;
 mod seed;
 mod start;
+pub(crate) mod steps;
 #[cfg(test)]
 pub(crate) mod tests;
 pub mod tree;
@@ -21,6 +23,7 @@ pub use fetch::Download;
 pub(crate) use start::start;
 
 use super::{
+    backlog,
     client::{Failure, Rack},
     console::Console,
     inventory,
@@ -28,10 +31,12 @@ use super::{
 use anyhow::{Result, anyhow, ensure};
 use rackd_disk as disk;
 use rackd_disk::{Device, Meter};
-use rackd_model::{Disk, Erase, Erasure, Id, Inventory, Mac, Time};
+use rackd_model::{Disk, Erase, Erasure, Id, Inventory, Mac, Time, When};
 use rackd_protocol::link::agent::{
-    Ability, Attempt, CLAIM_PATH, Claim, FINISH_PATH, Finish, Job, Orders, PROGRESS_PATH, Progress,
+    Ability, Attempt, CLAIM_PATH, Claim, FINISH_PATH, Finish, Job, LayoutJob, Orders,
+    PROGRESS_PATH, Progress,
 };
+use rackd_protocol::link::steps::StepJobs;
 use serde::{Serialize, de::DeserializeOwned};
 use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
 use tokio::{sync::oneshot, time::sleep};
@@ -79,7 +84,7 @@ async fn converse(
             can: Ability::ALL.to_vec(),
         })
     };
-    let job = match insist(rack, CLAIM_PATH, claim, say).await? {
+    let job: Job = match insist(rack, CLAIM_PATH, claim, say).await? {
         Ok(job) => job,
         Err(refusal) => {
             return Ok(Ending {
@@ -91,13 +96,20 @@ async fn converse(
 
     let meter = Arc::new(Meter::default());
     meter.begin("preparing", 0)?;
-    let (sender, result) = oneshot::channel();
-    let shared = Arc::clone(&meter);
-    std::thread::Builder::new().spawn(move || sender.send(act(job, &shared)))?;
-    let result = tokio::select! {
-        result = result => result.unwrap_or_else(|_| Err(anyhow!("the agent crashed"))),
-        never = report(rack, attempt, &meter, say) => match never {},
+    let result = async {
+        let (mut job, to) = (job, (rack, attempt));
+        let (around, disks) = parts(&mut job);
+        steps::run(to, around.as_ref(), &[When::BeforeInstall], disks, say).await?;
+        let (mut written, shared) = (job.clone(), Arc::clone(&meter));
+        let done = tokio::select! {
+            result = on_thread(move || act(job, &shared)) => result?,
+            never = report(rack, attempt, &meter, say) => match never {},
+        };
+        let disks = parts(&mut written).1;
+        steps::run(to, around.as_ref(), &[When::AfterInstall], disks, say).await?;
+        anyhow::Ok(done)
     };
+    let result = result.await;
 
     let failure = result.as_ref().err().map(|error| format!("{error:#}"));
     let done = result.unwrap_or_default();
@@ -118,6 +130,38 @@ async fn converse(
         answer: insist(rack, FINISH_PATH, finish, say).await?,
         kernel_loaded: done.kernel_loaded && meter.check().is_ok(),
     })
+}
+
+/// The steps that run around a job, and the disks that it writes.
+fn parts(job: &mut Job) -> (Option<StepJobs>, Vec<&mut Disk>) {
+    match job {
+        Job::Install(install) => (install.steps.clone(), vec![&mut install.disk]),
+        Job::Layout(job) => {
+            let LayoutJob {
+                install,
+                volumes,
+                cleared,
+                ..
+            } = &mut **job;
+            let disks = volumes.iter_mut().flat_map(|it| &mut it.disks);
+            (install.steps.clone(), disks.chain(cleared).collect())
+        }
+        Job::Erase { .. } => (None, Vec::new()),
+    }
+}
+
+/// The thread is the work's own, so it may change its namespaces. It starts at once.
+fn on_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let (sender, result) = oneshot::channel();
+    let started = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
+    async move {
+        started?;
+        result
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("the agent crashed")))
+    }
 }
 
 /// Asks until the rack says yes or no.
@@ -164,6 +208,7 @@ async fn report(
             meter.stop(&reason);
             return std::future::pending().await;
         }
+        backlog::send(rack, attempt.mac).await;
         sleep(REPORT_EVERY).await;
     }
 }

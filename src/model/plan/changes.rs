@@ -38,6 +38,7 @@ pub fn site(old: &Site, new: &Site) -> Vec<Change> {
     changes.extend(tables(Kind::Layout, &old.layouts, &new.layouts, in_toml));
     changes.extend(tables(Kind::Profile, &old.profiles, &new.profiles, profile));
     changes.extend(tables(Kind::Role, &old.roles, &new.roles, in_words));
+    changes.extend(tables(Kind::Step, &old.steps, &new.steps, step));
     changes.extend(tables(Kind::Host, &old.hosts, &new.hosts, host));
     for mut change in tables(Kind::Cluster, &old.clusters, &new.clusters, in_toml) {
         let [before, after] = [old, new].map(|site| site.clusters.get(change.name.as_str()));
@@ -280,6 +281,17 @@ pub(super) fn file(file: &ConfigFile) -> String {
 
 fn content(path: &str, Blob { size, sha256 }: Blob) -> String {
     format!("{path} ({size} bytes, sha256 {sha256:.DIGEST_DIGITS$})")
+}
+
+fn step(step: &crate::Step) -> Values {
+    let mut values = in_words(step);
+    reword(&mut values, "run", step.run.as_ref().map(file));
+    reword(
+        &mut values,
+        "args",
+        list(step.args.iter().map(|it| format!("{it:?}"))),
+    );
+    values
 }
 
 fn webhook(hook: &Webhook) -> Values {

@@ -41,6 +41,7 @@ word_enum!(Kind, "a part of a site" {
     Layout = "layout",
     Profile = "profile",
     Role = "role",
+    Step = "step",
     Host = "host",
     Cluster = "cluster",
     Webhook = "webhook",

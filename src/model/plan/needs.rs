@@ -55,6 +55,17 @@ pub(super) fn check(current: Current<'_>, site: &Site, found: &mut Findings) {
         }
         secrets(current, name, profile, found);
     }
+    let agents = Arch::ALL
+        .iter()
+        .filter_map(|it| current.images.get(Image::enlist_name(*it)));
+    for old in
+        agents.filter(|it| !site.steps.is_empty() && !it.files.contains_key(Image::STEP_TOOLS))
+    {
+        found.warnings.push(format!(
+            "no step can run until image {} has the tools for steps; run `rackctl image build enlist` again",
+            old.name
+        ));
+    }
     let token = site.netbox.as_ref().map(|it| &it.token.secret);
     if let Some(secret) = token.filter(|it| !current.secrets.contains(*it)) {
         found.warnings.push(format!(

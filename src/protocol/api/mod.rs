@@ -19,6 +19,7 @@ mod resources;
 mod response;
 mod site;
 mod status;
+mod steps;
 
 pub use allocation::{Allocate, Allocation, Spread};
 pub use audit::{AuditEntry, AuditFilter};
@@ -55,6 +56,7 @@ pub use status::{
     InterfaceStatus, Link, RackInfo, RackStatus, RegionStatus, Status, Transfer, WebhookState,
     WebhookStatus,
 };
+pub use steps::{Inspect, Overrule};
 
 /// The default path of the local socket.
 pub const DEFAULT_SOCKET: &str = "/run/rackd/rackd.sock";

@@ -87,7 +87,7 @@ pub struct NodeView {
     pub protected: bool,
     /// Its permission to write to disks, while it has one.
     pub grant: Option<GrantView>,
-    /// The deployment or the erase that is under way.
+    /// The deployment, the erase or the inspection that is under way.
     #[serde(default)]
     pub job: Option<Id>,
     /// The `job` of the last erase that finished.
@@ -117,6 +117,17 @@ pub struct NodeView {
     /// What a secure erase did to each disk, until they are next written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub erasures: Vec<Erasure>,
+    /// How each step last ended on it, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub steps: BTreeMap<Name, rackd_model::StepResult>,
+    /// The steps of its enlistment or its inspection that have yet to end, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub due_steps: Vec<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub running_step: Option<Name>,
+    /// The `job` of the last inspection that finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspected: Option<Id>,
 }
 
 /// Permission to write to a node's disks.
@@ -242,6 +253,13 @@ impl NodeView {
             cmdline: site.cmdline_of(&node.spec),
             outdated: None,
             erasures: node.erasures.clone(),
+            steps: node.steps.results.clone(),
+            due_steps: (node.due_steps(site).into_iter())
+                .flat_map(|it| it.1)
+                .cloned()
+                .collect(),
+            running_step: node.steps.running.as_ref().map(|it| it.name.clone()),
+            inspected: node.steps.inspected,
             enlisted: node.enlisted,
             inventory: node.inventory.clone(),
             deployment: node.deployment.as_ref().map(|deployment| DeploymentView {

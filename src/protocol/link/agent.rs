@@ -57,6 +57,8 @@ pub struct Enlistment {
     /// The NIC that the machine booted from.
     pub mac: Mac,
     pub inventory: Inventory,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub can: Vec<Ability>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,6 +95,10 @@ pub enum Order {
     /// There is a grant: claim it.
     Work {
         grant: Id,
+    },
+    /// There are steps to run first, as `steps` describes.
+    Steps {
+        job: Id,
     },
     /// Start the deployment's kernel, as `kexec` describes.
     Start {
@@ -141,6 +147,7 @@ pub enum Ability {
     Cmdline,
     SecureErase,
     Layout,
+    Steps,
     /// One of a newer agent's.
     #[serde(other)]
     Unknown,
@@ -148,7 +155,7 @@ pub enum Ability {
 
 impl Ability {
     /// Those of this release's agent.
-    pub const ALL: &[Self] = &[Self::Cmdline, Self::SecureErase, Self::Layout];
+    pub const ALL: &[Self] = &[Self::Cmdline, Self::SecureErase, Self::Layout, Self::Steps];
 }
 
 /// Each disk is as the claim described it. The agent opens it, checks that it
@@ -177,6 +184,9 @@ pub struct Install {
     /// anything else that GRUB or a shell would act on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cmdline: Vec<String>,
+    /// To run before and after.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps: Option<super::steps::StepJobs>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

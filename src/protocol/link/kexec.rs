@@ -40,7 +40,7 @@ pub struct System {
     pub serve_seconds: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
     pub url: String,
     pub blob: Blob,

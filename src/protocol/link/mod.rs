@@ -9,6 +9,7 @@ pub mod power;
 pub mod probe;
 pub mod rack;
 pub mod services;
+pub mod steps;
 pub mod trust;
 
 use std::time::Duration;

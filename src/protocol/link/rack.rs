@@ -71,7 +71,8 @@ pub struct Poll {
     pub first: bool,
     /// The update that brought it to `have` held a grant.
     pub granted: bool,
-    /// It serves a deployment's own user-data and variables, which an older rack would drop.
+    /// It knows inspections, and a deployment's own user-data and variables. An older rack
+    /// would drop those.
     #[serde(default)]
     pub own_config: bool,
 }
@@ -186,6 +187,11 @@ pub enum Question {
         paging: Paging,
         filter: crate::api::BootFilter,
     },
+    Logs {
+        node: Id,
+        paging: Paging,
+        filter: crate::api::LogFilter,
+    },
     /// A question from a newer region.
     #[serde(other)]
     Unknown,
@@ -203,6 +209,7 @@ pub enum Answer {
     Forgotten,
     Overview(crate::api::RackOverview),
     Boots(Page<crate::api::BootingMachine>),
+    Logs(Page<crate::api::LogLine>),
     Refused(String),
 }
 

@@ -12,6 +12,7 @@ mod pairs;
 mod quick;
 mod resources;
 mod services;
+mod steps;
 
 pub(crate) use firewall::{Firewall, Port, Tested};
 
@@ -132,6 +133,7 @@ impl Doctor {
                 neighbours::servers(&probes, &view),
                 pairs::pairs(&view, &self.peers, &self.dhcp, Time::now()),
                 identity::check(&view),
+                steps::check(&view),
                 resources::loaders(&view),
                 resources::images(&view, &missing),
                 resources::pools(&pools),

@@ -21,6 +21,9 @@ const ALL_BYTES: u64 = 512 << 20;
 /// They are weighed again after this much has been written.
 const WEIGH_EVERY: u64 = ALL_BYTES / 8;
 
+/// More short lines than a file keeps.
+const LINES_AT_ONCE: usize = 4096;
+
 pub(crate) struct Logs {
     folder: PathBuf,
     ledger: Arc<Ledger>,
@@ -59,7 +62,8 @@ impl Logs {
         step: Option<&Name>,
         text: &str,
     ) {
-        let lines = clean::lines(text, self.secrets_of(node).iter().map(String::as_str));
+        let mut lines = self.cleaned(node, text);
+        lines.drain(..lines.len().saturating_sub(LINES_AT_ONCE));
         // Leases and facts come first.
         let free = statvfs(&self.folder).map_or(0, |it| it.blocks_available() * it.fragment_size());
         if lines.is_empty() || free < RESERVE {
@@ -88,6 +92,11 @@ impl Logs {
             let worth = |id| Some(self.ledger.view().nodes.get(id)?.is_accepted());
             files::make_room(&self.folder, ALL_BYTES - WEIGH_EVERY, worth);
         }
+    }
+
+    /// The lines of `text` as they would be kept.
+    pub(crate) fn cleaned(&self, node: &Node, text: &str) -> Vec<String> {
+        clean::lines(text, self.secrets_of(node).iter().map(String::as_str))
     }
 
     /// Oldest first. It has no step's lines.

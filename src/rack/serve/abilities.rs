@@ -9,10 +9,13 @@ use rackd_protocol::link::agent::{Ability, Job};
     "its agent is too old to {0}; run `rackctl image build enlist`, restart the machine, \
      and give the command again"
 )]
-pub(super) struct TooOld(&'static str);
+pub(super) struct TooOld(pub &'static str);
 
 pub(super) fn check(job: &Job, can: &[Ability]) -> Result<(), TooOld> {
     let (needed, words) = match job {
+        // An agent that runs steps can do all the rest.
+        Job::Install(install) if install.steps.is_some() => (Ability::Steps, "run steps"),
+        Job::Layout(job) if job.install.steps.is_some() => (Ability::Steps, "run steps"),
         Job::Install(install) if !install.cmdline.is_empty() => {
             (Ability::Cmdline, "set kernel arguments")
         }

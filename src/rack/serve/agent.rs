@@ -33,6 +33,7 @@ impl BootService {
         {
             Ok(_) => {
                 self.saw_about(mac, visitor, Step::Enlisted);
+                self.note_abilities(mac, &enlistment.can);
                 Ok(self.tell(visitor, mac))
             }
             Err(denial) => {

@@ -46,12 +46,15 @@ impl Private<'_> {
         let file = self
             .with(|session| session.deployment.profile.config.clone())?
             .ok_or(Denial::NotFound)?;
+        let log_key = self.boot.keys.for_logs(self.token);
         let user = match (file.kind, part) {
             (ConfigKind::CloudInit, Part::MetaData) => {
                 return self.with(cloud_init::meta_data).map(Bytes::from);
             }
             (ConfigKind::CloudInit, Part::VendorData) => {
-                return self.with(cloud_init::vendor_data).map(Bytes::from);
+                return self
+                    .with(|it| cloud_init::vendor_data(it, log_key))
+                    .map(Bytes::from);
             }
             (ConfigKind::CloudInit, Part::NetworkConfig) => {
                 let config = self.with(|session| session.network_config())?;
@@ -71,12 +74,12 @@ impl Private<'_> {
                     let spec = rackd_model::printable(version, SPEC_CHARS);
                     self.boot.saw(self.visitor, Step::IgnitionSpec(spec));
                 })
-                .and_then(
-                    |version| match self.with(|it| ignition::wrapper(it, &user, &version)) {
+                .and_then(|version| {
+                    match self.with(|it| ignition::wrapper(it, &user, &version, log_key)) {
                         Ok(wrapper) => Ok(Ok(wrapper?.into())),
                         Err(denial) => Ok(Err(denial)),
-                    },
-                ),
+                    }
+                }),
             _ => Ok(Ok(user)),
         });
         let (node, deployment) = self.with(|session| (session.node.id, session.deployment.id))?;

@@ -234,8 +234,13 @@ fn public_blob(view: &View, visitor: &Visitor, sha256: Digest) -> Option<Blob> {
     let deployment = visitor.node.iter().flat_map(|node| &node.deployment);
     let deployed = deployment.flat_map(|deployment| &deployment.images);
     let images = itertools::chain!(deployed, view.images.values(), view.replaced.values());
-    let mut blobs = images.filter(|it| !it.secret).flat_map(Image::blobs);
-    blobs.find(|blob| blob.sha256 == sha256)
+    let programs = view
+        .site
+        .steps
+        .values()
+        .filter_map(|it| Some(it.run.as_ref()?.content));
+    let blobs = images.filter(|it| !it.secret).flat_map(Image::blobs);
+    blobs.chain(programs).find(|blob| blob.sha256 == sha256)
 }
 
 fn private_blob(

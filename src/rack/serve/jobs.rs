@@ -1,7 +1,9 @@
 //! The agent has been told that there is a grant: it claims it, works, and
 //! reports. No job leaves the rack before its attempt is on disk.
 
-use super::{BootService, Denial, Visitor, abilities, installer::Obstacle, layouts::NoLayout};
+use super::{
+    BootService, Denial, Visitor, abilities, installer::Obstacle, layouts::NoLayout, steps,
+};
 use crate::{bmc_check::Doubt, peer::Writer, timeline::Step};
 use itertools::Itertools;
 use rackd_boot::{Part, cmdline};
@@ -38,6 +40,8 @@ enum NoJob {
     TooOld(#[from] abilities::TooOld),
     #[error(transparent)]
     Layout(#[from] NoLayout),
+    #[error(transparent)]
+    Steps(#[from] steps::NoSteps),
 }
 
 impl BootService {
@@ -54,6 +58,7 @@ impl BootService {
         let inventory = self
             .record_enlistment(visitor, attempt.mac, inventory)
             .await?;
+        self.end_interrupted(attempt);
         let obstacle = self.obstacle(visitor, (attempt.mac, attempt.id), &inventory);
         let obstacle = obstacle.await?;
         let images = self.ledger.view().images.clone();
@@ -65,7 +70,7 @@ impl BootService {
                 return Ok(Some(self.ledger.fact(node, what)));
             }
             let (node, grant) = granted(view, visitor, attempt)?;
-            if !grant.needs_agent() {
+            if !grant.needs_agent() || node.due_steps(&view.site).is_some() {
                 return Err(no_grant());
             }
             match self.peers.writer(view, node) {
@@ -85,10 +90,16 @@ impl BootService {
             if grant.is_done(&inventory.disks) {
                 let done = "the image has been written already".to_owned();
                 answer = Err(Denial::Forbidden(done));
-                let what = FactKind::Spent {
-                    grant: grant.id,
-                    warnings: Vec::new(),
-                    erasures: Vec::new(),
+                let what = match steps::unfinished(view, node, grant.id) {
+                    Some(step) => FactKind::Failed {
+                        job: grant.id,
+                        cause: format!("The image was written, and the machine restarted before the step {step}."),
+                    },
+                    None => FactKind::Spent {
+                        grant: grant.id,
+                        warnings: Vec::new(),
+                        erasures: Vec::new(),
+                    },
                 };
                 return Ok(Some(self.ledger.fact(node, what)));
             }
@@ -245,7 +256,7 @@ fn granted<'a>(
     node.zip(grant).ok_or_else(no_grant)
 }
 
-fn under_way<'a>(
+pub(super) fn under_way<'a>(
     view: &'a View,
     visitor: &Visitor,
     attempt: Attempt,
@@ -287,7 +298,7 @@ fn job(
     let erase = match grant.task {
         Task::Erase(how) => Some(how),
         Task::Installer => Some(Erase::Quick),
-        Task::Install(_) | Task::Layout(..) => None,
+        Task::Install(_) | Task::Layout(..) | Task::Steps => None,
     };
     if let Some(how) = erase {
         let mut disks = permit(0)?;
@@ -350,6 +361,11 @@ fn job(
         cmdline: Some(cmdline::for_disk(&session)?)
             .filter(|_| deployment.profile.config_kind() != Some(ConfigKind::Ignition))
             .unwrap_or_default(),
+        steps: service.step_jobs(
+            (view, visitor),
+            (node, found.arch),
+            view.site.install_steps(node),
+        )?,
     };
     if let Task::Layout(..) = grant.task {
         let shares = grant.shares(&disks, &found.disks, packed.size_bytes, &guard);

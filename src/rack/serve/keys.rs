@@ -3,12 +3,13 @@
 use super::{Denial, request::Refusal};
 use crate::ledger::Ledger;
 use axum::http::{HeaderMap, StatusCode};
-use rackd_model::Digest;
+use rackd_model::{Digest, Id};
 use rackd_protocol::link::{
     agent::{PROOF_HEADER, UPTIME_HEADER},
     agent_tls::Key,
 };
 use rackd_tpm::{Challenge, Examiner, Recipient};
+use ring::hmac;
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -32,6 +33,8 @@ pub(crate) struct Keys {
     pub tls_key: Digest,
     pub(super) acceptor: TlsAcceptor,
     examiner: Examiner,
+    /// Each boot's key for its OS's output follows from it.
+    logs: hmac::Key,
     started: Instant,
 }
 
@@ -47,8 +50,13 @@ impl Keys {
             tls_key: key.digest(),
             acceptor: Arc::new(key.server()).into(),
             examiner: Examiner::default(),
+            logs: hmac::Key::new(hmac::HMAC_SHA256, &seed.0),
             started: Instant::now(),
         })
+    }
+
+    pub(super) fn for_logs(&self, boot: Id) -> Digest {
+        Digest::of(hmac::sign(&self.logs, &boot.0).as_ref())
     }
 
     pub(super) fn challenge(&self, agent: Agent, to: &Recipient) -> Result<Challenge, Denial> {

@@ -14,11 +14,13 @@ mod keys;
 mod layouts;
 mod orders;
 mod own_disk;
+mod printed;
 mod recipient;
 mod request;
 mod script;
 #[cfg(feature = "simulation")]
 pub(crate) mod simulated;
+mod steps;
 mod tftp;
 mod web;
 

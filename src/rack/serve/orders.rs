@@ -6,7 +6,7 @@ use crate::{
     peer::Writer,
     timeline::{Step, Unproved},
 };
-use rackd_model::{Mac, Node, Site, Starter, State, View};
+use rackd_model::{Mac, Node, Starter, State, View};
 use rackd_protocol::link::agent::{Order, Orders, POLL_HOLD, Wait};
 use tokio::time::{Instant, timeout_at};
 
@@ -80,7 +80,7 @@ impl BootService {
                     .to_owned(),
             ),
             Some(node) => match self.peers.writer(view, node) {
-                Writer::Here => self.order_for(&view.site, node),
+                Writer::Here => self.order_for(view, node, mac),
                 Writer::Unsure => (
                     Order::Wait,
                     "The rack is checking its grant with its region or its peer.".to_owned(),
@@ -106,7 +106,7 @@ impl BootService {
         }
     }
 
-    fn order_for(&self, site: &Site, node: &Node) -> (Order, String) {
+    fn order_for(&self, view: &View, node: &Node, mac: Mac) -> (Order, String) {
         let wait = |message: &str| (Order::Wait, message.to_owned());
         let reboot = |message: &str| (Order::Reboot, message.to_owned());
         let (name, grant) = (&node.name, node.grant.as_deref());
@@ -119,6 +119,9 @@ impl BootService {
             let message = "The rack needs this machine's inventory.";
             return (Order::Enlist, message.to_owned());
         };
+        if let Some(order) = self.order_steps(view, node, mac) {
+            return order;
+        }
         let for_agent = grant.filter(|grant| grant.needs_agent());
         let work = for_agent.map(|grant| Order::Work { grant: grant.id });
         if let Some(deployment) = &node.deployment {
@@ -137,7 +140,7 @@ impl BootService {
                     format!("Erasing the old Talos for the profile {profile}."),
                 ),
                 (_, Some(work)) => (work, format!("Installing the profile {profile}.")),
-                (_, None) => match site.starter(node, deployment) {
+                (_, None) => match view.site.starter(node, deployment) {
                     Starter::Agent => (
                         Order::Start {
                             deployment: deployment.id,
@@ -163,6 +166,7 @@ impl BootService {
             }
             State::New => wait(&format!("Waiting for `rackctl enlist accept {name}`.")),
             State::Rejected => wait("An operator rejected this machine."),
+            State::Failed if node.is_held_by_steps() => wait(cause),
             State::Failed => wait(&format!("Its job failed. {cause}")),
             _ => wait(&format!("Waiting for `rackctl node deploy {name}`.")),
         }

@@ -258,12 +258,15 @@ impl BootService {
     }
 }
 
-/// Whether the agent must start the deployment, or first look for a TPM.
+/// Whether the agent must start the deployment, or first look for a TPM or run steps.
 fn needs_agent(view: &View, subnet: &Subnet, node: &Node, deployment: &Deployment) -> bool {
     // The site may not know yet which subnet the node is on.
     let required = view.site.identity_on(Some(&node.spec), Some(subnet)) == Identity::Tpm;
     let proved = node.inventory.as_ref().and_then(|it| it.tpm_key());
-    (required && proved.is_none()) || view.site.starter(node, deployment) != Starter::Loader
+    let untested = node.due_steps(&view.site).is_some();
+    untested
+        || (required && proved.is_none())
+        || view.site.starter(node, deployment) != Starter::Loader
 }
 
 /// The kernel's arguments for a boot, and the fact that it begins, unless it has begun.

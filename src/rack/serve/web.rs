@@ -30,6 +30,7 @@ use rackd_protocol::link::{
         TIME_PATH, WAIT_PATH,
     },
     kexec::{LOADED_PATH, START_PATH},
+    steps::{LOG_PATH, ROUND_END_PATH, ROUND_PATH, STEP_PATH},
 };
 use std::{net::SocketAddrV4, sync::Arc};
 
@@ -70,6 +71,9 @@ impl Web {
         match (private, request.method == Method::POST) {
             (Some((mac, token, Part::Report)), _) if reading => {
                 Ok(boot.tell_if_over(mac, token).into_response())
+            }
+            (Some((mac, token, Part::Log)), true) => {
+                json(boot.os_printed(&visitor, mac, token, &read(&visitor, body).await?))
             }
             (Some((mac, token, part)), posting) if reading || (part == Part::Report && posting) => {
                 boot.notice_second_system(&visitor, mac, token);
@@ -153,6 +157,19 @@ impl Web {
             FINISH_PATH => json(boot.finish(visitor, read_json(visitor, body).await?).await),
             START_PATH => json(boot.start(visitor, read_json(visitor, body).await?).await),
             LOADED_PATH => json(boot.loaded(visitor, read_json(visitor, body).await?).await),
+            ROUND_PATH => json(
+                boot.claim_round(visitor, read_json(visitor, body).await?)
+                    .await,
+            ),
+            STEP_PATH => json(
+                boot.step_reported(visitor, read_json(visitor, body).await?)
+                    .await,
+            ),
+            ROUND_END_PATH => json(
+                boot.end_round(visitor, read_json(visitor, body).await?)
+                    .await,
+            ),
+            LOG_PATH => json(boot.agent_printed(visitor, &read_json(visitor, body).await?)),
             TIME_PATH => json(Ok(self.time.clock_for(visitor.ip, *visitor.server.ip()))),
             _ => Err(Refusal(
                 StatusCode::NOT_FOUND,

@@ -88,8 +88,10 @@ impl Diagnostics {
         let view = self.ledger.view();
         let boot_nic = |(mac, _)| view.nodes.by_mac(mac).map_or(mac, |node| node.spec.mac);
         let awaited = view.nodes.iter().filter(|node| {
-            matches!(node.state, State::Deploying | State::Releasing)
-                && node.rack.as_ref() == Some(&view.rack)
+            matches!(
+                node.state,
+                State::Inspecting | State::Deploying | State::Releasing
+            ) && node.rack.as_ref() == Some(&view.rack)
         });
         (heard.into_iter().map(boot_nic))
             .chain(awaited.map(|node| node.spec.mac))

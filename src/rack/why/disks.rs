@@ -10,10 +10,17 @@ use crate::timeline::{Entry, Step, Told};
 use rackd_model::State;
 use rackd_protocol::api::Stage;
 
-/// For a node that is to be erased, and has not started the agent since.
-pub(super) fn erase_not_begun(case: &Case<'_>, boot: Option<&Boot<'_>>) -> Option<Diagnosis> {
-    let node = case.node.filter(|node| node.state == State::Releasing)?;
-    let untried = node.grant.as_ref()?.attempts.is_empty();
+/// For a node that is to be erased or inspected, and has not started the agent since.
+pub(super) fn job_not_begun(case: &Case<'_>, boot: Option<&Boot<'_>>) -> Option<Diagnosis> {
+    let node = case.node?;
+    let (job, untried) = match (node.state, &node.steps.inspection) {
+        (State::Releasing, _) => ("erase", node.grant.as_ref()?.attempts.is_empty()),
+        (_, Some(it)) => (
+            "inspection",
+            !it.steps.iter().any(|step| node.steps.has_run(step, it.id)),
+        ),
+        _ => return None,
+    };
     // Any boot since the order would have been given the agent.
     let is_earlier = |boot: &Boot<'_>| match &boot.furthest().step {
         Step::Agent { rebooting, .. } => *rebooting,
@@ -27,7 +34,8 @@ pub(super) fn erase_not_begun(case: &Case<'_>, boot: Option<&Boot<'_>>) -> Optio
     if !untried || !boot.is_none_or(is_earlier) {
         return None;
     }
-    let cause = "Its erase has not begun, because it has not started from the network since";
+    let cause =
+        format!("Its {job} has not begun, because it has not started from the network since");
     let found = Diagnosis::seen(Stage::Discover, "not_restarted", cause);
     Some(match case.view.site.power_keys(&node.spec) {
         Some(_) => found
@@ -45,7 +53,10 @@ pub(super) fn job(case: &Case<'_>, entry: &Entry, doing: &str) -> Diagnosis {
     if case.deployment().is_some_and(|it| it.on_disk) {
         return handed_over(case, entry);
     }
-    if case.node.is_some_and(|node| node.grant.is_some()) {
+    if case
+        .node
+        .is_some_and(|node| node.grant.is_some() || node.due_steps(&case.view.site).is_some())
+    {
         return working(entry, doing);
     }
     let cause = format!(

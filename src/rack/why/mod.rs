@@ -19,6 +19,7 @@ mod presence;
 mod reservation;
 mod rows;
 mod silence;
+mod steps;
 mod suspects;
 mod system;
 #[cfg(test)]
@@ -209,6 +210,9 @@ impl Diagnostics {
 }
 
 fn judge(case: &Case<'_>) -> Diagnosis {
+    if let Some(found) = steps::judge(case) {
+        return found;
+    }
     match case.node.and_then(|node| node.cause.as_deref()) {
         Some(cause) => failed(case, cause),
         None => {
@@ -281,7 +285,7 @@ fn diagnose(case: &Case<'_>, boots: &[Boot<'_>]) -> Diagnosis {
 }
 
 fn last_boot(case: &Case<'_>, boots: &[Boot<'_>], boot: Option<&Boot<'_>>) -> Diagnosis {
-    if let Some(waiting) = disks::erase_not_begun(case, boot) {
+    if let Some(waiting) = disks::job_not_begun(case, boot) {
         return waiting;
     }
     let Some(boot) = boot else {
@@ -364,7 +368,7 @@ fn failed(case: &Case<'_>, cause: &str) -> Diagnosis {
     Diagnosis {
         cause: diagnosis::sentence(cause),
         advice: format!(
-            "{} Then run `rackctl node deploy {}` again, or repeat the erase if that is what failed.",
+            "{} Then run `rackctl node deploy {}` again, or repeat the erase or the inspection if that is what failed.",
             found.advice,
             case.name()
         ),

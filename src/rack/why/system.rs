@@ -89,6 +89,15 @@ fn waiting(case: &Case<'_>, entry: &Entry) -> Diagnosis {
         return Diagnosis::seen(Stage::Agent, "node_deleted", cause)
             .advise("Restart the machine to enlist it again.");
     };
+    if node.due_steps(&case.view.site).is_some() {
+        let cause = "Steps are due, and the agent has begun none";
+        return Diagnosis::seen(Stage::Agent, "steps_not_begun", cause)
+            .advise(format!(
+                "Read `rackctl node logs {name}`. If the agent is too old for steps, run `rackctl \
+                 image build enlist`, and restart the machine."
+            ))
+            .due(entry.first + PACKET_TIMEOUT);
+    }
     if let Some(deployment) = case.deployment() {
         let arch = node.inventory.as_ref().map(|it| it.arch);
         if let Some(arch) = arch.filter(|arch| deployment.image(*arch).is_none()) {
@@ -181,12 +190,13 @@ fn os_failed(case: &Case<'_>, failure: &str) -> Diagnosis {
     let cause = format!("The OS reported an error: {failure}");
     Diagnosis::seen(Stage::Report, "cloud_init_error", cause).advise(match case.config_kind() {
         Some(ConfigKind::Ignition | ConfigKind::Other) => {
-            "Read the node's journal. Correct what the cause names, and release and deploy the node."
+            "Read the node's journal. Correct what the cause names, and release and deploy the node.".to_owned()
         }
-        _ => {
-            "Read /var/log/cloud-init.log on the node. Correct that module's part of the \
-             user-data, apply the site, and release and deploy the node."
-        }
+        _ => format!(
+            "Read `rackctl node logs {}`, or /var/log/cloud-init.log on the node. Correct that \
+             module's part of the user-data, apply the site, and release and deploy the node.",
+            case.name()
+        ),
     })
 }
 

@@ -116,7 +116,7 @@ fn release(tx: &mut Tx<'_>, name: &Label, agreed: Option<Destroys>) -> Result<De
     let names: Vec<_> = destroys.keys().map(Label::to_string).collect();
     let released = commands::each(tx, &names, "released", false, |_, _, node| {
         node.end_rescue();
-        if node.state == State::Deploying {
+        if matches!(node.state, State::Deploying | State::Inspecting) {
             node.abort()?;
         }
         Ok(node.release(None)?)

@@ -31,13 +31,15 @@ enum Unfit {
     NothingToRelease,
     #[error("{ANY_NODE} runs no deployment of rackd's")]
     NotDeployed,
+    #[error("{ANY_NODE} has failed no step")]
+    NoFailure,
     #[error(transparent)]
     Refused(#[from] Refusal),
 }
 
 type Rule = fn(&Node) -> Result<(), Unfit>;
 
-const RULES: [(&str, Rule); 13] = [
+const RULES: [(&str, Rule); 15] = [
     ("accept", |node| {
         unless(node.is_accepted(), Unfit::Already("accepted"))
     }),
@@ -83,6 +85,10 @@ const RULES: [(&str, Rule); 13] = [
         node.check_accepted()?;
         let in_file = Refusal::ChangeInFile(node.name.clone());
         unless(node.origin == Origin::File, in_file.into())
+    }),
+    ("inspect", |node| Ok(node.check_inspectable()?)),
+    ("overrule", |node| {
+        unless(node.steps.failed().next().is_none(), Unfit::NoFailure)
     }),
     ("delete", |node| Ok(node.check_deletable()?)),
     ("decompose", |node| Ok(Order::Decompose.fits(node)?)),

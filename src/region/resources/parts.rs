@@ -4,7 +4,7 @@ use super::{Change, Kept, resource};
 use crate::{apply, store::Tx};
 use rackd_model::{
     ApiParts, Cluster, Host, Layout, Name, Origin, Part, PartName, Profile, Reservation, Role,
-    Site, SiteSettings, Subnet, Webhook,
+    Site, SiteSettings, Step, Subnet, Webhook,
     plan::{Edit, Plan},
     printable,
 };
@@ -19,6 +19,7 @@ impl InSite for Reservation {}
 impl InSite for Layout {}
 impl InSite for Profile {}
 impl InSite for Role {}
+impl InSite for Step {}
 impl InSite for Host {}
 impl InSite for Cluster {}
 impl InSite for Webhook {}

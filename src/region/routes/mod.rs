@@ -12,6 +12,7 @@ mod pairs;
 mod power;
 mod resources;
 mod site;
+mod steps;
 mod stream;
 mod table;
 

@@ -10,7 +10,7 @@ use rackd_protocol::api::{
     Release, Rescue, Selection, SetNodes, TokenRole, Versions,
 };
 
-type Nodes = Reply<Changed<Vec<NodeView>>>;
+pub(super) type Nodes = Reply<Changed<Vec<NodeView>>>;
 
 pub(super) async fn list(
     region: Shared,
@@ -41,7 +41,7 @@ pub(super) async fn show(
         .map(Json)
 }
 
-async fn change<T: Send + 'static>(
+pub(super) async fn change<T: Send + 'static>(
     region: Shared,
     actor: Acting,
     (seen, brings): (Versions, Brings),

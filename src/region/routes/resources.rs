@@ -9,8 +9,8 @@ use crate::{
 use axum::Json;
 use rackd_http::{Input, Listing, Nothing, Optional, Params, Segment, openapi::Route};
 use rackd_model::{
-    Cluster, Host, Layout, NodeSpec, Profile, Reservation, Role, SiteSettings, Subnet, Webhook,
-    plan::Kind,
+    Cluster, Host, Layout, NodeSpec, Profile, Reservation, Role, SiteSettings, Step, Subnet,
+    Webhook, plan::Kind,
 };
 use rackd_protocol::api::{
     Changed, Create, Edited, Error, Page, Remove, Replace, Resource,
@@ -47,6 +47,7 @@ pub(super) fn table() -> Vec<Route<Arc<Region>>> {
         Layout "layouts" "/{name}" "layout" "a layout",
         Profile "profiles" "/{name}" "profile" "a profile",
         Role "roles" "/{name}" "role" "a role",
+        Step "steps" "/{name}" "step" "a step",
         Host "hosts" "/{name}" "host" "a host",
         Cluster "clusters" "/{name}" "cluster" "a cluster",
         Webhook "webhooks" "/{name}" "webhook" "a webhook",

@@ -4,7 +4,8 @@
 //! After a change, run `rackctl schema api > docs/openapi.json`.
 
 use super::{
-    admin, clusters, diagnosis, events, netbox, nodes, overview, power, resources, site, stream,
+    admin, clusters, diagnosis, events, netbox, nodes, overview, power, resources, site, steps,
+    stream,
 };
 use crate::Region;
 use rackd_http::openapi::Route;
@@ -47,7 +48,7 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
                  node that is deploying is left alone, and so is a deployed one without \
                  `redeploy`.").on_racks().checks_tag(),
             Route::new(Operator, "POST /v1/actions/abort", "abort_nodes", nodes::abort,
-                "Stop deployments and erases. A rack in `racks_away` may still be carrying them \
+                "Stop deployments, erases and inspections. A rack in `racks_away` may still be carrying them \
                  out.").on_racks().checks_tag(),
             Route::new(Operator, "POST /v1/actions/release", "release_nodes", nodes::release,
                 "Make nodes ready again, and erase their disks if asked. An allocation ends \
@@ -57,6 +58,14 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
                  them.").checks_tag(),
             Route::new(Operator, "POST /v1/actions/rescue", "rescue_nodes", nodes::rescue,
                 "Boot nodes into a system in RAM that has SSH, or end that.").checks_tag(),
+            Route::new(Operator, "POST /v1/actions/inspect", "inspect_nodes", steps::inspect,
+                "Start idle nodes from the network, take their inventory again, and run steps. A \
+                 step that writes destroys what their disks hold.").checks_tag(),
+            Route::new(Operator, "POST /v1/actions/overrule", "overrule_steps", steps::overrule,
+                "Let nodes be deployed and allocated although they have failed steps.").checks_tag(),
+            Route::new(Operator, "GET /v1/nodes/{node}/logs", "list_node_logs", steps::logs,
+                "List what a node has printed, from old to new. Its rack keeps the \
+                 lines.").on_racks().checks_tag().cursor_is_id(),
             Route::new(Operator, "POST /v1/actions/delete", "delete_nodes", nodes::delete,
                 "Forget nodes. It is refused for those that are in service, allocated, protected \
                  or in the site file.").checks_tag(),

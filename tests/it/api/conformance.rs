@@ -18,12 +18,13 @@ use std::{
 };
 
 /// These resources have the handlers that roles have, and `plan` is given their specs.
-const ALIKE: [&str; 8] = [
+const ALIKE: [&str; 9] = [
     "settings",
     "subnets",
     "reservations",
     "layouts",
     "profiles",
+    "steps",
     "hosts",
     "clusters",
     "webhooks",

@@ -37,6 +37,7 @@ pub fn samples() -> Vec<(&'static str, &'static str, Value)> {
         ("layouts", "sample", json!({ "root": { "size": "8GiB" } })),
         ("profiles", "sample", profile),
         ("roles", "sample", json!({ "description": "one" })),
+        ("steps", "memory", json!({ "args": ["60"] })),
         ("hosts", "sample", host),
         (
             "clusters",

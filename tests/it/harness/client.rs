@@ -324,7 +324,15 @@ impl Client {
 
     pub fn enlist_as(&self, inventory: Inventory) -> Response {
         let mac = self.mac;
-        self.post(ENLIST_PATH, &Enlistment { mac, inventory })
+        let can = rackd_protocol::link::agent::Ability::ALL.to_vec();
+        self.post(
+            ENLIST_PATH,
+            &Enlistment {
+                mac,
+                inventory,
+                can,
+            },
+        )
     }
 
     /// Returns once the orders differ from `last`, or the rack stops holding the poll.

@@ -3,6 +3,7 @@
 mod later;
 mod layouts;
 mod powered;
+mod steps;
 mod vendors;
 
 use super::machine::*;

@@ -244,5 +244,11 @@ fn a_profiles_network_config_replaces_rackds_own() {
     let plain = base64::Engine::decode(&super::STANDARD, packed).unwrap();
     assert_eq!(serde_json::from_slice::<Value>(&plain).unwrap(), wanted);
     let vendor_data = format!("{}vendor-data", booted.argument("ds=nocloud-net;s="));
-    assert!(!client.get(&vendor_data).ok().text().contains("boothook"));
+    assert!(
+        !client
+            .get(&vendor_data)
+            .ok()
+            .text()
+            .contains("rackd-network")
+    );
 }

@@ -53,6 +53,9 @@ fn each_route_checks_the_tag_or_refuses_the_token() {
         ("deploy", json!({ "owner": "a" })),
         ("abort", json!({})),
         ("release", json!({})),
+        ("inspect", json!({})),
+        ("abort", json!({})),
+        ("overrule", json!({})),
         ("power", json!({ "action": "on" })),
         ("compose", json!({})),
         ("decompose", json!({})),
@@ -64,7 +67,12 @@ fn each_route_checks_the_tag_or_refuses_the_token() {
         ("delete", json!({})),
     ];
     let route_of = |action: &str| format!("POST /v1/actions/{action}");
-    let tried = BTreeSet::from_iter(calls.iter().map(|(action, _)| route_of(action)));
+    let mut tried = BTreeSet::from_iter(calls.iter().map(|(action, _)| route_of(action)));
+    tried.insert("GET /v1/nodes/{node}/logs".to_owned());
+    for (node, status) in [("mine", 200), ("another", 403)] {
+        let answer = caller.call(&token, &format!("GET /v1/nodes/{node}/logs"), "");
+        assert_eq!(answer.status, status);
+    }
     let before = entries(&site);
     for (route, operation) in crate::api::operations() {
         let checks = operation["x-checks-tag"] == true;

@@ -264,7 +264,16 @@ fn unknown_clients_at_the_regions_port_leave_room_for_racks_and_operators() {
 #[test]
 fn fake_enlistments_make_one_waiting_node_for_each_lease() {
     let (site, flooder) = stage();
-    let enlist = |mac, inventory| flooder.post(ENLIST_PATH, &Enlistment { mac, inventory });
+    let enlist = |mac, inventory| {
+        flooder.post(
+            ENLIST_PATH,
+            &Enlistment {
+                mac,
+                inventory,
+                can: Vec::new(),
+            },
+        )
+    };
     for number in 0..20 {
         flooder.lease_with(&Message::new(dhcp::DISCOVER, made_up(number)));
         enlist(made_up(number), inventory(made_up(number))).ok();

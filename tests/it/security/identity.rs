@@ -210,6 +210,7 @@ fn a_twin_gets_no_job_and_no_seed_even_with_the_nodes_proof() {
 
     // An old agent has neither TLS nor a proof.
     let report = Enlistment {
+        can: Vec::new(),
         mac: mac(1),
         inventory: inventory(mac(1)),
     };

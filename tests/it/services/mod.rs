@@ -35,8 +35,7 @@ fn vendor_data(site: &Site, client: &Client) -> Value {
     site.ctl().ok("node deploy web-1 --profile cloud --yes");
     let booted = client.fetch_script(Pxe::Bios);
     let url = format!("{}vendor-data", booted.argument("ds=nocloud-net;s="));
-    let text = client.get(&url).ok().text();
-    serde_json::from_str(text.strip_prefix("#cloud-config\n").unwrap()).unwrap()
+    crate::seeds::cloud_config(&client.get(&url).ok().text())
 }
 
 /// What `doctor` says under one check.

@@ -7,7 +7,7 @@ import { someOf } from "../format.js";
 import { act, asShown, profileChoices, send, watchword } from "./send.js";
 
 /**
- * @param {"deploy" | "release"} action
+ * @param {"deploy" | "release" | "inspect"} action
  * @param {object} body
  * @param {string} harmless What to say if no disk is at stake.
  * @returns {Promise<import("../dialog.js").Plan>}
@@ -17,7 +17,11 @@ export async function rehearse(action, body, harmless) {
   const losing = result.filter((node) => node.grant?.destroys.length);
   const losses = Object.fromEntries(losing.map((node) => [node.name, node.grant?.destroys ?? []]));
   const released = result.some((node) => node.state === "releasing") ? "Ordered the erase of" : "Released";
-  const [verb, done] = action === "deploy" ? ["Deploy", "Deploying"] : ["Release", released];
+  const { verb, done } = {
+    deploy: { verb: "Deploy", done: "Deploying" },
+    release: { verb: "Release", done: released },
+    inspect: { verb: "Inspect", done: "Inspecting" },
+  }[action];
   const run = () => send(action, { ...body, if_destroys: losses }, done);
   const profiles = new Set(result.flatMap((node) => node.deployment?.profile ?? []));
   const warnings = result.flatMap(({ name, grant, plane_warnings = [], identity_warnings = [] }) => {
@@ -51,13 +55,13 @@ export const overwriteField = () =>
 const ownersOf = (nodes) => [...new Set(nodes.flatMap((node) => node.allocation?.owner ?? []))];
 
 /** None is chosen at first, so that nobody deploys another's node unawares. @param {AnyNode[]} nodes */
-function ownerField(nodes) {
+export function ownerField(nodes) {
   const owners = ownersOf(nodes).map((name) => [name]);
   return owners.length > 0 && choiceField("owner", "Owner", [["", "Nobody"], ...owners]);
 }
 
 /** @type {(nodes: AnyNode[], form: FormData) => object} */
-const asEntered = (nodes, form) => ({
+export const asEntered = (nodes, form) => ({
   ...asShown(nodes),
   owner: entered(form, "owner"),
   overwrite: form.has("overwrite"),

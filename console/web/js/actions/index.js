@@ -12,6 +12,7 @@ import { acceptAs, edit } from "./edit.js";
 import { listed, offer, sift } from "./offers.js";
 import { power } from "./power.js";
 import { asShown, send, watchword } from "./send.js";
+import { inspect, overrule } from "./steps.js";
 
 /** @typedef {(nodes: AnyNode[], title: string, intro: import("../dom.js").Child) => void | Promise<void>} Start */
 
@@ -100,6 +101,8 @@ const ACTIONS = [
     ),
   },
   { label: "Release", rule: "release", start: release },
+  { label: "Inspect", rule: "inspect", start: inspect },
+  { label: "Overrule", rule: "overrule", start: overrule },
   { label: "Power", only: "list", rule: "power", start: power },
   { label: "Rescue", rule: "rescue", start: rescue },
   {

@@ -6,8 +6,10 @@ import { h, patch } from "../dom.js";
 import { timeline, verdict } from "../node/boot.js";
 import { hardware, notices, settings } from "../node/details.js";
 import { powerCard } from "../node/power.js";
+import { logCard, steps } from "../node/steps.js";
 import { badge, card, empty, explained, heading, keepFilled, notice, when } from "../parts.js";
 import { href, nodeHref, remember } from "../router.js";
+import { mayChange } from "../session.js";
 import { listHref } from "./nodes.js";
 
 const INTERVAL = 2000;
@@ -26,6 +28,8 @@ export function showNode(main, place, signal) {
   const top = h("div");
   main.append(h("a", { class: "back", href: listHref() }, "‹ Nodes"), top);
   const power = powerCard(() => again());
+
+  const log = logCard(() => again());
 
   async function askWhy() {
     why = await /** @type {Promise<Api.Why>} */ (get(`/v1/why/${encodeURIComponent(wanted)}`)).catch(
@@ -59,7 +63,7 @@ export function showNode(main, place, signal) {
     document.title = `${node.name} · rackd`;
     const title = [node.name, badge(node.state), node.protected && badge("protected")];
     patch(top, heading(title, null, actionButtons([node], "page")));
-    const left = [told && timeline(told), hardware(node.inventory)];
+    const left = [steps(node), told && timeline(told), mayChange() && log(node), hardware(node.inventory)];
     const right = [power(node, events.items.at(-1)?.id ?? 0), settings(node), history(node, events.items)];
     return [
       judged,

@@ -4,7 +4,6 @@
 //! and its label, so the image's own signed loader still finds what it looks for.
 
 mod build;
-mod chroot;
 mod geometry;
 mod ignition;
 mod system;
@@ -13,19 +12,18 @@ mod tests;
 
 use super::{
     Done,
+    chroot::{self, Chroot},
     fetch::{self, Download},
     install::{self, unwritten},
-    mount,
     seed::Files,
 };
 use anyhow::{Context, Result, bail, ensure};
 use build::Builder;
-use chroot::Chroot;
 use geometry::{Content, Geometry};
 use rackd_disk::{self as disk, Device, Draft, Meter, NewTable, Role};
-use rackd_model::{Blob, Id, Inventory};
+use rackd_model::{Id, Inventory};
 use rackd_protocol::link::agent::LayoutJob;
-use std::{io::Write, path::Path};
+use std::path::Path;
 
 /// GRUB's core takes well under 1 MiB.
 const BIOS_BOOT_BYTES: u64 = 64 << 20;
@@ -125,23 +123,10 @@ pub(super) fn run(
     Ok(done)
 }
 
-/// Mounts the enlist image's tools, where only this thread and its children see them.
 fn tools<'a>(job: &LayoutJob, meter: &'a Meter) -> Result<Chroot<'a>> {
     meter.begin("fetching the disk tools", 0)?;
-    let bytes = fetch::whole(&job.tools_url, "the disk tools", job.tools.size, meter)?;
-    ensure!(
-        Blob::of(&bytes) == job.tools,
-        "the disk tools fail their SHA-256 check"
-    );
-    let mut file = tempfile::tempfile()?;
-    file.write_all(&bytes)?;
-    mount::isolate()?;
-    let (node, _attached) = mount::attach(&file, 512)?;
-    let tools = Chroot::new(&node, "squashfs", libc::MS_RDONLY, "", meter);
-    let tools = tools.context("cannot mount the disk tools")?;
-    tools.furnish(0)?;
-    tools.bind("/dev", "/dev")?;
-    Ok(tools)
+    let bytes = fetch::checked(&job.tools_url, "the disk tools", job.tools, meter)?;
+    Chroot::of_tools(&bytes, meter)
 }
 
 /// What a BIOS starts, each piece with its offset. One names the next by its sector.

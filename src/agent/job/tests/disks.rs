@@ -96,6 +96,7 @@ impl Bench {
         };
         let (url, sent) = serve(index, data);
         let install = Install {
+            steps: None,
             disk: self.disk(),
             image,
             index_url: format!("{url}index"),

@@ -1,6 +1,6 @@
-//! Runs programs with another root: the disk tools, or the image's own.
+//! Runs programs with another root: tools from the enlist image, or a disk image's own.
 
-use super::super::mount::{detach, mount};
+use super::mount::{self, detach, mount};
 use anyhow::{Context, Result, bail};
 use nix::{
     sys::signal::{Signal, killpg},
@@ -48,6 +48,19 @@ impl<'a> Chroot<'a> {
         let root = Self { path, meter };
         root.mount(source, "/", kind, flags, options)?;
         Ok(root)
+    }
+
+    /// Mounts a squashfs with the machine's `/dev`, where only this thread and its children see it.
+    pub(super) fn of_tools(squashfs: &[u8], meter: &'a Meter) -> Result<Self> {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(squashfs)?;
+        mount::isolate()?;
+        let (node, _attached) = mount::attach(&file, 512)?;
+        let tools = Self::new(&node, "squashfs", libc::MS_RDONLY, "", meter);
+        let tools = tools.context("cannot mount the tools")?;
+        tools.furnish(0)?;
+        tools.bind("/dev", "/dev")?;
+        Ok(tools)
     }
 
     pub(super) fn inside(&self, point: &str) -> PathBuf {

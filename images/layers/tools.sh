@@ -1,13 +1,14 @@
 #!/bin/bash
-# disk-tools.sh LINUX PACKAGES MODULES: a squashfs with the programs and kernel
-# modules that make a layout. The agent fetches it only for a job that needs it,
-# and runs the programs with it as their root.
+# tools.sh LINUX PACKAGES PROGRAMS FOLDER: a squashfs with these programs and the
+# folder's files, or for a file in place of the folder, the kernel modules that it
+# lists. The agent fetches it only for a job that needs it, and runs the programs
+# with it as their root.
 # shellcheck source=images/lib/tools.sh
 . "$IMAGES/lib/tools.sh"
 need depmod kmod
 need xz xz-utils
 
-linux=$1/usr packages=$2/usr list=$3
+linux=$1/usr packages=$2/usr programs=$3 extra=$4
 version=$(ls "$linux/lib/modules")
 modules=lib/modules/$version
 
@@ -28,9 +29,9 @@ libraries() {
     done < <(grep -aoE '(lib|ld-linux)[A-Za-z0-9_+.-]*\.so\.[0-9][0-9a-z.]*' "$1" | sort -u)
 }
 
-for program in mdadm lvm cryptsetup mke2fs mkfs.xfs; do
-    cp "$packages/sbin/$program" tree/usr/sbin/
-    libraries "$packages/sbin/$program"
+for program in $programs; do
+    cp "$packages/$program" "tree/usr/$program"
+    libraries "$packages/$program"
 done
 for loader in tree/usr/lib/ld-linux*; do
     ln -s "../lib/${loader##*/}" tree/usr/lib64/
@@ -48,10 +49,17 @@ module() {
     done
 }
 
-grep -v -e '^#' -e '^$' "$list" | while read -r name; do
-    module "$name"
-done
-cp "$linux/$modules"/modules.{builtin*,order} "tree/usr/$modules/"
-depmod --basedir tree "$version"
+if [ -d "$extra" ]; then
+    cp -r "$extra/." tree/usr/
+    ln -s bash tree/usr/bin/sh
+    ln -s busybox tree/usr/bin/env
+    chmod -R a=rx,u+w tree
+else
+    grep -v -e '^#' -e '^$' "$extra" | while read -r name; do
+        module "$name"
+    done
+    cp "$linux/$modules"/modules.{builtin*,order} "tree/usr/$modules/"
+    depmod --basedir tree "$version"
+fi
 
-squash tree "$OUT/disk-tools.squashfs" -all-root -no-xattrs
+squash tree "$OUT/tools.squashfs" -all-root -no-xattrs
