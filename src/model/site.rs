@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(extend("x-file" = {
-    "order": ["dns", "ntp", "packages", "subnet", "reservation", "layout", "profile", "host", "role"],
+    "order": ["dns", "ntp", "packages", "subnet", "reservation", "layout", "profile", "host", "role", "step"],
 }))]
 pub struct Declaration {
     #[schemars(extend("x-file" = { "flatten": true }))]

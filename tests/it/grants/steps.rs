@@ -334,7 +334,7 @@ fn an_old_image_or_agent_is_refused_and_skips_no_step() {
     for command in ["node deploy n --yes", "node inspect n --step cpu"] {
         assert_contains(&site.ctl().fails(command), "too old to run steps");
     }
-    assert_contains(&site.ctl().run("plan site.toml").stderr, "no step can run");
+    assert_contains(&site.ctl().ok("plan site.toml"), "no step can run");
 
     add_tools(&site);
     site.ctl()

@@ -109,7 +109,12 @@ export async function edit(nodes, title, intro) {
   const busy = nodes.filter((node) => offersOf(node)?.protecting_stops_job);
   ask(title, fields, (form) => {
     if (busy.length === 0 || entered(form, "protected") !== "true") return { verb: "Save", run };
-    const lost = (/** @type {AnyNode} */ node) => node.state === "inspecting" ? "its inspection" : node.state === "releasing" ? "its erase" : "its install";
+    const lost = (/** @type {AnyNode} */ node) =>
+      node.state === "inspecting"
+        ? "its inspection"
+        : node.state === "releasing"
+          ? "its erase"
+          : "its install";
     return {
       verb: "Stop it and protect",
       note: "A disk that is being written stays half written.",

@@ -15,7 +15,10 @@ export async function inspect(nodes, title, intro) {
   const names = [...new Set([...Object.keys(steps), ...SHIPPED])].map((name) => [name]);
   const fields = [
     intro,
-    choiceField("step", "Steps", [["", "The site's for an inspection, and those that have failed"], ...names]),
+    choiceField("step", "Steps", [
+      ["", "The site's for an inspection, and those that have failed"],
+      ...names,
+    ]),
     ownerField(nodes),
     overwriteField(),
   ];
@@ -29,5 +32,9 @@ export async function inspect(nodes, title, intro) {
 /** @type {import("./index.js").Start} */
 export function overrule(nodes, title, intro) {
   const note = "The steps that have failed will no longer keep it from being deployed or allocated.";
-  ask(title, intro, () => ({ verb: "Overrule", note, run: () => send("overrule", asShown(nodes), "Overruled") }));
+  ask(title, intro, () => ({
+    verb: "Overrule",
+    note,
+    run: () => send("overrule", asShown(nodes), "Overruled"),
+  }));
 }

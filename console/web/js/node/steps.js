@@ -53,7 +53,11 @@ export function logCard(redraw) {
   return (node) => {
     if (!asking) look(node);
     const text = lines.map((it) => `${it.at.slice(11, 19)} ${it.step ?? it.source}: ${it.text}`).join("\n");
-    const shown = h("div", { class: "printed", tabindex: 0, role: "log", "aria-label": "Log" }, h("pre", null, text));
+    const shown = h(
+      "div",
+      { class: "printed", tabindex: 0, role: "log", "aria-label": "Log" },
+      h("pre", null, text),
+    );
     return (
       (lines.length > 0 || trouble !== null) &&
       card(
