@@ -185,7 +185,7 @@ long_share() {
 need_conda() {
     local prefix=$TARGET/$1
     [ "$(cat "$prefix/.packages" 2>/dev/null)" != "${*:2}" ] || return 0
-    command -v micromamba >/dev/null || { echo "The tests need ${*:2} from conda-forge: install micromamba" >&2 && exit 1; }
+    command -v micromamba >/dev/null || fail "the tests need ${*:2} from conda-forge: install micromamba"
     say "Installing ${*:2}"
     rm -rf "$prefix"
     micromamba create --quiet --yes --root-prefix "$TARGET/conda" --prefix "$prefix" --override-channels --channel conda-forge "${@:2}"

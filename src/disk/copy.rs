@@ -1,15 +1,15 @@
 //! Copies one partition of an image onto a device of its own, such as an array.
 
 use super::{
-    Device, Draft, device::overlap, draft::fetch, index::CHUNK_BYTES, write::CHUNKS_AHEAD,
+    Device, Draft,
+    device::overlap,
+    index::CHUNK_BYTES,
+    stream::{Fetched, stream},
 };
 use anyhow::{Result, ensure};
 use std::{
-    io::{Read, Seek, SeekFrom},
+    io::{Read, Seek},
     ops::Range,
-    panic::resume_unwind,
-    sync::mpsc,
-    thread,
 };
 
 const PAGE_BYTES: usize = 4096;
@@ -28,27 +28,10 @@ impl<R> Draft<R> {
             needed <= device.size_bytes,
             "{path} holds less than {needed} bytes"
         );
-        let frames = self.packed.index.chunks.iter().zip(&self.packed.positions);
-        let mut frames = frames
+        let frames = (self.packed.index.frames())
             .skip_while(|(it, _)| it.end() <= from.start)
-            .take_while(|(it, _)| it.offset < from.end)
-            .peekable();
-        if let Some((_, position)) = frames.peek() {
-            data.seek(SeekFrom::Start(**position))?;
-        }
-        let (sender, fetched) = mpsc::sync_channel(CHUNKS_AHEAD);
-        thread::scope(|scope| {
-            let writer = scope.spawn(|| fill(device, &from, fetched));
-            for (chunk, position) in frames {
-                let bytes = fetch(&mut data, *position, chunk);
-                let failed = bytes.is_err();
-                if sender.send(bytes.map(|it| (chunk.offset, it))).is_err() || failed {
-                    break;
-                }
-            }
-            drop(sender);
-            writer.join().unwrap_or_else(|panic| resume_unwind(panic))
-        })?;
+            .take_while(|(it, _)| it.offset < from.end);
+        stream(frames, |_| true, &mut data, |it| fill(device, &from, it))?;
         for (offset, bytes) in &self.changes {
             let (at, bytes) = within(&from, *offset, bytes);
             device.write(at, bytes)?;
@@ -61,17 +44,13 @@ impl<R> Draft<R> {
 ///
 /// They bypass the page cache, from which an array would get each page as a request of its
 /// own, to repeat for every disk. Chunks and partitions both end on sectors, as that needs.
-fn fill(
-    device: &Device<'_>,
-    from: &Range<u64>,
-    chunks: mpsc::Receiver<Result<(u64, Vec<u8>)>>,
-) -> Result<()> {
+fn fill(device: &Device<'_>, from: &Range<u64>, chunks: Fetched) -> Result<()> {
     let direct = device.uncached()?;
     let mut room = vec![0; CHUNK_BYTES as usize + PAGE_BYTES];
     let (start, mut reached) = (room.as_ptr().align_offset(PAGE_BYTES), 0);
     for chunk in chunks {
-        let (offset, bytes) = chunk?;
-        let (at, bytes) = within(from, offset, &bytes);
+        let (chunk, bytes) = chunk?;
+        let (at, bytes) = within(from, chunk.offset, bytes.as_deref().unwrap_or_default());
         device.zero(reached..at)?;
         let aligned = &mut room[start..][..bytes.len()];
         aligned.copy_from_slice(bytes);

@@ -38,8 +38,8 @@ pub struct Draft<R> {
 pub(super) struct Packed<R> {
     pub index: Index,
     /// Where each chunk's frame starts in the data.
-    pub positions: Vec<u64>,
-    data: R,
+    positions: Vec<u64>,
+    pub data: R,
     /// By their places in the index, the last used first.
     cache: VecDeque<(usize, Vec<u8>)>,
 }
@@ -47,14 +47,8 @@ pub(super) struct Packed<R> {
 impl<R: Read + Seek> Draft<R> {
     /// `data` gets a seek and one exact read for each frame.
     pub fn open(index: Index, data: R) -> Result<Self> {
-        let positions = index.chunks.iter().scan(0, |next: &mut u64, chunk| {
-            Some(std::mem::replace(
-                next,
-                *next + u64::from(chunk.frame_length),
-            ))
-        });
         let mut packed = Packed {
-            positions: positions.collect(),
+            positions: index.frames().map(|it| it.1).collect(),
             index,
             data,
             cache: VecDeque::new(),

@@ -52,6 +52,14 @@ impl Index {
     pub const MAX_BYTES: u64 = 128 << 20;
     pub(super) const MAX_CHUNKS: usize = (Self::MAX_BYTES as usize - HEADER_BYTES) / RECORD_BYTES;
 
+    /// Each chunk, with the position of its frame in the data.
+    pub fn frames(&self) -> impl Iterator<Item = (Chunk, u64)> {
+        self.chunks.iter().scan(0, |next: &mut u64, chunk| {
+            let position = std::mem::replace(next, *next + u64::from(chunk.frame_length));
+            Some((*chunk, position))
+        })
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
         bytes.extend(VERSION.to_le_bytes());

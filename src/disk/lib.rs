@@ -10,6 +10,7 @@ mod device;
 mod draft;
 mod erase;
 mod fingerprint;
+mod held;
 mod index;
 pub mod lvm;
 mod meter;
@@ -19,6 +20,7 @@ mod partitions;
 mod qcow2;
 mod secure;
 mod stamp;
+mod stream;
 mod table;
 mod write;
 

@@ -14,7 +14,7 @@ use zstd::bulk::Compressor;
 /// to its disk, and a shorter one is quicker to write through.
 const BLOCK_BYTES: usize = 64 << 10;
 /// zstd's default. Higher levels save a few percent, at several times the work.
-const LEVEL: i32 = 3;
+pub(super) const LEVEL: i32 = 3;
 
 const _: () = assert!(CHUNK_BYTES == END_BYTES, "the first window holds the table");
 

@@ -3,21 +3,18 @@
 //! The disk's ends are cleared first and written last. So a disk that is half
 //! written is blank, and no firmware tries to start it.
 
-use super::{Device, Draft, END_BYTES, draft::fetch};
+use super::{
+    Device, Draft, END_BYTES, held,
+    index::Chunk,
+    stream::{Fetched, stream},
+};
 use anyhow::{Result, ensure};
 use rackd_model::Id;
-use std::{
-    io::{Read, Seek, SeekFrom},
-    panic::resume_unwind,
-    sync::mpsc,
-    thread,
-};
+use std::io::{Read, Seek};
 
 /// Bounds what is still to reach the disk when a job is stopped, and keeps the
 /// reported progress true.
 const FLUSH_BYTES: u64 = 32 << 20;
-/// Unpacked and waiting, so that the network and the disk work at the same time.
-pub(super) const CHUNKS_AHEAD: usize = 16;
 
 /// A draft that suits its disk. Nothing is written yet.
 pub struct Fitted<'a, R> {
@@ -65,33 +62,22 @@ impl<R: Read + Seek> Fitted<'_, R> {
         super::stamp::put(&mut self.head, &self.draft.table.partitions, attempt);
     }
 
-    /// `data` is the image's data again, and is read from start to end.
-    pub fn write(self, mut data: impl Read + Seek) -> Result<()> {
+    /// `data` is the image's data again, and is read from start to end. Where the disk holds
+    /// much of it, the draft's own source gives the rest, a frame at a time.
+    pub fn write(mut self, mut data: impl Read + Seek) -> Result<()> {
         let (device, size_bytes) = (self.device, self.draft.size_bytes());
+        let packed = &mut self.draft.packed;
+        let frames = packed.index.frames();
+        let frames = Vec::from_iter(frames.skip_while(|(it, _)| it.offset < END_BYTES));
+        let held = held::find(&frames, packed, device)?;
         (device.meter).begin(format!("writing {}", device.path), size_bytes)?;
-        let packed = &self.draft.packed;
-        let frames = packed.index.chunks.iter().zip(&packed.positions);
-        let mut frames = frames
-            .skip_while(|(it, _)| it.offset < END_BYTES)
-            .peekable();
-        if let Some((_, position)) = frames.peek() {
-            data.seek(SeekFrom::Start(**position))?;
-        }
         device.clear_ends()?;
 
-        let (sender, fetched) = mpsc::sync_channel(CHUNKS_AHEAD);
-        let reached = thread::scope(|scope| {
-            let writer = scope.spawn(|| fill(device, fetched));
-            for (chunk, position) in frames {
-                let bytes = fetch(&mut data, *position, chunk);
-                let failed = bytes.is_err();
-                if sender.send(bytes.map(|it| (chunk.offset, it))).is_err() || failed {
-                    break;
-                }
-            }
-            drop(sender);
-            writer.join().unwrap_or_else(|panic| resume_unwind(panic))
-        })?;
+        let (frames, wanted) = (frames.into_iter(), |it: &Chunk| !held.contains(&it.offset));
+        let reached = match held.is_empty() {
+            true => stream(frames, wanted, &mut data, |it| fill(device, it))?,
+            false => stream(frames, wanted, &mut packed.data, |it| fill(device, it))?,
+        };
         let end = size_bytes.next_multiple_of(device.sector_bytes);
         device.zero(device.inner(&(reached..end)))?;
         for (offset, bytes) in &self.draft.changes {
@@ -110,15 +96,18 @@ impl<R: Read + Seek> Fitted<'_, R> {
 }
 
 /// Writes chunks at their offsets and zeros between them. Returns where the last ended.
-fn fill(device: &Device<'_>, chunks: mpsc::Receiver<Result<(u64, Vec<u8>)>>) -> Result<u64> {
+fn fill(device: &Device<'_>, chunks: Fetched) -> Result<u64> {
     let (mut reached, mut unflushed) = (END_BYTES, 0);
     for chunk in chunks {
-        let (offset, bytes) = chunk?;
-        let length = bytes.len() as u64;
+        let (chunk, bytes) = chunk?;
+        let (offset, length) = (chunk.offset, u64::from(chunk.length));
         device.zero(device.inner(&(reached..offset)))?;
-        put(device, offset, &bytes)?;
         device.meter.advance(length);
-        reached = offset + length;
+        reached = chunk.end();
+        let Some(bytes) = bytes else {
+            continue;
+        };
+        put(device, offset, &bytes)?;
         device.start_flush(offset..reached);
         unflushed += length;
         if unflushed >= FLUSH_BYTES {

@@ -1,11 +1,11 @@
 //! Which files the rack needs, which it has, and how far the rest have come.
 
 use parking_lot::Mutex;
-use rackd_model::{Blob, Digest, Image, Node, View, public_blobs};
+use rackd_model::{Blob, Digest, DiskImage, Image, Node, Payload, View, public_blobs};
 use rackd_protocol::api::Transfer;
 use rackd_storage::{Blobs, Mappings};
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Instant,
 };
@@ -27,6 +27,8 @@ struct Index {
     missing: BTreeMap<Blob, Arrival>,
     /// The size of the files that have arrived since nothing was missing.
     arrived_bytes: u64,
+    /// The disk images that are needed, or were and are still here.
+    disks: HashMap<Blob, DiskImage>,
 }
 
 impl Index {
@@ -89,6 +91,13 @@ impl Cache {
             .collect();
         let mut index = self.index.lock();
         index.held.clear();
+        index.disks.retain(|data, _| self.blobs.has(*data));
+        index
+            .disks
+            .extend(view.images.values().filter_map(|it| match it.payload {
+                Payload::Disk(disk) => Some((disk.data, disk)),
+                _ => None,
+            }));
         index.missing.retain(|blob, _| needed.contains(blob));
         index.end_round();
         // These are kept while they are here, and never fetched.
@@ -134,6 +143,13 @@ impl Cache {
             // `review` finds the verdict, or the lack of one.
             drop(self.blobs.check(blob.sha256));
         }
+    }
+
+    /// If `data` is a disk image's: that image, and the others.
+    pub(crate) fn disks(&self, data: Blob) -> Option<(DiskImage, Vec<DiskImage>)> {
+        let disks = &self.index.lock().disks;
+        let others = disks.values().filter(|it| it.data != data);
+        Some((*disks.get(&data)?, others.copied().collect()))
     }
 
     pub(crate) fn wants(&self, sha256: Digest) -> bool {

@@ -1,5 +1,6 @@
 //! Disk images: from the published formats onto a disk, and into a running system.
 
+mod again;
 mod formats;
 mod inside;
 mod long;

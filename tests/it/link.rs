@@ -3,7 +3,7 @@
 mod certificates;
 mod clocks;
 mod disks;
-mod files;
+pub mod files;
 
 pub use disks::start_on_small_disk;
 

@@ -213,10 +213,17 @@ impl Connection {
             .await
     }
 
-    /// The body of a GET, from an offset on. The region checks a `doubted` file first.
-    pub(crate) async fn fetch(&self, path: &str, offset: u64, doubted: bool) -> Result<Incoming> {
-        let mut request = Request::get(format!("https://{LINK_NAME}{path}"))
-            .header(header::RANGE, format!("bytes={offset}-"));
+    /// The body of a GET, for a range of bytes. The region checks a `doubted` file first.
+    pub(crate) async fn fetch(
+        &self,
+        path: &str,
+        bytes: std::ops::Range<u64>,
+        doubted: bool,
+    ) -> Result<Incoming> {
+        let mut request = Request::get(format!("https://{LINK_NAME}{path}")).header(
+            header::RANGE,
+            format!("bytes={}-{}", bytes.start, bytes.end - 1),
+        );
         if doubted {
             request = request.header(header::CACHE_CONTROL, "no-cache");
         }

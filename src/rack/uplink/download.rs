@@ -5,6 +5,7 @@ use super::{
     Uplink,
     connection::{Connection, Purpose, RegionUrl},
     identity::Identity,
+    reuse,
 };
 use crate::{cache::SMALL, upkeep::Upkeep};
 use anyhow::{Context, Result, ensure};
@@ -128,8 +129,15 @@ impl Lane<'_> {
             changes.mark_unchanged();
             let due = cache.missing().into_iter().filter(|(blob, arrival)| {
                 let rested = |(when, _): &(Instant, _)| when.elapsed() >= RETRY;
+                // A disk image's index tells which of its frames need not come.
+                let indexed = || {
+                    cache
+                        .disks(*blob)
+                        .is_none_or(|(it, _)| cache.blobs.has(it.index))
+                };
                 // A file that is here is being checked.
                 mine(*blob)
+                    && indexed()
                     && arrival.failure.as_ref().is_none_or(rested)
                     && !cache.blobs.has(*blob)
             });
@@ -179,32 +187,63 @@ impl Lane<'_> {
         Ok(())
     }
 
+    /// Of a disk image, only the frames that no other one here has.
     async fn receive(&mut self, blob: Blob, garbled: bool, intake: &mut Intake) -> Result<()> {
+        let cache = &self.upkeep.cache;
+        let disks = cache.disks(blob).filter(|_| !garbled);
+        let held =
+            disks.map(|(new, others)| block_in_place(|| reuse::held(&cache.blobs, new, &others)));
+        for frame in held.into_iter().flatten() {
+            self.receive_until(blob, frame.position.min(blob.size), garbled, intake)
+                .await?;
+            // An earlier attempt may have come past it.
+            if intake.size() == frame.position && frame.end() <= blob.size {
+                intake.write(&frame.bytes).await?;
+                self.progressed(blob, intake);
+            }
+        }
+        self.receive_until(blob, blob.size, garbled, intake).await
+    }
+
+    async fn receive_until(
+        &mut self,
+        blob: Blob,
+        end: u64,
+        garbled: bool,
+        intake: &mut Intake,
+    ) -> Result<()> {
+        if intake.size() >= end {
+            return Ok(());
+        }
         let region = match self.connection.take() {
             Some(open) => open,
             None => self.uplink.dial_for_files(self.route).await?,
         };
         let path = format!("{BLOBS}/{}", blob.sha256);
         let region = self.connection.insert(region);
-        let mut body = region.fetch(&path, intake.size(), garbled).await?;
+        let mut body = region.fetch(&path, intake.size()..end, garbled).await?;
         let mut flushed = Instant::now();
         while let Some(frame) = body.frame().await {
             let bytes = frame?.into_data().unwrap_or_default();
             intake.write(&bytes).await?;
             ensure!(
-                intake.size() <= blob.size,
-                "the region sent more than the file holds"
+                intake.size() <= end,
+                "the region sent more than was asked for"
             );
             if flushed.elapsed() >= FLUSH_INTERVAL {
                 intake.flush().await?;
                 flushed = Instant::now();
             }
-            self.upkeep.cache.arriving(blob, |arrival| {
-                (arrival.received, arrival.progressed) = (intake.size(), Some(Instant::now()));
-                arrival.failure = None;
-            });
+            self.progressed(blob, intake);
             self.uplink.throttle.pay(bytes.len()).await;
         }
         Ok(())
+    }
+
+    fn progressed(&self, blob: Blob, intake: &Intake) {
+        self.upkeep.cache.arriving(blob, |arrival| {
+            (arrival.received, arrival.progressed) = (intake.size(), Some(Instant::now()));
+            arrival.failure = None;
+        });
     }
 }

@@ -7,6 +7,7 @@ mod identity;
 mod meeting;
 mod mtu_probe;
 mod resync;
+mod reuse;
 mod traffic;
 
 pub(crate) use connection::Connection;

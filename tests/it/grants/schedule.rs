@@ -5,7 +5,10 @@ use super::{
     layouts::{LAYOUT, add_tools, five_disks},
     *,
 };
-use rackd_protocol::{api::NodeView, link::agent::LayoutJob};
+use rackd_protocol::{
+    api::NodeView,
+    link::{agent::LayoutJob, steps::Round},
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::collections::HashSet;
 
@@ -26,6 +29,8 @@ struct Play {
     writes: usize,
     /// The site has a layout, and the machine several disks.
     has_layout: bool,
+    /// The site has a step that writes.
+    has_step: bool,
     /// The disks of the volume that an install has finished, and that is preserved.
     preserved: Vec<String>,
 }
@@ -90,6 +95,10 @@ impl Play {
     }
 
     fn claim(&mut self, attempt: Attempt, finishes: bool) {
+        let round = self.has_step.then(|| self.machine.claim_round(attempt));
+        if let Some(round) = round.filter(|it| it.status == 200) {
+            return self.run_step(&round.json::<Round>().granted, attempt, finishes);
+        }
         let answer = self.machine.claim(attempt);
         if answer.status != 200 {
             return;
@@ -105,6 +114,20 @@ impl Play {
             self.machine.finish(attempt).ok();
             self.allowed = None;
         }
+    }
+
+    fn run_step(&mut self, disks: &[Disk], attempt: Attempt, finishes: bool) {
+        if self.machine.step(attempt, "wipe", None) == 200 {
+            self.write(disks, attempt.id);
+            if !finishes {
+                return;
+            }
+            self.leave(disks, "");
+            self.machine
+                .step(attempt, "wipe", Some(rackd_model::StepOutcome::Passed));
+        }
+        self.machine.end_round(attempt);
+        self.allowed = None;
     }
 
     fn lay_out(&mut self, job: &LayoutJob, attempt: Attempt, finishes: bool) {
@@ -125,6 +148,7 @@ impl Play {
             // The default profile has it, so it guards the disks from the others too.
             true => format!("{SUBNET}{PROFILES}{LAYOUT}[profile.plain]\nimage = 'cloud'\ndisk.pick = 'largest'\n")
                 .replace("[profile.bare]", "[profile.bare]\nlayout = 'server'"),
+            false if self.has_step => format!("{SUBNET}{PROFILES}[step.wipe]\nrun = 'step.sh'\nwrites_disks = true\n"),
             false => format!("{SUBNET}{PROFILES}"),
         }
     }
@@ -159,7 +183,7 @@ impl Play {
                 .ok()
                 .json();
             match orders.order {
-                Order::Work { grant } => {
+                Order::Work { grant } | Order::Steps { job: grant } => {
                     self.attempts.push(Attempt {
                         mac: mac(2),
                         grant,
@@ -178,6 +202,10 @@ impl Play {
     }
 
     fn step(&mut self, random: &mut StdRng) {
+        if self.has_step && random.random_ratio(1, 6) {
+            self.command("node overrule n");
+            return self.command("node inspect n --overwrite");
+        }
         match random.random_range(0..24) {
             0 => self.command("node deploy n --profile bare"),
             1..=2 => self.command("node deploy n --profile bare --overwrite"),
@@ -240,20 +268,28 @@ impl Play {
 
 #[test]
 fn no_schedule_leads_to_a_write_without_a_grant() {
-    play(&[1, 2, 3], false);
+    play(&[1, 2, 3], false, false);
 }
 
 #[test]
 fn no_schedule_leads_a_layout_to_a_disk_that_was_not_shown_or_is_kept() {
-    play(&[1, 3], true);
+    play(&[1, 3], true, false);
 }
 
-fn play(seeds: &[u64], has_layout: bool) {
+#[test]
+fn no_schedule_lets_a_step_write_without_a_grant() {
+    play(&[1], false, true);
+}
+
+fn play(seeds: &[u64], has_layout: bool, has_step: bool) {
     for &seed in seeds {
         let (site, mut machine) = site_with("");
         if has_layout {
             add_tools(&site);
             machine.disks = five_disks();
+        }
+        if has_step {
+            steps::add_tools(&site);
         }
         let machine = Machine {
             client: site.client(mac(2)),
@@ -266,6 +302,7 @@ fn play(seeds: &[u64], has_layout: bool) {
             attempts: Vec::new(),
             writes: 0,
             has_layout,
+            has_step,
             preserved: Vec::new(),
         };
         play.site.write("site.toml", play.file());

@@ -43,7 +43,7 @@ impl Machine {
         (attempt, self.claim_round(attempt).ok().json())
     }
 
-    fn claim_round(&self, attempt: Attempt) -> Response {
+    pub(super) fn claim_round(&self, attempt: Attempt) -> Response {
         let (inventory, can) = (self.inventory(), Ability::ALL.to_vec());
         self.client.post(
             ROUND_PATH,
@@ -56,7 +56,7 @@ impl Machine {
     }
 
     /// Says that the step runs, or with an `outcome`, that it has ended.
-    fn step(&self, attempt: Attempt, name: &str, outcome: Option<StepOutcome>) -> u16 {
+    pub(super) fn step(&self, attempt: Attempt, name: &str, outcome: Option<StepOutcome>) -> u16 {
         let (name, ending) = (
             name.parse().unwrap(),
             outcome.map(|it| (it, "<b>DIMM\u{1b}[2J A1".to_owned())),
@@ -73,7 +73,7 @@ impl Machine {
             .status
     }
 
-    fn end_round(&self, attempt: Attempt) -> Orders {
+    pub(super) fn end_round(&self, attempt: Attempt) -> Orders {
         let (failure, inventory) = (None, self.inventory());
         let end = RoundEnd {
             attempt,

@@ -37,7 +37,7 @@ fn damage(path: PathBuf, rot: bool) {
     }
 }
 
-fn bytes_to_rack(site: &Site) -> u64 {
+pub fn bytes_to_rack(site: &Site) -> u64 {
     let counter = "/sys/class/net/transit/statistics/rx_bytes";
     let text = site.rack.host.run("cat", &[counter]).unwrap();
     text.trim().parse().unwrap()

@@ -80,6 +80,15 @@ fn steps_hold_a_machine_back_and_a_failing_script_shows_its_output() {
     site.ctl().ok("node deploy n --yes");
     let mut machine = site.machine(Firmware::Bios, mac(1));
     machine.disks = vec![disk("OTHER"), disk("ROOT")];
+    // A third disk says that it is failing, and cannot read a sector at 300 MiB.
+    let drive = serde_json::json!({
+        "node-name": "bad", "driver": "blkdebug", "inject-error": [{ "event": "none", "iotype": "read", "sector": 614_400 }],
+        "image": { "driver": "null-co", "size": 512 << 20, "read-zeroes": true },
+    });
+    let device = "nvme,serial=BAD,drive=bad,smart_critical_warning=4";
+    machine.extra = ["-blockdev", &drive.to_string(), "-device", device]
+        .map(String::from)
+        .into();
     let vm = site.start_vm(machine);
     site.wait_for_boot("n", State::Failed);
     let steps = || site.node("n").steps;
@@ -89,8 +98,16 @@ fn steps_hold_a_machine_back_and_a_failing_script_shows_its_output() {
     let (logs, ended) = (site.ctl().ok("node logs n"), steps());
     for (name, outcome, detail) in [
         ("cpu", Passed, "no error in"),
-        ("disk-health", Passed, "disks that are healthy"),
-        ("disk-read", Passed, "without an error: 2"),
+        (
+            "disk-health",
+            Failed,
+            "serial BAD, it says that it is failing",
+        ),
+        (
+            "disk-read",
+            Failed,
+            "/dev/nvme0n1: cannot be read between 256 and 512 MiB",
+        ),
         ("link-speed", Passed, "links of 1000 Mbit/s"),
         ("memory", Passed, "MiB of memory"),
         ("slow", Failed, "killed after its timeout of 15s"),
