@@ -174,7 +174,7 @@ impl ReleaseArgs {
             return Ok(after);
         }
         let after = self.waiting.until(client, after, State::Ready)?;
-        for node in after.iter().filter(|it| it.state == State::Ready) {
+        for node in after.iter().filter(|it| it.job.is_none()) {
             for erasure in &node.erasures {
                 note(super::table::plain(&format!(
                     "{}: erased {erasure}.",

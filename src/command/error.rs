@@ -46,7 +46,9 @@ pub enum DeployError {
     HasOther(State, Option<Name>),
     #[error("it is {0} with other {1}; abort or release it first, or use `node redeploy`")]
     HasOtherConfig(State, &'static str),
-    #[error("rack {0} is too old for a deployment's own user-data and vars; upgrade it first")]
+    #[error(
+        "rack {0} is too old for steps, or for a deployment's own user-data and vars; upgrade it first"
+    )]
     OldRack(Name),
     #[error("it is {0}, and runs no deployment of rackd's to replace; see `rackctl node deploy`")]
     NotDeployed(State),

@@ -236,7 +236,9 @@ impl Node {
         };
         self.steps.keep(name.clone(), result);
         match (self.steps.cause(), self.state) {
-            (Some(cause), State::Ready | State::Deploying | State::Failed) => self.fail(&cause),
+            (Some(cause), State::Declared | State::Ready | State::Deploying | State::Failed) => {
+                self.fail(&cause)
+            }
             // The boot that the machine was started for has gone to the agent.
             (None, State::Deploying) if job == Steps::ENLISTMENT => self.wake = self.job(),
             _ => {}

@@ -147,6 +147,7 @@ impl Node {
         self.unconfirmed = false;
         let held = self.is_held_by_steps();
         self.steps.results.clear();
+        self.steps.running = None;
         if self.state == State::Ready || self.grant.is_some() || held {
             self.rest();
         }

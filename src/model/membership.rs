@@ -98,27 +98,26 @@ fn choose(site: &Site, nodes: &[Node], problems: &mut Vec<Problem>) -> Vec<Optio
         })
     };
     let mut spoken_for: Vec<bool> = nodes.iter().map(held).collect();
-    let mut fill = |assignment: &Membership,
-                    selector: &MemberSelector,
-                    chosen: &mut [Option<Membership>]| {
-        let free = |at: &usize| {
-            let node = &nodes[*at];
-            let sound = || node.steps.failed().next().is_none();
-            let idle = || !node.in_service() && !node.is_protected() && !spoken_for[*at] && sound();
-            let sits = node.membership.as_ref() == Some(assignment);
-            let fit = || selector.min.lacks(site, node).iter().all(Vec::is_empty);
-            chosen[*at].as_ref().is_none_or(|it| it == assignment)
-                && selector.describes(node)
-                && ((sits && node.in_service()) || ((sits || idle()) && fit()))
+    let mut fill =
+        |assignment: &Membership, selector: &MemberSelector, chosen: &mut [Option<Membership>]| {
+            let free = |at: &usize| {
+                let node = &nodes[*at];
+                let sound = || node.steps.failed().next().is_none();
+                let idle = || !node.in_service() && !node.is_protected() && !spoken_for[*at];
+                let sits = node.membership.as_ref() == Some(assignment);
+                let fit = || selector.min.lacks(site, node).iter().all(Vec::is_empty);
+                chosen[*at].as_ref().is_none_or(|it| it == assignment)
+                    && selector.describes(node)
+                    && ((sits && node.in_service()) || ((sits || idle()) && sound() && fit()))
+            };
+            let mut candidates: Vec<_> = accepted().filter(free).collect();
+            let is_running = running.contains(&assignment.cluster);
+            spread(nodes, &mut candidates, assignment, is_running);
+            for (place, at) in candidates.into_iter().enumerate() {
+                chosen[at] = (place < selector.wanted().unwrap_or(0)).then(|| assignment.clone());
+                spoken_for[at] = false;
+            }
         };
-        let mut candidates: Vec<_> = accepted().filter(free).collect();
-        let is_running = running.contains(&assignment.cluster);
-        spread(nodes, &mut candidates, assignment, is_running);
-        for (place, at) in candidates.into_iter().enumerate() {
-            chosen[at] = (place < selector.wanted().unwrap_or(0)).then(|| assignment.clone());
-            spoken_for[at] = false;
-        }
-    };
     // The second round hands out what a later count let go in the first.
     for (assignment, selector) in counted.iter().chain(&counted) {
         fill(assignment, selector, &mut chosen);

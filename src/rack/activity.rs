@@ -43,6 +43,7 @@ pub(crate) enum BootFlag {
 pub(crate) enum Report {
     Inventory,
     Conflict,
+    Step,
 }
 
 type Counts = HashMap<(Id, Report), u32>;

@@ -95,14 +95,19 @@ impl Deadlines {
             let key = (step.attempt, step.name.clone());
             let began = before.get(&key).copied().unwrap_or_else(Instant::now);
             clocks.insert(key, began);
+            // An agent that still speaks may be stuck on a dying disk.
+            let grace = STEP_GRACE
+                * if self.activity.is_in_agent(node.id) {
+                    10
+                } else {
+                    1
+                };
             if !node.wants_step(&view.site, step.job, &step.name) {
                 facts.push((node.id, step.ended(None)));
-            } else if began.elapsed() > step.timeout.0 + STEP_GRACE
-                && !self.activity.is_in_agent(node.id)
-            {
-                let detail = "the machine went silent while it ran".to_owned();
+            } else if began.elapsed() > step.timeout.0 + grace {
+                let detail = "the machine hung or went silent while it ran".to_owned();
                 facts.push((node.id, step.ended(Some((StepOutcome::Failed, detail)))));
-                let cause = format!("The machine went silent in the step {}.", step.name);
+                let cause = format!("The machine hung or went silent in the step {}.", step.name);
                 facts.extend(
                     node.job()
                         .map(|job| (node.id, FactKind::Failed { job, cause })),

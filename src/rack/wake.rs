@@ -73,7 +73,9 @@ impl Waker {
                 }
                 // The request stays open, in case the agent turns out to be gone.
                 let for_agent = is_for_agent(&self.ledger.view().site, &node);
-                if for_agent && self.activity.is_in_agent(node.id) {
+                // A step may run though this process has not heard of it: the peer, or an earlier one, has.
+                if for_agent && (self.activity.is_in_agent(node.id) || node.steps.running.is_some())
+                {
                     continue;
                 }
                 // Noted first, so that a restart of the rack never cuts the power twice.

@@ -16,7 +16,8 @@ pub(crate) fn note(tx: &Tx<'_>, rack: &Name, poll: Poll) -> Result<(), Error> {
 
 /// For a node that has just been given its deployment.
 pub(crate) fn check(tx: &Tx<'_>, site: &Site, node: &Node) -> Result<(), api::Error> {
-    if node.deployment.iter().all(|it| it.own.is_empty()) {
+    let has_steps = node.due_steps(site).is_some() || site.install_steps(node).next().is_some();
+    if !has_steps && node.deployment.iter().all(|it| it.own.is_empty()) {
         return Ok(());
     }
     let old = of(tx, site, node)?;

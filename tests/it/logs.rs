@@ -98,11 +98,13 @@ fn the_output_of_a_failed_first_boot_arrives_encrypted() {
         "cloud-init-output.log",
         "+ kubeadm join s3cr3t\nno such token\n",
     );
-    site.write("result.json", r#"{"v1": {"errors": ["scripts_user"]}}"#);
     client
         .host
         .run("sh", &[&site.write("hook", script)])
         .unwrap();
+
+    // The hook has let go of its pipes, or cloud-init would never get this far.
+    site.write("result.json", r#"{"v1": {"errors": ["scripts_user"]}}"#);
 
     let lines = || {
         site.ctl()

@@ -99,6 +99,7 @@ async fn converse(
     let result = async {
         let (mut job, to) = (job, (rack, attempt));
         let (around, disks) = parts(&mut job);
+        let around = steps::fetch_all(around).await.map_err(install::unwritten)?;
         steps::run(to, around.as_ref(), &[When::BeforeInstall], disks, say).await?;
         let (mut written, shared) = (job.clone(), Arc::clone(&meter));
         let done = tokio::select! {

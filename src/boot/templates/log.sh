@@ -30,7 +30,8 @@ send() {
 # cloud-init may run it twice, and waits for it.
 [ ! -e "$sent" ] && mkdir /run/rackd-log 2>/dev/null || exit 0
 if [ "$source" = cloud-init ]; then
-    send </dev/null >/dev/null 2>&1 &
+    # It may wait for these pipes too, which dash would keep open for a function.
+    (exec </dev/null >/dev/null 2>&1 && send) &
 else
     send
 fi

@@ -48,7 +48,7 @@ pub struct StepJob {
 pub struct StepReport {
     pub attempt: Attempt,
     pub name: Name,
-    /// With its detail, once it has ended.
+    /// Once it has ended, with its last line. That of a failure is followed by one that says how.
     pub ending: Option<(StepOutcome, String)>,
 }
 

@@ -24,7 +24,10 @@ pub(super) fn own_node(client: &Client, state: &Object) -> Result<Option<NodeVie
         _ if node.allocation.is_some() => false,
         (None, Some(it)) if node.state != State::Rescue => Some(it.id) == deployment,
         // It is its own until the erase ends, or until a failure or a rescue is dealt with.
-        (None, _) => matches!(node.state, State::Releasing | State::Failed | State::Rescue),
+        (None, _) => matches!(
+            node.state,
+            State::Inspecting | State::Releasing | State::Failed | State::Rescue
+        ),
     };
     Ok(look_up(client, state, "id")?.filter(is_own))
 }

@@ -41,12 +41,22 @@ pub(super) fn lines<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> V
 fn spellings(secret: &str) -> Vec<String> {
     let whole = secret.trim();
     let quoted = serde_json::Value::from(whole).to_string();
+    let quoted = &quoted[1..quoted.len() - 1];
     let mut all = vec![
         whole.to_owned(),
-        quoted[1..quoted.len() - 1].to_owned(),
+        quoted.to_owned(),
+        "<>&'".chars().fold(quoted.to_owned(), |it, c| {
+            it.replace(c, &format!("\\u{:04x}", u32::from(c)))
+        }),
         utf8_percent_encode(whole, IN_URLS).to_string(),
         STANDARD_NO_PAD.encode(secret),
     ];
+    // Within a longer text, such as `user:secret`, its groups of three bytes may start anywhere.
+    let within = (0..3).filter_map(|skipped| {
+        let rest = whole.as_bytes().get(skipped..)?;
+        Some(STANDARD_NO_PAD.encode(&rest[..rest.len() / 3 * 3]))
+    });
+    all.extend(within.filter(|it| it.len() >= TELLING_BYTES));
     let lines = whole.lines().map(str::trim);
     all.extend(
         lines
@@ -96,6 +106,7 @@ mod tests {
             "-----BEGIN-----\nMIIEvQIBADAN\n}\n",
             "abcd",
             "cdef",
+            "a<b'c",
         ];
         for (printed, kept) in [
             ("+ login p@ss\"word", "+ login [secret]"),
@@ -105,6 +116,8 @@ mod tests {
             ("p@ss\u{1b}[0m\"word", "[secret]"),
             ("> MIIEvQIBADAN }", "> [secret] }"),
             ("abcdef", "[secret]"),
+            (r"a\u003cb\u0027c", "[secret]"),
+            ("Basic dTpwQHNzIndvcmQ=", "Basic dTpw[secret]cmQ="),
         ] {
             assert_eq!(lines(printed, secrets.into_iter()), [kept]);
         }

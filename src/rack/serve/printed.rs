@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::task::block_in_place;
 
 /// The runs of lines from one source that are taken from a report. A real agent has a few.
-const RUNS: usize = 256;
+const RUNS: usize = 16;
 
 impl BootService {
     pub(super) fn agent_printed(&self, visitor: &Visitor, printed: &Printed) -> Result<(), Denial> {

@@ -2,7 +2,12 @@
 //! which dies in one has failed it.
 
 use super::{BootService, Denial, Visitor, abilities::TooOld, jobs};
-use crate::{activity::BootFlag, peer::Writer, timeline};
+use crate::{
+    activity::{BootFlag, Report},
+    peer::Writer,
+    timeline,
+};
+use itertools::Itertools;
 use rackd_model::{
     Arch, Blob, BootPath, DiskGuard, DiskId, FactKind, GrantError, Id, Image, Inventory, Mac, Name,
     Node, StepOutcome, Steps, View, When, printable,
@@ -13,8 +18,8 @@ use rackd_protocol::link::{
     steps::{Round, RoundEnd, StepJob, StepJobs, StepReport},
 };
 
-/// A step's last line, and how it ended.
-const DETAIL_CHARS: usize = 300;
+/// Of a step's last line.
+const DETAIL_CHARS: usize = 200;
 const TOO_OLD: TooOld = TooOld("run steps");
 
 /// Why the steps that are due cannot be run.
@@ -234,13 +239,14 @@ impl BootService {
             ending,
         } = report;
         let ending = ending.map(|(outcome, detail)| {
+            // It is cut only now, so that no secret is cut in two.
             let masked = (visitor.node.iter()).flat_map(|node| self.logs.cleaned(node, &detail));
+            let detail = masked
+                .take(2)
+                .map(|it| printable(&it, DETAIL_CHARS))
+                .join(" ");
             let passed = outcome == StepOutcome::Passed;
-            let outcome = if passed { outcome } else { StepOutcome::Failed };
-            (
-                outcome,
-                printable(&masked.collect::<Vec<_>>().join(" "), DETAIL_CHARS),
-            )
+            (if passed { outcome } else { StepOutcome::Failed }, detail)
         });
         let doing = match &ending {
             Some((outcome, _)) => format!("{outcome} the step {name}"),
@@ -260,6 +266,11 @@ impl BootService {
                     let installs = attempt.grant != Steps::ENLISTMENT && node.deployment.is_some();
                     if step.writes_disks || installs {
                         jobs::under_way(view, visitor, attempt)?;
+                    }
+                    if running.is_none() && self.activity.reports_too_often(node.id, Report::Step) {
+                        return Err(Denial::not_yet(
+                            "this machine has begun too many steps in the last ten minutes",
+                        ));
                     }
                     self.activity.worked(node.id, visitor.now);
                     running.is_none().then(|| FactKind::StepBegan {

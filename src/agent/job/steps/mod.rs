@@ -14,11 +14,15 @@ use rackd_disk::{Device, Meter};
 use rackd_model::{Disk, Id, Inventory, Mac, StepOutcome, When};
 use rackd_protocol::link::{
     agent::{Ability, Attempt, Claim, Orders},
+    kexec::File,
     steps::{
         ROUND_END_PATH, ROUND_PATH, Round, RoundEnd, STEP_PATH, StepJob, StepJobs, StepReport,
     },
 };
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
+
+/// The pause after steps that could not be started, since the same may be due still.
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
 
 /// The rack has stopped the steps, and knows why.
 #[derive(Debug, derive_more::Display)]
@@ -52,7 +56,10 @@ pub(crate) async fn round(
         Err(refusal) => return Ok(Err(refusal)),
     };
     let (times, disks) = ([When::Enlist, When::Inspect], granted.iter_mut().collect());
-    let ran = run((rack, attempt), steps.as_ref(), &times, disks, say).await;
+    let ran = match fetch_all(steps).await {
+        Ok(fetched) => run((rack, attempt), fetched.as_ref(), &times, disks, say).await,
+        Err(error) => Err(error),
+    };
     let failure = ran.as_ref().err().filter(|it| !it.is::<Stopped>());
     let failure = failure.map(|error| format!("{error:#}"));
     ran.err().inspect(|error| say(&format!("{error:#}")));
@@ -65,26 +72,63 @@ pub(crate) async fn round(
         })
     };
     let answer = insist(rack, ROUND_END_PATH, end, say).await?;
-    // The same steps may be due still, so the agent pauses before it asks.
-    Ok(failure.map_or(answer, |it| {
-        Err(Failure::Refused(format!("no step can run: {it}")))
-    }))
+    if failure.is_some() {
+        backlog::send(rack, mac).await;
+        tokio::time::sleep(AFTER_FAILURE).await;
+    }
+    Ok(answer)
+}
+
+/// Steps with all their files, so that an edit of the site cannot fail a job halfway.
+pub(super) struct Fetched {
+    jobs: StepJobs,
+    tools: Arc<Vec<u8>>,
+    programs: Vec<Option<Arc<Vec<u8>>>>,
+}
+
+pub(super) async fn fetch_all(jobs: Option<StepJobs>) -> Result<Option<Fetched>> {
+    let Some(jobs) = jobs else {
+        return Ok(None);
+    };
+    let get = |file: &File, what: &str| {
+        fetch::checked(&file.url, what, file.blob, &Meter::default()).map(Arc::new)
+    };
+    on_thread(move || {
+        let tools = get(&jobs.tools, "the tools for steps")?;
+        let own = |step: &StepJob| {
+            step.program
+                .as_ref()
+                .map(|it| get(it, step.name.as_str()))
+                .transpose()
+        };
+        let programs = jobs.steps.iter().map(own).collect::<Result<_>>()?;
+        Ok(Some(Fetched {
+            jobs,
+            tools,
+            programs,
+        }))
+    })
+    .await
 }
 
 /// Runs those of the steps that are for these `times`. Around an install, one that fails is an
 /// error. Each of the `granted` disks is then described as the steps have left it.
 pub(super) async fn run(
     (rack, attempt): (&Rack, Attempt),
-    jobs: Option<&StepJobs>,
+    fetched: Option<&Fetched>,
     times: &[When],
     mut granted: Vec<&mut Disk>,
     say: &mut dyn FnMut(&str),
 ) -> Result<()> {
-    let Some(jobs) = jobs else {
+    let Some(Fetched {
+        jobs,
+        tools,
+        programs,
+    }) = fetched
+    else {
         return Ok(());
     };
-    let mut tools = None;
-    for step in jobs.steps.iter().filter(|it| times.contains(&it.when)) {
+    for (step, own) in (jobs.steps.iter().zip(programs)).filter(|it| times.contains(&it.0.when)) {
         let machine = look(attempt.mac)?;
         // After an install, they are no longer as the rack saw them.
         for disk in granted
@@ -97,28 +141,17 @@ pub(super) async fn run(
                 &machine,
             )?;
         }
-        let (wanted, own, had) = (jobs.tools.clone(), step.program.clone(), tools.take());
-        let (squashfs, own) = on_thread(move || {
-            let meter = &Meter::default();
-            let fetched = || fetch::checked(&wanted.url, "the tools for steps", wanted.blob, meter);
-            let own = own.map(|it| fetch::checked(&it.url, "the step", it.blob, meter));
-            Ok((
-                had.map_or_else(|| fetched().map(Arc::new), Ok)?,
-                own.transpose()?,
-            ))
-        })
-        .await?;
         let program = Program {
             step: step.clone(),
             node: jobs.node.clone(),
-            tools: Arc::clone(tools.insert(squashfs)),
-            own,
+            tools: Arc::clone(tools),
+            own: own.clone(),
             granted: granted.iter().map(|it| it.path.clone()).collect(),
             machine,
         };
-        let (outcome, detail) = watch((rack, attempt), step, program, say).await?;
+        let outcome = watch((rack, attempt), step, program, say).await?;
         if outcome == StepOutcome::Failed && !matches!(step.when, When::Enlist | When::Inspect) {
-            bail!("the step {} failed: {detail}", step.name);
+            bail!("the step {} failed", step.name);
         }
         if step.writes_disks {
             let after = look(attempt.mac)?.disks;
@@ -137,7 +170,7 @@ async fn watch(
     step: &StepJob,
     program: Program,
     say: &mut dyn FnMut(&str),
-) -> Result<(StepOutcome, String)> {
+) -> Result<StepOutcome> {
     let report = |ending| StepReport {
         attempt,
         name: step.name.clone(),
@@ -178,5 +211,5 @@ async fn watch(
     insist::<_, ()>(rack, STEP_PATH, ended, say)
         .await?
         .map_err(Stopped)?;
-    Ok(ending)
+    Ok(ending.0)
 }

@@ -9,7 +9,7 @@ use nix::{
     unistd::Pid,
 };
 use rackd_disk::Meter;
-use rackd_model::{Inventory, Label, Name, StepOutcome, When, printable};
+use rackd_model::{Inventory, Label, Name, StepOutcome, When};
 use rackd_protocol::link::steps::StepJob;
 use std::{
     fs,
@@ -22,9 +22,8 @@ use std::{
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// A process that waits for a dead disk cannot be killed, and must not hold up the result.
 const LAST_WORDS: Duration = Duration::from_secs(5);
-/// A longer line is taken as several.
-const LINE_BYTES: u64 = 1000;
-const DETAIL_CHARS: usize = 200;
+/// A longer line is taken as several. The rack cuts lines, once it has masked their secrets.
+const LINE_BYTES: u64 = 64 << 10;
 const PROGRAM: &str = "/run/step";
 const INVENTORY: &str = "/run/inventory.json";
 
@@ -33,7 +32,7 @@ pub(super) struct Program {
     pub node: Label,
     pub tools: Arc<Vec<u8>>,
     /// The operator's, unless the tools have it.
-    pub own: Option<Vec<u8>>,
+    pub own: Option<Arc<Vec<u8>>>,
     /// The paths of the disks that the job may write.
     pub granted: Vec<String>,
     pub machine: Inventory,
@@ -45,7 +44,7 @@ impl Program {
         let tools = Chroot::of_tools(&self.tools, meter)?;
         fs::write(tools.inside(INVENTORY), serde_json::to_vec(&self.machine)?)?;
         if let Some(own) = &self.own {
-            fs::write(tools.inside(PROGRAM), own)?;
+            fs::write(tools.inside(PROGRAM), &own[..])?;
         }
         // Root could open them, so the kernel is told to refuse writes. This outlives no step.
         let others = self.machine.disks.iter().map(|it| &*it.path);
@@ -125,7 +124,7 @@ impl Program {
         let detail = if last.is_empty() {
             end
         } else {
-            format!("{last} ({end})")
+            format!("{last}\n({end})")
         };
         Ok((StepOutcome::Failed, detail))
     }
@@ -143,7 +142,8 @@ fn keep_lines(step: &Name, output: impl Read) -> String {
                 .read_until(b'\n', &mut line),
             Ok(1..)
         ) {
-            return printable(&console::strip_ansi_codes(&last), DETAIL_CHARS);
+            // What a carriage return has written over is gone from a screen too.
+            return last.rsplit('\r').next().unwrap_or_default().to_owned();
         }
         let line = String::from_utf8_lossy(&line);
         if !line.trim().is_empty() {
