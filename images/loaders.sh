@@ -19,3 +19,15 @@ for name in '' -http; do
     echo "file grubx64$name.efi $amd64/usr/lib/grub/x86_64-efi-signed/grubnetx64.efi.signed"
     echo "file grubaa64$name.efi $arm64/usr/lib/grub/arm64-efi-signed/grubnetaa64.efi.signed"
 done
+
+# Only nodes with `power.boot = "media"` need these, and a rack tells when they are missing.
+if command -v xorriso >/dev/null && command -v mformat >/dev/null; then
+    media=$(layer "the virtual media" media "$amd64" "$arm64")
+    echo "file media.iso $media/media.iso"
+    echo "file media-signed.iso $media/media-signed.iso"
+    # These names tell a rack which shims are on the signed one.
+    echo "file shimx64-media.efi $amd64/usr/lib/shim/shimx64.efi.signed"
+    echo "file shimaa64-media.efi $arm64/usr/lib/shim/shimaa64.efi.signed"
+else
+    echo "say leaving out the virtual media, which need the packages mtools and xorriso"
+fi

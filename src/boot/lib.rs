@@ -7,6 +7,7 @@ pub mod cloud_init;
 pub mod cmdline;
 pub mod host_keys;
 pub mod ignition;
+pub mod medium;
 pub mod network;
 pub mod next;
 pub mod script;

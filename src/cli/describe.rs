@@ -97,6 +97,7 @@ pub(crate) fn node(node: &NodeView) -> String {
         ("identity", cell(node.identity)),
         ("tpm", tpm(node)),
         ("power", cell(node.power_driver)),
+        ("boots by", cell(node.power_boot)),
         ("vm on", cell(node.vm.as_ref().map(|vm| &vm.host))),
         ("owned by", owner.to_owned()),
         ("enlisted", cell(node.enlisted.map(|at| relative(at, now)))),

@@ -34,6 +34,7 @@ pub struct Source(Way);
 
 enum Way {
     Memory(Bytes),
+    Joined(Vec<Bytes>),
     Read {
         file: Arc<File>,
         size: u64,
@@ -74,6 +75,13 @@ impl Content {
     }
 }
 
+impl Source {
+    /// These parts, one after the other.
+    pub fn joined(parts: Vec<Bytes>) -> Self {
+        Self(Way::Joined(parts))
+    }
+}
+
 impl From<Content> for Source {
     fn from(content: Content) -> Self {
         Self(match content {
@@ -90,6 +98,7 @@ impl Way {
     fn size(&self) -> u64 {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,
+            Self::Joined(parts) => parts.iter().map(|part| part.len() as u64).sum(),
             Self::Read { size, .. } | Self::Direct { size, .. } => *size,
         }
     }
@@ -106,6 +115,15 @@ impl Way {
     async fn piece(self: Arc<Self>, range: Range<u64>, end: u64) -> io::Result<Bytes> {
         match &*self {
             Self::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
+            Self::Joined(parts) => {
+                let (mut piece, mut start) = (Vec::new(), 0);
+                for part in parts {
+                    let within = |at: u64| (at as usize).saturating_sub(start).min(part.len());
+                    piece.extend_from_slice(&part[within(range.start)..within(range.end)]);
+                    start += part.len();
+                }
+                Ok(piece.into())
+            }
             Self::Direct { file, outlet, .. } => {
                 let ends_body = range.end == end;
                 Ok(outlet.queue(file.clone(), range, ends_body))

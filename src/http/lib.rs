@@ -14,7 +14,7 @@ pub mod openapi;
 
 pub use answered::Answered;
 pub use connection_limit::{ConnectionLimit, Permit};
-pub use content::{Content, Sent, respond};
+pub use content::{Content, Sent, Source, respond};
 pub use direct::{Direct, Outlet};
 pub use extract::{
     Input, Listing, Nothing, Optional, Params, Segment, read_body, with_error_shape,

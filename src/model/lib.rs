@@ -29,6 +29,7 @@ mod inventory;
 mod layout;
 mod life;
 mod mac;
+mod medium;
 mod mirror;
 mod name;
 mod netbox;
@@ -106,6 +107,7 @@ pub use layout::{
     Share, Storage, Untypable, VolumeMark,
 };
 pub use mac::Mac;
+pub use medium::NetworkBoot;
 pub use mirror::Mirror;
 pub use name::{Label, Name};
 pub use netbox::{NetBox, NetBoxFilter};

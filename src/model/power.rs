@@ -114,6 +114,10 @@ pub struct PowerKeys {
     /// The VM's project, for `incus` and `lxd`. By default, `default`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
+    /// How `redfish` boots the node from the network: `pxe`, the default, or `media`
+    /// for virtual media.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot: Option<super::NetworkBoot>,
 }
 
 /// How to talk to a BMC by IPMI, where the defaults will not do.
@@ -206,6 +210,7 @@ impl PowerKeys {
             privilege: own.privilege.or(role.privilege),
             certificate: own.certificate.or(role.certificate),
             project: own.project.or(role.project),
+            boot: own.boot.or(role.boot),
         }
     }
 
@@ -217,7 +222,7 @@ impl PowerKeys {
             return vec![Problem::new(&["driver"], "driver is missing", fix)];
         };
         let takes: &[&str] = match driver {
-            Driver::Redfish => &["address", "user", "password", "fingerprint"],
+            Driver::Redfish => &["address", "user", "password", "fingerprint", "boot"],
             Driver::Ipmi => &[
                 "address",
                 "user",

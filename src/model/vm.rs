@@ -175,6 +175,7 @@ impl Site {
         let (vm, host) = (self.vm_keys(spec).unwrap_or_default(), self.host_of(spec));
         let newer = [
             (driver.as_str(), driver.is_incus_or_lxd()),
+            ("power.boot", self.network_boot(spec).is_some()),
             ("vm.firmware", vm.firmware.is_some()),
             ("vm.nested", vm.nested.is_some()),
             ("vm.tpm", vm.tpm.is_some()),

@@ -8,6 +8,11 @@ use tokio::time::{Instant, sleep};
 
 /// The pauses before the second and the third try.
 const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
+/// A BMC that says it is busy is asked again for this long. iLO and iDRAC need
+/// up to a minute after a change of power.
+const PATIENCE: Duration = Duration::from_secs(75);
+/// The longest pause then, unless the BMC asks for more.
+const BUSY_PAUSE: Duration = Duration::from_secs(5);
 /// Servers take up to half a minute to report a change of power.
 const SETTLE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_secs(1);
@@ -17,8 +22,17 @@ pub(crate) trait Driver {
     const ORDER_LASTS: bool = false;
     /// `On` or `Off`.
     async fn state(&self) -> Result<Power>;
+    /// The same, but busy while the machine is on its way to off.
+    async fn settled_state(&self) -> Result<Power> {
+        self.state().await
+    }
     /// Starts the change, which may take a while. Off is without a shutdown.
     async fn switch(&self, to: Power) -> Result<()>;
+    /// Does what it can of a network boot before the power is cut, so that a
+    /// refusal leaves the machine running.
+    async fn prepare_network_boot(&self) -> Result<()> {
+        Ok(())
+    }
     /// Called just before it is switched on.
     async fn boot_from_network(&self) -> Result<()>;
     /// Has a VM that rackd made come back in this state when its host restarts.
@@ -60,8 +74,10 @@ pub(crate) async fn stop(vm: &impl Driver) -> Result<()> {
 }
 
 async fn act<D: Driver>(device: &D, action: Option<Switch>, network: bool) -> Result<Done> {
-    let power = retry(|| device.state()).await?;
-
+    let power = match action {
+        Some(Switch::On) => retry(|| device.settled_state()).await?,
+        _ => retry(|| device.state()).await?,
+    };
     match (action, power) {
         (Some(Switch::On), Power::On) if network => Err(Error::refused(
             "it is on already; `node power cycle --network` boots it from the network",
@@ -74,43 +90,73 @@ async fn act<D: Driver>(device: &D, action: Option<Switch>, network: bool) -> Re
             Ok(Done::changed(Power::Off))
         }
         (Some(Switch::On | Switch::Cycle), _) => {
-            if power == Power::On {
+            if network {
+                retry(|| device.prepare_network_boot()).await?;
+            }
+            let was_on = power == Power::On;
+            if was_on {
                 // It also finds out, before any harm, that a VM of this name has other MACs.
                 if network && D::ORDER_LASTS {
                     retry(|| device.boot_from_network()).await?;
                 }
-                reach(device, Power::Off).await?;
+                reach(device, Power::Off).await.map_err(|error| {
+                    match error.transient || error.code == PowerFault::Timeout {
+                        true => error.after("it may be left off"),
+                        false => error,
+                    }
+                })?;
             }
-            let start = async {
-                // Last, since IPMI forgets the choice after a minute.
-                if network {
-                    retry(|| device.boot_from_network()).await?;
+            start(device, network, was_on).await.map_err(|error| {
+                match (was_on, error.is_refusal() && !error.transient) {
+                    (true, true) => error.after("it was powered off, and is left off"),
+                    (true, false) => error.after("it was powered off, and may be left off"),
+                    (false, _) => error,
                 }
-                reach(device, Power::On).await
-            };
-            start.await.map_err(|error| match power {
-                Power::On => error.after("it was powered off, and then"),
-                _ => error,
             })?;
             Ok(Done::changed(Power::On))
         }
     }
 }
 
-async fn reach(device: &impl Driver, wanted: Power) -> Result<()> {
-    retry(|| async {
-        match device.switch(wanted).await {
-            // An answer may have been lost, or somebody else was quicker.
-            Err(error) if error.transient || error.code == PowerFault::Refused => {
-                match device.state().await {
-                    Ok(power) if power == wanted => Ok(()),
-                    _ => Err(error),
-                }
-            }
-            result => result,
+/// `was_on` if it has just been powered off.
+async fn start(device: &impl Driver, network: bool, was_on: bool) -> Result<()> {
+    let attempt = || async {
+        // With each try, since IPMI forgets the choice after a minute.
+        if network {
+            device.boot_from_network().await?;
         }
+        switch(device, Power::On).await
+    };
+    retry(|| async {
+        attempt().await.map_err(|error| match error.code {
+            // A BMC that shares the node's port loses its link for a while.
+            PowerFault::Unreachable if was_on => error.busy(Duration::ZERO),
+            _ => error,
+        })
     })
     .await?;
+    wait_for(device, Power::On).await
+}
+
+async fn reach(device: &impl Driver, wanted: Power) -> Result<()> {
+    retry(|| switch(device, wanted)).await?;
+    wait_for(device, wanted).await
+}
+
+async fn switch(device: &impl Driver, wanted: Power) -> Result<()> {
+    match device.switch(wanted).await {
+        // An answer may have been lost, or somebody else was quicker.
+        Err(error) if error.transient || error.code == PowerFault::Refused => {
+            match device.state().await {
+                Ok(power) if power == wanted => Ok(()),
+                _ => Err(error),
+            }
+        }
+        result => result,
+    }
+}
+
+async fn wait_for(device: &impl Driver, wanted: Power) -> Result<()> {
     let deadline = Instant::now() + SETTLE;
     loop {
         let late = Instant::now() >= deadline;
@@ -123,17 +169,25 @@ async fn reach(device: &impl Driver, wanted: Power) -> Result<()> {
                 let message = format!("it took the order, and is still {power} after {limit}");
                 return Err(Error::new(PowerFault::Timeout, message));
             }
-            _ => sleep(POLL).await,
+            Err(error) => sleep(error.busy.unwrap_or_default().max(POLL)).await,
+            Ok(_) => sleep(POLL).await,
         }
     }
 }
 
 pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
-    for pause in PAUSES {
-        match attempt().await {
-            Err(error) if error.transient => sleep(pause).await,
+    let (began, mut pauses) = (Instant::now(), PAUSES.into_iter());
+    loop {
+        let error = match attempt().await {
+            Err(error) if error.transient => error,
             result => return result,
-        }
+        };
+        let waited = began.elapsed();
+        let pause = match error.busy {
+            Some(least) => (waited < PATIENCE).then(|| waited.clamp(POLL, BUSY_PAUSE).max(least)),
+            None => pauses.next(),
+        };
+        let pause = pause.ok_or(error)?;
+        sleep(pause).await;
     }
-    attempt().await
 }

@@ -2,7 +2,7 @@
 
 use rackd_model::printable;
 use rackd_protocol::api::PowerFault;
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 /// Of a device's own words: a sentence or two.
 const QUOTE_CHARS: usize = 400;
@@ -15,6 +15,9 @@ pub struct Error {
     /// Whether trying again may help. A refused password is never tried
     /// again, since BMCs lock the account.
     pub(super) transient: bool,
+    /// The trouble is known to pass within a minute or so. It holds the least
+    /// pause that the device asked for.
+    pub(super) busy: Option<Duration>,
 }
 
 impl Error {
@@ -23,6 +26,7 @@ impl Error {
             code,
             message: message.to_string(),
             transient: code == PowerFault::Unreachable,
+            busy: None,
         }
     }
 
@@ -30,7 +34,7 @@ impl Error {
         Self::new(PowerFault::Refused, message)
     }
 
-    pub(super) fn unconfigured(message: impl Display) -> Self {
+    pub fn unconfigured(message: impl Display) -> Self {
         Self::new(PowerFault::Unconfigured, message)
     }
 
@@ -49,6 +53,16 @@ impl Error {
 
     pub(super) fn transient(self, transient: bool) -> Self {
         Self { transient, ..self }
+    }
+
+    pub(super) fn busy(self, pause: Duration) -> Self {
+        let busy = Some(pause);
+        Self { busy, ..self }.transient(true)
+    }
+
+    /// The device is well and said no, so it may take the same in other words.
+    pub(super) fn is_refusal(&self) -> bool {
+        self.code == PowerFault::Refused && self.busy.is_none()
     }
 }
 

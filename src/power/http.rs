@@ -84,6 +84,14 @@ impl Answer {
     pub(crate) fn header(&self, name: header::HeaderName) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
+
+    pub(crate) fn mentions(&self, word: &str) -> bool {
+        (self.body.windows(word.len())).any(|it| it == word.as_bytes())
+    }
+
+    pub(crate) fn is_to_get(&self) -> bool {
+        self.asked.starts_with("GET ")
+    }
 }
 
 impl<'a> Http<'a> {

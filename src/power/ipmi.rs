@@ -3,7 +3,13 @@
 use super::{Error, Result, driver::Driver, error::quote, program};
 use rackd_model::{Firmware, IpmiAddress, IpmiOptions, Node, Privilege, Secret};
 use rackd_protocol::api::{Power, PowerFault};
-use std::sync::OnceLock;
+use std::{
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 use tokio::process::Command;
 
 /// Recent BMCs offer only the first, and old ones only the second.
@@ -19,6 +25,8 @@ pub(crate) struct Ipmi<'a> {
     privilege: Privilege,
     /// The one that is set, or that has worked.
     suite: OnceLock<u16>,
+    /// A reply has been late, so the next ones get more time.
+    slow: AtomicBool,
 }
 
 impl<'a> Ipmi<'a> {
@@ -41,6 +49,7 @@ impl<'a> Ipmi<'a> {
             uefi: options.firmware.or(firmware) != Some(Firmware::Bios),
             privilege: options.privilege.unwrap_or(Privilege::Administrator),
             suite: options.cipher_suite.map(OnceLock::from).unwrap_or_default(),
+            slow: AtomicBool::new(false),
         })
     }
 
@@ -48,7 +57,11 @@ impl<'a> Ipmi<'a> {
         let mut command = Command::new("ipmitool");
         // Only -v tells a wrong password from silence. -E keeps the password
         // out of the process list.
-        command.args(["-v", "-E", "-I", "lanplus", "-N", "2", "-R", "1"]);
+        command.args(["-v", "-E", "-I", "lanplus"]);
+        command.args(match self.slow.load(Ordering::Relaxed) {
+            true => ["-N", "5", "-R", "2"],
+            false => ["-N", "2", "-R", "1"],
+        });
         command.args(["-C", &suite.to_string()]);
         command.args(["-L", &self.privilege.as_str().to_ascii_uppercase()]);
         command.args(["-H", &self.address.host, "-U", self.user]);
@@ -69,7 +82,7 @@ impl<'a> Ipmi<'a> {
 
     /// Runs a chassis command, which has worked only if it prints `expected`.
     async fn chassis(&self, words: &[&str], expected: &str) -> Result<String> {
-        let (address, mut said) = (self.address, String::new());
+        let (address, mut said, mut lost) = (self.address, String::new(), false);
         for &suite in self
             .suite
             .get()
@@ -81,39 +94,87 @@ impl<'a> Ipmi<'a> {
                 return Ok(output.stdout);
             }
             said = output.stderr + &output.stdout;
-            let has = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
-            if has(&[
-                "HMAC is invalid",
-                "unauthorized",
-                "Privilege Level",
-                "nsufficient privilege",
-            ]) {
-                let message = format!(
-                    "{address} refused the user {} or its password; check both, \
-                     and that the user is an {}",
-                    self.user,
-                    self.privilege.max(Privilege::Operator)
-                );
-                return Err(Error::new(PowerFault::Denied, message));
+            match Trouble::of(&said) {
+                Trouble::Denied => {
+                    let message = format!(
+                        "{address} refused the user {} or its password; check both, \
+                         and that the user is an {}",
+                        self.user,
+                        self.privilege.max(Privilege::Operator)
+                    );
+                    return Err(Error::new(PowerFault::Denied, message));
+                }
+                Trouble::Silent => {
+                    let cause = "nothing answers IPMI, which may be turned off in the BMC";
+                    return Err(Error::unreachable(address, cause));
+                }
+                Trouble::Busy => return Err(self.failure(&said).busy(Duration::ZERO)),
+                // Some BMCs say nothing to a suite that they lack, so the next is tried.
+                Trouble::Lost => lost = true,
+                Trouble::Other => {}
             }
-            if has(&[
-                "Get Auth Capabilities error",
-                "Address lookup",
-                "Could not open socket",
-            ]) {
-                let cause = "nothing answers IPMI, which may be turned off in the BMC";
-                return Err(Error::unreachable(address, cause));
-            }
-            if !has(&["Unable to establish"]) {
+            if !said.contains("Unable to establish") {
                 break;
             }
         }
-        let busy = ["busy", "resources", "imeout", "no response", "No response"];
-        let transient = busy.iter().any(|sign| said.contains(sign));
+        if lost {
+            self.slow.store(true, Ordering::Relaxed);
+            let message = format!("{address} left a request unanswered");
+            let error = Error::new(PowerFault::Timeout, self.failure(&said).after(message));
+            return Err(error.transient(true));
+        }
+        Err(self.failure(&said))
+    }
+
+    fn failure(&self, said: &str) -> Error {
         let lines: Vec<_> = said.lines().filter(|it| !it.is_empty()).collect();
         let last = lines[lines.len().saturating_sub(2)..].join("; ");
         let last = quote(&last, [self.password.expose()]);
-        Err(Error::refused(format!("ipmitool failed at {address}: {last}")).transient(transient))
+        Error::refused(format!("ipmitool failed at {}: {last}", self.address))
+    }
+}
+
+/// Why ipmitool failed.
+#[derive(Debug, PartialEq, Eq)]
+enum Trouble {
+    Denied,
+    /// No reply came at all.
+    Silent,
+    Busy,
+    /// One reply did not come in time.
+    Lost,
+    Other,
+}
+
+impl Trouble {
+    fn of(said: &str) -> Self {
+        let has = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
+        // After these it gives a colon and the BMC's reason, if there was a reply.
+        let steps = ["Set Session Privilege Level", "Unable to get Chassis"];
+        let more = ["Unable to set Chassis", "Error setting Chassis"];
+        let is_step = |line: &str| steps.iter().chain(&more).any(|it| line.starts_with(it));
+        let mut lines = said.lines();
+        let unanswered = lines.clone().any(|it| is_step(it) && !it.contains(':'));
+        if has(&["HMAC is invalid", "unauthorized", "nsufficient privilege"]) {
+            Self::Denied
+        } else if has(&["busy", "resources", "present state", "nitialization in"]) {
+            Self::Busy
+        } else if unanswered || has(&["imeout"]) {
+            Self::Lost
+        } else if lines.any(|it| it.starts_with(steps[0])) {
+            Self::Denied
+        } else if has(&[
+            "Get Auth Capabilities error",
+            "Address lookup",
+            "not open socket",
+        ]) {
+            Self::Silent
+        // It says the last of these when it has asked again in the words of IPMI 1.5.
+        } else if has(&["no response", "No response", "does not support IPMI v2"]) {
+            Self::Lost
+        } else {
+            Self::Other
+        }
     }
 }
 
@@ -144,6 +205,32 @@ impl Driver for Ipmi<'_> {
 mod tests {
     use super::*;
     use rackd_model::{Id, Label, Mac, NodeSpec, Origin, Site};
+
+    #[test]
+    fn only_a_refusal_is_taken_for_a_wrong_password() {
+        let level = "Set Session Privilege Level to ADMINISTRATOR failed";
+        for (said, trouble) in [
+            (
+                format!("{level}\nError: Unable to establish"),
+                Trouble::Lost,
+            ),
+            (format!("{level}: Unknown (0x80)"), Trouble::Denied),
+            (format!("{level}: Node busy"), Trouble::Busy),
+            ("> RAKP 2 HMAC is invalid".into(), Trouble::Denied),
+            (
+                "Error setting Chassis Boot Parameter 5".into(),
+                Trouble::Lost,
+            ),
+            ("Unable to get Chassis Power Status".into(), Trouble::Lost),
+            (
+                "Set Chassis Power Control to Up/On failed: Invalid".into(),
+                Trouble::Other,
+            ),
+            ("insufficient resources for session".into(), Trouble::Busy),
+        ] {
+            assert_eq!(Trouble::of(&said), trouble, "{said}");
+        }
+    }
 
     #[test]
     fn the_password_is_in_no_argument_and_a_machine_never_seen_boots_as_uefi() {

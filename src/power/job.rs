@@ -2,17 +2,17 @@
 
 use super::{
     Done, Error, Result, Trust,
-    driver::{drive, retry},
+    driver::{Driver, drive, retry},
     incus::Incus,
     ipmi::Ipmi,
     libvirt::Libvirt,
     proxmox::Proxmox,
-    redfish::Redfish,
+    redfish::{Medium, Redfish},
     webhook::Webhook,
 };
-use rackd_model::{Blueprint, Control, Hypervisor, Id, Node, Problem, Secret, View};
+use rackd_model::{Blueprint, Control, Digest, Hypervisor, Id, Node, Problem, Secret, View};
 use rackd_protocol::{
-    api::{Power, PowerFault},
+    api::{Power, PowerFault, Switch},
     link::power::Order,
 };
 use std::sync::Arc;
@@ -25,6 +25,19 @@ pub struct Job {
     secret: Secret,
     /// Only for composing and decomposing.
     blueprint: Option<Blueprint>,
+    /// What a network boot starts from, in place of PXE.
+    medium: Option<Medium>,
+    errand: Option<Errand>,
+}
+
+/// What a rack does at a BMC of its own accord. None of it switches the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Errand {
+    /// Finds out, in one try, whether it could be booted.
+    Check,
+    /// Has its next boot start from the medium.
+    Insert,
+    Eject,
 }
 
 /// Which VM on a hypervisor is meant.
@@ -82,7 +95,39 @@ impl Job {
             control,
             secret,
             blueprint,
+            medium: None,
+            errand: None,
         })
+    }
+
+    pub fn booting_from(self, medium: Medium) -> Self {
+        let medium = Some(medium);
+        Self { medium, ..self }
+    }
+
+    /// Makes an errand of a job that only asks for the status.
+    pub fn for_errand(self, errand: Errand) -> Self {
+        let errand = Some(errand);
+        Self { errand, ..self }
+    }
+
+    pub(super) fn is_errand(&self) -> bool {
+        self.errand.is_some()
+    }
+
+    pub(super) fn cycles(&self) -> bool {
+        matches!(self.order, Order::Switch { action, .. } if action == Switch::Cycle)
+    }
+
+    /// Tells one login at a BMC from every other.
+    pub(super) fn login(&self) -> Option<Digest> {
+        let (user, level) = match &self.control {
+            Control::Redfish { login, .. } => (&login.as_ref()?.0, None),
+            Control::Ipmi { user, options, .. } => (user, options.privilege),
+            _ => return None,
+        };
+        let all = (self.address(), user, level, self.secret.expose());
+        Some(Digest::of(format!("{all:?}").as_bytes()))
     }
 
     /// The same for all jobs that go to one device.
@@ -114,7 +159,16 @@ impl Job {
         let (on, guest) = match &self.control {
             Control::Redfish { server, login } => {
                 let login = login.as_ref().map(|(user, _)| (user.as_str(), secret));
-                return drive(Redfish::new(server, trust, login)?, action, network).await;
+                let bmc = Redfish::new(server, trust, login)?.booting_from(self.medium.as_ref());
+                let unknown = Done::unchanged(Power::Unknown);
+                return match self.errand {
+                    None => drive(bmc, action, network).await,
+                    Some(Errand::Check) => bmc.check().await.map(Done::unchanged),
+                    Some(Errand::Insert) => {
+                        retry(|| bmc.boot_from_network()).await.and(Ok(unknown))
+                    }
+                    Some(Errand::Eject) => retry(|| bmc.eject()).await.and(Ok(unknown)),
+                };
             }
             Control::Ipmi {
                 address,
@@ -123,6 +177,9 @@ impl Job {
                 ..
             } => {
                 let ipmi = Ipmi::new(address, (user, secret), *options, node)?;
+                if self.is_errand() {
+                    return ipmi.state().await.map(Done::unchanged);
+                }
                 return drive(ipmi, action, network).await;
             }
             Control::Webhook { server, token } => {

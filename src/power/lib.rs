@@ -8,6 +8,7 @@ mod incus;
 mod ipmi;
 mod job;
 mod libvirt;
+mod logins;
 mod program;
 mod proxmox;
 mod redfish;
@@ -17,9 +18,11 @@ mod trust;
 mod webhook;
 
 pub use error::Error;
-pub use job::Job;
+pub use job::{Errand, Job};
+pub use redfish::Medium;
 pub use trust::any_certificate;
 
+use logins::RefusedLogins;
 use rackd_fetch::KeyedSemaphore;
 use rackd_model::{Id, Span};
 use rackd_protocol::api::{Power, PowerFault, PowerReport};
@@ -60,6 +63,9 @@ pub struct Controller {
     composing: KeyedSemaphore<String>,
     addresses: KeyedSemaphore<String>,
     everything: Semaphore,
+    /// Checks go one by one at an address, so that a wrong password is sent once.
+    checking: KeyedSemaphore<String>,
+    refused: RefusedLogins,
 }
 
 impl Controller {
@@ -71,6 +77,8 @@ impl Controller {
             composing: KeyedSemaphore::new(1),
             addresses: KeyedSemaphore::new(AT_ONE_ADDRESS),
             everything: Semaphore::new(PowerReport::NODES),
+            checking: KeyedSemaphore::new(1),
+            refused: RefusedLogins::default(),
         }
     }
 
@@ -93,9 +101,32 @@ impl Controller {
         let _permits = timeout(TIMEOUT, queue)
             .await
             .map_err(|_| late("nothing was tried, since earlier actions did not end"))?;
-        timeout(TIMEOUT, job()?.run(&self.trust))
-            .await
-            .map_err(|_| late("it was begun, and did not finish"))?
+        let job = job()?;
+        let unfinished = match job.cycles() {
+            true => "it may be left off: the cycle was begun, and did not finish",
+            false => "it was begun, and did not finish",
+        };
+        (timeout(TIMEOUT, self.attempt(job)).await).map_err(|_| late(unfinished))?
+    }
+
+    /// Runs a job that changes nothing, so it waits for no other of its node. The
+    /// caller bounds how many run, and for how long.
+    pub async fn check(&self, job: Job) -> Result<Done> {
+        let _turn = self.checking.acquire(job.address()).await;
+        let _permit = self.addresses.acquire(job.address()).await;
+        self.attempt(job).await
+    }
+
+    async fn attempt(&self, job: Job) -> Result<Done> {
+        let login = job.login();
+        if let Some(login) = login.filter(|_| job.is_errand()) {
+            self.refused.check(login)?;
+        }
+        let result = job.run(&self.trust).await;
+        if let Some(login) = login {
+            self.refused.note(login, &result);
+        }
+        result
     }
 }
 

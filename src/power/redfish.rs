@@ -1,27 +1,37 @@
 //! Redfish. It follows links from the service root, and uses basic
 //! authentication, since a BMC has few sessions to give.
 
+mod boot;
+mod media;
+mod requests;
+
+pub use media::Medium;
+
 use super::{
     Error, Result, Trust,
     driver::Driver,
-    http::{Answer, Call, Credentials, Http},
+    http::{Credentials, Http},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
+use boot::Target;
 use rackd_model::{Secret, Server};
 use rackd_protocol::api::Power;
-use reqwest::{Method, StatusCode, header};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::json;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 use tokio::sync::OnceCell;
 
 const ROOT: &str = "/redfish/v1/";
-/// Some BMCs redirect to add or drop a last slash.
-const REDIRECTS: usize = 3;
+/// NVIDIA's servers list their GPUs' board as a system of its own.
+const GPU_BOARD: &str = "/HGX_Baseboard_";
 
 pub(crate) struct Redfish<'a> {
     http: Http<'a>,
     system: OnceCell<String>,
+    /// The system and its manager, as far as virtual media need them.
+    owners: OnceCell<media::Owners>,
+    /// What it boots from in place of PXE.
+    medium: Option<&'a Medium>,
 }
 
 #[derive(Deserialize)]
@@ -45,27 +55,8 @@ struct Collection {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct System {
-    #[serde(rename = "@odata.etag")]
-    etag: Option<String>,
     power_state: Option<String>,
-    boot: Option<Boot>,
     actions: Option<Actions>,
-    /// Where changes go that wait for the next boot, on BMCs that have such a place.
-    #[serde(rename = "@Redfish.Settings")]
-    settings: Option<Settings>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Settings {
-    settings_object: Option<Link>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Boot {
-    boot_source_override_target: Option<String>,
-    boot_source_override_enabled: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -79,6 +70,27 @@ struct Reset {
     target: String,
     #[serde(rename = "ResetType@Redfish.AllowableValues")]
     allowed: Option<Vec<String>>,
+    /// Where other BMCs list those.
+    #[serde(rename = "@Redfish.ActionInfo")]
+    info: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ActionInfo {
+    parameters: Vec<Parameter>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Parameter {
+    name: String,
+    allowable_values: Option<Vec<String>>,
+}
+
+/// Whether a BMC's list has `word`.
+fn lists(values: &Option<Vec<String>>, word: &str) -> bool {
+    values.iter().flatten().any(|it| it == word)
 }
 
 impl<'a> Redfish<'a> {
@@ -98,38 +110,17 @@ impl<'a> Redfish<'a> {
         Ok(Self {
             http: Http::new(server, trust, credentials)?,
             system: OnceCell::new(),
+            owners: OnceCell::new(),
+            medium: None,
         })
+    }
+
+    pub(crate) fn booting_from(self, medium: Option<&'a Medium>) -> Self {
+        Self { medium, ..self }
     }
 
     fn refusal(&self, what: &str) -> Error {
         Error::refused(format!("{} {what}", self.http.server.address))
-    }
-
-    /// The path of a link, which must not lead the password to another server.
-    fn path(&self, link: &str) -> Result<String> {
-        let here = self.http.server.address.to_string();
-        match link.strip_prefix(&here).unwrap_or(link) {
-            path if path.starts_with('/') && !path.starts_with("//") => Ok(path.to_owned()),
-            _ => Err(self.refusal(&format!(
-                "points to {}, which rackd does not follow; correct the address",
-                self.http.quote(link)
-            ))),
-        }
-    }
-
-    async fn get<T: DeserializeOwned>(&self, link: &str, what: &str) -> Result<(T, Answer)> {
-        let mut path = self.path(link)?;
-        for _ in 0..=REDIRECTS {
-            let answer = self.http.send(Call::bare(Method::GET, &path)).await?;
-            match answer.header(header::LOCATION) {
-                Some(next) if answer.status.is_redirection() => path = self.path(next)?,
-                _ => {
-                    let answer = self.http.accept(answer)?;
-                    return Ok((self.http.read(&answer, what)?, answer));
-                }
-            }
-        }
-        Err(self.refusal("redirects without end"))
     }
 
     async fn find_system(&self) -> Result<String> {
@@ -138,9 +129,10 @@ impl<'a> Redfish<'a> {
             return Ok(given.clone());
         }
         let (root, _) = self.get::<Root>(ROOT, "a Redfish service root").await?;
-        let (all, _) = (self.get::<Collection>(&root.systems.id, "a list of systems")).await?;
+        let (mut all, _) = (self.get::<Collection>(&root.systems.id, "a list of systems")).await?;
+        all.members.retain(|link| !link.id.contains(GPU_BOARD));
         match &all.members[..] {
-            [only] => self.path(&only.id),
+            [only] => self.path(ROOT, &only.id),
             [] => Err(self.refusal("lists no system; check the user's permissions")),
             several => {
                 let paths: Vec<_> = several.iter().map(|link| &*link.id).collect();
@@ -158,45 +150,13 @@ impl<'a> Redfish<'a> {
         Ok(self.system.get_or_try_init(|| self.find_system()).await?)
     }
 
-    async fn read(&self, path: &str) -> Result<System> {
-        let (mut system, answer) = self.get::<System>(path, "a Redfish system").await?;
-        let sent = answer.header(header::ETAG).map(str::to_owned);
-        system.etag = sent.or(system.etag);
-        Ok(system)
+    /// The part of the system that `T` has fields for, and its ETag.
+    async fn system<T: serde::de::DeserializeOwned>(&self) -> Result<(T, Option<String>)> {
+        let path = self.system_path().await?;
+        self.get(path, "a Redfish system").await
     }
 
-    /// Sets the override at `path`, and reads it back: some BMCs accept it
-    /// and change nothing.
-    async fn set_override(&self, path: &str, etag: Option<&str>) -> Result<()> {
-        let change = json!({
-            "Boot": { "BootSourceOverrideEnabled": "Once", "BootSourceOverrideTarget": "Pxe" }
-        });
-        // Some demand the tag, some refuse their own weak one, and some refuse any.
-        let mut tags = vec![etag, etag.map(|tag| tag.trim_start_matches("W/")), None];
-        tags.dedup();
-        for if_match in tags {
-            let call = Call::json(Method::PATCH, path, &change)?;
-            let answer = self.http.send(Call { if_match, ..call }).await?;
-            if answer.status != StatusCode::PRECONDITION_FAILED || if_match.is_none() {
-                self.http.accept(answer)?;
-                break;
-            }
-        }
-        let kept = self.read(path).await?.boot.is_some_and(|boot| {
-            boot.boot_source_override_target.as_deref() == Some("Pxe")
-                && boot.boot_source_override_enabled.as_deref() != Some("Disabled")
-        });
-        kept.then_some(()).ok_or_else(|| {
-            let what = "did not keep the order to boot from the network; \
-                        enable PXE in the machine's firmware";
-            self.refusal(what).transient(true)
-        })
-    }
-}
-
-impl Driver for Redfish<'_> {
-    async fn state(&self) -> Result<Power> {
-        let system = self.read(self.system_path().await?).await?;
+    fn power(&self, system: &System) -> Result<Power> {
         match system.power_state.as_deref() {
             Some("Off") => Ok(Power::Off),
             Some("On" | "PoweringOn" | "PoweringOff" | "Paused") => Ok(Power::On),
@@ -204,33 +164,86 @@ impl Driver for Redfish<'_> {
         }
     }
 
-    async fn switch(&self, to: Power) -> Result<()> {
-        let system = self.read(self.system_path().await?).await?;
+    fn reset(&self, system: System) -> Result<Reset> {
         let reset = system.actions.and_then(|actions| actions.reset);
-        let reset = reset.ok_or_else(|| self.refusal("offers no reset action"))?;
-        let offers = |kind: &str| reset.allowed.iter().flatten().any(|it| it == kind);
+        reset.ok_or_else(|| self.refusal("offers no reset action"))
+    }
+
+    /// The word with which this BMC is switched on.
+    async fn on(&self, reset: &Reset) -> &'static str {
+        let mut allowed = reset.allowed.clone();
+        if let (None, Some(link)) = (&reset.allowed, &reset.info)
+            && let Ok((info, _)) = self.get::<ActionInfo>(link, "a list of parameters").await
+        {
+            let kind = info
+                .parameters
+                .into_iter()
+                .find(|it| it.name == "ResetType");
+            allowed = kind.and_then(|it| it.allowable_values);
+        }
+        match lists(&allowed, "ForceOn") && !lists(&allowed, "On") {
+            true => "ForceOn",
+            false => "On",
+        }
+    }
+
+    /// Finds what would stop a network boot, and changes nothing.
+    pub(crate) async fn check(&self) -> Result<Power> {
+        let (system, _) = self.system::<System>().await?;
+        let power = self.power(&system)?;
+        self.reset(system)?;
+        match self.medium {
+            Some(medium) => self.check_medium(medium).await?,
+            None => self.check_override(Target::Pxe).await?,
+        }
+        Ok(power)
+    }
+}
+
+impl Driver for Redfish<'_> {
+    async fn state(&self) -> Result<Power> {
+        let (system, _) = self.system::<System>().await?;
+        self.power(&system)
+    }
+
+    async fn settled_state(&self) -> Result<Power> {
+        let (system, _) = self.system::<System>().await?;
+        if system.power_state.as_deref() == Some("PoweringOff") {
+            let what = "says that the machine is still powering off; use `node power cycle`";
+            return Err(self.refusal(what).busy(Duration::ZERO));
+        }
+        self.power(&system)
+    }
+
+    async fn switch(&self, to: Power) -> Result<()> {
+        let (system, _) = self.system::<System>().await?;
+        let reset = self.reset(system)?;
         let kind = match to {
-            Power::On if offers("ForceOn") && !offers("On") => "ForceOn",
-            Power::On => "On",
+            Power::On => self.on(&reset).await,
             _ => "ForceOff",
         };
-        let path = self.path(&reset.target)?;
-        let call = Call::json(Method::POST, &path, &json!({ "ResetType": kind }))?;
-        self.http.call(call).await.map(drop)
+        let order = json!({ "ResetType": kind });
+        self.post(&reset.target, &order).await
+    }
+
+    async fn prepare_network_boot(&self) -> Result<()> {
+        match self.medium {
+            Some(medium) => {
+                self.check_medium(medium).await?;
+                // Afresh, since a BMC may have lost the rack and still show the medium.
+                self.insert(medium, true).await
+            }
+            None => self.check_override(Target::Pxe).await,
+        }
     }
 
     async fn boot_from_network(&self) -> Result<()> {
-        let path = self.system_path().await?;
-        let system = self.read(path).await?;
-        let pending = system.settings.and_then(|it| it.settings_object);
-        let direct = self.set_override(path, system.etag.as_deref()).await;
-        match (direct, pending) {
-            (Err(error), Some(link)) if error.code == rackd_protocol::api::PowerFault::Refused => {
-                let path = self.path(&link.id)?;
-                let etag = self.read(&path).await?.etag;
-                self.set_override(&path, etag.as_deref()).await
+        match self.medium {
+            Some(medium) => {
+                self.insert(medium, false).await?;
+                self.boot_from_medium().await
             }
-            (result, _) => result,
+            None => self.set_override(Target::Pxe).await,
         }
     }
 }

@@ -6,7 +6,8 @@
 //!
 //! Locks are taken in this order:
 //!
-//! 1. at most one async lock: `Peers::stored`, `Packages::connection` or `Overview::recent`;
+//! 1. at most one async lock: `Peers::stored`, `Packages::connection`, `Overview::recent`
+//!    or `Tried::turn`;
 //! 2. the ledger's disk, outbox and view;
 //! 3. the zones and the directory (`Resolver`), or the sockets (`Services`);
 //! 4. the leases (`dhcp::Server`).
@@ -23,6 +24,7 @@ mod doctor;
 mod handovers;
 mod ledger;
 mod local;
+mod media;
 mod metrics;
 mod network;
 mod overview;

@@ -11,6 +11,7 @@ use crate::{
     handovers::{self, Handovers},
     ledger::Ledger,
     local::Queries,
+    media::Media,
     metrics::{Counts, Health},
     network::{Listeners, Network},
     overview::Overview,
@@ -114,10 +115,11 @@ impl Parts {
         packages.review(&ledger.view().site);
         let (packages, time) = (Arc::new(packages), &services.time);
         let controller = Arc::new(rackd_power::Controller::new(folder.join("certificates")));
-        let power = part!(PowerControl: ledger; controller);
+        let media = Arc::new(Media::new(cache.clone(), network.clone(), http_port));
+        let power = part!(PowerControl: ledger; controller, media);
         let bmc = Arc::new(BmcCheck::new(power.clone()));
         let boot = part!(BootService:
-            settings, ledger, cache, dhcp, peers, timelines, activity, counts; keys, bmc);
+            settings, ledger, cache, dhcp, peers, timelines, activity, counts, power; keys, bmc);
         let web = part!(Web: boot, packages, time);
         let tftp = tftp::Server::new(move |request| boot.clone().open_tftp(request));
         let firewall = part!(Firewall: ledger, network; http_port, recent: Default::default());
@@ -125,7 +127,8 @@ impl Parts {
             part!(Diagnostics: ledger, cache, dhcp, timelines, network, uplink, firewall);
         let recent = Default::default();
         let doctor = part!(Doctor:
-            settings, ledger, cache, dhcp, network, uplink, peers, services, firewall);
+            settings, ledger, cache, dhcp, network, uplink, peers, services, firewall, power;
+            tried: Default::default());
         let overview = part!(Overview: ledger, cache, dhcp, network, diagnostics, doctor; recent);
         let queries = part!(Queries: ledger, dhcp, diagnostics, doctor, overview, power);
         Ok(Self {

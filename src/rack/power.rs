@@ -4,13 +4,14 @@ use crate::{
     Operator,
     commands::{check_versions, find},
     ledger::Ledger,
+    media::Media,
 };
 use axum::{Extension, Json, extract::State};
 use futures_util::future::join_all;
 use rackd_http::Input;
 use rackd_model::{FactKind, Id, Label, Node, PowerChange};
 use rackd_power as power;
-use rackd_power::{Booting, Controller, Done, Job};
+use rackd_power::{Booting, Controller, Done};
 use rackd_protocol::{
     api::{Error, Power, PowerFault, PowerReport, Selection, SetPower, Switch},
     link::power::Order,
@@ -26,6 +27,7 @@ type Reports = Result<Json<Vec<PowerReport>>, Error>;
 pub(crate) struct PowerControl {
     pub ledger: Arc<Ledger>,
     pub controller: Arc<Controller>,
+    pub media: Arc<Media>,
 }
 
 impl PowerControl {
@@ -87,7 +89,15 @@ impl PowerControl {
         as_of: Option<Node>,
     ) -> Result<Done, power::Error> {
         let (ledger, controller) = (self.ledger.clone(), self.controller.clone());
-        let work = work(ledger, controller, node, order, actor, as_of);
+        let work = work(
+            ledger,
+            controller,
+            self.media.clone(),
+            node,
+            order,
+            actor,
+            as_of,
+        );
         tokio::spawn(work).await.map_err(power::Error::refused)?
     }
 }
@@ -95,6 +105,7 @@ impl PowerControl {
 async fn work(
     ledger: Arc<Ledger>,
     controller: Arc<Controller>,
+    media: Arc<Media>,
     node: Id,
     order: Order,
     actor: Option<String>,
@@ -106,7 +117,7 @@ async fn work(
         skipped.store(!as_of.as_ref().is_none_or(stands), Ordering::Relaxed);
         match skipped.load(Ordering::Relaxed) {
             true => Err(power::Error::refused("it is no longer needed")),
-            false => Job::new(&ledger.view(), node, order),
+            false => media.job(&ledger.view(), node, order, None),
         }
     };
     let result = controller.run(node, job).await;

@@ -31,6 +31,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "layers/agent.sh",
     "layers/disk-tools.sh",
     "layers/drivers.sh",
+    "layers/media.sh",
     "layers/packages.sh",
     "layers/root.sh",
     "layers/settings.sh",

@@ -39,6 +39,7 @@ pub(crate) fn each(
         }
         if node.wake.is_some() && node.wake != before.wake {
             pairs::assign(&site, &mut node, &tx.away);
+            super::old_racks::check_boot(tx, &site, &node)?;
         }
         // Changing a setting, such as to protect it, answers no conflict. Nor does allocating.
         if !matches!(verb, "changed" | "allocated") {

@@ -20,12 +20,33 @@ pub(crate) fn check(tx: &Tx<'_>, site: &Site, node: &Node) -> Result<(), api::Er
         return Ok(());
     }
     for rack in node.rack.iter().chain(site.peer_of(node)) {
-        let joined = tx.get(tables::RACKS, rack.as_str())?.is_some();
-        if joined && tx.get(tables::APPLIED, &key(rack))? != Some(1) {
+        if is_old(tx, rack)? {
             return Err(refusal(node, DeployError::OldRack(rack.clone())).into());
         }
     }
     Ok(())
+}
+
+/// For a node that its rack is about to start from the network.
+pub(crate) fn check_boot(tx: &Tx<'_>, site: &Site, node: &Node) -> Result<(), api::Error> {
+    if site.network_boot(&node.spec).is_none() {
+        return Ok(());
+    }
+    for rack in site.rack_of(node).into_iter().chain(site.peer_of(node)) {
+        if is_old(tx, rack)? {
+            let name = &node.name;
+            return Err(api::Error::conflict(format!(
+                "{name}: rack {rack} is too old for power.boot; upgrade it"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Whether it has joined, and runs the first release.
+fn is_old(tx: &Tx<'_>, rack: &Name) -> Result<bool, Error> {
+    let joined = tx.get(tables::RACKS, rack.as_str())?.is_some();
+    Ok(joined && tx.get(tables::APPLIED, &key(rack))? != Some(1))
 }
 
 #[cfg(test)]
@@ -35,13 +56,15 @@ mod tests {
     use rackd_model::{Deployment, Id, ImageChoice, Profile, Time, Var};
 
     #[test]
-    fn a_rack_gets_vars_only_once_it_has_said_that_it_knows_them() {
+    fn a_rack_gets_vars_and_media_only_once_it_has_said_that_it_knows_them() {
         let (folder, rack) = (tempfile::tempdir().unwrap(), Name::fixed("dc0"));
         let mut node = crate::test_node("a", 1, |spec| spec.rack = Some(rack.clone()));
         let profile = Profile::new(ImageChoice::One(rack.clone()));
         let mut made = Deployment::new(Id::random(), Time(0), rack.clone(), profile, Vec::new());
         made.own.vars.insert("a".to_owned(), Var::Flag(true));
         node.deployment = Some(Box::new(made));
+        let power = serde_json::json!({ "driver": "redfish", "boot": "media" });
+        node.spec.power = serde_json::from_value(power).unwrap();
         let work = |tx: &mut Tx<'_>| {
             let record = RackRecord {
                 name: rack.clone(),
@@ -60,6 +83,7 @@ mod tests {
                 };
                 note(tx, &rack, poll)?;
                 assert_eq!(check(tx, &Site::default(), &node).is_ok(), own_config);
+                assert_eq!(check_boot(tx, &Site::default(), &node).is_ok(), own_config);
             }
             Ok::<_, Error>(())
         };

@@ -1,12 +1,17 @@
 //! Power, and VMs as nodes.
 
+mod doctor;
+mod fake_bmc;
 mod incus;
+mod ipmi;
 mod kept;
 mod libvirt;
 mod long;
+mod media;
 pub mod proxmox;
 mod redfish;
 mod rules;
+mod vendors;
 mod webhook;
 
 use crate::harness::{SUBNET, Site, assert_contains, bmc::PASSWORD, mac, wait_for, wait_until};

@@ -3,6 +3,7 @@
 
 use super::{
     BootFile, Client, ClientKind, Leases, Malformed, Outcome, PROXY_PORT, Reply, Report, Write,
+    firmware::is_like_grub,
     probe,
     wire::{self, Message, MessageType, code},
 };
@@ -123,7 +124,8 @@ fn answer(
     }
     let client = request.client()?;
     report.client = Some(client.clone());
-    report.kind = ClientKind::of(&request);
+    let kind = ClientKind::of(&request);
+    report.kind = kind;
     report.relay = request.header.giaddr;
     leases.advance(now);
 
@@ -131,6 +133,12 @@ fn answer(
     // The operator's word beats that of a machine which has listed the MAC as its own.
     let mac = client.mac().filter(|_| reservation.is_none());
     let node = mac.and_then(|mac| view.nodes.by_mac(mac));
+    if kind == ClientKind::Os
+        && is_like_grub(&request)
+        && node.is_some_and(|node| view.site.boots_from_media(&node.spec))
+    {
+        report.kind = ClientKind::Grub;
+    }
     let fixed = (node.and_then(|node| node.reserved_ip())).or(reservation.map(|(_, it)| it.ip));
     let mut subnets = subnets(view, arrival, &request);
     if let (true, Some(network)) = (subnets.is_empty(), relayed_from(&request)) {
@@ -152,7 +160,7 @@ fn answer(
             arrival,
             request: &request,
             client: &client,
-            kind: report.kind,
+            kind,
             node: node.map(AsRef::as_ref),
             reservation,
             own_ip: fixed,

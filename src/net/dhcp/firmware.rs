@@ -1,6 +1,6 @@
 //! What kind of client is asking, and which file it should boot.
 
-use super::wire::{Message, code, counted};
+use super::wire::{Message, MessageType, code, counted};
 use derive_more::Display;
 use rackd_model::{BootPath, Dialect, Loader, Mac, Name, Platform, View};
 use std::{fmt, net::SocketAddrV4};
@@ -26,6 +26,8 @@ pub enum ClientKind {
         capable: bool,
     },
     Os,
+    /// The discover of a GRUB on virtual media. It is answered as an OS is.
+    Grub,
 }
 
 fn platform(arch: u16) -> Option<Platform> {
@@ -61,7 +63,7 @@ impl ClientKind {
     pub fn arch(self) -> Option<u16> {
         match self {
             Self::Pxe { arch } | Self::HttpBoot { arch } | Self::Ipxe { arch, .. } => Some(arch),
-            Self::Os => None,
+            Self::Os | Self::Grub => None,
         }
     }
 
@@ -69,6 +71,15 @@ impl ClientKind {
     pub fn platform(self) -> Option<Platform> {
         platform(self.arch()?)
     }
+}
+
+/// GRUB gives no name, but unlike an OS its discover asks for no option.
+pub(super) fn is_like_grub(message: &Message) -> bool {
+    let absent = |code| message.option(code).is_none();
+    message.kind == MessageType::Discover
+        && [code::PARAMETERS, code::VENDOR_CLASS, code::CLIENT_ID]
+            .into_iter()
+            .all(absent)
 }
 
 /// Whether this is a Raspberry Pi's own boot loader. It calls itself a BIOS, so
@@ -115,6 +126,7 @@ impl fmt::Display for ClientKind {
             Self::Ipxe { arch, capable } if capable => ("iPXE", arch),
             Self::Ipxe { arch, .. } => ("limited iPXE", arch),
             Self::Os => return f.write_str("OS"),
+            Self::Grub => return f.write_str("GRUB"),
         };
         match platform(arch) {
             Some(platform) => write!(f, "{platform} {stage}"),

@@ -71,6 +71,9 @@ pub struct NodeView {
     pub identity_warnings: Vec<String>,
     /// What switches its power.
     pub power_driver: Option<rackd_model::Driver>,
+    /// How its BMC boots it from the network, if its `power` or its role's says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power_boot: Option<rackd_model::NetworkBoot>,
     /// What `node compose` makes for it.
     pub vm: Option<rackd_model::Vm>,
     /// Who decides its name and settings. For who has the use of it, see `allocation`.
@@ -221,6 +224,7 @@ impl NodeView {
             tpm: node.tpm(),
             identity_warnings: identity_warnings(node, site),
             power_driver: site.control(&node.spec).map(|control| control.driver()),
+            power_boot: site.network_boot(&node.spec),
             vm: site.vm_keys(&node.spec).and_then(|vm| vm.complete().ok()),
             owner: node.origin,
             allocation: super::Allocation::of(node),

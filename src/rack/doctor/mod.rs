@@ -3,6 +3,7 @@
 //! This file gathers the facts, the slow ones side by side. The checks are
 //! functions of those facts, and each says either what is wrong or that all is well.
 
+mod bmcs;
 mod firewall;
 mod identity;
 mod link;
@@ -14,6 +15,7 @@ mod resources;
 mod services;
 
 pub(crate) use firewall::{Firewall, Port, Tested};
+pub(crate) use network::route_source;
 
 use crate::{
     Settings, cache::Cache, ledger::Ledger, network::Network, peer::Peers, services::Services,
@@ -92,6 +94,8 @@ pub(crate) struct Doctor {
     pub peers: Arc<Peers>,
     pub services: Arc<Services>,
     pub firewall: Arc<Firewall>,
+    pub power: Arc<crate::power::PowerControl>,
+    pub tried: bmcs::Tried,
 }
 
 impl Doctor {
@@ -103,8 +107,8 @@ impl Doctor {
         let probes = join_all(live.map(|interface| self.probe(interface)));
         let http_port = self.settings.http_port;
         let holders = spawn_blocking(move || port_holders(http_port));
-        let (probes, mtu_probes, holders) =
-            tokio::join!(probes, self.uplink.probe_paths(), holders);
+        let (probes, mtu_probes, holders, bmcs) =
+            tokio::join!(probes, self.uplink.probe_paths(), holders, self.try_bmcs());
 
         let checks = block_in_place(|| {
             let (status, link) = (self.network.status(), self.uplink.state());
@@ -147,6 +151,7 @@ impl Doctor {
         checks
             .into_iter()
             .chain(services)
+            .chain([bmcs])
             .flat_map(findings)
             .collect()
     }

@@ -12,6 +12,7 @@ mod jobs;
 mod kexec;
 mod keys;
 mod layouts;
+mod medium;
 mod orders;
 mod own_disk;
 mod recipient;
@@ -33,6 +34,7 @@ use crate::{
     ledger::Ledger,
     metrics::Counts,
     peer::Peers,
+    power::PowerControl,
     timeline::{Kexec, Step, Timelines, Unproved},
 };
 use itertools::Itertools;
@@ -152,6 +154,7 @@ pub(crate) struct BootService {
     pub counts: Arc<Counts>,
     pub keys: Keys,
     pub bmc: Arc<BmcCheck>,
+    pub power: Arc<PowerControl>,
 }
 
 impl BootService {
@@ -224,6 +227,13 @@ impl BootService {
         let Some((node, mac)) = visitor.node.as_ref().zip(visitor.mac) else {
             return;
         };
+        if let Step::Agent {
+            rebooting: true, ..
+        }
+        | Step::Reported { finished: true, .. } = step
+        {
+            self.tend_drive(visitor);
+        }
         match step {
             Step::Agent { .. } | Step::Working(_) if !self.activity.has(mac, BootFlag::Suspect) => {
                 self.activity.agent_spoke(node.id);

@@ -44,6 +44,7 @@ impl BootService {
             let node = view.nodes.by_mac(mac);
             let (told, action, what) = self.choose(view, visitor, asking)?;
             let message = told.to_string();
+            let leaves = !matches!(action, Action::Retry | Action::Elsewhere(_));
             let script = Script {
                 mac,
                 platform: asking.platform,
@@ -55,13 +56,16 @@ impl BootService {
                 action,
             };
             let text = script.render().map_err(Denial::not_yet);
-            written = text.map(|text| (text, told));
+            written = text.map(|text| (text, told, leaves));
             let fact = what.and_then(|what| Some(self.ledger.fact(node?, what)));
             Ok::<_, Denial>(fact.filter(|_| !size_only))
         })?;
-        let (text, told) = written?;
+        let (text, told, leaves) = written?;
         if !size_only {
             self.saw_about(mac, visitor, Step::Script(dialect, told));
+            if leaves {
+                self.tend_drive(visitor);
+            }
         }
         Ok((text, receipt))
     }

@@ -120,6 +120,10 @@ impl Web {
                     Box::pin(self.answer_agent(&visitor, &format!("/{path}"), body)).await
                 }
             },
+            (None, _) if reading && path.starts_with(rackd_power::Medium::PREFIX) => {
+                let (medium, kind) = (boot.medium(&path)?, "application/octet-stream");
+                Ok(respond(&request.headers, medium, kind, |_| {}))
+            }
             (None, _) if reading => {
                 let own = path.strip_prefix("files/");
                 let mut found = boot.find_file(&visitor, &path, own, size_only)?;

@@ -39,7 +39,7 @@ pub(crate) fn phase(step: &Step) -> Phase {
     match step {
         Step::Dhcp(report) => match report.kind {
             ClientKind::Os => Phase::Idle,
-            ClientKind::Ipxe { capable: true, .. } => Phase::LoaderRunning,
+            ClientKind::Ipxe { capable: true, .. } | ClientKind::Grub => Phase::LoaderRunning,
             _ => Phase::Firmware,
         },
         // shim looks for optional files in the loaders' folder.

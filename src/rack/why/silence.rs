@@ -70,7 +70,8 @@ pub(super) fn unheard(case: &Case<'_>) -> Diagnosis {
     if let Some(awaited) = transfers::awaited_deployment(case, Stage::Discover) {
         return awaited.and("the rack has no record of the machine, either");
     }
-    let suspects = [
+    let by_media = (case.node).is_some_and(|it| case.view.site.boots_from_media(&it.spec));
+    let mut suspects = [
         Suspect::new(
             "no_pxe",
             "a machine that is off or does not boot from this NIC",
@@ -86,6 +87,15 @@ pub(super) fn unheard(case: &Case<'_>) -> Diagnosis {
         ),
         suspects::switch_port(),
     ];
+    if by_media {
+        suspects[0] = Suspect::new(
+            "no_medium",
+            "a machine that is off or does not start from its virtual medium",
+            "Its console does not show \"rackd: started from virtual media\".",
+            "Run `rackctl node power cycle NODE --network`. Check that its BMC can reach the \
+             rack's HTTP port, and that its firmware may boot from a CD and has the NIC turned on.",
+        );
+    }
     let found = found.among(suspects.map(Some));
     match case.deployment() {
         Some(deployment) => found.due(deployment.started + SLOW_TIMEOUT),

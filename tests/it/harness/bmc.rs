@@ -30,12 +30,19 @@ pub struct Plugged {
     pub vm: Option<Vm>,
     /// Each change: `Off`, or `On` and the boot device, as in `On Pxe`.
     pub changes: Vec<String>,
+    /// The BMC's copy of the image in its virtual CD drive.
+    pub medium: Option<String>,
     on: bool,
 }
 
 impl Bmc {
     /// The line for the node's table.
     pub const POWER: &str = r#"power = { driver = "redfish", address = "https://198.19.0.8", user = "admin", password = { secret = "bmc" } }"#;
+
+    /// The same, for a node that boots from virtual media.
+    pub fn media_power() -> String {
+        Self::POWER.replacen("{ ", "{ boot = \"media\", ", 1)
+    }
 
     /// In front of a VM that is built now, and stays off until the BMC is told.
     pub fn in_front_of(site: &Site, machine: Machine) -> Self {
@@ -60,7 +67,9 @@ impl Bmc {
         let listener = StandIn::http(&host, move |asked| {
             let system = asked.json();
             let device = system["boot_device"].as_str().unwrap_or("Hdd");
-            (plugged.lock().unwrap()).switch(system["power_state"] == "On", device);
+            let mut plugged = plugged.lock().unwrap();
+            plugged.medium = system["boot_image"]["Cd"][0].as_str().map(str::to_owned);
+            plugged.switch(system["power_state"] == "On", device);
             ok(json!({}))
         });
 
@@ -105,6 +114,18 @@ impl Plugged {
             false => ("Off".to_owned(), Vm::power_off),
         };
         self.changes.push(change);
-        self.vm.iter_mut().for_each(|vm| switch(vm).unwrap());
+        let Some(vm) = &mut self.vm else {
+            return;
+        };
+        // It stays first in the boot order until the power goes, even if it is ejected.
+        let own = vm.machine.extra.clone();
+        if let Some(path) = self.medium.as_ref().filter(|_| device == "Cd") {
+            let drive = format!("if=none,id=cd,media=cdrom,readonly=on,file={path}");
+            let devices = "-device virtio-scsi-pci -device scsi-cd,drive=cd,bootindex=0 -drive";
+            let words = devices.split(' ').map(str::to_owned);
+            vm.machine.extra.extend(words.chain([drive]));
+        }
+        switch(vm).unwrap();
+        vm.machine.extra = own;
     }
 }

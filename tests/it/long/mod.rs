@@ -6,6 +6,7 @@ mod disk;
 mod identity;
 mod loaders;
 mod longest;
+mod media;
 mod netbox;
 mod networks;
 mod power;

@@ -60,6 +60,7 @@ export function powerCard(redraw) {
       report ? badge(report.power) : h("span", "faint", "asking…"),
       facts({
         Driver: node.power_driver,
+        "Network boot": node.power_boot && { pxe: "PXE", media: "virtual media" }[node.power_boot],
         VM: vm && `${[count(vm.cpus, "CPU"), vm.memory, ...vm.disks].join(", ")} on ${vm.host}`,
         Firmware: vm?.firmware,
         Trouble: report?.error && prose(report.error),

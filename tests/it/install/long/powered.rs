@@ -31,6 +31,29 @@ fn a_machine_is_deployed_through_redfish_and_then_rescued() {
     assert_eq!(bmc.machine().changes, ["On Pxe", "Off", "On Pxe"]);
 }
 
+/// The VM has the medium first in its boot order even after the install.
+#[test]
+fn a_bios_machine_is_installed_from_virtual_media_and_goes_on_to_its_disk() {
+    let site = site_with(
+        "cloud",
+        "",
+        "cloud_init = \"user-data\"",
+        &Bmc::media_power(),
+    );
+    site.firewall("input", "udp dport 69 drop");
+    let mut machine = site.machine(Firmware::Bios, mac(1));
+    machine.disks = vec![disk("ONLY")];
+    let bmc = Bmc::in_front_of(&site, machine);
+    site.ctl().ok("node deploy n --yes --wait --timeout 20m");
+    assert_deployed(&site);
+    let console = bmc.machine().vm.as_ref().unwrap().console();
+    let medium = "started from virtual media";
+    assert_in_order(&console, &[medium, "the agent", medium, "its own disk"]);
+    assert_eq!(console.matches(medium).count(), 2);
+    assert_eq!(bmc.machine().changes, ["On Cd"]);
+    assert_eq!(bmc.machine().medium, None);
+}
+
 #[test]
 fn a_composed_vm_is_deployed() {
     let vm = format!(
