@@ -65,6 +65,7 @@ resource "rackd_host" "kvm" {
 resource "rackd_role" "web" {
   name    = "web"
   profile = rackd_profile.live.id
+  power   = { driver = "redfish", boot = "media" }
   vars    = { greeting = "$${not} \"a\" {{ template }}", ports = [80, 443] }
 }
 resource "rackd_cluster" "shop" {
@@ -132,6 +133,7 @@ fn every_kind_applies_imports_plans_to_nothing_and_is_destroyed() {
     );
     let node = site.node("web-1");
     assert_eq!((node.owner, node.cluster.is_some()), (Origin::Api, true));
+    assert_eq!(node.power_boot, Some(rackd_model::NetworkBoot::Media));
     assert_eq!(
         node.vars["greeting"],
         rackd_model::Var::Text("${not} \"a\" {{ template }}".into())

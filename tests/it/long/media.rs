@@ -33,10 +33,15 @@ fn a_machine_that_is_offered_no_boot_file_enlists_and_is_deployed() {
     // Only dnsmasq answers DHCP, and it knows nothing of booting.
     site.firewall("input", "udp dport { 67, 69, 4011 } drop");
     let dnsmasq = site.other_dhcp_server(&["--log-dhcp"]);
-    let bmc = Bmc::in_front_of(&site, site.machine(Firmware::Uefi, mac(1)));
+    let mut machine = site.machine(Firmware::Uefi, mac(1));
+    let mut idle = machine.nics[0].clone();
+    (idle.mac, idle.switch) = (mac(2), site.scratch.switch("idle").unwrap());
+    machine.nics.insert(0, idle);
+    machine.boot_nic = 1;
+    let bmc = Bmc::in_front_of(&site, machine);
     site.ctl().ok("node power on n1 --network");
     let found = site.wait_for_boot("n1", State::Ready).inventory.unwrap();
-    assert_eq!(found.nics[0].mac, mac(1));
+    assert_eq!(found.nics[1].mac, mac(1));
     let timeline = site.why("n1").timeline;
     let offered = timeline.iter().any(|it| it.detail.contains("boot file"));
     assert!(!offered, "{timeline:#?}");

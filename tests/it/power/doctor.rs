@@ -60,7 +60,7 @@ fn each_bmc_is_tried_nothing_is_switched_and_a_wrong_password_is_sent_once() {
     set_secret(&site, "bmc", "battery-staple");
     let said = doctor(&site);
     assert_contains(&said, "ok 3 of 6 BMCs answered");
-    assert_contains(&said, "warning old: 127.0.0.1 refused the user admin");
+    assert_contains(&said, "warning old: 127.0.0.1:623 refused the user admin");
 }
 
 mod long {

@@ -4,7 +4,7 @@ use super::{done, fails, fake_bmc::*, node};
 use crate::harness::{
     Pxe, SUBNET, Site, assert_contains, images, mac, stand_in::status, wait_until,
 };
-use rackd_model::{Image, NetworkBoot, Payload, State};
+use rackd_model::{Arch, Image, NetworkBoot, Payload, State};
 use rackd_protocol::api::{Power, PowerFault};
 use serde_json::json;
 
@@ -110,6 +110,29 @@ fn the_medium_is_served_chosen_again_after_each_boot_and_ejected_for_the_disk() 
     assert_contains(&machine.fetch_script(Pxe::Uefi).script, "its own disk");
     wait_until("no order", || bmc.boot("Enabled") == "Disabled");
     assert_eq!(inserted(&bmc, DRIVE), "");
+
+    images::put(&site, &images::fake_system(&site, "rescue", Arch::Amd64));
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT";
+    site.write("key.pub", key);
+    site.ctl().ok("node set a --unprotect --yes");
+    for lines in [
+        ["rescue a --ssh-key key.pub", "rescue a --exit"].as_slice(),
+        ["release a --erase quick --all-disks"].as_slice(),
+    ] {
+        bmc.change(DRIVE, json!({ "Inserted": false, "Image": null }));
+        bmc.change(
+            SYSTEM,
+            json!({ "PowerState": "Off", "Boot": { "BootSourceOverrideTarget": "None" } }),
+        );
+        for line in lines {
+            site.ctl().ok(&format!("node {line} --yes"));
+            wait_until("a start", || bmc.resources()[SYSTEM]["PowerState"] == "On");
+        }
+        assert_eq!(
+            (inserted(&bmc, DRIVE), bmc.boot("Target")),
+            (url.clone(), json!("Cd"))
+        );
+    }
 }
 
 #[test]
@@ -178,7 +201,7 @@ fn what_would_stop_the_medium_is_told_before_the_power_is_cut() {
         PowerFault::Refused,
         "no free virtual CD drive",
     );
-    bmc.change(DRIVE, json!({ "Inserted": false }));
+    bmc.change(DRIVE, json!({ "Inserted": false, "ConnectedVia": "URI" }));
 
     // The rack serves nothing at the address from which it reaches this one.
     site.rack
