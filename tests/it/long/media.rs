@@ -8,12 +8,16 @@ use crate::harness::{
 use rackd_model::{Arch, State};
 use rackd_recipes::Recipe;
 
+fn declare(site: &Site, subnet: &str) {
+    let node = format!("[node.n1]\nmac = '{}'\n{}", mac(1), Bmc::media_power());
+    site.apply(&format!("{subnet}{TINY}{node}"));
+}
+
 fn media_site(subnet: &str, recipes: &[Recipe]) -> Site {
     let site = Site::single();
     images::add_real(&site, recipes);
     add_tiny(&site, Arch::Amd64);
-    let node = format!("[node.n1]\nmac = '{}'\n{}", mac(1), Bmc::media_power());
-    site.apply(&format!("{subnet}{TINY}{node}"));
+    declare(&site, subnet);
     site.firewall("input", "udp dport 69 drop");
     site
 }
@@ -86,7 +90,7 @@ fn both_media_start_on_arm64() {
     let bmc = Bmc::in_front_of(&site, site.machine(Firmware::Arm64, mac(1)));
     site.ctl().ok("node power on n1 --network");
     assert_contains(&shows(&bmc, "no enlist image for arm64", 1), "iPXE");
-    site.ctl().ok("node set n1 --secure-boot true");
+    declare(&site, &format!("{SUBNET}secure_boot = true\n"));
     site.ctl().ok("node power cycle n1 --network --yes");
     wait_within(VM_TIMEOUT, "GRUB's script", || {
         let mut rows = site.why("n1").timeline.into_iter();

@@ -7,7 +7,7 @@ use std::fs;
 
 /// A line for each finding about BMCs.
 fn doctor(site: &Site) -> String {
-    let findings: Vec<Finding> = site.ctl().run("doctor --json").expect(0).json();
+    let findings: Vec<Finding> = site.ctl().run("doctor --json").json();
     let own = findings.iter().filter(|it| it.check == "bmc");
     own.map(|it| format!("{} {}\n", it.severity, it.message))
         .collect()
