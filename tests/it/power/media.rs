@@ -114,7 +114,10 @@ fn the_medium_is_served_chosen_again_after_each_boot_and_ejected_for_the_disk() 
     images::put(&site, &images::fake_system(&site, "rescue", Arch::Amd64));
     let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT";
     site.write("key.pub", key);
-    site.ctl().ok("node set a --protected false --yes");
+    site.apply(&format!(
+        "{SUBNET}{}protected = false",
+        bmc.node("a", 1, MEDIA)
+    ));
     for lines in [
         ["rescue a --ssh-key key.pub", "rescue a --exit"].as_slice(),
         ["release a --erase quick --all-disks"].as_slice(),
