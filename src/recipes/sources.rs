@@ -37,6 +37,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "files/system/settings/etc/systemd/system/ssh.service.d/rackd.conf",
     "layers/agent.sh",
     "layers/drivers.sh",
+    "layers/media.sh",
     "layers/packages.sh",
     "layers/root.sh",
     "layers/settings.sh",

@@ -12,6 +12,7 @@ mod jobs;
 mod kexec;
 mod keys;
 mod layouts;
+mod medium;
 mod orders;
 mod own_disk;
 mod printed;
@@ -36,6 +37,7 @@ use crate::{
     logs::Logs,
     metrics::Counts,
     peer::Peers,
+    power::PowerControl,
     timeline::{Kexec, Step, Timelines, Unproved},
 };
 use itertools::Itertools;
@@ -156,6 +158,7 @@ pub(crate) struct BootService {
     pub logs: Arc<Logs>,
     pub keys: Keys,
     pub bmc: Arc<BmcCheck>,
+    pub power: Arc<PowerControl>,
 }
 
 impl BootService {
@@ -228,6 +231,13 @@ impl BootService {
         let Some((node, mac)) = visitor.node.as_ref().zip(visitor.mac) else {
             return;
         };
+        if let Step::Agent {
+            rebooting: true, ..
+        }
+        | Step::Reported { finished: true, .. } = step
+        {
+            self.tend_drive(visitor);
+        }
         match step {
             Step::Agent { .. } | Step::Working(_) if !self.activity.has(mac, BootFlag::Suspect) => {
                 self.activity.agent_spoke(node.id);
