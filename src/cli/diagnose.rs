@@ -7,7 +7,7 @@ use super::{
 };
 use anyhow::{Result, ensure};
 use rackd_client::NodeRef;
-use rackd_model::{Name, Time};
+use rackd_model::{Name, Time, printable};
 use rackd_protocol::api::{Finding, Severity, Verdict, Why};
 
 #[derive(clap::Args)]
@@ -87,7 +87,12 @@ pub(crate) fn story(why: &Why, now: Time) -> String {
         true => causes,
         false => format!("\nWhat fits, the likeliest first:\n{causes}"),
     };
-    format!("{heading}.\n\n{timeline}\n{conclusion}{causes}")
+    let shown = |line: &String| format!("  {}\n", printable(line, usize::MAX));
+    let console = match joined(why.console.iter().map(shown), "") {
+        lines if lines.is_empty() => lines,
+        lines => format!("\nIts serial console showed:\n{lines}"),
+    };
+    format!("{heading}.\n\n{timeline}{console}\n{conclusion}{causes}")
 }
 
 #[derive(clap::Args)]

@@ -35,6 +35,7 @@ mod redeploy;
 mod schema;
 mod secret;
 mod select;
+mod serial;
 mod site;
 mod source;
 mod status;

@@ -73,6 +73,8 @@ pub(crate) enum Command {
     /// Switch nodes on and off, and see which they are
     #[command(subcommand, after_help = "Example:\n  rackctl node power cycle web-1")]
     Power(super::power::Command),
+    /// Attach to a node's serial console; operators only, and audited
+    Console(super::serial::Args),
     /// Make nodes' VMs, powered off and ready to boot from the network
     #[command(after_help = "Example:\n  rackctl node compose --role control")]
     Compose(Chosen),
@@ -172,6 +174,7 @@ impl Command {
                 return context.show(&client.recovery_keys(&node)?, describe::recovery_keys);
             }
             Self::Power(command) => return command.run(context),
+            Self::Console(args) => return args.run(context),
             Self::Compose(chosen) => return super::power::compose(&chosen, context),
             Self::Decompose(chosen) => return super::power::decompose(&chosen, context),
             Self::Delete(chosen) => {

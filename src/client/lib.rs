@@ -14,6 +14,7 @@ mod node_ref;
 mod power;
 mod resources;
 mod routes;
+mod serial;
 
 pub use node_ref::NodeRef;
 

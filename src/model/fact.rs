@@ -102,7 +102,7 @@ pub enum FactKind {
     Woken {
         wake: Id,
     },
-    /// The rack switched the node or worked on its VM, or tried to.
+    /// The rack switched the node, worked on its VM or opened its console, or tried to.
     Power {
         change: PowerChange,
         /// Follows the node's name in an event.
@@ -123,6 +123,9 @@ pub struct Explanation {
     pub code: String,
     pub advice: String,
     pub inferred: bool,
+    /// The lines of its serial console that show the cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub console: Vec<String>,
 }
 
 super::word_enum!(
@@ -132,6 +135,7 @@ super::word_enum!(
     Failed = "power_failed",
     Composed = "composed",
     Decomposed = "decomposed",
+    Console = "console",
 });
 
 impl Fact {

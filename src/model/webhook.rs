@@ -55,7 +55,7 @@ const EVENT_KINDS: &[(&str, &str)] = &[
     ("netbox", "allocated released written"),
     (
         "node",
-        "aborted accepted adopted allocated booting changed composed conflict declared decomposed \
+        "aborted accepted adopted allocated booting changed composed conflict console declared decomposed \
          deleted deployed deploying enlisted erased exposed failed installed lost power power_failed recalled \
          recovery_keys_read rejected released rescued state unrescued warning writing",
     ),

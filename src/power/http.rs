@@ -1,6 +1,8 @@
 //! HTTP to one device. Each request has a connection of its own, since BMCs
 //! drop idle ones without a word, and no request goes to any other server.
 
+mod upgrade;
+
 use super::{Error, Result, Trust, error::quote};
 use bytes::Bytes;
 use hyper::ext::ReasonPhrase;

@@ -101,6 +101,10 @@ impl Job {
         }
     }
 
+    pub(super) fn device(&self) -> (&Node, &Control, &Secret) {
+        (&self.node, &self.control, &self.secret)
+    }
+
     pub(super) fn composes(&self) -> bool {
         self.order == Order::Compose
     }

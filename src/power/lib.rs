@@ -12,12 +12,14 @@ mod program;
 mod proxmox;
 mod redfish;
 mod room;
+mod serial;
 mod shape;
 mod trust;
 mod webhook;
 
 pub use error::Error;
 pub use job::Job;
+pub use serial::{SerialError, SerialFault, SerialPort};
 pub use trust::any_certificate;
 
 use rackd_fetch::KeyedSemaphore;
@@ -59,6 +61,8 @@ pub struct Controller {
     /// VMs are made one by one at an address, so that each counts those before it.
     composing: KeyedSemaphore<String>,
     addresses: KeyedSemaphore<String>,
+    /// Consoles that are being opened. They hold up no change of power.
+    consoles: KeyedSemaphore<String>,
     everything: Semaphore,
 }
 
@@ -70,6 +74,7 @@ impl Controller {
             nodes: KeyedSemaphore::new(1),
             composing: KeyedSemaphore::new(1),
             addresses: KeyedSemaphore::new(AT_ONE_ADDRESS),
+            consoles: KeyedSemaphore::new(AT_ONE_ADDRESS),
             everything: Semaphore::new(PowerReport::NODES),
         }
     }

@@ -150,7 +150,7 @@ impl Instance {
 }
 
 impl Incus<'_> {
-    fn in_project(&self, path: &str) -> String {
+    pub(super) fn in_project(&self, path: &str) -> String {
         with(&format!("/1.0{path}"), "project", &self.host.project)
     }
 

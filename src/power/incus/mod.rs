@@ -3,6 +3,7 @@
 
 mod api;
 mod compose;
+mod serial;
 mod survey;
 
 use super::{Error, Result, Trust, driver::Driver, http::Http, job::Guest, shape};

@@ -1,6 +1,7 @@
 //! libvirt, through `virsh`.
 
 mod compose;
+mod serial;
 mod survey;
 mod xml;
 
@@ -32,14 +33,20 @@ impl<'a> Libvirt<'a> {
         self.feed(words, "").await
     }
 
-    async fn feed(&self, words: &[&str], input: &str) -> Result<String> {
+    fn command(&self) -> Command {
         let mut uri = self.uri.to_string();
         if uri.starts_with("qemu+ssh:") {
             // Otherwise ssh would wait for somebody to answer its questions.
             uri += "?no_tty=1";
         }
         let mut command = Command::new("virsh");
-        command.args(["--quiet", "--connect", &uri]).args(words);
+        command.args(["--connect", &uri]);
+        command
+    }
+
+    async fn feed(&self, words: &[&str], input: &str) -> Result<String> {
+        let mut command = self.command();
+        command.arg("--quiet").args(words);
         let output = program::run(&mut command, input, "libvirt-clients").await?;
         match output.success {
             true => Ok(output.stdout),

@@ -2,6 +2,7 @@
 
 mod compose;
 mod decompose;
+mod serial;
 mod survey;
 
 use super::{

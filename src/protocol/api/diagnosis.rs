@@ -74,6 +74,9 @@ pub struct Why {
     /// it is settled.
     #[serde(default)]
     pub conflicts: Vec<String>,
+    /// The lines of its serial console that show the cause, or else the last before a silence.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub console: Vec<String>,
     pub timeline: Vec<Moment>,
 }
 

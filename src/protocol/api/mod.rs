@@ -16,6 +16,7 @@ mod recovery;
 mod resources;
 #[cfg(feature = "axum")]
 mod response;
+mod serial;
 mod site;
 mod status;
 
@@ -45,6 +46,10 @@ pub use paging::{BadLimit, Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
 pub use recovery::{RecoveryKeyView, RecoveryKeys};
 pub use resources::{ABSENT, Create, Edited, Remove, Replace, Resource, collection};
+pub use serial::{
+    ConsoleExchange, ConsoleOutput, ConsoleScreen, ConsoleSession, ConsoleState, OpenConsole,
+    StyledText,
+};
 pub use site::{
     Apply, Ca, Changed, Event, EventFilter, IfVersion, ImageView, Invite, JoinToken, LiveSite,
     NewToken, SecretInfo, SetSecret, StreamQuery, TokenInfo, TokenRequest, TokenRole,

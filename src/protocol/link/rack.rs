@@ -186,6 +186,18 @@ pub enum Question {
         paging: Paging,
         filter: crate::api::BootFilter,
     },
+    OpenConsole {
+        node: Id,
+        actor: String,
+        force: bool,
+    },
+    Console {
+        node: Id,
+        actor: String,
+        /// Flattened, so that a field from a newer region is no error.
+        #[serde(flatten)]
+        exchange: crate::api::ConsoleExchange,
+    },
     /// A question from a newer region.
     #[serde(other)]
     Unknown,
@@ -203,6 +215,8 @@ pub enum Answer {
     Forgotten,
     Overview(crate::api::RackOverview),
     Boots(Page<crate::api::BootingMachine>),
+    ConsoleOpened(Result<crate::api::ConsoleSession, crate::api::Error>),
+    Console(crate::api::ConsoleOutput),
     Refused(String),
 }
 

@@ -70,6 +70,8 @@ pub(crate) struct Diagnosis {
     pub outlook: Outlook,
     /// The entry that shows the fault, or after which nothing came.
     pub evidence: Option<Entry>,
+    /// The lines of its serial console that bear on it.
+    pub console: Vec<String>,
 }
 
 impl Diagnosis {
@@ -84,6 +86,7 @@ impl Diagnosis {
             inferred: false,
             outlook: Outlook::Stopped,
             evidence: None,
+            console: Vec::new(),
         }
     }
 

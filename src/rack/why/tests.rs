@@ -120,6 +120,7 @@ fn ask<T>(judge: fn(&Case<'_>) -> T, state: State, entries: &[Entry], second: u6
         interfaces: &[],
         similar: &[],
         firewall: &[],
+        console: &[],
         presence: None,
         horizon: Horizon::default(),
         started: Time(0),

@@ -160,6 +160,7 @@ fn unserved(node: &Node, home: &Name, fix: &str) -> Why {
         advice: format!("To let it join, {fix}."),
         causes: Vec::new(),
         conflicts: node.conflicts.clone(),
+        console: Vec::new(),
         timeline: Vec::new(),
     }
 }

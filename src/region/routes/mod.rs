@@ -11,6 +11,7 @@ mod overview;
 mod pairs;
 mod power;
 mod resources;
+mod serial;
 mod site;
 mod stream;
 mod table;

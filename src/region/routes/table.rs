@@ -71,6 +71,15 @@ pub(super) fn table() -> Vec<(&'static str, Vec<Route<Arc<Region>>>)> {
             Route::new(Operator, "POST /v1/actions/decompose", "decompose_nodes", power::decompose,
                 "Destroy the VMs of nodes, with their disks. It takes up to 64.").checks_tag(),
         ]),
+        ("serial", vec![
+            Route::new(Operator, "POST /v1/nodes/{node}/console", "open_console", super::serial::open,
+                "Open a session at a node's serial console. The audit log records it. The rack \
+                 connects at the session's first exchange.").on_racks().checks_tag(),
+            Route::new(Operator, "POST /v1/nodes/{node}/console/exchange", "use_console", super::serial::exchange,
+                "Type at a serial console, and read its output. Keep one call with `after` \
+                 waiting, and send keys in others. A session that the rack does not have is \
+                 `ended`.").on_racks().checks_tag(),
+        ]),
         ("clusters", vec![
             Route::new(Viewer, "GET /v1/clusters", "list_clusters", clusters::list,
                 "List clusters, by name."),
