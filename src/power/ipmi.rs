@@ -44,7 +44,13 @@ impl<'a> Ipmi<'a> {
         })
     }
 
-    fn command(&self, suite: u16, words: &[&str]) -> Command {
+    /// An `ipmitool` that lacks only what to do, with a login that has just worked.
+    pub(crate) async fn logged_in(&self) -> Result<Command> {
+        self.state().await?;
+        Ok(self.login(self.suite.get().copied().unwrap_or(CIPHER_SUITES[0])))
+    }
+
+    fn login(&self, suite: u16) -> Command {
         let mut command = Command::new("ipmitool");
         // Only -v tells a wrong password from silence. -E keeps the password
         // out of the process list.
@@ -55,6 +61,11 @@ impl<'a> Ipmi<'a> {
         command.arg("-p").arg(self.address.port.to_string());
         command.env("IPMI_PASSWORD", self.password.expose());
         command.env_remove("IPMITOOL_PASSWORD");
+        command
+    }
+
+    fn command(&self, suite: u16, words: &[&str]) -> Command {
+        let mut command = self.login(suite);
         command.arg("chassis").args(words);
         command
     }

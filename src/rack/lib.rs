@@ -32,6 +32,7 @@ mod parts;
 mod peer;
 mod power;
 mod probe;
+mod serial;
 mod serve;
 mod services;
 mod timeline;
@@ -42,6 +43,7 @@ mod why;
 
 pub use commands::Operator;
 pub(crate) use metrics::Health;
+pub use serial::{Filtered, TerminalFilter};
 #[cfg(feature = "simulation")]
 pub use serve::simulated::{AtRack, SimulatedRack, Wire};
 pub use uplink::{OwnRegion, RegionUrl};
@@ -86,6 +88,7 @@ pub struct Rack {
     listeners: Arc<Listeners>,
     ledger: Arc<Ledger>,
     journal: Arc<timeline::Journal>,
+    consoles: Arc<serial::Consoles>,
 }
 
 impl Rack {
@@ -131,6 +134,8 @@ impl Rack {
         services.spawn(parts.services.run());
         services.spawn(parts.deadlines.run());
         services.spawn(parts.waker.run());
+        let consoles = parts.queries.consoles.clone();
+        services.spawn(consoles.clone().run());
         services.spawn(parts.journal.clone().keep_saving());
         services.spawn(upkeep.clone().keep_checking());
         services.spawn(upkeep.clone().keep_scrubbing());
@@ -144,6 +149,7 @@ impl Rack {
             listeners,
             ledger,
             journal: parts.journal,
+            consoles,
         }))
     }
 
@@ -166,5 +172,6 @@ impl Rack {
         self.listeners.tftp.set_interfaces(&[]);
         self.ledger.flush().await;
         self.journal.clone().flush().await;
+        self.consoles.stop().await;
     }
 }

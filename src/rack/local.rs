@@ -8,6 +8,7 @@ use crate::{
     logs::Logs,
     overview::Overview,
     power::{self, PowerControl},
+    serial::{self, Consoles},
     why::Diagnostics,
 };
 use axum::{
@@ -38,6 +39,12 @@ pub(crate) fn routes(queries: Arc<Queries>, commands: Arc<Commands>) -> Router {
         .route("/v1/power/status", post(power::status))
         .route("/v1/actions/power", post(power::switch))
         .with_state(queries.power.clone())
+        .route("/v1/nodes/{node}/console", post(serial::routes::open))
+        .route(
+            "/v1/nodes/{node}/console/exchange",
+            post(serial::routes::exchange),
+        )
+        .with_state(queries.consoles.clone())
         .route("/v1/nodes", get(nodes))
         .route("/v1/nodes/{node}", get(node))
         .route("/v1/why/{node}", get(why))
@@ -52,6 +59,7 @@ pub(crate) struct Queries {
     pub diagnostics: Arc<Diagnostics>,
     pub doctor: Arc<doctor::Doctor>,
     pub overview: Arc<Overview>,
+    pub consoles: Arc<Consoles>,
     pub power: Arc<PowerControl>,
     pub logs: Arc<Logs>,
 }
@@ -69,6 +77,14 @@ impl Queries {
                 order,
                 actor,
             } => Answer::Power(self.power.obey(nodes, order, Some(actor)).await),
+            Question::OpenConsole { node, actor, force } => {
+                Answer::ConsoleOpened(self.consoles.open(node, actor, force))
+            }
+            Question::Console {
+                node,
+                actor,
+                exchange,
+            } => Answer::Console(self.consoles.exchange(node, &actor, &exchange).await),
             Question::Probe { probes } => Answer::Probed(super::probe::all(probes).await),
             Question::ForgetLeases { macs } => {
                 self.dhcp.forget(&macs);

@@ -18,6 +18,7 @@ use crate::{
     packages::Packages,
     peer::Peers,
     power::PowerControl,
+    serial::Consoles,
     serve::{BootService, Keys, Web},
     services::Services,
     timeline::{Journal, Step, Timelines},
@@ -116,6 +117,8 @@ impl Parts {
         packages.review(&ledger.view().site);
         let (packages, time) = (Arc::new(packages), &services.time);
         let controller = Arc::new(rackd_power::Controller::new(folder.join("certificates")));
+        let consoles = Consoles::new(ledger.clone(), controller.clone(), logs.clone());
+        let consoles = Arc::new(consoles);
         let power = part!(PowerControl: ledger; controller);
         let bmc = Arc::new(BmcCheck::new(power.clone()));
         let boot = part!(BootService:
@@ -124,12 +127,13 @@ impl Parts {
         let tftp = tftp::Server::new(move |request| boot.clone().open_tftp(request));
         let firewall = part!(Firewall: ledger, network; http_port, recent: Default::default());
         let diagnostics =
-            part!(Diagnostics: ledger, cache, dhcp, timelines, network, uplink, firewall);
+            part!(Diagnostics: ledger, cache, dhcp, timelines, network, uplink, firewall, consoles);
         let recent = Default::default();
         let doctor = part!(Doctor:
             settings, ledger, cache, dhcp, network, uplink, peers, services, firewall);
         let overview = part!(Overview: ledger, cache, dhcp, network, diagnostics, doctor; recent);
-        let queries = part!(Queries: ledger, dhcp, diagnostics, doctor, overview, power, logs);
+        let queries =
+            part!(Queries: ledger, dhcp, diagnostics, doctor, overview, power, logs, consoles);
         Ok(Self {
             listeners: part!(Listeners: settings, network, dhcp, web, services; tftp),
             replicator: part!(Replicator:

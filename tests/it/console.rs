@@ -12,6 +12,7 @@ mod mistakes;
 mod nodes;
 mod outdated;
 mod reasons;
+mod serial;
 mod views;
 
 use crate::{

@@ -43,6 +43,7 @@ mod recipes;
 mod sandbox;
 mod security;
 mod seeds;
+mod serial;
 mod services;
 mod tftp_server;
 mod triangle;

@@ -69,7 +69,13 @@ fn assert_never_shown(site: &Site, secret: &str) {
 
 /// Starts one, and returns its folder, whose file `changes` tells what it did.
 pub fn ipmi_simulator(site: &Site, host: &Host) -> PathBuf {
-    site.write("ipmi/lan", include_str!("harness/files/ipmi-lan.conf"));
+    ipmi_simulator_with(site, host, "")
+}
+
+/// With further lines in its configuration.
+pub fn ipmi_simulator_with(site: &Site, host: &Host, more: &str) -> PathBuf {
+    let settings = include_str!("harness/files/ipmi-lan.conf");
+    site.write("ipmi/lan", format!("{settings}{more}"));
     site.write("ipmi/commands", include_str!("harness/files/ipmi-commands"));
     site.write("ipmi/chassis", include_str!("harness/files/ipmi-chassis"));
     site.write("ipmi/power", "0");

@@ -15,6 +15,7 @@ import { showImages } from "./views/images.js";
 import { showNode } from "./views/node.js";
 import { showNodes } from "./views/nodes.js";
 import { showOverview } from "./views/overview.js";
+import { showSerial } from "./views/serial.js";
 import { showStorm } from "./views/storm.js";
 
 /**
@@ -59,7 +60,8 @@ export function showShell(app, signal) {
     main.focus();
     document.title = `${place.item || found?.title || "Not found"} · rackd`;
     drawNav();
-    const view = place.page === "nodes" && place.item ? showNode : found?.view;
+    const ofItem = place.page === "nodes" ? showNode : place.page === "serial" && showSerial;
+    const view = (place.item && ofItem) || found?.view;
     if (view) view(main, place, AbortSignal.any([signal, visit.signal]));
     else main.append(empty("search", "No such page", "Choose one from the list of pages."));
   };

@@ -55,7 +55,10 @@ impl Args {
         let session = Session::new(client, &opened, events);
         let interactive = io::stdin().is_terminal();
         if interactive {
-            note(format_args!("Connecting to {}. Ctrl-] leaves.", opened.node));
+            note(format_args!(
+                "Connecting to {}. Ctrl-] leaves.",
+                opened.node
+            ));
         }
         let shown = session.end_on_signals().and_then(|()| {
             let _terminal = Terminal::take(interactive)?;
@@ -86,7 +89,9 @@ impl View {
         let (mut input_ended, mut quiet_since) = (false, Instant::now());
         loop {
             let event = match input_ended && self.was_connected {
-                true => events.recv_timeout(idle.saturating_sub(quiet_since.elapsed())).ok(),
+                true => events
+                    .recv_timeout(idle.saturating_sub(quiet_since.elapsed()))
+                    .ok(),
                 false => events.recv().ok(),
             };
             match event {

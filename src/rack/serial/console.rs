@@ -130,7 +130,12 @@ impl Console {
 
     /// The first half of an exchange. Says whether its input was passed on, or is `None`
     /// if the actor has no such session.
-    pub(super) fn hear(&mut self, actor: &str, sent: &ConsoleExchange, now: Instant) -> Option<bool> {
+    pub(super) fn hear(
+        &mut self,
+        actor: &str,
+        sent: &ConsoleExchange,
+        now: Instant,
+    ) -> Option<bool> {
         let session = self.sessions.get_mut(&sent.session);
         let session = session.filter(|it| it.actor == actor)?;
         session.heard = now;

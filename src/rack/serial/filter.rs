@@ -77,7 +77,11 @@ impl Perform for Filtered {
         if cut || !draws {
             return;
         }
-        let most = if mark.is_empty() { LARGEST_COUNT } else { u16::MAX };
+        let most = if mark.is_empty() {
+            LARGEST_COUNT
+        } else {
+            u16::MAX
+        };
         let number = |parts: &[u16]| parts.iter().map(|part| most.min(*part)).join(":");
         let numbers = params.iter().map(number).join(";");
         // No number means the same as 0, and some sequences take none.
@@ -122,7 +126,11 @@ mod tests {
             "\x1b[?1000h\x1b[?25;1004h\x1b[?2004h\x1b[>4;2m\x1b[?u\x1b[1;1;1;1;1T",
             "\u{9b}\u{9d}\u{202e}",
         ] {
-            assert_eq!(drawn(format!("a{driving}b").as_bytes()), "ab", "{driving:?}");
+            assert_eq!(
+                drawn(format!("a{driving}b").as_bytes()),
+                "ab",
+                "{driving:?}"
+            );
         }
         assert_eq!(drawn(b"\x1b]noise\npanic"), "\npanic");
     }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use rackd_model::{Id, Node, State};
 use rackd_power::{Controller, Job, SerialError};
 use rackd_protocol::{
-    api::{ConsoleExchange, ConsoleOutput, ConsoleSession, Error, LogSource},
+    api::{ConsoleExchange, ConsoleOutput, ConsoleSession, Error, LogLine, LogSource},
     link::power::Order,
 };
 use recording::Recording;
@@ -31,7 +31,10 @@ use std::{
     },
     time::{Duration, Instant},
 };
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::block_in_place,
+    time::{sleep, timeout},
+};
 
 /// Each is a process or a connection. Further deployments wait for a place.
 const RECORDINGS: usize = 128;
@@ -75,24 +78,31 @@ impl Consoles {
         job.check_console().map(|()| job)
     }
 
-    /// Changes a console, and gives the log what that adds to its recording.
     fn with<T>(&self, node: Id, change: impl FnOnce(&mut Console) -> T) -> Option<T> {
-        let mut consoles = self.by_node.lock();
-        let console = consoles.get_mut(&node)?;
-        let result = change(console);
-        let lines = console.recording.as_mut().and_then(Recording::take);
+        self.by_node.lock().get_mut(&node).map(change)
+    }
+
+    /// What has been recorded of a node's console, oldest first.
+    pub(crate) fn lines(&self, node: Id) -> Vec<LogLine> {
+        self.logs.lines(node, LogSource::Console)
+    }
+
+    /// The lines of those recordings in which `why` may find a cause. To read all would be slow.
+    pub(crate) fn alarming(&self) -> HashMap<Id, Vec<LogLine>> {
+        let is_alarming = |it: &Console| it.recording.as_ref().is_some_and(|it| it.alarming);
+        let consoles = self.by_node.lock();
+        let alarming = consoles.iter().filter(|(_, it)| is_alarming(it));
+        let nodes: Vec<Id> = alarming.map(|(node, _)| *node).collect();
         drop(consoles);
-        self.save(lines);
-        Some(result)
+        nodes.into_iter().map(|it| (it, self.lines(it))).collect()
     }
 
-    fn save(&self, lines: impl IntoIterator<Item = (Arc<Node>, String)>) {
-        for (node, text) in lines {
-            self.logs.append(&node, LogSource::Console, &text);
-        }
-    }
-
-    pub(crate) fn open(&self, node: Id, actor: String, force: bool) -> Result<ConsoleSession, Error> {
+    pub(crate) fn open(
+        &self,
+        node: Id,
+        actor: String,
+        force: bool,
+    ) -> Result<ConsoleSession, Error> {
         let rack = &self.ledger.rack;
         let name = self.ledger.view().nodes.get(node).map(|it| it.name.clone());
         let name = name.ok_or_else(|| Error::conflict(format!("rack {rack} has no such node")))?;
@@ -100,7 +110,9 @@ impl Consoles {
         self.job(node).map_err(|error| refusal(error.message))?;
         let mut consoles = self.by_node.lock();
         let full = |most: usize, place: &str| {
-            refusal(format!("{place} has {most} sessions, which is the limit; close one"))
+            refusal(format!(
+                "{place} has {most} sessions, which is the limit; close one"
+            ))
         };
         if consoles.values().map(Console::sessions).sum::<usize>() >= SESSIONS {
             return Err(full(SESSIONS, "its rack"));
@@ -159,10 +171,16 @@ impl Consoles {
             let sooner = retry.notified();
             let wait = self.with(node, |console| {
                 console.failed(&error);
-                let wait = if console.is_watched() { SHORT_PAUSE } else { pause };
+                let wait = if console.is_watched() {
+                    SHORT_PAUSE
+                } else {
+                    pause
+                };
                 console.may_pause().then_some(wait)
             });
-            timeout(wait.flatten().unwrap_or_default(), sooner).await.ok();
+            timeout(wait.flatten().unwrap_or_default(), sooner)
+                .await
+                .ok();
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
@@ -228,7 +246,8 @@ impl Consoles {
         }
     }
 
-    /// Takes the nodes that have a recording out of `deploying`, and counts those that go on.
+    /// Saves what was recorded. It takes the nodes that have a recording out of `deploying`,
+    /// and counts the recordings that go on.
     fn review(&self, deploying: &mut HashMap<Id, Arc<Node>>) -> usize {
         let (now, mut lines) = (Instant::now(), Vec::new());
         let mut consoles = self.by_node.lock();
@@ -254,7 +273,9 @@ impl Consoles {
         });
         let recorded = consoles.values().filter(|it| it.is_recorded()).count();
         drop(consoles);
-        self.save(lines);
+        for (node, text) in lines {
+            block_in_place(|| self.logs.append(&node, LogSource::Console, &text));
+        }
         recorded
     }
 

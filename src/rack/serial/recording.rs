@@ -23,6 +23,8 @@ pub(super) struct Recording {
     pub node: Arc<Node>,
     /// It has met a bound, or a failure that lasts.
     pub over: bool,
+    /// It has had a line that tells of a failed boot.
+    pub alarming: bool,
     began: Instant,
     heard: Instant,
     bytes: usize,
@@ -40,6 +42,7 @@ impl Recording {
             job,
             node,
             over: false,
+            alarming: false,
             began: now,
             heard: now,
             bytes: 0,
@@ -84,7 +87,11 @@ impl Recording {
 
     pub(super) fn failed(&mut self, error: &SerialError) {
         let passing = error.fault == SerialFault::Passing;
-        self.failures = if passing { self.failures.saturating_add(1) } else { 0 };
+        self.failures = if passing {
+            self.failures.saturating_add(1)
+        } else {
+            0
+        };
         match error.fault == SerialFault::Lasting || self.failures >= TRIES {
             true => self.stop(&error.message),
             false => self.note(format!("waiting for the console: {error}")),
@@ -118,6 +125,7 @@ impl Recording {
     fn end_line(&mut self) {
         if !self.line.trim().is_empty() {
             self.unsaved.extend([self.line.trim_end(), "\n"]);
+            self.alarming = self.alarming || crate::why::is_alarming(&self.line);
         }
         self.line.clear();
     }

@@ -61,7 +61,11 @@ fn row(screen: &vt100::Screen, row: u16) -> Vec<StyledText> {
             underline: cell.underline(),
             cursor: !screen.hide_cursor() && screen.cursor_position() == (row, column),
         };
-        let letter = if cell.has_contents() { cell.contents() } else { " " };
+        let letter = if cell.has_contents() {
+            cell.contents()
+        } else {
+            " "
+        };
         match parts.last_mut() {
             Some((last, text)) if *last == style => text.push_str(letter),
             _ => parts.push((style, letter.to_owned())),

@@ -15,7 +15,7 @@ use rackd_model::{FactKind, Id, Time, View};
 use rackd_net::dhcp;
 use rackd_protocol::{
     api::Link,
-    link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, Update, clock_lead},
+    link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, Question, Update, clock_lead},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -100,7 +100,9 @@ impl Replicator {
             while answering.try_join_next().is_some() {}
             for (id, question) in news.questions {
                 let (queries, region) = (self.queries.clone(), region.clone());
-                let busy = self.uplink.answering.subscribe();
+                // A console always has a question open, and its caller asks again.
+                let is_console = matches!(question, Question::Console { .. });
+                let busy = (!is_console).then(|| self.uplink.answering.subscribe());
                 answering.spawn(async move {
                     let _busy = busy;
                     region

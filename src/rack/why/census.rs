@@ -28,6 +28,7 @@ impl Diagnostics {
         let booting = self.booting(now - LATELY);
         let firewall = (!booting.is_empty()).then(|| self.firewall.boot_ports());
         let horizon = self.timelines.horizon();
+        let alarming = self.consoles.alarming();
         for mac in booting {
             // A writer that waits for the view holds up DHCP, so it is taken briefly.
             let view = self.ledger.view();
@@ -46,6 +47,7 @@ impl Diagnostics {
                 interfaces: &interfaces,
                 similar: &[],
                 firewall: firewall.as_deref().unwrap_or_default(),
+                console: (node.and_then(|it| alarming.get(&it.id))).map_or(&[], Vec::as_slice),
                 presence: None,
                 horizon,
                 started: self.timelines.started,

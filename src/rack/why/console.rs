@@ -29,12 +29,18 @@ enum Trouble {
 /// Words after which a boot goes no further. Of several in one line, the first counts.
 const FATAL: &[(&str, Trouble)] = &[
     ("not syncing: Out of memory", Trouble::Memory),
-    ("not syncing: System is deadlocked on memory", Trouble::Memory),
+    (
+        "not syncing: System is deadlocked on memory",
+        Trouble::Memory,
+    ),
     ("VFS: Unable to mount root fs", Trouble::Root),
     ("Kernel panic - not syncing", Trouble::Panic),
     // initramfs-tools, live-boot, dracut and systemd.
     ("does not exist.  Dropping to a shell", Trouble::Root),
-    ("Unable to find a medium containing a live file system", Trouble::Root),
+    (
+        "Unable to find a medium containing a live file system",
+        Trouble::Root,
+    ),
     ("Warning: Could not boot", Trouble::Root),
     ("Failed to mount /sysroot", Trouble::Root),
     ("Failed to mount sysroot.mount", Trouble::Root),
@@ -50,6 +56,10 @@ const OMINOUS: &[(&str, Trouble)] = &[
     ("dracut-initqueue: timeout", Trouble::Root),
     ("dracut-initqueue timeout", Trouble::Root),
 ];
+
+pub(crate) fn is_alarming(line: &str) -> bool {
+    (FATAL.iter().chain(OMINOUS)).any(|(sign, _)| line.contains(sign))
+}
 
 pub(super) fn judge(
     case: &Case<'_>,
@@ -68,8 +78,8 @@ pub(super) fn judge(
         false => boot.of(Phase::Contact).next().map(|entry| entry.first),
     };
     let since: Time = since.unwrap_or(boot.started());
-    let recent = case.console.iter().filter(|(at, _)| *at >= since);
-    let lines: Vec<&str> = recent.map(|(_, text)| text.as_str()).collect();
+    let recent = case.console.iter().filter(|line| line.at >= since);
+    let lines: Vec<&str> = recent.map(|line| line.text.as_str()).collect();
     let Some(mut told) = read(&lines).filter(|_| looping || boot.phase >= Phase::Script) else {
         return with_last_lines(case, boot, &lines, found);
     };
@@ -130,7 +140,11 @@ fn read(lines: &[&str]) -> Option<Diagnosis> {
     let earlier = unpacking.filter(|it| *it < first).map(|it| &lines[it]);
     Some(Diagnosis {
         inferred: fatal.is_none(),
-        console: earlier.into_iter().chain(around).map(|it| shown(it)).collect(),
+        console: earlier
+            .into_iter()
+            .chain(around)
+            .map(|it| shown(it))
+            .collect(),
         ..Diagnosis::seen(Stage::Kernel, code, cause).advise(advice)
     })
 }
@@ -147,13 +161,25 @@ fn words(line: &str) -> String {
 }
 
 /// The console names no cause. Its last lines may, or the reason why there are none.
-fn with_last_lines(case: &Case<'_>, boot: &Boot<'_>, lines: &[&str], found: Diagnosis) -> Diagnosis {
-    let Some((_, last)) = case.console.last() else {
+fn with_last_lines(
+    case: &Case<'_>,
+    boot: &Boot<'_>,
+    lines: &[&str],
+    found: Diagnosis,
+) -> Diagnosis {
+    let Some(last) = case.console.last().map(|line| &line.text) else {
         return found;
     };
     let console = match lines {
         [] => Vec::from_iter(last.starts_with(NOTE).then(|| shown(last))),
-        _ => Vec::from_iter(lines.iter().rev().take(LAST_LINES).rev().map(|it| shown(it))),
+        _ => Vec::from_iter(
+            lines
+                .iter()
+                .rev()
+                .take(LAST_LINES)
+                .rev()
+                .map(|it| shown(it)),
+        ),
     };
     let cmdline = (case.deployment().zip(case.node))
         .map(|(deployment, node)| case.view.site.whole_cmdline(&deployment.profile, node));
@@ -183,7 +209,12 @@ mod tests {
         for (lines, code, words, inferred) in [
             (vec![no_init], "kernel_panic", "\"Kernel panic - not", false),
             (vec![no_root], "root_not_found", "unknown-block", false),
-            (vec![no_room, no_init], "out_of_memory", "write error", false),
+            (
+                vec![no_room, no_init],
+                "out_of_memory",
+                "write error",
+                false,
+            ),
             (vec![alert], "root_not_found", "UUID=12", false),
             (vec![killed], "out_of_memory", "(cloud-init)", true),
         ] {

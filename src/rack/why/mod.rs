@@ -9,6 +9,7 @@
 mod address;
 mod boots;
 mod census;
+mod console;
 mod diagnosis;
 mod disks;
 mod exchange;
@@ -25,6 +26,7 @@ mod system;
 mod tests;
 mod transfers;
 
+pub(crate) use console::is_alarming;
 pub(crate) use diagnosis::Diagnosis;
 
 use super::{
@@ -32,6 +34,7 @@ use super::{
     doctor::{Firewall, Tested},
     ledger::Ledger,
     network::Network,
+    serial::Consoles,
     timeline::{Entry, Horizon, Kexec, Step, Timelines, Told},
     uplink::Uplink,
     wake::NOT_POWERED,
@@ -43,7 +46,7 @@ use rackd_model::{
     Blob, ConfigKind, Deployment, Explanation, FactKind, Mac, Node, State, Time, View,
 };
 use rackd_net::dhcp;
-use rackd_protocol::api::{InterfaceStatus, Link, Stage, Verdict, Why};
+use rackd_protocol::api::{InterfaceStatus, Link, LogLine, Stage, Verdict, Why};
 use std::sync::Arc;
 use tokio::task::block_in_place;
 
@@ -66,6 +69,8 @@ struct Case<'a> {
     /// For a machine with no entries: other MACs like its own, and when each was heard.
     similar: &'a [(Mac, Time)],
     firewall: &'a [Tested],
+    /// What its serial console has shown, if it is deploying.
+    console: &'a [LogLine],
     /// Whether it answers, if it is deployed and looks healthy.
     presence: Option<Presence>,
     horizon: Horizon,
@@ -104,6 +109,7 @@ pub(crate) struct Diagnostics {
     pub network: Arc<Network>,
     pub uplink: Arc<Uplink>,
     pub firewall: Arc<Firewall>,
+    pub consoles: Arc<Consoles>,
 }
 
 impl Diagnostics {
@@ -144,6 +150,7 @@ impl Diagnostics {
             if let Some(kept) = kept.filter(|_| why.code == UNEXPLAINED).cloned() {
                 why.stage = kept.stage.parse().unwrap_or(why.stage);
                 (why.code, why.advice, why.inferred) = (kept.code, kept.advice, kept.inferred);
+                why.console = kept.console;
             }
             why
         })
@@ -158,6 +165,7 @@ impl Diagnostics {
                 code: why.code,
                 advice: why.advice,
                 inferred: why.inferred,
+                console: why.console,
             });
             self.ledger
                 .note(node.id, FactKind::Explained { cause, explanation });
@@ -187,6 +195,13 @@ impl Diagnostics {
         }
         let (missing, interfaces) = (self.cache.missing(), self.network.status());
         let (link, firewall) = (self.uplink.state().link, self.firewall.boot_ports());
+        let deploying = {
+            let view = self.ledger.view();
+            let node = macs.iter().find_map(|mac| view.nodes.by_mac(*mac));
+            node.filter(|it| it.state == State::Deploying)
+                .map(|it| it.id)
+        };
+        let console = deploying.map_or_else(Vec::new, |node| self.consoles.lines(node));
         let view = self.ledger.view();
         let node = macs.iter().find_map(|mac| view.nodes.by_mac(*mac));
         judge(&Case {
@@ -200,6 +215,7 @@ impl Diagnostics {
             interfaces: &interfaces,
             similar: &similar,
             firewall: &firewall,
+            console: &console,
             presence,
             horizon,
             started: self.timelines.started,
@@ -245,6 +261,7 @@ fn explain(case: &Case<'_>) -> Why {
             .node
             .map(|node| node.conflicts.clone())
             .unwrap_or_default(),
+        console: found.console,
         timeline,
     }
 }
@@ -277,7 +294,8 @@ fn diagnose(case: &Case<'_>, boots: &[Boot<'_>]) -> Diagnosis {
     if found.outlook == Outlook::Healthy {
         found = presence::judge(case, boot, found);
     }
-    suspects::own_faults(case, boot, found).concluded()
+    let found = suspects::own_faults(case, boot, found).concluded();
+    console::judge(case, boots, boot, found)
 }
 
 fn last_boot(case: &Case<'_>, boots: &[Boot<'_>], boot: Option<&Boot<'_>>) -> Diagnosis {

@@ -18,7 +18,11 @@ use rackd_protocol::{
 use std::sync::Arc;
 
 /// The node, if a token with this tag may reach it, and the rack to ask.
-async fn find(region: &Arc<Region>, text: String, tag: Option<String>) -> Result<(Node, Name), Error> {
+async fn find(
+    region: &Arc<Region>,
+    text: String,
+    tag: Option<String>,
+) -> Result<(Node, Name), Error> {
     let away = region.away().await?;
     let look = move |tx: &Tx<'_>| -> Result<(Node, Name), Error> {
         let node = tx.find_node(&text)?;

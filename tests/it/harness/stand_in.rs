@@ -18,6 +18,7 @@ use std::{
     thread,
     time::Duration,
 };
+use tokio_tungstenite::tungstenite::{Message, WebSocket, protocol::Role};
 
 #[derive(Clone, Debug, Default)]
 pub struct Asked {
@@ -42,7 +43,10 @@ struct Shared {
     answer: Box<dyn Fn(&Asked) -> Said + Send + Sync>,
     tls: Mutex<Option<Arc<ServerConfig>>>,
     asked: Mutex<Vec<Asked>>,
+    on_message: Mutex<Option<Reply>>,
 }
+
+type Reply = fn(&[u8]) -> Vec<u8>;
 
 /// A CA of a server's own.
 pub struct Authority {
@@ -79,6 +83,15 @@ pub fn status(line: &str) -> Said {
 }
 
 impl StandIn {
+    /// The status line after which a connection is a WebSocket.
+    pub const UPGRADE: &str =
+        "101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket";
+
+    /// Answers each binary message on a WebSocket. Without this it hangs up.
+    pub fn on_message(&self, reply: Reply) {
+        *self.shared.on_message.lock().unwrap() = Some(reply);
+    }
+
     /// On the loopback of `host`.
     pub fn http(host: &Host, answer: impl Fn(&Asked) -> Said + Send + Sync + 'static) -> Self {
         Self::on(host, "127.0.0.1:0", answer)
@@ -97,6 +110,7 @@ impl StandIn {
             answer: Box::new(answer),
             tls: Mutex::default(),
             asked: Mutex::default(),
+            on_message: Mutex::default(),
         });
         let weak = Arc::downgrade(&shared);
         thread::spawn(move || {
@@ -214,6 +228,17 @@ impl Shared {
         self.asked.lock().unwrap().push(asked.clone());
         let (head, body) = (self.answer)(&asked);
         let (body, stream) = (body.to_string(), stream.get_mut());
+        if head == StandIn::UPGRADE {
+            assert_eq!(asked.header("connection"), Some("Upgrade"));
+            write!(stream, "HTTP/1.1 {head}\r\n\r\n")?;
+            stream.flush()?;
+            let mut socket = WebSocket::from_raw_socket(stream, Role::Server, None);
+            let reply = *self.on_message.lock().unwrap();
+            while let (Ok(Message::Binary(bytes)), Some(reply)) = (socket.read(), reply) {
+                (socket.send(Message::binary(reply(&bytes)))).map_err(io::Error::other)?;
+            }
+            return Ok(());
+        }
         let length = body.len();
         let answer = format!("HTTP/1.1 {head}\r\nContent-Length: {length}\r\n\r\n{body}");
         stream.write_all(answer.as_bytes())?;

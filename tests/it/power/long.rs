@@ -1,7 +1,7 @@
 //! A real Incus and a real LXD, whose VMs run on an emulated processor's own KVM.
 
 use super::{assert_never_shown, done, fails, node, set_secret};
-use crate::harness::{Incus, SUBNET, Site, VM_TIMEOUT, mac, wait_within};
+use crate::harness::{Incus, Outcome, SUBNET, Site, VM_TIMEOUT, assert_contains, mac, wait_within};
 use rackd_protocol::api::{
     Power,
     PowerFault::{Denied, Refused, Unconfigured},
@@ -85,6 +85,14 @@ fn compose_and_start(site: &Site, host: &Incus, file: &str) {
     assert_eq!(config["boot.autostart"], Value::Null);
 }
 
+/// The host must keep the connection open.
+fn visit_console(site: &Site) -> Outcome {
+    let visit = site.ctl().with_input("node console a --idle 5s", "\r");
+    println!("{visit:?}");
+    assert!(!visit.stderr.contains("waiting"), "{visit:?}");
+    visit.expect(0)
+}
+
 fn assert_only_its_own_is_removed(site: &Site, host: &Incus) {
     assert_eq!(done(site, "power off a"), (Power::Off, true));
     let snapshot = json!({ "name": "before" });
@@ -139,6 +147,7 @@ fn incus_makes_a_vm_that_boots_from_the_rack() {
     wait_within(VM_TIMEOUT, "its firmware to take a lease", || {
         site.leases().into_iter().find(|lease| lease.mac == own)
     });
+    assert_contains(&visit_console(&site).stderr, "[connected]");
     assert_only_its_own_is_removed(&site, &host);
     assert_anothers_vm_is_powered(&site, &host, "incus");
 }
@@ -154,6 +163,7 @@ fn lxd_makes_starts_and_removes_a_vm() {
     let vm = "firmware = 'secure-boot', tpm = true, nested = true";
     compose_and_start(&site, &host, &site_file("lxd", vm));
     assert_eq!(host.get(A)["config"]["security.secureboot"], "true");
+    assert_contains(&visit_console(&site).stderr, "[connected]");
     assert_only_its_own_is_removed(&site, &host);
     assert_anothers_vm_is_powered(&site, &host, "lxd");
 }

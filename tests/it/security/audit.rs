@@ -38,7 +38,9 @@ fn every_route_that_changes_anything_says_who_called_it() {
     netbox.device("from-netbox", 7);
     let table = netbox.table("site=dc0");
     let rest = "[profile.p]\nimage = 'live'\nboot = 'always'
-        [cluster.c]\nroles = { x = 'x', y = 'y' }\nrender = ['name.j2']";
+        [cluster.c]\nroles = { x = 'x', y = 'y' }\nrender = ['name.j2']
+        [node.guest]\nmac = '52:54:00:00:00:99'\nrack = 'dc0'
+        power = { driver = 'libvirt', address = 'qemu+tcp://127.0.0.1/system' }";
     site.apply(&format!("{SUBNET}{table}{rest}"));
     site.add_rack("dc1", 1);
     for number in [1, 2] {
@@ -94,6 +96,8 @@ fn every_route_that_changes_anything_says_who_called_it() {
         ("POST /v1/actions/power", "", 1, with("action", json!("on")), "node.ordered"),
         ("POST /v1/actions/compose", "", 1, a.clone(), "node.ordered"),
         ("POST /v1/actions/decompose", "", 1, a.clone(), "node.ordered"),
+        ("POST /v1/nodes/{node}/console", "guest", 1, json!({}), "node.console"),
+        ("POST /v1/nodes/{node}/console/exchange", "guest", 1, json!({ "session": spare }), ""),
         ("POST /v1/actions/adopt", "", 1, a.clone(), "node.adopted"),
         ("POST /v1/actions/rescue", "", 1, with("ssh_keys", json!([KEY])), "node.rescued"),
         ("POST /v1/actions/allocate", "", 1, json!({ "nodes": [mac(3)], "owner": "o" }), "node.allocated"),

@@ -68,6 +68,9 @@ export function powerCard(redraw) {
         "footer",
         "row",
         mayChange() && [switches, making],
+        mayChange() &&
+          node.power_driver !== "webhook" &&
+          h("a", { class: "button small", href: `#/serial/${node.name}` }, "Serial console"),
         button("Ask again", () => look(node), "small quiet looks"),
       ),
     );

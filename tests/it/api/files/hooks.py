@@ -83,6 +83,8 @@ def steer(case: Case[Any]) -> None:
     if case.path.endswith("/adopt"):
         # It protects them, which would refuse most of what follows.
         body["nodes"] = ["guest"]
+    if case.path.endswith("/console"):
+        case.path_parameters = {"node": "guest"}
     if case.path.endswith("/rescue"):
         body.update(nodes=["patient"], ssh_keys=[] if body.get("exit") else [SSH_KEY])
     if case.path == "/v1/actions/allocate":
