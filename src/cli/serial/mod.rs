@@ -69,8 +69,12 @@ impl Args {
             };
             view.follow(&received, self.idle.0)
         });
-        session.close();
-        shown
+        // On a pipe, a link that is down must not pass for a node that has finished.
+        let went_quiet = shown.is_ok() && !interactive;
+        match session.close(went_quiet) {
+            Err(error) if went_quiet => bail!("some output may be missing: {error}"),
+            _ => shown,
+        }
     }
 }
 

@@ -20,7 +20,7 @@ const LEAVE: u8 = 0x1d;
 const PAUSE: Duration = Duration::from_millis(250);
 /// Longer than a region waits for its rack.
 const ANSWER: Duration = Duration::from_secs(45);
-/// A session that cannot be closed ends by itself.
+/// For somebody who wants to leave.
 const CLOSING: Duration = Duration::from_secs(2);
 /// Bytes of input that may wait to be sent.
 const QUEUE: usize = 64 << 10;
@@ -93,13 +93,15 @@ impl Session {
         thread::spawn(move || fetcher.fetch());
     }
 
-    pub(super) fn close(&self) {
+    /// A session that cannot be closed ends by itself.
+    pub(super) fn close(&self, patiently: bool) -> Result<(), Error> {
         let close = ConsoleExchange {
             close: true,
             ..ConsoleExchange::new(self.id)
         };
-        let client = self.client.with_timeout(CLOSING);
-        client.use_console(self.node, &close).ok();
+        let limit = if patiently { ANSWER } else { CLOSING };
+        let client = self.client.with_timeout(limit);
+        client.use_console(self.node, &close).map(drop)
     }
 
     /// Tries for as long as the rack keeps a silent session. `None` is the end.

@@ -101,8 +101,10 @@ impl Running {
         command.env("LC_ALL", "C").env_remove("NOTIFY_SOCKET");
         command.stdin(theirs.try_clone()?).stdout(theirs);
         let mut child = command.stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+        // SAFETY: a `PtyMaster` owns its descriptor, which stays open until it is dropped.
+        let terminal = unsafe { AsyncFd::register(ours) }?;
         Ok(Self {
-            terminal: AsyncFd::new(ours)?,
+            terminal,
             stderr: tokio::spawn(end_of(child.stderr.take())),
             child,
         })

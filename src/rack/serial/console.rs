@@ -16,7 +16,8 @@ use tokio::sync::{Notify, mpsc, watch};
 const BACKLOG_BYTES: usize = 128 << 10;
 /// What a piece of the backlog costs beside its text.
 const PIECE_BYTES: usize = 32;
-pub(super) const NO_SESSION: &str = "the rack has no such session: it was closed, or not heard for a minute, or the rack has restarted";
+pub(super) const NO_SESSION: &str = "the rack has no such session: it was closed, \
+    or not heard for a minute, or the rack has restarted";
 
 #[derive(PartialEq, Eq)]
 enum Phase {
