@@ -95,5 +95,10 @@ impl Deadlines {
         );
         tracing::warn!("{} failed: {cause}", node.name);
         self.ledger.note(node.id, FactKind::Failed { job, cause });
+        // At once, since a restart loses what was found.
+        let failed = self.ledger.view().nodes.get(node.id).cloned();
+        if let Some(failed) = failed {
+            self.diagnostics.keep_explanation(&failed);
+        }
     }
 }

@@ -10,7 +10,7 @@ pub(crate) mod websocket;
 use super::{
     Controller, Error, Job, Trust, incus::Incus, job::Guest, libvirt::Libvirt, proxmox::Proxmox,
 };
-use rackd_model::{Control, Hypervisor, Span};
+use rackd_model::{Control, Driver, Hypervisor, Span};
 use rackd_protocol::api::PowerFault;
 use std::{fmt::Display, sync::Arc, time::Duration};
 use tokio::{sync::mpsc, task::JoinHandle, time::timeout};
@@ -123,6 +123,16 @@ impl Job {
             Control::Webhook { .. } | Control::Manual | Control::Redfish { login: None, .. } => {
                 Err(self.no_console())
             }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if the node's driver cannot end another program's session.
+    pub fn check_force(&self) -> Result<(), Error> {
+        match self.device().1.driver() {
+            driver @ (Driver::Proxmox | Driver::Lxd) => Err(Error::unconfigured(format!(
+                "{driver} cannot end another session at a console; leave out `--force`"
+            ))),
             _ => Ok(()),
         }
     }

@@ -10,7 +10,7 @@ const LARGEST_COUNT: u16 = 500;
 /// The arrow keys' form, wrapping, the cursor's visibility, and the second screen.
 const MODES: [u16; 6] = [1, 7, 25, 47, 1047, 1049];
 /// Stands for a full reset, which would also wipe what the terminal showed before.
-const CLEAR: &str = "\x1b[0m\x1b(B\x1b[r\x1b[H\x1b[2J";
+const CLEAR: &str = "\x1b[m\x1b(B\x1b[r\x1b[H\x1b[2J";
 
 /// It keeps a sequence or a character that is cut in two until the rest comes.
 #[derive(Default)]

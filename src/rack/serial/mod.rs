@@ -107,7 +107,10 @@ impl Consoles {
         let name = self.ledger.view().nodes.get(node).map(|it| it.name.clone());
         let name = name.ok_or_else(|| Error::conflict(format!("rack {rack} has no such node")))?;
         let refusal = |why: String| Error::conflict(format!("cannot open {name}'s console: {why}"));
-        self.job(node).map_err(|error| refusal(error.message))?;
+        let job = self.job(node).map_err(|error| refusal(error.message))?;
+        if force {
+            job.check_force().map_err(|error| refusal(error.message))?;
+        }
         let mut consoles = self.by_node.lock();
         let full = |most: usize, place: &str| {
             refusal(format!(

@@ -115,6 +115,7 @@ fn proxmoxs_terminal_proxy_is_given_its_ticket_and_framed_keys() {
     let keys = format!("driver = 'proxmox', address = '{}', {login}", host.url);
     site.apply(&format!("{SUBNET}{}", node("a", 1, &keys)));
     assert_contains(&site.ctl().fails("node console a"), "refused the token");
+    assert_contains(&site.ctl().fails("node console a --force"), "cannot end");
     host.on_message(|message| match message {
         b"ops@pve!rackd:PVEVNC:1::a+b\n" => b"OKlogin: ".to_vec(),
         other => other.to_vec(),

@@ -30,10 +30,11 @@ fn site_with(broken_initrd: bool) -> Site {
 
 fn stopped(site: &Site, code: &str) -> Why {
     let why = wait_within(VM_TIMEOUT, code, || {
-        Some(site.why("web-1")).filter(|it| it.code == code && it.verdict == Verdict::Stopped)
+        Some(site.why("web-1")).filter(|it| it.cause.contains("its console shows"))
     });
     println!("{}", site.ctl().ok("why web-1"));
-    assert!(!why.inferred);
+    let told = (&*why.code, why.verdict, why.inferred);
+    assert_eq!(told, (code, Verdict::Stopped, false));
     why
 }
 
@@ -42,7 +43,7 @@ fn a_panic_behind_a_bmc_is_told_in_the_kernels_own_words() {
     let site = site_with(false);
     let port = Port::behind_bmc(&site);
     // Its first program ends at once.
-    let cmdline = format!("cmdline = '{CMDLINE} rdinit=/bin/false'");
+    let cmdline = format!("cmdline = '{CMDLINE} rdinit=/bin/busybox'");
     site.apply(&(site_file() + &cmdline));
     site.ctl().ok("node deploy web-1 --yes");
     wait_until_recorded(&site, "web-1", "recording the console");

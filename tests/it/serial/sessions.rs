@@ -79,8 +79,10 @@ fn a_terminal_is_raw_until_the_escape_key_or_a_signal_and_is_then_restored() {
         script.envs(rackctl.get_envs().filter_map(|(key, it)| Some((key, it?))));
         let mut ann = Attached::start(&site, "ann", script.current_dir(site.scratch.dir()));
         ann.see("[connected]");
-        ann.press("a\x03\r");
-        port.expect("a\x03\r");
+        for key in ["a", "\x03", "\r"] {
+            ann.press(key);
+            port.expect(key);
+        }
         if status == "status 0" {
             ann.press("\x1d");
         } else {
@@ -193,9 +195,11 @@ fn a_taken_console_needs_force_and_a_node_with_no_way_is_refused() {
     // A program that is killed leaves its session at the BMC.
     drop(Attached::ipmitool(&site, "stale", &port));
     assert_contains(&ctl.fails("node console web-1"), "`--force` ends that");
-    ctl.with_input("node console web-1 --force --idle 1s", "mine\n")
+    // After a session of one packet, ipmi_sim takes the next one's first for a repeat.
+    let packets = "mine\n".repeat(100);
+    ctl.with_input("node console web-1 --force --idle 1s", &packets)
         .expect(0);
-    port.expect("mine\n");
+    port.expect(&packets);
     assert_contains(visits(&site).last().unwrap(), "by force");
 
     wait_until("the BMC's session to be free", || is_free(&site));

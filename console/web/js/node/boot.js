@@ -84,7 +84,8 @@ export function verdict(why) {
           why.verdict === "stopped" && [tag(why.code), why.inferred && tag("likeliest cause")],
         ),
         h("p", null, doubt, prose(why.cause)),
-        why.console && h("pre", { class: "console-lines", title: "Its serial console" }, why.console.join("\n")),
+        why.console &&
+          h("pre", { class: "console-lines", title: "Its serial console" }, why.console.join("\n")),
         why.advice !== "There is nothing to do." && h("p", "advice", prose(why.advice)),
         why.causes.length > 0 && causes(why),
       ),

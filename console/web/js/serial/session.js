@@ -53,7 +53,8 @@ export async function openSession(node, force, signal, listener) {
     while (unsent.length > 0) {
       const fields = { input: unsent.splice(0, INPUT_CHARS).join(""), sequence: ++sequence };
       let output = await exchange(fields);
-      while (!output.typed && output.state === "connected") output = await pause().then(() => exchange(fields));
+      while (!output.typed && output.state === "connected")
+        output = await pause().then(() => exchange(fields));
       // Keys that were pressed at a dead port must not reach its next boot.
       if (!output.typed) unsent = [];
     }
