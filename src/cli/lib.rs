@@ -37,6 +37,7 @@ mod redeploy;
 mod schema;
 mod secret;
 mod select;
+mod serial;
 mod site;
 mod source;
 mod status;

@@ -55,9 +55,10 @@ const EVENT_KINDS: &[(&str, &str)] = &[
     ("netbox", "allocated released written"),
     (
         "node",
-        "aborted accepted adopted allocated booting changed composed conflict declared decomposed \
-         deleted deployed deploying enlisted erased exposed failed inspected inspecting installed lost overruled power power_failed recalled \
-         recovery_keys_read rejected released rescued state step_failed step_passed unrescued warning writing",
+        "aborted accepted adopted allocated booting changed composed conflict console declared \
+         decomposed deleted deployed deploying enlisted erased exposed failed inspected inspecting \
+         installed lost overruled power power_failed recalled recovery_keys_read rejected released \
+         rescued state step_failed step_passed unrescued warning writing",
     ),
     (
         "rack",

@@ -13,6 +13,7 @@ mod program;
 mod proxmox;
 mod redfish;
 mod room;
+mod serial;
 mod shape;
 mod trust;
 mod webhook;
@@ -20,6 +21,7 @@ mod webhook;
 pub use error::Error;
 pub use job::{Errand, Job};
 pub use redfish::Medium;
+pub use serial::{SerialError, SerialFault, SerialPort};
 pub use trust::any_certificate;
 
 use logins::RefusedLogins;
@@ -62,6 +64,8 @@ pub struct Controller {
     /// VMs are made one by one at an address, so that each counts those before it.
     composing: KeyedSemaphore<String>,
     addresses: KeyedSemaphore<String>,
+    /// Consoles that are being opened. They hold up no change of power.
+    consoles: KeyedSemaphore<String>,
     everything: Semaphore,
     /// Checks go one by one at an address, so that a wrong password is sent once.
     checking: KeyedSemaphore<String>,
@@ -76,6 +80,7 @@ impl Controller {
             nodes: KeyedSemaphore::new(1),
             composing: KeyedSemaphore::new(1),
             addresses: KeyedSemaphore::new(AT_ONE_ADDRESS),
+            consoles: KeyedSemaphore::new(AT_ONE_ADDRESS),
             everything: Semaphore::new(PowerReport::NODES),
             checking: KeyedSemaphore::new(1),
             refused: RefusedLogins::default(),

@@ -17,6 +17,7 @@ mod recovery;
 mod resources;
 #[cfg(feature = "axum")]
 mod response;
+mod serial;
 mod site;
 mod status;
 mod steps;
@@ -48,6 +49,10 @@ pub use paging::{BadLimit, Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};
 pub use recovery::{RecoveryKeyView, RecoveryKeys};
 pub use resources::{ABSENT, Create, Edited, Remove, Replace, Resource, collection};
+pub use serial::{
+    ConsoleExchange, ConsoleOutput, ConsoleScreen, ConsoleSession, ConsoleState, OpenConsole,
+    StyledText,
+};
 pub use site::{
     Apply, Ca, Changed, Event, EventFilter, IfVersion, ImageView, Invite, JoinToken, LiveSite,
     NewToken, SecretInfo, SetSecret, StreamQuery, TokenInfo, TokenRequest, TokenRole,

@@ -192,6 +192,18 @@ pub enum Question {
         paging: Paging,
         filter: crate::api::LogFilter,
     },
+    OpenConsole {
+        node: Id,
+        actor: String,
+        force: bool,
+    },
+    Console {
+        node: Id,
+        actor: String,
+        /// Flattened, so that a field from a newer region is no error.
+        #[serde(flatten)]
+        exchange: crate::api::ConsoleExchange,
+    },
     /// A question from a newer region.
     #[serde(other)]
     Unknown,
@@ -210,6 +222,8 @@ pub enum Answer {
     Overview(crate::api::RackOverview),
     Boots(Page<crate::api::BootingMachine>),
     Logs(Page<crate::api::LogLine>),
+    ConsoleOpened(Result<crate::api::ConsoleSession, crate::api::Error>),
+    Console(crate::api::ConsoleOutput),
     Refused(String),
 }
 
