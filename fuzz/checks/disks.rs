@@ -63,6 +63,7 @@ pub fn partitions(bytes: &[u8]) -> bool {
 
 pub fn smbios(bytes: &[u8]) -> bool {
     let table = Smbios::parse(bytes);
+    assert!(table.memory_modules().iter().all(|it| it.size_bytes > 0));
     table.processor().is_some() & table.memory_bytes().is_some()
 }
 

@@ -35,6 +35,7 @@ targets!(
     services::dns,
     services::sntp,
     wire::http_range,
+    wire::lldp,
     wire::reports,
     wire::tftp,
     wire::words,

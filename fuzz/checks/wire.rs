@@ -113,3 +113,13 @@ pub fn words(bytes: &[u8]) -> bool {
     ]
     .contains(&true)
 }
+
+/// A switch's frame, less its Ethernet header.
+pub fn lldp(frame: &[u8]) -> bool {
+    let Some(heard) = rackd_agent::inventory::lldp::parse(frame) else {
+        return false;
+    };
+    assert!(!heard.port.switch.is_empty() && !heard.port.port.is_empty());
+    assert!(!heard.port.to_string().contains(char::is_control));
+    true
+}

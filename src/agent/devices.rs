@@ -2,7 +2,9 @@
 
 use super::{console::Console, inventory};
 use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::{
+    os::fd::AsFd,
     path::Path,
     time::{Duration, Instant},
 };
@@ -47,6 +49,13 @@ impl Devices {
         }
         Ok(devices)
     }
+}
+
+/// Blocks until there is something to read, but no longer than `limit`.
+pub(crate) fn is_readable(source: &impl AsFd, limit: Duration) -> bool {
+    let mut watched = [PollFd::new(source.as_fd(), PollFlags::POLLIN)];
+    let limit = PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX);
+    poll(&mut watched, limit).is_ok_and(|ready| ready > 0)
 }
 
 /// Waits until devices stop appearing. One that comes later still is reported then.

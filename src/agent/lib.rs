@@ -1,6 +1,7 @@
 //! The agent: it runs on a node from RAM, tells the rack what the machine
 //! holds, and follows the rack's orders for as long as the machine is on.
 
+mod bmc;
 mod client;
 mod clock;
 mod console;
@@ -11,6 +12,7 @@ pub mod job;
 mod network;
 mod orders;
 pub mod settings;
+mod watch;
 
 pub use job::Download;
 
@@ -54,6 +56,7 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
     console.say(&format!("version {version}, booted from {mac}"));
 
     let nic = network::find(mac, console).await?;
+    let mut watch = watch::Watch::start(mac);
     let mut dhcp = network::Dhcp::start(&nic)?;
     devices::settle(console).await?;
 
@@ -64,8 +67,9 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
     loop {
         dhcp.wait_for_address(console).await?;
         let present = Devices::scan().await?;
-        let answer = match conversation.next(present != reported) {
+        let answer = match conversation.next(present != reported || watch.has_news()) {
             Step::Enlist => {
+                watch.before_report().await;
                 let inventory = inventory::take(Path::new("/"), mac)?;
                 if present != reported {
                     console.describe(&inventory);
@@ -75,6 +79,7 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
                 rack.post(ENLIST_PATH, &Enlistment { mac, inventory }).await
             }
             Step::Poll(last) => rack.wait(mac, last).await,
+            Step::MakeBmcUser => bmc::make_user(&rack, mac, &mut |line| console.say(line)).await,
             Step::Move(to) => {
                 peer = Some(rack.turn_to(to));
                 continue;

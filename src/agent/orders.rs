@@ -20,6 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub(crate) enum Step {
     Enlist,
     Poll(Orders),
+    MakeBmcUser,
     /// Make one attempt at this grant.
     Work(Id),
     /// Start the kernel of this deployment.
@@ -57,6 +58,7 @@ impl Conversation {
         match last.order {
             Order::Reboot => Step::Reboot,
             Order::Enlist => Step::Enlist,
+            Order::MakeBmcUser => Step::MakeBmcUser,
             Order::Move { to } => {
                 self.last = None;
                 Step::Move(to)

@@ -45,6 +45,9 @@ pub(crate) fn difference(Field { key, before, after }: &Field) -> String {
 
 /// With what an operator needs to tell which machine is which.
 pub(crate) fn machines(nodes: &[NodeView]) -> String {
+    let bmc = |node: &NodeView| node.inventory.as_ref()?.bmc.as_ref()?.ip;
+    let any_bmc = nodes.iter().any(|node| bmc(node).is_some());
+    let bmc_heading = if any_bmc { "BMC" } else { "" };
     table_of! { for (node, found) in nodes.iter().map(|node| (node, node.inventory.as_deref()));
         "NAME" => node.name,
         "STATE" => state(node),
@@ -56,6 +59,7 @@ pub(crate) fn machines(nodes: &[NodeView]) -> String {
         "DISKS" => cell(found.map(|it| it.disks.len())),
         "SERIAL" => cell(found.and_then(|it| it.system.serial.as_ref())),
         "MODEL" => cell(found.map(model)),
+        bmc_heading => cell(bmc(node)),
     }
 }
 
@@ -96,7 +100,7 @@ pub(crate) fn node(node: &NodeView) -> String {
         ("secure boot", cell(node.secure_boot)),
         ("identity", cell(node.identity)),
         ("tpm", tpm(node)),
-        ("power", cell(node.power_driver)),
+        ("power", super::hardware::power(node)),
         ("vm on", cell(node.vm.as_ref().map(|vm| &vm.host))),
         ("owned by", owner.to_owned()),
         ("enlisted", cell(node.enlisted.map(|at| relative(at, now)))),
@@ -136,7 +140,10 @@ pub(crate) fn node(node: &NodeView) -> String {
     }
     pairs.extend(node.erasures.iter().map(|it| ("erased", it.to_string())));
     let warnings = node.plane_warnings.iter().chain(&node.identity_warnings);
+    let warnings = warnings.chain(node.bmc.iter().flat_map(|it| &it.warning));
     pairs.extend(warnings.map(|it| ("warning", it.clone())));
+    let changes = node.hardware_changes.iter();
+    pairs.extend(changes.map(|it| ("changed", it.clone())));
     pairs.extend(node.conflicts.iter().map(|it| ("conflict", it.clone())));
     if node.protected {
         pairs.push(("protected", "yes".to_owned()));
@@ -215,6 +222,7 @@ fn hardware(found: &Inventory) -> Vec<(&'static str, String)> {
         ("cpu", joined(cpu, ", ")),
         ("memory", HumanBytes(found.memory_bytes).to_string()),
     ];
+    pairs.extend(super::hardware::parts(found));
     pairs.extend(found.disks.iter().map(|it| ("disk", disk(it))));
     pairs.extend(found.nics.iter().map(|it| ("nic", nic(it))));
     pairs
@@ -239,6 +247,7 @@ fn disk(disk: &Disk) -> String {
         cell(disk.rotational.then_some("rotational")),
         cell(disk.removable.then_some("removable")),
         cell(disk.bootable.then_some("bootable")),
+        super::hardware::of_disk(disk),
     ];
     joined(parts, ", ")
 }
@@ -252,6 +261,7 @@ fn nic(nic: &Nic) -> String {
         if nic.link { "link up" } else { "no link" }.to_owned(),
         cell(nic.speed_mbps.map(|it| format!("{it} Mbit/s"))),
         cell(nic.usb.then_some("USB")),
+        super::hardware::of_nic(nic),
     ];
     joined(parts, ", ")
 }

@@ -14,6 +14,7 @@ mod diagnose;
 mod enlist;
 mod events;
 mod failure;
+mod hardware;
 pub mod image;
 mod import;
 mod init;

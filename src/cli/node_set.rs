@@ -7,14 +7,16 @@ use super::{
 };
 use anyhow::{Result, bail, ensure};
 use rackd_client::{Client, NodeRef};
-use rackd_model::{Digest, DiskHints, Identity, Label, Name, Var, Where};
+use rackd_model::{Digest, DiskHints, Identity, Label, Name, PowerKeys, Var, Where};
 use rackd_protocol::api::{NodeView, SetNodes};
+use serde_json::{Value, json};
 use std::net::Ipv4Addr;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rackctl node set web-1 --role worker --tag stage=prod
   rackctl node set 52:54:00:12:00:01 --name web-1 --ip 10.12.0.11
+  rackctl node set web-1 --power driver=ipmi --power user=admin --power password.secret=bmc
   rackctl node set --where role=worker --profile live
   rackctl node set --where tag=spare --role worker --remove-tag spare")]
 pub(crate) struct Args {
@@ -81,6 +83,15 @@ pub(crate) struct Args {
     /// How its disks are laid out, by the name of a [layout] in the site
     #[arg(long, conflicts_with = "disk_serial")]
     layout: Option<Name>,
+    /// A key of its power, like address=10.12.8.11 or password.secret=NAME; repeat for more
+    #[arg(long, value_name = "KEY=VALUE")]
+    power: Vec<String>,
+    /// Vouch for the BMC address that the machine last reported
+    #[arg(long)]
+    accept_bmc: bool,
+    /// Have the agent make the BMC's user again, with a new password, when it next runs
+    #[arg(long)]
+    remake_bmc_user: bool,
     /// A tag to remove
     #[arg(long, value_name = "TAG")]
     remove_tag: Vec<String>,
@@ -134,6 +145,9 @@ impl Args {
             vars: self.var.into_iter().collect(),
             remove_vars: self.remove_var.into_iter().collect(),
             layout: self.layout,
+            power: power(&self.power)?,
+            accept_bmc: self.accept_bmc,
+            remake_bmc_user: self.remake_bmc_user,
             add_tags: self.tag.into_iter().collect(),
             remove_tags: self.remove_tag.into_iter().collect(),
             unset: self.unset.into_iter().collect(),
@@ -160,6 +174,45 @@ impl Args {
         };
         Ok((chosen, request))
     }
+}
+
+/// No message quotes a value, since one may be a password that was typed by mistake.
+fn power(pairs: &[String]) -> Result<Option<PowerKeys>, Usage> {
+    const SECRETS: [&str; 3] = ["password", "token", "certificate"];
+    let mut keys = None::<PowerKeys>;
+    let mut table = serde_json::Map::new();
+    for pair in pairs {
+        let like = || Usage::new("write --power like address=10.12.8.11");
+        let (key, text) = pair.split_once('=').ok_or_else(like)?;
+        if SECRETS.contains(&key) {
+            return Err(Usage::new(format!(
+                "--power takes no {key}: store it with `rackctl secret set NAME`, and write \
+                 {key}.secret=NAME"
+            )));
+        }
+        let (key, readings) = match key.strip_suffix(".secret") {
+            Some(key) => (key, vec![json!({ "secret": text })]),
+            None => (
+                key,
+                Vec::from_iter([json!(text)].into_iter().chain(text.parse::<Value>())),
+            ),
+        };
+        let shown = rackd_model::printable(key, 40);
+        if table.contains_key(key) {
+            return Err(Usage::new(format!("--power has {shown} twice")));
+        }
+        keys = readings.into_iter().find_map(|value| {
+            table.insert(key.to_owned(), value);
+            serde_json::from_value(Value::Object(table.clone())).ok()
+        });
+        if keys.is_none() {
+            return Err(Usage::new(format!(
+                "power has no key {shown}, or it cannot have that value; `man rackd-site.toml` \
+                 lists the keys"
+            )));
+        }
+    }
+    Ok(keys)
 }
 
 pub(super) fn var(text: &str) -> Result<(String, Var)> {

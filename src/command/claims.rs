@@ -24,7 +24,9 @@ impl Claims {
     pub fn of<'a>(catalog: &Catalog, rack: &Name, replica: impl Iterator<Item = &'a Node>) -> Self {
         let mut claims = Self::default();
         for node in replica {
-            claims.secrets.extend(catalog.site.power_secret(node, rack));
+            claims
+                .secrets
+                .extend(catalog.site.power_secrets(node, rack));
             if node.rack.is_some() {
                 claims.secrets.extend(node.secrets(&catalog.site).cloned());
                 claims.files.extend(files(catalog, node));
@@ -72,7 +74,7 @@ impl Claims {
 }
 
 fn secrets<'a>(site: &'a Site, rack: &Name, node: &'a Node) -> impl Iterator<Item = Name> {
-    (node.secrets(site).cloned()).chain(site.power_secret(node, rack))
+    (node.secrets(site).cloned()).chain(site.power_secrets(node, rack))
 }
 
 /// The secrets and secret images that a node would earn `rack`, if it were there.

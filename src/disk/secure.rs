@@ -1,7 +1,7 @@
 //! Has drives erase themselves, by NVMe's or ATA's own commands, and checks that they did.
 
-mod ata;
-mod nvme;
+pub(crate) mod ata;
+pub(crate) mod nvme;
 #[cfg(test)]
 mod tests;
 

@@ -76,6 +76,16 @@ pub enum FactKind {
     Escrowed {
         keys: Vec<super::RecoveryKey>,
     },
+    /// A password for the BMC's user, before the agent has it.
+    BmcPassword {
+        id: Id,
+        password: super::Secret,
+    },
+    /// The agent has put that password into the BMC, or has tried to.
+    BmcUser {
+        id: Id,
+        failure: Option<String>,
+    },
     /// A grant's work is done, or its installer has been handed over.
     Spent {
         grant: Id,
@@ -174,6 +184,8 @@ impl Fact {
                 grant,
             } => {
                 let undecided = node.tpm().is_none() && !node.lacks_tpm();
+                node.note_changes(inventory, self.at);
+                node.note_bmc(inventory);
                 node.seen_macs = inventory.identity(*mac);
                 node.hear(*mac, inventory);
                 node.learn_installer_disk(inventory);
@@ -206,6 +218,10 @@ impl Fact {
                 }
             }
             FactKind::Conflict { .. } | FactKind::Escrowed { .. } => {}
+            FactKind::BmcPassword { id, .. } => {
+                node.bmc_user.get_or_insert_default().given = Some(*id);
+            }
+            FactKind::BmcUser { id, failure } => node.settle_bmc_user(*id, failure.as_ref())?,
             FactKind::Decided { decision, .. } => self.decide(decision, node, rack),
             FactKind::Power { change, .. } => {
                 (*change == PowerChange::Decomposed).then(|| node.forget_hardware())?;

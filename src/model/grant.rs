@@ -345,6 +345,10 @@ mod tests {
                 nics: Vec::new(),
                 system: Default::default(),
                 tpm: None,
+                memory_modules: Vec::new(),
+                pci: Vec::new(),
+                bios: None,
+                bmc: None,
             };
             (node.inventory, node.enlisted) = (Some(inventory.into()), Some(at));
         };

@@ -37,6 +37,15 @@ pub struct Inventory {
     /// Absent if it enlisted before rackd asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tpm: Option<super::Tpm>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub memory_modules: Vec<super::MemoryModules>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pci: Vec<super::PciDevices>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bios: Option<Box<super::Bios>>,
+    /// Absent unless one answered by IPMI from inside the machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bmc: Option<Box<super::Bmc>>,
 }
 
 /// A machine's processors, counted over all sockets.
@@ -89,6 +98,14 @@ pub struct Disk {
     /// The volumes that a layout made on it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<super::VolumeMark>,
+    /// The size of the sectors on its medium.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub physical_sector_bytes: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<String>,
+    /// Absent if it does not tell, like most virtual disks and RAID volumes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Box<super::DiskHealth>>,
 }
 
 /// One of a machine's network interfaces.
@@ -106,6 +123,11 @@ pub struct Nic {
     pub link: bool,
     pub speed_mbps: Option<u32>,
     pub usb: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<String>,
+    /// Absent until a switch has been heard on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lldp: Option<Box<super::SwitchPort>>,
 }
 
 /// The SMBIOS identity.
@@ -152,6 +174,7 @@ impl Inventory {
         for text in texts {
             *text = printable(text, TEXT_CHARS);
         }
+        self.bound_parts();
         let level = self.sbat_level.into_iter().take(Contents::LISTED);
         let level = level.map(|(name, least)| (printable(&name, Contents::NAME_CHARS), least));
         self.sbat_level = level.collect();

@@ -4,6 +4,7 @@
 mod address;
 mod allocation;
 mod backup_key;
+mod bmc;
 mod bond;
 mod boot_path;
 mod cluster;
@@ -19,6 +20,7 @@ mod fact;
 mod fit;
 mod grant;
 mod handover;
+mod hardware;
 mod home;
 mod host;
 mod host_key;
@@ -78,6 +80,7 @@ pub mod simulation;
 pub use address::{IpmiAddress, LibvirtUri, WebAddress};
 pub use allocation::{AllocationRecord, NotYours, Unavailable};
 pub use backup_key::BackupKey;
+pub use bmc::{BMC_USER, BmcAddress, BmcUser, NoControl};
 pub(crate) use bond::BondMode;
 pub use bond::{Bond, BondOptions};
 pub use boot_path::{BootPath, Dialect, base_url};
@@ -95,6 +98,10 @@ pub use fact::{Explanation, Fact, FactKind, PowerChange};
 pub use fit::{Fitting, Misfit, Target};
 pub use grant::{ATTEMPTS, Covers, Grant, GrantError, Task};
 pub use handover::Handover;
+pub use hardware::{
+    Bios, Bmc, DiskHealth, DiskState, MemoryModules, Oddity, OddityKind, PciDevices, PciKind,
+    SwitchPort, oddities,
+};
 pub use host::{Capacity, Host, Hypervisor, IncusHost};
 pub use host_key::HostKey;
 pub use id::{Digest, Id, Secret};

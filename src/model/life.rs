@@ -142,6 +142,7 @@ impl Node {
         (self.inventory, self.system_disk) = (None, None);
         self.laid_out.iter_mut().for_each(|it| it.disks.clear());
         (self.enlisted, self.seen_ip) = (None, None);
+        (self.hardware_before, self.bmc_address, self.bmc_user) = (None, None, None);
         self.seen_macs.clear();
         self.matched.clear();
         self.unconfirmed = false;

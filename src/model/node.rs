@@ -99,6 +99,13 @@ pub struct Node {
     pub allocation: Option<Box<super::AllocationRecord>>,
     pub enlisted: Option<Time>,
     pub inventory: Option<Arc<Inventory>>,
+    /// The inventory from before its hardware changed, until an operator has seen that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hardware_before: Option<Arc<Inventory>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bmc_address: Option<super::BmcAddress>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bmc_user: Option<Box<super::BmcUser>>,
     /// There is one while it is `deploying` or in `rescue`, and while it is
     /// `deployed` unless it was adopted. A `failed` node keeps one that is on its disk.
     pub deployment: Option<Box<Deployment>>,
@@ -267,6 +274,9 @@ impl Node {
             allocation: None,
             enlisted: None,
             inventory: None,
+            hardware_before: None,
+            bmc_address: None,
+            bmc_user: None,
             deployment: None,
             grant: None,
             system_disk: None,

@@ -2,7 +2,7 @@
 
 use super::{Id, Inventory, Label, Mac, Node};
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     hash::Hash,
     net::Ipv4Addr,
     sync::Arc,
@@ -14,6 +14,7 @@ pub struct Nodes {
     by_mac: HashMap<Mac, Id>,
     by_name: HashMap<Label, Id>,
     by_ip: HashMap<Ipv4Addr, Id>,
+    by_bmc: BTreeSet<(Ipv4Addr, Id)>,
     busy: HashSet<Id>,
     unaccepted: Crowd,
 }
@@ -22,13 +23,13 @@ pub struct Nodes {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Crowd {
     pub nodes: usize,
-    /// Their NICs and disks.
+    /// Their NICs and disks, and as many as their other parts amount to.
     pub devices: usize,
 }
 
 impl Crowd {
     fn unaccepted(node: &Node) -> Self {
-        let devices = (node.inventory.as_ref()).map_or(0, |it| it.nics.len() + it.disks.len());
+        let devices = (node.inventory.as_ref()).map_or(0, |it| it.weight());
         if node.is_accepted() {
             Self::default()
         } else {
@@ -90,6 +91,12 @@ impl Nodes {
         self.get(*self.by_ip.get(&ip)?)
     }
 
+    /// The accepted nodes whose BMC is said to have `ip`.
+    pub(crate) fn by_bmc(&self, ip: Ipv4Addr) -> impl Iterator<Item = &Arc<Node>> {
+        let all = self.by_bmc.range((ip, Id([0; 16]))..=(ip, Id([0xff; 16])));
+        all.filter_map(|(_, id)| self.get(*id))
+    }
+
     /// By what an operator typed: a name, any of its MACs, or its id.
     pub fn find(&self, text: &str) -> Option<&Arc<Node>> {
         self.by_name(&text.to_ascii_lowercase())
@@ -104,6 +111,7 @@ impl Nodes {
         self.by_mac.extend(node.macs().map(|mac| (mac, node.id)));
         self.by_name.insert(node.name.clone(), node.id);
         self.by_ip.extend(node.addresses().map(|ip| (ip, node.id)));
+        self.by_bmc.extend(node.bmc_ips().map(|ip| (ip, node.id)));
         if node.job().is_some() || node.wake.is_some() {
             self.busy.insert(node.id);
         }
@@ -130,6 +138,9 @@ impl Nodes {
         unlink(&mut self.by_name, &node.name, id);
         for ip in node.addresses() {
             unlink(&mut self.by_ip, &ip, id);
+        }
+        for ip in node.bmc_ips() {
+            self.by_bmc.remove(&(ip, id));
         }
         Some(node)
     }

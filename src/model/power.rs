@@ -87,12 +87,17 @@ serde_as_text!(Fingerprint);
 pub struct PowerKeys {
     pub driver: Option<Driver>,
     /// `HOST` or `HOST:PORT` for `ipmi`, a `qemu` URI for `libvirt`, and a URL for the
-    /// others. It holds no password and no query.
+    /// others. It holds no password and no query. Without one, `redfish` and `ipmi` use
+    /// the address that the machine reports.
     pub address: Option<String>,
     /// The BMC's user, for `redfish` and `ipmi`.
     pub user: Option<String>,
     /// The secret that holds that user's password.
     pub password: Option<SecretRef>,
+    /// Has the agent make the BMC user `rackd`, with a password of the node's own. That
+    /// user then replaces `user` and `password`, which may be left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub make_user: Option<bool>,
     /// The secret that holds the token, for `proxmox` and `webhook`.
     pub token: Option<SecretRef>,
     /// The only certificate to accept. Without one, the first that is seen is trusted.
@@ -198,6 +203,7 @@ impl PowerKeys {
             address: own.address.or(role.address),
             user: own.user.or(role.user),
             password: own.password.or(role.password),
+            make_user: own.make_user.or(role.make_user),
             token: own.token.or(role.token),
             fingerprint: own.fingerprint.or(role.fingerprint),
             name: own.name.or(role.name),
@@ -236,6 +242,7 @@ impl PowerKeys {
         };
         let set = keys::table(self);
         let idle = (set.keys()).filter(|key| *key != "driver" && !takes.contains(&key.as_str()));
+        let idle = idle.filter(|key| *key != "make_user" || !self.is_for_bmc());
         let mut faults: Vec<_> = idle
             .map(|key| Problem::new(&[key], format!("{driver} takes no {key}"), "remove it"))
             .collect();
@@ -404,13 +411,7 @@ impl Site {
         node.rack.as_ref().or_else(|| self.only_rack())
     }
 
-    /// The secret that `rack` needs to power a node, if it serves the node.
-    pub fn power_secret(&self, node: &Node, rack: &Name) -> Option<Name> {
-        let secret = self.control(&node.spec)?.secret()?.clone();
-        (self.serves(rack, node) && !node.rack_unconfirmed).then_some(secret)
-    }
-
-    /// How a node is powered, if its settings say so completely.
+    /// How a node is powered, if its settings alone say so. See [`super::View::control_of`].
     pub fn control(&self, spec: &NodeSpec) -> Option<Control> {
         match self.host_of(spec) {
             Some(host) => host.hypervisor().ok().map(Control::Composed),

@@ -22,6 +22,12 @@ impl Node {
             Some(allocation) => version_of(&(rest, allocation)),
             None => version_of(&rest),
         };
+        // To accept the node, or its BMC, is to trust this address.
+        let trusted = self.bmc_address.filter(|it| it.confirmed).map(|it| it.ip);
+        let rest = match self.reported_bmc().filter(|ip| trusted != Some(*ip)) {
+            Some(ip) => version_of(&(rest, ip)),
+            None => rest,
+        };
         format!("{}.{rest}", self.state)
     }
 }

@@ -21,6 +21,8 @@ pub struct View {
     pub replaced: BTreeMap<Name, Image>,
     /// Only those that this rack's nodes need.
     pub secrets: BTreeMap<Name, Secret>,
+    /// The BMC passwords that this rack has made, until the region sends them back.
+    pub new_secrets: BTreeMap<Name, Secret>,
     /// This rack's nodes, and those that belong to no rack yet.
     pub nodes: Nodes,
     /// Where nodes reach each rack of the site.
@@ -37,6 +39,7 @@ impl View {
             images: BTreeMap::new(),
             replaced: BTreeMap::new(),
             secrets: BTreeMap::new(),
+            new_secrets: BTreeMap::new(),
             nodes: Nodes::default(),
             endpoints: BTreeMap::new(),
             handovers: Vec::new(),

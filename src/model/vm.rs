@@ -171,6 +171,9 @@ impl Site {
     /// A driver or key in a node's `power`, `vm` or host that a rack knows only if its
     /// heartbeat has `vm_settings`.
     pub fn newer_vm_setting(&self, spec: &NodeSpec) -> Option<&'static str> {
+        if (self.power_keys(spec)).is_some_and(|it| it.make_user.is_some()) {
+            return Some("power.make_user");
+        }
         let driver = self.control(spec)?.driver();
         let (vm, host) = (self.vm_keys(spec).unwrap_or_default(), self.host_of(spec));
         let newer = [

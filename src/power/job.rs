@@ -60,17 +60,10 @@ impl Job {
             }
             Order::Status | Order::Switch { .. } => None,
         };
-        let control = match (site.control(&node.spec), site.power_keys(&node.spec)) {
-            (Some(control), _) => control,
-            (None, Some(keys)) => keys.control().map_err(|all| incomplete("power", all))?,
-            (None, None) => {
-                let message = "it has no power driver; set power on it in the site file";
-                return Err(Error::unconfigured(message));
-            }
-        };
+        let control = (view.control_of(node)).map_err(|it| Error::unconfigured(it.to_string()))?;
         let secret = match control.secret() {
             None => Secret::new(""),
-            Some(name) => view.secrets.get(name).cloned().ok_or_else(|| {
+            Some(name) => view.power_secret(name).cloned().ok_or_else(|| {
                 Error::unconfigured(node.rack_doubt().unwrap_or_else(|| {
                     format!("there is no secret {name}; run `rackctl secret set {name}`")
                 }))

@@ -3,7 +3,7 @@
 
 use crate::power::PowerControl;
 use parking_lot::Mutex;
-use rackd_model::{Control, Id, Node, Site};
+use rackd_model::{Control, Id, NoControl, Node, Site};
 use rackd_protocol::api::Power;
 use std::{
     collections::HashMap,
@@ -49,7 +49,11 @@ impl BmcCheck {
     }
 
     pub(crate) fn has_bmc(site: &Site, node: &Node) -> bool {
-        (site.control(&node.spec)).is_some_and(|it| !matches!(it, Control::Manual))
+        match site.control_of(node) {
+            Ok(control) => control != Control::Manual,
+            // Or a forger would report another address, to get past the question.
+            Err(fault) => matches!(fault, NoControl::Moved { .. }),
+        }
     }
 
     pub(crate) fn confirms(self: &Arc<Self>, node: Id) -> Result<(), Doubt> {

@@ -71,7 +71,10 @@ impl Waker {
                     continue;
                 }
                 // The request stays open, in case the agent turns out to be gone.
-                let for_agent = is_for_agent(&self.ledger.view().site, &node);
+                let for_agent = {
+                    let site = &self.ledger.view().site;
+                    is_for_agent(site, &node) || site.wants_bmc_user(&node)
+                };
                 if for_agent && self.activity.is_in_agent(node.id) {
                     continue;
                 }

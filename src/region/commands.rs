@@ -86,6 +86,7 @@ pub(crate) fn told(verb: &str, before: &Node, node: &Node) -> String {
         _ => format!("{} {verb}", node.name),
     };
     message += &super::allocate::told(before, node);
+    message += &super::hardware::told(before, node);
     if node.spec != before.spec {
         for field in plan::settings_changed(before, node) {
             let value = field.after.as_deref().unwrap_or("not set");
@@ -298,6 +299,8 @@ fn edit(
                 "cmdline" => spec.cmdline = None,
                 "description" => spec.description = None,
                 "layout" => spec.layout = None,
+                "power" => spec.power = None,
+                "hardware_changes" => node.hardware_before = None,
                 "old_ips" => node.old_ips.clear(),
                 other => return Err(Error::internal(format!("nothing unsets {other}"))),
             }
@@ -320,6 +323,7 @@ fn edit(
         spec.tags.retain(|tag| !set.remove_tags.contains(tag));
         spec.tags.extend(set.add_tags.iter().cloned());
         node.name = set.name.clone().unwrap_or(before.name.clone());
+        super::hardware::set_power(site, node, set)?;
         respect_file(&before, node)?;
         if set.forget_hardware {
             if node.grant.is_some() {

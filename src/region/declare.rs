@@ -80,8 +80,7 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
             }
         }
         if let Some(value) = secret {
-            let control = site.control(&node.spec);
-            match control.as_ref().and_then(|control| control.secret()) {
+            match site.named_power_secret(&node.spec).as_ref() {
                 Some(name) => match tx.secrets([name])?.get(name) {
                     None => secrets.push((name.clone(), value)),
                     Some(stored) if *stored == value => {}

@@ -88,6 +88,9 @@ fn apply(
     let Some(node) = after.filter(|node| *node != before) else {
         return Ok(());
     };
+    if !super::hardware::keep_passwords(tx, (&before, &node), &fact.what)? {
+        return Ok(());
+    }
     tx.put_nodes(slice::from_ref(&node))?;
     tell_conflicts(tx, &before, &node)?;
     let freed = before.allocated_to().filter(|_| node.allocation.is_none());
@@ -199,7 +202,12 @@ fn enlist(
             .tpm_key()
             .map(|key| format!(", with the TPM {key}")),
     );
+    let bmc = node.reported_bmc();
+    message.extend(bmc.map(|ip| format!(", with a BMC at {ip}")));
     tx.node_event("node.enlisted", &node, message)?;
+    if let Some(known) = known {
+        super::hardware::tell_changes(tx, known, &node)?;
+    }
     // A cluster's templates see its members' NICs.
     if known.is_some_and(|it| it.membership.is_some() && it.matched != node.matched) {
         let site = reconciler.site(tx)?;

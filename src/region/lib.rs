@@ -18,6 +18,7 @@ mod facts;
 mod files;
 mod grants;
 mod handovers;
+mod hardware;
 mod images;
 mod listen;
 mod membership;

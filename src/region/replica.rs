@@ -68,7 +68,7 @@ pub(crate) fn update(
             .transpose()?;
         let site = tx.site()?;
         let nodes = everyone.as_ref().unwrap_or(&update.nodes);
-        let for_power = nodes.iter().filter_map(|it| site.power_secret(it, rack));
+        let for_power = nodes.iter().flat_map(|it| site.power_secrets(it, rack));
         let for_power: BTreeSet<Name> = for_power.collect();
         let named = own(nodes).flat_map(|node| node.secrets(&site));
         update.secrets = tx.secrets(named.chain(&for_power))?;

@@ -97,6 +97,7 @@ fn take_back(tx: &mut Tx<'_>, source: &Source<'_>, theirs: Node) -> Result<(), E
     if theirs.enlisted > node.enlisted {
         (node.enlisted, node.inventory) = (theirs.enlisted, theirs.inventory.clone());
         (node.seen_macs, node.seen_ip) = (theirs.seen_macs.clone(), theirs.seen_ip);
+        super::hardware::take_back(&mut node, &theirs);
         node.heard_macs = theirs.heard_macs.clone();
         node.rack = home.or(Some(rack)).cloned();
         if node.state == State::Declared {

@@ -97,12 +97,18 @@ impl Machine {
                 pci: None,
                 usb: false,
                 modules: Vec::new(),
+                firmware: None,
+                lldp: None,
             }],
             system: System {
                 serial: Some(self.board.clone()),
                 ..System::default()
             },
             sbat_level: Default::default(),
+            memory_modules: Vec::new(),
+            pci: Vec::new(),
+            bios: None,
+            bmc: None,
         }
     }
 

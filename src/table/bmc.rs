@@ -9,6 +9,7 @@ use rackd_model::{Driver, Name, PowerKeys, Problem, Secret, SecretRef, Site};
 pub(super) enum Remark {
     AssumedRedfish,
     NoAddress,
+    ReportedAddress,
     NoUser,
     NoPassword,
     MarkedPassword,
@@ -21,6 +22,9 @@ impl Remark {
                 "the BMC is taken to speak Redfish; for IPMI, add a column \"BMC type\""
             }
             Self::NoAddress => "the BMC is left out, since it has no address",
+            Self::ReportedAddress => {
+                "the BMC has no address, so the one that its machine reports will be used"
+            }
             Self::NoUser => {
                 "the BMC is left out, since its login has no user; add a column \"BMC user\""
             }
@@ -56,17 +60,20 @@ pub(super) fn read(
             .filter(|it| !cell::is_empty(it))
     };
     let (user, password) = (text(Field::BmcUser), text(Field::BmcPassword));
-    let Some(address) = text(Field::BmcAddress) else {
-        return Ok(Vec::from_iter(user.or(password).map(|_| Remark::NoAddress)));
-    };
-    let address = match cell::ip(address) {
-        Ok(Some(ip)) => ip.to_string(),
-        Ok(None) => return Ok(vec![Remark::NoAddress]),
-        Err(_) => address.to_owned(),
-    };
+    let written = text(Field::BmcAddress);
+    let address = written.and_then(|address| match cell::ip(address) {
+        Ok(ip) => ip.map(|ip| ip.to_string()),
+        Err(_) => Some(address.to_owned()),
+    });
+    // A user alone may have been filled down a whole column, over the rows of VMs too.
+    if address.is_none() && (password.is_none() || site.vm_keys(&row.spec).is_some()) {
+        let given = written.or(user).or(password);
+        return Ok(Vec::from_iter(given.map(|_| Remark::NoAddress)));
+    }
     let role = site.role_of(&row.spec).and_then(|role| role.power.clone());
     let role = role.filter(|it| matches!(it.driver, Some(Driver::Ipmi | Driver::Redfish)));
-    let heading = column(Field::BmcAddress).and_then(|at| layout.heading(at));
+    let heading = column(Field::BmcAddress).or(column(Field::BmcPassword));
+    let heading = heading.and_then(|at| layout.heading(at));
     let told = match text(Field::BmcType) {
         Some(kind) => Some(driver(kind).ok_or_else(|| {
             Problem::new(
@@ -75,24 +82,28 @@ pub(super) fn read(
                 "write redfish or ipmi",
             )
         })?),
-        None if address.contains("://") => Some(Driver::Redfish),
+        None if address.as_ref().is_some_and(|it| it.contains("://")) => Some(Driver::Redfish),
         // "IPMI" often heads any BMC, so a role that says otherwise knows better.
         None => (role.as_ref().and_then(|it| it.driver)).or_else(|| driver(&heading?)),
     };
     let mut remarks = Vec::from_iter(told.is_none().then_some(Remark::AssumedRedfish));
+    remarks.extend(address.is_none().then_some(Remark::ReportedAddress));
     let driver = told.unwrap_or(Driver::Redfish);
     row.driver_is_guessed = text(Field::BmcType).is_none();
     let mut keys = PowerKeys {
         driver: Some(driver),
-        address: Some(match driver == Driver::Ipmi || address.contains("://") {
-            true => address,
-            false => format!("https://{address}"),
-        }),
+        address: address.map(
+            |address| match driver == Driver::Ipmi || address.contains("://") {
+                true => address,
+                false => format!("https://{address}"),
+            },
+        ),
         user: user.map(str::to_owned),
         ..PowerKeys::default()
     };
     let whole = keys.over(&role.clone().unwrap_or_default());
-    if whole.user.is_none() && (driver == Driver::Ipmi || password.is_some()) {
+    let needs_user = driver == Driver::Ipmi && whole.make_user != Some(true);
+    if whole.user.is_none() && (needs_user || password.is_some()) {
         return Ok(vec![Remark::NoUser]);
     }
     if password.is_some() || (whole.user.is_some() && whole.password.is_none()) {

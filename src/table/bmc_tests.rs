@@ -74,6 +74,20 @@ fn bmc_columns_become_power_and_a_password_a_secret() {
             false,
             "no user",
         ),
+        (
+            "IPMI user,IPMI password",
+            "root,hunter2",
+            [r#"{ driver = "ipmi""#, login],
+            true,
+            "its machine reports",
+        ),
+        (
+            "iDRAC IP,iDRAC user,iDRAC password",
+            "DHCP,root,hunter2",
+            [r#"{ driver = "redfish""#, login],
+            true,
+            "its machine reports",
+        ),
         ("BMC IP,BMC user", ",root", ["", ""], false, "no address"),
         (
             "Mgmt IP,Password,BMC,Power",

@@ -7,6 +7,7 @@ mod attention;
 mod clusters;
 mod forms;
 mod guards;
+mod hardware;
 mod long;
 mod mistakes;
 mod nodes;

@@ -22,6 +22,7 @@ mod firmware;
 mod formats;
 mod fuzz;
 mod grants;
+mod hardware;
 mod install;
 mod installers;
 mod interfaces;

@@ -5,11 +5,12 @@ use super::{
     by_path, modules,
     sysfs::{flag, names, number, text, unpadded},
 };
-use rackd_disk::{bootable, glance, has_talos, stamp_of, volumes_on};
+use rackd_disk::{CommandSet, bootable, glance, has_talos, health, stamp_of, volumes_on};
 use rackd_model::Disk;
 use std::{
     fs::{self, File},
     path::Path,
+    time::{Duration, Instant},
 };
 
 /// The unit of a disk's `size`, whatever its own block size.
@@ -19,6 +20,11 @@ const OPTICAL: u32 = 5;
 /// Where the ATA Information page holds the model: words 27 to 46 of the
 /// IDENTIFY data, which starts at byte 60.
 const ATA_MODEL: std::ops::Range<usize> = 114..154;
+/// The eight characters before it are the firmware's version.
+const ATA_FIRMWARE: std::ops::Range<usize> = 106..114;
+/// Disks that are slow to tell their health must not hold up an inventory. After
+/// this long, the rest are not asked.
+const HEALTH_LIMIT: Duration = Duration::from_secs(30);
 
 /// Block devices that are hardware, hold a medium and can take an OS.
 pub(crate) fn disk_names(root: &Path) -> Vec<String> {
@@ -38,6 +44,7 @@ pub(crate) fn disk_names(root: &Path) -> Vec<String> {
 }
 
 pub(super) fn disks(root: &Path) -> Vec<Disk> {
+    let began = Instant::now();
     let read = |name: String| {
         let disk = root.join("sys/block").join(&name);
         let block_bytes = number(disk.join("queue/logical_block_size")).unwrap_or(SECTOR_BYTES);
@@ -46,7 +53,16 @@ pub(super) fn disks(root: &Path) -> Vec<Disk> {
         let size_bytes = sectors.saturating_mul(SECTOR_BYTES);
         let seen = contents.as_ref().map(|file| glance(file, size_bytes));
         let (blank, fingerprint) = seen.unwrap_or((false, None));
+        let asked = command_set(&name, &disk).filter(|_| began.elapsed() < HEALTH_LIMIT);
+        let asked = contents.as_ref().ok().zip(asked);
         Disk {
+            health: asked
+                .and_then(|(file, set)| health(file, set))
+                .map(Box::new),
+            firmware: ata_text(&disk, ATA_FIRMWARE)
+                .or_else(|| text(disk.join("device/firmware_rev")))
+                .or_else(|| text(disk.join("device/rev"))),
+            physical_sector_bytes: number(disk.join("queue/physical_block_size")),
             path: format!("/dev/{name}"),
             model: model(&disk),
             serial: serial(&disk),
@@ -70,15 +86,28 @@ pub(super) fn disks(root: &Path) -> Vec<Disk> {
     disk_names(root).into_iter().map(read).collect()
 }
 
+/// A USB bridge may hang at a command that it does not know, so it gets none.
+fn command_set(name: &str, disk: &Path) -> Option<CommandSet> {
+    let place = disk.join("device").canonicalize().ok()?;
+    let is_usb = (place.iter()).any(|it| it.to_string_lossy().starts_with("usb"));
+    match text(disk.join("device/vendor")).as_deref() {
+        _ if name.starts_with("nvme") => Some(CommandSet::Nvme),
+        _ if is_usb || !name.starts_with("sd") => None,
+        Some("ATA") => Some(CommandSet::Ata),
+        _ => Some(CommandSet::Scsi),
+    }
+}
+
+/// SCSI cuts a SATA disk's model and firmware short. ATA swaps each two bytes.
+fn ata_text(disk: &Path, place: std::ops::Range<usize>) -> Option<String> {
+    let page = fs::read(disk.join("device/vpd_pg89")).ok()?;
+    let words = page.get(place)?.chunks_exact(2);
+    let swapped: Vec<_> = words.flat_map(|word| [word[1], word[0]]).collect();
+    unpadded(&swapped)
+}
+
 fn model(disk: &Path) -> Option<String> {
-    // SCSI cuts a SATA disk's model to 16 characters. ATA swaps each two bytes.
-    let ata = || {
-        let page = fs::read(disk.join("device/vpd_pg89")).ok()?;
-        let words = page.get(ATA_MODEL)?.chunks_exact(2);
-        let swapped: Vec<_> = words.flat_map(|word| [word[1], word[0]]).collect();
-        unpadded(&swapped)
-    };
-    ata()
+    ata_text(disk, ATA_MODEL)
         .or_else(|| text(disk.join("device/model")))
         .or_else(|| text(disk.join("device/name")))
 }

@@ -5,8 +5,10 @@
 
 mod by_path;
 mod disks;
+pub mod lldp;
 mod modules;
 mod nics;
+mod pci;
 pub mod smbios;
 mod sysfs;
 #[cfg(test)]
@@ -14,10 +16,10 @@ mod tests;
 
 pub(crate) use disks::disk_names;
 pub use nics::nics;
-pub(crate) use nics::{has_link, is_up, nic_names};
+pub(crate) use nics::{has_link, index, is_up, nic_names};
 
 use anyhow::{Result, anyhow};
-use rackd_model::{Cpu, Firmware, Inventory, Mac, System, sbat};
+use rackd_model::{Bios, Cpu, Firmware, Inventory, Mac, System, sbat};
 use smbios::Smbios;
 use std::{collections::BTreeSet, fs, path::Path};
 use sysfs::{names, text};
@@ -34,7 +36,7 @@ pub fn take(root: &Path, boot: Mac) -> Result<Inventory> {
     let smbios = Smbios::parse(&table);
     let identity = |name: &str| text(root.join("sys/class/dmi/id").join(name));
     let level = fs::read(root.join(SBAT_LEVEL)).unwrap_or_default();
-    let inventory = Inventory {
+    let mut inventory = Inventory {
         arch: std::env::consts::ARCH.parse()?,
         firmware: if root.join("sys/firmware/efi").exists() {
             Firmware::Uefi
@@ -49,6 +51,13 @@ pub fn take(root: &Path, boot: Mac) -> Result<Inventory> {
         tpm: None,
         // A table that lists less than the kernel uses is incomplete.
         memory_bytes: usable_memory(root).max(smbios.memory_bytes().unwrap_or(0)),
+        memory_modules: smbios.memory_modules(),
+        pci: pci::devices(root),
+        bios: identity("bios_version").map(|version| {
+            let date = identity("bios_date").and_then(|it| iso_date(&it));
+            Box::new(Bios { version, date })
+        }),
+        bmc: None,
         disks: disks::disks(root),
         nics: nics(root, boot),
         system: System {
@@ -58,7 +67,14 @@ pub fn take(root: &Path, boot: Mac) -> Result<Inventory> {
             uuid: identity("product_uuid"),
         },
     };
+    super::watch::add_to(&mut inventory);
     inventory.checked().map_err(|limit| anyhow!(limit))
+}
+
+/// SMBIOS writes `03/15/2024`.
+fn iso_date(text: &str) -> Option<String> {
+    let [month, day, year] = <[&str; 3]>::try_from(Vec::from_iter(text.split('/'))).ok()?;
+    (year.len() == 4).then(|| format!("{year}-{month:0>2}-{day:0>2}"))
 }
 
 fn cpu(root: &Path, smbios: &Smbios) -> Cpu {

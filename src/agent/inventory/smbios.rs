@@ -2,6 +2,7 @@
 //! publish as text: the memory that is fitted, and the processor's name.
 
 use super::sysfs::unpadded;
+use rackd_model::MemoryModules;
 
 const PROCESSOR: u8 = 4;
 const MEMORY_ARRAY: u8 = 16;
@@ -21,6 +22,39 @@ struct Structure<'a> {
 impl Structure<'_> {
     fn bytes<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
         self.fields.get(offset..)?.first_chunk().copied()
+    }
+
+    /// The string whose number is at `offset`.
+    fn string(&self, offset: usize) -> Option<String> {
+        let [number] = self.bytes(offset)?;
+        let mut strings = self.strings.split(|byte| *byte == 0);
+        unpadded(strings.nth(usize::from(number).checked_sub(1)?)?)
+    }
+
+    /// What a memory device is, with no slot yet. `None` for an empty one.
+    fn module(&self) -> Option<MemoryModules> {
+        let kind = match self.bytes::<1>(0x12) {
+            Some([0x18]) => Some("DDR3"),
+            Some([0x1a]) => Some("DDR4"),
+            Some([0x1e]) => Some("LPDDR4"),
+            Some([0x22]) => Some("DDR5"),
+            Some([0x23]) => Some("LPDDR5"),
+            _ => None,
+        };
+        let speed = |offset| Some(u16::from_le_bytes(self.bytes(offset)?));
+        let mut speeds = [0x20, 0x15].into_iter().filter_map(speed);
+        let named = |offset| {
+            let is_filler = |it: &String| ["Not Specified", "Unknown"].contains(&it.as_str());
+            self.string(offset).filter(|it| !is_filler(it))
+        };
+        Some(MemoryModules {
+            size_bytes: self.device_bytes().filter(|bytes| *bytes > 0)?,
+            kind: kind.map(str::to_owned),
+            speed_mts: speeds.find(|it| (1..u16::MAX).contains(it)).map(u32::from),
+            vendor: named(0x17),
+            part: named(0x1a),
+            slots: Vec::new(),
+        })
     }
 
     /// The size of a memory device, where it is known.
@@ -57,27 +91,46 @@ impl<'a> Smbios<'a> {
         self.0.iter().filter(move |it| it.fields[0] == kind)
     }
 
-    /// The sum of the modules, unless one of them has an unknown size.
-    pub fn memory_bytes(&self) -> Option<u64> {
-        let is_other_memory = |device: &Structure| {
+    fn main_memory(&self) -> impl Iterator<Item = &Structure<'a>> {
+        let is_other_memory = move |device: &Structure| {
             self.all(MEMORY_ARRAY).any(|array| {
                 array.bytes::<2>(0x02) == device.bytes(0x04)
                     && array.bytes(0x05) != Some([SYSTEM_MEMORY])
             })
         };
         self.all(MEMORY_DEVICE)
-            .filter(|device| !is_other_memory(device))
-            .try_fold(0, |sum: u64, device| {
-                sum.checked_add(device.device_bytes()?)
-            })
+            .filter(move |device| !is_other_memory(device))
+    }
+
+    /// The sum of the modules, unless one of them has an unknown size.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        (self.main_memory()).try_fold(0, |sum: u64, device| {
+            sum.checked_add(device.device_bytes()?)
+        })
+    }
+
+    pub fn memory_modules(&self) -> Vec<MemoryModules> {
+        let locators = Vec::from_iter(self.main_memory().map(|it| it.string(0x10)));
+        let mut kinds: Vec<(MemoryModules, Vec<String>)> = Vec::new();
+        for (device, locator) in self.main_memory().zip(&locators) {
+            let Some(module) = device.module() else {
+                continue;
+            };
+            // Some boards number the slots of each bank from the start.
+            let is_shared = locators.iter().filter(|it| *it == locator).count() > 1;
+            let bank = device.string(0x11).filter(|_| is_shared);
+            let slot = Vec::from_iter(bank.into_iter().chain(locator.clone())).join(" ");
+            match kinds.iter_mut().find(|(kind, _)| *kind == module) {
+                Some((_, slots)) => slots.push(slot),
+                None => kinds.push((module, vec![slot])),
+            }
+        }
+        let whole = |(kind, slots): (MemoryModules, _)| MemoryModules { slots, ..kind };
+        kinds.into_iter().map(whole).collect()
     }
 
     pub fn processor(&self) -> Option<String> {
-        self.all(PROCESSOR).find_map(|processor| {
-            let [version] = processor.bytes(0x10)?;
-            let mut strings = processor.strings.split(|byte| *byte == 0);
-            unpadded(strings.nth(usize::from(version).checked_sub(1)?)?)
-        })
+        self.all(PROCESSOR).find_map(|it| it.string(0x10))
     }
 }
 
@@ -117,6 +170,36 @@ pub mod tests {
     }
 
     #[test]
+    fn modules_that_are_alike_are_listed_together_by_their_slots() {
+        let module = |size: u16, strings: &str| {
+            let (size, speed) = (size.to_le_bytes(), 4400_u16.to_le_bytes());
+            let fields = [
+                (0x0c, &size[..]),
+                (0x10, &[1, 2, 0x22]),
+                (0x17, &[3, 0, 0, 4]),
+                (0x20, &speed),
+            ];
+            structure(MEMORY_DEVICE, &fields, &strings.replace(',', "\0"))
+        };
+        let table = [
+            module(16384, "DIMM 0,CHANNEL A,Samsung,M321 "),
+            module(16384, "DIMM 0,CHANNEL B,Samsung,M321 "),
+            module(0, "C1,x,NO DIMM,NO DIMM"),
+            module(8192, "D1,x,Unknown,Not Specified"),
+        ];
+        let found = Smbios::parse(&table.concat()).memory_modules();
+        assert_eq!(found.len(), 2);
+        assert_eq!(found[0].slots, ["CHANNEL A DIMM 0", "CHANNEL B DIMM 0"]);
+        let (kind, part) = (found[0].kind.as_deref(), found[0].part.as_deref());
+        assert_eq!((kind, part), (Some("DDR5"), Some("M321")));
+        assert_eq!(
+            (found[1].size_bytes, found[1].speed_mts),
+            (8 << 30, Some(4400))
+        );
+        assert_eq!((&found[1].vendor, &*found[1].slots[0]), (&None, "D1"));
+    }
+
+    #[test]
     fn a_module_of_unknown_size_leaves_the_total_unknown() {
         let table = [module(1, 1024, 0), module(1, 0xffff, 0)].concat();
         assert_eq!(Smbios::parse(&table).memory_bytes(), None);
@@ -139,6 +222,7 @@ pub mod tests {
             let table = [good, damage].concat();
             let smbios = Smbios::parse(&table);
             smbios.memory_bytes();
+            smbios.memory_modules();
             prop_assert_eq!(smbios.processor().unwrap(), "Altra");
         }
     }

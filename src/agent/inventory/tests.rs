@@ -317,3 +317,32 @@ fn a_disk_is_named_by_where_it_is_plugged_in() {
         assert_eq!(disk.by_path.as_deref(), expected, "{device}");
     }
 }
+
+#[test]
+fn cards_are_grouped_and_the_boards_helpers_left_out() {
+    let machine = Machine::new();
+    for (address, attributes) in [
+        ("00:00.0", "class=0x060000,vendor=0x8086,device=0x09a2"),
+        ("03:00.0", "class=0x030000,vendor=0x1a03,device=0x2000"),
+        ("17:00.0", "class=0x030200,vendor=0x10de,device=0x2330"),
+        ("3b:00.0", "class=0x020000,vendor=0xabcd,device=0x0001"),
+        (
+            "3b:00.2",
+            "class=0x020000,vendor=0xabcd,device=0x0002,physfn>.",
+        ),
+        ("ca:00.0", "class=0x030200,vendor=0x10de,device=0x2330"),
+    ] {
+        machine.device(&format!("sys/bus/pci/devices/0000:{address}"), attributes);
+    }
+    machine.device("sys/class/dmi/id", "bios_version=2.1,bios_date=03/15/2024");
+    let found = machine.inventory();
+    let each = found.pci.iter();
+    let each = each.map(|it| format!("{} {} {}", it.addresses.len(), it.kind, it.name()));
+    let expected = [
+        "2 gpu NVIDIA 10de:2330",
+        "1 display ASPEED 1a03:2000",
+        "1 network abcd:0001",
+    ];
+    assert_eq!(Vec::from_iter(each), expected);
+    assert_eq!(found.bios.unwrap().to_string(), "2.1 of 2024-03-15");
+}

@@ -69,6 +69,10 @@ fn machine(disks: Vec<Disk>) -> Inventory {
         nics: Vec::new(),
         system: System::default(),
         sbat_level: Default::default(),
+        memory_modules: Vec::new(),
+        pci: Vec::new(),
+        bios: None,
+        bmc: None,
     }
 }
 

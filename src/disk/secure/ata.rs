@@ -4,7 +4,7 @@ use super::{COMMAND_LIMIT, Drive, ERASE_LIMIT, wait};
 use crate::{Meter, field};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rackd_model::EraseMethod::{self, *};
-use std::{fs::File, io, os::fd::AsRawFd};
+use std::{fs::File, io, os::fd::AsRawFd, time::Duration};
 
 /// From `scsi/sg.h`.
 const SG_IO: libc::Ioctl = 0x2285;
@@ -72,39 +72,50 @@ pub(super) fn open(file: &File) -> impl Drive {
         } else {
             COMMAND_LIMIT
         };
-        let mut sense = [0; 64];
-        let mut request = SgIo {
-            interface: b'S'.into(),
-            direction: match command[14] {
-                _ if data.is_empty() => -1,
-                IDENTIFY => -3,
-                _ => -2,
-            },
-            command_bytes: command.len() as u8,
-            sense_room: sense.len() as u8,
-            data_bytes: data.len() as u32,
-            data: data.as_mut_ptr() as usize,
-            command: command.as_ptr() as usize,
-            sense: sense.as_mut_ptr() as usize,
-            timeout_ms: limit.as_millis() as u32,
-            ..SgIo::default()
-        };
-        // SAFETY: the three buffers have the lengths given, and outlive the call.
-        if unsafe { libc::ioctl(file.as_raw_fd(), SG_IO, &raw mut request) } != 0 {
-            return Err(io::Error::last_os_error().into());
-        }
-        let sense: Vec<u8> = sense.into_iter().take(request.sense_bytes.into()).collect();
-        let answered = request.host_status == 0 && (request.status[0] == 0 || !sense.is_empty());
-        ensure!(
-            answered,
-            "the command timed out, or did not reach the drive"
-        );
-        Ok(sense)
+        let reads = command[14] == IDENTIFY;
+        scsi(file, &command, (data, reads), limit)
     })
 }
 
+/// Gives a SCSI command, which `reads` into `data` or sends it. Returns any sense data.
+pub(crate) fn scsi(
+    file: &File,
+    command: &[u8],
+    (data, reads): (&mut [u8], bool),
+    limit: Duration,
+) -> Result<Vec<u8>> {
+    let mut sense = [0; 64];
+    let mut request = SgIo {
+        interface: b'S'.into(),
+        direction: match reads {
+            _ if data.is_empty() => -1,
+            true => -3,
+            false => -2,
+        },
+        command_bytes: command.len() as u8,
+        sense_room: sense.len() as u8,
+        data_bytes: data.len() as u32,
+        data: data.as_mut_ptr() as usize,
+        command: command.as_ptr() as usize,
+        sense: sense.as_mut_ptr() as usize,
+        timeout_ms: limit.as_millis() as u32,
+        ..SgIo::default()
+    };
+    // SAFETY: the three buffers have the lengths given, and outlive the call.
+    if unsafe { libc::ioctl(file.as_raw_fd(), SG_IO, &raw mut request) } != 0 {
+        return Err(io::Error::last_os_error().into());
+    }
+    let sense: Vec<u8> = sense.into_iter().take(request.sense_bytes.into()).collect();
+    let answered = request.host_status == 0 && (request.status[0] == 0 || !sense.is_empty());
+    ensure!(
+        answered,
+        "the command timed out, or did not reach the drive"
+    );
+    Ok(sense)
+}
+
 /// The count register, if the sense data has it. An error unless the command succeeded.
-pub(super) fn outcome(sense: &[u8]) -> Result<Option<u16>> {
+pub(crate) fn outcome(sense: &[u8]) -> Result<Option<u16>> {
     /// A device fault, or an error.
     const FAILED: u8 = 0x21;
     let (key, status, count) = match *sense {

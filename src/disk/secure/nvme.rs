@@ -4,13 +4,13 @@ use super::{COMMAND_LIMIT, Drive, ERASE_LIMIT, wait};
 use crate::{Meter, field, is_zero};
 use anyhow::{Context, Result, bail, ensure};
 use rackd_model::EraseMethod::{self, *};
-use std::{fs::File, io, os::fd::AsRawFd};
+use std::{fs::File, io, os::fd::AsRawFd, time::Duration};
 
 /// From `linux/nvme_ioctl.h`.
 const NVME_IOCTL_ID: libc::Ioctl = 0x4e40;
 const NVME_IOCTL_ADMIN_CMD: libc::Ioctl = 0xc048_4e41_u32 as libc::Ioctl;
 
-const GET_LOG: u8 = 0x02;
+pub(crate) const GET_LOG: u8 = 0x02;
 const IDENTIFY: u8 = 0x06;
 const FORMAT: u8 = 0x80;
 const SANITIZE: u8 = 0x84;
@@ -65,30 +65,40 @@ pub(super) fn open(file: &File) -> Option<impl Drive> {
         } else {
             COMMAND_LIMIT
         };
-        let mut command = Passthru {
-            opcode,
-            namespace,
-            address: if data.is_empty() {
-                0
-            } else {
-                data.as_mut_ptr() as u64
-            },
-            data_bytes: data.len() as u32,
-            words: [word, 0, 0, 0, 0, 0],
-            timeout_ms: limit.as_millis() as u32,
-            ..Passthru::default()
-        };
-        // SAFETY: the request uses that struct, and writes at most `data_bytes` to `data`.
-        match unsafe { libc::ioctl(file.as_raw_fd(), NVME_IOCTL_ADMIN_CMD, &raw mut command) } {
-            0 => Ok(()),
-            ..0 => Err(io::Error::last_os_error().into()),
-            status => bail!(
-                "the drive answers with the NVMe status {:#05x}",
-                status & 0x7ff
-            ),
-        }
+        admin(file, (opcode, namespace, word), data, limit)
     };
     Some(Nvme { namespace, send })
+}
+
+/// Gives a command with this opcode, namespace and word 10, which may fill `data`.
+pub(crate) fn admin(
+    file: &File,
+    (opcode, namespace, word): (u8, u32, u32),
+    data: &mut [u8],
+    limit: Duration,
+) -> Result<()> {
+    let mut command = Passthru {
+        opcode,
+        namespace,
+        address: if data.is_empty() {
+            0
+        } else {
+            data.as_mut_ptr() as u64
+        },
+        data_bytes: data.len() as u32,
+        words: [word, 0, 0, 0, 0, 0],
+        timeout_ms: limit.as_millis() as u32,
+        ..Passthru::default()
+    };
+    // SAFETY: the request uses that struct, and writes at most `data_bytes` to `data`.
+    match unsafe { libc::ioctl(file.as_raw_fd(), NVME_IOCTL_ADMIN_CMD, &raw mut command) } {
+        0 => Ok(()),
+        ..0 => Err(io::Error::last_os_error().into()),
+        status => bail!(
+            "the drive answers with the NVMe status {:#05x}",
+            status & 0x7ff
+        ),
+    }
 }
 
 impl<F: Fn(u8, u32, u32, &mut [u8]) -> Result<()>> Nvme<F> {

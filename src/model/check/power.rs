@@ -67,7 +67,7 @@ pub(super) fn node(site: &Site, spec: &NodeSpec, table: &mut Table) {
     // A role may hold only the login, and have nodes that lack an address.
     if let Some(keys) = spec.power.as_ref().and_then(|_| site.power_keys(spec)) {
         let told = power.map(|keys| keys.faults()).unwrap_or_default();
-        let mut faults = keys.control().err().unwrap_or_default();
+        let mut faults = keys.lacks();
         faults.retain(|fault| !told.contains(fault));
         table.adopt(&["power"], faults);
     }

@@ -1,7 +1,8 @@
 //! What a condition can ask about. `docs/how-to/allocate.md` lists them.
 
 use crate::{
-    Arch, Disk, Firmware, Inventory, Name, Nic, Node, Problem, State, printable, schema::respell,
+    Arch, Disk, DiskState, Firmware, Inventory, Name, Nic, Node, PciDevices, Problem, State,
+    printable, schema::respell,
 };
 use itertools::Itertools;
 
@@ -29,6 +30,8 @@ pub(super) enum Read {
     Machine(fn(&Inventory) -> Option<Found<'_>>),
     Disk(fn(&Disk) -> Option<Found<'_>>),
     Nic(fn(&Nic) -> Option<Found<'_>>),
+    Gpu(fn(&PciDevices) -> Option<Found<'_>>),
+    Gpus,
     Disks,
     Nics,
     Tags,
@@ -61,10 +64,18 @@ pub(super) const FIELDS: &[(&str, Kind, Read)] = &[
     ("disk.model", Kind::Text, Read::Disk(|it| word(it.model.as_deref()?))),
     ("disk.serial", Kind::Text, Read::Disk(|it| word(it.serial.as_deref()?))),
     ("disk.rotational", Kind::Flag, Read::Disk(|it| number(it.rotational))),
+    ("disk.health", Kind::Word(respell::<DiskState>), Read::Disk(|it| word(it.health.as_ref()?.state.as_str()))),
     ("nics", Kind::Count, Read::Nics),
     ("nic.speed", Kind::Speed, Read::Nic(|it| number(it.speed_mbps?))),
     ("nic.driver", Kind::Text, Read::Nic(|it| word(it.driver.as_deref()?))),
     ("nic.link", Kind::Flag, Read::Nic(|it| number(it.link))),
+    ("nic.switch", Kind::Text, Read::Nic(|it| word(&it.lldp.as_ref()?.switch))),
+    ("nic.port", Kind::Text, Read::Nic(|it| word(&it.lldp.as_ref()?.port))),
+    ("nic.vlan", Kind::Count, Read::Nic(|it| number(it.lldp.as_ref()?.vlan?))),
+    ("gpus", Kind::Count, Read::Gpus),
+    ("gpu.vendor", Kind::Text, Read::Gpu(|it| word(it.vendor.as_deref()?))),
+    ("gpu.id", Kind::Text, Read::Gpu(|it| word(&it.id))),
+    ("bios", Kind::Text, Read::Machine(|it| word(&it.bios.as_ref()?.version))),
 ];
 
 fn word(text: &str) -> Option<Found<'_>> {

@@ -62,7 +62,7 @@ impl Where {
     }
 
     /// The conditions on disks describe one disk, of which `disks` then counts the like.
-    /// So do those on NICs. Hardware that was never reported meets no condition.
+    /// So do those on NICs and GPUs. Hardware that was never reported meets no condition.
     pub fn admits(&self, node: &Node) -> bool {
         let machine = node.inventory.as_deref();
         let conditions = || self.0.iter().map(|it| (it, &FIELDS[it.field].2));
@@ -86,6 +86,16 @@ impl Where {
             });
             alike.count() as u64
         });
+        let gpus = machine.map(|machine| {
+            let alike = machine.gpus().filter(|gpus| {
+                conditions().all(|(it, read)| match read {
+                    Read::Gpu(read) => it.holds(read(gpus)),
+                    _ => true,
+                })
+            });
+            alike.map(|it| it.addresses.len() as u64).sum::<u64>()
+        });
+        let counts_gpus = conditions().any(|(_, read)| matches!(read, Read::Gpus));
         let counts_disks = conditions().any(|(_, read)| matches!(read, Read::Disks));
         let counts_nics = conditions().any(|(_, read)| matches!(read, Read::Nics));
         conditions().all(|(it, read)| match read {
@@ -93,6 +103,8 @@ impl Where {
             Read::Machine(read) => machine.is_some_and(|machine| it.holds(read(machine))),
             Read::Disk(_) => counts_disks || disks.is_some_and(|count| count > 0),
             Read::Nic(_) => counts_nics || nics.is_some_and(|count| count > 0),
+            Read::Gpu(_) => counts_gpus || gpus.is_some_and(|count| count > 0),
+            Read::Gpus => gpus.is_some_and(|count| it.holds(Some(Found::Number(count)))),
             Read::Disks => disks.is_some_and(|count| it.holds(Some(Found::Number(count)))),
             Read::Nics => nics.is_some_and(|count| it.holds(Some(Found::Number(count)))),
             Read::Tags => {

@@ -20,6 +20,8 @@ fn server(memory_bytes: u64) -> Node {
         link: true,
         speed_mbps: Some(speed_mbps),
         usb: false,
+        firmware: None,
+        lldp: None,
     };
     let inventory = Inventory {
         arch: Arch::Amd64,
@@ -42,6 +44,10 @@ fn server(memory_bytes: u64) -> Node {
         nics: vec![nic("igb", 1000), nic("mlx5_core", 25_000)],
         system: Default::default(),
         tpm: None,
+        memory_modules: Vec::new(),
+        pci: Vec::new(),
+        bios: None,
+        bmc: None,
     };
     Node {
         inventory: Some(inventory.into()),

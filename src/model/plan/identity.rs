@@ -19,10 +19,7 @@ pub(super) fn check(current: Current<'_>, site: &Site, changes: &Changes, found:
         if node.is_accepted() && site.refuses(node) {
             refused.push(&node.name);
         }
-        let powered = || {
-            site.control(&node.spec)
-                .is_some_and(|it| it.secret().is_some())
-        };
+        let powered = || site.named_power_secret(&node.spec).is_some();
         let configured = || site.secret_profiles(node, current.images).next().is_some();
         if node.rack_doubt().is_some() && (powered() || configured()) {
             doubted.push(&node.name);

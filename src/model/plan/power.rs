@@ -14,10 +14,9 @@ pub(super) fn check(current: Current<'_>, site: &Site, changes: &Changes, found:
         both.is_some_and(|(old, new)| old.project != new.project)
     };
     for node in changes.laid_over(current) {
-        let control = site.control(&node.spec);
-        let secret = control.as_ref().and_then(|control| control.secret());
-        if let Some(secret) = secret.filter(|name| !current.secrets.contains(*name)) {
-            lacking.entry(secret.clone()).or_default().push(&node.name);
+        let secret = site.named_power_secret(&node.spec);
+        if let Some(secret) = secret.filter(|name| !current.secrets.contains(name)) {
+            lacking.entry(secret).or_default().push(&node.name);
         }
         let now = host(site, node);
         let before = current.nodes.get(node.id);

@@ -3,6 +3,7 @@
 
 mod allocation;
 mod audit;
+mod bmc;
 mod clusters;
 mod diagnosis;
 mod error;
@@ -21,6 +22,7 @@ mod status;
 
 pub use allocation::{Allocate, Allocation, Spread};
 pub use audit::{AuditEntry, AuditFilter};
+pub use bmc::BmcView;
 pub use clusters::{
     Advance, Checked, ClusterFilter, ClusterNode, ClusterQuery, ClusterState, ClusterView,
     Rendered, StageState, StageView, TakeDown, TakenDown,

@@ -71,6 +71,9 @@ pub struct NodeView {
     pub identity_warnings: Vec<String>,
     /// What switches its power.
     pub power_driver: Option<rackd_model::Driver>,
+    /// There if its `power` has the driver `redfish` or `ipmi`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bmc: Option<super::BmcView>,
     /// What `node compose` makes for it.
     pub vm: Option<rackd_model::Vm>,
     /// Who decides its name and settings. For who has the use of it, see `allocation`.
@@ -82,6 +85,9 @@ pub struct NodeView {
     pub enlisted: Option<Time>,
     /// Null until it has enlisted.
     pub inventory: Option<Arc<Inventory>>,
+    /// How its hardware differs from what it was, until `hardware_changes` is unset.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hardware_changes: Vec<String>,
     pub deployment: Option<DeploymentView>,
     /// It cannot be deployed, released, deleted or pruned.
     pub protected: bool,
@@ -220,7 +226,8 @@ impl NodeView {
             identity: Some(site.identity(node)).filter(|it| *it != rackd_model::Identity::Auto),
             tpm: node.tpm(),
             identity_warnings: identity_warnings(node, site),
-            power_driver: site.control(&node.spec).map(|control| control.driver()),
+            power_driver: site.control_of(node).ok().map(|it| it.driver()),
+            bmc: super::BmcView::of(node, site),
             vm: site.vm_keys(&node.spec).and_then(|vm| vm.complete().ok()),
             owner: node.origin,
             allocation: super::Allocation::of(node),
@@ -244,6 +251,7 @@ impl NodeView {
             erasures: node.erasures.clone(),
             enlisted: node.enlisted,
             inventory: node.inventory.clone(),
+            hardware_changes: node.hardware_changes(),
             deployment: node.deployment.as_ref().map(|deployment| DeploymentView {
                 id: deployment.id,
                 profile: deployment.profile_name.clone(),
@@ -415,6 +423,16 @@ pub struct SetNodes {
     pub cmdline: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
+    /// Each key is added to its `power`, or replaces the one there. Another `driver`
+    /// replaces them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power: Option<rackd_model::PowerKeys>,
+    /// Vouches for the BMC address that each machine last reported.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub accept_bmc: bool,
+    /// Has the agent make the BMC's user again, with a new password, when it next runs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub remake_bmc_user: bool,
     /// Each is added, or replaces the one of its name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub vars: BTreeMap<String, Var>,
@@ -430,7 +448,7 @@ pub struct SetNodes {
 }
 
 impl SetNodes {
-    pub const UNSETTABLE: [&str; 14] = [
+    pub const UNSETTABLE: [&str; 16] = [
         "ip",
         "rack",
         "role",
@@ -444,7 +462,9 @@ impl SetNodes {
         "layout",
         "cmdline",
         "description",
+        "power",
         "old_ips",
+        "hardware_changes",
     ];
 }
 

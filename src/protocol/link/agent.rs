@@ -90,6 +90,8 @@ pub enum Order {
     /// Send the inventory again.
     Enlist,
     Reboot,
+    /// As `bmc` describes. Only an agent that has reported a BMC gets it.
+    MakeBmcUser,
     /// There is a grant: claim it.
     Work {
         grant: Id,

@@ -3,6 +3,7 @@
 
 pub mod agent;
 pub mod agent_tls;
+pub mod bmc;
 pub mod kexec;
 pub mod peer;
 pub mod power;

@@ -4,6 +4,7 @@
 //! functions of those facts, and each says either what is wrong or that all is well.
 
 mod firewall;
+mod hardware;
 mod identity;
 mod link;
 mod neighbours;
@@ -143,9 +144,11 @@ impl Doctor {
         });
         let site = self.ledger.view().site.clone();
         let services = block_in_place(|| services::check(&self.services, &site));
+        let hardware = block_in_place(|| hardware::checks(&self.ledger));
         let findings = |check: Check| check.findings(&self.settings.name);
         checks
             .into_iter()
+            .chain(hardware)
             .chain(services)
             .flat_map(findings)
             .collect()

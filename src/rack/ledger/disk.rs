@@ -3,7 +3,7 @@
 use super::rebase::Rebased;
 use anyhow::{Result, bail};
 use itertools::Itertools;
-use rackd_model::{Fact, Id, Image, Mac, Name, Node, Secret, Time};
+use rackd_model::{BmcUser, Fact, FactKind, Id, Image, Mac, Name, Node, Secret, Time};
 use rackd_protocol::link::rack::{Catalog, Position, Update};
 use rackd_storage::{Vault, holds_data, open_database};
 use rusqlite::{Connection, OptionalExtension};
@@ -108,6 +108,19 @@ impl Disk {
 
     pub(super) fn secrets(&self) -> Result<BTreeMap<Name, Secret>> {
         Ok(self.sealed("secrets")?.unwrap_or_default())
+    }
+
+    /// The BMC passwords in the outbox.
+    pub(super) fn new_secrets(&self) -> Result<BTreeMap<Name, Secret>> {
+        let sql = r#"SELECT body FROM outbox WHERE INSTR(body, '"bmc_password"') > 0"#;
+        let (mut statement, mut secrets) = (self.sql.prepare(sql)?, BTreeMap::new());
+        for body in statement.query_map([], |row| row.get::<_, String>(0))? {
+            let fact: Fact = serde_json::from_str(&body?)?;
+            if let FactKind::BmcPassword { id, password } = fact.what {
+                secrets.insert(BmcUser::secret(id), password);
+            }
+        }
+        Ok(secrets)
     }
 
     pub(super) fn sealed<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {

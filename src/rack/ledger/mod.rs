@@ -19,7 +19,7 @@ use super::clock::Clock;
 use disk::{Disk, Load};
 use outbox::Outbox;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use rackd_model::{Digest, Fact, FactKind, Id, Image, Mac, Name, Node, View};
+use rackd_model::{BmcUser, Digest, Fact, FactKind, Id, Image, Mac, Name, Node, View};
 use rackd_protocol::link::rack::{Facts, Poll, Position, Update};
 use rebase::{place, replay};
 use retention::{handovers_after, replaced_after, secrets_after, withdrawn};
@@ -90,6 +90,7 @@ impl Ledger {
             site: catalog.site,
             images: catalog.images,
             secrets: disk.secrets()?,
+            new_secrets: disk.new_secrets()?,
             replaced: disk.replaced()?,
             ..View::new(rack.clone())
         };
@@ -192,7 +193,16 @@ impl Ledger {
                 );
             if always || after.as_ref() != before.as_deref() {
                 let unknown = conflict || !before.is_some_and(|node| node.is_accepted());
+                let secret = match &fact.what {
+                    FactKind::BmcPassword { id, password } => {
+                        Some((BmcUser::secret(*id), password.clone()))
+                    }
+                    _ => None,
+                };
                 outbox.push(fact, unknown)?;
+                if let Some((name, password)) = secret {
+                    self.view.write().new_secrets.insert(name, password);
+                }
                 if let Some(node) = after {
                     self.ring(&node);
                     self.view.write().nodes.insert(node);
@@ -337,6 +347,7 @@ impl Ledger {
                 (view.site, view.images, view.replaced) = (catalog.site, catalog.images, replaced);
             }
             if let Some(secrets) = secrets {
+                (view.new_secrets).retain(|name, _| !secrets.contains_key(name));
                 view.secrets = secrets;
             }
             drop((view, outbox));

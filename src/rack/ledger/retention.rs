@@ -13,7 +13,7 @@ pub(crate) fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Nam
         let unchanged = view.nodes.iter().filter(|node| !changed.contains(&node.id));
         let needed: HashSet<Name> = unchanged
             .flat_map(|node| {
-                let for_power = view.site.power_secret(node, &view.rack);
+                let for_power = view.site.power_secrets(node, &view.rack);
                 node.secrets(&view.site).cloned().chain(for_power)
             })
             .collect();

@@ -67,7 +67,14 @@ impl BootService {
         // What was proved counts, and never what was said.
         let key = visitor.agent()?.tpm;
         inventory.tpm = Some(Tpm { key });
-        let inventory = Arc::new(inventory.checked().map_err(Denial::forbidden)?);
+        let mut inventory = inventory.checked().map_err(Denial::forbidden)?;
+        let known = self.ledger.view().nodes.by_mac(mac).cloned();
+        if let Some(node) = known.filter(|it| it.contradiction(&inventory).is_none())
+            && let Some(known) = &node.inventory
+        {
+            inventory.keep_switches_of(known);
+        }
+        let inventory = Arc::new(inventory);
         if !visitor.is(mac) {
             return Err(not_its_address(visitor, mac));
         }

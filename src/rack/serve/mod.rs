@@ -3,6 +3,7 @@
 
 mod abilities;
 mod agent;
+mod bmc_user;
 mod config;
 mod connection;
 mod files;

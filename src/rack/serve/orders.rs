@@ -119,6 +119,9 @@ impl BootService {
             let message = "The rack needs this machine's inventory.";
             return (Order::Enlist, message.to_owned());
         };
+        if site.wants_bmc_user(node) {
+            return (Order::MakeBmcUser, "Making a user in the BMC.".to_owned());
+        }
         let for_agent = grant.filter(|grant| grant.needs_agent());
         let work = for_agent.map(|grant| Order::Work { grant: grant.id });
         if let Some(deployment) = &node.deployment {

@@ -29,6 +29,7 @@ use rackd_protocol::link::{
         CHALLENGE_PATH, CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, PROGRESS_PATH,
         TIME_PATH, WAIT_PATH,
     },
+    bmc::{BMC_LOGIN_PATH, BMC_OUTCOME_PATH},
     kexec::{LOADED_PATH, START_PATH},
 };
 use std::{net::SocketAddrV4, sync::Arc};
@@ -153,6 +154,14 @@ impl Web {
             FINISH_PATH => json(boot.finish(visitor, read_json(visitor, body).await?).await),
             START_PATH => json(boot.start(visitor, read_json(visitor, body).await?).await),
             LOADED_PATH => json(boot.loaded(visitor, read_json(visitor, body).await?).await),
+            BMC_LOGIN_PATH => json(
+                boot.bmc_login(visitor, read_json(visitor, body).await?)
+                    .await,
+            ),
+            BMC_OUTCOME_PATH => json(
+                boot.bmc_outcome(visitor, read_json(visitor, body).await?)
+                    .await,
+            ),
             TIME_PATH => json(Ok(self.time.clock_for(visitor.ip, *visitor.server.ip()))),
             _ => Err(Refusal(
                 StatusCode::NOT_FOUND,

@@ -58,7 +58,7 @@ fn is_vm(site: &Site, node: &Node) -> bool {
 }
 
 fn has_switch(site: &Site, node: &Node) -> bool {
-    (site.control(&node.spec)).is_some_and(|it| it.driver() != Driver::Manual)
+    (site.control_of(node)).is_ok_and(|it| it.driver() != Driver::Manual)
 }
 
 /// What each node loses. One protected node, or one kept disk of a VM, stops it all.

@@ -371,11 +371,17 @@ pub fn inventory(mac: Mac) -> Inventory {
             pci: None,
             usb: false,
             modules: Vec::new(),
+            firmware: None,
+            lldp: None,
         }],
         system: System {
             serial: Some(format!("BOARD-{}", mac.dashed())),
             ..System::default()
         },
         sbat_level: Default::default(),
+        memory_modules: Vec::new(),
+        pci: Vec::new(),
+        bios: None,
+        bmc: None,
     }
 }

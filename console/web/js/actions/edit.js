@@ -24,6 +24,46 @@ export function acceptAs(nodes, title) {
   ask(title, fields, () => ({ verb: "Accept", run }));
 }
 
+/** @param {Api.NodeView} node */
+function powerFields({ bmc, inventory }) {
+  const reported = bmc?.reported && inventory?.bmc?.ip;
+  return [
+    h(
+      "div",
+      "pair",
+      choiceField("driver", "BMC", [
+        ["", "As it is"],
+        ["redfish", "Redfish"],
+        ["ipmi", "IPMI"],
+      ]),
+      textField("address", "BMC address", null, bmc?.address ?? "as its machine reports"),
+    ),
+    h(
+      "div",
+      "pair",
+      textField("user", "BMC user", null, bmc?.user ?? "none"),
+      textField("secret", "Name of its password's secret", null, bmc?.secret ?? "none"),
+    ),
+    reported && !bmc.address && checkField("accept_bmc", `Its BMC is at ${reported}`),
+    bmc &&
+      (bmc.user === "rackd" || bmc.warning?.includes("--remake-bmc-user")) &&
+      checkField("remake_bmc_user", "Make the BMC's user again, with a new password"),
+  ];
+}
+
+/** @param {FormData} form */
+function powerSettings(form) {
+  const [driver, address, user, secret] = ["driver", "address", "user", "secret"].map((key) =>
+    entered(form, key),
+  );
+  const given = driver || address || user || secret;
+  return {
+    power: given ? { driver, address, user, password: secret && { secret } } : undefined,
+    accept_bmc: form.has("accept_bmc") || undefined,
+    remake_bmc_user: form.has("remake_bmc_user") || undefined,
+  };
+}
+
 /** @type {import("./index.js").Start} */
 export async function edit(nodes, title, intro) {
   const only = nodes.length === 1 ? nodes[0] : undefined;
@@ -64,6 +104,8 @@ export async function edit(nodes, title, intro) {
       ]),
     ),
     whole && textField("description", "Description", whole.description, "none"),
+    whole && !whole.vm && powerFields(whole),
+    whole?.hardware_changes && checkField("hardware_changes", "Clear the changes in its hardware"),
     only?.old_ips[0] &&
       checkField("old_ips", `Free old addresses: nothing uses ${only.old_ips.join(" or ")} any more`),
   ];
@@ -90,6 +132,7 @@ export async function edit(nodes, title, intro) {
       profile === "-" && "profile",
       only?.fixed_ip && !ip && "ip",
       form.has("old_ips") && "old_ips",
+      form.has("hardware_changes") && "hardware_changes",
     ];
     const body = {
       ...asShown(nodes),
@@ -98,6 +141,7 @@ export async function edit(nodes, title, intro) {
       role,
       zone,
       description,
+      ...powerSettings(form),
       profile: profile === "-" ? undefined : profile,
       protected: shield && shield === "true",
       add_tags: tags("add_tags"),

@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { badge, card, empty, facts, mono, notice, prose, table, tag, when } from "../parts.js";
 import { href } from "../router.js";
+import { bmc, farEnd, firmware, health, partTables, sectors } from "./hardware.js";
 
 /** @param {Api.NodeView} node */
 export function notices({
@@ -11,6 +12,7 @@ export function notices({
   deployment,
   grant,
   erase_aborted,
+  hardware_changes,
   identity_warnings,
   plane_warnings,
   outdated,
@@ -29,6 +31,17 @@ export function notices({
     conflicts.map((text) => notice("warn", h("b", null, "Conflict. "), prose(text))),
     deployment?.warnings.map((text) => notice("warn", h("b", null, "Its OS reported: "), text)),
     identity_warnings?.map((text) => notice("warn", h("b", null, "Secrets: "), prose(text))),
+    hardware_changes &&
+      notice(
+        "warn",
+        h("b", null, "Its hardware has changed. "),
+        "If that is meant, clear this in its settings.",
+        h(
+          "ul",
+          null,
+          hardware_changes.map((text) => h("li", null, text)),
+        ),
+      ),
     plane_warnings?.map((text) => notice("warn", prose(text))),
     erase_aborted &&
       notice("warn", "Its erase was stopped before it finished, so its disks may still hold data."),
@@ -117,6 +130,8 @@ export function hardware(inventory) {
     Serial: system.serial && mono(system.serial),
     UUID: system.uuid && mono(system.uuid),
     Firmware: `${inventory.firmware.toUpperCase()} on ${inventory.arch}${inventory.secure_boot ? ", with Secure Boot" : ""}`,
+    BIOS: inventory.bios && [inventory.bios.version, inventory.bios.date].filter(Boolean).join(" of "),
+    BMC: inventory.bmc && bmc(inventory.bmc),
     TPM: inventory.tpm && (inventory.tpm.key ? mono(inventory.tpm.key) : "none"),
     Processor: [
       cpu.model,
@@ -131,9 +146,15 @@ export function hardware(inventory) {
   const disks = inventory.disks.map((disk) => ({
     cells: [
       [mono(disk.path), disk.by_path && h("div", "faint", disk.by_path)],
-      bytes(disk.size_bytes),
-      [disk.model, " ", h("span", "faint", disk.removable ? "removable" : disk.rotational ? "HDD" : "SSD")],
+      [bytes(disk.size_bytes), sectors(disk)],
+      [
+        disk.model,
+        " ",
+        h("span", "faint", disk.removable ? "removable" : disk.rotational ? "HDD" : "SSD"),
+        firmware(disk.firmware),
+      ],
       disk.serial && mono(disk.serial),
+      health(disk),
       [
         disk.bootable ? badge("an OS", "warn") : disk.blank ? "blank" : "not blank",
         disk.volumes && h("div", "faint", disk.volumes.map((mark) => mark.split("_")[1]).join(", ")),
@@ -144,11 +165,12 @@ export function hardware(inventory) {
     cells: [
       mono(nic.name),
       mono(nic.mac),
-      [nic.driver, nic.usb && h("span", "faint", " USB")],
+      [nic.driver, nic.usb && h("span", "faint", " USB"), firmware(nic.firmware)],
       nic.pci && mono(nic.pci),
       nic.speed_mbps &&
         (nic.speed_mbps < 1000 ? `${nic.speed_mbps} Mbit/s` : `${nic.speed_mbps / 1000} Gbit/s`),
       badge(nic.link ? "up" : "down"),
+      farEnd(nic),
     ],
   }));
   return card(
@@ -157,8 +179,9 @@ export function hardware(inventory) {
     null,
     known,
     disks.length > 0
-      ? table(["Disk", "Size", "Model", "Serial", "Holds"], disks)
+      ? table(["Disk", "Size", "Model", "Serial", "Health", "Holds"], disks)
       : h("p", "padded faint", "It has no disk."),
-    table(["NIC", "MAC", "Driver", "PCI", "Speed", "Link"], nics),
+    table(["NIC", "MAC", "Driver", "PCI", "Speed", "Link", "Switch"], nics),
+    partTables(inventory),
   );
 }

@@ -6,8 +6,8 @@ import { compose, decompose, power } from "../actions/power.js";
 import { ref } from "../actions/send.js";
 import { post } from "../api.js";
 import { h } from "../dom.js";
-import { count } from "../format.js";
-import { badge, button, card, facts, prose } from "../parts.js";
+import { capital, count } from "../format.js";
+import { badge, button, card, facts, mono, prose } from "../parts.js";
 import { mayChange } from "../session.js";
 import { toastError } from "../toast.js";
 
@@ -40,7 +40,12 @@ export function powerCard(redraw) {
   return (node, lastEvent) => {
     if (!hasSwitch(node)) {
       const advice = "It is switched by hand. Give it or its role a `power` driver in the site file.";
-      return card("power", "Power", null, h("p", "padded faint", prose(advice)));
+      return card(
+        "power",
+        "Power",
+        null,
+        h("p", "padded faint", prose(node.bmc?.warning ? capital(node.bmc.warning) : advice)),
+      );
     }
     if (askedAt !== lastEvent && !asking) {
       askedAt = lastEvent;
@@ -60,6 +65,12 @@ export function powerCard(redraw) {
       report ? badge(report.power) : h("span", "faint", "asking…"),
       facts({
         Driver: node.power_driver,
+        BMC: node.bmc?.address && [
+          mono(node.bmc.address),
+          node.bmc.reported && h("span", "faint", " as its machine reported"),
+        ],
+        User: node.bmc?.user,
+        Warning: node.bmc?.warning && prose(node.bmc.warning),
         VM: vm && `${[count(vm.cpus, "CPU"), vm.memory, ...vm.disks].join(", ")} on ${vm.host}`,
         Firmware: vm?.firmware,
         Trouble: report?.error && prose(report.error),
