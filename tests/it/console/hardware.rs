@@ -1,13 +1,13 @@
-//! A node's page shows its parts, and its settings clear a change and accept a BMC.
+//! A node's page shows its parts, and its buttons clear a change and accept a BMC.
 
-use super::{CONFIRM, assert_clean, console, go, site_with};
+use super::{CONFIRM, assert_clean, console, go, ready, site_with};
 use crate::{
     hardware::server,
     harness::{Site, mac, wait_until},
 };
 
 #[test]
-fn a_changed_machine_shows_its_parts_and_is_put_right_in_its_settings() {
+fn a_changed_machine_shows_its_parts_and_can_be_accepted_as_it_is() {
     let node = format!("[node.a]\nmac = '{}'\nrole = 'metal'\n", mac(1));
     let role = "[role.metal]\npower = { driver = 'ipmi', make_user = true }\n";
     let site = site_with(Site::single(), &format!("{role}{node}"));
@@ -26,12 +26,22 @@ fn a_changed_machine_shows_its_parts_and_is_put_right_in_its_settings() {
     browser.see(".notice", "was leaf-1 port swp1");
     browser.see("p", "now reports 198.18.8.2");
     browser.screenshot("hardware");
-    browser.click("button", "Edit");
-    browser.click("dialog [name=accept_bmc]", "");
-    browser.click("dialog [name=hardware_changes]", "");
-    browser.screenshot("hardware-edit");
+    browser.click("button", "Clear changes");
     browser.click(CONFIRM, "");
     wait_until("the change", || site.node("a").hardware_changes.is_empty());
+    browser.click("button", "Accept BMC");
+    browser.see("dialog", "password to 198.18.8.2");
+    browser.click(CONFIRM, "");
     browser.see("p", "user is not made yet");
+
+    let _other = ready(&site, 3, "b");
+    go(&browser, "nodes/b");
+    browser.see(".facts", "commands");
+    browser.click("button", "Edit");
+    browser.click("dialog [name=driver] option", "Redfish");
+    browser.fill("dialog [name=address]", "https://127.0.0.1:1");
+    browser.screenshot("hardware-edit");
+    browser.click(CONFIRM, "");
+    browser.see(".facts", "https://127.0.0.1:1");
     assert_clean(&browser);
 }

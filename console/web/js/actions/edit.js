@@ -25,8 +25,7 @@ export function acceptAs(nodes, title) {
 }
 
 /** @param {Api.NodeView} node */
-function powerFields({ bmc, inventory }) {
-  const reported = bmc?.reported && inventory?.bmc?.ip;
+function powerFields({ bmc }) {
   return [
     h(
       "div",
@@ -44,10 +43,6 @@ function powerFields({ bmc, inventory }) {
       textField("user", "BMC user", null, bmc?.user ?? "none"),
       textField("secret", "Name of its password's secret", null, bmc?.secret ?? "none"),
     ),
-    reported && !bmc.address && checkField("accept_bmc", `Its BMC is at ${reported}`),
-    bmc &&
-      (bmc.user === "rackd" || bmc.warning?.includes("--remake-bmc-user")) &&
-      checkField("remake_bmc_user", "Make the BMC's user again, with a new password"),
   ];
 }
 
@@ -57,11 +52,7 @@ function powerSettings(form) {
     entered(form, key),
   );
   const given = driver || address || user || secret;
-  return {
-    power: given ? { driver, address, user, password: secret && { secret } } : undefined,
-    accept_bmc: form.has("accept_bmc") || undefined,
-    remake_bmc_user: form.has("remake_bmc_user") || undefined,
-  };
+  return given && { driver, address, user, password: secret && { secret } };
 }
 
 /** @type {import("./index.js").Start} */
@@ -105,7 +96,6 @@ export async function edit(nodes, title, intro) {
     ),
     whole && textField("description", "Description", whole.description, "none"),
     whole && !whole.vm && powerFields(whole),
-    whole?.hardware_changes && checkField("hardware_changes", "Clear the changes in its hardware"),
     only?.old_ips[0] &&
       checkField("old_ips", `Free old addresses: nothing uses ${only.old_ips.join(" or ")} any more`),
   ];
@@ -132,7 +122,6 @@ export async function edit(nodes, title, intro) {
       profile === "-" && "profile",
       only?.fixed_ip && !ip && "ip",
       form.has("old_ips") && "old_ips",
-      form.has("hardware_changes") && "hardware_changes",
     ];
     const body = {
       ...asShown(nodes),
@@ -141,7 +130,7 @@ export async function edit(nodes, title, intro) {
       role,
       zone,
       description,
-      ...powerSettings(form),
+      power: powerSettings(form),
       profile: profile === "-" ? undefined : profile,
       protected: shield && shield === "true",
       add_tags: tags("add_tags"),

@@ -1,5 +1,6 @@
 // What is known of a node: its settings, its hardware, and what is amiss.
 
+import { clearChanges } from "../actions/hardware.js";
 import { h } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { badge, card, empty, facts, mono, notice, prose, table, tag, when } from "../parts.js";
@@ -7,16 +8,9 @@ import { href } from "../router.js";
 import { bmc, farEnd, firmware, health, partTables, sectors } from "./hardware.js";
 
 /** @param {Api.NodeView} node */
-export function notices({
-  conflicts,
-  deployment,
-  grant,
-  erase_aborted,
-  hardware_changes,
-  identity_warnings,
-  plane_warnings,
-  outdated,
-}) {
+export function notices(node) {
+  const { conflicts, deployment, grant, erase_aborted, outdated } = node;
+  const { hardware_changes, identity_warnings, plane_warnings } = node;
   const differences = (outdated?.differences ?? []).map(({ key, before, after }) => ({
     cells: [mono(key), before, after],
   }));
@@ -34,13 +28,13 @@ export function notices({
     hardware_changes &&
       notice(
         "warn",
-        h("b", null, "Its hardware has changed. "),
-        "If that is meant, clear this in its settings.",
+        h("b", null, "Its hardware has changed."),
         h(
           "ul",
           null,
           hardware_changes.map((text) => h("li", null, text)),
         ),
+        clearChanges(node),
       ),
     plane_warnings?.map((text) => notice("warn", prose(text))),
     erase_aborted &&

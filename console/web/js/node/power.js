@@ -1,6 +1,7 @@
 // A node's power. Its BMC is asked when the page opens and when the node has
 // news, never on a timer, since BMCs are slow and easily upset.
 
+import { bmcButtons } from "../actions/hardware.js";
 import { offer, sift } from "../actions/offers.js";
 import { compose, decompose, power } from "../actions/power.js";
 import { ref } from "../actions/send.js";
@@ -38,6 +39,7 @@ export function powerCard(redraw) {
   }
 
   return (node, lastEvent) => {
+    const answers = bmcButtons(node);
     if (!hasSwitch(node)) {
       const advice = "It is switched by hand. Give it or its role a `power` driver in the site file.";
       return card(
@@ -45,6 +47,7 @@ export function powerCard(redraw) {
         "Power",
         null,
         h("p", "padded faint", prose(node.bmc?.warning ? capital(node.bmc.warning) : advice)),
+        answers.length > 0 && h("footer", "row", answers),
       );
     }
     if (askedAt !== lastEvent && !asking) {
@@ -78,7 +81,7 @@ export function powerCard(redraw) {
       h(
         "footer",
         "row",
-        mayChange() && [switches, making],
+        mayChange() && [switches, making, answers],
         button("Ask again", () => look(node), "small quiet looks"),
       ),
     );
