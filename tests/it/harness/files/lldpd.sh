@@ -9,6 +9,6 @@ printf 'root:x:0:0::/:/bin/false\n_lldpd:x:65534:65534::/run/lldpd:/bin/false\n'
 printf 'root:x:0:\n_lldpd:x:65534:\n' >/run/group
 mount --no-mtab --bind /run/passwd /etc/passwd
 mount --no-mtab --bind /run/group /etc/group
-client=$(command -v lldpcli)
+client=$(command -v lldpcli) || { echo "install the package lldpd" >&2 && exit 1; }
 export LD_LIBRARY_PATH="${client%/*}/../lib/x86_64-linux-gnu"
 exec lldpd -d -L "$client" "$@"
