@@ -2,6 +2,7 @@
 //! holds, and follows the rack's orders for as long as the machine is on.
 
 mod backlog;
+mod bmc;
 mod client;
 mod clock;
 mod console;
@@ -12,6 +13,7 @@ pub mod job;
 mod network;
 mod orders;
 pub mod settings;
+mod watch;
 
 pub use job::Download;
 
@@ -55,6 +57,7 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
     console.say(&format!("version {version}, booted from {mac}"));
 
     let nic = network::find(mac, console).await?;
+    let mut watch = watch::Watch::start(mac);
     let mut dhcp = network::Dhcp::start(&nic)?;
     devices::settle(console).await?;
 
@@ -65,8 +68,9 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
     loop {
         dhcp.wait_for_address(console).await?;
         let present = Devices::scan().await?;
-        let answer = match conversation.next(present != reported) {
+        let answer = match conversation.next(present != reported || watch.has_news()) {
             Step::Enlist => {
+                watch.before_report().await;
                 let inventory = inventory::take(Path::new("/"), mac)?;
                 if present != reported {
                     console.describe(&inventory);
@@ -85,6 +89,7 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
                 .await
             }
             Step::Poll(last) => rack.wait(mac, last).await,
+            Step::MakeBmcUser => bmc::make_user(&rack, mac, &mut |line| console.say(line)).await,
             Step::Move(to) => {
                 peer = Some(rack.turn_to(to));
                 continue;

@@ -72,10 +72,13 @@ impl Waker {
                     continue;
                 }
                 // The request stays open, in case the agent turns out to be gone.
-                let for_agent = is_for_agent(&self.ledger.view().site, &node);
-                // A step may run though this process has not heard of it: the peer, or an earlier one, has.
-                if for_agent && (self.activity.is_in_agent(node.id) || node.steps.running.is_some())
-                {
+                let for_agent = {
+                    let site = &self.ledger.view().site;
+                    is_for_agent(site, &node) || site.wants_bmc_user(&node)
+                };
+                // The peer, or an earlier process, may be the one that has heard of a step.
+                let is_there = self.activity.is_in_agent(node.id) || node.steps.running.is_some();
+                if for_agent && is_there {
                     continue;
                 }
                 // Noted first, so that a restart of the rack never cuts the power twice.

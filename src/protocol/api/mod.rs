@@ -3,6 +3,7 @@
 
 mod allocation;
 mod audit;
+mod bmc;
 mod clusters;
 mod diagnosis;
 mod error;
@@ -24,6 +25,7 @@ mod steps;
 
 pub use allocation::{Allocate, Allocation, Spread};
 pub use audit::{AuditEntry, AuditFilter};
+pub use bmc::BmcView;
 pub use clusters::{
     Advance, Checked, ClusterFilter, ClusterNode, ClusterQuery, ClusterState, ClusterView,
     Rendered, StageState, StageView, TakeDown, TakenDown,

@@ -5,6 +5,7 @@
 
 mod bmcs;
 mod firewall;
+mod hardware;
 mod identity;
 mod link;
 mod neighbours;
@@ -149,9 +150,11 @@ impl Doctor {
         });
         let site = self.ledger.view().site.clone();
         let services = block_in_place(|| services::check(&self.services, &site));
+        let hardware = block_in_place(|| hardware::checks(&self.ledger));
         let findings = |check: Check| check.findings(&self.settings.name);
         checks
             .into_iter()
+            .chain(hardware)
             .chain(services)
             .chain([bmcs])
             .flat_map(findings)

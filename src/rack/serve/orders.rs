@@ -119,6 +119,9 @@ impl BootService {
             let message = "The rack needs this machine's inventory.";
             return (Order::Enlist, message.to_owned());
         };
+        if view.site.wants_bmc_user(node) {
+            return (Order::MakeBmcUser, "Making a user in the BMC.".to_owned());
+        }
         if let Some(order) = self.order_steps(view, node, mac) {
             return order;
         }

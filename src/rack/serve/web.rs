@@ -29,6 +29,7 @@ use rackd_protocol::link::{
         CHALLENGE_PATH, CLAIM_PATH, ENLIST_PATH, FINISH_PATH, ORDERS_PATH, PROGRESS_PATH,
         TIME_PATH, WAIT_PATH,
     },
+    bmc::{BMC_LOGIN_PATH, BMC_OUTCOME_PATH},
     kexec::{LOADED_PATH, START_PATH},
     steps::{LOG_PATH, ROUND_END_PATH, ROUND_PATH, STEP_PATH},
 };
@@ -174,6 +175,14 @@ impl Web {
                     .await,
             ),
             LOG_PATH => json(boot.agent_printed(visitor, &read_json(visitor, body).await?)),
+            BMC_LOGIN_PATH => json(
+                boot.bmc_login(visitor, read_json(visitor, body).await?)
+                    .await,
+            ),
+            BMC_OUTCOME_PATH => json(
+                boot.bmc_outcome(visitor, read_json(visitor, body).await?)
+                    .await,
+            ),
             TIME_PATH => json(Ok(self.time.clock_for(visitor.ip, *visitor.server.ip()))),
             _ => Err(Refusal(
                 StatusCode::NOT_FOUND,

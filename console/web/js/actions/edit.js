@@ -24,6 +24,37 @@ export function acceptAs(nodes, title) {
   ask(title, fields, () => ({ verb: "Accept", run }));
 }
 
+/** @param {Api.NodeView} node */
+function powerFields({ bmc }) {
+  return [
+    h(
+      "div",
+      "pair",
+      choiceField("driver", "BMC", [
+        ["", "As it is"],
+        ["redfish", "Redfish"],
+        ["ipmi", "IPMI"],
+      ]),
+      textField("address", "BMC address", null, bmc?.address ?? "as its machine reports"),
+    ),
+    h(
+      "div",
+      "pair",
+      textField("user", "BMC user", null, bmc?.user ?? "none"),
+      textField("secret", "Name of its password's secret", null, bmc?.secret ?? "none"),
+    ),
+  ];
+}
+
+/** @param {FormData} form */
+function powerSettings(form) {
+  const [driver, address, user, secret] = ["driver", "address", "user", "secret"].map((key) =>
+    entered(form, key),
+  );
+  const given = driver || address || user || secret;
+  return given && { driver, address, user, password: secret && { secret } };
+}
+
 /** @type {import("./index.js").Start} */
 export async function edit(nodes, title, intro) {
   const only = nodes.length === 1 ? nodes[0] : undefined;
@@ -64,6 +95,7 @@ export async function edit(nodes, title, intro) {
       ]),
     ),
     whole && textField("description", "Description", whole.description, "none"),
+    whole && !whole.vm && powerFields(whole),
     only?.old_ips[0] &&
       checkField("old_ips", `Free old addresses: nothing uses ${only.old_ips.join(" or ")} any more`),
   ];
@@ -98,6 +130,7 @@ export async function edit(nodes, title, intro) {
       role,
       zone,
       description,
+      power: powerSettings(form),
       profile: profile === "-" ? undefined : profile,
       protected: shield && shield === "true",
       add_tags: tags("add_tags"),

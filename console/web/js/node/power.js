@@ -1,13 +1,14 @@
 // A node's power. Its BMC is asked when the page opens and when the node has
 // news, never on a timer, since BMCs are slow and easily upset.
 
+import { bmcButtons } from "../actions/hardware.js";
 import { offer, sift } from "../actions/offers.js";
 import { compose, decompose, power } from "../actions/power.js";
 import { ref } from "../actions/send.js";
 import { post } from "../api.js";
 import { h } from "../dom.js";
-import { count } from "../format.js";
-import { badge, button, card, facts, prose } from "../parts.js";
+import { capital, count } from "../format.js";
+import { badge, button, card, facts, mono, prose } from "../parts.js";
 import { mayChange } from "../session.js";
 import { toastError } from "../toast.js";
 
@@ -38,9 +39,16 @@ export function powerCard(redraw) {
   }
 
   return (node, lastEvent) => {
+    const answers = bmcButtons(node);
     if (!hasSwitch(node)) {
       const advice = "It is switched by hand. Give it or its role a `power` driver in the site file.";
-      return card("power", "Power", null, h("p", "padded faint", prose(advice)));
+      return card(
+        "power",
+        "Power",
+        null,
+        h("p", "padded faint", prose(node.bmc?.warning ? capital(node.bmc.warning) : advice)),
+        answers.length > 0 && h("footer", "row", answers),
+      );
     }
     if (askedAt !== lastEvent && !asking) {
       askedAt = lastEvent;
@@ -61,6 +69,12 @@ export function powerCard(redraw) {
       facts({
         Driver: node.power_driver,
         "Network boot": node.power_boot && { pxe: "PXE", media: "virtual media" }[node.power_boot],
+        BMC: node.bmc?.address && [
+          mono(node.bmc.address),
+          node.bmc.reported && h("span", "faint", " as its machine reported"),
+        ],
+        User: node.bmc?.user,
+        Warning: node.bmc?.warning && prose(node.bmc.warning),
         VM: vm && `${[count(vm.cpus, "CPU"), vm.memory, ...vm.disks].join(", ")} on ${vm.host}`,
         Firmware: vm?.firmware,
         Trouble: report?.error && prose(report.error),
@@ -68,7 +82,7 @@ export function powerCard(redraw) {
       h(
         "footer",
         "row",
-        mayChange() && [switches, making],
+        mayChange() && [switches, making, answers],
         mayChange() &&
           node.power_driver !== "webhook" &&
           h("a", { class: "button small", href: `#/serial/${node.name}` }, "Serial console"),
