@@ -16,6 +16,8 @@ const BUSY_PAUSE: Duration = Duration::from_secs(5);
 /// Servers take up to half a minute to report a change of power.
 const SETTLE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_secs(1);
+/// A cycle cuts the power no later than this, so that its job has time to switch it on again.
+const LAST_CUT: Duration = Duration::from_secs(100);
 
 pub(crate) trait Driver {
     /// Whether the choice of a network boot is kept until it is changed.
@@ -74,6 +76,7 @@ pub(crate) async fn stop(vm: &impl Driver) -> Result<()> {
 }
 
 async fn act<D: Driver>(device: &D, action: Option<Switch>, network: bool) -> Result<Done> {
+    let began = Instant::now();
     let power = match action {
         Some(Switch::On) => retry(|| device.settled_state()).await?,
         _ => retry(|| device.state()).await?,
@@ -99,12 +102,22 @@ async fn act<D: Driver>(device: &D, action: Option<Switch>, network: bool) -> Re
                 if network && D::ORDER_LASTS {
                     retry(|| device.boot_from_network()).await?;
                 }
-                reach(device, Power::Off).await.map_err(|error| {
-                    match error.transient || error.code == PowerFault::Timeout {
-                        true => error.after("it may be left off"),
-                        false => error,
+                if began.elapsed() > LAST_CUT {
+                    let spent = Span::rounded(began.elapsed());
+                    let message =
+                        format!("it is left on, since getting ready has taken {spent}; try again");
+                    return Err(Error::new(PowerFault::Timeout, message));
+                }
+                let left_off = |error: Error| error.after("it may be left off");
+                let ordered = retry(|| switch(device, Power::Off)).await;
+                ordered.map_err(|it| {
+                    if it.transient || it.code == PowerFault::Timeout {
+                        left_off(it)
+                    } else {
+                        it
                     }
                 })?;
+                wait_for(device, Power::Off).await.map_err(left_off)?;
             }
             start(device, network, was_on).await.map_err(|error| {
                 match (was_on, error.is_refusal() && !error.transient) {

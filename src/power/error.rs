@@ -18,6 +18,8 @@ pub struct Error {
     /// The trouble is known to pass within a minute or so. It holds the least
     /// pause that the device asked for.
     pub(super) busy: Option<Duration>,
+    /// The login was taken, and only this one change is denied to it.
+    pub(super) logged_in: bool,
 }
 
 impl Error {
@@ -27,6 +29,7 @@ impl Error {
             message: message.to_string(),
             transient: code == PowerFault::Unreachable,
             busy: None,
+            logged_in: false,
         }
     }
 

@@ -93,7 +93,7 @@ impl<'a> Ipmi<'a> {
 
     /// Runs a chassis command, which has worked only if it prints `expected`.
     async fn chassis(&self, words: &[&str], expected: &str) -> Result<String> {
-        let (address, mut said, mut lost) = (self.address, String::new(), false);
+        let (address, mut said, mut lost, mut busy) = (self.address, String::new(), false, None);
         for &suite in self
             .suite
             .get()
@@ -119,14 +119,17 @@ impl<'a> Ipmi<'a> {
                     let cause = "nothing answers IPMI, which may be turned off in the BMC";
                     return Err(Error::unreachable(address, cause));
                 }
-                Trouble::Busy => return Err(self.failure(&said).busy(Duration::ZERO)),
-                // Some BMCs say nothing to a suite that they lack, so the next is tried.
+                // Some BMCs answer a suite that they lack in one of these ways, so the next is tried.
+                Trouble::Busy => busy = Some(self.failure(&said).busy(Duration::ZERO)),
                 Trouble::Lost => lost = true,
                 Trouble::Other => {}
             }
             if !said.contains("Unable to establish") {
                 break;
             }
+        }
+        if let Some(error) = busy {
+            return Err(error);
         }
         if lost {
             self.slow.store(true, Ordering::Relaxed);

@@ -38,6 +38,8 @@ pub enum Errand {
     /// Has its next boot start from the medium.
     Insert,
     Eject,
+    /// Only finds out whether it is on.
+    Look,
 }
 
 /// Which VM on a hypervisor is meant.
@@ -159,7 +161,7 @@ impl Job {
                 let bmc = Redfish::new(server, trust, login)?.booting_from(self.medium.as_ref());
                 let unknown = Done::unchanged(Power::Unknown);
                 return match self.errand {
-                    None => drive(bmc, action, network).await,
+                    None | Some(Errand::Look) => drive(bmc, action, network).await,
                     Some(Errand::Check) => bmc.check().await.map(Done::unchanged),
                     Some(Errand::Insert) => {
                         retry(|| bmc.boot_from_network()).await.and(Ok(unknown))
@@ -174,7 +176,7 @@ impl Job {
                 ..
             } => {
                 let ipmi = Ipmi::new(address, (user, secret), *options, node)?;
-                if self.is_errand() {
+                if self.errand == Some(Errand::Check) {
                     return ipmi.state().await.map(Done::unchanged);
                 }
                 return drive(ipmi, action, network).await;

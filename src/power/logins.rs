@@ -26,7 +26,7 @@ impl RefusedLogins {
         let mut all = self.0.lock();
         match result {
             Ok(_) => drop(all.remove(&login)),
-            Err(error) if error.code == PowerFault::Denied => {
+            Err(error) if error.code == PowerFault::Denied && !error.logged_in => {
                 if all.len() >= REMEMBERED {
                     all.clear();
                 }

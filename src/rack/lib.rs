@@ -135,6 +135,7 @@ impl Rack {
         services.spawn(parts.handovers.run());
         services.spawn(parts.services.run());
         services.spawn(parts.deadlines.run());
+        services.spawn(parts.waker.power.clone().follow_loaders());
         services.spawn(parts.waker.run());
         let consoles = parts.queries.consoles.clone();
         services.spawn(consoles.clone().run());

@@ -155,6 +155,31 @@ impl Media {
 }
 
 impl PowerControl {
+    /// Gives the nodes that boot from the medium at every start the new one, whenever the
+    /// loaders change. The old one's URL soon leads nowhere.
+    pub(crate) async fn follow_loaders(self: Arc<Self>) {
+        let images = |view: &View| {
+            let loaders = self.media.cache.basic(view, Image::LOADERS)?;
+            Some([PLAIN, SIGNED].map(|name| file(loaders, name)))
+        };
+        let (mut changes, mut known) = (self.media.cache.changes(), images(&self.ledger.view()));
+        while changes.changed().await.is_ok() {
+            let stale = {
+                let view = self.ledger.view();
+                let now = images(&view);
+                let changed = std::mem::replace(&mut known, now).is_some_and(|it| Some(it) != now);
+                let in_ram = |it: &&Arc<Node>| {
+                    it.rack.as_ref() == Some(&view.rack)
+                        && it.deployment.as_ref().is_some_and(|it| !it.installs())
+                        && view.site.boots_from_media(&it.spec)
+                };
+                let nodes = view.nodes.iter().take_while(|_| changed);
+                nodes.filter(in_ram).map(|it| it.id).collect_vec()
+            };
+            stale.into_iter().for_each(|node| self.tend_drive(node));
+        }
+    }
+
     /// Has the node's drive suit its next boot. It returns at once.
     pub(crate) fn tend_drive(self: &Arc<Self>, node: Id) {
         let mut tending = self.media.tending.lock();
@@ -176,7 +201,7 @@ impl PowerControl {
         });
     }
 
-    async fn run_errand(&self, node: Id) {
+    pub(crate) async fn run_errand(&self, node: Id) {
         let errand = |view: &View| {
             let node = view.nodes.get(node)?;
             let errand = node.disk_reason().map_or(Errand::Insert, |_| Errand::Eject);

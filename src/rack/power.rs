@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use rackd_http::Input;
 use rackd_model::{FactKind, Id, Label, Node, PowerChange};
 use rackd_power as power;
-use rackd_power::{Booting, Controller, Done};
+use rackd_power::{Booting, Controller, Done, Errand};
 use rackd_protocol::{
     api::{Error, Power, PowerFault, PowerReport, Selection, SetPower, Switch},
     link::power::Order,
@@ -41,9 +41,15 @@ impl PowerControl {
         if unset {
             return Ok(Booting::NoDriver);
         }
+        // After a rescue. With no medium in its drive, it starts from its disk.
+        let to_disk =
+            node.disk_reason().is_some() && self.ledger.view().site.boots_from_media(&node.spec);
+        if to_disk {
+            self.run_errand(node.id).await;
+        }
         let order = Order::Switch {
             action: Switch::Cycle,
-            network: true,
+            network: !to_disk,
         };
         let as_of = Some(node.clone());
         match self.carry_out(node.id, order, None, as_of).await {
@@ -54,7 +60,8 @@ impl PowerControl {
     }
 
     pub(crate) async fn state(&self, node: Id) -> Result<Power, power::Error> {
-        Ok(self.carry_out(node, Order::Status, None, None).await?.power)
+        let job = || (self.media).job(&self.ledger.view(), node, Order::Status, Some(Errand::Look));
+        Ok(self.controller.run(node, job).await?.power)
     }
 
     pub(super) async fn obey(

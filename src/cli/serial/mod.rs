@@ -84,6 +84,7 @@ struct View {
     /// The rack has filtered the output, but the operator need not trust a rack so far.
     filter: TerminalFilter,
     was_connected: bool,
+    is_connected: bool,
     /// What was last said of the session.
     said: String,
 }
@@ -99,10 +100,16 @@ impl View {
                 false => events.recv().ok(),
             };
             match event {
+                None if !self.interactive && !self.is_connected => {
+                    bail!("some output may be missing: {}", self.said)
+                }
                 None | Some(Event::Leave) => return Ok(()),
                 Some(Event::Signal) => bail!("a signal ended the session"),
                 Some(Event::Failed(error)) => return Err(error.into()),
-                Some(Event::Away(error)) => self.say(format!("{error}; trying again")),
+                Some(Event::Away(error)) => {
+                    self.is_connected = false;
+                    self.say(format!("{error}; trying again"));
+                }
                 Some(Event::InputEnded) => {
                     (input_ended, quiet_since) = (true, Instant::now());
                 }
@@ -123,7 +130,8 @@ impl View {
         if output.skipped {
             self.say("some output was not fetched in time, and is missing".to_owned());
         }
-        if output.state == ConsoleState::Connected {
+        self.is_connected = output.state == ConsoleState::Connected;
+        if self.is_connected {
             self.was_connected = true;
             let mut state = "connected".to_owned();
             if output.recorded {

@@ -59,8 +59,23 @@ impl Incus<'_> {
         let reply: Reply = self.http.read(&answer, "a console's operation")?;
         let (id, secrets) = (reply.metadata.id, reply.metadata.metadata.fds);
         let path = self.in_project(&format!("/operations/{}/websocket", encoded(&id)));
-        let control = connect(&self.http, &with(&path, "secret", &secrets.control)).await?;
-        let socket = connect(&self.http, &with(&path, "secret", &secrets.data)).await?;
+        let both = async {
+            let control = connect(&self.http, &with(&path, "secret", &secrets.control)).await?;
+            Ok::<_, SerialError>((
+                control,
+                connect(&self.http, &with(&path, "secret", &secrets.data)).await?,
+            ))
+        };
+        let both = both.await;
+        // The operation would wait for its sockets for ever, and hold the console.
+        if both.is_err() {
+            let operation = self.in_project(&format!("/operations/{}", encoded(&id)));
+            self.http
+                .send(Call::bare(Method::DELETE, &operation))
+                .await
+                .ok();
+        }
+        let (control, socket) = both?;
         let stream = Stream {
             socket,
             control: Some(control),

@@ -3,7 +3,7 @@
 use super::{Link, Redfish, lists};
 use crate::Result;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Target {
@@ -84,7 +84,8 @@ impl Redfish<'_> {
         Ok(Override {
             target,
             span: if lasting { "Continuous" } else { "Once" },
-            mode: boot.mode.clone(),
+            // iDRAC takes even the mode that it has for a change, and restarts once more for it.
+            mode: (boot.mode.clone()).filter(|_| !starts(&system.manufacturer, "dell")),
             supermicro,
         })
     }
@@ -101,12 +102,10 @@ impl Redfish<'_> {
         let Some(link) = system.settings.and_then(|it| it.settings_object) else {
             return self.write(path, etag.as_deref(), &wanted).await;
         };
-        let (keys, pending_etag) = match self.get::<Pending>(&link.id, "settings").await {
-            Ok((pending, etag)) => (pending.boot.unwrap_or_default(), etag),
-            // Some have the object only while a change waits in it.
-            Err(error) if error.is_refusal() => Default::default(),
-            Err(error) => return Err(error),
-        };
+        // Some have the object only while a change waits in it, or keep it from this user.
+        let pending = self.get::<Pending>(&link.id, "settings").await;
+        let (keys, pending_etag) =
+            (pending.map(|(it, etag)| (it.boot.unwrap_or_default(), etag))).unwrap_or_default();
         let (mut first, mut second) = ((path, etag), (link.id.as_str(), pending_etag));
         if keys.contains_key("BootSourceOverrideTarget") {
             std::mem::swap(&mut first, &mut second);
@@ -130,17 +129,8 @@ impl Redfish<'_> {
             "BootSourceOverrideEnabled": wanted.span,
             "BootSourceOverrideTarget": wanted.target,
         } });
-        // Supermicro resets a mode that is left out, and others refuse to be told one.
-        let mut change = plain.clone();
-        if let Some(mode) = &wanted.mode {
-            change["Boot"]["BootSourceOverrideMode"] = json!(mode);
-        }
-        match self.patch(link, &change, etag).await {
-            Err(error) if error.is_refusal() && !error.transient && change != plain => {
-                self.patch(link, &plain, etag).await?;
-            }
-            result => result?,
-        }
+        self.patch_with_mode(link, etag, &plain, wanted.mode.as_deref())
+            .await?;
         let path = self.system_path().await?;
         if self.keeps(link, wanted).await? || (link != path && self.keeps(path, wanted).await?) {
             return Ok(());
@@ -151,6 +141,25 @@ impl Redfish<'_> {
         };
         let what = format!("{what} the machine's firmware");
         Err(self.refusal(&what).transient(true))
+    }
+
+    /// Supermicro resets a mode that is left out, and others refuse or forbid one.
+    async fn patch_with_mode(
+        &self,
+        link: &str,
+        etag: Option<&str>,
+        plain: &Value,
+        mode: Option<&str>,
+    ) -> Result<()> {
+        if let Some(mode) = mode {
+            let mut change = plain.clone();
+            change["Boot"]["BootSourceOverrideMode"] = json!(mode);
+            match self.patch(link, &change, etag).await {
+                Err(error) if (error.is_refusal() && !error.transient) || error.logged_in => {}
+                result => return result,
+            }
+        }
+        self.patch(link, plain, etag).await
     }
 
     async fn keeps(&self, link: &str, wanted: &Override) -> Result<bool> {
@@ -168,17 +177,16 @@ impl Redfish<'_> {
     /// Takes back an override to the CD that no boot has used up.
     pub(super) async fn clear_override(&self) -> Result<()> {
         let (system, etag) = self.system::<System>().await?;
+        let mode = self.word(&system, Target::Cd).ok().and_then(|it| it.mode);
         let boot = system.boot.unwrap_or_default();
         if !matches!(boot.target.as_deref(), Some("Cd" | "UsbCd"))
             || boot.enabled.as_deref() == Some("Disabled")
         {
             return Ok(());
         }
-        let mut change = json!({ "Boot": { "BootSourceOverrideEnabled": "Disabled" } });
-        if let Some(mode) = boot.mode {
-            change["Boot"]["BootSourceOverrideMode"] = json!(mode);
-        }
+        let change = json!({ "Boot": { "BootSourceOverrideEnabled": "Disabled" } });
         let path = self.system_path().await?;
-        self.patch(path, &change, etag.as_deref()).await
+        self.patch_with_mode(path, etag.as_deref(), &change, mode.as_deref())
+            .await
     }
 }

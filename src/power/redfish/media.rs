@@ -103,6 +103,10 @@ impl Drive {
         self.image.as_deref().unwrap_or_default()
     }
 
+    fn is_ours(&self) -> bool {
+        self.is_full() && self.image().contains(Medium::PREFIX)
+    }
+
     fn is_full(&self) -> bool {
         self.inserted.unwrap_or(!self.image().is_empty())
     }
@@ -221,17 +225,20 @@ impl Redfish<'_> {
         Err(self.no_drive())
     }
 
-    /// Puts it in the first drive that takes it. Unless `afresh`, it may be there already.
+    /// Puts it in a drive that takes it. Unless `afresh`, it may be there already.
     pub(super) async fn insert(&self, medium: &Medium, afresh: bool) -> Result<()> {
-        let (url, mut refused) = (self.url(medium).await?, None);
+        let (url, mut refused, mut drives) = (self.url(medium).await?, None, Vec::new());
         for link in self.drives().await? {
-            let drive = self.drive(&link.id).await?;
-            if !drive.takes_cds() {
-                continue;
-            }
-            if !afresh && drive.is_full() && drive.image() == url {
-                return Ok(());
-            }
+            drives.extend(Some(self.drive(&link.id).await?).filter(Drive::takes_cds));
+        }
+        if !afresh && drives.iter().any(|it| it.is_full() && it.image() == url) {
+            return Ok(());
+        }
+        // Somebody else's image makes way only as a last resort, and only one does.
+        let (foreign, mut free): (Vec<_>, Vec<_>) =
+            (drives.into_iter()).partition(|it| it.is_full() && !it.is_ours());
+        free.sort_by_key(|it| !it.is_ours());
+        for drive in free.into_iter().chain(foreign.into_iter().take(1)) {
             match self.load(drive, &url).await {
                 // Some drives are only for the BMC's own use.
                 Err(error) if error.is_refusal() && !error.transient => {
@@ -327,16 +334,23 @@ impl Redfish<'_> {
     pub(crate) async fn eject(&self) -> Result<()> {
         for link in self.drives().await? {
             let drive = self.drive(&link.id).await?;
-            if !drive.is_full() || !drive.image().contains(Medium::PREFIX) {
+            if !drive.is_ours() {
                 continue;
             }
-            self.unload(&drive).await?;
+            // First, since a later try would find the drive empty.
             let cleared = match self.dell_attributes().await? {
                 Some(link) => self.set_dell_device(&link, "Normal").await,
                 None => self.clear_override().await,
             };
             // Firmware passes over an empty drive, so a BMC may keep the order.
-            return cleared.or_else(|it| if it.is_refusal() { Ok(()) } else { Err(it) });
+            cleared.or_else(|it| {
+                if it.is_refusal() || it.logged_in {
+                    Ok(())
+                } else {
+                    Err(it)
+                }
+            })?;
+            self.unload(&drive).await?;
         }
         Ok(())
     }

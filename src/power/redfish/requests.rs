@@ -118,9 +118,11 @@ impl Redfish<'_> {
         let passes = says(&PASSING)
             || matches!(status, 429 | 503)
             || (matches!(status, 500 | 502 | 504) && answer.is_to_get());
+        // Each change follows a GET with the same login.
+        let logged_in = status == 403 && !answer.is_to_get();
         self.http.accept(answer).map_err(|error| match passes {
             true if error.is_refusal() => error.busy(pause),
-            _ => error,
+            _ => Error { logged_in, ..error },
         })
     }
 
@@ -175,13 +177,16 @@ impl Redfish<'_> {
         let deadline = Instant::now() + TASK;
         while Instant::now() < deadline {
             sleep(retry_after(&answer).max(POLL)).await;
-            answer = self.send(Method::GET, &monitor, None, None).await?;
+            let Ok(next) = self.send(Method::GET, &monitor, None, None).await else {
+                break;
+            };
+            answer = next;
             let task: Task = self.http.read(&answer, "a task").unwrap_or_default();
             let failed = task.task_status.as_deref() == Some("Critical");
             match (answer.status.as_u16(), task.task_state.as_deref()) {
                 (_, Some("Exception" | "Killed" | "Cancelled")) => return Err(self.failure(task)),
                 (_, Some("Completed")) if failed => return Err(self.failure(task)),
-                (404 | 410, _) | (_, Some("Completed")) => return Ok(()),
+                (401 | 403..=405 | 410, _) | (_, Some("Completed")) => return Ok(()),
                 (202 | 429 | 503, _) | (200, Some(_)) => {}
                 // A monitor ends with the answer to the change itself.
                 _ => return self.accept(answer).map(drop),

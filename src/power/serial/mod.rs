@@ -164,6 +164,9 @@ impl Controller {
     /// Only with `force` does it end a session that somebody else has.
     pub async fn open_console(&self, job: &Job, force: bool) -> Result<SerialPort, SerialError> {
         let _turn = self.consoles.acquire(job.address()).await;
+        if let Some(login) = job.login() {
+            self.refused.check(login)?;
+        }
         let opened = timeout(OPENING, open(job, &self.trust, force)).await;
         opened.unwrap_or_else(|_| {
             let (address, limit) = (job.address(), Span::rounded(OPENING));

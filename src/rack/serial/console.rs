@@ -8,7 +8,7 @@ use rackd_protocol::api::{ConsoleExchange, ConsoleOutput, ConsoleState};
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -16,6 +16,8 @@ use tokio::sync::{Notify, mpsc, watch};
 const BACKLOG_BYTES: usize = 128 << 10;
 /// What a piece of the backlog costs beside its text.
 const PIECE_BYTES: usize = 32;
+/// A BMC keeps a session whose connection broke for about a minute.
+const OWN_SESSION: Duration = Duration::from_secs(90);
 pub(super) const NO_SESSION: &str = "the rack has no such session: it was closed, \
     or not heard for a minute, or the rack has restarted";
 
@@ -65,6 +67,8 @@ pub(super) struct Console {
     trouble: Option<String>,
     /// The next connection is to end anybody else's.
     force: bool,
+    /// When its last connection broke.
+    broke: Option<Instant>,
 }
 
 impl Default for Console {
@@ -81,6 +85,7 @@ impl Default for Console {
             keys: None,
             trouble: None,
             force: false,
+            broke: None,
         }
     }
 }
@@ -142,7 +147,8 @@ impl Console {
         session.heard = now;
         let joins = session.phase == Phase::Opened && !sent.close;
         if joins {
-            if session.force {
+            // The rack's own working connection is in nobody's way.
+            if session.force && self.keys.is_none() {
                 (self.force, self.keys) = (true, None);
             }
             session.phase = match self.keys {
@@ -261,8 +267,13 @@ impl Console {
         self.changed();
     }
 
-    pub(super) fn failed(&mut self, error: &SerialError) {
-        self.keys = None;
+    pub(super) fn failed(&mut self, error: &SerialError, now: Instant) {
+        if self.keys.take().is_some() {
+            self.broke = Some(now);
+        }
+        let is_own = self
+            .broke
+            .is_some_and(|it| now.duration_since(it) < OWN_SESSION);
         // Somebody has asked for force since this try began.
         if self.force {
             return;
@@ -270,10 +281,13 @@ impl Console {
         for session in self.sessions.values_mut().filter(|it| it.is_live()) {
             session.phase = match (error.fault, &session.phase) {
                 (SerialFault::Off, _) | (SerialFault::Passing, Phase::Served) => Phase::Served,
+                (SerialFault::Busy, Phase::Served) if is_own => Phase::Served,
                 _ => Phase::Ended(error.message.clone()),
             };
         }
-        if let Some(recording) = &mut self.recording {
+        // An operator's tries come far more often, and must not use up the recording's.
+        let counts = !self.is_watched() || error.fault != SerialFault::Passing;
+        if let Some(recording) = self.recording.as_mut().filter(|_| counts) {
             recording.failed(error);
         }
         self.trouble = Some(error.message.clone());

@@ -52,7 +52,7 @@ impl Perform for Filtered {
     fn execute(&mut self, byte: u8) {
         match byte {
             b'\x08' => {}
-            b'\t' => self.plain.push(' '),
+            b'\t' => self.plain.push('\t'),
             b'\n'..=b'\r' => self.plain.push('\n'),
             _ => return,
         }

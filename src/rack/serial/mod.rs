@@ -173,7 +173,7 @@ impl Consoles {
             }
             let sooner = retry.notified();
             let wait = self.with(node, |console| {
-                console.failed(&error);
+                console.failed(&error, Instant::now());
                 let wait = if console.is_watched() {
                     SHORT_PAUSE
                 } else {

@@ -17,7 +17,11 @@ const LAST_LINES: usize = 8;
 const LINE_CHARS: usize = 200;
 /// An initrd that does not fit in memory, or is broken. The kernel goes on, and fails later.
 const UNPACKING: &str = "Initramfs unpacking failed";
+/// A kernel's first words.
+const BANNER: &str = "Linux version ";
 const NO_ROOM: &str = "Initramfs unpacking failed: write error";
+
+const GRUB_NO_ROOM: [&str; 2] = ["error: out of memory", ":out of memory."];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trouble {
@@ -50,12 +54,17 @@ const FATAL: &[(&str, Trouble)] = &[
 const OMINOUS: &[(&str, Trouble)] = &[
     (NO_ROOM, Trouble::Memory),
     ("Out of memory: Kill", Trouble::Memory),
-    // GRUB.
-    ("error: out of memory", Trouble::Memory),
+    // GRUB, with or without a place in its source.
+    (GRUB_NO_ROOM[0], Trouble::Memory),
+    (GRUB_NO_ROOM[1], Trouble::Memory),
     ("Gave up waiting for root", Trouble::Root),
     ("dracut-initqueue: timeout", Trouble::Root),
     ("dracut-initqueue timeout", Trouble::Root),
 ];
+
+fn is_fatal(line: &str) -> bool {
+    FATAL.iter().any(|(sign, _)| line.contains(sign))
+}
 
 pub(crate) fn is_alarming(line: &str) -> bool {
     (FATAL.iter().chain(OMINOUS)).any(|(sign, _)| line.contains(sign))
@@ -77,11 +86,20 @@ pub(super) fn judge(
         // What came before a sign of life did not stop it.
         false => boot.of(Phase::Contact).next().map(|entry| entry.first),
     };
-    let since: Time = since.unwrap_or(boot.started());
+    // The boot may be one of an earlier deployment.
+    let ordered = case.deployment().map(|it| it.started).unwrap_or_default();
+    let since: Time = since.unwrap_or(boot.started()).max(ordered);
     let recent = case.console.iter().filter(|line| line.at >= since);
     let lines: Vec<&str> = recent.map(|line| line.text.as_str()).collect();
-    let Some(mut told) = read(&lines).filter(|_| looping || boot.phase >= Phase::Script) else {
-        return with_last_lines(case, boot, &lines, found);
+    // Some images try a kernel with no initrd, and start again with one if that fails.
+    let restart = lines
+        .iter()
+        .rposition(|it| it.contains(BANNER))
+        .filter(|_| !looping);
+    let failed = |end: &usize| lines[..*end].iter().any(|it| is_fatal(it));
+    let lines = &lines[restart.filter(failed).unwrap_or(0)..];
+    let Some(mut told) = read(lines).filter(|_| looping || boot.phase >= Phase::Script) else {
+        return with_last_lines(case, boot, lines, found);
     };
     if !looping {
         told.stage = found.stage;
@@ -105,9 +123,18 @@ fn read(lines: &[&str]) -> Option<Diagnosis> {
     };
     let fatal = find(FATAL);
     let (place, trouble) = fatal.or_else(|| find(OMINOUS))?;
-    let unpacking = lines[..place].iter().rposition(|it| it.contains(UNPACKING));
+    // GRUB goes on without an initrd that it has no room for.
+    let lacks_room = |line: &str| {
+        GRUB_NO_ROOM
+            .iter()
+            .chain([&NO_ROOM])
+            .any(|it| line.contains(it))
+    };
+    let unpacking = lines[..place]
+        .iter()
+        .rposition(|it| it.contains(UNPACKING) || lacks_room(it));
     let (told, trouble) = match unpacking {
-        Some(earlier) if lines[earlier].contains(NO_ROOM) => (earlier, Trouble::Memory),
+        Some(earlier) if lacks_room(lines[earlier]) => (earlier, Trouble::Memory),
         _ => (place, trouble),
     };
     let (code, what, advice) = match trouble {
@@ -213,6 +240,15 @@ mod tests {
                 vec![no_room, no_init],
                 "out_of_memory",
                 "write error",
+                false,
+            ),
+            (
+                vec![
+                    "error: ../../grub-core/kern/mm.c:552:out of memory.",
+                    no_root,
+                ],
+                "out_of_memory",
+                "mm.c",
                 false,
             ),
             (vec![alert], "root_not_found", "UUID=12", false),

@@ -89,6 +89,13 @@ pub(super) async fn exchange(
     let Answer::Console(output) = region.presence.ask(&rack, question).await? else {
         return Err(wrong_answer());
     };
+    // The session may be at the node's own rack, which is away, and not at its peer.
+    if output.next == 0 && node.rack.as_ref().is_some_and(|own| *own != rack) {
+        return Err(Error::unavailable(format!(
+            "the rack of {} is away",
+            node.name
+        )));
+    }
     // The rack may have held it while the token was revoked, or the node lost its tag.
     let still_allowed = move |tx: &Tx<'_>| -> Result<(), Error> {
         credential.check(tx)?;

@@ -174,10 +174,7 @@ fn is_free(site: &Site) -> bool {
 
 /// The rack's files of a node's log, as they are.
 fn recorded(site: &Site, node: &str) -> String {
-    let folder = format!("rack/logs/{}", site.node(node).id);
-    let files = fs::read_dir(site.rack.state_dir().join(folder));
-    let read = |file: fs::DirEntry| fs::read_to_string(file.path()).unwrap_or_default();
-    files.into_iter().flatten().flatten().map(read).collect()
+    (site.ctl_of(&site.rack)).ok(&format!("node logs {node} --source console"))
 }
 
 #[track_caller]
