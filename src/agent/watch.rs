@@ -8,7 +8,7 @@ use super::{
 use nix::sys::socket::{
     AddressFamily, LinkAddr, SockFlag, SockProtocol, SockType, recvfrom, socket,
 };
-use rackd_model::{Bmc, Inventory, Mac, SwitchPort};
+use rackd_model::{Bmc, Inventory, Mac, Nic, SwitchPort};
 use std::{
     collections::BTreeMap,
     os::fd::{AsRawFd, OwnedFd},
@@ -27,6 +27,8 @@ const JOIN_EVERY: Duration = Duration::from_secs(2);
 const BMC_PATIENCE: Duration = Duration::from_secs(15);
 /// A BMC on DHCP may get its address later.
 const ASK_BMC_EVERY: Duration = Duration::from_secs(60);
+/// Links over copper, or with error correction, can take this long to come up.
+const NEGOTIATION: Duration = Duration::from_secs(20);
 /// After this many reports of news, each waits its turn, so that a link that flaps costs little.
 const PROMPT_REPORTS: u32 = 5;
 const LATER_REPORTS_EVERY: Duration = Duration::from_secs(600);
@@ -42,12 +44,14 @@ struct Heard {
     neighbours: BTreeMap<i32, Neighbour>,
     bmc: Option<Bmc>,
     asked_bmc: bool,
+    started: Option<Instant>,
 }
 
 static HEARD: Mutex<Heard> = Mutex::new(Heard {
     neighbours: BTreeMap::new(),
     bmc: None,
     asked_bmc: false,
+    started: None,
 });
 
 fn heard() -> MutexGuard<'static, Heard> {
@@ -75,7 +79,14 @@ pub(crate) fn add_to(found: &mut Inventory) {
     found.bmc = heard().bmc.clone().map(Box::new);
     for nic in &mut found.nics {
         nic.lldp = far_end(&nic.name).map(Box::new);
+        nic.negotiating = link(nic).is_none();
     }
+}
+
+/// `None` while it is too early to say that there is none.
+fn link(nic: &Nic) -> Option<bool> {
+    let is_early = heard().started.is_some_and(|it| it.elapsed() < NEGOTIATION);
+    (nic.link || !is_early).then_some(nic.link)
 }
 
 fn far_end(nic: &str) -> Option<SwitchPort> {
@@ -84,7 +95,10 @@ fn far_end(nic: &str) -> Option<SwitchPort> {
 }
 
 /// The BMC, and each NIC's link, speed and far end.
-type News = (Option<Bmc>, Vec<(bool, Option<u32>, Option<SwitchPort>)>);
+type News = (
+    Option<Bmc>,
+    Vec<(Option<bool>, Option<u32>, Option<SwitchPort>)>,
+);
 
 pub(crate) struct Watch {
     boot: Mac,
@@ -95,6 +109,7 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(crate) fn start(boot: Mac) -> Self {
+        heard().started = Some(Instant::now());
         thread::spawn(move || listen(boot));
         thread::spawn(ask_bmc);
         Self {
@@ -107,7 +122,7 @@ impl Watch {
 
     fn news(&self) -> News {
         let nics = inventory::nics(Path::new("/"), self.boot).into_iter();
-        let nics = nics.map(|nic| (nic.link, nic.speed_mbps, far_end(&nic.name)));
+        let nics = nics.map(|nic| (link(&nic), nic.speed_mbps, far_end(&nic.name)));
         let nics = nics.collect();
         (heard().bmc.clone(), nics)
     }
@@ -230,6 +245,7 @@ mod tests {
             neighbours: BTreeMap::new(),
             bmc: None,
             asked_bmc: false,
+            started: None,
         };
         let start = Instant::now();
         let mut hear = |sender: u8, switch: &str, at: u64, life: u64| {

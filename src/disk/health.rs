@@ -6,7 +6,10 @@ use crate::{
     secure::{ata, nvme},
 };
 use rackd_model::{DiskHealth, DiskState};
-use std::{fs::File, time::Duration};
+use std::{
+    fs::File,
+    time::{Duration, Instant},
+};
 
 /// Long enough for a disk to spin up.
 const COMMAND_LIMIT: Duration = Duration::from_secs(20);
@@ -32,18 +35,27 @@ pub enum CommandSet {
 
 /// `None` if it does not tell. It only reads.
 pub fn health(file: &File, set: CommandSet) -> Option<DiskHealth> {
+    let began = Instant::now();
+    let is_slow = || began.elapsed() >= COMMAND_LIMIT;
     let send = |command: &[u8], data: &mut [u8]| {
-        ata::scsi(file, command, (data, true), COMMAND_LIMIT).ok()
+        (!is_slow()).then(|| ata::scsi(file, command, (data, true), COMMAND_LIMIT).ok())?
     };
-    match set {
+    let told = match set {
         CommandSet::Nvme => {
             let (mut log, command) = ([0; 512], (nvme::GET_LOG, u32::MAX, HEALTH_LOG));
-            nvme::admin(file, command, &mut log, COMMAND_LIMIT).ok()?;
-            Some(of_nvme(&log))
+            let sent = nvme::admin(file, command, &mut log, COMMAND_LIMIT);
+            sent.ok().map(|_| of_nvme(&log))
         }
         CommandSet::Ata => of_ata(send),
         CommandSet::Scsi => of_scsi(send),
-    }
+    };
+    told.or_else(|| {
+        is_slow().then(|| DiskHealth {
+            state: DiskState::Warning,
+            reason: Some("it does not answer".to_owned()),
+            used_percent: None,
+        })
+    })
 }
 
 fn judge(failing: &[&str], counts: &[(&str, u64)], used_percent: Option<u8>) -> DiskHealth {

@@ -3,8 +3,8 @@
 //! `docs/design/security.md` has the reasons for its rules.
 
 use super::{
-    Control, DhcpMode, Driver, Id, Inventory, IpmiAddress, Label, Name, Node, NodeSpec, PowerKeys,
-    Problem, Secret, SecretRef, Site, Unknown, View, WebAddress,
+    Control, DhcpMode, Driver, Id, Inventory, IpmiAddress, Label, Mac, Name, Node, NodeSpec,
+    PowerKeys, Problem, Secret, SecretRef, Site, Unknown, View, WebAddress,
 };
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -17,8 +17,22 @@ pub const BMC_USER: &str = "rackd";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BmcAddress {
     pub ip: Ipv4Addr,
+    pub mac: Option<Mac>,
     /// An operator has vouched for it.
     pub confirmed: bool,
+    /// Another address that it has reported since. A report of none leaves this as it is.
+    pub moved_to: Option<Ipv4Addr>,
+}
+
+impl BmcAddress {
+    fn new(ip: Ipv4Addr, mac: Option<Mac>, confirmed: bool) -> Self {
+        Self {
+            ip,
+            mac,
+            confirmed,
+            moved_to: None,
+        }
+    }
 }
 
 /// How far [`BMC_USER`] has come. Each password has an id, which names its secret.
@@ -158,26 +172,32 @@ impl PowerKeys {
 }
 
 impl Node {
+    /// The last address that its machine gave.
     pub fn reported_bmc(&self) -> Option<Ipv4Addr> {
-        self.inventory.as_ref()?.bmc.as_ref()?.ip
+        self.bmc_address.map(|it| it.moved_to.unwrap_or(it.ip))
     }
 
     /// Call it before `report` replaces the inventory.
     pub(crate) fn note_bmc(&mut self, report: &Inventory) {
-        let ip = report.bmc.as_ref().and_then(|it| it.ip);
+        let (ip, mac) = report
+            .bmc
+            .as_ref()
+            .map_or((None, None), |it| (it.ip, it.mac));
         let confirmed = self.bmc_address.is_some_and(|it| it.confirmed);
         // The machine that has the declared NIC takes the place of one that only listed it.
         let is_open = !self.is_accepted() || (self.is_unverified() && !confirmed);
-        if is_open || self.bmc_address.is_none() {
-            let confirmed = false;
-            self.bmc_address = ip.map(|ip| BmcAddress { ip, confirmed });
+        match (self.bmc_address.as_mut().filter(|_| !is_open), ip) {
+            (Some(known), Some(ip)) => known.moved_to = Some(ip).filter(|ip| *ip != known.ip),
+            (Some(_), None) => {}
+            (None, _) => self.bmc_address = ip.map(|ip| BmcAddress::new(ip, mac, false)),
         }
     }
 
     /// An operator vouches for the address that its machine last reported, if there is one.
     pub fn accept_bmc(&mut self) -> Option<Ipv4Addr> {
-        let (ip, confirmed) = (self.reported_bmc()?, true);
-        self.bmc_address = Some(BmcAddress { ip, confirmed });
+        let ip = self.reported_bmc()?;
+        let mac = || self.inventory.as_ref()?.bmc.as_ref()?.mac;
+        self.bmc_address = Some(BmcAddress::new(ip, mac(), true));
         Some(ip)
     }
 
@@ -185,7 +205,6 @@ impl Node {
     pub(crate) fn bmc_ips(&self) -> impl Iterator<Item = Ipv4Addr> {
         let written = self.spec.power.as_ref().and_then(|it| it.address.as_ref());
         let ips = match written {
-            _ if !self.is_accepted() => [None, None],
             Some(address) => {
                 let host = (address.parse().map(|it: WebAddress| it.host))
                     .or_else(|_| address.parse().map(|it: IpmiAddress| it.host));
@@ -235,21 +254,25 @@ impl Site {
             && (self.power_keys(&node.spec)).is_some_and(|it| it.makes_user())
     }
 
-    /// Whether a reservation gives that address to the BMC that the machine reports.
+    /// Whether a reservation gives that address to the BMC that the node was accepted with.
     pub fn reserves_bmc(&self, node: &Node, ip: Ipv4Addr) -> bool {
-        let mac = || node.inventory.as_ref()?.bmc.as_ref()?.mac;
-        let reservation = mac().and_then(|mac| self.reservations.by_mac(mac));
+        let reservation = (node.bmc_address).and_then(|it| self.reservations.by_mac(it.mac?));
         reservation.is_some_and(|(_, it)| it.ip == ip)
     }
 
     /// `shares` says that a password would go there which other nodes may have too.
     fn found_bmc(&self, node: &Node, shares: bool) -> Result<Ipv4Addr, NoControl> {
-        let BmcAddress { ip, confirmed } = node.bmc_address.ok_or(NoControl::Unreported)?;
+        let BmcAddress {
+            ip,
+            confirmed,
+            moved_to,
+            ..
+        } = node.bmc_address.ok_or(NoControl::Unreported)?;
         let name = || node.name.clone();
         if !node.is_accepted() {
             return Err(NoControl::NotAccepted);
         }
-        if let Some(now) = node.reported_bmc().filter(|now| *now != ip) {
+        if let Some(now) = moved_to {
             let (node, was) = (name(), ip);
             return Err(NoControl::Moved { node, was, now });
         }
@@ -306,10 +329,14 @@ impl View {
         let finds = |_: &BmcAddress| {
             (self.site.power_keys(&node.spec)).is_some_and(|it| it.finds_address())
         };
-        let Some(BmcAddress { ip, .. }) = node.bmc_address.filter(finds) else {
+        let Some(BmcAddress { ip, confirmed, .. }) = node.bmc_address.filter(finds) else {
             return Ok(control);
         };
-        let twin = self.nodes.by_bmc(ip).find(|other| other.id != node.id);
+        // Any machine can name any address, so one that waits stops only a shared login.
+        let own = node.bmc_user.as_ref().and_then(|it| it.made);
+        let is_safe = confirmed || control.secret() == own.map(BmcUser::secret).as_ref();
+        let mut others = self.nodes.by_bmc(ip).filter(|other| other.id != node.id);
+        let twin = others.find(|other| other.is_accepted() || !is_safe);
         match twin.or_else(|| self.nodes.by_ip(ip)) {
             Some(other) => Err(NoControl::Shared(ip, other.name.clone())),
             None => Ok(control),

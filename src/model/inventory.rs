@@ -121,6 +121,9 @@ pub struct Nic {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pci: Option<String>,
     pub link: bool,
+    /// It has no link, but was started too recently for that to mean anything.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub negotiating: bool,
     pub speed_mbps: Option<u32>,
     pub usb: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -9,7 +9,7 @@ use crate::{
 use axum::{Extension, Json, extract::State};
 use futures_util::future::join_all;
 use rackd_http::Input;
-use rackd_model::{FactKind, Id, Label, Node, PowerChange};
+use rackd_model::{FactKind, Id, Label, NoControl, Node, PowerChange};
 use rackd_power as power;
 use rackd_power::{Booting, Controller, Done, Errand};
 use rackd_protocol::{
@@ -36,7 +36,12 @@ impl PowerControl {
     pub(crate) async fn network_boot(&self, node: &Node) -> Result<Booting, power::Error> {
         let unset = {
             let site = &self.ledger.view().site;
-            site.power_keys(&node.spec).is_none() && site.vm_keys(&node.spec).is_none()
+            // Only a start by hand can bring the address or the user.
+            let awaited = matches!(
+                site.control_of(node),
+                Err(NoControl::Unreported | NoControl::NoUser)
+            );
+            awaited || (site.power_keys(&node.spec).is_none() && site.vm_keys(&node.spec).is_none())
         };
         if unset {
             return Ok(Booting::NoDriver);

@@ -93,6 +93,7 @@ impl Machine {
                 name: "eth0".to_owned(),
                 driver: None,
                 link: true,
+                negotiating: false,
                 speed_mbps: None,
                 pci: None,
                 usb: false,

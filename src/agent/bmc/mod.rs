@@ -43,6 +43,11 @@ struct Refusal(u8);
 
 impl std::error::Error for Refusal {}
 
+/// Whether the BMC has said no for good. Any other error says nothing of what was asked about.
+fn is_refusal(error: &anyhow::Error) -> bool {
+    (error.downcast_ref::<Refusal>()).is_some_and(|it| !PASSING.contains(&it.0))
+}
+
 /// It gives a command with its data, and returns the completion code and the answer.
 struct Ipmi<F>(F);
 
@@ -100,39 +105,47 @@ impl<F: Fn(Code, &[u8]) -> Result<Vec<u8>>> Ipmi<F> {
         }
     }
 
+    /// `None` if the BMC has no such thing.
+    fn ask_for<const N: usize>(&self, code: Code, data: &[u8]) -> Result<Option<[u8; N]>> {
+        match self.ask(code, data) {
+            Err(error) if is_refusal(&error) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
     fn tell(&self, code: Code, data: &[u8]) -> Result<()> {
         self.ask::<0>(code, data).map(drop)
     }
 
     /// The channel that has an address, or else the first. A link-local address is that of
     /// the link to the host, or of a BMC that got no lease.
-    fn network(&self) -> Option<(u8, Bmc)> {
-        let is_ethernet = |channel: &u8| {
-            let info = self.ask::<2>(GET_CHANNEL_INFO, &[*channel]);
-            info.is_ok_and(|[_, medium]| medium & 0x7f == ETHERNET)
-        };
+    fn network(&self) -> Result<Option<(u8, Bmc)>> {
         let mut first = None;
-        for channel in (1..=11_u8).filter(is_ethernet) {
+        for channel in 1..=11_u8 {
+            let info = self.ask_for::<2>(GET_CHANNEL_INFO, &[channel])?;
+            if info.is_none_or(|[_, medium]| medium & 0x7f != ETHERNET) {
+                continue;
+            }
             // Each answer starts with the parameter's revision.
             let parameter = |number: u8| [channel, number, 0, 0];
-            let Ok([_, ip @ ..]) = self.ask::<5>(GET_LAN_PARAMETER, &parameter(3)) else {
+            let Some([_, ip @ ..]) = self.ask_for::<5>(GET_LAN_PARAMETER, &parameter(3))? else {
                 continue;
             };
-            let source = self.ask::<2>(GET_LAN_PARAMETER, &parameter(4));
-            let mac = self.ask::<7>(GET_LAN_PARAMETER, &parameter(5));
+            let source = self.ask_for::<2>(GET_LAN_PARAMETER, &parameter(4))?;
+            let mac = self.ask_for::<7>(GET_LAN_PARAMETER, &parameter(5))?;
             let ip = Ipv4Addr::from(ip);
             let found = Bmc {
                 ip: (!ip.is_unspecified() && !ip.is_link_local()).then_some(ip),
-                mac: mac.ok().map(|[_, mac @ ..]| Mac(mac)),
-                dhcp: source.is_ok_and(|[_, source]| source & 0xf == 2),
+                mac: mac.map(|[_, mac @ ..]| Mac(mac)),
+                dhcp: source.is_some_and(|[_, source]| source & 0xf == 2),
                 firmware: None,
             };
             if found.ip.is_some() {
-                return Some((channel, found));
+                return Ok(Some((channel, found)));
             }
             first = first.or(Some((channel, found)));
         }
-        first
+        Ok(first)
     }
 
     fn describe(&self) -> Result<Bmc> {
@@ -140,7 +153,7 @@ impl<F: Fn(Code, &[u8]) -> Result<Vec<u8>>> Ipmi<F> {
         Ok(Bmc {
             // The minor number is two decimal digits, one in each half.
             firmware: Some(format!("{}.{minor:02x}", major & 0x7f)),
-            ..self.network().unwrap_or_default().1
+            ..self.network()?.unwrap_or_default().1
         })
     }
 
@@ -163,7 +176,8 @@ impl<F: Fn(Code, &[u8]) -> Result<Vec<u8>>> Ipmi<F> {
                 return Ok((slot, true));
             }
             // A user may log in with no name. iLO has words of its own for an empty slot.
-            let is_enabled = || access(slot).is_ok_and(|[_, state, _]| state >> 6 == 1);
+            let is_enabled =
+                || access(slot).map_or_else(|it| !is_absent(&it), |[_, state, _]| state >> 6 == 1);
             if free.is_none()
                 && slot > RESERVED_SLOTS.max(fixed & 0x3f)
                 && (name == b"(Empty User)" || (name.is_empty() && !is_enabled()))
@@ -176,7 +190,7 @@ impl<F: Fn(Code, &[u8]) -> Result<Vec<u8>>> Ipmi<F> {
 
     /// In the order that Dell's BMCs insist on. Each command names this one slot.
     fn make_user(&self, login: &BmcLogin) -> Result<()> {
-        let (channel, _) = self.network().context("it has no network channel")?;
+        let (channel, _) = self.network()?.context("it has no network channel")?;
         let (slot, is_named) = self.slot(channel)?;
         if !is_named {
             let name = [vec![slot], padded(BMC_USER, 16)].concat();
@@ -190,7 +204,6 @@ impl<F: Fn(Code, &[u8]) -> Result<Vec<u8>>> Ipmi<F> {
         // Some take only the form with 20 bytes.
         (password(slot, 2, text, 16).or_else(|_| password(slot | 0x80, 2, text, 20)))
             .context("cannot set the password")?;
-        password(slot, 1, "", 16).context("cannot enable the user")?;
         let level: u8 = match login.privilege {
             Privilege::User => 2,
             Privilege::Operator => 3,
@@ -198,7 +211,21 @@ impl<F: Fn(Code, &[u8]) -> Result<Vec<u8>>> Ipmi<F> {
         };
         // With IPMI messages, and with link authentication where the BMC has it.
         let allow = |bits: u8| self.tell(SET_USER_ACCESS, &[bits | channel, slot, level, 0]);
-        (allow(0xb0).or_else(|_| allow(0x90))).context("cannot let the user log in")?;
+        let admit = || {
+            password(slot, 1, "", 16).context("cannot enable the user")?;
+            // Supermicro wants the level alone before that.
+            drop(allow(0));
+            (allow(0xb0).or_else(|_| allow(0x90))).context("cannot let the user log in")
+        };
+        // The old password is gone by now, so a user that can log in must count as made.
+        let can_log_in = || {
+            let access = self.ask::<4>(GET_USER_ACCESS, &[channel, slot]);
+            access.is_ok_and(|[_, state, _, bits]| state >> 6 != 2 && bits & 0x10 != 0)
+        };
+        match admit() {
+            Err(error) if !(is_named && can_log_in()) => return Err(error),
+            _ => {}
+        }
         // Serial over LAN, which not every BMC has.
         drop(self.tell(SET_PAYLOAD_ACCESS, &[channel, slot, 0x02, 0, 0, 0]));
         Ok(())

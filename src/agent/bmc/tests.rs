@@ -5,7 +5,7 @@ use rackd_model::{Id, Secret};
 use std::cell::RefCell;
 
 /// Channel 1 is its link to the host, and 3 its network. `?` is a slot whose name it
-/// refuses to tell, `!` one that it fails to read, and `+` an enabled user with no name.
+/// refuses to tell, `!` one that it fails to read, and `+` ends an enabled user's name.
 fn answer(names: &[&str], code: Code, data: &[u8]) -> Vec<u8> {
     let name = |slot: u8| names[usize::from(slot) - 1];
     match (code, data) {
@@ -17,8 +17,12 @@ fn answer(names: &[&str], code: Code, data: &[u8]) -> Vec<u8> {
         (GET_LAN_PARAMETER, [_, 4, ..]) => vec![0, 0x11, 2],
         (GET_LAN_PARAMETER, _) => vec![0, 0x11, 2, 0, 0, 0, 0, data[0]],
         (GET_USER_ACCESS, _) => {
-            let state = if name(data[1]) == "+" { 0x40 } else { 0x80 };
-            vec![0, names.len() as u8, state, 1, 0]
+            let state = if name(data[1]).ends_with('+') {
+                0x40
+            } else {
+                0x80
+            };
+            vec![0, names.len() as u8, state, 1, 0x14]
         }
         (GET_USER_NAME, _) => match name(data[0]) {
             "?" => vec![0xcc],
@@ -27,6 +31,14 @@ fn answer(names: &[&str], code: Code, data: &[u8]) -> Vec<u8> {
         },
         (SET_USER_PASSWORD, [0..0x80, 2, ..]) => vec![0xcc],
         _ => vec![0],
+    }
+}
+
+fn login() -> BmcLogin {
+    BmcLogin {
+        id: Id::random(),
+        password: Secret::new("Abcdefg1-2345678"),
+        privilege: Privilege::Administrator,
     }
 }
 
@@ -44,11 +56,7 @@ fn make(names: &[&str]) -> (Result<()>, Vec<u8>) {
         }
         Ok(answer(names, code, data))
     });
-    let result = bmc.make_user(&BmcLogin {
-        id: Id::random(),
-        password: Secret::new("Abcdefg1-2345678"),
-        privilege: Privilege::Administrator,
-    });
+    let result = bmc.make_user(&login());
     let mut slots = written.take();
     slots.dedup();
     (result, slots)
@@ -86,4 +94,25 @@ fn only_its_own_slot_or_a_free_one_is_written() {
         assert!(result.unwrap_err().to_string().contains(cause));
         assert!(slots.is_empty());
     }
+}
+
+#[test]
+fn a_command_that_fails_is_not_taken_for_an_answer() {
+    let failing = |names: &'static [&str], lost: Code, start: &'static [u8]| {
+        Ipmi(move |code: Code, data: &[u8]| -> Result<Vec<u8>> {
+            anyhow::ensure!(
+                code != lost || !data.starts_with(start),
+                "the BMC is silent"
+            );
+            Ok(answer(names, code, data))
+        })
+    };
+    assert!(failing(&[], GET_CHANNEL_INFO, &[3]).describe().is_err());
+    assert!(failing(&[], GET_LAN_PARAMETER, &[3]).describe().is_err());
+    let unread = failing(&["", "root", "+", ""], GET_USER_ACCESS, &[3, 3]);
+    assert_eq!(unread.slot(3).unwrap(), (4, false));
+
+    let remake = |names| failing(names, SET_USER_ACCESS, &[]).make_user(&login());
+    remake(&["", "root", "rackd+"]).unwrap();
+    assert!(remake(&["", "root", "rackd"]).is_err());
 }

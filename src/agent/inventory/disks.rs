@@ -43,7 +43,7 @@ pub(crate) fn disk_names(root: &Path) -> Vec<String> {
     names
 }
 
-pub(super) fn disks(root: &Path) -> Vec<Disk> {
+pub(super) fn disks(root: &Path, with_health: bool) -> Vec<Disk> {
     let began = Instant::now();
     let read = |name: String| {
         let disk = root.join("sys/block").join(&name);
@@ -53,7 +53,8 @@ pub(super) fn disks(root: &Path) -> Vec<Disk> {
         let size_bytes = sectors.saturating_mul(SECTOR_BYTES);
         let seen = contents.as_ref().map(|file| glance(file, size_bytes));
         let (blank, fingerprint) = seen.unwrap_or((false, None));
-        let asked = command_set(&name, &disk).filter(|_| began.elapsed() < HEALTH_LIMIT);
+        let asked =
+            command_set(&name, &disk).filter(|_| with_health && began.elapsed() < HEALTH_LIMIT);
         let asked = contents.as_ref().ok().zip(asked);
         Disk {
             health: asked

@@ -32,6 +32,15 @@ const SBAT_LEVEL: &str =
 
 /// `boot` is the MAC of the NIC that the machine booted from.
 pub fn take(root: &Path, boot: Mac) -> Result<Inventory> {
+    read(root, boot, true)
+}
+
+/// Without the disks' health: a question that hangs has the kernel reset the controller.
+pub(crate) fn for_job(mac: Mac) -> Result<Inventory> {
+    read(Path::new("/"), mac, false)
+}
+
+fn read(root: &Path, boot: Mac, with_health: bool) -> Result<Inventory> {
     let table = fs::read(root.join("sys/firmware/dmi/tables/DMI")).unwrap_or_default();
     let smbios = Smbios::parse(&table);
     let identity = |name: &str| text(root.join("sys/class/dmi/id").join(name));
@@ -58,7 +67,7 @@ pub fn take(root: &Path, boot: Mac) -> Result<Inventory> {
             Box::new(Bios { version, date })
         }),
         bmc: None,
-        disks: disks::disks(root),
+        disks: disks::disks(root, with_health),
         nics: nics(root, boot),
         system: System {
             vendor: identity("sys_vendor"),

@@ -47,6 +47,7 @@ pub fn nics(root: &Path, boot: Mac) -> Vec<Nic> {
             pci: pci_address(&nic.join("device")).filter(|_| !usb),
             link: has_link(root, &name),
             // An unknown speed reads as -1, or on some drivers as 0.
+            negotiating: false,
             speed_mbps: number(nic.join("speed")).filter(|speed| (1..u32::MAX).contains(speed)),
             usb,
             // The kernel knows nothing of a machine that is laid out in a folder.

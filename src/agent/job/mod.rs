@@ -38,7 +38,7 @@ use rackd_protocol::link::agent::{
 };
 use rackd_protocol::link::steps::StepJobs;
 use serde::{Serialize, de::DeserializeOwned};
-use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::{sync::oneshot, time::sleep};
 
 /// Also how long a job may go on after the rack has withdrawn it.
@@ -62,7 +62,7 @@ pub struct Ending {
 
 /// Makes one attempt at `grant`.
 pub async fn work(rack: &Rack, mac: Mac, grant: Id, console: &mut Console) -> Result<Ending> {
-    let look = move || inventory::take(Path::new("/"), mac);
+    let look = move || inventory::for_job(mac);
     let id = Id::random();
     let attempt = Attempt { mac, grant, id };
     let act = move |job, meter: &Meter| carry_out(job, id, look, meter);

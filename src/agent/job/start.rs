@@ -25,7 +25,6 @@ use std::{
     collections::BTreeSet,
     fs,
     io::{Read, Write},
-    path::Path,
 };
 
 const INIT: &str = include_str!("start/init.sh");
@@ -45,7 +44,7 @@ pub(crate) async fn start(
 ) -> Result<Result<(), Failure>> {
     let say = &mut |line: &str| console.say(line);
     let start = || {
-        let inventory = inventory::take(Path::new("/"), mac)?;
+        let inventory = inventory::for_job(mac)?;
         Ok(Start {
             mac,
             deployment,

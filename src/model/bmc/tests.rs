@@ -22,7 +22,7 @@ fn report(node: &Node, bmc: &str) -> Node {
     let found = json!({
         "arch": "amd64", "firmware": "uefi", "secure_boot": false, "memory_bytes": 0,
         "cpu": { "model": "", "sockets": 1, "cores": 1, "threads": 1 }, "system": {},
-        "disks": [], "nics": [], "bmc": { "ip": bmc, "dhcp": false },
+        "disks": [], "nics": [], "bmc": { "ip": bmc.parse::<Ipv4Addr>().ok(), "dhcp": false },
     });
     let what = FactKind::Enlisted {
         mac: node.spec.mac,
@@ -59,7 +59,9 @@ fn the_address_that_was_accepted_changes_only_by_an_operators_word() {
     assert_eq!(view.control_of(&node), Err(NoControl::NotAccepted));
     node.accept();
     assert_eq!(address(&view, &node), "https://10.9.0.2");
-    node = report(&node, "10.9.0.3");
+    node = report(&node, "none");
+    assert_eq!(address(&view, &node), "https://10.9.0.2");
+    node = report(&report(&node, "10.9.0.3"), "none");
     assert!(
         address(&view, &node).contains("was at 10.9.0.2, and its machine now reports 10.9.0.3")
     );
@@ -94,6 +96,8 @@ fn no_two_nodes_get_one_bmc_and_a_written_address_wins() {
     second.state = State::New;
     view.nodes.insert(first.clone());
     view.nodes.insert(second.clone());
+    assert!(address(&view, &first).contains("also an address of n2"));
+    first.accept_bmc();
     assert_eq!(address(&view, &first), "https://10.9.0.1");
     second.accept();
     view.nodes.insert(second.clone());

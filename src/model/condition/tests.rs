@@ -18,6 +18,7 @@ fn server(memory_bytes: u64) -> Node {
         modules: Vec::new(),
         pci: None,
         link: true,
+        negotiating: false,
         speed_mbps: Some(speed_mbps),
         usb: false,
         firmware: None,

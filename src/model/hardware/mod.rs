@@ -197,8 +197,16 @@ impl Inventory {
     }
 
     /// A switch speaks only every 30 s or so, and a boot may be over by then. So what
-    /// was `known` of a cable stands until another switch is heard on it.
-    pub fn keep_switches_of(&mut self, known: &Self) {
+    /// was `known` of a cable stands until another switch is heard on it. So does a
+    /// disk's health, which is not always asked for.
+    pub fn keep_unheard(&mut self, known: &Self) {
+        for disk in self.disks.iter_mut().filter(|it| it.health.is_none()) {
+            let mut same = known
+                .disks
+                .iter()
+                .filter(|it| it.serial.is_some() && it.serial == disk.serial);
+            disk.health = same.find_map(|it| it.health.clone());
+        }
         for nic in self.nics.iter_mut().filter(|it| it.lldp.is_none()) {
             let same = known.nics.iter().find(|it| it.mac == nic.mac);
             nic.lldp = same.and_then(|it| it.lldp.clone());

@@ -136,7 +136,9 @@ fn readings<'a>(node: &'a Node, role: &'a Name, found: &'a Inventory) -> Vec<(Su
             shown: if nic.link { "up" } else { "down" }.to_owned(),
             ..count(nic.link.into())
         };
-        note(Link, &format!("the link of {port}"), same_model, link);
+        if !nic.negotiating {
+            note(Link, &format!("the link of {port}"), same_model, link);
+        }
         if let Some(speed) = nic.speed_mbps.filter(|_| nic.link) {
             let speed = Value::count(speed.into(), " Mbit/s");
             note(Link, &format!("the speed of {port}"), same_model, speed);

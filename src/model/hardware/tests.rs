@@ -237,3 +237,22 @@ fn nodes_are_found_by_their_gpus_and_their_switches() {
         );
     }
 }
+
+#[test]
+fn a_link_that_may_still_come_up_is_no_finding() {
+    let early = |number: u8, it: &mut Value| {
+        let nic = &mut it["nics"][1];
+        (nic["link"], nic["negotiating"]) = (json!(number != 7), json!(number == 7));
+    };
+    assert_eq!(found(early), [""; 0]);
+}
+
+#[test]
+fn a_disk_that_was_not_asked_keeps_its_health() {
+    let mut known = server(1);
+    known["disks"][1]["health"] = json!({ "state": "failing" });
+    let mut found: Inventory = from_value(server(1)).unwrap();
+    found.keep_unheard(&from_value(known).unwrap());
+    let states = found.disks.iter().map(|it| Some(it.health.as_ref()?.state));
+    assert!(states.eq([None, Some(DiskState::Failing)]));
+}

@@ -192,6 +192,7 @@ impl Ledger {
                     FactKind::Power { .. } | FactKind::Escrowed { .. }
                 );
             if always || after.as_ref() != before.as_deref() {
+                let replaced = (before.as_ref()).and_then(|it| it.bmc_user.as_ref()?.given);
                 let unknown = conflict || !before.is_some_and(|node| node.is_accepted());
                 let secret = match &fact.what {
                     FactKind::BmcPassword { id, password } => {
@@ -201,7 +202,9 @@ impl Ledger {
                 };
                 outbox.push(fact, unknown)?;
                 if let Some((name, password)) = secret {
-                    self.view.write().new_secrets.insert(name, password);
+                    let secrets = &mut self.view.write().new_secrets;
+                    replaced.and_then(|id| secrets.remove(&BmcUser::secret(id)));
+                    secrets.insert(name, password);
                 }
                 if let Some(node) = after {
                     self.ring(&node);

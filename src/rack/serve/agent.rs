@@ -73,7 +73,7 @@ impl BootService {
         if let Some(node) = known.filter(|it| it.contradiction(&inventory).is_none())
             && let Some(known) = &node.inventory
         {
-            inventory.keep_switches_of(known);
+            inventory.keep_unheard(known);
         }
         let inventory = Arc::new(inventory);
         if !visitor.is(mac) {

@@ -55,14 +55,15 @@ fn a_reported_address_is_used_until_it_moves_or_another_node_has_it() {
     site.ctl().with_input("secret set bmc", PASSWORD).expect(0);
     role(&site, &format!("driver = 'ipmi', {LOGIN}"));
     let first = enlisted(&site, 1, server(1));
-    let second = enlisted(&site, 2, with_bmc(2, "198.18.8.1"));
-    site.wait_for_state(mac(2), State::New);
+    site.wait_for_state(mac(1), State::New);
     assert_contains(&site.ctl().ok("enlist list"), "198.18.8.1");
     accept(&site, 1, "a");
     assert_eq!(done(&site, "power on a"), (Power::On, true));
     let shown = site.ctl().ok("node show a");
     assert_contains(&shown, "(as its machine reported), user admin, secret bmc");
 
+    let second = enlisted(&site, 2, with_bmc(2, "198.18.8.1"));
+    assert_contains(&site.ctl().fails("node power off a"), "also an address of");
     accept(&site, 2, "b");
     let refused = site.ctl().fails("node power off b");
     assert_contains(&refused, "also an address of a");

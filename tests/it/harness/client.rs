@@ -375,6 +375,7 @@ pub fn inventory(mac: Mac) -> Inventory {
             name: "eth0".to_owned(),
             driver: None,
             link: true,
+            negotiating: false,
             speed_mbps: Some(10_000),
             pci: None,
             usb: false,

@@ -108,8 +108,8 @@ fn the_medium_is_served_chosen_again_after_each_boot_and_ejected_for_the_disk() 
     site.wait_for_state("a", State::Ready);
     site.ctl().ok("node adopt a");
     assert_contains(&machine.fetch_script(Pxe::Uefi).script, "its own disk");
-    wait_until("no order", || bmc.boot("Enabled") == "Disabled");
-    assert_eq!(inserted(&bmc, DRIVE), "");
+    wait_until("an empty drive", || inserted(&bmc, DRIVE).is_empty());
+    assert_eq!(bmc.boot("Enabled"), "Disabled");
 
     images::put(&site, &images::fake_system(&site, "rescue", Arch::Amd64));
     let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEdpQGmwQ3dDNfRaMlWkXs1FsqPSYRTgSrVFKBlZsXkT";
@@ -118,23 +118,16 @@ fn the_medium_is_served_chosen_again_after_each_boot_and_ejected_for_the_disk() 
         "{SUBNET}{}protected = false",
         bmc.node("a", 1, MEDIA)
     ));
-    for lines in [
-        ["rescue a --ssh-key key.pub", "rescue a --exit"].as_slice(),
-        ["release a --erase quick --all-disks"].as_slice(),
+    for (line, medium) in [
+        ("rescue a --ssh-key key.pub", &*url),
+        ("rescue a --exit", ""),
+        ("release a --erase quick --all-disks", &*url),
     ] {
-        bmc.change(DRIVE, json!({ "Inserted": false, "Image": null }));
-        bmc.change(
-            SYSTEM,
-            json!({ "PowerState": "Off", "Boot": { "BootSourceOverrideTarget": "None" } }),
-        );
-        for line in lines {
-            site.ctl().ok(&format!("node {line} --yes"));
-            wait_until("a start", || bmc.resources()[SYSTEM]["PowerState"] == "On");
-        }
-        assert_eq!(
-            (inserted(&bmc, DRIVE), bmc.boot("Target")),
-            (url.clone(), json!("Cd"))
-        );
+        bmc.change(SYSTEM, json!({ "PowerState": "Off" }));
+        site.ctl().ok(&format!("node {line} --yes"));
+        wait_until("a start", || bmc.resources()[SYSTEM]["PowerState"] == "On");
+        assert_eq!(inserted(&bmc, DRIVE), medium, "{line}");
+        assert_eq!(bmc.boot("Enabled") == "Once", !medium.is_empty(), "{line}");
     }
 }
 
@@ -178,6 +171,15 @@ fn dell_supermicro_and_lenovo_each_get_the_medium_their_own_way() {
     done(&site, CYCLE);
     assert_contains(&inserted(&bmc, "/EXT1"), "/rackd/media/");
     assert_eq!(bmc.resources()["/EXT1"]["Inserted"], true);
+
+    // Somebody else's image stays while another drive will do.
+    let theirs = "http://other/drivers.iso";
+    bmc.overrule(|_, _| None);
+    bmc.change("/RDOC1", json!({ "Inserted": true, "Image": theirs }));
+    bmc.change("/EXT1", json!({ "Inserted": false, "Image": null }));
+    done(&site, CYCLE);
+    assert_eq!(inserted(&bmc, "/RDOC1"), theirs);
+    assert_contains(&inserted(&bmc, "/EXT1"), "/rackd/media/");
 }
 
 #[test]

@@ -39,9 +39,32 @@ fn supermicro_is_told_the_boot_mode_and_may_rename_the_target() {
     assert_eq!(bmc.boot("Mode"), "UEFI");
     assert_eq!(bmc.changes()[2].1["ResetType"], "ForceOn");
 
-    bmc.overrule(|_, asked| asked.body.contains("Mode").then(|| status("400 Read Only")));
-    done(&site, CYCLE);
-    assert_eq!(bmc.boot("Target"), "Pxe");
+    for refusal in ["400 Read Only", "403 Forbidden"] {
+        bmc.change(
+            SYSTEM,
+            json!({ "Boot": { "BootSourceOverrideTarget": "None" } }),
+        );
+        bmc.overrule(move |_, asked| asked.body.contains("Mode").then(|| status(refusal)));
+        done(&site, CYCLE);
+        assert_eq!(bmc.boot("Target"), "Pxe");
+    }
+}
+
+#[test]
+fn dell_is_told_no_boot_mode_and_its_task_need_not_be_readable() {
+    let (site, bmc) = start();
+    bmc.change(SYSTEM, json!({ "Manufacturer": "Dell Inc." }));
+    bmc.overrule(|all, asked| match (&*asked.method, &*asked.path) {
+        ("PATCH", _) => {
+            answer(all, asked);
+            Some(status("202 Accepted\r\nLocation: /task"))
+        }
+        (_, "/task") => Some(status("403 Forbidden")),
+        _ => None,
+    });
+    assert_eq!(done(&site, CYCLE), (Power::On, true));
+    let once = json!({ "BootSourceOverrideEnabled": "Once", "BootSourceOverrideTarget": "Pxe" });
+    assert_eq!(bmc.changes()[1].1["Boot"], once);
 }
 
 #[test]
