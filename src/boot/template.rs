@@ -57,7 +57,7 @@ pub struct Context {
     cluster: Option<cluster::ClusterVariables>,
     #[serde(skip_serializing_if = "Option::is_none")]
     subnet: Option<SubnetVariables>,
-    subnets: BTreeMap<Name, SubnetVariables>,
+    subnets: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     domain: Option<String>,
     ssh_keys: Vec<String>,
@@ -113,9 +113,14 @@ struct SubnetVariables {
 }
 
 impl SubnetVariables {
-    fn all(site: &Site) -> BTreeMap<Name, Self> {
-        let subnets = site.subnets.iter();
-        subnets.map(|it| (it.0.clone(), Self::new(it))).collect()
+    /// It is made once, for all nodes.
+    fn all(site: &Site) -> Value {
+        struct All(Value);
+        let all = site.subnets.table().derived(|subnets| {
+            let all = subnets.iter().map(|it| (it.0, Self::new(it)));
+            All(Value::from(Serde(&BTreeMap::from_iter(all))))
+        });
+        all.0.clone()
     }
 
     fn new((name, subnet): (&Name, &Subnet)) -> Self {
@@ -180,11 +185,10 @@ impl Context {
     /// For trying a template before the node boots. A likely address and rack
     /// stand in for those it does not have yet, and a word for each secret.
     pub fn sample(site: &Site, node: &Node, secrets: &BTreeSet<Name>) -> Self {
-        let reachable = |subnet: &&Subnet| match &node.rack {
-            Some(rack) => subnet.racks.contains(rack),
-            None => !subnet.racks.is_empty(),
+        let subnet = match &node.rack {
+            Some(rack) => site.subnets.of_rack(rack).next().map(|(_, it)| it),
+            None => site.subnets.first_served(),
         };
-        let subnet = site.subnets.values().find(reachable);
         let likely = subnet.and_then(|subnet| subnet.cidr.hosts().next());
         let ip = node.known_ip().or(likely).unwrap_or(Ipv4Addr::UNSPECIFIED);
         let words = secrets

@@ -309,11 +309,12 @@ pub(crate) fn acknowledged_by_owners(
     mut changed: Changed<Vec<NodeView>>,
     what: &str,
 ) -> Result<Vec<NodeView>> {
-    let nodes = &changed.result;
-    let (racks_away, owners): (Vec<_>, Vec<_>) = changed.racks_away.into_iter().partition(|rack| {
-        nodes.iter().any(|node| node.peer.as_ref() == Some(rack))
-            && nodes.iter().all(|node| node.rack.as_ref() != Some(rack))
-    });
+    let peers: HashSet<_> = changed.result.iter().flat_map(|node| &node.peer).collect();
+    let own: HashSet<_> = changed.result.iter().flat_map(|node| &node.rack).collect();
+    let (racks_away, owners): (Vec<_>, Vec<_>) = changed
+        .racks_away
+        .into_iter()
+        .partition(|rack| peers.contains(rack) && !own.contains(rack));
     super::output::settled(Changed {
         result: (),
         racks_away,

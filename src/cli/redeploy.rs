@@ -14,7 +14,7 @@ use itertools::Itertools;
 use rackd_client::{Client, NodeRef};
 use rackd_model::{Name, Span, State};
 use rackd_protocol::api::{Deploy, Error, NodeView, Redeploy};
-use std::num::NonZeroUsize;
+use std::{collections::HashSet, num::NonZeroUsize};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -90,7 +90,8 @@ impl Args {
         let current = planned
             .extract_if(.., |it| it.state == State::Deployed)
             .collect_vec();
-        seen.retain(|node| current.iter().all(|it| it.id != node.id));
+        let left_alone: HashSet<_> = current.iter().map(|it| it.id).collect();
+        seen.retain(|node| !left_alone.contains(&node.id));
         let is_unknown =
             |it: &&NodeView| it.outdated.as_ref().is_some_and(|it| it.settings_unknown);
         let (unknown, current): (Vec<_>, Vec<_>) = current.iter().partition(is_unknown);

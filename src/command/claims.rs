@@ -1,7 +1,7 @@
 //! Which secrets and secret images a rack has a claim to. Only the region's own
 //! decisions widen that, so a decision at a rack must stay within it.
 
-use rackd_model::{Blob, Deployment, Image, Membership, Name, Node, Site};
+use rackd_model::{Blob, Deployment, Image, Name, Node, Site};
 use rackd_protocol::link::rack::Catalog;
 use std::collections::{BTreeSet, HashSet};
 
@@ -36,19 +36,14 @@ impl Claims {
     /// The first secret or secret image that `node` needs, and these claims lack.
     /// A node with no deployment is also tried in each cluster role that it fits.
     pub fn lack(&self, catalog: &Catalog, rack: &Name, node: &Node) -> Option<Claim> {
-        let clusters = (catalog.site.clusters.iter()).filter(|_| node.deployment.is_none());
-        let roles = clusters.flat_map(|(name, it)| it.roles.iter().map(move |role| (name, role)));
-        let assigned = roles
-            .filter(|(_, (_, selector))| {
-                selector.describes(node) || selector.nodes.contains(&node.name)
-            })
-            .map(|(cluster, (role, _))| {
-                let (cluster, role) = (cluster.clone(), role.clone());
-                Node {
-                    membership: Some(Membership { cluster, role }),
-                    ..node.clone()
-                }
-            });
+        let roles = node
+            .deployment
+            .is_none()
+            .then(|| catalog.site.roles_wanting(node));
+        let assigned = roles.into_iter().flatten().map(|role| Node {
+            membership: Some(role),
+            ..node.clone()
+        });
         (assigned.chain([node.clone()])).find_map(|node| self.lack_as_is(catalog, rack, node))
     }
 

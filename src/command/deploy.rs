@@ -8,8 +8,8 @@ use rackd_boot::{
     template::{Context, Template},
 };
 use rackd_model::{
-    ConfigKind, Deployment, DhcpMode, Digest, Fitting, Id, Image, Misfit, Name, Node, OwnConfig,
-    Profile, Secret, ShimLevels, Site, Time, View,
+    ConfigKind, Deployment, Digest, Fitting, Id, Image, Misfit, Name, Node, OwnConfig, Profile,
+    Secret, ShimLevels, Site, Time, View,
 };
 use rackd_protocol::{api::Deploy, link::rack::Catalog};
 use std::{
@@ -289,13 +289,9 @@ pub fn rack(site: &Site, node: &Node) -> Result<Name, DeployError> {
     if let Some(mismatch) = node.tpm_mismatch() {
         return Err(DeployError::OtherTpm(mismatch));
     }
-    let booting = site
-        .subnets
-        .values()
-        .find(|subnet| subnet.dhcp != DhcpMode::Off);
-    match (site.rack_of(node), booting) {
-        (Some(rack), _) => Ok(rack.clone()),
-        (None, Some(_)) => Err(DeployError::UnknownRack),
-        (None, None) => Err(DeployError::NoSubnet),
+    match site.rack_of(node) {
+        Some(rack) => Ok(rack.clone()),
+        None if site.subnets.any_boots() => Err(DeployError::UnknownRack),
+        None => Err(DeployError::NoSubnet),
     }
 }

@@ -26,8 +26,7 @@ pub(super) use subnets::host_fault;
 
 use super::{BackupKey, Declaration, Label, Problem, Site};
 
-/// Subnets, profiles or roles in one site: one for each VLAN id. Finding an
-/// address's subnet is a scan, which this keeps short.
+/// Subnets, profiles or roles in one site: one for each VLAN id.
 pub const TABLES: usize = 4096;
 /// Every key goes to every node, in its meta-data.
 pub(crate) const SSH_KEYS: usize = 256;

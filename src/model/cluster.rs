@@ -221,6 +221,37 @@ impl ConfigFile {
     }
 }
 
+/// What is asked of all clusters, for each node. Of two with one key, as in a site that
+/// is not yet checked, it has the first.
+#[derive(Default)]
+struct Index {
+    vips: BTreeMap<Ipv4Addr, (Label, &'static str)>,
+    named: BTreeMap<Label, Membership>,
+    describing: Vec<(Membership, MemberSelector)>,
+}
+
+impl Index {
+    fn of(clusters: &BTreeMap<Label, Cluster>) -> Self {
+        let mut index = Self::default();
+        for (name, cluster) in clusters {
+            for (key, ip) in cluster.vips() {
+                index.vips.entry(ip).or_insert((name.clone(), key));
+            }
+            for (role, selector) in &cluster.roles {
+                let (cluster, role) = (name.clone(), role.clone());
+                let place = Membership { cluster, role };
+                for node in &selector.nodes {
+                    index.named.entry(node.clone()).or_insert(place.clone());
+                }
+                if selector.nodes.is_empty() {
+                    index.describing.push((place, selector.clone()));
+                }
+            }
+        }
+        index
+    }
+}
+
 impl Site {
     /// `CLUSTER.DOMAIN`, if the site has a domain.
     pub fn cluster_domain(&self, cluster: &Label) -> Option<String> {
@@ -229,10 +260,25 @@ impl Site {
 
     /// The cluster that has `ip` as a virtual address, and under which key.
     pub fn vip_owner(&self, ip: Ipv4Addr) -> Option<(&Label, &'static str)> {
-        self.clusters.iter().find_map(|(name, cluster)| {
-            let (key, _) = cluster.vips().find(|(_, vip)| *vip == ip)?;
-            Some((name, key))
-        })
+        let index = self.clusters.derived(Index::of);
+        let (name, key) = index.vips.get(&ip)?;
+        Some((self.clusters.get_key_value(name)?.0, *key))
+    }
+
+    /// The cluster roles that name the node, or describe it.
+    pub fn roles_wanting(&self, node: &Node) -> Vec<Membership> {
+        let index = self.clusters.derived(Index::of);
+        let describing = index.describing.iter().filter(|(_, it)| it.describes(node));
+        let describing = describing.map(|(role, _)| role);
+        describing
+            .chain(index.named.get(&node.name))
+            .cloned()
+            .collect()
+    }
+
+    /// Whether a cluster role lists this name.
+    pub fn cluster_names(&self, node: &Label) -> bool {
+        self.clusters.derived(Index::of).named.contains_key(node)
     }
 
     /// The profile that a node is deployed with when a command names none:

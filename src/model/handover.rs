@@ -65,7 +65,10 @@ impl Handover {
             let until = now + subnet.lease.0.min(at_most);
             ranges(subnet.part(rack)).map(move |pool| Self::new(pool, until, None))
         };
-        leasing(site).flat_map(each).collect()
+        let own = site.subnets.of_rack(rack).map(|(_, subnet)| subnet);
+        own.filter(|it| it.dhcp == DhcpMode::Serve)
+            .flat_map(each)
+            .collect()
     }
 
     /// The part of `pool` that lies outside it.

@@ -10,9 +10,7 @@ impl Node {
     /// Call it before `rack`'s word changes a node that no operator has placed.
     pub fn doubt_rack(&mut self, site: &Site, rack: &Name) {
         // A rack that is on every subnet would have its secrets wherever it was.
-        let mut subnets = site.booting().peekable();
-        let everywhere = subnets.peek().is_some() && subnets.all(|it| it.racks.contains(rack));
-        self.rack_unconfirmed |= !everywhere;
+        self.rack_unconfirmed |= !site.subnets.all_boot_from(rack);
     }
 
     /// An operator has put it on `named`, or on that rack's pair.

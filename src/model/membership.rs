@@ -57,7 +57,7 @@ pub fn assignment(site: &mut Site, nodes: &mut [Node]) -> Vec<Problem> {
             ));
         }
     }
-    site.members = members;
+    site.members = members.into();
     problems
 }
 

@@ -15,6 +15,7 @@ pub struct Nodes {
     by_name: HashMap<Label, Id>,
     by_ip: HashMap<Ipv4Addr, Id>,
     busy: HashSet<Id>,
+    unseen: HashSet<Id>,
     unaccepted: Crowd,
 }
 
@@ -68,7 +69,12 @@ impl Nodes {
         self.by_id.values()
     }
 
-    /// Those that have a job, or are to be woken.
+    /// Those of which it is not known whether they have a TPM.
+    pub fn with_unknown_tpm(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.unseen.iter().filter_map(|id| self.get(*id))
+    }
+
+    /// Those that have a job or a grant, or are to be woken.
     pub fn busy(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.busy.iter().filter_map(|id| self.get(*id))
     }
@@ -104,7 +110,10 @@ impl Nodes {
         self.by_mac.extend(node.macs().map(|mac| (mac, node.id)));
         self.by_name.insert(node.name.clone(), node.id);
         self.by_ip.extend(node.addresses().map(|ip| (ip, node.id)));
-        if node.job().is_some() || node.wake.is_some() {
+        if node.tpm().is_none() && !node.lacks_tpm() {
+            self.unseen.insert(node.id);
+        }
+        if node.job().is_some() || node.grant.is_some() || node.wake.is_some() {
             self.busy.insert(node.id);
         }
         let added = Crowd::unaccepted(&node);
@@ -121,6 +130,7 @@ impl Nodes {
         }
         let node = self.by_id.remove(&id)?;
         self.busy.remove(&id);
+        self.unseen.remove(&id);
         let gone = Crowd::unaccepted(&node);
         self.unaccepted.nodes -= gone.nodes;
         self.unaccepted.devices -= gone.devices;

@@ -87,6 +87,8 @@ pub struct Vacated {
 pub struct Barred {
     pub racks: BTreeMap<Ipv4Addr, Name>,
     pub vacated: BTreeMap<Ipv4Addr, Vacated>,
+    /// Those of the nodes that a plan is not shown, if it is to give out any.
+    pub unseen: Vec<Ipv4Addr>,
 }
 
 impl Barred {

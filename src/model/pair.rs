@@ -69,23 +69,9 @@ impl Subnet {
 }
 
 impl Site {
-    pub(crate) fn booting(&self) -> impl Iterator<Item = &Subnet> {
-        self.subnets.values().filter(|it| it.dhcp != DhcpMode::Off)
-    }
-
-    /// The racks that share a subnet with `rack`, once for each subnet.
+    /// The racks that share a subnet with `rack`.
     pub fn peers_of<'a>(&'a self, rack: &'a Name) -> impl Iterator<Item = &'a Name> {
-        self.subnets.values().filter_map(|it| it.peer_of(rack))
-    }
-
-    /// The rack for a node that nothing places: the only one that boots
-    /// machines, or the first of the only pair.
-    pub(crate) fn only_rack(&self) -> Option<&Name> {
-        let racks = &self.booting().next()?.racks;
-        let same = |it: &Subnet| {
-            it.racks.len() == racks.len() && it.racks.iter().all(|rack| racks.contains(rack))
-        };
-        racks.iter().min().filter(|_| self.booting().all(same))
+        self.subnets.peers_of(rack)
     }
 
     /// The rack that stands in for a node's own. A node whose subnet is not
@@ -95,10 +81,7 @@ impl Site {
         if let Some(ip) = node.known_ip() {
             return self.subnet_of(ip)?.1.peer_of(own);
         }
-        let subnets = self.booting().filter(|it| it.racks.contains(own));
-        let mut peers = subnets.map(|it| it.peer_of(own));
-        let first = peers.next()??;
-        peers.all(|peer| peer == Some(first)).then_some(first)
+        self.subnets.only_peer(own)
     }
 
     /// Whether `rack` is the node's own or its peer.

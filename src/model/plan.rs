@@ -41,8 +41,9 @@ pub struct Current<'a> {
     pub site: &'a Site,
     pub api_parts: &'a ApiParts,
     pub nodes: &'a Nodes,
-    /// If not, clusters keep their members: see [`Edit::Node`].
-    pub has_every_node: bool,
+    /// Whether `nodes` has all that a cluster has or might take. If not, clusters keep
+    /// their members: see [`Edit::Node`].
+    pub has_cluster_nodes: bool,
     pub images: &'a BTreeMap<Name, Image>,
     pub shims: &'a ShimLevels,
     pub secrets: &'a BTreeSet<Name>,
@@ -141,10 +142,10 @@ pub fn edit(current: Current<'_>, edit: Edit<'_>) -> Result<Outcome, Vec<Problem
         }
         Edit::Nothing => unchanged(),
     };
-    let found = Findings {
-        problems: check::site(&site.0),
-        ..Findings::default()
-    };
+    let mut found = Findings::default();
+    if site.0 != *current.site {
+        found.problems = check::site(&site.0);
+    }
     settle(current, site, (&nodes, author), found)
 }
 
@@ -161,7 +162,7 @@ fn settle(
     let mut nodes = nodes::merge(current, &site, declared, author, &mut found);
     reservations::check(current, &site, &nodes.put, &mut found);
     cut_off::check(current, &site, &nodes.put, &mut found);
-    if current.has_every_node {
+    if current.has_cluster_nodes {
         clusters::settle(current.site, &mut site, &mut nodes.put, &mut found);
     }
     (nodes.put).retain(|node| current.nodes.get(node.id).is_none_or(|it| **it != *node));

@@ -401,7 +401,7 @@ impl Site {
 
     /// The rack that powers a node: its own, or else the only one that boots any.
     pub fn rack_of<'a>(&'a self, node: &'a Node) -> Option<&'a Name> {
-        node.rack.as_ref().or_else(|| self.only_rack())
+        node.rack.as_ref().or_else(|| self.subnets.only_rack())
     }
 
     /// The secret that `rack` needs to power a node, if it serves the node.

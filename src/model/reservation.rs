@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     net::Ipv4Addr,
     ops::{Deref, DerefMut},
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
 };
 
 /// An address and a name in DNS for a device that rackd never boots.
@@ -42,10 +42,10 @@ impl Reservation {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Reservations {
-    by_name: BTreeMap<Label, Reservation>,
+    by_name: super::Shared<BTreeMap<Label, Reservation>>,
     /// Made when it is first needed, and dropped at any change.
     #[serde(skip)]
-    index: OnceLock<Box<Index>>,
+    index: OnceLock<Arc<Index>>,
 }
 
 #[derive(Clone, Debug, Default)]

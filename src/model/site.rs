@@ -59,9 +59,10 @@ pub struct Site {
     #[schemars(extend("x-file" = { "flatten": true }))]
     pub services: super::services::Services,
     /// Groups of nodes that come up together, by name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "super::Shared::is_default")]
+    #[schemars(with = "BTreeMap<Label, super::Cluster>")]
     #[schemars(extend("x-file" = { "key": "cluster" }))]
-    pub clusters: BTreeMap<Label, super::Cluster>,
+    pub clusters: super::Shared<BTreeMap<Label, super::Cluster>>,
     /// The receivers of the region's events, by name. No rack is sent them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("x-file" = { "key": "webhook" }))]
@@ -70,9 +71,10 @@ pub struct Site {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub netbox: Option<super::NetBox>,
     /// Each cluster's nodes, by name. The region works them out; no file says them.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "super::Shared::is_default")]
+    #[schemars(with = "BTreeMap<Label, Vec<super::Member>>")]
     #[schemars(extend("x-file" = { "hidden": true }))]
-    pub members: BTreeMap<Label, Vec<super::Member>>,
+    pub members: super::Shared<BTreeMap<Label, Vec<super::Member>>>,
 }
 
 impl Site {

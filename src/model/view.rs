@@ -45,8 +45,7 @@ impl View {
 
     /// The subnets of this rack.
     pub fn subnets(&self) -> impl Iterator<Item = (&Name, &Subnet)> {
-        let all = self.site.subnets.iter();
-        all.filter(|(_, subnet)| subnet.racks.contains(&self.rack))
+        self.site.subnets.of_rack(&self.rack)
     }
 
     /// The subnet of this rack that holds `ip`.

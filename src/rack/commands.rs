@@ -8,7 +8,11 @@ use super::{
 };
 use axum::{Extension, Json, extract};
 use rackd_command as command;
-use rackd_command::{DeployError, claims::Claims, deploy::DeployInputs};
+use rackd_command::{
+    DeployError,
+    claims::{Claim, Claims},
+    deploy::DeployInputs,
+};
 use rackd_http::Input;
 use rackd_model::{
     Deployment, FactKind, Name, Naming, Node, Order, Profile, RackDecision, State, View, check,
@@ -18,7 +22,7 @@ use rackd_protocol::{
     api::{Accept, Changed, Deploy, Error, NodeView, Selection, Versions},
     link::rack::Catalog,
 };
-use std::{collections::HashSet, sync::Arc};
+use std::{cell::LazyCell, collections::HashSet, sync::Arc};
 
 /// A machine may report while its deployment is being checked.
 const TRIES: usize = 3;
@@ -55,7 +59,7 @@ impl Commands {
             if request.name.is_some() || request.ip.is_some() {
                 command::check_single(nodes.len())?;
             }
-            let claims = claims(&catalog, view);
+            let claims = LazyCell::new(|| claims(&catalog, view));
             let each = |before: Arc<Node>| {
                 let from = Naming::of(&before);
                 let to = Naming {
@@ -76,7 +80,7 @@ impl Commands {
                 to.give(&mut node);
                 node.accept();
                 check_accepted(view, &before, &node)?;
-                if let Some(lack) = claims.lack(&catalog, &view.rack, &node) {
+                if let Some(lack) = unclaimed(&claims, &catalog, &view.rack, &node) {
                     let reason = DeployError::NotAtRack(lack);
                     let name = &before.name;
                     return Err(Error::conflict(format!("cannot accept {name}: {reason}")));
@@ -135,7 +139,7 @@ impl Commands {
         check_versions(&view, &request.if_version)?;
         let (nodes, catalog) = (select(&view, &request.nodes)?, catalog(&view));
         let (rack, secrets) = (view.rack.clone(), view.secrets.clone());
-        let claims = claims(&catalog, &view);
+
         let is_free = |node: &Node| {
             !node.in_service() || (request.redeploy.is_some() && node.state == State::Deployed)
         };
@@ -145,6 +149,7 @@ impl Commands {
             }
         }
         drop(view);
+        let claims = LazyCell::new(|| claims(&catalog, &self.ledger.view()));
         let inputs = DeployInputs::new(&catalog, self.ledger.clock.now(), |sha256| {
             self.cache.blobs.map(sha256)
         });
@@ -155,7 +160,7 @@ impl Commands {
             }
             let at_hand = |node: &Node, _: &Profile| {
                 let refuse = |reason| command::deploy::refusal(node, reason);
-                if let Some(lack) = claims.lack(&catalog, &rack, node) {
+                if let Some(lack) = unclaimed(&claims, &catalog, &rack, node) {
                     return Err(refuse(DeployError::NotAtRack(lack)));
                 }
                 if let Some(deployment) = &node.deployment {
@@ -173,7 +178,7 @@ impl Commands {
             Ok((before, node))
         };
         let planned = nodes.into_iter().map(each).collect::<Result<_, Error>>()?;
-        drop(inputs);
+        drop((inputs, claims));
         Ok((catalog, planned))
     }
 
@@ -227,6 +232,17 @@ fn catalog(view: &View) -> Catalog {
 
 fn claims(catalog: &Catalog, view: &View) -> Claims {
     Claims::of(catalog, &view.rack, view.nodes.iter().map(Arc::as_ref))
+}
+
+/// `claims` reads every node, so it is asked only about a node that needs something.
+fn unclaimed(
+    claims: &LazyCell<Claims, impl FnOnce() -> Claims>,
+    catalog: &Catalog,
+    rack: &Name,
+    node: &Node,
+) -> Option<Claim> {
+    Claims::default().lack(catalog, rack, node)?;
+    claims.lack(catalog, rack, node)
 }
 
 fn elsewhere(node: &Node, rack: &Name) -> Error {

@@ -131,7 +131,14 @@ async fn nodes(
             view.nodes.iter().cloned().collect_vec(),
         )
     };
-    admitted.retain(|node| filter.admits(node, &site, &images));
+    admitted
+        .retain(|node| node.name.as_str() > paging.cursor() && filter.admits(node, &site, &images));
+    // One more than a page shows that another follows. The rest need no sorting.
+    let limit = paging.limit()?;
+    if admitted.len() > limit {
+        admitted.select_nth_unstable_by(limit, |a, b| a.name.as_str().cmp(b.name.as_str()));
+        admitted.truncate(limit + 1);
+    }
     let page = paging.cut(admitted, |node| node.name.to_string())?;
     Ok(Json(
         page.map(|node| NodeView::compared(&node, &site, &images)),

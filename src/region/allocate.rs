@@ -39,7 +39,7 @@ pub(crate) fn allocate(
     if chosen.is_empty() {
         let fits = |node: &Node| conditions.iter().all(|it| it.admits(node));
         let free = match named.is_empty() {
-            true => free_of_all(tx, fits, count)?,
+            true => free_of_all(tx, fits, (count, request.spread), away)?,
             false => free_of_named(named, fits, count)?,
         };
         chosen = best(free, count, request.spread, away);
@@ -95,13 +95,22 @@ fn free_of_named(
     }
 }
 
+/// It has all that [`best`] would take.
 fn free_of_all(
     tx: &Tx<'_>,
     fits: impl Fn(&Node) -> bool,
-    count: usize,
+    (count, spread): (usize, Option<Spread>),
+    away: &BTreeSet<Name>,
 ) -> Result<Vec<Node>, Error> {
     let fits = |node: &Node| confine::admits(tx, node) && fits(node);
-    let free = tx.ready_nodes(|node| node.unavailable(false).is_none() && fits(node))?;
+    let (mut free, mut at_hand) = (Vec::new(), 0);
+    tx.free_nodes(|node| {
+        if fits(&node) {
+            at_hand += usize::from(node.rack.iter().all(|rack| !away.contains(rack)));
+            free.push(node);
+        }
+        at_hand < count || spread.is_some()
+    })?;
     if free.len() >= count {
         return Ok(free);
     }

@@ -11,7 +11,10 @@ use rackd_model::{
 };
 use rackd_protocol::api::{Apply, Error, LiveSite};
 use rackd_storage::Blobs;
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::Ipv4Addr,
+};
 
 const API_PARTS: &str = "api-parts";
 
@@ -51,29 +54,45 @@ pub(crate) fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcom
     })
 }
 
+/// Those of the nodes that matter to a change of one.
+pub(crate) struct Excerpt {
+    pub nodes: Nodes,
+    /// They include all that a cluster has or might take.
+    pub for_clusters: bool,
+    /// The addresses of the others, if one is to be given out.
+    pub unseen: Vec<Ipv4Addr>,
+}
+
 /// What `make` makes of the region as it is. With `some`, it is shown only those nodes.
 pub(crate) fn outcome(
     tx: &Tx<'_>,
     blobs: &Blobs,
-    some: Option<Nodes>,
+    some: Option<Excerpt>,
     make: impl FnOnce(Current<'_>) -> Result<Outcome, Vec<Problem>>,
 ) -> Result<Outcome, Error> {
     let names = |keys: Vec<String>| -> BTreeSet<Name> {
         keys.iter().filter_map(|key| key.parse().ok()).collect()
     };
-    let (images, has_every_node) = (&tx.images()?, some.is_none());
-    let (site, nodes) = (&tx.site()?, &some.map_or_else(|| tx.all_nodes(), Ok)?);
+    let mut barred = super::vacated::barred(tx)?;
+    let (nodes, has_cluster_nodes) = match some {
+        Some(some) => {
+            barred.unseen = some.unseen;
+            (some.nodes, some.for_clusters)
+        }
+        None => (tx.all_nodes()?, true),
+    };
+    let (site, nodes, images) = (&tx.site()?, &nodes, &tx.images()?);
     let mut outcome = make(Current {
         revision: tx.intent_revision(),
         site,
         api_parts: &api_parts(tx)?,
         nodes,
-        has_every_node,
+        has_cluster_nodes,
         images,
         shims: &ShimLevels::read(images, |sha256| blobs.map(sha256)),
         secrets: &names(tx.keys(tables::SECRETS)?),
         racks: &names(tx.keys(tables::RACKS)?),
-        barred: &super::vacated::barred(tx)?,
+        barred: &barred,
     })?;
     let put: HashMap<_, _> = outcome.put.iter().map(|node| (node.id, node)).collect();
     let pairs = (nodes.iter()).map(|it| (&**it, put.get(&it.id).copied().unwrap_or(it)));
@@ -123,7 +142,7 @@ pub(crate) fn store(
         webhooks::follow(tx, &site)?;
     }
     super::recovery::follow(tx, &put, &remove)?;
-    remove.into_iter().try_for_each(|id| tx.remove_node(id))?;
+    tx.remove_nodes(&remove)?;
     tx.put_nodes(&put)?;
     if site.layouts != old.layouts {
         follow_layouts(tx, &site)?;

@@ -25,7 +25,7 @@ pub(crate) fn each(
     dry_run: bool,
     mut step: impl FnMut(&Tx<'_>, &Site, &mut Node) -> Result<(), Error>,
 ) -> Result<Vec<NodeView>, Error> {
-    let (site, barred) = (tx.site()?, super::vacated::barred(tx)?);
+    let site = tx.site()?;
     let (mut views, mut changed, mut messages) = (Vec::new(), Vec::new(), Vec::new());
     let mut planes = Planes::default();
     for before in select(tx, names)? {
@@ -53,6 +53,11 @@ pub(crate) fn each(
             continue;
         }
         if (&node.name, &node.spec) != (&before.name, &before.spec) {
+            // Only one node at a time is given an address.
+            let barred = match node.spec.ip == before.spec.ip {
+                true => Barred::default(),
+                false => super::vacated::barred(tx)?,
+            };
             let problems = problems(tx, (&site, &barred), &node, &Nodes::default())?;
             if !problems.is_empty() {
                 return Err(problems.into());
@@ -159,26 +164,18 @@ pub(crate) fn problems(
     Ok(problems)
 }
 
-/// Refuses a key that is declared for two nodes, or that another has proved. It
-/// reads every node, unless nothing is `declared`.
+/// Refuses a key that is declared for two nodes, or that another has proved.
 pub(crate) fn check_tpms<'a>(
     tx: &Tx<'_>,
     declared: impl Iterator<Item = (&'a Node, Digest)>,
 ) -> Result<(), Error> {
     let declared: Vec<_> = declared.collect();
-    if declared.is_empty() {
-        return Ok(());
-    }
-    let (all, changing) = (tx.all_nodes()?, declared.iter().map(|(node, _)| node.id));
-    let changing: HashSet<_> = changing.collect();
-    let others = all
-        .iter()
-        .filter(|it| it.is_accepted() && !changing.contains(&it.id));
-    let mut owners: HashMap<_, _> = others
-        .filter_map(|it| Some((it.tpm()?, &it.name)))
-        .collect();
+    let changing: HashSet<_> = declared.iter().map(|(node, _)| node.id).collect();
+    let mut owners = HashMap::new();
     for (node, key) in declared {
-        if let Some(other) = owners.insert(key, &node.name) {
+        let stored = tx.nodes_with_tpm(key)?;
+        let stored = stored.iter().find(|it| !changing.contains(&it.id));
+        if let Some(other) = owners.insert(key, &node.name).or(stored.map(|it| &it.name)) {
             let name = &node.name;
             return Err(Error::conflict(format!(
                 "{name} cannot have the TPM of {other}; give each node the key of its own"
@@ -339,10 +336,10 @@ pub(crate) fn delete(tx: &mut Tx<'_>, names: &[String]) -> Result<Vec<NodeView>,
     let site = tx.site()?;
     let mut views = Vec::new();
     let nodes = select(tx, names)?;
+    nodes.iter().try_for_each(Node::check_deletable)?;
+    tx.remove_nodes(&Vec::from_iter(nodes.iter().map(|node| node.id)))?;
     for node in &nodes {
         let name = &node.name;
-        node.check_deletable()?;
-        tx.remove_node(node.id)?;
         tx.intent_changed();
         tx.node_event("node.deleted", node, format!("{name} deleted"))?;
         views.push(NodeView::new(node, &site));

@@ -30,8 +30,9 @@ const NEVER: Time = Time(67_090_118_400_000);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What a certificate that the region's CA signed says.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Credential {
+    rack: String,
     /// The SHA-256 of the certificate that its rack joined with.
     lineage: Digest,
     renewed: bool,
@@ -44,7 +45,9 @@ impl Credential {
         let unit = certificate.subject().iter_organizational_unit().next();
         let first = unit.and_then(|unit| unit.as_str().ok()?.parse().ok());
         let end = Time(u64::try_from(certificate.validity().not_after.timestamp()).ok()? * 1000);
+        let name = certificate.subject().iter_common_name().next()?;
         Some(Self {
+            rack: name.as_str().ok()?.to_owned(),
             lineage: first.unwrap_or_else(|| Digest::of(der)),
             renewed: first.is_some(),
             expires: (end < NEVER).then_some(end),
@@ -67,8 +70,11 @@ impl Region {
             return Ok(Peer::Anonymous { refusal });
         };
         let (certificate, expires) = (Some(credential.lineage), credential.expires);
-        let racks = self.read(|tx| Ok(tx.all(tables::RACKS)?)).await?;
-        let Some(record) = racks.into_iter().find(|it| it.certificate == certificate) else {
+        let rack = credential.rack.clone();
+        let record = self
+            .read(move |tx| Ok(tx.get(tables::RACKS, &rack)?))
+            .await?;
+        let Some(record) = record.filter(|it| it.certificate == certificate) else {
             return Ok(Peer::Anonymous { refusal: revoked() });
         };
         let peer = Peer::Rack {

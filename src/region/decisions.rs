@@ -9,7 +9,7 @@ use super::{
     store::{Error, Tx, tables},
 };
 use rackd_command::claims::{Claims, vouches};
-use rackd_model::{Fact, FactKind, Name, Naming, Node, Nodes, Order, RackDecision, Site};
+use rackd_model::{Barred, Fact, FactKind, Name, Naming, Node, Nodes, Order, RackDecision, Site};
 use rackd_protocol::{
     api::{self, Code},
     link::rack::Catalog,
@@ -22,6 +22,8 @@ pub(crate) struct Reconciler<'a> {
     /// Read when first needed, like `claims`, which reads the whole replica.
     catalog: Option<Catalog>,
     claims: Option<Claims>,
+    /// Nodes whose changes the clusters have yet to follow.
+    pub unfollowed: Vec<Node>,
 }
 
 impl<'a> Reconciler<'a> {
@@ -30,6 +32,7 @@ impl<'a> Reconciler<'a> {
             rack,
             catalog: None,
             claims: None,
+            unfollowed: Vec::new(),
         }
     }
 
@@ -102,10 +105,28 @@ impl<'a> Reconciler<'a> {
             tx.node_event(&format!("node.{verb}"), &node, told(verb, before, &node))?;
         }
         tell_conflicts(tx, before, &node)?;
-        if verb != "accepted" {
+        self.unfollowed.extend((verb == "accepted").then_some(node));
+        Ok(())
+    }
+
+    /// It reads all members, so it is done once for a run of facts. A cluster's objection
+    /// must not hold up the facts behind them.
+    pub(crate) fn follow_clusters(&mut self, tx: &mut Tx<'_>) -> Result<(), api::Error> {
+        let nodes = std::mem::take(&mut self.unfollowed);
+        if nodes.is_empty() {
             return Ok(());
         }
-        follow_in_cluster(tx, site, &node)
+        let site = self.site(tx)?;
+        match membership::follow(tx, site, &nodes, &mut []) {
+            Err(error) if error.code == Code::Invalid => {
+                for node in nodes.iter().filter(|it| membership::concerns(site, it)) {
+                    let message = format!("{} cannot join a cluster: {error}", node.name);
+                    tx.node_event("node.conflict", node, message)?;
+                }
+                Ok(())
+            }
+            assigned => assigned,
+        }
     }
 
     /// Takes out of `to` each value that cannot be given, and says why.
@@ -122,7 +143,10 @@ impl<'a> Reconciler<'a> {
             |to, from| to.ip = from.ip,
             |to, from| to.role = from.role.clone(),
         ];
-        let barred = super::vacated::barred(tx)?;
+        let barred = match to.ip {
+            Some(_) => super::vacated::barred(tx)?,
+            None => Barred::default(),
+        };
         let (mut objections, mut kept) = (Vec::new(), Naming::of(node));
         for copy in copies.into_iter().filter(|_| !node.is_accepted()) {
             let (mut naming, mut tried) = (kept.clone(), node.clone());
@@ -187,21 +211,6 @@ impl<'a> Reconciler<'a> {
         };
         let lack = self.claims.insert(claims).lack(catalog, rack, node);
         Ok(lack.map(|lack| format!("that needs {lack}, which the region has not given that rack")))
-    }
-}
-
-/// A cluster's objection must not hold up the facts behind this one.
-pub(crate) fn follow_in_cluster(
-    tx: &mut Tx<'_>,
-    site: &Site,
-    node: &Node,
-) -> Result<(), api::Error> {
-    match membership::follow(tx, site, slice::from_ref(node), &mut []) {
-        Err(error) if error.code == Code::Invalid => {
-            let message = format!("{} cannot join a cluster: {error}", node.name);
-            Ok(tx.node_event("node.conflict", node, message)?)
-        }
-        assigned => assigned,
     }
 }
 

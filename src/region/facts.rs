@@ -2,12 +2,14 @@
 //! transaction, so a fact that arrives again changes nothing.
 
 use super::{
-    decisions::{Reconciler, follow_in_cluster, misdirected, tell_conflicts},
+    decisions::{Reconciler, misdirected, tell_conflicts},
     pairs,
     replica::applied_key,
     store::{Error, Tx, tables},
 };
-use rackd_model::{Fact, FactKind, Id, Identified, Inventory, Mac, Name, Node, Nodes, State};
+use rackd_model::{
+    Fact, FactKind, Id, Identified, Inventory, Mac, Name, Node, Nodes, RackDecision, State,
+};
 use rackd_protocol::{api, link::rack::Facts};
 use std::slice;
 
@@ -18,6 +20,16 @@ pub(crate) fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64,
     let (mut reconciler, own) = (Reconciler::new(rack), tx.actor.clone());
     for (sequence, fact) in batch.facts {
         if sequence > applied {
+            // A deployment takes its profile from its cluster, and fixes its place there.
+            if matches!(
+                &fact.what,
+                FactKind::Decided {
+                    decision: RackDecision::Deploy(_),
+                    ..
+                }
+            ) {
+                reconciler.follow_clusters(tx)?;
+            }
             // Its events tell when it happened, not when the link came back.
             tx.now = fact.at;
             tx.actor = fact.operator(rack).unwrap_or_else(|| own.clone());
@@ -28,6 +40,7 @@ pub(crate) fn receive(tx: &mut Tx<'_>, rack: &Name, batch: Facts) -> Result<u64,
             rackd_model::simulation::witness(sequence);
         }
     }
+    reconciler.follow_clusters(tx)?;
     tx.actor = own;
     tx.put(tables::APPLIED, &key, &applied)?;
     tx.concerns(Some(rack));
@@ -127,8 +140,7 @@ fn apply(
     };
     tx.node_event(kind, &node, message)?;
     if freed.is_some() && !node.in_service() {
-        let site = reconciler.site(tx)?;
-        follow_in_cluster(tx, site, &node)?;
+        reconciler.unfollowed.push(node);
     }
     Ok(())
 }
@@ -202,8 +214,7 @@ fn enlist(
     tx.node_event("node.enlisted", &node, message)?;
     // A cluster's templates see its members' NICs.
     if known.is_some_and(|it| it.membership.is_some() && it.matched != node.matched) {
-        let site = reconciler.site(tx)?;
-        follow_in_cluster(tx, site, &node)?;
+        reconciler.unfollowed.push(node);
     }
     Ok(())
 }

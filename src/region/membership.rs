@@ -7,9 +7,7 @@ use std::collections::HashMap;
 
 /// Whether a cluster has the node, or might take it.
 pub(crate) fn concerns(site: &Site, node: &Node) -> bool {
-    let mut roles = site.clusters.values().flat_map(|it| it.roles.values());
-    node.membership.is_some()
-        || roles.any(|selector| selector.describes(node) || selector.nodes.contains(&node.name))
+    node.membership.is_some() || !site.roles_wanting(node).is_empty()
 }
 
 /// Call it once `changed` are stored or removed. It brings `views` up to date.
@@ -34,7 +32,8 @@ pub(crate) fn follow(
 
 /// Returns the site as it now is, and the nodes whose membership changed.
 pub(crate) fn reassign(tx: &mut Tx<'_>) -> Result<(Site, Vec<Node>), Error> {
-    let (before, stored) = (tx.site()?, tx.all_nodes()?);
+    let before = tx.site()?;
+    let stored = tx.cluster_nodes(&before)?;
     let mut nodes: Vec<_> = stored.iter().map(|node| Node::clone(node)).collect();
     let mut site = before.clone();
     let problems = membership::assignment(&mut site, &mut nodes);

@@ -57,10 +57,17 @@ pub(crate) fn site_changed(tx: &Tx<'_>, old: &Site, new: &Site) -> Result<(), Er
             .redrawn
             .extend(paired.into_iter().map(|rack| (rack.clone(), revision)));
     }
-    pairing.fresh.retain(|(split, _)| after.contains(split));
+    let stays = |site: &Site, split: &Split| {
+        let subnet = site.subnet_of(split.cidr.addr());
+        subnet.and_then(|(_, it)| it.split()).as_ref() == Some(split)
+    };
+    pairing.fresh.retain(|(split, _)| stays(new, split));
+    let leasing = old.subnets.values().filter(|it| it.dhcp == DhcpMode::Serve);
+    let leasing: BTreeMap<_, _> = leasing.map(|it| (it.cidr.network(), it.cidr)).collect();
     for split in after.iter().filter(|it| it.is_pair()) {
-        let mut leasing = old.subnets.values().filter(|it| it.dhcp == DhcpMode::Serve);
-        if !before.contains(split) && !leasing.any(|it| split.overlaps(it.cidr)) {
+        // Subnets never overlap, so only the last that begins before its end can reach it.
+        let nearest = leasing.range(..=split.cidr.broadcast()).next_back();
+        if !stays(old, split) && !nearest.is_some_and(|(_, cidr)| split.overlaps(*cidr)) {
             pairing.fresh.push((split.clone(), BTreeMap::new()));
         }
     }
@@ -78,27 +85,26 @@ pub(crate) fn forget_freshness(tx: &Tx<'_>) -> Result<(), Error> {
 
 /// The site, if any node can have a peer. It spares other sites the reading.
 pub(crate) fn site(tx: &Tx<'_>) -> Result<Option<Site>, Error> {
-    let paired = tx.get(tables::PAIRING, KEY)?.is_some();
+    let paired = tx.has(tables::PAIRING, KEY)?;
     paired.then(|| tx.site()).transpose()
 }
 
 /// Makes a change to these nodes wait for their peers, old and new.
-pub(crate) fn concern_peers(
-    tx: &mut Tx<'_>,
-    gone: Option<Id>,
-    nodes: &[Node],
-) -> Result<(), Error> {
+pub(crate) fn concern_peers(tx: &mut Tx<'_>, gone: &[Id], nodes: &[Node]) -> Result<(), Error> {
     let Some(site) = site(tx)? else {
         return Ok(());
     };
-    let ids = nodes.iter().map(|node| node.id).chain(gone);
+    let ids = nodes.iter().map(|node| node.id).chain(gone.iter().copied());
     let stored = ids.map(|id| tx.node(id)).collect::<Result<Vec<_>, _>>()?;
     for node in stored.iter().flatten().chain(nodes) {
         if let Some(peer) = site.peer_of(node) {
             tx.concerns(Some(peer));
         }
     }
-    let after = nodes.iter().map(Node::reserved_ip).chain([None]);
+    let after = nodes
+        .iter()
+        .map(Node::reserved_ip)
+        .chain(gone.iter().map(|_| None));
     let left = stored.iter().zip(after).filter_map(|(was, ip)| {
         was.as_ref()
             .filter(|was| was.reserved_ip().is_some() && was.reserved_ip() != ip)
@@ -112,6 +118,9 @@ pub(crate) fn concern_peers(
 
 /// Whether a rack that has the revision `since` needs its whole replica again.
 pub(crate) fn redrawn_since(tx: &Tx<'_>, rack: &Name, since: u64) -> Result<bool, Error> {
+    if tx.catalog_revision() <= since {
+        return Ok(false);
+    }
     let pairing = tx.get(tables::PAIRING, KEY)?.unwrap_or_default();
     Ok(pairing.redrawn.get(rack).is_some_and(|at| *at > since))
 }
@@ -125,7 +134,7 @@ pub(crate) fn replica_since(
 ) -> Result<(Vec<Node>, Vec<Id>), Error> {
     let (mut nodes, mut gone) = (tx.replica_since(rack, since)?, Vec::new());
     let site = site(tx)?.unwrap_or_default();
-    for peer in site.peers_of(rack).collect::<BTreeSet<_>>() {
+    for peer in site.peers_of(rack) {
         gone.extend(tx.departures_since(peer, since)?);
         let theirs = tx.replica_since(peer, since)?.into_iter();
         for node in theirs.filter(|node| node.rack.is_some()) {
@@ -226,7 +235,7 @@ pub(crate) fn meet(tx: &Tx<'_>, rack: &Name, card: PeerInfo) -> Result<Peering, 
             peering.fresh.push(split.clone());
         }
     }
-    for peer in tx.site()?.peers_of(rack).collect::<BTreeSet<_>>() {
+    for peer in tx.site()?.peers_of(rack) {
         let joined = tx.get(tables::RACKS, peer.as_str())?.is_some();
         if let Some((card, _)) = pairing.cards.get(peer).filter(|_| joined) {
             peering.cards.insert(peer.clone(), card.clone());
@@ -244,10 +253,8 @@ impl super::Region {
         let Some(site) = self.read(|tx| Ok(site(tx)?)).await? else {
             return Ok(BTreeSet::new());
         };
-        let mut away: BTreeSet<Name> = site.subnets.into_values().flat_map(|it| it.racks).collect();
-        for rack in self.racks().await?.iter().filter(|rack| rack.connected) {
-            away.remove(&rack.name);
-        }
-        Ok(away)
+        let racks = site.subnets.values().flat_map(|it| &it.racks);
+        let away = racks.filter(|rack| !self.presence.line(rack).borrow().connected());
+        Ok(away.cloned().collect())
     }
 }

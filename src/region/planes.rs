@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 /// For one transaction.
 #[derive(Default)]
 pub(crate) struct Planes {
-    /// Made when first needed, since that reads every node.
+    /// Made when first needed, since that reads every address.
     allocator: Option<Allocator>,
     /// Addresses that nodes are about to be stored with.
     pub promised: Vec<Ipv4Addr>,
@@ -33,8 +33,8 @@ impl Planes {
         let allocator = match self.allocator.take() {
             Some(allocator) => allocator,
             None => {
-                let (nodes, racks) = (tx.all_nodes()?, super::vacated::barred(tx)?.racks);
-                let taken = nodes.iter().flat_map(|it| it.addresses());
+                let (taken, racks) = (tx.addresses()?, super::vacated::barred(tx)?.racks);
+                let taken = taken.into_iter();
                 Allocator::new(
                     taken
                         .chain(racks.into_keys())

@@ -25,6 +25,12 @@ impl Region {
         Ok(records.into_iter().map(|it| self.describe(it)).collect())
     }
 
+    pub(super) async fn rack(self: &Arc<Self>, name: &Name) -> Result<Option<RackInfo>, Error> {
+        let name = name.clone();
+        let record = self.read(move |tx| Ok(tx.get(tables::RACKS, name.as_str())?));
+        Ok(record.await?.map(|it| self.describe(it)))
+    }
+
     fn describe(&self, record: RackRecord) -> RackInfo {
         let line = self.presence.line(&record.name);
         let line = line.borrow();

@@ -62,7 +62,7 @@ pub(crate) fn update(
         nodes,
         secrets: Default::default(),
     };
-    if !tx.keys(tables::SECRETS)?.is_empty() {
+    if !tx.is_empty(tables::SECRETS)? {
         let everyone = (update.catalog.is_some() && !whole)
             .then(|| pairs::replica_since(tx, rack, 0).map(|(nodes, _)| nodes))
             .transpose()?;

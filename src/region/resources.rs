@@ -6,7 +6,7 @@ mod parts;
 use super::{apply, store::Tx};
 use rackd_command::versions;
 use rackd_model::{
-    Name, Nodes, Origin, Spec,
+    Name, Origin, Spec,
     plan::{self, Edit, Outcome},
     version_of,
 };
@@ -37,7 +37,7 @@ pub(crate) struct Change<'a, 't> {
 
 impl Change<'_, '_> {
     /// With only the warnings that the edit brings.
-    fn plan(&self, some: Option<Nodes>, edit: Edit<'_>) -> Result<Outcome, Error> {
+    fn plan(&self, some: Option<apply::Excerpt>, edit: Edit<'_>) -> Result<Outcome, Error> {
         apply::outcome(self.tx, self.blobs, some, |current| {
             let mut outcome = plan::edit(current, edit)?;
             if !outcome.plan.warnings.is_empty()

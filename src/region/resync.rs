@@ -242,8 +242,7 @@ impl Source<'_> {
             return Ok(());
         }
         // A cluster takes nodes by name, and its profile can hold secrets.
-        let mut roles = (self.catalog.site.clusters.values()).flat_map(|it| it.roles.values());
-        let selector = named.name != node.name && roles.any(|it| it.nodes.contains(&named.name));
+        let selector = named.name != node.name && self.catalog.site.cluster_names(&named.name);
         let against = (&self.catalog.site, self.barred);
         if !selector && problems(tx, against, &named, &Nodes::default())?.is_empty() {
             *node = named;

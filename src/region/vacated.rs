@@ -3,7 +3,10 @@
 
 use super::store::{Error, Tx, tables};
 use rackd_model::{Barred, Name, Node, Site, Vacated};
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
 const RECORD: &str = "vacated";
 
@@ -20,7 +23,11 @@ pub(crate) fn barred(tx: &Tx<'_>) -> Result<Barred, Error> {
         racks.extend(endpoint.addresses.into_iter().map(|ip| (ip, name.clone())));
     }
     let vacated = record(tx)?;
-    Ok(Barred { racks, vacated })
+    Ok(Barred {
+        racks,
+        vacated,
+        unseen: Vec::new(),
+    })
 }
 
 /// `left` are stored nodes whose reserved addresses this transaction takes away.
@@ -29,7 +36,7 @@ pub(crate) fn note<'a>(
     site: &Site,
     left: impl Iterator<Item = &'a Node>,
 ) -> Result<(), Error> {
-    let joined = tx.keys(tables::RACKS)?;
+    let joined = BTreeSet::from_iter(tx.keys(tables::RACKS)?);
     let entry = |node: &Node| {
         let ip = node.reserved_ip()?;
         let racks = site.subnet_of(ip)?.1.split()?.racks.into_iter();
@@ -37,9 +44,7 @@ pub(crate) fn note<'a>(
             node: node.id,
             name: node.name.clone(),
             revision: tx.own_revision(),
-            unaware: racks
-                .filter(|it| joined.contains(&it.to_string()))
-                .collect(),
+            unaware: racks.filter(|it| joined.contains(it.as_str())).collect(),
         };
         (vacated.unaware.len() == 2).then_some((ip, vacated))
     };

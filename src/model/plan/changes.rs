@@ -23,6 +23,9 @@ type Values = Vec<(&'static str, Option<String>)>;
 
 pub fn site(old: &Site, new: &Site) -> Vec<Change> {
     let mut changes = Vec::new();
+    if old == new {
+        return changes;
+    }
     let fields = top_level(old, new);
     if !fields.is_empty() {
         changes.push(Change {
@@ -106,7 +109,14 @@ fn top_level(old: &Site, new: &Site) -> Vec<Field> {
         fields.extend((before != after).then_some(Field { key, before, after }));
     };
     let authorities = [old, new].map(|site| Some(authorities(site.netbox.as_ref()?.ca.as_ref()?)));
-    let [old, new] = [old, new].map(|site| keys::every_key(site, true));
+    // The large tables are compared by themselves.
+    let small = |site: &Site| Site {
+        subnets: Default::default(),
+        reservations: Default::default(),
+        members: Default::default(),
+        ..site.clone()
+    };
+    let [old, new] = [old, new].map(|site| keys::every_key(&small(site), true));
     for ((key, was), (_, now)) in old.into_iter().zip(new) {
         match Table::of::<Site>().key(key).map(|key| &key.shape) {
             Some(Shape::Map(..)) => {}

@@ -24,8 +24,13 @@ pub(super) fn settle(current: Current<'_>, site: &Site, after: &mut [Node], foun
         }
     }
     clashes(after, &mut found.problems);
-    let racks = current.barred.racks.keys().copied();
-    let mut allocator = Allocator::new(after.iter().flat_map(Node::addresses).chain(racks));
+    let barred = current
+        .barred
+        .racks
+        .keys()
+        .chain(&current.barred.unseen)
+        .copied();
+    let mut allocator = Allocator::new(after.iter().flat_map(Node::addresses).chain(barred));
     after.iter_mut().for_each(|it| allocator.serve(site, it));
     found.problems.extend(allocator.shortages());
     warn(site, after, found);

@@ -83,7 +83,7 @@ impl Region {
             site: &self.site,
             api_parts: &Default::default(),
             nodes: &self.nodes,
-            has_every_node: true,
+            has_cluster_nodes: true,
             images: &images.into(),
             shims: &Default::default(),
             secrets: &BTreeSet::new(),

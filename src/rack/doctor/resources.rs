@@ -2,6 +2,7 @@
 
 use super::Check;
 use crate::cache::Arrival;
+use itertools::Itertools;
 use rackd_model::BinaryBytes;
 use rackd_model::{Arch, Blob, DhcpMode, Image, Loader, Name, Node, Time, Unknown, View};
 use rackd_net::dhcp::{self, Usage};
@@ -26,7 +27,8 @@ pub(super) fn loaders(view: &View) -> Check {
         return check;
     }
     let lacks = |loader| view.loader(loader).is_none();
-    let secure = view.subnets().any(|(_, subnet)| {
+    let mut sorts = view.subnets().unique_by(|(_, it)| it.secure_boot);
+    let secure = sorts.any(|(_, subnet)| {
         let mut specs = view.nodes.iter().map(|node| Some(&node.spec)).chain([None]);
         specs.any(|spec| view.site.secure_boot(spec, subnet))
     });
@@ -135,19 +137,21 @@ pub(crate) fn pool_uses(
             && node.macs().all(|mac| leases.address_of(mac, now).is_none())
     };
     let expected = view.nodes.iter().filter(is_expected);
-    let last_seen: Vec<Option<Ipv4Addr>> = expected.map(|node| node.seen_ip).collect();
+    let expected = expected.counts_by(|node| {
+        node.seen_ip
+            .map(|ip| view.subnet_of(ip).map(|(name, _)| name))
+    });
+    let count = |place| expected.get(&place).map_or(0, |count| *count as u64);
+    let unseen = if only_subnet { count(None) } else { 0 };
     let taken = leases.taken(now);
     drop(leases);
     let usage = Usage::new(taken, view);
     let served = view.subnets().filter(|(_, it)| it.dhcp == DhcpMode::Serve);
-    let headroom = served.map(|(name, subnet)| {
-        let here = |ip: &&Option<Ipv4Addr>| ip.map_or(only_subnet, |ip| subnet.cidr.contains(&ip));
-        Headroom {
-            subnet: name.clone(),
-            enlists: subnet.unknown == Unknown::Enlist,
-            usage: usage.of(subnet, own),
-            expected: last_seen.iter().filter(here).count() as u64,
-        }
+    let headroom = served.map(|(name, subnet)| Headroom {
+        subnet: name.clone(),
+        enlists: subnet.unknown == Unknown::Enlist,
+        usage: usage.of(subnet, own),
+        expected: unseen + count(Some(Some(name))),
     });
     headroom.collect()
 }

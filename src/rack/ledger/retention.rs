@@ -11,14 +11,22 @@ pub(crate) fn secrets_after(view: &View, update: &Update) -> Option<BTreeMap<Nam
         let sent = update.nodes.iter().map(|node| node.id);
         let changed: HashSet<Id> = sent.chain(update.removed.iter().copied()).collect();
         let unchanged = view.nodes.iter().filter(|node| !changed.contains(&node.id));
-        let needed: HashSet<Name> = unchanged
-            .flat_map(|node| {
-                let for_power = view.site.power_secret(node, &view.rack);
-                node.secrets(&view.site).cloned().chain(for_power)
-            })
+        let mut doubted: HashSet<_> = view
+            .secrets
+            .keys()
+            .filter(|it| !secrets.contains_key(*it))
             .collect();
-        for (name, value) in view.secrets.iter().filter(|it| needed.contains(it.0)) {
-            secrets.entry(name.clone()).or_insert_with(|| value.clone());
+        // Most secrets serve many nodes, so this ends after a few.
+        for node in unchanged {
+            if doubted.is_empty() {
+                break;
+            }
+            let for_power = view.site.power_secret(node, &view.rack);
+            for name in node.secrets(&view.site).cloned().chain(for_power) {
+                if let Some(name) = doubted.take(&name) {
+                    secrets.insert(name.clone(), view.secrets[name].clone());
+                }
+            }
         }
     }
     (secrets != view.secrets).then_some(secrets)

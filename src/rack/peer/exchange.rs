@@ -28,7 +28,7 @@ const JOBS: usize = 4096;
 
 /// The nodes that this rack has a grant for, and shares with `peer`.
 fn granted<'a>(view: &'a View, peer: &'a Name) -> impl Iterator<Item = &'a Arc<Node>> {
-    view.nodes.iter().filter(move |node| {
+    view.nodes.busy().filter(move |node| {
         node.grant.as_ref().is_some_and(|it| it.rack == view.rack)
             && view.site.other_rack(&view.rack, node) == Some(peer)
     })
@@ -39,20 +39,18 @@ fn jobs(view: &View, peer: &Name) -> Vec<(Mac, Id, Time)> {
         let id = node.grant.as_ref().map(|it| it.id).or(node.job())?;
         (view.site.peer_of(node) == Some(peer)).then_some((node.spec.mac, id, node.ordered()?))
     };
-    view.nodes.iter().filter_map(describe).collect()
+    view.nodes.busy().filter_map(describe).collect()
 }
 
 /// Those that are being deployed come first.
 fn keyless(view: &View, peer: &Name) -> Vec<Mac> {
     let lacks_key = |node: &&Arc<Node>| {
-        node.tpm().is_none()
-            && node
-                .rack
-                .as_ref()
-                .is_none_or(|_| view.site.other_rack(&view.rack, node) == Some(peer))
+        node.rack
+            .as_ref()
+            .is_none_or(|_| view.site.other_rack(&view.rack, node) == Some(peer))
             && view.site.exposure(node, &view.images) == Some(Exposure::Unseen)
     };
-    let mut nodes: Vec<_> = view.nodes.iter().filter(lacks_key).collect();
+    let mut nodes: Vec<_> = view.nodes.with_unknown_tpm().filter(lacks_key).collect();
     nodes.sort_by_key(|node| node.deployment.is_none());
     nodes.iter().take(JOBS).map(|node| node.spec.mac).collect()
 }

@@ -185,8 +185,8 @@ pub(super) async fn stop(
     for node in quiet.into_iter().chain(fixed) {
         done.insert(node.id);
         let own = site.rack_of(node);
-        let subnets = site.subnets.values().map(|subnet| &subnet.racks);
-        let peers = subnets.filter(|racks| own.is_some_and(|own| racks.contains(own)));
+        let subnets = own.into_iter().flat_map(|own| site.subnets.of_rack(own));
+        let peers = subnets.map(|(_, subnet)| &subnet.racks);
         for rack in peers.flatten().chain(own).collect::<BTreeSet<_>>() {
             racks.entry(rack).or_default().push(node);
         }
@@ -211,7 +211,7 @@ pub(super) async fn stop(
     }
     let (name, gone) = (
         rollout.name.clone(),
-        Vec::from_iter(vms.iter().map(|it| it.id)),
+        BTreeSet::from_iter(vms.iter().map(|it| it.id)),
     );
     let work = move |tx: &mut Tx<'_>| {
         let mut rollout = Rollout::read(tx, &name)?;

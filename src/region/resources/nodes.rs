@@ -70,8 +70,8 @@ impl Kept for NodeSpec {
     }
 }
 
-/// It reads only the nodes that this one could clash with, unless a cluster, a pool or a TPM
-/// makes every node matter. So a thousand nodes cost a thousand times one.
+/// It reads only the nodes that this one could clash with, and those of the clusters if it
+/// concerns one.
 fn plan(
     change: &Change<'_, '_>,
     before: Option<&Node>,
@@ -79,15 +79,38 @@ fn plan(
     spec: &NodeSpec,
 ) -> Result<Outcome, Error> {
     let (tx, id) = (&*change.tx, before.map(|it| it.id));
-    let (site, near) = (tx.site()?, near(tx, id, name, spec)?);
+    let (site, mut nodes) = (tx.site()?, near(tx, id, name, spec)?);
     let mut new = Node::declared(Id([0; 16]), name.clone(), spec.clone(), Origin::Api, &site);
     new.allocated = before.map(|it| it.allocated.clone()).unwrap_or_default();
     let in_cluster = |node: &Node| membership::concerns(&site, node);
-    let all_matter = in_cluster(&new)
-        || near.iter().any(|it| in_cluster(it))
-        || !new.awaiting_addresses(&site).is_empty()
-        || spec.tpm.is_some();
-    change.plan((!all_matter).then_some(near), Edit::Node(id, name, spec))
+    let for_clusters = in_cluster(&new) || nodes.iter().any(|it| in_cluster(it));
+    for key in spec.tpm.iter() {
+        tx.nodes_with_tpm(*key)?
+            .into_iter()
+            .for_each(|it| nodes.insert(it));
+    }
+    if for_clusters {
+        tx.cluster_nodes(&site)?
+            .iter()
+            .for_each(|it| nodes.insert(it.clone()));
+    }
+    // The plan gives an address to any node that lacks one, or has one that no longer fits.
+    let awaits = |node: &Node| {
+        let mut node = node.clone();
+        node.settle_planes(&site);
+        !node.awaiting_addresses(&site).is_empty()
+    };
+    let mut unseen = Vec::new();
+    if awaits(&new) || nodes.iter().any(|it| awaits(it)) {
+        unseen = tx.addresses()?;
+        unseen.retain(|ip| nodes.by_ip(*ip).is_none());
+    }
+    let excerpt = apply::Excerpt {
+        nodes,
+        for_clusters,
+        unseen,
+    };
+    change.plan(Some(excerpt), Edit::Node(id, name, spec))
 }
 
 /// The node itself, and those that have its addresses or its MACs.

@@ -58,7 +58,7 @@ pub(super) async fn rack(
     Segment(name): Segment<Name>,
     _: Params<Nothing>,
 ) -> Reply<RackInfo> {
-    let found = region.racks().await?.into_iter().find(|it| it.name == name);
+    let found = region.rack(&name).await?;
     found.map(Json).ok_or_else(|| crate::racks::missing(&name))
 }
 

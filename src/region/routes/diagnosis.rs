@@ -11,7 +11,8 @@ use rackd_http::{Listing, Nothing, Params, Segment};
 use rackd_model::{Mac, Name, Node};
 use rackd_protocol::{
     api::{
-        Code, Doctor, Error, Finding, Lease, LeaseFilter, Page, RackFilter, Severity, Verdict, Why,
+        Code, Doctor, Error, Finding, Lease, LeaseFilter, Page, Paging, RackFilter, Severity,
+        Verdict, Why,
     },
     link::rack::{Answer, Question, Sought, lease_key},
 };
@@ -25,21 +26,21 @@ async fn ask(
     only: Option<&Name>,
     question: Question,
 ) -> Result<Answers, Error> {
-    let mut racks: Vec<Name> = region
-        .racks()
-        .await?
-        .into_iter()
-        .map(|rack| rack.name)
-        .collect();
-    if let Some(only) = only {
-        racks.retain(|rack| rack == only);
-        if racks.is_empty() {
+    let racks: Vec<Name> = match only {
+        None => region
+            .racks()
+            .await?
+            .into_iter()
+            .map(|it| it.name)
+            .collect(),
+        Some(only) if region.rack(only).await?.is_some() => vec![only.clone()],
+        Some(only) => {
             let fix = how_to_join(region, only).await?;
             return Err(Error::not_found(format!(
                 "rack {only} has not joined; {fix}"
             )));
         }
-    }
+    };
     let answers = join_all(
         racks
             .iter()
@@ -68,7 +69,7 @@ pub(super) async fn why(
         return Ok(Json(with_racks_away(why, &away)));
     }
     if let Some((node, home)) = node.as_ref().zip(home)
-        && region.racks().await?.iter().all(|rack| rack.name != *home)
+        && region.rack(home).await?.is_none()
     {
         let fix = how_to_join(&region, home).await?;
         return Ok(Json(unserved(node, home, &fix)));
@@ -213,8 +214,8 @@ pub(super) async fn doctor(region: Shared, Params(filter): Params<RackFilter>) -
     let site = region.read(|tx| Ok(tx.site()?)).await?;
     let mut absent: BTreeSet<_> = site
         .subnets
-        .into_values()
-        .flat_map(|subnet| subnet.racks)
+        .values()
+        .flat_map(|subnet| subnet.racks.clone())
         .collect();
     let mut findings = Vec::new();
     for (rack, answer) in answers {
@@ -248,31 +249,67 @@ pub(super) async fn leases(
     region: Shared,
     Listing(mut paging, filter): Listing<LeaseFilter>,
 ) -> Reply<Page<Lease>> {
-    paging.limit()?;
+    let limit = paging.limit()?;
     let site = region
         .read(|tx| Ok(crate::pairs::site(tx)?))
         .await?
         .unwrap_or_default();
     super::pairs::pass_copy(&site, &mut paging);
-    let (mut leases, mut more) = (Vec::new(), false);
-    for (_, answer) in ask(
-        &region,
-        filter.rack.as_ref(),
-        Question::Leases {
-            paging: paging.clone(),
-            sought: Sought::new(&filter),
-        },
-    )
-    .await?
-    {
+    let question = |paging: &Paging| Question::Leases {
+        paging: paging.clone(),
+        sought: Sought::new(&filter),
+    };
+    let least = Paging {
+        limit: Some(1),
+        ..paging.clone()
+    };
+    let first = question(if filter.rack.is_some() {
+        &paging
+    } else {
+        &least
+    });
+    let (mut leases, mut unread) = (Vec::new(), Vec::new());
+    for (rack, answer) in ask(&region, filter.rack.as_ref(), first).await? {
         match answer {
             Ok(Answer::Leases(page)) => {
-                more |= page.next.is_some();
+                unread.extend(page.next.map(|after| (after, rack)));
                 leases.extend(page.items);
             }
             Err(error) if filter.rack.is_some() => return Err(error),
             _ => {}
         }
+    }
+    // Each rack has told where its leases begin. Only those that can be on this page are
+    // asked for more, twice as many in each round.
+    unread.sort();
+    let mut round = 1;
+    while let Some((after, _)) = unread.first()
+        && leases.iter().filter(|it| lease_key(it) <= *after).count() < limit
+    {
+        let (region, question) = (&region, &question);
+        let asked = unread
+            .drain(..round.min(unread.len()))
+            .map(|(after, rack)| async move {
+                let rest = Paging {
+                    limit: Some(limit),
+                    cursor: Some(after),
+                };
+                (region.presence.ask(&rack, question(&rest)).await, rack)
+            });
+        for (answer, rack) in join_all(Vec::from_iter(asked)).await {
+            if let Ok(Answer::Leases(page)) = answer {
+                unread.extend(page.next.map(|after| (after, rack)));
+                leases.extend(page.items);
+            }
+        }
+        unread.sort();
+        round *= 2;
+    }
+    // Past that point a lease may be missing.
+    let more = !unread.is_empty();
+    if let Some((after, _)) = unread.first() {
+        let last = after.split('.').next().unwrap_or_default();
+        leases.retain(|it| lease_key(it).split('.').next() <= Some(last));
     }
     super::pairs::drop_copies(&site, &mut leases);
     let mut page = paging.cut(leases, lease_key)?;

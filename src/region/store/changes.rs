@@ -16,10 +16,8 @@ impl Tx<'_> {
             Some(id) => (revision, id.to_string()),
             None => (revision.saturating_add(1), String::new()),
         };
-        // One import is one revision, so the inner query sorts without the bodies.
-        let sql = "SELECT revision, body FROM nodes WHERE id IN (\
-                   SELECT id FROM nodes WHERE revision >= $1 AND (revision > $1 OR id > $2) \
-                   ORDER BY revision, id LIMIT $3) ORDER BY revision, id";
+        let sql = "SELECT revision, body FROM nodes WHERE (revision, id) > ($1, $2) \
+                   ORDER BY revision, id LIMIT $3";
         let rows = self.rows(sql, (integer(from), after, integer(limit as u64)))?;
         rows.into_iter()
             .map(|mut row| Ok((row.number()?, self.decode(&row.text()?)?)))

@@ -8,6 +8,7 @@ mod engine;
 mod error;
 mod events;
 mod files;
+mod keys;
 mod lead;
 mod lookup;
 mod moves;
@@ -16,6 +17,7 @@ mod nodes;
 mod notes;
 mod open;
 mod records;
+mod site;
 #[cfg(test)]
 mod tests;
 
@@ -43,6 +45,7 @@ pub(crate) const MIGRATIONS: &[&str] = &[
     include_str!("1.sql"),
     include_str!("2.sql"),
     include_str!("3.sql"),
+    include_str!("4.sql"),
 ];
 
 pub(crate) struct Store {
@@ -57,6 +60,7 @@ pub(crate) struct Store {
     closed: Mutex<Option<Error>>,
     /// A damaged page or record has been met.
     damaged: AtomicBool,
+    site: site::Latest,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -73,6 +77,9 @@ struct Counters {
     /// So many nodes can be written before a limit can have been passed.
     #[serde(default)]
     room: u64,
+    /// What format 4 added has been filled in.
+    #[serde(default)]
+    indexed: bool,
 }
 
 pub(crate) struct Tx<'a> {
@@ -84,6 +91,7 @@ pub(crate) struct Tx<'a> {
     effects: Effects,
     trail: audit::Trail,
     moves: moves::Moves,
+    written_site: Option<Site>,
     /// Whom events name.
     pub actor: String,
     pub now: Time,
@@ -111,6 +119,10 @@ impl Store {
         work: impl FnOnce(&mut Tx<'_>) -> Result<T, E>,
     ) -> Result<(T, Effects), E> {
         let mut tx = self.tx(Access::Write, actor, now)?;
+        if !tx.counters.indexed {
+            tx.make_keys()?;
+            tx.counters.indexed = true;
+        }
         // The server may have gone back in time since the last connection.
         if tx.sql.is_first() {
             tx.begin_epoch()?;
@@ -174,6 +186,7 @@ impl<'a> Tx<'a> {
             effects: Effects::default(),
             trail: audit::Trail::new(actor),
             moves: moves::Moves::new(),
+            written_site: None,
             actor: actor.to_owned(),
             now,
             away: BTreeSet::new(),
@@ -253,18 +266,6 @@ impl<'a> Tx<'a> {
             Some(rack) => drop(self.effects.racks.insert(rack.clone())),
             None => self.effects.every_rack = true,
         }
-    }
-
-    pub(crate) fn site(&self) -> Result<Site, Error> {
-        Ok(self.get(tables::SITE, "site")?.unwrap_or_default())
-    }
-
-    pub(crate) fn put_site(&mut self, site: &Site) -> Result<(), Error> {
-        self.catalog_changed();
-        let old = self.site()?;
-        super::pairs::site_changed(self, &old, site)?;
-        super::handovers::site_changed(self, &old, site)?;
-        self.put(tables::SITE, "site", site)
     }
 
     /// One transaction is one revision, however much it writes.

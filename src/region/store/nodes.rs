@@ -61,25 +61,6 @@ impl Tx<'_> {
         self.bodies(sql, states.map(State::as_str))
     }
 
-    /// By name.
-    pub(crate) fn nodes_under_key(&self, key: &Name) -> Result<Vec<Node>, Error> {
-        // It spares decoding the others. A name's only wildcard is `_`, which matches itself too.
-        let sql = "SELECT body FROM nodes WHERE body LIKE $1 ORDER BY name";
-        let mut nodes: Vec<Node> = self.bodies(sql, [format!("%\"key\":\"{key}\"%")])?;
-        nodes.retain(|node| node.allocation_key() == Some(key));
-        Ok(nodes)
-    }
-
-    /// Those that are `wanted`.
-    pub(crate) fn ready_nodes(&self, wanted: impl Fn(&Node) -> bool) -> Result<Vec<Node>, Error> {
-        let (sql, mut found) = ("SELECT body FROM nodes WHERE state = $1", Vec::new());
-        self.scan(sql, [State::Ready.as_str()], |node: Node| {
-            found.extend(wanted(&node).then_some(node));
-            true
-        })?;
-        Ok(found)
-    }
-
     /// Those with a grant, a stopped order, or a request to be started.
     pub(crate) fn nodes_with_jobs(&self) -> Result<Vec<Node>, Error> {
         let mut found = Vec::new();
@@ -106,6 +87,13 @@ impl Tx<'_> {
             found.extend(filter.admits(&node, &site, &images).then_some(node));
             found.len() <= limit
         };
+        if let Some(key) = &filter.key {
+            let nodes = self.nodes_under_key(key)?.into_iter();
+            let _ = nodes
+                .filter(|it| it.name.as_str() > paging.cursor())
+                .all(keep);
+            return Ok(Page::first(found, limit, |node| node.name.to_string()));
+        }
         match filter.state {
             Some(state) => self.scan(
                 "SELECT body FROM nodes WHERE state = $1 AND name > $2 ORDER BY name",
@@ -178,7 +166,7 @@ impl Tx<'_> {
 
     /// Takes all the old rows out first, so that nodes can swap names or addresses.
     pub(crate) fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
-        crate::pairs::concern_peers(self, None, nodes)?;
+        crate::pairs::concern_peers(self, &[], nodes)?;
         let mut before = BTreeMap::new();
         self.counters.room = self.counters.room.saturating_sub(nodes.len() as u64);
         for some in nodes.chunks(AT_ONCE) {
@@ -201,6 +189,7 @@ impl Tx<'_> {
                 let row = (ip.to_string(), &id);
                 self.run("INSERT INTO plane_ips VALUES ($1, $2)", row)?;
             }
+            self.add_keys(node)?;
             self.concerns(node.rack.as_ref());
             self.note_move(node, before.remove(&id), Some(node.state))?;
         }
@@ -208,11 +197,20 @@ impl Tx<'_> {
     }
 
     pub(crate) fn remove_node(&mut self, id: Id) -> Result<(), Error> {
-        crate::pairs::concern_peers(self, Some(id), &[])?;
-        if let Some(node) = self.node(id)? {
-            self.note_move(&node, Some(node.state), None)?;
+        self.remove_nodes(&[id])
+    }
+
+    pub(crate) fn remove_nodes(&mut self, ids: &[Id]) -> Result<(), Error> {
+        crate::pairs::concern_peers(self, ids, &[])?;
+        for id in ids {
+            if let Some(node) = self.node(*id)? {
+                self.note_move(&node, Some(node.state), None)?;
+            }
         }
-        self.take_out([(id, None)]).map(drop)
+        for some in ids.chunks(AT_ONCE) {
+            self.take_out(some.iter().map(|id| (*id, None)))?;
+        }
+        Ok(())
     }
 
     /// Deletes nodes' rows, and tells the rack of each unless it is staying there.
@@ -236,6 +234,7 @@ impl Tx<'_> {
             let (id, rack) = (row.text()?, row.text()?);
             self.run("DELETE FROM macs WHERE node = $1", [&id])?;
             self.run("DELETE FROM plane_ips WHERE node = $1", [&id])?;
+            self.run("DELETE FROM node_keys WHERE node = $1", [&id])?;
             if staying.get(&id) != Some(&Some(&rack)) {
                 let revision = integer(self.next_revision());
                 self.run(

@@ -105,6 +105,7 @@ impl Store {
             process: Id::random(),
             closed: Mutex::default(),
             damaged: false.into(),
+            site: Mutex::default(),
         }
     }
 
@@ -157,6 +158,7 @@ fn prepare(engine: &Engine, folder: &Path, database: Option<&Database>) -> anyho
         intent: 0,
         last_event: 0,
         room: 0,
+        indexed: true,
     };
     sql.run(
         "INSERT INTO settings VALUES ('counters', $1) ON CONFLICT DO NOTHING",

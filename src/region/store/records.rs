@@ -106,6 +106,17 @@ impl Tx<'_> {
         self.bodies(&format!("SELECT body FROM {} ORDER BY key", table.0), [])
     }
 
+    pub(crate) fn has<T>(&self, table: Table<T>, key: &str) -> Result<bool, Error> {
+        let sql = format!("SELECT key FROM {} WHERE key = $1", table.0);
+        Ok(!self.rows(&sql, [key])?.is_empty())
+    }
+
+    pub(crate) fn is_empty<T>(&self, table: Table<T>) -> Result<bool, Error> {
+        Ok(self
+            .rows(&format!("SELECT key FROM {} LIMIT 1", table.0), [])?
+            .is_empty())
+    }
+
     pub(crate) fn keys<T>(&self, table: Table<T>) -> Result<Vec<String>, Error> {
         let rows = self.rows(&format!("SELECT key FROM {} ORDER BY key", table.0), [])?;
         rows.into_iter().map(|mut row| row.text()).collect()

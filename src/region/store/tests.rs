@@ -50,6 +50,7 @@ fn both_engines_tell_the_same_stories() {
         text_sorts_by_its_bytes_and_may_hold_nul,
         a_failure_leaves_nothing,
         many_nodes_are_written_found_and_swapped,
+        nodes_are_found_by_their_keys_after_an_upgrade_too,
         readers_wait_for_no_writer_and_writers_take_turns,
     ];
     for (number, story) in stories.into_iter().enumerate() {
@@ -141,6 +142,55 @@ fn many_nodes_are_written_found_and_swapped(store: &Store) {
     });
     let counts = read(store, |tx| tx.node_counts());
     assert_eq!(counts.into_values().sum::<u64>(), 2499);
+}
+
+fn nodes_are_found_by_their_keys_after_an_upgrade_too(store: &Store) {
+    let mut nodes: Vec<_> = (0..6).map(|it| node(&format!("n{it}"), it)).collect();
+    let (key, tpm) = (Name::fixed("build_1"), rackd_model::Digest([7; 32]));
+    nodes[0].allocation = Some(Box::new(rackd_model::AllocationRecord {
+        owner: key.clone(),
+        key: Some(key.clone()),
+        request: tpm,
+    }));
+    nodes[1].spec.tpm = Some(tpm);
+    nodes[2].spec.role = Some(Name::fixed("master"));
+    nodes[3].spec.tags.insert("gpu".to_owned());
+    for at in [0, 5, 4] {
+        nodes[at].state = rackd_model::State::Ready;
+    }
+    let roles = serde_json::json!({ "a": { "role": "master" }, "b": { "tags": ["gpu"] }, "c": { "nodes": ["n4"] } });
+    let site = serde_json::json!({ "clusters": { "k8s": { "roles": roles } } });
+    let site: Site = serde_json::from_value(site).unwrap();
+    let found = |tx: &Tx<'_>| {
+        let mut free = Vec::new();
+        tx.free_nodes(|node| {
+            free.push(node);
+            true
+        })?;
+        let mut wanted = Vec::from_iter(tx.cluster_nodes(&site)?.iter().map(|it| Node::clone(it)));
+        wanted.sort_by_key(|it| it.name.clone());
+        let all = [
+            tx.nodes_under_key(&key)?,
+            tx.nodes_with_tpm(tpm)?,
+            wanted,
+            free,
+        ];
+        Ok(all.map(|some| String::from_iter(some.iter().map(|it| it.name.as_str()))))
+    };
+    write(store, |tx| {
+        tx.put_nodes(&nodes)?;
+        tx.counters.indexed = false;
+        tx.run("DELETE FROM node_keys", [])
+    });
+    write(store, |_| Ok(()));
+    assert_eq!(read(store, found), ["n0", "n1", "n2n3n4", "n4n5"]);
+    assert_eq!(read(store, |tx| tx.addresses()).len(), 6);
+    (nodes[0].allocation, nodes[2].spec.role) = (None, None);
+    write(store, |tx| {
+        tx.put_nodes(&nodes)?;
+        tx.remove_nodes(&[nodes[1].id, nodes[4].id])
+    });
+    assert_eq!(read(store, found), ["", "", "n3", "n0n5"]);
 }
 
 fn count_up(stores: [&Store; 2]) {

@@ -1,0 +1,7 @@
+-- What a node is found by beside its id, name, MACs and addresses. The first
+-- change after this migration fills it.
+CREATE TABLE node_keys (key TEXT NOT NULL, node TEXT NOT NULL, PRIMARY KEY (key, node));
+CREATE INDEX node_keys_by_node ON node_keys (node);
+
+DROP INDEX nodes_by_revision;
+CREATE INDEX nodes_by_revision ON nodes (revision, id);
