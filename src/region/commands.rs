@@ -30,6 +30,7 @@ pub(crate) fn each(
     let mut planes = Planes::default();
     for before in select(tx, names)? {
         let mut node = before.clone();
+        tx.check_turn()?;
         step(tx, &site, &mut node)?;
         if node.spec.role != before.spec.role {
             let shortages = planes.settle(tx, &site, &mut node)?;

@@ -13,6 +13,7 @@ impl From<store::Error> for Error {
             | ConnectionLost { .. }
             | NotOpen(_)
             | TooNew { .. }
+            | Yielded
             | UploadIncomplete => Code::Unavailable,
             Damaged(_)
             | WrongColumn(_)
@@ -21,7 +22,7 @@ impl From<store::Error> for Error {
             | Internal(_)
             | ChunkMissing(_) => Code::Internal,
             LacksTag(..) => Code::Forbidden,
-            FileDamaged(_) => Code::Conflict,
+            FileDamaged(_) | Overtaken(_) => Code::Conflict,
             RegionFull | RackFull(_) => Code::TooLarge,
             NoSuchNode(_) | NoSuchEventKind { .. } | NoSuchAuditKind { .. } => Code::NotFound,
             NotUnicode(_) | BadCursor(_) | BadLimit(_) | EmptyFilter => Code::Invalid,

@@ -6,6 +6,7 @@ mod allocate;
 mod apply;
 mod authority;
 mod backup;
+mod changes;
 mod clusters;
 mod commands;
 mod confine;
@@ -63,7 +64,7 @@ use authority::Authority;
 use presence::Presence;
 use rackd_metrics::{CounterVec, Recent, Timings};
 use rackd_model::Time;
-use rackd_protocol::api::{Changed, Error, RegionStatus};
+use rackd_protocol::api::{Error, RegionStatus};
 use rackd_storage::Blobs;
 use std::{
     net::SocketAddr,
@@ -156,43 +157,6 @@ impl Region {
         if effects.events {
             self.events.send_replace(());
         }
-    }
-
-    /// Commits, and wakes whom it concerns, even if the caller has gone by then.
-    async fn write<T: Send + 'static>(
-        self: &Arc<Self>,
-        actor: String,
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
-    ) -> Result<(T, Effects), Error> {
-        let commit = move |region: &Self| {
-            let transact = || region.store.transact(&actor, Time::now(), work);
-            let (result, effects) = region.writes.time(transact)?;
-            region.spread(&effects);
-            Ok((result, effects))
-        };
-        self.with_region(commit).await
-    }
-
-    /// An operator's change, which returns once the racks are serving it.
-    async fn change<T: Send + 'static>(
-        self: &Arc<Self>,
-        actor: String,
-        brings: Brings,
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
-    ) -> Result<Changed<T>, Error> {
-        let away = self.away().await?;
-        let work = move |tx: &mut Tx<'_>| {
-            tx.away = away;
-            work(tx)
-        };
-        let (result, effects) = self.write(actor, work).await?;
-        let settled = self.presence.settle(&effects, brings == Brings::Files);
-        let (racks_away, racks_full) = settled.await;
-        Ok(Changed {
-            result,
-            racks_away,
-            racks_full,
-        })
     }
 }
 

@@ -250,11 +250,15 @@ pub(crate) fn meet(tx: &Tx<'_>, rack: &Name, card: PeerInfo) -> Result<Peering, 
 impl super::Region {
     /// The racks of pairs that are not connected, or have not joined.
     pub(super) async fn away(self: &std::sync::Arc<Self>) -> Result<BTreeSet<Name>, api::Error> {
-        let Some(site) = self.read(|tx| Ok(site(tx)?)).await? else {
-            return Ok(BTreeSet::new());
-        };
-        let racks = site.subnets.values().flat_map(|it| &it.racks);
+        let site = self.read(|tx| Ok(site(tx)?)).await?;
+        Ok(self.away_in(site.as_ref()))
+    }
+
+    /// The same, given what [`site`] says.
+    pub(super) fn away_in(&self, site: Option<&Site>) -> BTreeSet<Name> {
+        let subnets = site.into_iter().flat_map(|it| it.subnets.values());
+        let racks = subnets.flat_map(|it| &it.racks);
         let away = racks.filter(|rack| !self.presence.line(rack).borrow().connected());
-        Ok(away.cloned().collect())
+        away.cloned().collect()
     }
 }

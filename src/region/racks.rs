@@ -156,7 +156,7 @@ impl Region {
 
     /// Spends a token. The certificate replaces any that the rack had before.
     pub(super) async fn join(self: &Arc<Self>, join: Join) -> Result<Joined, Error> {
-        let (region, request) = (self.clone(), Request::parse(&join.request)?);
+        let (region, request) = (self.clone(), Arc::new(Request::parse(&join.request)?));
         let actor = format!("rack {}", join.rack);
         let spend = move |tx: &mut Tx<'_>| {
             let rack = join.rack;

@@ -4,7 +4,7 @@
 
 use super::{
     Region,
-    store::{Message, Store},
+    store::{Message, Rank, Store},
 };
 use rackd_model::{Digest, Id, Name, Time};
 use rackd_protocol::{
@@ -46,6 +46,8 @@ pub(crate) enum Note {
     },
     Answer(Id, Box<Result<Answer, Error>>),
     File(Digest),
+    /// A change of this rank is waiting for its turn.
+    MakeWay(Rank),
 }
 
 impl Region {
@@ -166,6 +168,11 @@ impl Region {
                     tracing::warn!("cannot copy {sha256} from the database: {error}");
                 }
             })),
+            Message::Told(Note::MakeWay(rank)) => {
+                drop(tokio::task::spawn_blocking(move || {
+                    region.store.make_way(rank)
+                }));
+            }
             Message::Told(Note::Alive | Note::Ask { .. }) => {}
         }
     }

@@ -1,6 +1,7 @@
 //! No write without a grant. A scripted agent plays the machine; whatever job
 //! or installer the rack hands it counts as a write.
 
+mod bulk;
 mod erasing;
 mod kept;
 mod layouts;

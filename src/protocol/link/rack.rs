@@ -39,7 +39,7 @@ pub const BLOBS: &str = "/link/v1/blobs";
 pub const ECHO_BYTES: usize = 20 << 10;
 pub const POLL_HOLD: Duration = Duration::from_secs(60);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
     pub rack: Name,
     pub secret: Id,
@@ -120,7 +120,7 @@ impl Catalog {
 }
 
 /// Nodes as a rack knows them, for a region that has gone back in time.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resync {
     pub have: Position,
     pub nodes: Vec<Node>,
@@ -132,7 +132,7 @@ pub struct Resync {
     pub revoked: Vec<Digest>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Facts {
     /// A rack that lost its disk counts from 1 again, under a new incarnation.
     pub incarnation: Id,

@@ -1,7 +1,10 @@
 //! Routes that show and change nodes.
 
 use super::{Acting, Reply, Shared};
-use crate::{Brings, allocate, commands, declare, grants, rescue, store::Tx};
+use crate::{
+    Brings, allocate, commands, declare, grants, rescue,
+    store::{Rank, Tx},
+};
 use axum::{Extension, Json};
 use rackd_http::{Input, Listing, Nothing, Params, Segment};
 use rackd_model::{Node, Site};
@@ -9,6 +12,7 @@ use rackd_protocol::api::{
     Accept, Allocate, Changed, Code, Declare, Declared, Deploy, Error, NodeFilter, NodeView, Page,
     Release, Rescue, Selection, SetNodes, TokenRole, Versions,
 };
+use std::collections::BTreeSet;
 
 type Nodes = Reply<Changed<Vec<NodeView>>>;
 
@@ -44,15 +48,50 @@ pub(super) async fn show(
 async fn change<T: Send + 'static>(
     region: Shared,
     actor: Acting,
+    terms: (Versions, Brings),
+    work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Clone + Send + 'static,
+) -> Reply<Changed<T>> {
+    change_as(region, actor, Rank::Ordinary, terms, work).await
+}
+
+async fn change_as<T: Send + 'static>(
+    region: Shared,
+    actor: Acting,
+    rank: Rank,
     (seen, brings): (Versions, Brings),
-    work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
+    work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Clone + Send + 'static,
 ) -> Reply<Changed<T>> {
     let tag = actor.0.1;
     let work = move |tx: &mut Tx<'_>| {
         tx.confined_to = tag;
         commands::check_versions(tx, &seen).and_then(|()| work(tx))
     };
-    region.change(actor.0.0, brings, work).await.map(Json)
+    region
+        .change_as(actor.0.0, (rank, brings), work)
+        .await
+        .map(Json)
+}
+
+/// For a command that aborts or protects so many nodes.
+async fn stop(
+    region: Shared,
+    actor: Acting,
+    (seen, count): (Versions, usize),
+    work: impl FnOnce(&mut Tx<'_>) -> Result<Vec<NodeView>, Error> + Clone + Send + 'static,
+) -> Nodes {
+    let work = move |tx: &mut Tx<'_>| {
+        let nodes = work(tx)?;
+        tx.note_stop(nodes.iter().map(|node| node.id))?;
+        Ok(nodes)
+    };
+    change_as(
+        region,
+        actor,
+        Rank::stopping(count),
+        (seen, Brings::Nothing),
+        work,
+    )
+    .await
 }
 
 pub(super) async fn declare(
@@ -76,8 +115,13 @@ pub(super) async fn accept(region: Shared, actor: Acting, Input(request): Input<
 }
 
 pub(super) async fn set(region: Shared, actor: Acting, Input(request): Input<SetNodes>) -> Nodes {
-    let terms = (request.if_version.clone(), Brings::Nothing);
-    change(region, actor, terms, move |tx| commands::set(tx, &request)).await
+    let (seen, count) = (request.if_version.clone(), request.nodes.len());
+    let protects = request.protected == Some(true);
+    let work = move |tx: &mut Tx<'_>| commands::set(tx, &request);
+    match protects {
+        true => stop(region, actor, (seen, count), work).await,
+        false => change(region, actor, (seen, Brings::Nothing), work).await,
+    }
 }
 
 pub(super) async fn delete(
@@ -96,7 +140,7 @@ pub(super) async fn allocate(
     Input(request): Input<Allocate>,
 ) -> Nodes {
     let racks = region.racks().await?.into_iter();
-    let away = racks.filter(|it| !it.connected).map(|it| it.name).collect();
+    let away: BTreeSet<_> = racks.filter(|it| !it.connected).map(|it| it.name).collect();
     let work = move |tx: &mut Tx<'_>| allocate::allocate(tx, &request, &away);
     change(region, actor, (Versions::new(), Brings::Nothing), work).await
 }
@@ -114,10 +158,13 @@ pub(super) async fn reject(
     actor: Acting,
     Input(request): Input<Selection>,
 ) -> Nodes {
-    step(region, actor, request, "rejected", |_, _, node| {
-        Ok(node.reject()?)
-    })
-    .await
+    let terms = (request.if_version, Brings::Nothing);
+    let work = move |tx: &mut Tx<'_>| {
+        commands::each(tx, &request.nodes, "rejected", false, |_, _, node| {
+            Ok(node.reject()?)
+        })
+    };
+    change(region, actor, terms, work).await
 }
 
 pub(super) async fn abort(
@@ -125,7 +172,7 @@ pub(super) async fn abort(
     actor: Acting,
     Input(request): Input<Selection>,
 ) -> Nodes {
-    step(region, actor, request, "aborted", |_, _, node| {
+    stop_each(region, actor, request, "aborted", |_, _, node| {
         Ok(node.abort()?)
     })
     .await
@@ -136,7 +183,7 @@ pub(super) async fn adopt(
     actor: Acting,
     Input(request): Input<Selection>,
 ) -> Nodes {
-    step(region, actor, request, "adopted", |tx, site, node| {
+    stop_each(region, actor, request, "adopted", |tx, site, node| {
         node.adopt_again()?;
         commands::adopt(tx, site, node)
     })
@@ -162,14 +209,14 @@ pub(super) async fn rescue(region: Shared, actor: Acting, Input(request): Input<
     change(region, actor, terms, work).await
 }
 
-async fn step(
+async fn stop_each(
     region: Shared,
     actor: Acting,
     request: Selection,
     verb: &'static str,
     step: fn(&Tx<'_>, &Site, &mut Node) -> Result<(), Error>,
 ) -> Nodes {
-    let terms = (request.if_version, Brings::Nothing);
+    let terms = (request.if_version, request.nodes.len());
     let work = move |tx: &mut Tx<'_>| commands::each(tx, &request.nodes, verb, false, step);
-    change(region, actor, terms, work).await
+    stop(region, actor, terms, work).await
 }

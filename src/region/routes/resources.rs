@@ -102,7 +102,7 @@ async fn change<T: Kept>(
     region: Shared,
     actor: Acting,
     dry_run: bool,
-    work: impl FnOnce(Change<'_, '_>) -> Result<Edited<T>, Error> + Send + 'static,
+    work: impl FnOnce(Change<'_, '_>) -> Result<Edited<T>, Error> + Clone + Send + 'static,
 ) -> Reply<Changed<Edited<T>>> {
     region.hold_shims().await?;
     let blobs = region.blobs.clone();

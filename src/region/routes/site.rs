@@ -28,7 +28,7 @@ pub(super) async fn apply(
     Input(request): Input<Apply>,
 ) -> Reply<Changed<Plan>> {
     region.hold_shims().await?;
-    let blobs = region.blobs.clone();
+    let (blobs, request) = (region.blobs.clone(), std::sync::Arc::new(request));
     region
         .change(actor.0.0, Brings::Files, move |tx| {
             apply::apply(tx, &blobs, &request)

@@ -5,3 +5,7 @@ CREATE INDEX node_keys_by_node ON node_keys (node);
 
 DROP INDEX nodes_by_revision;
 CREATE INDEX nodes_by_revision ON nodes (revision, id);
+
+-- By node: the number of the last abort or protection that named it.
+CREATE TABLE stops (node TEXT PRIMARY KEY, number BIGINT NOT NULL);
+CREATE INDEX stops_by_number ON stops (number);

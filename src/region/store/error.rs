@@ -63,6 +63,12 @@ pub enum Error {
     #[error("rack {} would hold more than the limit of {} nodes; nothing was changed", .0, limits::RACK_NODES)]
     RackFull(String),
 
+    #[error("the change gave way to a more urgent one")]
+    Yielded,
+    #[error(
+        "{0} was aborted or protected after this command was given, so nothing was changed; look again"
+    )]
+    Overtaken(Label),
     #[error("no node has the name or MAC {0}; see `rackctl node list`")]
     NoSuchNode(String),
     #[error("the token changes only nodes with the tag {1}, and {0} lacks it")]

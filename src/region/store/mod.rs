@@ -20,16 +20,19 @@ mod records;
 mod site;
 #[cfg(test)]
 mod tests;
+mod urgent;
 
 pub use engine::Database;
+pub(crate) use engine::Rank;
 pub(crate) use error::Error;
 pub(crate) use files::CHUNK_BYTES;
 pub(crate) use lead::Lead;
 pub(crate) use notes::Message;
 pub(crate) use records::tables;
 pub(crate) use records::{Invitation, RackRecord, SealedSecret};
+pub(crate) use urgent::PATIENCE;
 
-use engine::{Access, Engine, Params, Row, Transaction};
+use engine::{Access, Engine, Loan, Params, Row, Transaction};
 use parking_lot::Mutex;
 use rackd_model::{Id, Name, Site, Time};
 use rackd_protocol::link::rack::Position;
@@ -38,7 +41,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     cell::RefCell,
     collections::BTreeSet,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 pub(crate) const MIGRATIONS: &[&str] = &[
@@ -80,6 +86,9 @@ struct Counters {
     /// What format 4 added has been filled in.
     #[serde(default)]
     indexed: bool,
+    /// Counts aborts and protections.
+    #[serde(default)]
+    stops: u64,
 }
 
 pub(crate) struct Tx<'a> {
@@ -92,6 +101,8 @@ pub(crate) struct Tx<'a> {
     trail: audit::Trail,
     moves: moves::Moves,
     written_site: Option<Site>,
+    /// The nodes that it must not change.
+    stopped: BTreeSet<Id>,
     /// Whom events name.
     pub actor: String,
     pub now: Time,
@@ -118,7 +129,17 @@ impl Store {
         now: Time,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T, E>,
     ) -> Result<(T, Effects), E> {
-        let mut tx = self.tx(Access::Write, actor, now)?;
+        self.transact_on(Arc::default(), actor, now, work)
+    }
+
+    fn transact_on<T, E: From<Error>>(
+        &self,
+        loan: Arc<Loan>,
+        actor: &str,
+        now: Time,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T, E>,
+    ) -> Result<(T, Effects), E> {
+        let mut tx = self.tx(Access::Write, loan, actor, now)?;
         if !tx.counters.indexed {
             tx.make_keys()?;
             tx.counters.indexed = true;
@@ -138,7 +159,7 @@ impl Store {
         now: Time,
         work: impl FnOnce(&Tx<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        work(&self.tx(Access::Read, "", now)?)
+        work(&self.tx(Access::Read, Arc::default(), "", now)?)
     }
 
     /// Whether it has started, and has met no damage since.
@@ -147,12 +168,16 @@ impl Store {
     }
 
     fn begin(&self, access: Access) -> Result<Transaction<'_>, Error> {
-        let closed = self.closed.lock().clone();
-        closed.map_or_else(|| self.engine.begin(access), Err)
+        self.begin_on(access, Arc::default())
     }
 
-    fn tx(&self, access: Access, actor: &str, now: Time) -> Result<Tx<'_>, Error> {
-        let begun = self.begin(access);
+    fn begin_on(&self, access: Access, loan: Arc<Loan>) -> Result<Transaction<'_>, Error> {
+        let closed = self.closed.lock().clone();
+        closed.map_or_else(|| self.engine.begin_on(access, loan), Err)
+    }
+
+    fn tx(&self, access: Access, loan: Arc<Loan>, actor: &str, now: Time) -> Result<Tx<'_>, Error> {
+        let begun = self.begin_on(access, loan);
         self.noting_damage(begun.and_then(|sql| Tx::over(self, sql, actor, now)))
     }
 
@@ -187,6 +212,7 @@ impl<'a> Tx<'a> {
             trail: audit::Trail::new(actor),
             moves: moves::Moves::new(),
             written_site: None,
+            stopped: BTreeSet::new(),
             actor: actor.to_owned(),
             now,
             away: BTreeSet::new(),

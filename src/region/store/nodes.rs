@@ -166,6 +166,7 @@ impl Tx<'_> {
 
     /// Takes all the old rows out first, so that nodes can swap names or addresses.
     pub(crate) fn put_nodes(&mut self, nodes: &[Node]) -> Result<(), Error> {
+        nodes.iter().try_for_each(|it| self.check_unstopped(it))?;
         crate::pairs::concern_peers(self, &[], nodes)?;
         let mut before = BTreeMap::new();
         self.counters.room = self.counters.room.saturating_sub(nodes.len() as u64);
@@ -204,6 +205,8 @@ impl Tx<'_> {
         crate::pairs::concern_peers(self, ids, &[])?;
         for id in ids {
             if let Some(node) = self.node(*id)? {
+                self.check_unstopped(&node)?;
+                self.run("DELETE FROM stops WHERE node = $1", [id.to_string()])?;
                 self.note_move(&node, Some(node.state), None)?;
             }
         }

@@ -159,6 +159,7 @@ fn prepare(engine: &Engine, folder: &Path, database: Option<&Database>) -> anyho
         last_event: 0,
         room: 0,
         indexed: true,
+        stops: 0,
     };
     sql.run(
         "INSERT INTO settings VALUES ('counters', $1) ON CONFLICT DO NOTHING",

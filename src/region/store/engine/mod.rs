@@ -2,17 +2,20 @@
 //! too; a reader sees one moment, and waits for no writer.
 
 mod address;
+mod pool;
 pub(super) mod postgres;
 pub(crate) mod sqlite;
 mod value;
 mod verifier;
 
 pub use address::Database;
+pub(crate) use pool::Rank;
+pub(super) use pool::{Loan, Transaction};
 pub(super) use value::{Params, Row, Value};
 
 use super::Error;
-use parking_lot::{Condvar, Mutex};
-use std::ops::Deref;
+use pool::Pool;
+use std::sync::Arc;
 
 /// With the writer, the listener and the lead for webhooks, a process has
 /// eleven connections at most.
@@ -26,7 +29,7 @@ pub(super) enum Access {
     Aside,
 }
 
-pub(super) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<bool, Error>;
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<bool, Error>;
 
 pub(super) trait Connection: Send {
     fn begin(&self, access: Access) -> Result<(), Error>;
@@ -51,44 +54,6 @@ pub(super) struct Engine {
     readers: Pool,
 }
 
-struct Pool {
-    /// One for each connection that is not lent; `None` is yet to be opened.
-    slots: Mutex<Vec<Option<Pooled>>>,
-    returned: Condvar,
-}
-
-struct Pooled {
-    connection: Box<dyn Connection>,
-    fresh: bool,
-}
-
-/// An open transaction, which is rolled back unless it is committed.
-pub(super) struct Transaction<'a> {
-    pool: &'a Pool,
-    pooled: Option<Pooled>,
-    open: bool,
-}
-
-impl Pool {
-    fn new(size: usize) -> Self {
-        Self {
-            slots: Mutex::new((0..size).map(|_| None).collect()),
-            returned: Condvar::new(),
-        }
-    }
-
-    fn lend(&self) -> Transaction<'_> {
-        let mut slots = self.slots.lock();
-        self.returned
-            .wait_while(&mut slots, |slots| slots.is_empty());
-        Transaction {
-            pool: self,
-            pooled: slots.pop().flatten(),
-            open: false,
-        }
-    }
-}
-
 impl Engine {
     fn new(connect: Connect) -> Self {
         Self {
@@ -99,55 +64,22 @@ impl Engine {
     }
 
     pub(super) fn begin(&self, access: Access) -> Result<Transaction<'_>, Error> {
-        let mut transaction = match access {
-            Access::Write => self.writer.lend(),
-            Access::Read | Access::Aside => self.readers.lend(),
+        self.begin_on(access, Arc::default())
+    }
+
+    pub(super) fn begin_on(
+        &self,
+        access: Access,
+        loan: Arc<Loan>,
+    ) -> Result<Transaction<'_>, Error> {
+        let pool = match access {
+            Access::Write => &self.writer,
+            Access::Read | Access::Aside => &self.readers,
         };
-        // A connection that has lain idle may be from before a restart.
-        transaction
-            .pooled
-            .take_if(|idle| idle.connection.begin(access).is_err());
-        if transaction.pooled.is_none() {
-            let connection = (self.connect)(access)?;
-            connection.begin(access)?;
-            transaction.pooled = Some(Pooled {
-                connection,
-                fresh: true,
-            });
-        }
-        transaction.open = true;
-        Ok(transaction)
-    }
-}
-
-impl Transaction<'_> {
-    /// Whether nothing has been committed on this connection yet.
-    pub(crate) fn is_first(&self) -> bool {
-        self.pooled.as_ref().is_some_and(|pooled| pooled.fresh)
+        pool.begin(&self.connect, access, loan)
     }
 
-    pub(super) fn commit(mut self) -> Result<(), Error> {
-        Connection::commit(&*self)?;
-        self.open = false;
-        self.pooled.iter_mut().for_each(|it| it.fresh = false);
-        Ok(())
-    }
-}
-
-impl Deref for Transaction<'_> {
-    type Target = dyn Connection;
-
-    fn deref(&self) -> &Self::Target {
-        let pooled = self.pooled.as_ref();
-        &*pooled.expect("`begin` has connected").connection
-    }
-}
-
-impl Drop for Transaction<'_> {
-    fn drop(&mut self) {
-        let sound = |pooled: &Pooled| !self.open || pooled.connection.rollback().is_ok();
-        let slot = self.pooled.take().filter(sound);
-        self.pool.slots.lock().push(slot);
-        self.pool.returned.notify_one();
+    pub(super) fn make_way(&self, rank: Rank) {
+        self.writer.make_way(rank);
     }
 }
