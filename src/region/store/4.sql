@@ -9,3 +9,7 @@ CREATE INDEX nodes_by_revision ON nodes (revision, id);
 -- By node: the number of the last abort or protection that named it.
 CREATE TABLE stops (node TEXT PRIMARY KEY, number BIGINT NOT NULL);
 CREATE INDEX stops_by_number ON stops (number);
+
+-- The latest time in each block of events. Their times are not in order, since a
+-- rack that was away tells when things happened.
+CREATE TABLE event_blocks (block BIGINT PRIMARY KEY, latest BIGINT NOT NULL);

@@ -39,7 +39,7 @@ use rackd_protocol::link::rack::Position;
 use rackd_storage::Vault;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::BTreeSet,
     sync::{
         Arc,
@@ -101,6 +101,8 @@ pub(crate) struct Tx<'a> {
     trail: audit::Trail,
     moves: moves::Moves,
     written_site: Option<Site>,
+    /// The block and the time of its last event.
+    stamped: Cell<Option<(u64, u64)>>,
     /// The nodes that it must not change.
     stopped: BTreeSet<Id>,
     /// Whom events name.
@@ -142,6 +144,7 @@ impl Store {
         let mut tx = self.tx(Access::Write, loan, actor, now)?;
         if !tx.counters.indexed {
             tx.make_keys()?;
+            tx.stamp_all()?;
             tx.counters.indexed = true;
         }
         // The server may have gone back in time since the last connection.
@@ -212,6 +215,7 @@ impl<'a> Tx<'a> {
             trail: audit::Trail::new(actor),
             moves: moves::Moves::new(),
             written_site: None,
+            stamped: Cell::new(None),
             stopped: BTreeSet::new(),
             actor: actor.to_owned(),
             now,
