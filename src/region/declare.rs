@@ -33,6 +33,10 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
     let mut planes = Planes::default();
     let further = request.nodes.iter().flat_map(|it| &it.old_ips);
     (planes.promised).extend(declared_ips.iter().chain(further));
+    // With the ids in order, each index on them is written from one end to the other, here and
+    // at the racks. At random, a large import would miss every cache for every row.
+    let mut ids: Vec<_> = request.nodes.iter().map(|_| Id::random()).collect();
+    ids.sort_unstable();
     for (row, mut declared) in request.nodes.into_iter().enumerate() {
         let mac = declared.spec.mac;
         let before = tx.node_by_mac(mac)?;
@@ -48,7 +52,7 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
         }
         let (adopt, secret) = (declared.adopt, declared.power_secret.take());
         let further = std::mem::take(&mut declared.old_ips);
-        let mut node = merged(before.as_ref(), declared, &site);
+        let mut node = merged(before.as_ref(), (ids[row], declared), &site);
         for shortage in planes.settle(tx, &site, &mut node)? {
             complain(row, "role", shortage.message, &shortage.fix);
         }
@@ -198,12 +202,12 @@ fn plane_clashes(
     Ok(found)
 }
 
-/// What a row leaves out stays as it is.
-fn merged(before: Option<&Node>, declared: DeclaredNode, site: &Site) -> Node {
+/// What a row leaves out stays as it is. `id` is for a new node.
+fn merged(before: Option<&Node>, (id, declared): (Id, DeclaredNode), site: &Site) -> Node {
     let DeclaredNode { name, spec, .. } = declared;
     let Some(before) = before else {
         let name = name.unwrap_or_else(|| Label::for_mac(spec.mac));
-        return Node::declared(Id::random(), name, spec, Origin::Commands, site);
+        return Node::declared(id, name, spec, Origin::Commands, site);
     };
     let old = before.spec.clone();
     let spec = NodeSpec {
