@@ -131,7 +131,8 @@ impl Parts {
         Ok(Self {
             listeners: part!(Listeners: settings, network, dhcp, web, services; tftp),
             replicator: part!(Replicator:
-                uplink, ledger, cache, dhcp, peers, services, packages, queries),
+                uplink, ledger, cache, dhcp, peers, services, packages, queries;
+                edition: Default::default()),
             upkeep: part!(Upkeep: ledger, cache),
             commands: part!(Commands: ledger, cache, peers),
             waker: part!(Waker: ledger, cache, activity, peers, power),

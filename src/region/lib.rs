@@ -14,6 +14,7 @@ mod console;
 mod credentials;
 mod decisions;
 mod declare;
+mod editions;
 mod errors;
 mod facts;
 mod files;
@@ -91,8 +92,10 @@ pub struct Region {
     /// Wakes those who follow the events.
     events: watch::Sender<()>,
     streams: routes::Streams,
-    /// Wakes the racks that wait for names, and holds the digest of the endpoints.
-    names_news: watch::Sender<Option<rackd_model::Digest>>,
+    /// Wakes the racks that wait for names.
+    names_news: watch::Sender<Option<names::Edition>>,
+    endpoints: editions::Editions<names::Endpoints>,
+    catalogs: editions::Editions<rackd_protocol::link::rack::Catalog>,
     copying: files::Copying,
     backups: Arc<Semaphore>,
     readiness: Recent<bool>,

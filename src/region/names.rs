@@ -1,16 +1,17 @@
-//! Tells every rack the names of the whole site, and where the other racks are.
+//! Tells every rack where the other racks are, and the names of their nodes: all of
+//! them in a small site, and in a large one those that it asks for.
 
 use super::{
     Region,
     listen::Peer,
     store::{Tx, tables},
 };
-use rackd_model::{Digest, Id, Name};
+use rackd_model::{Digest, Id, Listing, Name, RackEndpoint};
 use rackd_protocol::{
     api::Error,
     link::{
         rack::{POLL_HOLD, Position},
-        services::{Names, NamesPoll, RackEndpoints},
+        services::{NameQuery, Names, NamesPoll, RackEndpoints},
     },
 };
 use std::{
@@ -34,13 +35,22 @@ const ADDRESSES: usize = 4096;
 /// leave the region no time to answer its links.
 static READING: Semaphore = Semaphore::const_new(1);
 
+/// A site with more nodes sends its racks no names, which would cost racks times nodes.
+/// Up to here a rack has them all, and so answers for all while the region is away.
+const SMALL_SITE: usize = 2000;
+/// Any machine can make its rack ask, so these leave the database's other readers free.
+static LOOKING_UP: Semaphore = Semaphore::const_new(2);
+
+pub(crate) type Endpoints = BTreeMap<Name, RackEndpoint>;
+
 /// It differs whenever a rack may have something to hear. A change that touches
 /// no name leaves it alone, and so wakes no rack.
-#[derive(PartialEq)]
-struct Edition {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Edition {
     epoch: Id,
     last_change: u64,
     endpoints: Digest,
+    is_large: bool,
 }
 
 impl Region {
@@ -52,7 +62,7 @@ impl Region {
             let edition = self.gather_names().await.map_err(|error| error.message);
             match &edition {
                 same if last.as_ref() == Some(same) => {}
-                Ok(it) => self.names_news.send_modify(|now| *now = Some(it.endpoints)),
+                Ok(it) => self.names_news.send_modify(|now| *now = Some(*it)),
                 Err(error) => tracing::warn!("cannot gather the site's names: {error}"),
             }
             last = Some(edition);
@@ -66,11 +76,13 @@ impl Region {
             self.write(String::new(), |tx| Ok(tx.follow_names()?))
                 .await?;
         }
-        self.read(|tx| {
+        let region = self.clone();
+        self.read(move |tx| {
             Ok(Edition {
                 epoch: tx.position().epoch,
                 last_change: tx.last_change_of_name()?,
-                endpoints: endpoints(tx)?.digest,
+                endpoints: region.endpoints.note(&endpoints(tx)?)?,
+                is_large: tx.has_more_nodes_than(SMALL_SITE)?,
             })
         })
         .await
@@ -103,17 +115,33 @@ impl Region {
         }
         let (mut editions, deadline) = (self.names_news.subscribe(), Instant::now() + POLL_HOLD);
         loop {
-            let (peer, have, known) = (peer.clone(), poll.have, poll.endpoints);
             let turn = READING.acquire().await;
-            let has_endpoints = *editions.borrow_and_update() == known && known.is_some();
+            let edition = *editions.borrow_and_update();
+
+            let (region, peer) = (self.clone(), peer.clone());
+            let NamesPoll {
+                have,
+                asks,
+                endpoints: known,
+                on_demand: had,
+                ..
+            } = poll;
             let (names, early) = self
                 .read(move |tx| {
                     let _turn = turn;
                     peer.verified(tx)?;
-                    let mut names = news(tx, have)?;
-                    if !has_endpoints {
-                        names.endpoints =
-                            Some(endpoints(tx)?).filter(|it| known != Some(it.digest));
+                    let on_demand = asks && tx.has_more_nodes_than(SMALL_SITE)?;
+                    // Going from one way to the other, a rack starts over.
+                    let mut names = news(tx, have.filter(|_| on_demand == had), on_demand)?;
+                    if let Some(digest) = edition
+                        .map(|it| it.endpoints)
+                        .filter(|it| Some(*it) != known)
+                    {
+                        names.delta = region.endpoints.delta(known.filter(|_| asks), digest);
+                        if names.delta.is_none() {
+                            let racks = region.endpoints.get(digest);
+                            names.endpoints = racks.map(|racks| RackEndpoints { digest, racks });
+                        }
                     }
                     // A rack that starts over waits for all names, and keeps its old ones meanwhile.
                     let early = names.whole && names.position.revision == 0 && is_behind(tx)?;
@@ -121,7 +149,15 @@ impl Region {
                 })
                 .await?;
             let new_epoch = have.is_none_or(|have| have.epoch != names.position.epoch);
-            let changed = !names.changed.is_empty() || names.endpoints.is_some();
+            let changed =
+                !names.changed.is_empty() || names.endpoints.is_some() || names.delta.is_some();
+            // A change of name wakes no rack that looks names up.
+            let heeded = |it: Option<Edition>| {
+                it.map(|it| Edition {
+                    last_change: if names.on_demand { 0 } else { it.last_change },
+                    ..it
+                })
+            };
             if early && Instant::now() >= deadline {
                 return Err(Error::unavailable("the site's names are not gathered yet"));
             } else if early {
@@ -129,11 +165,36 @@ impl Region {
             } else if names.whole
                 || new_epoch
                 || changed
-                || timeout_at(deadline, editions.changed()).await.is_err()
+                || timeout_at(
+                    deadline,
+                    editions.wait_for(|now| heeded(*now) != heeded(edition)),
+                )
+                .await
+                .is_err()
             {
                 return Ok(names);
             }
         }
+    }
+
+    pub(super) async fn look_up(
+        self: &Arc<Self>,
+        peer: Peer,
+        query: NameQuery,
+    ) -> Result<Option<Listing>, Error> {
+        let turn = LOOKING_UP.acquire().await;
+        self.read(move |tx| {
+            let _turn = turn;
+            peer.verified(tx)?;
+            Ok(match query {
+                NameQuery::Name(name) => tx
+                    .node_by_name(name.as_str())?
+                    .as_ref()
+                    .and_then(Listing::of),
+                NameQuery::Address(ip) => tx.listing_at(ip)?,
+            })
+        })
+        .await
     }
 }
 
@@ -142,23 +203,24 @@ fn is_behind(tx: &Tx<'_>) -> Result<bool, Error> {
     Ok(tx.names_revision()? != tx.position().revision && tx.site()?.domain.is_some())
 }
 
-fn endpoints(tx: &Tx<'_>) -> Result<RackEndpoints, Error> {
+fn endpoints(tx: &Tx<'_>) -> Result<Endpoints, Error> {
     let joined = BTreeSet::from_iter(tx.keys(tables::RACKS)?);
     let all = tx.entries(tables::ENDPOINTS)?.into_iter();
-    let racks: BTreeMap<Name, _> = all
+    Ok(all
         .filter(|(rack, _)| joined.contains(rack))
         .filter_map(|(rack, endpoint)| Some((rack.parse().ok()?, endpoint)))
-        .collect();
-    let digest = Digest::of(&serde_json::to_vec(&racks).map_err(Error::internal)?);
-    Ok(RackEndpoints { digest, racks })
+        .collect())
 }
 
-fn news(tx: &Tx<'_>, have: Option<Position>) -> Result<Names, Error> {
+fn news(tx: &Tx<'_>, have: Option<Position>, on_demand: bool) -> Result<Names, Error> {
     let since = match have {
         Some(have) if tx.has_passed(have)? => Some(have.revision),
         _ => None,
     };
-    let mut changed = tx.names_since(since.unwrap_or(0))?;
+    let mut changed = match on_demand {
+        true => Vec::new(),
+        false => tx.names_since(since.unwrap_or(0))?,
+    };
     changed.retain(|(_, listing)| since.is_some() || listing.is_some());
     Ok(Names {
         position: Position {
@@ -168,6 +230,8 @@ fn news(tx: &Tx<'_>, have: Option<Position>) -> Result<Names, Error> {
         whole: since.is_none(),
         changed,
         endpoints: None,
+        delta: None,
+        on_demand,
     })
 }
 
@@ -185,7 +249,7 @@ mod tests {
             let work = |tx: &mut Tx<'_>| {
                 change(tx)?;
                 tx.follow_names()?;
-                news(tx, have)
+                news(tx, have, false)
             };
             let (names, _) = store.transact("test", Time::now(), work).unwrap();
             have = Some(names.position);

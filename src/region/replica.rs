@@ -1,6 +1,7 @@
 //! What each rack is told, and which files and secrets it may have.
 
 use super::{
+    editions::Editions,
     pairs,
     store::{Tx, tables},
 };
@@ -8,7 +9,7 @@ use rackd_command::claims;
 use rackd_model::{Digest, Id, Image, Name, Node};
 use rackd_protocol::{
     api::Error,
-    link::rack::{Poll, Update},
+    link::rack::{Catalog, News, Poll, Update},
 };
 use std::collections::BTreeSet;
 
@@ -74,6 +75,27 @@ pub(crate) fn update(
         update.secrets = tx.secrets(named.chain(&for_power))?;
     }
     Ok(Some(update))
+}
+
+/// Puts what has changed in place of the catalog, if the rack has an edition that is known.
+pub(crate) fn shorten(
+    tx: &Tx<'_>,
+    catalogs: &Editions<Catalog>,
+    poll: Poll,
+    news: &mut News,
+) -> Result<(), Error> {
+    // After a restart, the rack most likely has this one.
+    if poll.edition.is_some() && catalogs.is_empty() {
+        catalogs.note(&tx.catalog()?)?;
+    }
+    if let Some(Update { catalog, .. }) = &mut news.update
+        && let Some(whole) = catalog.as_ref()
+    {
+        let edition = catalogs.note(whole)?;
+        (news.edition, news.delta) = (Some(edition), catalogs.delta(poll.edition, edition));
+        catalog.take_if(|_| news.delta.is_some());
+    }
+    Ok(())
 }
 
 /// Nodes that belong to no rack yet are in every replica, and earn it no secrets.

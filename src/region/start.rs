@@ -66,6 +66,8 @@ impl Region {
             events: watch::Sender::new(()),
             streams: Default::default(),
             names_news: watch::Sender::new(None),
+            endpoints: Default::default(),
+            catalogs: Default::default(),
             copying: Default::default(),
             backups: Arc::new(Semaphore::new(BACKUPS)),
             readiness: Default::default(),

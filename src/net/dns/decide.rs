@@ -2,6 +2,7 @@
 
 use super::{Machines, NEGATIVE_TTL, TTL, Zones, forward::Forwarding};
 use crate::interfaces::Transport;
+use futures_util::future::BoxFuture;
 use hickory_proto::{
     op::{Edns, Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode},
     rr::{DNSClass, RData, Record, RecordType},
@@ -19,6 +20,8 @@ pub enum Decision {
     Ignore,
     Reply(Vec<u8>),
     Forward(Box<Forwarding>),
+    /// The region must be asked first.
+    Later(BoxFuture<'static, Decision>),
 }
 
 pub fn decide(
@@ -112,6 +115,11 @@ fn resolve(
             reply.answers.push(record(alias));
             query.name = target.0.clone();
             continue;
+        }
+        let label = query.name.iter().next().unwrap_or_default();
+        if machines.may_exist(&String::from_utf8_lossy(label).to_ascii_lowercase()) {
+            reply.metadata.authoritative = false;
+            break;
         }
         reply
             .authorities

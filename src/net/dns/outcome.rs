@@ -11,7 +11,9 @@ pub enum Outcome {
     /// From what the site knows.
     Answered(ResponseCode),
     Forwarded(ResponseCode),
-    /// Too many questions were at the forwarders already.
+    /// Only the region knows the name, and it did not answer.
+    RegionAway,
+    /// Too many questions were waiting already.
     Busy,
 }
 
@@ -23,6 +25,7 @@ labelled!(Outcome {
     Self::Answered(_) => "refused",
     Self::Forwarded(ResponseCode::ServFail) => "forward_failed",
     Self::Forwarded(_) => "forwarded",
+    Self::RegionAway => "region_away",
     Self::Busy => "busy",
     Self::Ignored => "ignored",
 });

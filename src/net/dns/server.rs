@@ -6,6 +6,7 @@ use super::{
     outcome::{Outcome, code},
 };
 use crate::interfaces::Transport;
+use hickory_proto::op::ResponseCode;
 use rackd_http::{ConnectionLimit, accept};
 use rackd_metrics::CounterVec;
 use std::{
@@ -23,7 +24,7 @@ use tokio::{
     time::timeout,
 };
 
-/// Questions at the forwarders at one time; each holds a socket. One client
+/// Questions at the forwarders or the region; each may hold a socket. One client
 /// may have half of them.
 const FORWARDS: usize = 512;
 const CONNECTIONS: usize = 512;
@@ -77,7 +78,7 @@ impl Server {
         self.counts.note(Outcome::Forwarded(code(&reply)), reply)
     }
 
-    /// Counts all but what is forwarded, whose outcome is yet to come.
+    /// Counts all but what must wait, whose outcome is yet to come.
     fn decide(&self, query: &[u8], client: Ipv4Addr, transport: Transport) -> Decision {
         match (self.decide)(query, client, transport) {
             Decision::Ignore => {
@@ -87,7 +88,24 @@ impl Server {
             Decision::Reply(reply) => {
                 Decision::Reply(self.counts.note(Outcome::Answered(code(&reply)), reply))
             }
-            forward @ Decision::Forward(_) => forward,
+            waiting => waiting,
+        }
+    }
+
+    /// The reply, if there is to be one.
+    async fn finish(&self, decision: Decision) -> Option<Vec<u8>> {
+        match decision {
+            Decision::Ignore => None,
+            Decision::Reply(reply) => Some(reply),
+            Decision::Forward(forwarding) => Some(self.forwarded(forwarding).await),
+            Decision::Later(later) => match later.await {
+                Decision::Reply(reply) => Some(match code(&reply) {
+                    ResponseCode::ServFail => self.counts.note(Outcome::RegionAway, reply),
+                    code => self.counts.note(Outcome::Answered(code), reply),
+                }),
+                Decision::Forward(forwarding) => Some(self.forwarded(forwarding).await),
+                Decision::Ignore | Decision::Later(_) => None,
+            },
         }
     }
 
@@ -107,21 +125,23 @@ impl Server {
             let reply = match self.decide(&buffer[..length], *from.ip(), Transport::Udp) {
                 Decision::Ignore => continue,
                 Decision::Reply(reply) => reply,
-                Decision::Forward(forwarding) => {
-                    match self.forwards.admit((*from.ip()).into(), FORWARDS) {
-                        None => self.counts.note(Outcome::Busy, forwarding.fail()),
-                        Some(permit) => {
-                            let (socket, server) = (socket.clone(), self.clone());
-                            forwardings.spawn(async move {
-                                let _ = socket
-                                    .send_to(&server.forwarded(forwarding).await, from)
-                                    .await;
-                                drop(permit);
-                            });
-                            continue;
-                        }
+                waiting => match (self.forwards.admit((*from.ip()).into(), FORWARDS), waiting) {
+                    (None, Decision::Forward(it)) => self.counts.note(Outcome::Busy, it.fail()),
+                    (None, _) => {
+                        self.counts.outcomes.count(&Outcome::Busy);
+                        continue;
                     }
-                }
+                    (Some(permit), waiting) => {
+                        let (socket, server) = (socket.clone(), self.clone());
+                        forwardings.spawn(async move {
+                            if let Some(reply) = server.finish(waiting).await {
+                                let _ = socket.send_to(&reply, from).await;
+                            }
+                            drop(permit);
+                        });
+                        continue;
+                    }
+                },
             };
             // Replies to addresses that nobody has fill the queue, and must not be waited for.
             let _ = socket2::SockRef::from(&*socket).send_to(&reply, &from.into());
@@ -153,10 +173,11 @@ impl Server {
             if query.len() > QUERY_BYTES {
                 return Ok(());
             }
-            let reply = match self.decide(&query, client, Transport::Tcp) {
-                Decision::Ignore => return Ok(()),
-                Decision::Reply(reply) => reply,
-                Decision::Forward(forwarding) => self.forwarded(forwarding).await,
+            let Some(reply) = self
+                .finish(self.decide(&query, client, Transport::Tcp))
+                .await
+            else {
+                return Ok(());
             };
             timeout(IDLE, write_framed(&mut stream, &reply)).await??;
         }

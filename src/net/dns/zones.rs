@@ -23,6 +23,11 @@ pub trait Machines {
     fn planes(&self, _name: &str) -> Vec<Ipv4Addr> {
         Vec::new()
     }
+
+    /// Whether a name that begins with `label` may be a machine's, though it was not found.
+    fn may_exist(&self, _label: &str) -> bool {
+        false
+    }
 }
 
 #[derive(Default)]

@@ -3,6 +3,7 @@
 
 pub mod agent;
 pub mod agent_tls;
+pub mod delta;
 pub mod kexec;
 pub mod peer;
 pub mod power;

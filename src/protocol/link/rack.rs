@@ -74,6 +74,9 @@ pub struct Poll {
     /// It serves a deployment's own user-data and variables, which an older rack would drop.
     #[serde(default)]
     pub own_config: bool,
+    /// The edition of the catalog that it can be sent changes to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edition: Option<Digest>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -82,6 +85,12 @@ pub struct News {
     pub questions: Vec<(Id, Question)>,
     /// The rack's position is not in the region's past, so a [`Resync`] is wanted.
     pub forgotten: bool,
+    /// That of the update's catalog, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edition: Option<Digest>,
+    /// In place of that catalog.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delta: Option<super::delta::Delta>,
 }
 
 /// What changed in a rack's replica since the position that it has.
@@ -101,7 +110,7 @@ pub struct Update {
 }
 
 /// The part of a replica that is the same for every rack.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalog {
     pub site: Site,
     pub images: BTreeMap<Name, Image>,
@@ -254,6 +263,7 @@ impl Poll {
             first: true,
             granted: false,
             own_config: true,
+            edition: None,
         }
     }
 }

@@ -409,5 +409,6 @@ fn poll(disk: &Disk) -> Poll {
         first: false,
         granted: false,
         own_config: true,
+        edition: None,
     }
 }

@@ -5,7 +5,7 @@ use super::{
     disk::{get, put},
 };
 use anyhow::Result;
-use rackd_model::Digest;
+
 use rackd_protocol::link::{
     rack::Position,
     services::{Names, RackEndpoints},
@@ -30,6 +30,8 @@ impl Ledger {
                 whole: true,
                 changed: changed.collect::<Result<_>>()?,
                 endpoints: get(&disk.sql, "stations")?,
+                delta: None,
+                on_demand: get(&disk.sql, "on_demand")?.unwrap_or_default(),
             }))
         })
         .await
@@ -37,12 +39,9 @@ impl Ledger {
 
     pub(crate) async fn names_position(
         self: &Arc<Self>,
-    ) -> Result<(Option<Position>, Option<Digest>)> {
-        self.on_disk(|_, disk| {
-            let endpoints: Option<RackEndpoints> = get(&disk.sql, "stations")?;
-            Ok((get(&disk.sql, "names")?, endpoints.map(|it| it.digest)))
-        })
-        .await
+    ) -> Result<(Option<Position>, Option<RackEndpoints>)> {
+        self.on_disk(|_, disk| Ok((get(&disk.sql, "names")?, get(&disk.sql, "stations")?)))
+            .await
     }
 
     /// `then` gets them once they are stored, even if the caller has gone.
@@ -74,6 +73,7 @@ impl Ledger {
                 put(&sql, "stations", endpoints)?;
             }
             put(&sql, "names", &names.position)?;
+            put(&sql, "on_demand", &names.on_demand)?;
             sql.commit()?;
             then(names);
             Ok(())

@@ -4,8 +4,8 @@
 use super::Services;
 use crate::uplink::Connection;
 use anyhow::Result;
-use rackd_model::Directory;
-use rackd_protocol::link::services::{NAMES, Names, NamesPoll};
+use rackd_model::{Directory, Id, Listing, Site};
+use rackd_protocol::link::services::{NAMES, Names, NamesPoll, RackEndpoints};
 use std::{sync::Arc, time::Duration};
 
 /// After a failure, such as a region that has not gathered the names yet.
@@ -23,19 +23,29 @@ impl Services {
     /// It never fails, since names are no reason to drop the link.
     pub(crate) async fn keep_names(self: &Arc<Self>, region: &Connection) -> Result<()> {
         let mut endpoint = self.endpoint.subscribe();
+        let (lookups, mut misfit) = (&self.resolver.lookups, false);
+        let _linked = lookups.link(region);
         loop {
             let own = endpoint.borrow_and_update().clone();
             let next = async {
                 let (have, endpoints) = self.ledger.names_position().await?;
                 let poll = NamesPoll {
                     have,
-                    endpoints,
+                    endpoints: endpoints.as_ref().filter(|_| !misfit).map(|it| it.digest),
                     own,
+                    asks: true,
+                    on_demand: lookups.is_on(),
                 };
-                let names: Names = tokio::select! {
+                let mut names: Names = tokio::select! {
                     names = region.call(NAMES, &poll) => names?,
                     _ = endpoint.changed() => return Ok(()),
                 };
+                misfit = false;
+                if let Some((delta, old)) = names.delta.take().zip(endpoints) {
+                    let (digest, racks) = (delta.to, delta.applied_to(&old.racks));
+                    names.endpoints = racks.map(|racks| RackEndpoints { digest, racks });
+                    misfit = names.endpoints.is_none();
+                }
                 let this = self.clone();
                 self.ledger
                     .store_names(names, move |names| this.take_names(names))
@@ -48,13 +58,37 @@ impl Services {
         }
     }
 
+    /// A rack that looks names up still knows those of clusters' members, from the site.
+    pub(super) fn list_members(&self, site: &Site) {
+        if !self.resolver.lookups.is_on() {
+            return;
+        }
+        let mut directory = Directory::default();
+        for (number, member) in (0_u128..).zip(site.members.values().flatten()) {
+            let listing = member.ip.map(|ip| Listing {
+                name: member.name.clone(),
+                rack: site
+                    .subnet_of(ip)
+                    .and_then(|(_, it)| it.racks.first().cloned()),
+                ip: Some(ip),
+                reserved: true,
+                planes: member.nic.values().filter_map(|it| it.ip).collect(),
+            });
+            directory.set(Id(number.to_be_bytes()), listing);
+        }
+        *self.resolver.directory.write() = directory;
+    }
+
     fn take_names(&self, names: Names) {
         let lay_over = |directory: &mut Directory| {
             for (id, listing) in names.changed {
                 directory.set(id, listing);
             }
         };
-        if names.whole {
+        self.resolver.lookups.turn(names.on_demand);
+        if names.on_demand {
+            self.list_members(&self.ledger.view().site);
+        } else if names.whole {
             let mut fresh = Directory::default();
             lay_over(&mut fresh);
             *self.resolver.directory.write() = fresh;

@@ -1,21 +1,24 @@
 //! Which machine has which name. A name comes from an operator or from a MAC,
 //! never from what a DHCP client calls itself.
 
+use super::lookups::Lookups;
 use crate::ledger::Ledger;
 use parking_lot::RwLock;
-use rackd_model::{DhcpMode, Directory, Label, Mac, Node, State, Time, View};
+use rackd_model::{DhcpMode, Directory, Label, Listing, Mac, Node, State, Time, View};
 use rackd_net::{
     dhcp,
     dns::{self, Decision, Machines, Zones},
     interfaces::Transport,
 };
-use std::{net::Ipv4Addr, sync::Arc};
+use rackd_protocol::link::services::NameQuery;
+use std::{cell::RefCell, net::Ipv4Addr, sync::Arc};
 
 pub(crate) struct Resolver {
     ledger: Arc<Ledger>,
     dhcp: Arc<dhcp::Server>,
     pub zones: RwLock<Zones>,
     pub directory: RwLock<Directory>,
+    pub lookups: Lookups,
 }
 
 impl Resolver {
@@ -25,30 +28,82 @@ impl Resolver {
             dhcp,
             zones: RwLock::default(),
             directory: RwLock::default(),
+            lookups: Lookups::new(),
         }
     }
 
-    pub(super) fn decide(&self, packet: &[u8], client: Ipv4Addr, transport: Transport) -> Decision {
+    pub(super) fn decide(
+        self: &Arc<Self>,
+        packet: &[u8],
+        client: Ipv4Addr,
+        transport: Transport,
+    ) -> Decision {
+        let (decision, stale) = self.as_known(packet, client, transport);
+        if stale.is_empty() {
+            return decision;
+        }
+        let (this, packet) = (self.clone(), packet.to_vec());
+        Decision::Later(Box::pin(async move {
+            this.lookups.refresh(stale).await;
+            this.as_known(&packet, client, transport).0
+        }))
+    }
+
+    /// With what the region should be asked first.
+    fn as_known(
+        &self,
+        packet: &[u8],
+        client: Ipv4Addr,
+        transport: Transport,
+    ) -> (Decision, Vec<NameQuery>) {
         let view = self.ledger.view();
         let (zones, directory) = (self.zones.read(), self.directory.read());
         let machines = Live {
             view: &view,
             directory: &directory,
+            lookups: &self.lookups,
+            stale: RefCell::default(),
             dhcp: &self.dhcp,
             now: Time::now(),
         };
-        dns::decide(&zones, &machines, packet, client, transport)
+        let decision = dns::decide(&zones, &machines, packet, client, transport);
+        (decision, machines.stale.into_inner())
     }
 }
 
 struct Live<'a> {
     view: &'a View,
     directory: &'a Directory,
+    lookups: &'a Lookups,
+    /// What it has been asked, and has no fresh word on.
+    stale: RefCell<Vec<NameQuery>>,
     dhcp: &'a dhcp::Server,
     now: Time,
 }
 
 impl Live<'_> {
+    /// For a node of another rack.
+    fn listed(&self, query: NameQuery) -> Option<Listing> {
+        let said = self.lookups.is_on().then(|| self.lookups.said(&query));
+        let mut stale = self.stale.borrow_mut();
+        if said
+            .as_ref()
+            .is_some_and(|it| it.as_ref().is_none_or(|it| !it.is_fresh))
+            && !stale.contains(&query)
+        {
+            stale.push(query.clone());
+        }
+        match (said.flatten(), query) {
+            (Some(said), _) => said.listing,
+            (None, NameQuery::Name(name)) => self.directory.by_name(name.as_str()).cloned(),
+            (None, NameQuery::Address(ip)) => self.directory.by_ip(ip).cloned(),
+        }
+    }
+
+    fn listed_as(&self, name: &str) -> Option<Listing> {
+        self.listed(NameQuery::Name(name.parse().ok()?))
+    }
+
     fn of_node(&self, node: &Node) -> Option<Ipv4Addr> {
         let leased = || {
             node.macs()
@@ -89,7 +144,7 @@ impl Machines for Live<'_> {
             return self.of_node(node).filter(|_| node.state != State::Rejected);
         }
         // The replica is ahead of the directory for the nodes that it holds.
-        let listed = self.directory.by_name(name);
+        let listed = self.listed_as(name);
         match listed.filter(|it| it.rack.as_ref().is_some_and(|rack| *rack != self.view.rack)) {
             Some(it) => it.ip.filter(|ip| it.reserved || self.may_still_have(*ip)),
             None => self.of_lease(name),
@@ -99,8 +154,22 @@ impl Machines for Live<'_> {
     fn planes(&self, name: &str) -> Vec<Ipv4Addr> {
         match self.view.nodes.by_name(name) {
             Some(node) => node.plane_ips().map(|(_, ip)| ip).collect(),
-            None => self.directory.planes(name),
+            None => self.listed_as(name).map_or_else(Vec::new, |it| it.planes),
         }
+    }
+
+    fn may_exist(&self, label: &str) -> bool {
+        self.stale.borrow().iter().any(|query| {
+            let is_unknown = match query {
+                NameQuery::Name(name) => {
+                    name.as_str() == label
+                        && self.directory.by_name(label).is_none()
+                        && !self.view.endpoints.contains_key(label)
+                }
+                NameQuery::Address(ip) => self.directory.by_ip(*ip).is_none(),
+            };
+            is_unknown && self.lookups.said(query).is_none()
+        })
     }
 
     fn name(&self, ip: Ipv4Addr) -> Option<Label> {
@@ -110,7 +179,7 @@ impl Machines for Live<'_> {
         let leads_back = |name: &Label| self.address(name.as_str()) == Some(ip);
         let lease = (self.dhcp.leases().lease(ip, self.now)).map(|it| it.client.mac());
         let Some(mac) = lease else {
-            let listed = self.directory.by_ip(ip)?;
+            let listed = self.listed(NameQuery::Address(ip))?;
             let elsewhere = listed.rack.iter().any(|rack| *rack != self.view.rack);
             let plane = elsewhere && listed.planes.contains(&ip);
             return Some(listed.name.clone()).filter(|name| plane || leads_back(name));

@@ -3,6 +3,7 @@
 //! counts against an interface.
 
 mod directory;
+mod lookups;
 mod machines;
 mod time;
 
@@ -86,6 +87,7 @@ impl Services {
         let serial = (Time::now().0 / 1000) as u32;
         let zones = Zones::of_rack(&view.site, &view.rack, &view.endpoints, serial);
         *self.resolver.zones.write() = zones;
+        self.list_members(&view.site);
         self.listen(&view.site);
     }
 

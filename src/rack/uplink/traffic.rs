@@ -11,11 +11,12 @@ use crate::{
 };
 use anyhow::Result;
 use futures_util::future::try_join;
-use rackd_model::{FactKind, Id, Time, View};
+use parking_lot::Mutex;
+use rackd_model::{Digest, FactKind, Id, Time, View};
 use rackd_net::dhcp;
 use rackd_protocol::{
     api::Link,
-    link::rack::{ANSWER, FACTS, HEARTBEAT, Heartbeat, News, POLL, Update, clock_lead},
+    link::rack::{ANSWER, Catalog, FACTS, HEARTBEAT, Heartbeat, News, POLL, Update, clock_lead},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -62,6 +63,8 @@ pub(crate) struct Replicator {
     pub services: Arc<Services>,
     pub packages: Arc<Packages>,
     pub queries: Arc<Queries>,
+    /// The catalog that the region last sent, to which it then sends only changes.
+    pub edition: Mutex<Option<(Digest, Catalog)>>,
 }
 
 impl Replicator {
@@ -90,8 +93,10 @@ impl Replicator {
     async fn keep_listening(self: &Arc<Self>, region: &impl Transport) -> Result<()> {
         let (mut answering, mut told) = (JoinSet::new(), None);
         loop {
-            let poll = self.ledger.progress().borrow().poll;
+            let mut poll = self.ledger.progress().borrow().poll;
+            poll.edition = self.edition.lock().as_ref().map(|(digest, _)| *digest);
             let mut news: News = region.call(POLL, &poll).await?;
+            self.complete(&mut news);
             let update = self.unless_ahead(region, poll.have, &mut news, &mut told);
             let stored = match update.await? {
                 Some(update) => self.apply(update).await,
@@ -113,6 +118,19 @@ impl Replicator {
                 sleep(STORE_PAUSE).await;
             }
         }
+    }
+
+    /// Gives the update its whole catalog. If that fails it is dropped, and so comes again whole.
+    fn complete(&self, news: &mut News) {
+        let (Some(digest), Some(update)) = (news.edition, &mut news.update) else {
+            return;
+        };
+        let mut edition = self.edition.lock();
+        if let Some(delta) = news.delta.take() {
+            update.catalog = edition.as_ref().and_then(|(_, old)| delta.applied_to(old));
+        }
+        *edition = update.catalog.clone().map(|catalog| (digest, catalog));
+        news.update.take_if(|_| edition.is_none());
     }
 
     /// Tells whether the update could be stored.

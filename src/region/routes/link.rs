@@ -12,13 +12,13 @@ use axum::{
     routing::{get, post},
 };
 use rackd_http::{Content, Input, Segment, read_body, respond, with_error_shape};
-use rackd_model::{Digest, Id, Time};
+use rackd_model::{Digest, Id, Listing, Time};
 use rackd_protocol::{
     api::{Code, Error},
     link::{
         peer::{MEET, PeerInfo, Peering},
         rack::{self, Answer, Facts, Heartbeat, Join, Joined, News, Poll, Position},
-        services::{self, Names, NamesPoll, PackageWanted},
+        services::{self, NameQuery, Names, NamesPoll, PackageWanted},
     },
 };
 use std::sync::{
@@ -44,6 +44,7 @@ pub(crate) fn router(region: Arc<Region>) -> Router {
         .route(MEET, post(meet))
         .route(rack::RENEW, post(renew))
         .route(services::NAMES, post(names))
+        .route(services::LOOK_UP, post(look_up))
         .route(services::PACKAGE, post(package))
         .route(&format!("{}/{{sha256}}", rack::BLOBS), get(blob))
         .route_layer(middleware::from_fn(racks_only))
@@ -114,12 +115,16 @@ async fn poll(region: Shared, Extension(peer): Calling, Input(poll): Input<Poll>
     let (mut changes, deadline) = (line.subscribe(), Instant::now() + rack::POLL_HOLD);
     loop {
         let (peer, (wakes, wanted)) = (peer.clone(), changes.borrow_and_update().woken());
+        let shared = region.0.clone();
         let look = move |tx: &Tx<'_>| {
-            Ok(News {
+            let mut news = News {
                 update: replica::update(tx, peer.verified(tx)?, poll, wanted)?,
-                questions: Vec::new(),
+
                 forgotten: !poll.have.map_or(Ok(true), |have| tx.has_passed(have))?,
-            })
+                ..News::default()
+            };
+            replica::shorten(tx, &shared.catalogs, poll, &mut news)?;
+            Ok(news)
         };
         let mut news = region.read(look).await?;
         // The database went back in time while this poll was held.
@@ -215,6 +220,14 @@ async fn names(
     Input(poll): Input<NamesPoll>,
 ) -> Reply<Names> {
     region.names(peer, poll).await.map(Json)
+}
+
+async fn look_up(
+    region: Shared,
+    Extension(peer): Calling,
+    Input(query): Input<NameQuery>,
+) -> Reply<Option<Listing>> {
+    region.look_up(peer, query).await.map(Json)
 }
 
 async fn package(

@@ -17,6 +17,9 @@ fn of(node: &Node) -> impl Iterator<Item = String> {
         tpm.map(|key| format!("tpm/{key}")),
         node.membership.as_ref().map(|_| MEMBER.to_owned()),
         node.spec.role.as_ref().map(|role| format!("role/{role}")),
+        node.seen_ip
+            .filter(|_| node.reserved_ip().is_none())
+            .map(|ip| format!("seen/{ip}")),
         is_free.then(|| format!("free/{memory:020}/{threads:010}/{}", node.name)),
     ];
     let tags = node.spec.tags.iter().map(|tag| format!("tag/{tag}"));

@@ -6,6 +6,7 @@
 
 use super::{Error, Tx, encode, integer};
 use rackd_model::{Id, Listing, Node};
+use std::net::Ipv4Addr;
 
 const PUT: &str = "INSERT INTO names VALUES ($1, $2, $3) \
     ON CONFLICT (node) DO UPDATE SET revision = $2, body = $3 WHERE names.body <> $3";
@@ -42,6 +43,24 @@ impl Tx<'_> {
     pub(crate) fn last_change_of_name(&self) -> Result<u64, Error> {
         let mut rows = self.rows("SELECT COALESCE(MAX(revision), 0) FROM names", [])?;
         rows.pop().map_or(Ok(0), |mut row| row.number())
+    }
+
+    pub(crate) fn has_more_nodes_than(&self, count: usize) -> Result<bool, Error> {
+        let sql = "SELECT id FROM nodes LIMIT 1 OFFSET $1";
+        Ok(!self.rows(sql, [integer(count as u64)])?.is_empty())
+    }
+
+    /// The node that keeps an address, or else one that was last seen at it.
+    pub(crate) fn listing_at(&self, ip: Ipv4Addr) -> Result<Option<Listing>, Error> {
+        let keeper = self.node_by_ip(ip)?.as_ref().and_then(Listing::of);
+        if let Some(keeper) = keeper.filter(|it| it.addresses().any(|own| own == ip)) {
+            return Ok(Some(keeper));
+        }
+        let seen = self.nodes_with_key(format!("seen/{ip}"))?;
+        Ok(seen
+            .iter()
+            .filter_map(Listing::of)
+            .min_by_key(|it| it.name.clone()))
     }
 
     pub(crate) fn names_since(&self, revision: u64) -> Result<Vec<(Id, Option<Listing>)>, Error> {

@@ -1,6 +1,7 @@
 //! DNS, time and the package proxy, against dig, BIND's checker, chrony and apt.
 
 mod chrony;
+mod large;
 mod long;
 pub mod mirror;
 mod names;

@@ -45,7 +45,7 @@ fn dig(client: &Client, question: &str) -> String {
 }
 
 /// The status, and then each answer's value.
-fn said(client: &Client, question: &str) -> String {
+pub(super) fn said(client: &Client, question: &str) -> String {
     let text = dig(client, &format!("+noall +comments +answer {question}"));
     let status = text
         .split("status: ")

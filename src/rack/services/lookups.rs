@@ -1,0 +1,116 @@
+//! In a large site, asks the region about other racks' nodes when a machine asks this
+//! rack. The answers are kept in memory, and serve while the region is away.
+
+use crate::uplink::Connection;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use rackd_model::Listing;
+use rackd_protocol::link::services::{LOOK_UP, NameQuery};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+use tokio::{sync::Semaphore, time::timeout};
+
+/// So a change shows as soon as it does in a small site.
+const FRESH: Duration = Duration::from_secs(1);
+/// A stub resolver waits five seconds.
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// At the region at one time. They share the link with orders and facts.
+const AT_ONCE: usize = 16;
+/// Answers that there is no such node. Any machine can cause those, while the site
+/// bounds the others.
+const DENIALS: usize = 10_000;
+
+pub(crate) struct Lookups {
+    on: AtomicBool,
+    region: Mutex<Weak<Connection>>,
+    turns: Semaphore,
+    answers: Mutex<Answers>,
+}
+
+#[derive(Default)]
+struct Answers {
+    found: HashMap<NameQuery, (Instant, Listing)>,
+    denied: HashMap<NameQuery, Instant>,
+}
+
+/// What the region last said.
+pub(super) struct Said {
+    pub listing: Option<Listing>,
+    pub is_fresh: bool,
+}
+
+impl Lookups {
+    pub(super) fn new() -> Self {
+        Self {
+            on: AtomicBool::new(false),
+            region: Mutex::default(),
+            turns: Semaphore::new(AT_ONCE),
+            answers: Mutex::default(),
+        }
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.on.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn turn(&self, on: bool) {
+        if self.on.swap(on, Ordering::Relaxed) != on {
+            *self.answers.lock() = Answers::default();
+        }
+    }
+
+    /// It uses the connection for as long as what this returns is kept.
+    pub(super) fn link(&self, region: &Connection) -> Arc<Connection> {
+        let linked = Arc::new(region.clone());
+        *self.region.lock() = Arc::downgrade(&linked);
+        linked
+    }
+
+    pub(super) fn said(&self, query: &NameQuery) -> Option<Said> {
+        let answers = self.answers.lock();
+        let (time, listing) = match answers.found.get(query) {
+            Some((time, listing)) => (time, Some(listing.clone())),
+            None => (answers.denied.get(query)?, None),
+        };
+        let is_fresh = time.elapsed() < FRESH;
+        Some(Said { listing, is_fresh })
+    }
+
+    /// If the region does not answer in time, what it said before stands.
+    pub(super) async fn refresh(&self, queries: Vec<NameQuery>) {
+        let Some(region) = self.region.lock().upgrade() else {
+            return;
+        };
+        let asked = queries.into_iter().map(|query| self.ask(&region, query));
+        drop(timeout(TIMEOUT, join_all(Vec::from_iter(asked))).await);
+    }
+
+    async fn ask(&self, region: &Connection, query: NameQuery) {
+        let _turn = self.turns.acquire().await;
+        if self.said(&query).is_some_and(|it| it.is_fresh) {
+            return;
+        }
+        let Ok(listing) = region.call::<Option<Listing>>(LOOK_UP, &query).await else {
+            return;
+        };
+        let (mut answers, now) = (self.answers.lock(), Instant::now());
+        let Some(listing) = listing else {
+            if answers.denied.len() >= DENIALS {
+                answers.denied.clear();
+            }
+            answers.found.remove(&query);
+            answers.denied.insert(query, now);
+            return;
+        };
+        // The name of an address must lead back to it.
+        for query in [NameQuery::Name(listing.name.clone()), query] {
+            answers.found.insert(query, (now, listing.clone()));
+        }
+    }
+}
