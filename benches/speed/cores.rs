@@ -3,9 +3,13 @@
 
 use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
+    sys::{
+        resource::{UsageWho, getrusage},
+        time::TimeValLike,
+    },
     unistd::Pid,
 };
-use std::{fs, sync::LazyLock, time::Duration};
+use std::{fs, path::Path, sync::LazyLock, time::Duration};
 
 /// The unit of times in `/proc`, on every architecture that rackd runs on.
 const TICK: Duration = Duration::from_millis(10);
@@ -47,6 +51,49 @@ pub fn cpu_time(leader: u32) -> Duration {
     };
     let processes = fs::read_dir("/proc").unwrap().flatten();
     TICK * processes.filter_map(ticks).sum::<u32>()
+}
+
+/// The CPU time of one process, to the nanosecond. It is none if that has ended.
+pub fn exact_time(pid: u32) -> Duration {
+    let (mut clock, mut time) = (
+        0,
+        libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        },
+    );
+    // SAFETY: each call writes only to the value that it is pointed at.
+    unsafe {
+        if libc::clock_getcpuclockid(pid.cast_signed(), &raw mut clock) == 0 {
+            libc::clock_gettime(clock, &raw mut time);
+        }
+    }
+    Duration::new(time.tv_sec.unsigned_abs(), time.tv_nsec as u32)
+}
+
+/// The CPU time of the programs that this one has run to their end.
+pub fn children_time() -> Duration {
+    let used = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    Duration::from_micros(
+        (used.user_time() + used.system_time())
+            .num_microseconds()
+            .unsigned_abs(),
+    )
+}
+
+/// The processes whose working directory is under `folder`.
+pub fn working_in(folder: &Path) -> Vec<u32> {
+    let pid = |entry: fs::DirEntry| -> Option<u32> {
+        let inside = fs::read_link(entry.path().join("cwd"))
+            .ok()?
+            .starts_with(folder);
+        entry.file_name().to_str()?.parse().ok().filter(|_| inside)
+    };
+    fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(pid)
+        .collect()
 }
 
 /// Resident memory that no file backs, in megabytes.

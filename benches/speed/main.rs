@@ -34,6 +34,9 @@ struct Arguments {
     /// How often each server takes its turn
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
+    /// Divide the sites of the rows `sweep` and `racks` by this, for a quick look
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=50))]
+    shrink: u32,
     /// Name the rows, and measure nothing
     #[arg(long)]
     list: bool,
@@ -44,6 +47,7 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
+
     if arguments.list || !arguments.bench {
         rows::ALL.iter().for_each(|(name, _)| println!("{name}"));
         return ExitCode::SUCCESS;
@@ -51,7 +55,7 @@ fn main() -> ExitCode {
     // Each simulated machine has a socket.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let mut table = Table::new(arguments.rounds.into());
+    let mut table = Table::new(arguments.rounds.into(), arguments.shrink);
     for (name, measure) in rows::ALL {
         if arguments.rows.is_empty() || arguments.rows.iter().any(|row| row == name) {
             eprintln!("==> {name}");

@@ -4,6 +4,8 @@ use std::{fmt, fs};
 
 pub struct Table {
     rounds: usize,
+    /// The rows that link many racks divide their sizes by it.
+    pub shrink: u32,
     hardware: String,
     lines: Vec<Line>,
 }
@@ -24,9 +26,10 @@ enum Target {
 }
 
 impl Table {
-    pub fn new(rounds: usize) -> Self {
+    pub fn new(rounds: usize, shrink: u32) -> Self {
         Self {
             rounds,
+            shrink,
             hardware: hardware(),
             lines: Vec::new(),
         }
@@ -50,6 +53,14 @@ impl Table {
     pub fn add(&mut self, line: Line) {
         eprintln!("{line}");
         self.lines.push(line);
+    }
+
+    /// Shows them all, and keeps those that miss their target, or else the one with the highest ratio.
+    pub fn add_worst(&mut self, mut lines: Vec<Line>) {
+        lines.iter().for_each(|line| eprintln!("{line}"));
+        lines.sort_by(|a, b| b.judged().total_cmp(&a.judged()));
+        let missed = lines.iter().filter(|it| it.is_met() == Some(false)).count();
+        self.lines.extend(lines.into_iter().take(missed.max(1)));
     }
 
     pub fn all_met(&self) -> bool {
@@ -89,8 +100,12 @@ impl Line {
         Some(pairs.map(|(ours, theirs)| ours / theirs).collect())
     }
 
+    fn judged(&self) -> f64 {
+        Spread::of(self.ratios().as_ref().unwrap_or(&self.ours)).median
+    }
+
     fn is_met(&self) -> Option<bool> {
-        let judged = Spread::of(self.ratios().as_ref().unwrap_or(&self.ours)).median;
+        let judged = self.judged();
         Some(match self.target? {
             Target::AtLeast(bound) => judged >= bound,
             Target::AtMost(bound) => judged <= bound,

@@ -44,6 +44,7 @@ mod sandbox;
 mod security;
 mod seeds;
 mod services;
+mod sweep;
 mod tftp_server;
 mod triangle;
 mod units;

@@ -2,14 +2,17 @@
 
 mod boot;
 mod dhcp;
+mod estate;
 mod http;
 mod install;
 mod layout;
 mod memory;
 mod opentofu;
 mod perfdhcp;
+mod racks;
 mod region;
 mod storm;
+mod sweep;
 mod tftp;
 
 use crate::table::Table;
@@ -30,7 +33,13 @@ pub const ALL: &[(&str, Measure)] = &[
     ("tftp-crowd", tftp::crowd),
     ("idle-memory", memory::idle),
     ("storm", storm::whole_site),
-    ("region", region::growth),
+    ("region", region::on_sqlite),
+    ("region-postgres", region::on_postgres),
+    ("sweep", sweep::over_racks),
+    ("sweep-one-rack", sweep::on_one_rack),
+    ("sweep-postgres", sweep::on_postgres),
+    ("racks", racks::on_sqlite),
+    ("racks-postgres", racks::on_postgres),
     ("opentofu", opentofu::growth),
     ("boot", boot::to_enlisted),
     ("boot-tpm", boot::with_a_tpm),

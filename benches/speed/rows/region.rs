@@ -1,14 +1,16 @@
-//! How a region's work grows with its site. Its racks are real daemons that
-//! have no admin network, and share the load's core with `rackctl`.
+//! How a region's work grows with its site.
 
-use super::each;
+use super::{
+    each,
+    estate::{Engine, Estate},
+};
 use crate::{
-    cores::{self, Core},
-    harness::{Site, mac as small_mac, wait_until},
+    cores,
+    harness::mac as small_mac,
     load::dhcp::mac,
     table::{Line, Table},
 };
-use rackd_lab::{Daemon, Layout};
+
 use rackd_protocol::api::{Changed, NodeView};
 use serde_json::json;
 use std::{
@@ -23,10 +25,6 @@ use std::{
 const CHANGES: u32 = 100;
 /// For the racks to finish what the last command gave them.
 const SETTLE: Duration = Duration::from_secs(1);
-/// Four heartbeats.
-const IDLE: Duration = Duration::from_secs(12);
-/// Every rack holds every name, which only this many can do on one host.
-const NAMED_RACKS: u32 = 10;
 
 struct Outcome {
     /// Those of [`COMMANDS`].
@@ -34,32 +32,26 @@ struct Outcome {
     change_millis: f64,
     change_bytes: f64,
     memory: f64,
-    idle: Option<Idle>,
-    names: Option<Names>,
-}
-
-/// What a rack that does nothing costs its region.
-struct Idle {
-    cpu_micros_a_second: f64,
-    bytes_a_second: f64,
-    memory_kilobytes: f64,
-}
-
-/// What it costs to tell one rack one name.
-struct Names {
-    cpu_micros: f64,
-    bytes: f64,
-    rack_memory_bytes: f64,
 }
 
 const COMMANDS: [&str; 4] = ["plan", "apply", "node list", "enlist import"];
 
-pub fn growth(table: &mut Table) {
+pub fn on_sqlite(table: &mut Table) {
+    growth(table, Engine::Sqlite);
+}
+
+pub fn on_postgres(table: &mut Table) {
+    growth(table, Engine::Postgres);
+}
+
+fn growth(table: &mut Table, engine: Engine) {
+    let note = engine.note();
     let sites = [(100, 1000), (10, 1000), (1, 100)];
-    let [large, medium, small] = table.alternate(sites, |(racks, nodes)| measure(racks, nodes));
+    let [large, medium, small] =
+        table.alternate(sites, |(racks, nodes)| measure(engine, racks, nodes));
     for (number, command) in COMMANDS.iter().enumerate() {
         let seconds = |rounds| each(rounds, |it: &Outcome| it.seconds[number]);
-        let work = format!("`{command}`, 100,000 nodes on 100 racks: s");
+        let work = format!("`{command}`, 100,000 nodes on 100 racks{note}: s");
         table.add(
             Line::new(work, seconds(&large))
                 .against("10,000 on 10", seconds(&medium))
@@ -68,7 +60,7 @@ pub fn growth(table: &mut Table) {
     }
     let change = |unit: &str, part: fn(&Outcome) -> f64| {
         let line = Line::new(
-            format!("changing one of those nodes: {unit}"),
+            format!("changing one of those nodes{note}: {unit}"),
             each(&large, part),
         );
         line.against("one of 100", each(&small, part)).at_most(1.25)
@@ -76,60 +68,15 @@ pub fn growth(table: &mut Table) {
     table.add(change("ms", |it| it.change_millis));
     table.add(change("bytes on its rack's link", |it| it.change_bytes));
     table.add(Line::new(
-        "the region's memory after all that: MB",
+        format!("the region's memory after all that{note}: MB"),
         each(&large, |it| it.memory),
     ));
-    let idle = |unit: &str, part: fn(&Idle) -> f64| {
-        let rounds = large.iter().filter_map(|it| it.idle.as_ref());
-        Line::new(format!("an idle rack: {unit}"), rounds.map(part))
-    };
-    table.add(idle("the region's CPU, µs/s", |it| it.cpu_micros_a_second));
-    table.add(idle("bytes/s on its link", |it| it.bytes_a_second));
-    table.add(idle("the region's memory, kB", |it| it.memory_kilobytes));
-    let name = |unit: &str, part: fn(&Names) -> f64| {
-        let rounds = medium.iter().filter_map(|it| it.names.as_ref());
-        Line::new(
-            format!("one DNS name to one rack: {unit}"),
-            rounds.map(part),
-        )
-    };
-    table.add(name("the region's CPU, µs", |it| it.cpu_micros));
-    table.add(name("bytes on its link", |it| it.bytes));
-    table.add(name("bytes of its memory", |it| it.rack_memory_bytes));
 }
 
-fn measure(racks: u32, nodes_each: u32) -> Outcome {
-    let site = Site::split_stopped();
-    cores::on(Core::Server, || site.region.start().unwrap());
-    let region = site.region.pid().unwrap();
-    let memory_alone = cores::anonymous_megabytes(region);
-    let crowd = site.scratch.host("crowd").unwrap();
-    site.transit
-        .plug(&crowd, "transit", None, Some("198.18.0.3/24"))
-        .unwrap();
-    site.invite("dc0").unwrap();
-    site.rack.start().unwrap();
-    let join = |number| {
-        let name = format!("dc{number}");
-        let roles = Layout::remote_rack(&site.scratch, &name);
-        let rack = Daemon::new(&name, &crowd, &site.programs, &roles).unwrap();
-        site.invite(&name).unwrap();
-        rack.start().unwrap();
-        rack
-    };
-    let others: Vec<_> = (1..racks).map(join).collect();
-    let all = || others.iter().chain([&*site.rack]);
-    all().for_each(|rack| rack.wait_until_linked().unwrap());
-    let idle = (racks > NAMED_RACKS).then(|| {
-        thread::sleep(3 * SETTLE);
-        let (cpu, bytes) = cost_of(&site, || thread::sleep(IDLE));
-        let (racks, seconds) = (f64::from(racks), IDLE.as_secs_f64());
-        Idle {
-            cpu_micros_a_second: cpu.as_secs_f64() * 1e6 / racks / seconds,
-            bytes_a_second: bytes / seconds,
-            memory_kilobytes: (cores::anonymous_megabytes(region) - memory_alone) * 1e3 / racks,
-        }
-    });
+fn measure(engine: Engine, racks: u32, nodes_each: u32) -> Outcome {
+    let mut estate = Estate::new(engine);
+    estate.link(racks);
+    let site = &estate.site;
 
     let nodes = |numbers: Range<u32>| {
         let node = |(rack, it): (u32, u32)| {
@@ -149,8 +96,7 @@ fn measure(racks: u32, nodes_each: u32) -> Outcome {
         let keys = format!("rack = 'dc{rack}'\ncidr = '10.{rack}.0.0/16'\ndhcp = 'serve'");
         writeln!(file, "[subnet.s{rack}]\n{keys}").unwrap();
     }
-    let subnets = file.clone();
-    site.apply(&subnets);
+    site.apply(&file);
     for (name, mac, ip) in nodes(1..nodes_each) {
         writeln!(
             file,
@@ -187,61 +133,23 @@ fn measure(racks: u32, nodes_each: u32) -> Outcome {
         small_mac(1)
     ));
     thread::sleep(SETTLE);
-    let (change_millis, change_bytes) = change_one(&site);
+    let (change_millis, change_bytes) = change_one(&estate);
     let import = time("enlist import nodes.csv");
-    for rack in all() {
+    for rack in estate.racks() {
         assert!(rack.status().unwrap().rack.unwrap().nodes >= u64::from(2 * nodes_each - 2));
     }
-    let memory = cores::anonymous_megabytes(region);
-    let names = (racks == NAMED_RACKS).then(|| {
-        let count = racks * (2 * nodes_each - 2);
-        let rack_memory = || {
-            thread::sleep(5 * SETTLE);
-            cores::anonymous_megabytes(site.rack.pid().unwrap())
-        };
-        let before = rack_memory();
-        let (cpu, bytes) = cost_of(&site, || {
-            site.apply(&format!("domain = 'lab.example'\n{subnets}"));
-            wait_until("the names", || all().all(|it| names_at(it) >= count));
-        });
-        Names {
-            cpu_micros: cpu.as_secs_f64() * 1e6 / f64::from(count * racks),
-            bytes: bytes / f64::from(count),
-            rack_memory_bytes: (rack_memory() - before) * 1e6 / f64::from(count),
-        }
-    });
+    let memory = cores::anonymous_megabytes(site.region.pid().unwrap());
     Outcome {
         seconds: [plan, apply, list, import],
         change_millis,
         change_bytes,
         memory,
-        idle,
-        names,
     }
 }
 
-fn names_at(rack: &Daemon) -> u32 {
-    let file = rusqlite::Connection::open(rack.state_dir().join("rack/rack.db")).unwrap();
-    let count = file.query_row("SELECT COUNT(*) FROM names", [], |row| row.get(0));
-    count.unwrap()
-}
-
-/// The region's CPU time during `work`, and the bytes on the first rack's link.
-fn cost_of(site: &Site, work: impl FnOnce()) -> (Duration, f64) {
-    let read = || {
-        let links = site.rack.host.ip("-json -statistics link show transit");
-        let links: serde_json::Value = serde_json::from_str(&links.unwrap()).unwrap();
-        let [rx, tx] = ["rx", "tx"].map(|way| links[0]["stats64"][way]["bytes"].as_f64().unwrap());
-        (cores::cpu_time(site.region.pid().unwrap()), rx + tx)
-    };
-    let before = read();
-    work();
-    let after = read();
-    (after.0 - before.0, after.1 - before.1)
-}
-
 /// The median time of a change until its rack serves it, and the bytes for each.
-fn change_one(site: &Site) -> (f64, f64) {
+fn change_one(estate: &Estate) -> (f64, f64) {
+    let site = &estate.site;
     let change = |number| {
         let body = json!({ "nodes": ["one"], "zone": format!("z{number}") }).to_string();
         let started = Instant::now();
@@ -256,7 +164,7 @@ fn change_one(site: &Site) -> (f64, f64) {
         elapsed
     };
     let mut times = Vec::new();
-    let (_, bytes) = cost_of(site, || times.extend((0..CHANGES).map(change)));
+    let (_, bytes) = estate.cost_of(|| times.extend((0..CHANGES).map(change)));
     times.sort();
     (
         times[times.len() / 2].as_secs_f64() * 1e3,

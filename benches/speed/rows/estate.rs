@@ -1,0 +1,110 @@
+//! A region on either database, with many racks. They are real daemons that have no
+//! admin network, and share the load's core with `rackctl`.
+
+use crate::{
+    cores::{self, Core},
+    harness::Site,
+};
+use rackd_lab::{Daemon, Layout};
+use rackd_testing::postgres::Postgres;
+use std::{fs, time::Duration};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Engine {
+    Sqlite,
+    Postgres,
+}
+
+impl Engine {
+    /// For the end of a line's title.
+    pub fn note(self) -> &'static str {
+        match self {
+            Self::Sqlite => "",
+            Self::Postgres => ", PostgreSQL",
+        }
+    }
+}
+
+pub struct Estate {
+    others: Vec<Daemon>,
+    pub site: Site,
+    postgres: Option<Postgres>,
+}
+
+impl Estate {
+    /// With the region alone. It shares the servers' core with its database.
+    pub fn new(engine: Engine) -> Self {
+        let site = Site::split_stopped();
+        let mut postgres = (engine == Engine::Postgres).then(|| Postgres::new(None));
+        if let Some(server) = &mut postgres {
+            server.configure("listen_addresses = ''\nshared_buffers = 128MB");
+            cores::on(Core::Server, || server.start());
+            // `[region]` is the file's last table.
+            let (path, url) = (site.region.config_path(), server.url("postgres"));
+            let file = fs::read_to_string(&path).unwrap();
+            fs::write(path, format!("{file}database = {url:?}\n")).unwrap();
+        }
+        cores::on(Core::Server, || site.region.start().unwrap());
+        Self {
+            others: Vec::new(),
+            site,
+            postgres,
+        }
+    }
+
+    /// Links so many racks, from `dc0` up.
+    pub fn link(&mut self, racks: u32) {
+        let site = &self.site;
+        let crowd = site.scratch.host("crowd").unwrap();
+        let address = Some("198.18.0.3/24");
+        site.transit.plug(&crowd, "transit", None, address).unwrap();
+        site.invite("dc0").unwrap();
+        site.rack.start().unwrap();
+        let join = |number| {
+            let name = format!("dc{number}");
+            let roles = Layout::remote_rack(&site.scratch, &name);
+            let rack = Daemon::new(&name, &crowd, &site.programs, &roles).unwrap();
+            site.invite(&name).unwrap();
+            rack.start().unwrap();
+            rack
+        };
+        self.others = (1..racks).map(join).collect();
+        self.racks()
+            .for_each(|rack| rack.wait_until_linked().unwrap());
+    }
+
+    pub fn racks(&self) -> impl Iterator<Item = &Daemon> {
+        self.others.iter().chain([&*self.site.rack])
+    }
+
+    /// The CPU time that the region and its database have used.
+    pub fn region_time(&self) -> Duration {
+        let database = self
+            .postgres
+            .iter()
+            .flat_map(|it| cores::working_in(it.folder()));
+        database
+            .chain(self.site.region.pid())
+            .map(cores::exact_time)
+            .sum()
+    }
+
+    /// The region's CPU time during `work`, and the bytes on the first rack's link.
+    pub fn cost_of(&self, work: impl FnOnce()) -> (Duration, f64) {
+        let read = || {
+            let links = self
+                .site
+                .rack
+                .host
+                .ip("-json -statistics link show transit");
+            let links: serde_json::Value = serde_json::from_str(&links.unwrap()).unwrap();
+            let [rx, tx] =
+                ["rx", "tx"].map(|way| links[0]["stats64"][way]["bytes"].as_f64().unwrap());
+            (self.region_time(), rx + tx)
+        };
+        let before = read();
+        work();
+        let after = read();
+        (after.0.saturating_sub(before.0), after.1 - before.1)
+    }
+}
