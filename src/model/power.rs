@@ -413,7 +413,7 @@ impl Site {
 
     /// The rack that powers a node: its own, or else the only one that boots any.
     pub fn rack_of<'a>(&'a self, node: &'a Node) -> Option<&'a Name> {
-        node.rack.as_ref().or_else(|| self.only_rack())
+        node.rack.as_ref().or_else(|| self.subnets.only_rack())
     }
 
     /// How a node is powered, if its settings alone say so. See [`super::View::control_of`].

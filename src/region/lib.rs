@@ -6,6 +6,7 @@ mod allocate;
 mod apply;
 mod authority;
 mod backup;
+mod changes;
 mod clusters;
 mod commands;
 mod confine;
@@ -13,6 +14,7 @@ mod console;
 mod credentials;
 mod decisions;
 mod declare;
+mod editions;
 mod errors;
 mod facts;
 mod files;
@@ -65,7 +67,7 @@ use authority::Authority;
 use presence::Presence;
 use rackd_metrics::{CounterVec, Recent, Timings};
 use rackd_model::Time;
-use rackd_protocol::api::{Changed, Error, RegionStatus};
+use rackd_protocol::api::{Error, RegionStatus};
 use rackd_storage::Blobs;
 use std::{
     net::SocketAddr,
@@ -92,8 +94,10 @@ pub struct Region {
     /// Wakes those who follow the events.
     events: watch::Sender<()>,
     streams: routes::Streams,
-    /// Wakes the racks that wait for names, and holds the digest of the endpoints.
-    names_news: watch::Sender<Option<rackd_model::Digest>>,
+    /// Wakes the racks that wait for names.
+    names_news: watch::Sender<Option<names::Edition>>,
+    endpoints: editions::Editions<names::Endpoints>,
+    catalogs: editions::Editions<rackd_protocol::link::rack::Catalog>,
     copying: files::Copying,
     backups: Arc<Semaphore>,
     readiness: Recent<bool>,
@@ -158,43 +162,6 @@ impl Region {
         if effects.events {
             self.events.send_replace(());
         }
-    }
-
-    /// Commits, and wakes whom it concerns, even if the caller has gone by then.
-    async fn write<T: Send + 'static>(
-        self: &Arc<Self>,
-        actor: String,
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
-    ) -> Result<(T, Effects), Error> {
-        let commit = move |region: &Self| {
-            let transact = || region.store.transact(&actor, Time::now(), work);
-            let (result, effects) = region.writes.time(transact)?;
-            region.spread(&effects);
-            Ok((result, effects))
-        };
-        self.with_region(commit).await
-    }
-
-    /// An operator's change, which returns once the racks are serving it.
-    async fn change<T: Send + 'static>(
-        self: &Arc<Self>,
-        actor: String,
-        brings: Brings,
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Send + 'static,
-    ) -> Result<Changed<T>, Error> {
-        let away = self.away().await?;
-        let work = move |tx: &mut Tx<'_>| {
-            tx.away = away;
-            work(tx)
-        };
-        let (result, effects) = self.write(actor, work).await?;
-        let settled = self.presence.settle(&effects, brings == Brings::Files);
-        let (racks_away, racks_full) = settled.await;
-        Ok(Changed {
-            result,
-            racks_away,
-            racks_full,
-        })
     }
 }
 

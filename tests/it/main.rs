@@ -47,6 +47,7 @@ mod security;
 mod seeds;
 mod serial;
 mod services;
+mod sweep;
 mod tftp_server;
 mod triangle;
 mod units;

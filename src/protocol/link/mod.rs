@@ -4,6 +4,7 @@
 pub mod agent;
 pub mod agent_tls;
 pub mod bmc;
+pub mod delta;
 pub mod kexec;
 pub mod peer;
 pub mod power;

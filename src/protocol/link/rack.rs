@@ -39,7 +39,7 @@ pub const BLOBS: &str = "/link/v1/blobs";
 pub const ECHO_BYTES: usize = 20 << 10;
 pub const POLL_HOLD: Duration = Duration::from_secs(60);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
     pub rack: Name,
     pub secret: Id,
@@ -75,6 +75,9 @@ pub struct Poll {
     /// would drop those.
     #[serde(default)]
     pub own_config: bool,
+    /// The edition of the catalog that it can be sent changes to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edition: Option<Digest>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -83,6 +86,12 @@ pub struct News {
     pub questions: Vec<(Id, Question)>,
     /// The rack's position is not in the region's past, so a [`Resync`] is wanted.
     pub forgotten: bool,
+    /// That of the update's catalog, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edition: Option<Digest>,
+    /// In place of that catalog.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delta: Option<super::delta::Delta>,
 }
 
 /// What changed in a rack's replica since the position that it has.
@@ -102,7 +111,7 @@ pub struct Update {
 }
 
 /// The part of a replica that is the same for every rack.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalog {
     pub site: Site,
     pub images: BTreeMap<Name, Image>,
@@ -121,7 +130,7 @@ impl Catalog {
 }
 
 /// Nodes as a rack knows them, for a region that has gone back in time.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resync {
     pub have: Position,
     pub nodes: Vec<Node>,
@@ -133,7 +142,7 @@ pub struct Resync {
     pub revoked: Vec<Digest>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Facts {
     /// A rack that lost its disk counts from 1 again, under a new incarnation.
     pub incarnation: Id,
@@ -275,6 +284,7 @@ impl Poll {
             first: true,
             granted: false,
             own_config: true,
+            edition: None,
         }
     }
 }

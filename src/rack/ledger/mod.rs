@@ -423,5 +423,6 @@ fn poll(disk: &Disk) -> Poll {
         first: false,
         granted: false,
         own_config: true,
+        edition: None,
     }
 }

@@ -8,6 +8,7 @@ mod engine;
 mod error;
 mod events;
 mod files;
+mod keys;
 mod lead;
 mod lookup;
 mod moves;
@@ -16,33 +17,41 @@ mod nodes;
 mod notes;
 mod open;
 mod records;
+mod site;
 #[cfg(test)]
 mod tests;
+mod urgent;
 
 pub use engine::Database;
+pub(crate) use engine::Rank;
 pub(crate) use error::Error;
 pub(crate) use files::CHUNK_BYTES;
 pub(crate) use lead::Lead;
 pub(crate) use notes::Message;
 pub(crate) use records::tables;
 pub(crate) use records::{Invitation, RackRecord, SealedSecret};
+pub(crate) use urgent::PATIENCE;
 
-use engine::{Access, Engine, Params, Row, Transaction};
+use engine::{Access, Engine, Loan, Params, Row, Transaction};
 use parking_lot::Mutex;
 use rackd_model::{Id, Name, Site, Time};
 use rackd_protocol::link::rack::Position;
 use rackd_storage::Vault;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::BTreeSet,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 pub(crate) const MIGRATIONS: &[&str] = &[
     include_str!("1.sql"),
     include_str!("2.sql"),
     include_str!("3.sql"),
+    include_str!("4.sql"),
 ];
 
 pub(crate) struct Store {
@@ -57,6 +66,7 @@ pub(crate) struct Store {
     closed: Mutex<Option<Error>>,
     /// A damaged page or record has been met.
     damaged: AtomicBool,
+    site: site::Latest,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -73,6 +83,12 @@ struct Counters {
     /// So many nodes can be written before a limit can have been passed.
     #[serde(default)]
     room: u64,
+    /// What format 4 added has been filled in.
+    #[serde(default)]
+    indexed: bool,
+    /// Counts aborts and protections.
+    #[serde(default)]
+    stops: u64,
 }
 
 pub(crate) struct Tx<'a> {
@@ -84,6 +100,11 @@ pub(crate) struct Tx<'a> {
     effects: Effects,
     trail: audit::Trail,
     moves: moves::Moves,
+    written_site: Option<Site>,
+    /// The block and the time of its last event.
+    stamped: Cell<Option<(u64, u64)>>,
+    /// The nodes that it must not change.
+    stopped: BTreeSet<Id>,
     /// Whom events name.
     pub actor: String,
     pub now: Time,
@@ -110,7 +131,22 @@ impl Store {
         now: Time,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T, E>,
     ) -> Result<(T, Effects), E> {
-        let mut tx = self.tx(Access::Write, actor, now)?;
+        self.transact_on(Arc::default(), actor, now, work)
+    }
+
+    fn transact_on<T, E: From<Error>>(
+        &self,
+        loan: Arc<Loan>,
+        actor: &str,
+        now: Time,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T, E>,
+    ) -> Result<(T, Effects), E> {
+        let mut tx = self.tx(Access::Write, loan, actor, now)?;
+        if !tx.counters.indexed {
+            tx.make_keys()?;
+            tx.stamp_all()?;
+            tx.counters.indexed = true;
+        }
         // The server may have gone back in time since the last connection.
         if tx.sql.is_first() {
             tx.begin_epoch()?;
@@ -126,7 +162,7 @@ impl Store {
         now: Time,
         work: impl FnOnce(&Tx<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        work(&self.tx(Access::Read, "", now)?)
+        work(&self.tx(Access::Read, Arc::default(), "", now)?)
     }
 
     /// Whether it has started, and has met no damage since.
@@ -135,12 +171,16 @@ impl Store {
     }
 
     fn begin(&self, access: Access) -> Result<Transaction<'_>, Error> {
-        let closed = self.closed.lock().clone();
-        closed.map_or_else(|| self.engine.begin(access), Err)
+        self.begin_on(access, Arc::default())
     }
 
-    fn tx(&self, access: Access, actor: &str, now: Time) -> Result<Tx<'_>, Error> {
-        let begun = self.begin(access);
+    fn begin_on(&self, access: Access, loan: Arc<Loan>) -> Result<Transaction<'_>, Error> {
+        let closed = self.closed.lock().clone();
+        closed.map_or_else(|| self.engine.begin_on(access, loan), Err)
+    }
+
+    fn tx(&self, access: Access, loan: Arc<Loan>, actor: &str, now: Time) -> Result<Tx<'_>, Error> {
+        let begun = self.begin_on(access, loan);
         self.noting_damage(begun.and_then(|sql| Tx::over(self, sql, actor, now)))
     }
 
@@ -174,6 +214,9 @@ impl<'a> Tx<'a> {
             effects: Effects::default(),
             trail: audit::Trail::new(actor),
             moves: moves::Moves::new(),
+            written_site: None,
+            stamped: Cell::new(None),
+            stopped: BTreeSet::new(),
             actor: actor.to_owned(),
             now,
             away: BTreeSet::new(),
@@ -253,18 +296,6 @@ impl<'a> Tx<'a> {
             Some(rack) => drop(self.effects.racks.insert(rack.clone())),
             None => self.effects.every_rack = true,
         }
-    }
-
-    pub(crate) fn site(&self) -> Result<Site, Error> {
-        Ok(self.get(tables::SITE, "site")?.unwrap_or_default())
-    }
-
-    pub(crate) fn put_site(&mut self, site: &Site) -> Result<(), Error> {
-        self.catalog_changed();
-        let old = self.site()?;
-        super::pairs::site_changed(self, &old, site)?;
-        super::handovers::site_changed(self, &old, site)?;
-        self.put(tables::SITE, "site", site)
     }
 
     /// One transaction is one revision, however much it writes.
