@@ -14,6 +14,7 @@ pub struct Nodes {
     by_mac: HashMap<Mac, Id>,
     by_name: HashMap<Label, Id>,
     by_ip: HashMap<Ipv4Addr, Id>,
+    by_seen_ip: HashMap<Ipv4Addr, Id>,
     by_bmc: BTreeSet<(Ipv4Addr, Id)>,
     busy: HashSet<Id>,
     unseen: HashSet<Id>,
@@ -75,7 +76,7 @@ impl Nodes {
         self.unseen.iter().filter_map(|id| self.get(*id))
     }
 
-    /// Those that have a job or a grant, or are to be woken.
+    /// Those that have a job, a grant or a running step, or are to be woken.
     pub fn busy(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.busy.iter().filter_map(|id| self.get(*id))
     }
@@ -97,7 +98,12 @@ impl Nodes {
         self.get(*self.by_ip.get(&ip)?)
     }
 
-    /// The accepted nodes whose BMC is said to have `ip`.
+    /// A node that last spoke from `ip`.
+    pub fn seen_at(&self, ip: Ipv4Addr) -> Option<&Arc<Node>> {
+        self.get(*self.by_seen_ip.get(&ip)?)
+    }
+
+    /// The nodes whose BMC is said to have `ip`.
     pub(crate) fn by_bmc(&self, ip: Ipv4Addr) -> impl Iterator<Item = &Arc<Node>> {
         let all = self.by_bmc.range((ip, Id([0; 16]))..=(ip, Id([0xff; 16])));
         all.filter_map(|(_, id)| self.get(*id))
@@ -117,6 +123,7 @@ impl Nodes {
         self.by_mac.extend(node.macs().map(|mac| (mac, node.id)));
         self.by_name.insert(node.name.clone(), node.id);
         self.by_ip.extend(node.addresses().map(|ip| (ip, node.id)));
+        self.by_seen_ip.extend(node.seen_ip.map(|ip| (ip, node.id)));
         self.by_bmc.extend(node.bmc_ips().map(|ip| (ip, node.id)));
         if node.tpm().is_none() && !node.lacks_tpm() {
             self.unseen.insert(node.id);
@@ -152,6 +159,9 @@ impl Nodes {
         unlink(&mut self.by_name, &node.name, id);
         for ip in node.addresses() {
             unlink(&mut self.by_ip, &ip, id);
+        }
+        if let Some(ip) = &node.seen_ip {
+            unlink(&mut self.by_seen_ip, ip, id);
         }
         for ip in node.bmc_ips() {
             self.by_bmc.remove(&(ip, id));

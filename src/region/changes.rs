@@ -12,6 +12,8 @@ use tokio::time::timeout;
 
 /// How often an urgent change asks the other processes for its turn.
 const REMINDER: Duration = Duration::from_millis(50);
+/// Each change that waits for its turn holds a thread, and an abort must find one free.
+pub(super) const WRITERS: usize = 64;
 /// Stopping this many nodes holds up the next abort only for a moment.
 const FEW: usize = 100;
 
@@ -41,7 +43,12 @@ impl Region {
         rank: Rank,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T, Error> + Clone + Send + 'static,
     ) -> Result<(T, Effects), Error> {
+        let place = match rank {
+            Rank::Ordinary => self.writers.clone().acquire_owned().await.ok(),
+            _ => None,
+        };
         let commit = move |region: &Self| {
+            let _place = place;
             let transact = || region.store.transact_as(&actor, (rank, PATIENCE), work);
             let (result, effects) = region.writes.time(transact)?;
             region.spread(&effects);

@@ -102,6 +102,7 @@ pub struct Region {
     backups: Arc<Semaphore>,
     readiness: Recent<bool>,
     writes: Timings,
+    writers: Arc<tokio::sync::Semaphore>,
     attempts: CounterVec<webhooks::Attempt>,
 }
 

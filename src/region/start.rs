@@ -72,6 +72,7 @@ impl Region {
             backups: Arc::new(Semaphore::new(BACKUPS)),
             readiness: Default::default(),
             writes: Default::default(),
+            writers: Arc::new(tokio::sync::Semaphore::new(super::changes::WRITERS)),
             attempts: Default::default(),
         };
         if region.store.is_usable() {

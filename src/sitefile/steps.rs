@@ -19,7 +19,7 @@ pub(super) fn read(folder: &Path, site: &mut Site, configs: &mut Configs) {
                 configs.files.insert(file.content, bytes);
             }
             Ok(Err(problem)) => {
-                let problem = problem.in_file(&path.display().to_string());
+                let problem = problem.in_file(path.display().to_string());
                 configs.in_files.push(problem.at((1, 1)));
             }
             Err(error) => configs.problems.push(unreadable(&keys, &path, &error)),

@@ -117,7 +117,8 @@ fn resolve(
             continue;
         }
         let label = query.name.iter().next().unwrap_or_default();
-        if machines.may_exist(&String::from_utf8_lossy(label).to_ascii_lowercase()) {
+        let label = String::from_utf8_lossy(label).to_ascii_lowercase();
+        if all.is_empty() && machines.may_exist(&label) {
             reply.metadata.authoritative = false;
             break;
         }

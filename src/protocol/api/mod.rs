@@ -1,6 +1,7 @@
 //! The bodies of the public API, shared by the servers and by `rackctl`.
 //! Their doc comments become the OpenAPI document. Fields may be added, never changed.
 
+mod actions;
 mod allocation;
 mod audit;
 mod bmc;
@@ -23,6 +24,9 @@ mod site;
 mod status;
 mod steps;
 
+pub use actions::{
+    Accept, Declare, Declared, DeclaredNode, Deploy, Redeploy, Release, Rescue, Selection, SetNodes,
+};
 pub use allocation::{Allocate, Allocation, Spread};
 pub use audit::{AuditEntry, AuditFilter};
 pub use bmc::BmcView;
@@ -42,10 +46,7 @@ pub use netbox::{
     NetBoxAddress, NetBoxAddressFilter, NetBoxAddressKey, NetBoxField, NetBoxPlan, NetBoxSync,
     NetBoxWriteBack,
 };
-pub use nodes::{
-    Accept, Declare, Declared, DeclaredNode, Deploy, Destroys, NodeView, Redeploy, Release, Rescue,
-    Selection, SetNodes, Versions,
-};
+pub use nodes::{Destroys, NodeView, Versions};
 pub use overview::{BootFilter, BootGroup, BootingMachine, RackOverview};
 pub use paging::{BadLimit, Page, Paging};
 pub use power::{Power, PowerFault, PowerReport, SetPower, Switch};

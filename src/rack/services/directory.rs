@@ -22,9 +22,16 @@ impl Services {
 
     /// It never fails, since names are no reason to drop the link.
     pub(crate) async fn keep_names(self: &Arc<Self>, region: &Connection) -> Result<()> {
+        tokio::select! {
+            biased;
+            never = self.resolver.lookups.link(region) => match never {},
+            ended = self.follow_names(region) => ended,
+        }
+    }
+
+    async fn follow_names(self: &Arc<Self>, region: &Connection) -> Result<()> {
         let mut endpoint = self.endpoint.subscribe();
         let (lookups, mut misfit) = (&self.resolver.lookups, false);
-        let _linked = lookups.link(region);
         loop {
             let own = endpoint.borrow_and_update().clone();
             let next = async {
@@ -67,9 +74,7 @@ impl Services {
         for (number, member) in (0_u128..).zip(site.members.values().flatten()) {
             let listing = member.ip.map(|ip| Listing {
                 name: member.name.clone(),
-                rack: site
-                    .subnet_of(ip)
-                    .and_then(|(_, it)| it.racks.first().cloned()),
+                rack: None,
                 ip: Some(ip),
                 reserved: true,
                 planes: member.nic.values().filter_map(|it| it.ip).collect(),

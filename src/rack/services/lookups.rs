@@ -8,16 +8,24 @@ use rackd_model::Listing;
 use rackd_protocol::link::services::{LOOK_UP, NameQuery};
 use std::{
     collections::HashMap,
+    convert::Infallible,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
 };
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 
 /// So a change shows as soon as it does in a small site.
 const FRESH: Duration = Duration::from_secs(1);
+/// A denial says little of what has been made since, so it does not serve in an outage.
+const DENIAL_LIFE: Duration = Duration::from_secs(5);
+/// While the region is there, a name that nobody has asked for this long is forgotten.
+const UNASKED: Duration = Duration::from_secs(3600);
 /// A stub resolver waits five seconds.
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// At the region at one time. They share the link with orders and facts.
@@ -65,18 +73,24 @@ impl Lookups {
         }
     }
 
-    /// It uses the connection for as long as what this returns is kept.
-    pub(super) fn link(&self, region: &Connection) -> Arc<Connection> {
+    /// It uses the connection for as long as this runs.
+    pub(super) async fn link(&self, region: &Connection) -> Infallible {
         let linked = Arc::new(region.clone());
         *self.region.lock() = Arc::downgrade(&linked);
-        linked
+        loop {
+            (self.answers.lock().found).retain(|_, (time, _)| time.elapsed() < UNASKED);
+            sleep(UNASKED / 60).await;
+        }
     }
 
     pub(super) fn said(&self, query: &NameQuery) -> Option<Said> {
         let answers = self.answers.lock();
         let (time, listing) = match answers.found.get(query) {
             Some((time, listing)) => (time, Some(listing.clone())),
-            None => (answers.denied.get(query)?, None),
+            None => {
+                let denied = answers.denied.get(query);
+                (denied.filter(|it| it.elapsed() < DENIAL_LIFE)?, None)
+            }
         };
         let is_fresh = time.elapsed() < FRESH;
         Some(Said { listing, is_fresh })

@@ -93,10 +93,21 @@ impl Live<'_> {
         {
             stale.push(query.clone());
         }
-        match (said.flatten(), query) {
-            (Some(said), _) => said.listing,
-            (None, NameQuery::Name(name)) => self.directory.by_name(name.as_str()).cloned(),
-            (None, NameQuery::Address(ip)) => self.directory.by_ip(ip).cloned(),
+        let held = match query {
+            NameQuery::Name(name) => self.directory.by_name(name.as_str()),
+            NameQuery::Address(ip) => self.directory.by_ip(ip),
+        };
+        match said.flatten() {
+            Some(said) if said.is_fresh || held.is_none() => said.listing,
+            _ => held.cloned(),
+        }
+    }
+
+    /// The site does not say at which rack a cluster's member is.
+    fn is_elsewhere(&self, listing: &Listing) -> bool {
+        match &listing.rack {
+            Some(rack) => *rack != self.view.rack,
+            None => listing.reserved && self.lookups.is_on(),
         }
     }
 
@@ -145,7 +156,7 @@ impl Machines for Live<'_> {
         }
         // The replica is ahead of the directory for the nodes that it holds.
         let listed = self.listed_as(name);
-        match listed.filter(|it| it.rack.as_ref().is_some_and(|rack| *rack != self.view.rack)) {
+        match listed.filter(|it| self.is_elsewhere(it)) {
             Some(it) => it.ip.filter(|ip| it.reserved || self.may_still_have(*ip)),
             None => self.of_lease(name),
         }
@@ -179,9 +190,12 @@ impl Machines for Live<'_> {
         let leads_back = |name: &Label| self.address(name.as_str()) == Some(ip);
         let lease = (self.dhcp.leases().lease(ip, self.now)).map(|it| it.client.mac());
         let Some(mac) = lease else {
+            let seen = self.view.nodes.seen_at(ip).map(|node| node.name.clone());
+            if let Some(name) = seen.filter(leads_back) {
+                return Some(name);
+            }
             let listed = self.listed(NameQuery::Address(ip))?;
-            let elsewhere = listed.rack.iter().any(|rack| *rack != self.view.rack);
-            let plane = elsewhere && listed.planes.contains(&ip);
+            let plane = self.is_elsewhere(&listed) && listed.planes.contains(&ip);
             return Some(listed.name.clone()).filter(|name| plane || leads_back(name));
         };
         let node = mac.and_then(|mac| Some(self.view.nodes.by_mac(mac)?.name.clone()));

@@ -72,7 +72,7 @@ async fn change_as<T: Send + 'static>(
         .map(Json)
 }
 
-/// For a command that aborts or protects so many nodes.
+/// For a command that protects so many nodes.
 async fn stop(
     region: Shared,
     actor: Acting,
@@ -172,10 +172,25 @@ pub(super) async fn abort(
     actor: Acting,
     Input(request): Input<Selection>,
 ) -> Nodes {
-    stop_each(region, actor, request, "aborted", |_, _, node| {
-        Ok(node.abort()?)
-    })
-    .await
+    let terms = (request.if_version, Brings::Nothing);
+    let rank = Rank::stopping(request.nodes.len());
+    let work = move |tx: &mut Tx<'_>| {
+        let named = commands::select(tx, &request.nodes)?;
+        // It is noted even if refused: a node may look finished only because a
+        // redeployment has been undone for this abort, and is about to start again.
+        tx.note_stop(named.iter().map(|node| node.id))?;
+        if let Some(refusal) = named.into_iter().find_map(|mut node| node.abort().err()) {
+            return Ok(Err(refusal));
+        }
+        let abort = |_: &Tx<'_>, _: &Site, node: &mut Node| Ok(node.abort()?);
+        commands::each(tx, &request.nodes, "aborted", false, abort).map(Ok)
+    };
+    let Json(done) = change_as(region, actor, rank, terms, work).await?;
+    Ok(Json(Changed {
+        result: done.result?,
+        racks_away: done.racks_away,
+        racks_full: done.racks_full,
+    }))
 }
 
 pub(super) async fn adopt(
@@ -183,11 +198,14 @@ pub(super) async fn adopt(
     actor: Acting,
     Input(request): Input<Selection>,
 ) -> Nodes {
-    stop_each(region, actor, request, "adopted", |tx, site, node| {
-        node.adopt_again()?;
-        commands::adopt(tx, site, node)
-    })
-    .await
+    let terms = (request.if_version, request.nodes.len());
+    let work = move |tx: &mut Tx<'_>| {
+        commands::each(tx, &request.nodes, "adopted", false, |tx, site, node| {
+            node.adopt_again()?;
+            commands::adopt(tx, site, node)
+        })
+    };
+    stop(region, actor, terms, work).await
 }
 
 pub(super) async fn release(
@@ -207,16 +225,4 @@ pub(super) async fn rescue(region: Shared, actor: Acting, Input(request): Input<
     let terms = (request.if_version.clone(), Brings::Files);
     let work = move |tx: &mut Tx<'_>| rescue::rescue(tx, &blobs, &request);
     change(region, actor, terms, work).await
-}
-
-async fn stop_each(
-    region: Shared,
-    actor: Acting,
-    request: Selection,
-    verb: &'static str,
-    step: fn(&Tx<'_>, &Site, &mut Node) -> Result<(), Error>,
-) -> Nodes {
-    let terms = (request.if_version, request.nodes.len());
-    let work = move |tx: &mut Tx<'_>| commands::each(tx, &request.nodes, verb, false, step);
-    stop(region, actor, terms, work).await
 }

@@ -121,7 +121,7 @@ impl Tx<'_> {
     fn runs_since(&self, after: u64, since: Option<Time>) -> Result<Vec<Range<u64>>, Error> {
         let first = after.saturating_add(1);
         let Some(since) = since else {
-            return Ok(Vec::from([first..u64::MAX]));
+            return Ok(std::iter::once(first..u64::MAX).collect());
         };
         let sql =
             "SELECT block FROM event_blocks WHERE block >= $1 AND latest >= $2 ORDER BY block";

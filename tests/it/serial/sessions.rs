@@ -222,6 +222,8 @@ fn a_console_is_reached_through_a_process_that_its_rack_is_not_connected_to() {
     site.region.kill().unwrap();
     ann.press("still");
     port.expect("still");
+    port.print("there");
+    ann.see("there");
     ann.finish(0);
     site.region.start().unwrap();
 }

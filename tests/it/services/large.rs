@@ -75,23 +75,20 @@ fn a_rack_looks_up_other_racks_names_and_keeps_what_it_needs() {
     resolves("new.lab.example", "NOERROR 198.19.16.2");
 
     site.region.stop().unwrap();
+    let lease = format!("{}.lab.example AAAA", rackd_model::Label::for_mac(mac(2)));
     let always = [
         ("web-1.lab.example", "NOERROR 198.19.0.11"),
         ("-x 198.19.0.11", "NOERROR web-1.lab.example."),
         ("dc0.lab.example AAAA", "NOERROR"),
+        (&lease, "NOERROR"),
         ("n7.k8s.lab.example", "NOERROR 198.19.16.8"),
         ("-x 198.19.16.8", "NOERROR n7.lab.example."),
         ("validateNoWildcardDNS.k8s.lab.example", "NXDOMAIN"),
         ("n3.lab.example", "SERVFAIL"),
     ];
     confirm(&client, &always);
-    confirm(
-        &client,
-        &[
-            ("new.lab.example", "NOERROR 198.19.16.2"),
-            ("nobody.lab.example", "NXDOMAIN"),
-        ],
-    );
+    confirm(&client, &[("new.lab.example", "NOERROR 198.19.16.2")]);
+    resolves("nobody.lab.example", "SERVFAIL");
     site.rack.restart().unwrap();
     confirm(&client, &always);
 
