@@ -141,6 +141,9 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 /// The region names a node by its index in the request: `nodes`, 3, `ip`.
 fn in_row(mut problem: Problem, rows: &[Row]) -> Problem {
     let row = (problem.path.get(1)).and_then(|index| rows.get(index.parse::<usize>().ok()?));
-    problem.cell_mut().column = problem.path.get(2).cloned();
+    problem.cell_mut().column = (problem.path.get(2)).map(|key| match key.as_str() {
+        "power_secret" => "BMC password".to_owned(),
+        _ => key.clone(),
+    });
     (problem.in_row(row.map(|row| row.line))).in_input(row.and_then(|row| row.file))
 }

@@ -108,6 +108,7 @@ impl Args {
         let (chosen, mut request) = self.split()?;
         let among = match request.forget_hardware {
             true => Among::Unprotected,
+            false if request.accept_bmc => Among::ReportingBmc,
             false => Among::Accepted,
         };
         let selection = chosen.selection(client, among)?;
@@ -206,10 +207,14 @@ fn power(pairs: &[String]) -> Result<Option<PowerKeys>, Usage> {
             serde_json::from_value(Value::Object(table.clone())).ok()
         });
         if keys.is_none() {
-            return Err(Usage::new(format!(
-                "power has no key {shown}, or it cannot have that value; `man rackd-site.toml` \
-                 lists the keys"
-            )));
+            let is_key = serde_json::from_value::<PowerKeys>(json!({ key: null })).is_ok();
+            return Err(Usage::new(match is_key {
+                false => format!("power has no key {shown}; `man rackd-site.toml` lists them"),
+                true => format!(
+                    "power.{shown} cannot have that value; give --power once for each key, with a \
+                     value from `man rackd-site.toml`"
+                ),
+            }));
         }
     }
     Ok(keys)

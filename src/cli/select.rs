@@ -84,6 +84,8 @@ pub enum Among {
     Every,
     Waiting,
     Accepted,
+    /// Accepted, with a BMC whose address its machine has reported.
+    ReportingBmc,
     /// Accepted, and not protected.
     Unprotected,
     /// Accepted and not protected, with no deployment and no job but an inspection.
@@ -102,6 +104,10 @@ impl Among {
             Self::Every => true,
             Self::Waiting => state == State::New,
             Self::Accepted => accepted,
+            Self::ReportingBmc => {
+                let reported = || node.inventory.as_ref()?.bmc.as_ref()?.ip;
+                accepted && reported().is_some()
+            }
             Self::Unprotected => accepted && !node.protected,
             Self::Idle => {
                 let free = state == State::Inspecting || !state.is_in_service();
@@ -125,6 +131,7 @@ impl Among {
             Self::Every => "node",
             Self::Waiting => "waiting machine",
             Self::Accepted => "accepted node",
+            Self::ReportingBmc => "accepted node that has reported a BMC",
             Self::Unprotected => "accepted node that is not protected",
             Self::Idle => "accepted node that is idle and not protected",
             Self::Unfinished => "node that can be aborted",

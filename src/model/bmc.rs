@@ -83,7 +83,9 @@ impl BmcUser {
 /// Why a node cannot be powered, with the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoControl {
-    #[error("it has no power driver; set power on it in the site file")]
+    #[error(
+        "it has no power driver; set power on it in the site file, or by `rackctl node set --power`"
+    )]
     NoDriver,
     #[error("{}", .0.iter().map(|it| format!("power.{it}")).join("; "))]
     Incomplete(Vec<Problem>),
@@ -117,6 +119,8 @@ pub enum NoControl {
          address, or add power.address to the node that it belongs to"
     )]
     Shared(Ipv4Addr, Label),
+    #[error("{0} has the same power.address; correct one of the two")]
+    Twin(Label),
     #[error("it is not accepted, so the BMC that its machine reports is not used")]
     NotAccepted,
     #[error("its BMC's user is not made yet; boot the machine from the network")]
@@ -199,6 +203,12 @@ impl Node {
         let mac = || self.inventory.as_ref()?.bmc.as_ref()?.mac;
         self.bmc_address = Some(BmcAddress::new(ip, mac(), true));
         Some(ip)
+    }
+
+    /// What no two nodes may share, since a command for one would switch the other.
+    pub(crate) fn written_bmc(&self) -> Option<String> {
+        let address = self.spec.power.as_ref()?.address.as_ref()?;
+        Some(address.trim_end_matches('/').to_ascii_lowercase())
     }
 
     /// The address that is written for its BMC, or else those that its machine has reported.
@@ -326,6 +336,9 @@ impl View {
     /// How a node is powered, with the address that its machine reported and its own user.
     pub fn control_of(&self, node: &Node) -> Result<Control, NoControl> {
         let control = self.site.control_of(node)?;
+        if let Some(other) = self.nodes.bmc_twin(&self.site, node) {
+            return Err(NoControl::Twin(other.name.clone()));
+        }
         let finds = |_: &BmcAddress| {
             (self.site.power_keys(&node.spec)).is_some_and(|it| it.finds_address())
         };

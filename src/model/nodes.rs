@@ -15,6 +15,7 @@ pub struct Nodes {
     by_name: HashMap<Label, Id>,
     by_ip: HashMap<Ipv4Addr, Id>,
     by_seen_ip: HashMap<Ipv4Addr, Id>,
+    by_written_bmc: BTreeSet<(String, Id)>,
     by_bmc: BTreeSet<(Ipv4Addr, Id)>,
     busy: HashSet<Id>,
     unseen: HashSet<Id>,
@@ -109,6 +110,22 @@ impl Nodes {
         all.filter_map(|(_, id)| self.get(*id))
     }
 
+    /// Another node for which the same BMC is written.
+    pub fn bmc_twin(&self, site: &super::Site, node: &Node) -> Option<&Arc<Node>> {
+        // One hypervisor or webhook serves many nodes.
+        let is_bmc = |it: &Node| {
+            site.power_keys(&it.spec)
+                .is_some_and(|keys| keys.is_for_bmc())
+        };
+        let address = node.written_bmc().filter(|_| is_bmc(node))?;
+        let same = (address.clone(), Id([0; 16]))..=(address, Id([0xff; 16]));
+        let mut all = self
+            .by_written_bmc
+            .range(same)
+            .filter_map(|(_, id)| self.get(*id));
+        all.find(|other| other.id != node.id && is_bmc(other))
+    }
+
     /// By what an operator typed: a name, any of its MACs, or its id.
     pub fn find(&self, text: &str) -> Option<&Arc<Node>> {
         self.by_name(&text.to_ascii_lowercase())
@@ -124,6 +141,8 @@ impl Nodes {
         self.by_name.insert(node.name.clone(), node.id);
         self.by_ip.extend(node.addresses().map(|ip| (ip, node.id)));
         self.by_seen_ip.extend(node.seen_ip.map(|ip| (ip, node.id)));
+        self.by_written_bmc
+            .extend(node.written_bmc().map(|it| (it, node.id)));
         self.by_bmc.extend(node.bmc_ips().map(|ip| (ip, node.id)));
         if node.tpm().is_none() && !node.lacks_tpm() {
             self.unseen.insert(node.id);
@@ -162,6 +181,9 @@ impl Nodes {
         }
         if let Some(ip) = &node.seen_ip {
             unlink(&mut self.by_seen_ip, ip, id);
+        }
+        if let Some(address) = node.written_bmc() {
+            self.by_written_bmc.remove(&(address, id));
         }
         for ip in node.bmc_ips() {
             self.by_bmc.remove(&(ip, id));

@@ -16,6 +16,7 @@ mod planes;
 mod power;
 mod reservations;
 mod services;
+mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -167,6 +168,7 @@ fn settle(
     }
     (nodes.put).retain(|node| current.nodes.get(node.id).is_none_or(|it| **it != *node));
     power::check(current, &site, &nodes, &mut found);
+    steps::check(current, &site, &nodes, &mut found);
     identity::check(current, &site, &nodes, &mut found);
     fit::check(current, &site, &nodes, &mut found);
     if !found.problems.is_empty() {

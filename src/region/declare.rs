@@ -111,6 +111,7 @@ pub(crate) fn declare(tx: &mut Tx<'_>, request: Declare) -> Result<Declared, Err
             ("mac", "machine", batch.by_mac(mac)),
             ("name", "name", batch.by_name(node.name.as_str())),
             ("ip", "address", holder),
+            ("power", "BMC", batch.bmc_twin(&site, &node)),
         ];
         if let Some((key, what, Some(twin))) = twins.into_iter().find(|it| it.2.is_some()) {
             let message = format!("{} has the same {what}", twin.name);

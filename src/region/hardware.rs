@@ -85,7 +85,8 @@ pub(crate) fn set_power(site: &Site, node: &mut Node, set: &SetNodes) -> Result<
         return Err(api::Error::invalid(message));
     }
     if set.accept_bmc && node.accept_bmc().is_none() {
-        let message = format!("{name} has reported no BMC with an address; leave it out");
+        let message =
+            format!("{name} has reported no BMC with an address; boot it from the network first");
         return Err(api::Error::conflict(message));
     }
     if set.remake_bmc_user {

@@ -236,6 +236,19 @@ pub(crate) fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, E
             node.name
         )));
     }
+    if name.as_str().starts_with("bmc-") {
+        let logs_in = |node: &Node| {
+            let mut own = node.bmc_user.iter().flat_map(|it| it.passwords());
+            own.any(|it| rackd_model::BmcUser::secret(it) == name)
+        };
+        if let Some(node) = tx.all_nodes()?.iter().find(|it| logs_in(it)) {
+            return Err(Error::conflict(format!(
+                "the secret {name} is the only copy of a BMC's password; to replace it, run \
+                 `rackctl node set {} --remake-bmc-user`",
+                node.name
+            )));
+        }
+    }
     let site = tx.site()?;
     if let Some((hook, _)) = site
         .webhooks

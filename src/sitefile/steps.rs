@@ -33,7 +33,7 @@ fn runnable(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
     if bytes.starts_with(b"\x7fELF") {
         return Ok(bytes);
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, _, is_binary) = encoding_rs::UTF_8.decode(&bytes);
     let first = text
         .split_inclusive(['\n', '\r'])
         .next()
@@ -61,10 +61,23 @@ fn runnable(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
             "write it for sh or bash, or build a static program",
         ));
     }
-    Ok(match bytes.starts_with(b"#!") && !first.ends_with('\r') {
-        true => bytes,
-        false => text.replace("\r\n", "\n").replace('\r', "\n").into_bytes(),
-    })
+    if !bytes.starts_with(b"#!") || first.ends_with('\r') {
+        return Ok(text.replace("\r\n", "\n").replace('\r', "\n").into_bytes());
+    }
+    match text.split('\n').position(|line| line.ends_with('\r')) {
+        Some(place) if !is_binary => {
+            let message = format!(
+                "line {} ends as on Windows, and the first does not",
+                place + 1
+            );
+            Err(Problem::new(
+                &[],
+                message,
+                "save it with one kind of line end",
+            ))
+        }
+        _ => Ok(bytes),
+    }
 }
 
 #[cfg(test)]
@@ -83,6 +96,7 @@ mod tests {
         assert_eq!(runnable(archive.clone()).unwrap(), archive);
         for (text, message) in [
             ("echo ok", "no script"),
+            ("#!/bin/sh\nexit 0\r\n", "line 2 ends as on Windows"),
             ("#!/usr/bin/env python3\n", "no python3"),
         ] {
             assert!(runnable(text.into()).unwrap_err().message.contains(message));

@@ -60,6 +60,14 @@ pub(super) fn read(
             .filter(|it| !cell::is_empty(it))
     };
     let (user, password) = (text(Field::BmcUser), text(Field::BmcPassword));
+    if password.is_some_and(|it| it.contains("E+") && cell::is_rounded(it)) {
+        let message = "the BMC's password has lost digits in a spreadsheet";
+        return Err(Problem::new(
+            &[],
+            message,
+            "format the column as text, and type it again",
+        ));
+    }
     let written = text(Field::BmcAddress);
     let address = written.and_then(|address| match cell::ip(address) {
         Ok(ip) => ip.map(|ip| ip.to_string()),

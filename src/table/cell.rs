@@ -64,7 +64,7 @@ pub(super) fn mentions_address(text: &str) -> bool {
 }
 
 /// Like 5.254E+11.
-fn is_rounded(text: &str) -> bool {
+pub(super) fn is_rounded(text: &str) -> bool {
     let number = text.replace(',', ".");
     number.contains(['+', '.']) && number.contains(['E', 'e']) && number.parse::<f64>().is_ok()
 }

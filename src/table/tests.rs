@@ -165,6 +165,11 @@ fn what_is_ambiguous_or_damaged_is_refused_with_its_row_and_cause() {
     for (text, line, cause) in [
         ("name,mac\na,@1\nb,5.254E+11", 3, "lost digits"),
         ("name;mac\na;@1\nb;5,254E+11", 3, "lost digits"),
+        (
+            "mac,BMC user,BMC password\n@1,root,1.23457E+11",
+            2,
+            "lost digits",
+        ),
         ("name,mac\na,@1\nb,1122334455", 3, "leading zeros"),
         ("name,mac\na,@1\nb,", 3, "MAC address is missing"),
         ("name,mac\na,@1\nb", 3, "MAC address is missing"),

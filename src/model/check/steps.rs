@@ -20,6 +20,9 @@ pub(super) fn check(site: &Site, problems: &mut Vec<Problem>) {
             problems,
         };
         program(name.as_str(), step, &mut table);
+        if step.run.is_none() {
+            shipped_arguments(name.as_str(), step, &mut table);
+        }
         if step.timeout.0.as_secs() == 0 || step.timeout.0 > LONGEST.0 {
             let message = format!("a step takes from 1 second to 7 days, not {}", step.timeout);
             table.fault(&["timeout"], message, "write it like \"30m\"");
@@ -59,5 +62,36 @@ fn program(name: &str, step: &Step, table: &mut Table<'_>) {
             table.fault(&["run"], message, "let a script fetch it with wget");
         }
         _ => {}
+    }
+}
+
+/// A slip here would fail every machine, as if each were faulty.
+fn shipped_arguments(name: &str, step: &Step, table: &mut Table<'_>) {
+    let (takes, usual) = match name {
+        "memory" => ("a number of seconds", "300"),
+        "cpu" => ("a number of seconds", "120"),
+        "disk-read" => ("a number of GiB, or all", "16"),
+        "link-speed" => ("a number of Mbit/s", "1000"),
+        "disk-health" if !step.args.is_empty() => {
+            return table.fault(&["args"], "disk-health takes no argument", "remove it");
+        }
+        _ => return,
+    };
+    let given = step.args.first().map_or(usual, String::as_str);
+    let number = given
+        .parse::<u32>()
+        .ok()
+        .filter(|_| !given.starts_with(['0', '+']));
+    if step.args.len() > 1 || (number.is_none() && (name, given) != ("disk-read", "all")) {
+        let fix = format!("write it like [\"{usual}\"]");
+        table.fault(&["args"], format!("{name} takes {takes}"), fix);
+    } else if matches!(name, "memory" | "cpu")
+        && number.map(u64::from) >= Some(step.timeout.0.as_secs())
+    {
+        let message = format!(
+            "it runs for {given} s, and would be killed after {}",
+            step.timeout
+        );
+        table.fault(&["args"], message, "give it a longer timeout");
     }
 }

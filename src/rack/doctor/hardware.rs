@@ -4,7 +4,7 @@
 use super::{Check, Severity};
 use crate::ledger::Ledger;
 use itertools::Itertools;
-use rackd_model::{DiskState, NoControl, Node, OddityKind, View, oddities, plan::some};
+use rackd_model::{DiskState, NoControl, Node, OddityKind, State, View, oddities, plan::some};
 use std::sync::Arc;
 
 /// Of one check. A fault that a whole cabinet has must not bury the other checks.
@@ -15,13 +15,14 @@ const AT_ONCE: usize = 200;
 pub(super) fn checks(ledger: &Ledger) -> [Check; 2] {
     let rack = &ledger.rack;
     let mut served: Vec<Arc<Node>> = ledger.view().nodes.iter().cloned().collect();
-    served.retain(|node| node.is_accepted() && node.inventory.is_some());
+    served.retain(|node| node.state != State::Rejected && node.inventory.is_some());
     served.sort_by(|a, b| a.name.cmp(&b.name));
     // The other rack of a pair tells of its own.
     let is_own = |node: &Node| node.rack.as_ref() == Some(rack);
     let (mut check, mut bmcs) = (Check::new("hardware"), Check::new("bmc_address"));
-    let own = Vec::from_iter(served.iter().map(Arc::as_ref).filter(|it| is_own(it)));
+    let mut own = Vec::from_iter(served.iter().map(Arc::as_ref).filter(|it| is_own(it)));
     own.iter().for_each(|node| bad_disks(node, &mut check));
+    own.retain(|node| node.is_accepted());
     for mut odd in oddities(served.iter().map(Arc::as_ref)) {
         odd.nodes.retain(|node| is_own(node));
         let names = Vec::from_iter(odd.nodes.iter().map(|it| &it.name));

@@ -351,3 +351,20 @@ fn an_old_image_or_agent_is_refused_and_skips_no_step() {
         "too old to run steps",
     );
 }
+
+#[test]
+fn a_misspelt_role_and_a_machine_that_never_came_are_named() {
+    let site = Site::single().ready();
+    add_tools(&site);
+    let node = format!("[node.b]\nmac = '{}'\nrole = 'metal'\n", mac(7));
+    let steps = "[step.cpu]\nwhen = 'enlist'\nroles = ['metal', 'metl']";
+    site.write("site.toml", format!("{SUBNET}{node}{steps}"));
+    let applied = site.ctl().run("apply site.toml --yes").expect(0);
+    let said = applied.stdout + &applied.stderr;
+    assert_contains(&said, "the role metl, which no node has");
+    assert!(!said.contains("the role metal,"), "{said}");
+    assert_contains(
+        &site.ctl().run("doctor").stdout,
+        "node b, which never enlisted",
+    );
+}

@@ -160,6 +160,8 @@ fn a_nodes_own_password_outlives_a_crash_with_the_region_away() {
     assert_eq!(done(&site, "power off a"), (Power::Off, true));
     let secrets = site.ctl().ok("secret list");
     assert_contains(&secrets, &format!("bmc-{}", login.id));
+    let remove = format!("secret remove bmc-{} --yes", login.id);
+    assert_contains(&site.ctl().fails(&remove), "--remake-bmc-user");
     assert!(!secrets.contains(&lost.id.to_string()));
     let shown = ["export", "events", "node list --json"].map(|line| site.ctl().ok(line));
     assert!(!(shown.concat() + &site.rack.log() + &site.region.log()).contains(password));
@@ -182,6 +184,7 @@ fn node_set_and_a_table_give_power_settings_and_repeat_no_password() {
     for (words, code, cause) in [
         ("b --power password=hunter2", 2, "password.secret=NAME"),
         ("b --power pasword=hunter2", 2, "no key pasword"),
+        ("b --power driver=hunter2", 2, "cannot have that value"),
         ("b --power hunter2", 2, "like address="),
         ("b --power driver=ipmi", 1, "user is missing"),
         (
@@ -202,4 +205,22 @@ fn node_set_and_a_table_give_power_settings_and_repeat_no_password() {
     site.ctl().ok(&format!("node set b --power {keys}"));
     site.ctl().ok("node set b --power privilege=operator");
     assert_eq!(done(&site, "power off b"), (Power::Off, true));
+    assert_contains(
+        &site.ctl().ok("node set --all --accept-bmc --json"),
+        "\"a\"",
+    );
+
+    site.ctl().ok("node set a --power address=198.18.8.1");
+    assert_contains(
+        &site.ctl().fails("node power on a"),
+        "b has the same power.address",
+    );
+    site.write(
+        "nodes.csv",
+        format!("mac,BMC\n{},10.9.0.1\n{},10.9.0.1\n", mac(3), mac(4)),
+    );
+    assert_contains(
+        &site.ctl().fails("enlist import nodes.csv"),
+        "has the same BMC",
+    );
 }
