@@ -102,14 +102,13 @@ fn fill(device: &Device<'_>, chunks: Fetched) -> Result<u64> {
         let (chunk, bytes) = chunk?;
         let (offset, length) = (chunk.offset, u64::from(chunk.length));
         device.zero(device.inner(&(reached..offset)))?;
-        device.meter.advance(length);
         reached = chunk.end();
-        let Some(bytes) = bytes else {
-            continue;
-        };
-        put(device, offset, &bytes)?;
-        device.start_flush(offset..reached);
-        unflushed += length;
+        if let Some(bytes) = bytes {
+            put(device, offset, &bytes)?;
+            device.start_flush(offset..reached);
+            unflushed += length;
+        }
+        device.meter.advance(length);
         if unflushed >= FLUSH_BYTES {
             device.flush()?;
             unflushed = 0;

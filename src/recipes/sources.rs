@@ -22,6 +22,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "files/early/sbin/prepare",
     "files/early/sbin/use-lease",
     "files/enlist/etc/inittab",
+    "files/enlist/etc/modprobe.d/ipmi.conf",
     "files/enlist/etc/modprobe.d/scsi.conf",
     "files/enlist/init",
     "files/steps/sbin/run-step",

@@ -54,6 +54,7 @@ pub(crate) fn each(
         if node == before {
             continue;
         }
+        tx.check_unstopped(&node)?;
         if (&node.name, &node.spec) != (&before.name, &before.spec) {
             // Only one node at a time is given an address.
             let barred = match node.spec.ip == before.spec.ip {

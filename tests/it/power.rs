@@ -111,7 +111,7 @@ fn ipmi_switches_a_machine_and_tells_a_wrong_password_from_silence() {
         node(
             "b",
             2,
-            "address = '127.0.0.1', password = { secret = 'stale' }",
+            "address = 'localhost', password = { secret = 'stale' }",
         ),
         node("c", 3, "address = '127.0.0.1:624'"),
     ];
@@ -150,7 +150,7 @@ fn imported_bmcs_are_switched_with_their_own_settings() {
     site.apply(SUBNET);
     let table = format!(
         "name,mac,IPMI IP,IPMI user,IPMI password\n\
-         a,{},127.0.0.1,admin,{PASSWORD}\nb,{},127.0.0.1,admin,\n",
+         a,{},127.0.0.1,admin,{PASSWORD}\nb,{},127.0.0.2,admin,\n",
         mac(1),
         mac(2)
     );
@@ -164,18 +164,19 @@ fn imported_bmcs_are_switched_with_their_own_settings() {
     assert_eq!(done(&site, "power on a"), (Power::On, true));
 
     // The simulator has only suite 3, and a suite that is set has no fallback.
-    let login = "driver = 'ipmi', address = '127.0.0.1', user = 'maas', \
-                 password = { secret = 'power-a' }";
+    let login = "driver = 'ipmi', user = 'maas', password = { secret = 'power-a' }";
     let nodes = [
         node(
             "c",
             3,
-            &format!("{login}, privilege = 'operator', cipher_suite = 3"),
+            &format!("{login}, address = 'localhost', privilege = 'operator', cipher_suite = 3"),
         ),
         node(
             "e",
             5,
-            &format!("{login}, privilege = 'operator', cipher_suite = 17"),
+            &format!(
+                "{login}, address = 'localhost:623', privilege = 'operator', cipher_suite = 17"
+            ),
         ),
     ];
     site.apply(&format!("{SUBNET}{}", nodes.concat()));

@@ -74,7 +74,7 @@ impl Tx<'_> {
         Ok(())
     }
 
-    pub(super) fn check_unstopped(&self, node: &Node) -> Result<(), Error> {
+    pub(crate) fn check_unstopped(&self, node: &Node) -> Result<(), Error> {
         match self.stopped.contains(&node.id) {
             true => Err(Error::Overtaken(node.name.clone())),
             false => Ok(()),

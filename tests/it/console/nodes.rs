@@ -118,6 +118,7 @@ fn the_keyboard_does_it_all_and_the_list_outlives_a_restore() {
     browser.press(&format!("{}{}", key::TAB, key::ENTER));
     site.wait_for_state(mac(3), State::Rejected);
     browser.count("dialog", 0);
+    browser.see(ROW, "rejected");
     browser.press(&format!("j{}", key::ENTER));
     browser.see("h1", "node-525400000003");
 

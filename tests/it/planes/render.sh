@@ -2,7 +2,8 @@
 # render.sh ROOT_CPIO: has that root's own cloud-init take the NoCloud files in
 # `seed`, once for each renderer. What each writes lands in `raw/RENDERER`, and
 # in `RENDERER` as it is after the script `boothook`. Run it in a folder that
-# holds those two, in mount, UTS and network namespaces of its own.
+# holds those two, in mount, UTS, network and PID namespaces of its own,
+# since a boot hook stays behind to send the log.
 set -eu
 exec >&2
 cpio --quiet -id <"$1"
@@ -12,7 +13,7 @@ SEED=/var/lib/cloud/seed/nocloud
 
 # fresh NAME: a root whose changes go to the folder NAME.
 fresh() {
-    ! mountpoint -q root || umount --recursive root
+    ! mountpoint -q root || umount --lazy root
     mkdir -p "$1/dev" "$1${SEED%/*}" "$1.work"
     cp -r seed "$1$SEED"
     cp boothook "$1/"

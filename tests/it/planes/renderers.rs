@@ -214,6 +214,8 @@ fn render(site: &Site, client: &Client, seed: Files) -> PathBuf {
     command.args([
         "--mount",
         "--uts",
+        "--pid",
+        "--fork",
         "sh",
         "-c",
         include_str!("render.sh"),

@@ -20,11 +20,19 @@ fn each_bmc_is_tried_nothing_is_switched_and_a_wrong_password_is_sent_once() {
     locked.overrule(|_, _| Some(status("401 Unauthorized")));
     let folder = ipmi_simulator(&site, &site.rack.host);
     let ipmi = LOGIN.replace("redfish", "ipmi");
+    let sled = |bmc: &FakeBmc, name, number, more: &str| {
+        let url = &bmc.server.url;
+        node(
+            name,
+            number,
+            &format!("{LOGIN}, address = '{url}{SYSTEM}'{more}"),
+        )
+    };
     let nodes = [
         good.node("good", 1, ""),
-        good.node("no-medium", 2, ", boot = 'media'"),
+        sled(&good, "no-medium", 2, ", boot = 'media'"),
         locked.node("sled-1", 3, ""),
-        locked.node("sled-2", 4, ""),
+        sled(&locked, "sled-2", 4, ""),
         node("old", 5, &format!("{ipmi}, address = '127.0.0.1'")),
         node(
             "dead",

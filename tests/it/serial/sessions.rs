@@ -170,7 +170,7 @@ fn a_taken_console_needs_force_and_a_node_with_no_way_is_refused() {
         node(
             "locked",
             3,
-            &format!("driver = 'ipmi', address = '127.0.0.1', {}", login("old")),
+            &format!("driver = 'ipmi', address = 'localhost', {}", login("old")),
         ),
         node(
             "fish",
