@@ -229,6 +229,15 @@ impl Console {
         self.held.then_some(force)
     }
 
+    /// It shares a connection that is open already.
+    pub(super) fn record(&mut self, mut recording: Recording) {
+        if self.keys.is_some() {
+            recording.connected();
+        }
+        self.recording = Some(recording);
+        self.changed();
+    }
+
     pub(super) fn connected(&mut self, keys: mpsc::Sender<String>) {
         // Somebody who came meanwhile needs no force after all.
         (self.keys, self.trouble, self.force) = (Some(keys), None, false);

@@ -285,7 +285,7 @@ impl Consoles {
     fn record(self: &Arc<Self>, job: Id, node: Arc<Node>) {
         let (id, mut consoles) = (node.id, self.by_node.lock());
         let console = consoles.entry(id).or_default();
-        console.recording = Some(Recording::new(job, node, Instant::now()));
+        console.record(Recording::new(job, node, Instant::now()));
         self.hold_if_wanted(id, console);
     }
 

@@ -23,11 +23,12 @@ fn the_terminal_draws_text_and_takes_keys_and_a_verdict_quotes_it() {
     browser.press("gn/t\u{e007}\u{e013}");
     port.expect("gn/t\r\x1b[A");
     browser.screenshot("serial");
-    browser.click("button", "Disconnect");
-    browser.see("[role=status]", "closed");
 
     site.ctl().ok("node deploy web-1 --yes");
     wait_until_recorded(&site, "web-1", "recording the console");
+    browser.see("[role=status]", "Recorded in the node's log");
+    browser.click("button", "Disconnect");
+    browser.see("[role=status]", "closed");
     site.client(mac(1)).boot(Pxe::Uefi);
     port.print("[ 2.5] Kernel panic - not syncing: <i>Fatal</i> exception\r\n");
     go(&browser, "nodes/web-1");
