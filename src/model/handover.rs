@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// A rack gives none of `pool` to a new client until it has looked who is using it,
-/// or until those leases have run out.
+/// or until those leases have run out. On its own links it also looks who is using the
+/// fixed addresses of that subnet, since one may have passed to another node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Handover {
     pub pool: Pool,
@@ -37,7 +38,7 @@ impl Handover {
     pub fn between(old: &Site, new: &Site, now: Time) -> Vec<Self> {
         let mut all = Vec::new();
         for was in leasing(old) {
-            let parts = |rack| ranges(was.part(rack)).map(move |pool| (rack, pool));
+            let parts = |rack| ranges(was, was.part(rack)).map(move |pool| (rack, pool));
             for (rack, pool) in was.racks.iter().flat_map(parts) {
                 let keeps = |ip| {
                     new.subnet_of(ip)
@@ -50,7 +51,7 @@ impl Handover {
             }
         }
         for (subnet, pool) in
-            leasing(new).flat_map(|it| ranges(it.pool).map(move |pool| (it, pool)))
+            leasing(new).flat_map(|it| ranges(it, it.pool).map(move |pool| (it, pool)))
         {
             if (old.subnet_of(pool.first())).is_some_and(|(_, was)| was.dhcp == DhcpMode::Proxy) {
                 all.push(Self::new(pool, now + subnet.lease.0, None));
@@ -63,7 +64,7 @@ impl Handover {
     pub fn of_rack(site: &Site, rack: &Name, now: Time, at_most: Duration) -> Vec<Self> {
         let each = |subnet: &Subnet| {
             let until = now + subnet.lease.0.min(at_most);
-            ranges(subnet.part(rack)).map(move |pool| Self::new(pool, until, None))
+            ranges(subnet, subnet.part(rack)).map(move |pool| Self::new(pool, until, None))
         };
         let own = site.subnets.of_rack(rack).map(|(_, subnet)| subnet);
         own.filter(|it| it.dhcp == DhcpMode::Serve)
@@ -77,7 +78,10 @@ impl Handover {
     }
 }
 
-/// A handover is of one range, so that a rack can scan all that it has of it.
-fn ranges(pool: Option<Pool>) -> impl Iterator<Item = Pool> {
+/// A handover is of one range, so that a rack can scan all that it has of it. That of a subnet
+/// with only fixed addresses names the first address, which no pool ever gives out.
+fn ranges(subnet: &Subnet, part: Option<Pool>) -> impl Iterator<Item = Pool> + use<> {
+    let first = subnet.cidr.network();
+    let pool = part.or(subnet.pool.is_none().then(|| Pool::new(first, first)));
     pool.into_iter().flat_map(Pool::ranges).map(Pool::from)
 }

@@ -1,7 +1,10 @@
 //! Everything that a rack knows when it answers a packet.
 
 use super::{Blob, Handover, Image, Loader, Name, Nodes, Pool, Secret, Site, Subnet};
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::Ipv4Addr,
+};
 
 /// The files that every rack keeps, ahead of need.
 pub fn public_blobs(site: &Site, images: &BTreeMap<Name, Image>) -> impl Iterator<Item = Blob> {
@@ -29,6 +32,8 @@ pub struct View {
     pub endpoints: BTreeMap<Name, super::RackEndpoint>,
     /// Those that the rack has yet to see through.
     pub handovers: Vec<Handover>,
+    /// Those of them for which it has looked who is using the fixed addresses.
+    pub fixed_scanned: HashSet<Handover>,
 }
 
 impl View {
@@ -43,6 +48,7 @@ impl View {
             nodes: Nodes::default(),
             endpoints: BTreeMap::new(),
             handovers: Vec::new(),
+            fixed_scanned: HashSet::new(),
         }
     }
 
@@ -63,6 +69,15 @@ impl View {
             .iter()
             .filter(|it| !(relayed && it.link_only))
             .try_fold(pool, |rest, it| it.leaves(rest))
+    }
+
+    /// Whether the rack has yet to look who is using this subnet's fixed addresses.
+    pub fn doubts_fixed(&self, subnet: &Subnet) -> bool {
+        let mut unscanned = self
+            .handovers
+            .iter()
+            .filter(|it| subnet.cidr.contains(&it.pool.first()));
+        unscanned.any(|it| !self.fixed_scanned.contains(it))
     }
 
     pub fn loader(&self, loader: Loader) -> Option<Blob> {

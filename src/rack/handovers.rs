@@ -1,14 +1,15 @@
-//! Finds out who is using a pool whose leases the rack has no record of.
+//! Finds out who is using the addresses whose leases the rack has no record of.
 
 use crate::{Settings, ledger::Ledger};
 use anyhow::Result;
-use rackd_model::{Handover, Mac, Pool, Time};
+use ipnet::Ipv4Net;
+use rackd_model::{Handover, Mac, Pool, Subnet, Time};
 use rackd_net::{
     dhcp,
-    interfaces::{self, select},
+    interfaces::{self, Interface, select},
 };
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     net::Ipv4Addr,
     sync::Arc,
     time::{Duration, Instant},
@@ -67,12 +68,18 @@ impl Handovers {
         loop {
             let have = self.ledger.position();
             let (open, mut scanned) = (self.ledger.view().handovers.clone(), HashSet::new());
+            let all = match open.is_empty() && silent.is_empty() {
+                true => Vec::new(),
+                false => interfaces::list().await.unwrap_or_default(),
+            };
+            let admin = &select(&self.settings.admin, &all);
+            self.scan_fixed(admin, &open).await;
             for handover in open {
                 if scanned.contains(&handover.pool) {
                     self.take_over(&handover, &[]);
                     continue;
                 }
-                match self.scan(handover.pool).await {
+                match self.scan(admin, handover.pool).await {
                     Ok(Some(found)) => {
                         scanned.insert(handover.pool);
                         self.take_over(&handover, &found);
@@ -87,16 +94,16 @@ impl Handovers {
                     Err(error) => tracing::debug!("cannot scan {}: {error:#}", handover.pool),
                 }
             }
-            self.scan_again(&mut silent).await;
+            self.scan_again(admin, &mut silent).await;
             self.ledger.next_update(have, INTERVAL).await;
         }
     }
 
     /// Scans the pools in which nobody answered, while a blocked port could be why.
-    async fn scan_again(&self, silent: &mut HashMap<Handover, Instant>) {
+    async fn scan_again(&self, admin: &[Interface], silent: &mut HashMap<Handover, Instant>) {
         silent.retain(|_, since| since.elapsed() < PORT_BLOCKED);
         for handover in Vec::from_iter(silent.keys().cloned()) {
-            let found = self.scan(handover.pool).await.ok().flatten();
+            let found = self.scan(admin, handover.pool).await.ok().flatten();
             if let Some(found) = found.filter(|it| !it.is_empty()) {
                 self.take_over(&handover, &found);
                 silent.remove(&handover);
@@ -107,36 +114,83 @@ impl Handovers {
     pub(super) fn take_over(&self, handover: &Handover, found: &[(Ipv4Addr, Mac)]) {
         (self.dhcp).change_leases(|view, leases| leases.take_over(view, found, Time::now()));
         let view = self.ledger.shared_view();
-        view.write().handovers.retain(|it| it != handover);
+        let mut view = view.write();
+        view.handovers.retain(|it| it != handover);
+        view.fixed_scanned.remove(handover);
+    }
+
+    /// The fixed addresses come first, as a large pool takes a minute. A subnet that is on
+    /// no link yet is left for later, and its relayed nodes do not wait.
+    async fn scan_fixed(&self, admin: &[Interface], open: &[Handover]) {
+        let mut due: BTreeMap<Ipv4Net, Vec<Handover>> = BTreeMap::new();
+        for handover in open {
+            let view = self.ledger.view();
+            if let Some((_, subnet)) = view.subnet_of(handover.pool.first())
+                && !view.fixed_scanned.contains(handover)
+            {
+                due.entry(subnet.cidr).or_default().push(handover.clone());
+            }
+        }
+        for (cidr, handovers) in due {
+            let Some((link, own)) = place(admin, cidr) else {
+                continue;
+            };
+            let (index, mac, wanted) = (link.index, link.mac, self.addresses(cidr, None));
+            // A link that is not Ethernet cannot be asked.
+            let scan = move || mac.map(|mac| dhcp::scan(index, (own, mac), &wanted));
+            let found = spawn_blocking(scan).await.ok().flatten();
+            let found = found.and_then(Result::ok).unwrap_or_default();
+            (self.dhcp).change_leases(|view, leases| leases.take_over(view, &found, Time::now()));
+            let view = self.ledger.shared_view();
+            view.write().fixed_scanned.extend(handovers);
+        }
     }
 
     /// `None` unless all that the rack leases of `range` is on its own links.
-    async fn scan(&self, range: Pool) -> Result<Option<Vec<(Ipv4Addr, Mac)>>> {
-        let pools: Vec<_> = (self.ledger.view().subnets())
-            .filter_map(|(_, subnet)| Some((subnet.cidr, subnet.pool?.within(range)?)))
-            .collect();
-        if pools.is_empty() {
+    async fn scan(&self, admin: &[Interface], range: Pool) -> Result<Option<Vec<(Ipv4Addr, Mac)>>> {
+        let (parts, mut found) = (self.parts(range), Vec::new());
+        if parts.is_empty() {
             return Ok(None);
         }
-        let (all, mut found) = (interfaces::list().await?, Vec::new());
-        let admin = select(&self.settings.admin, &all);
-        for (cidr, pool) in pools {
-            let place = admin.iter().filter(|link| link.up).find_map(|link| {
-                let own = link
-                    .addresses
-                    .iter()
-                    .find(|net| cidr.contains(&net.addr()))?;
-                Some((link.index, (own.addr(), link.mac?)))
-            });
-            let Some((index, own)) = place.filter(|_| pool.size() <= SCANNED) else {
+        for (cidr, pool) in parts {
+            let place = place(admin, cidr).and_then(|(it, own)| Some((it.index, (own, it.mac?))));
+            let is_small = pool.is_none_or(|it| it.size() <= SCANNED);
+            let Some((index, own)) = place.filter(|_| is_small) else {
                 return Ok(None);
             };
-            let users = spawn_blocking(move || dhcp::scan(index, own, pool)).await??;
+            let wanted = self.addresses(cidr, pool);
+            let users = spawn_blocking(move || dhcp::scan(index, own, &wanted)).await??;
             if !users.is_empty() {
-                tracing::info!("{} addresses of {pool} are in use", users.len());
+                tracing::info!("{} addresses of {cidr} are in use", users.len());
             }
             found.extend(users);
         }
         Ok(Some(found))
     }
+
+    /// The rack's subnets that `range` concerns, each with that part of its pool.
+    pub(super) fn parts(&self, range: Pool) -> Vec<(Ipv4Net, Option<Pool>)> {
+        let part = |(_, subnet): (_, &Subnet)| {
+            let pool = subnet.pool.and_then(|it| it.within(range));
+            (pool.is_some() || subnet.cidr.contains(&range.first())).then_some((subnet.cidr, pool))
+        };
+        self.ledger.view().subnets().filter_map(part).collect()
+    }
+
+    /// Those of `pool`, and the subnet's fixed ones.
+    pub(super) fn addresses(&self, cidr: Ipv4Net, pool: Option<Pool>) -> BTreeSet<Ipv4Addr> {
+        let view = self.ledger.view();
+        let fixed = view.reserved_ips().filter(|ip| cidr.contains(ip));
+        fixed
+            .chain(pool.into_iter().flat_map(Pool::addresses))
+            .collect()
+    }
+}
+
+/// The link that is up and has an address in `cidr`, and that address.
+fn place(admin: &[Interface], cidr: Ipv4Net) -> Option<(&Interface, Ipv4Addr)> {
+    admin.iter().filter(|link| link.up).find_map(|link| {
+        let mut addresses = link.addresses.iter().map(Ipv4Net::addr);
+        Some((link, addresses.find(|ip| cidr.contains(ip))?))
+    })
 }

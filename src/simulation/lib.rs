@@ -19,14 +19,23 @@ use checks::{Check, Violation};
 use rackd_model::simulation as hooks;
 use std::{
     collections::BTreeMap,
+    iter::{repeat_n, repeat_with},
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::{
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
     time::Instant,
 };
 use world::World;
 
 /// Enough for a few outages with installs in them.
 const MOVES: usize = 80;
+
+/// They stay the same schedules only until a move is added.
+const FOUND_FAULTS: [u64; 1] = [1776];
 
 struct Played {
     outcome: Result<(), Violation>,
@@ -78,22 +87,30 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
     }
 }
 
-/// Prints the schedule of the first seed that fails, and the numbers of the others.
+/// Uses every core. Prints the schedule of the first seed that fails, and the numbers of the others.
 fn play_all(seeds: Range<u64>) -> BTreeMap<&'static str, u64> {
     let (began, mut totals, mut failed) = (Instant::now(), BTreeMap::new(), 0);
-    for seed in seeds.clone() {
-        let played = play(seed, None);
-        if let Err(violation) = played.outcome {
-            if failed == 0 {
-                report(seed, &played.schedule);
+    let (next, (sender, results)) = (&AtomicU64::new(seeds.start), mpsc::channel());
+    let (end, cores) = (seeds.end, thread::available_parallelism().unwrap().get());
+    thread::scope(|scope| {
+        for sender in repeat_n(sender, cores) {
+            let seeds = repeat_with(|| next.fetch_add(1, Relaxed)).take_while(move |it| *it < end);
+            let mut played = seeds.map(|seed| (seed, play(seed, None)));
+            scope.spawn(move || played.try_for_each(|it| sender.send(it).ok()));
+        }
+        for (seed, played) in results {
+            if let Err(violation) = played.outcome {
+                if failed == 0 {
+                    report(seed, &played.schedule);
+                }
+                println!("seed {seed}: {violation}");
+                failed += 1;
             }
-            println!("seed {seed}: {violation}");
-            failed += 1;
+            for (what, count) in played.counts {
+                *totals.entry(what).or_default() += count;
+            }
         }
-        for (what, count) in played.counts {
-            *totals.entry(what).or_default() += count;
-        }
-    }
+    });
     println!("seeds {seeds:?} in {:.0?}: {totals:?}", began.elapsed());
     assert_eq!(failed, 0, "that many schedules failed");
     totals
@@ -114,6 +131,13 @@ fn a_slice_of_the_schedules_passes_every_check() {
         ] {
             assert!(totals.contains_key(what), "the slice has no {what}");
         }
+    }
+}
+
+#[test]
+fn the_schedules_that_found_faults_pass() {
+    for seed in FOUND_FAULTS {
+        play_all(seed..seed + 1);
     }
 }
 

@@ -131,6 +131,39 @@ fn a_rack_that_has_no_record_of_the_leases_looks_who_is_there() {
 }
 
 #[test]
+fn a_fixed_address_that_has_moved_is_not_given_twice_after_the_leases_are_lost() {
+    let site = Site::split().ready();
+    let subnet = "[subnet.admin]\nrack = 'dc0'\ncidr = '198.19.0.0/24'\ndhcp = 'serve'\n";
+    let apply = |hosts: [u8; 3]| {
+        let nodes = (1..).zip(hosts);
+        let nodes =
+            nodes.map(|(n, host)| node(&format!("n{n}"), n, &format!("ip = '198.19.0.{host}'")));
+        site.apply(&format!("{subnet}{}", String::from_iter(nodes)));
+    };
+    apply([11, 12, 13]);
+    let old = site.client(mac(1));
+    assert_eq!(old.lease().yiaddr.to_string(), "198.19.0.11");
+    apply([14, 11, 13]);
+
+    site.rack.stop().unwrap();
+    for file in ["leases.db", "leases.db-wal", "leases.db-shm"] {
+        drop(fs::remove_file(
+            site.rack.state_dir().join("rack").join(file),
+        ));
+    }
+    site.rack.start().unwrap();
+    assert_eq!(
+        site.client(mac(3)).lease().yiaddr.to_string(),
+        "198.19.0.13"
+    );
+    let new = site.client(mac(2));
+    assert!(new.replies(&site.rack, &new.discover()).is_empty());
+    assert_contains(&site.why("n2").cause, &mac(1).to_string());
+    assert_eq!(old.lease().yiaddr.to_string(), "198.19.0.14");
+    assert_eq!(new.lease().yiaddr.to_string(), "198.19.0.11");
+}
+
+#[test]
 fn a_rack_from_a_snapshot_looks_who_is_there_however_late_its_link_comes_up() {
     let site = Site::split().ready();
     let clock = Clock::of(&site, &site.rack);

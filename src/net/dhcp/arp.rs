@@ -1,10 +1,10 @@
-//! Asks a link, by ARP (RFC 826), which addresses of a pool are in use.
+//! Asks a link, by ARP (RFC 826), which of some addresses are in use.
 
 use super::link::{EVERYONE, frame_address};
-use rackd_model::{Mac, Pool};
+use rackd_model::Mac;
 use socket2::{Domain, Socket, Type};
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{self, ErrorKind, Read},
     net::Ipv4Addr,
     time::{Duration, Instant},
@@ -22,21 +22,28 @@ const KIND: [u8; 6] = [0, 1, 8, 0, 6, 4];
 const REQUEST: [u8; 2] = [0, 1];
 
 /// `own` is the rack's address and MAC on the interface `index`. It blocks.
-pub fn scan(index: u32, own: (Ipv4Addr, Mac), pool: Pool) -> io::Result<Vec<(Ipv4Addr, Mac)>> {
+pub fn scan(
+    index: u32,
+    own: (Ipv4Addr, Mac),
+    wanted: &BTreeSet<Ipv4Addr>,
+) -> io::Result<Vec<(Ipv4Addr, Mac)>> {
     let everyone = frame_address(index, EVERYONE, libc::ETH_P_ARP);
     let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
     socket.bind(&everyone)?;
     socket.set_read_timeout(Some(PAUSE))?;
     let head = [&KIND[..], &REQUEST, &own.1.0, &own.0.octets(), &[0; 6]].concat();
-    let (mut found, last) = (BTreeMap::new(), pool.last());
+    let mut found = BTreeMap::new();
     for _ in 0..ROUNDS {
-        for (asked, ip) in (1..).zip(pool.addresses()) {
+        for (asked, ip) in (1..).zip(wanted) {
+            let is_last = asked == wanted.len();
             socket.send_to(&[&head[..], &ip.octets()].concat(), &everyone)?;
-            if asked % BURST == 0 || ip == last {
-                let until = Instant::now() + if ip == last { TIMEOUT } else { PAUSE };
+            if asked % BURST == 0 || is_last {
+                let until = Instant::now() + if is_last { TIMEOUT } else { PAUSE };
                 while Instant::now() < until {
-                    found.extend(hear(&socket)?.filter(|it| pool.contains(it.0) && it.0 != own.0));
-                    if pool.first() == last && !found.is_empty() {
+                    found.extend(
+                        hear(&socket)?.filter(|it| wanted.contains(&it.0) && it.0 != own.0),
+                    );
+                    if found.len() == wanted.len() {
                         return Ok(found.into_iter().collect());
                     }
                 }

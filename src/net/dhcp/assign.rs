@@ -55,6 +55,9 @@ impl Exchange<'_> {
             leases.note_relay(pool, relay);
         }
         let ip = match self.fixed(leases) {
+            Fixed::Free(ip) if self.may_be_in_use(leases, ip) => {
+                return Outcome::PoolExhausted(Shortage::Inherited);
+            }
             Fixed::Free(ip) => ip,
             Fixed::Blocked(outcome) => return outcome,
             Fixed::UsePool => match self.pick(leases) {
@@ -260,6 +263,14 @@ impl Exchange<'_> {
             Some(offer) if yields && self.is_sibling(&offer.client) => Fixed::UsePool,
             _ => Fixed::Free(ip),
         }
+    }
+
+    /// Whether its last owner may still hold a fixed address by a lease that the rack has no
+    /// record of. Behind a relay the rack cannot look, so no node waits there.
+    fn may_be_in_use(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
+        self.view.doubts_fixed(self.subnet)
+            && relayed_from(self.request).is_none()
+            && leases.in_force(ip).is_none()
     }
 
     /// Whether `other` is another NIC of the same node.

@@ -126,7 +126,7 @@ pub enum Shortage {
     Limit(usize),
     #[error("this rack has no free address that its peer is known not to be using")]
     Unsettled,
-    #[error("this rack does not know yet which of the pool's addresses are in use")]
+    #[error("this rack does not know yet which addresses are in use")]
     Inherited,
 }
 

@@ -147,7 +147,10 @@ impl SimulatedRack {
         self.boot.peers.card().await.unwrap();
         let open = self.boot.ledger.view().handovers.clone();
         for handover in open {
-            let found = answers.iter().filter(|(ip, _)| handover.pool.contains(*ip));
+            let parts = self.handovers.parts(handover.pool).into_iter();
+            let asked = parts.flat_map(|(cidr, pool)| self.handovers.addresses(cidr, pool));
+            let asked = Vec::from_iter(asked);
+            let found = answers.iter().filter(|(ip, _)| asked.contains(ip));
             self.handovers
                 .take_over(&handover, &Vec::from_iter(found.copied()));
         }

@@ -8,7 +8,7 @@ use super::{
     silence,
 };
 use crate::timeline::Step;
-use rackd_model::{Mac, Pool};
+use rackd_model::Mac;
 use rackd_net::{dhcp, interfaces};
 use rackd_protocol::api::Stage;
 use std::{io, net::Ipv4Addr, time::Duration};
@@ -47,7 +47,7 @@ pub(super) async fn ask(ip: Ipv4Addr) -> Presence {
         };
     };
     for _ in 0..SCANS {
-        match spawn_blocking(move || dhcp::scan(index, own, Pool::new(ip, ip))).await {
+        match spawn_blocking(move || dhcp::scan(index, own, &[ip].into())).await {
             Ok(Ok(found)) if found.is_empty() => {}
             Ok(Ok(found)) => return Presence::Answers(ip, Some(found[0].1)),
             _ => return Presence::Unknown,
