@@ -105,14 +105,6 @@ impl<'a> Device<'a> {
         written.with_context(|| format!("cannot write {} at byte {offset}", self.path))
     }
 
-    /// Sets the disk to work on what was written there. Any fault shows in the flush.
-    pub(super) fn start_flush(&self, range: Range<u64>) {
-        let (fd, length) = (self.file.as_raw_fd(), range.end - range.start);
-        let (start, flags) = (range.start as i64, libc::SYNC_FILE_RANGE_WRITE);
-        // SAFETY: it takes no pointer.
-        unsafe { libc::sync_file_range(fd, start, length as i64, flags) };
-    }
-
     pub(super) fn flush(&self) -> Result<()> {
         let flushed = self.file.sync_data();
         flushed.with_context(|| format!("cannot write {}", self.path))

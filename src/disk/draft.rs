@@ -1,11 +1,7 @@
 //! A packed image that can be read and changed before any disk is touched.
 //! Chunks are fetched as they are needed, and changes stay in memory.
 
-use super::{
-    END_BYTES, Index, Table,
-    device::overlap,
-    index::{CHUNK_BYTES, Chunk},
-};
+use super::{END_BYTES, Index, Table, device::overlap, index::Chunk};
 use anyhow::{Context, Result, bail, ensure};
 use rackd_model::Digest;
 use std::{
@@ -13,6 +9,7 @@ use std::{
     io::{self, Read, Seek, SeekFrom},
     ops::Range,
 };
+use zstd::bulk::Decompressor;
 
 /// A chunk that is wrong this often is wrong at its source.
 const FETCHES: u32 = 3;
@@ -130,7 +127,10 @@ impl<R: Read + Seek> Packed<R> {
                 Some((_, content)) => content,
                 None => {
                     self.data.seek(SeekFrom::Start(self.positions[number]))?;
-                    fetch(&mut self.data, self.positions[number], chunk)?
+                    let frame = fetch_frame(&mut self.data, self.positions[number], chunk)?;
+                    let mut bytes = vec![0; chunk.length as usize];
+                    unpack(&mut Decompressor::new()?, &frame, &mut bytes)?;
+                    bytes
                 }
             };
             copy((chunk.offset, &content), (range.start, &mut bytes));
@@ -142,7 +142,7 @@ impl<R: Read + Seek> Packed<R> {
 }
 
 /// The content of the chunk whose frame comes next in `data`, at `position`.
-pub(super) fn fetch(
+pub(super) fn fetch_frame(
     data: &mut (impl Read + Seek),
     position: u64,
     chunk: &Chunk,
@@ -152,9 +152,7 @@ pub(super) fn fetch(
         let read = data.read_exact(&mut frame);
         read.context("cannot fetch the image")?;
         if Digest::of(&frame) == chunk.sha256 {
-            let bytes = zstd::bulk::decompress(&frame, CHUNK_BYTES as usize).ok();
-            let whole = bytes.filter(|bytes| bytes.len() == chunk.length as usize);
-            return whole.context("the image's index does not fit its data: add the image again");
+            return Ok(frame);
         }
         data.seek(SeekFrom::Start(position))?;
     }
@@ -163,6 +161,15 @@ pub(super) fn fetch(
          the rack's copy or this machine's memory is damaged",
         chunk.offset
     )
+}
+
+/// The frame must fill `bytes` exactly.
+pub(super) fn unpack(with: &mut Decompressor<'_>, frame: &[u8], bytes: &mut [u8]) -> Result<()> {
+    ensure!(
+        with.decompress_to_buffer(frame, bytes).ok() == Some(bytes.len()),
+        "the image's index does not fit its data: add the image again"
+    );
+    Ok(())
 }
 
 fn block_start(offset: u64) -> u64 {

@@ -5,7 +5,7 @@
 
 use super::{
     Device,
-    draft::{Packed, fetch},
+    draft::{Packed, fetch_frame},
     index::Chunk,
     is_zero,
     pack::LEVEL,
@@ -41,7 +41,7 @@ pub(super) fn find(
     let began = Instant::now();
     for (chunk, position) in sample.iter().filter(|it| held.contains(&it.0.offset)) {
         packed.data.seek(SeekFrom::Start(*position))?;
-        fetch(&mut packed.data, *position, chunk)?;
+        fetch_frame(&mut packed.data, *position, chunk)?;
         if began.elapsed() > comparing {
             let bytes = frames.iter().map(|it| u64::from(it.0.length)).sum();
             (device.meter).begin(format!("comparing {} with the image", device.path), bytes)?;

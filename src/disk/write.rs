@@ -3,18 +3,10 @@
 //! The disk's ends are cleared first and written last. So a disk that is half
 //! written is blank, and no firmware tries to start it.
 
-use super::{
-    Device, Draft, END_BYTES, held,
-    index::Chunk,
-    stream::{Fetched, stream},
-};
+use super::{Device, Draft, END_BYTES, held, index::Chunk, stream::Target};
 use anyhow::{Result, ensure};
 use rackd_model::Id;
 use std::io::{Read, Seek};
-
-/// Bounds what is still to reach the disk when a job is stopped, and keeps the
-/// reported progress true.
-const FLUSH_BYTES: u64 = 32 << 20;
 
 /// A draft that suits its disk. Nothing is written yet.
 pub struct Fitted<'a, R> {
@@ -74,14 +66,17 @@ impl<R: Read + Seek> Fitted<'_, R> {
         device.clear_ends()?;
 
         let (frames, wanted) = (frames.into_iter(), |it: &Chunk| !held.contains(&it.offset));
-        let reached = match held.is_empty() {
-            true => stream(frames, wanted, &mut data, |it| fill(device, it))?,
-            false => stream(frames, wanted, &mut packed.data, |it| fill(device, it))?,
+        let target = Target {
+            device,
+            part: device.inner(&(0..size_bytes.next_multiple_of(device.sector_bytes))),
+            origin: 0,
         };
-        let end = size_bytes.next_multiple_of(device.sector_bytes);
-        device.zero(device.inner(&(reached..end)))?;
+        match held.is_empty() {
+            true => target.fill(frames, wanted, &mut data)?,
+            false => target.fill(frames, wanted, &mut packed.data)?,
+        }
         for (offset, bytes) in &self.draft.changes {
-            put(device, *offset, bytes)?;
+            target.put(*offset, bytes)?;
         }
         device.flush()?;
 
@@ -93,36 +88,4 @@ impl<R: Read + Seek> Fitted<'_, R> {
         device.write(0, first)?;
         device.flush()
     }
-}
-
-/// Writes chunks at their offsets and zeros between them. Returns where the last ended.
-fn fill(device: &Device<'_>, chunks: Fetched) -> Result<u64> {
-    let (mut reached, mut unflushed) = (END_BYTES, 0);
-    for chunk in chunks {
-        let (chunk, bytes) = chunk?;
-        let (offset, length) = (chunk.offset, u64::from(chunk.length));
-        device.zero(device.inner(&(reached..offset)))?;
-        reached = chunk.end();
-        if let Some(bytes) = bytes {
-            put(device, offset, &bytes)?;
-            device.start_flush(offset..reached);
-            unflushed += length;
-        }
-        device.meter.advance(length);
-        if unflushed >= FLUSH_BYTES {
-            device.flush()?;
-            unflushed = 0;
-        }
-    }
-    Ok(reached)
-}
-
-/// Writes the part of `bytes` that lies in neither end of the disk.
-fn put(device: &Device<'_>, offset: u64, bytes: &[u8]) -> Result<()> {
-    let part = device.inner(&(offset..offset + bytes.len() as u64));
-    if part.is_empty() {
-        return Ok(());
-    }
-    let within = (part.start - offset) as usize..(part.end - offset) as usize;
-    device.write(part.start, &bytes[within])
 }
