@@ -1,6 +1,7 @@
-//! One async-tftp server for each admin address, since the crate replies from
-//! the address that it is bound to. Each has a thread, where it runs about twice
-//! as fast as under tokio.
+//! Servers of async-tftp for each admin address, since the crate replies from the
+//! address that it is bound to. Each has a thread, where it runs about twice as fast
+//! as under tokio. An address has one for each core, and the kernel gives all the
+//! requests from one client's port to the same.
 
 use super::{
     Opened, Opener, PORT, Refusal, Request,
@@ -39,6 +40,10 @@ const PLAIN_BLOCK: u32 = 512;
 const STUCK: Duration = Duration::from_secs(30);
 /// A socket and a file for each transfer, and as much again for the rest of the daemon.
 const OPEN_FILES: u64 = 4 * MAX_OPEN as u64;
+
+/// For one address, which they fill at several Gbit/s, and for all addresses together.
+const THREADS: usize = 4;
+const ALL_THREADS: usize = 64;
 
 /// An address that is not served. Naming its interface again tries again.
 #[derive(Debug, thiserror::Error)]
@@ -110,10 +115,12 @@ impl Server {
         let mut workers = self.workers.lock();
         workers.retain(|worker| places.contains(&worker.place));
         let mut errors = Vec::new();
+        let cores = thread::available_parallelism().map_or(1, |it| it.get());
+        let threads = (ALL_THREADS / places.len().max(1)).clamp(1, cores.min(THREADS));
         for place in places {
             if workers.iter().all(|worker| worker.place != place) {
-                match self.start(&place) {
-                    Ok(worker) => workers.push(worker),
+                match self.start(&place, threads) {
+                    Ok(started) => workers.extend(started),
                     Err(error) => errors.push(explain(place, &error)),
                 }
             }
@@ -126,12 +133,19 @@ impl Server {
         self.workers.lock().iter().find_map(Worker::fault)
     }
 
-    fn start(&self, place: &Place) -> io::Result<Worker> {
+    fn start(&self, place: &Place, threads: usize) -> io::Result<Vec<Worker>> {
         let device = NonZeroU32::new(place.device).ok_or(io::ErrorKind::InvalidInput)?;
-        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
-        socket.bind_device_by_index_v4(Some(device))?;
-        socket.set_recv_buffer_size(SOCKET_BUFFER)?;
-        socket.bind(&SocketAddrV4::new(place.address, PORT).into())?;
+        let open = |number: usize| {
+            let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
+            socket.bind_device_by_index_v4(Some(device))?;
+            socket.set_recv_buffer_size(SOCKET_BUFFER)?;
+            // The first shares the port only once it has it, so that a second rack is an error.
+            socket.set_reuse_port(number > 0)?;
+            socket.bind(&SocketAddrV4::new(place.address, PORT).into())?;
+            socket.set_reuse_port(true)?;
+            Ok(socket)
+        };
+        let sockets = (0..threads).map(open).collect::<io::Result<Vec<_>>>()?;
         let listener = Arc::new(Listener {
             address: place.address,
             interface: place.interface.clone(),
@@ -140,6 +154,19 @@ impl Server {
             tap: Tap::open(place.address, device)?,
             stopping: false.into(),
         });
+        let start = |(number, socket)| Worker::start(place, listener.clone(), socket, number == 0);
+        sockets.into_iter().enumerate().map(start).collect()
+    }
+}
+
+impl Worker {
+    /// One of an address's workers also `taps`.
+    fn start(
+        place: &Place,
+        listener: Arc<Listener>,
+        socket: Socket,
+        taps: bool,
+    ) -> io::Result<Self> {
         let builder = TftpServerBuilder::with_handler(Handler(listener.clone()))
             .std_socket(socket.into())
             .map_err(io::Error::other)?
@@ -164,30 +191,25 @@ impl Server {
                     *pulse.lock() = Instant::now();
                 }
             };
-            let tap = async { Err(listener.tap.run().await.into()) };
+            let tap = async {
+                match taps {
+                    true => Err(listener.tap.run().await.into()),
+                    false => std::future::pending().await,
+                }
+            };
             let serve = async { builder.build().await?.serve().await };
             if let Err(error) = async_io::block_on(stop.or(beat).or(tap).or(serve)) {
                 tracing::error!("TFTP on {} cannot go on: {error}", listener.address);
             }
         })?;
-        Ok(Worker {
+        Ok(Self {
             place: place.clone(),
             stop: Some(stop),
             thread: Some(thread),
             alive,
         })
     }
-}
 
-fn explain(place: Place, error: &io::Error) -> BindError {
-    BindError {
-        interface: place.interface,
-        address: place.address,
-        reason: crate::interfaces::bind_failure(error, Some(PORT), "address"),
-    }
-}
-
-impl Worker {
     fn fault(&self) -> Option<String> {
         let (address, silent) = (self.place.address, self.alive.lock().elapsed());
         if self.thread.as_ref().is_none_or(JoinHandle::is_finished) {
@@ -196,6 +218,14 @@ impl Worker {
         let seconds = silent.as_secs();
         (silent > STUCK)
             .then(|| format!("the TFTP thread for {address} has been stuck for {seconds} s"))
+    }
+}
+
+fn explain(place: Place, error: &io::Error) -> BindError {
+    BindError {
+        interface: place.interface,
+        address: place.address,
+        reason: crate::interfaces::bind_failure(error, Some(PORT), "address"),
     }
 }
 
