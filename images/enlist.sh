@@ -24,6 +24,16 @@ top=$(layer "the agent's initrd" agent "$agent" "$libraries" \
 echo "initrd $top/agent.cpio.zst"
 
 linux=$(linux_packages "$arch")
+# On arm64, a NIC often sits behind buses and PHYs whose drivers its id does not tell.
+if [ "$arch" = amd64 ]; then
+    all=$(drivers_layer "$arch" hardware install)
+    stages=$(layer "the first stages" stages "$linux" "$all" \
+        "$IMAGES/modules/first-stages" "$IMAGES/files/first-stage")
+    for file in "$stages"/*; do
+        echo "file ${file##*/} $file"
+    done
+fi
+
 programs=$(layer "the packages for layouts" packages "$arch" \
     cryptsetup-bin,e2fsprogs,lvm2,mdadm,xfsprogs usr/sbin usr/lib)
 tools=$(layer "the tools for layouts" tools "$linux" "$programs" \

@@ -14,13 +14,20 @@ firmware_packages() {
         usr/lib/firmware
 }
 
-# drivers ARCH LIST...: reports the kernel, and the initrd with its modules.
-drivers() {
-    local arch=$1 linux firmware drivers
-    shift
-    linux=$(linux_packages "$arch")
+# drivers_layer ARCH LIST...: the folder of the initrd with those modules.
+drivers_layer() {
+    local linux firmware
+    linux=$(linux_packages "$1")
     firmware=$(firmware_packages)
-    drivers=$(layer "the drivers" drivers "$linux" "$firmware" "${@/#/$IMAGES/modules/}")
+    shift
+    layer "the drivers" drivers "$linux" "$firmware" "${@/#/$IMAGES/modules/}"
+}
+
+# drivers ARCH LIST...: reports the kernel, and that initrd.
+drivers() {
+    local linux drivers
+    linux=$(linux_packages "$1")
+    drivers=$(drivers_layer "$@")
     echo kernel "$linux"/boot/vmlinuz-*
     echo "initrd $drivers/drivers.cpio"
 }

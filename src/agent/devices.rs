@@ -62,8 +62,11 @@ pub(crate) fn is_readable(source: &impl AsFd, limit: Duration) -> bool {
 pub(crate) async fn settle(console: &mut Console) -> Result<()> {
     console.say("looking for disks and NICs");
     let start = Instant::now();
-    let (mut seen, mut since) = (Devices::scan().await?, start);
-    while since.elapsed() < STILLNESS && start.elapsed() < SETTLE_LIMIT {
+    let (mut seen, mut since) = (Devices::scan().await?, Instant::now());
+    while inventory::disks_may_be_late(Path::new("/"))
+        && since.elapsed() < STILLNESS
+        && start.elapsed() < SETTLE_LIMIT
+    {
         tokio::time::sleep(LOOK_EVERY).await;
         let present = Devices::scan().await?;
         if present != seen {

@@ -7,6 +7,7 @@ mod client;
 mod clock;
 mod console;
 mod devices;
+mod drivers;
 mod identity;
 pub mod inventory;
 pub mod job;
@@ -15,6 +16,7 @@ mod orders;
 pub mod settings;
 mod watch;
 
+pub use drivers::fetch_drivers;
 pub use job::Download;
 
 use anyhow::{Context, Result, ensure};
@@ -25,7 +27,11 @@ use nix::sys::reboot::{RebootMode, reboot};
 use orders::{Conversation, Step};
 use rackd_protocol::link::agent::{Ability, ENLIST_PATH, Enlistment, Order};
 use settings::Settings;
-use std::{convert::Infallible, fs, path::Path};
+use std::{convert::Infallible, fs, path::Path, time::Duration};
+use tokio::time::timeout;
+
+/// How long a first stage waits for its network. A switch port can take a minute to forward.
+const FIRST_STAGE: Duration = Duration::from_secs(180);
 
 /// Returns only if the agent cannot work at all. Outside the enlist image that
 /// is at once, before it has touched anything.
@@ -56,12 +62,22 @@ async fn serve(cmdline: &str, console: &mut Console) -> Result<Infallible> {
     let version = env!("CARGO_PKG_VERSION");
     console.say(&format!("version {version}, booted from {mac}"));
 
-    let nic = network::find(mac, console).await?;
+    let mut peer = Settings::peer(cmdline);
+    let mut dhcp = if drivers::await_network() {
+        let Ok(dhcp) = timeout(FIRST_STAGE, network::join(mac, console)).await else {
+            console.say("no network with this NIC's driver alone; the next boot gets all drivers");
+            return leave(None, console);
+        };
+        let dhcp = dhcp?;
+        drivers::begin([rack].into_iter().chain(peer).map(|it| it.address))?;
+        dhcp
+    } else {
+        network::Dhcp::start(&network::find(mac, console).await?)?
+    };
     let mut watch = watch::Watch::start(mac);
-    let mut dhcp = network::Dhcp::start(&nic)?;
     devices::settle(console).await?;
 
-    let (mut rack, mut peer) = (Rack::new(rack), Settings::peer(cmdline));
+    let mut rack = Rack::new(rack);
     let mut conversation = Conversation::default();
     let mut reported = Devices::default();
     let mut jump = false;

@@ -18,8 +18,16 @@ use tokio::process::{Child, Command};
 /// The image's script that applies a lease, and the file where it notes the address.
 const USE_LEASE: &str = "/sbin/use-lease";
 const LEASE_FILE: &str = "/run/lease";
+const LEASE_LOOK_EVERY: Duration = Duration::from_millis(20);
 /// How often the console hears what the agent is still waiting for.
 const REMIND_EVERY: Duration = Duration::from_secs(10);
+
+/// Waits until the NIC with this MAC has an address.
+pub(crate) async fn join(mac: Mac, console: &mut Console) -> Result<Dhcp> {
+    let mut dhcp = Dhcp::start(&find(mac, console).await?)?;
+    dhcp.wait_for_address(console).await?;
+    Ok(dhcp)
+}
 
 /// Waits for the NIC with this MAC, and gives its name.
 pub(crate) async fn find(mac: Mac, console: &mut Console) -> Result<String> {
@@ -96,7 +104,7 @@ impl Dhcp {
                     format!("waiting for a link on {nic}")
                 });
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(LEASE_LOOK_EVERY).await;
         }
     }
 }

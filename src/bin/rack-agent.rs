@@ -1,7 +1,7 @@
 //! The program that runs on a node, inside the enlist image.
 
 use clap::Parser;
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 /// Reports a machine's hardware to its rack, then waits for orders.
 ///
@@ -10,11 +10,20 @@ use std::process::ExitCode;
 /// grant from its rack.
 #[derive(Parser)]
 #[command(name = "rack-agent", version)]
-struct Arguments {}
+struct Arguments {
+    /// For the image's `modprobe`: the files of modules that a first stage lacks
+    #[arg(long, hide = true, num_args = 1..)]
+    fetch: Vec<PathBuf>,
+}
 
 fn main() -> ExitCode {
-    Arguments::parse();
-    let Err(error) = rackd_agent::run();
+    let ended = match &Arguments::parse().fetch[..] {
+        [] => rackd_agent::run().map(drop),
+        modules => rackd_agent::fetch_drivers(modules),
+    };
+    let Err(error) = ended else {
+        return ExitCode::SUCCESS;
+    };
     eprintln!("rack-agent: {error:#}");
     ExitCode::FAILURE
 }

@@ -78,6 +78,8 @@ struct Variables {
     bios: bool,
     local_disk: bool,
     restart_to_disk: bool,
+    /// A path holds the bus id of the NIC that iPXE has booted from.
+    names_nic: bool,
     kernel: Option<String>,
     initrds: Vec<String>,
     arguments: Vec<String>,
@@ -113,6 +115,7 @@ impl Script<'_> {
                 arguments,
             } => {
                 variables.kernel = Some(locate(kernel));
+                variables.names_nic = matches!(initrds[..], [BootPath::FirstStage { .. }, ..]);
                 variables.initrds = initrds.iter().map(locate).collect();
                 variables.arguments = match dialect {
                     Dialect::Grub => arguments.iter().map(|it| grub_word(it)).collect(),

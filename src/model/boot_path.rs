@@ -36,6 +36,9 @@ pub enum BootPath {
     /// A part of an image that anybody may fetch.
     #[display("rackd/image/{sha256}/{part}")]
     Public { sha256: Digest, part: Name },
+    /// The first initrd of an enlist image, or a smaller one for the NIC with this bus id.
+    #[display("rackd/first-stage/{instead_of}/nic{nic}/initrd0")]
+    FirstStage { instead_of: Digest, nic: String },
     /// Something for one boot of one node: configuration, or a secret image's part.
     #[display("rackd/node/{}/{token}/{part}", mac.dashed())]
     Private { mac: Mac, token: Id, part: Name },
@@ -60,6 +63,10 @@ impl BootPath {
             ["rackd", "image", sha256, part] => Self::Public {
                 sha256: sha256.parse().ok()?,
                 part: part.parse().ok()?,
+            },
+            ["rackd", "first-stage", sha256, nic, "initrd0"] => Self::FirstStage {
+                instead_of: sha256.parse().ok()?,
+                nic: nic.strip_prefix("nic")?.to_owned(),
             },
             ["rackd", "node", mac, token, part] => Self::Private {
                 mac: mac.parse().ok()?,

@@ -113,6 +113,10 @@ impl Image {
     pub const DISK_TOOLS: &str = "disk-tools";
     /// The one in which steps run.
     pub const STEP_TOOLS: &str = "step-tools";
+    /// The one that names, for a NIC's PCI id, a file that can stand in for the first initrd.
+    pub const FIRST_STAGES: &str = "first-stages";
+    /// The one from which such a first stage fetches further drivers.
+    pub const DRIVERS: &str = "drivers";
 
     /// The name of the image that runs the agent on `arch`.
     pub fn enlist_name(arch: Arch) -> &'static str {

@@ -32,6 +32,10 @@ pub(crate) enum BootFlag {
     /// The system that its loader started has asked for its secrets, so the next
     /// script is for another boot, however soon.
     Configured,
+    /// It was sent a first stage, and has not reported since.
+    InFirstStage,
+    /// It came back from one without a report.
+    NeedsAllDrivers,
     /// What its agent said of steps when it last enlisted.
     RunsSteps,
     OldAgent,

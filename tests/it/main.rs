@@ -19,6 +19,7 @@ mod dhcp_server;
 mod doctor;
 mod enlisting;
 mod firmware;
+mod first_stage;
 mod formats;
 mod fuzz;
 mod grants;

@@ -43,6 +43,19 @@ pub(crate) fn disk_names(root: &Path) -> Vec<String> {
     names
 }
 
+/// False only for a VM whose controllers all know their disks once their drivers have loaded.
+pub(crate) fn disks_may_be_late(root: &Path) -> bool {
+    let has = |folder: &str| !names(&root.join("sys").join(folder)).is_empty();
+    let hosts = root.join("sys/class/scsi_host");
+    let is_prompt = |host: &String| {
+        let driver = text(hosts.join(host).join("proc_name")).unwrap_or_default();
+        ["ahci", "ata_piix", "virtio_scsi"].contains(&driver.as_str())
+    };
+    let slow = ["bus/usb/devices", "bus/vmbus/devices", "bus/xen/devices"];
+    let mut slow = slow.into_iter().chain(["class/nvme", "class/mmc_host"]);
+    !has("bus/virtio/devices") || slow.any(has) || !names(&hosts).iter().all(is_prompt)
+}
+
 pub(super) fn disks(root: &Path, with_health: bool) -> Vec<Disk> {
     let began = Instant::now();
     let read = |name: String| {

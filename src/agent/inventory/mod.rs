@@ -14,7 +14,7 @@ mod sysfs;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use disks::disk_names;
+pub(crate) use disks::{disk_names, disks_may_be_late};
 pub use nics::nics;
 pub(crate) use nics::{has_link, index, is_up, nic_names};
 

@@ -346,3 +346,20 @@ fn cards_are_grouped_and_the_boards_helpers_left_out() {
     assert_eq!(Vec::from_iter(each), expected);
     assert_eq!(found.bios.unwrap().to_string(), "2.1 of 2024-03-15");
 }
+
+#[test]
+fn only_a_vm_with_prompt_controllers_need_not_wait_for_disks() {
+    assert!(disks_may_be_late(Machine::new().0.path()));
+    for (folder, attributes, late) in [
+        ("class/scsi_host/host1", "proc_name=virtio_scsi", false),
+        ("class/scsi_host/host1", "proc_name=mpt3sas", true),
+        ("class/nvme/nvme0", "state=connecting", true),
+        ("bus/usb/devices/usb1", "speed=480", true),
+    ] {
+        let machine = Machine::new();
+        machine.device("sys/bus/virtio/devices/virtio0", "device=1");
+        machine.device("sys/class/scsi_host/host0", "proc_name=ahci");
+        machine.device(&format!("sys/{folder}"), attributes);
+        assert_eq!(disks_may_be_late(machine.0.path()), late, "{attributes}");
+    }
+}

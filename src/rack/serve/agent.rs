@@ -27,6 +27,7 @@ impl BootService {
         enlistment: Enlistment,
     ) -> Result<Orders, Denial> {
         let (mac, has_os) = (enlistment.mac, enlistment.inventory.has_os());
+        self.activity.take(mac, BootFlag::InFirstStage);
         match self
             .record_enlistment(visitor, mac, enlistment.inventory)
             .await

@@ -77,6 +77,11 @@ impl BootService {
                 let blob = public_blob(&self.ledger.view(), visitor, *sha256);
                 (image_item(part), self.content(blob.ok_or(Denial::NotFound)))
             }
+            Some(BootPath::FirstStage { instead_of, nic }) => {
+                let blob = self.first_stage_for(&self.ledger.view(), *instead_of, nic);
+                let item = Item::Initrd(Name::fixed("initrd0"));
+                (item, self.content(blob.ok_or(Denial::NotFound)))
+            }
             Some(BootPath::Private { mac, token, part }) => {
                 let blob = session(&self.ledger.view(), visitor, *mac, *token)
                     .and_then(|it| private_blob(visitor, &it, part));
@@ -88,7 +93,7 @@ impl BootService {
         };
         match content {
             Ok(content) => {
-                let quiet = matches!(item, Item::Other(_) | Item::GrubEntry) || is_disk_data(&item);
+                let quiet = matches!(item, Item::Other(_) | Item::GrubEntry) || is_piecemeal(&item);
                 if !size_only && !quiet {
                     self.saw(visitor, Step::Asked(item.clone()));
                 }
@@ -187,7 +192,7 @@ impl BootService {
 
     /// Records how a transfer ended, and what that shows about a deployment.
     pub(super) fn transferred(&self, visitor: &Visitor, at: Time, step: Step) {
-        if matches!(&step, Step::Http(item, sent) if is_disk_data(item) && sent.reached == sent.end)
+        if matches!(&step, Step::Http(item, sent) if is_piecemeal(item) && sent.reached == sent.end)
         {
             return;
         }
@@ -217,8 +222,8 @@ impl BootService {
 
 /// The agent fetches it in many pieces, which would push the boot out of the
 /// timeline. Its own reports tell how far it has come.
-fn is_disk_data(item: &Item) -> bool {
-    matches!(item, Item::ImageFile(name) if name.as_str() == "disk-data")
+fn is_piecemeal(item: &Item) -> bool {
+    matches!(item, Item::ImageFile(name) if matches!(name.as_str(), "disk-data" | Image::DRIVERS))
 }
 
 fn image_item(part: &Name) -> Item {

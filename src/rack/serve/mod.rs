@@ -7,6 +7,7 @@ mod bmc_user;
 mod config;
 mod connection;
 mod files;
+mod first_stage;
 mod held;
 mod installer;
 mod jobs;

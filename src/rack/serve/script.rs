@@ -136,9 +136,10 @@ impl BootService {
             (Next::Enlist(image), _) => match self.cache.lacking(image.blobs()) {
                 Some(transfer) => awaiting(image, transfer),
                 None => {
-                    let public = |part, blob: Blob| BootPath::Public {
-                        sha256: blob.sha256,
-                        part,
+                    let small = self.first_stage(image, asking, node.map(AsRef::as_ref));
+                    let public = |part: Name, Blob { sha256, .. }| match &small {
+                        Some(path) if part.as_str() == Image::initrd_name(0) => path.clone(),
+                        _ => BootPath::Public { sha256, part },
                     };
                     let mut arguments =
                         cmdline::for_agent(self.endpoint(visitor), asking.mac, arch);
