@@ -32,8 +32,16 @@ pub enum Core {
 
 /// Runs `work` on one core. The threads and programs that it starts stay there.
 pub fn on<T>(core: Core, work: impl FnOnce() -> T) -> T {
+    on_these(&[CORES[core as usize]], work)
+}
+
+pub fn on_both<T>(work: impl FnOnce() -> T) -> T {
+    on_these(&*CORES, work)
+}
+
+fn on_these<T>(cores: &[usize], work: impl FnOnce() -> T) -> T {
     let (before, mut only) = (sched_getaffinity(THIS_THREAD).unwrap(), CpuSet::new());
-    only.set(CORES[core as usize]).unwrap();
+    cores.iter().for_each(|core| only.set(*core).unwrap());
     sched_setaffinity(THIS_THREAD, &only).unwrap();
     let result = work();
     sched_setaffinity(THIS_THREAD, &before).unwrap();

@@ -106,15 +106,18 @@ impl Rig {
         self.site.rack.state_dir().join("rack/leases.db")
     }
 
-    /// Kills the rack, and throws its leases away.
+    /// Kills the rack, and ends its leases. A rack that lost the file would wait for them.
     pub fn forget_leases(&self) {
         self.halt();
-        for extension in ["db", "db-wal", "db-shm"] {
-            let path = self.lease_file().with_extension(extension);
-            if path.exists() {
-                fs::remove_file(path).unwrap();
-            }
-        }
+        let file = rusqlite::Connection::open(self.lease_file()).unwrap();
+        file.execute_batch("DELETE FROM lease; VACUUM").unwrap();
+    }
+
+    /// Slows what the rack or its peer sends to the load.
+    pub fn limit_to_a_gigabit(&self) {
+        let words = "qdisc replace dev admin root tbf rate 1gbit burst 1mb latency 20ms";
+        let words = Vec::from_iter(words.split(' '));
+        self.site.rack.host.run("tc", &words).unwrap();
     }
 
     /// Runs `work` in the load's namespace.
@@ -166,4 +169,12 @@ impl Rig {
         fs::set_permissions(link, Permissions::from_mode(0o644)).unwrap();
         Served { path, content }
     }
+}
+
+/// The bytes that have crossed an interface, both ways.
+pub fn bytes_on(host: &Host, interface: &str) -> f64 {
+    let links = host.ip(&format!("-json -statistics link show {interface}"));
+    let links: serde_json::Value = serde_json::from_str(&links.unwrap()).unwrap();
+    let bytes = |way| links[0]["stats64"][way]["bytes"].as_f64().unwrap();
+    bytes("rx") + bytes("tx")
 }

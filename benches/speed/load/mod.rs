@@ -3,7 +3,8 @@
 //!
 //! Over a veth pair the server pays for waking a client, which it never does
 //! for a real machine. Where packets are small that would be a fifth of its
-//! work, so the DHCP and TFTP clients never sleep. Nor does perfdhcp.
+//! work, so the DHCP clients never sleep, nor does perfdhcp, and TFTP is measured
+//! both ways.
 
 pub mod dhcp;
 pub mod http;

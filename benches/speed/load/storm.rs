@@ -18,6 +18,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 use rackd_protocol::link::agent::{
     CHALLENGE_PATH, ENLIST_PATH, Enlistment, Orders, WAIT_PATH, Wait,
 };
+use rackd_protocol::link::steps::{LOG_PATH, Printed};
 use rackd_tpm::Recipient;
 use socket2::{Domain, Socket, Type};
 use std::{
@@ -147,6 +148,17 @@ impl Worker<'_> {
         );
         let last: Orders = post(ENLIST_PATH, &report).json();
         assert!(last.name.is_some(), "{last:?}");
+        let lines = vec![
+            (
+                None,
+                "a line of about the usual length from the agent".to_owned()
+            );
+            12
+        ];
+        post(
+            LOG_PATH,
+            &serde_json::to_vec(&Printed { mac, lines }).unwrap(),
+        );
         let wait = Wait {
             mac,
             last: last.digest(),

@@ -35,8 +35,23 @@ struct Client {
     retries: u32,
 }
 
-/// All addresses start at once, and each reads the file `times` in a row.
-pub fn fetch(addresses: &[Ipv4Addr], file: &Served, window: usize, times: usize) -> Run {
+#[derive(Clone, Copy)]
+pub struct Habits {
+    pub window: usize,
+    /// How often each client reads the file, in a row.
+    pub times: usize,
+    /// Whether they wait for a packet in the kernel, or spin.
+    pub sleep: bool,
+}
+
+/// All addresses start at once.
+pub fn fetch(addresses: &[Ipv4Addr], file: &Served, habits: Habits) -> Run {
+    let Habits {
+        window,
+        times,
+        sleep,
+    } = habits;
+    let patience = if sleep { RETRY / 10 } else { Duration::ZERO };
     let (block, asked) = (BLOCK.to_string(), window.to_string());
     let options = [("blksize", &*block), ("windowsize", &*asked)];
     let request = request(&file.path, &options[..if window > 1 { 2 } else { 1 }]);
@@ -52,7 +67,7 @@ pub fn fetch(addresses: &[Ipv4Addr], file: &Served, window: usize, times: usize)
     let (mut finished, mut agreed, mut looked) = (0, 1, started);
     let mut packet = [0; 2 * BLOCK];
     while clients.iter().any(Option::is_some) {
-        let (ready, now) = (readable.wait(Duration::ZERO), Instant::now());
+        let (ready, now) = (readable.wait(patience), Instant::now());
         for number in ready {
             let client = clients[number].as_mut().unwrap();
             let (length, from) = client.socket.recv_from(&mut packet).unwrap();

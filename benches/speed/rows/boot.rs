@@ -3,9 +3,9 @@
 use super::each;
 use crate::{
     cores::{self, Core},
-    harness::{ADMIN_IP, Firmware, Machine, Site, VM_TIMEOUT, images, mac, source_tree},
+    harness::{ADMIN_IP, Firmware, Machine, Pxe, Site, VM_TIMEOUT, images, mac, source_tree},
     peers::Server,
-    rig::Rig,
+    rig::{Rig, bytes_on},
     table::{Line, Table},
 };
 use rackd_lab::{Signal, output};
@@ -22,6 +22,8 @@ struct Reached {
     kernel: f64,
     userland: f64,
     end: f64,
+    /// On the admin network, until then.
+    megabytes: f64,
 }
 
 /// What a TPM adds: the firmware's and the kernel's measurements, and the agent's proof.
@@ -53,6 +55,35 @@ pub fn with_a_tpm(table: &mut Table) {
     );
 }
 
+/// A VM with the controllers of a server: SAS, NVMe, SATA, USB, a BMC, and a second kind of NIC.
+/// After a boot that never reported, it gets all drivers at once.
+pub fn first_stage(table: &mut Table) {
+    const SERVER: &str = "-device megasas-gen2 -device ahci -device qemu-xhci -device usb-kbd \
+        -device e1000e,romfile= -device ipmi-bmc-sim,id=bmc -device isa-ipmi-kcs,bmc=bmc \
+        -device nvme,serial=spare";
+    let site = cores::on(Core::Server, || Site::split().ready());
+    images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
+    let mut machines = 1..;
+    let [small, all] = table.alternate([true, false], |small| {
+        let mac = mac(machines.next().unwrap());
+        if !small {
+            site.client(mac).fetch_script(Pxe::Bios);
+        }
+        let mut machine = site.machine(Firmware::Bios, mac);
+        machine
+            .extra
+            .extend(SERVER.split_whitespace().map(String::from));
+        let before = bytes_on(&site.rack.host, "admin");
+        let _vm = machine.start().unwrap();
+        let inventory = site.wait_for_boot(mac, State::New).inventory.unwrap();
+        assert!(inventory.bmc.is_some() && inventory.nics.len() == 2);
+        (bytes_on(&site.rack.host, "admin") - before) / f64::from(1 << 20)
+    });
+    let line = Line::new("a server, from power-on to enlisted: MiB", small.clone());
+    table.add(line.against("with all drivers", all).at_most(0.5));
+    table.add(Line::new("the same", small).at_most(16.0));
+}
+
 pub fn to_enlisted(table: &mut Table) {
     let site = cores::on(Core::Server, || Site::split().ready());
     images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
@@ -81,7 +112,7 @@ pub fn to_enlisted(table: &mut Table) {
             })
         });
         let mac = mac(machines.next().unwrap());
-        let started = Instant::now();
+        let (before, started) = (bytes_on(&site.rack.host, "admin"), Instant::now());
         let vm = site.machine(Firmware::Bios, mac).start().unwrap();
         let seen = |text| {
             vm.wait_for_console(text, VM_TIMEOUT).unwrap();
@@ -103,13 +134,15 @@ pub fn to_enlisted(table: &mut Table) {
             kernel,
             userland,
             end,
+            megabytes: (bytes_on(&site.rack.host, "admin") - before) / 1e6,
         }
     });
     let pair = |work: &str, part: fn(&Reached) -> f64| {
         Line::new(work, each(&ours, part))
             .against("dnsmasq and nginx, to a shell", each(&theirs, part))
     };
-    table.add(pair("a VM, from power-on to enlisted: s", |it| it.end).at_most(1.25));
+    table.add(pair("a VM, from power-on to enlisted: s", |it| it.end).at_most(1.1));
+    table.add(pair("of that: MB", |it| it.megabytes));
     table.add(pair("of that, until the kernel speaks", |it| it.kernel));
     table.add(pair("then until it starts `/init`", |it| {
         it.userland - it.kernel

@@ -92,15 +92,10 @@ impl Estate {
     /// The region's CPU time during `work`, and the bytes on the first rack's link.
     pub fn cost_of(&self, work: impl FnOnce()) -> (Duration, f64) {
         let read = || {
-            let links = self
-                .site
-                .rack
-                .host
-                .ip("-json -statistics link show transit");
-            let links: serde_json::Value = serde_json::from_str(&links.unwrap()).unwrap();
-            let [rx, tx] =
-                ["rx", "tx"].map(|way| links[0]["stats64"][way]["bytes"].as_f64().unwrap());
-            (self.region_time(), rx + tx)
+            (
+                self.region_time(),
+                crate::rig::bytes_on(&self.site.rack.host, "transit"),
+            )
         };
         let before = read();
         work();

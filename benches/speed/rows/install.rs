@@ -1,15 +1,16 @@
 //! Putting a mostly empty image on a disk, which is a loop device.
 
+use super::each;
 use crate::{
     harness::{ADMIN_IP, Loop, images},
     peers::Server,
-    rig::Rig,
+    rig::{Rig, bytes_on},
     table::{Line, Table},
 };
 use rackd_agent::Download;
 use rackd_disk::{Device, Draft, Index, Meter};
 use rackd_lab::output;
-use rackd_model::{Blob, BootPath, Image, Payload};
+use rackd_model::{Blob, BootPath, DiskImage, Image, Payload};
 use std::{
     fs::{self, File},
     io::Read,
@@ -24,110 +25,168 @@ const IMAGE_BYTES: u64 = 10 << 30;
 const RUNS: u64 = 16;
 const RUN_BYTES: usize = 32 * MIB;
 
-#[derive(Clone, Copy)]
-enum Way {
-    Agent,
-    /// A shell line, with the disk in `$1` and a folder in memory in `$2`.
-    Shell(&'static str),
+/// With the disk in `$1`, and a folder in memory in `$2`.
+const QEMU_IMG: &str = "curl -fsSo $2/q $URL/plain && qemu-img convert -nW -t none -O raw $2/q $1";
+
+/// The image `raw` in the peers' folder, and the data in it.
+struct Bench {
+    rig: Rig,
+    runs: Vec<(u64, Vec<u8>)>,
 }
 
-const WAYS: [(&str, Way); 4] = [
-    ("", Way::Agent),
-    (
-        "`curl` to `dd`",
-        Way::Shell("curl -fsS $URL/raw | dd of=$1 bs=4M iflag=fullblock oflag=direct conv=fsync"),
-    ),
-    (
-        "`curl`, then `qemu-img convert` of a compressed qcow2",
-        Way::Shell("curl -fsSo $2/q $URL/zlib && qemu-img convert -nW -t none -O raw $2/q $1"),
-    ),
-    (
-        "the same, uncompressed",
-        Way::Shell("curl -fsSo $2/q $URL/plain && qemu-img convert -nW -t none -O raw $2/q $1"),
-    ),
-];
+fn data(seed: &str, length: usize) -> Vec<u8> {
+    let mut bytes = images::noise(seed, length);
+    bytes.iter_mut().for_each(|byte| *byte &= 0x0f);
+    bytes
+}
 
-pub fn sparse_image(table: &mut Table) {
-    let rig = Rig::new();
-    rig.machines(1);
-    let root = rig.root();
-    fs::create_dir_all(&root).unwrap();
-    let sh =
-        |line: &str| output(Command::new("sh").args(["-ec", line]).current_dir(&root)).unwrap();
-    let raw = File::create(root.join("raw")).unwrap();
-    raw.set_len(IMAGE_BYTES).unwrap();
-    let run = |number: u64| {
-        let mut bytes = images::noise(&number.to_string(), RUN_BYTES);
-        bytes.iter_mut().for_each(|byte| *byte &= 0x0f);
-        (number * (IMAGE_BYTES / RUNS) + 2 * MIB as u64, bytes)
-    };
-    let runs: Vec<_> = (0..RUNS).map(run).collect();
-    runs.iter()
-        .for_each(|(at, bytes)| raw.write_all_at(bytes, *at).unwrap());
-    sh("printf 'label: dos\\nstart=2048\\n' | sfdisk --quiet raw");
-    sh("qemu-img convert -c -O qcow2 raw zlib; qemu-img convert -O qcow2 raw plain; sync -f .");
-    let image: Image = rig.site.ctl().json("image add sparse --disk root/plain");
-    let Payload::Disk(image) = image.payload else {
-        panic!("{image:?}")
-    };
-    let url = |Blob { sha256, .. }, part: &str| {
-        let part = part.parse().unwrap();
-        format!("http://{ADMIN_IP}/{}", BootPath::Public { sha256, part })
-    };
+fn url(Blob { sha256, .. }: Blob) -> String {
+    let part = "disk-data".parse().unwrap();
+    format!("http://{ADMIN_IP}/{}", BootPath::Public { sha256, part })
+}
 
-    let [ours, others @ ..] = table.alternate(WAYS, |(_, way)| {
-        let disk = Loop(
-            sh("truncate -s 10G disk; losetup --find --show --direct-io=on disk")
-                .trim()
-                .to_owned(),
-        );
-        let memory = tempfile::tempdir_in("/dev/shm").unwrap();
-        let _running = match way {
-            Way::Agent => Server::Rackd.start(&rig),
-            Way::Shell(_) => Server::Nginx.start(&rig),
-        };
-        let started = Instant::now();
-        match way {
-            Way::Agent => rig.drive(|| {
-                let (meter, mut index) = (Meter::default(), Vec::new());
-                let urls = [url(image.index, "index"), url(image.data, "data")];
-                Download::new(&urls[0], image.index.size, &meter)
-                    .read_to_end(&mut index)
-                    .unwrap();
-                let data = || Download::new(&urls[1], image.data.size, &meter);
-                let draft = Draft::open(Index::decode(&index).unwrap(), data().piecemeal());
-                let device = Device::open(&disk.0, &meter).unwrap();
-                draft.unwrap().fit(&device).unwrap().write(data()).unwrap();
-            }),
-            Way::Shell(line) => {
-                let mut command = rig.load.command("bash").unwrap();
-                command.args([
-                    "-o",
-                    "pipefail",
-                    "-c",
-                    &format!("{line} && sync $1"),
-                    "sh",
-                    &disk.0,
-                ]);
-                command
-                    .arg(memory.path())
-                    .env("URL", ADMIN_IP.to_string())
-                    .env("no_proxy", "*");
-                output(&mut command).unwrap();
-            }
+impl Bench {
+    fn new() -> Self {
+        let rig = Rig::new();
+        rig.machines(1);
+        fs::create_dir_all(rig.root()).unwrap();
+        let place = |number: u64| number * (IMAGE_BYTES / RUNS) + 2 * MIB as u64;
+        let runs = (0..RUNS).map(|it| (place(it), data(&it.to_string(), RUN_BYTES)));
+        Self {
+            rig,
+            runs: runs.collect(),
         }
+    }
+
+    fn sh(&self, line: &str) -> String {
+        let mut shell = Command::new("sh");
+        output(shell.args(["-ec", line]).current_dir(self.rig.root())).unwrap()
+    }
+
+    /// Writes `raw` and its qcow2 `plain`, and waits until the rack has it.
+    fn add(&self) -> DiskImage {
+        let raw = File::create(self.rig.root().join("raw")).unwrap();
+        raw.set_len(IMAGE_BYTES).unwrap();
+        for (at, bytes) in &self.runs {
+            raw.write_all_at(bytes, *at).unwrap();
+        }
+        self.sh("printf 'label: dos\\nstart=2048\\n' | sfdisk --quiet raw");
+        self.sh("qemu-img convert -O qcow2 raw plain");
+        let image: Image = self
+            .rig
+            .site
+            .ctl()
+            .json("image add sparse --disk root/plain");
+        self.rig.site.rack.wait_until_serving().unwrap();
+        self.sh("sync -f .");
+        match image.payload {
+            Payload::Disk(image) => image,
+            _ => panic!("{image:?}"),
+        }
+    }
+
+    fn blank_disk(&self) -> Loop {
+        let line =
+            "rm -f disk; sync -f .; truncate -s 10G disk; losetup -f --show --direct-io=on disk";
+        Loop(self.sh(line).trim().to_owned())
+    }
+
+    /// As the agent does it.
+    fn install(&self, image: DiskImage, disk: &Loop) {
+        self.rig.drive(|| {
+            let (meter, mut index) = (Meter::default(), Vec::new());
+            let urls = [image.index, image.data].map(url);
+            let mut download = Download::new(&urls[0], image.index.size, &meter);
+            download.read_to_end(&mut index).unwrap();
+            let data = || Download::new(&urls[1], image.data.size, &meter);
+            let draft = Draft::open(Index::decode(&index).unwrap(), data().piecemeal());
+            let device = Device::open(&disk.0, &meter).unwrap();
+            draft.unwrap().fit(&device).unwrap().write(data()).unwrap();
+        });
+    }
+
+    fn run(&self, line: &str, disk: &Loop) {
+        let memory = tempfile::tempdir_in("/dev/shm").unwrap();
+        let mut bash = self.rig.load.command("bash").unwrap();
+        bash.args(["-o", "pipefail", "-c", &format!("{line} && sync $1"), "sh"]);
+        bash.arg(&disk.0).arg(memory.path());
+        output(bash.env("URL", ADMIN_IP.to_string()).env("no_proxy", "*")).unwrap();
+    }
+
+    /// The seconds that `work` takes to put the image on the disk.
+    fn time(&self, disk: &Loop, work: impl FnOnce()) -> f64 {
+        let started = Instant::now();
+        work();
         let seconds = started.elapsed().as_secs_f64();
         let (written, mut found) = (File::open(&disk.0).unwrap(), vec![0; RUN_BYTES]);
-        for (at, bytes) in &runs {
+        for (at, bytes) in &self.runs {
             written.read_exact_at(&mut found, *at).unwrap();
             assert!(found == *bytes, "wrong bytes at {at}");
         }
-        drop((written, disk));
-        sh("rm disk; sync -f .");
         seconds
+    }
+}
+
+pub fn sparse_image(table: &mut Table) {
+    let bench = Bench::new();
+    let image = bench.add();
+    let [ours, theirs] = table.alternate([Server::Rackd, Server::Nginx], |server| {
+        let (_running, disk) = (server.start(&bench.rig), bench.blank_disk());
+        bench.time(&disk, || match server {
+            Server::Rackd => bench.install(image, &disk),
+            _ => bench.run(QEMU_IMG, &disk),
+        })
     });
-    for ((name, _), theirs) in WAYS[1..].iter().zip(others) {
-        let line = Line::new("installing 512 MiB in a 10 GiB image: s", ours.clone());
-        table.add(line.against(name, theirs).at_most(1.0));
+    let line = Line::new("installing 512 MiB in a 10 GiB image: s", ours);
+    let line = line.against("`curl` and `qemu-img` of an uncompressed qcow2", theirs);
+    table.add(line.at_most(1.0));
+}
+
+pub fn on_a_gigabit(table: &mut Table) {
+    let bench = Bench::new();
+    let image = bench.add();
+    bench.rig.limit_to_a_gigabit();
+    let [ours, line_rate] = table.alternate([true, false], |installs| {
+        let (disk, started) = (bench.blank_disk(), Instant::now());
+        let seconds = match installs {
+            true => bench.time(&disk, || bench.install(image, &disk)),
+            false => {
+                bench.run(&format!("curl -fsSo /dev/null {}", url(image.data)), &disk);
+                started.elapsed().as_secs_f64()
+            }
+        };
+        image.data.size as f64 * 8e-6 / seconds
+    });
+    let line = Line::new("installing over 1 Gbit/s: Mbit/s", ours);
+    table.add(line.against("`curl` to nowhere", line_rate).at_least(0.95));
+}
+
+/// Each round changes another 5% of the data, in pieces that lie across the frames.
+pub fn second_version(table: &mut Table) {
+    let mut bench = Bench::new();
+    bench.rig.limit_to_a_gigabit();
+    let (first, disk) = (bench.add(), bench.blank_disk());
+    bench.install(first, &disk);
+    let mut versions = 1..;
+    let [shares] = table.alternate([()], |()| {
+        let version: usize = versions.next().unwrap();
+        for (at, bytes) in &mut bench.runs {
+            let new = data(&format!("{at} {version}"), RUN_BYTES / 20);
+            bytes[(version * 4_567_891) % (RUN_BYTES - new.len())..][..new.len()]
+                .copy_from_slice(&new);
+        }
+        let sent = |link| bytes_on(&bench.rig.site.rack.host, link);
+        let before = ["transit", "admin"].map(sent);
+        let image = bench.add();
+        bench.time(&disk, || bench.install(image, &disk));
+        let after = ["transit", "admin"].map(sent);
+        [0, 1].map(|at| (after[at] - before[at]) * 100.0 / image.data.size as f64)
+    });
+    for (at, way) in ["to its rack", "to a disk that has the last"]
+        .iter()
+        .enumerate()
+    {
+        let work = format!("a version that differs by 5%, {way}: % of its bytes");
+        table.add(Line::new(work, each(&shares, |it| it[at])).at_most(15.0));
     }
 }

@@ -29,6 +29,7 @@ pub const ALL: &[(&str, Measure)] = &[
     ("http-memory", memory::under_http),
     ("tftp", tftp::lock_step),
     ("tftp-windows", tftp::windows),
+    ("tftp-cores", tftp::two_cores),
     ("tftp-alone", tftp::alone),
     ("tftp-crowd", tftp::crowd),
     ("idle-memory", memory::idle),
@@ -42,8 +43,11 @@ pub const ALL: &[(&str, Measure)] = &[
     ("racks-postgres", racks::on_postgres),
     ("opentofu", opentofu::growth),
     ("boot", boot::to_enlisted),
+    ("boot-bytes", boot::first_stage),
     ("boot-tpm", boot::with_a_tpm),
     ("install", install::sparse_image),
+    ("install-gigabit", install::on_a_gigabit),
+    ("reinstall", install::second_version),
     ("layout", layout::beside_plain),
 ];
 
