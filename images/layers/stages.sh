@@ -12,7 +12,7 @@ linux=$1/usr list=$3 extra=$4
 version=$(ls "$linux/lib/modules")
 modules=lib/modules/$version
 
-cpio --quiet --extract drivers.squashfs <"$2/drivers.cpio"
+cpio --quiet --extract --make-directories drivers.squashfs 'first/*' <"$2/drivers.cpio"
 unsquashfs -quiet -no-progress -dest chosen drivers.squashfs
 # The kernel unpacks firmware and modules by itself, if their check is CRC-32.
 find chosen/usr/lib/firmware -type f -print0 | xargs -0 xz --check=crc32 --lzma2=dict=1MiB
@@ -39,7 +39,9 @@ while read -r digest file; do
     offset=$((offset + size))
     cat "packed/$file"
 done < <(cd packed && find lib -type f | sort | xargs sha256sum) >"$OUT/drivers"
-mkdir -p common/{bin,first,"$modules"}
+mkdir -p common/{bin,"$modules"}
+# Jobs use loop devices and squashfs too.
+mv first common/
 {
     sha256sum <"$OUT/drivers" | cut -d ' ' -f 1
     while read -r module; do

@@ -2,7 +2,6 @@
 //! for them, each as a range of the image's file `drivers`. `images/layers/stages.sh` makes both.
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::reboot::{RebootMode, reboot};
 use rackd_model::{Blob, BootPath, Digest, Image, Name};
 use reqwest::{
     StatusCode,
@@ -54,15 +53,10 @@ pub(crate) fn begin(racks: impl Iterator<Item = SocketAddrV4>) -> Result<()> {
     Ok(())
 }
 
-/// Fetches what these modules need, and waits for as long as the racks are away. If it cannot,
-/// the machine restarts, since an inventory that lacks a disk must never be reported.
+/// Fetches what these modules need, and waits for as long as the racks are away.
 pub fn fetch_drivers(modules: &[PathBuf]) -> Result<()> {
     ensure!(Path::new(SOURCES).exists(), "this is no first stage");
-    if let Err(error) = fetch_where(|module| modules.iter().any(|it| it == module)) {
-        eprintln!("rack-agent: {error:#}; rebooting");
-        reboot(RebootMode::RB_AUTOBOOT)?;
-    }
-    Ok(())
+    fetch_where(|module| modules.iter().any(|it| it == module))
 }
 
 fn fetch_where(wanted: impl Fn(&Path) -> bool) -> Result<()> {

@@ -29,6 +29,8 @@ use zstd::bulk::Decompressor;
 const FRAMES_AHEAD: usize = 16;
 /// With several writes under way, a disk without a write cache misses no turn.
 const WRITERS: usize = 4;
+/// Each flushes after so much, so that the disk's cache is not all left for the end.
+const FLUSH_BYTES: usize = 32 << 20;
 const PAGE_BYTES: usize = 4096;
 
 /// Where an image's bytes go.
@@ -96,6 +98,7 @@ impl Target<'_> {
         let mut room = vec![0; CHUNK_BYTES as usize + 2 * PAGE_BYTES];
         let aligned = room.as_ptr().align_offset(PAGE_BYTES);
         let (room, mut unpacker) = (&mut room[aligned..], Decompressor::new()?);
+        let mut unflushed = 0;
         for Task { hole, chunk, frame } in tasks {
             self.device.zero(self.on_device(&hole))?;
             let (padded, length) = (self.padded(&chunk), chunk.length as usize);
@@ -110,6 +113,11 @@ impl Target<'_> {
                 }
                 let bytes = &room[..(part.end - part.start) as usize];
                 direct.write(part.start - self.origin, bytes)?;
+                unflushed += bytes.len();
+                if unflushed >= FLUSH_BYTES {
+                    direct.flush()?;
+                    unflushed = 0;
+                }
             }
             (self.device.meter).advance(part.end.saturating_sub(part.start));
         }

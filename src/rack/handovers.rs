@@ -63,17 +63,33 @@ pub(crate) struct Handovers {
 }
 
 impl Handovers {
+    /// The fixed addresses have a loop of their own, as a large pool takes a minute.
     pub(super) async fn run(self: Arc<Self>) {
+        let fixed = async {
+            loop {
+                let have = self.ledger.position();
+                self.scan_fixed().await;
+                self.ledger.next_update(have, INTERVAL).await;
+            }
+        };
+        tokio::join!(fixed, self.scan_pools());
+    }
+
+    /// The admin interfaces, if there is `work` for them.
+    async fn links(&self, work: bool) -> Vec<Interface> {
+        let all = match work {
+            true => interfaces::list().await.unwrap_or_default(),
+            false => Vec::new(),
+        };
+        select(&self.settings.admin, &all)
+    }
+
+    async fn scan_pools(&self) {
         let mut silent = HashMap::new();
         loop {
             let have = self.ledger.position();
             let (open, mut scanned) = (self.ledger.view().handovers.clone(), HashSet::new());
-            let all = match open.is_empty() && silent.is_empty() {
-                true => Vec::new(),
-                false => interfaces::list().await.unwrap_or_default(),
-            };
-            let admin = &select(&self.settings.admin, &all);
-            self.scan_fixed(admin, &open).await;
+            let admin = &self.links(!open.is_empty() || !silent.is_empty()).await;
             for handover in open {
                 if scanned.contains(&handover.pool) {
                     self.take_over(&handover, &[]);
@@ -119,30 +135,32 @@ impl Handovers {
         view.fixed_scanned.remove(handover);
     }
 
-    /// The fixed addresses come first, as a large pool takes a minute. A subnet that is on
-    /// no link yet is left for later, and its relayed nodes do not wait.
-    async fn scan_fixed(&self, admin: &[Interface], open: &[Handover]) {
+    /// A subnet that is on no link yet is left for later, and its relayed nodes do not wait.
+    async fn scan_fixed(&self) {
         let mut due: BTreeMap<Ipv4Net, Vec<Handover>> = BTreeMap::new();
-        for handover in open {
+        {
             let view = self.ledger.view();
-            if let Some((_, subnet)) = view.subnet_of(handover.pool.first())
-                && !view.fixed_scanned.contains(handover)
-            {
-                due.entry(subnet.cidr).or_default().push(handover.clone());
+            for handover in (view.handovers.iter()).filter(|it| !view.fixed_scanned.contains(it)) {
+                if let Some((_, subnet)) = view.subnet_of(handover.pool.first()) {
+                    due.entry(subnet.cidr).or_default().push(handover.clone());
+                }
             }
         }
-        for (cidr, handovers) in due {
-            let Some((link, own)) = place(admin, cidr) else {
-                continue;
-            };
+        let admin = self.links(!due.is_empty()).await;
+        let start = |(cidr, handovers)| {
+            let (link, own) = place(&admin, cidr)?;
             let (index, mac, wanted) = (link.index, link.mac, self.addresses(cidr, None));
             // A link that is not Ethernet cannot be asked.
-            let scan = move || mac.map(|mac| dhcp::scan(index, (own, mac), &wanted));
-            let found = spawn_blocking(scan).await.ok().flatten();
-            let found = found.and_then(Result::ok).unwrap_or_default();
+            let scan = move || dhcp::scan(index, (own, mac?), &wanted).ok();
+            Some((spawn_blocking(scan), handovers))
+        };
+        for (scan, mut handovers) in Vec::from_iter(due.into_iter().filter_map(start)) {
+            let found = scan.await.ok().flatten().unwrap_or_default();
             (self.dhcp).change_leases(|view, leases| leases.take_over(view, &found, Time::now()));
             let view = self.ledger.shared_view();
-            view.write().fixed_scanned.extend(handovers);
+            let mut view = view.write();
+            handovers.retain(|it| view.handovers.contains(it));
+            view.fixed_scanned.extend(handovers);
         }
     }
 

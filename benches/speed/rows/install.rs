@@ -2,6 +2,7 @@
 
 use super::each;
 use crate::{
+    cores,
     harness::{ADMIN_IP, Loop, images},
     peers::Server,
     rig::{Rig, bytes_on},
@@ -178,7 +179,8 @@ pub fn second_version(table: &mut Table) {
         let sent = |link| bytes_on(&bench.rig.site.rack.host, link);
         let before = ["transit", "admin"].map(sent);
         let image = bench.add();
-        bench.time(&disk, || bench.install(image, &disk));
+        // On one core, fetching is quicker than comparing.
+        bench.time(&disk, || cores::on_both(|| bench.install(image, &disk)));
         let after = ["transit", "admin"].map(sent);
         [0, 1].map(|at| (after[at] - before[at]) * 100.0 / image.data.size as f64)
     });

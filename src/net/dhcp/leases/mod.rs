@@ -149,9 +149,10 @@ impl Leases {
     pub fn take_over(&mut self, view: &View, found: &[(Ipv4Addr, Mac)], now: Time) -> Vec<Write> {
         self.advance(now);
         for &(ip, mac) in found {
-            // An unknown MAC on a node's address may be that node's bond or bridge.
-            let (owner, user) = (view.nodes.by_ip(ip), view.nodes.by_mac(mac));
-            let foreign = owner.is_none_or(|owner| user.is_some_and(|it| it.id != owner.id));
+            // An unknown MAC on a fixed address may be its owner's bond or bridge.
+            let reserved = view.site.reservations.by_mac(mac).map(|(name, _)| name);
+            let user = reserved.or(view.nodes.by_mac(mac).map(|it| &it.name));
+            let foreign = (view.owner_of(ip)).is_none_or(|it| user.is_some_and(|user| user != it));
             let untracked = self.in_force(ip).is_none() && foreign;
             if let Some((_, subnet)) = view.subnet_of(ip).filter(|_| untracked) {
                 self.put(Lease {
