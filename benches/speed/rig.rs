@@ -114,8 +114,8 @@ impl Rig {
     }
 
     /// Slows what the rack or its peer sends to the load.
-    pub fn limit_to_a_gigabit(&self) {
-        let words = "qdisc replace dev admin root tbf rate 1gbit burst 1mb latency 20ms";
+    pub fn limit_to(&self, rate: &str) {
+        let words = format!("qdisc replace dev admin root tbf rate {rate} burst 1mb latency 20ms");
         let words = Vec::from_iter(words.split(' '));
         self.site.rack.host.run("tc", &words).unwrap();
     }

@@ -8,7 +8,7 @@ use super::{
     draft::{Packed, fetch_frame},
     index::Chunk,
     is_zero,
-    pack::LEVEL,
+    pack::{BLOCK_BYTES, LEVEL},
 };
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -58,7 +58,11 @@ fn compare(frames: &[(Chunk, u64)], device: &Device<'_>) -> HashSet<u64> {
     let work = || {
         while let Some((chunk, _)) = next() {
             let mut bytes = vec![0; chunk.length as usize];
-            let read = device.read(chunk.offset, &mut bytes).is_ok() && !is_zero(&bytes);
+            // No chunk begins with a block of zeros, so a blank disk is hardly read.
+            let (first, rest) = bytes.split_at_mut(BLOCK_BYTES.min(chunk.length as usize));
+            let read = device.read(chunk.offset, first).is_ok()
+                && !is_zero(first)
+                && device.read(chunk.offset + first.len() as u64, rest).is_ok();
             let frame = read.then(|| zstd::bulk::compress(&bytes, LEVEL).ok());
             if frame
                 .flatten()

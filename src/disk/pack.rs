@@ -12,7 +12,7 @@ use zstd::bulk::Compressor;
 
 /// The least run of zeros that is left out. Each hole costs a node one command
 /// to its disk, and a shorter one is quicker to write through.
-const BLOCK_BYTES: usize = 64 << 10;
+pub(super) const BLOCK_BYTES: usize = 64 << 10;
 /// zstd's default. Higher levels save a few percent, at several times the work.
 pub(super) const LEVEL: i32 = 3;
 

@@ -59,7 +59,7 @@ pub fn with_a_tpm(table: &mut Table) {
 /// After a boot that never reported, it gets all drivers at once.
 pub fn first_stage(table: &mut Table) {
     const SERVER: &str = "-device megasas-gen2 -device ahci -device qemu-xhci -device usb-kbd \
-        -device e1000e,romfile= -device ipmi-bmc-sim,id=bmc -device isa-ipmi-kcs,bmc=bmc \
+        -device ipmi-bmc-sim,id=bmc -device isa-ipmi-kcs,bmc=bmc \
         -device nvme,serial=spare";
     let site = cores::on(Core::Server, || Site::split().ready());
     images::add_real(&site, &[Recipe::Loaders, Recipe::Enlist]);
@@ -73,10 +73,13 @@ pub fn first_stage(table: &mut Table) {
         machine
             .extra
             .extend(SERVER.split_whitespace().map(String::from));
+        let second = format!("e1000e,romfile=,mac={}", crate::harness::mac(machines.next().unwrap()));
+        machine.extra.extend(["-device".to_owned(), second]);
         let before = bytes_on(&site.rack.host, "admin");
-        let _vm = machine.start().unwrap();
+        let mut vm = machine.start().unwrap();
         let inventory = site.wait_for_boot(mac, State::New).inventory.unwrap();
         assert!(inventory.bmc.is_some() && inventory.nics.len() == 2);
+        vm.power_off().unwrap();
         (bytes_on(&site.rack.host, "admin") - before) / f64::from(1 << 20)
     });
     let line = Line::new("a server, from power-on to enlisted: MiB", small.clone());
@@ -113,7 +116,7 @@ pub fn to_enlisted(table: &mut Table) {
         });
         let mac = mac(machines.next().unwrap());
         let (before, started) = (bytes_on(&site.rack.host, "admin"), Instant::now());
-        let vm = site.machine(Firmware::Bios, mac).start().unwrap();
+        let mut vm = site.machine(Firmware::Bios, mac).start().unwrap();
         let seen = |text| {
             vm.wait_for_console(text, VM_TIMEOUT).unwrap();
             started.elapsed().as_secs_f64()
@@ -130,6 +133,7 @@ pub fn to_enlisted(table: &mut Table) {
                 started.elapsed().as_secs_f64()
             }
         };
+        vm.power_off().unwrap();
         Reached {
             kernel,
             userland,

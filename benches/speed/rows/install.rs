@@ -2,7 +2,6 @@
 
 use super::each;
 use crate::{
-    cores,
     harness::{ADMIN_IP, Loop, images},
     peers::Server,
     rig::{Rig, bytes_on},
@@ -146,7 +145,7 @@ pub fn sparse_image(table: &mut Table) {
 pub fn on_a_gigabit(table: &mut Table) {
     let bench = Bench::new();
     let image = bench.add();
-    bench.rig.limit_to_a_gigabit();
+    bench.rig.limit_to("1gbit");
     let [ours, line_rate] = table.alternate([true, false], |installs| {
         let (disk, started) = (bench.blank_disk(), Instant::now());
         let seconds = match installs {
@@ -163,11 +162,12 @@ pub fn on_a_gigabit(table: &mut Table) {
 }
 
 /// Each round changes another 5% of the data, in pieces that lie across the frames.
+/// The machine has a tenth of a gigabit; with all of it, one core fetches quicker than it compares.
 pub fn second_version(table: &mut Table) {
     let mut bench = Bench::new();
-    bench.rig.limit_to_a_gigabit();
     let (first, disk) = (bench.add(), bench.blank_disk());
     bench.install(first, &disk);
+    bench.rig.limit_to("100mbit");
     let mut versions = 1..;
     let [shares] = table.alternate([()], |()| {
         let version: usize = versions.next().unwrap();
@@ -179,8 +179,7 @@ pub fn second_version(table: &mut Table) {
         let sent = |link| bytes_on(&bench.rig.site.rack.host, link);
         let before = ["transit", "admin"].map(sent);
         let image = bench.add();
-        // On one core, fetching is quicker than comparing.
-        bench.time(&disk, || cores::on_both(|| bench.install(image, &disk)));
+        bench.time(&disk, || bench.install(image, &disk));
         let after = ["transit", "admin"].map(sent);
         [0, 1].map(|at| (after[at] - before[at]) * 100.0 / image.data.size as f64)
     });

@@ -53,9 +53,8 @@ struct Ipmi<F>(F);
 
 /// Where there is no BMC, a driver refuses to load, which is no fault.
 pub(crate) fn load_drivers() {
-    for driver in ["ipmi_si", "ipmi_ssif", "ipmi_devintf"] {
-        drop(Command::new("modprobe").args(["-q", driver]).output());
-    }
+    let drivers = ["ipmi_si", "ipmi_ssif", "ipmi_devintf"];
+    drop(Command::new("modprobe").arg("-qa").args(drivers).output());
 }
 
 /// It only reads.

@@ -21,7 +21,7 @@ use outbox::Outbox;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rackd_model::{BmcUser, Digest, Fact, FactKind, Id, Image, Mac, Name, Node, View};
 use rackd_protocol::link::rack::{Facts, Poll, Position, Update};
-use rebase::{place, replay};
+use rebase::{place, replay, yield_to};
 use retention::{handovers_after, replaced_after, secrets_after, withdrawn};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{path::Path, sync::Arc, time::Duration};
@@ -183,7 +183,11 @@ impl Ledger {
         let view = self.view();
         if let Some(fact) = decide(&view)? {
             let before = view.nodes.get(fact.node).cloned();
-            let after = fact.apply(before.as_deref(), &view.rack);
+            let mut after = fact.apply(before.as_deref(), &view.rack);
+            // A node that has had this NIC may still have the name that comes of its MAC.
+            if let (None, Some(new)) = (&before, &mut after) {
+                yield_to(&view, new, None);
+            }
             drop(view);
             let conflict = matches!(fact.what, FactKind::Conflict { .. });
             let always = conflict

@@ -90,7 +90,7 @@ pub(super) fn place(view: &mut View, rebased: HashMap<Id, Rebased>) {
 
 /// Gives up a name or an address that a node of the view has, and any job
 /// that was ordered with them and has not begun.
-fn yield_to(view: &View, node: &mut Node, former: Option<Label>) {
+pub(super) fn yield_to(view: &View, node: &mut Node, former: Option<Label>) {
     let named = view.nodes.by_name(node.name.as_str()).is_some();
     if named {
         let fallbacks = [
