@@ -73,7 +73,10 @@ pub fn first_stage(table: &mut Table) {
         machine
             .extra
             .extend(SERVER.split_whitespace().map(String::from));
-        let second = format!("e1000e,romfile=,mac={}", crate::harness::mac(machines.next().unwrap()));
+        let second = format!(
+            "e1000e,romfile=,mac={}",
+            crate::harness::mac(machines.next().unwrap())
+        );
         machine.extra.extend(["-device".to_owned(), second]);
         let before = bytes_on(&site.rack.host, "admin");
         let mut vm = machine.start().unwrap();

@@ -3,7 +3,7 @@
 //! refused that the peer may have granted.
 
 use super::{ClientKind, Leases, Nak, Outcome, Shortage, decide::Exchange, wire::code};
-use rackd_model::Name;
+use rackd_model::{Name, Pool};
 use std::net::Ipv4Addr;
 
 impl Exchange<'_> {
@@ -110,12 +110,24 @@ impl Exchange<'_> {
         }
     }
 
-    /// Whether a node's address lies in the peer's half, and the peer, which has not
-    /// heard that it is the node's, may give it to another machine.
+    /// Whether a node's address lies in the pool, and the peer, which has not heard that it
+    /// is the node's, may give it to another machine: in its own half to any, and in this
+    /// rack's to the one that had it last.
     pub(crate) fn may_be_peers(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
-        let peer = self.peer().filter(|peer| leases.may_be_leasing(peer));
-        peer.and_then(|peer| self.subnet.part(peer))
-            .is_some_and(|half| half.contains(ip))
+        let Some(peer) = self.peer().filter(|peer| leases.may_be_leasing(peer)) else {
+            return false;
+        };
+        let is_in = |pool: Option<Pool>| pool.is_some_and(|it| it.contains(ip));
+        let had_it = || {
+            leases.was_last(self.client, ip)
+                || self.request.header.ciaddr == Some(ip)
+                || self.node.is_some_and(|it| it.held_ip == Some(ip))
+        };
+        let is_settled = || {
+            is_in(leases.allocatable(&self.view.rack, self.subnet))
+                && leases.is_settled(self.subnet, ip)
+        };
+        (is_in(self.subnet.part(peer)) || (is_in(self.subnet.pool) && !had_it() && !is_settled()))
             && !leases.peer_spares(self.subnet, ip)
             && !leases.holds(self.client, ip)
     }

@@ -76,7 +76,8 @@ impl BootService {
         {
             inventory.keep_unheard(known);
         }
-        let inventory = Arc::new(inventory);
+        // Thousands are kept, and a copy has none of the spare room that reading leaves in lists.
+        let inventory = Arc::new(inventory.clone());
         if !visitor.is(mac) {
             return Err(not_its_address(visitor, mac));
         }

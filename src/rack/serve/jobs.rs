@@ -154,6 +154,10 @@ impl BootService {
         if let Ok(Job::Layout(job)) = &mut answer {
             self.escrow(visitor, attempt, job).await?;
         }
+        // An abort may have been acknowledged while the disk was flushed.
+        if answer.is_ok() {
+            under_way(&self.ledger.view(), visitor, attempt)?;
+        }
         let step = match &answer {
             Ok(Job::Layout(job)) => {
                 let disks = job.volumes.iter().flat_map(|it| &it.disks);

@@ -110,10 +110,11 @@ impl Leases {
                 .copied()
                 .collect();
             let is_news = digest(&reserved) != want.reserved;
-            let acknowledged = &mut self.failovers.shared(want.network)?.acknowledged;
+            let acknowledged = &mut self.failovers.shared(want.network)?.record.acknowledged;
+            let fixed = reserved.iter().filter(|ip| view.owner_of(**ip).is_some());
             match is_news {
                 true => acknowledged.retain(|ip| reserved.contains(ip)),
-                false => acknowledged.clone_from(&reserved),
+                false => *acknowledged = fixed.copied().collect(),
             }
             Some(Copies {
                 reserved: is_news.then_some(reserved),

@@ -38,6 +38,11 @@ pub(super) struct FailoverRecord {
     pub settled: Time,
     /// The pool addresses that the peer keeps for nodes or for itself.
     pub reserved: Arc<BTreeSet<Ipv4Addr>>,
+    /// Those kept for nodes here that the peer is known to have heard of. It reuses none
+    /// before it hears from here again, and so has the leases. Its own word is not enough,
+    /// since it may take that back unheard.
+    #[serde(default)]
+    pub acknowledged: BTreeSet<Ipv4Addr>,
 }
 
 #[derive(Debug)]
@@ -54,8 +59,6 @@ pub(super) struct Failover {
     pub in_touch: bool,
     /// Who was heard to take which of the peer's offers, and when.
     pub overheard: HashMap<Ipv4Addr, (Client, Time)>,
-    /// The pool addresses kept here that the peer is known to have heard of.
-    pub acknowledged: BTreeSet<Ipv4Addr>,
 }
 
 #[derive(Debug, Default)]
@@ -91,7 +94,6 @@ impl Failover {
             told: now,
             in_touch: false,
             overheard: HashMap::new(),
-            acknowledged: BTreeSet::new(),
         }
     }
 }
@@ -161,7 +163,7 @@ impl Leases {
         for split in view.subnets().filter_map(|(_, subnet)| subnet.split()) {
             let network = split.cidr.network();
             let kept = old.remove(&network).filter(|it| it.record.split == split);
-            let failover = kept.unwrap_or_else(|| {
+            let mut failover = kept.unwrap_or_else(|| {
                 let was = before.iter().find(|it| split.overlaps(it.split.cidr));
                 let part = split.part(&view.rack);
                 let record = FailoverRecord {
@@ -174,10 +176,12 @@ impl Leases {
                         was => was.map_or(Time(0), |it| it.settled),
                     },
                     reserved: was.map(|it| it.reserved.clone()).unwrap_or_default(),
+                    acknowledged: was.map(|it| it.acknowledged.clone()).unwrap_or_default(),
                     split,
                 };
                 Failover::new(record, now)
             });
+            (failover.record.acknowledged).retain(|ip| view.owner_of(*ip).is_some());
             self.failovers.subnets.insert(network, failover);
         }
     }
@@ -237,7 +241,7 @@ impl Leases {
     /// Whether the peer is known to give `ip` to no machine but a node's own.
     pub(in crate::dhcp) fn peer_spares(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
         self.failover(subnet)
-            .is_some_and(|it| it.record.reserved.contains(&ip) || it.acknowledged.contains(&ip))
+            .is_some_and(|it| it.record.acknowledged.contains(&ip))
     }
 
     pub(in crate::dhcp) fn peers_reserved(&self, subnet: &Subnet) -> Arc<BTreeSet<Ipv4Addr>> {
