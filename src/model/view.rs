@@ -34,6 +34,9 @@ pub struct View {
     pub handovers: Vec<Handover>,
     /// Those of them for which it has looked who is using the fixed addresses.
     pub fixed_scanned: HashSet<Handover>,
+    /// Fixed addresses at which a MAC that the rack does not know has answered, each with the
+    /// time at which any lease of it has run out.
+    pub doubted: BTreeMap<Ipv4Addr, super::Time>,
 }
 
 impl View {
@@ -49,6 +52,7 @@ impl View {
             endpoints: BTreeMap::new(),
             handovers: Vec::new(),
             fixed_scanned: HashSet::new(),
+            doubted: BTreeMap::new(),
         }
     }
 
@@ -78,6 +82,12 @@ impl View {
             .iter()
             .filter(|it| subnet.cidr.contains(&it.pool.first()));
         unscanned.any(|it| !self.fixed_scanned.contains(it))
+    }
+
+    /// The name of the reservation or the node that has `mac`.
+    pub fn user_of(&self, mac: super::Mac) -> Option<&super::Label> {
+        let reserved = self.site.reservations.by_mac(mac).map(|(name, _)| name);
+        reserved.or_else(|| Some(&self.nodes.by_mac(mac)?.name))
     }
 
     pub fn loader(&self, loader: Loader) -> Option<Blob> {

@@ -3,6 +3,7 @@
 use crate::{Settings, ledger::Ledger};
 use anyhow::Result;
 use ipnet::Ipv4Net;
+use itertools::Itertools;
 use rackd_model::{Handover, Mac, Pool, Subnet, Time};
 use rackd_net::{
     dhcp,
@@ -18,6 +19,7 @@ use tokio::task::spawn_blocking;
 
 const RECORD: &str = "lost leases";
 const INTERVAL: Duration = Duration::from_secs(1);
+const DOUBTED_INTERVAL: Duration = Duration::from_secs(3);
 /// A scan of this many addresses takes about a minute. A larger pool waits.
 const SCANNED: u64 = 1 << 16;
 /// After a pause, relayed clients wait this long for the region's word.
@@ -72,7 +74,13 @@ impl Handovers {
                 self.ledger.next_update(have, INTERVAL).await;
             }
         };
-        tokio::join!(fixed, self.scan_pools());
+        let doubted = async {
+            loop {
+                tokio::time::sleep(DOUBTED_INTERVAL).await;
+                self.scan_doubted().await;
+            }
+        };
+        tokio::join!(fixed, doubted, self.scan_pools());
     }
 
     /// The admin interfaces, if there is `work` for them.
@@ -128,11 +136,71 @@ impl Handovers {
     }
 
     pub(super) fn take_over(&self, handover: &Handover, found: &[(Ipv4Addr, Mac)]) {
-        (self.dhcp).change_leases(|view, leases| leases.take_over(view, found, Time::now()));
+        self.note(found);
         let view = self.ledger.shared_view();
         let mut view = view.write();
         view.handovers.retain(|it| it != handover);
         view.fixed_scanned.remove(handover);
+    }
+
+    /// An unknown MAC on a fixed address is either its owner's bond or bridge, which falls
+    /// silent when the owner restarts, or else the machine that had the address before.
+    fn note(&self, found: &[(Ipv4Addr, Mac)]) {
+        (self.dhcp).change_leases(|view, leases| leases.take_over(view, found, Time::now()));
+        let view = self.ledger.shared_view();
+        let mut view = view.write();
+        for &(ip, mac) in found {
+            if let (Some(_), None, Some((_, subnet))) =
+                (view.owner_of(ip), view.user_of(mac), view.subnet_of(ip))
+            {
+                let until = self.ledger.clock.now() + subnet.lease.0;
+                view.doubted.insert(ip, until);
+            }
+        }
+    }
+
+    async fn scan_doubted(&self) {
+        let asked = BTreeSet::from_iter(self.ledger.view().doubted.keys().copied());
+        let subnet = |ip: &Ipv4Addr| Some(self.ledger.view().subnet_of(*ip)?.1.cidr);
+        let subnets = asked.iter().filter_map(subnet).dedup().collect();
+        let within = |it: Ipv4Net| {
+            asked
+                .range(it.network()..=it.broadcast())
+                .copied()
+                .collect()
+        };
+        let found = self.ask(subnets, within).await.into_values().flatten();
+        self.end_doubts(&asked, &found.map(|(ip, _)| ip).collect());
+    }
+
+    pub(super) fn end_doubts(&self, asked: &BTreeSet<Ipv4Addr>, answered: &BTreeSet<Ipv4Addr>) {
+        if !asked.is_empty() {
+            let (view, now) = (self.ledger.shared_view(), self.ledger.clock.now());
+            let is_silent = |ip: &_| asked.contains(ip) && !answered.contains(ip);
+            view.write()
+                .doubted
+                .retain(|ip, until| now < *until && !is_silent(ip));
+        }
+    }
+
+    /// Who answers on each of these subnets that is on a link. They are all asked at once.
+    async fn ask(
+        &self,
+        subnets: Vec<Ipv4Net>,
+        addresses: impl Fn(Ipv4Net) -> BTreeSet<Ipv4Addr>,
+    ) -> BTreeMap<Ipv4Net, Vec<(Ipv4Addr, Mac)>> {
+        let (admin, mut found) = (self.links(!subnets.is_empty()).await, BTreeMap::new());
+        let start = |cidr| {
+            let (link, own) = place(&admin, cidr)?;
+            let (index, mac, wanted) = (link.index, link.mac, addresses(cidr));
+            // A link that is not Ethernet cannot be asked.
+            let scan = move || dhcp::scan(index, (own, mac?), &wanted).ok();
+            Some((cidr, spawn_blocking(scan)))
+        };
+        for (cidr, scan) in Vec::from_iter(subnets.into_iter().filter_map(start)) {
+            found.insert(cidr, scan.await.ok().flatten().unwrap_or_default());
+        }
+        found
     }
 
     /// A subnet that is on no link yet is left for later, and its relayed nodes do not wait.
@@ -146,17 +214,10 @@ impl Handovers {
                 }
             }
         }
-        let admin = self.links(!due.is_empty()).await;
-        let start = |(cidr, handovers)| {
-            let (link, own) = place(&admin, cidr)?;
-            let (index, mac, wanted) = (link.index, link.mac, self.addresses(cidr, None));
-            // A link that is not Ethernet cannot be asked.
-            let scan = move || dhcp::scan(index, (own, mac?), &wanted).ok();
-            Some((spawn_blocking(scan), handovers))
-        };
-        for (scan, mut handovers) in Vec::from_iter(due.into_iter().filter_map(start)) {
-            let found = scan.await.ok().flatten().unwrap_or_default();
-            (self.dhcp).change_leases(|view, leases| leases.take_over(view, &found, Time::now()));
+        let subnets = due.keys().copied().collect();
+        for (cidr, found) in self.ask(subnets, |it| self.addresses(it, None)).await {
+            self.note(&found);
+            let mut handovers = due.remove(&cidr).unwrap_or_default();
             let view = self.ledger.shared_view();
             let mut view = view.write();
             handovers.retain(|it| view.handovers.contains(it));

@@ -35,7 +35,7 @@ use world::World;
 const MOVES: usize = 80;
 
 /// They stay the same schedules only until a move is added.
-const FOUND_FAULTS: [u64; 6] = [1776, 3138, 3927, 4103, 6572, 7100];
+const FOUND_FAULTS: [u64; 7] = [1776, 3138, 3927, 4103, 6572, 7100, 10297];
 
 struct Played {
     outcome: Result<(), Violation>,

@@ -134,16 +134,18 @@ fn a_rack_that_has_no_record_of_the_leases_looks_who_is_there() {
 fn a_fixed_address_that_has_moved_is_not_given_twice_after_the_leases_are_lost() {
     let site = Site::split().ready();
     let subnet = "[subnet.admin]\nrack = 'dc0'\ncidr = '198.19.0.0/24'\ndhcp = 'serve'\n";
-    let apply = |hosts: [u8; 3]| {
+    let apply = |hosts: [u8; 4]| {
         let nodes = (1..).zip(hosts);
         let nodes =
             nodes.map(|(n, host)| node(&format!("n{n}"), n, &format!("ip = '198.19.0.{host}'")));
         site.apply(&format!("{subnet}{}", String::from_iter(nodes)));
     };
-    apply([11, 12, 13]);
+    apply([11, 12, 13, 15]);
     let old = site.client(mac(1));
     assert_eq!(old.lease().yiaddr.to_string(), "198.19.0.11");
-    apply([14, 11, 13]);
+    apply([14, 11, 13, 15]);
+    let unknown = site.client(mac(9));
+    unknown.set_address("198.19.0.15/24");
 
     site.rack.stop().unwrap();
     for file in ["leases.db", "leases.db-wal", "leases.db-shm"] {
@@ -161,6 +163,11 @@ fn a_fixed_address_that_has_moved_is_not_given_twice_after_the_leases_are_lost()
     assert_contains(&site.why("n2").cause, &mac(1).to_string());
     assert_eq!(old.lease().yiaddr.to_string(), "198.19.0.14");
     assert_eq!(new.lease().yiaddr.to_string(), "198.19.0.11");
+
+    let last = site.client(mac(4));
+    assert!(last.replies(&site.rack, &last.discover()).is_empty());
+    unknown.set_address("198.19.0.99/24");
+    assert_eq!(last.lease().yiaddr.to_string(), "198.19.0.15");
 }
 
 #[test]

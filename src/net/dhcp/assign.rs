@@ -268,7 +268,7 @@ impl Exchange<'_> {
     /// Whether its last owner may still hold a fixed address by a lease that the rack has no
     /// record of. Behind a relay the rack cannot look, so no node waits there.
     fn may_be_in_use(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
-        self.view.doubts_fixed(self.subnet)
+        (self.view.doubts_fixed(self.subnet) || self.view.doubted.contains_key(&ip))
             && relayed_from(self.request).is_none()
             && leases.in_force(ip).is_none()
     }

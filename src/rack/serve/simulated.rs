@@ -145,6 +145,8 @@ impl SimulatedRack {
     /// site, and a scan of each pool that it has no record of gets these answers.
     pub async fn follow_update(&self, answers: &[(Ipv4Addr, Mac)]) {
         self.boot.peers.card().await.unwrap();
+        let doubted = self.boot.ledger.view().doubted.keys().copied().collect();
+        (self.handovers).end_doubts(&doubted, &answers.iter().map(|it| it.0).collect());
         let open = self.boot.ledger.view().handovers.clone();
         for handover in open {
             let parts = self.handovers.parts(handover.pool).into_iter();

@@ -74,7 +74,7 @@ pub(super) fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<D
             Shortage::Inherited => {
                 "The rack has taken the pool over, or lost its leases. That takes a few seconds \
                  on its own network, and one `lease` behind a relay. A node with an `ip` does \
-                 not wait behind a relay."
+                 not wait behind a relay, and otherwise for as long as an unknown MAC answers there."
             }
             Shortage::NoPool => {
                 "Give the subnet a `pool`, or declare the machine with an `ip` of its own."

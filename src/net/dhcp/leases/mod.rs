@@ -150,8 +150,7 @@ impl Leases {
         self.advance(now);
         for &(ip, mac) in found {
             // An unknown MAC on a fixed address may be its owner's bond or bridge.
-            let reserved = view.site.reservations.by_mac(mac).map(|(name, _)| name);
-            let user = reserved.or(view.nodes.by_mac(mac).map(|it| &it.name));
+            let user = view.user_of(mac);
             let foreign = (view.owner_of(ip)).is_none_or(|it| user.is_some_and(|user| user != it));
             let untracked = self.in_force(ip).is_none() && foreign;
             if let Some((_, subnet)) = view.subnet_of(ip).filter(|_| untracked) {
