@@ -4,9 +4,11 @@ use rackd_agent::{
     inventory::smbios::Smbios,
     job::{menu, tree::Tree, uefi::LoadOption},
 };
-use rackd_disk::{Index, Input, Table, bootable, contents::inspect, convert};
+use rackd_disk::{Index, Input, Table, bootable, contents::inspect, convert, lvm::volumes};
+use rackd_model::sbat;
 use std::{
     io::{Cursor, sink},
+    ops::Range,
     os::unix::fs::FileExt,
 };
 
@@ -61,13 +63,45 @@ pub fn partitions(bytes: &[u8]) -> bool {
     Table::parse(bytes).map(check).is_ok()
 }
 
+/// LVM's text, in a physical volume whose checksums are right.
+pub fn lvm(text: &[u8]) -> bool {
+    const AREA: usize = 4096;
+    const PARTITION: Range<u64> = 0..1 << 30;
+    let checksum = |bytes: &[u8]| {
+        let mut hasher = crc32fast::Hasher::new_with_initial(!0xf597_a6cf);
+        hasher.update(bytes);
+        (!hasher.finalize()).to_le_bytes()
+    };
+    let mut disk = [&[0; AREA + 512], text].concat();
+    let mut put = |at: usize, bytes: &[u8]| disk[at..][..bytes.len()].copy_from_slice(bytes);
+    put(0, b"LABELONE");
+    put(20, b" \0\0\0LVM2 001aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa");
+    put(88, &AREA.to_le_bytes());
+    put(AREA + 4, b" LVM2 x[5A%r0N*>");
+    for (at, number) in [(32, 512 + text.len()), (40, 512), (48, text.len())] {
+        put(AREA + at, &number.to_le_bytes());
+    }
+    put(AREA + 56, &checksum(text));
+    for (at, end) in [(16, 512), (AREA, AREA + 512)] {
+        let sum = checksum(&disk[at + 4..end]);
+        disk[at..][..4].copy_from_slice(&sum);
+    }
+    let found = volumes(&mut Cursor::new(disk), [PARTITION]).unwrap_or_default();
+    let pieces = Vec::from_iter(found.into_iter().flat_map(|it| it.pieces).flatten());
+    assert!((pieces.iter()).all(|it| it.start < it.end && it.end <= PARTITION.end));
+    !pieces.is_empty()
+}
+
 pub fn smbios(bytes: &[u8]) -> bool {
     let table = Smbios::parse(bytes);
     assert!(table.memory_modules().iter().all(|it| it.size_bytes > 0));
     table.processor().is_some() & table.memory_bytes().is_some()
 }
 
+/// A program: the agent, or a loader with its SBAT lines.
 pub fn elf(bytes: &[u8]) -> bool {
+    let lists = [sbat::parse(bytes), sbat::of_loader(bytes)];
+    assert!((lists.iter().flatten()).all(|(name, _)| !name.contains(char::is_control)));
     rackd_recipes::elf::parse(bytes).is_some()
 }
 

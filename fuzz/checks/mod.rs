@@ -24,6 +24,7 @@ targets!(
     disks::disk_image,
     disks::disk_index,
     disks::elf,
+    disks::lvm,
     disks::partitions,
     disks::smbios,
     disks::uefi,
@@ -37,6 +38,7 @@ targets!(
     wire::http_range,
     wire::lldp,
     wire::reports,
+    wire::terminal,
     wire::tftp,
     wire::words,
 );

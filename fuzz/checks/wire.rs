@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, HeaderValue, header};
 use rackd_agent::settings::Settings;
-use rackd_boot::cloud_init;
+use rackd_boot::{cloud_init, os_log};
 use rackd_http::{Content, respond};
 use rackd_model::*;
 use rackd_net::{
@@ -13,6 +13,7 @@ use rackd_protocol::link::{
     agent::{Enlistment, Finish, Progress, Wait},
     trust::JoinToken,
 };
+use rackd_rack::{RegionUrl, TerminalFilter};
 use std::{
     fmt::{Debug, Display},
     net::Ipv4Addr,
@@ -50,7 +51,8 @@ pub fn reports(body: &[u8]) -> bool {
     let other = serde_json::from_slice::<Wait>(body).is_ok()
         | serde_json::from_slice::<Progress>(body).is_ok()
         | serde_json::from_slice::<Finish>(body).is_ok()
-        | cloud_init::read_report(body).is_ok();
+        | cloud_init::read_report(body).is_ok()
+        | os_log::read(body, Digest([0; 32])).is_some();
     let Ok(Enlistment { mac, inventory, .. }) = serde_json::from_slice(body) else {
         return other;
     };
@@ -86,7 +88,7 @@ fn again<T: FromStr + Display + PartialEq + Debug>(text: &str) -> bool {
     text.parse().map(check).is_ok()
 }
 
-/// Addresses, URLs, names, sizes, times, join tokens and the agent's arguments.
+/// Addresses, URLs, names, sizes, times, conditions, join tokens and the agent's arguments.
 pub fn words(bytes: &[u8]) -> bool {
     let text = &*String::from_utf8_lossy(bytes);
     let check = |token: JoinToken| assert!(token.text().expose().parse().ok() == Some(token));
@@ -107,11 +109,30 @@ pub fn words(bytes: &[u8]) -> bool {
         again::<IpmiAddress>(text),
         again::<LibvirtUri>(text),
         again::<Mirror>(text),
+        again::<RegionUrl>(text),
+        again::<Where>(text),
+        again::<Rate>(text),
+        again::<Readiness>(text),
+        again::<HostKey>(text),
+        again::<PciAddress>(text),
+        again::<PlaneIp>(text),
+        again::<BridgeName>(text),
+        again::<VolumeMark>(text),
         text.parse::<Selector>().is_ok(),
         text.parse().map(check).is_ok(),
         Settings::parse(text).is_ok(),
     ]
     .contains(&true)
+}
+
+/// A serial console's output. What is left of it only draws.
+pub fn terminal(bytes: &[u8]) -> bool {
+    let drawn = |bytes: &[u8]| TerminalFilter::default().feed(bytes).drawn;
+    let shown = drawn(bytes);
+    assert_eq!(drawn(shown.as_bytes()), shown);
+    let draws = |rest: &str| rest.starts_with(['[', '(', '7', '8', 'D', 'E', 'M']);
+    assert!(shown.split('\x1b').skip(1).all(draws));
+    shown.contains('\x1b')
 }
 
 /// A switch's frame, less its Ethernet header.
