@@ -12,6 +12,7 @@ use anyhow::{Result, bail};
 use rackd_client as client;
 use rackd_client::Client;
 use rackd_protocol::api::{Error, NodeView, PowerReport, SetPower, Switch};
+use std::collections::HashMap;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -154,12 +155,15 @@ fn in_batches(
 ) -> Result<Vec<PowerReport>> {
     let _busy = Board::quiet(doing);
     let mut reports = Vec::new();
-    for batch in nodes.chunks(PowerReport::NODES) {
+    // A request costs an exchange with each rack that it names.
+    let mut by_rack = nodes.to_vec();
+    by_rack.sort_by(|a, b| a.rack.cmp(&b.rack));
+    for batch in by_rack.chunks(PowerReport::NODES) {
         match ask(batch) {
             Ok(more) => reports.extend(more),
             Err(error) if reports.is_empty() => bail!(error),
             Err(error) => {
-                let rest = nodes.iter().skip(reports.len()).map(|node| {
+                let rest = by_rack.iter().skip(reports.len()).map(|node| {
                     let code = rackd_protocol::api::PowerFault::Refused;
                     PowerReport::failed(node.name.clone(), code, error.message.clone())
                 });
@@ -168,6 +172,8 @@ fn in_batches(
             }
         }
     }
+    let places: HashMap<_, usize> = nodes.iter().map(|it| &it.name).zip(0..).collect();
+    reports.sort_by_key(|it| places.get(&it.name).copied());
     Ok(reports)
 }
 
