@@ -110,10 +110,14 @@ impl DeployArgs {
             let with = self.profile.as_ref().map(|name| format!(" with {name}"));
             let action = format!("deploy {}{}", named(&idle), with.unwrap_or_default());
             confirm_loss(context, &idle, &action)?;
-            let is_idle = |node: &&NodeView| ids.contains(&node.id);
-            let seen: Vec<_> = nodes.iter().filter(is_idle).cloned().collect();
+            let asked = !context.yes || self.chosen.if_version.is_some();
+            // One that was deploying when this began has been aborted since, and stays so.
+            let must_be_as_seen = |node: &&NodeView| {
+                ids.contains(&node.id) && (asked || node.state == State::Deploying)
+            };
+            let seen: Vec<_> = nodes.iter().filter(must_be_as_seen).cloned().collect();
             after = settled(client.deploy(&Deploy {
-                if_version: self.chosen.as_seen(&seen, !context.yes).if_version,
+                if_version: self.chosen.as_seen(&seen, true).if_version,
                 if_destroys: shown(&idle),
                 ..request(&idle, false)
             })?);

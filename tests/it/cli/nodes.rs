@@ -1,9 +1,14 @@
 //! Choosing, changing and waiting for nodes.
 
-use super::{Running, error, names, on_terminal};
+use super::{Running, alone, error, names, on_terminal, read_until};
 use crate::harness::{Pxe, SUBNET, Site, assert_contains, inventory, mac};
 use rackd_model::{Problem, State};
 use rackd_protocol::api::NodeView;
+use std::{
+    io::{self, Write},
+    os::unix::net::{UnixListener, UnixStream},
+    thread,
+};
 
 const PROFILES: &str = r#"
 [profile.bare]
@@ -36,6 +41,33 @@ fn enlist(site: &Site, number: u16) {
     let client = site.client(mac(number));
     client.boot(Pxe::Uefi);
     client.enlist();
+}
+
+#[test]
+fn an_abort_after_a_deploy_has_looked_at_its_nodes_is_not_undone() {
+    let site = with_nodes(Site::single());
+    site.ctl().ok("node deploy a --yes");
+    let (_folder, slow) = alone();
+    let (relay, direct) = (UnixListener::bind(&slow.ctl.socket).unwrap(), site.ctl());
+    thread::spawn(move || {
+        let mut abort = Some("node abort a");
+        for client in relay.incoming() {
+            let mut client = client.unwrap();
+            let method = read_until(&client, " ");
+            if let Some(abort) = abort.take_if(|_| method == "POST ") {
+                direct.ok(abort);
+            }
+            let mut region = UnixStream::connect(&direct.ctl.socket).unwrap();
+            let line = read_until(&client, "\r\n");
+            write!(region, "{method}{line}Connection: close\r\n").unwrap();
+            let (mut from, mut to) = (client.try_clone().unwrap(), region.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from, &mut to));
+            io::copy(&mut region, &mut client).unwrap();
+        }
+    });
+    let refusal = slow.fails("node deploy --role worker --yes");
+    assert_contains(&refusal, "was deploying");
+    assert!(names(&site.ctl(), "node list --state deploying").is_empty());
 }
 
 #[test]
