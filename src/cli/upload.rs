@@ -5,7 +5,7 @@ pub use super::source::Source;
 use super::{
     checksum::{Checksum, Checksums},
     kernel,
-    output::{note, settled, some_of},
+    output::{note, settled, some_of, warn},
     progress::{Board, Metered, Row},
     rack,
     table::plain,
@@ -20,7 +20,7 @@ use rackd_model::{Arch, Blob, DiskImage, Image, Name, Payload, Span, version_of}
 use rackd_protocol::api::{Error, RackInfo};
 use rackd_recipes::Built;
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     env,
     fs::File,
     io::{Cursor, Read, Seek},
@@ -242,9 +242,16 @@ fn open(
 
 /// Waits for as long as the connected racks' transfers move.
 pub fn await_racks(client: &Client) -> Result<()> {
-    let fetching = |client: &Client| -> Result<Vec<RackInfo>> {
-        let mut racks = client.racks()?;
-        racks.retain(|rack| rack.connected && rack.transfer.files > 0);
+    let fetching = |client: &Client, before: &[RackInfo]| -> Result<Vec<RackInfo>> {
+        let (mut racks, away): (Vec<_>, Vec<_>) =
+            client.racks()?.into_iter().partition(|rack| rack.connected);
+        let waited_for: HashSet<_> = before.iter().map(|rack| &rack.name).collect();
+        for RackInfo { name, .. } in away.iter().filter(|it| waited_for.contains(&it.name)) {
+            warn(format_args!(
+                "rack {name} is away, and gets the rest when it connects"
+            ));
+        }
+        racks.retain(|rack| rack.transfer.files > 0);
         Ok(racks)
     };
     let remaining = |racks: &[RackInfo]| -> (usize, u64) {
@@ -253,12 +260,12 @@ pub fn await_racks(client: &Client) -> Result<()> {
         (racks.len(), missing.sum())
     };
     let mut board = None;
-    let mut racks = fetching(client)?;
+    let mut racks = fetching(client, &[])?;
     while !racks.is_empty() {
         let board = board.get_or_insert_with(|| Board::new("Waiting for racks to fetch it"));
         board.show(racks.iter().map(row).collect());
         let moved = poll(client, STALL, |client| {
-            let now = fetching(client)?;
+            let now = fetching(client, &racks)?;
             Ok((remaining(&now) != remaining(&racks)).then_some(now))
         })?;
         let Some(now) = moved else {

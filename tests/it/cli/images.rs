@@ -1,6 +1,6 @@
 //! Adding images from paths and URLs.
 
-use super::read_until;
+use super::{Running, read_until};
 use crate::harness::{
     Outcome, Site, assert_contains,
     images::{noise, program},
@@ -24,6 +24,18 @@ fn serve_once(head: String, body: Vec<u8>) -> String {
 fn add(site: &Site, words: &str) -> Outcome {
     let mut command = site.ctl().command(&format!("image add {words} --json"));
     Outcome::of(command.env("NO_PROXY", "127.0.0.1"))
+}
+
+#[test]
+fn a_rack_that_drops_out_while_it_fetches_is_named() {
+    let site = Site::split().ready();
+    let rate = "256kbit/s".parse().unwrap();
+    site.uplink.limit_rate(rate).unwrap();
+    site.write("kernel", program("slow", 8 << 20));
+    let line = "image add slow --kernel kernel";
+    let adding = Running::until(&site.ctl(), line, "Waiting for racks");
+    site.rack.kill().unwrap();
+    assert_contains(&adding.end().expect(0).stderr, "rack dc0 is away");
 }
 
 #[test]
