@@ -71,6 +71,7 @@ struct Visitor {
 
 /// Why a request gets no content.
 #[derive(Debug, thiserror::Error)]
+#[cfg_attr(not(feature = "simulation"), expect(unreachable_pub))]
 pub enum Denial {
     #[error("there is no such file")]
     NotFound,

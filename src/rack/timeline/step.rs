@@ -50,6 +50,7 @@ pub(crate) enum Told {
 
 /// Why the rack does not deal with an agent at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(not(feature = "simulation"), expect(unreachable_pub))]
 pub enum Unproved {
     #[error("it is too old to speak TLS; run `rackctl image build enlist`, and restart it")]
     OldAgent,
