@@ -38,6 +38,9 @@ static READING: Semaphore = Semaphore::const_new(1);
 /// A site with more nodes sends its racks no names, which would cost racks times nodes.
 /// Up to here a rack has them all, and so answers for all while the region is away.
 const SMALL_SITE: usize = 2000;
+/// A rack that looks names up hears of so many changes at each poll. After more, it
+/// forgets what it was told.
+const CORRECTIONS: u64 = 200;
 /// Any machine can make its rack ask, so these leave the database's other readers free.
 static LOOKING_UP: Semaphore = Semaphore::const_new(2);
 
@@ -151,7 +154,7 @@ impl Region {
             let new_epoch = have.is_none_or(|have| have.epoch != names.position.epoch);
             let changed =
                 !names.changed.is_empty() || names.endpoints.is_some() || names.delta.is_some();
-            // A change of name wakes no rack that looks names up.
+            // A change of name wakes no rack that looks names up: its next poll tells it.
             let heeded = |it: Option<Edition>| {
                 it.map(|it| Edition {
                     last_change: if names.on_demand { 0 } else { it.last_change },
@@ -181,16 +184,13 @@ impl Region {
         self: &Arc<Self>,
         peer: Peer,
         query: NameQuery,
-    ) -> Result<Option<Listing>, Error> {
+    ) -> Result<Option<(Id, Listing)>, Error> {
         let turn = LOOKING_UP.acquire().await;
         self.read(move |tx| {
             let _turn = turn;
             peer.verified(tx)?;
             Ok(match query {
-                NameQuery::Name(name) => tx
-                    .node_by_name(name.as_str())?
-                    .as_ref()
-                    .and_then(Listing::of),
+                NameQuery::Name(name) => tx.listing_of(&name)?,
                 NameQuery::Address(ip) => tx.listing_at(ip)?,
             })
         })
@@ -214,12 +214,13 @@ fn endpoints(tx: &Tx<'_>) -> Result<Endpoints, Error> {
 
 fn news(tx: &Tx<'_>, have: Option<Position>, on_demand: bool) -> Result<Names, Error> {
     let since = match have {
+        Some(have) if on_demand && tx.has_more_names_since(have.revision, CORRECTIONS)? => None,
         Some(have) if tx.has_passed(have)? => Some(have.revision),
         _ => None,
     };
-    let mut changed = match on_demand {
-        true => Vec::new(),
-        false => tx.names_since(since.unwrap_or(0))?,
+    let mut changed = match since {
+        None if on_demand => Vec::new(),
+        _ => tx.names_since(since.unwrap_or(0))?,
     };
     changed.retain(|(_, listing)| since.is_some() || listing.is_some());
     Ok(Names {
@@ -275,5 +276,31 @@ mod tests {
             [Some("c".to_owned())]
         );
         assert_eq!(sent_after(&|tx| tx.remove_node(b.id)), [None]);
+    }
+
+    #[test]
+    fn a_rack_that_looks_names_up_hears_of_a_few_changes_and_forgets_after_many() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = crate::store::Store::open(folder.path()).unwrap();
+        let mut have = None;
+        for (numbers, told) in [
+            (0..1, (true, 0)),
+            (1..201, (false, 200)),
+            (201..402, (true, 0)),
+        ] {
+            let node = |number: u16| {
+                crate::test_node(&format!("n{number}"), number, |it| {
+                    it.ip = Some(u32::from(number).into())
+                })
+            };
+            let work = |tx: &mut Tx<'_>| {
+                tx.put_nodes(&Vec::from_iter(numbers.map(node)))?;
+                tx.follow_names()?;
+                news(tx, have, true)
+            };
+            let (names, _) = store.transact("test", Time::now(), work).unwrap();
+            have = Some(names.position);
+            assert_eq!((names.whole, names.changed.len()), told);
+        }
     }
 }

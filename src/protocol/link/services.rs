@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 /// [`NamesPoll`] → [`Names`], held until there are any.
 pub const NAMES: &str = "/link/v1/names";
-/// [`NameQuery`] → the node's [`Listing`], or null.
+/// [`NameQuery`] → the node's id and [`Listing`], or null.
 pub const LOOK_UP: &str = "/link/v1/look-up";
 /// [`PackageWanted`] → the mirror's body and validators, with its status in [`MIRROR_STATUS`].
 pub const PACKAGE: &str = "/link/v1/package";
@@ -42,6 +42,7 @@ pub struct Names {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delta: Option<super::delta::Delta>,
     /// The site has too many names to send them, so the rack looks up those that it is asked for.
+    /// Then `whole` and `changed` only bring the answers that it remembers up to date.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_demand: bool,
 }

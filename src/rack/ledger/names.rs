@@ -59,7 +59,7 @@ impl Ledger {
             if names.whole {
                 sql.execute("DELETE FROM names", [])?;
             }
-            for (id, listing) in &names.changed {
+            for (id, listing) in names.changed.iter().filter(|_| !names.on_demand) {
                 match listing {
                     Some(listing) => sql
                         .prepare_cached("INSERT OR REPLACE INTO names VALUES ($1, $2)")?

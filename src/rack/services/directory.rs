@@ -86,12 +86,13 @@ impl Services {
 
     fn take_names(&self, names: Names) {
         let lay_over = |directory: &mut Directory| {
-            for (id, listing) in names.changed {
-                directory.set(id, listing);
+            for (id, listing) in &names.changed {
+                directory.set(*id, listing.clone());
             }
         };
         self.resolver.lookups.turn(names.on_demand);
         if names.on_demand {
+            self.resolver.lookups.correct(&names);
             self.list_members(&self.ledger.view().site);
         } else if names.whole {
             let mut fresh = Directory::default();

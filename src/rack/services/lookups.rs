@@ -4,8 +4,8 @@
 use crate::uplink::Connection;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use rackd_model::Listing;
-use rackd_protocol::link::services::{LOOK_UP, NameQuery};
+use rackd_model::{Id, Listing};
+use rackd_protocol::link::services::{LOOK_UP, NameQuery, Names};
 use std::{
     collections::HashMap,
     convert::Infallible,
@@ -43,7 +43,7 @@ pub(crate) struct Lookups {
 
 #[derive(Default)]
 struct Answers {
-    found: HashMap<NameQuery, (Instant, Listing)>,
+    found: HashMap<NameQuery, (Instant, Id, Listing)>,
     denied: HashMap<NameQuery, Instant>,
 }
 
@@ -73,12 +73,28 @@ impl Lookups {
         }
     }
 
+    /// Or else an outage would bring back a name or an address that its node has lost.
+    pub(super) fn correct(&self, names: &Names) {
+        let changed: HashMap<_, _> = names.changed.iter().cloned().collect();
+        self.answers.lock().found.retain(|query, (_, id, listing)| {
+            match changed.get(id) {
+                None => return !names.whole,
+                Some(None) => return false,
+                Some(Some(now)) => listing.clone_from(now),
+            }
+            match query {
+                NameQuery::Name(name) => listing.name == *name,
+                NameQuery::Address(ip) => listing.addresses().any(|own| own == *ip),
+            }
+        });
+    }
+
     /// It uses the connection for as long as this runs.
     pub(super) async fn link(&self, region: &Connection) -> Infallible {
         let linked = Arc::new(region.clone());
         *self.region.lock() = Arc::downgrade(&linked);
         loop {
-            (self.answers.lock().found).retain(|_, (time, _)| time.elapsed() < UNASKED);
+            (self.answers.lock().found).retain(|_, (time, ..)| time.elapsed() < UNASKED);
             sleep(UNASKED / 60).await;
         }
     }
@@ -86,7 +102,7 @@ impl Lookups {
     pub(super) fn said(&self, query: &NameQuery) -> Option<Said> {
         let answers = self.answers.lock();
         let (time, listing) = match answers.found.get(query) {
-            Some((time, listing)) => (time, Some(listing.clone())),
+            Some((time, _, listing)) => (time, Some(listing.clone())),
             None => {
                 let denied = answers.denied.get(query);
                 (denied.filter(|it| it.elapsed() < DENIAL_LIFE)?, None)
@@ -110,11 +126,11 @@ impl Lookups {
         if self.said(&query).is_some_and(|it| it.is_fresh) {
             return;
         }
-        let Ok(listing) = region.call::<Option<Listing>>(LOOK_UP, &query).await else {
+        let Ok(listing) = region.call::<Option<(Id, Listing)>>(LOOK_UP, &query).await else {
             return;
         };
         let (mut answers, now) = (self.answers.lock(), Instant::now());
-        let Some(listing) = listing else {
+        let Some((id, listing)) = listing else {
             if answers.denied.len() >= DENIALS {
                 answers.denied.clear();
             }
@@ -124,7 +140,7 @@ impl Lookups {
         };
         // The name of an address must lead back to it.
         for query in [NameQuery::Name(listing.name.clone()), query] {
-            answers.found.insert(query, (now, listing.clone()));
+            answers.found.insert(query, (now, id, listing.clone()));
         }
     }
 }

@@ -226,7 +226,7 @@ async fn look_up(
     region: Shared,
     Extension(peer): Calling,
     Input(query): Input<NameQuery>,
-) -> Reply<Option<Listing>> {
+) -> Reply<Option<(Id, Listing)>> {
     region.look_up(peer, query).await.map(Json)
 }
 

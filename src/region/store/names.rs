@@ -5,13 +5,17 @@
 //! made again from them. Its row with no node says how far it has come.
 
 use super::{Error, Tx, encode, integer};
-use rackd_model::{Id, Listing, Node};
+use rackd_model::{Id, Label, Listing, Node};
 use std::net::Ipv4Addr;
 
 const PUT: &str = "INSERT INTO names VALUES ($1, $2, $3) \
     ON CONFLICT (node) DO UPDATE SET revision = $2, body = $3 WHERE names.body <> $3";
 /// A node that never had a name needs no word that it has none.
 const STRIKE: &str = "UPDATE names SET revision = $1, body = $2 WHERE node = $3 AND body <> $2";
+
+fn listed(node: &Node) -> Option<(Id, Listing)> {
+    Some((node.id, Listing::of(node)?))
+}
 
 impl Tx<'_> {
     pub(crate) fn names_revision(&self) -> Result<u64, Error> {
@@ -51,16 +55,25 @@ impl Tx<'_> {
     }
 
     /// The node that keeps an address, or else one that was last seen at it.
-    pub(crate) fn listing_at(&self, ip: Ipv4Addr) -> Result<Option<Listing>, Error> {
-        let keeper = self.node_by_ip(ip)?.as_ref().and_then(Listing::of);
-        if let Some(keeper) = keeper.filter(|it| it.addresses().any(|own| own == ip)) {
+    pub(crate) fn listing_at(&self, ip: Ipv4Addr) -> Result<Option<(Id, Listing)>, Error> {
+        let keeper = self.node_by_ip(ip)?.as_ref().and_then(listed);
+        if let Some(keeper) = keeper.filter(|(_, it)| it.addresses().any(|own| own == ip)) {
             return Ok(Some(keeper));
         }
         let seen = self.nodes_with_key(format!("seen/{ip}"))?;
         Ok(seen
             .iter()
-            .filter_map(Listing::of)
-            .min_by_key(|it| it.name.clone()))
+            .filter_map(listed)
+            .min_by_key(|(_, it)| it.name.clone()))
+    }
+
+    pub(crate) fn listing_of(&self, name: &Label) -> Result<Option<(Id, Listing)>, Error> {
+        Ok(self.node_by_name(name.as_str())?.as_ref().and_then(listed))
+    }
+
+    pub(crate) fn has_more_names_since(&self, revision: u64, count: u64) -> Result<bool, Error> {
+        let sql = "SELECT node FROM names WHERE revision > $1 LIMIT 1 OFFSET $2";
+        Ok(!self.rows(sql, [revision, count].map(integer))?.is_empty())
     }
 
     pub(crate) fn names_since(&self, revision: u64) -> Result<Vec<(Id, Option<Listing>)>, Error> {

@@ -19,6 +19,14 @@ fn bytes_to_the_rack(site: &Site, work: impl FnOnce()) -> u64 {
     read() - before
 }
 
+fn wait_for_the_rack(site: &Site) {
+    wait_until("the rack to come back", || {
+        site.api("GET", "/v1/racks/dc0", b"")
+            .text()
+            .contains("\"connected\":true")
+    });
+}
+
 fn names_at_the_rack(site: &Site) -> u32 {
     let file = rusqlite::Connection::open(site.rack.state_dir().join("rack/rack.db")).unwrap();
     file.query_row("SELECT COUNT(*) FROM names", [], |row| row.get(0))
@@ -74,7 +82,26 @@ fn a_rack_looks_up_other_racks_names_and_keeps_what_it_needs() {
     resolves("n1.lab.example", "NXDOMAIN");
     resolves("new.lab.example", "NOERROR 198.19.16.2");
 
-    site.region.stop().unwrap();
+    // What it remembers is corrected at its next poll, though nobody asks again.
+    confirm(&client, &[("n4.lab.example", "NOERROR 198.19.16.5")]);
+    site.ctl().ok("node set n2 --ip 198.19.30.2");
+    site.ctl().ok("node set n4 --name other");
+    site.ctl().ok("node delete n2000 --yes");
+    wait_until("the deleted name to go", || {
+        site.region.restart().unwrap();
+        wait_for_the_rack(&site);
+        site.region.stop().unwrap();
+        said(&client, "n2000.lab.example") == "SERVFAIL"
+    });
+    confirm(
+        &client,
+        &[
+            ("n2.lab.example", "NOERROR 198.19.30.2"),
+            ("-x 198.19.16.3", "SERVFAIL"),
+            ("n4.lab.example", "SERVFAIL"),
+        ],
+    );
+
     let lease = format!("{}.lab.example AAAA", rackd_model::Label::for_mac(mac(2)));
     let always = [
         ("web-1.lab.example", "NOERROR 198.19.0.11"),
@@ -129,11 +156,7 @@ fn a_change_to_the_site_costs_a_rack_only_that_change() {
     assert!(change * 10 < whole, "{change} of {whole}");
 
     site.region.restart().unwrap();
-    wait_until("the rack to come back", || {
-        site.api("GET", "/v1/racks/dc0", b"")
-            .text()
-            .contains("\"connected\":true")
-    });
+    wait_for_the_rack(&site);
     // This returns once the rack has polled.
     site.ctl()
         .ok(&format!("enlist add --mac {} --name n --rack dc0", mac(9)));
