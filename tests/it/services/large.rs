@@ -121,7 +121,7 @@ fn a_rack_looks_up_other_racks_names_and_keeps_what_it_needs() {
 
     // Once the site is small again, the rack has them all.
     site.region.start().unwrap();
-    let gone = Vec::from_iter((1990..2010).map(|it| format!("n{it}"))).join(" ");
+    let gone = Vec::from_iter((1981..2000).map(|it| format!("n{it}"))).join(" ");
     site.ctl().ok(&format!("node delete {gone} --yes"));
     wait_until("the names", || names_at_the_rack(&site) == 1991);
 }
