@@ -6,7 +6,7 @@ use super::{
     word_enum,
 };
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::HashSet;
 
 /// SMBIOS strings and disk models are far shorter in practice.
@@ -31,7 +31,9 @@ pub struct Inventory {
     pub cpu: Cpu,
     /// What is fitted, where SMBIOS tells; otherwise what the kernel can use.
     pub memory_bytes: u64,
+    #[serde(deserialize_with = "fitted")]
     pub disks: Vec<Disk>,
+    #[serde(deserialize_with = "fitted")]
     pub nics: Vec<Nic>,
     pub system: System,
     /// Absent if it enlisted before rackd asked.
@@ -46,6 +48,12 @@ pub struct Inventory {
     /// Absent unless one answered by IPMI from inside the machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bmc: Option<Box<super::Bmc>>,
+}
+
+/// A list with no room to spare. A rack keeps every node's inventory, and JSON's lists
+/// would each have room for at least four.
+fn fitted<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+    Box::<[T]>::deserialize(from).map(Vec::from)
 }
 
 /// A machine's processors, counted over all sockets.
