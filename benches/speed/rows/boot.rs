@@ -154,7 +154,6 @@ pub fn to_enlisted(table: &mut Table) {
     table.add(pair("then until it starts `/init`", |it| {
         it.userland - it.kernel
     }));
-    table.add(pair("then drivers, disks, DHCP and the report", |it| {
-        it.end - it.userland
-    }));
+    let rest = each(&ours, |it| it.end - it.userland);
+    table.add(Line::new("then drivers, disks, DHCP and the report", rest));
 }

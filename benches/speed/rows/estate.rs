@@ -9,6 +9,9 @@ use rackd_lab::{Daemon, Layout};
 use rackd_testing::postgres::Postgres;
 use std::{fs, time::Duration};
 
+/// A region takes 256 connections from one address.
+const RACKS_A_HOST: u32 = 100;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Sqlite,
@@ -55,20 +58,25 @@ impl Estate {
     /// Links so many racks, from `dc0` up.
     pub fn link(&mut self, racks: u32) {
         let site = &self.site;
-        let crowd = site.scratch.host("crowd").unwrap();
-        let address = Some("198.18.0.3/24");
-        site.transit.plug(&crowd, "transit", None, address).unwrap();
-        site.invite("dc0").unwrap();
-        site.rack.start().unwrap();
-        let join = |number| {
+        let host = |number| {
+            let host = site.scratch.host(&format!("crowd{number}")).unwrap();
+            let address = format!("198.18.0.{}/24", 100 + number);
+            let cable = site.transit.plug(&host, "transit", None, Some(&address));
+            cable.unwrap();
+            host
+        };
+        let hosts = Vec::from_iter((0..racks.div_ceil(RACKS_A_HOST)).map(host));
+        let prepare = |number: u32| {
             let name = format!("dc{number}");
             let roles = Layout::remote_rack(&site.scratch, &name);
-            let rack = Daemon::new(&name, &crowd, &site.programs, &roles).unwrap();
+            let host = &hosts[(number / RACKS_A_HOST) as usize];
+            let rack = Daemon::new(&name, host, &site.programs, &roles).unwrap();
             site.invite(&name).unwrap();
-            rack.start().unwrap();
             rack
         };
-        self.others = (1..racks).map(join).collect();
+        site.invite("dc0").unwrap();
+        self.others = (1..racks).map(prepare).collect();
+        self.racks().for_each(|rack| rack.start().unwrap());
         self.racks()
             .for_each(|rack| rack.wait_until_linked().unwrap());
     }
