@@ -15,11 +15,8 @@ use axum::{
 use http_body_util::BodyExt;
 use rackd_model::{Digest, Id, Secret, Time, check};
 use rackd_protocol::api::{Code, Error, NewToken, TokenInfo, TokenRequest, TokenRole};
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
-use tokio::sync::Semaphore;
+use std::sync::Arc;
+use tokio::sync::{Semaphore, SetOnce};
 
 /// How a connection came in.
 #[derive(Clone, Debug)]
@@ -27,7 +24,7 @@ pub enum Caller {
     /// Through the socket, whose permissions let this user in.
     Local { user: String },
     /// `proven` is set once the connection has shown a good token.
-    Remote { proven: Arc<AtomicBool> },
+    Remote { proven: Arc<SetOnce<()>> },
 }
 
 /// The caller's name in events, and the tag that its token is confined to.
@@ -88,11 +85,11 @@ pub(crate) async fn require(
             let key = bearer(request.headers())?;
             let credential = Credential(Some(key.clone()));
             let look = move |tx: &Tx<'_>| valid(tx, &key);
-            let token = match proven.load(Ordering::Relaxed) {
+            let token = match proven.initialized() {
                 true => region.read(look).await?,
                 false => region.read_for_unknown(look).await?,
             };
-            proven.store(true, Ordering::Relaxed);
+            proven.set(()).ok();
             held = token.role;
             if token.role < role {
                 let message = format!("this needs the role {role}, and the token has {held}");

@@ -16,18 +16,12 @@ use rustls::{
     RootCertStore, ServerConfig, pki_types::ServerName, server::WebPkiClientVerifier,
     sign::SingleCertAndKey,
 };
-use std::{
-    net::IpAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    time::{sleep, timeout},
+    sync::SetOnce,
+    time::timeout,
 };
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
@@ -89,10 +83,11 @@ impl Region {
         let mut stream = timeout(UNKNOWN_TIME, self.handshake(stream)).await??;
         let session = stream.get_ref().1;
         if session.server_name() != Some(LINK_NAME) {
-            let proven = Arc::new(AtomicBool::new(false));
+            let proven = Arc::new(SetOnce::new());
             let unproven = async {
-                sleep(UNKNOWN_TIME).await;
-                if proven.load(Ordering::Relaxed) {
+                if timeout(UNKNOWN_TIME, proven.wait()).await.is_ok() {
+                    // The connection may stay open for days.
+                    permit.vouch();
                     std::future::pending::<()>().await;
                 }
             };
@@ -100,7 +95,7 @@ impl Region {
                 () = serve_api(stream, api, Caller::Remote { proven: proven.clone() }) => {}
                 () = unproven => {}
             }
-            if proven.load(Ordering::Relaxed) {
+            if proven.initialized() {
                 permit.vouch();
             }
             return Ok(());

@@ -241,6 +241,13 @@ fn unknown_clients_at_the_regions_port_leave_room_for_racks_and_operators() {
     let mut answer = Vec::new();
     stream.read_to_end(&mut answer).ok();
     assert_eq!(Response::parse(&answer).unwrap().status, 413);
+    // This one's only connection stays open.
+    let follower = Caller::new(&site, 51);
+    let (mut events, mut status) = (follower.connect(), [0; 12]);
+    let head = format!("Host: region\r\nAuthorization: Bearer {admin}");
+    write!(events, "GET /v1/events/stream HTTP/1.1\r\n{head}\r\n\r\n").unwrap();
+    events.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 200");
 
     site.rack.stop().unwrap();
     let flooder = Caller::new(&site, 60).client;
@@ -254,6 +261,7 @@ fn unknown_clients_at_the_regions_port_leave_room_for_racks_and_operators() {
     site.rack.start().unwrap();
     site.rack.wait_until_linked().unwrap();
     operator.call(&admin, "GET /v1/status", "").ok();
+    follower.call(&admin, "GET /v1/status", "").ok();
     site.rack.wait_until_serving().unwrap();
     assert_boots(&site);
     wait_until("silent unknown clients to be closed", || {
