@@ -2,9 +2,10 @@
 
 use super::{
     still_boots,
-    store::{Tx, tables},
+    store::{Tx, tables, whole_word},
     webhooks,
 };
+use itertools::Itertools;
 use rackd_model::{
     ApiParts, Declaration, Name, Node, Nodes, Problem, ShimLevels, Site,
     plan::{self, Current, Options, Outcome, Plan},
@@ -54,13 +55,49 @@ pub(crate) fn plan(tx: &Tx<'_>, blobs: &Blobs, request: &Apply) -> Result<Outcom
     })
 }
 
-/// Those of the nodes that matter to a change of one.
+/// Those of the nodes that matter to one change.
 pub(crate) struct Excerpt {
-    pub nodes: Nodes,
+    nodes: Nodes,
     /// They include all that a cluster has or might take.
-    pub for_clusters: bool,
+    for_clusters: bool,
     /// The addresses of the others, if one is to be given out.
-    pub unseen: Vec<Ipv4Addr>,
+    unseen: Vec<Ipv4Addr>,
+}
+
+impl Excerpt {
+    /// `nodes`, and those of the clusters of each of `clustered`. `site` is as it is to be,
+    /// and so is `new`.
+    pub(crate) fn around(
+        tx: &Tx<'_>,
+        mut nodes: Nodes,
+        clustered: &[&Site],
+        (site, new): (&Site, Option<&Node>),
+    ) -> Result<Self, Error> {
+        for site in clustered.iter().dedup_by(|a, b| a.clusters == b.clusters) {
+            (tx.cluster_nodes(site)?.iter()).for_each(|it| nodes.insert(it.clone()));
+        }
+        // The plan says if no node has a step's role.
+        let roles = site.steps.values().flat_map(|it| &it.roles);
+        for role in roles.filter(|it| !site.roles.contains_key(*it)).unique() {
+            (tx.two_nodes_of(role)?.into_iter()).for_each(|it| nodes.insert(it));
+        }
+        // The plan gives an address to any node that lacks one, or has one that no longer fits.
+        let awaits = |node: &Node| {
+            let mut node = node.clone();
+            node.settle_planes(site);
+            !node.awaiting_addresses(site).is_empty()
+        };
+        let mut unseen = Vec::new();
+        if new.is_some_and(awaits) || nodes.iter().any(|it| awaits(it)) {
+            unseen = tx.addresses()?;
+            unseen.retain(|ip| nodes.by_ip(*ip).is_none());
+        }
+        Ok(Self {
+            nodes,
+            for_clusters: !clustered.is_empty(),
+            unseen,
+        })
+    }
 }
 
 /// What `make` makes of the region as it is. With `some`, it is shown only those nodes.
@@ -144,9 +181,7 @@ pub(crate) fn store(
     super::recovery::follow(tx, &put, &remove)?;
     tx.remove_nodes(&remove)?;
     tx.put_nodes(&put)?;
-    if site.layouts != old.layouts {
-        follow_layouts(tx, &site)?;
-    }
+    follow_layouts(tx, &old, &site)?;
     if !put.is_empty() {
         tx.check_node_limits()?;
     }
@@ -157,12 +192,20 @@ pub(crate) fn store(
 }
 
 /// What a layout has come to keep since a node was installed stays kept if the site drops it.
-fn follow_layouts(tx: &mut Tx<'_>, site: &Site) -> Result<(), Error> {
+fn follow_layouts(tx: &mut Tx<'_>, old: &Site, site: &Site) -> Result<(), Error> {
+    let all = old.layouts.keys().chain(site.layouts.keys());
+    let changed = all.filter(|name| old.layouts.get(*name) != site.layouts.get(*name));
+    let names = BTreeSet::from_iter(changed.map(whole_word));
+    if names.is_empty() {
+        return Ok(());
+    }
     let follow = |before: &Node| {
         let mut node = before.clone();
+        // A rack that was away may have deployed it with an earlier form of the old one.
+        node.follow_layouts(old);
         node.follow_layouts(site);
         (node != *before).then_some(node)
     };
-    let changed = Vec::from_iter(tx.all_nodes()?.iter().filter_map(|it| follow(it)));
+    let changed = Vec::from_iter(tx.nodes_mentioning(&names)?.iter().filter_map(follow));
     Ok(tx.put_nodes(&changed)?)
 }

@@ -230,7 +230,8 @@ pub(crate) fn remove_secret(tx: &mut Tx<'_>, name: Name) -> Result<SecretInfo, E
             .chain(node.layout_secrets())
             .any(|used| *used == name)
     };
-    if let Some(node) = tx.nodes_with_deployments()?.iter().find(needs) {
+    let naming = tx.nodes_mentioning(&[store::whole_word(&name)].into())?;
+    if let Some(node) = naming.iter().find(needs) {
         return Err(Error::conflict(format!(
             "the deployment of {} uses the secret {name}; release it first",
             node.name

@@ -265,7 +265,11 @@ fn revoke(tx: &mut Tx<'_>, rack: &Name) -> Result<(), store::Error> {
     certificate.map_or(Ok(()), |it| super::revoked::note(tx, it))
 }
 
-fn enrol(tx: &mut Tx<'_>, name: Name, certificate: Option<Digest>) -> Result<(), store::Error> {
+pub(super) fn enrol(
+    tx: &mut Tx<'_>,
+    name: Name,
+    certificate: Option<Digest>,
+) -> Result<(), store::Error> {
     revoke(tx, &name)?;
     let record = RackRecord {
         name,

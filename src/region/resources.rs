@@ -2,6 +2,7 @@
 
 mod nodes;
 mod parts;
+mod reach;
 
 use super::{apply, store::Tx};
 use rackd_command::versions;

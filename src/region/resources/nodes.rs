@@ -89,27 +89,8 @@ fn plan(
             .into_iter()
             .for_each(|it| nodes.insert(it));
     }
-    if for_clusters {
-        tx.cluster_nodes(&site)?
-            .iter()
-            .for_each(|it| nodes.insert(it.clone()));
-    }
-    // The plan gives an address to any node that lacks one, or has one that no longer fits.
-    let awaits = |node: &Node| {
-        let mut node = node.clone();
-        node.settle_planes(&site);
-        !node.awaiting_addresses(&site).is_empty()
-    };
-    let mut unseen = Vec::new();
-    if awaits(&new) || nodes.iter().any(|it| awaits(it)) {
-        unseen = tx.addresses()?;
-        unseen.retain(|ip| nodes.by_ip(*ip).is_none());
-    }
-    let excerpt = apply::Excerpt {
-        nodes,
-        for_clusters,
-        unseen,
-    };
+    let clustered = for_clusters.then_some(&site);
+    let excerpt = apply::Excerpt::around(tx, nodes, clustered.as_slice(), (&site, Some(&new)))?;
     change.plan(Some(excerpt), Edit::Node(id, name, spec))
 }
 

@@ -1,10 +1,10 @@
 //! The site's tables and its settings, as resources.
 
-use super::{Change, Kept, resource};
+use super::{Change, Kept, reach, resource};
 use crate::{apply, store::Tx};
 use rackd_model::{
-    ApiParts, Cluster, Host, Layout, Name, Origin, Part, PartName, Profile, Reservation, Role,
-    Site, SiteSettings, Step, Subnet, Webhook,
+    ApiParts, Cluster, Host, Layout, Name, Node, Origin, Part, PartName, Profile, Reservation,
+    Role, Site, SiteSettings, Step, Subnet, Webhook,
     plan::{Edit, Plan},
     printable,
 };
@@ -86,6 +86,15 @@ fn get<T: Part>(site: &Site, api_parts: &ApiParts, name: &Name) -> Option<Resour
     Some(resource(name.to_string(), name.clone(), owner, spec))
 }
 
+fn moves_any(tx: &Tx<'_>, nodes: &[Node]) -> Result<bool, Error> {
+    for node in nodes {
+        if tx.node(node.id)?.is_some_and(|it| it.rack != node.rack) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 fn set<T: Part>(
     change: Change<'_, '_>,
     part: PartName,
@@ -98,7 +107,13 @@ fn set<T: Part>(
         None => api_parts.remove(&part),
     };
     T::set(&mut site, &part.name, spec).map_err(|problem| vec![problem])?;
-    let outcome = change.plan(None, Edit::Site(site.into(), api_parts))?;
+    let excerpt = reach::of(change.tx, &part, [&change.tx.site()?, &site])?;
+    let edit = || Edit::Site(site.clone().into(), api_parts.clone());
+    let mut outcome = change.plan(Some(excerpt), edit())?;
+    // Only all the nodes tell whether a rack has room for more.
+    if moves_any(change.tx, &outcome.put)? {
+        outcome = change.plan(None, edit())?;
+    }
     if change.dry_run {
         return Ok(outcome.plan);
     }

@@ -52,6 +52,13 @@ impl Tx<'_> {
         Ok(nodes)
     }
 
+    /// Enough to tell whether a role has nodes, whatever becomes of one.
+    pub(crate) fn two_nodes_of(&self, role: &Name) -> Result<Vec<Node>, Error> {
+        let sql = "SELECT (SELECT body FROM nodes WHERE id = node) FROM node_keys \
+                   WHERE key = $1 LIMIT 2";
+        self.bodies(sql, [format!("role/{role}")])
+    }
+
     /// The accepted ones that must prove this key.
     pub(crate) fn nodes_with_tpm(&self, key: Digest) -> Result<Vec<Node>, Error> {
         self.nodes_with_key(format!("tpm/{key}"))

@@ -185,6 +185,16 @@ fn nodes_are_found_by_their_keys_after_an_upgrade_too(store: &Store) {
     write(store, |_| Ok(()));
     assert_eq!(read(store, found), ["n0", "n1", "n2n3n4", "n4n5"]);
     assert_eq!(read(store, |tx| tx.addresses()).len(), 6);
+    let mentioning = |words: &[&str]| {
+        let words = words.iter().map(whole_word).collect();
+        let found = read(store, |tx| tx.nodes_mentioning(&words)).into_iter();
+        BTreeSet::from_iter(found.map(|it| it.name.to_string()))
+    };
+    assert!(
+        mentioning(&["gpu", "10.0.0.5", "mast"])
+            .iter()
+            .eq(["n3", "n5"])
+    );
     (nodes[0].allocation, nodes[2].spec.role) = (None, None);
     write(store, |tx| {
         tx.put_nodes(&nodes)?;
