@@ -58,12 +58,17 @@ impl<T: Clone + PartialEq + Serialize> Editions<T> {
     }
 
     /// `None` unless it has both.
-    pub(crate) fn delta(&self, from: Option<Digest>, to: Digest) -> Option<Delta> {
+    pub(crate) fn delta(
+        &self,
+        from: Option<Digest>,
+        to: Digest,
+        compare: fn(&T, &T, Digest) -> serde_json::Result<Delta>,
+    ) -> Option<Delta> {
         let (mut all, from) = (self.0.lock(), from?);
         let [old, new] = [from, to].map(|digest| all.iter().position(|it| it.digest == digest));
         let (old, new) = old.zip(new)?;
         if !all[new].deltas.contains_key(&from) {
-            let delta = Delta::between(&all[old].record, &all[new].record, to).ok()?;
+            let delta = compare(&all[old].record, &all[new].record, to).ok()?;
             if all[new].deltas.len() >= KEPT {
                 all[new].deltas.clear();
             }

@@ -10,6 +10,7 @@ use rackd_model::{Digest, Id, Listing, Name, RackEndpoint};
 use rackd_protocol::{
     api::Error,
     link::{
+        delta::Delta,
         rack::{POLL_HOLD, Position},
         services::{NameQuery, Names, NamesPoll, RackEndpoints},
     },
@@ -140,7 +141,8 @@ impl Region {
                         .map(|it| it.endpoints)
                         .filter(|it| Some(*it) != known)
                     {
-                        names.delta = region.endpoints.delta(known.filter(|_| asks), digest);
+                        let from = known.filter(|_| asks);
+                        names.delta = region.endpoints.delta(from, digest, Delta::between);
                         if names.delta.is_none() {
                             let racks = region.endpoints.get(digest);
                             names.endpoints = racks.map(|racks| RackEndpoints { digest, racks });

@@ -92,7 +92,8 @@ pub(crate) fn shorten(
         && let Some(whole) = catalog.as_ref()
     {
         let edition = catalogs.note(whole)?;
-        (news.edition, news.delta) = (Some(edition), catalogs.delta(poll.edition, edition));
+        news.edition = Some(edition);
+        news.delta = catalogs.delta(poll.edition, edition, Catalog::changes_to);
         catalog.take_if(|_| news.delta.is_some());
     }
     Ok(())

@@ -3,9 +3,11 @@
 //! It is only a shorter way to send the record. A rack that lacks that edition, or
 //! cannot use the changes, is sent the whole.
 
-use rackd_model::Digest;
+use super::rack::Catalog;
+use rackd_model::{Digest, Site};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use std::mem::swap;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delta {
@@ -94,10 +96,53 @@ impl Delta {
     }
 }
 
+type Swap = fn(&mut Site, &mut Site);
+
+/// The tables of a site that grow with it, by their keys.
+const LARGE: [(&str, Swap); 4] = [
+    ("subnets", |a, b| swap(&mut a.subnets, &mut b.subnets)),
+    ("reservations", |a, b| {
+        swap(&mut a.reservations, &mut b.reservations)
+    }),
+    ("clusters", |a, b| swap(&mut a.clusters, &mut b.clusters)),
+    ("members", |a, b| swap(&mut a.members, &mut b.members)),
+];
+
+/// As for any record, but a large table that has not changed is set aside, and so costs nothing.
+impl Catalog {
+    pub fn changes_to(&self, new: &Self, to: Digest) -> serde_json::Result<Delta> {
+        let [mut old, mut new] = [self.clone(), new.clone()];
+        for (_, swap) in LARGE {
+            let (mut was, mut is) = Default::default();
+            swap(&mut old.site, &mut was);
+            swap(&mut new.site, &mut is);
+            if was != is {
+                swap(&mut old.site, &mut was);
+                swap(&mut new.site, &mut is);
+            }
+        }
+        Delta::between(&old, &new, to)
+    }
+
+    pub fn changed_by(&self, delta: Delta) -> Option<Self> {
+        let is_edited = |table: &str| {
+            let mut paths = delta.edits.iter().map(|(path, _)| path);
+            paths.any(|path| path.iter().zip(["site", table]).all(|(a, b)| a == b))
+        };
+        let idle = Vec::from_iter(LARGE.into_iter().filter(|(table, _)| !is_edited(table)));
+        let (mut old, mut aside) = (self.clone(), Site::default());
+        (idle.iter()).for_each(|(_, swap)| swap(&mut old.site, &mut aside));
+        let mut new = delta.applied_to(&old)?;
+        (idle.iter()).for_each(|(_, swap)| swap(&mut new.site, &mut aside));
+        Some(new)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use proptest::{collection, prelude::*};
+    use rackd_model::{DhcpMode, Subnet};
     use serde_json::json;
 
     fn records() -> impl Strategy<Value = Value> {
@@ -111,8 +156,31 @@ mod tests {
         any.prop_map(|it| json!({ "site": it }))
     }
 
+    /// Each of its large tables is empty, or has one of two entries.
+    fn catalogs() -> impl Strategy<Value = Catalog> {
+        [0..3_u8, 0..3, 0..3, 0..3, 0..3].prop_map(|[domain, subnet, reservation, cluster, member]| {
+            let table = |number, entry| if number == 0 { json!({}) } else { json!({ "a": entry }) };
+            let cidr = format!("10.{subnet}.0.0/24").parse().unwrap();
+            let site = json!({
+                "domain": format!("d{domain}.example"),
+                "subnets": table(subnet, json!(Subnet::new(Vec::new(), cidr, DhcpMode::Off))),
+                "reservations": table(reservation, json!({ "ip": format!("10.0.0.{reservation}") })),
+                "clusters": table(cluster, json!({ "roles": { "r": { "count": cluster } } })),
+                "members": table(member, json!([{ "name": "n", "role": "r", "mac": format!("02:00:00:00:00:0{member}") }])),
+            });
+            serde_json::from_value(json!({ "site": site, "images": {} })).unwrap()
+        })
+    }
+
     proptest! {
         #![proptest_config(rackd_testing::seeded(1024))]
+
+        #[test]
+        fn setting_tables_aside_changes_neither_the_changes_nor_their_outcome(old in catalogs(), new in catalogs()) {
+            let delta = old.changes_to(&new, Digest([0; 32])).unwrap();
+            prop_assert_eq!(json!(delta), json!(Delta::between(&old, &new, delta.to).unwrap()));
+            prop_assert_eq!(old.changed_by(delta), Some(new));
+        }
 
         #[test]
         fn the_changes_make_the_new_record_of_the_old(old in records(), new in records(), other in records()) {

@@ -131,7 +131,7 @@ impl Replicator {
         };
         let mut edition = self.edition.lock();
         if let Some(delta) = news.delta.take() {
-            update.catalog = edition.as_ref().and_then(|(_, old)| delta.applied_to(old));
+            update.catalog = edition.as_ref().and_then(|(_, old)| old.changed_by(delta));
         }
         *edition = update.catalog.clone().map(|catalog| (digest, catalog));
         news.update.take_if(|_| edition.is_none());
