@@ -209,3 +209,30 @@ fn follow_layouts(tx: &mut Tx<'_>, old: &Site, site: &Site) -> Result<(), Error>
     let changed = Vec::from_iter(tx.nodes_mentioning(&names)?.iter().filter_map(follow));
     Ok(tx.put_nodes(&changed)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Store;
+    use rackd_model::{Layout, Time};
+    use serde_json::json;
+
+    #[test]
+    fn a_removed_layout_still_keeps_what_it_came_to_keep_while_a_rack_was_away() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let [earlier, last]: [Layout; 2] = [json!([]), json!([{ "rotational": true }])]
+            .map(|keep| serde_json::from_value(json!({ "root": {}, "keep": keep })).unwrap());
+        let (name, mut old) = (Name::fixed("mirror"), Site::default());
+        old.layouts.insert(name.clone(), last.clone());
+        let mut node = crate::test_node("n1", 1, |_| ());
+        node.granted_layouts.insert(name.clone(), earlier);
+        let remove = |tx: &mut Tx<'_>| {
+            tx.put_nodes(std::slice::from_ref(&node))?;
+            follow_layouts(tx, &old, &Site::default())?;
+            Ok::<_, Error>(tx.node(node.id)?.unwrap())
+        };
+        let (node, _) = store.transact("test", Time::now(), remove).unwrap();
+        assert_eq!(node.granted_layouts[&name], last);
+    }
+}
