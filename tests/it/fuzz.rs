@@ -29,8 +29,8 @@ fn every_target_is_built_and_takes_one_of_its_seeds() {
 #[test]
 fn no_damage_to_a_file_system_stops_the_look_inside_an_image() {
     use rand::{RngExt, SeedableRng, rngs::StdRng};
-    for seed in fs::read_dir(source_tree().join("fuzz/seeds/disk_contents")).unwrap() {
-        let sound = fs::read(seed.unwrap().path()).unwrap();
+    for seed in ["btrfs", "ext4", "fat", "xfs"] {
+        let sound = fs::read(source_tree().join("fuzz/seeds/disk_contents").join(seed)).unwrap();
         assert!(checks::disk_contents(&sound));
         let mut random = StdRng::seed_from_u64(1);
         for _ in 0..150 {

@@ -15,6 +15,7 @@ use anyhow::Result;
 use esp::Esp;
 use kernels::Kernels;
 use rackd_model::{Arch, Contents, Firmware, printable};
+use readers::guarded;
 use std::{
     fmt::Display,
     io::{Read, Seek},
@@ -58,7 +59,7 @@ pub fn inspect(disk: impl Read + Seek + 'static, size_bytes: u64) -> Result<Foun
 
     let (mut system, mut all_trees) = (System::default(), Vec::new());
     for volume in &volumes {
-        let trees = volume.trees();
+        let trees = guarded(|| volume.trees());
         all_trees.extend(trees.iter().flatten().cloned());
         let read = trees.and_then(|trees| trees.iter().try_for_each(|it| system.consider(it)));
         notes.keep(&volume.name, read);
@@ -71,7 +72,8 @@ pub fn inspect(disk: impl Read + Seek + 'static, size_bytes: u64) -> Result<Foun
 
     let mut esps = Vec::new();
     for volume in (volumes.iter()).filter(|it| it.is_esp && it.format == Format::Fat) {
-        esps.extend(notes.keep(&volume.name, Esp::read(volume.window.clone())));
+        let esp = guarded(|| Esp::read(volume.window.clone()));
+        esps.extend(notes.keep(&volume.name, esp));
     }
     // An ESP that could not be read may hold a loader.
     let empty = esps.iter().filter(|it| !it.has_program).count();

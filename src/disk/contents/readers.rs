@@ -4,7 +4,12 @@ use super::window::Window;
 use ext4_view::{Ext4, Ext4Error};
 use lambutter::Btrfs;
 use lamxfs::Xfs;
-use std::{error::Error, fmt::Display, io};
+use std::{
+    error::Error,
+    fmt::Display,
+    io,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 /// Far more than any folder that is looked into.
 pub(crate) const ENTRIES: usize = 16 << 10;
@@ -29,6 +34,11 @@ pub(super) trait Reader {
     fn list(&mut self, path: &str) -> io::Result<Vec<(Vec<u8>, bool)>>;
     /// Zero at the file's end.
     fn read(&mut self, path: &str, at: u64, buffer: &mut [u8]) -> io::Result<usize>;
+}
+
+/// Runs a reader. Those trust some numbers in a file system, and may panic if it is damaged.
+pub(super) fn guarded<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(failed("it is damaged")))
 }
 
 pub(super) fn ext4(window: Window) -> io::Result<Box<dyn Reader>> {

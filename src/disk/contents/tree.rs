@@ -1,6 +1,6 @@
 //! A folder of the image, seen as `/`. No symbolic link leads out of it.
 
-use super::readers::{ENTRIES, Kind, Reader};
+use super::readers::{ENTRIES, Kind, Reader, guarded};
 use std::{cell::RefCell, io, rc::Rc};
 
 /// Linux's limits on a path.
@@ -37,10 +37,10 @@ impl Tree {
                 ".." => at.truncate(at.rfind('/').unwrap_or(0).max(self.base.len())),
                 _ => {
                     let next = format!("{at}/{part}");
-                    match reader.kind(&next)? {
+                    match guarded(|| reader.kind(&next))? {
                         None => return Ok(None),
                         Some(Kind::Link) => {
-                            let target = reader.link(&next)?;
+                            let target = guarded(|| reader.link(&next))?;
                             links += 1;
                             if links > LINKS || target.len() > PATH_BYTES {
                                 return Ok(None);
@@ -75,7 +75,7 @@ impl Tree {
         } else {
             &self.base
         };
-        let mut found = self.reader.borrow_mut().list(path)?;
+        let mut found = guarded(|| self.reader.borrow_mut().list(path))?;
         if found.len() > ENTRIES || path.len() > PATH_BYTES {
             return Err(io::Error::other("a folder is too large, or too deep"));
         }
@@ -104,7 +104,7 @@ impl Tree {
         let (mut bytes, mut filled) = (vec![0; length], 0);
         let mut reader = self.reader.borrow_mut();
         while filled < length {
-            match reader.read(&path, filled as u64, &mut bytes[filled..])? {
+            match guarded(|| reader.read(&path, filled as u64, &mut bytes[filled..]))? {
                 0 => break,
                 more => filled += more,
             }
