@@ -101,7 +101,9 @@ impl FromStr for Mirror {
         };
         // It is not quoted, since it may hold a password.
         let fix = "write it like http://deb.debian.org/debian, with no user, query or \"..\"";
-        parse().ok_or_else(|| Problem::new(&[], "this is not a mirror's URL", fix))
+        // It is stored as it prints, which may be longer, and must be read back.
+        let mirror = parse().filter(|it| it.to_string().len() <= URL_BYTES);
+        mirror.ok_or_else(|| Problem::new(&[], "this is not a mirror's URL", fix))
     }
 }
 
@@ -159,6 +161,14 @@ mod tests {
         ] {
             assert_eq!(located(&format!("http://{outside}")), None, "{outside}");
         }
+    }
+
+    #[test]
+    fn the_limit_holds_for_the_url_as_it_is_stored() {
+        let with = |pluses| format!("http://m.test/{}", "+".repeat(pluses)).parse::<Mirror>();
+        let longest = with(678).unwrap();
+        assert_eq!(longest.to_string().parse().ok(), Some(longest));
+        assert!(with(679).is_err());
     }
 
     proptest! {
