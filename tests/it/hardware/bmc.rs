@@ -72,14 +72,15 @@ fn a_reported_address_is_used_until_it_moves_or_another_node_has_it() {
     assert_eq!(done(&site, "power on a"), (Power::On, false));
 
     second.enlist_as(server(2)).ok();
+    // A command is refused for another cause if the move reaches the region while it runs.
+    wait_until("the event", || {
+        (site.ctl().ok("events")).contains("b has changed: its BMC was at 198.18.8.1")
+    });
     let refused = site.ctl().fails("node power off b");
     assert_contains(
         &refused,
         "was at 198.18.8.1, and its machine now reports 198.18.8.2",
     );
-    wait_until("the event", || {
-        (site.ctl().ok("events")).contains("b has changed: its BMC was at 198.18.8.1")
-    });
     site.ctl().ok("node set b --accept-bmc");
     site.ctl().ok("node set a --unset power");
     first.enlist_as(server(1)).ok();
