@@ -3,6 +3,7 @@
 
 use super::{
     Region,
+    editions::Editions,
     listen::Peer,
     store::{Tx, tables},
 };
@@ -29,6 +30,9 @@ use tokio::{
 const PACE: Duration = Duration::from_millis(250);
 /// Most changes make an event, which ends this wait early.
 const LOOK: Duration = Duration::from_secs(5);
+/// A rack's new address goes to every rack, so racks that come up one by one would cost
+/// racks times racks. Once one is sent, later ones gather for this long for each rack.
+const PACE_A_RACK: Duration = Duration::from_millis(30);
 /// Of one rack; more could only be a fault.
 const ADDRESSES: usize = 4096;
 
@@ -57,13 +61,38 @@ pub(crate) struct Edition {
     is_large: bool,
 }
 
+/// The endpoints that racks are being sent.
+#[derive(Clone, Copy)]
+struct Announced {
+    digest: Digest,
+    /// No newer ones are sent before this.
+    until: Instant,
+}
+
+impl Announced {
+    fn next(
+        last: Option<Self>,
+        now: Instant,
+        editions: &Editions<Endpoints>,
+        read: impl FnOnce() -> Result<Endpoints, Error>,
+    ) -> Result<Self, Error> {
+        if let Some(last) = last.filter(|it| now < it.until) {
+            return Ok(last);
+        }
+        let racks = read()?;
+        let digest = editions.note(&racks)?;
+        let until = now + PACE_A_RACK * racks.len() as u32;
+        Ok((last.filter(|it| it.digest == digest)).unwrap_or(Self { digest, until }))
+    }
+}
+
 impl Region {
     /// Keeps the names up with the nodes, and wakes the racks' polls when there is news.
     pub async fn keep_names(self: Arc<Self>) {
-        let (mut events, mut last) = (self.events.subscribe(), None);
+        let (mut events, mut last, mut announced) = (self.events.subscribe(), None, None);
         loop {
             events.mark_unchanged();
-            let edition = self.gather_names().await.map_err(|error| error.message);
+            let edition = (self.gather_names(&mut announced).await).map_err(|error| error.message);
             match &edition {
                 same if last.as_ref() == Some(same) => {}
                 Ok(it) => self.names_news.send_modify(|now| *now = Some(*it)),
@@ -75,21 +104,28 @@ impl Region {
         }
     }
 
-    async fn gather_names(self: &Arc<Self>) -> Result<Edition, Error> {
+    async fn gather_names(
+        self: &Arc<Self>,
+        announced: &mut Option<Announced>,
+    ) -> Result<Edition, Error> {
         if self.read(is_behind).await? {
             self.write(String::new(), |tx| Ok(tx.follow_names()?))
                 .await?;
         }
-        let region = self.clone();
-        self.read(move |tx| {
-            Ok(Edition {
+        let (region, last) = (self.clone(), *announced);
+        let gather = move |tx: &Tx<'_>| {
+            let next = Announced::next(last, Instant::now(), &region.endpoints, || endpoints(tx))?;
+            let edition = Edition {
                 epoch: tx.position().epoch,
                 last_change: tx.last_change_of_name()?,
-                endpoints: region.endpoints.note(&endpoints(tx)?)?,
+                endpoints: next.digest,
                 is_large: tx.has_more_nodes_than(SMALL_SITE)?,
-            })
-        })
-        .await
+            };
+            Ok((edition, next))
+        };
+        let (edition, next) = self.read(gather).await?;
+        *announced = Some(next);
+        Ok(edition)
     }
 
     pub(super) async fn names(
@@ -242,6 +278,41 @@ fn news(tx: &Tx<'_>, have: Option<Position>, on_demand: bool) -> Result<Names, E
 mod tests {
     use super::*;
     use rackd_model::{State, Time};
+
+    #[test]
+    fn racks_that_come_up_one_by_one_cost_messages_in_step_with_their_number() {
+        // A rack joins at each look.
+        let messages = |racks: u32| {
+            let (editions, start) = (Editions::default(), Instant::now());
+            let (mut all, mut last, mut sent) = (Endpoints::new(), None::<Announced>, 0);
+            let mut look = |all: &Endpoints, at: Duration| {
+                let next =
+                    Announced::next(last, start + at, &editions, || Ok(all.clone())).unwrap();
+                if last.replace(next).is_none_or(|it| it.digest != next.digest) {
+                    sent += all.len();
+                }
+                editions.get(next.digest).unwrap()
+            };
+            for number in 0..racks {
+                all.insert(
+                    format!("dc{number}").parse().unwrap(),
+                    RackEndpoint::default(),
+                );
+                let told = look(&all, PACE * number);
+                assert!(told == all || number > 8);
+            }
+            let minutes_later = |count: u64| PACE * racks + Duration::from_secs(60 * count);
+            assert_eq!(look(&all, minutes_later(1)), all);
+            // A look that finds nothing new holds nothing back.
+            look(&all, minutes_later(2));
+            all.pop_first();
+            assert_eq!(look(&all, minutes_later(2) + PACE), all);
+            sent
+        };
+        for racks in [100, 1000] {
+            assert!(messages(racks) < 12 * racks as usize);
+        }
+    }
 
     #[test]
     fn only_a_change_of_name_or_address_travels() {
