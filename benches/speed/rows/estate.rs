@@ -1,5 +1,5 @@
 //! A region on either database, with many racks. They are real daemons that have no
-//! admin network, and share the load's core with `rackctl`.
+//! admin network.
 
 use crate::{
     cores::{self, Core},
@@ -76,7 +76,11 @@ impl Estate {
         };
         site.invite("dc0").unwrap();
         self.others = (1..racks).map(prepare).collect();
-        self.racks().for_each(|rack| rack.start().unwrap());
+        for rack in self.racks() {
+            // So that they starve neither the region nor its operator.
+            let mut nice = rack.host.command("nice").unwrap();
+            (rack.start_with(nice.arg(&site.programs.rackd))).unwrap();
+        }
         self.racks()
             .for_each(|rack| rack.wait_until_linked().unwrap());
     }

@@ -11,12 +11,19 @@ use crate::{
 };
 use rackd_protocol::api::Changed;
 use serde_json::{Value, json};
-use std::{fmt::Write, thread, time::Duration};
+use std::{
+    cell::Cell,
+    fmt::Write,
+    thread,
+    time::{Duration, Instant},
+};
 
 const RACKS: u32 = 1000;
 const NODES_EACH: u32 = 200;
 /// For the racks to finish what the last command gave them.
 const SETTLE: Duration = Duration::from_secs(3);
+/// For each rack, until all have been told where the last is.
+const SPREAD: Duration = Duration::from_millis(40);
 /// Four heartbeats.
 const IDLE: Duration = Duration::from_secs(12);
 
@@ -53,7 +60,8 @@ fn linked(table: &mut Table, engine: Engine) {
 /// The figures of [`COSTS`].
 fn measure(engine: Engine, racks: u32) -> Vec<f64> {
     let mut estate = Estate::new(engine);
-    estate.link(racks);
+    // An idle rack takes a thousandth of a core.
+    cores::on_both(|| estate.link(racks));
     let site = &estate.site;
     let (mut file, mut table) = (
         "domain = 'lab.example'\n".to_owned(),
@@ -68,36 +76,44 @@ fn measure(engine: Engine, racks: u32) -> Vec<f64> {
             writeln!(table, "n{rack}-{node},{mac},{network}.{}", 10 + node).unwrap();
         }
     }
+    let post = |path, body: Value| {
+        let answer = site.api("POST", path, body.to_string().as_bytes()).ok();
+        answer.json::<Changed<Value>>().racks_away.is_empty()
+    };
+    // It goes to every rack, and says whether all have it.
+    let last = Cell::new(0);
+    let reserve = || {
+        let number = last.replace(last.get() + 1);
+        assert!(number < 20, "the racks do not catch up");
+        let spec = json!({ "ip": format!("10.0.0.{}", 230 + number) });
+        let body = json!({ "name": format!("pdu{number}"), "spec": spec });
+        post("/v1/site/reservations", body)
+    };
+    // So many racks on two cores can take longer than a command waits for them.
+    let catch_up = || while !reserve() {};
     site.apply(&file);
     site.write("nodes.csv", table);
+    thread::sleep(SPREAD * racks);
+    catch_up();
     thread::sleep(SETTLE);
 
     let (idle, _) = estate.cost_of(|| thread::sleep(IDLE));
+    let idle = idle.div_duration_f64(IDLE);
     let memory = cores::anonymous_megabytes(site.region.pid().unwrap());
-    let mut figures = vec![idle.div_duration_f64(IDLE) * 1e3, memory];
+    let mut figures = vec![idle * 1e3, memory];
     let mut measure = |work: &dyn Fn()| {
-        let (cpu, bytes) = estate.cost_of(|| {
-            work();
-            thread::sleep(SETTLE);
-        });
-        figures.extend([cpu.as_secs_f64() * 1e3, bytes / 1e3]);
+        let began = Instant::now();
+        let (cpu, bytes) = estate.cost_of(work);
+        let cpu = cpu.saturating_sub(began.elapsed().mul_f64(idle));
+        let (_, later) = estate.cost_of(|| thread::sleep(SETTLE));
+        figures.extend([cpu.as_secs_f64() * 1e3, (bytes + later) / 1e3]);
     };
-    let post = |path, body: Value| {
-        let answer = site.api("POST", path, body.to_string().as_bytes()).ok();
-        assert!(answer.json::<Changed<Value>>().racks_away.is_empty());
-    };
-    measure(&|| drop(site.ctl().ok("enlist import nodes.csv")));
     measure(&|| {
-        post(
-            "/v1/actions/set",
-            json!({ "nodes": ["n1-0"], "name": "new" }),
-        )
+        site.ctl().ok("enlist import nodes.csv");
+        catch_up();
     });
-    measure(&|| {
-        post(
-            "/v1/site/reservations",
-            json!({ "name": "pdu", "spec": { "ip": "10.0.0.5" } }),
-        )
-    });
+    let rename = json!({ "nodes": ["n1-0"], "name": "new" });
+    measure(&|| assert!(post("/v1/actions/set", rename.clone())));
+    measure(&catch_up);
     figures
 }
