@@ -1,6 +1,6 @@
 //! Pool addresses whose leases the rack that is to give them out has no record of.
 
-use super::{DhcpMode, Name, Pool, Site, Subnet, Time};
+use super::{DhcpMode, Name, Pool, Site, Subnet, Time, View};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -68,6 +68,27 @@ impl Handover {
         };
         let own = site.subnets.of_rack(rack).map(|(_, subnet)| subnet);
         own.filter(|it| it.dhcp == DhcpMode::Serve)
+            .flat_map(each)
+            .collect()
+    }
+
+    /// What `new` adds to the pools of subnets that were scanned without it.
+    pub fn of_wider_pools(view: &View, new: &Site) -> Vec<Self> {
+        let added = |(cidr, until): (&ipnet::Ipv4Net, &Time)| {
+            let old = view.subnet_of(cidr.network())?.1.pool;
+            let part = new.subnet_of(cidr.network())?.1.part(&view.rack)?;
+            let mut old = old.into_iter().flat_map(Pool::ranges).map(Pool::from);
+            Some((old.try_fold(part, Pool::around)?, *until))
+        };
+        let each = |(pool, until): (Pool, Time)| {
+            pool.ranges().map(move |it| Self {
+                link_only: true,
+                ..Self::new(it.into(), until, None)
+            })
+        };
+        view.unsure
+            .iter()
+            .filter_map(added)
             .flat_map(each)
             .collect()
     }

@@ -1,6 +1,7 @@
 //! Everything that a rack knows when it answers a packet.
 
 use super::{Blob, Handover, Image, Loader, Name, Nodes, Pool, Secret, Site, Subnet};
+use ipnet::Ipv4Net;
 use std::{
     collections::{BTreeMap, HashSet},
     net::Ipv4Addr,
@@ -37,6 +38,11 @@ pub struct View {
     /// Fixed addresses at which a MAC that the rack does not know has answered, each with the
     /// time at which any lease of it has run out.
     pub doubted: BTreeMap<Ipv4Addr, super::Time>,
+    /// Subnets that were scanned, each with the time until which a lease that the rack has no
+    /// record of may run. A scan records none outside the pool, nor a node's on its own address.
+    pub unsure: BTreeMap<Ipv4Net, super::Time>,
+    /// The fixed addresses of those for which it has looked, and whose each was then.
+    pub asked: BTreeMap<Ipv4Addr, super::Label>,
 }
 
 impl View {
@@ -53,6 +59,8 @@ impl View {
             handovers: Vec::new(),
             fixed_scanned: HashSet::new(),
             doubted: BTreeMap::new(),
+            unsure: BTreeMap::new(),
+            asked: BTreeMap::new(),
         }
     }
 
@@ -75,13 +83,20 @@ impl View {
             .try_fold(pool, |rest, it| it.leaves(rest))
     }
 
-    /// Whether the rack has yet to look who is using this subnet's fixed addresses.
-    pub fn doubts_fixed(&self, subnet: &Subnet) -> bool {
+    /// Whether the rack has yet to look who is using this fixed address, or found a stranger.
+    pub fn doubts(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
         let mut unscanned = self
             .handovers
             .iter()
             .filter(|it| subnet.cidr.contains(&it.pool.first()));
         unscanned.any(|it| !self.fixed_scanned.contains(it))
+            || self.is_newly_fixed(subnet, ip)
+            || self.doubted.contains_key(&ip)
+    }
+
+    /// Whether `ip` has had a new owner since the rack looked for it, where that matters.
+    pub fn is_newly_fixed(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
+        self.unsure.contains_key(&subnet.cidr) && self.asked.get(&ip) != self.owner_of(ip)
     }
 
     /// The name of the reservation or the node that has `mac`.

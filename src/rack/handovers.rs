@@ -4,7 +4,7 @@ use crate::{Settings, ledger::Ledger};
 use anyhow::Result;
 use ipnet::Ipv4Net;
 use itertools::Itertools;
-use rackd_model::{Handover, Mac, Pool, Subnet, Time};
+use rackd_model::{Handover, Mac, Pool, Subnet, Time, View};
 use rackd_net::{
     dhcp,
     interfaces::{self, Interface, select},
@@ -71,6 +71,7 @@ impl Handovers {
             loop {
                 let have = self.ledger.position();
                 self.scan_fixed().await;
+                self.scan_newly_fixed().await;
                 self.ledger.next_update(have, INTERVAL).await;
             }
         };
@@ -141,6 +142,7 @@ impl Handovers {
         let mut view = view.write();
         view.handovers.retain(|it| it != handover);
         view.fixed_scanned.remove(handover);
+        stay_unsure(&mut view, handover);
     }
 
     /// An unknown MAC on a fixed address is either its owner's bond or bridge, which falls
@@ -214,15 +216,63 @@ impl Handovers {
                 }
             }
         }
-        let subnets = due.keys().copied().collect();
-        for (cidr, found) in self.ask(subnets, |it| self.addresses(it, None)).await {
-            self.note(&found);
+        let wanted = BTreeMap::from_iter(due.keys().map(|it| (*it, self.addresses(*it, None))));
+        for cidr in self.look_for(wanted).await {
             let mut handovers = due.remove(&cidr).unwrap_or_default();
             let view = self.ledger.shared_view();
             let mut view = view.write();
             handovers.retain(|it| view.handovers.contains(it));
+            handovers.iter().for_each(|it| stay_unsure(&mut view, it));
             view.fixed_scanned.extend(handovers);
         }
+    }
+
+    async fn scan_newly_fixed(&self) {
+        self.look_for(self.newly_fixed()).await;
+    }
+
+    /// By subnet, the addresses that have been given to nodes since it was scanned.
+    pub(super) fn newly_fixed(&self) -> BTreeMap<Ipv4Net, BTreeSet<Ipv4Addr>> {
+        let mut wanted: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        if self.ledger.view().unsure.is_empty() {
+            return wanted;
+        }
+        {
+            let (view, now) = (self.ledger.shared_view(), self.ledger.clock.now());
+            let mut view = view.write();
+            view.unsure.retain(|_, until| now < *until);
+            if view.unsure.is_empty() {
+                view.asked.clear();
+            }
+        }
+        let view = self.ledger.view();
+        for ip in view.reserved_ips() {
+            if let Some((_, subnet)) = view.subnet_of(ip)
+                && view.is_newly_fixed(subnet, ip)
+            {
+                wanted.entry(subnet.cidr).or_default().insert(ip);
+            }
+        }
+        wanted
+    }
+
+    /// Returns the subnets on which it could ask for these fixed addresses.
+    async fn look_for(&self, wanted: BTreeMap<Ipv4Net, BTreeSet<Ipv4Addr>>) -> Vec<Ipv4Net> {
+        let subnets = wanted.keys().copied().collect();
+        let found = self.ask(subnets, |it| wanted[&it].clone()).await;
+        for (cidr, found) in &found {
+            self.note_asked(&wanted[cidr], found);
+        }
+        found.into_keys().collect()
+    }
+
+    pub(super) fn note_asked(&self, asked: &BTreeSet<Ipv4Addr>, found: &[(Ipv4Addr, Mac)]) {
+        self.note(found);
+        let view = self.ledger.shared_view();
+        let mut view = view.write();
+        let owned = |ip: &Ipv4Addr| Some((*ip, view.owner_of(*ip)?.clone()));
+        let owners = Vec::from_iter(asked.iter().filter_map(owned));
+        view.asked.extend(owners);
     }
 
     /// `None` unless all that the rack leases of `range` is on its own links.
@@ -263,6 +313,13 @@ impl Handovers {
         fixed
             .chain(pool.into_iter().flat_map(Pool::addresses))
             .collect()
+    }
+}
+
+fn stay_unsure(view: &mut View, handover: &Handover) {
+    if let Some(cidr) = view.subnet_of(handover.pool.first()).map(|it| it.1.cidr) {
+        let until = view.unsure.entry(cidr).or_insert(handover.until);
+        *until = handover.until.max(*until);
     }
 }
 

@@ -35,7 +35,10 @@ use world::World;
 const MOVES: usize = 80;
 
 /// They stay the same schedules only until a move is added.
-const FOUND_FAULTS: [u64; 7] = [1776, 3138, 3927, 4103, 6572, 7100, 10297];
+const FOUND_FAULTS: [u64; 17] = [
+    1776, 3138, 3927, 4103, 6572, 7100, 10297, 22469, 24224, 37361, 38151, 54951, 61491, 63070,
+    71674, 72398, 74708,
+];
 
 struct Played {
     outcome: Result<(), Violation>,

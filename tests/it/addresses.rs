@@ -154,10 +154,8 @@ fn a_fixed_address_that_has_moved_is_not_given_twice_after_the_leases_are_lost()
         ));
     }
     site.rack.start().unwrap();
-    assert_eq!(
-        site.client(mac(3)).lease().yiaddr.to_string(),
-        "198.19.0.13"
-    );
+    let moved = site.client(mac(3));
+    assert_eq!(moved.lease().yiaddr.to_string(), "198.19.0.13");
     let new = site.client(mac(2));
     assert!(new.replies(&site.rack, &new.discover()).is_empty());
     assert_contains(&site.why("n2").cause, &mac(1).to_string());
@@ -168,6 +166,36 @@ fn a_fixed_address_that_has_moved_is_not_given_twice_after_the_leases_are_lost()
     assert!(last.replies(&site.rack, &last.discover()).is_empty());
     unknown.set_address("198.19.0.99/24");
     assert_eq!(last.lease().yiaddr.to_string(), "198.19.0.15");
+
+    // This address was no node's when the rack looked.
+    apply([14, 11, 99, 15]);
+    assert!(moved.replies(&site.rack, &moved.discover()).is_empty());
+    unknown.set_address("198.19.0.98/24");
+    assert_eq!(moved.lease().yiaddr.to_string(), "198.19.0.99");
+
+    // This one was in use by its owner, which has not renewed it since.
+    let (owner, next) = (site.client(mac(5)), site.client(mac(6)));
+    owner.set_address("198.19.0.20/24");
+    let give = |number| {
+        let node = node(&format!("n{number}"), number, "ip = '198.19.0.20'");
+        site.write("site.toml", format!("{subnet}{node}"));
+        site.ctl().ok("apply site.toml --yes --prune");
+    };
+    give(5);
+    // Once another new address is offered, the rack has looked for this one too.
+    site.ctl().ok(&format!(
+        "enlist add --mac {} --name n7 --ip 198.19.0.21",
+        mac(7)
+    ));
+    site.client(mac(7)).lease();
+    give(6);
+    assert!(next.replies(&site.rack, &next.discover()).is_empty());
+
+    // This one becomes part of a pool.
+    let pool = "pool = '198.19.0.98-198.19.0.102'\n";
+    site.apply(&format!("{subnet}{pool}"));
+    let used = Ipv4Addr::new(198, 19, 0, 98);
+    assert_ne!(offer_for(&site, 8, used), used);
 }
 
 #[test]

@@ -45,6 +45,7 @@ impl Exchange<'_> {
         if let Some(ip) = leases.last_address(self.client, self.subnet.cidr)
             && leases.holds(self.client, ip)
             && self.reserved_for_other(ip).is_some()
+            && !self.peer_may_lease(leases, ip)
         {
             leases.end(ip, self.now);
         }
@@ -257,6 +258,9 @@ impl Exchange<'_> {
                 return Fixed::Blocked(Outcome::FixedLeased { ip, holder, until });
             }
             Some(_) if yields => return Fixed::UsePool,
+            None if self.may_be_extended(leases, ip) => {
+                return Fixed::Blocked(Outcome::PoolExhausted(Shortage::Unsettled));
+            }
             Some(_) | None => {}
         }
         match leases.offer_on(ip) {
@@ -268,13 +272,13 @@ impl Exchange<'_> {
     /// Whether its last owner may still hold a fixed address by a lease that the rack has no
     /// record of. Behind a relay the rack cannot look, so no node waits there.
     fn may_be_in_use(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
-        (self.view.doubts_fixed(self.subnet) || self.view.doubted.contains_key(&ip))
+        self.view.doubts(self.subnet, ip)
             && relayed_from(self.request).is_none()
             && leases.in_force(ip).is_none()
     }
 
     /// Whether `other` is another NIC of the same node.
-    fn is_sibling(&self, other: &Client) -> bool {
+    pub(super) fn is_sibling(&self, other: &Client) -> bool {
         let owner = other.mac().and_then(|mac| self.view.nodes.by_mac(mac));
         other != self.client && owner.zip(self.node).is_some_and(|(a, b)| a.id == b.id)
     }

@@ -132,6 +132,21 @@ impl Exchange<'_> {
             && !leases.holds(self.client, ip)
     }
 
+    /// Whether the peer may go on leasing `ip` to the machine that has it, even though it
+    /// is a node's here: the peer may be behind the site, or keep it for that machine.
+    pub(super) fn peer_may_lease(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
+        self.peer().is_some_and(|peer| leases.may_be_leasing(peer))
+            && self.subnet.pool.is_some_and(|pool| pool.contains(ip))
+    }
+
+    /// Whether another machine's lease, which has run out here, may not have at the peer.
+    pub(super) fn may_be_extended(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
+        let is_other = |it| it != self.client && !self.is_sibling(it);
+        self.peer_may_lease(leases, ip)
+            && leases.last_client(ip).is_some_and(is_other)
+            && !leases.is_settled(self.subnet, ip)
+    }
+
     fn is_peer(&self, leases: &Leases, server: Ipv4Addr) -> bool {
         self.peer().is_some_and(|peer| leases.is_at(peer, server))
     }

@@ -351,6 +351,8 @@ impl Ledger {
             place(&mut view, rebased);
             view.handovers.extend(handovers);
             if let Some(catalog) = update.catalog.clone() {
+                let wider = rackd_model::Handover::of_wider_pools(&view, &catalog.site);
+                view.handovers.extend(wider);
                 (view.site, view.images, view.replaced) = (catalog.site, catalog.images, replaced);
             }
             if let Some(secrets) = secrets {

@@ -156,6 +156,10 @@ impl SimulatedRack {
             self.handovers
                 .take_over(&handover, &Vec::from_iter(found.copied()));
         }
+        for asked in self.handovers.newly_fixed().into_values() {
+            let found = answers.iter().filter(|(ip, _)| asked.contains(ip));
+            (self.handovers).note_asked(&asked, &Vec::from_iter(found.copied()));
+        }
     }
 
     /// Asks the peer for its leases, and tells whether it answered.

@@ -70,7 +70,10 @@ pub(super) fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<D
             format!("It got no address on {subnet}: {shortage}"),
         )
         .advise(match shortage {
-            Shortage::Unsettled => { "Run `rackctl doctor`: the two racks of this subnet must be in touch." }
+            Shortage::Unsettled => {
+                "Run `rackctl doctor`: the two racks of this subnet must be in touch. A node with \
+                 an `ip` outside the pool does not wait for that."
+            }
             Shortage::Inherited => {
                 "The rack has taken the pool over, or lost its leases. That takes a few seconds \
                  on its own network, and one `lease` behind a relay. A node with an `ip` does \
@@ -120,7 +123,8 @@ pub(super) fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<D
             format!("Its address {ip} is leased to another machine, {holder}, until {until}"),
         )
         .advise(format!(
-            "Restart {holder}, which then moves to another address, or give {name} another `ip`."
+            "Restart {holder}, which then moves to another address, or give {name} another `ip`. \
+             In the pool of two racks, the lease must also run out."
         )),
         Outcome::Declined { ip } | Outcome::FixedDeclined { ip, .. } => Diagnosis::seen(
             Stage::Lease,

@@ -110,11 +110,14 @@ impl Leases {
                 .copied()
                 .collect();
             let is_news = digest(&reserved) != want.reserved;
-            let acknowledged = &mut self.failovers.shared(want.network)?.record.acknowledged;
-            let fixed = reserved.iter().filter(|ip| view.owner_of(**ip).is_some());
-            match is_news {
-                true => acknowledged.retain(|ip| reserved.contains(ip)),
-                false => *acknowledged = fixed.copied().collect(),
+            let failover = self.failovers.shared(want.network)?;
+            let acknowledged = &mut failover.record.acknowledged;
+            acknowledged.retain(|ip| reserved.contains(ip));
+            failover.heeded.retain(|ip, _| reserved.contains(ip));
+            if !is_news {
+                for ip in reserved.difference(acknowledged) {
+                    failover.heeded.entry(*ip).or_insert(now);
+                }
             }
             Some(Copies {
                 reserved: is_news.then_some(reserved),
@@ -153,6 +156,10 @@ impl Leases {
             };
             (failover.cursor, failover.in_touch) = (Some(copies.cursor), true);
             let record = &mut failover.record;
+            let is_here = |since: Time| since <= asked && !copies.recovering;
+            let heeded = failover.heeded.extract_if(|_, since| is_here(*since));
+            let fixed = heeded.filter_map(|(ip, _)| view.owner_of(ip).map(|_| ip));
+            record.acknowledged.extend(fixed);
             if let Some(reserved) = copies.reserved {
                 record.reserved = Arc::new(reserved);
             }

@@ -59,6 +59,9 @@ pub(super) struct Failover {
     pub in_touch: bool,
     /// Who was heard to take which of the peer's offers, and when.
     pub overheard: HashMap<Ipv4Addr, (Client, Time)>,
+    /// Those kept for nodes here that the peer has heard of, and by when. Each is
+    /// `acknowledged` once the leases that the peer gave until then are here.
+    pub heeded: HashMap<Ipv4Addr, Time>,
 }
 
 #[derive(Debug, Default)]
@@ -94,6 +97,7 @@ impl Failover {
             told: now,
             in_touch: false,
             overheard: HashMap::new(),
+            heeded: HashMap::new(),
         }
     }
 }
@@ -122,6 +126,7 @@ impl Failovers {
         for failover in self.subnets.values_mut() {
             shift(&mut failover.record.settled);
             shift(&mut failover.told);
+            failover.heeded.values_mut().for_each(&shift);
             failover
                 .overheard
                 .values_mut()
@@ -251,8 +256,12 @@ impl Leases {
 
     /// Whether `client` is the last one on record for `ip`.
     pub(in crate::dhcp) fn was_last(&self, client: &Client, ip: Ipv4Addr) -> bool {
-        self.record(ip)
-            .is_some_and(|it| !it.declined && it.client == *client)
+        self.last_client(ip) == Some(client)
+    }
+
+    pub(in crate::dhcp) fn last_client(&self, ip: Ipv4Addr) -> Option<&Client> {
+        let lease = self.record(ip).filter(|it| !it.declined)?;
+        Some(&lease.client)
     }
 
     /// Whether the peer cannot have extended the last lease on `ip`.

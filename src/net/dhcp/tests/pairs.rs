@@ -248,6 +248,32 @@ fn an_address_that_the_peer_keeps_for_a_node_is_given_to_no_other() {
 }
 
 #[test]
+fn a_node_waits_for_its_address_while_a_peer_that_is_behind_may_lease_it() {
+    let mut pair = Pair::new(true);
+    assert_eq!(pair.boot(2, &[1]), Some(ip(104)));
+    pair.racks[0].declare(1, Some(ip(104)));
+    // The peer hears of the node, but this rack has not heard of the lease.
+    for _ in 0..2 {
+        pair.ask(1);
+        pair.take(1);
+    }
+    assert_eq!(pair.boot(1, &[0]), None);
+    pair.sync();
+    // The machine starts over, and takes the peer's offer.
+    assert_eq!(pair.boot(2, &[1, 0]), Some(ip(104)));
+    pair.wait(GRACE.as_secs());
+    assert_eq!(pair.boot(1, &[0]), None);
+    // It renews there while the racks are apart.
+    pair.wait(LEASE / 2);
+    assert_eq!(pair.racks[1].ack(rebind(2, ip(104))), ip(104));
+    pair.wait(LEASE - 5);
+    assert_eq!(pair.boot(1, &[0]), None);
+    pair.wait(LEASE);
+    pair.sync();
+    assert_eq!(pair.boot(1, &[0]), Some(ip(104)));
+}
+
+#[test]
 fn firmware_hears_only_from_the_rack_that_has_its_grant_also_by_relay_and_proxy() {
     for mode in [DhcpMode::Serve, DhcpMode::Proxy] {
         let mut pair = Pair::new(true);
