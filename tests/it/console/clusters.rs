@@ -67,7 +67,7 @@ fn a_cluster_fails_is_checked_and_goes_down_at_the_second_try() {
     let (used, mut told) = (site.client(mac(2)), inventory(mac(2)));
     (told.disks[0].blank, told.disks[0].bootable) = (false, true);
     used.boot(Pxe::Uefi);
-    used.enlist_as(told).ok();
+    used.enlist_as(told.clone()).ok();
     browser.see("[data-key=store] a[title=ready]", "used");
     browser.click("[data-key=store] button", "Deploy stage 1");
     browser.see(
@@ -131,6 +131,9 @@ fn a_cluster_fails_is_checked_and_goes_down_at_the_second_try() {
     browser.see(&header, "down");
     browser.count(".toast.bad", 0);
     site.ctl().ok("node abort used");
+    // Its agent may have been silent for long enough to count as switched off.
+    used.boot(Pxe::Uefi);
+    used.enlist_as(told).ok();
     let racks = overview(&site, |racks| machines(&racks[0]) == 1);
     assert_eq!(racks[0].boots[0].examples[0].mac, mac(2));
     go(&browser, "");

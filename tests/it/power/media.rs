@@ -126,6 +126,8 @@ fn the_medium_is_served_chosen_again_after_each_boot_and_ejected_for_the_disk() 
         bmc.change(SYSTEM, json!({ "PowerState": "Off" }));
         site.ctl().ok(&format!("node {line} --yes"));
         wait_until("a start", || bmc.resources()[SYSTEM]["PowerState"] == "On");
+        // This waits its turn, until the rack too has seen the machine on.
+        assert_eq!(done(&site, "power status a"), (Power::On, false));
         assert_eq!(inserted(&bmc, DRIVE), medium, "{line}");
         assert_eq!(bmc.boot("Enabled") == "Once", !medium.is_empty(), "{line}");
     }

@@ -87,8 +87,9 @@ fn a_rack_looks_up_other_racks_names_and_keeps_what_it_needs() {
     site.ctl().ok("node set n2 --ip 198.19.30.2");
     site.ctl().ok("node set n4 --name other");
     site.ctl().ok("node delete n2000 --yes");
+    site.region.stop().unwrap();
     wait_until("the deleted name to go", || {
-        site.region.restart().unwrap();
+        site.region.start().unwrap();
         wait_for_the_rack(&site);
         site.region.stop().unwrap();
         said(&client, "n2000.lab.example") == "SERVFAIL"
