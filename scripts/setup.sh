@@ -161,7 +161,7 @@ need_lint_rust() {
 }
 
 # The long tests are dealt out into so many shares, and a usual run takes one.
-SHARES=16
+SHARES=32
 
 # Prints this run's: the one that RACKD_SHARE names, or else the commit's. Each
 # commit takes the share after its parent's.
