@@ -1,8 +1,10 @@
 //! Pool addresses whose leases the rack that is to give them out has no record of.
 
 use super::{DhcpMode, Name, Pool, Site, Subnet, Time, View};
+use ipnet::Ipv4Net;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 /// A rack gives none of `pool` to a new client until it has looked who is using it,
 /// or until those leases have run out. On its own links it also looks who is using the
@@ -72,25 +74,27 @@ impl Handover {
             .collect()
     }
 
-    /// What `new` adds to the pools of subnets that were scanned without it.
+    /// What `new` adds to the pools of subnets on which the rack may not know every lease.
     pub fn of_wider_pools(view: &View, new: &Site) -> Vec<Self> {
-        let added = |(cidr, until): (&ipnet::Ipv4Net, &Time)| {
+        let scanned = view.unsure.iter().map(|(cidr, at)| ((*cidr, true), *at));
+        let unknown = view.handovers.iter().filter(|it| it.from.is_none());
+        let open = unknown.filter_map(|it| {
+            let (_, subnet) = view.subnet_of(it.pool.first())?;
+            Some(((subnet.cidr, it.link_only), it.until))
+        });
+        // Of each kind, the one that lasts longest is kept.
+        let doubts = BTreeMap::from_iter(scanned.chain(open).sorted());
+        let added = |((cidr, link_only), until): ((Ipv4Net, bool), Time)| {
             let old = view.subnet_of(cidr.network())?.1.pool;
             let part = new.subnet_of(cidr.network())?.1.part(&view.rack)?;
             let mut old = old.into_iter().flat_map(Pool::ranges).map(Pool::from);
-            Some((old.try_fold(part, Pool::around)?, *until))
-        };
-        let each = |(pool, until): (Pool, Time)| {
-            pool.ranges().map(move |it| Self {
-                link_only: true,
+            let ranges = old.try_fold(part, Pool::around)?.ranges();
+            Some(ranges.map(move |it| Self {
+                link_only,
                 ..Self::new(it.into(), until, None)
-            })
+            }))
         };
-        view.unsure
-            .iter()
-            .filter_map(added)
-            .flat_map(each)
-            .collect()
+        doubts.into_iter().filter_map(added).flatten().collect()
     }
 
     /// The part of `pool` that lies outside it.

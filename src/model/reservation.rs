@@ -114,6 +114,12 @@ impl View {
         reserved.or_else(|| Some(&self.nodes.by_ip(ip)?.name))
     }
 
+    /// The MAC of that reservation, or that node's boot NIC.
+    pub fn mac_at(&self, ip: Ipv4Addr) -> Option<Mac> {
+        let reserved = self.site.reservations.by_ip(ip).and_then(|(_, it)| it.mac);
+        reserved.or_else(|| Some(self.nodes.by_ip(ip)?.spec.mac))
+    }
+
     /// The addresses that DHCP keeps for one machine each.
     pub fn reserved_ips(&self) -> impl Iterator<Item = Ipv4Addr> {
         let of_nodes = self.nodes.iter().filter_map(|node| node.reserved_ip());

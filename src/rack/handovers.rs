@@ -35,11 +35,19 @@ pub(super) async fn resume(ledger: &Arc<Ledger>, kept: bool) -> Result<()> {
         ledger.seal(RECORD, lost).await?;
     }
     let lost: Vec<Handover> = ledger.sealed(RECORD).await?.unwrap_or_default();
-    let now = ledger.clock.now();
+    let (now, current) = (ledger.clock.now(), own(ledger, Duration::MAX));
     let view = ledger.shared_view();
-    let handovers = &mut view.write().handovers;
-    handovers.extend(lost);
-    handovers.retain(|it| now < it.until);
+    let mut view = view.write();
+    // A pool may have been widened since.
+    let subnet = |it: &Handover| Some(view.subnet_of(it.pool.first())?.1.cidr);
+    let ends = HashMap::<_, _>::from_iter(lost.iter().map(|it| (subnet(it), it.until)));
+    let as_lost = |it: Handover| {
+        let until = *ends.get(&subnet(&it))?;
+        Some(Handover { until, ..it })
+    };
+    let current = Vec::from_iter(current.into_iter().filter_map(as_lost));
+    (view.handovers).extend(lost.into_iter().chain(current).unique());
+    view.handovers.retain(|it| now < it.until);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 //! refused that the peer may have granted.
 
 use super::{ClientKind, Leases, Nak, Outcome, Shortage, decide::Exchange, wire::code};
+use itertools::Itertools;
 use rackd_model::{Name, Pool};
 use std::net::Ipv4Addr;
 
@@ -110,33 +111,44 @@ impl Exchange<'_> {
         }
     }
 
-    /// Whether a node's address lies in the pool, and the peer, which has not heard that it
-    /// is the node's, may give it to another machine: in its own half to any, and in this
-    /// rack's to the one that had it last.
+    /// Whether a node's address lies in a pool, and the peer may give it to another machine.
+    /// It may keep it for another node. Or it has not heard that it is a node's, and would give
+    /// it in its own half to any machine, and in this rack's to the one that had it last.
     pub(crate) fn may_be_peers(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
-        let Some(peer) = self.peer().filter(|peer| leases.may_be_leasing(peer)) else {
+        let Some(peer) = self.peer().filter(|_| self.peer_may_lease(leases, ip)) else {
             return false;
         };
         let is_in = |pool: Option<Pool>| pool.is_some_and(|it| it.contains(ip));
+        let is_peers = || {
+            is_in(self.subnet.part(peer)) || leases.peers_splits(ip).any(|it| is_in(it.part(peer)))
+        };
         let had_it = || {
             leases.was_last(self.client, ip)
                 || self.request.header.ciaddr == Some(ip)
                 || self.node.is_some_and(|it| it.held_ip == Some(ip))
         };
         let is_settled = || {
-            is_in(leases.allocatable(&self.view.rack, self.subnet))
+            let mine = leases.allocatable(&self.view.rack, self.subnet);
+            // A rack that has a half knows every split since, so this was in its own half.
+            (is_in(mine) || (mine.is_some() && !is_in(self.subnet.pool)))
                 && leases.is_settled(self.subnet, ip)
         };
-        (is_in(self.subnet.part(peer)) || (is_in(self.subnet.pool) && !had_it() && !is_settled()))
-            && !leases.peer_spares(self.subnet, ip)
-            && !leases.holds(self.client, ip)
+        let is_owner = |mac| {
+            self.view.mac_at(ip) == Some(mac)
+                || self.node.is_some_and(|it| it.macs().contains(&mac))
+        };
+        let is_disputed = !leases.peers_owner(self.subnet, ip).is_none_or(is_owner);
+        let is_unaware = || !leases.peer_spares(self.subnet, ip, is_owner);
+        !leases.holds(self.client, ip)
+            && (is_disputed || (is_unaware() && (is_peers() || !(had_it() || is_settled()))))
     }
 
     /// Whether the peer may go on leasing `ip` to the machine that has it, even though it
     /// is a node's here: the peer may be behind the site, or keep it for that machine.
     pub(super) fn peer_may_lease(&self, leases: &Leases, ip: Ipv4Addr) -> bool {
+        let others = leases.peers_splits(ip).filter_map(|it| it.pool);
         self.peer().is_some_and(|peer| leases.may_be_leasing(peer))
-            && self.subnet.pool.is_some_and(|pool| pool.contains(ip))
+            && others.chain(self.subnet.pool).any(|pool| pool.contains(ip))
     }
 
     /// Whether another machine's lease, which has run out here, may not have at the peer.

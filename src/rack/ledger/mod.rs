@@ -349,12 +349,12 @@ impl Ledger {
                 now.node.iter().for_each(|node| ledger.ring(node));
             }
             place(&mut view, rebased);
-            view.handovers.extend(handovers);
             if let Some(catalog) = update.catalog.clone() {
                 let wider = rackd_model::Handover::of_wider_pools(&view, &catalog.site);
                 view.handovers.extend(wider);
                 (view.site, view.images, view.replaced) = (catalog.site, catalog.images, replaced);
             }
+            view.handovers.extend(handovers);
             if let Some(secrets) = secrets {
                 (view.new_secrets).retain(|name, _| !secrets.contains_key(name));
                 view.secrets = secrets;

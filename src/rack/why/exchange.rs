@@ -71,8 +71,9 @@ pub(super) fn fault(case: &Case<'_>, entry: &Entry, report: &Report) -> Option<D
         )
         .advise(match shortage {
             Shortage::Unsettled => {
-                "Run `rackctl doctor`: the two racks of this subnet must be in touch. A node with \
-                 an `ip` outside the pool does not wait for that."
+                "Run `rackctl doctor`: the two racks of this subnet must be in touch, and have \
+                 the same site. If one is off for good, take it out of the subnet's `rack`. A node's \
+                 `ip` does not wait if it is in neither rack's pool."
             }
             Shortage::Inherited => {
                 "The rack has taken the pool over, or lost its leases. That takes a few seconds \

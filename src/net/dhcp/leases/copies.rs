@@ -3,9 +3,15 @@
 
 use super::{Lease, Leases, Write, failover::GRACE};
 use crate::dhcp::Client;
-use rackd_model::{Digest, Name, Split, Time, View};
+use rackd_model::{Digest, Mac, Name, Pool, Split, Time, View};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::replace,
+    net::Ipv4Addr,
+    sync::Arc,
+    time::Duration,
+};
 
 /// What a rack has of its peer's leases on one subnet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,6 +21,8 @@ pub struct Want {
     run: u64,
     cursor: Option<(u64, u64)>,
     reserved: Digest,
+    #[serde(default)]
+    owners: Option<Digest>,
 }
 
 /// What it lacked.
@@ -28,6 +36,9 @@ pub struct Copies {
     leases: Vec<Copied>,
     /// Left out when unchanged.
     reserved: Option<BTreeSet<Ipv4Addr>>,
+    /// For which machines it keeps those.
+    #[serde(default)]
+    owners: BTreeMap<Ipv4Addr, Mac>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +56,11 @@ fn digest(addresses: &BTreeSet<Ipv4Addr>) -> Digest {
     Digest::of(&bytes)
 }
 
+fn owners_digest(owners: &BTreeMap<Ipv4Addr, Mac>) -> Digest {
+    let each = |(ip, mac): (&Ipv4Addr, &Mac)| ip.octets().into_iter().chain(mac.0);
+    Digest::of(&Vec::from_iter(owners.iter().flat_map(each)))
+}
+
 impl Leases {
     pub fn wants(&self, peer: &Name) -> Vec<Want> {
         let all = self.failovers.subnets.iter();
@@ -54,6 +70,7 @@ impl Leases {
                 run: it.run,
                 cursor: it.cursor,
                 reserved: digest(&it.record.reserved),
+                owners: Some(owners_digest(&it.record.owners)),
             })
             .collect()
     }
@@ -83,7 +100,7 @@ impl Leases {
             let failover = self.failovers.shared(want.network)?;
             let split = failover.record.split.clone();
             split.racks.contains(peer).then_some(())?;
-            failover.told = now;
+            (failover.told, failover.untold) = (now, false);
             failover.overheard.retain(|_, (_, at)| *at + GRACE > now);
             let (asked_in, cursor) = (want.run, (failover.run, failover.count));
             let addresses: Vec<Ipv4Addr> = match want.cursor {
@@ -104,16 +121,24 @@ impl Leases {
                 })
             };
             let leases = addresses.into_iter().filter_map(copy).collect();
-            let pools = split.pool.into_iter().flat_map(rackd_model::Pool::ranges);
+            let failover = self.failovers.shared(want.network)?;
+            let pools = failover.record.splits().filter_map(|it| it.pool);
             let reserved: BTreeSet<_> = pools
+                .flat_map(Pool::ranges)
                 .flat_map(|it| kept.range(it.first..=it.last))
                 .copied()
                 .collect();
-            let is_news = digest(&reserved) != want.reserved;
-            let failover = self.failovers.shared(want.network)?;
+            let owned = |ip: &Ipv4Addr| Some((*ip, view.mac_at(*ip)?));
+            let owners = BTreeMap::from_iter(reserved.iter().filter_map(owned));
+            let is_news = digest(&reserved) != want.reserved
+                || want.owners.is_some_and(|it| it != owners_digest(&owners));
+            let told = replace(&mut failover.record.told_owners, Arc::new(owners.clone()));
+            let stays = |ip: &Ipv4Addr| {
+                reserved.contains(ip) && told.get(ip).is_none_or(|it| owners.get(ip) == Some(it))
+            };
             let acknowledged = &mut failover.record.acknowledged;
-            acknowledged.retain(|ip| reserved.contains(ip));
-            failover.heeded.retain(|ip, _| reserved.contains(ip));
+            acknowledged.retain(stays);
+            failover.heeded.retain(|ip, _| stays(ip));
             if !is_news {
                 for ip in reserved.difference(acknowledged) {
                     failover.heeded.entry(*ip).or_insert(now);
@@ -121,6 +146,7 @@ impl Leases {
             }
             Some(Copies {
                 reserved: is_news.then_some(reserved),
+                owners: if is_news { owners } else { BTreeMap::new() },
                 asked_in,
                 split,
                 cursor,
@@ -161,15 +187,17 @@ impl Leases {
             let fixed = heeded.filter_map(|(ip, _)| view.owner_of(ip).map(|_| ip));
             record.acknowledged.extend(fixed);
             if let Some(reserved) = copies.reserved {
-                record.reserved = Arc::new(reserved);
+                (record.reserved, record.owners) = (Arc::new(reserved), Arc::new(copies.owners));
             }
             let (cidr, mine) = (record.split.cidr, record.mine);
             if whole {
                 record.settled = asked;
                 if record.split == copies.split {
                     record.mine = record.split.part(&view.rack);
+                    record.former.clear();
                 }
             }
+            record.allow_for(&copies.split);
             for copy in copies.leases.into_iter().filter(|it| cidr.contains(&it.ip)) {
                 let fixed = view.owner_of(copy.ip).is_some();
                 let own = mine.is_some_and(|mine| mine.contains(copy.ip));

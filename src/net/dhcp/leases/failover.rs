@@ -10,7 +10,7 @@
 
 use super::{Leases, MAX_LEASES};
 use crate::dhcp::Client;
-use rackd_model::{Name, Pool, Split, Subnet, Time, View};
+use rackd_model::{Mac, Name, Pool, Split, Subnet, Time, View};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -43,6 +43,27 @@ pub(super) struct FailoverRecord {
     /// since it may take that back unheard.
     #[serde(default)]
     pub acknowledged: BTreeSet<Ipv4Addr>,
+    /// For which machines this rack kept addresses when it last told the peer.
+    #[serde(default)]
+    pub told_owners: Arc<BTreeMap<Ipv4Addr, Mac>>,
+    /// For which machines the peer keeps those of `reserved`.
+    #[serde(default)]
+    pub owners: Arc<BTreeMap<Ipv4Addr, Mac>>,
+    /// The other splits that the peer may lease under, until it reports this one.
+    #[serde(default)]
+    pub former: Vec<Split>,
+}
+
+impl FailoverRecord {
+    pub(super) fn splits(&self) -> impl Iterator<Item = &Split> {
+        self.former.iter().chain([&self.split])
+    }
+
+    pub(super) fn allow_for(&mut self, split: &Split) {
+        if !self.splits().any(|it| it == split) {
+            self.former.push(split.clone());
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -56,6 +77,8 @@ pub(super) struct Failover {
     /// The peer's run and count, as far as its leases are here.
     pub cursor: Option<(u64, u64)>,
     pub told: Time,
+    /// The split replaced another, and the peer has not been told. So it has no half of it.
+    pub untold: bool,
     pub in_touch: bool,
     /// Who was heard to take which of the peer's offers, and when.
     pub overheard: HashMap<Ipv4Addr, (Client, Time)>,
@@ -95,6 +118,7 @@ impl Failover {
             changed: HashMap::new(),
             cursor: None,
             told: now,
+            untold: false,
             in_touch: false,
             overheard: HashMap::new(),
             heeded: HashMap::new(),
@@ -164,14 +188,16 @@ impl Leases {
     /// Follows the site. Store [`Self::accords`] before the peer hears any more.
     pub fn align(&mut self, view: &View, now: Time) {
         let mut old = std::mem::take(&mut self.failovers.subnets);
-        let before: Vec<FailoverRecord> = old.values().map(|it| it.record.clone()).collect();
+        let before = Vec::from_iter(old.values().map(|it| (it.record.clone(), it.untold)));
         for split in view.subnets().filter_map(|(_, subnet)| subnet.split()) {
             let network = split.cidr.network();
             let kept = old.remove(&network).filter(|it| it.record.split == split);
             let mut failover = kept.unwrap_or_else(|| {
-                let was = before.iter().find(|it| split.overlaps(it.split.cidr));
+                let cidr = split.cidr;
+                let earlier = before.iter().filter(|it| it.0.split.overlaps(cidr));
+                let was = earlier.clone().next().map(|it| &it.0);
                 let part = split.part(&view.rack);
-                let record = FailoverRecord {
+                let mut record = FailoverRecord {
                     mine: match split.is_pair() {
                         true => was.and_then(|it| it.mine?.within(part?)),
                         false => part,
@@ -182,9 +208,22 @@ impl Leases {
                     },
                     reserved: was.map(|it| it.reserved.clone()).unwrap_or_default(),
                     acknowledged: was.map(|it| it.acknowledged.clone()).unwrap_or_default(),
+                    owners: was.map(|it| it.owners.clone()).unwrap_or_default(),
+                    told_owners: was.map(|it| it.told_owners.clone()).unwrap_or_default(),
+                    former: Vec::new(),
                     split,
                 };
-                Failover::new(record, now)
+                let shared = earlier.flat_map(|(it, untold)| {
+                    it.former.iter().chain((!untold).then_some(&it.split))
+                });
+                let was_told = shared.clone().any(|it| *it == record.split);
+                if record.split.is_pair() {
+                    (shared.filter(|it| it.is_pair())).for_each(|it| record.allow_for(it));
+                }
+                Failover {
+                    untold: was.is_some() && !was_told,
+                    ..Failover::new(record, now)
+                }
             });
             (failover.record.acknowledged).retain(|ip| view.owner_of(*ip).is_some());
             self.failovers.subnets.insert(network, failover);
@@ -195,7 +234,7 @@ impl Leases {
     pub fn found(&mut self, rack: &Name, split: &Split) {
         let failover = self.failovers.shared(split.cidr.network());
         if let Some(failover) = failover.filter(|it| it.record.split == *split) {
-            failover.record.mine = split.part(rack);
+            (failover.record.mine, failover.untold) = (split.part(rack), false);
         }
     }
 
@@ -243,10 +282,28 @@ impl Leases {
         self.slots.get(&ip)?.lease.as_ref()
     }
 
-    /// Whether the peer is known to give `ip` to no machine but a node's own.
-    pub(in crate::dhcp) fn peer_spares(&self, subnet: &Subnet, ip: Ipv4Addr) -> bool {
-        self.failover(subnet)
-            .is_some_and(|it| it.record.acknowledged.contains(&ip))
+    /// Whether the peer is known to give `ip` to no machine but the one that `is_owner`.
+    pub(in crate::dhcp) fn peer_spares(
+        &self,
+        subnet: &Subnet,
+        ip: Ipv4Addr,
+        is_owner: impl Fn(Mac) -> bool,
+    ) -> bool {
+        self.failover(subnet).is_some_and(|it| {
+            let told = it.record.told_owners.get(&ip).copied();
+            it.record.acknowledged.contains(&ip) && told.is_none_or(is_owner)
+        })
+    }
+
+    /// The splits that the peer may lease under.
+    pub(in crate::dhcp) fn peers_splits(&self, ip: Ipv4Addr) -> impl Iterator<Item = &Split> {
+        let nearest = self.failovers.subnets.range(..=ip).next_back();
+        nearest.into_iter().flat_map(|(_, it)| it.record.splits())
+    }
+
+    /// The machine that the peer keeps `ip` for.
+    pub(in crate::dhcp) fn peers_owner(&self, subnet: &Subnet, ip: Ipv4Addr) -> Option<Mac> {
+        self.failover(subnet)?.record.owners.get(&ip).copied()
     }
 
     pub(in crate::dhcp) fn peers_reserved(&self, subnet: &Subnet) -> Arc<BTreeSet<Ipv4Addr>> {
@@ -294,7 +351,7 @@ impl Leases {
     }
 
     /// The MAC that was last heard to take the peer's offer of `ip`.
-    pub fn overheard_holder(&self, subnet: &Subnet, ip: Ipv4Addr) -> Option<rackd_model::Mac> {
+    pub fn overheard_holder(&self, subnet: &Subnet, ip: Ipv4Addr) -> Option<Mac> {
         self.failover(subnet)?.overheard.get(&ip)?.0.mac()
     }
 

@@ -2,6 +2,7 @@
 //! crashes, lost disks and site edits that reach them at different times.
 
 use super::*;
+use itertools::Itertools;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -274,6 +275,77 @@ fn a_node_waits_for_its_address_while_a_peer_that_is_behind_may_lease_it() {
 }
 
 #[test]
+fn an_address_that_left_the_pool_waits_for_a_peer_that_still_has_the_old_one() {
+    let mut pair = Pair::new(true);
+    pair.sync();
+    pair.latest.pool = pool(ip(100), ip(103));
+    pair.hear(0);
+    pair.racks[0].declare(1, Some(ip(104)));
+    pair.racks[0].declare(2, Some(ip(105)));
+    pair.racks[0].declare(3, Some(ip(50)));
+    assert_eq!(pair.boot(9, &[1]), Some(ip(104)));
+    assert_eq!(pair.boot(1, &[0]), None);
+    assert_eq!(pair.boot(3, &[0]), Some(ip(50)));
+    // In contact, the peer spares what it has not leased, though it lacks the change.
+    (0..3).for_each(|_| pair.sync());
+    pair.crash(0);
+    assert_eq!(pair.boot(1, &[0]), None);
+    assert_eq!(pair.drain(1), addresses(106..=107));
+    assert_eq!(pair.boot(2, &[0]), Some(ip(105)));
+
+    pair.hear(1);
+    pair.sync();
+    pair.wait(LEASE + 2);
+    assert_eq!(pair.boot(1, &[0]), Some(ip(104)));
+}
+
+#[test]
+fn an_address_that_the_racks_keep_for_different_nodes_goes_to_neither_anew() {
+    let mut pair = Pair::new(true);
+    assert_eq!(pair.boot(1, &[0]), Some(ip(100)));
+    pair.racks[0].declare_with(1, |node| node.held_ip = Some(ip(100)));
+    pair.racks[1].declare(2, Some(ip(100)));
+    (0..3).for_each(|_| pair.sync());
+    assert_eq!(pair.racks[0].ack(renew(1, ip(100))), ip(100));
+    pair.sync();
+    pair.wait(2 * LEASE);
+    pair.sync();
+    assert_eq!((pair.boot(1, &[0]), pair.boot(2, &[1])), (None, None));
+
+    pair.racks[0].declare(1, None);
+    pair.racks[0].declare(2, Some(ip(100)));
+    pair.sync();
+    assert_eq!(pair.boot(2, &[1]), Some(ip(100)));
+}
+
+#[test]
+fn a_node_with_a_new_mac_waits_until_the_peer_has_heard_of_it() {
+    let mut pair = Pair::new(true);
+    pair.racks[0].declare(1, Some(ip(104)));
+    (0..3).for_each(|_| pair.sync());
+    pair.racks[1].declare(1, Some(ip(104)));
+    pair.racks[0].declare_with(1, |it| (it.spec.mac, it.spec.ip) = (mac(2), Some(ip(104))));
+    assert_eq!(
+        (pair.boot(2, &[0]), pair.boot(1, &[1])),
+        (None, Some(ip(104)))
+    );
+}
+
+#[test]
+fn edits_of_the_pool_hold_up_no_node_for_a_dead_peer_that_cannot_have_its_address() {
+    let mut pair = Pair::new(true);
+    pair.sync();
+    pair.racks[0].declare(1, Some(ip(100)));
+    pair.racks[0].declare(2, Some(ip(120)));
+    for (first, last) in [(100, 127), (101, 107)] {
+        pair.latest.pool = pool(ip(first), ip(last));
+        pair.hear(0);
+    }
+    assert_eq!(pair.boot(1, &[0]), Some(ip(100)));
+    assert_eq!(pair.boot(2, &[0]), Some(ip(120)));
+}
+
+#[test]
 fn firmware_hears_only_from_the_rack_that_has_its_grant_also_by_relay_and_proxy() {
     for mode in [DhcpMode::Serve, DhcpMode::Proxy] {
         let mut pair = Pair::new(true);
@@ -377,4 +449,76 @@ fn no_address_is_held_twice_and_no_good_lease_is_refused() {
 #[test]
 fn the_histories_catch_a_rebuilt_rack_that_does_not_wait() {
     assert!((0..600).any(|seed| history(seed, true).is_err_and(|it| matches!(it, Violation::HeldTwice(..)))));
+}
+
+/// A random history in which nodes get addresses in and near the pool: from the region, which
+/// reaches the racks at different times, or by a deployment at one rack's socket. It returns
+/// how often a node got such an address.
+fn history_with_nodes(seed: u64) -> usize {
+    let mut random = StdRng::seed_from_u64(seed);
+    let (mut pair, mut given) = (Pair::new(true), BTreeMap::new());
+    let (mut apart, mut served) = (false, 0);
+    for step in 0..400 {
+        let (rack, client) = (random.random_range(0..2), random.random_range(0..9));
+        let reach: &[usize] = [&[0][..], &[1], BOTH, &[1, 0]][random.random_range(0..4)];
+        let (any, belief) = (ip(random.random_range(100..110)), pair.beliefs.get(&client));
+        match (random.random_range(0..100), belief.map(|it| it.0)) {
+            (0..25, None) | (0..4, _) => {
+                let got = pair.boot(client, reach);
+                served += usize::from(got.is_some() && got.as_ref() == given.get(&client));
+            }
+            (4..45, Some(own)) => drop(pair.request(client, &rebind(client, own), reach)),
+            (45..47, _) if !given.values().contains(&any) => {
+                given.entry(client).or_insert(any);
+            }
+            (47, None) if !given.contains_key(&client) => {
+                // A node in every pool gets another NIC, and the old one lives on elsewhere.
+                let in_pool = |_: &u32, it: &mut Ipv4Addr| (ip(103)..=ip(105)).contains(it);
+                let moved = given.extract_if(.., in_pool).next();
+                given.extend(moved.map(|(_, ip)| (client, ip)));
+            }
+            (47, Some(own)) => {
+                let rack = &mut pair.racks[rack];
+                let is_new = rack.view.nodes.by_mac(mac(client)).is_none();
+                if is_new && rack.view.owner_of(own).is_none() {
+                    rack.declare_with(client, |node| node.held_ip = Some(own));
+                }
+            }
+            (48..57, _) if !apart => pair.sync(),
+            (57..62, _) if !apart => pair.ask(rack),
+            (62..68, _) => pair.take(rack),
+            (68..71, _) => apart = !apart,
+            (71..73, _) => pair.crash(rack),
+            (73..75, _) => {
+                pair.latest.pool = pool(any.min(ip(103)), ip(random.random_range(105..110)))
+            }
+            (75..78, _) => {
+                pair.hear(rack);
+                let rack = &mut pair.racks[rack];
+                rack.view.nodes = Default::default();
+                given
+                    .iter()
+                    .for_each(|(it, ip)| rack.declare(*it, Some(*ip)));
+            }
+            (78..88, _) => pair.wait(random.random_range(0..4)),
+            (88.., _) => pair.wait(random.random_range(0..40)),
+            _ => {}
+        }
+        let held = pair.beliefs.values().map(|it| it.0);
+        assert!(
+            held.clone().all_unique(),
+            "seed {seed}, step {step}: {:?}",
+            pair.beliefs
+        );
+    }
+    served
+}
+
+#[test]
+fn no_address_is_held_twice_while_the_racks_differ_on_nodes_and_pools() {
+    let served: usize = (0..300).map(history_with_nodes).sum();
+    assert!(
+        served > 300,
+        "nodes got their addresses only {served} times"
+    );
 }

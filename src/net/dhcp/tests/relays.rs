@@ -96,3 +96,19 @@ fn a_relayed_client_renews_and_releases_without_its_relay() {
     assert_eq!(nak.sent().to, routed(address, 68));
     rack.ignores(release(1, address), Outcome::Released { ip: address });
 }
+
+#[test]
+fn a_pool_that_is_widened_after_lost_leases_waits_as_a_whole() {
+    let mut rack = Rack::new();
+    rack.add_far_subnet();
+    let (name, lease) = (rack.view.rack.clone(), Duration::MAX);
+    rack.view.handovers = rackd_model::Handover::of_rack(&rack.view.site, &name, rack.now, lease);
+    let mut site = rack.view.site.clone();
+    site.subnets.get_mut("far").unwrap().pool = pool(far(1), far(20));
+    let wider = rackd_model::Handover::of_wider_pools(&rack.view, &site);
+    assert_eq!(wider.len(), 1);
+    rack.view.handovers.extend(wider);
+    rack.view.site = site;
+    let waits = Outcome::PoolExhausted(Shortage::Inherited);
+    rack.ignores(discover(1).through(far(1)), waits);
+}
