@@ -69,7 +69,7 @@ pub fn new_leases(table: &mut Table) {
     }));
     let sent = Line::new("the most that perfdhcp can send: DISCOVERs/s", ceilings);
     table.add(sent.against("3× Kea's rate", asked));
-    table.add(line("DHCP, 128 in flight: leases/s", |it| it.flat_out));
+    table.add(line("DHCP, 128 in flight: leases/s", |it| it.flat_out).at_least(3.0));
     table.add(line("the same: CPU µs a lease", |it| it.microseconds).at_most(0.33));
 }
 
