@@ -17,6 +17,15 @@ export function here() {
   return { page, item: decoded(item), query: new URLSearchParams(query) };
 }
 
+/** The address of the page that is drawn. */
+let drawn = "";
+
+/** The place whose page is about to be drawn. */
+export function arrive() {
+  drawn = location.hash;
+  return here();
+}
+
 /** @param {string} text */
 function decoded(text) {
   try {
@@ -40,5 +49,8 @@ export const nodeHref = (node) => `#/nodes/${encodeURIComponent(node).replaceAll
  * @param {string} address
  */
 export function remember(address) {
-  if (address !== location.hash) history.replaceState(null, "", address);
+  // A link changes the address some time before `hashchange` ends the old page.
+  if (location.hash !== drawn || address === drawn) return;
+  history.replaceState(null, "", address);
+  drawn = location.hash;
 }

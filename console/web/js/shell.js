@@ -6,7 +6,7 @@ import { icon } from "./icons.js";
 import { bindKeys, showKeys } from "./keys.js";
 import { live } from "./live.js";
 import { brand, empty } from "./parts.js";
-import { here, href } from "./router.js";
+import { arrive, here, href } from "./router.js";
 import { session, signOut } from "./session.js";
 import { nextTheme, theme } from "./theme.js";
 import { showAudit } from "./views/audit.js";
@@ -53,7 +53,7 @@ export function showShell(app, signal) {
     visit.abort();
     visit = new AbortController();
     for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-    const place = here();
+    const place = arrive();
     const found = PAGES.find((it) => it.page === place.page);
     const main = h("main", { tabindex: -1 });
     stage.replaceChildren(main);

@@ -37,6 +37,7 @@ fn story(make: Make) {
     the_confirmation_is_in_sight(&browser);
     the_list_is_as_it_was_left(&browser);
     the_audit_log_offers_its_words_and_follows_the_machine(&site, &browser);
+    a_page_that_is_being_left_does_not_take_the_address_back(&browser);
     assert_clean(&browser);
 
     // That found nothing because there was nothing.
@@ -176,4 +177,18 @@ fn the_audit_log_offers_its_words_and_follows_the_machine(site: &Site, browser: 
     browser.see("tbody tr", "web-1 now db-1");
     browser.click("tbody a", "web-1");
     browser.see("h1", "db-1");
+}
+
+fn a_page_that_is_being_left_does_not_take_the_address_back(browser: &Browser) {
+    go(browser, "nodes");
+    browser.see(ROW, "");
+    let address = browser.run(
+        "const search = document.querySelector('input[type=search]');
+        location.hash = '#/images';
+        search.value = 'late';
+        search.dispatchEvent(new Event('input'));
+        return location.hash",
+    );
+    assert_eq!(address, "#/images");
+    browser.see("h1", "Images");
 }
