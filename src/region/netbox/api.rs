@@ -19,6 +19,8 @@ use std::{
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// NetBox's usual `MAX_PAGE_SIZE`. It may give fewer.
 const PAGE_ITEMS: usize = 1000;
+/// How often a page is asked for that is empty in spite of its count.
+const PAGE_TRIES: usize = 3;
 const ANSWER_BYTES: usize = 32 << 20;
 /// Of what NetBox says against a request.
 const SHOWN_CHARS: usize = 300;
@@ -58,7 +60,8 @@ impl From<Fault> for Error {
 
 #[derive(Deserialize)]
 struct Page {
-    /// Of all that follow the page before.
+    /// Of all that follow the page before. NetBox counts before it lists, so it is off by
+    /// what others have added or deleted in between.
     count: usize,
     results: Vec<Value>,
 }
@@ -132,7 +135,7 @@ impl Api {
                     "NetBox's {path} has more than the limit of {limit} objects for this request"
                 )));
             }
-            let is_last = results.len() >= count;
+            let is_last = results.len() == count;
             for object in results {
                 let id = object["id"].as_u64().filter(|id| *id > last);
                 last = id.ok_or_else(|| strange(path, "its pages are out of order"))?;
@@ -154,12 +157,14 @@ impl Api {
 
     async fn page(&self, path: &str, mut query: Query, limit: usize) -> Result<Page, Fault> {
         query.extend([pair("ordering", "id"), pair("limit", limit)]);
-        let body = self.send(Method::GET, path, query, None).await?;
-        let page: Page = parse(path, &body)?;
-        if page.results.len() > page.count || (page.results.is_empty() && page.count > 0) {
-            return Err(strange(path, "its list does not match its count"));
+        for _ in 0..PAGE_TRIES {
+            let body = self.send(Method::GET, path, query.clone(), None).await?;
+            let page: Page = parse(path, &body)?;
+            if page.count == 0 || !page.results.is_empty() {
+                return Ok(page);
+            }
         }
-        Ok(page)
+        Err(strange(path, "its list does not match its count"))
     }
 
     /// Returns the new object's id.

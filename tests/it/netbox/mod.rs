@@ -60,6 +60,24 @@ fn every_page_is_read_from_the_sites_own_url_though_the_list_shifts() {
 }
 
 #[test]
+fn a_list_that_changes_between_its_count_and_its_page_is_read_whole() {
+    let (site, netbox) = site_with(5);
+    netbox.intercept(|asked, all| {
+        let mut answer = all.answer(asked);
+        if asked.path.contains("/devices/") && asked.path.contains("id__gt=0") {
+            answer.1["count"] = json!(1);
+        }
+        Some(answer)
+    });
+    site.ctl().ok("netbox sync --yes");
+    assert_eq!(names(&site), "a b c d e");
+
+    let mut emptied = Some(ok(json!({ "count": 1, "results": [] })));
+    netbox.intercept(move |asked, _| emptied.take_if(|_| asked.path.contains("/devices/")));
+    assert_contains(&site.ctl().ok("netbox sync --prune --yes"), "No changes");
+}
+
+#[test]
 fn a_failed_or_empty_reply_removes_no_node_and_the_site_boots_without_netbox() {
     let (site, netbox) = site_with(3);
     let ctl = site.ctl();
