@@ -52,6 +52,7 @@ fn in_background(site: &Site, line: &'static str) -> JoinHandle<Outcome> {
 /// Boots a machine once it has a deployment, and returns its configuration.
 fn boot(site: &Site, number: u16) -> (Client, String) {
     site.wait_for_state(mac(number), State::Deploying);
+    site.rack.wait_until_serving().unwrap();
     let client = site.client(mac(number));
     let booted = client.boot_past_agent(Pxe::Uefi);
     let config = client.get(booted.argument("url=")).ok().text();

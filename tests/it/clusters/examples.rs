@@ -2,7 +2,7 @@
 
 use super::{in_background, kubeadm};
 use crate::{
-    harness::{Client, Outcome, Pxe, Site, assert_contains, images, source_tree},
+    harness::{Client, Outcome, Pxe, Site, assert_contains, images, source_tree, wait_until},
     power::proxmox,
 };
 use rackd_model::{Mac, State};
@@ -194,11 +194,13 @@ fn the_openshift_example_renders_before_its_image_and_boots_it() {
     image.secret = true;
     (image.files).insert("rootfs".parse().unwrap(), images::upload(&site, b"rootfs"));
     images::put(&site, &image);
-    let up = in_background(&site, "cluster up ocp --yes --timeout 60s");
+    let up = in_background(&site, "cluster up ocp --yes --timeout 5m");
     let macs = (0x32..=0x36).map(|last| Mac([0xbc, 0x24, 0x11, 0, 0x10, last]));
-    for mac in macs.clone() {
-        site.wait_for_state(mac, State::Deploying);
-    }
+    // A machine that asks for secrets while its VM is off is taken for a forger.
+    wait_until("the VMs to start", || {
+        let pve = pve.lock().unwrap();
+        pve.vms.values().filter(|(_, on)| *on).count() == macs.len()
+    });
     let neighbour = site.client(crate::harness::mac(9));
     neighbour.lease();
     for mac in macs {

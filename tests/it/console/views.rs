@@ -85,6 +85,7 @@ fn images_show_their_way_to_a_rack_and_a_cluster_goes_up_and_down() {
     browser.see("dialog", "c-1");
     browser.click(CONFIRM, "Deploy");
     site.wait_for_state("c-1", State::Deploying);
+    site.rack.wait_until_serving().unwrap();
     machine.boot(Pxe::Uefi);
     browser.click("button", "Pass stage 1");
     browser.see(".cluster header .badge", "up");
