@@ -46,7 +46,12 @@ fn apply(site: &Site, servers: u8) {
         (EXAMPLE_KEY, key.trim()),
         ("count = 3", "count = 1"),
         ("count = 2, ", ""),
-        ("[profile.kubeadm]", "[profile.kubeadm]\ntimeout = \"1h\""),
+        // Before version 8, QEMU can leave rubbish in the flags after `cmpxchg16b`, and the
+        // kernel panics if an interrupt comes just then. HAProxy needs the processor to have it.
+        (
+            "[profile.kubeadm]",
+            "[profile.kubeadm]\ntimeout = '1h'\ncmdline = 'clearcpuid=cx16'",
+        ),
     ];
     copy(site, "kubeadm", &[&edits[..], &kubeadm::EDITS].concat());
 }
