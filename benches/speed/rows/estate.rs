@@ -95,9 +95,10 @@ impl Estate {
             .postgres
             .iter()
             .flat_map(|it| cores::working_in(it.folder()));
+        // A backend that ends leaves its time to the server that started it.
         database
-            .chain(self.site.region.pid())
-            .map(cores::exact_time)
+            .map(|pid| cores::exact_time(pid) + cores::reaped_time(pid))
+            .chain(self.site.region.pid().map(cores::exact_time))
             .sum()
     }
 
