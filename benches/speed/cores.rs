@@ -48,19 +48,22 @@ fn on_these<T>(cores: &[usize], work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// The sum of these fields of a process's `stat`, counted as in proc(5).
-fn stat(pid: u32, fields: &[usize]) -> Option<u32> {
+/// These fields of a process's `stat`, counted as in proc(5).
+fn stat<const N: usize>(pid: u32, fields: [usize; N]) -> Option<[u32; N]> {
     let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let from_third: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
-    let number = |field: &usize| from_third[field - 3].parse::<u32>().ok();
-    fields.iter().map(number).sum()
+    let numbers = fields.map(|field| from_third[field - 3].parse::<u32>());
+    Vec::from_iter(numbers.into_iter().flatten())
+        .try_into()
+        .ok()
 }
 
 /// User and system time of the living processes in the group that `leader` leads.
 pub fn cpu_time(leader: u32) -> Duration {
     let ticks = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
-        stat(pid, &[14, 15]).filter(|_| stat(pid, &[5]) == Some(leader))
+        let [group, user, system] = stat(pid, [5, 14, 15])?;
+        (group == leader).then_some(user + system)
     };
     let processes = fs::read_dir("/proc").unwrap().flatten();
     TICK * processes.filter_map(ticks).sum::<u32>()
@@ -68,7 +71,7 @@ pub fn cpu_time(leader: u32) -> Duration {
 
 /// The CPU time of a process's children that have ended, to the tick.
 pub fn reaped_time(pid: u32) -> Duration {
-    TICK * stat(pid, &[16, 17]).unwrap_or(0)
+    TICK * stat(pid, [16, 17]).map_or(0, |[user, system]| user + system)
 }
 
 /// The CPU time of one process, to the nanosecond. It is none if that has ended.
